@@ -6,7 +6,7 @@ import msgspec
 
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 
 MEMORY = "nvidia.com/gpumem"
@@ -16,7 +16,7 @@ ALLOCATED = "hami.io/vgpu-devices-allocated"
 GPU_POLICY = "hami.io/gpu-scheduler-policy"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 
-VENDORS = Vendors(NvidiaSettings())
+VENDORS = Vendors(DeviceConfig())
 
 
 def container(name="app", *, sidecar=False, **amounts):

@@ -11,7 +11,7 @@ import structlog
 
 from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.ledger.books import State
-from tonnage.ledger.locks import Lock, read_lock, spent
+from tonnage.ledger.locks import Lock, read_locks, spent
 from tonnage.ledger.sighting import sight
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Pod, Stub
@@ -28,8 +28,11 @@ _GRACE_SECONDS = 3.0
 # A kubelet may be allocating for a pod that was deleted by force. While the lock stands, that fails;
 # under the next pod's lock, it would take the next pod's slice.
 _VANISHED_SECONDS = 2.0
-# HAMi's own rule, kept for locks that Tonnage did not take.
+# Once one of a pod's plugins has unlocked, the others have this long to find the pod without a lock.
+_STRAGGLER_SECONDS = 5.0
+# HAMi's own rules, kept for locks that Tonnage did not take.
 _FOREIGN_EXPIRY = timedelta(minutes=5)
+_FOREIGN_MLU_EXPIRY = timedelta(minutes=2)
 
 
 @dataclass(slots=True)
@@ -39,6 +42,7 @@ class _Locked:
     first_seen: float
     ask_at: float  # when to put the question to the API server, if the ledger has no answer
     vanished_at: float = inf
+    alone_since: float = inf  # when HAMi's lock was first seen to be gone from beside it
 
 
 class Janitor:
@@ -47,23 +51,25 @@ class Janitor:
         self._writer = writer
         self._settler = settler
         self._vendors = vendors
-        self._locked: dict[str, _Locked] = {}
+        # By node, then by the lock's key.
+        self._locked: dict[str, dict[str, _Locked]] = {}
         self._jobs = Jobs("unlock", limit=32, expected=KubeError)
 
     @property
-    def locks(self) -> dict[str, Lock]:
-        return {node: locked.lock for node, locked in self._locked.items()}
+    def locks(self) -> list[tuple[str, Lock]]:
+        return [(node, locked.lock) for node, some in self._locked.items() for locked in some.values()]
 
     def seen(self, node: Metadata) -> None:
-        lock, known = read_lock(node.annotations), self._locked.get(node.name)
-        if lock is None:
-            self.gone(node.name)
-        elif known is not None and known.lock == lock:
-            known.node_version = node.resource_version
-        else:
-            now = asyncio.get_running_loop().time()
-            ask_at = now + _GRACE_SECONDS if lock.uid else now
-            self._locked[node.name] = _Locked(lock, node.resource_version, now, ask_at)
+        before, locks = self._locked.pop(node.name, {}), read_locks(node.annotations)
+        now = asyncio.get_running_loop().time()
+        for key, lock in locks.items():
+            locked = before.get(key)
+            if locked is None or locked.lock != lock:
+                locked = _Locked(lock, "", now, ask_at=now + _GRACE_SECONDS if lock.uid else now)
+            locked.node_version = node.resource_version
+            if key == keys.VENDORS_LOCK and keys.LOCK not in locks:
+                locked.alone_since = min(locked.alone_since, now)
+            self._locked.setdefault(node.name, {})[key] = locked
 
     def gone(self, node: str) -> None:
         self._locked.pop(node, None)
@@ -79,11 +85,15 @@ class Janitor:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 now = asyncio.get_running_loop().time()
-                for node, locked in self._locked.items():
-                    if why := self._known_spent(node, locked, now):
-                        self._jobs.start(node, partial(self._clear, node, locked, why))
-                    elif now >= locked.ask_at and locked.lock.name and not self._has_claim(node, locked.lock):
-                        self._jobs.start(node, partial(self._investigate, node, locked))
+                for node, some in self._locked.items():
+                    for locked in some.values():
+                        self._look_at(node, locked, now)
+
+    def _look_at(self, node: str, locked: _Locked, now: float) -> None:
+        if why := self._known_spent(node, locked, now):
+            self._jobs.start(node, partial(self._clear, node, locked, why))
+        elif now >= locked.ask_at and locked.lock.name and not self._has_claim(node, locked.lock):
+            self._jobs.start(node, partial(self._investigate, node, locked))
 
     def _known_spent(self, node: str, locked: _Locked, now: float) -> str | None:
         lock, ledger = locked.lock, self._writer.ledger
@@ -95,6 +105,8 @@ class Janitor:
             locked.vanished_at, locked.ask_at = min(locked.vanished_at, now), inf
             return "its pod is gone" if now >= locked.vanished_at + _VANISHED_SECONDS else None
         pod = ledger.sighting(lock.uid)
+        if pod and pod.node and now >= locked.alone_since + _STRAGGLER_SECONDS:
+            return "its pod's other plugins have had their time"
         return spent(lock, node, pod) if pod else None
 
     def _has_claim(self, node: str, lock: Lock) -> bool:
@@ -127,7 +139,7 @@ class Janitor:
 
     async def _clear(self, node: str, locked: _Locked, why: str) -> None:
         # With the version at which this very lock was seen, it cannot clear a lock taken since.
-        patch = {"metadata": {"resourceVersion": locked.node_version, "annotations": {keys.LOCK: None}}}
+        patch = {"metadata": {"resourceVersion": locked.node_version, "annotations": {locked.lock.key: None}}}
         try:
             await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)
         except Rejected as error:
@@ -135,8 +147,8 @@ class Janitor:
                 raise
             return
         log.info("lock cleared", node=node, pod=f"{locked.lock.namespace}/{locked.lock.name}", why=why)
-        if self._locked.get(node) is locked:
-            self.gone(node)
+        if self._locked.get(node, {}).get(locked.lock.key) is locked:
+            del self._locked[node][locked.lock.key]
 
 
 def _expired(lock: Lock, watched_for: timedelta) -> str | None:
@@ -144,4 +156,5 @@ def _expired(lock: Lock, watched_for: timedelta) -> str | None:
         age = datetime.now(UTC) - datetime.fromisoformat(lock.time)
     except ValueError:
         return "it is malformed, and would fail every plugin that reads it"
-    return "it has expired" if max(age, watched_for) > _FOREIGN_EXPIRY else None
+    expiry = _FOREIGN_MLU_EXPIRY if lock.key == keys.MLU_LOCK else _FOREIGN_EXPIRY
+    return "it has expired" if max(age, watched_for) > expiry else None

@@ -31,11 +31,13 @@ _PATHS: dict[type[Observed], str] = {
     ResourceQuota: "/api/v1/resourcequotas",
 }
 _SETTLE_SECONDS = 3.0
+# Of the pods that no lock names, which may be thousands. The rest hold up only their own vendors.
+_UNLOCKED_AT_ONCE = 64
 
 
 class Term:
     def __init__(self, settings: Settings, kube: Kube, client: Client, recorder: Recorder) -> None:
-        vendors = Vendors(settings.nvidia)
+        vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
         self._client = client
@@ -52,7 +54,7 @@ class Term:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._journal.run(), name="journal")
             versions = {kind: await self._load(kind) for kind in _PATHS}
-            await self._settle_locked_pods()
+            await self._settle_pods_in_doubt()
             for kind, version in versions.items():
                 group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
             group.create_task(self._settler.run(), name="settler")
@@ -94,7 +96,7 @@ class Term:
                 if kind is Node:
                     self._janitor.gone(item.metadata.name)
 
-    async def _settle_locked_pods(self) -> None:
+    async def _settle_pods_in_doubt(self) -> None:
         """A pod that cannot be settled in time keeps its request withheld, and holds up nobody else."""
         slots = asyncio.Semaphore(32)
 
@@ -103,10 +105,11 @@ class Term:
                 with suppress(KubeError):
                     await self._settler.settle(pod)
 
-        locked = self._writer.ledger.named_by(self._janitor.locks)
-        for node, pod in locked.items():
+        doubts = self._writer.ledger.in_doubt(self._janitor.locks)
+        for node, pod in doubts:
             self._writer.learn(Doubt(pod.uid, node))
+        locked = sum(bool(node) for node, _ in doubts)
         with suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_SECONDS), asyncio.TaskGroup() as group:
-                for pod in locked.values():
+                for _, pod in doubts[: locked + _UNLOCKED_AT_ONCE]:
                     group.create_task(settle(pod))

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.objects import Container, Pod
+from tonnage.model.objects import Container, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage.vendors.base import Defaults
+from tonnage.vendors.amounts import quantity
+from tonnage.vendors.hooks import Annotations, Defaults
 from tonnage.vendors.registry import Vendors
 
 Operation = dict[str, object]
@@ -24,23 +25,30 @@ class Admitted:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class _Edits:
+    patch: list[Operation] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
 def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     """Raises `Invalid` to deny the pod."""
     if not pod.spec.containers:
         raise Invalid("pod has no containers")
     if not _ours_to_review(pod, settings):
         return Admitted([], None)
-    patch: list[Operation] = []
-    warnings: list[str] = []
-    inits = _with_defaults(pod.spec.init_containers, "/spec/initContainers", vendors, patch, warnings)
-    apps = _with_defaults(pod.spec.containers, "/spec/containers", vendors, patch, warnings)
+    edits, annotations = _Edits(), pod.metadata.annotations
+    inits = _with_defaults(pod.spec.init_containers, "/spec/initContainers", annotations, vendors, edits)
+    apps = _with_defaults(pod.spec.containers, "/spec/containers", annotations, vendors, edits)
     pod = replace(pod, spec=replace(pod.spec, init_containers=inits, containers=apps))
     demand = vendors.demand(pod, Policy(), strict=True)
     if demand is not None:
         _check_can_be_accounted(pod)
         _check_alignment(pod)
-        patch += _route(pod, demand, settings, vendors)
-    return Admitted(patch, demand, warnings)
+        edits.patch += _annotate(annotations, edits.annotations)
+        edits.patch += _route(pod, demand, settings, vendors)
+    return Admitted(edits.patch, demand, edits.warnings)
 
 
 def _ours_to_review(pod: Pod, settings: Settings) -> bool:
@@ -53,33 +61,51 @@ def _ours_to_review(pod: Pod, settings: Settings) -> bool:
 
 
 def _with_defaults(
-    containers: tuple[Container, ...],
-    path: str,
-    vendors: Vendors,
-    patch: list[Operation],
-    warnings: list[str],
+    containers: tuple[Container, ...], path: str, annotations: Annotations, vendors: Vendors, edits: _Edits
 ) -> tuple[Container, ...]:
     result = []
     for position, container in enumerate(containers):
         defaults = Defaults()
         for vendor in vendors:
-            own = vendor.normalize(container)
+            own = vendor.normalize(container, annotations)
             defaults.limits |= own.limits
             defaults.env |= own.env
             defaults.dropped_env += own.dropped_env
-        patch += _set_env(container, f"{path}/{position}/env", defaults.env)
+            edits.annotations |= own.annotations
+        edits.patch += _set_env(container, f"{path}/{position}/env", defaults.env)
         for index, variable in reversed(list(enumerate(container.env))):
             if variable.name.startswith(defaults.dropped_env):
-                patch.append({"op": "remove", "path": f"{path}/{position}/env/{index}"})
-                warnings.append(
+                edits.patch.append({"op": "remove", "path": f"{path}/{position}/env/{index}"})
+                edits.warnings.append(
                     f"container {container.name}: {variable.name} was removed; the device plugin sets it"
                 )
-        limits = container.resources.limits | defaults.limits
-        if defaults.limits:
-            # The API server copies limits to requests when it defaults the pod again after the patch.
-            patch.append({"op": "add", "path": f"{path}/{position}/resources/limits", "value": limits})
-        result.append(replace(container, resources=replace(container.resources, limits=limits)))
+        resources = _with_limits(container.resources, defaults.limits)
+        for side in ("limits", "requests"):
+            if (amounts := getattr(resources, side)) != getattr(container.resources, side):
+                edits.patch.append(
+                    {"op": "add", "path": f"{path}/{position}/resources/{side}", "value": amounts}
+                )
+        result.append(replace(container, resources=resources))
     return tuple(result)
+
+
+def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
+    """A request must equal its limit. One that is missing is filled in by the API server, after the patch."""
+    changed = {
+        name: value
+        for name, value in wanted.items()
+        if name and quantity(resources.limits.get(name, "")) != quantity(value)
+    }
+    requests = {name: value for name, value in changed.items() if name in resources.requests}
+    return Resources(resources.limits | changed, resources.requests | requests)
+
+
+def _annotate(present: Annotations, wanted: Annotations) -> Iterator[Operation]:
+    if wanted and not present:
+        yield {"op": "add", "path": "/metadata/annotations", "value": {}}
+    for key, value in wanted.items():
+        if present.get(key) != value:
+            yield {"op": "add", "path": f"/metadata/annotations/{_pointer(key)}", "value": value}
 
 
 def _set_env(container: Container, path: str, wanted: dict[str, str]) -> Iterator[Operation]:
@@ -120,8 +146,8 @@ def _route(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors) -> It
         yield {"op": "add", "path": "/spec/runtimeClassName", "value": runtime}
     # A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys.
     stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME]
-    stale += [key for vendor in vendors for key in (vendor.spec.allocated_key, vendor.spec.to_allocate_key)]
-    for key in stale:
+    stale += [key for vendor in vendors for key in vendor.spec.written_keys]
+    for key in dict.fromkeys(stale):
         if key in pod.metadata.annotations:
             yield {"op": "remove", "path": f"/metadata/annotations/{_pointer(key)}"}
     if keys.ASSIGNED_NODE in pod.metadata.labels:

@@ -43,7 +43,7 @@ class Webhook:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._settings = settings
         self._client = client
-        self._vendors = Vendors(settings.nvidia)
+        self._vendors = Vendors(settings)
 
     async def handle(self, http: web.Request) -> web.Response:
         body = await read_json(http, _Review)

@@ -58,7 +58,9 @@ def _card(gpu: Gpu, settings: AgentSettings) -> Card:
         cores=round(100 * settings.device_core_scaling),
         type=gpu.type if gpu.type.startswith(VENDOR) else f"{VENDOR}-{gpu.type}",
         numa=gpu.numa,
+        mode="hami-core",
         healthy=gpu.healthy,
+        cordoned=False,
     )
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.vendors.base import TRUE
 from tonnage.vendors.nvidia import PLUGIN_ENV
+from tonnage.vendors.selectors import TRUE
 from tonnage_agent.errors import Unservable
 from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn

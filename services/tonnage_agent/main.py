@@ -33,7 +33,9 @@ async def serve(settings: Settings) -> None:
     own = settings.agent
     if not own.node_name:
         raise SettingsError("agent.nodeName is not set, nor is NODE_NAME")
-    vendors = Vendors(settings.nvidia)
+    vendors = Vendors(settings)
+    if VENDOR not in vendors:
+        raise SettingsError("the agent serves NVIDIA cards, and the settings turn nvidia off")
     spec, period = vendors[VENDOR].spec, own.rescan_seconds * _SCANS_PER_CHECK
     inventory = Inventory(InventoryFile(own.inventory_file) if own.inventory_file else Nvml(), own)
     await inventory.start()

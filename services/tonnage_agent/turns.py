@@ -74,7 +74,7 @@ class Turns:
         # The numbers as written: our own defaults may not be the scheduler's, and must not raise them.
         asks = [replace(each, memory=0, cores=0) for each in self._asks(pod)]
         try:
-            grants = self._vendor.decode(annotations, asks)
+            grants = self._vendor.decode(annotations, asks, {})
         except Invalid as error:
             raise Unservable(str(error)) from error
         granted, left = (

@@ -27,7 +27,7 @@ class Mover:
     def __init__(self, settings: Settings, kube: Kube, client: Client) -> None:
         self._kube = kube
         self._client = client
-        self._vendors = Vendors(settings.nvidia)
+        self._vendors = Vendors(settings)
         self._policy = Policy(gpu=parse_gpu_policy(settings.scheduler.gpu_policy))
         self._chores = Chores("releases", limit=1024, workers=4, expected=Unavailable)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import msgspec
@@ -12,9 +13,9 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.ledger.books import Claim, State
-from tonnage.ledger.commands import Refused, Release
+from tonnage.ledger.commands import Refused, Release, Reply
 from tonnage.model import keys
-from tonnage.model.devices import Demand
+from tonnage.model.devices import Card, Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage.vendors.registry import Vendors
@@ -89,15 +90,15 @@ class Binder:
         if demand is None:
             await self._post(job, {"uid": named.uid})
             return
-        held = self._claim(job)
+        held, locks = self._claim(job), self.vendors.locks(demand.asks)
         # The hold must outlast the queue, and a pod that does not fit should not join it.
-        if held is None or (held.node == job.node and not self.locks.is_free(job.node)):
+        if held is None or (locks and held.node == job.node and not self.locks.is_free(job.node)):
             await self._reserve(job, demand)
-        async with self.locks.turn(job.node):
-            await self._bind_in_turn(job, demand)
+        async with self.locks.turn(job.node) if locks else nullcontext():
+            await self._bind_in_turn(job, demand, locks)
         self.labels.add(named, job.node)
 
-    async def _bind_in_turn(self, job: _Bind, demand: Demand) -> None:
+    async def _bind_in_turn(self, job: _Bind, demand: Demand, locks: tuple[str, ...]) -> None:
         """Each round has its own commit, so the ledger knows the version of every Binding that may land."""
         trouble = "it kept changing"
         for round_ in range(_ROUNDS):
@@ -105,9 +106,9 @@ class Binder:
                 return
             job.pod = max(job.pod, self.pending.view(job.pod.metadata.uid) or job.pod, key=_version)
             try:
-                await self.locks.take(job.node, job.pod.metadata)
-                if (claim := await self._commit(job, demand)) is not None:
-                    await self._post(job, self._binding_metadata(job, claim))
+                await self.locks.take(job.node, job.pod.metadata, locks)
+                if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:
+                    await self._post(job, self._binding_metadata(job, reply.claim, reply.cards))
                     return
             except (Unanswered, Unavailable) as error:
                 trouble = str(error)
@@ -119,7 +120,7 @@ class Binder:
         if not await self._reread(job):
             raise BindFailed(f"the pod was not bound in {_ROUNDS} tries: {trouble}")
 
-    async def _commit(self, job: _Bind, demand: Demand) -> Claim | None:
+    async def _commit(self, job: _Bind, demand: Demand) -> Reply | None:
         """None if the ledger has seen a newer view of the pod."""
         meta = job.pod.metadata
         reply = await self.accounts.commit(meta.uid, job.node, meta.version)
@@ -130,12 +131,12 @@ class Binder:
             return None
         if reply.refused is not None:
             raise BindFailed(reply.message)
-        return reply.claim
+        return reply
 
     async def _reserve(self, job: _Bind, demand: Demand) -> None:
         held, attempt = self._claim(job), new_attempt()
         reply = await self.accounts.reserve(job.pod.metadata, job.node, demand, self.timeout, attempt)
-        if reply.refused in (Refused.NO_FIT, Refused.GONE):
+        if reply.refused in (Refused.NO_FIT, Refused.GONE) or (reply.refused and reply.claim is None):
             raise BindFailed(f"cannot place the pod on node {job.node}: {reply.message}")
         if reply.refused is None:
             job.moved_by = attempt if held is not None and held.node != job.node else ""
@@ -157,8 +158,9 @@ class Binder:
         job.pod = pod
         return bool(pod.spec.node_name)
 
-    def _binding_metadata(self, job: _Bind, claim: Claim) -> dict[str, object]:
-        now = str(int(time.time()))
+    def _binding_metadata(self, job: _Bind, claim: Claim, cards: tuple[Card, ...]) -> dict[str, object]:
+        time_ns = time.time_ns()
+        now = str(time_ns // 10**9)
         return {
             # As preconditions, these stop a Binding that arrives after its pod was settled.
             "uid": job.pod.metadata.uid,
@@ -169,7 +171,7 @@ class Binder:
                 keys.ASSIGNED_TIME: now,
                 keys.BIND_PHASE: "allocating",
                 keys.BIND_TIME: now,
-                **self.vendors.encode(job.pod, claim.grants),
+                **self.vendors.encode(job.pod, job.node, claim.grants, cards, time_ns),
             },
         }
 

@@ -58,6 +58,7 @@ class Extender:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/filter", self.filter),
+            web.post("/prioritize", self.prioritize),
             web.post("/bind", self.bind),
             web.post("/preempt", self.preempt),
         ]
@@ -66,13 +67,21 @@ class Extender:
         args = await read_json(request, _FilterArgs)
         with tracer.start_as_current_span("filter"):
             try:
-                if args.node_names is None and args.nodes is not None:
+                if args.nodes is not None and (args.nodes.items or not args.node_names):
                     return json_response(self._simulate(args.pod, args.nodes.items or []))
                 verdict = await self._filter.filter(args.pod, args.node_names or [])
             except (Invalid, Unavailable) as error:
                 return _error(error)
         # Unresolvable, because kube-scheduler would otherwise evict pods to no purpose.
         return json_response({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": verdict.refused})
+
+    async def prioritize(self, request: web.Request) -> web.Response:
+        args = await read_json(request, _FilterArgs)
+        try:
+            scores = self._filter.prioritize(args.pod, args.node_names or [])
+        except Invalid:
+            scores = {}  # The protocol has no error here, and filter has said why.
+        return json_response([{"Host": node, "Score": score} for node, score in scores.items()])
 
     async def bind(self, request: web.Request) -> web.Response:
         args = await read_json(request, _BindArgs)

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import NodeChange
+from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.commands import Refused
 from tonnage.ledger.planner import Plan, Planner
 from tonnage.model.devices import Demand
@@ -25,6 +26,7 @@ from tonnage_scheduler.pending import Pending
 _SYNC_SECONDS = 1.0
 _CATCH_UP_SECONDS = 0.25
 _ATTEMPTS = 8
+_TOP_SCORE = 10
 _LOCKED = f"{Reason.LOCKED} (its device plugin has not taken the last pod sent to it)"
 
 
@@ -56,6 +58,8 @@ class Filter:
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         await self.replica.wait_until_synced(_SYNC_SECONDS)
+        if pod.spec.has_preferences:
+            return self._leave_choice(pod, demand, offered)
         for _ in range(_ATTEMPTS):
             plan = self._plan(pod, demand, offered)
             if not isinstance(plan, Plan):
@@ -74,17 +78,36 @@ class Filter:
             await self.replica.catch_up(reply, _CATCH_UP_SECONDS)
         raise Unavailable(f"other pods took the chosen cards first, {_ATTEMPTS} times over")
 
+    def prioritize(self, pod: Pod, offered: Sequence[str]) -> dict[str, int]:
+        """Scores from 0 to 10, by the pod's node policy. Only the very best nodes get 10."""
+        demand, meta = self.pending.demand(pod), pod.metadata
+        scores = dict.fromkeys(offered, 0)
+        if demand is not None and self.replica.synced.is_set():
+            plans = self.replica.planner.plans(meta.uid, meta.namespace, demand, offered)
+            places = {rank: place for place, rank in enumerate(dict.fromkeys(plan.rank for plan in plans))}
+            for plan in plans:
+                scores[plan.node] = _TOP_SCORE - ceil(
+                    _TOP_SCORE * places[plan.rank] / max(len(places) - 1, 1)
+                )
+        return scores
+
     def simulate(self, pod: Pod, nodes: Sequence[Node]) -> Verdict:
         """For an autoscaler's imagined nodes, whose cards are idle. Nothing is held."""
         names = [node.metadata.name for node in nodes]
-        demand, namespace = self.pending.demand(pod), pod.metadata.namespace
+        demand, meta = self.pending.demand(pod), pod.metadata
         if demand is None:
             return Verdict(names, {})
-        planner = Planner(self.vendors)
+        planner, real = Planner(self.vendors), self.replica.planner.books
         for node in nodes:
             planner.books.apply(NodeChange(node.metadata.name, self.vendors.inventory(node)[0]))
-        plan = planner.plan("", namespace, demand, names)
-        return Verdict([plan.node], {}) if plan else Verdict([], refusals(planner, pod, demand, names))
+        # No new node helps a pod that is out of quota.
+        planner.books.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
+        with real.what_if(real.without([meta.uid])):
+            planner.books.used[meta.namespace] = real.used.get(meta.namespace, {})
+        fitting = [plan.node for plan in planner.plans("", meta.namespace, demand, names)]
+        if not fitting:
+            return Verdict([], refusals(planner, pod, demand, names))
+        return Verdict(fitting if pod.spec.has_preferences else fitting[:1], {})
 
     def worth_preempting(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
         """The nodes where evicting these pods would also leave the cards and quota that `pod` needs."""
@@ -96,16 +119,32 @@ class Filter:
             return list(victims)
         if not self.replica.synced.is_set():
             return []
-        planner, stuck = self.replica.planner, self.locks.stuck()
+        planner, stuck = self.replica.planner, self.locks.stuck(demand)
         return [
             node
             for node, uids in victims.items()
             if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
         ]
 
+    def _leave_choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        """Every node that fits, for kube-scheduler to weigh. Cards are reserved when it binds."""
+        planner, meta = self.replica.planner, pod.metadata
+        with self.line.behind(pod.spec.priority):
+            plans = planner.plans(meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand))
+            refused = {} if plans else refusals(planner, pod, demand, offered)
+        if plans:
+            self.pending.placed(pod)
+            message = (
+                f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
+            )
+            self.recorder.record("Pod", meta, "FilteringSucceed", message)
+        else:
+            self._wait(pod, demand, offered)
+        return Verdict([plan.node for plan in plans], refused)
+
     def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, str]:
         planner, meta = self.replica.planner, pod.metadata
-        find = partial(planner.plan, meta.uid, meta.namespace, demand, offered, self.locks.stuck())
+        find = partial(planner.plan, meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand))
         if (plan := find()) is None:
             return refusals(planner, pod, demand, offered)
         if meta.uid in planner.books.claims:

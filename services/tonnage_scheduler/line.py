@@ -52,7 +52,7 @@ class Line:
     @contextmanager
     def _seated(self, entries: Iterable[Waiting], standing: int) -> Iterator[list[Waiting]]:
         """Those that fit, in turn, each as if it held its cards. The first `standing` of them take none."""
-        planner, stuck = self.replica.planner, self.locks.stuck()
+        planner = self.replica.planner
         chosen: list[Waiting] = []
         hopeless = set()
         with planner.books.what_if() as suppose:
@@ -61,6 +61,7 @@ class Line:
                 if (shape := (meta.namespace, entry.demand, entry.offered)) in hopeless:
                     continue
                 offered: Collection[str] = planner.books.nodes if entry.offered is None else entry.offered
+                stuck = self.locks.stuck(entry.demand)
                 if (plan := planner.plan(meta.uid, meta.namespace, entry.demand, offered, stuck)) is None:
                     hopeless.add(shape)
                     continue
@@ -69,7 +70,7 @@ class Line:
                     break
                 # Without its offer, there is no telling whether kube-scheduler would allow that node.
                 if len(chosen) > standing and entry.offered is not None:
-                    charge = peak(plan.grants), self.vendors.quota_charge(plan.grants)
+                    charge = peak(plan.grants), self.vendors.tariff.charge(plan.grants)
                     claim = Claim(
                         meta.uid, meta.namespace, meta.name, plan.node, State.HELD, plan.grants, *charge
                     )

@@ -1,16 +1,19 @@
 """Takes node locks, in turn. The device plugin unlocks, or else accounting does, on evidence."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from tonnage.kube.client import METADATA, Kube, Rejected, node_path
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
-from tonnage.ledger.locks import Lock, read_lock, write_lock
+from tonnage.ledger.locks import Lock, read_locks, write_lock
+from tonnage.model import keys
+from tonnage.model.devices import Demand
 from tonnage.model.objects import Metadata, Stub
 from tonnage.runtime.clock import timestamp
+from tonnage.vendors.registry import Vendors
 
 # How long a waiter trusts the watch before it looks for itself.
 _REREAD_SECONDS = 5.0
@@ -23,7 +26,7 @@ class LockStuck(Exception):
 @dataclass(frozen=True, slots=True)
 class _View:
     version: int
-    lock: Lock | None
+    locks: dict[str, Lock]
 
 
 @dataclass(slots=True)
@@ -34,23 +37,28 @@ class _Queue:
 
 
 class Locks:
-    def __init__(self, kube: Kube, wait_seconds: float, on_unstuck: Callable[[], None]) -> None:
+    def __init__(
+        self, kube: Kube, vendors: Vendors, wait_seconds: float, on_unstuck: Callable[[], None]
+    ) -> None:
         self.listed = False
         self._kube = kube
+        self._vendors = vendors
         self._wait_seconds = wait_seconds
         self._on_unstuck = on_unstuck
         self._views: dict[str, _View] = {}
         self._queues: dict[str, _Queue] = {}
-        # When each locked node's present lock was first seen, oldest first.
-        self._since: dict[str, float] = {}
+        # By node and key: when each present lock was first seen, oldest first.
+        self._since: dict[tuple[str, str], float] = {}
 
     def is_free(self, node: str) -> bool:
-        return node not in self._since and node not in self._queues
+        return node not in self._queues and not (node in self._views and self._views[node].locks)
 
-    def stuck(self) -> set[str]:
-        """The nodes where one lock has stood for so long that a pod is better off elsewhere."""
-        limit = asyncio.get_running_loop().time() - self._wait_seconds
-        return set(takewhile(lambda node: self._since[node] <= limit, self._since))
+    def stuck(self, demand: Demand) -> set[str]:
+        """The nodes where a lock in its way has stood for so long that a pod is better off elsewhere."""
+        if not (overdue := self._overdue()):
+            return set()
+        in_the_way = _in_the_way(self._vendors.locks(demand.asks))
+        return {node for node, key in overdue if key in in_the_way}
 
     @asynccontextmanager
     async def turn(self, node: str) -> AsyncIterator[None]:
@@ -65,17 +73,22 @@ class Locks:
             if not queue.members:
                 del self._queues[node]
 
-    async def take(self, node: str, pod: Metadata) -> None:
-        """Locks the node for a Binding that will carry the pod's version. Call it during a `turn`."""
-        while True:
+    async def take(self, node: str, pod: Metadata, wanted: Sequence[str]) -> None:
+        """Locks the node for a Binding that will carry the pod's version. Call it during a `turn`.
+
+        All of the locks are taken in one patch, so no pod holds one while it waits for another.
+        """
+        while wanted:
             # Without a version to compare, the patch would overwrite whatever lock is there.
             if (view := self._views.get(node)) is None:
                 await self._read(node)
-            elif view.lock is not None and view.lock.uid != pod.uid:
-                await self._wait(node, view.lock)
-            elif (view.lock is not None and view.lock.version >= pod.version) or await self._swap(
-                node, view, pod
-            ):
+                continue
+            present = [view.locks[key] for key in _in_the_way(wanted) if key in view.locks]
+            if other := next((lock for lock in present if lock.uid != pod.uid), None):
+                await self._wait(node, other)
+            elif all(
+                key in view.locks and view.locks[key].version >= pod.version for key in wanted
+            ) or await self._swap(node, view, pod, wanted):
                 return
 
     async def run(self) -> None:
@@ -93,8 +106,10 @@ class Locks:
                     case Deleted(node):
                         self._set(node.metadata.name, None)
 
-    async def _swap(self, node: str, view: _View, pod: Metadata) -> bool:
-        annotations = write_lock(timestamp(), pod.namespace, pod.name, pod.uid, pod.version)
+    async def _swap(self, node: str, view: _View, pod: Metadata, wanted: Sequence[str]) -> bool:
+        annotations: dict[str, str] = {}
+        for key in wanted:
+            annotations |= write_lock(timestamp(), pod.namespace, pod.name, pod.uid, pod.version, key)
         patch = {"metadata": {"resourceVersion": str(view.version), "annotations": annotations}}
         try:
             self._seen((await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)).metadata)
@@ -107,7 +122,7 @@ class Locks:
         return True
 
     async def _wait(self, node: str, lock: Lock) -> None:
-        left = self._since[node] + self._wait_seconds - asyncio.get_running_loop().time()
+        left = self._since[node, lock.key] + self._wait_seconds - asyncio.get_running_loop().time()
         changed = self._queues[node].changed
         changed.clear()
         with suppress(TimeoutError):
@@ -115,9 +130,10 @@ class Locks:
                 await changed.wait()
                 return
         await self._read(node)
-        if node in self.stuck():
+        if (node, lock.key) in self._overdue():
+            holder = f"for pod {lock.namespace}/{lock.name}" if lock.name else f"by {lock.key}"
             raise LockStuck(
-                f"node {node} has been locked for pod {lock.namespace}/{lock.name} for over "
+                f"node {node} has been locked {holder} for over "
                 f"{self._wait_seconds:g} s; check the node's device plugin"
             )
 
@@ -127,19 +143,27 @@ class Locks:
     def _seen(self, node: Metadata) -> None:
         known = self._views.get(node.name)
         if known is None or known.version < node.version:
-            self._set(node.name, _View(node.version, read_lock(node.annotations)))
+            self._set(node.name, _View(node.version, read_locks(node.annotations)))
 
     def _set(self, node: str, view: _View | None) -> None:
         old = self._views.pop(node, None)
         if view is not None:
             self._views[node] = view
-        lock = view.lock if view else None
-        if lock == (old.lock if old else None):
-            return
-        if node in self.stuck():
-            self._on_unstuck()
-        self._since.pop(node, None)
-        if lock is not None:
-            self._since[node] = asyncio.get_running_loop().time()
-        if node in self._queues:
-            self._queues[node].changed.set()
+        before, after = old.locks if old else {}, view.locks if view else {}
+        for key in [key for key in before | after if before.get(key) != after.get(key)]:
+            if (node, key) in self._overdue():
+                self._on_unstuck()
+            self._since.pop((node, key), None)
+            if key in after:
+                self._since[node, key] = asyncio.get_running_loop().time()
+            if node in self._queues:
+                self._queues[node].changed.set()
+
+    def _overdue(self) -> list[tuple[str, str]]:
+        limit = asyncio.get_running_loop().time() - self._wait_seconds
+        return list(takewhile(lambda lock: self._since[lock] <= limit, self._since))
+
+
+def _in_the_way(wanted: Sequence[str]) -> Sequence[str]:
+    """A plugin that has yet to serve the last pod would take the next pod's lock for its own."""
+    return (*wanted, keys.VENDORS_LOCK) if keys.LOCK in wanted else wanted

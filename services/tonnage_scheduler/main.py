@@ -33,9 +33,9 @@ async def serve(settings: Settings) -> None:
 
 
 async def _run(settings: Settings, kube: Kube, client: Client) -> None:
-    own, vendors, more_room = settings.scheduler, Vendors(settings.nvidia), asyncio.Event()
+    own, vendors, more_room = settings.scheduler, Vendors(settings), asyncio.Event()
     replica = Replica(client, vendors, more_room.set)
-    locks = Locks(kube, own.lock_wait_seconds, more_room.set)
+    locks = Locks(kube, vendors, own.lock_wait_seconds, more_room.set)
     pending = Pending(kube, vendors, settings, more_room.set)
     accounts, labels, recorder = Accounts(client, replica), Labels(kube), Recorder(kube, own.name)
     line = Line(vendors, replica, locks, pending, more_room)

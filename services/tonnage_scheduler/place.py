@@ -39,7 +39,7 @@ class Placer:
         await self.replica.wait_until_synced(1)
         planner = self.replica.planner
         offered = planner.books.nodes if request.nodes is None else request.nodes
-        if plan := planner.plan(meta.uid, meta.namespace, demand, offered, self.locks.stuck()):
+        if plan := planner.plan(meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand)):
             return Placement(plan.node, plan.grants, {})
         refused: dict[str, list[str]] = {}
         for node, reason in sorted(refusals(planner, request.pod, demand, offered).items()):

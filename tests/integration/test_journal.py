@@ -14,7 +14,7 @@ from tonnage.ledger.commands import Commit, Move, Reply
 from tonnage.ledger.machine import Result
 from tonnage.model.devices import Load
 from tonnage.model.errors import Invalid
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.snapshots import Snapshots
 from tonnage_accounting.writer import Writer as LedgerWriter
@@ -60,7 +60,7 @@ def new_writer(new_client, spawn):
 @pytest.fixture
 def new_replica(new_client, spawn):
     async def make():
-        replica = Replica(await new_client(), Vendors(NvidiaSettings()), lambda: None)
+        replica = Replica(await new_client(), Vendors(DeviceConfig()), lambda: None)
         spawn(replica.run())
         await replica.wait_until_synced(30)
         return replica

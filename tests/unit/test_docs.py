@@ -10,6 +10,8 @@ from tonnage.ledger.commands import Refused
 from tonnage.model import keys
 from tonnage.model.reasons import Reason
 from tonnage.runtime.settings import Settings
+from tonnage.vendors.config import AscendChip, CustomVendor, DeviceConfig, IluvatarChip
+from tonnage.vendors.registry import Vendors
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -20,12 +22,20 @@ def constants(module):
 
 SETTINGS = [f"`{s.encode_name}.{key.encode_name}`" for s in fields(Settings) for key in fields(s.type)]
 AGENT = [name for name in SETTINGS if name.startswith("`agent.")]
+VENDORS = [name for name in SETTINGS if name[1:].partition(".")[0] in DeviceConfig.__struct_fields__]
+ENTRIES = [
+    f"`{key.encode_name}`" for kind in (AscendChip, CustomVendor, IluvatarChip) for key in fields(kind)
+]
+PLUGIN_KEYS = {
+    key for v in Vendors(DeviceConfig()) if "Ascend" not in v.spec.word for key in v.spec.plugin_keys
+}
 
 
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings.md", sorted(set(SETTINGS) - set(AGENT))),
+        ("settings.md", sorted(set(SETTINGS) - set(AGENT) - set(VENDORS))),
+        ("vendors.md", sorted([*VENDORS, *ENTRIES, *PLUGIN_KEYS])),
         ("agent.md", AGENT),
         ("messages.md", [*constants(subjects), *Refused]),
         ("pods-and-nodes.md", [*constants(keys), *Reason]),

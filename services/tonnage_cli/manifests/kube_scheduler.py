@@ -8,6 +8,15 @@ from tonnage_cli.manifests import Manifest
 _FILTER_SECONDS = 10
 # kube-scheduler must outwait the service, so that a slow bind ends with the service's own answer.
 _BIND_MARGIN_SECONDS = 10
+# Fifty times the stock weights, so that the node policy only breaks ties between a pod's preferences.
+_PREFERENCES = {
+    "NodeAffinity": 100,
+    "InterPodAffinity": 100,
+    "PodTopologySpread": 100,
+    "TaintToleration": 150,
+}
+# Level with the two stock plugins that score free CPU and memory.
+_POLICY_WEIGHT = 2
 
 
 def stock_configuration() -> Manifest:
@@ -19,15 +28,19 @@ def configuration(
 ) -> Manifest:
     """Everything but the API connection and leader election, which depend on the deployment."""
     extender = {"urlPrefix": extender_url, "nodeCacheCapable": True}
+    weights = [{"name": name, "weight": weight} for name, weight in _PREFERENCES.items()]
     return stock_configuration() | {
         # kube-scheduler cannot see free slices, so a sample of nodes may miss the only one that fits.
         "percentageOfNodesToScore": 100,
         "podMaxBackoffSeconds": 3,
-        "profiles": [{"schedulerName": name} for name in profiles],
+        "profiles": [
+            {"schedulerName": name, "plugins": {"score": {"enabled": weights}}} for name in profiles
+        ],
         # An entry has one timeout, hence two entries; a resource may be listed in only one of them.
         "extenders": [
             extender
-            | {"filterVerb": "filter", "preemptVerb": "preempt", "httpTimeout": f"{_FILTER_SECONDS}s"},
+            | {"filterVerb": "filter", "preemptVerb": "preempt", "httpTimeout": f"{_FILTER_SECONDS}s"}
+            | {"prioritizeVerb": "prioritize", "weight": _POLICY_WEIGHT},
             extender
             | {
                 "bindVerb": "bind",

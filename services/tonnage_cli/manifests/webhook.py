@@ -11,14 +11,13 @@ def configuration(
     resource_names: Sequence[str],
     *,
     ignore_namespaces: Sequence[str] = (),
-    overwrite_env: bool = False,
-    gpu_core_policy: str = "default",
+    every_pod: bool = False,
 ) -> Manifest:
     """Fails closed for device pods. No other pod depends on the service being up."""
     asks = _asks_for(resource_names)
     entries = [("devices.tonnage.io", "Fail", {"name": "asks-for-devices", "expression": asks})]
-    if overwrite_env or gpu_core_policy != "default":
-        # These two settings add variables to containers that have no device.
+    if every_pod:
+        # Some settings add variables to containers that have no device.
         entries.append(("others.tonnage.io", "Ignore", {"name": "no-devices", "expression": f"!({asks})"}))
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
@@ -58,7 +57,7 @@ def _asks_for(resource_names: Sequence[str]) -> str:
     """CEL: some init or app container names one of the resources."""
     names = json.dumps(list(resource_names))
     in_container = " || ".join(
-        f"(has(c.resources.{side}) && {names}.exists(name, name in c.resources.{side}))"
+        f"(has(c.resources.{side}) && c.resources.{side}.exists(name, name in {names}))"
         for side in ("limits", "requests")
     )
     return " || ".join(

@@ -15,7 +15,7 @@ ASSIGNED_NODE = "hami.io/vgpu-node"
 
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
 _LOCK = re.compile(rf"{_TIME}(?:,([a-z0-9-]+),([a-z0-9.-]+))?", re.ASCII)
-_DEVICE = re.compile(r"([^,]+),([^,]*NVIDIA[^,]*),(\d+),(\d+)", re.ASCII)
+_DEVICE = re.compile(r"([^,]+),([^,]+),(\d+),(\d+)", re.ASCII)
 
 
 class AllocationError(Exception):
@@ -51,8 +51,12 @@ def write_segments(segments: list[list[Slice]]) -> str:
     )
 
 
-def environment(segment: list[Slice]) -> dict[str, str]:
-    """The variables by which a container's share is enforced."""
+def environment(segment: list[Slice], word: str = "NVIDIA") -> dict[str, str]:
+    """The variables by which a container's share is enforced. For other makers, they only show the cards."""
+    if word != "NVIDIA":
+        return {f"{word}_VISIBLE_DEVICES": ",".join(part.uuid for part in segment)}
+    if any(word not in part.kind for part in segment):
+        raise AllocationError(f"a device's type lacks the word {word}")
     return {
         "NVIDIA_VISIBLE_DEVICES": ",".join(part.uuid for part in segment),
         **{f"CUDA_DEVICE_MEMORY_LIMIT_{index}": f"{part.memory}m" for index, part in enumerate(segment)},

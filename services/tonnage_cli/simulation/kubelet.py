@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import msgspec
 import structlog
 import uvloop
 
@@ -13,6 +14,7 @@ from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage_cli.cluster import administer
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 from tonnage_cli.simulation.objects import Node, Pod
+from tonnage_cli.simulation.plugin import Kind
 from tonnage_cli.simulation.runner import Runner
 
 log = structlog.get_logger()
@@ -97,12 +99,12 @@ class Kubelet:
         return True
 
 
-async def _serve(kubeconfig: Path, count_resource: str) -> None:
+async def _serve(kubeconfig: Path, plugins: list[Kind]) -> None:
     async with administer(kubeconfig) as kube, asyncio.TaskGroup() as tasks:
-        kubelet = Kubelet(kube, Runner(kube, count_resource), tasks)
+        kubelet = Kubelet(kube, Runner(kube, plugins), tasks)
         tasks.create_task(kubelet.follow_nodes())
         tasks.create_task(kubelet.follow_pods())
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(Path(sys.argv[1]), sys.argv[2]))
+    uvloop.run(_serve(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=list[Kind])))

@@ -1,5 +1,6 @@
-"""The steps that HAMi's NVIDIA device plugin takes when the kubelet calls Allocate."""
+"""The steps that HAMi's NVIDIA plugin takes in Allocate, played for every vendor that has a lock."""
 
+import msgspec
 import stamina
 
 from tonnage.kube.client import Kube, Rejected, node_path, pod_path
@@ -8,8 +9,18 @@ from tonnage_cli.simulation.formats import AllocationError
 from tonnage_cli.simulation.objects import Items, Node, Pod
 
 
+class Kind(msgspec.Struct):
+    """What tells one vendor's plugin from another's."""
+
+    resource: str
+    word: str
+    to_allocate: str
+    lock: str
+
+
 class Plugin:
-    def __init__(self, kube: Kube, node: str) -> None:
+    def __init__(self, kube: Kube, node: str, kind: Kind) -> None:
+        self._kind = kind
         self._kube = kube
         self._node = node
         self._node_path = node_path(node)
@@ -19,16 +30,17 @@ class Plugin:
         pod = await self._pending_pod()
         try:
             segment, more = await self._consume(pod, count)
+            variables = formats.environment(segment, self._kind.word)
         except AllocationError:
             await self._finish(pod, "failed")
             raise
         if not more:
             await self._finish(pod, "success")
-        return formats.environment(segment)
+        return variables
 
     async def _pending_pod(self) -> Pod:
         node = await self._kube.get(self._node_path, Node)
-        if holder := formats.lock_holder(node.metadata.annotations.get(formats.LOCK)):
+        if holder := formats.lock_holder(node.metadata.annotations.get(self._kind.lock)):
             return await self._kube.get(pod_path(*holder), Pod)
         here = await self._kube.get(
             "/api/v1/pods", Items[Pod], {"fieldSelector": f"spec.nodeName={self._node}"}
@@ -37,6 +49,7 @@ class Plugin:
             notes = pod.metadata.annotations
             if (
                 pod.status.phase == "Pending"
+                and self._may_be_mine(notes)
                 and formats.BIND_TIME in notes
                 and notes.get(formats.BIND_PHASE) in ("allocating", "success")
                 and notes.get(formats.ASSIGNED_NODE) == self._node
@@ -44,9 +57,13 @@ class Plugin:
                 return pod
         raise AllocationError(f"no pod is waiting for devices on node {self._node}")
 
+    def _may_be_mine(self, notes: dict[str, str]) -> bool:
+        """A plugin whose lock never names a pod has to tell which ones it has served."""
+        return self._kind.lock == formats.LOCK or bool(notes.get(self._kind.to_allocate, "").strip(";"))
+
     async def _consume(self, pod: Pod, count: int) -> tuple[list[formats.Slice], bool]:
         """The first segment still to allocate, and whether others remain."""
-        segments = formats.read_segments(pod.metadata.annotations.get(formats.TO_ALLOCATE, ""))
+        segments = formats.read_segments(pod.metadata.annotations.get(self._kind.to_allocate, ""))
         position = next((index for index, segment in enumerate(segments) if segment), None)
         if position is None:
             raise AllocationError(f"pod {pod.metadata.name} has no devices left to allocate")
@@ -56,7 +73,7 @@ class Plugin:
             raise AllocationError(f"pod {pod.metadata.name} has no container for segment {position}")
         if len(segment) != count:
             raise AllocationError(f"the kubelet wants {count} devices, the annotation has {len(segment)}")
-        await self._annotate(pod, formats.TO_ALLOCATE, formats.write_segments(segments))
+        await self._annotate(pod, self._kind.to_allocate, formats.write_segments(segments))
         return segment, any(segments)
 
     async def _finish(self, pod: Pod, phase: str) -> None:
@@ -66,9 +83,9 @@ class Plugin:
     @stamina.retry(on=lambda error: isinstance(error, Rejected) and error.status == 409, wait_jitter=0.05)
     async def _unlock(self, pod: Pod) -> None:
         node = (await self._kube.get(self._node_path, Node)).metadata
-        lock = node.annotations.get(formats.LOCK)
+        lock = node.annotations.get(self._kind.lock)
         if lock and formats.lock_holder(lock) in (None, (pod.metadata.namespace, pod.metadata.name)):
-            unlocked = {"resourceVersion": node.resource_version, "annotations": {formats.LOCK: None}}
+            unlocked = {"resourceVersion": node.resource_version, "annotations": {self._kind.lock: None}}
             await self._kube.patch(self._node_path, {"metadata": unlocked}, Node)
 
     async def _annotate(self, pod: Pod, key: str, value: str) -> None:

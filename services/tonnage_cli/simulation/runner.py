@@ -9,7 +9,7 @@ from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation import status
 from tonnage_cli.simulation.formats import AllocationError
 from tonnage_cli.simulation.objects import Pod
-from tonnage_cli.simulation.plugin import Plugin
+from tonnage_cli.simulation.plugin import Kind, Plugin
 
 ENV = "tonnage.io/simulated-env"
 HOLD = "tonnage.io/simulated-hold"
@@ -22,9 +22,9 @@ class _Admission:
 
 
 class Runner:
-    def __init__(self, kube: Kube, count_resource: str) -> None:
+    def __init__(self, kube: Kube, plugins: list[Kind]) -> None:
         self._kube = kube
-        self._count_resource = count_resource
+        self._plugins = plugins
         # Allocate consumes what it reads, so it runs once per pod however often a report is retried.
         self._admissions: dict[str, _Admission] = {}
 
@@ -59,12 +59,13 @@ class Runner:
         await self._report(pod, (status.initializing if held else status.running)(pod, _now()))
 
     async def _admit(self, pod: Pod) -> _Admission:
-        plugin = Plugin(self._kube, pod.spec.node_name)
         admission = _Admission()
         try:
             for container in pod.spec.init_containers + pod.spec.containers:
-                if count := _card_count(container.resources.limits.get(self._count_resource, "0")):
-                    admission.variables[container.name] = await plugin.allocate(count)
+                for kind in self._plugins:
+                    if count := _card_count(container.resources.limits.get(kind.resource, "0")):
+                        variables = await Plugin(self._kube, pod.spec.node_name, kind).allocate(count)
+                        admission.variables.setdefault(container.name, {}).update(variables)
         except (AllocationError, KubeError) as error:
             return _Admission(failure=str(error))
         return admission

@@ -28,7 +28,9 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
 
 async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> None:
     for name in names:
-        await create(kube, simulated_node(name, count_resource=settings.nvidia.resource_count_name))
+        await create(
+            kube, simulated_node(name, count_resource=settings.nvidia.resource_count_name or "nvidia.com/gpu")
+        )
 
 
 async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], nats_url: str) -> None:
@@ -49,19 +51,18 @@ async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], na
 
 async def register_webhook(kube: Kube, settings: Settings, admission_url: str, ca_bundle: str) -> None:
     """Returns once the API server calls it."""
-    resource_names = Vendors(settings.nvidia).resource_names
+    vendors = Vendors(settings)
     manifest = webhook.configuration(
         {"url": f"{admission_url}/webhook", "caBundle": ca_bundle},
-        resource_names,
+        vendors.resource_names,
         ignore_namespaces=settings.admission.ignore_namespaces,
-        overwrite_env=settings.nvidia.overwrite_env,
-        gpu_core_policy=settings.nvidia.gpu_core_policy,
+        every_pod=any(vendor.spec.sets_env_everywhere for vendor in vendors),
     )
     await create(kube, manifest)
     for namespace in ("default", NAMESPACE):
         await wait_for_namespace(kube, namespace)
         if namespace not in settings.admission.ignore_namespaces:
-            await _wait_for_webhook(kube, namespace, resource_names[0])
+            await _wait_for_webhook(kube, namespace, vendors.resource_names[0])
             return
 
 

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import yaml
 
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import Manifest, kube_scheduler, rbac
 from tonnage_cli.services import SERVICES, Service
+from tonnage_cli.simulation.plugin import Kind
 from tonnage_cli.stack import credentials
 from tonnage_cli.stack.child import Program
 from tonnage_cli.stack.layout import Stack
@@ -110,13 +112,18 @@ class Commands:
         return self._kube_scheduler("kube-scheduler", kube_scheduler.stock_configuration())
 
     def extended_kube_scheduler(self, name: str, profiles: Sequence[str], extender_url: str) -> Program:
-        resource_names = Vendors(self._settings.nvidia).resource_names
+        resource_names = Vendors(self._settings).resource_names
         bind_timeout = self._settings.scheduler.bind_timeout_seconds
         configuration = kube_scheduler.configuration(profiles, extender_url, resource_names, bind_timeout)
         return self._kube_scheduler(name, configuration)
 
     def kubelet(self) -> Program:
-        arguments = [str(self._stack.kubeconfig_of("kubelet")), self._settings.nvidia.resource_count_name]
+        plugins = [
+            Kind(spec.count_resource, spec.word, spec.to_allocate_key, spec.lock)
+            for spec in (vendor.spec for vendor in Vendors(self._settings))
+            if spec.lock
+        ]
+        arguments = [str(self._stack.kubeconfig_of("kubelet")), msgspec.json.encode(plugins).decode()]
         command = [sys.executable, "-m", "tonnage_cli.simulation.kubelet", *arguments]
         return Program("kubelet", command, PYTHON_ENVIRON)
 

@@ -57,13 +57,13 @@ def down(directory: Path) -> bool:
 class _Supervisor:
     """The supervisor process, which stops the stack when its standard input closes, unless detached."""
 
-    def __init__(self, stack: Stack, nodes: int) -> None:
+    def __init__(self, stack: Stack, nodes: int, environ: dict[str, str]) -> None:
         self.detached = False
         self._log = stack.log(_SUPERVISOR)
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "tonnage_cli.stack.supervisor", stack.root, str(nodes)],
-                env=os.environ | PYTHON_ENVIRON,
+                env=os.environ | PYTHON_ENVIRON | environ,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -101,7 +101,7 @@ class _Supervisor:
 
 @contextlib.contextmanager
 def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supervisor]:
-    settings = _read_settings(config)
+    settings, environ = _read_settings(config)
     stack.adopt()
     for program in PROGRAMS:
         programs.find(program)
@@ -111,7 +111,7 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
                 f"a stack is already running in {stack.root}; stop it with: {_down_line(stack)}"
             )
         _prepare(stack, settings)
-        supervisor = _Supervisor(stack, nodes)
+        supervisor = _Supervisor(stack, nodes, environ)
         processes.record(stack, _SUPERVISOR, supervisor.pid, _SUPERVISOR_GRACE_SECONDS)
     try:
         supervisor.wait_until_ready()
@@ -122,12 +122,12 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
         supervisor.release()
 
 
-def _read_settings(config: Path | None) -> bytes:
-    """The file's text, once it has been found valid."""
+def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
+    """The file's text, once it has been found valid, and what makes a copy elsewhere mean the same."""
     if config is None and (named := os.environ.get("TONNAGE_CONFIG")):
         config = Path(named)
-    load_settings(config, os.environ)
-    return config.read_bytes() if config else b"{}\n"
+    environ = {"TONNAGE_DEVICES__CONFIG_FILE": load_settings(config, os.environ).devices.config_file}
+    return config.read_bytes() if config else b"{}\n", environ
 
 
 def _prepare(stack: Stack, settings: bytes) -> None:

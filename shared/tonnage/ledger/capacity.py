@@ -62,7 +62,7 @@ class Quotas:
         self._exceeded: dict[str, set[str]] = {}
 
     def seen(self, quota: ResourceQuota) -> None:
-        self._set(quota.metadata.namespace, quota.metadata.name, self._desk.vendors.limits(quota))
+        self._set(quota.metadata.namespace, quota.metadata.name, self._desk.vendors.tariff.limits(quota))
 
     def gone(self, namespace: str, name: str) -> None:
         self._set(namespace, name, {})

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from tonnage.ledger.books import Claim
-from tonnage.model.devices import Demand, Selector
+from tonnage.model.devices import Card, Demand, Selector
 from tonnage.model.message import Message, Name
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
@@ -83,6 +83,7 @@ class Reply(Message, frozen=True):
     # The point in the journal that the reply reflects.
     epoch: int = 0
     version: int = 0
+    cards: tuple[Card, ...] = ()  # of a commit: what the Binding's annotations need to know of them
 
 
 Observed = Node | Pod | ResourceQuota
@@ -112,7 +113,7 @@ class Doubt:
     """An earlier writer may have let this pod, as last seen, be bound to `node` or moved there."""
 
     uid: str
-    node: str
+    node: str  # empty where no lock says which
 
 
 @dataclass(frozen=True, slots=True)

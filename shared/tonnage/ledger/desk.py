@@ -49,6 +49,8 @@ class Desk:
         self.cancelled: Recent[str, None] = Recent(_REMEMBERED)
         # By pod UID: the nodes to which an earlier writer may have let it be bound.
         self.doubts: dict[str, set[str]] = {}
+        # By vendor: the pods in doubt that could land on any node. Until none is left, nothing is granted.
+        self.unplaced: dict[str, set[str]] = {}
         self.outcome = Outcome()
 
     def write(self, change: Change) -> None:

@@ -1,4 +1,4 @@
-"""The node lock, through which a device plugin learns which pod it is serving, and when it may be cleared."""
+"""Node locks, through which device plugins learn which pod they are serving, and when each may be cleared."""
 
 import re
 from collections.abc import Mapping
@@ -11,37 +11,55 @@ _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
 _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
 _LOCK = re.compile(rf"({_TIME})(?:,({_NAME}),({_NAME}))?", re.ASCII)
 _STAMP = re.compile(r"([0-9]{1,20}),([^,]{1,253}),(.*)")
+_STAMPS = {
+    keys.LOCK: keys.LOCK_STAMP,
+    keys.MLU_LOCK: keys.MLU_LOCK_STAMP,
+    keys.VENDORS_LOCK: keys.VENDORS_LOCK_STAMP,
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Lock:
     value: str
     time: str = ""  # empty if the value cannot be parsed
-    # The pod. An old plugin's lock names none.
+    # The pod. An old plugin's lock names none, and Cambricon's only in the stamp.
     namespace: str = ""
     name: str = ""
     # From the stamp beside the lock, so known only for locks that Tonnage took.
     uid: str = ""
     version: int = 0
+    key: str = keys.LOCK
 
 
-def read_lock(annotations: Mapping[str, str]) -> Lock | None:
-    value = annotations.get(keys.LOCK)
+def read_locks(annotations: Mapping[str, str]) -> dict[str, Lock]:
+    return {key: lock for key in _STAMPS if (lock := read_lock(annotations, key))}
+
+
+def read_lock(annotations: Mapping[str, str], key: str = keys.LOCK) -> Lock | None:
+    value = annotations.get(key)
     if value is None:
         return None
     lock = _LOCK.fullmatch(value)
     if lock is None:
-        return Lock(value)
-    stamp = _STAMP.fullmatch(annotations.get(keys.LOCK_STAMP, ""))
+        return Lock(value, key=key)
+    stamp = _STAMP.fullmatch(annotations.get(_STAMPS[key], ""))
     # A plugin that unlocks leaves the stamp behind, so a stamp counts only for the value that it repeats.
-    uid, version = (stamp[2], int(stamp[1])) if stamp and stamp[3] == value else ("", 0)
-    return Lock(value, lock[1], lock[2] or "", lock[3] or "", uid, version)
+    if stamp and (full := _LOCK.fullmatch(stamp[3])) and _value(stamp[3], key) == value:
+        return Lock(value, lock[1], full[2] or "", full[3] or "", stamp[2], int(stamp[1]), key)
+    return Lock(value, lock[1], lock[2] or "", lock[3] or "", key=key)
 
 
-def write_lock(time: str, namespace: str, name: str, uid: str, version: int) -> dict[str, str]:
+def write_lock(
+    time: str, namespace: str, name: str, uid: str, version: int, key: str = keys.LOCK
+) -> dict[str, str]:
     """The annotations that lock a node for a Binding which will carry the pod's `version`."""
-    value = f"{time},{namespace},{name}"
-    return {keys.LOCK: value, keys.LOCK_STAMP: f"{version},{uid},{value}"}
+    full = f"{time},{namespace},{name}"
+    return {key: _value(full, key), _STAMPS[key]: f"{version},{uid},{full}"}
+
+
+def _value(full: str, key: str) -> str:
+    """Cambricon's plugin takes a bare time."""
+    return full.partition(",")[0] if key == keys.MLU_LOCK else full
 
 
 def spent(lock: Lock, node: str, pod: Sighting) -> str | None:
@@ -53,5 +71,7 @@ def spent(lock: Lock, node: str, pod: Sighting) -> str | None:
     if pod.node and pod.node != node:
         return "its pod is on another node"
     if pod.node:
-        return "its pod is past allocation" if pod.allocated else None
+        # Another vendor's success says nothing of Cambricon's plugin.
+        done = pod.started if lock.key == keys.MLU_LOCK else pod.allocated
+        return "its pod is past allocation" if done else None
     return "its Binding can no longer land" if lock.uid and pod.version > lock.version else None

@@ -1,6 +1,6 @@
 """The ledger: a synchronous state machine that is handed each command, and the time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -76,14 +76,17 @@ class Ledger:
         ]
         return [Metadata(pod.name, pod.namespace, pod.uid) for pod in pods]
 
-    def named_by(self, locks: Mapping[str, Lock]) -> dict[str, Metadata]:
-        """By node: the device pod that its lock names, if that exists."""
-        uids = {(pod.namespace, pod.name): uid for uid, pod in self._desk.pods.items()}
-        return {
-            node: Metadata(lock.name, lock.namespace, uid)
-            for node, lock in locks.items()
-            if (uid := uids.get((lock.namespace, lock.name)))
-        }
+    def in_doubt(self, locks: Iterable[tuple[str, Lock]]) -> list[tuple[str, Metadata]]:
+        """The pods that an earlier writer's Binding or move may still change, each with its lock's node.
+
+        Those that are bound under no lock come last, with no node.
+        """
+        desk = self._desk
+        named = {(pod.namespace, pod.name): pod for pod in desk.pods.values()}
+        found = [(node, pod) for node, lock in locks if (pod := named.get((lock.namespace, lock.name)))]
+        found += [("", pod) for pod in named.values() if not pod.node and not desk.vendors.locks(pod.asks)]
+        once = {(node, pod.uid): pod for node, pod in found}
+        return [(node, Metadata(pod.name, pod.namespace, uid)) for (node, uid), pod in once.items()]
 
     def sighting(self, uid: str) -> Sighting | None:
         return self._desk.pods.get(uid)

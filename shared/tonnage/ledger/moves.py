@@ -6,10 +6,11 @@ from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import Move, Refused, Reply
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.requests import site_without
-from tonnage.model.charge import covering, peak
+from tonnage.model.charge import covering, in_container_order, peak
 from tonnage.model.devices import Ask, Grant, Role
-from tonnage.placement.fit import Grants, Site, fit_container, in_container_order
+from tonnage.placement.fit import Grants, Site
 from tonnage.placement.refusal import Refusal, describe
+from tonnage.placement.search import Search
 
 
 def move(desk: Desk, request: Move, now: float) -> Reply:
@@ -29,7 +30,7 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
     cards = peak(target, init_done=claim.shrunk)
-    charge = desk.vendors.quota_charge(target, cards)
+    charge = desk.vendors.tariff.charge(target, cards)
     quota = {name: max(claim.quota.get(name, 0), charge.get(name, 0)) for name in claim.quota | charge}
     claim = replace(
         claim,
@@ -64,6 +65,10 @@ def _movable(desk: Desk, request: Move) -> tuple[Claim, Ask] | Reply:
     ask = next((a for a in seen.asks if (a.container, a.vendor) == (request.container, request.vendor)), None)
     if ask is None or (claim.shrunk and ask.role is Role.INIT):
         return Reply(Refused.UNMOVABLE, "that container holds no cards of that vendor", claim)
+    cards = desk.books.nodes[claim.node].cards if claim.node in desk.books.nodes else ()
+    divided = any(card.stacks and card.id in (*request.allowed, *claim.cards) for card in cards)
+    if divided or not desk.vendors[ask.vendor].spec.movable:
+        return Reply(Refused.UNMOVABLE, "only NVIDIA slices outside MIG mode can be moved", claim)
     return claim, ask
 
 
@@ -79,7 +84,7 @@ def _choose(desk: Desk, request: Move, claim: Claim, ask: Ask) -> Grants | Refus
     ask = replace(ask, selector=replace(request.selector, not_ids=request.selector.not_ids + barred))
     others = [grant for grant in claim.grants if not _is_for(grant, ask)]
     counted = [grant for grant in others if not (claim.shrunk and grant.role is Role.INIT)]
-    found = fit_container(ask, request.policy, Site(site.inventory, site.loads, room), counted, desk.vendors)
+    found = Search(ask, request.policy, Site(site.inventory, site.loads, room), counted, desk.vendors).best()
     return found if isinstance(found, Refusal) else in_container_order([*others, *found])
 
 

@@ -1,6 +1,6 @@
 """Finds a pod's best node on a copy of the books. It only proposes: the writer fits again to grant."""
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -8,7 +8,8 @@ from tonnage.ledger.books import Books, Change, State
 from tonnage.model.devices import Demand
 from tonnage.model.quota import Room, shortfall
 from tonnage.model.recent import Recent
-from tonnage.placement.fit import Grants, fit
+from tonnage.placement.backtrack import Effort
+from tonnage.placement.fit import Grants, fit, merit
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.table import Table
 from tonnage.vendors.registry import Vendors
@@ -20,7 +21,11 @@ _CACHED_SHAPES = 64
 class Plan:
     node: str
     grants: Grants
-    score: float
+    score: float  # how full the node is, from 0 to 30
+    rank: float  # higher is better, under the pod's policy and in its vendors' eyes
+
+
+_Outcomes = dict[str, Plan | Refusal]
 
 
 class Planner:
@@ -29,7 +34,7 @@ class Planner:
         self._stale: set[str] = set()
         self._table = Table()
         # kube-scheduler retries every waiting pod on every change, and nearly always gets the same answer.
-        self._refusals: Recent[tuple[Demand, Room], dict[str, Refusal]] = Recent(_CACHED_SHAPES)
+        self._outcomes: Recent[tuple[Demand, Room], _Outcomes] = Recent(_CACHED_SHAPES)
         self.books = Books(self._stale.add)
 
     def plan(
@@ -39,31 +44,27 @@ class Planner:
         claim = self.books.claims.get(uid)
         own = [claim.node] if claim is not None and claim.node in offered else []
         with self.books.what_if(self._without_hold(uid)):
-            room, refusals = self._prepare(namespace, demand)
-            for node in chain(own, self._table.rank(demand, offered)):
-                if node in refusals or node in avoid:
-                    continue
-                found = fit(demand, self.books.site(node, room), self._vendors)
-                if not isinstance(found, Refusal):
-                    return Plan(node, found, self._table.score(node))
-                refusals[node] = found
-        return None
+            plans = self._plans(namespace, demand, chain(own, self._table.rank(demand, offered)), avoid)
+            first = next(plans, None)
+            if first and first.node not in own and any(v.scores_nodes for v in self._vendors.of(demand.asks)):
+                return max(chain([first], plans), key=lambda plan: plan.rank)
+            return first
+
+    def plans(
+        self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
+    ) -> list[Plan]:
+        """One for every node that fits, best first."""
+        with self.books.what_if(self._without_hold(uid)):
+            plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid)
+            return sorted(plans, key=lambda plan: -plan.rank)
 
     def refusals(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str]
     ) -> dict[str, Refusal]:
         """Why each offered node does not fit. One that does is left out."""
-        books, result = self.books, {}
-        with books.what_if(self._without_hold(uid)):
-            room, refusals = self._prepare(namespace, demand)
-            for node in offered:
-                found = refusals.get(node) or fit(demand, books.site(node, room), self._vendors)
-                if isinstance(found, Refusal):
-                    result[node] = found
-                    # Only the names of real nodes are kept, which bounds the cache.
-                    if node in books.nodes:
-                        refusals[node] = found
-        return result
+        with self.books.what_if(self._without_hold(uid)):
+            tried = self._try(namespace, demand, offered)
+            return {node: found for node, found in tried if isinstance(found, Refusal)}
 
     def fits_without(
         self, uid: str, namespace: str, demand: Demand, node: str, victims: Iterable[str]
@@ -82,20 +83,47 @@ class Planner:
             else []
         )
 
-    def _prepare(self, namespace: str, demand: Demand) -> tuple[Room, dict[str, Refusal]]:
+    def _plans(
+        self, namespace: str, demand: Demand, nodes: Iterable[str], avoid: Container[str]
+    ) -> Iterator[Plan]:
+        tried = self._try(namespace, demand, (node for node in nodes if node not in avoid))
+        return (found for _, found in tried if isinstance(found, Plan))
+
+    def _try(
+        self, namespace: str, demand: Demand, nodes: Iterable[str]
+    ) -> Iterator[tuple[str, Plan | Refusal]]:
+        """The table is brought up to date before the first of `nodes` is asked for."""
+        self._refresh()
+        room, effort = self._within_reach(self.books.room(namespace), demand), Effort()
+        outcomes = self._outcomes[demand, room] = self._outcomes.get((demand, room), {})
+        for node in nodes:
+            if (found := outcomes.get(node)) is None:
+                found = self._fit(demand, node, room, effort)
+                # Only the names of real nodes are kept, which bounds the cache.
+                if node in self.books.nodes:
+                    outcomes[node] = found
+            yield node, found
+
+    def _fit(self, demand: Demand, node: str, room: Room, effort: Effort) -> Plan | Refusal:
+        site = self.books.site(node, room)
+        found = fit(demand, site, self._vendors, effort)
+        if isinstance(found, Refusal):
+            return found
+        score = self._table.score(node)
+        rank = -score if demand.policy.node == "spread" else score
+        return Plan(node, found, score, rank + merit(found, demand.policy, site, self._vendors))
+
+    def _refresh(self) -> None:
         books = self.books
         for node in sorted(self._stale):
             self._table.update(node, books.nodes.get(node), books.loads.get(node, {}))
-            for refusals in self._refusals.values():
-                refusals.pop(node, None)
+            for outcomes in self._outcomes.values():
+                outcomes.pop(node, None)
         self._stale.clear()
-        room = self._within_reach(books.room(namespace), demand)
-        refusals = self._refusals[demand, room] = self._refusals.get((demand, room), {})
-        return room, refusals
 
     def _within_reach(self, room: Room, demand: Demand) -> Room:
         """Leaves out limits that this pod cannot reach, so that its refusals outlast changes to them."""
         if not room:
             return room
-        most = self._vendors.most_quota_charge(demand.asks, self._table.largest_card)
+        most = self._vendors.tariff.most(demand.asks, self._table.largest)
         return tuple(headroom for headroom in room if shortfall(most, (headroom,)))

@@ -72,6 +72,11 @@ class Pods:
         view = desk.pods.get(uid)
         if view is None or view.node not in ("", node) or (view.node and view.allocated):
             return
+        if not node:
+            desk.doubts.setdefault(uid, set())
+            for ask in view.asks:
+                desk.unplaced.setdefault(ask.vendor, set()).add(uid)
+            return
         # Its annotations say nothing of the write that may be on its way.
         claim = withhold(replace(view, allocations={}), node, self._cards(node), desk.vendors, shrunk=False)
         desk.doubts.setdefault(uid, set()).add(node)
@@ -121,6 +126,10 @@ class Pods:
             desk.put(replace(claim, state=State.HELD, version=0), "the pod changed before its Binding landed")
 
     def _end_doubt(self, uid: str) -> None:
+        for vendor, uids in list(self._desk.unplaced.items()):
+            uids.discard(uid)
+            if not uids:
+                del self._desk.unplaced[vendor]
         for node in sorted(self._desk.doubts.pop(uid, ())):
             self._desk.write(ClaimChange(_doubt_key(uid, node), None))
 

@@ -11,6 +11,7 @@ from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Role
 from tonnage.model.errors import Invalid
 from tonnage.vendors.device_list import suspects
 from tonnage.vendors.registry import Vendors
+from tonnage.vendors.tariff import enlarge
 
 
 def recount(
@@ -22,7 +23,7 @@ def recount(
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
     try:
-        stated, problem = _read(pod, vendors), ""
+        stated, problem = _read(pod, cards, vendors), ""
     except Invalid as error:
         if not known:
             claim = withhold(pod, pod.node, cards, vendors, shrunk=shrunk)
@@ -34,7 +35,7 @@ def recount(
 
     target = earlier.target if earlier and known else ()
     # An annotation that is unreadable, or states neither, does not show which way a move went.
-    raised = _at_least_asked(stated, pod.asks, cards)
+    raised = _at_least_asked(stated, pod.asks, cards, vendors)
     if not problem and (landed := [each for each in (known, target) if each in (stated, raised)]):
         known, target = landed[0], ()
     grants = known or raised
@@ -43,7 +44,7 @@ def recount(
         loads = covering(loads, peak(raised, init_done=shrunk))
         problem = "its allocation was edited; it is charged for both the granted and the stated cards"
     loads = covering(loads, peak(target, init_done=shrunk))
-    quota = vendors.quota_charge(grants + stated + target, loads)
+    quota = vendors.tariff.charge(grants + stated + target, loads)
     claim = Claim(
         pod.uid,
         pod.namespace,
@@ -62,37 +63,43 @@ def recount(
 def withhold(pod: Sighting, node: str, cards: Sequence[Card], vendors: Vendors, *, shrunk: bool) -> Claim:
     """Charges the pod's request to every card that it might have, and to its quota once."""
     possible: list[Grant] = []
-    largest = 0
+    suspected: list[Card] = []
     for ask in pod.asks:
         own = [card for card in cards if card.vendor == ask.vendor]
         slices = sum(other.count for other in pod.asks if other.vendor == ask.vendor)
         for card in suspects(pod.allocations.get(vendors[ask.vendor].spec.allocated_key, ""), own, slices):
-            possible.append(
-                Grant(ask.container, ask.role, ask.vendor, card.id, ask.memory_on(card), ask.cores)
-            )
-            largest = max(largest, card.memory)
+            possible.append(_least(ask, card, vendors))
+            suspected.append(card)
     loads = peak(possible, init_done=shrunk)
-    quota = vendors.most_quota_charge((a for a in pod.asks if not (shrunk and a.role is Role.INIT)), largest)
+    charged = (ask for ask in pod.asks if not (shrunk and ask.role is Role.INIT))
+    quota = vendors.tariff.most(charged, enlarge({}, suspected))
     return Claim(
         pod.uid, pod.namespace, pod.name, node, State.BOUND, (), loads, quota, shrunk=shrunk, withheld=True
     )
 
 
-def _read(pod: Sighting, vendors: Vendors) -> tuple[Grant, ...]:
+def _read(pod: Sighting, cards: Sequence[Card], vendors: Vendors) -> tuple[Grant, ...]:
     if sum(ask.count for ask in pod.asks) > MAX_SLICES:
         raise Invalid(f"it asks for more than {MAX_SLICES} cards in all")
-    return vendors.decode(pod.allocations, pod.asks)
+    return vendors.decode(pod.allocations, pod.asks, cards)
 
 
-def _at_least_asked(grants: Sequence[Grant], asks: Sequence[Ask], cards: Sequence[Card]) -> tuple[Grant, ...]:
+def _at_least_asked(
+    grants: Sequence[Grant], asks: Sequence[Ask], cards: Sequence[Card], vendors: Vendors
+) -> tuple[Grant, ...]:
     """What a share comes to is known only with the card at hand."""
-    by_id, by_container = (
-        {card.id: card for card in cards},
-        {(ask.container, ask.vendor): ask for ask in asks},
-    )
-    return tuple(
-        replace(grant, memory=max(grant.memory, by_container[grant.container, grant.vendor].memory_on(card)))
-        if (card := by_id.get(grant.card))
-        else grant
-        for grant in grants
-    )
+    by_id = {(card.vendor, card.id): card for card in cards}
+    by_container = {(ask.container, ask.vendor): ask for ask in asks}
+
+    def raised(grant: Grant) -> Grant:
+        if (card := by_id.get((grant.vendor, grant.card))) is None:
+            return grant
+        load = grant.load | _least(by_container[grant.container, grant.vendor], card, vendors).load
+        return replace(grant, slots=load.slots, memory=load.memory, cores=load.cores)
+
+    return tuple(map(raised, grants))
+
+
+def _least(ask: Ask, card: Card, vendors: Vendors) -> Grant:
+    sized = vendors[ask.vendor].size(ask, card)
+    return sized if isinstance(sized, Grant) else ask.grant(card.id, ask.memory_on(card), ask.cores)

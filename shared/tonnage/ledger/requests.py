@@ -31,6 +31,8 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         return _refuse(Refused.UNSETTLED, old)
     if request.attempt in desk.cancelled:
         return _refuse(Refused.CANCELLED, old)
+    if unsure := next((ask.vendor for ask in request.demand.asks if ask.vendor in desk.unplaced), None):
+        return Reply(Refused.UNSETTLED, f"pending {unsure} pods are being settled after a takeover", old)
     grants = _choose(desk, request, old)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
@@ -41,7 +43,7 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         repeated = bool(request.attempt) and request.attempt == earlier.attempt
         terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
     desk.terms[request.uid] = terms
-    cards, quota = peak(grants), desk.vendors.quota_charge(grants)
+    cards, quota = peak(grants), desk.vendors.tariff.charge(grants)
     claim = Claim(
         request.uid, request.namespace, request.name, request.node, State.HELD, grants, cards, quota
     )
@@ -65,7 +67,8 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
     terms.deadline = now + desk.settle_after
     claim = replace(claim, state=State.BINDING, version=max(claim.version, request.version))
     desk.put(claim, "a Binding may now be sent")
-    return Reply(claim=claim)
+    cards = tuple(card for card in desk.books.nodes[claim.node].cards if card.id in claim.cards)
+    return Reply(claim=claim, cards=cards)
 
 
 def release(desk: Desk, request: Release, now: float) -> Reply:
@@ -107,9 +110,7 @@ def expire(desk: Desk, now: float) -> None:
 
 
 def check(desk: Desk, request: Check) -> Reply:
-    short = shortfall(
-        desk.vendors.least_quota_charge(request.demand.asks), desk.books.room(request.namespace)
-    )
+    short = shortfall(desk.vendors.tariff.least(request.demand.asks), desk.books.room(request.namespace))
     return Reply() if short is None else Reply(Refused.NO_FIT, str(short))
 
 

@@ -16,15 +16,21 @@ class Sighting(Struct, frozen=True):
     node: str
     ended: bool
     init_done: bool
-    # The kubelet has started it or refused it, so no plugin will look for it again.
+    started: bool  # or refused, by the kubelet
+    # Every plugin that finds it through HAMi's lock is done with it.
     allocated: bool
     asks: tuple[Ask, ...]
     allocations: dict[str, str]  # its allocation annotations
 
 
 def sight(pod: Pod, vendors: Vendors) -> Sighting:
-    meta = pod.metadata
-    allocation_keys = (vendor.spec.allocated_key for vendor in vendors)
+    meta, asks = pod.metadata, vendors.asks(pod, running=True)
+    specs, phase = [vendor.spec for vendor in vendors.of(asks)], meta.annotations.get(keys.BIND_PHASE)
+    started = pod.status.start_time is not None or phase == "failed"
+    lists = [meta.annotations.get(spec.to_allocate_key, "") for spec in specs if spec.lock == keys.LOCK]
+    # The first of several plugins to finish reports success for the whole pod.
+    others_remain = len(specs) > 1 and any(text.strip("; ") for text in lists)
+    records = (key for spec in specs for key in (spec.allocated_key, *spec.record_keys))
     return Sighting(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -33,8 +39,8 @@ def sight(pod: Pod, vendors: Vendors) -> Sighting:
         node=pod.spec.node_name,
         ended=pod.ended,
         init_done=pod.init_done,
-        allocated=pod.status.start_time is not None
-        or meta.annotations.get(keys.BIND_PHASE) in ("success", "failed"),
-        asks=vendors.asks(pod, running=True),
-        allocations={key: meta.annotations[key] for key in allocation_keys if key in meta.annotations},
+        started=started,
+        allocated=started or (phase == "success" and not others_remain),
+        asks=asks,
+        allocations={key: meta.annotations[key] for key in records if key in meta.annotations},
     )

@@ -11,17 +11,28 @@ def peak(grants: Iterable[Grant], *, init_done: bool = False) -> dict[str, Load]
     """The most that the pod ever uses of each card, given its grants in container order.
 
     An init container runs beside the sidecars declared before it; then all sidecars run beside the apps.
+    Its numbered units stay with the pod, because the node takes them back only when the pod ends.
     """
     running: dict[str, Load] = {}
+    starting: dict[tuple[int, str], Load] = {}
     highest: dict[str, Load] = {}
     for grant in grants:
-        if init_done and grant.role is Role.INIT:
-            continue
-        load = running.get(grant.card, IDLE) + Load(1, grant.memory, grant.cores)
-        highest[grant.card] = load | highest[grant.card] if grant.card in highest else load
+        card = grant.card
         if grant.role is not Role.INIT:
-            running[grant.card] = load
+            load = running[card] = running.get(card, IDLE) + grant.load
+        elif not init_done:
+            key = grant.container, card
+            load = starting[key] = starting.get(key, running.get(card, IDLE)) + grant.load
+        elif grant.units:
+            load = Load(0, 0, 0, grant.units)
+        else:
+            continue
+        highest[card] = load | highest[card] if card in highest else load
     return highest
+
+
+def in_container_order(grants: Iterable[Grant]) -> tuple[Grant, ...]:
+    return tuple(sorted(grants, key=lambda grant: (grant.container, grant.vendor)))
 
 
 def covering(one: Loads, other: Loads) -> dict[str, Load]:

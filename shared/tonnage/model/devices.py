@@ -1,25 +1,40 @@
 """Cards, what pods ask of them, and what they are granted. Memory is in MiB, cores in percent of a card."""
 
+from collections import Counter
 from enum import StrEnum
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
 
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy
 
-MAX_CARDS = 64  # on one node
+MAX_CARDS = 64  # of one vendor on one node
 MAX_SLICES = 256  # in one pod
 MAX_MEMORY = 999_999  # asked of one card; low enough that `1M` or `1Mi`, meant as bytes, is refused
-MAX_ID_LENGTH = 128
+MAX_ID_LENGTH = 320  # some ids start with the name of their node
+
+_Mark = TypeVar("_Mark", int, str)
 
 
 class _Value(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Card(_Value, frozen=True):
+class Profile(_Value, frozen=True, omit_defaults=True):
+    """A shape into which a card's hardware can be divided."""
+
+    name: str
+    memory: int
+    cores: int
+    slices: int
+    id: str = ""
+    # Where on the card it may go: each place's first unit, and how many it covers.
+    places: tuple[tuple[int, int], ...] = ()
+
+
+class Card(_Value, frozen=True, omit_defaults=True):
     id: str
     vendor: str
     index: int
@@ -27,10 +42,19 @@ class Card(_Value, frozen=True):
     memory: int
     cores: int
     type: str
-    numa: int = 0
-    mode: str = "hami-core"
-    healthy: bool = True
-    cordoned: bool = False
+    numa: int
+    mode: str
+    healthy: bool
+    cordoned: bool
+    group: str = ""  # the board or fabric that it shares with other cards
+    profiles: tuple[Profile, ...] = ()
+    compute_units: int = 0  # where its plugin counts cores in those
+    minor: str = ""
+
+    @property
+    def stacks(self) -> bool:
+        """Whether one container may have several slices of it."""
+        return self.mode == "mig"
 
 
 class Inventory(_Value, frozen=True, omit_defaults=True):
@@ -39,32 +63,57 @@ class Inventory(_Value, frozen=True, omit_defaults=True):
     cards: tuple[Card, ...]
     # How well two cards are connected, by their ids. Higher is better.
     links: dict[str, dict[str, int]] = {}
+    # By node policy, then by number of cards: how well the node itself says that it would serve.
+    merits: dict[str, dict[int, int]] = {}
 
 
-class Load(_Value, frozen=True, gc=False):
-    """An amount of one card."""
+class Load(_Value, frozen=True, gc=False, omit_defaults=True):
+    """An amount of one card. `units` and `tags` are sorted, and hold an item once for each holder."""
 
-    slots: int = 0
-    memory: int = 0
-    cores: int = 0
+    slots: int
+    memory: int
+    cores: int
+    units: tuple[int, ...] = ()  # numbered parts of the card, which no two slices may share
+    tags: tuple[str, ...] = ()  # what kind its tenants are
 
     def __add__(self, other: "Load") -> "Load":
-        return Load(self.slots + other.slots, self.memory + other.memory, self.cores + other.cores)
+        return Load(
+            self.slots + other.slots,
+            self.memory + other.memory,
+            self.cores + other.cores,
+            tuple(sorted(self.units + other.units)) if other.units else self.units,
+            tuple(sorted(self.tags + other.tags)) if other.tags else self.tags,
+        )
 
     def __sub__(self, other: "Load") -> "Load":
-        return Load(self.slots - other.slots, self.memory - other.memory, self.cores - other.cores)
+        return Load(
+            self.slots - other.slots,
+            self.memory - other.memory,
+            self.cores - other.cores,
+            _listed(Counter(self.units) - Counter(other.units)) if other.units else self.units,
+            _listed(Counter(self.tags) - Counter(other.tags)) if other.tags else self.tags,
+        )
 
     def __or__(self, other: "Load") -> "Load":
         """The least load that covers both."""
         return Load(
-            max(self.slots, other.slots), max(self.memory, other.memory), max(self.cores, other.cores)
+            max(self.slots, other.slots),
+            max(self.memory, other.memory),
+            max(self.cores, other.cores),
+            _listed(Counter(self.units) | Counter(other.units)) if other.units else self.units,
+            _listed(Counter(self.tags) | Counter(other.tags)) if other.tags else self.tags,
         )
 
     def exceeds(self, card: Card) -> bool:
-        return self.slots > card.slots or self.memory > card.memory or self.cores > card.cores
+        overlapping = len(set(self.units)) < len(self.units)
+        return self.slots > card.slots or self.memory > card.memory or self.cores > card.cores or overlapping
 
 
-IDLE = Load()
+def _listed(counts: Counter[_Mark]) -> tuple[_Mark, ...]:
+    return tuple(sorted(counts.elements()))
+
+
+IDLE = Load(0, 0, 0)
 
 
 class Role(StrEnum):
@@ -93,13 +142,18 @@ class Ask(_Value, frozen=True, omit_defaults=True):
     vendor: str
     count: Annotated[int, Meta(ge=1, le=MAX_SLICES)]
     memory: Annotated[int, Meta(ge=0, le=MAX_MEMORY)] = 0  # 0 leaves it to `percent`
-    percent: Annotated[int, Meta(ge=1, le=100)] = 100
+    percent: Annotated[int, Meta(ge=0, le=100)] = 100  # 0 where the vendor does not count memory
     cores: Annotated[int, Meta(ge=0, le=100)] = 0
     selector: Selector = field(default_factory=Selector)
+    slices: Annotated[int, Meta(ge=0, le=MAX_SLICES)] = 0  # asks for a profile by its size
+    tags: Annotated[tuple[Annotated[str, Meta(max_length=32)], ...], Meta(max_length=4)] = ()  # sorted
 
     def memory_on(self, card: Card) -> int:
         # The node's enforcement reads 0 as "no limit", so a tiny share is never rounded down to it.
-        return self.memory or max(1, card.memory * self.percent // 100)
+        return self.memory or (self.percent and max(1, card.memory * self.percent // 100))
+
+    def grant(self, card: str, memory: int, cores: int) -> "Grant":
+        return Grant(self.container, self.role, self.vendor, card, memory, cores, tags=self.tags)
 
 
 class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
@@ -113,9 +167,11 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
             raise Invalid(f"a pod's containers may ask for {MAX_SLICES} cards in all, at most")
         if any((a.container, a.vendor) >= (b.container, b.vendor) for a, b in pairwise(self.asks)):
             raise Invalid("asks must be in order of container and vendor, one for each")
+        if any(list(ask.tags) != sorted(ask.tags) for ask in self.asks):
+            raise Invalid("an ask's tags must be sorted")
 
 
-class Grant(_Value, frozen=True, gc=False):
+class Grant(_Value, frozen=True, gc=False, omit_defaults=True):
     """One container's slice of one card."""
 
     container: int
@@ -124,3 +180,11 @@ class Grant(_Value, frozen=True, gc=False):
     card: str
     memory: int
     cores: int
+    slots: int = 1
+    units: tuple[int, ...] = ()
+    tags: tuple[str, ...] = ()
+    profile: str = ""
+
+    @property
+    def load(self) -> Load:
+        return Load(self.slots, self.memory, self.cores, self.units, self.tags)

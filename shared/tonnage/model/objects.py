@@ -55,6 +55,18 @@ class SchedulingGate(_Object, frozen=True):
     name: str = ""
 
 
+class _Present(_Object, frozen=True):
+    """An object of which it only matters that it is there."""
+
+
+class Preferences(_Object, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: tuple[_Present, ...] = ()
+
+
+class SpreadConstraint(_Object, frozen=True):
+    when_unsatisfiable: str = ""
+
+
 class PodSpec(_Object, frozen=True):
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
@@ -63,6 +75,16 @@ class PodSpec(_Object, frozen=True):
     runtime_class_name: str | None = None
     priority: int = 0
     scheduling_gates: tuple[SchedulingGate, ...] = ()
+    affinity: dict[str, Preferences | None] | None = None
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+
+    @property
+    def has_preferences(self) -> bool:
+        """Whether kube-scheduler needs a choice of nodes to do as the pod would like."""
+        return any(
+            kind and kind.preferred_during_scheduling_ignored_during_execution
+            for kind in (self.affinity or {}).values()
+        ) or any(each.when_unsatisfiable == "ScheduleAnyway" for each in self.topology_spread_constraints)
 
     @property
     def all_containers(self) -> tuple[Container, ...]:
@@ -112,6 +134,7 @@ class Pod(Stub, frozen=True):
 
 class NodeStatus(_Object, frozen=True):
     allocatable: dict[str, str | int] = {}
+    capacity: dict[str, str | int] = {}
 
 
 class Node(Stub, frozen=True):

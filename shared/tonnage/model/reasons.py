@@ -18,6 +18,11 @@ class Reason(StrEnum):
     CORES = "CardInsufficientCore"
     NO_CORES_LEFT = "CardComputeUnitsExhausted"
     MIG = "CardMigTopologyInfeasible"
+    MODE = "ModeNotFit"
+    QOS = "CardQosPolicyMismatch"
+    APP_CLASS = "CardAppClassMismatch"
+    OTHER_CARD = "CardNotFoundCustomFilterRule"
     PARTIAL = "AllocatedCardsInsufficientRequest"
-    # Tonnage's own: HAMi sends pods to such a node and fails their binds.
+    # Tonnage's own.
+    SIZE = "CardSliceSizeMismatch"
     LOCKED = "NodeLocked"

@@ -38,9 +38,10 @@ def _keys(chain: tuple[GpuPolicy, ...], same_numa: bool) -> list[str]:
 
 
 def _score(card: Card, load: Load, policy: Policy) -> float:
-    if not (card.slots and card.cores and card.memory):
-        return 0
     slots, cores, memory = policy.weights
+    if not (card.slots and card.cores and card.memory):
+        # Such cards are filled in order, which keeps the others whole.
+        return 0
     return (
         slots * load.slots / card.slots + cores * load.cores / card.cores + memory * load.memory / card.memory
     )

@@ -53,6 +53,14 @@ def describe(alike: Iterable[Refusal]) -> str:
 
 def _asked(ask: Ask) -> str:
     # No percent signs: kube-scheduler uses the text as a format string for its event.
-    cards = "1 card" if ask.count == 1 else f"{ask.count} cards, each"
-    memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent} percent of its memory"
-    return f"container {ask.name} asked for {cards} with {memory} and {ask.cores} cores"
+    cards = "1 card" if ask.count == 1 else f"{ask.count} cards"
+    if ask.slices:
+        share = f"{ask.slices} of its slices"
+    elif ask.memory or ask.percent:
+        memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent} percent of its memory"
+        share = f"{memory} and {ask.cores} cores"
+    elif ask.cores:
+        share = f"{ask.cores} cores"
+    else:
+        return f"container {ask.name} asked for {cards}"
+    return f"container {ask.name} asked for {cards}{'' if ask.count == 1 else ', each'} with {share}"

@@ -23,7 +23,9 @@ def occupied(card: Card, load: Load, *, mutex: bool) -> Reason | None:
     return Reason.EXCLUSIVE if mutex and load.slots else None
 
 
-def too_small(card: Card, load: Load, grant: Grant) -> Reason | None:
+def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> Reason | None:
+    if load.slots + grant.slots > card.slots:
+        return Reason.SLOTS
     if load.memory + grant.memory > card.memory:
         return Reason.MEMORY
     if load.cores + grant.cores > card.cores:
@@ -31,7 +33,7 @@ def too_small(card: Card, load: Load, grant: Grant) -> Reason | None:
     if grant.cores == card.cores == 100 and load.slots:
         return Reason.EXCLUSIVE
     # Asking for 0 cores means "uncapped", which would take from pods that were promised all there is.
-    if grant.cores == 0 and load.cores == card.cores != 0:
+    if needs_free_cores and grant.cores == 0 and load.cores == card.cores != 0:
         return Reason.NO_CORES_LEFT
     return None
 

@@ -6,9 +6,10 @@ from itertools import repeat
 import numpy as np
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Demand, Inventory, Load
+from tonnage.model.devices import IDLE, Card, Demand, Inventory, Load
+from tonnage.vendors.tariff import enlarge
 
-_VENDOR, _SIZE, _MEMORY, _CORES = range(4)
+_VENDOR, _SIZE, _MEMORY, _CORES, _SLICES = range(5)
 
 
 class Table:
@@ -20,9 +21,9 @@ class Table:
         self._vacant: list[int] = []
         self._vendor_codes: dict[str, int] = {}
         # By column, card and row. A card that takes no more pods has vendor code 0.
-        self._cards = np.zeros((4, 1, 16), np.int64)
+        self._cards = np.zeros((5, 1, 16), np.int64)
         self._scores = np.zeros(16)
-        self.largest_card = 1  # the most memory that any card has had
+        self.largest: dict[str, Card] = {}  # by vendor, of all the cards that there have been
 
     def update(self, name: str, inventory: Inventory | None, loads: Loads) -> None:
         if inventory is None:
@@ -36,9 +37,11 @@ class Table:
             load = loads.get(card.id, IDLE)
             is_open = card.healthy and not card.cordoned and load.slots < card.slots
             code = self._vendor_codes.setdefault(card.vendor, len(self._vendor_codes) + 1) if is_open else 0
-            values.append((code, card.memory, card.memory - load.memory, card.cores - load.cores))
-            self.largest_card = max(self.largest_card, card.memory)
+            # An instance can have fewer cores than were asked for.
+            cores, slices = (100, card.slots - load.slots) if card.stacks else (card.cores - load.cores, 1)
+            values.append((code, card.memory, card.memory - load.memory, cores, slices))
             used, total = used + load, total + Load(card.slots, card.memory, card.cores)
+        enlarge(self.largest, inventory.cards)
         self._cards[:, :, row] = 0
         self._cards[:, : len(values), row] = np.array(values).T
         self._scores[row] = _node_score(used, total)
@@ -55,7 +58,7 @@ class Table:
             memory = ask.memory or cards[_SIZE] * ask.percent // 100
             roomy = (cards[_MEMORY] >= memory) & (cards[_CORES] >= ask.cores)
             roomy &= cards[_VENDOR] == self._vendor_codes.get(ask.vendor, -1)
-            possible &= roomy.sum(axis=0) >= ask.count
+            possible &= (roomy * cards[_SLICES]).sum(axis=0) >= ask.count
         rows = np.flatnonzero(possible)
         if not rows.size:
             return
@@ -81,6 +84,5 @@ class Table:
 
 
 def _node_score(used: Load, total: Load) -> float:
-    if not (total.slots and total.memory and total.cores):
-        return 0
-    return 10 * (used.slots / total.slots + used.cores / total.cores + used.memory / total.memory)
+    shares = (used.slots, total.slots), (used.cores, total.cores), (used.memory, total.memory)
+    return 10 * sum(part / whole for part, whole in shares if whole)

@@ -5,12 +5,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
+from tonnage.model.errors import Invalid
 from tonnage.model.policy import NodePolicy, parse_gpu_policy
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.runtime.device_config import from_hami, read_device_config
 from tonnage.runtime.section import Name, Seconds, Section, split_address
-from tonnage.runtime.sources import SettingsError, read_settings
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.runtime.sources import SettingsError, load_yaml, read_settings
+from tonnage.vendors.catalog import enabled
+from tonnage.vendors.config import DeviceConfig, SectionName
 
 __all__ = ["Settings", "SettingsError", "load_settings", "split_address"]
 
@@ -115,7 +119,7 @@ class TopologySettings(Section, frozen=True):
         split_address(self.listen)
 
 
-class Settings(Section, frozen=True):
+class Settings(DeviceConfig, frozen=True, kw_only=True):
     log: LogSettings = field(default_factory=LogSettings)
     nats: NatsSettings = field(default_factory=NatsSettings)
     kube_client: KubeClientSettings = field(default_factory=KubeClientSettings)
@@ -125,7 +129,6 @@ class Settings(Section, frozen=True):
     refit: RefitSettings = field(default_factory=RefitSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)
     topology: TopologySettings = field(default_factory=TopologySettings)
-    nvidia: NvidiaSettings = field(default_factory=NvidiaSettings)
 
     @property
     def scheduler_names(self) -> tuple[str, ...]:
@@ -135,7 +138,22 @@ class Settings(Section, frozen=True):
 
 
 def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
-    """The defaults, overridden by the file, overridden by the environment."""
+    """The defaults, overridden by HAMi's device configuration, then the file, then the environment."""
     if path is None and environ.get("TONNAGE_CONFIG"):
         path = Path(environ["TONNAGE_CONFIG"])
-    return read_settings(Settings, path, environ)
+    own = from_hami(load_yaml(path)) if path else None
+    files = [(str(path), own)]
+    settings = read_settings(Settings, files, environ)
+    if settings.devices.config_file:
+        second = (path.parent if path else Path()).absolute() / settings.devices.config_file
+        sections = read_device_config(second)
+        settings = read_settings(Settings, [(str(second), sections), *files], environ)
+        # HAMi leaves alone the pods of a vendor that its file does not name.
+        named = {*sections, *(own if isinstance(own, dict) else ())}
+        off = (*settings.devices.disabled, *(name for name in get_args(SectionName) if name not in named))
+        settings = replace(settings, devices=replace(settings.devices, config_file=str(second), disabled=off))
+    try:
+        enabled(settings)
+    except Invalid as error:
+        raise SettingsError(str(error)) from error
+    return settings

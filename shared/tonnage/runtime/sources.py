@@ -27,9 +27,11 @@ class SettingsError(Exception):
     """One line that names the setting at fault."""
 
 
-def read_settings(schema: type[S], path: Path | None, environ: Mapping[str, str]) -> S:
+def read_settings(schema: type[S], files: Iterable[tuple[str, object]], environ: Mapping[str, str]) -> S:
+    """`files` are names and contents. A later one overrides an earlier, and the environment overrides all."""
     sections: dict[str, dict[str, object]] = {}
-    entries = [*_from_file(schema, path), *_from_environment(schema, environ)]
+    entries = [entry for name, content in files for entry in _from_file(schema, name, content)]
+    entries += _from_environment(schema, environ)
     for _, section, key, value in entries:
         sections.setdefault(section.encode_name, {})[key.encode_name] = value
     for origin, section, key, value in entries:
@@ -48,12 +50,10 @@ def read_settings(schema: type[S], path: Path | None, environ: Mapping[str, str]
 _Entry = tuple[str, FieldInfo, FieldInfo, object]
 
 
-def _from_file(schema: type[S], path: Path | None) -> Iterator[_Entry]:
-    if path is None:
-        return
-    for section, keys in _known(schema, _load(path), f"{path}: ", ""):
+def _from_file(schema: type[S], path: str, content: object) -> Iterator[_Entry]:
+    for section, keys in _known(schema, content, f"{path}: ", ""):
         for key, value in _known(section.type, keys, f"{path}: ", f"{section.encode_name}."):
-            yield str(path), section, key, value
+            yield path, section, key, value
 
 
 def _known(schema: type[S], given: object, origin: str, prefix: str) -> Iterator[tuple[FieldInfo, object]]:
@@ -88,23 +88,36 @@ def _from_environment(schema: type[S], environ: Mapping[str, str]) -> Iterator[_
 
 
 def _from_text(name: str, text: str, key: FieldInfo) -> object:
-    if typing.get_origin(key.type) is tuple:
+    origin = typing.get_origin(key.type)
+    if origin is tuple and item_struct(key.type) is None:
         return [item.strip() for item in text.split(",") if item.strip()]
-    if typing.get_origin(key.type) is not dict:
+    if origin not in (tuple, dict):
         return text
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{name} must be a JSON object: {error}") from error
+        raise SettingsError(
+            f"{name} must be a JSON {'object' if origin is dict else 'array'}: {error}"
+        ) from error
+
+
+def item_struct(kind: object) -> type[msgspec.Struct] | None:
+    """What a list holds, if that has keys of its own."""
+    item = next(iter(typing.get_args(kind)), None)
+    return item if isinstance(item, type) and issubclass(item, msgspec.Struct) else None
 
 
 def _problem(section: FieldInfo, key: FieldInfo, values: Mapping[str, object]) -> str | None:
     try:
         msgspec.convert(values, section.type, strict=False)
     except msgspec.ValidationError as error:
-        if typing.get_origin(key.type) is Literal:
-            return f"must be one of {', '.join(typing.get_args(key.type))}"
-        return str(error).partition(" - at `$")[0]
+        item = next(iter(typing.get_args(key.type)), None)
+        for kind in (key.type, item):
+            if typing.get_origin(kind) is Literal:
+                return f"must be one of {', '.join(filter(None, typing.get_args(kind)))}"
+        problem, _, where = str(error).partition(f" - at `$.{key.encode_name}")
+        problem = problem.partition(" - at `$")[0]
+        return f"{problem}, at {where.strip('`')}" if item_struct(key.type) and where.strip("`") else problem
     return None
 
 
@@ -126,15 +139,20 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _load(path: Path) -> object:
+def load_yaml(path: Path) -> object:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise SettingsError(f"{path}: a settings file may not exceed {_MAX_FILE_BYTES >> 10} KiB")
-        return yaml.load(content, _Loader)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
+    if len(content) > _MAX_FILE_BYTES:
+        raise SettingsError(f"{path}: a settings file may not exceed {_MAX_FILE_BYTES >> 10} KiB")
+    return parse_yaml(content, str(path))
+
+
+def parse_yaml(content: bytes | str, path: str) -> object:
+    try:
+        return yaml.load(content, _Loader)
     except yaml.reader.ReaderError as error:
         raise SettingsError(f"{path}: not UTF-8 text, at byte {error.position}: {error.reason}") from error
     except yaml.MarkedYAMLError as error:

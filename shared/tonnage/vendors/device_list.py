@@ -36,17 +36,24 @@ def _read(segment: str, ask: Ask) -> Iterable[Grant]:
         match = _SLICE.fullmatch(item)
         if match is None:
             raise Invalid(f"{quoted(item)} is not id,type,memory,cores")
-        if int(match[2]) == 0:
+        if int(match[2]) == 0 and (ask.memory or ask.percent):
             raise Invalid(f"{quoted(item)} has no memory limit")
         # A slice is never smaller than its request, so a smaller number here was edited.
-        memory, cores = max(int(match[2]), ask.memory), max(int(match[3]), ask.cores)
-        yield Grant(ask.container, ask.role, ask.vendor, match[1], memory, cores)
+        yield ask.grant(match[1], max(int(match[2]), ask.memory), max(int(match[3]), ask.cores))
 
 
 def suspects(text: str, cards: Sequence[Card], slices: int) -> list[Card]:
     """The cards that a damaged list could have named: all, unless part of every slice's id survives."""
-    starts = [item.partition(",")[0] for item in re.split("[:;]", text.strip(), maxsplit=4096)]
-    named = [[card for card in cards if card.id.startswith(start)] for start in starts if start]
+    # Before 2.10, HAMi put a MIG instance's place in brackets after the id.
+    starts = [re.split(r"[,\[]", item)[0] for item in re.split("[:;]", text.strip(), maxsplit=4096)]
+    by_id = {card.id: [card] for card in cards}
+    # Numbered ids start with each other, so one that is whole names only itself.
+    whole = set(re.findall(r"(?:^|[:;])([^,:;\[]+)[,\[]", text.strip()))
+    named = [
+        by_id[start] if start in whole and start in by_id else [c for c in cards if c.id.startswith(start)]
+        for start in starts
+        if start
+    ]
     if sum(map(bool, named)) < slices:
         return list(cards)
     return [card for card in cards if any(card in some for some in named)]

@@ -1,18 +1,23 @@
-"""NVIDIA cards, shared through HAMi-core."""
+"""NVIDIA cards, shared through HAMi-core or MIG."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace as copy_with
 
 import msgspec
-from msgspec import Meta
+from msgspec.structs import replace
 
-from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Inventory
+from tonnage.model.devices import MAX_CARDS, Ask, Card, Grant, Inventory, Load
+from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
-from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
-from tonnage.vendors.base import Defaults, Vendor
+from tonnage.vendors import mig
+from tonnage.vendors.amounts import amount, names
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import NvidiaSettings
+from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
 from tonnage.vendors.links import best_connected
-from tonnage.vendors.spec import SelectorKeys, VendorSpec
+from tonnage.vendors.registration import Amount, from_json
+from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
 SCORE_KEY = "hami.io/node-nvidia-score"
 # The plugin sets these, and the kubelet lets a container's own value win.
@@ -22,34 +27,20 @@ PLUGIN_ENV = (
     "CUDA_DEVICE_SM_LIMIT",
     "CUDA_DEVICE_MEMORY_SHARED_CACHE",
 )
-_Resource = Annotated[str, Meta(pattern=r"^[-a-z0-9.]+/[-A-Za-z0-9_.]+\Z", max_length=253)]
-
-
-class NvidiaSettings(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """Named as in HAMi's device configuration."""
-
-    resource_count_name: _Resource = "nvidia.com/gpu"
-    resource_memory_name: _Resource = "nvidia.com/gpumem"
-    resource_memory_percentage_name: _Resource = "nvidia.com/gpumem-percentage"
-    resource_core_name: _Resource = "nvidia.com/gpucores"
-    resource_priority_name: _Resource = "nvidia.com/priority"
-    default_gpu_num: Annotated[int, Meta(ge=0, le=MAX_CARDS)] = msgspec.field(default=1, name="defaultGPUNum")
-    default_memory: Annotated[int, Meta(ge=0, le=MAX_MEMORY)] = 0
-    default_cores: Annotated[int, Meta(ge=0, le=100)] = 0
-    memory_factor: Annotated[int, Meta(ge=1, le=MAX_MEMORY)] = 1
-    overwrite_env: bool = False
-    gpu_core_policy: Literal["default", "force", "disable"] = "default"
-    runtime_class_name: str = ""
 
 
 class _Scores(msgspec.Struct):
     uuid: str
-    score: dict[str, Annotated[int, Meta(ge=0, lt=2**31)]] | None = None
+    score: dict[str, Amount] | None = None
 
 
 class Nvidia(Vendor):
     def __init__(self, settings: NvidiaSettings) -> None:
         self._settings = settings
+        self._core_policy = "" if settings.gpu_core_policy == "default" else settings.gpu_core_policy
+        selectors = by_gpuuuid(
+            "nvidia.com", types="nvidia.com/use-gputype", not_types="nvidia.com/nouse-gputype"
+        )
         super().__init__(
             VendorSpec(
                 word="NVIDIA",
@@ -58,22 +49,19 @@ class Nvidia(Vendor):
                 cores_resource=settings.resource_core_name,
                 percent_resource=settings.resource_memory_percentage_name,
                 other_resources=(settings.resource_priority_name,),
-                memory_factor=settings.memory_factor,
+                memory_factor=settings.memory_factor or 1,
                 default_count=settings.default_gpu_num,
                 default_memory=settings.default_memory,
                 default_cores=settings.default_cores,
                 runtime_class=settings.runtime_class_name,
+                sets_env_everywhere=settings.overwrite_env or bool(self._core_policy),
                 register_key="hami.io/node-nvidia-register",
-                cordon_key="hami.io/device-cordon",
-                allocated_key="hami.io/vgpu-devices-allocated",
-                to_allocate_key="hami.io/vgpu-devices-to-allocate",
-                selector_keys=SelectorKeys(
-                    types="nvidia.com/use-gputype",
-                    not_types="nvidia.com/nouse-gputype",
-                    ids="nvidia.com/use-gpuuuid",
-                    not_ids="nvidia.com/nouse-gpuuuid",
-                    mode="nvidia.com/vgpu-mode",
-                    same_numa="nvidia.com/numa-bind",
+                allocated_key=allocated("vgpu"),
+                to_allocate_key=to_allocate("vgpu"),
+                record_keys=(mig.KEY,),
+                movable=True,
+                selector_keys=copy_with(
+                    selectors, mode="nvidia.com/vgpu-mode", same_numa="nvidia.com/numa-bind"
                 ),
             )
         )
@@ -81,8 +69,8 @@ class Nvidia(Vendor):
     def discover(self, node: Node, problems: list[str]) -> Inventory:
         cards = super().discover(node, problems).cards
         try:
-            scores = msgspec.json.decode(node.metadata.annotations.get(SCORE_KEY) or "[]", type=list[_Scores])
-        except (msgspec.DecodeError, RecursionError) as error:
+            scores = from_json(node.metadata.annotations.get(SCORE_KEY) or "[]", list[_Scores])
+        except Invalid as error:
             problems.append(f"{SCORE_KEY} is malformed, so links between cards are ignored: {error}")
             scores = []
         ids = {card.id for card in cards}
@@ -91,35 +79,55 @@ class Nvidia(Vendor):
             for entry in scores
             if entry.score and entry.uuid in ids
         }
-        return Inventory(cards, links)
+        return Inventory(tuple(mig.with_rounded_cores(c) if c.stacks else c for c in cards), links)
 
-    def normalize(self, container: Container) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
         spec, settings = self.spec, self._settings
-        defaults = super().normalize(container)
+        defaults = super().normalize(container, annotations)
         if settings.resource_priority_name in container.resources.limits:
-            priority = self.amount(container, settings.resource_priority_name, 2**31 - 1)
+            priority = amount(container, settings.resource_priority_name, 2**31 - 1)
             defaults.env["CUDA_TASK_PRIORITY"] = str(priority)
-        if settings.gpu_core_policy != "default":
-            defaults.env["GPU_CORE_UTILIZATION_POLICY"] = settings.gpu_core_policy
-        if not defaults.limits and not self.amount(container, spec.count_resource, MAX_CARDS):
+        if self._core_policy:
+            defaults.env["GPU_CORE_UTILIZATION_POLICY"] = self._core_policy
+        if not defaults.limits and not amount(container, spec.count_resource, MAX_CARDS):
             if settings.overwrite_env:
                 defaults.env["NVIDIA_VISIBLE_DEVICES"] = "none"
             return defaults
         defaults.dropped_env = PLUGIN_ENV
-        if self._wants_whole_card(container) and not self.names(container, spec.cores_resource):
+        if self._wants_whole_card(container) and not names(container, spec.cores_resource):
             defaults.limits[spec.cores_resource] = "100"
         return defaults
 
     def _wants_whole_card(self, container: Container) -> bool:
-        if self.names(container, self.spec.percent_resource):
-            return self.amount(container, self.spec.percent_resource, 100) == 100
-        return not self.names(container, self.spec.memory_resource)
+        if names(container, self.spec.percent_resource):
+            return amount(container, self.spec.percent_resource, 100) == 100
+        return not names(container, self.spec.memory_resource)
 
-    def claim(self, ask: Ask, card: Card) -> Grant | Reason:
-        # A MIG card needs a profile and a placement, without which its plugin fails the pod.
-        return Reason.MIG if card.mode == "mig" else super().claim(ask, card)
+    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+        # An instance has its profile's cores, however many were asked for.
+        return super().size(replace(ask, cores=0) if card.stacks else ask, card)
 
-    def select(
-        self, groups: Sequence[Sequence[Card]], count: int, policy: Policy, node: Inventory
-    ) -> Iterable[Sequence[Card]]:
-        return best_connected(groups, count, node.links) if "topology-aware" in policy.gpu else ()
+    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+        if card.stacks:
+            return mig.place(ask, card, load, scene.own)
+        # With instances still on it, the card has not really left MIG mode.
+        return Reason.MIG if load.units else super().size(ask, card)
+
+    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+        return (
+            best_connected(groups, ask.count, scene.node.links)
+            if "topology-aware" in scene.policy.gpu
+            else ()
+        )
+
+    def encode(self, allocation: Allocation) -> dict[str, str]:
+        return super().encode(allocation) | mig.encode(allocation.grants)
+
+    def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
+        if text := annotations.get(mig.KEY):
+            grants = super().decode(annotations, [replace(ask, cores=0) for ask in asks], cards)
+            return mig.with_places(grants, text)
+        grants = super().decode(annotations, asks, cards)
+        if any(grant.card.endswith("]") for grant in grants):
+            raise Invalid("its MIG instances are in the form from before HAMi 2.10, which gives no placement")
+        return grants

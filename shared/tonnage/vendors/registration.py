@@ -1,61 +1,121 @@
 """The node annotation in which a device plugin lists its cards, in both of HAMi's forms."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from tonnage.model.devices import MAX_CARDS, MAX_ID_LENGTH, Card
+from tonnage.model.devices import MAX_CARDS, MAX_ID_LENGTH, Card, Profile
 from tonnage.model.errors import Invalid, quoted
 
-_Amount = Annotated[int, Meta(ge=0, lt=2**31)]
-_Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
+T = TypeVar("T")
+
+Amount = Annotated[int, Meta(ge=0, lt=2**31)]
+# An id is written into device lists, so it cannot hold their separators.
+CardId = Annotated[str, Meta(pattern=r"^[^,:;\s\x00-\x1f]+\Z", max_length=MAX_ID_LENGTH)]
+Text = Annotated[str, Meta(max_length=128)]
 _OLD_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
+_Unit = Annotated[int, Meta(ge=0, le=64)]
+
+
+class Place(msgspec.Struct, frozen=True):
+    start: _Unit = 0
+    size: _Unit = 0
+
+
+class _MigProfile(msgspec.Struct):
+    name: Text
+    memory: Amount = msgspec.field(default=0, name="memoryMB")
+    core: Amount = 0
+    slices: Amount = msgspec.field(default=0, name="sliceCount")
+    placements: Annotated[list[Place], Meta(max_length=16)] | None = None
+
+
+class _CustomInfo(msgspec.Struct):
+    network: Amount | None = msgspec.field(default=None, name="NetworkID")
+    board: Text | Amount = msgspec.field(default="", name="AIC")
+    strategy: Text = msgspec.field(default="", name="DeviceStrategy")
+
+    @property
+    def group(self) -> str:
+        if self.network is not None:
+            return str(self.network)
+        return str(self.board) if self.strategy == "die" else ""
 
 
 class _Entry(msgspec.Struct):
     """The plugin omits zero and false."""
 
-    # An id is written into device lists, so it cannot hold their separators.
-    id: Annotated[str, Meta(pattern=r"^[^,:;\s\x00-\x1f]+\Z", max_length=MAX_ID_LENGTH)]
-    index: _Amount = 0
-    count: _Amount = 0
-    devmem: _Amount = 0
-    devcore: _Amount = 0
-    type: _Text = ""
+    id: CardId
+    index: Amount = 0
+    count: Amount = 0
+    devmem: Amount = 0
+    devcore: Amount = 0
+    type: Text = ""
     numa: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
-    mode: _Text = ""
+    mode: Text = ""
     health: bool = False
+    custominfo: _CustomInfo | None = None
+    profiles: Annotated[list[_MigProfile], Meta(max_length=16)] | None = msgspec.field(
+        default=None, name="migProfiles"
+    )
+
+
+def from_json(text: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Invalid(str(error)) from error
 
 
 def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
-    """The cards in order of index, since the plugin's own order changes from one scan to the next."""
     text = text.strip()
-    try:
-        if text.startswith("["):
-            entries = msgspec.json.decode(text, type=list[_Entry])
-        else:
+    if text.startswith("["):
+        entries = from_json(text, list[_Entry])
+    else:
+        try:
             entries = msgspec.convert(_split_old_form(text), list[_Entry], strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(str(error)) from error
-    if len(entries) > MAX_CARDS:
-        raise Invalid(f"it lists {len(entries)} cards, and a node may have {MAX_CARDS}")
-    if len({entry.id for entry in entries}) < len(entries):
+        except msgspec.ValidationError as error:
+            raise Invalid(str(error)) from error
+    return in_index_order([_card(entry, vendor) for entry in entries])
+
+
+def in_index_order(cards: Sequence[Card]) -> tuple[Card, ...]:
+    """A plugin's own order changes from one scan to the next."""
+    if len(cards) > MAX_CARDS:
+        raise Invalid(f"it lists {len(cards)} cards, and a node may have {MAX_CARDS}")
+    if len({card.id for card in cards}) < len(cards):
         raise Invalid("it lists a card twice")
-    return tuple(
-        Card(
-            e.id,
-            vendor,
-            e.index,
-            e.count,
-            e.devmem,
-            e.devcore,
-            e.type,
-            e.numa,
-            e.mode or "hami-core",
-            e.health,
+    return tuple(sorted(cards, key=lambda card: (card.index, card.id)))
+
+
+def _card(e: _Entry, vendor: str) -> Card:
+    profiles = (
+        Profile(
+            p.name,
+            p.memory,
+            p.core,
+            p.slices,
+            places=tuple((a.start, a.size) for a in p.placements if a.size),
         )
-        for e in sorted(entries, key=lambda entry: (entry.index, entry.id))
+        for p in e.profiles or ()
+        if p.placements
+    )
+    return Card(
+        id=e.id,
+        vendor=vendor,
+        index=e.index,
+        slots=e.count,
+        memory=e.devmem,
+        cores=e.devcore,
+        type=e.type,
+        numa=e.numa,
+        mode=e.mode or "hami-core",
+        healthy=e.health,
+        cordoned=False,
+        group=e.custominfo.group if e.custominfo else "",
+        profiles=tuple(sorted(profiles, key=lambda profile: (profile.memory, profile.slices))),
     )
 
 

@@ -1,28 +1,31 @@
 """All vendors as one: turns Kubernetes objects into the model's values, and back."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from tonnage.model.charge import Loads, peak
-from tonnage.model.devices import Ask, Demand, Grant, Inventory, Role
+from tonnage.model import keys
+from tonnage.model.charge import in_container_order
+from tonnage.model.devices import Ask, Card, Demand, Grant, Inventory, Role
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.model.objects import Container, Node, Pod
 from tonnage.model.policy import Policy, read_policy
-from tonnage.model.quantity import parse_quantity
 from tonnage.vendors.base import Vendor
-from tonnage.vendors.nvidia import Nvidia, NvidiaSettings
+from tonnage.vendors.catalog import enabled
+from tonnage.vendors.config import DeviceConfig
+from tonnage.vendors.hooks import Allocation
+from tonnage.vendors.selectors import read_selector
+from tonnage.vendors.tariff import Tariff
 
-_MAX_LIMIT = 2**53
 _MAX_SELECTOR_BYTES = 256 << 10
 
 
 class Vendors:
-    def __init__(self, nvidia: NvidiaSettings) -> None:
-        vendors: list[Vendor] = [Nvidia(nvidia)]
-        self._by_word = {v.spec.word: v for v in sorted(vendors, key=lambda vendor: vendor.spec.word)}
+    def __init__(self, config: DeviceConfig) -> None:
+        self._by_word = {v.spec.word: v for v in sorted(enabled(config), key=lambda vendor: vendor.spec.word)}
+        self._by_resource = {name: vendor.spec.word for vendor in self for name in vendor.spec.resources}
+        self.tariff = Tariff(self._by_word)
 
     def __iter__(self) -> Iterator[Vendor]:
         return iter(self._by_word.values())
@@ -33,51 +36,39 @@ class Vendors:
     def __contains__(self, word: str) -> bool:
         return word in self._by_word
 
+    def of(self, items: Iterable[Ask | Grant]) -> list[Vendor]:
+        return [self[word] for word in dict.fromkeys(item.vendor for item in items)]
+
     @property
     def resource_names(self) -> tuple[str, ...]:
         """Every resource that Tonnage accounts for in kube-scheduler's place."""
-        return tuple(
-            name
-            for s in (vendor.spec for vendor in self)
-            for name in (
-                s.count_resource,
-                s.memory_resource,
-                s.percent_resource,
-                s.cores_resource,
-                *s.other_resources,
-            )
-            if name
-        )
+        return tuple(self._by_resource)
 
     def inventory(self, node: Node) -> tuple[Inventory | None, list[str]]:
         """The node's cards if it has any, and what is wrong with its annotations."""
         problems: list[str] = []
-        parts = [vendor.discover(node, problems) for vendor in self]
-        cards = tuple(card for part in parts for card in part.cards)
-        links = {card: peers for part in parts for card, peers in part.links.items()}
-        return Inventory(cards, links) if cards else None, problems
-
-    def limits(self, quota: ResourceQuota) -> dict[str, int]:
-        """The device limits that one ResourceQuota sets, in MiB and percent."""
-        found = {}
-        for spec in (vendor.spec for vendor in self):
-            for resource, factor in ((spec.memory_resource, spec.memory_factor), (spec.cores_resource, 1)):
-                if (text := quota.spec.hard.get(f"limits.{resource}")) is None:
-                    continue
-                try:
-                    found[resource] = min(math.floor(parse_quantity(text) * factor), _MAX_LIMIT)
-                except Invalid:
-                    # The API server stores only quantities, so this one is too large to parse.
-                    found[resource] = _MAX_LIMIT
-        return found
+        found = Inventory((), {}, {})
+        for vendor in self._present_on(node):
+            part = vendor.discover(node, problems)
+            if shared := {card.id for card in found.cards} & {card.id for card in part.cards}:
+                problems.append(
+                    f"{vendor.spec.word} cards are not offered: another vendor has the id {min(shared)}"
+                )
+            else:
+                found = Inventory(
+                    found.cards + part.cards, found.links | part.links, found.merits | part.merits
+                )
+        return found if found.cards else None, problems
 
     def asks(self, pod: Pod, *, running: bool = False) -> tuple[Ask, ...]:
-        inits = len(pod.spec.init_containers)
+        inits, annotations = len(pod.spec.init_containers), pod.metadata.annotations
         found = []
         for position, container in enumerate(pod.spec.all_containers):
             early = Role.SIDECAR if container.restart_policy == "Always" else Role.INIT
             role = early if position < inits else Role.APP
-            found += [ask for v in self if (ask := v.ask(position, role, container, running=running))]
+            for vendor in self._named_by(container):
+                if ask := vendor.ask(position, role, container, annotations, running=running):
+                    found.append(ask)
         return tuple(found)
 
     def demand(self, pod: Pod, default: Policy, *, strict: bool = False) -> Demand | None:
@@ -85,7 +76,10 @@ class Vendors:
         asks, annotations = self.asks(pod), pod.metadata.annotations
         if not asks:
             return None
-        selectors = {word: self[word].selector(annotations, strict=strict) for word in _words(asks)}
+        selectors = {
+            v.spec.word: read_selector(annotations, v.spec.selector_keys, strict=strict)
+            for v in self.of(asks)
+        }
         # Each ask carries its selector, and all of them must fit in one message.
         if (
             len(asks) * max(len(msgspec.json.encode(each)) for each in selectors.values())
@@ -99,48 +93,46 @@ class Vendors:
             read_policy(annotations, default, strict=strict),
         )
 
-    def encode(self, pod: Pod, grants: Sequence[Grant]) -> dict[str, str]:
+    def locks(self, asks: Iterable[Ask]) -> tuple[str, ...]:
+        """The node locks under which a pod is bound."""
+        wanted = [vendor.spec.lock for vendor in self.of(asks) if vendor.spec.lock]
+        # Plugins that share a lock each clear it when they are done, with no thought for the others.
+        shared = (keys.VENDORS_LOCK,) if wanted.count(keys.LOCK) > 1 else ()
+        return (*sorted(set(wanted)), *shared)
+
+    def encode(
+        self, pod: Pod, node: str, grants: Sequence[Grant], cards: Iterable[Card], time_ns: int
+    ) -> dict[str, str]:
+        asks, by_id = self.asks(pod, running=True), {card.id: card for card in cards}
         annotations: dict[str, str] = {}
-        for word in _words(grants):
-            own = [grant for grant in grants if grant.vendor == word]
-            annotations |= self[word].encode(own, len(pod.spec.all_containers))
+        # A Binding cannot remove what another scheduler's filter left on the pod, but it can empty it.
+        for vendor in self.of(grants):
+            annotations |= {key: "" for key in vendor.spec.written_keys if key in pod.metadata.annotations}
+        for vendor in self.of(grants):
+            word = vendor.spec.word
+            own_asks, own = [a for a in asks if a.vendor == word], [g for g in grants if g.vendor == word]
+            containers = len(pod.spec.all_containers)
+            annotations |= vendor.encode(Allocation(node, own_asks, own, by_id, containers, time_ns))
         return annotations
 
-    def decode(self, annotations: Mapping[str, str], asks: Sequence[Ask]) -> tuple[Grant, ...]:
+    def decode(
+        self, annotations: Mapping[str, str], asks: Sequence[Ask], cards: Iterable[Card]
+    ) -> tuple[Grant, ...]:
         grants: list[Grant] = []
-        for word in _words(asks):
-            grants += self[word].decode(annotations, [ask for ask in asks if ask.vendor == word])
-        return tuple(sorted(grants, key=lambda grant: grant.container))
+        by_id = {card.id: card for card in cards}
+        for vendor in self.of(asks):
+            grants += vendor.decode(annotations, [a for a in asks if a.vendor == vendor.spec.word], by_id)
+        return in_container_order(grants)
 
-    def quota_charge(self, grants: Sequence[Grant], loads: Loads | None = None) -> dict[str, int]:
-        """What the grants cost a namespace: the sum over their cards of `loads`, by default their peak."""
-        loads = peak(grants) if loads is None else loads
-        charge: dict[str, int] = {}
-        for card, word in {grant.card: grant.vendor for grant in grants}.items():
-            if load := loads.get(card):
-                spec = self[word].spec
-                charge[spec.memory_resource] = charge.get(spec.memory_resource, 0) + load.memory
-                charge[spec.cores_resource] = charge.get(spec.cores_resource, 0) + load.cores
-        return charge
+    def _named_by(self, container: Container) -> list[Vendor]:
+        names = (*container.resources.limits, *container.resources.requests)
+        return [
+            self[word] for word in sorted({self._by_resource[n] for n in names if n in self._by_resource})
+        ]
 
-    def least_quota_charge(self, asks: Iterable[Ask]) -> dict[str, int]:
-        """A floor under the charge on any node. A share of a card not yet chosen counts as 1 MiB."""
-        return self.quota_charge([_whole_ask(ask, ask.vendor, ask.memory or 1) for ask in asks])
-
-    def most_quota_charge(self, asks: Iterable[Ask], largest_card: int) -> dict[str, int]:
-        """A ceiling on the charge: no two containers share a card, and every card is the largest."""
-        return self.quota_charge(
-            [
-                _whole_ask(ask, str(position), ask.memory or max(1, largest_card * ask.percent // 100))
-                for position, ask in enumerate(asks)
-            ]
-        )
-
-
-def _whole_ask(ask: Ask, card: str, memory: int) -> Grant:
-    """All of a container's slices as one, on an imaginary card."""
-    return Grant(ask.container, ask.role, ask.vendor, card, memory * ask.count, ask.cores * ask.count)
-
-
-def _words(items: Iterable[Ask | Grant]) -> Iterable[str]:
-    return dict.fromkeys(item.vendor for item in items)
+    def _present_on(self, node: Node) -> Iterator[Vendor]:
+        for vendor in self:
+            spec = vendor.spec
+            counted = spec.layout and (spec.count_resource if spec.layout.slots == 1 else spec.cores_resource)
+            if spec.register_key in node.metadata.annotations or counted in node.status.capacity:
+                yield vendor

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tonnage.model import keys
+
 
 @dataclass(frozen=True, kw_only=True)
 class SelectorKeys:
@@ -9,27 +11,80 @@ class SelectorKeys:
 
     types: str = ""
     not_types: str = ""
-    ids: str = ""
-    not_ids: str = ""
+    ids: tuple[str, ...] = ()
+    not_ids: tuple[str, ...] = ()
     mode: str = ""
     same_numa: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The cards of a plugin that registers none, which are worked out from the node's capacity."""
+
+    infix: str  # a card's id is NODE-INFIX-INDEX
+    # With more than one, the capacity of cores gives the number of cards, and that of memory their size.
+    slots: int = 1
+    memory: int = 0
+    cores: int = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class VendorSpec:
     word: str  # names the vendor in device lists
     count_resource: str
-    memory_resource: str
-    cores_resource: str
+    memory_resource: str = ""
+    cores_resource: str = ""
     percent_resource: str = ""
     other_resources: tuple[str, ...] = ()  # that kube-scheduler must leave to us
     memory_factor: int = 1  # MiB for each unit of `memory_resource`
+    counts_memory: bool = True
+    counts_cards: bool = False  # in quotas, even though it has a memory resource
+    rounds_up: bool = False  # a slice may be larger than its request
     default_count: int = 0
     default_memory: int = 0
     default_cores: int = 0
     runtime_class: str = ""
-    register_key: str
-    cordon_key: str = ""
+    sets_env_everywhere: bool = False  # in containers without a device too
+    register_key: str = ""
+    layout: Layout | None = None
     allocated_key: str
-    to_allocate_key: str
+    to_allocate_key: str = ""
+    record_keys: tuple[str, ...] = ()  # more pod annotations that `decode` needs
+    plugin_keys: tuple[str, ...] = ()  # those that `encode` writes for the plugin alone
+    lock: str = keys.LOCK  # empty for a plugin that reads no lock
+    movable: bool = False  # by refit
     selector_keys: SelectorKeys = SelectorKeys()
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        names = self.count_resource, self.memory_resource, self.percent_resource, self.cores_resource
+        return tuple(filter(None, (*names, *self.other_resources)))
+
+    @property
+    def quota_resources(self) -> tuple[str, str, str]:
+        """The resources under which slots, memory and cores are charged. An empty one is not."""
+        counted = self.counts_cards or not self.memory_resource
+        return self.count_resource if counted else "", self.memory_resource, self.cores_resource
+
+    @property
+    def written_keys(self) -> tuple[str, ...]:
+        return tuple(
+            filter(None, (self.allocated_key, self.to_allocate_key, *self.record_keys, *self.plugin_keys))
+        )
+
+
+def allocated(name: str) -> str:
+    return f"hami.io/{name}-devices-allocated"
+
+
+def to_allocate(name: str) -> str:
+    return f"hami.io/{name}-devices-to-allocate"
+
+
+def by_gpuuuid(domain: str, *, types: str = "", not_types: str = "") -> SelectorKeys:
+    ids, not_ids = (f"{domain}/use-gpuuuid",), (f"{domain}/nouse-gpuuuid",)
+    return SelectorKeys(types=types, not_types=not_types, ids=ids, not_ids=not_ids)
+
+
+def by_chip_uuid(word: str) -> SelectorKeys:
+    return SelectorKeys(ids=(f"hami.io/use-{word}-uuid",), not_ids=(f"hami.io/no-use-{word}-uuid",))

@@ -41,7 +41,7 @@ def patched(document, patch):
 
 def admit(pod, **sections):
     settings = msgspec.convert(sections, Settings)
-    vendors = Vendors(settings.nvidia)
+    vendors = Vendors(settings)
     first = review(msgspec.convert(pod, Pod), settings, vendors)
     result = patched(pod, first.patch)
     again = review(msgspec.convert(result, Pod), settings, vendors)

@@ -2,19 +2,19 @@ import msgspec
 
 from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.turns import Turns
 
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 UID = "0b6f3c1e-1111-2222-3333-444455556666"
-TURNS = Turns(Vendors(NvidiaSettings()))
+TURNS = Turns(Vendors(DeviceConfig()))
 
 
 def cards(**numa):
     return {
-        id_: Card(id_, "NVIDIA", index, 10, 16000, 100, "NVIDIA A30", node)
+        id_: Card(id_, "NVIDIA", index, 10, 16000, 100, "NVIDIA A30", node, "hami-core", True, False)
         for index, (id_, node) in enumerate(numa.items())
     }
 

@@ -4,7 +4,8 @@ import pytest
 from tonnage.model.objects import Metadata, Node
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import SettingsError
-from tonnage.vendors.nvidia import SCORE_KEY, Nvidia, NvidiaSettings
+from tonnage.vendors.config import NvidiaSettings
+from tonnage.vendors.nvidia import SCORE_KEY, Nvidia
 from tonnage_agent.cards import write_registration, write_scores
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.inventory_file import InventoryFile

@@ -2,7 +2,7 @@ import pytest
 
 from tests.unit.agent.builders import TO_ALLOCATE, TURNS, UID, container, pod
 from tonnage.ledger.locks import Lock
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.vendors.config import DeviceConfig, NvidiaSettings
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.errors import Refused, Unservable
 from tonnage_agent.turns import Turns, check_pod
@@ -53,7 +53,11 @@ def test_a_pod_with_one_list_edited_is_not_served():
 
 
 def test_the_agents_own_defaults_do_not_raise_a_slice():
-    turns = Turns(Vendors(NvidiaSettings(memory_factor=1024, default_memory=9000, default_cores=50)))
+    turns = Turns(
+        Vendors(
+            DeviceConfig(nvidia=NvidiaSettings(memory_factor=1024, default_memory=9000, default_cores=50))
+        )
+    )
 
     assert [(grant.memory, grant.cores) for grant in turns.next(pod(f"{A};"), 1).grants] == [(100, 10)]
 

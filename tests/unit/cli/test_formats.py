@@ -33,7 +33,7 @@ def test_each_card_has_its_own_memory_limit():
 @pytest.mark.parametrize("text", ["GPU-aa,NVIDIA,4096:;", "GPU-aa,A30,4096,30:;", "GPU-aa,NVIDIA,4Gi,30:;"])
 def test_a_malformed_device_is_refused(text):
     with pytest.raises(AllocationError):
-        read_segments(text)
+        environment(read_segments(text)[0])
 
 
 @pytest.mark.parametrize(

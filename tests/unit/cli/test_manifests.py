@@ -10,16 +10,9 @@ def test_kube_scheduler_outwaits_the_services_bind_but_not_its_filter():
     assert (binding["bindVerb"], binding["httpTimeout"]) == ("bind", "55s")
 
 
-@pytest.mark.parametrize(
-    ("options", "policies"),
-    [
-        ({}, ["Fail"]),
-        ({"overwrite_env": True}, ["Fail", "Ignore"]),
-        ({"gpu_core_policy": "force"}, ["Fail", "Ignore"]),
-    ],
-)
-def test_other_pods_go_to_the_webhook_only_when_a_setting_changes_them(options, policies):
-    manifest = webhook.configuration({"url": "https://x"}, ["a.io/b"], **options)
+@pytest.mark.parametrize(("every_pod", "policies"), [(False, ["Fail"]), (True, ["Fail", "Ignore"])])
+def test_other_pods_go_to_the_webhook_only_when_a_setting_changes_them(every_pod, policies):
+    manifest = webhook.configuration({"url": "https://x"}, ["a.io/b"], every_pod=every_pod)
     assert [entry["failurePolicy"] for entry in manifest["webhooks"]] == policies
 
 

@@ -19,7 +19,7 @@ NODES = ["n1", "n2", "n3"]
 
 
 def claim(uid, node, memory, state=State.BOUND):
-    cards = {"GPU-a": Load(1, memory)}
+    cards = {"GPU-a": Load(1, memory, 0)}
     return ClaimChange(uid, Claim(uid, "ml", uid, node, state, (), cards, {MEMORY: memory}))
 
 

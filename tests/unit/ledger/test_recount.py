@@ -18,16 +18,16 @@ def on_a(*amounts):
 @pytest.mark.parametrize(
     ("inits", "devices", "status", "load"),
     [
-        ([INIT], on_a(9000, 4000), {}, Load(1, 9000)),
-        ([INIT], on_a(9000, 4000), exited("init"), Load(1, 4000)),
-        ([INIT], on_a(9000, 4000), exited("init", code=1), Load(1, 9000)),
-        ([INIT, container("plain")], on_a(9000, 0, 4000), exited("init"), Load(1, 9000)),
-        ([SIDECAR], on_a(2000, 4000), exited("side"), Load(2, 6000)),
-        ([SIDECAR, INIT], on_a(2000, 9000, 4000), {}, Load(2, 11_000)),
-        ([INIT, SIDECAR], on_a(9000, 2000, 4000), {}, Load(2, 9000)),
-        ([SIDECAR, INIT], on_a(2000, 9000, 4000), exited("init"), Load(2, 6000)),
+        ([INIT], on_a(9000, 4000), {}, Load(1, 9000, 0)),
+        ([INIT], on_a(9000, 4000), exited("init"), Load(1, 4000, 0)),
+        ([INIT], on_a(9000, 4000), exited("init", code=1), Load(1, 9000, 0)),
+        ([INIT, container("plain")], on_a(9000, 0, 4000), exited("init"), Load(1, 9000, 0)),
+        ([SIDECAR], on_a(2000, 4000), exited("side"), Load(2, 6000, 0)),
+        ([SIDECAR, INIT], on_a(2000, 9000, 4000), {}, Load(2, 11_000, 0)),
+        ([INIT, SIDECAR], on_a(9000, 2000, 4000), {}, Load(2, 9000, 0)),
+        ([SIDECAR, INIT], on_a(2000, 9000, 4000), exited("init"), Load(2, 6000, 0)),
         # HAMi 2.10.0 leaves out the plain init container's empty segment.
-        ([container("plain")], on_a(4000), exited("plain"), Load(1, 4000)),
+        ([container("plain")], on_a(4000), exited("plain"), Load(1, 4000, 0)),
     ],
 )
 def test_init_containers_and_sidecars(ledger, inits, devices, status, load):

@@ -13,7 +13,7 @@ TOPOLOGY = {GPU_POLICY: "topology-aware"}
 
 # Two cards on each NUMA node. `a` and `d` tie; `b` is the fullest and `c` the emptiest.
 CARDS = [card("a", numa=1), card("b", numa=1), card("c", numa=0), card("d", numa=0)]
-LOADS = {"a": Load(1, 4000), "b": Load(1, 8000), "c": Load(1, 1000), "d": Load(1, 4000)}
+LOADS = {"a": Load(1, 4000, 0), "b": Load(1, 8000, 0), "c": Load(1, 1000, 0), "d": Load(1, 4000, 0)}
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,10 @@ def test_numa_bind_keeps_a_containers_cards_on_one_numa_node(app, expected):
 
 def test_mutex_takes_idle_cards_on_the_higher_numa_node_first():
     found = outcome(
-        CARDS, gpu(1, gpu=2), loads={"b": Load(1, 1), "d": Load(1, 1)}, annotations={GPU_POLICY: "mutex"}
+        CARDS,
+        gpu(1, gpu=2),
+        loads={"b": Load(1, 1, 0), "d": Load(1, 1, 0)},
+        annotations={GPU_POLICY: "mutex"},
     )
     assert found == ["a", "c"]
 
@@ -66,13 +69,13 @@ def test_mutex_takes_idle_cards_on_the_higher_numa_node_first():
     [("slot=9,core=1,memory=1", "a"), ("memory=1, slot=0, core=0", "b"), ("slot=1,core=9,memory=1", "c")],
 )
 def test_weights_decide_which_card_counts_as_fullest(weights, fullest):
-    loads = {"a": Load(5, 5), "b": Load(1, 8000), "c": Load(1, 1, 50)}
+    loads = {"a": Load(5, 5, 0), "b": Load(1, 8000, 0), "c": Load(1, 1, 50)}
     annotations = {GPU_POLICY: "binpack", "hami.io/device-scoring-weights": weights}
     assert outcome(CARDS, gpu(1), loads=loads, annotations=annotations) == [fullest]
 
 
 def test_cards_are_scored_on_their_present_use_alone():
-    cards, loads = [card("small", 2000), card("large", 80_000)], {"large": Load(1, 1)}
+    cards, loads = [card("small", 2000), card("large", 80_000)], {"large": Load(1, 1, 0)}
     assert outcome(cards, gpu(2000), loads=loads, annotations={GPU_POLICY: "binpack"}) == ["large"]
 
 
@@ -97,8 +100,8 @@ LINKS = links({"ab": 300, "ac": 400, "ad": 10, "bc": 10, "bd": 10, "cd": 200})
         (1, {}, "d"),
         (2, {}, "ac"),
         (3, {}, "abc"),
-        (2, {"loads": {"c": Load(10)}}, "ab"),
-        (1, {"loads": {"a": Load(10)}}, "b"),
+        (2, {"loads": {"c": Load(10, 0, 0)}}, "ab"),
+        (1, {"loads": {"a": Load(10, 0, 0)}}, "b"),
         (2, {"annotations": TOPOLOGY | NUMA_BIND}, "ab"),
         (2, {"free": {MEMORY: 2000}}, "ac"),
     ],

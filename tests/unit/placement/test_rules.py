@@ -12,24 +12,24 @@ FITS = ["a"]
 @pytest.mark.parametrize(
     ("fields", "load", "app", "expected"),
     [
-        ({"health": False}, Load(), gpu(1), "1/1 CardNotHealth"),
-        ({}, Load(9), gpu(1), FITS),
-        ({}, Load(10), gpu(1), "1/1 CardTimeSlicingExhausted"),
-        ({}, Load(1, 12_000), gpu(4000), FITS),
-        ({}, Load(1, 12_000), gpu(4001), "1/1 CardInsufficientMemory"),
-        ({}, Load(1, 1), container(gpu=1), "1/1 CardInsufficientMemory"),
+        ({"health": False}, Load(0, 0, 0), gpu(1), "1/1 CardNotHealth"),
+        ({}, Load(9, 0, 0), gpu(1), FITS),
+        ({}, Load(10, 0, 0), gpu(1), "1/1 CardTimeSlicingExhausted"),
+        ({}, Load(1, 12_000, 0), gpu(4000), FITS),
+        ({}, Load(1, 12_000, 0), gpu(4001), "1/1 CardInsufficientMemory"),
+        ({}, Load(1, 1, 0), container(gpu=1), "1/1 CardInsufficientMemory"),
         ({}, Load(1, 1, 70), gpu(1, gpucores=30), FITS),
         ({}, Load(1, 1, 70), gpu(1, gpucores=31), "1/1 CardInsufficientCore"),
-        ({}, Load(), gpu(1, gpucores=100), FITS),
-        ({}, Load(1, 1), gpu(1, gpucores=99), FITS),
-        ({}, Load(1, 1), gpu(1, gpucores=100), "1/1 ExclusiveDeviceAllocateConflict"),
-        ({"devcore": 200}, Load(1, 1), gpu(1, gpucores=100), FITS),
-        ({"devcore": 50}, Load(1, 1), gpu(1, gpucores=50), FITS),
+        ({}, Load(0, 0, 0), gpu(1, gpucores=100), FITS),
+        ({}, Load(1, 1, 0), gpu(1, gpucores=99), FITS),
+        ({}, Load(1, 1, 0), gpu(1, gpucores=100), "1/1 ExclusiveDeviceAllocateConflict"),
+        ({"devcore": 200}, Load(1, 1, 0), gpu(1, gpucores=100), FITS),
+        ({"devcore": 50}, Load(1, 1, 0), gpu(1, gpucores=50), FITS),
         ({}, Load(1, 1, 99), gpu(1), FITS),
         ({}, Load(1, 1, 100), gpu(1), "1/1 CardComputeUnitsExhausted"),
-        ({"devcore": 0}, Load(1, 1), gpu(1), FITS),
-        ({"mode": "mig"}, Load(), gpu(1), "1/1 CardMigTopologyInfeasible"),
-        ({}, Load(), gpu(1, gpu=2), "NodeInsufficientDevice"),
+        ({"devcore": 0}, Load(1, 1, 0), gpu(1), FITS),
+        ({"mode": "mig"}, Load(0, 0, 0), gpu(1), "1/1 CardMigTopologyInfeasible"),
+        ({}, Load(0, 0, 0), gpu(1, gpu=2), "NodeInsufficientDevice"),
     ],
 )
 def test_capacity(fields, load, app, expected):
@@ -60,7 +60,7 @@ def test_selectors(selectors, expected):
 
 
 @pytest.mark.parametrize(
-    ("load", "expected"), [(Load(), FITS), (Load(1, 1), "1/1 ExclusiveDeviceAllocateConflict")]
+    ("load", "expected"), [(Load(0, 0, 0), FITS), (Load(1, 1, 0), "1/1 ExclusiveDeviceAllocateConflict")]
 )
 def test_mutex_takes_only_an_idle_card(load, expected):
     assert outcome([card("a")], gpu(1), loads={"a": load}, annotations={GPU_POLICY: "mutex"}) == expected
@@ -84,7 +84,7 @@ def test_the_first_failing_rule_is_the_one_reported():
         found = outcome(
             cards,
             gpu(1000, gpucores=50),
-            loads={"a": Load(1, 1)},
+            loads={"a": Load(1, 1, 0)},
             free=active.get("free"),
             on_node={"hami.io/device-cordon": active.get("cordon", "")},
             annotations={key: value for key, value in active.items() if "/" in key},

@@ -22,7 +22,7 @@ cards = st.fixed_dictionaries(
         "health": st.sampled_from([True, True, True, False]),
     }
 )
-loads = st.just(Load()) | st.builds(Load, st.integers(1, 2), memory, cores)
+loads = st.just(Load(0, 0, 0)) | st.builds(Load, st.integers(1, 2), memory, cores)
 updates = st.lists(
     st.tuples(st.sampled_from(NAMES), st.lists(st.tuples(cards, loads), max_size=4)), min_size=3
 )
@@ -57,8 +57,8 @@ def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, pol
 def test_nodes_that_plainly_cannot_fit_are_ruled_out():
     table, two = Table(), inventory(card("a"), card("b"))
     table.update("fits", two, {"a": Load(9, 12_000, 50)})
-    table.update("slots", two, {"a": Load(10)})
-    table.update("memory", two, {"a": Load(1, 12_001)})
+    table.update("slots", two, {"a": Load(10, 0, 0)})
+    table.update("memory", two, {"a": Load(1, 12_001, 0)})
     table.update("cores", two, {"a": Load(1, 1, 51)})
     table.update("sick", inventory(card("a"), card("b", health=False)), {})
     for name, later in (("deleted", None), ("lost a card", inventory(card("a")))):
@@ -71,6 +71,6 @@ def test_nodes_that_plainly_cannot_fit_are_ruled_out():
 def test_growing_keeps_every_node():
     table, names = Table(), [f"n{number}" for number in range(100)]
     for number, name in enumerate(names):
-        table.update(name, inventory(card("a")), {"a": Load(1, number + 1)})
+        table.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
     table.update("wide", inventory(*map(card, "abcdefgh")), {})
     assert list(table.rank(demand(gpu(1)), [*names, "wide"])) == [*reversed(names), "wide"]

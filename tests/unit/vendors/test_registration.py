@@ -8,8 +8,8 @@ from tests.builders import REGISTER, VENDORS, card, inventory, node
 from tonnage.model.devices import Card, Inventory
 
 SCORES = "hami.io/node-nvidia-score"
-A = Card("GPU-a", "NVIDIA", 0, 10, 24_576, 100, "NVIDIA-L4", 0, "hami-core", True)
-B = Card("GPU-b", "NVIDIA", 1, 4, 8000, 200, "NVIDIA-T4", 1, "mps", False)
+A = Card("GPU-a", "NVIDIA", 0, 10, 24_576, 100, "NVIDIA-L4", 0, "hami-core", True, False)
+B = Card("GPU-b", "NVIDIA", 1, 4, 8000, 200, "NVIDIA-T4", 1, "mps", False, False)
 
 
 def read(text):

@@ -10,7 +10,7 @@ from tonnage.model.devices import Demand, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy
 from tonnage.model.quantity import parse_quantity
-from tonnage.vendors.nvidia import NvidiaSettings
+from tonnage.vendors.config import DeviceConfig, NvidiaSettings
 from tonnage.vendors.registry import Vendors
 
 WEIGHTS = "hami.io/device-scoring-weights"
@@ -52,7 +52,7 @@ def test_what_is_not_a_quantity(text):
     ],
 )
 def test_memory_percentage_and_cores(settings, limits, expected):
-    (ask,) = Vendors(NvidiaSettings(**settings)).asks(pod(container(gpu=1, **limits)))
+    (ask,) = Vendors(DeviceConfig(nvidia=NvidiaSettings(**settings))).asks(pod(container(gpu=1, **limits)))
     assert (ask.memory, ask.percent, ask.cores) == expected
 
 
@@ -83,7 +83,7 @@ def test_memory_in_bytes_that_got_past_admission_is_never_read_as_no_request(mem
 
 
 def test_the_memory_factor_names_the_unit_and_lowers_the_ceiling():
-    vendors = Vendors(NvidiaSettings(memory_factor=1024))
+    vendors = Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=1024)))
     with pytest.raises(Invalid, match=r"0 to 976; the unit is 1024 MiB, not bytes, so write 16$"):
         vendors.asks(pod(gpu("16Gi")))
 
@@ -141,4 +141,7 @@ def test_bad_weights_are_an_error(weights):
     ],
 )
 def test_quota_limits(factor, amounts, limits):
-    assert Vendors(NvidiaSettings(memory_factor=factor)).limits(quota(**amounts)) == limits
+    assert (
+        Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=factor))).tariff.limits(quota(**amounts))
+        == limits
+    )

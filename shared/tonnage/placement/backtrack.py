@@ -1,0 +1,119 @@
+"""Looks for an arrangement of a pod's containers that placing them in order would miss."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tonnage.model.charge import in_container_order, peak
+from tonnage.model.devices import IDLE, Ask, Card, Grant, Role
+from tonnage.model.policy import Policy
+from tonnage.placement import rules
+from tonnage.placement.refusal import Refusal
+from tonnage.placement.search import Search, Site
+from tonnage.vendors.registry import Vendors
+
+# This is bin packing, and kube-scheduler waits for it, so it is bounded. The unit is one look at one card.
+_LOOKS_PER_NODE = 10_000
+_LOOKS_PER_POD = 30_000
+
+
+@dataclass(slots=True)
+class Effort:
+    """What is left for one pod, over all of the nodes that are tried for it."""
+
+    looks: int = _LOOKS_PER_POD
+
+
+def rearrange(
+    asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, effort: Effort | None
+) -> Sequence[Grant]:
+    """For one vendor's asks. Empty if no arrangement was found."""
+    if any(isinstance(Search(ask, policy, site, (), vendors).best(), Refusal) for ask in asks):
+        return ()
+    effort = effort or Effort()
+    tree = _Tree(asks, policy, site, vendors, min(effort.looks, _LOOKS_PER_NODE))
+    found = tree.place(tree.largest_first, ())
+    effort.looks -= tree.looks
+    return found
+
+
+class _Tree:
+    def __init__(self, asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, most: int) -> None:
+        self.looks = 0
+        self._policy, self._site, self._vendors, self._most = policy, site, vendors, most
+        cards = site.inventory.cards if site.inventory else ()
+        self._cards = [
+            card
+            for card in cards
+            if card.vendor == asks[0].vendor and any(not rules.unsuitable(card, a.selector) for a in asks)
+        ]
+        self._least = {ask.container: min(ask.memory_on(card) for card in self._cards) for ask in asks}
+        self.largest_first = sorted(asks, key=lambda a: (-self._least[a.container], -a.cores, -a.count))
+        named = any(vendors[a.vendor].wired(a) or a.selector != asks[0].selector for a in asks)
+        by_numa = asks[0].selector.same_numa
+        self._makes = {
+            card.id: card if named else replace(card, id="", index=0, minor="", numa=by_numa and card.numa)
+            for card in self._cards
+        }
+        self._dead_ends: set[Hashable] = set()
+        self._turned_back = False
+
+    def place(self, left: Sequence[Ask], grants: Sequence[Grant]) -> Sequence[Grant]:
+        if not left:
+            return grants
+        kinds = self._kinds(grants)
+        state = len(left), frozenset(Counter(kinds.values()).items())
+        if state in self._dead_ends or self._too_full(left, grants):
+            return ()
+        search = Search(left[0], self._policy, self._site, grants, self._vendors)
+        for picks in search.every(lambda card: kinds[card.id]):
+            # The first way down costs no more than placing in order did, so it is always allowed.
+            if self._turned_back:
+                self.looks += len(self._cards) * (1 + len(grants) // 8)
+                if self.looks > self._most:
+                    return ()
+            if search.within_quota(picks) and (
+                found := self.place(left[1:], in_container_order([*grants, *picks]))
+            ):
+                return found
+            self._turned_back = True
+        self._dead_ends.add(state)
+        return ()
+
+    def _kinds(self, grants: Sequence[Grant]) -> dict[str, Hashable]:
+        """Two cards of one kind would serve the remaining containers alike."""
+        apps = peak(grant for grant in grants if grant.role is Role.APP)
+        early = [grant for grant in grants if grant.role is not Role.APP]
+        return {
+            card.id: (
+                self._makes[card.id],
+                self._site.loads.get(card.id, IDLE),
+                apps.get(card.id),
+                tuple((grant.container, grant.load) for grant in early if grant.card == card.id),
+            )
+            for card in self._cards
+        }
+
+    def _too_full(self, left: Sequence[Ask], grants: Sequence[Grant]) -> bool:
+        """Whether those that will all run together need more than the cards with any use left have in all."""
+        if not (lasting := [ask for ask in left if ask.role is not Role.INIT]):
+            return False
+        own, smallest = peak(grants, init_done=True), min(self._least[ask.container] for ask in lasting)
+        slots = memory = cores = 0
+        for card in self._cards:
+            load = self._site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)
+            if load.slots < card.slots and card.memory - load.memory >= smallest:
+                slots, memory = slots + card.slots - load.slots, memory + card.memory - load.memory
+                cores += max(card.cores - load.cores, 0)
+        return (
+            sum(ask.count for ask in lasting) > slots
+            or sum(ask.count * self._least[ask.container] for ask in lasting) > memory
+            or (sum(ask.count * ask.cores for ask in lasting) > cores and not _any_stack(self._cards))
+        )
+
+
+def _any_stack(cards: Sequence[Card]) -> bool:
+    """An instance can have fewer cores than were asked for."""
+    return any(card.stacks for card in cards)

@@ -1,0 +1,174 @@
+"""The one routine that chooses a container's cards on a node, for every vendor."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+from operator import or_
+
+from tonnage.model.charge import Loads, beside, in_container_order
+from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
+from tonnage.model.policy import Policy
+from tonnage.model.quota import Room, Shortfall, shortfall
+from tonnage.model.reasons import Reason
+from tonnage.placement import rules
+from tonnage.placement.order import in_order
+from tonnage.placement.refusal import Refusal, tally
+from tonnage.vendors.hooks import Scene
+from tonnage.vendors.registry import Vendors
+
+# A vendor's sets differ only in cost where cards differ in size, so few are worth trying against a quota.
+_MAX_SETS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What a pod is fitted into: a node's cards, what other pods hold of them, and its namespace's room."""
+
+    inventory: Inventory | None
+    loads: Loads
+    room: Room
+
+
+class Search:
+    """For one container, with the pod's `others` where they are. Those come in container order."""
+
+    def __init__(
+        self, ask: Ask, policy: Policy, site: Site, others: Sequence[Grant], vendors: Vendors
+    ) -> None:
+        self._ask, self._room, self._tariff = ask, site.room, vendors.tariff
+        self._vendor = vendors[ask.vendor]
+        self._registered = site.inventory is not None
+        own = [grant for grant in others if grant.vendor == ask.vendor]
+        loads = dict(site.loads)
+        for card, load in beside(ask.container, ask.role, own).items():
+            loads[card] = loads.get(card, IDLE) + load
+        node = site.inventory or Inventory(())
+        self._scene = Scene(
+            node, [card for card in node.cards if card.vendor == ask.vendor], loads, own, policy
+        )
+        # By card: the slices that it offers, which is one unless it stacks.
+        self._offers: dict[str, list[Grant]] = {}
+        self._reasons: Counter[Reason] = Counter()
+        self._shortfall: Shortfall | None = None
+
+    def best(self) -> list[Grant] | Refusal:
+        """What the vendor and the policy would choose."""
+        ask, cards = self._ask, self._scene.cards
+        if not self._registered:
+            return Refusal(Reason.UNREGISTERED.value)
+        if len(cards) < ask.count and not any(card.stacks for card in cards):
+            return Refusal(Reason.TOO_FEW_CARDS.value, ask)
+        groups = self._groups()
+        for picks in islice(self._vendors_sets(groups), _MAX_SETS):
+            if self.within_quota(picks):
+                return picks
+        if self._vendor.wired(ask) and len(self._offers) >= ask.count:
+            blamed = Reason.QUOTA if next(self._vendors_sets(groups), None) else Reason.NUMA
+            self._reasons[blamed] += len(self._offers)
+        elif len(picks := self._in_policy_order(groups)) == ask.count:
+            return picks
+        return Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
+
+    def every(self, kind: Callable[[Card], Hashable]) -> Iterator[list[Grant]]:
+        """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""
+        groups, wired = self._groups(), self._vendor.wired(self._ask)
+        yield from islice(self._vendors_sets(groups), None if wired else 1)
+        for group in () if wired else groups:
+            kinds: dict[Hashable, list[Grant]] = {}
+            # The tightest fit first, which leaves the most for the containers to come.
+            for card in sorted(group, key=lambda card: card.memory - self._scene.load(card).memory):
+                kinds.setdefault(card.id if card.stacks else kind(card), []).extend(self._offers[card.id])
+            yield from _handfuls(list(kinds.values()), self._ask.count)
+
+    def within_quota(self, picks: list[Grant]) -> bool:
+        if not self._room:
+            return True
+        short = shortfall(self._tariff.charge(in_container_order([*self._scene.own, *picks])), self._room)
+        if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
+            self._shortfall = short
+        return short is None
+
+    def _groups(self) -> list[list[Card]]:
+        """The sets from which all of the container's cards must come, each in the policy's order."""
+        scene, same_numa = self._scene, self._ask.selector.same_numa
+        groups: dict[int, list[Card]] = {}
+        for card in in_order(
+            filter(self._passes, scene.cards), scene.loads, scene.policy, same_numa=same_numa
+        ):
+            groups.setdefault(card.numa if same_numa else 0, []).append(card)
+        return list(groups.values())
+
+    def _passes(self, card: Card) -> bool:
+        load, mutex = self._scene.load(card), "mutex" in self._scene.policy.gpu
+        found = rules.unsuitable(card, self._ask.selector) or self._slice(card, load, mutex=mutex)
+        if isinstance(found, Reason):
+            self._reasons[found] += 1
+            return False
+        offers = self._offers[card.id] = [found]
+        while card.stacks and len(offers) < self._ask.count:
+            load += offers[-1].load
+            if isinstance(found := self._slice(card, load, mutex=False), Reason):
+                break
+            offers.append(found)
+        return True
+
+    def _slice(self, card: Card, load: Load, *, mutex: bool) -> Grant | Reason:
+        grant = rules.occupied(card, load, mutex=mutex) or self._vendor.claim(
+            self._ask, card, load, self._scene
+        )
+        if isinstance(grant, Reason):
+            return grant
+        if not self.within_quota([grant]):
+            return Reason.QUOTA
+        return rules.too_small(card, load, grant, self._vendor.needs_free_cores(self._ask)) or grant
+
+    def _vendors_sets(self, groups: list[list[Card]]) -> Iterator[list[Grant]]:
+        for cards in self._vendor.select(self._ask, groups, self._scene):
+            yield [self._offers[card.id][0] for card in cards]
+
+    def _in_policy_order(self, groups: list[list[Card]]) -> list[Grant]:
+        """Too few, with the reasons counted, if no group has enough."""
+        picks: list[Grant] = []
+        for group in groups:
+            self._reasons[Reason.NUMA] += len(picks)
+            slices = [grant for card in group for grant in self._offers[card.id]]
+            picks = self._take(slices)
+            if len(picks) < self._ask.count <= len(slices):
+                # Only the quota is in the way, and a share of a smaller card costs less of it.
+                picks = self._take(sorted(slices, key=lambda grant: grant.memory))
+            if len(picks) == self._ask.count:
+                return picks
+            self._reasons[Reason.QUOTA] += len(group) - len({grant.card for grant in picks})
+        self._reasons[Reason.PARTIAL] = len(picks)
+        return picks
+
+    def _take(self, slices: Iterable[Grant]) -> list[Grant]:
+        picks: list[Grant] = []
+        for grant in slices:
+            if not picks or self.within_quota([*picks, grant]):
+                picks.append(grant)
+            if len(picks) == self._ask.count:
+                break
+        return picks
+
+    def _most_free(self) -> Load | None:
+        frees = [
+            Load(card.slots - load.slots, card.memory - load.memory, card.cores - load.cores)
+            for card in self._scene.cards
+            if rules.unsuitable(card, self._ask.selector) is None
+            for load in [self._scene.load(card)]
+        ]
+        return reduce(or_, frees, IDLE) if frees else None
+
+
+def _handfuls(piles: Sequence[Sequence[Grant]], count: int) -> Iterator[list[Grant]]:
+    """Every way to take `count` items off the tops of the piles, most from the first piles first."""
+    if not count:
+        yield []
+    elif piles:
+        first, *rest = piles
+        for taken in range(min(len(first), count), max(count - sum(map(len, rest)), 0) - 1, -1):
+            for others in _handfuls(rest, count - taken):
+                yield [*first[:taken], *others]

@@ -1,0 +1,68 @@
+"""AMD cards. Cores are accounted in percent, as pods and quotas state them, and listed in compute units."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tonnage.model.devices import Ask, Card, Grant
+from tonnage.model.objects import Container, Node
+from tonnage.model.reasons import Reason
+from tonnage.vendors.amounts import amount, names, wrong
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import AmdSettings
+from tonnage.vendors.hooks import Annotations, Defaults
+from tonnage.vendors.spec import SelectorKeys, VendorSpec, allocated, to_allocate
+
+
+class Amd(Vendor):
+    def __init__(self, settings: AmdSettings) -> None:
+        super().__init__(
+            VendorSpec(
+                word="AMD",
+                count_resource=settings.resource_count_name,
+                memory_resource=settings.resource_memory_name,
+                cores_resource=settings.resource_core_name,
+                rounds_up=True,
+                default_cores=100,
+                register_key="hami.io/node-amd-register",
+                allocated_key=allocated("amd"),
+                to_allocate_key=to_allocate("amd"),
+                selector_keys=SelectorKeys(
+                    types="amd.com/use-gputype",
+                    not_types="amd.com/nouse-gputype",
+                    ids=("amd.com/use-gpu-uuid",),
+                    not_ids=("amd.com/nouse-gpu-uuid",),
+                ),
+            )
+        )
+
+    def cards(self, node: Node) -> Sequence[Card]:
+        return [replace(card, cores=100, compute_units=card.cores) for card in super().cards(node)]
+
+    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+        cores = self.spec.cores_resource
+        if names(container, cores) and not amount(container, cores, 100):
+            raise wrong(container, cores, "a whole number from 1 to 100")
+        return super().normalize(container, annotations)
+
+    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+        if not card.compute_units:
+            return Reason.CORES
+        return ask.grant(card.id, ask.memory_on(card), max(ask.cores, _percent(1, card)))
+
+    def as_listed(self, grant: Grant, card: Card) -> Grant:
+        units = max(1, card.compute_units * grant.cores // 100)
+        return replace(grant, vendor=re.sub("[,:;]", " ", card.type), cores=units)
+
+    def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
+        asked = {ask.container: ask.cores for ask in asks}
+        listed = super().decode(annotations, [replace(ask, cores=0) for ask in asks], cards)
+        return [
+            replace(grant, cores=max(asked[grant.container], _percent(grant.cores, cards.get(grant.card))))
+            for grant in listed
+        ]
+
+
+def _percent(units: int, card: Card | None) -> int:
+    return -(-units * 100 // card.compute_units) if card and card.compute_units else 0

@@ -1,0 +1,50 @@
+"""Reads a container's amounts of extended resources."""
+
+import math
+from fractions import Fraction
+
+from tonnage.model.errors import Invalid, quoted
+from tonnage.model.objects import Container
+from tonnage.model.quantity import parse_quantity
+
+
+def stated(container: Container, resource: str) -> str | int | None:
+    """The container's limit of a resource, else its request."""
+    return container.resources.limits.get(resource, container.resources.requests.get(resource))
+
+
+def names(container: Container, resource: str) -> bool:
+    return stated(container, resource) is not None
+
+
+def quantity(text: str | int) -> Fraction | None:
+    try:
+        return parse_quantity(text)
+    except Invalid:
+        return None
+
+
+def amount(container: Container, resource: str, most: int, *, clamp: bool = False, unit: int = 0) -> int:
+    """0 if the container does not name it. For memory, `unit` is how many MiB count as 1."""
+    if (text := stated(container, resource)) is None:
+        return 0
+    value = quantity(text)
+    if clamp:
+        return most if value is None else min(max(math.ceil(value), 0), most)
+    if value is not None and value.denominator == 1 and 0 <= value.numerator <= most:
+        return value.numerator
+    raise wrong(container, resource, f"a whole number from 0 to {most}{_unit_hint(value, unit, most)}")
+
+
+def wrong(container: Container, resource: str, wanted: str) -> Invalid:
+    text = quoted(stated(container, resource))
+    return Invalid(f"container {container.name}: {resource} is {text}, not {wanted}")
+
+
+def _unit_hint(value: Fraction | None, unit: int, most: int) -> str:
+    if not unit:
+        return ""
+    hint = "; the unit is MiB" if unit == 1 else f"; the unit is {unit} MiB"
+    if value is not None and 1 <= (units := value / (unit << 20)) <= most:
+        hint += f", not bytes, so write {math.ceil(units)}"
+    return hint

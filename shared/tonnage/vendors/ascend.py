@@ -1,0 +1,144 @@
+"""Huawei Ascend cards, divided by template or, in soft mode, by amount. Each chip is a vendor of its own."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+import msgspec
+from msgspec.structs import replace
+
+from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Role
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Container, Node
+from tonnage.model.reasons import Reason
+from tonnage.vendors.amounts import amount, names, wrong
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import AscendChip, AscendSettings, AscendTemplate
+from tonnage.vendors.grouping import cohesion, from_largest
+from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
+from tonnage.vendors.spec import VendorSpec, allocated, by_chip_uuid, to_allocate
+
+_MODE_KEY = "huawei.com/vnpu-mode"
+_SOFT = "hami-core"
+_SOFT_NODE_KEY = "hami-vnpu-core"
+_TIME_KEY = "predicate-time"
+
+
+class _Slice(msgspec.Struct, omit_defaults=True):
+    uuid: str = msgspec.field(name="UUID")
+    temp: str = ""
+    memory: int = 0
+    core: int = 0
+
+
+class Ascend(Vendor):
+    scores_nodes = True
+
+    def __init__(self, chip: AscendChip, settings: AscendSettings) -> None:
+        word = chip.common_word
+        self._chip, self._settings = chip, settings
+        self._networked = word.startswith("Ascend910")
+        self._paired = word == "Ascend910C"  # two chips to a module
+        self._slices_key = f"huawei.com/{word}"
+        super().__init__(
+            VendorSpec(
+                word=word,
+                count_resource=chip.resource_name,
+                memory_resource=chip.resource_memory_name,
+                cores_resource=chip.resource_core_name,
+                memory_factor=chip.memory_factor or 1,
+                runtime_class=chip.runtime_class_name,
+                sets_env_everywhere=chip.overwrite_env,
+                register_key=f"hami.io/node-register-{word}",
+                allocated_key=allocated(word),
+                to_allocate_key=to_allocate(word),
+                plugin_keys=(self._slices_key, _TIME_KEY),
+                selector_keys=by_chip_uuid(word),
+            )
+        )
+
+    def cards(self, node: Node) -> Sequence[Card]:
+        said = node.metadata.annotations.get(_SOFT_NODE_KEY)
+        mode = _SOFT if (self._settings.hami_vnpu_core if said is None else said == "true") else "template"
+        # The plugin registers AI cores, and soft mode, the only one that asks for cores, counts in percent.
+        return [replace(card, cores=100, mode=mode) for card in super().cards(node)]
+
+    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+        spec, chip, defaults = self.spec, self._chip, super().normalize(container, annotations)
+        count = amount(container, spec.count_resource, MAX_CARDS)
+        if not count:
+            chips = self._settings.configs
+            if chip.overwrite_env and not any(names(container, other.resource_name) for other in chips):
+                defaults.env["ASCEND_VISIBLE_DEVICES"] = ""
+            return defaults
+        modules = self._paired and chip.super_pod
+        if modules and count == 1:
+            defaults.limits[spec.count_resource] = "2"
+        elif modules and count % 2:
+            raise wrong(container, spec.count_resource, "1 or an even number")
+        memory = amount(container, spec.memory_resource, MAX_MEMORY)
+        if not names(container, spec.memory_resource):
+            memory = chip.memory_allocatable
+        elif annotations.get(_MODE_KEY) != _SOFT:
+            # A count of 2 may be a 1 that was admitted before.
+            memory = self._rounded(container, memory, divisible=count <= (2 if modules else 1))
+        if annotations.get(_MODE_KEY) != _SOFT and amount(container, spec.cores_resource, 100):
+            raise Invalid(f"container {container.name}: {spec.cores_resource} needs {_MODE_KEY}: {_SOFT}")
+        defaults.limits[spec.memory_resource] = str(memory)
+        return defaults
+
+    def _rounded(self, container: Container, memory: int, *, divisible: bool) -> int:
+        chip = self._chip
+        if memory > (most := max(chip.memory_capacity, chip.memory_allocatable)):
+            raise wrong(container, self.spec.memory_resource, f"at most the card's {most}")
+        rounded = template.memory if (template := self._template(memory)) else chip.memory_allocatable
+        if rounded != chip.memory_allocatable and not divisible:
+            raise Invalid(f"container {container.name}: vNPU not supported for multiple devices")
+        return rounded
+
+    def _template(self, memory: int) -> AscendTemplate | None:
+        enough = (template for template in self._chip.templates if template.memory >= memory)
+        return min(enough, key=lambda template: template.memory, default=None)
+
+    def ask(
+        self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
+    ) -> Ask | None:
+        if (ask := super().ask(position, role, container, annotations, running=running)) is None:
+            return None
+        if annotations.get(_MODE_KEY) == _SOFT:
+            return replace(ask, tags=(_SOFT,))
+        # The plugin hands out the whole template, even to a pod that the webhook never rounded up.
+        template = self._template(ask.memory) if ask.memory else None
+        whole = max(ask.memory, min(self._chip.memory_allocatable * self.spec.memory_factor, MAX_MEMORY))
+        return replace(ask, memory=template.memory if template else ask.memory and whole)
+
+    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+        return Reason.MODE if _SOFT in ask.tags and card.mode != _SOFT else super().size(ask, card)
+
+    def wired(self, ask: Ask) -> bool:
+        return self._paired and ask.count > 1
+
+    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+        if self.wired(ask):
+            return (cards for group in groups for cards in _whole_modules(group, ask.count))
+        return from_largest(groups, ask.count) if self._networked else ()
+
+    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
+        return 10 * cohesion(grants, scene.cards) if self._networked else 0
+
+    def encode(self, allocation: Allocation) -> dict[str, str]:
+        slices = []
+        for grant in allocation.grants:
+            template = None if _SOFT in grant.tags else self._template(grant.memory)
+            slices.append(_Slice(grant.card, template.name if template else "", grant.memory, grant.cores))
+        return super().encode(allocation) | {
+            self._slices_key: msgspec.json.encode(slices).decode(),
+            _TIME_KEY: str(allocation.time_ns // 10**9),
+        }
+
+
+def _whole_modules(cards: Sequence[Card], count: int) -> Iterable[Sequence[Card]]:
+    modules: dict[int, list[Card]] = {}
+    for card in cards:
+        modules.setdefault(card.index // 2, []).append(card)
+    whole = [module for module in modules.values() if len(module) == 2 and count % 2 == 0]
+    return ([card for pair in pairs for card in pair] for pairs in combinations(whole, (count + 1) // 2))

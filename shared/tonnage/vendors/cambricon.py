@@ -1,0 +1,36 @@
+"""Cambricon cards, whose plugin has a lock of its own."""
+
+from tonnage.model import keys
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import CambriconSettings
+from tonnage.vendors.hooks import Allocation
+from tonnage.vendors.spec import Layout, VendorSpec, allocated, by_gpuuuid, to_allocate
+
+_ASSIGNED = "CAMBRICON_DSMLU_ASSIGNED"
+_PROFILE = "CAMBRICON_DSMLU_PROFILE"
+_UNIT = 256
+
+
+class Cambricon(Vendor):
+    def __init__(self, settings: CambriconSettings) -> None:
+        super().__init__(
+            VendorSpec(
+                word="MLU",
+                count_resource=settings.resource_count_name,
+                memory_resource=settings.resource_memory_name,
+                cores_resource=settings.resource_core_name,
+                memory_factor=_UNIT,
+                default_cores=100,
+                layout=Layout(infix="cambricon-mlu", slots=100),
+                allocated_key=allocated("cambricon-mlu"),
+                to_allocate_key=to_allocate("cambricon-mlu"),
+                plugin_keys=(_ASSIGNED, _PROFILE),
+                lock=keys.MLU_LOCK,
+                selector_keys=by_gpuuuid("cambricon.com"),
+            )
+        )
+
+    def encode(self, allocation: Allocation) -> dict[str, str]:
+        _, grant, card = next(iter(allocation))
+        profile = f"{card.index}_{grant.cores}_{grant.memory // _UNIT}"
+        return super().encode(allocation) | {_ASSIGNED: "false", _PROFILE: profile}

@@ -1,0 +1,56 @@
+"""Every vendor that the settings turn on."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from tonnage.model.errors import Invalid
+from tonnage.vendors import plain
+from tonnage.vendors.amd import Amd
+from tonnage.vendors.ascend import Ascend
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.cambricon import Cambricon
+from tonnage.vendors.config import DeviceConfig, SectionName
+from tonnage.vendors.enflame import EnflameSlices
+from tonnage.vendors.iluvatar import Iluvatar
+from tonnage.vendors.kunlun import Kunlun, KunlunShared
+from tonnage.vendors.metax import Metax
+from tonnage.vendors.metax_shared import MetaxShared
+from tonnage.vendors.mthreads import Mthreads
+from tonnage.vendors.neuron import Neuron
+from tonnage.vendors.nvidia import Nvidia
+from tonnage.vendors.vastai import Vastai
+
+
+def enabled(config: DeviceConfig) -> list[Vendor]:
+    sections: dict[SectionName, list[Vendor]] = {
+        "nvidia": [Nvidia(config.nvidia)],
+        "amd": [Amd(config.amd)],
+        "awsneuron": [Neuron(config.awsneuron)],
+        "biren": [plain.biren(config.biren)],
+        "cambricon": [Cambricon(config.cambricon)],
+        "enflame": [plain.enflame_gcu(config.enflame), EnflameSlices(config.enflame)],
+        "hygon": [plain.hygon(config.hygon)],
+        "iluvatars": [Iluvatar(chip) for chip in config.iluvatars.configs],
+        "kunlun": [Kunlun(config.kunlun), KunlunShared(config.kunlun)],
+        "metax": [Metax(config.metax), MetaxShared(config.metax)],
+        "mthreads": [Mthreads(config.mthreads)],
+        "vastai": [Vastai(config.vastai)],
+        "vnpus": [Ascend(chip, config.vnpus) for chip in config.vnpus.configs],
+    }
+    built_in = (v for name, some in sections.items() if name not in config.devices.disabled for v in some)
+    vendors = [v for v in (*built_in, *map(plain.custom, config.devices.custom)) if v.spec.count_resource]
+    if not vendors:
+        raise Invalid("every vendor is turned off")
+    specs = [vendor.spec for vendor in vendors]
+    _check_distinct("vendor name", (spec.word for spec in specs))
+    _check_distinct("resource", (name for spec in specs for name in spec.resources))
+    _check_distinct(
+        "annotation", (k for s in specs for k in (s.register_key, s.allocated_key, s.to_allocate_key))
+    )
+    return vendors
+
+
+def _check_distinct(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise Invalid(f"the {what} {name} is used {count} times, and can mean only one thing")

@@ -1,0 +1,146 @@
+"""Enflame cards that are divided into the profiles of DRS. A container gets one profile on one card."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from tonnage.model.devices import MAX_MEMORY, MAX_SLICES, Ask, Card, Grant, Profile, Role
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Container, Node
+from tonnage.model.reasons import Reason
+from tonnage.vendors.amounts import amount
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import EnflameSettings
+from tonnage.vendors.hooks import Allocation, Annotations
+from tonnage.vendors.registration import Amount, Text, from_json, in_index_order
+from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid
+
+_ASSIGNED = "enflame.com/gcu-assigned"
+_ID, _INDEX, _MINOR, _TIME = (f"{_ASSIGNED}-{name}" for name in ("id", "index", "minor", "time"))
+_SIZE = "enflame.com/gcu-request-size"
+_CONTAINERS = "assigned-containers"
+_PROFILE = re.compile(r"\s*([1-9][0-9]{0,2})g\.([1-9][0-9]{0,2})gb\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
+
+
+class _Device(msgspec.Struct):
+    capacity: Text | Amount
+    index: Text = ""
+    minor: Text = ""
+
+
+class _Capacity(msgspec.Struct):
+    devices: list[_Device]
+    profiles: Annotated[dict[Text, Text], Meta(max_length=16)]
+
+
+class EnflameSlices(Vendor):
+    def __init__(self, settings: EnflameSettings) -> None:
+        super().__init__(
+            VendorSpec(
+                word="Enflame",
+                count_resource=settings.slices,
+                memory_resource=settings.memory,
+                cores_resource=settings.cores,
+                counts_cards=True,
+                rounds_up=True,
+                register_key="enflame.com/gcu-drs-capacity",
+                allocated_key=allocated("enflame-vgpu"),
+                plugin_keys=(_ASSIGNED, _ID, _INDEX, _MINOR, _TIME, _SIZE, _CONTAINERS),
+                lock="",
+                selector_keys=by_gpuuuid("enflame.com"),
+            )
+        )
+
+    def cards(self, node: Node) -> Sequence[Card]:
+        if not (text := node.metadata.annotations.get(self.spec.register_key)):
+            return ()
+        capacity = from_json(text, _Capacity)
+        return in_index_order(list(self._cards(node, capacity.devices, _profiles(capacity.profiles))))
+
+    def _cards(self, node: Node, devices: list[_Device], profiles: tuple[Profile, ...]) -> Iterator[Card]:
+        word, memory = self.spec.word, max(profile.memory for profile in profiles)
+        for position, device in enumerate(devices):
+            if not _NUMBER.fullmatch(str(device.capacity)):
+                raise Invalid(f"the capacity of device {position} is not a number")
+            index = int(device.index) if _NUMBER.fullmatch(device.index) else position
+            yield Card(
+                id=f"{node.metadata.name}-enflame-drs-{index}",
+                vendor=word,
+                index=index,
+                slots=int(device.capacity),
+                memory=memory,
+                cores=100,
+                type=word,
+                numa=0,
+                mode="",
+                healthy=True,
+                cordoned=False,
+                profiles=profiles,
+                minor=device.minor.strip() or str(index),
+            )
+
+    def ask(
+        self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
+    ) -> Ask | None:
+        spec = self.spec
+        ask = Ask(position, container.name, role, spec.word, count=1, percent=0)
+        if slices := amount(container, spec.count_resource, MAX_SLICES, clamp=running):
+            return replace(ask, slices=slices)
+        # In GB or in MiB, which only the node's profiles can tell. As MiB it is a floor either way.
+        memory = amount(container, spec.memory_resource, MAX_MEMORY, clamp=running, unit=1)
+        cores = amount(container, spec.cores_resource, 100, clamp=True)
+        return replace(ask, memory=memory, cores=cores) if memory or cores else None
+
+    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+        memory = ask.memory if ask.memory > 2 * card.memory // 1024 else ask.memory * 1024
+        for profile in card.profiles:
+            if ask.slices in (0, profile.slices) and profile.memory >= memory and profile.cores >= ask.cores:
+                grant = ask.grant(card.id, profile.memory, profile.cores)
+                return replace(grant, slots=profile.slices, profile=profile.name)
+        return Reason.MODE
+
+    def encode(self, allocation: Allocation) -> dict[str, str]:
+        containers = {
+            ask.name: {
+                "allocated": False,
+                "request": grant.slots,
+                "profileID": next((p.id for p in card.profiles if p.name == grant.profile), ""),
+                "profileName": grant.profile,
+            }
+            for ask, grant, card in allocation
+        }
+        _, grant, card = next(iter(allocation))
+        return super().encode(allocation) | {
+            _ASSIGNED: "false",
+            _ID: str(card.index),
+            _INDEX: str(card.index),
+            _MINOR: card.minor,
+            _TIME: str(allocation.time_ns),
+            _SIZE: str(grant.slots),
+            _CONTAINERS: msgspec.json.encode(dict(sorted(containers.items()))).decode(),
+        }
+
+    def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
+        grants = []
+        for ask, grant in zip(asks, super().decode(annotations, asks, cards), strict=True):
+            profiles = cards[grant.card].profiles if grant.card in cards else ()
+            listed = next((p for p in profiles if (p.memory, p.cores) == (grant.memory, grant.cores)), None)
+            slots = listed.slices if listed else ask.slices or 1
+            grants.append(replace(grant, slots=slots, profile=listed.name if listed else ""))
+        return grants
+
+
+def _profiles(ids: Mapping[str, str]) -> tuple[Profile, ...]:
+    shapes = sorted((int(m[1]), int(m[2]), name) for name in ids if (m := _PROFILE.match(name)))
+    if not shapes:
+        raise Invalid("it has no profile with a name such as 1g.6gb")
+    most = shapes[-1][0]
+    return tuple(
+        Profile(name, gigabytes * 1024, -(-slices * 100 // most), slices, ids[name])
+        for slices, gigabytes, name in shapes
+    )

@@ -1,0 +1,58 @@
+"""Whole MetaX cards. Their plugin rates its own node for each number of cards."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta
+
+from tonnage.model.devices import MAX_CARDS, Grant, Inventory
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Node
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.config import MetaxSettings
+from tonnage.vendors.hooks import Scene
+from tonnage.vendors.registration import from_json
+from tonnage.vendors.spec import Layout, VendorSpec, allocated, to_allocate
+
+_RATINGS = {"binpack": "metax-tech.com/gpu.topology.losses", "spread": "metax-tech.com/gpu.topology.scores"}
+# Puts a node that reports its losses ahead of one that does not.
+_NO_LOSS = 2000
+
+
+class Metax(Vendor):
+    scores_nodes = True
+
+    def __init__(self, settings: MetaxSettings) -> None:
+        super().__init__(
+            VendorSpec(
+                word="Metax-GPU",
+                count_resource=settings.resource_count_name,
+                default_cores=100,
+                layout=Layout(infix="metax", memory=65536),
+                allocated_key=allocated("metax-gpu"),
+                to_allocate_key=to_allocate("metax-gpu"),
+                lock="",
+            )
+        )
+
+    def discover(self, node: Node, problems: list[str]) -> Inventory:
+        cards, merits = super().discover(node, problems).cards, {}
+        for policy, key in _RATINGS.items():
+            if cards and key in node.metadata.annotations:
+                try:
+                    ratings = from_json(
+                        node.metadata.annotations[key], dict[int, Annotated[int, Meta(gt=-(2**31), lt=2**31)]]
+                    )
+                except Invalid as error:
+                    problems.append(f"{key} is malformed, so it is ignored: {error}")
+                else:
+                    merits[policy] = {
+                        count: value for count, value in ratings.items() if 0 < count <= MAX_CARDS
+                    }
+        return Inventory(cards, merits=merits)
+
+    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
+        if (ratings := scene.node.merits.get(scene.policy.node)) is None:
+            return 0
+        value = ratings.get(len(grants), 0)
+        return _NO_LOSS - value if scene.policy.node == "binpack" else value

@@ -1,0 +1,120 @@
+"""AWS Neuron devices, taken whole or by the core. A device list gives the cores as a bit mask."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tonnage.model.devices import MAX_CARDS, MAX_SLICES, Ask, Card, Grant, Load, Role
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Container, Node
+from tonnage.model.reasons import Reason
+from tonnage.vendors.amounts import amount, wrong
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.capacity import whole
+from tonnage.vendors.config import NeuronSettings
+from tonnage.vendors.hooks import Allocation, Annotations, Scene
+from tonnage.vendors.spec import Layout, SelectorKeys, VendorSpec, allocated
+
+_IDS, _TIME, _DONE, _KIND = "AWS_NEURON_IDS", "NEURON_ALLOC_TIME", "NEURON_ALLOCATED", "NEURON_RESOURCE_TYPE"
+_NODE = "aws.amazon.com/predicate-node"
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_PAIR = 2
+_MAX_CORES = 16  # of one device
+# Inferentia's devices form a chain, and Trainium's come in blocks.
+_CHAIN, _BLOCKS = "chain", "blocks"
+
+
+class Neuron(Vendor):
+    def __init__(self, settings: NeuronSettings) -> None:
+        super().__init__(
+            VendorSpec(
+                word="AWSNeuron",
+                count_resource=settings.resource_count_name,
+                cores_resource=settings.resource_core_name,
+                counts_memory=False,
+                rounds_up=True,
+                layout=Layout(infix="AWSNeuron"),
+                allocated_key=allocated("aws-neuron"),
+                plugin_keys=(_IDS, _TIME, _DONE, _KIND, _NODE),
+                lock="",
+                selector_keys=SelectorKeys(
+                    ids=("aws.amazon.com/use-neuron-uuid",), not_ids=("aws.amazon.com/nouse-neuron-uuid",)
+                ),
+            )
+        )
+
+    def cards(self, node: Node) -> Sequence[Card]:
+        cards = super().cards(node)
+        cores = whole(node.status.capacity, self.spec.cores_resource) // max(len(cards), 1)
+        if cards and cores > _MAX_CORES:
+            raise Invalid(f"it comes to {cores} cores for each device, which may have {_MAX_CORES}")
+        mode = _CHAIN if "inf" in node.metadata.labels.get(_INSTANCE_TYPE, "").lower() else _BLOCKS
+        return [replace(card, slots=cores, cores=cores, mode=mode) for card in cards]
+
+    def most_cores(self, count: int) -> int:
+        return _PAIR * MAX_CARDS
+
+    def ask(
+        self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
+    ) -> Ask | None:
+        """With 0 cores, it is for whole devices."""
+        spec = self.spec
+        ask = Ask(position, container.name, role, spec.word, count=1, percent=0)
+        if count := amount(container, spec.count_resource, MAX_SLICES, clamp=running):
+            return replace(ask, count=count)
+        cores = amount(container, spec.cores_resource, _PAIR * MAX_SLICES, clamp=running)
+        if cores > 1 and cores % _PAIR and not running:
+            raise wrong(container, spec.cores_resource, "1 or an even number")
+        return replace(ask, count=-(-cores // _PAIR), cores=min(cores, _PAIR)) if cores else None
+
+    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+        return ask.grant(card.id, 0, max(card.cores, ask.cores) if _takes_all(ask) else ask.cores)
+
+    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+        grant = super().claim(ask, card, load, scene)
+        if isinstance(grant, Reason):
+            return grant
+        # With fewer units than cores, it is not known which cores some tenant has.
+        if len(load.units) >= load.cores:
+            for first in range(0, card.cores - grant.cores + 1, grant.cores):
+                if set(load.units).isdisjoint(units := tuple(range(first, first + grant.cores))):
+                    return replace(grant, units=units)
+        return Reason.CORES
+
+    def wired(self, ask: Ask) -> bool:
+        return ask.count > 1
+
+    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+        free = {card.index: card for group in groups for card in group}
+        for first in sorted(free) if self.wired(ask) else ():
+            aligned = free[first].mode == _CHAIN or (ask.count in (4, 8, 16) and first % ask.count == 0)
+            run = range(first, first + ask.count)
+            if aligned and all(index in free for index in run):
+                yield [free[index] for index in run]
+
+    def as_listed(self, grant: Grant, card: Card) -> Grant:
+        return replace(grant, cores=sum(1 << unit for unit in grant.units))
+
+    def encode(self, allocation: Allocation) -> dict[str, str]:
+        ids: list[int] = []
+        for ask, grant, card in allocation:
+            cores = [card.index * card.cores + unit for unit in grant.units[: ask.cores]]
+            ids += cores or [card.index]
+        own = {_IDS: ",".join(map(str, ids)), _TIME: str(allocation.time_ns), _DONE: "false"}
+        kind = {_KIND: self.spec.cores_resource} if any(ask.cores for ask in allocation.asks) else {}
+        return super().encode(allocation) | own | kind | {_NODE: allocation.node}
+
+    def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
+        by_container, grants = {ask.container: ask for ask in asks}, []
+        for grant in super().decode(annotations, [replace(ask, cores=0) for ask in asks], cards):
+            mask = grant.cores
+            # HAMi writes only two bits, however many cores the device has.
+            if _takes_all(by_container[grant.container]) and grant.card in cards:
+                mask |= (1 << cards[grant.card].cores) - 1
+            units = tuple(unit for unit in range(mask.bit_length()) if mask >> unit & 1)
+            grants.append(replace(grant, cores=len(units), units=units))
+        return grants
+
+
+def _takes_all(ask: Ask) -> bool:
+    return not ask.cores or ask.count > 1
