@@ -25,6 +25,7 @@ def stack(tmp_path_factory):
         yield running
 
 
+@pytest.mark.field("HAMi#2558")
 async def test_a_pod_over_quota_is_denied_and_the_factor_scales_both_sides(world):
     node = await world.add_node()
     await world.set_quota(mem=500, factor=FACTOR)
@@ -38,6 +39,7 @@ async def test_a_pod_over_quota_is_denied_and_the_factor_scales_both_sides(world
     await world.running("third")
 
 
+@pytest.mark.field("HAMi#2929")
 async def test_defaults_are_filled_in_and_a_second_admission_adds_nothing(world):
     shared = container("shared", gpu=0, mem=100)
     shared["resources"]["limits"]["nvidia.com/priority"] = "1"
@@ -80,6 +82,7 @@ PRIVILEGED = container("helper", gpu=0) | {"securityContext": {"privileged": Tru
         ([container()], {"annotations": {"hami.io/numa-alignment": "yes"}}, "must be strict or best-effort"),
     ],
 )
+@pytest.mark.field("HAMi#2783", "HAMi#1931", "HAMi#611", "HAMi#960")
 async def test_denials(world, containers, options, message):
     with pytest.raises(Rejected, match=message):
         await world.add_pod("p", *containers, **options)
@@ -95,6 +98,7 @@ async def test_with_the_ledger_away_a_pod_is_admitted_and_meets_the_quota_later(
     await world.waiting("p", "ResourceQuotaNotFit")
 
 
+@pytest.mark.field("HAMi#653")
 async def test_a_new_certificate_is_served_without_a_restart(world, tmp_path):
     other = Stack(tmp_path)
     other.state.mkdir()

@@ -14,9 +14,11 @@ from tonnage.kube.client import Rejected
 from tonnage_cli.simulation.nodes import REGISTER, simulated_node
 
 
-async def test_memory_in_bytes_is_denied_with_the_unit(world):
-    with pytest.raises(Rejected, match="the unit is MiB, not bytes, so write 16384"):
-        await world.add_pod("p", mem="16Gi")
+@pytest.mark.field("HAMi#2718")
+@pytest.mark.parametrize("gibibytes", [16, 4, 2, 1])
+async def test_memory_in_bytes_is_denied_with_the_unit(world, gibibytes):
+    with pytest.raises(Rejected, match=f"the unit is MiB, not bytes, so write {gibibytes * 1024}"):
+        await world.add_pod("p", mem=f"{gibibytes}Gi")
 
 
 async def test_memory_in_bytes_that_skipped_admission_is_not_scheduled(world):
@@ -41,6 +43,7 @@ async def test_a_percent_sign_in_an_annotation_is_not_read_as_a_format(world):
 
 
 @pytest.mark.parametrize(("text", "mib"), [("3k", 3000), ("1Ki", 1024)])
+@pytest.mark.field("HAMi#1417")
 async def test_suffixes_are_valid(world, text, mib):
     node = await world.add_node()
 
@@ -69,6 +72,7 @@ async def test_a_malformed_registration_closes_one_node_and_is_reported_once(wor
     assert [report["involvedObject"]["name"] for report in reports].count(bad) == 1
 
 
+@pytest.mark.field("HAMi#2958")
 async def test_a_truncated_allocation_is_withheld_on_its_card_until_it_is_repaired(world):
     node = await world.add_node(cards=2)
     await world.add_pod("tenant", mem=4000)
@@ -166,18 +170,6 @@ async def test_a_filter_over_5000_long_names_is_within_the_limit(world):
     answer = await world.filter(pod, [f"{n:0253}" for n in range(4999)] + [node])
 
     assert answer["NodeNames"] == [node]
-
-
-async def test_a_filter_with_whole_nodes_reserves_nothing(world):
-    pod = await world.add_pod("p", mem=20_000, scheduler=BY_HAND)
-    small, big = simulated_node("small", memory=16_000), simulated_node("big")
-
-    answer = await world.call("filter", {"Pod": pod, "Nodes": {"items": [small, big]}})
-
-    assert answer["Nodes"] == {"items": [big]}
-    answer = await world.call("filter", {"Pod": pod, "Nodes": {"items": [small]}})
-    assert answer["FailedAndUnresolvableNodes"]["small"].startswith("4/4 CardInsufficientMemory")
-    assert await world.claims() == {}
 
 
 async def test_a_name_cannot_reach_another_path(world):

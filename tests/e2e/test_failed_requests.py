@@ -76,6 +76,7 @@ async def test_a_reservation_that_is_granted_after_the_filter_gave_up_is_undone(
         pytest.param("POST", "/binding", 500, id="binding unanswered"),
     ],
 )
+@pytest.mark.field("HAMi#2308")
 async def test_a_bind_that_the_api_server_fails(world, scene, faulty, method, path, status):
     node, before = world.nodes[0], await world.accounts()
     await world.hold(scene, node, faulty.url)
@@ -102,6 +103,7 @@ async def test_a_bind_that_cannot_read_the_pod(world, scene, faulty):
 
 
 @pytest.mark.parametrize("what", ["pod", "node"])
+@pytest.mark.field("HAMi#2308")
 async def test_a_bind_after_a_deletion(world, scene, what):
     node, before = world.nodes[1], await world.accounts()
     await world.hold(scene, node)
@@ -153,6 +155,7 @@ async def test_a_bind_to_another_node_than_the_filters_places_the_pod_there(worl
     assert (await world.until_ledger_equals_recount())[world.card(world.nodes[1])] == (1, 4000, 20)
 
 
+@pytest.mark.field("HAMi#2308")
 async def test_a_bind_that_waits_in_vain_for_the_lock(world, scene, faulty):
     node = await world.add_node(kubelet=False)
     await world.hold(holder := await world.add_pod("holder", mem=100, scheduler=BY_HAND), node)

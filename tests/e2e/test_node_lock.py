@@ -23,6 +23,7 @@ def scheduler_requests(world):
     )
 
 
+@pytest.mark.field("HAMi#1367")
 async def test_forty_pods_on_one_node_bind_in_turn_for_three_requests_each(world):
     node = await world.add_node(cards=8)
 
@@ -58,6 +59,7 @@ async def bound_but_not_allocated(world):
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced", "rejected by the kubelet"])
+@pytest.mark.field("HAMi#1271")
 async def test_the_next_pod_binds_once_the_holder_is_out_of_the_way(world, fate):
     node = await bound_but_not_allocated(world)
     queued = asyncio.create_task(world.bind(await world.add_pod("b", mem=200, scheduler=BY_HAND), node))

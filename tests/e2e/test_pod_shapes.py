@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.recount import ALLOCATED
 from tests.support.world import BY_HAND, HOLD, container
 
@@ -14,6 +16,7 @@ def given(pod):
     return {name: variables["CUDA_DEVICE_MEMORY_LIMIT_0"] for name, variables in env.items() if variables}
 
 
+@pytest.mark.field("HAMi#2558")
 async def test_a_request_in_an_init_container_alone_is_admitted_charged_and_freed(world):
     node = await world.add_node()
     await world.set_quota(mem=5000)
@@ -42,6 +45,7 @@ async def test_a_request_in_an_init_container_alone_takes_the_lock(world):
     assert (await world.lock(node)).endswith(f",{world.namespace},p")
 
 
+@pytest.mark.field("HAMi#1773")
 async def test_an_init_peak_is_not_added_to_the_app_and_is_given_back(world):
     node = await world.add_node(memory=24_000)
     inits = [container("init", mem=20_000)]
@@ -75,6 +79,7 @@ async def test_a_sidecar_counts_beside_later_inits_and_beside_the_app(world):
     await world.waiting("next", "CardInsufficientMemory")
 
 
+@pytest.mark.field("HAMi#698")
 async def test_containers_without_cards_keep_their_places(world):
     card = world.card(await world.add_node())
     apps = [container("a", mem=1000), container("b", **PLAIN), container("c", mem=3000, cores=5)]

@@ -66,6 +66,7 @@ async def test_200_filters_at_the_same_instant_hold_exactly_the_quota(world, sec
         pytest.param([container(percent=50), container("b", mem=1000)], "mem", 9000, id="two containers"),
     ],
 )
+@pytest.mark.field("HAMi#2157")
 async def test_a_pod_needs_exactly_its_resolved_cost(world, containers, resource, cost):
     await world.add_node(cards=4)
     await world.set_quota(**{resource: cost - 1})
@@ -115,6 +116,7 @@ async def test_the_lowest_of_several_quotas_counts(world, order):
 
 
 @pytest.mark.parametrize("resource", ["mem", "cores"])
+@pytest.mark.field("HAMi#2312")
 async def test_a_quota_of_zero_blocks(world, resource):
     await world.add_node()
     await world.set_quota(**{resource: 0})

@@ -1,17 +1,16 @@
 """Whatever restarts or is lost, the ledger comes back equal to a recount from Kubernetes."""
 
 import asyncio
-import os
 import shutil
 import signal
-from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.support.proxy import proxied, refuse
+from tests.support.proxy import refuse
 from tests.support.replicas import replica
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, HOLD, container
+from tests.support.writers import writer_behind_a_proxy
 
 
 @pytest.fixture
@@ -55,6 +54,7 @@ async def until_new_epoch(world, old):
 
 
 @pytest.mark.parametrize("service", ["accounting", "scheduler", "admission", "nats"])
+@pytest.mark.field("HAMi#2812")
 async def test_after_a_kill(world, busy, service):
     await world.restart(service)
 
@@ -100,29 +100,7 @@ async def test_a_writer_paused_past_its_lease_is_replaced_and_then_stands_by(wor
     await world.until_ledger_equals_recount()
 
 
-@asynccontextmanager
-async def writer_behind_a_proxy(world, tmp_path):
-    """Yields the proxy and a function that makes the replica behind it the writer."""
-    async with (
-        proxied(world.stack, world.stack.kubeconfig_of("accounting"), tmp_path) as proxy,
-        replica(world.stack, "accounting", KUBE_CLIENT__KUBECONFIG=proxy.kubeconfig) as standby,
-    ):
-
-        async def promote():
-            os.kill(world.pid("accounting"), signal.SIGTERM)
-            await until(lambda: "ledger opened" in standby.log.read_text() or hand_over())
-
-        def hand_over():
-            # The stack's own replica may win the lease back.
-            if "ledger opened" in world.stack.log("accounting").read_text()[start[0] :]:
-                start[0] = len(world.stack.log("accounting").read_text())
-                os.kill(world.pid("accounting"), signal.SIGTERM)
-
-        start = [len(world.stack.log("accounting").read_text())]
-        proxy.url = standby.url
-        yield proxy, promote
-
-
+@pytest.mark.field("HAMi#2923")
 async def test_a_pod_deleted_while_the_watch_was_down_is_found_by_the_relist(world, tmp_path):
     await world.add_node()
     await world.add_pod("a")

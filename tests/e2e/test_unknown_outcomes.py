@@ -34,6 +34,7 @@ async def test_applied_but_answered_with_a_timeout(world, faulty, pod):
     await only_one_on_the_card(world, "p")
 
 
+@pytest.mark.field("HAMi#2645")
 async def test_applied_while_the_scheduler_believes_that_it_failed(world, faulty, pod):
     faulty.on("POST", "/binding", apply_then_time_out)
     faulty.on("GET", "/pods/p$", refuse(500))

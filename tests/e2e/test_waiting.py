@@ -31,6 +31,7 @@ async def test_describe_says_what_was_asked_and_what_was_free(world):
     await until(described)
 
 
+@pytest.mark.field("HAMi#1368")
 async def test_a_terminating_pod_keeps_its_card_until_it_is_gone(world):
     await world.add_node()
     await world.add_pod("a", annotations={HOLD: "terminating"})

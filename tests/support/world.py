@@ -48,12 +48,26 @@ class World:
         self.nodes = []
         self.events = []
 
-    async def add_node(self, *, cards=1, memory=16000, kubelet=True, annotations=None, cpu=None, **rest):
+    async def add_node(
+        self,
+        *,
+        cards=1,
+        memory=16000,
+        kubelet=True,
+        annotations=None,
+        cpu=None,
+        labels=None,
+        resources=None,
+        **rest,
+    ):
         name = f"{self.namespace}-{len(self.nodes)}"
         self.nodes.append(name)
         node = simulated_node(name, cards=cards, memory=memory, **rest)
         node["metadata"]["labels"] |= {"test": self.namespace, SIMULATED_LABEL: str(kubelet).lower()}
         node["metadata"]["annotations"] |= annotations or {}
+        node["metadata"]["labels"] |= labels or {}
+        for side in ("capacity", "allocatable"):
+            node["status"][side] |= {name: str(amount) for name, amount in (resources or {}).items()}
         if cpu:
             node["status"]["allocatable"]["cpu"] = cpu
         await create(self.kube, node)
@@ -128,12 +142,12 @@ class World:
     async def delete(self, name, grace=0):
         await self.kube.delete(f"{self.pods_path}/{name}", {"gracePeriodSeconds": grace})
 
-    async def lock(self, node):
-        return (await self.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]["annotations"].get(LOCK)
+    async def lock(self, node, key=LOCK):
+        return (await self.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]["annotations"].get(key)
 
-    async def until_unlocked(self, node):
+    async def until_unlocked(self, node, key=LOCK):
         async def unlocked():
-            return await self.lock(node) is None
+            return await self.lock(node, key) is None
 
         await until(unlocked)
 

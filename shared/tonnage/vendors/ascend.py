@@ -15,10 +15,11 @@ from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import AscendChip, AscendSettings, AscendTemplate
 from tonnage.vendors.grouping import cohesion, from_largest
 from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
+from tonnage.vendors.selectors import one_of
 from tonnage.vendors.spec import VendorSpec, allocated, by_chip_uuid, to_allocate
 
 _MODE_KEY = "huawei.com/vnpu-mode"
-_SOFT = "hami-core"
+_SOFT, _TEMPLATE = "hami-core", "template"
 _SOFT_NODE_KEY = "hami-vnpu-core"
 _TIME_KEY = "predicate-time"
 
@@ -58,7 +59,7 @@ class Ascend(Vendor):
 
     def cards(self, node: Node) -> Sequence[Card]:
         said = node.metadata.annotations.get(_SOFT_NODE_KEY)
-        mode = _SOFT if (self._settings.hami_vnpu_core if said is None else said == "true") else "template"
+        mode = _SOFT if (self._settings.hami_vnpu_core if said is None else said == "true") else _TEMPLATE
         # The plugin registers AI cores, and soft mode, the only one that asks for cores, counts in percent.
         return [replace(card, cores=100, mode=mode) for card in super().cards(node)]
 
@@ -70,6 +71,7 @@ class Ascend(Vendor):
             if chip.overwrite_env and not any(names(container, other.resource_name) for other in chips):
                 defaults.env["ASCEND_VISIBLE_DEVICES"] = ""
             return defaults
+        one_of(annotations, _MODE_KEY, (_SOFT, _TEMPLATE), strict=True)
         modules = self._paired and chip.super_pod
         if modules and count == 1:
             defaults.limits[spec.count_resource] = "2"

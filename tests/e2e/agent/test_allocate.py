@@ -53,6 +53,7 @@ async def test_containers_are_served_in_order_and_the_last_one_unlocks(rig):
     assert await rig.world.lock(rig.node) is None
 
 
+@pytest.mark.field("volcano-sh/devices#60")
 async def test_pods_that_start_together_keep_their_own_slices(rig):
     await rig.start()
     sizes = {"big": 16000, "small": 600, "middling": 5000}

@@ -62,6 +62,7 @@ async def test_the_node_is_patched_only_on_change_and_repaired(rig):
     await rig.until_readyz("OK")
 
 
+@pytest.mark.field("NVIDIA/k8s-device-plugin#231")
 async def test_one_lost_card_leaves_the_others_usable(rig):
     await rig.start(**QUICK)
     rig.list_cards(rig.cards[:3])

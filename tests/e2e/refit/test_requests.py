@@ -47,6 +47,7 @@ async def test_a_container_on_an_allowed_card_stays_where_it_is(world, plugin):
     assert (await world.pod("p"))["metadata"]["annotations"] == before["metadata"]["annotations"]
 
 
+@pytest.mark.field("HAMi#2828")
 async def test_a_move_past_the_quota_is_refused(world, plugin):
     await world.set_quota(mem=12_000)
     apps = container("one", mem=5000), container("two", mem=5000)

@@ -124,6 +124,7 @@ def test_a_card_that_others_hold_is_not_taken(ledger):
 
 
 @pytest.mark.parametrize(("sidecar", "memory"), [(False, {"GPU-b": 12_000}), (True, None)])
+@pytest.mark.field("HAMi#2856")
 def test_an_init_container_shares_the_apps_room_and_a_sidecar_does_not(ledger, sidecar, memory):
     def view(init_card, version):
         inits = [gpu(12_000, "init", sidecar=sidecar)]
