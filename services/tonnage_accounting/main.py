@@ -7,15 +7,20 @@ from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
+from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.term import Term
 
 
 async def serve(settings: Settings) -> None:
     async with connect_as_configured(settings.kube_client, qps=200, burst=400) as kube:
-        candidate = Candidate("accounting", settings.accounting, settings.nats.url, kube)
+        candidate = Candidate("accounting", settings.accounting, settings.nats, kube)
         recorder = Recorder(kube, "tonnage-accounting")
-        async with listen(settings.accounting.listen, candidate.waiting_for), asyncio.TaskGroup() as group:
+        gauges = Gauges()
+        async with (
+            listen(settings.accounting.listen, settings.telemetry, candidate.waiting_for, books=gauges.books),
+            asyncio.TaskGroup() as group,
+        ):
             group.create_task(recorder.run(), name="events")
             await candidate.run(
-                lambda client, on_serving: Term(settings, kube, client, recorder).run(on_serving)
+                lambda client, on_serving: Term(settings, kube, client, recorder, gauges).run(on_serving)
             )

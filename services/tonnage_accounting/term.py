@@ -19,6 +19,8 @@ from tonnage.ledger.machine import Ledger
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_accounting.auditor import Auditor
+from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.janitor import Janitor
 from tonnage_accounting.settler import Settler
 from tonnage_accounting.snapshots import Snapshots
@@ -36,7 +38,10 @@ _UNLOCKED_AT_ONCE = 64
 
 
 class Term:
-    def __init__(self, settings: Settings, kube: Kube, client: Client, recorder: Recorder) -> None:
+    def __init__(
+        self, settings: Settings, kube: Kube, client: Client, recorder: Recorder, gauges: Gauges
+    ) -> None:
+        self._gauges = gauges
         vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
@@ -47,6 +52,7 @@ class Term:
         )
         self._settler = Settler(kube, self._writer)
         self._janitor = Janitor(kube, self._writer, self._settler, vendors)
+        self._auditor = Auditor(kube, self._writer, vendors, settings.accounting.audit_seconds)
 
     async def run(self, on_serving: Callable[[], object]) -> None:
         # The marker comes first: after it, no earlier writer can allow another Binding.
@@ -59,13 +65,15 @@ class Term:
                 group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
             group.create_task(self._settler.run(), name="settler")
             group.create_task(self._janitor.run(), name="janitor")
+            group.create_task(self._auditor.run(), name="auditor")
             self._writer.open()
             endpoints: dict[str, rpc.Endpoint[Any]] = {
                 subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
             }
             snapshots = Snapshots(self._writer.ledger.books, self._journal)
             endpoints[subjects.QUERY] = rpc.Endpoint(Query, snapshots.answer)
-            await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving)
+            with self._gauges.showing(self._writer.ledger, self._auditor):
+                await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving)
 
     async def _load(self, kind: type[Observed]) -> str:
         listed = await list_all(self._kube, _PATHS[kind], kind)

@@ -12,8 +12,10 @@ from tonnage_admission.webhook import MAX_BODY, Webhook
 async def serve(settings: Settings) -> None:
     own = settings.admission
     certificate = Certificate(own.cert_file, own.key_file, "admission")
-    async with connect(settings.nats.url, "admission") as client:
+    async with connect(settings.nats, "admission") as client:
         routes = [web.post("/webhook", Webhook(settings, client).handle)]
         # It admits pods without NATS too, so it is ready as soon as it listens.
-        async with listen(own.listen, lambda: None, routes, max_body=MAX_BODY, tls=certificate.context):
+        async with listen(
+            own.listen, settings.telemetry, lambda: None, routes, max_body=MAX_BODY, tls=certificate.context
+        ):
             await certificate.run()

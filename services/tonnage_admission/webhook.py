@@ -14,6 +14,7 @@ from tonnage.ledger.commands import Check
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
+from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -49,6 +50,7 @@ class Webhook:
         body = await read_json(http, _Review)
         with tracer.start_as_current_span("admit"):
             response = {"uid": body.request.uid} | await self._decide(body.request)
+        metrics.ADMISSIONS.add(1, {"outcome": "allowed" if response["allowed"] else "denied"})
         return json_response(
             {"apiVersion": body.api_version, "kind": "AdmissionReview", "response": response}
         )

@@ -53,7 +53,7 @@ async def serve(settings: Settings) -> None:
         def waiting_for() -> str | None:
             return inventory.waiting_for() or publisher.waiting_for() or registrar.waiting_for()
 
-        async with listen(own.listen, waiting_for), asyncio.TaskGroup() as tasks:
+        async with listen(own.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
             for part in (inventory, publisher, registrar, recorder):
                 tasks.create_task(part.run())
             tasks.create_task(keep_sweeping(hook, cluster, period))

@@ -20,7 +20,7 @@ async def serve(settings: Settings) -> None:
     certificate = Certificate(own.cert_file, own.key_file, "refit")
     async with (
         connect_as_configured(settings.kube_client, qps=200, burst=400) as kube,
-        connect(settings.nats.url, "refit") as client,
+        connect(settings.nats, "refit") as client,
     ):
         mover, recorder = Mover(settings, kube, client), Recorder(kube, "tonnage-refit")
         routes = [web.post("/refit", Route(Callers(kube, own.service_accounts), mover, recorder).handle)]
@@ -30,7 +30,14 @@ async def serve(settings: Settings) -> None:
 
         async with (
             asyncio.TaskGroup() as group,
-            listen(own.listen, waiting_for, routes, max_body=MAX_BODY, tls=certificate.context),
+            listen(
+                own.listen,
+                settings.telemetry,
+                waiting_for,
+                routes,
+                max_body=MAX_BODY,
+                tls=certificate.context,
+            ),
         ):
             group.create_task(mover.run(), name="releases")
             group.create_task(recorder.run(), name="events")

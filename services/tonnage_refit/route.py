@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import structlog
 from aiohttp import web
-from opentelemetry import trace
 
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import KubeError
@@ -14,11 +13,11 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata
 from tonnage.model.refit import RefitRequest, RefitResponse
 from tonnage.runtime.http import json_response, read_json
+from tonnage.runtime.tracing import pod_span
 from tonnage_refit.callers import Callers, Stranger
 from tonnage_refit.mover import Mover
 
 log = structlog.get_logger()
-tracer = trace.get_tracer(__name__)
 
 MAX_BODY = 128 << 10
 # The caller allows 2 s, which includes its TLS handshake.
@@ -33,22 +32,22 @@ class Route:
 
     async def handle(self, http: web.Request) -> web.Response:
         deadline = asyncio.get_running_loop().time() + _SECONDS
-        with tracer.start_as_current_span("refit"):
-            try:
-                async with asyncio.timeout_at(deadline):
-                    request = await read_json(http, RefitRequest)
-                    if await self.callers.node_of(http.headers.get("Authorization", "")) != request.node_name:
-                        raise Stranger(403, "the caller does not run on that node")
-            except Stranger as error:
-                log.warning("caller refused", reason=str(error))
-                return web.Response(status=error.status, text=f"{error}\n")
-            except (KubeError, TimeoutError) as error:
-                log.warning("caller not checked", error=repr(error))
-                return web.Response(status=503, text="the caller could not be checked in time\n")
-            return json_response(await self._refit(request, deadline))
-
-    async def _refit(self, request: RefitRequest, deadline: float) -> RefitResponse:
+        try:
+            async with asyncio.timeout_at(deadline):
+                request = await read_json(http, RefitRequest)
+                if await self.callers.node_of(http.headers.get("Authorization", "")) != request.node_name:
+                    raise Stranger(403, "the caller does not run on that node")
+        except Stranger as error:
+            log.warning("caller refused", reason=str(error))
+            return web.Response(status=error.status, text=f"{error}\n")
+        except (KubeError, TimeoutError) as error:
+            log.warning("caller not checked", error=repr(error))
+            return web.Response(status=503, text="the caller could not be checked in time\n")
         pod = Metadata(request.pod_name, request.pod_namespace, request.pod_uid)
+        with pod_span("refit", pod, http.headers):
+            return json_response(await self._refit(request, pod, deadline))
+
+    async def _refit(self, request: RefitRequest, pod: Metadata, deadline: float) -> RefitResponse:
         try:
             async with asyncio.timeout_at(deadline):
                 devices = await self.mover.refit(request)

@@ -3,17 +3,18 @@
 import msgspec
 from aiohttp import web
 from msgspec import Raw, Struct, field
-from opentelemetry import trace
+from opentelemetry.trace import Span, StatusCode
 
 from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Name
 from tonnage.model.objects import Metadata, Node, Pod
+from tonnage.model.reasons import reasons_in
+from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
+from tonnage.runtime.tracing import pod_span
 from tonnage_scheduler.binder import Binder, BindFailed
 from tonnage_scheduler.filter import Filter, as_text
-
-tracer = trace.get_tracer(__name__)
 
 # The largest pod with 5,000 names of the greatest length takes under 5 MiB. The rest is for whole nodes.
 MAX_BODY = 64 << 20
@@ -65,13 +66,21 @@ class Extender:
 
     async def filter(self, request: web.Request) -> web.Response:
         args = await read_json(request, _FilterArgs)
-        with tracer.start_as_current_span("filter"):
+        with (
+            pod_span("filter", args.pod.metadata, request.headers) as span,
+            metrics.timed(metrics.FILTER, outcome="error") as labels,
+        ):
             try:
                 if args.nodes is not None and (args.nodes.items or not args.node_names):
+                    labels["outcome"] = "simulated"
                     return json_response(self._simulate(args.pod, args.nodes.items or []))
                 verdict = await self._filter.filter(args.pod, args.node_names or [])
             except (Invalid, Unavailable) as error:
-                return _error(error)
+                return _error(span, error)
+            labels["outcome"] = "placed" if verdict.nodes else "refused"
+            span.set_attribute("tonnage.outcome", labels["outcome"])
+            for reason in {reason for text in set(verdict.refused.values()) for reason in reasons_in(text)}:
+                metrics.REFUSALS.add(1, {"reason": reason})
         # Unresolvable, because kube-scheduler would otherwise evict pods to no purpose.
         return json_response({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": verdict.refused})
 
@@ -85,11 +94,17 @@ class Extender:
 
     async def bind(self, request: web.Request) -> web.Response:
         args = await read_json(request, _BindArgs)
-        with tracer.start_as_current_span("bind"):
+        pod = Metadata(args.pod_name, args.pod_namespace, args.pod_uid)
+        with (
+            pod_span("bind", pod, request.headers) as span,
+            metrics.timed(metrics.BIND, outcome="failed") as labels,
+        ):
+            span.set_attribute("k8s.node.name", args.node)
             try:
-                await self._binder.bind(Metadata(args.pod_name, args.pod_namespace, args.pod_uid), args.node)
+                await self._binder.bind(pod, args.node)
             except BindFailed as error:
-                return _error(error)
+                return _error(span, error)
+            labels["outcome"] = "bound"
         return json_response({"Error": ""})
 
     async def preempt(self, request: web.Request) -> web.Response:
@@ -110,5 +125,6 @@ class Extender:
         return {"Nodes": {"items": kept}, "FailedAndUnresolvableNodes": verdict.refused}
 
 
-def _error(error: Exception) -> web.Response:
+def _error(span: Span, error: Exception) -> web.Response:
+    span.set_status(StatusCode.ERROR, str(error))
     return json_response({"Error": as_text(error)})

@@ -6,13 +6,17 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from opentelemetry.trace import SpanKind
+
 from tonnage.kube.client import METADATA, Kube, Rejected, node_path
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.ledger.locks import Lock, read_locks, write_lock
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Metadata, Stub
+from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
+from tonnage.runtime.tracing import step
 from tonnage.vendors.registry import Vendors
 
 # How long a waiter trusts the watch before it looks for itself.
@@ -53,6 +57,10 @@ class Locks:
     def is_free(self, node: str) -> bool:
         return node not in self._queues and not (node in self._views and self._views[node].locks)
 
+    @property
+    def stuck_nodes(self) -> int:
+        return len({node for node, _ in self._overdue()})
+
     def stuck(self, demand: Demand) -> set[str]:
         """The nodes where a lock in its way has stood for so long that a pod is better off elsewhere."""
         if not (overdue := self._overdue()):
@@ -66,8 +74,15 @@ class Locks:
         queue = self._queues.setdefault(node, _Queue())
         queue.members += 1
         try:
-            async with queue.turn:
+            with (
+                metrics.timed(metrics.LOCK_WAIT, stage="queue"),
+                step("queue for the node", kind=SpanKind.INTERNAL),
+            ):
+                await queue.turn.acquire()
+            try:
                 yield
+            finally:
+                queue.turn.release()
         finally:
             queue.members -= 1
             if not queue.members:
@@ -85,7 +100,11 @@ class Locks:
                 continue
             present = [view.locks[key] for key in _in_the_way(wanted) if key in view.locks]
             if other := next((lock for lock in present if lock.uid != pod.uid), None):
-                await self._wait(node, other)
+                with (
+                    metrics.timed(metrics.LOCK_WAIT, stage="lock"),
+                    step("wait for the lock", kind=SpanKind.INTERNAL),
+                ):
+                    await self._wait(node, other)
             elif all(
                 key in view.locks and view.locks[key].version >= pod.version for key in wanted
             ) or await self._swap(node, view, pod, wanted):

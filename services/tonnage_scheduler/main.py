@@ -4,14 +4,16 @@ import asyncio
 
 from nats.aio.client import Client
 
-from tonnage.bus import rpc, subjects
+from tonnage.bus import rpc
 from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.events import Recorder
+from tonnage.ledger.books import Books
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler import gauges
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.extender import MAX_BODY, Extender
@@ -20,14 +22,14 @@ from tonnage_scheduler.labels import Labels
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.place import Place, Placer
+from tonnage_scheduler.place import Placer
 from tonnage_scheduler.waker import Waker
 
 
 async def serve(settings: Settings) -> None:
     async with (
         connect_as_configured(settings.kube_client, qps=500, burst=1000) as kube,
-        connect(settings.nats.url, "scheduler") as client,
+        connect(settings.nats, "scheduler") as client,
     ):
         await _run(settings, kube, client)
 
@@ -51,12 +53,19 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             return "the ledger"
         return kube.waiting_for() if locks.listed and pending.listed else "the API server"
 
+    def books() -> Books | None:
+        return replica.planner.books if replica.synced.is_set() else None
+
+    gauges.register(replica, locks, pending)
     async with (
         asyncio.TaskGroup() as group,
-        listen(own.listen, waiting_for, extender.routes(), max_body=MAX_BODY),
+        listen(
+            own.listen, settings.telemetry, waiting_for, extender.routes(), max_body=MAX_BODY, books=books
+        ),
     ):
         for part in (replica, locks, pending, accounts, labels, recorder, Waker(kube, line)):
             group.create_task(part.run(), name=type(part).__name__)
         await replica.synced.wait()
-        endpoints = {subjects.PLACE: rpc.Endpoint(Place, Placer(replica, locks, pending).answer)}
-        await rpc.serve(client, "tonnage-scheduler", endpoints, lambda: None)
+        await rpc.serve(
+            client, "tonnage-scheduler", Placer(replica, locks, pending).endpoints(), lambda: None
+        )

@@ -1,7 +1,9 @@
 """Answers "where would this pod go?" over NATS. It holds nothing."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from tonnage.bus import rpc, subjects
 from tonnage.bus.replica import Replica
 from tonnage.model.devices import Grant
 from tonnage.model.errors import Invalid
@@ -31,6 +33,9 @@ class Placer:
     replica: Replica
     locks: Locks
     pending: Pending
+
+    def endpoints(self) -> dict[str, rpc.Endpoint[Any]]:
+        return {subjects.PLACE: rpc.Endpoint(Place, self.answer)}
 
     async def answer(self, request: Place) -> Placement:
         demand, meta = self.pending.demand(request.pod), request.pod.metadata

@@ -7,6 +7,7 @@ from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
 from tonnage.bus import subjects
+from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
 from tonnage_topology.core.payload import Payload
 from tonnage_topology.core.report import Report
@@ -17,6 +18,7 @@ log = structlog.get_logger()
 async def announce(client: Client, trigger: str, request: Payload, report: Report) -> None:
     engine, done = request.engine.name[:63], report.status == 200 or report.failed > 0
     name = "topology." + ("failed" if not done else "labelled" if engine == "k8s" else "generated")
+    metrics.TOPOLOGY_PASSES.add(1, {"outcome": "ok" if report.status == 200 else "failed"})
     about = {"trigger": trigger, "provider": request.provider.name[:63], "engine": engine}
     message = report.counts() if done else report.error
     write = log.info if report.status == 200 and not report.missing else log.warning

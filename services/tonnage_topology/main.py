@@ -31,9 +31,13 @@ async def serve(settings: Settings) -> None:
     own = settings.topology
     async with connect_as_configured(settings.kube_client, qps=QPS, burst=BURST) as kube:
         _check_configured_request(own, kube)
-        service = _Topology(own, kube, Candidate("topology", own, settings.nats.url, kube))
+        service = _Topology(own, kube, Candidate("topology", own, settings.nats, kube))
         async with listen(
-            own.listen, service.candidate.waiting_for, routes(service.ask), max_body=MAX_PAYLOAD_BYTES
+            own.listen,
+            settings.telemetry,
+            service.candidate.waiting_for,
+            routes(service.ask),
+            max_body=MAX_PAYLOAD_BYTES,
         ):
             await service.candidate.run(service.lead)
 

@@ -13,7 +13,7 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.runtime.process import leaves
-from tonnage.runtime.settings import AccountingSettings, TopologySettings
+from tonnage.runtime.settings import AccountingSettings, NatsSettings, TopologySettings
 
 log = structlog.get_logger()
 
@@ -23,13 +23,13 @@ Lead = Callable[[Client, Callable[[], object]], Awaitable[None]]
 
 class Candidate:
     def __init__(
-        self, service: str, settings: AccountingSettings | TopologySettings, nats_url: str, kube: Kube
+        self, service: str, settings: AccountingSettings | TopologySettings, nats: NatsSettings, kube: Kube
     ) -> None:
         # No two live processes share a host and a port, so a restarted leader need not wait out its lease.
         identity = f"{socket.gethostname()}_{settings.listen}"
         self.client = Client()
         self._service = service
-        self._nats_url = nats_url
+        self._nats = nats
         self._kube = kube
         self._lease = Lease(
             kube, settings.lease_namespace, settings.lease_name, identity, settings.lease_seconds
@@ -59,7 +59,7 @@ class Candidate:
 
     async def _one_term(self, lead: Lead) -> None:
         # A connection of its own, so that nothing of a term that has ended can still send or answer.
-        async with connect(self._nats_url, self._service) as self.client:
+        async with connect(self._nats, self._service) as self.client:
             await until_connected(self.client)
             await self._lease.acquire()
             async with asyncio.TaskGroup() as group:

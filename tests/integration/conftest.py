@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.waiting import until
 from tonnage.bus.connection import connect
+from tonnage.runtime.settings import NatsSettings
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def new_client(nats_url, spawn):
         made = asyncio.get_running_loop().create_future()
 
         async def own():
-            async with connect(nats_url, "test") as client:
+            async with connect(NatsSettings(nats_url), "test") as client:
                 made.set_result(client)
                 await asyncio.Future()
 

@@ -1,22 +1,55 @@
 """A connection to NATS that outlasts the server's absences."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import structlog
 from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 from tonnage.runtime.cancellation import cancellable
+from tonnage.runtime.settings import NatsSettings, SettingsError
 
 log = structlog.get_logger()
 
 
+class _Client(Client):
+    async def subscribe(  # type: ignore[override]
+        self,
+        subject: str,
+        queue: str = "",
+        cb: Callable[[Msg], Awaitable[None]] | None = None,
+        **options: Any,
+    ) -> Subscription:
+        """Ignores a request whose reply would pass, under our permissions, for a message of our own."""
+
+        async def screened(message: Msg) -> None:
+            if cb is not None and not message.reply.startswith(("tonnage.", "$")):
+                await cb(message)
+
+        return await super().subscribe(subject, queue, cb and screened, **options)
+
+
+def credentials(settings: NatsSettings) -> dict[str, Any]:
+    """As arguments to nats-py's `connect`."""
+    options: dict[str, Any] = {"user": settings.user or None, "password": settings.password or None}
+    if settings.ca_file:
+        try:
+            options["tls"] = ssl.create_default_context(cafile=settings.ca_file)
+        except OSError as error:
+            raise SettingsError(f"nats.caFile {settings.ca_file!r}: {error.strerror}") from error
+    return options
+
+
 @asynccontextmanager
-async def connect(url: str, service: str) -> AsyncIterator[Client]:
+async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
     """Yields at once and connects in the background, so a service can report that it is waiting."""
-    client = Client()
+    client, options = _Client(), credentials(settings)
     last_error = ""
 
     async def on_error(error: Exception) -> None:
@@ -37,7 +70,9 @@ async def connect(url: str, service: str) -> AsyncIterator[Client]:
     async def keep_open() -> None:
         with cancellable():
             await client.connect(
-                url,
+                settings.url,
+                # Its own, so that the server can keep each service's replies from the others.
+                inbox_prefix=f"_INBOX.tonnage.{service}",
                 name=f"tonnage-{service}",
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -47,6 +82,7 @@ async def connect(url: str, service: str) -> AsyncIterator[Client]:
                 error_cb=on_error,
                 reconnected_cb=on_connected,
                 closed_cb=on_closed,
+                **options,
             )
         await on_connected()
         await closed.wait()

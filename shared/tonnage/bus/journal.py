@@ -154,6 +154,8 @@ def _events_stream(replicas: int) -> api.StreamConfig:
     return api.StreamConfig(
         name=subjects.EVENTS_STREAM,
         subjects=[f"{subjects.EVENTS}.>"],
+        # An acknowledgement goes wherever its publisher asks, which could be the journal.
+        no_ack=True,
         max_age=24 * 3600,
         max_bytes=128 << 20,
         num_replicas=replicas,

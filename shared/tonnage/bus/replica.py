@@ -1,6 +1,7 @@
 """A local copy of the ledger that follows the writer. It may lag, which costs a retry and nothing else."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -39,6 +40,7 @@ class Replica:
         self._on_more_room = on_more_room
         self._epoch = 0
         self._version = 0
+        self._current_at = time.monotonic()
         self._advanced = asyncio.Event()
         # By pod UID: the version of a reply that was applied ahead of the journal.
         self._ahead: dict[str, int] = {}
@@ -59,6 +61,11 @@ class Replica:
                     last_reason = str(error)
                     log.info("reloading the ledger", reason=last_reason)
                 await asyncio.sleep(0.1)
+
+    @property
+    def lag(self) -> float:
+        """Seconds since it last had all that the writer had sent. A heartbeat comes every second."""
+        return time.monotonic() - self._current_at
 
     async def wait_until_synced(self, timeout: float) -> None:
         if not self.synced.is_set():
@@ -127,6 +134,8 @@ class Replica:
                 if not isinstance(change, ClaimChange) or self._ahead.get(change.uid, 0) < self._version:
                     self._apply(change)
             self._ahead = {uid: version for uid, version in self._ahead.items() if version > self._version}
+            if self._backlog.empty():
+                self._current_at = time.monotonic()
             self._advanced.set()
 
     def _apply(self, change: Change) -> None:

@@ -14,10 +14,12 @@ from nats.errors import Error as NatsError
 from nats.errors import NoRespondersError
 from nats.micro.request import ERROR_CODE_HEADER, Request
 from opentelemetry import context, propagate
+from opentelemetry.trace import SpanKind
 
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Message
 from tonnage.runtime.cancellation import cancellable
+from tonnage.runtime.tracing import step
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -46,9 +48,9 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
         raise Unavailable("NATS is not connected")
     payload = _encode(client, request)
     headers: dict[str, str] = {}
-    propagate.inject(headers)
     try:
-        with cancellable():
+        with cancellable(), step(subject):
+            propagate.inject(headers)
             answer = await client.request(subject, payload, timeout, headers=headers or None)
         code = (answer.headers or {}).get(ERROR_CODE_HEADER)
         if code is None:
@@ -104,7 +106,8 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request) -> 
             message = msgspec.json.decode(request.data or b"{}", type=endpoint.request)
         except (ValueError, RecursionError) as error:
             raise Invalid(f"invalid request: {error}") from error
-        reply = _encode(client, await endpoint.handler(message))
+        with step(request.subject, kind=SpanKind.SERVER):
+            reply = _encode(client, await endpoint.handler(message))
     except Invalid as error:
         await _refuse(request, "400", str(error))
     except Unavailable as error:

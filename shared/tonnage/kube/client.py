@@ -15,6 +15,7 @@ from kubernetes_asyncio import client, config
 from tonnage.kube.decoding import decode
 from tonnage.kube.limiter import Limiter
 from tonnage.runtime.settings import KubeClientSettings, SettingsError
+from tonnage.runtime.tracing import step
 
 T = TypeVar("T")
 Params = Mapping[str, str]
@@ -133,8 +134,9 @@ class Kube:
                 if not background:
                     await self._limiter.take(background=background)
                 while True:
-                    async with await self._send(method, path, params, headers, body, None) as response:
-                        content = await response.read()
+                    with step(f"kubernetes {method}", {"url.path": path}):
+                        async with await self._send(method, path, params, headers, body, None) as response:
+                            content = await response.read()
                     if response.ok:
                         return decode(content, kind)
                     pause = _retry_after(response)

@@ -4,6 +4,8 @@ import asyncio
 
 from aiolimiter import AsyncLimiter
 
+from tonnage.runtime import metrics
+
 _MAX_RETRY_AFTER = 300
 
 
@@ -29,6 +31,10 @@ class Limiter:
             self._within.back_off(seconds)
 
     async def take(self, *, background: bool = False) -> None:
+        with metrics.timed(metrics.RATE_LIMITER_WAIT, priority="background" if background else "urgent"):
+            await self._take(background)
+
+    async def _take(self, background: bool) -> None:
         if background:
             # It joins the bucket's queue in single file, so urgent calls wait behind one at most.
             async with self._background_gate:
@@ -38,4 +44,4 @@ class Limiter:
         else:
             await self._bucket.acquire()
         if self._within is not None:
-            await self._within.take(background=background)
+            await self._within._take(background)

@@ -16,6 +16,10 @@ class Nodes:
         self._problems: dict[str, list[str]] = {}
         self._exceeded: dict[str, set[str]] = {}
 
+    @property
+    def exceeded(self) -> int:
+        return sum(map(len, self._exceeded.values()))
+
     def seen(self, node: Node) -> None:
         desk, name = self._desk, node.metadata.name
         inventory, problems = desk.vendors.inventory(node)
@@ -60,6 +64,10 @@ class Quotas:
         # By namespace, then by the ResourceQuota's name.
         self._objects: dict[str, dict[str, dict[str, int]]] = {}
         self._exceeded: dict[str, set[str]] = {}
+
+    @property
+    def exceeded(self) -> int:
+        return sum(map(len, self._exceeded.values()))
 
     def seen(self, quota: ResourceQuota) -> None:
         self._set(quota.metadata.namespace, quota.metadata.name, self._desk.vendors.tariff.limits(quota))

@@ -88,6 +88,13 @@ class Ledger:
         once = {(node, pod.uid): pod for node, pod in found}
         return [(node, Metadata(pod.name, pod.namespace, uid)) for (node, uid), pod in once.items()]
 
+    def exceeded(self) -> dict[str, int]:
+        """How many cards, and how many quota limits, pods hold more of than there is."""
+        return {"card": self._nodes.exceeded, "quota": self._quotas.exceeded}
+
+    def sightings(self) -> Iterable[Sighting]:
+        return self._desk.pods.values()
+
     def sighting(self, uid: str) -> Sighting | None:
         return self._desk.pods.get(uid)
 

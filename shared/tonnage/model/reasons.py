@@ -1,6 +1,7 @@
 """Why a card or a node was refused, in HAMi's words."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 
 class Reason(StrEnum):
@@ -26,3 +27,13 @@ class Reason(StrEnum):
     # Tonnage's own.
     SIZE = "CardSliceSizeMismatch"
     LOCKED = "NodeLocked"
+
+
+@lru_cache(maxsize=256)
+def reasons_in(text: str) -> tuple[str, ...]:
+    """The reasons that a node's refusal starts with. One with none is about a fault in the pod."""
+    items = (item.rpartition("/")[2].lstrip("0123456789 ") for item in text.partition(" (")[0].split(", "))
+    return tuple(item for item in items if item in _NAMES) or ("InvalidRequest",)
+
+
+_NAMES = frozenset(Reason)

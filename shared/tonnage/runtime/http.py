@@ -1,14 +1,18 @@
-"""A service's HTTP listener, with its health routes and its limit on request bodies."""
+"""A service's HTTP listeners, with its health and metrics routes and its limit on request bodies."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
-from tonnage.runtime.settings import SettingsError, split_address
+from tonnage.ledger.books import Books
+from tonnage.runtime import metrics
+from tonnage.runtime.card_metrics import card_metrics
+from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
 
 T = TypeVar("T")
 
@@ -19,12 +23,16 @@ Readiness = Callable[[], str | None]
 @asynccontextmanager
 async def listen(
     address: str,
+    telemetry: TelemetrySettings,
     waiting_for: Readiness,
     routes: Iterable[web.RouteDef] = (),
     *,
     max_body: int = 1024,
     tls: ssl.SSLContext | None = None,
+    books: Callable[[], Books | None] = lambda: None,
 ) -> AsyncIterator[None]:
+    """`books` gives the ledger, whenever this process has a current one."""
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="OK\n")
 
@@ -36,8 +44,32 @@ async def listen(
             else web.Response(status=503, text=f"waiting for {what}\n")
         )
 
+    async def scrape(request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": metrics.CONTENT_TYPE})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            await response.write(metrics.exposition())
+            current = books() if telemetry.card_metrics else None
+            for text in card_metrics(current) if current else ():
+                await response.write(text.encode())
+                # A large cluster has megabytes of these, and no decision may wait for them.
+                await asyncio.sleep(0)
+        return response
+
+    common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
+    async with AsyncExitStack() as listeners:
+        await listeners.enter_async_context(_listener(address, [*common, *routes], max_body, tls))
+        if telemetry.listen:
+            await listeners.enter_async_context(_listener(telemetry.listen, common, 1024, None))
+        yield
+
+
+@asynccontextmanager
+async def _listener(
+    address: str, routes: Iterable[web.RouteDef], max_body: int, tls: ssl.SSLContext | None
+) -> AsyncIterator[None]:
     app = web.Application(client_max_size=max_body)
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), *routes])
+    app.add_routes(routes)
     # A caller that hangs up has given up, so its handler is cancelled and undoes what it began.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()

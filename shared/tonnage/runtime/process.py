@@ -10,11 +10,10 @@ import stamina
 import structlog
 import uvloop
 from opentelemetry import trace
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
 from structlog.typing import EventDict, Processor
 
 from tonnage.runtime.settings import LogSettings, Settings, SettingsError
+from tonnage.runtime.telemetry import telemetry
 
 log = structlog.get_logger()
 
@@ -27,9 +26,9 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
     """Runs `serve` until SIGTERM or SIGINT, and returns the exit code."""
     _configure_logs(settings.log)
     structlog.contextvars.bind_contextvars(service=name)
-    trace.set_tracer_provider(TracerProvider(resource=Resource({"service.name": f"tonnage-{name}"})))
     try:
-        uvloop.run(_until_signalled(serve, settings))
+        with telemetry(name, settings.telemetry):
+            uvloop.run(_until_signalled(serve, settings))
     except Exception as error:
         if wrong := [leaf for leaf in leaves(error) if isinstance(leaf, SettingsError)]:
             log.error("cannot start", error=str(wrong[0]))

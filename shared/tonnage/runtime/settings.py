@@ -26,6 +26,23 @@ class LogSettings(Section, frozen=True):
 
 class NatsSettings(Section, frozen=True):
     url: Annotated[str, Meta(pattern=r"^(nats|tls)://\S+\Z")] = "nats://127.0.0.1:4222"
+    user: str = ""
+    password: str = ""
+    ca_file: str = ""
+
+    def __repr__(self) -> str:
+        return f"NatsSettings(user={self.user!r})"
+
+
+class TelemetrySettings(Section, frozen=True):
+    listen: str = ""
+    card_metrics: bool = True
+    otlp_endpoint: Annotated[str, Meta(pattern=r"^(https?://\S+)?\Z")] = ""
+    trace_ratio: Annotated[float, Meta(ge=0, le=1)] = 1
+
+    def __post_init__(self) -> None:
+        if self.listen:
+            split_address(self.listen)
 
 
 class KubeClientSettings(Section, frozen=True):
@@ -42,6 +59,7 @@ class AccountingSettings(Section, frozen=True):
     lease_name: Name = "tonnage-accounting"
     lease_seconds: Annotated[int, Meta(ge=2, le=3600)] = 8
     settle_after_seconds: Seconds = 10
+    audit_seconds: Seconds = 300
     stream_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
 
     def __post_init__(self) -> None:
@@ -122,6 +140,7 @@ class TopologySettings(Section, frozen=True):
 class Settings(DeviceConfig, frozen=True, kw_only=True):
     log: LogSettings = field(default_factory=LogSettings)
     nats: NatsSettings = field(default_factory=NatsSettings)
+    telemetry: TelemetrySettings = field(default_factory=TelemetrySettings)
     kube_client: KubeClientSettings = field(default_factory=KubeClientSettings)
     accounting: AccountingSettings = field(default_factory=AccountingSettings)
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)

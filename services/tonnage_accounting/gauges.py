@@ -1,0 +1,65 @@
+"""What a scrape reads from accounting. A standby has only `tonnage_ledger_writer`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from tonnage.ledger.books import Books, State
+from tonnage.ledger.machine import Ledger
+from tonnage.runtime import metrics
+from tonnage_accounting.auditor import Auditor
+
+
+class Gauges:
+    def __init__(self) -> None:
+        self._ledger: Ledger | None = None
+        self._auditor: Auditor | None = None
+        metrics.TAKEOVERS.add(0)
+        metrics.gauge(
+            "tonnage.ledger.writer", "1 on the replica that serves", lambda: int(bool(self._ledger))
+        )
+        metrics.gauge(
+            "tonnage.ledger.drift",
+            "Pods on which the last recount and the ledger disagreed",
+            lambda: self._auditor.drift if self._auditor else None,
+        )
+        self._gauge("tonnage.claims", "Claims in each state", _by_state, "state")
+        self._gauge("tonnage.claims.unsettled", "Pods with a write whose outcome is overdue", _unsettled)
+        self._gauge("tonnage.claims.withheld", "Pods whose cards are unknown", _withheld)
+        self._gauge("tonnage.limits.exceeded", "Limits that pods hold more than", Ledger.exceeded, "kind")
+
+    def books(self) -> Books | None:
+        return self._ledger.books if self._ledger else None
+
+    @contextmanager
+    def showing(self, ledger: Ledger, auditor: Auditor) -> Iterator[None]:
+        metrics.TAKEOVERS.add(1)
+        self._ledger, self._auditor = ledger, auditor
+        try:
+            yield
+        finally:
+            self._ledger = self._auditor = None
+
+    def _gauge(
+        self,
+        name: str,
+        description: str,
+        read: Callable[[Ledger], float | Mapping[str, float]],
+        label: str = "",
+    ) -> None:
+        metrics.gauge(name, description, lambda: read(self._ledger) if self._ledger else None, label=label)
+
+
+def _by_state(ledger: Ledger) -> dict[str, int]:
+    counts = Counter(claim.state for claim in ledger.books.claims.values())
+    return {state.value: counts[state] for state in State}
+
+
+def _unsettled(ledger: Ledger) -> int:
+    return len(ledger.overdue(asyncio.get_running_loop().time()))
+
+
+def _withheld(ledger: Ledger) -> int:
+    # With no cards, it is a pod of another plugin, on a node that is not ours.
+    return sum(claim.withheld and bool(claim.cards) for claim in ledger.books.claims.values())

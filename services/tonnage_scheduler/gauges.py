@@ -1,0 +1,16 @@
+"""What a scrape reads from the scheduler."""
+
+from tonnage.bus.replica import Replica
+from tonnage.runtime.metrics import gauge
+from tonnage_scheduler.locks import Locks
+from tonnage_scheduler.pending import Pending
+
+
+def register(replica: Replica, locks: Locks, pending: Pending) -> None:
+    gauge(
+        "tonnage.replica.lag", "Time since its copy of the ledger was current", lambda: replica.lag, unit="s"
+    )
+    gauge(
+        "tonnage.nodes.stuck", "Nodes that are passed over for a lock that stays", lambda: locks.stuck_nodes
+    )
+    gauge("tonnage.pods.waiting", "Pods that were refused, and wait for room", lambda: len(pending.waiting))

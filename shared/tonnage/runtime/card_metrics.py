@@ -1,0 +1,107 @@
+"""The gauges of HAMi's scheduler, under its names, so that its dashboard works.
+
+There are several for each card and each slice. OpenTelemetry would build them all in one go, while no pod
+could be placed, so they are written as text, a little at a time.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
+from itertools import islice
+
+from tonnage.ledger.books import Books, Claim
+from tonnage.model.devices import IDLE, Card, Grant, Load, Role
+
+_MIB = 1 << 20
+_LINES_AT_ONCE = 250
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+_Sample = tuple[str, float]
+_OF_CARDS: dict[str, tuple[str, Callable[[Card, Load], float]]] = {
+    "hami_gpu_memory_limit_bytes": ("Memory of the card", lambda card, _: card.memory * _MIB),
+    "hami_gpu_core_limit_ratio": ("Cores of the card", lambda card, _: card.cores),
+    "hami_gpu_memory_allocated_bytes": ("Memory that pods hold", lambda _, load: load.memory * _MIB),
+    "hami_gpu_core_allocated_ratio": ("Cores that pods hold", lambda _, load: load.cores),
+    "hami_gpu_shared_count": ("Slots that pods hold", lambda _, load: load.slots),
+    "hami_node_gpu_overview": ("Memory that pods hold, in bytes", lambda _, load: load.memory * _MIB),
+    "hami_node_gpu_memory_allocated_ratio": (
+        "Share of the memory that pods hold, from 0 to 1",
+        lambda card, load: load.memory / card.memory if card.memory else 0,
+    ),
+}
+_OF_SLICES: dict[str, tuple[str, Callable[[Load], float]]] = {
+    "hami_vgpu_memory_allocated_bytes": ("Memory granted to the container", lambda load: load.memory * _MIB),
+    "hami_vgpu_core_allocated_ratio": ("Cores granted to the container", lambda load: load.cores),
+}
+
+
+def card_metrics(books: Books) -> Iterator[str]:
+    """All of one instant, however long the caller takes over them."""
+    nodes, loads, claims = dict(books.nodes), dict(books.loads), list(books.claims.values())
+    limits, used = dict(books.limits), dict(books.used)
+    for name, (description, value) in _OF_CARDS.items():
+        cards = (
+            (_card_labels(name, node, card), value(card, loads.get(node, {}).get(card.id, IDLE)))
+            for node, inventory in nodes.items()
+            for card in inventory.cards
+        )
+        yield from _family(name, description, cards)
+    for name, (description, amount) in _OF_SLICES.items():
+        slices = ((labels, amount(load)) for claim in claims for labels, load in _slices(claim).items())
+        yield from _family(name, description, slices)
+    quotas = [
+        (
+            namespace,
+            resource,
+            limits.get(namespace, {}).get(resource),
+            used.get(namespace, {}).get(resource, 0),
+        )
+        for namespace in limits | used
+        for resource in {*limits.get(namespace, ()), *used.get(namespace, ())}
+    ]
+    yield from _family(
+        "hami_resource_quota_used",
+        "What the namespace holds, with memory in MiB",
+        (
+            (_labels(namespace=n, quota_name=r, limit=limit.amount if limit else 0), u)
+            for n, r, limit, u in quotas
+        ),
+    )
+    yield from _family(
+        "hami_resource_quota_limit",
+        "The namespace's lowest limit, with memory in MiB",
+        ((_labels(namespace=n, quota_name=r), limit.amount) for n, r, limit, _ in quotas if limit),
+    )
+    yield from _family("hami_build_info", "Tonnage's version", [(_labels(version=version("tonnage")), 1)])
+
+
+def _card_labels(metric: str, node: str, card: Card) -> str:
+    more = {
+        "hami_gpu_memory_allocated_bytes": {"device_cores": card.cores},
+        "hami_node_gpu_overview": {"device_cores": card.cores, "device_memory_limit": card.memory},
+    }.get(metric, {})
+    return _labels(node=node, device_uuid=card.id, device_index=card.index, device_type=card.type, **more)
+
+
+def _slices(claim: Claim) -> dict[str, Load]:
+    """By labels, which a container's several instances of one card share."""
+    found: dict[str, Load] = {}
+    for grant in filter(lambda grant: _still_held(grant, claim), claim.grants):
+        about = {"container_index": grant.container, "device_uuid": grant.card}
+        labels = _labels(namespace=claim.namespace, node=claim.node, pod=claim.name, **about)
+        found[labels] = found.get(labels, IDLE) + grant.load
+    return found
+
+
+def _still_held(grant: Grant, claim: Claim) -> bool:
+    return not (claim.shrunk and grant.role is Role.INIT)
+
+
+def _labels(**labels: object) -> str:
+    return ",".join(f'{name}="{str(value).translate(_ESCAPES)}"' for name, value in labels.items())
+
+
+def _family(name: str, description: str, samples: Iterable[_Sample]) -> Iterator[str]:
+    yield f"# HELP {name} {description}\n# TYPE {name} gauge\n"
+    lines = (f'{name}{{{labels},zone="vGPU"}} {value}\n' for labels, value in samples)
+    while text := "".join(islice(lines, _LINES_AT_ONCE)):
+        yield text
