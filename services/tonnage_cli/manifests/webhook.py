@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from tonnage_cli.manifests import Manifest
+from tonnage_cli.manifests import NAMESPACE, Manifest
 
 
 def configuration(
@@ -12,6 +12,7 @@ def configuration(
     *,
     ignore_namespaces: Sequence[str] = (),
     every_pod: bool = False,
+    namespace: str = NAMESPACE,
 ) -> Manifest:
     """Fails closed for device pods. No other pod depends on the service being up."""
     asks = _asks_for(resource_names)
@@ -22,7 +23,8 @@ def configuration(
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": "tonnage"},
+        # The annotation leads the operator's commands to the rest of the installation.
+        "metadata": {"name": "tonnage", "annotations": {"tonnage.io/namespace": namespace}},
         "webhooks": [
             {"name": name, "failurePolicy": policy, "matchConditions": [condition]}
             | _common(client_config, ignore_namespaces)

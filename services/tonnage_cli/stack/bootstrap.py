@@ -14,6 +14,7 @@ from tonnage_cli.remote import ask
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.simulation.nodes import simulated_node
+from tonnage_cli.stack import installation
 from tonnage_cli.stack.layout import Stack
 
 _LABELLING_SECONDS = 5
@@ -24,6 +25,11 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
     for service in SERVICES:
         for manifest in rbac.identity(service, settings):
             await create(kube, manifest)
+
+
+async def announce(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
+    for manifest in installation.manifests(stack.settings_file, settings, nats_url):
+        await create(kube, manifest)
 
 
 async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> None:
