@@ -1,0 +1,86 @@
+# Prometheus rules. docs/operating.md has an entry for each.
+groups:
+- name: tonnage
+  rules:
+  - alert: TonnageNoWriter
+    expr: absent(tonnage_ledger_writer == 1)
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No accounting replica is serving, so no device pod can be scheduled.
+  - alert: TonnageNoScheduler
+    expr: absent(tonnage_replica_lag_seconds)
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No scheduler replica is being scraped.
+  - alert: TonnageWriterFlapping
+    expr: sum(increase(tonnage_ledger_takeovers_total[15m])) > 5
+    labels: {severity: warning}
+    annotations:
+      summary: The ledger's writer keeps starting again.
+  - alert: TonnageLedgerDrift
+    expr: tonnage_ledger_drift > 0
+    labels: {severity: critical}
+    annotations:
+      summary: The last recount found {{ $value }} pods that the ledger had missed.
+  - alert: TonnageLimitExceeded
+    expr: tonnage_limits_exceeded > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Pods hold more than {{ $value }} {{ $labels.kind }} limits allow.
+  - alert: TonnageClaimsUnsettled
+    expr: tonnage_claims_unsettled > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The outcome of {{ $value }} Bindings or moves cannot be found out.
+  - alert: TonnageClaimsWithheld
+    expr: tonnage_claims_withheld > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The cards of {{ $value }} running pods are unknown, so room is being withheld.
+  - alert: TonnageReplicaLagging
+    expr: tonnage_replica_lag_seconds > 10
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: The scheduler at {{ $labels.instance }} is not following the ledger.
+  - alert: TonnageNodesStuck
+    expr: max(tonnage_nodes_stuck) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The device plugins of {{ $value }} nodes are not taking their pods.
+  - alert: TonnageBindsFailing
+    expr: >-
+      sum(rate(tonnage_bind_duration_seconds_count{outcome="failed"}[10m]))
+      / sum(rate(tonnage_bind_duration_seconds_count[10m])) > 0.25
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: More than a quarter of binds fail.
+  - alert: TonnageFilterSlow
+    expr: histogram_quantile(0.99, sum by (le) (rate(tonnage_filter_duration_seconds_bucket[10m]))) > 0.5
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: One filter in a hundred takes over half a second, and every other pod waits for it.
+  - alert: TonnageRateLimited
+    expr: >-
+      histogram_quantile(0.9,
+      sum by (job, le) (rate(tonnage_rate_limiter_wait_seconds_bucket{priority="urgent"}[10m]))) > 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Urgent requests of {{ $labels.job }} wait for its own limit on Kubernetes requests.
+  - alert: TonnageTopologyFailing
+    expr: >-
+      sum(increase(tonnage_topology_passes_total{outcome="failed"}[30m])) > 0
+      unless sum(increase(tonnage_topology_passes_total{outcome="ok"}[30m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Every topology pass fails, so node labels are going stale.
