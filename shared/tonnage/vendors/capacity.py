@@ -23,7 +23,9 @@ def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, .
         healthy = whole(node.status.allocatable, spec.count_resource, count)
     else:
         cores = whole(capacity, spec.cores_resource)
-        count = healthy = -(-cores // layout.cores)
+        count = -(-cores // layout.cores)
+        # Such a plugin need not advertise the count resource, so its cores show whether it is there.
+        healthy = count if whole(node.status.allocatable, spec.cores_resource, cores) else 0
         memory = whole(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
     if count > MAX_CARDS:
         raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS}")

@@ -24,7 +24,7 @@ _ID, _INDEX, _MINOR, _TIME = (f"{_ASSIGNED}-{name}" for name in ("id", "index", 
 _SIZE = "enflame.com/gcu-request-size"
 _CONTAINERS = "assigned-containers"
 _PROFILE = re.compile(r"\s*([1-9][0-9]{0,2})g\.([1-9][0-9]{0,2})gb\b", re.IGNORECASE)
-_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
+_NUMBER = re.compile(r" *[0-9]{1,9} *")
 
 
 class _Device(msgspec.Struct):

@@ -96,7 +96,8 @@ class KunlunShared(_Winged):
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
         ask = super().ask(position, role, container, annotations, running=running)
-        return ask and replace(ask, cores=ask.memory * 100 // _WHOLE)
+        return ask and replace(ask, cores=ask.memory * 100 // _WHOLE, tags=(f"{ask.memory}MiB",))
 
     def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
-        return self.size(ask, card) if load.memory == load.slots * ask.memory else Reason.SIZE
+        # Not by the average size, in which a large init container can pass for two small apps.
+        return self.size(ask, card) if set(load.tags) <= set(ask.tags) else Reason.SIZE
