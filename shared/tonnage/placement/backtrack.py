@@ -17,6 +17,8 @@ from tonnage.vendors.registry import Vendors
 # This is bin packing, and kube-scheduler waits for it, so it is bounded. The unit is one look at one card.
 _LOOKS_PER_NODE = 10_000
 _LOOKS_PER_POD = 30_000
+# Free memory below this many MiB is checked for how much of it the containers could fill.
+_MAX_SUM = 1 << 18
 
 
 @dataclass(slots=True)
@@ -57,6 +59,7 @@ class _Tree:
             card.id: card if named else replace(card, id="", index=0, minor="", numa=by_numa and card.numa)
             for card in self._cards
         }
+        self._sums = self._subset_sums()
         self._dead_ends: set[Hashable] = set()
         self._turned_back = False
 
@@ -68,7 +71,7 @@ class _Tree:
         if state in self._dead_ends or self._too_full(left, grants):
             return ()
         search = Search(left[0], self._policy, self._site, grants, self._vendors)
-        for picks in search.every(lambda card: kinds[card.id]):
+        for picks in search.every(lambda card: kinds[card.id], preferred_first=not self._turned_back):
             # The first way down costs no more than placing in order did, so it is always allowed.
             if self._turned_back:
                 self.looks += len(self._cards) * (1 + len(grants) // 8)
@@ -96,6 +99,17 @@ class _Tree:
             for card in self._cards
         }
 
+    def _subset_sums(self) -> list[int]:
+        """By how many containers are left: bit N is set if some of those that run together take N MiB."""
+        sums, stacks = [1], _any_stack(self._cards)
+        for ask in reversed(self.largest_first):
+            reach, size = sums[-1], self._least[ask.container]
+            if ask.role is not Role.INIT and size < _MAX_SUM:
+                for _ in range(ask.count if stacks else 1):
+                    reach = _below(reach | reach << size, _MAX_SUM)
+            sums.append(reach)
+        return sums
+
     def _too_full(self, left: Sequence[Ask], grants: Sequence[Grant]) -> bool:
         """Whether those that will all run together need more than the cards with any use left have in all."""
         if not (lasting := [ask for ask in left if ask.role is not Role.INIT]):
@@ -104,14 +118,21 @@ class _Tree:
         slots = memory = cores = 0
         for card in self._cards:
             load = self._site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)
-            if load.slots < card.slots and card.memory - load.memory >= smallest:
-                slots, memory = slots + card.slots - load.slots, memory + card.memory - load.memory
+            if load.slots < card.slots and (free := card.memory - load.memory) >= smallest:
+                slots += card.slots - load.slots
+                memory += (
+                    _below(self._sums[len(left)], free + 1).bit_length() - 1 if free < _MAX_SUM else free
+                )
                 cores += max(card.cores - load.cores, 0)
         return (
             sum(ask.count for ask in lasting) > slots
             or sum(ask.count * self._least[ask.container] for ask in lasting) > memory
             or (sum(ask.count * ask.cores for ask in lasting) > cores and not _any_stack(self._cards))
         )
+
+
+def _below(bits: int, limit: int) -> int:
+    return bits & ((1 << limit) - 1)
 
 
 def _any_stack(cards: Sequence[Card]) -> bool:

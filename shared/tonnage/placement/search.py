@@ -71,10 +71,12 @@ class Search:
             return picks
         return Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
 
-    def every(self, kind: Callable[[Card], Hashable]) -> Iterator[list[Grant]]:
+    def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
         """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""
         groups, wired = self._groups(), self._vendor.wired(self._ask)
-        yield from islice(self._vendors_sets(groups), None if wired else 1)
+        # To find the vendor's favourite can take far longer than to look at each card.
+        if wired or preferred_first:
+            yield from islice(self._vendors_sets(groups), None if wired else 1)
         for group in () if wired else groups:
             kinds: dict[Hashable, list[Grant]] = {}
             # The tightest fit first, which leaves the most for the containers to come.
