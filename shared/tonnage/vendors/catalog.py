@@ -1,9 +1,11 @@
 """Every vendor that the settings turn on."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tonnage.model.errors import Invalid
+from tonnage.model import keys
+from tonnage.model.errors import Invalid, quoted
 from tonnage.vendors import plain
 from tonnage.vendors.amd import Amd
 from tonnage.vendors.ascend import Ascend
@@ -19,6 +21,10 @@ from tonnage.vendors.mthreads import Mthreads
 from tonnage.vendors.neuron import Neuron
 from tonnage.vendors.nvidia import Nvidia
 from tonnage.vendors.vastai import Vastai
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
+_BIND_KEYS = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
 
 
 def enabled(config: DeviceConfig) -> list[Vendor]:
@@ -44,10 +50,20 @@ def enabled(config: DeviceConfig) -> list[Vendor]:
     specs = [vendor.spec for vendor in vendors]
     _check_distinct("vendor name", (spec.word for spec in specs))
     _check_distinct("resource", (name for spec in specs for name in spec.resources))
-    _check_distinct(
-        "annotation", (k for s in specs for k in (s.register_key, s.allocated_key, s.to_allocate_key))
-    )
+    own = (k for s in specs for k in (s.register_key, s.allocated_key, s.to_allocate_key, *s.record_keys))
+    _check_distinct("annotation", (*own, *_BIND_KEYS, *{key for spec in specs for key in spec.plugin_keys}))
+    for spec in specs:
+        for name in spec.resources:
+            _check_extended(name, spec.word)
     return vendors
+
+
+def _check_extended(name: str, word: str) -> None:
+    """kube-scheduler does not start with any other name among an extender's resources."""
+    if not _RESOURCE.fullmatch(name) or "kubernetes.io/" in name or name.startswith("requests."):
+        raise Invalid(
+            f"{word}'s resource {quoted(name)} is not an extended resource, such as example.com/gpu"
+        )
 
 
 def _check_distinct(what: str, names: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
 from tonnage.model.errors import Invalid
 
 # An empty name turns its resource off, and an empty count resource its vendor.
-_Resource = Annotated[str, Meta(pattern=r"^([-a-z0-9.]+/[-A-Za-z0-9_.]+)?\Z", max_length=253)]
+_Resource = Annotated[str, Meta(max_length=253)]
 _Key = Annotated[
     str, Meta(pattern=r"^(([-a-z0-9.]{1,253}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?\Z")
 ]
