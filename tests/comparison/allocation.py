@@ -1,0 +1,123 @@
+"""Reads allocation annotations, and recounts what they take of cards and quota."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tests.comparison.model import Case, Json, Load, Placement, Slice
+from tests.comparison.pods import asks, roles
+from tests.comparison.vendors import MIG, VENDORS
+
+Loads = dict[str, Load]
+DRS_SLOTS = 6
+
+
+def read_slices(pod: Json, written: dict[str, str]) -> tuple[Slice, ...]:
+    """Segments that are not empty belong, in order, to the containers that ask that vendor."""
+    spans = {}
+    for item in json.loads(written.get(MIG, "[]")):
+        start, size = item["placement"]["start"], item["placement"]["size"]
+        spans[item["containerIndex"], item["deviceIndex"], item["gpuUUID"]] = range(start, start + size)
+    wanted, slices = asks(pod), []
+    for word, vendor in VENDORS.items():
+        owners = (ask.container for ask in wanted if ask.vendor is vendor)
+        for segment, text in enumerate(written.get(vendor.allocated, "").split(";")):
+            container = next(owners, segment) if text else segment
+            for position, entry in enumerate(filter(None, text.split(":"))):
+                card, _, memory, cores = entry.split(",")
+                span = spans.get((segment, position, card), range(0))
+                slices.append(Slice(container, segment, word, card, int(memory), int(cores), span))
+    return tuple(sorted(slices, key=lambda one: one.container))
+
+
+def load_of(one: Slice) -> Load:
+    if one.vendor == "Enflame":
+        return Load(round(one.cores * DRS_SLOTS / 100), one.memory, one.cores)
+    return Load(1, one.memory, one.cores.bit_count() if one.vendor == "AWSNeuron" else one.cores)
+
+
+def phases(kinds: Sequence[str], *, started: bool = False) -> list[set[int]]:
+    """The sets of containers that run at one time."""
+    sidecars = {position for position, kind in enumerate(kinds) if kind == "sidecar"}
+    early = [
+        {position, *(other for other in sidecars if other < position)}
+        for position, kind in enumerate(kinds)
+        if kind == "init" and not started
+    ]
+    return [*early, {position for position, kind in enumerate(kinds) if kind != "init"}]
+
+
+def summed(loads: Iterable[tuple[str, Load]]) -> Loads:
+    total: Loads = {}
+    for card, load in loads:
+        total[card] = total.get(card, Load()).plus(load)
+    return total
+
+
+def _peak(stages: Iterable[Loads]) -> Loads:
+    peak: Loads = {}
+    for stage in stages:
+        for card, load in stage.items():
+            peak[card] = peak.get(card, Load()).covering(load)
+    return peak
+
+
+def charge(placement: Placement) -> Loads:
+    return _peak(
+        summed((one.card, load_of(one)) for one in placement.slices if one.container in phase)
+        for phase in phases(roles(placement.pod), started=placement.started)
+    )
+
+
+def peer_charge(placement: Placement) -> Loads:
+    """By the peer's documented count: a sidecar is an init container, and a segment's place is its owner."""
+    kinds = roles(placement.pod)
+    started = placement.started and "sidecar" not in kinds
+    inits = len(kinds) - kinds.count("app")
+    # An init container's several MIG instances on one card count as the largest of them.
+    early = [{one.card: load_of(one)} for one in placement.slices if one.segment < inits and not started]
+    return _peak(
+        [*early, summed((one.card, load_of(one)) for one in placement.slices if one.segment >= inits)]
+    )
+
+
+def held(placements: Iterable[Placement]) -> Loads:
+    return summed(item for placement in placements for item in charge(placement).items())
+
+
+def beside(placement: Placement, container: int, *, sidecars: bool = True) -> Loads:
+    """What the pod's earlier containers hold while this one runs."""
+    kinds = roles(placement.pod)
+    running = {"sidecar"} if sidecars else set()
+    running |= {"app"} if kinds[container] == "app" else set()
+    earlier = (one for one in placement.slices if one.container < container)
+    return summed((one.card, load_of(one)) for one in earlier if kinds[one.container] in running)
+
+
+def in_percent(placement: Placement) -> Placement:
+    """With AMD's cores as the pod asked for them, in place of compute units."""
+    asked = {ask.container: ask.cores or 100 for ask in asks(placement.pod) if ask.vendor.word == "AMD"}
+    slices = (
+        replace(one, cores=asked.get(one.container, 100)) if one.vendor == "AMD" else one
+        for one in placement.slices
+    )
+    return replace(placement, slices=tuple(slices))
+
+
+def quota_cost(case: Case, placements: Iterable[Placement]) -> Counter[str]:
+    """By resource name, with memory in MiB."""
+    cost: Counter[str] = Counter()
+    for placement in placements:
+        for card_id, load in charge(in_percent(placement)).items():
+            vendor = VENDORS[case.node(placement.node).card(card_id).vendor]
+            cost[vendor.memory] += load.memory
+            cost[vendor.cores] += load.cores
+            if not vendor.memory or vendor.word == "Enflame":
+                cost[vendor.count] += load.slots
+    return cost
+
+
+def quota_room(case: Case, tenants: Iterable[Placement]) -> dict[str, int]:
+    units, used = {vendor.memory: vendor.unit for vendor in VENDORS.values()}, quota_cost(case, tenants)
+    return {name: limit * units.get(name, 1) - used[name] for name, limit in case.quota.items()}
