@@ -10,11 +10,11 @@ from tests.support.waiting import until
 
 
 @asynccontextmanager
-async def writer_behind_a_proxy(world, tmp_path):
+async def writer_behind_a_proxy(world, tmp_path, **environ):
     """Yields the proxy and a function that makes the replica behind it the writer."""
     async with (
         proxied(world.stack, world.stack.kubeconfig_of("accounting"), tmp_path) as proxy,
-        replica(world.stack, "accounting", KUBE_CLIENT__KUBECONFIG=proxy.kubeconfig) as standby,
+        replica(world.stack, "accounting", KUBE_CLIENT__KUBECONFIG=proxy.kubeconfig, **environ) as standby,
     ):
 
         async def promote():

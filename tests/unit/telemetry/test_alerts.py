@@ -1,0 +1,72 @@
+"""Each alert fires on the series that it is for, and none on a healthy system's."""
+
+import json
+
+from tests.support.monitoring import ALERTS, FILES, promtool
+
+FLAT, RISING, ZERO = "1+0x60", "0+60x60", "0+0x60"
+LIMITER, FILTER = "tonnage_rate_limiter_wait_seconds_bucket", "tonnage_filter_duration_seconds_bucket"
+HEALTHY = {
+    "tonnage_ledger_writer": FLAT,
+    'tonnage_ledger_writer{instance="standby"}': ZERO,
+    "tonnage_ledger_takeovers_total": FLAT,
+    "tonnage_ledger_drift": ZERO,
+    "tonnage_limits_exceeded": ZERO,
+    "tonnage_claims_unsettled": ZERO,
+    "tonnage_claims_withheld": ZERO,
+    "tonnage_replica_lag_seconds": FLAT,
+    "tonnage_nodes_stuck": ZERO,
+    'tonnage_bind_duration_seconds_count{outcome="bound"}': RISING,
+    'tonnage_bind_duration_seconds_count{outcome="failed"}': "0+1x60",
+    FILTER + '{le="0.01"}': RISING,
+    FILTER + '{le="5"}': RISING,
+    FILTER + '{le="+Inf"}': RISING,
+    LIMITER + '{priority="urgent",le="0.01"}': RISING,
+    LIMITER + '{priority="urgent",le="5"}': RISING,
+    LIMITER + '{priority="urgent",le="+Inf"}': RISING,
+    'tonnage_topology_passes_total{outcome="ok"}': "0+1x60",
+    'tonnage_topology_passes_total{outcome="failed"}': "0+1x60",
+}
+FAULTS = {
+    "TonnageNoWriter": {"tonnage_ledger_writer": ZERO},
+    "TonnageNoScheduler": {"tonnage_replica_lag_seconds": "1 stale"},
+    "TonnageWriterFlapping": {"tonnage_ledger_takeovers_total": "0+1x60"},
+    "TonnageLedgerDrift": {"tonnage_ledger_drift": FLAT},
+    "TonnageLimitExceeded": {"tonnage_limits_exceeded": FLAT},
+    "TonnageClaimsUnsettled": {"tonnage_claims_unsettled": FLAT},
+    "TonnageClaimsWithheld": {"tonnage_claims_withheld": FLAT},
+    "TonnageReplicaLagging": {"tonnage_replica_lag_seconds": RISING},
+    "TonnageNodesStuck": {"tonnage_nodes_stuck": FLAT},
+    "TonnageBindsFailing": {'tonnage_bind_duration_seconds_count{outcome="failed"}': RISING},
+    "TonnageFilterSlow": {FILTER + '{le="0.01"}': ZERO},
+    "TonnageRateLimited": {LIMITER + '{priority="urgent",le="0.01"}': ZERO},
+    "TonnageTopologyFailing": {'tonnage_topology_passes_total{outcome="ok"}': ZERO},
+}
+
+
+def case(changes, firing):
+    expected = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+    check = {
+        "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": "45m",
+        "exp_samples": expected,
+    }
+    series = [{"series": name, "values": values} for name, values in (HEALTHY | changes).items()]
+    return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+
+def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
+    cases = [case({}, []), *(case(FAULTS[name], [name]) for name in ALERTS)]
+    (file := tmp_path / "cases.json").write_text(
+        json.dumps({"rule_files": [str(FILES / "alerts.yaml")], "tests": cases})
+    )
+
+    result = promtool("test", "rules", file)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_each_alert_has_an_entry_in_the_manual():
+    text = (FILES.parents[2] / "docs/operating.md").read_text()
+
+    assert [name for name in ALERTS if f"\n### {name}\n" not in text] == []
