@@ -16,6 +16,9 @@ from tonnage_cli.manifests import Manifest
 from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.control import running_stack
 
+# With the default, the replicas beyond the quota would be denied, and not wait.
+SETTINGS = "admission: {overQuota: wait}\n"
+
 _NAMESPACE = "demo"
 _REPLICAS = 5
 _ALLOWED_AT_FIRST = 2
@@ -28,10 +31,10 @@ def run_demo() -> None:
     keep_logs = False
     try:
         config = folder / "settings.yaml"
-        config.write_text("admission: {overQuota: wait}\n")
+        config.write_text(SETTINGS)
         heading("1. Start Kubernetes, NATS and Tonnage on this machine, with simulated GPU nodes")
         with running_stack(folder, config=config) as stack:
-            asyncio.run(_play(stack.kubeconfig))
+            asyncio.run(play(stack.kubeconfig))
             heading("4. Stop the stack and remove its files")
     except (CommandError, KubeError) as error:
         keep_logs = (folder / "logs").exists()
@@ -43,7 +46,8 @@ def run_demo() -> None:
             shutil.rmtree(folder)
 
 
-async def _play(kubeconfig: Path) -> None:
+async def play(kubeconfig: Path) -> Snapshot:
+    """On any stack with `SETTINGS` and simulated nodes. Returns the end, and raises if a step goes wrong."""
     async with administer(kubeconfig) as kube:
         show_places(await wait_for("the topology service to label the nodes", partial(node_places, kube)))
 
@@ -58,7 +62,8 @@ async def _play(kubeconfig: Path) -> None:
 
         heading(f"3. Raise the quota to cover all {_REPLICAS}")
         await kube.patch(f"/api/v1/namespaces/{_NAMESPACE}/resourcequotas/gpu", _quota(_REPLICAS), Manifest)
-        show(await _settled(kube, _REPLICAS))
+        show(end := await _settled(kube, _REPLICAS))
+        return end
 
 
 async def _settled(kube: Kube, running: int) -> Snapshot:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from http import HTTPStatus
 
 from tonnage.bus import subjects
 from tonnage.kube.client import Kube, Rejected
@@ -20,23 +21,46 @@ from tonnage_cli.stack.layout import Stack
 _LABELLING_SECONDS = 5
 
 
+async def ensure(kube: Kube, manifest: Manifest) -> None:
+    """Creates the object, or patches the one that a cluster which outlives its processes still has."""
+    try:
+        await create(kube, manifest)
+    except Rejected as rejected:
+        if rejected.status != HTTPStatus.CONFLICT:
+            raise
+        await kube.patch(_path(manifest), manifest, Manifest)
+
+
+def _path(manifest: Manifest) -> str:
+    version, metadata = manifest["apiVersion"], manifest["metadata"]
+    scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
+    root = "apis" if "/" in version else "api"
+    return f"/{root}/{version}{scope}/{manifest['kind'].lower()}s/{metadata['name']}"
+
+
 async def create_identities(kube: Kube, settings: Settings) -> None:
-    await create(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    await ensure(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     for service in SERVICES:
         for manifest in rbac.identity(service, settings):
-            await create(kube, manifest)
+            await ensure(kube, manifest)
 
 
 async def announce(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
     for manifest in installation.manifests(stack.settings_file, settings, nats_url):
+        # A patch would keep a file that the settings no longer name.
+        with suppress(Rejected):
+            await kube.delete(_path(manifest))
         await create(kube, manifest)
+
+
+def node_names(count: int) -> list[str]:
+    return [f"gpu-node-{index}" for index in range(count)]
 
 
 async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> None:
     for name in names:
-        await create(
-            kube, simulated_node(name, count_resource=settings.nvidia.resource_count_name or "nvidia.com/gpu")
-        )
+        node = simulated_node(name, count_resource=settings.nvidia.resource_count_name or "nvidia.com/gpu")
+        await ensure(kube, node)
 
 
 async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], nats_url: str) -> None:
@@ -64,7 +88,7 @@ async def register_webhook(kube: Kube, settings: Settings, admission_url: str, c
         ignore_namespaces=settings.admission.ignore_namespaces,
         every_pod=any(vendor.spec.sets_env_everywhere for vendor in vendors),
     )
-    await create(kube, manifest)
+    await ensure(kube, manifest)
     for namespace in ("default", NAMESPACE):
         await wait_for_namespace(kube, namespace)
         if namespace not in settings.admission.ignore_namespaces:

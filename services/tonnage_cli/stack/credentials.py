@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import secrets
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -42,15 +43,15 @@ def ca_bundle(stack: Stack) -> str:
     return b64encode(stack.ca_file.read_bytes()).decode()
 
 
-def write_keys(stack: Stack) -> None:
-    """A CA whose key is not kept, one certificate for every loopback server, and the token-signing key."""
+def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
+    """A CA whose key is not kept, one certificate for loopback and `hosts`, and the token-signing key."""
     ca_key, server_key, signing_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
     ca = (
         _certificate("tonnage-local-ca", ca_key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
     )
-    addresses = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")]
+    addresses = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), *map(x509.DNSName, ("localhost", *hosts))]
     server = (
         _certificate("tonnage-local", server_key)
         .add_extension(x509.SubjectAlternativeName(addresses), critical=False)

@@ -12,6 +12,8 @@ class Ports:
     that sets SO_REUSEADDR, as Go and asyncio do, listen on it.
     """
 
+    bind_address = LOOPBACK
+
     def __init__(self) -> None:
         self._holders: dict[str, socket.socket] = {}
 

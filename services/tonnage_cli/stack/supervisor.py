@@ -49,7 +49,7 @@ class Supervisor:
             _report(Progress(f"Creating the services' identities and {nodes} simulated GPU nodes"))
             await bootstrap.create_identities(kube, self._settings)
             await bootstrap.announce(kube, stack, self._settings, commands.nats_url)
-            names = [f"gpu-node-{index}" for index in range(nodes)]
+            names = bootstrap.node_names(nodes)
             await bootstrap.create_nodes(kube, self._settings, names)
             _report(Progress(f"Starting {', '.join(STARTED)}, the kube-schedulers and the controllers"))
             await self._start(

@@ -1,0 +1,180 @@
+"""How each program is configured, whether it runs as a process on loopback or in a container."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from tonnage.runtime.settings import Settings
+from tonnage.vendors.registry import Vendors
+from tonnage_cli.manifests import Manifest, kube_scheduler, rbac
+from tonnage_cli.services import SERVICES, Service
+from tonnage_cli.simulation.plugin import Kind
+from tonnage_cli.stack import credentials
+from tonnage_cli.stack.layout import Stack
+
+Flags = dict[str, object]
+
+# Client-side limits high enough that a burst of pods measures Tonnage, not Kubernetes' defaults.
+_QPS = 1000
+
+
+class Network(Protocol):
+    """Where the programs listen, and how they reach each other."""
+
+    @property
+    def bind_address(self) -> str: ...
+
+    def __getitem__(self, name: str) -> int:
+        """The port of that listener."""
+
+    def url(self, name: str, scheme: str = "http") -> str: ...
+
+
+class Blueprint:
+    """Flags, variables and the content of configuration files. It reads and writes nothing."""
+
+    def __init__(self, stack: Stack, network: Network, settings: Settings) -> None:
+        self._stack = stack
+        self._network = network
+        self._settings = settings
+
+    @property
+    def api_url(self) -> str:
+        return self._network.url("kube-apiserver", "https")
+
+    @property
+    def nats_url(self) -> str:
+        return self._network.url("nats", "nats")
+
+    def service_url(self, service: Service, name: str | None = None) -> str:
+        return self._network.url(name or service.name, "https" if service.https else "http")
+
+    def config_file(self, name: str) -> Path:
+        return self._stack.state / f"{name}.yaml"
+
+    def etcd_flags(self) -> Flags:
+        peer = self._network.url("etcd-peer")
+        return {
+            "data-dir": self._stack.state / "etcd",
+            "listen-client-urls": f"http://{self._listen('etcd')}",
+            "advertise-client-urls": self._network.url("etcd"),
+            "listen-peer-urls": f"http://{self._listen('etcd-peer')}",
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+        }
+
+    def nats_flags(self) -> Flags:
+        return {
+            "addr": self._network.bind_address,
+            "port": self._network["nats"],
+            "http_port": self._network["nats-monitor"],
+            "jetstream": "true",
+            "store_dir": self._stack.nats_storage,
+        }
+
+    def kube_apiserver_flags(self) -> Flags:
+        signing_key = credentials.signing_key_file(self._stack)
+        return self._serving("kube-apiserver") | {
+            "etcd-servers": self._network.url("etcd"),
+            # It refuses to advertise loopback. Nothing dials this address, which is reserved for examples.
+            "advertise-address": "192.0.2.1",
+            "endpoint-reconciler-type": "none",
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "token-auth-file": credentials.tokens_file(self._stack),
+            "authorization-mode": "Node,RBAC",
+            "allow-privileged": "true",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": signing_key,
+            "service-account-signing-key-file": signing_key,
+            # Streaming lists need progress reports that etcd 3.4.16 cannot give.
+            "feature-gates": "WatchList=false",
+            # Nodes send no heartbeats, so nothing would lift the not-ready taint.
+            "disable-admission-plugins": "TaintNodesByCondition",
+            "audit-policy-file": self.config_file("audit-policy"),
+            "audit-log-path": self._stack.audit_log,
+        }
+
+    def kube_controller_manager_flags(self) -> Flags:
+        return {
+            "kubeconfig": self._stack.kubeconfig_of("kube-controller-manager"),
+            "leader-elect": "false",
+            "secure-port": 0,
+            "controllers": "*,-node-lifecycle-controller",
+            "root-ca-file": self._stack.ca_file,
+            "service-account-private-key-file": credentials.signing_key_file(self._stack),
+            "flex-volume-plugin-dir": self._stack.state / "flex-volumes",
+            "kube-api-qps": _QPS,
+            "kube-api-burst": _QPS,
+        }
+
+    def kube_scheduler_flags(self, name: str) -> Flags:
+        return self._serving(name) | {"config": self.config_file(name)}
+
+    def default_scheduling(self) -> Manifest:
+        return self._connected(kube_scheduler.stock_configuration())
+
+    def extended_scheduling(self, profiles: Sequence[str], extender_url: str) -> Manifest:
+        resource_names = Vendors(self._settings).resource_names
+        timeout = self._settings.scheduler.bind_timeout_seconds
+        return self._connected(kube_scheduler.configuration(profiles, extender_url, resource_names, timeout))
+
+    def kubelet_arguments(self) -> list[str]:
+        """For Python."""
+        plugins = [
+            Kind(spec.count_resource, spec.word, spec.to_allocate_key, spec.lock)
+            for spec in (vendor.spec for vendor in Vendors(self._settings))
+            if spec.lock
+        ]
+        kubeconfig = str(self._stack.kubeconfig_of("kubelet"))
+        return ["-m", "tonnage_cli.simulation.kubelet", kubeconfig, msgspec.json.encode(plugins).decode()]
+
+    def service_environ(self, service: Service, nats_url: str, name: str | None = None) -> dict[str, str]:
+        section = f"TONNAGE_{service.name.upper()}"
+        environ = {
+            "TONNAGE_CONFIG": str(self._stack.settings_file),
+            "TONNAGE_NATS__URL": nats_url,
+            "TONNAGE_KUBE_CLIENT__KUBECONFIG": str(self._stack.kubeconfig_of(service.name)),
+            f"{section}__LISTEN": self._listen(name or service.name),
+        }
+        if not self._settings.topology.models_dir:
+            environ["TONNAGE_TOPOLOGY__MODELS_DIR"] = str(self._stack.models)
+        if service.https:
+            environ[f"{section}__CERT_FILE"] = str(self._stack.cert_file)
+            environ[f"{section}__KEY_FILE"] = str(self._stack.key_file)
+        return environ
+
+    def _listen(self, name: str) -> str:
+        return f"{self._network.bind_address}:{self._network[name]}"
+
+    def _serving(self, name: str) -> Flags:
+        return {
+            "bind-address": self._network.bind_address,
+            "secure-port": self._network[name],
+            "tls-cert-file": self._stack.cert_file,
+            "tls-private-key-file": self._stack.key_file,
+        }
+
+    def _connected(self, configuration: Manifest) -> Manifest:
+        kubeconfig = str(self._stack.kubeconfig_of("kube-scheduler"))
+        return configuration | {
+            "clientConnection": {"kubeconfig": kubeconfig, "qps": _QPS, "burst": _QPS},
+            "leaderElection": {"leaderElect": False},
+        }
+
+
+def arguments(flags: Flags) -> list[str]:
+    return [f"--{flag}={value}" for flag, value in flags.items()]
+
+
+def audit_policy() -> Manifest:
+    return {
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "Metadata", "users": [rbac.user_name(name) for name in SERVICES]},
+            {"level": "None"},
+        ],
+    }
