@@ -16,6 +16,7 @@ from tonnage.kube.events import Recorder
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
 from tonnage.ledger.commands import Doubt, Gone, Observed, Relisted, Seen
 from tonnage.ledger.machine import Ledger
+from tonnage.ledger.sighting import Sighting
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -42,6 +43,7 @@ class Term:
         self, settings: Settings, kube: Kube, client: Client, recorder: Recorder, gauges: Gauges
     ) -> None:
         self._gauges = gauges
+        self._schedulers = settings.scheduler_names
         vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
@@ -108,16 +110,19 @@ class Term:
         """A pod that cannot be settled in time keeps its request withheld, and holds up nobody else."""
         slots = asyncio.Semaphore(32)
 
-        async def settle(pod: Metadata) -> None:
+        async def settle(pod: Sighting) -> None:
             async with slots:
                 with suppress(KubeError):
-                    await self._settler.settle(pod)
+                    await self._settler.settle(Metadata(pod.name, pod.namespace, pod.uid))
 
-        doubts = self._writer.ledger.in_doubt(self._janitor.locks)
-        for node, pod in doubts:
+        ledger = self._writer.ledger
+        locked, unlocked = ledger.named_by(self._janitor.locks), ledger.bindable_without_lock()
+        # Another scheduler's pod is settled too, in case it calls our bind, but nobody waits on it.
+        ours = [("", pod) for pod in unlocked if pod.scheduler in self._schedulers]
+        for node, pod in locked + ours:
             self._writer.learn(Doubt(pod.uid, node))
-        locked = sum(bool(node) for node, _ in doubts)
+        unlocked.sort(key=lambda pod: pod.scheduler not in self._schedulers)
         with suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_SECONDS), asyncio.TaskGroup() as group:
-                for _, pod in doubts[: locked + _UNLOCKED_AT_ONCE]:
+                for pod in [pod for _, pod in locked] + unlocked[:_UNLOCKED_AT_ONCE]:
                     group.create_task(settle(pod))

@@ -58,8 +58,8 @@ class Filter:
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         await self.replica.wait_until_synced(_SYNC_SECONDS)
-        if pod.spec.has_preferences:
-            return self._leave_choice(pod, demand, offered)
+        if pod.spec.has_preferences and (choice := self._choice(pod, demand, offered)):
+            return Verdict(choice, {})
         for _ in range(_ATTEMPTS):
             plan = self._plan(pod, demand, offered)
             if not isinstance(plan, Plan):
@@ -126,21 +126,17 @@ class Filter:
             if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
         ]
 
-    def _leave_choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
-        """Every node that fits, for kube-scheduler to weigh. Cards are reserved when it binds."""
+    def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
+        """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""
         planner, meta = self.replica.planner, pod.metadata
         with self.line.behind(pod.spec.priority):
             plans = planner.plans(meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand))
-            refused = {} if plans else refusals(planner, pod, demand, offered)
-        if plans:
-            self.pending.placed(pod)
-            message = (
-                f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
-            )
-            self.recorder.record("Pod", meta, "FilteringSucceed", message)
-        else:
-            self._wait(pod, demand, offered)
-        return Verdict([plan.node for plan in plans], refused)
+        if len(plans) < 2:
+            return []
+        self.pending.placed(pod)
+        message = f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
+        self.recorder.record("Pod", meta, "FilteringSucceed", message)
+        return [plan.node for plan in plans]
 
     def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, str]:
         planner, meta = self.replica.planner, pod.metadata

@@ -78,6 +78,29 @@ async def test_a_burst_is_spread_as_its_constraint_would_like(world, nodes):
     assert Counter([await node_of(world, f"p{n}") for n in range(18)]) == dict.fromkeys(nodes, 6)
 
 
+async def test_a_deployment_that_would_be_happy_anywhere_is_still_packed(world, nodes):
+    template = world.manifest("", mem=100, spec=prefers(*nodes), labels={"app": "web"})
+    spec = {"replicas": 3, "selector": {"matchLabels": {"app": "web"}}, "template": template}
+    path = f"/apis/apps/v1/namespaces/{world.namespace}/replicasets"
+    await world.kube.post(path, {"metadata": {"name": "web"}, "spec": spec}, dict)
+
+    async def placed():
+        found = [
+            pod["spec"].get("nodeName") for pod in await world.pods() if "ownerReferences" in pod["metadata"]
+        ]
+        return len(found) == 3 and all(found) and found
+
+    assert await until(placed) == [nodes[0]] * 3
+    await world.kube.delete(f"{path}/web")
+
+
+async def test_with_one_node_that_fits_there_is_no_choice_to_wait_for(world, nodes):
+    pod = await world.add_pod("p", mem=15_000, spec=prefers("any"), scheduler=BY_HAND)
+
+    assert (await world.filter(pod))["NodeNames"] == [nodes[2]]
+    assert (await world.claims())["p"]["state"] == "held"
+
+
 async def test_a_burst_that_reserves_at_bind_stops_at_the_quota(world):
     names = [await world.add_node(), await world.add_node()]
     await world.set_quota(mem=20_000)

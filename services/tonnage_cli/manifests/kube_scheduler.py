@@ -29,13 +29,14 @@ def configuration(
     """Everything but the API connection and leader election, which depend on the deployment."""
     extender = {"urlPrefix": extender_url, "nodeCacheCapable": True}
     weights = [{"name": name, "weight": weight} for name, weight in _PREFERENCES.items()]
+    # By default it spreads every Deployment, which at that weight would undo binpack.
+    only_as_asked = {"name": "PodTopologySpread", "args": {"defaultingType": "List"}}
+    scoring = {"plugins": {"score": {"enabled": weights}}, "pluginConfig": [only_as_asked]}
     return stock_configuration() | {
         # kube-scheduler cannot see free slices, so a sample of nodes may miss the only one that fits.
         "percentageOfNodesToScore": 100,
         "podMaxBackoffSeconds": 3,
-        "profiles": [
-            {"schedulerName": name, "plugins": {"score": {"enabled": weights}}} for name in profiles
-        ],
+        "profiles": [{"schedulerName": name} | scoring for name in profiles],
         # An entry has one timeout, hence two entries; a resource may be listed in only one of them.
         "extenders": [
             extender

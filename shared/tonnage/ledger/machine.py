@@ -76,17 +76,15 @@ class Ledger:
         ]
         return [Metadata(pod.name, pod.namespace, pod.uid) for pod in pods]
 
-    def in_doubt(self, locks: Iterable[tuple[str, Lock]]) -> list[tuple[str, Metadata]]:
-        """The pods that an earlier writer's Binding or move may still change, each with its lock's node.
+    def named_by(self, locks: Iterable[tuple[str, Lock]]) -> list[tuple[str, Sighting]]:
+        """Each node, with each device pod that one of its locks names."""
+        named = {(pod.namespace, pod.name): pod for pod in self._desk.pods.values()}
+        found = ((node, pod) for node, lock in locks if (pod := named.get((lock.namespace, lock.name))))
+        return list({(node, pod.uid): (node, pod) for node, pod in found}.values())
 
-        Those that are bound under no lock come last, with no node.
-        """
-        desk = self._desk
-        named = {(pod.namespace, pod.name): pod for pod in desk.pods.values()}
-        found = [(node, pod) for node, lock in locks if (pod := named.get((lock.namespace, lock.name)))]
-        found += [("", pod) for pod in named.values() if not pod.node and not desk.vendors.locks(pod.asks)]
-        once = {(node, pod.uid): pod for node, pod in found}
-        return [(node, Metadata(pod.name, pod.namespace, uid)) for (node, uid), pod in once.items()]
+    def bindable_without_lock(self) -> list[Sighting]:
+        pending = (pod for pod in self._desk.pods.values() if pod.scheduler and not pod.node)
+        return [pod for pod in pending if not self._desk.vendors.locks(pod.asks)]
 
     def exceeded(self) -> dict[str, int]:
         """How many cards, and how many quota limits, pods hold more of than there is."""

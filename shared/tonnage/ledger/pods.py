@@ -20,7 +20,9 @@ class Pods:
         self._desk = desk
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
-        self._withheld: defaultdict[str, set[str]] = defaultdict(set)
+        self._depends: defaultdict[str, set[str]] = defaultdict(set)
+        # By pod UID: the allocations of those among them that were read while a card was missing.
+        self._unsized: dict[str, dict[str, str]] = {}
 
     def seen(self, pod: Pod, now: float) -> None:
         desk, uid = self._desk, pod.metadata.uid
@@ -35,7 +37,11 @@ class Pods:
             return
         desk.pods[uid] = view
         if view.node and view.asks:
-            self._bound(view)
+            unchanged = before is not None and (before.allocations, before.asks) == (
+                view.allocations,
+                view.asks,
+            )
+            self._bound(view, unchanged=unchanged)
         elif view.node:
             self.gone(uid, "the pod asks for no device")
         else:
@@ -51,8 +57,9 @@ class Pods:
     def gone(self, uid: str, why: str = "the pod was deleted", *, seen_to_end: bool = False) -> None:
         desk = self._desk
         if (last := desk.pods.pop(uid, None)) is not None:
-            self._set_withheld(last, False)
+            self._set_depends(last, False)
         self._reported.pop(uid, None)
+        self._unsized.pop(uid, None)
         desk.gone[uid] = seen_to_end or desk.gone.get(uid, False)
         desk.drop(uid, why)
         self._end_doubt(uid)
@@ -84,20 +91,28 @@ class Pods:
         desk.write(ClaimChange(key, replace(claim, uid=key, state=State.BINDING, version=view.version)))
 
     def cards_changed(self, node: str) -> None:
-        for uid in sorted(self._withheld.get(node, ())):
+        for uid in sorted(self._depends.get(node, ())):
             self._bound(self._desk.pods[uid])
         for uid, nodes in self._desk.doubts.items():
             if node in nodes:
                 self.doubt(uid, node)
 
-    def _bound(self, view: Sighting) -> None:
-        desk = self._desk
-        earlier = desk.books.claims.get(view.uid)
-        # The first view after a takeover may show an earlier writer's move, which is no edit.
-        basis = replace(earlier, grants=()) if earlier and view.uid in desk.doubts else earlier
-        claim, problem = recount(view, basis, self._cards(view.node), desk.vendors)
+    def _bound(self, view: Sighting, *, unchanged: bool = False) -> None:
+        desk, cards = self._desk, self._cards(view.node)
+        earlier = basis = desk.books.claims.get(view.uid)
+        # The first view after a takeover may show an earlier writer's move, which is no edit. Nor is it one
+        # when the same text comes to more, now that its card is there to size it by.
+        if earlier and (view.uid in desk.doubts or self._unsized.pop(view.uid, None) == view.allocations):
+            basis = replace(earlier, grants=())
+        granted = basis is not None and basis.state is not State.HELD and bool(basis.grants)
+        settled = (
+            granted and basis is not None and basis.state is State.BOUND and view.uid not in self._reported
+        )
+        claim, problem = recount(view, basis, cards, desk.vendors, as_before=settled and unchanged)
+        if not granted and not {grant.card for grant in claim.grants} <= {card.id for card in cards}:
+            self._unsized[view.uid] = view.allocations
         desk.terms.pop(view.uid, None)
-        self._set_withheld(view, claim.withheld)
+        self._set_depends(view, claim.withheld or view.uid in self._unsized)
         if desk.moves.pop(view.uid, None) is not None and earlier is not None:
             moved = claim.grants == earlier.target
             desk.put(
@@ -137,13 +152,13 @@ class Pods:
         inventory = self._desk.books.nodes.get(node)
         return inventory.cards if inventory else ()
 
-    def _set_withheld(self, view: Sighting, withheld: bool) -> None:
-        if withheld:
-            self._withheld[view.node].add(view.uid)
-        elif view.node in self._withheld:
-            self._withheld[view.node].discard(view.uid)
-            if not self._withheld[view.node]:
-                del self._withheld[view.node]
+    def _set_depends(self, view: Sighting, depends: bool) -> None:
+        if depends:
+            self._depends[view.node].add(view.uid)
+        elif view.node in self._depends:
+            self._depends[view.node].discard(view.uid)
+            if not self._depends[view.node]:
+                del self._depends[view.node]
 
     def _report(self, view: Sighting, problem: str) -> None:
         if not problem:

@@ -15,15 +15,18 @@ from tonnage.vendors.tariff import enlarge
 
 
 def recount(
-    pod: Sighting, earlier: Claim | None, cards: Sequence[Card], vendors: Vendors
+    pod: Sighting, earlier: Claim | None, cards: Sequence[Card], vendors: Vendors, *, as_before: bool = False
 ) -> tuple[Claim, str]:
-    """The pod's claim, and what is wrong with its annotations if anything."""
+    """The pod's claim, and what is wrong with its annotations if anything.
+
+    `as_before` says that they have not changed since they were found to state the earlier claim.
+    """
     has_inits = any(ask.role is Role.INIT for ask in pod.asks)
     shrunk = has_inits and (pod.init_done or (earlier is not None and earlier.shrunk))
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
     try:
-        stated, problem = _read(pod, cards, vendors), ""
+        stated, problem = known if as_before else _read(pod, cards, vendors), ""
     except Invalid as error:
         if not known:
             claim = withhold(pod, pod.node, cards, vendors, shrunk=shrunk)

@@ -32,7 +32,9 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
     if request.attempt in desk.cancelled:
         return _refuse(Refused.CANCELLED, old)
     if unsure := next((ask.vendor for ask in request.demand.asks if ask.vendor in desk.unplaced), None):
-        return Reply(Refused.UNSETTLED, f"pending {unsure} pods are being settled after a takeover", old)
+        pod = desk.pods[next(iter(desk.unplaced[unsure]))]
+        why = f"pending {unsure} pods, such as {pod.namespace}/{pod.name}, are being settled after a takeover"
+        return Reply(Refused.UNSETTLED, why, old)
     grants = _choose(desk, request, old)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)

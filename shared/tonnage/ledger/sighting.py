@@ -14,6 +14,7 @@ class Sighting(Struct, frozen=True):
     name: str
     version: int
     node: str
+    scheduler: str  # empty while a gate keeps it from being bound
     ended: bool
     init_done: bool
     started: bool  # or refused, by the kubelet
@@ -37,6 +38,7 @@ def sight(pod: Pod, vendors: Vendors) -> Sighting:
         name=meta.name,
         version=meta.version,
         node=pod.spec.node_name,
+        scheduler="" if pod.spec.scheduling_gates else pod.spec.scheduler_name or "default-scheduler",
         ended=pod.ended,
         init_done=pod.init_done,
         started=started,

@@ -1,5 +1,6 @@
 """Takes HAMi's device-config.yaml as it is, and puts it in the shape of our settings."""
 
+import difflib
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tonnage.vendors.config import DeviceConfig
 
 _FILE = "device-config.yaml"
 _MAX_ITEMS = 64
+_RETIRED = ("iluvatar",)  # before HAMi 2.7, with another plugin
 # HAMi keeps its plugin's settings under `nvidia`.
 _FOR_THE_AGENT = (
     "deviceSplitCount",
@@ -33,18 +35,30 @@ _NOT_OURS = {
 
 def read_device_config(path: Path) -> dict[str, Any]:
     """Unknown keys are left out with a warning, because later releases of HAMi's plugins share the file."""
-    content = load_yaml(path)
-    if isinstance(content, dict) and isinstance(data := content.get("data"), dict) and _FILE in data:
-        content = parse_yaml(str(data[_FILE]), f"{path}, in {_FILE}")
-    content = from_hami(content)
+    content = from_hami(_unwrapped(load_yaml(path), path))
     known = {info.name: info.type for info in fields(DeviceConfig) if info.name != "devices"}
     if not isinstance(content, dict) or not known.keys() & content.keys():
         raise SettingsError(f"{path}: this is not HAMi's {_FILE}, for it has no section such as nvidia")
     unknown = [str(name) for name in content if name not in (*known, "agent")]
-    sections = {name: _known(known[name], content[name], name, unknown) for name in known if name in content}
+    # A section that is missing turns its vendor off, which a slip of the finger must not do.
+    for name in (name for name in unknown if name not in _RETIRED):
+        if meant := difflib.get_close_matches(name[:100], list(known.keys() - content.keys()), 1, 0.8):
+            raise SettingsError(f"{path}: unknown section {quoted(name)}; did you mean {meant[0]}?")
+    sections = {
+        name: _known(known[name], content[name], name, unknown) for name in known if content.get(name)
+    }
     if unknown:
         logging.getLogger(__name__).warning("%s: ignoring %s", path, quoted(", ".join(unknown), 400))
     return sections | {"agent": content.get("agent")}
+
+
+def _unwrapped(content: object, path: Path) -> object:
+    """The file inside a ConfigMap, or inside the list that kubectl prints."""
+    items = content.get("items", [content]) if isinstance(content, dict) else None
+    for item in items if isinstance(items, list) else ():
+        if isinstance(item, dict) and isinstance(data := item.get("data"), dict) and _FILE in data:
+            return parse_yaml(str(data[_FILE]), f"{path}, in {_FILE}")
+    return content
 
 
 def from_hami(content: object) -> object:

@@ -166,10 +166,13 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
     if settings.devices.config_file:
         second = (path.parent if path else Path()).absolute() / settings.devices.config_file
         sections = read_device_config(second)
-        settings = read_settings(Settings, [(str(second), sections), *files], environ)
         # HAMi leaves alone the pods of a vendor that its file does not name.
         named = {*sections, *(own if isinstance(own, dict) else ())}
-        off = (*settings.devices.disabled, *(name for name in get_args(SectionName) if name not in named))
+        untouched = (
+            name for name in get_args(SectionName) if getattr(settings, name) == getattr(Settings(), name)
+        )
+        off = (*settings.devices.disabled, *(name for name in untouched if name not in named))
+        settings = read_settings(Settings, [(str(second), sections), *files], environ)
         settings = replace(settings, devices=replace(settings.devices, config_file=str(second), disabled=off))
     try:
         enabled(settings)

@@ -153,7 +153,8 @@ def load_yaml(path: Path) -> object:
 
 def parse_yaml(content: bytes | str, path: str) -> object:
     try:
-        return yaml.load(content, _Loader)
+        # A `---` at either end adds an empty one.
+        documents = [each for each in yaml.load_all(content, _Loader) if each is not None]
     except yaml.reader.ReaderError as error:
         raise SettingsError(f"{path}: not UTF-8 text, at byte {error.position}: {error.reason}") from error
     except yaml.MarkedYAMLError as error:
@@ -164,3 +165,6 @@ def parse_yaml(content: bytes | str, path: str) -> object:
         raise SettingsError(f"{path}{line}: {problem}") from error
     except (ValueError, LookupError, AttributeError, RecursionError) as error:
         raise SettingsError(f"{path}: a value cannot be read: {error}") from error
+    if len(documents) > 1:
+        raise SettingsError(f"{path}: it holds {len(documents)} documents divided by ---, and may hold one")
+    return documents[0] if documents else None

@@ -117,7 +117,10 @@ async def test_a_binding_in_flight_cannot_land_after_a_takeover(world, faulty, l
 
 async def test_a_pod_that_could_land_anywhere_holds_up_its_vendor_and_no_other(world, faulty, tmp_path):
     node = await mixed_node(world)
-    async with writer_behind_a_proxy(world, tmp_path) as (proxy, promote):
+    async with writer_behind_a_proxy(world, tmp_path, ADMISSION__SCHEDULER_ALIASES=BY_HAND) as (
+        proxy,
+        promote,
+    ):
         proxy.on("PATCH", "/pods/p$", refuse(500))
         deliver = await binding_in_flight(world, faulty, node, GCU)
         await promote()
@@ -126,6 +129,19 @@ async def test_a_pod_that_could_land_anywhere_holds_up_its_vendor_and_no_other(w
         await world.add_pod("nvidia", mem=100)
 
         await world.running("nvidia")
-        await world.waiting("rival", "pending GCU pods are being settled")
+        await world.waiting("rival", f"pending GCU pods, such as {world.namespace}/p, are being settled")
         assert (await deliver()).status == 201
         await world.waiting("rival", "CardTimeSlicingExhausted")
+
+
+async def test_a_pod_that_we_could_not_bind_holds_up_nobody(world, tmp_path):
+    await mixed_node(world)
+    await world.add_pod("theirs", container(gpu=0, **GCU), scheduler="another")
+    await world.add_pod("gated", container(gpu=0, **GCU), spec={"schedulingGates": [{"name": "a.io/wait"}]})
+    async with writer_behind_a_proxy(world, tmp_path) as (proxy, promote):
+        proxy.on("PATCH", "/pods/(theirs|gated)$", refuse(403))
+        await promote()
+
+        await world.add_pod("ours", container(gpu=0, **GCU))
+
+        await world.running("ours")

@@ -159,4 +159,4 @@ def test_there_is_no_doubt_about_a_started_or_unknown_pod(ledger, uid):
 def test_locks_are_matched_to_pods_by_namespace_and_name(ledger):
     ledger.see(pod(gpu(4000), uid="u1"))
     locks = {"n1": Lock("", "", "ml", "p"), "n2": Lock("", "", "web", "p"), "n3": Lock("unreadable")}
-    assert ledger.ledger.in_doubt(locks.items()) == [("n1", Metadata("p", "ml", "u1"))]
+    assert [(node, pod.uid) for node, pod in ledger.ledger.named_by(locks.items())] == [("n1", "u1")]

@@ -38,7 +38,7 @@ class World:
             self.watch(kind)
             if kind is Node:
                 between_lists()
-        for node, pod in self.ledger.in_doubt(locks.items()):
+        for node, pod in self.ledger.named_by(locks.items()):
             self.apply(Doubt(pod.uid, node))
 
     def apply(self, command):

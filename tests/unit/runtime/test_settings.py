@@ -120,7 +120,7 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("- log", "the file must hold `key: value` lines"),
         ("log:\n\tlevel: debug", "line 2: YAML takes spaces here, not a tab"),
         ("log:\n  level: debug\t# for now", "line 2: YAML takes spaces here, not a tab"),
-        ("log: {}\n---\nlog: {}", "line 2: expected a single document"),
+        ("log: {}\n---\nlog: {}", "it holds 2 documents"),
         ("log: !!python/name:print", "line 1: could not determine a constructor"),
         ("log: " + "[" * 5000, "a value cannot be read"),
         (SAMPLE.encode("cp1252"), "not UTF-8 text, at byte 5"),
