@@ -36,6 +36,18 @@ def test_the_first_container_gives_way(cards, containers, context, chosen):
     assert outcome(cards, *containers, **context) == list(chosen)
 
 
+def test_equal_cards_differ_by_their_numa_node_under_numa_bind():
+    cards = [card("a", numa=1), card("b", numa=1), card("c")]
+    containers = gpu(16_000), gpu(15_000, "pair", gpu=2)
+    assert outcome(cards, *containers, annotations={"nvidia.com/numa-bind": "true"}) == ["c", "b", "a"]
+
+
+def test_equal_cards_differ_by_the_sidecars_on_them():
+    cards, sidecar = [card("a", 10), card("b", 10)], gpu(5, "sidecar", sidecar=True)
+    found = attempt(cards, *apps(4, 4, 3, 2, 2), inits=[sidecar], annotations={GPU_POLICY: "binpack"})
+    assert sorted(grant.memory for grant in found if grant.card == found[0].card) == [2, 3, 5]
+
+
 def test_a_pod_that_fits_in_order_keeps_the_policys_cards():
     assert outcome([card("a"), card("b")], *apps(1000, 9000)) == ["b", "a"]
 

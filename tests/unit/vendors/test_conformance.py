@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from tests.builders import pod_json
-from tests.support.vendors import MANY, ROWS
+from tests.support.vendors import LOCK, MANY, MLU_LOCK, ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated, plain
 from tonnage.model.devices import IDLE, Load
 from tonnage.model.objects import Pod
@@ -130,3 +130,16 @@ def test_a_node_whose_plugin_is_gone_takes_no_pod(row):
 def test_a_cordoned_card_is_passed_over(row):
     cordon = ",".join(row.card("n1", index) for index in (0, 2, 3))
     assert Bench(annotated(row.node(), {"hami.io/device-cordon": cordon})).run(row.container()).outcome == [1]
+
+
+@pytest.mark.parametrize(
+    ("names", "locks"),
+    [
+        (("nvidia", "hygon"), {LOCK, "tonnage.io/vendors.lock"}),
+        (("nvidia", "cambricon"), {LOCK, MLU_LOCK}),
+        (("nvidia", "metax"), {LOCK}),
+    ],
+)
+def test_a_pod_of_two_vendors_takes_each_lock_once(names, locks):
+    pod = msgspec.convert(pod_json(*(ROWS[name].container(name) for name in names)), Pod)
+    assert sorted(EVERY_VENDOR.locks(EVERY_VENDOR.asks(pod))) == sorted(locks)

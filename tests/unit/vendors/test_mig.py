@@ -60,6 +60,11 @@ def test_pods_in_turn_with_a_restart_after_each(bench, sizes, expected):
         ([gpu(40000, "init")], [gpu(1)], "7g@0 7g@0"),
         # In order, the first two would leave the third no place.
         ([], [gpu(1, "a"), gpu(10000, "b"), gpu(20000, "c")], "1g@3 2g@0 3g@4"),
+        (
+            [],
+            [gpu(1, "a", gpucores=28), gpu(10000, "b", gpucores=50), gpu(20000, "c", gpucores=100)],
+            "1g@3 2g@0 3g@4",
+        ),
     ],
 )
 def test_one_pod(bench, inits, apps, expected):
@@ -85,6 +90,7 @@ def test_an_init_containers_instance_keeps_its_place_until_the_pod_ends(bench):
     [
         {KEY: None},
         {KEY: "[]"},
+        {KEY: '[{"containerIndex":0,"deviceIndex":0,"gpuUUID":"n1-card-0","profile":"1g","placement":{}}]'},
         {KEY: '[{"containerIndex":0,"deviceIn'},
         {KEY: None, ALLOCATED: "n1-card-0[1-3],NVIDIA,5120,0:;"},
     ],
@@ -123,3 +129,15 @@ def test_the_mode_selector_on_a_node_with_both_kinds(mode, card, memory):
         memory,
         not card,
     )
+
+
+def test_a_containers_instances_are_split_over_equal_cards_if_only_that_fits():
+    placed = Bench(ROW.node(cards=2)).run(gpu(20480, gpu=2), gpu(5120, "second", gpu=8))
+    assert placed.outcome == [0, 1, 0, 0, 0, 0, 1, 1, 1, 1]
+
+
+def test_no_node_is_proposed_whose_profile_passes_the_quota_though_the_request_does_not():
+    bench = Bench(
+        edited(ROW, [{"mode": "hami-core", "migProfiles": None, "health": False}, {}]), hard=ROW.hard(5119)
+    )
+    assert bench.best_node(gpu(3000)) is None

@@ -138,3 +138,10 @@ def test_a_lone_kunlun_card_goes_beside_another_and_leaves_whole_boards_whole(po
         best(nodes, row.container(), policy, prepare=lambda bench: bench.run(row.container(), on="n2"))
         == "n2"
     )
+
+
+def test_a_neuron_device_with_more_cores_than_a_mask_can_hold_is_reported():
+    node = ROWS["neuron"].node(cards=1)
+    node["status"]["capacity"]["aws.amazon.com/neuroncore"] = "32"
+    bench = Bench(node)
+    assert (bench.books.nodes, ["32 cores" in text for text in bench.complaints]) == ({}, [True])

@@ -160,3 +160,10 @@ def test_a_binding_empties_what_another_scheduler_left_and_it_does_not_write():
     row = ROWS["nvidia"]
     placed = Bench(row.node()).run(row.container(), annotations=stale, webhook=False)
     assert placed.written["hami.io/vgpu-mig-allocations"] == ""
+
+
+def test_amds_listed_compute_units_are_charged_where_they_are_more_than_was_asked():
+    row = ROWS["amd"]
+    bench = Bench(row.node(cards=1))
+    pod = annotated(bench.run(row.container()).pod, {row.allocated: "n1-card-0,MI300X,8000,152:;"})
+    assert bench.restarted(pod).books.used["ml"]["amd.com/gpucores"] == 50

@@ -122,6 +122,13 @@ def test_several_neuron_devices_are_adjacent(instance, free, limits, chosen):
     assert outcome == chosen if chosen else NUMA in outcome
 
 
+def test_a_run_of_neuron_devices_gives_way_to_the_runs_of_later_containers():
+    node = annotated(ROWS["neuron"].node(cards=8), only(ROWS["neuron"], 0, 1, 2, 3, 5, 6, 7))
+    node["metadata"]["labels"]["node.kubernetes.io/instance-type"] = "inf2.48xlarge"
+    apps = (asking("aws.amazon.com", f"c{n}", neuron=count) for n, count in enumerate([3, 2, 2]))
+    assert Bench(node).run(*apps).outcome == [5, 6, 7, 0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("name", "info"),
     [

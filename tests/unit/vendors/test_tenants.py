@@ -103,6 +103,10 @@ def test_no_neuron_core_is_granted_beside_a_tenant_whose_core_is_unknown():
 
 
 def test_an_enflame_profile_takes_a_slot_for_each_slice():
-    bench = Bench(ROWS["enflame-drs"].node(cards=1))
-    bench.run(plain(), asking("enflame.com", gcu_memory=20))
-    assert bench.restarted().books.loads["n1"]["n1-enflame-drs-0"].slots == 3
+    row, app = ROWS["enflame-drs"], asking("enflame.com", gcu_memory=20)
+    node = row.node(cards=1)
+    five = node["metadata"]["annotations"][row.register].replace('"capacity": 6', '"capacity": "5"')
+    bench = Bench(annotated(node, {row.register: five}))
+    bench.run(plain(), app)
+    fresh = bench.restarted()
+    assert (fresh.run(app).outcome, fresh.complaints) == ("1/1 CardTimeSlicingExhausted", [])
