@@ -1,7 +1,11 @@
 """What several commands share."""
 
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,20 +14,47 @@ import typer
 from tonnage_cli.errors import CommandError
 
 DEFAULT_DIR = Path(".tonnage")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
 Config = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The settings file; else $TONNAGE_CONFIG.")
 ]
+Dir = Annotated[Path | None, typer.Option("--dir", metavar="DIR", help="Talk to the local stack in DIR.")]
+Kubeconfig = Annotated[
+    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="Else $KUBECONFIG, or ~/.kube/config.")
+]
+Context = Annotated[str, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The options that say which cluster is meant."""
+
+    directory: Path | None = None
+    config: Path | None = None
+    kubeconfig: Path | None = None
+    context: str = ""
 
 
 @contextlib.contextmanager
-def one_line_errors() -> Iterator[None]:
+def one_line_errors(status: int = 1) -> Iterator[None]:
     from tonnage.runtime.settings import SettingsError
 
     try:
         yield
+    except BrokenPipeError:
+        # The reader has had enough. Python would otherwise complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(141) from None
     except (CommandError, SettingsError, OSError) as error:
         typer.echo(f"error: {printable(str(error))}", err=True)
-        raise typer.Exit(1) from None
+        raise typer.Exit(status) from None
 
 
 def printable(text: str) -> str:

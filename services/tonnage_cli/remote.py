@@ -1,46 +1,152 @@
-"""How an operator's command reaches the services."""
+"""How an operator's command reaches the cluster and the services."""
 
 import asyncio
+import logging
 import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import nats
-from nats.errors import Error as NatsError
+import msgspec
+import stamina
+from nats.aio.client import Client
 
 from tonnage.bus import rpc
-from tonnage.model.errors import Invalid
-from tonnage.runtime.settings import NatsSettings, load_settings
+from tonnage.bus.connection import credentials
+from tonnage.kube.client import Kube, KubeError, Rejected
+from tonnage.kube.kubeconfig import connect_as_user
+from tonnage.runtime.settings import NatsSettings, Settings, load_settings
 from tonnage_cli.errors import CommandError
-from tonnage_cli.options import DEFAULT_DIR
+from tonnage_cli.operate import installation
+from tonnage_cli.operate.bus import Address, connected
+from tonnage_cli.options import DEFAULT_DIR, Target
 from tonnage_cli.stack.layout import Stack
 
 T = TypeVar("T")
 
+_KUBE_SECONDS = 10
 
-def nats_url(directory: Path | None, config: Path | None) -> str:
-    """That stack's; else the one in the settings; else that of a stack in the usual folder."""
-    if directory is None:
-        configured = load_settings(config, os.environ).nats
-        if configured != NatsSettings() or config is not None or not Stack(DEFAULT_DIR).status_file.exists():
-            return configured.url
-    stack = Stack(directory or DEFAULT_DIR)
+
+@dataclass(frozen=True)
+class Route:
+    kubeconfigs: tuple[Path, ...]
+    context: str = ""
+    bus: Address | None = None  # None leaves it to the cluster to say
+    settings: Settings | None = None  # likewise
+
+
+def find_route(target: Target, environ: Mapping[str, str]) -> Route:
+    """docs/commands.md gives the order."""
+    chosen = target.kubeconfig is not None or bool(target.context)
+    if target.directory is not None:
+        if chosen:
+            raise CommandError("--dir names a local stack, so it cannot go with --kubeconfig or --context")
+        return _to_stack(Stack(target.directory))
+    settings = load_settings(target.config, environ)
+    from_file = target.config is not None or bool(environ.get("TONNAGE_CONFIG"))
+    named = settings.nats != NatsSettings() or bool(environ.get("TONNAGE_NATS__URL"))
+    # A cluster that was chosen by an option outranks a bus that only the environment names.
+    direct = (named and target.config is not None) if chosen else (named or target.config is not None)
+    if not (chosen or direct) and _is_running(Stack(DEFAULT_DIR)):
+        return _to_stack(Stack(DEFAULT_DIR))
+    own, bus = settings.nats, None
+    if direct:
+        bus = Address(own.url, own.user, own.password, credentials(own).get("tls"))
+    listed = settings.kube_client.kubeconfig or environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = (Path(path).expanduser() for path in listed.split(os.pathsep) if path)
+    kubeconfigs = (target.kubeconfig,) if target.kubeconfig else tuple(paths)
+    return Route(kubeconfigs, target.context, bus, settings if from_file else None)
+
+
+def _is_running(stack: Stack) -> bool:
+    try:
+        return stack.status_file.exists() and any(stack.status().pids.values())
+    except msgspec.DecodeError as error:
+        raise CommandError(f"{stack.status_file}: {error}") from error
+
+
+def _to_stack(stack: Stack) -> Route:
     if not stack.status_file.exists():
         raise CommandError(f"there is no stack in {stack.root}")
-    return str(stack.status().urls["nats"])
+    if not _is_running(stack):
+        raise CommandError(f"the stack in {stack.root} is not running")
+    return Route((stack.kubeconfig,), bus=Address(str(stack.status().urls["nats"])))
+
+
+class Remote:
+    """Opens each connection when it is first wanted."""
+
+    def __init__(self, route: Route, exits: AsyncExitStack) -> None:
+        self.server = ""
+        self._route, self._exits = route, exits
+        self._kube: Kube | None = None
+        self._bus: Client | None = None
+
+    async def kube(self) -> Kube:
+        if self._kube is None:
+            opening = connect_as_user(self._route.kubeconfigs, self._route.context, _KUBE_SECONDS)
+            self._kube, self.server = await self._exits.enter_async_context(opening)
+        return self._kube
+
+    async def installed(self) -> bool:
+        return self._route.bus is not None or await installation.namespace_of(await self.kube()) is not None
+
+    async def bus(self, role: str = "reader") -> Client:
+        if self._bus is None:
+            if self._route.bus is not None:
+                opening = connected(self._route.bus)
+            elif namespace := await installation.namespace_of(await self.kube()):
+                opening = installation.bus_of(await self.kube(), namespace, role)
+            else:
+                raise CommandError(
+                    f"Tonnage is not installed at {self.server}: no webhook there is named tonnage"
+                )
+            self._bus = await self._exits.enter_async_context(opening)
+        return self._bus
+
+    async def settings(self) -> tuple[Settings, str]:
+        """What the cluster's resources mean, and where that was read."""
+        if self._route.settings is not None:
+            return self._route.settings, "the settings file"
+        kube = await self.kube()
+        if namespace := await installation.namespace_of(kube):
+            return await installation.own_settings(kube, namespace)
+        return await installation.hami_settings(kube)
+
+
+@asynccontextmanager
+async def reach(target: Target) -> AsyncIterator[Remote]:
+    """Whatever goes wrong with either connection leaves the block as a `CommandError`."""
+    exits = AsyncExitStack()
+    remote = Remote(find_route(target, os.environ), exits)
+    try:
+        async with exits:
+            yield remote
+    except (KubeError, msgspec.DecodeError) as error:
+        what = "refused" if isinstance(error, Rejected) else "cannot be reached"
+        raise CommandError(f"the cluster at {remote.server} {what}: {error}") from error
+
+
+def run(target: Target, work: Callable[[Remote], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with reach(target) as remote:
+            return await work(remote)
+
+    return run_quietly(main())
+
+
+def run_quietly(main: Coroutine[None, None, T]) -> T:
+    """Libraries log what they also raise, and a failure is to be one line."""
+    stamina.instrumentation.set_on_retry_hooks([])
+    logging.disable()
+    try:
+        return asyncio.run(main)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 async def ask(url: str, subject: str, request: object, reply: type[T], seconds: float) -> T:
-    async def quietly(error: Exception) -> None:
-        pass
-
-    try:
-        client = await nats.connect(url, allow_reconnect=False, max_reconnect_attempts=1, error_cb=quietly)
-    except (NatsError, OSError) as error:
-        raise CommandError(f"cannot reach NATS at {url.rpartition('@')[2]}: {error}") from error
-    try:
+    async with connected(Address(url)) as client:
         return await rpc.call(client, subject, request, reply, seconds)
-    except (Invalid, rpc.Unavailable) as error:
-        raise CommandError(str(error)) from error
-    finally:
-        await asyncio.wait_for(client.close(), 2)

@@ -1,6 +1,5 @@
 """Sends one request to the topology service, and prints its answer."""
 
-import asyncio
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,11 +9,11 @@ import msgspec
 import typer
 from msgspec.structs import replace
 
-from tonnage.bus import subjects
+from tonnage.bus import rpc, subjects
 from tonnage.model.errors import Invalid
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
-from tonnage_cli.options import printable
+from tonnage_cli.options import Target, printable
 from tonnage_cli.topology.view import plan_lines, tree_lines
 from tonnage_topology.core.payload import MAX_PAYLOAD_BYTES, Part, Payload, parse_json, read_payload
 from tonnage_topology.core.report import Report
@@ -28,15 +27,13 @@ _PASS_SECONDS = 3600
 
 
 class Client:
-    def __init__(
-        self, directory: Path | None, config: Path | None, payload: Path | None, model: str, *, as_json: bool
-    ) -> None:
+    def __init__(self, target: Target, payload: Path | None, model: str, *, as_json: bool) -> None:
         self._request = _read(payload) if payload else Payload()
         if model:
             self._request = replace(
                 self._request, provider=Part(name="test", params={"modelFileName": model})
             )
-        self._url = remote.nats_url(directory, config)
+        self._target = target
         self._as_json = as_json
 
     def show(self) -> None:
@@ -50,14 +47,17 @@ class Client:
             engine = self._request.without_param("allowRemovals").engine
             params = (engine.params or {}) | {"allowRemovals": True}
             self._request = replace(self._request, engine=replace(engine, params=params))
-        report = self._ask(subjects.TOPOLOGY_RECONCILE, Report, _PASS_SECONDS)
+        report = self._ask(subjects.TOPOLOGY_RECONCILE, Report, _PASS_SECONDS, "operator")
         if self._as_json or report.status == 200 or report.failed:
             self._print(report, lambda report: report.text().splitlines())
         if report.status != 200:
             raise CommandError(report.error)
 
-    def _ask(self, subject: str, reply: type[T], seconds: float) -> T:
-        return asyncio.run(remote.ask(self._url, subject, self._request, reply, seconds))
+    def _ask(self, subject: str, reply: type[T], seconds: float, role: str = "reader") -> T:
+        async def ask(way: remote.Remote) -> T:
+            return await rpc.call(await way.bus(role), subject, self._request, reply, seconds)
+
+        return remote.run(self._target, ask)
 
     def _print(self, reply: T, lines: Callable[[T], Iterable[str]]) -> None:
         if self._as_json:

@@ -1,33 +1,26 @@
 """The commands and their options."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tonnage_cli.options import Config, one_line_errors
+from tonnage_cli.options import Config, Context, Dir, Format, Kubeconfig, Output, Target, one_line_errors
 
 app = typer.Typer(no_args_is_help=True, help="See and apply the network topology.")
 
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-Dir = Annotated[Path | None, typer.Option("--dir", metavar="DIR", help="Talk to the local stack in DIR.")]
 Payload = Annotated[
     Path | None,
     typer.Option("--payload", metavar="FILE", help="A request in JSON; else the last one applied."),
 ]
 Model = Annotated[str, typer.Option("--model", metavar="NAME", help="A file in the service's models folder.")]
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 
 
 @app.command()
 def show(
     directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
     config: Config = None,
     payload: Payload = None,
     model: Model = "",
@@ -36,13 +29,16 @@ def show(
     """Print the fabric as a tree."""
     from tonnage_cli.topology.client import Client
 
+    target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        Client(directory, config, payload, model, as_json=output is Format.JSON).show()
+        Client(target, payload, model, as_json=output is Format.JSON).show()
 
 
 @app.command()
 def plan(
     directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
     config: Config = None,
     payload: Payload = None,
     model: Model = "",
@@ -51,13 +47,16 @@ def plan(
     """Print the label changes that a pass would make, and write nothing."""
     from tonnage_cli.topology.client import Client
 
+    target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        Client(directory, config, payload, model, as_json=output is Format.JSON).plan()
+        Client(target, payload, model, as_json=output is Format.JSON).plan()
 
 
 @app.command()
 def apply(
     directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
     config: Config = None,
     payload: Payload = None,
     model: Model = "",
@@ -69,5 +68,6 @@ def apply(
     """Run a pass now, and wait for it."""
     from tonnage_cli.topology.client import Client
 
+    target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        Client(directory, config, payload, model, as_json=output is Format.JSON).apply(allow_removals)
+        Client(target, payload, model, as_json=output is Format.JSON).apply(allow_removals)

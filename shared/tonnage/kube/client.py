@@ -115,6 +115,30 @@ class Kube:
         except (aiohttp.ClientError, OSError) as error:
             raise Unanswered(f"watch of {path} broke: {error!r}") from error
 
+    async def websocket(self, path: str, params: Params, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        rest, headers = self._api.rest_client, {"User-Agent": "tonnage"}
+        await self._api.update_params_for_auth(headers, [], ["BearerToken"])
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._limiter.take()
+                socket: aiohttp.ClientWebSocketResponse = await rest.pool_manager.ws_connect(
+                    self._api.configuration.host + path,
+                    params=params,
+                    protocols=[protocol],
+                    headers=headers,
+                    proxy=rest.proxy,
+                    server_hostname=rest.server_hostname,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                )
+                return socket
+        except aiohttp.WSServerHandshakeError as error:
+            # aiohttp does not keep the body, which would say more.
+            raise _failure(error.status, f"GET {path} was refused".encode()) from error
+        except TimeoutError as error:
+            raise Unanswered(f"GET {path} was not answered in {self._timeout:g} s") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unanswered(f"GET {path} failed: {error}") from error
+
     async def _call(
         self,
         method: str,

@@ -85,7 +85,9 @@ class Adviser:
         near += (min(nodes, key=lambda node: len(self.fleet.loads.get(node, ()))) for nodes in groups)
         return [node for node in dict.fromkeys(near) if node in self.fleet.nodes]
 
-    def _checked(self, changes: list[Change], demand: Demand, node: str, site: Site) -> Steps[list[Suggestion]]:
+    def _checked(
+        self, changes: list[Change], demand: Demand, node: str, site: Site
+    ) -> Steps[list[Suggestion]]:
         """One suggestion, with a higher quota if it needs that too; or none."""
         outcome = yield from self.fleet.fit(demand, site, Effort())
         if isinstance(outcome, Refusal) and outcome.shortfall is not None:
@@ -156,7 +158,9 @@ class Adviser:
         for key in () if self.found.costs else self._choosy_keys():
             yield
             rest = {name: value for name, value in meta.annotations.items() if name != key}
-            demand = demand_of(self.fleet, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy)
+            demand = demand_of(
+                self.fleet, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy
+            )
             if demand is None or demand == self.demand:
                 continue
             if node := (yield from self.fleet.first_fit(demand, refused, ())):
@@ -165,7 +169,7 @@ class Adviser:
         return suggestions
 
     def _choosy_keys(self) -> list[str]:
-        """Vendors read their own annotations, which all have a domain. A pod can have any number of others."""
+        """Those in its vendors' domains. A pod can have any number of others."""
         domains = {"hami.io"}
         for vendor in self.fleet.vendors.of(self.demand.asks):
             names = (*vendor.spec.resources, *vendor.spec.selector_keys.ids)
@@ -195,7 +199,9 @@ class Adviser:
                 verbs |= {"repair" for id_ in ids if not closed[id_].healthy}
                 text = f"{' and '.join(sorted(verbs))} {_listed(ids)} on {node}"
                 change, site = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
-                return (yield from self._checked([change], self.demand, node, Site(site, loads, self.fleet.room)))
+                return (
+                    yield from self._checked([change], self.demand, node, Site(site, loads, self.fleet.room))
+                )
         return []
 
     def _vacated(self, near: Sequence[str]) -> Steps[list[Suggestion]]:

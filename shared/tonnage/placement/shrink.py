@@ -88,20 +88,26 @@ class Shrinker:
         except Invalid:
             return None
         inits = len(pod.spec.init_containers)
-        spec = replace(pod.spec, init_containers=tuple(containers[:inits]), containers=tuple(containers[inits:]))
+        spec = replace(
+            pod.spec, init_containers=tuple(containers[:inits]), containers=tuple(containers[inits:])
+        )
         names = [containers[position].name for position in over]
         return Smaller(replace(pod, spec=spec), resource, value, names) if over else None
 
     def _resource(self, dial: Dial) -> str:
         spec = self.vendor.spec
-        return {"memory": spec.memory_resource, "cores": spec.cores_resource, "count": spec.count_resource}[dial]
+        return {"memory": spec.memory_resource, "cores": spec.cores_resource, "count": spec.count_resource}[
+            dial
+        ]
 
     def _current(self, pod: Pod, dial: Dial) -> dict[int, int]:
         """By container, in the units in which it is written."""
         if not self._resource(dial):
             return {}
         containers = pod.spec.all_containers
-        asks = [ask for ask in self.fleet.vendors.asks(pod, running=True) if ask.vendor == self.vendor.spec.word]
+        asks = [
+            ask for ask in self.fleet.vendors.asks(pod, running=True) if ask.vendor == self.vendor.spec.word
+        ]
         return {ask.container: self._written(ask, containers[ask.container], dial) for ask in asks}
 
     def _written(self, ask: Ask, container: Container, dial: Dial) -> int:

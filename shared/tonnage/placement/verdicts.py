@@ -8,7 +8,9 @@ from tonnage.model.reasons import Reason
 
 _OPENING = re.compile(r"0/\d+ nodes are available: ")
 # Its closing notes, that neither freeing resource claims nor evicting would help.
-_POSTSCRIPT = re.compile(r"\.?,? ?(no new claims to deallocate|still not schedulable|preemption:).*|\.\Z", re.S)
+_POSTSCRIPT = re.compile(
+    r"\.?,? ?(no new claims to deallocate|still not schedulable|preemption:).*|\.\Z", re.S
+)
 _DETAILS = re.compile(r" \((?:container |its device plugin )[^()]*\)")
 _ITEM = re.compile(r"(?:\A|, )(\d{1,9}) ")
 _OURS = re.compile(rf"(\d+/\d+ )?({'|'.join(Reason)})\b")

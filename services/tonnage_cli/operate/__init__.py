@@ -1,0 +1,1 @@
+"""`tonnage top`, `explain`, `quota`, `events` and `audit`."""

@@ -1,0 +1,123 @@
+"""`tonnage audit`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+
+from msgspec.structs import astuple, replace
+from nats.aio.client import Client
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+
+from tonnage.kube.client import Kube
+from tonnage.kube.watch import list_all
+from tonnage.ledger.books import State
+from tonnage.model.message import Message
+from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.vendors.registry import Vendors
+from tonnage_cli import remote
+from tonnage_cli.operate.ledger import read_ledger
+from tonnage_cli.operate.recount import Drift, Problem, differences, recount
+from tonnage_cli.options import Format, Target
+from tonnage_cli.terminal import counted, plain, print_json, report_console
+
+_LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_FIRST_PAUSE = 0.25
+_SHOWN = 100
+
+
+class Report(Message, frozen=True):
+    installed: bool  # whether there was a ledger to compare with
+    settings: str
+    nodes: int
+    cards: int
+    pods: int
+    in_flight: int  # claims that are held, binding or moving, and so cannot be compared
+    drift: list[Drift]
+    problems: list[Problem]
+
+
+def audit_cluster(target: Target, confirm_seconds: float, output: Format) -> Report:
+    async def work(way: remote.Remote) -> Report:
+        kube = await way.kube()
+        bus = await way.bus() if await way.installed() else None
+        settings, source = await way.settings()
+        return await confirmed(partial(_look, kube, bus, Vendors(settings), source), confirm_seconds)
+
+    report = remote.run(target, work)
+    if output is Format.JSON:
+        print_json(report)
+    else:
+        report_console().print(Group(*draw(report)))
+    return report
+
+
+async def confirmed(look: Callable[[], Awaitable[Report]], seconds: float) -> Report:
+    """Keeps the drift that every look shows alike for that long, and the problems that two looks show.
+
+    No two lists are of one instant, and the ledger trails Kubernetes, so one look proves nothing.
+    """
+    clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE
+    report = await look()
+    deadline, again = clock() + seconds, bool(report.drift or report.problems)
+    while again:
+        await asyncio.sleep(min(pause, max(deadline - clock(), 0)))
+        pause, last_look = 2 * pause, clock() >= deadline
+        drift, problems = set(report.drift), {(each.kind, each.name) for each in report.problems}
+        report = await look()
+        report = replace(
+            report,
+            drift=[each for each in report.drift if each in drift],
+            problems=[each for each in report.problems if (each.kind, each.name) in problems],
+        )
+        again = bool(report.drift) and not last_look
+    return report
+
+
+async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -> Report:
+    nodes = await list_all(kube, "/api/v1/nodes", Node)
+    quotas = await list_all(kube, "/api/v1/resourcequotas", ResourceQuota)
+    pods = await list_all(kube, "/api/v1/pods", Pod, _LIVE_PODS)
+    ledger = await read_ledger(bus) if bus else None
+    # In a thread, so that NATS is still answered while a large cluster is counted.
+    found = await asyncio.to_thread(recount, vendors, nodes.items, pods.items, quotas.items)
+    books = found.books
+    return Report(
+        installed=ledger is not None,
+        settings=source,
+        nodes=len(books.nodes),
+        cards=sum(len(node.cards) for node in books.nodes.values()),
+        pods=len(books.claims),
+        in_flight=sum(claim.state is not State.BOUND for claim in ledger.claims) if ledger else 0,
+        drift=sorted(differences(ledger, books), key=astuple) if ledger else [],
+        problems=found.problems,
+    )
+
+
+def draw(report: Report) -> Iterator[RenderableType]:
+    counts = counted(report.pods, "pod"), counted(report.cards, "card"), counted(report.nodes, "node")
+    yield plain("Recounted {} on {} of {}, by {}.".format(*counts, report.settings))
+    if not report.installed:
+        yield plain("Tonnage is not installed, so there is no ledger to compare.")
+    elif report.drift:
+        yield plain(f"The ledger has drifted in {counted(len(report.drift), 'place')}:", "bold red")
+    else:
+        skipped = f", but for {counted(report.in_flight, 'claim')} in flight" if report.in_flight else ""
+        yield plain(f"The ledger equals the recount{skipped}.", "green")
+    for drift in report.drift[:_SHOWN]:
+        yield _indented(f"{drift.kind} {drift.name}", 2)
+        yield _indented(f"ledger:  {drift.ledger}", 4)
+        yield _indented(f"recount: {drift.recount}", 4)
+    if report.problems:
+        yield plain(f"{counted(len(report.problems), 'problem')}:", "bold yellow")
+    else:
+        yield plain("No card is overbooked, and no quota is exceeded.", "green")
+    for problem in report.problems[:_SHOWN]:
+        pods = f" ({', '.join(problem.pods)})" if problem.pods else ""
+        yield _indented(f"{problem.kind} {problem.name}: {problem.message}{pods}", 2)
+    if max(len(report.drift), len(report.problems)) > _SHOWN:
+        yield plain(f"Only the first {_SHOWN} are shown; -o json has all.")
+
+
+def _indented(text: str, depth: int) -> Padding:
+    return Padding(plain(text), (0, 0, 0, depth), expand=False)

@@ -1,0 +1,173 @@
+"""Counts afresh from Kubernetes objects, and says where that differs from the ledger or passes a limit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from tonnage.bus.feed import Page
+from tonnage.ledger.books import Books, Claim, ClaimChange, State
+from tonnage.ledger.commands import Observed, Seen
+from tonnage.ledger.machine import Ledger
+from tonnage.model.devices import IDLE, Card, Inventory, Load
+from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.vendors.registry import Vendors
+
+_NAMED = 20
+
+
+class Drift(Struct, frozen=True):
+    kind: Literal["pod", "node", "limits", "card-total", "quota-total"]
+    name: str
+    ledger: str
+    recount: str
+    uid: str = ""
+
+
+class Problem(Struct, frozen=True):
+    kind: Literal["overbooked", "unlisted-card", "over-quota", "allocation", "registration"]
+    name: str
+    message: str
+    pods: list[str] = []  # the first few
+
+
+@dataclass(frozen=True)
+class Recount:
+    books: Books
+    problems: list[Problem]
+
+
+def recount(
+    vendors: Vendors, nodes: Sequence[Node], pods: Sequence[Pod], quotas: Sequence[ResourceQuota]
+) -> Recount:
+    ledger, problems = Ledger(vendors, settle_after=0), list[Problem]()
+    items: list[Observed] = [*nodes, *pods, *quotas]
+    for item in items:
+        for event in ledger.apply(Seen(item), 0).events:
+            if event.event == "pod.invalid":
+                # What follows is what our ledger does about it, which may not be running here.
+                fault = event.message.partition("; until that is repaired")[0]
+                if fault.startswith("its allocation was edited"):
+                    fault = "its allocation states less than it asks for"
+                problems.append(Problem("allocation", f"{event.namespace}/{event.pod}", fault))
+            elif event.event == "node.invalid":
+                problems.append(Problem("registration", str(event.node), event.message))
+    books = ledger.books
+    # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
+    with books.what_if(books.without([uid for uid, claim in books.claims.items() if claim.withheld])):
+        return Recount(books, [*_overbooked(books), *_over_quota(books), *problems])
+
+
+def differences(ledger: Page, counted: Books) -> set[Drift]:
+    """At one look. Some are only the time between reading the one and the other."""
+    found = set(_pods({claim.uid: claim for claim in ledger.claims}, counted.claims))
+    inventories = {node.name: node.inventory for node in ledger.nodes}
+    for name in inventories.keys() | counted.nodes.keys():
+        if (ours := inventories.get(name)) != (theirs := counted.nodes.get(name)):
+            found.add(Drift("node", name, _cards(ours, theirs), _cards(theirs, ours)))
+    limits = {quota.namespace: quota.limits for quota in ledger.quotas}
+    for name in limits.keys() | counted.limits.keys():
+        sides = [
+            {key: limit.amount for key, limit in side.get(name, {}).items()}
+            for side in (limits, counted.limits)
+        ]
+        if sides[0] != sides[1]:
+            found.add(Drift("limits", name, _amounts(sides[0]), _amounts(sides[1])))
+    return found | set(_totals(ledger))
+
+
+def _pods(ours: Mapping[str, Claim], theirs: Mapping[str, Claim]) -> Iterator[Drift]:
+    for uid in ours.keys() | theirs.keys():
+        own, other = ours.get(uid), theirs.get(uid)
+        # Kubernetes knows nothing of a hold, or of the second set of cards in a move.
+        if own is not None and own.state is not State.BOUND and (other is None or own.state is State.MOVING):
+            continue
+        if _charge(own) != _charge(other) and (either := own or other):
+            yield Drift("pod", f"{either.namespace}/{either.name}", _claim(own), _claim(other), uid)
+
+
+def _totals(ledger: Page) -> Iterator[Drift]:
+    """The totals that the ledger grants by, against the sum of its own claims. Both are of one instant."""
+    summed = Books()
+    for claim in ledger.claims:
+        summed.apply(ClaimChange(claim.uid, claim))
+    loads = {node.name: node.used for node in ledger.nodes}
+    for node in loads.keys() | summed.loads.keys():
+        ours, theirs = loads.get(node, {}), summed.loads.get(node, {})
+        for card in ours.keys() | theirs.keys():
+            if (own := ours.get(card, IDLE)) != (other := theirs.get(card, IDLE)):
+                yield Drift("card-total", f"{node}/{card}", _load(own), _load(other))
+    used = {quota.namespace: quota.used for quota in ledger.quotas}
+    for name in used.keys() | summed.used.keys():
+        if used.get(name, {}) != summed.used.get(name, {}):
+            yield Drift(
+                "quota-total", name, _amounts(used.get(name, {})), _amounts(summed.used.get(name, {}))
+            )
+
+
+def _overbooked(books: Books) -> Iterator[Problem]:
+    tenants: dict[tuple[str, str], list[str]] = {}
+    for claim in books.claims.values():
+        for id_ in claim.cards:
+            tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
+    for (node, id_), pods in sorted(tenants.items()):
+        cards = books.nodes[node].cards if node in books.nodes else ()
+        load, named = books.loads[node].get(id_, IDLE), sorted(pods)[:_NAMED]
+        if (card := next((card for card in cards if card.id == id_), None)) is None:
+            message = f"pods hold {_load(load)} of a card that the node does not list"
+            yield Problem("unlisted-card", f"{node}/{id_}", message, named)
+        elif load.exceeds(card):
+            yield Problem("overbooked", f"{node}/{id_}", _excess(load, card), named)
+
+
+def _excess(load: Load, card: Card) -> str:
+    amounts = (
+        (load.memory, card.memory, "MiB"),
+        (load.cores, card.cores, "cores"),
+        (load.slots, card.slots, "slots"),
+    )
+    over = [f"{held} of {whole} {unit}" for held, whole, unit in amounts if held > whole]
+    return f"pods hold {', '.join(over) or 'the same part of it twice'}"
+
+
+def _over_quota(books: Books) -> Iterator[Problem]:
+    for namespace in sorted(books.limits):
+        for room in books.room(namespace):
+            if room.free < 0:
+                limit = room.limit
+                message = (
+                    f"pods hold {limit.amount - room.free}, and quota {limit.source} allows {limit.amount}"
+                )
+                yield Problem("over-quota", f"{namespace}/{room.resource}", message)
+
+
+def _charge(claim: Claim | None) -> object:
+    return claim and (claim.state, claim.node, claim.namespace, claim.cards, claim.quota)
+
+
+def _claim(claim: Claim | None) -> str:
+    if claim is None:
+        return "nothing"
+    cards = "; ".join(f"{id_} {_load(load)}" for id_, load in sorted(claim.cards.items()))
+    return f"{claim.state} on {claim.node}: {cards or 'no cards'}; costing {_amounts(claim.quota)}"
+
+
+def _load(load: Load) -> str:
+    marks = "".join(f", {list(each)}" for each in (load.units, load.tags) if each)
+    return f"{load.memory} MiB, {load.cores} cores, {load.slots} slot{'s' * (load.slots != 1)}{marks}"
+
+
+def _amounts(amounts: Mapping[str, int]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(amounts.items())) or "nothing"
+
+
+def _cards(own: Inventory | None, other: Inventory | None) -> str:
+    """What `own` has that the other does not."""
+    if own is None:
+        return "no cards"
+    if other is None:
+        return f"{len(own.cards)} cards"
+    odd = [card for card in own.cards if card not in other.cards]
+    return f"{len(own.cards)} cards, with {msgspec.json.encode(odd[0] if odd else own.links).decode()[:400]}"

@@ -1,0 +1,99 @@
+"""Draws `top`: every card if they are few, else each model and the cards that need attention."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from tonnage_cli.operate.bars import bar, percent
+from tonnage_cli.operate.usage import CardUse, Gauge, Total, Usage, main_gauge
+from tonnage_cli.options import printable
+from tonnage_cli.terminal import counted, plain, table
+
+MOST_CARDS = 64
+_NOTABLE = 10
+_MODELS = 20
+_PODS = 2
+
+_Row = dict[str, str | Text]
+
+
+def draw(usage: Usage, console: Console, most_cards: int | None) -> Group:
+    return Group(*_parts(usage, console, most_cards))
+
+
+def _parts(usage: Usage, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
+    total, cards = usage.total, usage.cards
+    if not cards:
+        yield plain("No cards.")
+        return
+    counts = counted(total.nodes, "node"), counted(total.cards, "card"), counted(total.pods, "pod")
+    yield plain(f"{', '.join(counts)}: {percent(total.memory)} of memory taken", "bold")
+    yield ""
+    models = sorted(usage.models, key=lambda model: -model.cards)
+    spare: Sequence[str] = (">Nodes", ">Most free", ">Cores", ">Closed", ">Full", ">Idle", "Fill")
+    yield _fitted([_model_row(model, console) for model in models[:_MODELS]], spare, console)
+    if len(models) > _MODELS:
+        yield plain(f"and {counted(len(models) - _MODELS, 'other model')}")
+    yield ""
+    if hidden := most_cards is not None and len(cards) > most_cards:
+        cards = sorted(cards, key=_concern)[:_NOTABLE]
+    spare = ("Model", ">Slots", "Pods", ">Cores", ">MiB")
+    yield _fitted([_card_row(card, console) for card in cards], spare, console)
+    if hidden:
+        which = f"{len(cards)} of {counted(total.cards, 'card')}, the closed and then the fullest."
+        yield ""
+        yield plain(f"{which} Narrow with --node, --model or --namespace, or pass --all.", "dim")
+
+
+def _concern(card: CardUse) -> tuple[bool, bool, float]:
+    gauge = main_gauge(card)
+    return card.state not in ("overbooked", "missing"), card.state == "ok", -gauge.taken / max(gauge.total, 1)
+
+
+def _bar_width(console: Console) -> int:
+    return 20 if console.width >= 110 else 12 if console.width >= 60 else 6
+
+
+def _model_row(model: Total, console: Console) -> _Row:
+    return {
+        "Model": model.model,
+        ">Nodes": f"{model.nodes:,}",
+        ">Cards": f"{model.cards:,}",
+        "Fill": bar(main_gauge(model), _bar_width(console), console),
+        ">Taken": percent(main_gauge(model)),
+        ">Cores": percent(model.cores),
+        ">Idle": f"{model.idle:,}",
+        ">Full": f"{model.full:,}",
+        ">Closed": f"{model.closed:,}",
+        ">Most free": f"{model.most_free_memory} MiB" if model.memory.total else "-",
+    }
+
+
+def _card_row(card: CardUse, console: Console) -> _Row:
+    names = [f"{pod.namespace}/{pod.name}" for pod in card.pods]
+    return {
+        "Node": card.node,
+        ">Card": str(card.index) if card.index >= 0 else "?",
+        "Model": card.model,
+        "Fill": bar(main_gauge(card), _bar_width(console), console),
+        ">MiB": _ratio(card.memory),
+        ">Cores": _ratio(card.cores),
+        ">Slots": _ratio(card.slots),
+        "State": plain(card.state, "red") if card.state != "ok" else "",
+        "Pods": " ".join(names[:_PODS]) + (f" +{len(names) - _PODS}" if len(names) > _PODS else ""),
+    }
+
+
+def _ratio(gauge: Gauge) -> str:
+    return f"{gauge.taken}/{gauge.total}" if gauge.total or gauge.taken else "-"
+
+
+def _fitted(rows: Sequence[_Row], spare: Sequence[str], console: Console) -> RenderableType:
+    """Without empty columns, and without as many of the `spare` ones as the width demands."""
+    widths = {name: max(len(printable(str(row[name]))) for row in rows) for name in rows[0]}
+    widths = {name: max(width, len(name.lstrip(">"))) for name, width in widths.items() if width}
+    for name in spare:
+        if sum(widths.values()) + 2 * (len(widths) - 1) > console.width:
+            widths.pop(name, None)
+    return table(list(widths), ([row[name] for name in widths] for row in rows))

@@ -1,0 +1,167 @@
+"""What `top` shows: the ledger by card, and added up by model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from msgspec import Struct
+
+from tonnage.bus.feed import NodeAccount, Page
+from tonnage.ledger.books import Claim, State
+from tonnage.model.devices import IDLE, Card, Load
+from tonnage.model.message import Message
+
+CardState = Literal["ok", "cordoned", "unhealthy", "overbooked", "missing"]
+UNBOUND = (State.HELD, State.BINDING)
+
+_NO_CARD = Card("", "", -1, 0, 0, 0, "(no longer listed)", 0, "", healthy=False, cordoned=False)
+
+
+@dataclass(frozen=True)
+class Choice:
+    node: str = ""  # a shell pattern
+    model: str = ""
+    namespace: str = ""
+
+
+class Gauge(Struct, frozen=True):
+    used: int  # by bound pods
+    held: int  # for pods on their way
+    total: int
+
+    @property
+    def taken(self) -> int:
+        return self.used + self.held
+
+
+class Holder(Struct, frozen=True):
+    namespace: str
+    name: str
+    state: State
+    memory: int
+    cores: int
+
+
+class CardUse(Struct, frozen=True):
+    node: str
+    index: int
+    id: str
+    vendor: str
+    model: str
+    state: CardState
+    memory: Gauge
+    cores: Gauge
+    slots: Gauge
+    pods: list[Holder]
+
+
+class Total(Struct, frozen=True, rename="camel"):
+    model: str
+    nodes: int
+    cards: int
+    idle: int
+    full: int
+    closed: int  # not `ok`
+    pods: int
+    memory: Gauge
+    cores: Gauge
+    slots: Gauge
+    most_free_memory: int  # on a card that is neither full nor closed
+
+
+class Usage(Message, frozen=True):
+    total: Total
+    models: list[Total]
+    cards: list[CardUse]
+
+
+def usage(ledger: Page, choice: Choice) -> Usage:
+    claims: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
+    for claim in sorted(ledger.claims, key=lambda claim: (claim.namespace, claim.name)):
+        for card_id in claim.cards:
+            claims[claim.node, card_id].append(claim)
+    cards = [
+        card
+        for node in ledger.nodes
+        if fnmatchcase(node.name, choice.node or "*")
+        for card in _cards(node, claims, choice.namespace)
+        if choice.model.casefold() in card.model.casefold() and (card.pods or not choice.namespace)
+    ]
+    models: defaultdict[str, list[CardUse]] = defaultdict(list)
+    for card in cards:
+        models[card.model].append(card)
+    return Usage(_total("", cards), [_total(model, models[model]) for model in sorted(models)], cards)
+
+
+def main_gauge(of: CardUse | Total) -> Gauge:
+    """Memory, unless the vendor counts none."""
+    if of.memory.total:
+        return of.memory
+    return max(of.slots, of.cores, key=lambda gauge: gauge.taken / max(gauge.total, 1))
+
+
+def _cards(
+    node: NodeAccount, claims: dict[tuple[str, str], list[Claim]], namespace: str
+) -> Iterator[CardUse]:
+    listed = {card.id: card for card in node.inventory.cards} if node.inventory else {}
+    for id_ in (*listed, *sorted(node.used.keys() - listed.keys())):
+        card, load, own = (
+            listed.get(id_, _NO_CARD),
+            node.used.get(id_, IDLE),
+            claims.get((node.name, id_), []),
+        )
+        held = sum((claim.cards[id_] for claim in own if claim.state in UNBOUND), IDLE)
+        yield CardUse(
+            node.name,
+            card.index,
+            id_,
+            card.vendor,
+            card.type or card.vendor,
+            _state(card, load),
+            Gauge(load.memory - held.memory, held.memory, card.memory),
+            Gauge(load.cores - held.cores, held.cores, card.cores),
+            Gauge(load.slots - held.slots, held.slots, card.slots),
+            [
+                Holder(
+                    claim.namespace, claim.name, claim.state, claim.cards[id_].memory, claim.cards[id_].cores
+                )
+                for claim in own
+                if namespace in ("", claim.namespace)
+            ],
+        )
+
+
+def _state(card: Card, load: Load) -> CardState:
+    if card is _NO_CARD:
+        return "missing"
+    if load.exceeds(card):
+        return "overbooked"
+    return "unhealthy" if not card.healthy else "cordoned" if card.cordoned else "ok"
+
+
+def _is_full(card: CardUse) -> bool:
+    return any(0 < gauge.total <= gauge.taken for gauge in (card.memory, card.cores, card.slots))
+
+
+def _total(model: str, cards: Sequence[CardUse]) -> Total:
+    ok = [card for card in cards if card.state == "ok"]
+    roomy = [card for card in ok if not _is_full(card)]
+    return Total(
+        model,
+        nodes=len({card.node for card in cards}),
+        cards=len(cards),
+        idle=sum(not card.slots.taken for card in roomy),
+        full=len(ok) - len(roomy),
+        closed=len(cards) - len(ok),
+        pods=len({(pod.namespace, pod.name) for card in cards for pod in card.pods}),
+        memory=_sum([card.memory for card in cards]),
+        cores=_sum([card.cores for card in cards]),
+        slots=_sum([card.slots for card in cards]),
+        most_free_memory=max((card.memory.total - card.memory.taken for card in roomy), default=0),
+    )
+
+
+def _sum(gauges: Sequence[Gauge]) -> Gauge:
+    return Gauge(sum(g.used for g in gauges), sum(g.held for g in gauges), sum(g.total for g in gauges))

@@ -1,0 +1,261 @@
+"""Answers "why does this pod wait?" over NATS. It holds nothing, and lets every filter go first."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, TypeVar
+
+import structlog
+from msgspec import Struct, field
+
+from tonnage.bus.replica import Replica
+from tonnage.bus.rpc import Unavailable
+from tonnage.ledger.books import Books, Claim, State
+from tonnage.model.devices import Ask, Demand
+from tonnage.model.errors import Invalid
+from tonnage.model.message import Message
+from tonnage.model.objects import Pod, PodStatus
+from tonnage.model.quota import shortfall
+from tonnage.model.reasons import Reason
+from tonnage.placement.advice import Adviser, Suggestion, Tenant
+from tonnage.placement.refusal import Refusal
+from tonnage.placement.survey import NAMED, Fleet, Group, Miss, Steps, Survey, survey
+from tonnage.placement.verdicts import Objection, objections
+from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.locks import Locks
+from tonnage_scheduler.pending import Pending
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+SECONDS = 25
+NO_OFFER = "this replica was not offered the pod"
+_AT_ONCE = 4
+_GROUPS = 50
+_CLAIMS_A_STEP = 2000
+
+Standing = Literal[
+    "refused",
+    "ruled-out",
+    "fits",
+    "held",
+    "bound",
+    "ended",
+    "gated",
+    "no-device",
+    "invalid",
+    "other-scheduler",
+]
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+class _Status(PodStatus, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class JudgedPod(Pod, frozen=True):
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def verdict(self) -> str:
+        """kube-scheduler's last word on why it has no node."""
+        found = (c.message for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False"))
+        return next(found, "")[:16_384]
+
+
+class Explain(Message, frozen=True):
+    pod: JudgedPod
+    # Only the replica that kube-scheduler calls knows which nodes it offered. Others then answer 503.
+    need_offer: bool = False
+
+
+class QuotaGap(Struct, frozen=True):
+    resource: str
+    needed: int
+    free: int
+    limit: int
+    source: str
+
+
+class Explanation(Message, frozen=True):
+    state: Standing
+    message: str
+    asks: tuple[Ask, ...] = ()
+    claim: Claim | None = None
+    verdict: str = ""
+    objections: list[Objection] = []
+    offered: int | None = None  # None if it is not known, and every node with cards was tried
+    ruled_out: list[str] = []  # the first few nodes with cards that were not offered
+    fitting: list[str] = []
+    groups: list[Group] = []
+    quota: list[QuotaGap] = []
+    nearest: Miss | None = None
+    suggestions: list[Suggestion] = []
+
+
+class Explainer:
+    def __init__(
+        self, vendors: Vendors, names: Sequence[str], replica: Replica, locks: Locks, pending: Pending
+    ) -> None:
+        self._vendors, self._names = vendors, names
+        self._replica, self._locks, self._pending = replica, locks, pending
+        self._turn = asyncio.Lock()
+        self._in_hand = 0
+
+    async def answer(self, request: Explain) -> Explanation:
+        await self._replica.wait_until_synced(1)
+        pod, books = request.pod, self._replica.planner.books
+        try:
+            demand, problem = self._pending.demand(pod), ""
+        except Invalid as error:
+            demand, problem = None, str(error)
+        claim = books.claims.get(pod.metadata.uid)
+        asks = demand.asks if demand else self._vendors.asks(pod, running=True)
+        if plain := standing(pod, claim, problem, bool(asks), self._names):
+            return Explanation(*plain, asks, claim, pod.verdict)
+        if demand is None:
+            raise Invalid("the pod asks for no device")
+        entry = self._pending.waiting.get(pod.metadata.uid)
+        offered = entry.offered if entry else None
+        if not objections(pod.verdict)[1]:
+            # It has since ruled out every node itself, and had no need to call us.
+            offered = frozenset()
+        if offered is None and request.need_offer:
+            raise Unavailable(NO_OFFER)
+        return await self._work(
+            Case(pod, demand, offered, self._locks.stuck(demand)).explain(self._vendors, books)
+        )
+
+    async def _work(self, steps: Steps[T]) -> T:
+        if self._in_hand >= _AT_ONCE:
+            raise Unavailable(f"the scheduler is already explaining {_AT_ONCE} pods")
+        self._in_hand += 1
+        try:
+            async with asyncio.timeout(SECONDS), self._turn:
+                while True:
+                    next(steps)
+                    await asyncio.sleep(0)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        except TimeoutError:
+            raise Unavailable(f"the scheduler was too busy to explain the pod in {SECONDS} s") from None
+        except Exception as error:
+            # It has changed nothing, so a fault here is no reason to stop scheduling.
+            log.exception("explain failed")
+            raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
+        finally:
+            self._in_hand -= 1
+
+
+def standing(
+    pod: JudgedPod, claim: Claim | None, problem: str, wants_cards: bool, schedulers: Sequence[str]
+) -> tuple[Standing, str] | None:
+    """The answer for a pod that is not waiting for cards."""
+    spec = pod.spec
+    if pod.ended:
+        why = pod.status.phase if pod.status.phase in ("Succeeded", "Failed") else "deleted"
+        return "ended", f"It has ended ({why}), and needs no cards."
+    if not wants_cards and not problem:
+        where = f" It is on {spec.node_name}." if spec.node_name else ""
+        return "no-device", f"It asks for no device that Tonnage manages.{where}"
+    if node := spec.node_name or (claim.node if claim and claim.state in (State.BOUND, State.MOVING) else ""):
+        unknown = (
+            " Its cards are unknown, since its allocation cannot be read." if claim and claim.withheld else ""
+        )
+        return "bound", f"It is on {node}, in phase {pod.status.phase or 'Pending'}.{unknown}"
+    if claim is not None:
+        next_step = (
+            "it waits its turn at the node" if claim.state is State.HELD else "its Binding is on its way"
+        )
+        return "held", f"Cards are held for it on {claim.node}, and {next_step}."
+    if spec.scheduler_name and spec.scheduler_name not in schedulers:
+        return "other-scheduler", f"It is for the scheduler {spec.scheduler_name}, not for {schedulers[0]}."
+    if problem:
+        return "invalid", f"Its request is invalid: {problem}."
+    if spec.scheduling_gates:
+        return (
+            "gated",
+            f"It waits for its scheduling gates: {', '.join(g.name for g in spec.scheduling_gates)}.",
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class Case:
+    pod: JudgedPod
+    demand: Demand
+    offered: Collection[str] | None
+    stuck: Collection[str]
+
+    def explain(self, vendors: Vendors, books: Books) -> Steps[Explanation]:
+        """The books are copied in the first step, so they may change between steps."""
+        pod, namespace = self.pod, self.pod.metadata.namespace
+        fleet = Fleet(vendors, dict(books.nodes), dict(books.loads), books.room(namespace))
+        tenants = partial(_tenants, list(books.claims.values()), namespace)
+        nodes = sorted(fleet.nodes if self.offered is None else self.offered)
+        ruled_out = sorted(fleet.nodes.keys() - set(nodes))
+        found = yield from survey(fleet, self.demand, nodes)
+        fitting = [node for node in found.fitting if node not in self.stuck]
+        locked = [node for node in found.fitting if node in self.stuck]
+        suggestions: list[Suggestion] = []
+        if not fitting:
+            adviser = Adviser(fleet, pod, self.demand, found, tenants)
+            suggestions = yield from adviser.advise(locked, ruled_out)
+        for node in locked:
+            found.add(node, Refusal(Reason.LOCKED.value))
+        return Explanation(
+            *self._headline(len(fitting), len(nodes)),
+            self.demand.asks,
+            verdict=pod.verdict,
+            objections=objections(pod.verdict)[0],
+            offered=None if self.offered is None else len(nodes),
+            ruled_out=ruled_out[:NAMED],
+            fitting=fitting[:NAMED],
+            groups=found.groups()[:_GROUPS],
+            quota=self._gaps(fleet, found),
+            nearest=found.nearest(),
+            suggestions=suggestions,
+        )
+
+    def _headline(self, fitting: int, tried: int) -> tuple[Standing, str]:
+        which = "with cards" if self.offered is None else "that kube-scheduler offered"
+        if fitting:
+            rest = "if its other needs allow" if self.offered is None else "when it next tries"
+            return (
+                "fits",
+                f"It fits {fitting} of the {tried} nodes {which}, so kube-scheduler can place it {rest}.",
+            )
+        if tried:
+            return "refused", f"It fits no node, of {tried} {which}."
+        if self.offered is None:
+            return "refused", "No node has registered any cards."
+        return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
+
+    def _gaps(self, fleet: Fleet, found: Survey) -> list[QuotaGap]:
+        if found.fitting:
+            return []
+        least = fleet.vendors.tariff.least(self.demand.asks)
+        cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
+        return [
+            QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)
+            for each in fleet.room
+            if (short := shortfall(cost, (each,)))
+        ]
+
+
+def _tenants(claims: list[Claim], namespace: str, nodes: Sequence[str]) -> Steps[Mapping[str, list[Tenant]]]:
+    found: dict[str, list[Tenant]] = {node: [] for node in nodes}
+    for count, claim in enumerate(claims):
+        if claim.node in found:
+            quota = claim.quota if claim.namespace == namespace else {}
+            found[claim.node].append(Tenant(f"{claim.namespace}/{claim.name}", claim.cards, quota))
+        if count % _CLAIMS_A_STEP == 0:
+            yield
+    return found

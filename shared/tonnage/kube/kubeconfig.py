@@ -1,0 +1,62 @@
+"""A person's way into a cluster: their kubeconfig files, read by kubectl's rules."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import yaml
+from kubernetes_asyncio import client, config
+
+from tonnage.kube.client import Kube
+from tonnage.kube.limiter import Limiter
+from tonnage.runtime.settings import SettingsError
+
+# A credential plugin may wait for someone to log in.
+_LOGIN_SECONDS = 120
+_QPS = 200
+
+
+@asynccontextmanager
+async def connect_as_user(
+    paths: Sequence[Path], context: str, timeout: float
+) -> AsyncIterator[tuple[Kube, str]]:
+    """Yields the client and its server's address. Missing and empty files are passed over."""
+    named, configuration = os.pathsep.join(map(str, paths)), client.Configuration()
+    try:
+        files = _read(paths)
+        # The library would take the last file's current context, and kubectl takes the first's.
+        contexts = (str(content.get("current-context") or "") for content in files.values())
+        if not (context := context or next(filter(None, contexts), "")):
+            raise SettingsError(f"kubeconfig {named} has no current context; choose one with --context")
+        async with asyncio.timeout(_LOGIN_SECONDS):
+            await config.load_kube_config(
+                os.pathsep.join(map(str, files)), context, configuration, persist_config=False
+            )
+        api = client.ApiClient(configuration)
+    except TimeoutError as error:
+        raise SettingsError(f"kubeconfig {named}: its credential plugin took {_LOGIN_SECONDS} s") from error
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a token.
+        line = f", at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise SettingsError(f"kubeconfig {named} is not valid YAML{line}") from error
+    except config.ConfigException as error:
+        raise SettingsError(f"kubeconfig {named}: {_without_contents(str(error))}") from error
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"kubeconfig {named}: {error}") from error
+    except (TypeError, LookupError, AttributeError) as error:
+        raise SettingsError(f"kubeconfig {named} is not shaped like a kubeconfig") from error
+    async with api:
+        yield Kube(api, Limiter(_QPS, _QPS), timeout), str(configuration.host)
+
+
+def _read(paths: Sequence[Path]) -> dict[Path, dict[str, object]]:
+    if not (present := [path for path in paths if path.exists()]):
+        raise SettingsError(f"there is no kubeconfig at {' or '.join(map(str, paths))}")
+    return {path: content for path in present if (content := yaml.safe_load(path.read_bytes()))}
+
+
+def _without_contents(message: str) -> str:
+    """The library names an entry by printing all of it, credentials included."""
+    return message.partition(" in ")[0] if "/{" in message else " ".join(message.split())
