@@ -1,0 +1,42 @@
+{{/* The services that this release runs, as words. */}}
+{{- define "tonnage.services" -}}
+accounting scheduler admission
+{{- if .Values.numaRefit.enabled }} refit{{ end }}
+{{- if .Values.topology.enabled }} topology{{ end }}
+{{- if .Values.agent.enabled }} agent{{ end }}
+{{- end }}
+
+{{/* Those of them that are Deployments, which are also those that use NATS. */}}
+{{- define "tonnage.deployments" -}}
+{{ without (include "tonnage.services" . | splitList " ") "agent" | join " " }}
+{{- end }}
+
+{{- define "tonnage.selector" -}}
+app.kubernetes.io/name: tonnage
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "tonnage.labels" -}}
+app.kubernetes.io/name: tonnage
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* (root, name): the metadata of an object in the release's namespace. More labels may follow it. */}}
+{{- define "tonnage.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "tonnage.labels" (first .) | nindent 2 }}
+{{- end }}
+
+{{- define "tonnage.natsUrl" -}}
+{{ .Values.nats.external.url | default (printf "tls://tonnage-nats.%s.svc:4222" .Release.Namespace) }}
+{{- end }}
+
+{{- define "tonnage.natsPods" -}}
+{{- $names := list }}
+{{- range until (int .Values.nats.replicas) }}{{ $names = append $names (printf "tonnage-nats-%d" .) }}{{ end }}
+{{- join " " $names }}
+{{- end }}

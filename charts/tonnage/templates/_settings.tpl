@@ -1,0 +1,45 @@
+{{/* The settings file: the user's, with what follows from the deployment. */}}
+{{- define "tonnage.settings" -}}
+{{- $namespace := .Release.Namespace }}
+{{- $given := deepCopy .Values.settings }}
+{{- $tls := dict "certFile" "/etc/tonnage-tls/tls.crt" "keyFile" "/etc/tonnage-tls/tls.key" }}
+{{- $callers := prepend (dig "refit" "serviceAccounts" list $given) (printf "%s/tonnage-agent" $namespace) }}
+{{- $ours := dict
+  "nats" (dict "url" (include "tonnage.natsUrl" .))
+  "telemetry" (dict "listen" "0.0.0.0:9395" "otlpEndpoint" .Values.telemetry.otlpEndpoint "traceRatio" .Values.telemetry.traceRatio)
+  "accounting" (dict "listen" "127.0.0.1:9440" "leaseNamespace" $namespace)
+  "scheduler" (dict "listen" "127.0.0.1:9444")
+  "admission" (merge (dict "listen" "0.0.0.0:9443") $tls)
+  "refit" (merge (dict "listen" "0.0.0.0:9445" "serviceAccounts" (uniq $callers)) $tls)
+  "topology" (dict "listen" (ternary "0.0.0.0:49021" "127.0.0.1:49021" .Values.topology.service) "leaseNamespace" $namespace)
+  "agent" (dict
+    "listen" (dig "agent" "listen" "127.0.0.1:9441" $given)
+    "pluginDir" (dig "agent" "pluginDir" "/var/lib/kubelet/device-plugins" $given)
+    "hookPath" (dig "agent" "hookPath" "/usr/local" $given)
+    "libraryFile" (dig "agent" "libraryFile" "libvgpu.so" $given)
+    "lockDir" (dig "agent" "lockDir" "/tmp/vgpulock" $given))
+}}
+{{- if or (not .Values.nats.external.url) .Values.nats.external.ca }}
+  {{- $_ := set $ours.nats "caFile" "/etc/tonnage-trust/ca.crt" }}
+{{- end }}
+{{- if not .Values.nats.external.url }}
+  {{- $_ := set $ours.accounting "streamReplicas" .Values.nats.replicas }}
+{{- end }}
+{{- if .Values.topology.models }}
+  {{- $_ := set $ours.topology "modelsDir" "/etc/tonnage-models" }}
+{{- end }}
+{{- if .Values.numaRefit.enabled }}
+  {{- $_ := set $ours.agent "refitUrl" (.Values.numaRefit.url | default (printf "https://tonnage-refit.%s.svc:443" $namespace)) }}
+  {{- $_ := set $ours.agent "refitCaFile" "/etc/tonnage-trust/ca.crt" }}
+{{- end }}
+{{- if .Values.deviceConfig }}
+  {{- $_ := set $ours "devices" (dict "configFile" "device-config.yaml") }}
+{{- end }}
+{{- toYaml (mergeOverwrite $given $ours) }}
+{{- end }}
+
+{{- define "tonnage.settingsFiles" -}}
+{{- $files := dict "settings.yaml" (printf "%s\n" (include "tonnage.settings" .)) }}
+{{- with .Values.deviceConfig }}{{ $_ := set $files "device-config.yaml" . }}{{ end }}
+{{- toJson $files }}
+{{- end }}

@@ -1,0 +1,24 @@
+{{- define "tonnage.peopleRules" -}}
+{{- $root := first . -}}
+cluster:
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tonnage], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [get, list]}
+namespace:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tonnage-nats-{{ last . }}], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-settings], verbs: [get]}
+  {{- if not $root.Values.nats.external.url }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- /* By name, because a port-forward to a scheduler pod would reach its unguarded routes. */}}
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    resourceNames: {{ include "tonnage.natsPods" $root | splitList " " | toJson }}
+    verbs: [get, create]
+  {{- end }}
+{{- end }}
+
+{{- range $user, $subjects := dict "reader" .Values.access.readers "operator" .Values.access.operators }}
+{{- $rules := include "tonnage.peopleRules" (list $ $user) | fromYaml }}
+{{- $name := printf "tonnage-%s" $user }}
+{{- include "tonnage.grant" (dict "root" $ "name" $name "subjects" $subjects "kind" "ClusterRole" "rules" $rules.cluster) }}
+{{- include "tonnage.grant" (dict "root" $ "name" $name "subjects" $subjects "kind" "Role" "rules" $rules.namespace) }}
+{{- end }}

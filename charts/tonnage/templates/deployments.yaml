@@ -1,0 +1,87 @@
+{{- $settings := include "tonnage.settings" . | fromYaml }}
+{{- $checksum := include "tonnage.settingsFiles" . | sha256sum }}
+{{- range $name := include "tonnage.deployments" . | splitList " " }}
+{{- $own := get $.Values $name }}
+{{- $https := has $name (list "admission" "refit") }}
+{{- $models := and (eq $name "topology") $.Values.topology.models }}
+{{- $annotations := dict "tonnage.io/settings" $checksum }}
+{{- if eq $name "scheduler" }}
+{{- $_ := set $annotations "tonnage.io/profile" (include "tonnage.kubeSchedulerConfig" $ | sha256sum) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tonnage.metadata" (list $ (printf "tonnage-%s" $name)) | nindent 2 }}
+spec:
+  replicas: {{ $own.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "tonnage.selector" $name | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "tonnage.podLabels" (list $ $name) | nindent 8 }}
+      annotations: {{ merge $annotations $own.podAnnotations | toJson }}
+    spec:
+      {{- include "tonnage.podSpec" (list $ $name) | nindent 6 }}
+      containers:
+        - {{ include "tonnage.container" (list $ $name) | indent 10 | trim }}
+            {{- range list "user" "password" }}
+            - name: TONNAGE_NATS__{{ upper . }}
+              valueFrom:
+                secretKeyRef: {name: tonnage-nats-{{ $name }}, key: {{ . }}}
+            {{- end }}
+            {{- if eq $name "scheduler" }}
+            {{- /* Only accounting's writer exports HAMi's gauges, so that sums count each card once. */}}
+            - {name: TONNAGE_TELEMETRY__CARD_METRICS, value: "false"}
+            {{- end }}
+          ports:
+            - {name: telemetry, containerPort: 9395}
+            {{- if or $https (and (eq $name "topology") $.Values.topology.service) }}
+            - {name: {{ ternary "https" "http" $https }}, containerPort: {{ (get $settings $name).listen | splitList ":" | last }}}
+            {{- end }}
+          {{- if $https }}
+          {{- /* Callers keep dialling a pod for a moment after it leaves its Service. */}}
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
+          {{- include "tonnage.confined" . | nindent 10 }}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/tonnage, readOnly: true}
+            {{- if $settings.nats.caFile }}
+            - {name: trust, mountPath: /etc/tonnage-trust, readOnly: true}
+            {{- end }}
+            {{- if $https }}
+            - {name: tls, mountPath: /etc/tonnage-tls, readOnly: true}
+            {{- end }}
+            {{- if $models }}
+            - {name: models, mountPath: /etc/tonnage-models, readOnly: true}
+            {{- end }}
+            {{- range ternary $.Values.topology.volumeMounts list (eq $name "topology") }}
+            - {{ toJson . }}
+            {{- end }}
+        {{- if eq $name "scheduler" }}
+        - {{ include "tonnage.kubeSchedulerContainer" $ | indent 10 | trim }}
+        {{- end }}
+      volumes:
+        - {name: settings, configMap: {name: tonnage-settings}}
+        {{- if $settings.nats.caFile }}
+        - {name: trust, configMap: {name: tonnage-trust, items: [{key: nats.crt, path: ca.crt}]}}
+        {{- end }}
+        {{- if $https }}
+        - {name: tls, secret: {secretName: tonnage-{{ $name }}-tls, defaultMode: 0440}}
+        {{- end }}
+        {{- if $models }}
+        - {name: models, configMap: {name: tonnage-models}}
+        {{- end }}
+        {{- if eq $name "scheduler" }}
+        - {name: kube-scheduler, configMap: {name: tonnage-kube-scheduler}}
+        {{- end }}
+        {{- range ternary $.Values.topology.volumes list (eq $name "topology") }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,150 @@
+{{- define "tonnage.natsConfig" -}}
+listen: "0.0.0.0:4222"
+http: "0.0.0.0:8222"
+pid_file: "/var/run/nats/pid"
+tls {cert_file: "/etc/nats-tls/tls.crt", key_file: "/etc/nats-tls/tls.key"}
+jetstream {store_dir: "/var/lib/nats", max_memory_store: 64MB}
+{{- if gt (int .Values.nats.replicas) 1 }}
+cluster {
+  name: tonnage
+  listen: "0.0.0.0:6222"
+  # Clients would be told the pods' addresses, which the certificate does not name.
+  no_advertise: true
+  authorization {user: route, password: $PASSWORD_ROUTE}
+  tls {cert_file: "/etc/nats-tls/tls.crt", key_file: "/etc/nats-tls/tls.key", ca_file: "/etc/nats-tls/ca.crt"}
+  routes: [$ROUTE_0, $ROUTE_1, $ROUTE_2]
+}
+{{- end }}
+include "accounts.conf"
+{{- end }}
+
+{{- if not .Values.nats.external.url }}
+{{- $clustered := gt (int .Values.nats.replicas) 1 }}
+{{- $files := dict "nats.conf" (printf "%s\n" (include "tonnage.natsConfig" .)) "accounts.conf" (.Files.Get "files/accounts.conf") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tonnage.metadata" (list . "tonnage-nats") | nindent 2 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "tonnage.metadata" (list . "tonnage-nats") | nindent 2 }}
+data:
+  {{- toYaml $files | nindent 2 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tonnage.metadata" (list . "tonnage-nats") | nindent 2 }}
+spec:
+  selector:
+    {{- include "tonnage.selector" "nats" | nindent 4 }}
+  ports:
+    - {name: client, port: 4222, targetPort: client, appProtocol: tcp}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tonnage.metadata" (list . "tonnage-nats-peers") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "tonnage.selector" "nats" | nindent 4 }}
+  ports:
+    - {name: route, port: 6222, targetPort: route, appProtocol: tcp}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "tonnage.metadata" (list . "tonnage-nats") | nindent 2 }}
+spec:
+  replicas: {{ .Values.nats.replicas }}
+  serviceName: tonnage-nats-peers
+  podManagementPolicy: Parallel
+  {{- /* Time for a restarted server to catch up before the next one goes. */}}
+  minReadySeconds: 10
+  selector:
+    matchLabels:
+      {{- include "tonnage.selector" "nats" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "tonnage.podLabels" (list . "nats") | nindent 8 }}
+      annotations: {{ merge (dict "tonnage.io/settings" (toJson $files | sha256sum)) .Values.nats.podAnnotations | toJson }}
+    spec:
+      {{- include "tonnage.podSpec" (list . "nats") | nindent 6 }}
+      shareProcessNamespace: true
+      containers:
+        - name: nats
+          image: {{ toJson .Values.nats.image }}
+          command: [nats-server]
+          args: [--config, /etc/nats/nats.conf, --name, $(POD_NAME)]
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            {{- range list "accounting" "scheduler" "admission" "refit" "topology" "reader" "operator" "route" }}
+            - name: PASSWORD_{{ upper . }}
+              valueFrom:
+                secretKeyRef: {name: tonnage-nats-{{ . }}, key: password}
+            {{- end }}
+            {{- if $clustered }}
+            {{- range $index, $pod := include "tonnage.natsPods" . | splitList " " }}
+            - name: ROUTE_{{ $index }}
+              value: '"nats-route://route:$(PASSWORD_ROUTE)@{{ $pod }}.tonnage-nats-peers.{{ $.Release.Namespace }}.svc:6222"'
+            {{- end }}
+            {{- end }}
+            {{- range .Values.nats.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: client, containerPort: 4222}
+            - {name: route, containerPort: 6222}
+            - {name: monitor, containerPort: 8222}
+          resources: {{ toJson .Values.nats.resources }}
+          livenessProbe:
+            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- include "tonnage.confined" . | nindent 10 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nats, readOnly: true}
+            - {name: tls, mountPath: /etc/nats-tls, readOnly: true}
+            - {name: run, mountPath: /var/run/nats}
+            - {name: data, mountPath: /var/lib/nats}
+        - name: reloader
+          image: {{ toJson .Values.nats.image }}
+          command: [sh, -c, {{ .Files.Get "files/reload-nats.sh" | toJson }}, reload-nats]
+          args: [/var/run/nats/pid, /etc/nats-tls/tls.crt]
+          resources:
+            requests: {cpu: 5m, memory: 8Mi}
+            limits: {memory: 32Mi}
+          {{- include "tonnage.confined" . | nindent 10 }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/nats-tls, readOnly: true}
+            - {name: run, mountPath: /var/run/nats, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: tonnage-nats}}
+        - {name: tls, secret: {secretName: tonnage-nats-tls, defaultMode: 0440}}
+        - {name: run, emptyDir: {}}
+        {{- if not .Values.nats.storage.persistent }}
+        - {name: data, emptyDir: {sizeLimit: {{ toJson .Values.nats.storage.size }}}}
+        {{- end }}
+  {{- if .Values.nats.storage.persistent }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.nats.storage.className }}
+        storageClassName: {{ toJson . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ toJson .Values.nats.storage.size }}}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,21 @@
+{{- $rules := include "tonnage.rules" . | fromYaml }}
+{{- range $service := include "tonnage.services" . | splitList " " }}
+{{- $name := printf "tonnage-%s" $service }}
+{{- $grant := dict "root" $ "name" $name "subjects" (list (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace)) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tonnage.metadata" (list $ $name) | nindent 2 }}
+{{- include "tonnage.grant" (merge (dict "kind" "ClusterRole" "rules" (get $rules $service).cluster) $grant) }}
+{{- include "tonnage.grant" (merge (dict "kind" "Role" "rules" (get $rules $service).namespace) $grant) }}
+{{- if eq $service "scheduler" }}
+{{- /* The kube-scheduler in its pod has the same account. */}}
+{{- range list "kube-scheduler" "volume-scheduler" }}
+{{- include "tonnage.grant" (merge (dict "kind" "ClusterRole" "name" (printf "tonnage-%s" .) "role" (printf "system:%s" .)) $grant) }}
+{{- end }}
+{{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
+{{- $election := list (merge (dict "verbs" (list "create")) $leases) (merge (dict "verbs" (list "get" "update") "resourceNames" (list $name)) $leases) }}
+{{- include "tonnage.grant" (merge (dict "kind" "Role" "name" "tonnage-kube-scheduler" "rules" $election) $grant) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,15 @@
+{{- $ports := dict "admission" "https" }}
+{{- if .Values.numaRefit.enabled }}{{ $_ := set $ports "refit" "https" }}{{ end }}
+{{- if and .Values.topology.enabled .Values.topology.service }}{{ $_ := set $ports "topology" "http" }}{{ end }}
+{{- range $name, $port := $ports }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tonnage.metadata" (list $ (printf "tonnage-%s" $name)) | nindent 2 }}
+spec:
+  selector:
+    {{- include "tonnage.selector" $name | nindent 4 }}
+  ports:
+    - {name: {{ $port }}, port: {{ eq $port "https" | ternary 443 49021 }}, targetPort: {{ $port }}}
+{{- end }}

@@ -1,0 +1,186 @@
+# docs/install.md describes every value. After a change here, run `python -m tests.chart.schema`.
+
+image:
+  repository: tonnage
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The services' settings file, less the addresses, paths and credentials that the chart sets.
+settings:
+  topology:
+    # Each engine brings its own RBAC rules, so those that write elsewhere are left out until asked for.
+    engines: [k8s, graph, slurm]
+
+# The text of HAMi's device-config.yaml: --set-file deviceConfig=device-config.yaml
+deviceConfig: ""
+
+# A kubeClient limit of 0 leaves the service's own.
+accounting:
+  replicas: 2
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+scheduler:
+  replicas: 2
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # the cluster's version
+  kubeClient: {qps: 200, burst: 400}
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+admission:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+refit:
+  replicas: 2
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+numaRefit:
+  enabled: true
+  url: ""  # the refit Service
+  caSecret: ""  # the CA of the refit Service's certificate
+
+topology:
+  enabled: true
+  replicas: 2
+  # Topograph's routes ask for no credentials, so they stay on loopback unless this is set.
+  service: false
+  models: {}
+  volumes: []
+  volumeMounts: []
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+agent:
+  enabled: true
+  hostNetwork: false
+  telemetryPort: 9396
+  runtimeClassName: ""
+  hamiCore:
+    install: true
+    image: docker.io/projecthami/hami:v2.10.0
+    path: /k8s-vgpu/lib/nvidia
+  # The kubelet's folder is root's, and containers of any user leave files in the caches that the agent clears.
+  securityContext:
+    runAsUser: 0
+    runAsNonRoot: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL], add: [DAC_OVERRIDE, FOWNER]}
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  env: []
+  nodeSelector: {}  # empty, it is HAMi's gpu=on
+  tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+nats:
+  replicas: 1  # or 3
+  image: docker.io/library/nats:2.15.3-alpine
+  storage:
+    # The ledger is rebuilt from Kubernetes, so a volume keeps only the history of events.
+    persistent: false
+    className: ""
+    size: 1Gi
+  external:
+    url: ""  # if set, no server is deployed
+    ca: ""
+    existingSecrets: false
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+certificates:
+  days: 3650
+  certManager:
+    enabled: false
+    issuerRef: {}  # empty, the chart adds a CA issuer of its own
+
+allocationPolicy:
+  enabled: true
+  actions: [Deny]
+  # Besides Tonnage's own, as namespace/name. HAMi's scheduler is here so that a roll-back works.
+  serviceAccounts: [kube-system/hami-device-plugin, kube-system/hami-scheduler]
+
+networkPolicy:
+  enabled: true
+  metricsFrom: []  # empty is anyone
+  natsFrom: []  # empty is only the services
+  topologyFrom: []  # empty is no one
+
+# RBAC subjects that may use the commands.
+access:
+  readers: []
+  operators: []
+
+telemetry:
+  otlpEndpoint: ""
+  traceRatio: 1
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
