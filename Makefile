@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node bench lint pins
+.PHONY: setup demo test test-node image test-containers test-containers-isolated bench lint pins
 
 setup: .venv/.installed
 
@@ -24,6 +24,18 @@ test: setup
 # Needs root. ARGS go to pytest.
 test-node: setup
 	$(BIN)/python -m tests.node $(ARGS)
+
+# BASE_IMAGE and TONNAGE_IMAGE are read from the environment or the command line, as docker-compose.yml reads them.
+image: setup
+	docker build --build-arg BASE_IMAGE --tag $(or $(TONNAGE_IMAGE),tonnage:$(word 2,$(shell $(BIN)/tonnage --version))) .
+
+# Skips without a Docker engine.
+test-containers: setup
+	$(BIN)/pytest tests/containers/live $(ARGS)
+
+# The same tests with no engine or registry at hand. Needs root.
+test-containers-isolated: setup
+	$(BIN)/python -m tests.containers.engine $(ARGS)
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks.topology

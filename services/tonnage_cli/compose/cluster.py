@@ -1,0 +1,50 @@
+"""The two steps that set the cluster up: one before the services start, and one after."""
+
+import ssl
+
+import aiohttp
+
+from tonnage_cli.cluster import administer, wait_for
+from tonnage_cli.compose import site
+from tonnage_cli.services import STARTED
+from tonnage_cli.stack import bootstrap, credentials
+from tonnage_cli.stack.child import READY_SECONDS
+from tonnage_cli.stack.layout import Stack
+
+_PROBE_SECONDS = 2
+
+
+async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
+    settings = site.read_settings(stack)
+    await _until_ready(stack, "kube-apiserver")
+    async with administer(stack.kubeconfig) as kube:
+        await bootstrap.create_identities(kube, settings)
+        await bootstrap.announce(kube, stack, settings, host_nats_url)
+        await bootstrap.create_nodes(kube, settings, bootstrap.node_names(nodes))
+
+
+async def register(stack: Stack, nodes: int) -> None:
+    """Returns once pods can be scheduled."""
+    settings, blueprint = site.read_settings(stack), site.blueprint(stack)
+    for name in site.KUBE_SCHEDULERS:
+        await _until_ready(stack, name)
+    async with administer(stack.kubeconfig) as kube:
+        admission = blueprint.service_url(STARTED["admission"])
+        await bootstrap.register_webhook(kube, settings, admission, credentials.ca_bundle(stack))
+    await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), blueprint.nats_url)
+
+
+async def _until_ready(stack: Stack, name: str) -> None:
+    """Kubernetes' images hold nothing with which they could check their own health."""
+    url = f"{site.NETWORK.url(name, 'https')}/readyz"
+    trust = ssl.create_default_context(cafile=stack.ca_file)
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as http:
+
+        async def ready() -> bool | None:
+            try:
+                async with http.get(url, ssl=trust) as response:
+                    return response.ok or None
+            except (aiohttp.ClientError, TimeoutError):
+                return None
+
+        await wait_for(f"{name} to be ready; see `docker compose logs {name}`", ready, READY_SECONDS)

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: tonnage, type: file, options: {path: /etc/tonnage/dashboards}}

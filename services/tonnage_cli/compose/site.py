@@ -1,0 +1,55 @@
+"""Paths and addresses as the containers see them."""
+
+from pathlib import Path
+
+from tonnage.runtime.settings import Settings, load_settings
+from tonnage_cli.stack.blueprint import Blueprint
+from tonnage_cli.stack.layout import Stack
+
+# A volume, laid out as the folder of `tonnage up`.
+STACK = Stack(Path("/stack"))
+# The image's user and group, as which every container that mounts the volume runs.
+USER = 65532
+
+# Tonnage's is listed second.
+KUBE_SCHEDULERS = ("kube-scheduler", "kube-scheduler-tonnage")
+
+_PORTS = {
+    "etcd": 2379,
+    "etcd-peer": 2380,
+    "nats": 4222,
+    "nats-monitor": 8222,
+    "kube-apiserver": 6443,
+    **dict.fromkeys(KUBE_SCHEDULERS, 10259),
+    "accounting": 9440,
+    "admission": 9443,
+    "scheduler": 9444,
+    "refit": 9445,
+    "topology": 49021,
+    "trace-relay": 4318,
+}
+# The service called `nats` is the command-line client.
+_HOSTS = {"etcd-peer": "etcd", "nats": "nats-server", "nats-monitor": "nats-server"}
+
+
+class Containers:
+    """The project's network, on which each program has a host name and a fixed port."""
+
+    bind_address = "0.0.0.0"
+
+    def __getitem__(self, name: str) -> int:
+        return _PORTS[name]
+
+    def url(self, name: str, scheme: str = "http") -> str:
+        return f"{scheme}://{_HOSTS.get(name, name)}:{self[name]}"
+
+
+NETWORK = Containers()
+
+
+def read_settings(stack: Stack) -> Settings:
+    return load_settings(stack.settings_file, {})
+
+
+def blueprint(stack: Stack) -> Blueprint:
+    return Blueprint(stack, NETWORK, read_settings(stack))

@@ -1,0 +1,66 @@
+"""Fills the shared volume with keys, settings and configuration files."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import yaml
+
+from tonnage.runtime.settings import load_settings
+from tonnage_cli.compose import site
+from tonnage_cli.errors import CommandError
+from tonnage_cli.services import STARTED
+from tonnage_cli.stack import credentials
+from tonnage_cli.stack.blueprint import audit_policy
+from tonnage_cli.stack.layout import Stack, write_atomically
+
+
+def furnish(stack: Stack, settings_folder: Path) -> None:
+    """Every `up` runs this, even on a running stack, so keys are made only once."""
+    # The tokens are written last, so a first run that was cut short starts over.
+    fresh = not credentials.tokens_file(stack).exists()
+    if fresh:
+        stack.reset()
+    _copy_settings(stack, settings_folder)
+    blueprint = site.blueprint(stack)
+    stock, extended = site.KUBE_SCHEDULERS
+    profiles, extender = (
+        site.read_settings(stack).scheduler_names,
+        blueprint.service_url(STARTED["scheduler"]),
+    )
+    files = {
+        "audit-policy": audit_policy(),
+        stock: blueprint.default_scheduling(),
+        extended: blueprint.extended_scheduling(profiles, extender),
+    }
+    for name, manifest in files.items():
+        write_atomically(blueprint.config_file(name), yaml.safe_dump(manifest).encode())
+    if fresh:
+        https = [name for name, service in STARTED.items() if service.https]
+        credentials.write_keys(stack, ["kube-apiserver", *site.KUBE_SCHEDULERS, *https])
+        credentials.write_users(stack, blueprint.api_url)
+
+
+def hand_over(stack: Stack) -> None:
+    """From root, as which the engine makes a volume, to the containers' user."""
+    for folder, _, files in os.walk(stack.root):
+        for path in (Path(folder, name) for name in (".", *files)):
+            # A running etcd or NATS may have just removed it.
+            with contextlib.suppress(FileNotFoundError):
+                os.lchown(path, site.USER, site.USER)
+
+
+def _copy_settings(stack: Stack, folder: Path) -> None:
+    """Checked first. Copies, because the containers' user may not be able to read the originals."""
+    source = folder / "settings.yaml"
+    if named := load_settings(source, {}).devices.config_file:
+        device_config = Path(os.path.normpath(named))
+        if not device_config.is_relative_to(folder):
+            raise CommandError("devices.configFile must be a relative path within the settings folder")
+        copy = stack.settings_file.parent / device_config.relative_to(folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(copy, device_config.read_bytes())
+    write_atomically(stack.settings_file, source.read_bytes())
+    if (folder / "models").is_dir():
+        shutil.copytree(folder / "models", stack.models, copy_function=shutil.copyfile, dirs_exist_ok=True)
