@@ -4,7 +4,7 @@ cluster:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tonnage], verbs: [get]}
   - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [get, list]}
 namespace:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [tonnage-nats-{{ last . }}], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ list "tonnage-nats-reader" (printf "tonnage-nats-%s" (last .)) | uniq | toJson }}, verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-settings], verbs: [get]}
   {{- if not $root.Values.nats.external.url }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -1,4 +1,5 @@
 {{- define "tonnage.natsConfig" -}}
+server_name: $POD_NAME
 listen: "0.0.0.0:4222"
 http: "0.0.0.0:8222"
 pid_file: "/var/run/nats/pid"
@@ -80,7 +81,7 @@ spec:
         - name: nats
           image: {{ toJson .Values.nats.image }}
           command: [nats-server]
-          args: [--config, /etc/nats/nats.conf, --name, $(POD_NAME)]
+          args: [--config, /etc/nats/nats.conf]
           env:
             - name: POD_NAME
               valueFrom:

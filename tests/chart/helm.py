@@ -1,0 +1,59 @@
+"""The real helm, on the chart."""
+
+import functools
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tonnage.runtime.settings import load_settings
+from tonnage_cli.stack.programs import find
+
+CHART = Path(__file__).parents[2] / "charts" / "tonnage"
+# Not the settings' default, so that a namespace which the chart fails to pass on shows.
+NAMESPACE = "gpu-system"
+
+
+class Refused(Exception):
+    pass
+
+
+def helm(*arguments, values=None):
+    command = [find("helm"), *arguments, "--namespace", NAMESPACE]
+    command += ["--values", "-"] if values is not None else []
+    done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, timeout=200)
+    if done.returncode:
+        raise Refused(done.stderr + done.stdout)
+    return done.stdout
+
+
+class Rendered(dict):
+    """Objects by kind and name."""
+
+    def names(self, kind):
+        return {name for other, name in self if other == kind}
+
+    def pod(self, component):
+        kind = {"agent": "DaemonSet", "nats": "StatefulSet"}.get(component, "Deployment")
+        return self[kind, f"tonnage-{component}"]["spec"]["template"]["spec"]
+
+    def settings(self, folder, component=None):
+        """As the service reads them, with the literal variables of its container."""
+        for name, text in self["ConfigMap", "tonnage-settings"]["data"].items():
+            (folder / name).write_text(text)
+        env = self.pod(component)["containers"][0]["env"] if component else []
+        return load_settings(folder / "settings.yaml", {e["name"]: e["value"] for e in env if "value" in e})
+
+
+def render(values=None, kube_version="1.34.3"):
+    return _render(json.dumps(values or {}), kube_version)
+
+
+@functools.cache
+def _render(values, kube_version):
+    text = helm("template", "tonnage", CHART, "--kube-version", kube_version, values=json.loads(values))
+    objects = [each for each in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
+    rendered = Rendered(((each["kind"], each["metadata"]["name"]), each) for each in objects)
+    assert len(rendered) == len(objects)
+    return rendered

@@ -1,0 +1,163 @@
+"""The chart's rules, profile and webhook are those of tonnage_cli.manifests, whatever the settings."""
+
+import json
+import re
+
+import pytest
+import yaml
+from msgspec.structs import fields
+
+from tests.chart.helm import NAMESPACE, render
+from tonnage.model import keys
+from tonnage.vendors.config import DeviceConfig
+from tonnage.vendors.registry import Vendors
+from tonnage_cli.manifests import kube_scheduler, rbac, webhook
+from tonnage_cli.services import SERVICES
+
+RENAMED = {
+    section.name: {
+        key.encode_name: f"{section.name}.example/{key.name}"
+        for key in fields(section.type)
+        if key.encode_name.startswith("resource")
+    }
+    for section in fields(DeviceConfig)
+}
+CHIP = {"commonWord": "X1", "resourceName": "a.example/x1", "resourceMemoryName": "a.example/x1-memory"}
+CHIP |= {"memoryAllocatable": 1000}
+HAMIS_FILE = """
+nvidia:
+  resourceCountName: example.com/card
+  resourceMemoryName:
+  resourcePriorityName: ""
+  deviceSplitCount: 4
+  gpuCorePolicy: force
+  somethingNew: 1
+amd:
+hygon: {resourceCountName: ""}
+enflame: {resourceNameVGCU: enflame.com/vgcu, resourceNameVGCUPercentage: enflame.com/vgcu-percentage}
+iluvatars:
+- {chipName: MR, commonWord: MR-V9, resourceCountName: iluvatar.ai/MR-V9-vgpu}
+vnpus:
+  configs: []
+"""
+CUSTOM = [
+    {"name": "Acme", "resourceCountName": "acme.example/npu", "resourceCoreName": "acme.example/cores"},
+    {
+        "name": "zed",
+        "resourceCountName": "z.example/z",
+        "allocatedKey": "z.example/has",
+        "toAllocateKey": "wants",
+    },
+]
+CASES = {
+    "defaults": {},
+    "renamed": {
+        "settings": RENAMED
+        | {
+            "scheduler": {"name": "hami-scheduler", "bindTimeoutSeconds": 30.5},
+            "admission": {"schedulerAliases": ["default-scheduler", "hami-scheduler", "123"]},
+            "topology": {"engines": ["graph", "slurm"]},
+        }
+    },
+    "disabled and custom": {
+        "settings": {
+            "devices": {"disabled": ["amd", "kunlun", "iluvatars"], "custom": CUSTOM},
+            "nvidia": {"resourceCoreName": ""},
+            "metax": {"resourceVCountName": ""},
+            "enflame": {"resourceNameDRSGCU": ""},
+            "vnpus": {"configs": [CHIP | {"overwriteEnv": True}]},
+            "admission": {"ignoreNamespaces": ["kube-system", "1"], "schedulerAliases": []},
+            "topology": {"engines": ["nfd", "slinky"], "slinkyDynamicNodes": False},
+        }
+    },
+    "HAMi's file": {
+        "deviceConfig": HAMIS_FILE,
+        "settings": {
+            "nvidia": {"resourceCoreName": "example.com/cores"},
+            "biren": {},
+            "topology": {"engines": ["slinky"]},
+        },
+    },
+    "HAMi's ConfigMap, overridden": {
+        "deviceConfig": yaml.safe_dump(
+            {"items": [{"data": {}}, {"data": {"device-config.yaml": HAMIS_FILE}}]}
+        ),
+        "settings": {"nvidia": {"gpuCorePolicy": "default"}, "devices": {"disabled": ["enflame"]}},
+    },
+}
+
+
+@pytest.fixture(params=CASES)
+def chart(request):
+    return render(CASES[request.param])
+
+
+@pytest.fixture
+def settings(chart, tmp_path):
+    return chart.settings(tmp_path)
+
+
+def unlabelled(manifest):
+    return manifest | {"metadata": {k: v for k, v in manifest["metadata"].items() if k != "labels"}}
+
+
+def test_each_service_has_its_own_rules_and_no_others(chart, settings):
+    expected = {
+        (each["kind"], each["metadata"]["name"]): each
+        for service in SERVICES
+        for each in rbac.identity(service, settings, NAMESPACE)
+    }
+    rest = {key for key in chart if "Role" in key[0]} - expected.keys()
+
+    assert {key: unlabelled(chart[key]) for key in expected} == expected
+    assert rest == {
+        ("ClusterRoleBinding", "tonnage-kube-scheduler"),
+        ("ClusterRoleBinding", "tonnage-volume-scheduler"),
+        ("Role", "tonnage-kube-scheduler"),
+        ("RoleBinding", "tonnage-kube-scheduler"),
+        *((kind, f"tonnage-{user}") for kind in ("Role", "ClusterRole") for user in ("reader", "operator")),
+    }
+
+
+def test_the_profile(chart, settings):
+    profile = yaml.safe_load(chart["ConfigMap", "tonnage-kube-scheduler"]["data"]["config.yaml"])
+    own = settings.scheduler
+
+    assert profile == kube_scheduler.configuration(
+        settings.scheduler_names,
+        f"http://{own.listen}",
+        Vendors(settings).resource_names,
+        own.bind_timeout_seconds,
+    ) | {
+        "clientConnection": {"qps": 200, "burst": 400},
+        "leaderElection": {
+            "leaderElect": True,
+            "resourceName": "tonnage-scheduler",
+            "resourceNamespace": NAMESPACE,
+        },
+    }
+
+
+def test_the_webhook(chart, settings):
+    vendors = Vendors(settings)
+    service = {"name": "tonnage-admission", "namespace": NAMESPACE, "path": "/webhook", "port": 443}
+
+    assert unlabelled(chart["MutatingWebhookConfiguration", "tonnage"]) == webhook.configuration(
+        {"service": service, "caBundle": chart["Secret", "tonnage-admission-tls"]["data"]["ca.crt"]},
+        vendors.resource_names,
+        ignore_namespaces=settings.admission.ignore_namespaces,
+        every_pod=any(vendor.spec.sets_env_everywhere for vendor in vendors),
+        namespace=NAMESPACE,
+    )
+
+
+def test_the_policy_guards_what_the_vendors_write(chart, settings):
+    changed = chart["ValidatingAdmissionPolicy", "tonnage-allocations"]["spec"]["variables"][-1]["expression"]
+    written = {key for vendor in Vendors(settings) for key in vendor.spec.written_keys}
+
+    assert set(json.loads(re.match(r"\[.*?]", changed)[0])) == written | {
+        keys.ASSIGNED_NODE,
+        keys.ASSIGNED_TIME,
+        keys.BIND_PHASE,
+        keys.BIND_TIME,
+    }
