@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.objects import Container, Pod, Resources
+from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.amounts import quantity
@@ -46,6 +46,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     if demand is not None:
         _check_can_be_accounted(pod)
         _check_alignment(pod)
+        edits.warnings += _untold(demand, vendors)
         edits.patch += _annotate(annotations, edits.annotations)
         edits.patch += _route(pod, demand, settings, vendors)
     return Admitted(edits.patch, demand, edits.warnings)
@@ -117,7 +118,7 @@ def _set_env(container: Container, path: str, wanted: dict[str, str]) -> Iterato
         last = max((index for index, var in enumerate(container.env) if var.name == name), default=None)
         if last is None:
             yield {"op": "add", "path": f"{path}/-", "value": entry}
-        elif container.env[last].value != value:
+        elif container.env[last] != EnvVar(name, value):
             yield {"op": "replace", "path": f"{path}/{last}", "value": entry}
 
 
@@ -130,6 +131,12 @@ def _check_can_be_accounted(pod: Pod) -> None:
             "pod has node assigned, which skips the scheduler that grants cards; "
             "use a nodeSelector on kubernetes.io/hostname in place of nodeName"
         )
+
+
+def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
+    for spec in (vendor.spec for vendor in vendors.of(demand.asks)):
+        if spec.tells_of_one and sum(ask.vendor == spec.word for ask in demand.asks) > 1:
+            yield f"several containers ask for {spec.word} cards; its plugin is told the cards of only one"
 
 
 def _check_alignment(pod: Pod) -> None:

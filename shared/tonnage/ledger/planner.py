@@ -22,7 +22,12 @@ class Plan:
     node: str
     grants: Grants
     score: float  # how full the node is, from 0 to 30
-    rank: float  # higher is better, under the pod's policy and in its vendors' eyes
+    standing: float  # that, as the pod's policy sees it: higher is better
+    merit: float  # what its vendors add
+
+    @property
+    def rank(self) -> float:
+        return self.standing + self.merit
 
 
 _Outcomes = dict[str, Plan | Refusal]
@@ -45,10 +50,14 @@ class Planner:
         own = [claim.node] if claim is not None and claim.node in offered else []
         with self.books.what_if(self._without_hold(uid)):
             plans = self._plans(namespace, demand, chain(own, self._table.rank(demand, offered)), avoid)
-            first = next(plans, None)
-            if first and first.node not in own and any(v.scores_nodes for v in self._vendors.of(demand.asks)):
-                return max(chain([first], plans), key=lambda plan: plan.rank)
-            return first
+            best, top = next(plans, None), self._top_merit(demand)
+            if best is None or best.node in own or best.merit >= top:
+                return best
+            for plan in plans:
+                if plan.standing + top <= best.rank:
+                    break
+                best = max(best, plan, key=lambda each: each.rank)
+            return best
 
     def plans(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
@@ -61,9 +70,9 @@ class Planner:
     def refusals(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str]
     ) -> dict[str, Refusal]:
-        """Why each offered node does not fit. One that does is left out."""
+        """Why each offered node does not fit; one that does is left out. Any searching is `plan`'s to do."""
         with self.books.what_if(self._without_hold(uid)):
-            tried = self._try(namespace, demand, offered)
+            tried = self._try(namespace, demand, offered, Effort(0, 0))
             return {node: found for node, found in tried if isinstance(found, Refusal)}
 
     def fits_without(
@@ -86,21 +95,22 @@ class Planner:
     def _plans(
         self, namespace: str, demand: Demand, nodes: Iterable[str], avoid: Container[str]
     ) -> Iterator[Plan]:
-        tried = self._try(namespace, demand, (node for node in nodes if node not in avoid))
+        tried = self._try(namespace, demand, (node for node in nodes if node not in avoid), Effort())
         return (found for _, found in tried if isinstance(found, Plan))
 
     def _try(
-        self, namespace: str, demand: Demand, nodes: Iterable[str]
+        self, namespace: str, demand: Demand, nodes: Iterable[str], effort: Effort
     ) -> Iterator[tuple[str, Plan | Refusal]]:
         """The table is brought up to date before the first of `nodes` is asked for."""
         self._refresh()
-        room, effort = self._within_reach(self.books.room(namespace), demand), Effort()
+        room = self._within_reach(self.books.room(namespace), demand)
         outcomes = self._outcomes[demand, room] = self._outcomes.get((demand, room), {})
         for node in nodes:
             if (found := outcomes.get(node)) is None:
+                effort.ran_out = False
                 found = self._fit(demand, node, room, effort)
                 # Only the names of real nodes are kept, which bounds the cache.
-                if node in self.books.nodes:
+                if node in self.books.nodes and not effort.ran_out:
                     outcomes[node] = found
             yield node, found
 
@@ -110,8 +120,12 @@ class Planner:
         if isinstance(found, Refusal):
             return found
         score = self._table.score(node)
-        rank = -score if demand.policy.node == "spread" else score
-        return Plan(node, found, score, rank + merit(found, demand.policy, site, self._vendors))
+        standing = -score if demand.policy.node == "spread" else score
+        return Plan(node, found, score, standing, merit(found, demand.policy, site, self._vendors))
+
+    def _top_merit(self, demand: Demand) -> float:
+        asks = demand.asks
+        return sum(v.top_score([a for a in asks if a.vendor == v.spec.word]) for v in self._vendors.of(asks))
 
     def _refresh(self) -> None:
         books = self.books

@@ -11,23 +11,30 @@ def peak(grants: Iterable[Grant], *, init_done: bool = False) -> dict[str, Load]
     """The most that the pod ever uses of each card, given its grants in container order.
 
     An init container runs beside the sidecars declared before it; then all sidecars run beside the apps.
-    Its numbered units stay with the pod, because the node takes them back only when the pod ends.
+    A slice of numbered units stays with the pod until it ends, though a later container may reuse it.
     """
     running: dict[str, Load] = {}
     starting: dict[tuple[int, str], Load] = {}
     highest: dict[str, Load] = {}
+    kept: list[Grant] = []
     for grant in grants:
         card = grant.card
         if grant.role is not Role.INIT:
             load = running[card] = running.get(card, IDLE) + grant.load
-        elif not init_done:
+        elif grant.units:
+            kept.append(grant)
+            continue
+        elif init_done:
+            continue
+        else:
             key = grant.container, card
             load = starting[key] = starting.get(key, running.get(card, IDLE)) + grant.load
-        elif grant.units:
-            load = Load(0, 0, 0, grant.units)
-        else:
-            continue
         highest[card] = load | highest[card] if card in highest else load
+    for grant in kept:
+        load = highest.get(grant.card, IDLE)
+        highest[grant.card] = (
+            load + grant.load if set(load.units).isdisjoint(grant.units) else load | grant.load
+        )
     return highest
 
 

@@ -34,9 +34,14 @@ class Resources(_Object, frozen=True):
     requests: dict[str, str | int] = {}
 
 
+class _Present(_Object, frozen=True):
+    """An object of which it only matters that it is there."""
+
+
 class EnvVar(_Object, frozen=True):
     name: str = ""
     value: str = ""
+    value_from: _Present | None = None
 
 
 class SecurityContext(_Object, frozen=True):
@@ -53,10 +58,6 @@ class Container(_Object, frozen=True):
 
 class SchedulingGate(_Object, frozen=True):
     name: str = ""
-
-
-class _Present(_Object, frozen=True):
-    """An object of which it only matters that it is there."""
 
 
 class Preferences(_Object, frozen=True):

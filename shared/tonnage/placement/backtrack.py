@@ -26,18 +26,28 @@ class Effort:
     """What is left for one pod, over all of the nodes that are tried for it."""
 
     looks: int = _LOOKS_PER_POD
+    # For each node's first way down, so that a few hard nodes leave something for the easy ones.
+    first_looks: int = _LOOKS_PER_POD
+    # The last search ended for want of these, so its refusal is not the node's last word.
+    ran_out: bool = False
 
 
 def rearrange(
     asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, effort: Effort | None
 ) -> Sequence[Grant]:
     """For one vendor's asks. Empty if no arrangement was found."""
+    effort = effort or Effort()
+    effort.ran_out = effort.first_looks <= 0
+    if effort.ran_out or site.inventory is None:
+        return ()
+    effort.first_looks -= 2 * len(asks) * len(site.inventory.cards)
     if any(isinstance(Search(ask, policy, site, (), vendors).best(), Refusal) for ask in asks):
         return ()
-    effort = effort or Effort()
-    tree = _Tree(asks, policy, site, vendors, min(effort.looks, _LOOKS_PER_NODE))
+    most = max(min(effort.looks, _LOOKS_PER_NODE), 0)
+    tree = _Tree(asks, policy, site, vendors, most)
     found = tree.place(tree.largest_first, ())
     effort.looks -= tree.looks
+    effort.ran_out = not found and most < min(tree.looks, _LOOKS_PER_NODE)
     return found
 
 
@@ -72,7 +82,6 @@ class _Tree:
             return ()
         search = Search(left[0], self._policy, self._site, grants, self._vendors)
         for picks in search.every(lambda card: kinds[card.id], preferred_first=not self._turned_back):
-            # The first way down costs no more than placing in order did, so it is always allowed.
             if self._turned_back:
                 self.looks += len(self._cards) * (1 + len(grants) // 8)
                 if self.looks > self._most:
@@ -114,7 +123,8 @@ class _Tree:
         """Whether those that will all run together need more than the cards with any use left have in all."""
         if not (lasting := [ask for ask in left if ask.role is not Role.INIT]):
             return False
-        own, smallest = peak(grants, init_done=True), min(self._least[ask.container] for ask in lasting)
+        own = peak(grant for grant in grants if grant.role is not Role.INIT)
+        smallest = min(self._least[ask.container] for ask in lasting)
         slots = memory = cores = 0
         for card in self._cards:
             load = self._site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)

@@ -36,7 +36,7 @@ def merit(grants: Grants, policy: Policy, site: Site, vendors: Vendors) -> float
     """How much better than any other node its vendors think that these cards make this one."""
     total, node = 0.0, site.inventory
     for vendor in vendors.of(grants):
-        if node is not None and vendor.scores_nodes:
+        if node is not None:
             cards = [card for card in node.cards if card.vendor == vendor.spec.word]
             own = [grant for grant in grants if grant.vendor == vendor.spec.word]
             total += vendor.score(own, Scene(node, cards, site.loads, (), policy))

@@ -56,6 +56,8 @@ def _asked(ask: Ask) -> str:
     cards = "1 card" if ask.count == 1 else f"{ask.count} cards"
     if ask.slices:
         share = f"{ask.slices} of its slices"
+    elif ask.memory and not ask.percent:
+        share = f"{ask.memory} of memory and {ask.cores} cores"  # in a unit that depends on the card
     elif ask.memory or ask.percent:
         memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent} percent of its memory"
         share = f"{memory} and {ask.cores} cores"

@@ -157,7 +157,11 @@ class Search:
 
     def _most_free(self) -> Load | None:
         frees = [
-            Load(card.slots - load.slots, card.memory - load.memory, card.cores - load.cores)
+            Load(
+                card.slots - load.slots,
+                card.memory - load.memory,
+                (100 if card.stacks else card.cores) - load.cores,
+            )
             for card in self._scene.cards
             if rules.unsuitable(card, self._ask.selector) is None
             for load in [self._scene.load(card)]

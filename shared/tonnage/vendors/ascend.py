@@ -32,8 +32,6 @@ class _Slice(msgspec.Struct, omit_defaults=True):
 
 
 class Ascend(Vendor):
-    scores_nodes = True
-
     def __init__(self, chip: AscendChip, settings: AscendSettings) -> None:
         word = chip.common_word
         self._chip, self._settings = chip, settings
@@ -123,6 +121,9 @@ class Ascend(Vendor):
         if self.wired(ask):
             return (cards for group in groups for cards in _whole_modules(group, ask.count))
         return from_largest(groups, ask.count) if self._networked else ()
+
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        return 10 * len(asks) if self._networked else 0
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
         return 10 * cohesion(grants, scene.cards) if self._networked else 0

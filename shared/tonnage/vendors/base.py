@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -21,9 +20,6 @@ from tonnage.vendors.spec import VendorSpec
 
 
 class Vendor:
-    # Whether `score` has anything to say, which costs an exact fit on every node that might do.
-    scores_nodes: ClassVar[bool] = False
-
     def __init__(self, spec: VendorSpec) -> None:
         self.spec = spec
 
@@ -64,8 +60,14 @@ class Vendor:
         shares = any(
             name in limits for name in (spec.memory_resource, spec.percent_resource, spec.cores_resource)
         )
-        if shares and spec.default_count and not names(container, spec.count_resource):
-            defaults.limits[spec.count_resource] = str(spec.default_count)
+        if shares and not names(container, spec.count_resource):
+            if spec.default_count:
+                defaults.limits[spec.count_resource] = str(spec.default_count)
+            elif spec.needs_count:
+                # Its node might serve it all the same, and nothing would be charged.
+                raise Invalid(
+                    f"container {container.name} asks for a share, so it needs {spec.count_resource} too"
+                )
         return defaults
 
     def ask(
@@ -111,7 +113,7 @@ class Vendor:
 
     def size(self, ask: Ask, card: Card) -> Grant | Reason:
         """The least that `ask` takes of `card`, whoever else is on it."""
-        return ask.grant(card.id, ask.memory_on(card), ask.cores)
+        return self._kept(ask.grant(card.id, ask.memory_on(card), ask.cores))
 
     def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
         """The slice that `ask` would take beside `load`. Whether there is room for it is checked later."""
@@ -135,6 +137,10 @@ class Vendor:
         """How much better these cards make their node, on a scale where a full node has 30."""
         return 0
 
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        """No node can `score` more. Nodes are fitted, in the policy's order, until none could win."""
+        return 0
+
     # Annotations
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
@@ -152,6 +158,10 @@ class Vendor:
         if key not in annotations:
             raise Invalid(f"{key} is missing")
         try:
-            return read_device_list(annotations[key], asks)
+            return list(map(self._kept, read_device_list(annotations[key], asks)))
         except Invalid as error:
             raise Invalid(f"{key} is malformed: {error}") from error
+
+    def _kept(self, grant: Grant) -> Grant:
+        """The kubelet counts a whole card until its pod ends, even an init container's."""
+        return replace(grant, units=(0,)) if self.spec.layout and self.spec.layout.slots == 1 else grant

@@ -20,6 +20,7 @@ class Cambricon(Vendor):
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,
                 memory_factor=_UNIT,
+                tells_of_one=True,
                 default_cores=100,
                 layout=Layout(infix="cambricon-mlu", slots=100),
                 allocated_key=allocated("cambricon-mlu"),

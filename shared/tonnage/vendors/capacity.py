@@ -24,8 +24,8 @@ def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, .
     else:
         cores = whole(capacity, spec.cores_resource)
         count = -(-cores // layout.cores)
-        # Such a plugin need not advertise the count resource, so its cores show whether it is there.
-        healthy = count if whole(node.status.allocatable, spec.cores_resource, cores) else 0
+        # Such a plugin need not advertise the count resource, so its cores show how many cards work.
+        healthy = -(-whole(node.status.allocatable, spec.cores_resource, cores) // layout.cores)
         memory = whole(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
     if count > MAX_CARDS:
         raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS}")
@@ -48,11 +48,12 @@ def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, .
 
 
 def stands_in_for_broken(card: Card, load: Load, scene: Scene) -> bool:
-    """The last cards count as the broken ones. For each that is in use, an idle one takes its place.
+    """The last cards count as the broken or lost ones. For each that is in use, an idle one takes its place.
 
     Otherwise the kubelet would be sent more pods than it has working cards, and fail each.
     """
-    owed = sum(not other.healthy and scene.load(other).slots > 0 for other in scene.cards)
+    working, stem = {other.id for other in scene.cards if other.healthy}, card.id.rpartition("-")[0]
+    owed = sum(id_ not in working and id_.rpartition("-")[0] == stem for id_ in scene.loads)
     if not owed or load.slots:
         return False
     return card in [other for other in scene.cards if other.healthy and not scene.load(other).slots][-owed:]

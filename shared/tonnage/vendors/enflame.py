@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Annotated
 
 import msgspec
@@ -48,6 +49,8 @@ class EnflameSlices(Vendor):
                 cores_resource=settings.cores,
                 counts_cards=True,
                 rounds_up=True,
+                needs_count=False,
+                tells_of_one=True,
                 register_key="enflame.com/gcu-drs-capacity",
                 allocated_key=allocated("enflame-vgpu"),
                 plugin_keys=(_ASSIGNED, _ID, _INDEX, _MINOR, _TIME, _SIZE, _CONTAINERS),
@@ -95,6 +98,10 @@ class EnflameSlices(Vendor):
         memory = amount(container, spec.memory_resource, MAX_MEMORY, clamp=running, unit=1)
         cores = amount(container, spec.cores_resource, 100, clamp=True)
         return replace(ask, memory=memory, cores=cores) if memory or cores else None
+
+    def mebibytes(self, memory: Fraction) -> Fraction:
+        """No profile is under a gigabyte, so a smaller limit can only be in those."""
+        return memory * 1024 if memory < 1024 else memory
 
     def size(self, ask: Ask, card: Card) -> Grant | Reason:
         memory = ask.memory if ask.memory > 2 * card.memory // 1024 else ask.memory * 1024

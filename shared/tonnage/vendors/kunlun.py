@@ -32,13 +32,12 @@ class _Winged(Vendor):
 
 
 class Kunlun(_Winged):
-    scores_nodes = True
-
     def __init__(self, settings: KunlunSettings) -> None:
         super().__init__(
             VendorSpec(
                 word="kunlun",
                 count_resource=settings.resource_count_name,
+                tells_of_one=True,
                 default_cores=100,
                 layout=Layout(infix="kunlun", memory=_WHOLE),
                 allocated_key="hami.io/kunlun-allocated",
@@ -51,6 +50,9 @@ class Kunlun(_Winged):
     def cards(self, node: Node) -> Sequence[Card]:
         cards = super().cards(node)
         return [replace(card, numa=int(card.index >= len(cards) // 2)) for card in cards]
+
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        return 3000
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
         taken = {grant.card for grant in grants}

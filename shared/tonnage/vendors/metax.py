@@ -1,11 +1,12 @@
 """Whole MetaX cards. Their plugin rates its own node for each number of cards."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Annotated
 
 from msgspec import Meta
 
-from tonnage.model.devices import MAX_CARDS, Grant, Inventory
+from tonnage.model.devices import MAX_CARDS, Ask, Grant, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
 from tonnage.vendors.base import Vendor
@@ -20,8 +21,6 @@ _NO_LOSS = 2000
 
 
 class Metax(Vendor):
-    scores_nodes = True
-
     def __init__(self, settings: MetaxSettings) -> None:
         super().__init__(
             VendorSpec(
@@ -50,6 +49,9 @@ class Metax(Vendor):
                         count: value for count, value in ratings.items() if 0 < count <= MAX_CARDS
                     }
         return Inventory(cards, merits=merits)
+
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        return inf
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
         if (ratings := scene.node.merits.get(scene.policy.node)) is None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from math import comb
+from math import comb, inf
 from typing import Annotated
 
 import msgspec
@@ -58,8 +58,6 @@ class _Slice(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class MetaxShared(Vendor):
-    scores_nodes = True
-
     def __init__(self, settings: MetaxSettings) -> None:
         self._linked = settings.sgpu_topology_aware
         super().__init__(
@@ -153,6 +151,9 @@ class MetaxShared(Vendor):
                 yield sorted(cards, key=lambda card: _crowding(scene.load(card)))[: ask.count]
             elif ask.cores == 100 and _OFFLINE not in ask.tags:
                 yield _from_zones(cards, ask.count)
+
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        return inf if any(_LINKED in ask.tags for ask in asks) else 0
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
         if any(_ONLINE in grant.tags for grant in grants):

@@ -1,14 +1,15 @@
 """Instances of an NVIDIA card in MIG mode: where each goes, and the annotation that tells the plugin."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.devices import Ask, Card, Grant, Load
-from tonnage.model.errors import Invalid
+from tonnage.model.errors import Invalid, quoted
 from tonnage.model.reasons import Reason
+from tonnage.vendors.hooks import Scene
 from tonnage.vendors.registration import Place, Text, from_json
 
 KEY = "hami.io/vgpu-mig-allocations"
@@ -28,24 +29,29 @@ def with_rounded_cores(card: Card) -> Card:
     return replace(card, cores=card.cores + max(card.slots - 1, 0))
 
 
-def place(ask: Ask, card: Card, load: Load, own: Sequence[Grant]) -> Grant | Reason:
+def place(ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
     """The smallest instance with enough memory that has somewhere to go."""
     if load.tags.count(_TAG) < load.slots:
         return Reason.MIG  # Some tenant's place is unknown.
-    if ask.cores and ask.cores + load.cores > 100:
+    if ask.cores and ask.cores + scene.load(card).cores > 100:
         return Reason.CORES
     # All of a pod's instances are made before it starts. Containers that run in turn can share one.
-    made = {(grant.profile, grant.units) for grant in own if grant.card == card.id}
+    made = {
+        (g.profile, g.units): g.load for g in scene.own if g.card == card.id and g.units[0] not in load.units
+    }
     for profile in card.profiles:
         if profile.memory < ask.memory_on(card):
             continue
         # Instances of 1 and 3 slices go high, which leaves the low places to those that can go nowhere else.
         for start, size in sorted(profile.places, reverse=profile.name.startswith(("1g.", "3g."))):
             units = tuple(range(start, start + size))
-            others = {unit for _, theirs in made - {(profile.name, units)} for unit in theirs}
-            if others.union(load.units).isdisjoint(units):
+            if set(units).isdisjoint(load.units):
                 grant = ask.grant(card.id, profile.memory, profile.cores)
-                return replace(grant, units=units, tags=(_TAG,), profile=profile.name)
+                grant = replace(grant, units=units, tags=(_TAG,), profile=profile.name)
+                if not made or not sum((made | {(profile.name, units): grant.load}).values(), load).exceeds(
+                    card
+                ):
+                    return grant
     return Reason.MIG
 
 
@@ -59,7 +65,7 @@ def encode(grants: Sequence[Grant]) -> dict[str, str]:
     return {KEY: msgspec.json.encode(instances).decode()} if instances else {}
 
 
-def with_places(grants: Sequence[Grant], text: str) -> list[Grant]:
+def with_places(grants: Sequence[Grant], text: str, cards: Mapping[str, Card]) -> list[Grant]:
     """Pairs them in order, because HAMi's container indexes can leave out containers without cards."""
     try:
         instances = from_json(text, list[_Instance])
@@ -68,8 +74,18 @@ def with_places(grants: Sequence[Grant], text: str) -> list[Grant]:
     by_card: dict[str, list[_Instance]] = {}
     for instance in sorted(instances, key=lambda each: (each.container_index, each.device_index)):
         if instance.placement.size:
+            _check(instance, cards.get(instance.card))
             by_card.setdefault(instance.card, []).append(instance)
     return [_placed(grant, left.pop(0)) if (left := by_card.get(grant.card)) else grant for grant in grants]
+
+
+def _check(instance: _Instance, card: Card | None) -> None:
+    """A profile that the card no longer offers cannot be checked."""
+    places = [
+        profile.places for profile in (card.profiles if card else ()) if profile.name == instance.profile
+    ]
+    if places and (instance.placement.start, instance.placement.size) not in places[0]:
+        raise Invalid(f"{KEY} puts a {quoted(instance.profile)} where none can be")
 
 
 def _placed(grant: Grant, instance: _Instance) -> Grant:

@@ -66,7 +66,7 @@ class Mthreads(Vendor):
         # The plugin reads one list of indexes for all of a pod's containers.
         if scene.own and all(grant.card != card.id for grant in scene.own):
             return Reason.OTHER_CARD
-        return self.size(ask, card)
+        return super().claim(ask, card, load, scene)
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
         own = {_INDEX: allocation.last_indexes(), _NODE: allocation.node, _TIME: str(allocation.time_ns)}

@@ -33,6 +33,7 @@ class Neuron(Vendor):
                 cores_resource=settings.resource_core_name,
                 counts_memory=False,
                 rounds_up=True,
+                needs_count=False,
                 layout=Layout(infix="AWSNeuron"),
                 allocated_key=allocated("aws-neuron"),
                 plugin_keys=(_IDS, _TIME, _DONE, _KIND, _NODE),

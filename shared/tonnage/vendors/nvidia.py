@@ -59,6 +59,7 @@ class Nvidia(Vendor):
                 allocated_key=allocated("vgpu"),
                 to_allocate_key=to_allocate("vgpu"),
                 record_keys=(mig.KEY,),
+                needs_count=False,
                 movable=True,
                 selector_keys=copy_with(
                     selectors, mode="nvidia.com/vgpu-mode", same_numa="nvidia.com/numa-bind"
@@ -109,7 +110,7 @@ class Nvidia(Vendor):
 
     def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
         if card.stacks:
-            return mig.place(ask, card, load, scene.own)
+            return mig.place(ask, card, load, scene)
         # With instances still on it, the card has not really left MIG mode.
         return Reason.MIG if load.units else super().size(ask, card)
 
@@ -126,7 +127,7 @@ class Nvidia(Vendor):
     def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
         if text := annotations.get(mig.KEY):
             grants = super().decode(annotations, [replace(ask, cores=0) for ask in asks], cards)
-            return mig.with_places(grants, text)
+            return mig.with_places(grants, text, cards)
         grants = super().decode(annotations, asks, cards)
         if any(grant.card.endswith("]") for grant in grants):
             raise Invalid("its MIG instances are in the form from before HAMi 2.10, which gives no placement")

@@ -40,6 +40,8 @@ class VendorSpec:
     counts_memory: bool = True
     counts_cards: bool = False  # in quotas, even though it has a memory resource
     rounds_up: bool = False  # a slice may be larger than its request
+    needs_count: bool = True  # beside memory or cores
+    tells_of_one: bool = False  # its plugin is told the cards of only one container
     default_count: int = 0
     default_memory: int = 0
     default_cores: int = 0

@@ -12,8 +12,6 @@ from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
 
 class Vastai(Vendor):
-    scores_nodes = True
-
     def __init__(self, settings: VastaiSettings) -> None:
         super().__init__(
             VendorSpec(
@@ -35,6 +33,9 @@ class Vastai(Vendor):
 
     def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
         return from_largest(groups, ask.count)
+
+    def top_score(self, asks: Sequence[Ask]) -> float:
+        return len(asks)
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
         return cohesion(grants, scene.cards)

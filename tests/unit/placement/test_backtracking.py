@@ -8,6 +8,8 @@ import pytest
 
 from tests.builders import GPU_POLICY, MEMORY, VENDORS, card, demand, gpu, inventory
 from tests.unit.placement.fitting import attempt, outcome
+from tonnage.ledger import planner
+from tonnage.ledger.books import NodeChange
 from tonnage.placement import rules
 from tonnage.placement.backtrack import Effort
 from tonnage.placement.fit import Site, fit
@@ -128,3 +130,15 @@ def test_a_plainly_hopeless_node_costs_little_effort(differ, limits):
     wanted = demand(*(gpu(1, f"c{n}", **limits) for n in range(13)))
     assert isinstance(fit(wanted, site, VENDORS, effort), Refusal)
     assert effort.looks > Effort().looks - 1000
+
+
+def test_a_search_that_the_pods_effort_cut_short_goes_on_at_the_next_filter(monkeypatch):
+    monkeypatch.setattr(planner, "Effort", lambda looks=0, first_looks=1: Effort(looks, first_looks))
+    books = (planning := planner.Planner(VENDORS)).books
+    books.apply(NodeChange("hopeless", inventory(card("a", 16_000), card("b", 5999))))
+    books.apply(NodeChange("needs a search", inventory(*AB[::-1])))
+    wanted, nodes = demand(*apps(6000, 16_000)), ["hopeless", "needs a search"]
+
+    assert planning.plan("p", "ml", wanted, nodes) is None
+    assert list(planning.refusals("p", "ml", wanted, nodes)) == nodes
+    assert planning.plan("p", "ml", wanted, nodes).node == "needs a search"

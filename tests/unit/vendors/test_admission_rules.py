@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.builders import VENDORS, pod
 from tests.unit.vendors.bench import admitted, asking, limits_after_admission, plain
 from tonnage.model.errors import Invalid
+from tonnage.runtime.settings import Settings
+from tonnage_admission.review import review
 
 SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 QOS, CLASS = "metax-tech.com/sgpu-qos-policy", "metax-tech.com/sgpu-app-class"
@@ -129,3 +132,37 @@ def test_ascend_hides_its_cards_only_from_containers_that_ask_for_no_chip():
     hidden = [{"name": "ASCEND_VISIBLE_DEVICES", "value": ""}]
     assert [app.get("env") for app in spec["containers"]] == [None, None, hidden]
     assert spec["runtimeClassName"] == "ascend"
+
+
+@pytest.mark.parametrize(
+    ("share", "count"),
+    [
+        ({"hygon.com/dcumem": "1000"}, "hygon.com/dcunum"),
+        ({"cambricon.com/mlu.smlu.vcore": "10"}, "cambricon.com/vmlu"),
+        ({"mthreads.com/sgpu-memory": "4"}, "mthreads.com/vgpu"),
+    ],
+)
+def test_a_share_without_a_number_of_cards_is_denied(share, count):
+    with pytest.raises(Invalid, match=f"needs {count} too"):
+        admitted({"name": "app", "resources": {"limits": share}})
+
+
+@pytest.mark.parametrize(("containers", "warned"), [(1, False), (2, True)])
+def test_a_plugin_that_hears_of_one_container_only_earns_a_warning(containers, warned):
+    apps = [asking("cambricon.com", f"c{n}", vmlu=1) for n in range(containers)]
+    warnings = review(pod(*apps), Settings(), VENDORS).warnings
+    assert ["told the cards of only one" in text for text in warnings] == [True] * warned
+
+
+def test_an_ascend_device_list_from_elsewhere_is_overwritten_too():
+    chip = {
+        "commonWord": "AscendX",
+        "resourceName": "a.io/x",
+        "resourceMemoryName": "a.io/m",
+        "memoryAllocatable": 1,
+    }
+    source = {"name": "ASCEND_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+    result = admitted(
+        {"name": "app", "env": [source]}, settings={"vnpus": {"configs": [chip | {"overwriteEnv": True}]}}
+    )
+    assert result["spec"]["containers"][0]["env"] == [{"name": "ASCEND_VISIBLE_DEVICES", "value": ""}]

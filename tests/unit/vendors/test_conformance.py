@@ -96,10 +96,11 @@ def test_a_restart_rebuilds_the_same_claims(row):
             assert (list(fresh.books.claims.values()), fresh.complaints) == ([second.claim], []), shape
 
 
-def test_finished_init_containers_are_no_longer_charged(row):
+def test_finished_init_containers_are_no_longer_charged_unless_the_node_keeps_their_cards(row):
     bench = Bench(row.node())
     bench.finish_inits(bench.run(row.container(), inits=[row.container("init", many=True)]))
-    assert bench.books.used["ml"][row.quota] == row.cost * row.unit
+    kept = row.name in ("mig", "metax", "enflame", "kunlun", "neuron")  # by the node, until the pod ends
+    assert bench.books.used["ml"][row.quota] == (row.many_cost if kept else row.cost) * row.unit
 
 
 @pytest.mark.parametrize("shape", [("", "m"), ("s", "d")])

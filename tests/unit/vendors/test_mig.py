@@ -141,3 +141,33 @@ def test_no_node_is_proposed_whose_profile_passes_the_quota_though_the_request_d
         edited(ROW, [{"mode": "hami-core", "migProfiles": None, "health": False}, {}]), hard=ROW.hard(5119)
     )
     assert bench.best_node(gpu(3000)) is None
+
+
+def test_asked_cores_are_weighed_once_for_all_of_a_containers_instances(bench):
+    assert instances(bench.run(gpu(1, gpu=4, gpucores=90))) == "1g@6 1g@5 1g@4 1g@3"
+
+
+def test_an_init_instance_that_no_app_reuses_costs_quota_beside_theirs():
+    shapes = {"inits": [gpu(20000, "init")]}
+    assert (
+        "ResourceQuotaNotFit"
+        in Bench(ROW.node(cards=1), hard=ROW.hard(30_719)).run(gpu(10000), **shapes).refusal
+    )
+    assert instances(Bench(ROW.node(cards=1), hard=ROW.hard(30_720)).run(gpu(10000), **shapes)) == "3g@4 2g@0"
+
+
+def test_an_init_instance_takes_a_slot_beside_the_apps():
+    assert (
+        Bench(edited(ROW, [{"count": 1}]))
+        .run(gpu(10000), inits=[gpu(20000, "init")])
+        .claim.cards["n1-card-0"]
+        .slots
+        == 1
+    )
+
+
+def test_a_placement_that_its_profile_cannot_have_closes_the_card_and_is_reported(bench):
+    placed = bench.run(gpu(20000))
+    fresh = bench.restarted(annotated(placed.pod, {KEY: placed.written[KEY].replace('"size":4', '"size":1')}))
+    assert instances(fresh.run(gpu(1))) == NO_PLACE
+    assert ["where none can be" in text for text in fresh.complaints] == [True]

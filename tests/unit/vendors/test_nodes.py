@@ -6,7 +6,9 @@ import pytest
 
 from tests.builders import NODE_POLICY
 from tests.support.vendors import ROWS
-from tests.unit.vendors.bench import Bench, annotated, asking, edited
+from tests.unit.vendors.bench import Bench, annotated, asking, edited, plain
+from tonnage.ledger import planner
+from tonnage.placement.fit import fit
 
 WHOLE_CARDS = ["metax", "enflame", "kunlun", "neuron"]
 both_policies = pytest.mark.parametrize("policy", ["binpack", "spread"])
@@ -145,3 +147,38 @@ def test_a_neuron_device_with_more_cores_than_a_mask_can_hold_is_reported():
     node["status"]["capacity"]["aws.amazon.com/neuroncore"] = "32"
     bench = Bench(node)
     assert (bench.books.nodes, ["32 cores" in text for text in bench.complaints]) == ({}, [True])
+
+
+@pytest.mark.parametrize("name", WHOLE_CARDS)
+def test_a_card_that_drops_out_of_the_capacity_under_its_pod_is_still_owed(name):
+    row = ROWS[name]
+    bench = Bench(row.node())
+    pods = {placed.outcome[0]: placed.pod for placed in (bench.run(row.container()) for _ in range(4))}
+    bench.nodes = [row.node(cards=3)]
+    assert granted(bench.restarted(pods[3]), row) == 2
+
+
+@pytest.mark.parametrize(("name", "cores"), [("cambricon", 100), ("mthreads", 16)])
+def test_shared_cards_are_offered_only_as_far_as_their_cores_are_allocatable(name, cores):
+    bench = Bench(node := ROWS[name].node())
+    resource = bench.vendors[bench.books.nodes["n1"].cards[0].vendor].spec.cores_resource
+    node["status"]["allocatable"] = node["status"]["allocatable"] | {resource: str(3 * cores)}
+    assert [card.healthy for card in Bench(node).books.nodes["n1"].cards] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("name", WHOLE_CARDS)
+def test_an_init_containers_whole_card_stays_taken_as_the_kubelet_counts_it(name):
+    row = ROWS[name]
+    bench = Bench(row.node())
+    bench.finish_inits(bench.run(plain(), inits=[row.container() | {"name": "init"}]))
+    assert granted(bench.restarted(), row) == 3
+
+
+@pytest.mark.parametrize("name", ["ascend", "metax-sgpu", "vastai"])
+def test_nodes_are_fitted_only_while_one_could_still_win(name, monkeypatch):
+    row, fitted = ROWS[name], []
+    info = {"NetworkID": 0} if name == "ascend" else {"DeviceStrategy": "die", "AIC": "a"}
+    bench = Bench(*(edited(row, [{"custominfo": info}], f"n{n}") for n in range(20)))
+    monkeypatch.setattr(planner, "fit", lambda *arguments: fitted.append(1) or fit(*arguments))
+    assert bench.best_node(row.container())
+    assert len(fitted) == 1
