@@ -12,6 +12,7 @@ from tests.support.waiting import until
 from tonnage.bus import subjects
 
 WRITES = [subjects.RESERVE, subjects.COMMIT, subjects.RELEASE, subjects.MOVE, subjects.JOURNAL_APPEND]
+STREAMS = subjects.JOURNAL_STREAM, subjects.EVENTS_STREAM
 ASK = {
     "container": 0,
     "name": "app",
@@ -84,14 +85,14 @@ async def test_the_scheduler_can_reserve(release, world):
     [
         ("topology", [*WRITES, "tonnage.events.claim.bound", "_INBOX.tonnage.scheduler.x.1"]),
         ("reader", [*WRITES, subjects.TOPOLOGY_RECONCILE, subjects.TOPOLOGY_RELAY, "tonnage.events.x"]),
-        ("operator", [*WRITES, subjects.TOPOLOGY_RELAY, "$JS.API.STREAM.PURGE.TONNAGE_EVENTS"]),
+        ("operator", [*WRITES, subjects.TOPOLOGY_RELAY]),
         ("admission", WRITES),
         ("refit", [subjects.RESERVE, subjects.COMMIT, subjects.JOURNAL_APPEND]),
         ("scheduler", [subjects.JOURNAL_APPEND]),
     ],
 )
 async def test_a_user_cannot_publish_what_is_not_its_own(release, user, subjects_):
-    forbidden = [*subjects_, subjects.JOURNAL_FEED, "$JS.API.STREAM.DELETE.TONNAGE_JOURNAL"]
+    forbidden = [*subjects_, subjects.JOURNAL_FEED]
     async with connected(release, user) as client:
         for subject in forbidden:
             await client.publish(subject, b"{}")
@@ -159,18 +160,54 @@ async def test_a_consumer_cannot_deliver_to_the_journal_or_the_ledger(release, w
     assert await world.claims() == {}
 
 
-async def test_a_reader_can_replay_events(world):
+async def test_a_reader_cannot_have_an_answer_taken_for_a_topology_request(release, world):
+    heard = []
+
+    async def hear(message):
+        heard.append(message.data)
+
+    async with connected(release, "topology") as topology, connected(release, "operator") as operator:
+        await topology.subscribe(subjects.TOPOLOGY_RECONCILE, cb=hear)
+        await topology.flush()
+        for subject in (subjects.QUERY, "$JS.API.STREAM.INFO.TONNAGE_EVENTS"):
+            await world.bus.publish(subject, b"{}", reply=subjects.TOPOLOGY_RECONCILE)
+            await ask(world.bus, subject)
+        await ask(operator, subjects.TOPOLOGY_RECONCILE)
+        await until(lambda: b"{}" in heard)
+
+    assert heard == [b"{}"]
+
+
+@pytest.mark.parametrize("user", ["scheduler", "topology", "reader", "operator"])
+async def test_only_accounting_has_a_say_over_streams(release, user):
+    async def created():
+        async with connected(release, "accounting") as accounting:
+            infos = [await ask(accounting, f"$JS.API.STREAM.INFO.{stream}") for stream in STREAMS]
+        return [info["created"] for info in infos]
+
+    before = await created()
+    async with connected(release, user) as client:
+        for stream in STREAMS:
+            await client.publish(f"$JS.API.STREAM.DELETE.{stream}", reply=client.new_inbox())
+        await client.flush()
+
+    assert await created() == before
+
+
+@pytest.mark.parametrize("user", ["reader", "operator"])
+async def test_people_can_replay_events(release, world, user):
     await world.add_node()
     await world.add_pod("p", mem=1000)
     await until(lambda: world.heard("claim.bound"))
 
-    history = await world.bus.jetstream().subscribe(
-        "tonnage.events.claim.bound", stream=subjects.EVENTS_STREAM, ordered_consumer=True
-    )
-    while (event := json.loads((await history.next_msg(20)).data))["namespace"] != world.namespace:
-        pass
+    async with connected(release, user, server=1) as client:
+        history = await client.jetstream().subscribe(
+            "tonnage.events.claim.bound", stream=subjects.EVENTS_STREAM, ordered_consumer=True
+        )
+        while (event := json.loads((await history.next_msg(20)).data))["namespace"] != world.namespace:
+            pass
 
-    assert (event, world.bus.errors) == (world.heard("claim.bound")[0], [])
+    assert (event, client.errors) == (world.heard("claim.bound")[0], [])
 
 
 async def test_admission_can_check_a_quota(release, world):

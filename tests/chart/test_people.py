@@ -1,4 +1,4 @@
-"""The reader's credentials are enough for the NATS CLI and for the commands."""
+"""People's credentials are enough for the NATS CLI and for the commands."""
 
 import asyncio
 import json
@@ -18,9 +18,14 @@ OPENED = "tonnage.events.ledger.opened"
 
 
 @pytest.fixture
-def login(release, tmp_path):
+def user():
+    return "reader"
+
+
+@pytest.fixture
+def login(release, user, tmp_path):
     """As after a port-forward."""
-    secret = release.api.secret("tonnage-nats-reader")
+    secret = release.api.secret(f"tonnage-nats-{user}")
     (ca := tmp_path / "ca.crt").write_text(secret["ca.crt"])
     url = f"tls://localhost:{release.pod('nats').port('client')}"
     return {"URL": url, "USER": secret["user"], "PASSWORD": secret["password"], "CA": str(ca)}
@@ -33,6 +38,7 @@ async def run(command, env, **options):
     return done.stdout
 
 
+@pytest.mark.parametrize("user", ["reader", "operator"])
 async def test_the_nats_cli(world, login, tmp_path):
     node = await world.add_node()
     env = {f"NATS_{key}": value for key, value in login.items()} | {"HOME": str(tmp_path)}
