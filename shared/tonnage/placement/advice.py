@@ -20,7 +20,7 @@ from tonnage.placement.backtrack import Effort
 from tonnage.placement.fit import Site
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.shrink import Dial, Shrinker, Smaller, demand_of
-from tonnage.placement.survey import NAMED, Fleet, Steps, Survey
+from tonnage.placement.survey import NAMED, TRIAL_LOOKS, Fleet, Steps, Survey
 
 _PER_KIND = 4  # nodes tried, of each way of being close
 _GROUPS = 16
@@ -86,20 +86,22 @@ class Adviser:
         return [node for node in dict.fromkeys(near) if node in self.fleet.nodes]
 
     def _checked(
-        self, changes: list[Change], demand: Demand, node: str, site: Site
+        self, changes: list[Change], demand: Demand, node: str, site: Site, looks: int = TRIAL_LOOKS
     ) -> Steps[list[Suggestion]]:
         """One suggestion, with a higher quota if it needs that too; or none."""
-        outcome = yield from self.fleet.fit(demand, site, Effort())
+        outcome = yield from self.fleet.fit(demand, site, Effort(looks))
         if isinstance(outcome, Refusal) and outcome.shortfall is not None:
-            grants = yield from self.fleet.fit(demand, Site(site.inventory, site.loads, ()), Effort())
+            grants = yield from self.fleet.fit(demand, Site(site.inventory, site.loads, ()), Effort(looks))
             if not isinstance(grants, Refusal):
                 room, raises = self._raised(site.room, self.fleet.vendors.tariff.charge(grants))
                 changes = changes + raises
-                outcome = yield from self.fleet.fit(demand, Site(site.inventory, site.loads, room), Effort())
+                outcome = yield from self.fleet.fit(
+                    demand, Site(site.inventory, site.loads, room), Effort(looks)
+                )
         return [] if isinstance(outcome, Refusal) else [Suggestion(node, changes)]
 
     def _as_it_is(self, changes: list[Change], demand: Demand, node: str) -> Steps[list[Suggestion]]:
-        return self._checked(changes, demand, node, self.fleet.site(node, self.fleet.room))
+        return self._checked(changes, demand, node, self.fleet.site(node, self.fleet.room), Effort().looks)
 
     def _raised(self, room: Room, cost: Amounts) -> tuple[Room, list[Change]]:
         units = {v.spec.memory_resource: v.mebibytes(Fraction(1)) for v in self.fleet.vendors}
@@ -185,7 +187,7 @@ class Adviser:
         return replace(policy, gpu=Policy().gpu) if own else policy
 
     def _repaired(self) -> Steps[list[Suggestion]]:
-        effort = Effort()
+        effort = Effort(TRIAL_LOOKS)
         for node in (node for nodes in self.found.refused.values() for node in nodes):
             yield
             inventory = self.fleet.nodes.get(node)
@@ -219,7 +221,7 @@ class Adviser:
         return sorted(best, key=lambda each: (len(each.changes), each.changes[0].value))[:1]
 
     def _leaving(self, node: str, tenants: list[Tenant], room: Room) -> Steps[list[Tenant]]:
-        effort = Effort()
+        effort = Effort(TRIAL_LOOKS)
 
         def enough(leaving: list[Tenant]) -> Steps[bool]:
             outcome = yield from self.fleet.fit(self.demand, self._without(node, leaving, room), effort)

@@ -23,6 +23,8 @@ T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
 
 NAMED = 20
+# For a pod that is only imagined. A fit cannot pause, and what a short search finds, a full one finds too.
+TRIAL_LOOKS = 500
 _TALLY = re.compile(r"(\d+)/\d+ (\w+)")
 
 
@@ -64,7 +66,7 @@ class Fleet:
         return fit(demand, site, self.vendors, effort)
 
     def first_fit(self, demand: Demand, nodes: Iterable[str], room: Room) -> Steps[str | None]:
-        effort = Effort()
+        effort = Effort(TRIAL_LOOKS)
         for node in nodes:
             if not isinstance((yield from self.fit(demand, self.site(node, room), effort)), Refusal):
                 return node

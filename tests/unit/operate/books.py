@@ -1,0 +1,88 @@
+"""A ledger filled from plain objects, and what the commands would get from it."""
+
+import io
+from types import SimpleNamespace
+
+import msgspec
+from rich.console import Console
+
+from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
+from tonnage.bus.feed import NodeAccount, Page, QuotaAccount
+from tonnage.ledger.commands import Reserve, Seen
+from tonnage.ledger.machine import Ledger
+from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.model.policy import Policy
+from tonnage_scheduler.explain import Case, Explainer, JudgedPod
+
+SCHEDULERS = ("tonnage-scheduler", "hami-scheduler")
+
+
+def ledger_of(nodes=(), pods=(), quotas=()):
+    ledger = Ledger(VENDORS, 10)
+    for kind, items in ((Node, nodes), (Pod, pods), (ResourceQuota, quotas)):
+        for item in items:
+            ledger.apply(Seen(msgspec.convert(item, kind)), 0)
+    return ledger
+
+
+def tenant(name, card, memory, cores=0, node="n1", **metadata):
+    annotations = {ALLOCATED: f"{card},NVIDIA,{memory},{cores}:;"}
+    return pod_json(gpu(memory, gpucores=cores), name=name, node=node, annotations=annotations, **metadata)
+
+
+def demand_of(pod):
+    return VENDORS.demand(msgspec.convert(pod, Pod), Policy())
+
+
+def reserve(ledger, pod, node):
+    """Whether the writer grants it."""
+    meta = pod["metadata"]
+    request = Reserve(meta["uid"], meta["namespace"], meta["name"], node, demand_of(pod))
+    return ledger.apply(request, 0).reply.refused is None
+
+
+def page_of(ledger):
+    books = ledger.books
+    nodes = [NodeAccount(n, books.nodes.get(n), books.loads.get(n, {})) for n in {*books.nodes, *books.loads}]
+    names = sorted({*books.limits, *books.used})
+    quotas = [QuotaAccount(n, books.limits.get(n, {}), books.used.get(n, {})) for n in names]
+    return Page(1, 1, sorted(nodes, key=lambda node: node.name), quotas, list(books.claims.values()), "")
+
+
+def steps(ledger, pod, offered=None, stuck=()):
+    return Case(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck).explain(
+        VENDORS, ledger.books
+    )
+
+
+def finish(work):
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
+
+
+def explained(ledger, pod, **more):
+    return finish(steps(ledger, pod, **more))
+
+
+def explainer(ledger, offers=None):
+    """Over a replica that is in step, with no lock stuck. `offers` are by pod UID."""
+
+    async def synced(seconds):
+        pass
+
+    replica = SimpleNamespace(wait_until_synced=synced, planner=ledger)
+    waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
+    pending = SimpleNamespace(waiting=waiting, demand=lambda pod: VENDORS.demand(pod, Policy()))
+    return Explainer(VENDORS, SCHEDULERS, replica, SimpleNamespace(stuck=lambda demand: set()), pending)
+
+
+def printed(draw, width=200, encoding="utf-8"):
+    """`draw` takes the console."""
+    file = io.TextIOWrapper(io.BytesIO(), encoding)
+    console = Console(file=file, width=width, markup=False, emoji=False, highlight=False, color_system=None)
+    console.print(draw(console))
+    file.seek(0)
+    return "\n".join(line.rstrip() for line in file.read().splitlines())
