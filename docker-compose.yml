@@ -77,10 +77,7 @@ services:
       context: .
       args:
         BASE_IMAGE: ${BASE_IMAGE:-python:3.11-slim-bookworm}
-    command:
-      - configure
-      - --api-url=https://127.0.0.1:${KUBE_APISERVER_PORT:-7443}
-      - --nats-url=nats://127.0.0.1:${NATS_PORT:-4222}
+    command: [configure, "--api-url=https://127.0.0.1:${KUBE_APISERVER_PORT:-7443}"]
     # Only root can give the volume to the containers' user, and the kubeconfig to you.
     user: "0:0"
     cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]

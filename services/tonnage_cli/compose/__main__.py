@@ -20,11 +20,11 @@ HostUrl = Annotated[str, typer.Option(help="As the host reaches it.")]
 
 
 @app.command()
-def configure(api_url: HostUrl, nats_url: HostUrl) -> None:
+def configure(api_url: HostUrl) -> None:
     """Write keys and configuration to the volume, and a kubeconfig to the host."""
     volume.furnish(site.STACK, Path("/host/settings"))
     volume.hand_over(site.STACK)
-    host.export(site.STACK, Path("/host/output"), Path("/host/checkout"), api_url, nats_url)
+    host.export(site.STACK, Path("/host/output"), Path("/host/checkout"), api_url)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """Stand-ins for the official images, made from local programs.
 
 Each keeps what the compose file must allow for: the original's user, entry point and file capabilities.
-Only the Python base has a shell.
+Only the two with Python have a shell.
 """
 
 import io

@@ -96,7 +96,8 @@ async def test_a_kubeconfig_leads_to_the_settings_and_the_bus(running):
 
 
 def test_the_hosts_command_reaches_the_services(running):
-    command = [sys.executable, "-m", "tonnage_cli", "topology", "show", "--dir", running.host.root]
+    command = [sys.executable, "-m", "tonnage_cli", "topology", "show"]
+    command += ["--kubeconfig", running.host.kubeconfig]
 
     assert "leaf-0" in subprocess.check_output(command, text=True, timeout=60)
 

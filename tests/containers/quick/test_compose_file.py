@@ -74,16 +74,14 @@ def test_a_helper_takes_its_arguments(name):
     assert get_command(app).commands[command].make_context(command, rest).args == []
 
 
-def test_the_host_is_told_the_published_ports():
-    told = dict(word.split("=") for word in AS_WRITTEN["configure"]["command"][1:])
+@pytest.mark.parametrize(
+    ("step", "service", "listener"),
+    [("configure", "kube-apiserver", "kube-apiserver"), ("seed", "nats-server", "nats")],
+)
+def test_the_host_is_told_the_published_port(step, service, listener):
+    address = AS_WRITTEN[step]["command"][-1].partition("://")[2]
 
-    for flag, service, listener in (
-        ("api", "kube-apiserver", "kube-apiserver"),
-        ("nats", "nats-server", "nats"),
-    ):
-        address = told[f"--{flag}-url"].partition("://")[2]
-        assert AS_WRITTEN[service]["ports"] == [f"{address}:{site.NETWORK[listener]}"]
-    assert f"--nats-url={told['--nats-url']}" in AS_WRITTEN["seed"]["command"]
+    assert AS_WRITTEN[service]["ports"] == [f"{address}:{site.NETWORK[listener]}"]
 
 
 def test_the_client_and_the_relay_name_their_servers():

@@ -96,13 +96,12 @@ def test_the_kubeconfig_goes_to_the_folders_owner_or_else_the_checkouts(
     os.chown(output, output_owner, output_owner)
     os.chown(checkout := folder / "settings.yaml", 1234, 1234)
 
-    host.export(stack, output, checkout, "https://127.0.0.1:1", "nats://127.0.0.1:2")
+    host.export(stack, output, checkout, "https://127.0.0.1:1")
 
     exported = Stack(output / "compose")
     assert {path.stat().st_uid for path in (output, *output.rglob("*"))} == {expected}
     assert stat.S_IMODE(exported.kubeconfig.stat().st_mode) == 0o600
     assert yaml.safe_load(exported.kubeconfig.read_text())["clusters"][0]["cluster"]["server"].endswith(":1")
-    assert exported.status().urls == {"nats": "nats://127.0.0.1:2"}
 
 
 async def test_the_relay_passes_on_spans_and_the_viewers_answer():
