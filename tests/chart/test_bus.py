@@ -54,7 +54,7 @@ async def strays(release, cause):
         # Two more heartbeats of the writer: whatever was appended before them has been repeated.
         seen = len(heard)
         await until(lambda: len(heard) >= seen + 2)
-    return [data for data in heard if not data.startswith(b'{"epoch"') and b'"changes":' not in data]
+    return [data for data in heard if not data or not {"epoch", "changes"} <= json.loads(data).keys()]
 
 
 @pytest.mark.parametrize("options", [{"user": None, "password": None}, {"password": "guess"}])

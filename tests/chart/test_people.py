@@ -54,6 +54,10 @@ async def test_the_nats_cli(world, login, tmp_path):
     info = json.loads(await run([*nats, "stream", "info", "--json", subjects.EVENTS_STREAM], env))
     assert info["config"]["no_ack"] is True
     assert '"ledger.opened"' in await run([*nats, "sub", "--all", "--count=1", "--raw", OPENED], env)
+    assert OPENED in await run([*nats, "stream", "subjects", subjects.EVENTS_STREAM], env)
+    assert OPENED in await run([*nats, "stream", "get", subjects.EVENTS_STREAM, "--last-for", OPENED], env)
+    recent = "--stream", subjects.EVENTS_STREAM, "--since", "1h", "--terminate-at-end"
+    assert '"ledger.opened"' in await run([*nats, "sub", "--raw", *recent, OPENED], env)
 
     # It pages, and so insists on a terminal.
     screen, terminal = pty.openpty()
