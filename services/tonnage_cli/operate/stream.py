@@ -1,5 +1,6 @@
 """Reads the events stream, with nothing but stream info and an ordered consumer."""
 
+import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
@@ -8,6 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from nats.js import api
 from nats.js.errors import NotFoundError
@@ -69,24 +71,29 @@ class EventStream:
     ) -> AsyncGenerator[tuple[int, int, bytes], None]:
         """Sequence, how many follow, and content. Silence ends it, unless `place` is at the stream's end."""
         config = api.ConsumerConfig(deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=start)
+        # `next_msg` would start two tasks for each message. While this is full, the server holds back.
+        inbox: asyncio.Queue[Msg] = asyncio.Queue(_FIRST_WINDOW)
         with cancellable():
             subscription = await self._streams.subscribe(
                 f"{subjects.EVENTS}.>",
                 stream=subjects.EVENTS_STREAM,
                 config=config,
+                cb=inbox.put,
+                manual_ack=True,
                 ordered_consumer=True,
                 pending_bytes_limit=64 << 20,
             )
         try:
             while True:
                 try:
-                    with cancellable():
-                        message = await subscription.next_msg(patience)
+                    async with asyncio.timeout(patience if inbox.empty() else None):
+                        message = await inbox.get()
                 except TimeoutError:
                     if place is None or not _at_end(await self._info(), place):
                         return
                 else:
-                    yield message.metadata.sequence.stream, message.metadata.num_pending, message.data
+                    about = message.metadata
+                    yield about.sequence.stream, about.num_pending, message.data
         finally:
             with suppress(NatsError):
                 await subscription.unsubscribe()

@@ -7,6 +7,7 @@ import nats
 import pytest
 
 from tests.e2e.operate.cli import error, next_line, started, text, tonnage
+from tonnage_cli.operate import stream
 
 STREAM = "TONNAGE_EVENTS"
 
@@ -74,3 +75,15 @@ async def test_following_loses_nothing_when_the_stream_is_made_anew(bus, nats_ur
             await publish(bus, "p", number)
 
         assert [await heard() for _ in range(3)] == [3, 4, 5]
+
+
+async def test_a_gap_where_two_windows_meet_repeats_nothing(bus, nats_url, monkeypatch):
+    monkeypatch.setattr(stream, "_FIRST_WINDOW", 3)
+    await make_stream(bus)
+    for number, pod in enumerate("pqqpqq", 1):
+        await publish(bus, pod, number)
+    await bus.jetstream().delete_msg(STREAM, 3)
+
+    out = await text("events", "--pod", "p", "--tail", 3, TONNAGE_NATS__URL=nats_url)
+
+    assert [line.split()[-1] for line in out.splitlines()] == ["1", "4"]

@@ -112,6 +112,7 @@ async def test_only_what_lasts_is_reported():
     assert (report.drift, report.problems) == ([STUCK], [])
 
 
+@pytest.mark.timeout(30)
 async def test_a_slow_ledger_is_waited_for_and_what_came_later_is_not_blamed():
     looks = {"drift": [LATE], "problems": [FULL]}, {"drift": [LATE], "problems": [FULL]}
 
