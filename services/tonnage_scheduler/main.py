@@ -1,10 +1,11 @@
 """The scheduler service: a kube-scheduler extender over a replica of the ledger."""
 
 import asyncio
+from typing import Any
 
 from nats.aio.client import Client
 
-from tonnage.bus import rpc
+from tonnage.bus import rpc, subjects
 from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
@@ -16,13 +17,14 @@ from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
+from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.extender import MAX_BODY, Extender
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.labels import Labels
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.place import Placer
+from tonnage_scheduler.place import Place, Placer
 from tonnage_scheduler.waker import Waker
 
 
@@ -66,6 +68,9 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
         for part in (replica, locks, pending, accounts, labels, recorder, Waker(kube, line)):
             group.create_task(part.run(), name=type(part).__name__)
         await replica.synced.wait()
-        await rpc.serve(
-            client, "tonnage-scheduler", Placer(replica, locks, pending).endpoints(), lambda: None
-        )
+        explainer = Explainer(vendors, settings.scheduler_names, replica, locks, pending)
+        endpoints: dict[str, rpc.Endpoint[Any]] = {
+            subjects.PLACE: rpc.Endpoint(Place, Placer(replica, locks, pending).answer),
+            subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
+        }
+        await rpc.serve(client, "tonnage-scheduler", endpoints, lambda: None)

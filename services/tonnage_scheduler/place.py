@@ -1,15 +1,12 @@
 """Answers "where would this pod go?" over NATS. It holds nothing."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from tonnage.bus import rpc, subjects
 from tonnage.bus.replica import Replica
 from tonnage.model.devices import Grant
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Message
 from tonnage.model.objects import Pod
-from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.filter import refusals
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
@@ -34,14 +31,6 @@ class Placer:
     replica: Replica
     locks: Locks
     pending: Pending
-
-    def endpoints(self) -> dict[str, rpc.Endpoint[Any]]:
-        pending = self.pending
-        explainer = Explainer(pending._vendors, pending._names, self.replica, self.locks, pending)
-        return {
-            subjects.PLACE: rpc.Endpoint(Place, self.answer),
-            subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
-        }
 
     async def answer(self, request: Place) -> Placement:
         demand, meta = self.pending.demand(request.pod), request.pod.metadata

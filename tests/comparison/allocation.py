@@ -11,6 +11,7 @@ from tests.comparison.vendors import MIG, VENDORS
 
 Loads = dict[str, Load]
 DRS_SLOTS = 6
+_UNSHARED = ("Metax-GPU", "GCU", "kunlun", "AWSNeuron")
 
 
 def read_slices(pod: Json, written: dict[str, str]) -> tuple[Slice, ...]:
@@ -64,10 +65,27 @@ def _peak(stages: Iterable[Loads]) -> Loads:
 
 
 def charge(placement: Placement) -> Loads:
-    return _peak(
+    stages = [
         summed((one.card, load_of(one)) for one in placement.slices if one.container in phase)
         for phase in phases(roles(placement.pod), started=placement.started)
-    )
+    ]
+    return _peak([*stages, _kept(placement)] if placement.keeps else stages)
+
+
+def _kept(placement: Placement) -> Loads:
+    """The parts of cards that last as long as the pod. An init container's adds nothing where it overlaps."""
+    kinds, total, taken = roles(placement.pod), Loads(), set()
+    lasting = (one for one in placement.slices if one.span or one.vendor in _UNSHARED)
+    for one in sorted(lasting, key=lambda one: kinds[one.container] == "init"):
+        own, before = {(one.card, part) for part in parts(one) or {0}}, total.get(one.card, Load())
+        reused = kinds[one.container] == "init" and own & taken
+        total[one.card] = (before.covering if reused else before.plus)(load_of(one))
+        taken |= own
+    return total
+
+
+def parts(one: Slice) -> set[int]:
+    return {bit for bit in (1, 2) if one.cores & bit} if one.vendor == "AWSNeuron" else set(one.span)
 
 
 def peer_charge(placement: Placement) -> Loads:
@@ -120,4 +138,6 @@ def quota_cost(case: Case, placements: Iterable[Placement]) -> Counter[str]:
 
 def quota_room(case: Case, tenants: Iterable[Placement]) -> dict[str, int]:
     units, used = {vendor.memory: vendor.unit for vendor in VENDORS.values()}, quota_cost(case, tenants)
+    if case.quota.get(drs := VENDORS["Enflame"].memory, 1024) < 1024:
+        units[drs] = 1024
     return {name: limit * units.get(name, 1) - used[name] for name, limit in case.quota.items()}

@@ -79,6 +79,7 @@ class Placement:
     annotations: dict[str, str] = field(default_factory=dict)  # those that the scheduler wrote
     locks: dict[str, str] = field(default_factory=dict)
     started: bool = False  # its ordinary init containers have finished
+    keeps: bool = True  # the whole cards, MIG instances and Neuron cores of its init containers
 
 
 @dataclass

@@ -21,20 +21,17 @@ def peak(grants: Iterable[Grant], *, init_done: bool = False) -> dict[str, Load]
         card = grant.card
         if grant.role is not Role.INIT:
             load = running[card] = running.get(card, IDLE) + grant.load
-        elif grant.units:
-            kept.append(grant)
-            continue
-        elif init_done:
-            continue
         else:
+            kept += [grant] if grant.units else []
+            if init_done:
+                continue
             key = grant.container, card
             load = starting[key] = starting.get(key, running.get(card, IDLE)) + grant.load
         highest[card] = load | highest[card] if card in highest else load
     for grant in kept:
-        load = highest.get(grant.card, IDLE)
-        highest[grant.card] = (
-            load + grant.load if set(load.units).isdisjoint(grant.units) else load | grant.load
-        )
+        load = running.get(grant.card, IDLE)
+        load = load + grant.load if set(load.units).isdisjoint(grant.units) else load | grant.load
+        running[grant.card], highest[grant.card] = load, load | highest.get(grant.card, IDLE)
     return highest
 
 

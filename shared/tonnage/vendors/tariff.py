@@ -54,10 +54,7 @@ class Tariff:
     def least(self, asks: Iterable[Ask]) -> dict[str, int]:
         """A floor under the charge on any node. A share of a card not yet chosen counts as 1 MiB."""
         return self.charge(
-            [
-                _as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or min(ask.percent, 1), ask.cores))
-                for ask in asks
-            ]
+            [_as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores)) for ask in asks]
         )
 
     def most(self, asks: Iterable[Ask], largest: Mapping[str, Card]) -> dict[str, int]:

@@ -29,7 +29,9 @@ def _on_board(free: list[int], count: int) -> Iterator[Sequence[int]]:
         yield from combinations(wing, count)
     if count > 1:
         columns = [place for place in free if place < _WING and place + _WING in free]
-        across = [[*some, *(place + _WING for place in some)] for some in combinations(columns, count // 2)]
+        # Neighbouring columns first, as pairs within a wing are taken.
+        some_columns = sorted(combinations(columns, count // 2), key=lambda some: some[0] ^ some[-1])
+        across = [[*some, *(place + _WING for place in some)] for some in some_columns]
         yield from sorted(across, key=lambda taken: not _has_pair([p for p in free if p not in taken]))
 
 

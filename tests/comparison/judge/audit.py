@@ -4,7 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from tests.comparison import vendors as names
-from tests.comparison.allocation import beside, charge, held, load_of, phases, quota_cost, quota_room, summed
+from tests.comparison.allocation import (
+    beside,
+    charge,
+    held,
+    load_of,
+    parts,
+    phases,
+    quota_cost,
+    quota_room,
+    summed,
+)
 from tests.comparison.model import Card, Case, Json, Load, Node, Placement, Slice
 from tests.comparison.pods import Ask, annotations, asks, gpu_policy, roles
 
@@ -71,18 +81,15 @@ def _overbooked(node: Node, neighbours: Sequence[Placement], placed: Placement) 
                 yield name
 
 
-def _parts(one: Slice) -> set[int]:
-    return {bit for bit in (1, 2) if one.cores & bit} if one.vendor == "AWSNeuron" else set(one.span)
-
-
 def _overlaps(neighbours: Sequence[Placement], placed: Placement) -> Iterator[str]:
     def clash(a: Slice, b: Slice) -> bool:
-        return a.card == b.card and bool(_parts(a) & _parts(b))
+        return a.card == b.card and bool(parts(a) & parts(b))
 
     for tenant in neighbours:
-        # A MIG instance lasts as long as its pod.
+        # A MIG instance lasts as long as its pod, for the peer too.
         live = set().union(*phases(roles(tenant.pod), started=tenant.started))
-        if any(clash(a, b) for a in tenant.slices if a.span or a.container in live for b in placed.slices):
+        lasting = (a for a in tenant.slices if a.span or tenant.keeps or a.container in live)
+        if any(clash(a, b) for a in lasting for b in placed.slices):
             yield "overlap"
     stages = phases(roles(placed.pod))
     for a, b in combinations(placed.slices, 2):

@@ -48,22 +48,25 @@ class PeerBooks:
     def __init__(self, metrics: Endpoint) -> None:
         self._metrics = metrics
         self._turn = asyncio.Lock()
-        self._latest, self._begun = Reading(), 0.0
+        self._latest: Reading | None = None
+        self._begun = 0.0
 
     async def when(self, what: str, holds: Callable[[Reading], bool]) -> Reading:
         async def check() -> Reading | None:
-            return reading if holds(reading := await self._fresh()) else None
+            return reading if (reading := await self._fresh()) and holds(reading) else None
 
         return await until(f"the peer to {what}", check, pause=0)
 
-    async def _fresh(self) -> Reading:
+    async def _fresh(self) -> Reading | None:
+        """None while the peer cannot list its own series, as when two vendors have one card."""
         now = asyncio.get_running_loop().time
         asked = now()
         async with self._turn:
             if self._begun < asked:
                 await asyncio.sleep(self._begun + _SCRAPE_SECONDS - now())
                 begun = now()
-                self._latest = parse_metrics((await self._metrics.raw("GET", "/metrics")).decode())
+                text = (await self._metrics.raw("GET", "/metrics", accept=(500,))).decode()
+                self._latest = None if text.startswith("An error") else parse_metrics(text)
                 self._begun = begun
             return self._latest
 

@@ -42,7 +42,11 @@ async def _place_twice(site: Site, step: Step) -> list[Difference]:
         if "vendor" not in wrong:
             found += adoption(placed, await site.claim(placed))
         # A pod that the peer misplaces or miscounts would leave the two with different clusters.
-        if wrong or charge(placed) != peer_charge(placed):
+        if "vendor" in wrong:
+            await site.claim(placed)
+            await rig.cluster.delete(placed.pod)
+            gone.append(name_of(placed))
+        elif wrong or charge(placed) != peer_charge(placed):
             await site.evict(placed)
             gone.append(name_of(placed))
         else:

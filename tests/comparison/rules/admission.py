@@ -112,3 +112,13 @@ def ascend_pair_fraction(step: Step, found: Difference) -> bool:
     several = [ask for ask in asks(step.ours.pod) if ask.vendor.backend == "ascend" and ask.count > 1]
     parts = [ask for ask in several if ask.memory < names.ASCEND_CHIPS[ask.vendor.word][0]]
     return {(ask.vendor.word, ask.count) for ask in parts} == {("Ascend910C", 2)}
+
+
+@rule(
+    "HAMi drops a request that is out of range and binds the rest; we withhold that pod's cards", "adoption"
+)
+def dropped_request(step: Step, found: Difference) -> bool:
+    assert step.peer.placement is not None
+    served = {one.container for one in step.peer.placement.slices}
+    dropped = [limits(one) for position, one in enumerate(containers(step.pod)) if position not in served]
+    return found.subject == "claim" and any(amount >= 2**31 for each in dropped for amount in each.values())

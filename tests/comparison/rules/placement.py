@@ -47,10 +47,20 @@ def quota_gate(step: Step, found: Difference) -> bool:
     return "quota" in peer_flaws(step) and (found.kind == "cards" or "ResourceQuotaNotFit" in found.ours)
 
 
-@rule("We honour a cordon for every vendor; HAMi took a cordoned card", PEER_FITS, "cards", "overbooked")
+@rule(
+    "We honour a cordon for every vendor; HAMi counts a cordoned card as free",
+    PEER_FITS,
+    "cards",
+    "overbooked",
+)
 def cordon_for_all(step: Step, found: Difference) -> bool:
     if found.kind == "overbooked":
         return found.subject == "cordoned"
+    if found.kind == "cards":
+        # A closed card also changes which wing has the fewest left.
+        _, mine = choices(step, found)
+        if mine.ask.wired and any(card.cordoned and card.vendor == found.subject for card in mine.node.cards):
+            return True
     return "cordoned" in peer_flaws(step) and (found.kind == "cards" or "CardCordoned" in found.ours)
 
 

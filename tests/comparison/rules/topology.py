@@ -30,7 +30,9 @@ def links_of_every_numa(step: Step, found: Difference) -> bool:
     if not numa_bound(step.pod) or "topology-aware" not in gpu_policy(step.pod):
         return False
     if found.kind == WE_FIT:
-        return "NumaNotFit" in found.peer
+        # HAMi gives no reason for a node once some other node fits.
+        several = len({card.numa for card in step.case.node(found.subject).cards}) > 1
+        return "NumaNotFit" in found.peer or (found.peer == "not managed" and several)
     _, mine = choices(step, found)
     return _by_links(step, found) and len({card.numa for card in mine.node.cards}) > 1 and _best_linked(mine)
 

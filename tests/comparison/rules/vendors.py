@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from tests.comparison.allocation import in_percent
+from tests.comparison.allocation import charge, in_percent
 from tests.comparison.judge.audit import flaws, slices_for
+from tests.comparison.judge.books import read_back
 from tests.comparison.judge.ranking import node_score
-from tests.comparison.model import Difference, Node, Outcome, Step
+from tests.comparison.model import Difference, Node, Outcome, Placement, Step
 from tests.comparison.pods import asks, roles
 from tests.comparison.rules.placement import PEER_FITS, WE_FIT, choices, is_best, peer_flaws
 from tests.comparison.rules.rule import rule
@@ -70,8 +71,19 @@ def enflame_slots(step: Step, found: Difference) -> bool:
     )
 
 
-@rule("We count AMD cores in percent; HAMi counts compute units, rounded down", "cards", "node", PEER_FITS)
+@rule(
+    "We count AMD cores in percent; HAMi counts compute units, rounded down, against quotas too",
+    "cards",
+    "node",
+    "admission",
+    PEER_FITS,
+)
 def amd_percent(step: Step, found: Difference) -> bool:
+    if found.kind == "admission":
+        limit = step.case.quota.get("amd.com/gpucores")
+        units = sum(one.cores for tenant in step.tenants for one in tenant.slices if one.vendor == "AMD")
+        asked = sum(ask.count * (ask.cores or 100) for ask in asks(step.pod) if ask.vendor.word == "AMD")
+        return "quota" in found.peer and limit is not None and units > 0 and units + asked > limit
     if not any(card.vendor == "AMD" for node in step.case.nodes for card in node.cards):
         return False
     exact = _amd_in_percent(step)
@@ -125,9 +137,22 @@ def neuron_selectors(step: Step, found: Difference) -> bool:
     return runs and "selector" in peer_flaws(step)
 
 
-@rule("We keep an init container's Neuron cores until its pod ends; HAMi frees them when it does", PEER_FITS)
-def neuron_init_cores(step: Step, found: Difference) -> bool:
+@rule(
+    "We keep an init container's whole cards, MIG instances and Neuron cores until its pod ends",
+    *(PEER_FITS, "cards", "node", "slice", "overbooked", "read-back"),
+)
+def init_cards_kept(step: Step, found: Difference) -> bool:
+    def freed(placed: Placement) -> Placement:
+        return replace(placed, keeps=False)
+
+    pods = [*step.tenants, *filter(None, (step.peer.placement, step.ours.placement))]
+    if not (words := {one.vendor for pod in pods if charge(pod) != charge(freed(pod)) for one in pod.slices}):
+        return False
+    if found.kind == "read-back":
+        assert step.ours.placement is not None
+        still = read_back(step.case, freed(step.ours.placement), {found.subject: found.peer})
+        return all(one.subject != found.subject for one in still)
     assert step.peer.placement is not None
-    unfinished = [replace(tenant, started=False) for tenant in step.tenants]
-    clash = "overlap" in flaws(step.case, unfinished, step.peer.placement)
-    return bool(_asking(step, "AWSNeuron")) and clash and not peer_flaws(step)
+    if peer_flaws(step) - set(flaws(step.case, [*map(freed, step.tenants)], freed(step.peer.placement))):
+        return True
+    return found.kind in ("cards", "node") and any(_best_by_our_count(step, found, word) for word in words)
