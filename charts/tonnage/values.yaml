@@ -5,6 +5,9 @@ image:
   tag: ""  # the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+podLabels: {}
+# The user and group of every pod but the agent's. 0 leaves them to the platform, as OpenShift needs.
+runAsId: 65532
 
 # The services' settings file, less the addresses, paths and credentials that the chart sets.
 settings:
@@ -53,6 +56,8 @@ kubeScheduler:
 
 admission:
   replicas: 2
+  port: 9443
+  hostNetwork: false
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}

@@ -13,7 +13,6 @@ import msgspec
 import stamina
 from nats.aio.client import Client
 
-from tonnage.bus import rpc
 from tonnage.bus.connection import credentials
 from tonnage.kube.client import Kube, KubeError, Rejected
 from tonnage.kube.kubeconfig import connect_as_user
@@ -106,12 +105,12 @@ class Remote:
             self._bus = await self._exits.enter_async_context(opening)
         return self._bus
 
-    async def settings(self) -> tuple[Settings, str]:
+    async def settings(self, *, look_for_ours: bool) -> tuple[Settings, str]:
         """What the cluster's resources mean, and where that was read."""
         if self._route.settings is not None:
             return self._route.settings, "the settings file"
         kube = await self.kube()
-        if namespace := await installation.namespace_of(kube):
+        if look_for_ours and (namespace := await installation.namespace_of(kube)):
             return await installation.own_settings(kube, namespace)
         return await installation.hami_settings(kube)
 
@@ -145,8 +144,3 @@ def run_quietly(main: Coroutine[None, None, T]) -> T:
         return asyncio.run(main)
     finally:
         logging.disable(logging.NOTSET)
-
-
-async def ask(url: str, subject: str, request: object, reply: type[T], seconds: float) -> T:
-    async with connected(Address(url)) as client:
-        return await rpc.call(client, subject, request, reply, seconds)

@@ -207,7 +207,9 @@ class Case:
         suggestions: list[Suggestion] = []
         if not fitting:
             adviser = Adviser(fleet, pod, self.demand, found, tenants)
-            suggestions = yield from adviser.advise(locked, ruled_out)
+            # An objection to the pod itself, such as a missing volume, is no fault of any node's.
+            about_pod = any(not each.count for each in objections(pod.verdict)[0])
+            suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
             found.add(node, Refusal(Reason.LOCKED.value))
         return Explanation(
@@ -226,6 +228,11 @@ class Case:
 
     def _headline(self, fitting: int, tried: int) -> tuple[Standing, str]:
         which = "with cards" if self.offered is None else "that kube-scheduler offered"
+        if fitting and self.offered is None and not self.pod.verdict:
+            return (
+                "fits",
+                f"It fits {fitting} of the {tried} nodes {which}, but kube-scheduler has not tried it.",
+            )
         if fitting:
             rest = "if its other needs allow" if self.offered is None else "when it next tries"
             return (

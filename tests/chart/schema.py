@@ -24,6 +24,7 @@ SET_BY_THE_CHART = {
 
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _OBJECT = {"type": "object"}
+_PORT = {"type": "integer", "minimum": 1, "maximum": 65535}
 _ACCOUNT = {"type": "string", "pattern": "^[-a-z0-9]+/[-a-z0-9.]+$"}
 # By the end of a value's path. Any other value takes the type of its default.
 _GIVEN = {
@@ -32,17 +33,24 @@ _GIVEN = {
     "qps": {"type": "number", "minimum": 0, "maximum": 100_000},
     "burst": {"type": "integer", "minimum": 0, "maximum": 100_000},
     "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
-    "telemetryPort": {"type": "integer", "minimum": 1, "maximum": 65535},
+    **dict.fromkeys(("port", "telemetryPort"), _PORT),
+    "runAsId": {"type": "integer", "minimum": 0, "maximum": 2**31 - 1},
     "days": {"type": "integer", "minimum": 1},
     "traceRatio": {"type": "number", "minimum": 0, "maximum": 1},
     "otlpEndpoint": {"type": "string", "pattern": r"^(https?://\S+)?$"},
     "numaRefit.url": {"type": "string", "pattern": r"^(https://\S+)?$"},
     # With no credentials in it, because it goes in a ConfigMap.
     "external.url": {"type": "string", "pattern": r"^((nats|tls)://[^@\s]+)?$"},
-    "actions": {"type": "array", "minItems": 1, "items": {"enum": ["Deny", "Warn", "Audit"]}},
+    "actions": {
+        "type": "array",
+        "minItems": 1,
+        "items": {"enum": ["Deny", "Warn", "Audit"]},
+        # The API server refuses that pair.
+        "not": {"allOf": [{"contains": {"const": "Deny"}}, {"contains": {"const": "Warn"}}]},
+    },
     "serviceAccounts": {"type": "array", "items": _ACCOUNT},
     "extraArgs": {"type": "array", "items": {"type": "string"}},
-    **dict.fromkeys(("labels", "models", "nodeSelector", "podAnnotations", "issuerRef"), _TEXTS),
+    **dict.fromkeys(("labels", "models", "nodeSelector", "podLabels", "podAnnotations", "issuerRef"), _TEXTS),
     **dict.fromkeys(("affinity", "resources", "securityContext", "settings"), _OBJECT),
 }
 

@@ -69,6 +69,7 @@ def test_helm_lint_finds_nothing():
         ({"settings": {"scheduler": {"listen": "0.0.0.0:9444"}}}, "listen"),
         ({"numaRefit": {"casecret": "mine"}}, "casecret"),
         ({"nats": {"replicas": 2}}, "replicas"),
+        ({"allocationPolicy": {"actions": ["Deny", "Warn"]}}, "actions"),
         ({"nats": {"external": {"url": "nats://me:secret@bus:4222"}}}, "url"),
         ({"nats": {"external": {"existingSecrets": True}}}, "need nats.external.url"),
         ({"deviceConfig": "device-config.yaml"}, "not a YAML mapping"),

@@ -149,6 +149,39 @@ def test_a_change_of_settings_restarts_the_services():
     ] == []
 
 
+def test_the_agent_restarts_only_for_settings_that_it_reads():
+    def checksum(**values):
+        return render(values)["DaemonSet", "tonnage-agent"]["spec"]["template"]["metadata"]["annotations"]
+
+    assert checksum(settings={"admission": {"overQuota": "wait"}}) == checksum()
+    assert checksum(settings={"agent": {"deviceSplitCount": 4}}) != checksum()
+    assert checksum(deviceConfig="nvidia: {defaultCores: 5}") != checksum()
+
+
+def test_kube_scheduler_lives_only_while_its_extender_does():
+    ours, theirs = render().pod("scheduler")["containers"]
+
+    assert theirs["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": ours["ports"][0]["containerPort"]}
+
+
+def test_a_platform_with_its_own_rules(tmp_path):
+    chart = render(
+        {
+            "runAsId": 0,
+            "podLabels": {"team": "on", "hami.io/webhook": "mine"},
+            "admission": {"hostNetwork": True, "port": 10250},
+        }
+    )
+    template = chart["Deployment", "tonnage-admission"]["spec"]["template"]
+    labels, pod = template["metadata"]["labels"], template["spec"]
+
+    assert (labels["team"], labels["hami.io/webhook"]) == ("on", "ignore")
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert (pod["hostNetwork"], pod["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert chart.settings(tmp_path, "admission").admission.listen == "0.0.0.0:10250"
+    assert "hostNetwork" not in chart.pod("refit") | render().pod("admission")
+
+
 def test_limits_and_tracing_reach_the_services(tmp_path):
     settings = {
         name: render(EVERYTHING).settings(tmp_path, name) for name in ("accounting", "topology", "refit")
@@ -167,7 +200,7 @@ def test_limits_and_tracing_reach_the_services(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("cluster", "tag"), [("1.30.0", "v1.30.0"), ("v1.33.4-eks-1a2b3c", "v1.33.4")])
+@pytest.mark.parametrize(("cluster", "tag"), [("1.30.0", "v1.30.0"), ("1.33", "v1.33.0"), ("v1.33.4-eks-1a2b3c", "v1.33.4")])
 def test_kube_scheduler_has_the_clusters_version(cluster, tag):
     assert (
         render(kube_version=cluster)

@@ -14,6 +14,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No scheduler replica is being scraped.
+  - alert: TonnageServiceDown
+    expr: max by (job) (up{job=~"tonnage-(admission|refit|topology)"}) == 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of {{ $labels.job }} answers.
   - alert: TonnageWriterFlapping
     expr: sum(increase(tonnage_ledger_takeovers_total[15m])) > 5
     labels: {severity: warning}

@@ -46,7 +46,8 @@ extenders:
 
 {{- define "tonnage.kubeSchedulerContainer" -}}
 {{- /* Providers add their own suffix, as in v1.33.4-eks-1a2b3c, which no published image has. */}}
-{{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version -}}
+{{- $version := semver .Capabilities.KubeVersion.Version }}
+{{- $version = printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch -}}
 name: kube-scheduler
 image: {{ printf "%s:%s" .Values.kubeScheduler.image.repository (.Values.kubeScheduler.image.tag | default $version) | quote }}
 command: [kube-scheduler]
@@ -62,8 +63,9 @@ args:
 ports:
   - {name: kube-scheduler, containerPort: 10259}
 resources: {{ toJson .Values.kubeScheduler.resources }}
+{{- /* Our scheduler's port: beside a dead extender, it would keep the lease and place nothing. */}}
 livenessProbe:
-  httpGet: {path: /healthz, port: kube-scheduler, scheme: HTTPS}
+  httpGet: {path: /healthz, port: 9395}
   timeoutSeconds: 5
   failureThreshold: 6
 readinessProbe:

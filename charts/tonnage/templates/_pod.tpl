@@ -1,9 +1,8 @@
 {{/* (root, component) */}}
 {{- define "tonnage.podLabels" -}}
-{{ include "tonnage.labels" (first .) }}
-app.kubernetes.io/component: {{ last . }}
 {{- /* So that none of our pods waits for our webhook, and none is stripped of its view of the cards. */}}
-hami.io/webhook: ignore
+{{- $ours := dict "app.kubernetes.io/component" (last .) "hami.io/webhook" "ignore" }}
+{{- toYaml (merge $ours (include "tonnage.labels" (first .) | fromYaml) (first .).Values.podLabels) }}
 {{- end }}
 
 {{/* (root, component): the part of a pod's spec that every workload has. */}}
@@ -20,9 +19,11 @@ tolerations: {{ toJson $own.tolerations }}
 affinity: {{ toJson $own.affinity }}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
+  {{- with int $root.Values.runAsId }}
+  runAsUser: {{ . }}
+  runAsGroup: {{ . }}
+  fsGroup: {{ . }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- if eq $name "agent" }}
 {{- /* Not in values.yaml, where Helm would merge it into the user's own selector. */}}

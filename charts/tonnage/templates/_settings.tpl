@@ -9,7 +9,7 @@
   "telemetry" (dict "listen" "0.0.0.0:9395" "otlpEndpoint" .Values.telemetry.otlpEndpoint "traceRatio" .Values.telemetry.traceRatio)
   "accounting" (dict "listen" "127.0.0.1:9440" "leaseNamespace" $namespace)
   "scheduler" (dict "listen" "127.0.0.1:9444")
-  "admission" (merge (dict "listen" "0.0.0.0:9443") $tls)
+  "admission" (merge (dict "listen" (printf "0.0.0.0:%d" (int .Values.admission.port))) $tls)
   "refit" (merge (dict "listen" "0.0.0.0:9445" "serviceAccounts" (uniq $callers)) $tls)
   "topology" (dict "listen" (ternary "0.0.0.0:49021" "127.0.0.1:49021" .Values.topology.service) "leaseNamespace" $namespace)
   "agent" (dict

@@ -2,7 +2,10 @@
 {{- if not (include "tonnage.vendors" . | fromJson).NVIDIA }}
 {{- fail "the agent serves NVIDIA cards, and nvidia is turned off; set agent.enabled=false" }}
 {{- end }}
-{{- $settings := (include "tonnage.settings" . | fromYaml).agent }}
+{{- $all := include "tonnage.settings" . | fromYaml }}
+{{- $settings := $all.agent }}
+{{- /* A restart of every node's plugin is not worth a change to another service. */}}
+{{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig }}
 {{- $hook := printf "%s/vgpu" $settings.hookPath | clean }}
 {{- $folders := dict "plugins" $settings.pluginDir "hook" $hook "locks" $settings.lockDir }}
 apiVersion: apps/v1
@@ -19,7 +22,7 @@ spec:
     metadata:
       labels:
         {{- include "tonnage.podLabels" (list . "agent") | nindent 8 }}
-      annotations: {{ merge (dict "tonnage.io/settings" (include "tonnage.settingsFiles" . | sha256sum)) .Values.agent.podAnnotations | toJson }}
+      annotations: {{ merge (dict "tonnage.io/settings" (toJson $read | sha256sum)) .Values.agent.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.podSpec" (list . "agent") | nindent 6 }}
       {{- if .Values.agent.hostNetwork }}

@@ -27,6 +27,10 @@ spec:
       annotations: {{ merge $annotations $own.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.podSpec" (list $ $name) | nindent 6 }}
+      {{- if and (eq $name "admission") $.Values.admission.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - {{ include "tonnage.container" (list $ $name) | indent 10 | trim }}
             {{- range list "user" "password" }}

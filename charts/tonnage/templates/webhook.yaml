@@ -18,6 +18,7 @@ metadata:
     {{- include "tonnage.labels" . | nindent 4 }}
   annotations:
     tonnage.io/namespace: {{ .Release.Namespace | quote }}
+    admissions.enforcer/disabled: "true"
     {{- if .Values.certificates.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/tonnage-admission
     {{- end }}

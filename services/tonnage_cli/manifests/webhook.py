@@ -20,11 +20,16 @@ def configuration(
     if every_pod:
         # Some settings add variables to containers that have no device.
         entries.append(("others.tonnage.io", "Ignore", {"name": "no-devices", "expression": f"!({asks})"}))
+    annotations = {
+        # Leads the operator's commands to the rest of the installation.
+        "tonnage.io/namespace": namespace,
+        # AKS would otherwise edit the namespace selector, and the next upgrade would conflict.
+        "admissions.enforcer/disabled": "true",
+    }
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        # The annotation leads the operator's commands to the rest of the installation.
-        "metadata": {"name": "tonnage", "annotations": {"tonnage.io/namespace": namespace}},
+        "metadata": {"name": "tonnage", "annotations": annotations},
         "webhooks": [
             {"name": name, "failurePolicy": policy, "matchConditions": [condition]}
             | _common(client_config, ignore_namespaces)

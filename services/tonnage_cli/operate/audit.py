@@ -37,11 +37,11 @@ class Report(Message, frozen=True):
     problems: list[Problem]
 
 
-def audit_cluster(target: Target, confirm_seconds: float, output: Format) -> Report:
+def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, ledger: bool) -> Report:
     async def work(way: remote.Remote) -> Report:
         kube = await way.kube()
-        bus = await way.bus() if await way.installed() else None
-        settings, source = await way.settings()
+        bus = await way.bus() if ledger and await way.installed() else None
+        settings, source = await way.settings(look_for_ours=ledger)
         return await confirmed(partial(_look, kube, bus, Vendors(settings), source), confirm_seconds)
 
     report = remote.run(target, work)
@@ -98,7 +98,7 @@ def draw(report: Report) -> Iterator[RenderableType]:
     counts = counted(report.pods, "pod"), counted(report.cards, "card"), counted(report.nodes, "node")
     yield plain("Recounted {} on {} of {}, by {}.".format(*counts, report.settings))
     if not report.installed:
-        yield plain("Tonnage is not installed, so there is no ledger to compare.")
+        yield plain("There is no ledger to compare: Tonnage is not installed, or --no-ledger was given.")
     elif report.drift:
         yield plain(f"The ledger has drifted in {counted(len(report.drift), 'place')}:", "bold red")
     else:

@@ -41,6 +41,9 @@ def top(
 @app.command()
 def explain(
     pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="With a bare POD.")
+    ] = "",
     directory: Dir = None,
     kubeconfig: Kubeconfig = None,
     context: Context = "",
@@ -51,7 +54,8 @@ def explain(
     from tonnage_cli.operate.explain import explain_pod
 
     with one_line_errors():
-        explain_pod(Target(directory, config, kubeconfig, context), pod, output)
+        name = f"{namespace}/{pod}" if namespace else pod
+        explain_pod(Target(directory, config, kubeconfig, context), name, output)
 
 
 @app.command()
@@ -97,6 +101,7 @@ def audit(
     confirm: Annotated[
         float, typer.Option(min=0, max=3600, metavar="SECONDS", help="How long a difference must last.")
     ] = 10,
+    ledger: Annotated[bool, typer.Option(help="Look for Tonnage. Without it, only recount.")] = True,
     directory: Dir = None,
     kubeconfig: Kubeconfig = None,
     context: Context = "",
@@ -110,5 +115,5 @@ def audit(
     from tonnage_cli.operate.audit import audit_cluster
 
     with one_line_errors(UNCHECKED):
-        report = audit_cluster(Target(directory, config, kubeconfig, context), confirm, output)
+        report = audit_cluster(Target(directory, config, kubeconfig, context), confirm, output, ledger=ledger)
     raise typer.Exit(DRIFT if report.drift else PROBLEMS if report.problems else 0)

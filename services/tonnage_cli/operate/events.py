@@ -16,6 +16,7 @@ from tonnage_cli.operate.stream import EventStream, Place
 from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import counted, err, plain, print_json, report_console
 
+_KINDS = ("claim", "pod", "node", "card", "quota", "ledger", "topology")
 _BAD_NEWS = ("invalid", "exceeded", "failed")
 
 
@@ -43,6 +44,8 @@ class Wanted:
             raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
         if own and namespace not in ("", own):
             raise CommandError(f"--pod is in namespace {own}, and --namespace says {namespace}")
+        if kind and kind.partition(".")[0] not in _KINDS:
+            raise CommandError(f"--kind starts with one of {', '.join(_KINDS)}, not {kind!r}")
         return cls(name, own or namespace, node, kind)
 
     def pick(self, content: bytes) -> tuple[Heard, dict[str, Any]] | None:

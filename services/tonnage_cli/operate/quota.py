@@ -60,7 +60,7 @@ def quotas(ledger: Page) -> Quotas:
 
 def draw(found: Quotas, console: Console) -> RenderableType:
     if not found.quotas:
-        return plain("No device quota is set, and no pod holds a card.")
+        return plain("No device quota or pod with a card was found.")
     headings = ["Namespace", "Resource", ">Used", ">Held", ">Limit", ">Free", "Quota", "Fill"]
     shown = len(headings) if console.width >= 100 else 6 if console.width >= 70 else 5
     rows: Iterator[list[str | Text]] = (

@@ -25,7 +25,7 @@ def draw(usage: Usage, console: Console, most_cards: int | None) -> Group:
 def _parts(usage: Usage, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
     total, cards = usage.total, usage.cards
     if not cards:
-        yield plain("No cards.")
+        yield plain("No cards match.")
         return
     counts = counted(total.nodes, "node"), counted(total.cards, "card"), counted(total.pods, "pod")
     yield plain(f"{', '.join(counts)}: {percent(total.memory)} of memory taken", "bold")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from tonnage.bus import subjects
+from tonnage.bus import rpc, subjects
 from tonnage.kube.client import Kube, Rejected
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.cluster import create, wait_for
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, rbac, webhook
-from tonnage_cli.remote import ask
+from tonnage_cli.operate.bus import Address, connected
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.simulation.nodes import simulated_node
@@ -76,7 +76,8 @@ async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], na
     }
     # Many nodes take long at its rate limit. The pass goes on without us.
     with suppress(CommandError):
-        await ask(nats_url, subjects.TOPOLOGY_RECONCILE, request, dict, _LABELLING_SECONDS)
+        async with connected(Address(nats_url)) as bus:
+            await rpc.call(bus, subjects.TOPOLOGY_RECONCILE, request, dict, _LABELLING_SECONDS)
 
 
 async def register_webhook(kube: Kube, settings: Settings, admission_url: str, ca_bundle: str) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 import yaml
 from kubernetes_asyncio import client, config
@@ -30,6 +31,8 @@ async def connect_as_user(
         contexts = (str(content.get("current-context") or "") for content in files.values())
         if not (context := context or next(filter(None, contexts), "")):
             raise SettingsError(f"kubeconfig {named} has no current context; choose one with --context")
+        if problem := _unsupported(list(files.values()), context):
+            raise SettingsError(f"kubeconfig {named}: {problem}")
         async with asyncio.timeout(_LOGIN_SECONDS):
             await config.load_kube_config(
                 os.pathsep.join(map(str, files)), context, configuration, persist_config=False
@@ -51,10 +54,25 @@ async def connect_as_user(
         yield Kube(api, Limiter(_QPS, _QPS), timeout), str(configuration.host)
 
 
-def _read(paths: Sequence[Path]) -> dict[Path, dict[str, object]]:
+def _read(paths: Sequence[Path]) -> dict[Path, dict[str, Any]]:
     if not (present := [path for path in paths if path.exists()]):
         raise SettingsError(f"there is no kubeconfig at {' or '.join(map(str, paths))}")
     return {path: content for path in present if (content := yaml.safe_load(path.read_bytes()))}
+
+
+def _unsupported(files: Sequence[dict[str, Any]], context: str) -> str:
+    """What the library would pass over in silence, and so act as someone else or go another way."""
+
+    def entry(kind: str, name: object) -> dict[str, Any]:
+        entries = (each for file in files for each in file.get(f"{kind}s") or () if each["name"] == name)
+        return next((each.get(kind) or {} for each in entries), {})
+
+    chosen = entry("context", context)
+    if entry("user", chosen.get("user")).keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
+        return "impersonation is not supported"
+    if str(entry("cluster", chosen.get("cluster")).get("proxy-url")).startswith("socks"):
+        return "a SOCKS proxy is not supported"
+    return ""
 
 
 def _without_contents(message: str) -> str:

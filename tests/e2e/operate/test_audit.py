@@ -93,9 +93,13 @@ async def test_a_hami_cluster_is_only_read(world, proxy):
     await world.kube.post(path, {"metadata": {"name": "hami-scheduler-device"}, "data": config}, dict)
     proxy.on("GET", "mutatingwebhookconfigurations/tonnage", refuse(404))
 
+    earlier = len(proxy.requests)
+    without_looking = await audit(world, *through, "--no-ledger")
+    assert not [path for _, path in proxy.requests[earlier:] if "webhook" in path]
     report = await audit(world, *through)
 
     await world.kube.delete(f"{path}/hami-scheduler-device")
+    assert report["problems"] == without_looking["problems"]
     assert (report["installed"], report["drift"]) == (False, [])
     assert report["settings"] == f"ConfigMap {world.namespace}/hami-scheduler-device"
     overbooked, over_quota, unreadable = report["problems"]

@@ -63,6 +63,8 @@ async def test_a_kubeconfig_is_enough(world, stack, tmp_path, closed_port):
         ({"user": {"exec": {"apiVersion": "v1", "command": "false"}}}, "exec: process returned 1"),
         ({"user": {"exec": {"apiVersion": "v1", "command": "./no-such-plugin"}}}, "no-such-plugin"),
         ({"users": [{"name": "tonnage", "token": "s3cret"}]}, "Expected key user"),
+        ({"user": {"token": "s3cret", "as": "intern"}}, "impersonation is not supported"),
+        ({"cluster": {"server": "https://127.0.0.1:1", "proxy-url": "socks5://127.0.0.1:1"}}, "SOCKS proxy"),
         ({"current-context": ""}, "no current context"),
         ({"clusters": 1}, "not shaped like"),
     ],

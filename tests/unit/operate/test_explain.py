@@ -68,6 +68,21 @@ def test_a_whole_card_shrinks_in_memory_and_cores_together():
     assert texts(told)[0] == f"set {MEMORY} to 15000 in container app + set {CORES} to 10 in container app"
 
 
+def test_a_pod_that_nothing_has_tried():
+    told = explained(ledger_of(NODES), pod_json(gpu(1000)))
+
+    assert told.message == "It fits 3 of the 3 nodes with cards, but kube-scheduler has not tried it."
+
+
+def test_no_node_is_suggested_to_a_pod_that_lacks_its_volume():
+    pod = pod_json(gpu(1000))
+    judged(pod, '0/3 nodes are available: persistentvolumeclaim "data" not found' + POSTSCRIPT)
+
+    told = explained(ledger_of(NODES), pod, offered=[])
+
+    assert (told.objections, texts(told)) == ([Objection('persistentvolumeclaim "data" not found', 0)], [])
+
+
 def test_a_quota_is_blamed_and_no_card():
     ledger = ledger_of(NODES, TENANTS[:2], [quota_json(gpumem=12000)])
 

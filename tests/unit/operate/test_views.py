@@ -158,3 +158,8 @@ def test_what_is_no_event_is_passed_over(content):
 def test_a_pod_named_two_ways_is_refused(pod, namespace):
     with pytest.raises(CommandError, match="--pod"):
         Wanted.of(pod, namespace, "", "")
+
+
+def test_a_misspelt_kind_is_refused():
+    with pytest.raises(CommandError, match="claim, pod"):
+        Wanted.of("", "", "", "claims")

@@ -9,6 +9,8 @@ LIMITER, FILTER = "tonnage_rate_limiter_wait_seconds_bucket", "tonnage_filter_du
 HEALTHY = {
     "tonnage_ledger_writer": FLAT,
     'tonnage_ledger_writer{instance="standby"}': ZERO,
+    'up{job="tonnage-admission",instance="a"}': FLAT,
+    'up{job="tonnage-admission",instance="b"}': ZERO,
     "tonnage_ledger_takeovers_total": FLAT,
     "tonnage_ledger_drift": ZERO,
     "tonnage_limits_exceeded": ZERO,
@@ -30,6 +32,7 @@ HEALTHY = {
 FAULTS = {
     "TonnageNoWriter": {"tonnage_ledger_writer": ZERO},
     "TonnageNoScheduler": {"tonnage_replica_lag_seconds": "1 stale"},
+    "TonnageServiceDown": {'up{job="tonnage-admission",instance="a"}': ZERO},
     "TonnageWriterFlapping": {"tonnage_ledger_takeovers_total": "0+1x60"},
     "TonnageLedgerDrift": {"tonnage_ledger_drift": FLAT},
     "TonnageLimitExceeded": {"tonnage_limits_exceeded": FLAT},
