@@ -76,6 +76,9 @@ def _overbooked(node: Node, neighbours: Sequence[Placement], placed: Placement) 
     before = held(neighbours)
     for card_id, load in charge(placed).items():
         total, size = load.plus(before.get(card_id, Load())), room_of(placed.pod, node.card(card_id))
+        if node.card(card_id).mode == "mig":
+            # Each instance's share of the cores is rounded up. `_overlaps` judges what they really take.
+            size = size._replace(cores=size.cores + total.slots - 1)
         for name, own, used, most in zip(Load._fields, load, total, size, strict=True):
             if own and used > most:
                 yield name
