@@ -161,7 +161,10 @@ def test_the_agent_restarts_only_for_settings_that_it_reads():
 def test_kube_scheduler_lives_only_while_its_extender_does():
     ours, theirs = render().pod("scheduler")["containers"]
 
-    assert theirs["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": ours["ports"][0]["containerPort"]}
+    assert theirs["livenessProbe"]["httpGet"] == {
+        "path": "/healthz",
+        "port": ours["ports"][0]["containerPort"],
+    }
 
 
 def test_a_platform_with_its_own_rules(tmp_path):
@@ -200,7 +203,9 @@ def test_limits_and_tracing_reach_the_services(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("cluster", "tag"), [("1.30.0", "v1.30.0"), ("1.33", "v1.33.0"), ("v1.33.4-eks-1a2b3c", "v1.33.4")])
+@pytest.mark.parametrize(
+    ("cluster", "tag"), [("1.30.0", "v1.30.0"), ("1.33", "v1.33.0"), ("v1.33.4-eks-1a2b3c", "v1.33.4")]
+)
 def test_kube_scheduler_has_the_clusters_version(cluster, tag):
     assert (
         render(kube_version=cluster)
