@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node image test-containers test-containers-isolated bench lint pins
+.PHONY: setup demo test test-node image test-containers test-containers-isolated soak chaos overload fuzz bench lint pins
 
 setup: .venv/.installed
 
@@ -36,6 +36,20 @@ test-containers: setup
 # The same tests with no engine or registry at hand. Needs root.
 test-containers-isolated: setup
 	$(BIN)/python -m tests.containers.engine $(ARGS)
+
+soak: setup
+	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
+	$(BIN)/python -m tests.simulation.safeguards
+
+chaos: setup
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+overload: setup
+	$(BIN)/python -m tests.overload $(ARGS)
+
+fuzz: setup
+	$(PIP) install atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks.topology

@@ -22,5 +22,7 @@ async def serve(settings: Settings) -> None:
         ):
             group.create_task(recorder.run(), name="events")
             await candidate.run(
-                lambda client, on_serving: Term(settings, kube, client, recorder, gauges).run(on_serving)
+                lambda client, on_serving: Term(
+                    settings, kube, client, recorder, gauges, candidate.in_office
+                ).run(on_serving)
             )

@@ -40,7 +40,13 @@ _UNLOCKED_AT_ONCE = 64
 
 class Term:
     def __init__(
-        self, settings: Settings, kube: Kube, client: Client, recorder: Recorder, gauges: Gauges
+        self,
+        settings: Settings,
+        kube: Kube,
+        client: Client,
+        recorder: Recorder,
+        gauges: Gauges,
+        in_office: Callable[[], bool],
     ) -> None:
         self._gauges = gauges
         self._schedulers = settings.scheduler_names
@@ -48,7 +54,7 @@ class Term:
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
         self._client = client
-        self._journal = Journal(client)
+        self._journal = Journal(client, in_office)
         self._writer = Writer(
             Ledger(vendors, settings.accounting.settle_after_seconds), self._journal, recorder
         )

@@ -44,6 +44,9 @@ class Candidate:
             return self._kube.waiting_for()
         return None if self._lease.held_by_other else "the lease and the takeover"
 
+    def in_office(self) -> bool:
+        return self._lease.fresh
+
     async def run(self, lead: Lead) -> None:
         try:
             while True:

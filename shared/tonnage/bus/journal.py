@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from uuid import uuid4
 
@@ -29,10 +29,12 @@ class Fenced(Exception):
 
 
 class Journal:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, in_office: Callable[[], bool] = lambda: True) -> None:
         self.epoch = 0
         self.version = 0
         self._client = client
+        self._in_office = in_office
+        self._reconnects = client.stats["reconnects"]
         self._stream = client.jetstream(timeout=_TIMEOUT)
         self._sequence = 0
         self._last_id = ""
@@ -118,6 +120,11 @@ class Journal:
             raise Fenced(f"an append failed: {error}") from error
         if ack.duplicate:
             raise Fenced("an append was taken for a duplicate")
+        # A stream that loses a later writer's appends, and no more, would let ours through again.
+        if self._client.stats["reconnects"] != self._reconnects:
+            raise Fenced("NATS was away, and may have forgotten a later writer")
+        if not self._in_office():
+            raise Fenced("the lease has lapsed, so there may have been a later writer")
         self._sequence, self._last_id = ack.seq, message_id
 
     async def _publish(self, events: list[Event]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from math import inf
 
 import structlog
 from msgspec import Struct, field
@@ -40,6 +41,12 @@ class Lease:
         self._seconds = seconds
         self._version = ""
         self._changed_at = 0.0
+        self._written_at = -inf
+
+    @property
+    def fresh(self) -> bool:
+        """Whether no replica can yet have seen our last renewal expire."""
+        return asyncio.get_running_loop().time() < self._written_at + self._seconds
 
     async def acquire(self) -> None:
         last_error = ""
@@ -109,7 +116,8 @@ class Lease:
         }
 
     async def _write(self, version: str, spec: dict[str, object]) -> None:
+        began = asyncio.get_running_loop().time()
         lease = await self._kube.patch(
             self._path, {"metadata": {"resourceVersion": version}, "spec": spec}, _Lease
         )
-        self._version = lease.metadata.resource_version
+        self._version, self._written_at = lease.metadata.resource_version, began
