@@ -56,10 +56,10 @@ async def test_every_kind_of_request_takes_a_token_from_the_process_bucket(world
     async with client.connect(str(world.stack.kubeconfig), qps=1000, burst=1000, timeout=5) as kube:
         taken = []
 
-        async def take(*, background=False):
+        async def take(background):
             taken.append(background)
 
-        monkeypatch.setattr(kube._limiter, "take", take)
+        monkeypatch.setattr(kube._limiter, "_take", take)
         slowed, path = kube.slowed(500, 500), f"/api/v1/namespaces/{world.namespace}/secrets"
 
         await slowed.post(path, {"metadata": {"name": "a"}}, dict, background=True)

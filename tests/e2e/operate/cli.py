@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sys
 from contextlib import asynccontextmanager
 
@@ -41,6 +42,8 @@ async def error(*arguments, status=1, **environ):
 @asynccontextmanager
 async def started(*arguments, **options):
     pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE) | options
+    # A test run in a shell's background would pass on its deafness to Ctrl-C.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     child = await asyncio.create_subprocess_exec(*COMMAND, *map(str, arguments), limit=1 << 24, **pipes)
     try:
         yield child
