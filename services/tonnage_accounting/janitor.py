@@ -9,7 +9,7 @@ from math import inf
 
 import structlog
 
-from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, node_path, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.ledger.books import State
 from tonnage.ledger.locks import Lock, read_locks, spent
 from tonnage.ledger.sighting import sight
@@ -132,9 +132,7 @@ class Janitor:
     async def _read(self, pod: Metadata) -> Pod | None:
         try:
             return await self._kube.get(pod_path(pod.namespace, pod.name), Pod)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             return None
 
     async def _clear(self, node: str, locked: _Locked, why: str) -> None:
@@ -143,7 +141,7 @@ class Janitor:
         try:
             await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)
         except Rejected as error:
-            if error.status not in (404, 409):
+            if not isinstance(error, Absent) and error.status != 409:
                 raise
             return
         log.info("lock cleared", node=node, pod=f"{locked.lock.namespace}/{locked.lock.name}", why=why)

@@ -8,7 +8,7 @@ import asyncio
 from functools import partial
 from uuid import uuid4
 
-from tonnage.kube.client import Kube, KubeError, Rejected, pod_path
+from tonnage.kube.client import Absent, Kube, KubeError, pod_path
 from tonnage.ledger.commands import Expire, Gone, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Pod
@@ -38,9 +38,7 @@ class Settler:
         patch = {"metadata": {"annotations": {keys.SETTLED: uuid4().hex}}}
         try:
             current = await self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, background=True)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             current = None
         if pod.uid and (current is None or current.metadata.uid != pod.uid):
             self._writer.learn(Gone(Pod(pod)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import stamina
 
-from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, node_path, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.kube.watch import list_all
 from tonnage.ledger.locks import Lock, read_lock
 from tonnage.model import keys
@@ -57,9 +57,7 @@ class Cluster:
     async def pod(self, lock: Lock) -> Pod:
         try:
             return await self._kube.get(pod_path(lock.namespace, lock.name), Pod)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent as error:
             raise Refused(f"the node's lock names pod {lock.namespace}/{lock.name}, which is gone") from error
 
     async def annotate_pod(self, read: Metadata, annotations: Mapping[str, str]) -> None:

@@ -14,8 +14,7 @@ import stamina
 from nats.aio.client import Client
 
 from tonnage.bus.connection import credentials
-from tonnage.kube.client import Kube, KubeError, Rejected
-from tonnage.kube.kubeconfig import connect_as_user
+from tonnage.kube.client import Kube, KubeError, Rejected, connect_as_user
 from tonnage.runtime.settings import NatsSettings, Settings, load_settings
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import installation

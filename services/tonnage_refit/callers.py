@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from tonnage.kube.client import Kube, Rejected, pod_path
+from tonnage.kube.client import Absent, Kube, pod_path
 from tonnage.model.objects import Pod
 
 _POD_NAME, _POD_UID = "authentication.kubernetes.io/pod-name", "authentication.kubernetes.io/pod-uid"
@@ -51,9 +51,7 @@ class Callers:
         name, uid = (next(iter(review.user.extra.get(key, ())), "") for key in (_POD_NAME, _POD_UID))
         try:
             pod = await self._kube.get(pod_path(namespace, name), Pod)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             pod = Pod()
         if pod.metadata.uid != uid or not pod.spec.node_name:
             raise Stranger(403, "the token is not bound to a pod on a node")

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.support.proxy import proxied, refuse
 from tests.support.waiting import until
-from tonnage.kube.client import Rejected, Unanswered, connect
+from tonnage.kube.client import Absent, Rejected, Unanswered, connect, pod_path
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.kube.watch import Listed, Rewound, follow, list_all
 from tonnage.model.objects import Stub
@@ -39,6 +39,33 @@ async def test_only_a_refusal_proves_that_a_write_was_not_applied(link, status, 
     link.on("POST", "/secrets", refuse(status), times=1)
 
     with pytest.raises(error, match="injected"):
+        await link.kube.post(link.path, named("a"), Stub)
+
+
+@pytest.mark.parametrize("namespace", ["default", "never-made"])
+@pytest.mark.parametrize("name", ["none", "no ne", "a/b"])
+async def test_the_api_server_says_that_a_pod_is_absent(world, namespace, name):
+    with pytest.raises(Absent):
+        await world.kube.get(pod_path(namespace, name), Stub)
+    with pytest.raises(Absent):
+        await world.kube.patch(pod_path(namespace, name), {"metadata": {"annotations": {"a": "b"}}}, Stub)
+    with pytest.raises(Absent):
+        await world.kube.delete(pod_path(namespace, name))
+
+
+async def test_no_other_404_says_that_an_object_is_absent(link):
+    link.on("GET", "/secrets/behind-a-proxy", refuse(404))
+
+    for path in (f"{link.path}/behind-a-proxy", "/apis/not.served/v1/things/a"):
+        with pytest.raises(Rejected, match="404") as raised:
+            await link.kube.get(path, Stub)
+        assert not isinstance(raised.value, Absent)
+
+
+async def test_a_redirect_is_not_taken_for_the_answer_to_a_write(link):
+    link.on("POST", "/secrets", refuse(302, Location=link.path))
+
+    with pytest.raises(Unanswered, match="302"):
         await link.kube.post(link.path, named("a"), Stub)
 
 

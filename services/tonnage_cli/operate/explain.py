@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 
 from tonnage.bus import rpc, subjects
-from tonnage.kube.client import Kube, Rejected, pod_path
+from tonnage.kube.client import Absent, Kube, pod_path
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.explain_view import draw
@@ -46,9 +46,7 @@ async def _read_pod(kube: Kube, namespace: str, name: str) -> JudgedPod:
     """Without its containers' variables, which may be secret and have no bearing."""
     try:
         pod = await kube.get(pod_path(namespace, name), JudgedPod)
-    except Rejected as error:
-        if error.status != 404:
-            raise
+    except Absent as error:
         raise CommandError(
             f"there is no pod {namespace}/{name}; if admission denied it, its controller's events say why"
         ) from error

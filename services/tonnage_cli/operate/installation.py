@@ -12,7 +12,7 @@ import yaml
 from msgspec import Struct
 from nats.aio.client import Client
 
-from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, segment
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.forward import forwarded
 from tonnage.kube.watch import list_all
@@ -39,10 +39,8 @@ async def namespace_of(kube: Kube) -> str | None:
     """None if Tonnage is not installed."""
     try:
         webhook = await kube.get(_WEBHOOK, Stub, accept=METADATA)
-    except Rejected as error:
-        if error.status == 404:
-            return None
-        raise
+    except Absent:
+        return None
     if not (namespace := webhook.metadata.annotations.get(_NAMESPACE)):
         raise CommandError(f"the MutatingWebhookConfiguration tonnage lacks its annotation {_NAMESPACE}")
     return namespace

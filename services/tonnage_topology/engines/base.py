@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, node_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
 from tonnage.model.objects import Metadata, Stub
 from tonnage.runtime.settings import TopologySettings
 from tonnage_topology.core.from_labels import selects
@@ -106,8 +106,6 @@ class Engine:
             node = await self.kube.patch(
                 node_path(name), {"metadata": metadata}, Stub, accept=METADATA, background=True
             )
-        except Rejected as error:
-            if error.status == 404:
-                raise NodeGone from error
-            raise
+        except Absent as error:
+            raise NodeGone from error
         self.cache.remember(node.metadata)

@@ -1,11 +1,12 @@
 """Writes a graph as Node Feature Discovery's objects."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Raw
 
-from tonnage.kube.client import Rejected, segment
+from tonnage.kube.client import Absent, Rejected, segment
 from tonnage.kube.watch import list_all
 from tonnage.model.objects import Metadata
 from tonnage_topology.core import features
@@ -89,11 +90,8 @@ class Nfd(Engine):
             await self.kube.patch(f"{path}/{item['metadata']['name']}", item, Raw, background=True)
 
     async def _delete(self, path: str) -> None:
-        try:
+        with suppress(Absent):
             await self.kube.delete(path, background=True)
-        except Rejected as error:
-            if error.status != 404:
-                raise
 
     async def _existing(self, plural: str) -> dict[str, Object]:
         query = {"labelSelector": ",".join(f"{key}={value}" for key, value in features.OWNED.items())}

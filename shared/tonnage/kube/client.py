@@ -1,19 +1,21 @@
 """Requests to the Kubernetes API: raw bytes in, slim structs out, through one rate limit."""
 
 import asyncio
-import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes_asyncio import client, config
 
 from tonnage.kube.decoding import decode
+from tonnage.kube.kubeconfig import Login, from_files, from_pod
 from tonnage.kube.limiter import Limiter
+from tonnage.kube.transport import Transport, opened
 from tonnage.runtime.settings import KubeClientSettings, SettingsError
 from tonnage.runtime.tracing import step
 
@@ -23,7 +25,9 @@ Params = Mapping[str, str]
 JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_CONNECTIONS = 256
+_USER_QPS = 200
+# The API server takes 3 MiB of an object, and JSON may need six bytes for one.
+_MAX_LINE = 32 << 20
 
 
 class KubeError(Exception):
@@ -39,13 +43,29 @@ class Rejected(KubeError):
         self.message = message
 
 
+class Absent(Rejected):
+    """The object that the path names does not exist.
+
+    No other 404 proves that. It may be a proxy's or a webhook's, or say that the object's namespace is gone.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(404, message)
+
+
 class Unanswered(KubeError):
     """The outcome is unknown: a write may have been applied, or may be applied later."""
+
+
+class _Details(msgspec.Struct):
+    kind: str = ""
+    name: str = ""
 
 
 class Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
 
 
 def pod_path(namespace: str, name: str) -> str:
@@ -59,13 +79,13 @@ def node_path(name: str) -> str:
 def segment(name: str) -> str:
     """A name as one path segment. Quoting is not enough: the API server unquotes before it splits."""
     if name in ("", ".", "..") or "/" in name:
-        raise Rejected(404, f"no object can be named {name!r}")
+        raise Absent(f"no object can be named {name!r}")
     return quote(name, safe="")
 
 
 class Kube:
-    def __init__(self, api: Any, limiter: Limiter, timeout: float) -> None:
-        self._api = api
+    def __init__(self, transport: Transport, limiter: Limiter, timeout: float) -> None:
+        self._transport = transport
         self._limiter = limiter
         self._timeout = timeout
         # By path: why a watch keeps failing.
@@ -73,7 +93,7 @@ class Kube:
 
     def slowed(self, qps: float, burst: int) -> "Kube":
         """The same client, under a further limit of its own."""
-        return Kube(self._api, self._limiter.lowered(qps, burst), self._timeout)
+        return Kube(self._transport, self._limiter.lowered(qps, burst), self._timeout)
 
     def waiting_for(self) -> str | None:
         return next((f"a watch of {path}: {why}" for path, why in self.broken_watches.items()), None)
@@ -102,42 +122,38 @@ class Kube:
         limits = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence)
         try:
             async with await self._send("GET", path, params, {"Accept": accept}, None, limits) as response:
-                if not response.ok:
+                if response.status >= 300:
                     await asyncio.sleep(min(_retry_after(response) or 0, silence))
-                    raise _failure(response.status, await response.read())
+                    raise _failure(path, response.status, await response.read())
                 self.broken_watches.pop(path, None)
                 # aiohttp's own line reader refuses lines as long as a large object.
-                rest = b""
+                # A last line without its end was cut short, and the next watch brings it again.
+                begun = bytearray()
                 async for chunk in response.content.iter_any():
-                    *whole, rest = (rest + chunk).split(b"\n")
-                    for line in whole:
-                        yield line
+                    *ends, rest = chunk.split(b"\n")
+                    for end in ends:
+                        yield bytes(begun) + end
+                        begun.clear()
+                    begun += rest
+                    if len(begun) > _MAX_LINE:
+                        raise Unanswered(f"watch of {path} sent a line of over {_MAX_LINE >> 20} MiB")
         except (aiohttp.ClientError, OSError) as error:
-            raise Unanswered(f"watch of {path} broke: {error!r}") from error
+            raise Unanswered(f"watch of {path} broke: {_why(error)}") from error
 
     async def websocket(self, path: str, params: Params, protocol: str) -> aiohttp.ClientWebSocketResponse:
-        rest, headers = self._api.rest_client, {"User-Agent": "tonnage"}
-        await self._api.update_params_for_auth(headers, [], ["BearerToken"])
         try:
             async with asyncio.timeout(self._timeout):
                 await self._limiter.take()
-                socket: aiohttp.ClientWebSocketResponse = await rest.pool_manager.ws_connect(
-                    self._api.configuration.host + path,
-                    params=params,
-                    protocols=[protocol],
-                    headers=headers,
-                    proxy=rest.proxy,
-                    server_hostname=rest.server_hostname,
-                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                return await self._transport.websocket(
+                    path, params=params, protocols=[protocol], timeout=aiohttp.ClientWSTimeout(ws_close=1)
                 )
-                return socket
         except aiohttp.WSServerHandshakeError as error:
             # aiohttp does not keep the body, which would say more.
-            raise _failure(error.status, f"GET {path} was refused".encode()) from error
+            raise _failure(path, error.status, f"GET {path} was refused".encode()) from error
         except TimeoutError as error:
             raise Unanswered(f"GET {path} was not answered in {self._timeout:g} s") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise Unanswered(f"GET {path} failed: {error}") from error
+            raise Unanswered(f"GET {path} failed: {_why(error)}") from error
 
     async def _call(
         self,
@@ -161,19 +177,19 @@ class Kube:
                     with step(f"kubernetes {method}", {"url.path": path}):
                         async with await self._send(method, path, params, headers, body, None) as response:
                             content = await response.read()
-                    if response.ok:
+                    if response.status < 300:
                         return decode(content, kind)
                     pause = _retry_after(response)
                     # A write that failed with 5xx may have been applied, so only its caller can repeat it.
                     if pause is None or (method != "GET" and response.status != 429):
-                        raise _failure(response.status, content)
+                        raise _failure(path, response.status, content)
                     self._limiter.back_off(pause)
                     await asyncio.sleep(pause)
                     await self._limiter.take(background=background)
         except TimeoutError as error:
             raise Unanswered(f"{method} {path} was not answered in {self._timeout:g} s") from error
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            raise Unanswered(f"{method} {path} failed: {error}") from error
+            raise Unanswered(f"{method} {path} failed: {_why(error)}") from error
 
     async def _send(
         self,
@@ -184,18 +200,23 @@ class Kube:
         body: object,
         limits: aiohttp.ClientTimeout | None,
     ) -> aiohttp.ClientResponse:
-        sent = {"Accept": JSON, "Content-Type": JSON, "User-Agent": "tonnage", **(headers or {})}
-        await self._api.update_params_for_auth(sent, [], ["BearerToken"])
-        response: aiohttp.ClientResponse = await self._api.rest_client.request(
+        return await self._transport.request(
             method,
-            self._api.configuration.host + path,
-            query_params=list(params.items()) if params else None,
-            headers=sent,
-            body=body,
-            _preload_content=False,
-            _request_timeout=limits,
+            path,
+            {"Accept": JSON, "Content-Type": JSON, **(headers or {})},
+            stream=limits is not None,
+            params=params,
+            data=None if body is None else json.dumps(body),
+            # In place of aiohttp's five minutes, the caller's deadline applies.
+            timeout=limits or aiohttp.ClientTimeout(),
         )
-        return response
+
+
+def _why(error: Exception) -> str:
+    # Its own text quotes the proxy's address, password included.
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    return str(error) or type(error).__name__
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:
@@ -203,11 +224,14 @@ def _retry_after(response: aiohttp.ClientResponse) -> int | None:
     return int(seconds) if seconds.isdecimal() else None
 
 
-def _failure(status: int, content: bytes) -> KubeError:
+def _failure(path: str, status: int, content: bytes) -> KubeError:
     try:
-        message = msgspec.json.decode(content, type=Status).message
-    except msgspec.DecodeError:
-        message = content[:200].decode(errors="replace")
+        said = decode(content, Status)
+    except ValueError:
+        said = Status(message=content[:200].decode(errors="replace"))
+    message = said.message
+    if status == 404 and path.endswith(f"/{said.details.kind}/{quote(said.details.name, safe='')}"):
+        return Absent(message)
     # A proxy answers 408 for a request that it may have passed on.
     if 400 <= status < 500 and status != 408:
         return Rejected(status, message)
@@ -217,21 +241,24 @@ def _failure(status: int, content: bytes) -> KubeError:
 @asynccontextmanager
 async def connect(kubeconfig: str, *, qps: float, burst: int, timeout: float) -> AsyncIterator[Kube]:
     """With no kubeconfig, uses the pod's own ServiceAccount."""
-    configuration = client.Configuration()
-    try:
-        if kubeconfig:
-            os.stat(kubeconfig)  # noqa: PTH116 (the loader would take a missing file for an empty one)
-            await config.load_kube_config(
-                kubeconfig, client_configuration=configuration, persist_config=False
-            )
-        else:
-            config.load_incluster_config(client_configuration=configuration)
-    except (config.ConfigException, OSError, yaml.YAMLError) as error:
-        source = repr(kubeconfig) if kubeconfig else "is unset and this is not a pod"
-        raise SettingsError(f"kubeClient.kubeconfig {source}: {error}") from error
-    configuration.connection_pool_maxsize = _CONNECTIONS
-    async with client.ApiClient(configuration) as api:
-        yield Kube(api, Limiter(qps, burst), timeout)
+
+    async def load() -> Login:
+        try:
+            return await (from_files([Path(kubeconfig)]) if kubeconfig else from_pod())
+        except SettingsError as error:
+            raise SettingsError(f"kubeClient.kubeconfig: {error}") from error
+
+    async with opened(load) as transport:
+        yield Kube(transport, Limiter(qps, burst), timeout)
+
+
+@asynccontextmanager
+async def connect_as_user(
+    paths: Sequence[Path], context: str, timeout: float
+) -> AsyncIterator[tuple[Kube, str]]:
+    """Yields the client and its server's address."""
+    async with opened(partial(from_files, paths, context)) as transport:
+        yield Kube(transport, Limiter(_USER_QPS, _USER_QPS), timeout), transport.host
 
 
 def connect_as_configured(

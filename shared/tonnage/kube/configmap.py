@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Raw, Struct
 
-from tonnage.kube.client import Kube, Rejected, segment
+from tonnage.kube.client import Absent, Kube, segment
 
 
 class _Data(Struct):
@@ -22,9 +22,7 @@ class ConfigMap:
         """Empty if it does not exist."""
         try:
             return (await self._kube.get(self._path, _Data)).data
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             return {}
 
     async def write(
@@ -34,9 +32,7 @@ class ConfigMap:
         annotations = annotations or {}
         try:
             await self._kube.patch(self._path, {"metadata": {"annotations": annotations}, "data": data}, Raw)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             kept = {key: value for key, value in annotations.items() if value is not None}
             body = {"metadata": {"name": self._name, "annotations": kept}, "data": data}
             await self._kube.post(self._collection, body, Raw)

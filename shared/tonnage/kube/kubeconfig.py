@@ -1,29 +1,51 @@
-"""A person's way into a cluster: their kubeconfig files, read by kubectl's rules."""
+"""Where the API server is and who we are: a pod's account, or kubeconfig files read by kubectl's rules."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from kubernetes_asyncio import client, config
 
-from tonnage.kube.client import Kube
-from tonnage.kube.limiter import Limiter
 from tonnage.runtime.settings import SettingsError
 
 # A credential plugin may wait for someone to log in.
 _LOGIN_SECONDS = 120
-_QPS = 200
 
 
-@asynccontextmanager
-async def connect_as_user(
-    paths: Sequence[Path], context: str, timeout: float
-) -> AsyncIterator[tuple[Kube, str]]:
-    """Yields the client and its server's address. Missing and empty files are passed over."""
+class Login:
+    def __init__(self, configuration: client.Configuration) -> None:
+        self.configuration = configuration
+        self.tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        # From 3.13, Python would refuse the certificates of older clusters, which kubectl accepts.
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if configuration.cert_file:
+            self.tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+        if not configuration.verify_ssl:
+            self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
+
+    async def authorization(self) -> str:
+        # In a pod, this reads the token's file again once a minute. Failing that, the last one may do.
+        with suppress(config.ConfigException, OSError):
+            await self.configuration.get_api_key_with_prefix("BearerToken")
+        return str(self.configuration.api_key.get("BearerToken", "")).strip()
+
+
+async def from_pod() -> Login:
+    configuration = client.Configuration()
+    try:
+        config.load_incluster_config(client_configuration=configuration)
+        return Login(configuration)
+    except (config.ConfigException, OSError) as error:
+        raise SettingsError(f"it is unset and this is not a pod: {error}") from error
+
+
+async def from_files(paths: Sequence[Path], context: str = "") -> Login:
+    """Missing and empty files are passed over."""
     named, configuration = os.pathsep.join(map(str, paths)), client.Configuration()
     try:
         files = _read(paths)
@@ -37,7 +59,7 @@ async def connect_as_user(
             await config.load_kube_config(
                 os.pathsep.join(map(str, files)), context, configuration, persist_config=False
             )
-        api = client.ApiClient(configuration)
+        return Login(configuration)
     except TimeoutError as error:
         raise SettingsError(f"kubeconfig {named}: its credential plugin took {_LOGIN_SECONDS} s") from error
     except yaml.YAMLError as error:
@@ -50,8 +72,6 @@ async def connect_as_user(
         raise SettingsError(f"kubeconfig {named}: {error}") from error
     except (TypeError, LookupError, AttributeError) as error:
         raise SettingsError(f"kubeconfig {named} is not shaped like a kubeconfig") from error
-    async with api:
-        yield Kube(api, Limiter(_QPS, _QPS), timeout), str(configuration.host)
 
 
 def _read(paths: Sequence[Path]) -> dict[Path, dict[str, Any]]:

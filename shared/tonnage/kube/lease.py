@@ -7,7 +7,7 @@ from math import inf
 import structlog
 from msgspec import Struct, field
 
-from tonnage.kube.client import Kube, KubeError, Rejected, segment
+from tonnage.kube.client import Absent, Kube, KubeError, segment
 from tonnage.model.objects import Stub
 from tonnage.runtime.clock import timestamp
 
@@ -86,17 +86,18 @@ class Lease:
             return
         while True:
             with suppress(KubeError):
-                if await self._try():
-                    return
-                raise LeaseLost("another replica has the lease")
+                lease = await self._kube.get(self._path, _Lease)
+                # Even if it is free again: whoever had it meanwhile may have written.
+                if lease.spec.holder_identity != self._identity:
+                    raise LeaseLost("another replica has taken the lease")
+                await self._write(lease.metadata.resource_version, self._held())
+                return
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _try(self) -> bool:
         try:
             lease = await self._kube.get(self._path, _Lease)
-        except Rejected as error:
-            if error.status != 404:
-                raise
+        except Absent:
             lease = await self._kube.post(self._collection, {"metadata": {"name": self._name}}, _Lease)
         # Expiry is measured from when we saw it change, so the replicas' clocks need not agree.
         now = asyncio.get_running_loop().time()

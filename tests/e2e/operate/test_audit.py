@@ -91,7 +91,12 @@ async def test_a_hami_cluster_is_only_read(world, proxy):
     config = {"device-config.yaml": "nvidia: {memoryFactor: 10, aKeyOfALaterRelease: 1}"}
     path = f"/api/v1/namespaces/{world.namespace}/configmaps"
     await world.kube.post(path, {"metadata": {"name": "hami-scheduler-device"}, "data": config}, dict)
-    proxy.on("GET", "mutatingwebhookconfigurations/tonnage", refuse(404))
+
+    async def absent(forward):
+        details = {"kind": "mutatingwebhookconfigurations", "name": "tonnage"}
+        return web.json_response({"details": details}, status=404)
+
+    proxy.on("GET", "mutatingwebhookconfigurations/tonnage", absent)
 
     earlier = len(proxy.requests)
     without_looking = await audit(world, *through, "--no-ledger")
