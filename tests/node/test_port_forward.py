@@ -143,4 +143,5 @@ async def test_top_reaches_nats_through_a_pod(serving, world, stack, tmp_path):
         assert "connection refused" in line
     finally:
         await set_secret(url=world.urls["nats"], user=None, password=None, pods=None, **{"ca.crt": None})
-        await world.kube.delete(pods, {"gracePeriodSeconds": 0})
+        for name in ("a-nats", "nats"):
+            await world.kube.delete(f"{pods}/{name}", {"gracePeriodSeconds": 0})
