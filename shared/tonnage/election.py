@@ -54,7 +54,7 @@ class Candidate:
                     await self._one_term(lead)
                 except* (Fenced, LeaseLost, KubeError, Unavailable) as errors:
                     log.warning("starting again", reason=str(next(leaves(errors))))
-                pause = 0.1 if self._serving.is_set() else 1
+                pause = 0.1 if self._serving.is_set() else 0.5
                 self._serving.clear()
                 await asyncio.sleep(pause)
         finally:

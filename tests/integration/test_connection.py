@@ -1,10 +1,13 @@
-"""What every service's connection does with the permissions that it has."""
+"""What every service's connection does with its settings, its permissions and what it is sent."""
+
+import asyncio
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.waiting import until
 from tonnage.bus import rpc, subjects
-from tonnage.bus.connection import credentials
+from tonnage.bus.connection import connect, credentials
 from tonnage.model.message import Message
 from tonnage.runtime.settings import NatsSettings, SettingsError
 
@@ -32,3 +35,47 @@ async def test_a_reply_cannot_be_aimed_at_the_journal(new_client, spawn, subject
 def test_a_missing_ca_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match=r"nats\.caFile .*No such file"):
         credentials(NatsSettings(ca_file=str(tmp_path / "absent")))
+
+
+@pytest.mark.parametrize("url", ["nats://127.0.0.1:99999", "nats://127.0.0.1:1,"])
+async def test_a_bad_url_is_named(url):
+    with pytest.raises(SettingsError, match=r"nats\.url: invalid"):
+        async with connect(NatsSettings(url), "test"):
+            pass
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        b"PUB here \xff 0\r\n\r\n",
+        b"HPUB here 2 2\r\nab\r\n",
+        b"HPUB here 16 16\r\nNATS/1.0 \xff\xff\xff\r\n\r\n\r\n",
+    ],
+    ids=["reply subject", "short header", "status"],
+)
+async def test_a_malformed_message_does_not_stop_the_next(new_client, nats_url, frame):
+    client, heard = await new_client(), []
+
+    async def hear(message):
+        heard.append(message.data)
+
+    await client.subscribe("here", cb=hear)
+    await client.flush()
+    _, raw = await asyncio.open_connection("127.0.0.1", urlsplit(nats_url).port)
+    raw.write(b'CONNECT {"headers": true}\r\n' + frame + b"PUB here 4\r\nnext\r\n")
+
+    await until(lambda: heard, 10)
+    raw.close()
+    assert heard == [b"next"]
+
+
+async def test_a_flush_waits_for_what_was_sent_before_it(new_client):
+    client, wire = await new_client(), []
+    write = client._transport.write
+    client._transport.write = lambda data: (wire.append(data), write(data))
+    client._transport.writelines = lambda lines: client._transport.write(b"".join(lines))
+
+    await client.subscribe("here")
+    await client.flush()
+
+    assert b"PING" in b"".join(wire).partition(b"SUB here")[2]

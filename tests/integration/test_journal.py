@@ -9,6 +9,7 @@ from tonnage.bus import rpc, subjects
 from tonnage.bus.feed import Query
 from tonnage.bus.journal import Fenced, Journal
 from tonnage.bus.replica import Replica
+from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.ledger.books import Books, Claim, ClaimChange, State
 from tonnage.ledger.commands import Commit, Move, Reply
 from tonnage.ledger.machine import Result
@@ -95,6 +96,33 @@ async def test_the_fence_holds_when_a_wiped_stream_grows_back_to_the_same_sequen
 
     with pytest.raises(Fenced, match="wrong last msg ID"):
         await asyncio.wait_for(old.journal.run(), 20)
+
+
+async def test_a_term_ends_when_its_lease_lapses_though_the_stream_would_let_it_go_on(
+    world, new_client, spawn
+):
+    lease = Lease(world.kube, world.namespace, "l", "a", 4)
+    journal = Journal(await new_client(), lambda: lease.fresh)
+    await lease.acquire()
+    await journal.open(1)
+
+    await until(lambda: not lease.fresh)
+    confirmed = spawn(journal.confirm())
+
+    with pytest.raises(Fenced, match="the lease has lapsed"):
+        await asyncio.wait_for(journal.run(), 20)
+    assert not confirmed.done()
+
+
+async def test_a_lease_that_another_has_had_meanwhile_is_lost(world):
+    first, second = (Lease(world.kube, world.namespace, "l", name, 2) for name in "ab")
+    await first.acquire()
+    await asyncio.wait_for(second.acquire(), 30)
+    await second.release()
+
+    with pytest.raises(LeaseLost, match="another replica"):
+        await asyncio.wait_for(first.keep(), 20)
+    assert not first.fresh
 
 
 @pytest.mark.parametrize("command", [Commit("uid", "node", 1), Move("uid", "node", 1, 0, "NVIDIA", ("a",))])

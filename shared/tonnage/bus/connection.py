@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import structlog
-from nats.aio.client import Client
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.errors import ConnectionReconnectingError
 from nats.errors import Error as NatsError
 
 from tonnage.runtime.cancellation import cancellable
@@ -19,6 +20,8 @@ log = structlog.get_logger()
 
 
 class _Client(Client):
+    """Some of this reaches into nats-py. Each override has a test on a real server."""
+
     async def subscribe(  # type: ignore[override]
         self,
         subject: str,
@@ -34,6 +37,32 @@ class _Client(Client):
 
         return await super().subscribe(subject, queue, cb and screened, **options)
 
+    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
+        """nats-py's ping overtakes what is buffered, so only a second one shows that the server has it."""
+        await super().flush(timeout)
+        await super().flush(timeout)
+
+    def hang_up(self) -> None:
+        """An orderly close waits on the server: for half a minute under TLS, if that has gone silent."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+
+    async def _attempt_reconnect(self) -> None:
+        self.hang_up()
+        # Requests that are under way would otherwise wait out their timeouts.
+        for reply in self._resp_map.values():
+            if not reply.done():
+                reply.set_exception(ConnectionReconnectingError())
+                reply.exception()  # Nobody awaits one that could not be sent.
+        await super()._attempt_reconnect()
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        """The server passes on subjects and headers that nats-py cannot parse, and it would stop reading."""
+        try:
+            await super()._process_msg(sid, subject, reply, data, headers)
+        except (ValueError, IndexError):
+            await self._error_cb(NatsError("a message with a malformed subject or header was dropped"))
+
 
 def credentials(settings: NatsSettings) -> dict[str, Any]:
     """As arguments to nats-py's `connect`."""
@@ -46,10 +75,20 @@ def credentials(settings: NatsSettings) -> dict[str, Any]:
     return options
 
 
+def _servers(settings: NatsSettings) -> list[str]:
+    """nats-py does not split a list at its commas, as NATS's other clients do."""
+    urls = settings.url.split(",")
+    try:
+        Client().set_server_pool(urls)
+    except NatsError as error:
+        raise SettingsError(f"nats.url: {str(error).removeprefix('nats: ')}") from error
+    return urls
+
+
 @asynccontextmanager
 async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
     """Yields at once and connects in the background, so a service can report that it is waiting."""
-    client, options = _Client(), credentials(settings)
+    client, servers, options = _Client(), _servers(settings), credentials(settings)
     last_error = ""
 
     async def on_error(error: Exception) -> None:
@@ -70,13 +109,15 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
     async def keep_open() -> None:
         with cancellable():
             await client.connect(
-                settings.url,
+                servers,
                 # Its own, so that the server can keep each service's replies from the others.
                 inbox_prefix=f"_INBOX.tonnage.{service}",
                 name=f"tonnage-{service}",
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=0.25,  # type: ignore[arg-type]
-                ping_interval=5,
+                # A server that has lost power is left within four seconds.
+                ping_interval=1,
+                max_outstanding_pings=3,
                 # Otherwise requests are kept while it reconnects, and sent long after anyone wants them.
                 pending_size=0,
                 error_cb=on_error,
@@ -95,9 +136,13 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
             yield client
             keeper.cancel()
     finally:
-        if client.is_connected or client.is_reconnecting:
-            with suppress(TimeoutError, NatsError, OSError):
-                await asyncio.wait_for(client.close(), 1)
+        # In any state: one that is halfway through reconnecting would go on, and subscribe again.
+        try:
+            with cancellable(), suppress(TimeoutError, NatsError, OSError, RuntimeError):
+                async with asyncio.timeout(1):
+                    await client.close()
+        finally:
+            client.hang_up()
 
 
 async def until_connected(client: Client) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from uuid import uuid4
 
 import msgspec
+import structlog
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
 from nats.js import api
@@ -19,7 +20,11 @@ from tonnage.ledger.events import Event
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.clock import timestamp
 
+log = structlog.get_logger()
+
 _TIMEOUT = 5.0
+# A stream that is electing a leader does not answer, then or later, so it is better to ask again.
+_ASK_TIMEOUT = 1.0
 _BATCH_BYTES = 256 << 10
 _MAX_PENDING = 250_000
 
@@ -35,7 +40,7 @@ class Journal:
         self._client = client
         self._in_office = in_office
         self._reconnects = client.stats["reconnects"]
-        self._stream = client.jetstream(timeout=_TIMEOUT)
+        self._stream = client.jetstream(timeout=_ASK_TIMEOUT)
         self._sequence = 0
         self._last_id = ""
         self._pending: deque[Change | Event] = deque()
@@ -115,7 +120,7 @@ class Journal:
         payload = msgspec.json.encode(Batch(self.epoch, version, changes))  # type: ignore[arg-type]
         try:
             with cancellable():
-                ack = await self._stream.publish(subjects.JOURNAL_APPEND, payload, headers=headers)
+                ack = await self._stream.publish(subjects.JOURNAL_APPEND, payload, _TIMEOUT, headers=headers)
         except (NatsError, TimeoutError) as error:
             raise Fenced(f"an append failed: {error}") from error
         if ack.duplicate:
@@ -137,11 +142,17 @@ class Journal:
             raise Fenced(f"an event was not published: {error}") from error
 
     async def _ensure(self, config: api.StreamConfig) -> api.StreamInfo:
-        """A stream that exists is left as it is, so an operator may change its limits."""
+        """A stream that exists only ever gains copies, so an operator may change its limits."""
         try:
-            return await self._stream.stream_info(str(config.name))
+            info = await self._stream.stream_info(str(config.name))
         except NotFoundError:
             return await self._stream.add_stream(config)
+        if (info.config.num_replicas or 1) < (config.num_replicas or 1):
+            try:
+                await self._stream.update_stream(info.config, num_replicas=config.num_replicas)
+            except NatsError as error:
+                log.warning("a stream has too few copies", stream=config.name, error=str(error))
+        return info
 
 
 def _journal_stream(replicas: int) -> api.StreamConfig:

@@ -1,0 +1,60 @@
+"""`make chaos`: every fault under load, with the time to the next bind after each."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import structlog
+import uvloop
+
+from tests.chaos.faults import FAULTS
+from tests.chaos.trial import trial_in
+
+
+async def run(folder, names, seed):
+    async with trial_in(folder, seed) as trial:
+        print(f"{'Seconds after':50} next bind  longest gap  target  load")
+        for name in names:
+            shown = len(trial.outages)
+            await FAULTS[name](trial)
+            await trial.recover()
+            for each in trial.outages[shown:]:
+                figures = f"{each.next_bind:9.1f} {each.longest_gap:12.1f} {each.target:7}"
+                note = f"{os.getloadavg()[0]:5.1f}{'  MISSED' * missed(each)}"
+                print(f"{each.fault:50} {figures} {note}", flush=True)
+        judge = await trial.verdict()
+    print(f"\nAll {trial.history.revision} of etcd's revisions were seen: {_counts(judge.tally)}.")
+    print(f"No limit was exceeded. Times exactly full: {_counts(judge.reached)}.")
+    print(
+        "Every container got its own slice. The ledger equals a recount, and no lock or fitting pod is left."
+    )
+    return not any(map(missed, trial.outages))
+
+
+def missed(outage):
+    return max(outage.next_bind, outage.longest_gap) >= outage.target
+
+
+def _counts(counter):
+    return ", ".join(f"{name} {count}" for name, count in sorted(counter.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser("make chaos ARGS=", description=__doc__)
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="|".join(FAULTS))
+    parser.add_argument("--seed", type=int, default=0, help="of the pods' shapes")
+    options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="tonnage-chaos-"))
+    print(f"Logs are in {folder}/logs, and are kept if anything fails.", flush=True)
+    with (folder / "kubelets.log").open("w") as log:
+        structlog.configure(logger_factory=structlog.PrintLoggerFactory(log))
+        if not uvloop.run(run(folder, options.faults, options.seed)):
+            sys.exit("A target was missed.")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""More pods than fit, which come and go; and a steady trickle of probes that always fit."""
+
+import asyncio
+import itertools
+import random
+import time
+from contextlib import suppress
+
+from tests.chaos.cluster import NODES
+from tests.chaos.kubelets import MOVE_TO, run_kubelets
+from tests.support.world import container
+from tonnage.kube.client import KubeError
+from tonnage_cli.cluster import create
+from tonnage_cli.simulation.nodes import simulated_node
+from tonnage_cli.stack.bootstrap import wait_for_namespace
+
+QUOTA = {"limits.nvidia.com/gpumem": "12000", "limits.nvidia.com/gpucores": "120"}
+# Names are used again as soon as they are free, as a StatefulSet's are.
+NAMES = [f"{namespace}/p{index}" for namespace in ("capped", "open") for index in range(14)]
+CHURN_SECONDS = 0.3
+PROBE_SECONDS = 0.25
+_MAX_PROBES = 20
+
+
+class Workload:
+    def __init__(self, cluster, seed):
+        # By a probe's UID: when it was asked for.
+        self.probes = {}
+        self._cluster, self._kube, self._pods = cluster, cluster.kube, cluster.history.current["Pod"]
+        self._random = random.Random(seed)
+
+    async def start(self):
+        for name in NODES:
+            pool = name.partition("-")[0]
+            node = simulated_node(name, cards=2, memory=8000, slots=4 if pool == "gpu" else 30)
+            node["metadata"]["labels"]["pool"] = pool
+            await create(self._kube, node)
+        for name in ("capped", "open", "probes"):
+            await self._kube.post("/api/v1/namespaces", {"metadata": {"name": name}}, dict)
+            await wait_for_namespace(self._kube, name)
+        quota = {"metadata": {"name": "gpu"}, "spec": {"hard": QUOTA}}
+        await self._kube.post("/api/v1/namespaces/capped/resourcequotas", quota, dict)
+        self._cluster.spawn(run_kubelets(self._cluster))
+
+    async def churn(self):
+        """Replaces whatever has gone, all at once, and deletes one pod."""
+        while True:
+            await asyncio.gather(*(self._add(key) for key in NAMES if key not in self._pods))
+            phases = {key: self._pods[key]["status"]["phase"] for key in NAMES if key in self._pods}
+            # Some go while they wait, are being bound or are being allocated.
+            victims = [key for key in phases if phases[key] != "Pending" or self._random.random() < 0.3]
+            if victims:
+                key = self._random.choice(victims)
+                await self._delete(key, force=phases[key] == "Running" and self._random.random() < 0.5)
+            await asyncio.sleep(CHURN_SECONDS)
+
+    async def probe(self):
+        for number in itertools.count():
+            await asyncio.sleep(PROBE_SECONDS)
+            mine = {
+                key: pod["status"]["phase"] for key, pod in self._pods.items() if key.startswith("probes/")
+            }
+            # During an outage the oldest make way, so that there is always a recent one.
+            waiting = [key for key in mine if "nodeName" not in self._pods[key]["spec"]]
+            done = [key for key in mine if mine[key] != "Pending"]
+            await asyncio.gather(
+                self._add_probe(number),
+                *(self._delete(key, force=key in done) for key in done + waiting[:-_MAX_PROBES]),
+            )
+
+    def binds_of_probes(self, since):
+        """When each probe that was asked for after that time was bound, in order."""
+        bound_at = self._cluster.history.bound_at
+        return sorted(bound_at[uid] for uid, at in self.probes.items() if at > since and uid in bound_at)
+
+    async def _add_probe(self, number):
+        began = time.monotonic()
+        if pod := await self._post(
+            f"probes/p{number}", "probe", [container(mem=1 + number % 100, cores=1)], {}
+        ):
+            self.probes[pod["metadata"]["uid"]] = began
+
+    async def _add(self, key):
+        choice = self._random.choice
+        counts = choice([[1]] * 6 + [[2], [1, 1]])
+        containers = [
+            container(
+                f"c{n}", gpu=count, mem=choice([1000, 2000, 3000, 4000]), cores=choice([10, 20, 30, 50])
+            )
+            for n, count in enumerate(counts)
+        ]
+        move = {MOVE_TO: choice("01")} if counts[0] == 1 and self._random.random() < 0.5 else {}
+        await self._post(key, "gpu", containers, move)
+
+    async def _post(self, key, pool, containers, annotations):
+        namespace, name = key.split("/")
+        spec = {"containers": containers, "nodeSelector": {"pool": pool}}
+        pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
+        with suppress(KubeError):
+            return await self._kube.post(f"/api/v1/namespaces/{namespace}/pods", pod, dict)
+
+    async def _delete(self, key, force):
+        namespace, name = key.split("/")
+        if pod := self._pods.get(key):
+            options = {
+                "gracePeriodSeconds": 0 if force else 30,
+                "preconditions": {"uid": pod["metadata"]["uid"]},
+            }
+            with suppress(KubeError):
+                await self._kube.delete(f"/api/v1/namespaces/{namespace}/pods/{name}", options)
