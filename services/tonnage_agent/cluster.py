@@ -8,7 +8,7 @@ from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, nod
 from tonnage.kube.watch import list_all
 from tonnage.ledger.locks import Lock, read_lock
 from tonnage.model import keys
-from tonnage.model.objects import Metadata, Pod, Stub
+from tonnage.model.objects import Metadata, Node, Pod, Stub
 from tonnage_agent.errors import Refused
 
 
@@ -30,6 +30,9 @@ class Cluster:
 
     async def read_node(self) -> Metadata:
         return (await self._kube.get(node_path(self.node), Stub, accept=METADATA)).metadata
+
+    async def read_whole_node(self) -> Node:
+        return await self._kube.get(node_path(self.node), Node)
 
     async def annotate_node(self, annotations: Mapping[str, str | None]) -> None:
         await self._patch(node_path(self.node), {"annotations": annotations})

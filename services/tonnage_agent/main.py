@@ -44,7 +44,7 @@ async def serve(settings: Settings) -> None:
         allocator = Allocator(own, cluster, Turns(vendors), hook, recorder, lambda: inventory.cards)
         plugin = Plugin(inventory, allocator, numa_hints=own.enable_numa_topology)
         registrar = Registrar(plugin, own.plugin_dir, spec.count_resource)
-        publisher = Publisher(cluster, inventory, spec.register_key, period)
+        publisher = Publisher(cluster, inventory, spec.register_key, period, registrar.check)
         await asyncio.to_thread(hook.start)
         if problem := await asyncio.to_thread(hook.problem):
             log.error("shared slices are refused", reason=problem)

@@ -25,6 +25,10 @@ class Plugin:
         self._numa_hints = numa_hints
         self.watchers = 0
 
+    @property
+    def offering(self) -> bool:
+        return self.watchers > 0 and any(card.healthy for card in self._inventory.cards.values())
+
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
             "GetDevicePluginOptions": _unary(self._options, api.Empty),

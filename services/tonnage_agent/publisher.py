@@ -1,12 +1,14 @@
 """Keeps the node's annotations equal to the inventory."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
 from tonnage.kube.client import KubeError
 from tonnage.model.errors import Invalid
+from tonnage.model.objects import Node
 from tonnage.vendors.nvidia import SCORE_KEY
 from tonnage.vendors.registration import parse_registration
 from tonnage_agent.cards import VENDOR, write_registration, write_scores
@@ -19,11 +21,19 @@ _RETRY_SECONDS = 1
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, inventory: Inventory, register_key: str, period: float) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        inventory: Inventory,
+        register_key: str,
+        period: float,
+        on_read: Callable[[Node], None],
+    ) -> None:
         self._cluster = cluster
         self._inventory = inventory
         self._key = register_key
         self._period = period
+        self._on_read = on_read
         self._waiting_for: str | None = "the node's annotations"
 
     def waiting_for(self) -> str | None:
@@ -45,7 +55,8 @@ class Publisher:
                     await changed.wait()
 
     async def _publish(self) -> None:
-        present = (await self._cluster.read_node()).annotations
+        self._on_read(node := await self._cluster.read_whole_node())
+        present = node.metadata.annotations
         with suppress(Invalid):
             self._inventory.recall(parse_registration(present.get(self._key, ""), VENDOR))
         wanted = {

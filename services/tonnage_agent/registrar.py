@@ -6,6 +6,7 @@ from pathlib import Path
 import grpc
 import structlog
 
+from tonnage.model.objects import Node
 from tonnage.runtime.settings import SettingsError
 from tonnage_agent import api
 from tonnage_agent.plugin import Plugin
@@ -17,6 +18,8 @@ _POLL_SECONDS = 0.25
 _REGISTER_SECONDS = 10
 # How long a kubelet that has accepted the plugin may go without watching it.
 _UNWATCHED_SECONDS = 5
+# How long the node may show no cards while some are on offer. The kubelet updates it every 10 s.
+_UNLISTED_SECONDS = 25
 _MAX_CALLS = 32
 # Go's server refuses the default authority, which is the socket's path.
 _CHANNEL = (("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1))
@@ -29,9 +32,22 @@ class Registrar:
         self._socket = Path(folder).absolute() / SOCKET
         self._kubelet = self._socket.with_name(api.KUBELET_SOCKET)
         self._failure: str | None = None
+        self._unlisted_since: float | None = None
+        self._forgotten = False
 
     def waiting_for(self) -> str | None:
         return None if self._plugin.watchers else f"the kubelet: {self._failure or 'it is not watching yet'}"
+
+    def check(self, node: Node) -> None:
+        """If another plugin takes the resource and then stops, the kubelet drops us but keeps watching."""
+        now = asyncio.get_running_loop().time()
+        if not self._plugin.offering or str(node.status.allocatable.get(self._resource)) != "0":
+            self._unlisted_since = None
+        elif self._unlisted_since is None:
+            self._unlisted_since = now
+        elif now >= self._unlisted_since + _UNLISTED_SECONDS:
+            log.warning("the kubelet lists none of the cards, so the agent registers again")
+            self._unlisted_since, self._forgotten = None, True
 
     async def run(self) -> None:
         while True:
@@ -51,10 +67,10 @@ class Registrar:
                 await server.stop(None)
 
     async def _stay_registered(self) -> None:
-        """Returns when the socket is gone: a kubelet that starts removes every plugin's."""
+        """Returns when it must start afresh. A kubelet that starts removes every plugin's socket."""
         clock = asyncio.get_running_loop().time
-        registered_with, due = None, 0.0
-        while _identity(self._socket) is not None:
+        registered_with, due, self._forgotten = None, 0.0, False
+        while _identity(self._socket) is not None and not self._forgotten:
             kubelet = _identity(self._kubelet)
             if self._plugin.watchers:
                 due = clock() + _UNWATCHED_SECONDS

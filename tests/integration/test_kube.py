@@ -160,8 +160,12 @@ async def test_a_holder_that_is_cut_off_gives_up_and_is_replaced(world, link, sp
         await asyncio.wait_for(keeping, 30)
 
 
-async def test_a_cluster_that_has_gone_back_in_time_ends_the_watch(link):
-    link.on("GET", "watch", refuse(410))
+@pytest.mark.parametrize("status", [200, 410, 503])
+async def test_a_cluster_that_has_gone_back_in_time_ends_the_watch(link, status):
+    async def end(forward):
+        return web.Response(status=status)
+
+    link.on("GET", "watch", end, times=1)
 
     with pytest.raises(Rewound):
-        await anext(follow(link.kube, link.path, Stub, version=str(10**15)))
+        await asyncio.wait_for(anext(follow(link.kube, link.path, Stub, version=str(10**15))), 30)

@@ -112,11 +112,12 @@ async def opened(load: Callable[[], Awaitable[Login]]) -> AsyncIterator[Transpor
 def proxy_for(url: str, proxies: Mapping[str, str]) -> str | None:
     """Adds kubectl's rules to Python's: NO_PROXY may hold ranges and `*.`, and loopback is exempt."""
     target, exempt = urlsplit(url), f"localhost,127.0.0.0/8,::1,{proxies.get('no', '')}".replace("*.", ".")
-    if proxies.get("no") == "*" or proxy_bypass_environment(target.netloc, {"no": exempt}):
+    entries = [entry.strip() for entry in exempt.split(",")]
+    if "*" in entries or proxy_bypass_environment(target.netloc, {"no": exempt}):
         return None
-    for entry in exempt.split(","):
+    for entry in entries:
         with suppress(ValueError):
-            if ip_address(target.hostname or "") in ip_network(entry.strip(), strict=False):
+            if ip_address(target.hostname or "") in ip_network(entry, strict=False):
                 return None
     proxy = proxies.get(target.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
@@ -124,5 +125,9 @@ def proxy_for(url: str, proxies: Mapping[str, str]) -> str | None:
 
 def _session(connections: int) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=connections), cookie_jar=aiohttp.DummyCookieJar()
+        connector=aiohttp.TCPConnector(limit=connections),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        # Admission may warn in 4,096 characters, as one header or as many.
+        max_field_size=32 << 10,
+        max_headers=4200,
     )

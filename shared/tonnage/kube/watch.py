@@ -96,12 +96,12 @@ async def follow(
     metadata_only: bool = False,
 ) -> AsyncGenerator[Listed[T] | Changed[T] | Deleted[T], None]:
     """Lists first unless given a version, and again when that expires. Only `Rewound` ends it."""
-    failures, relist = 0, False
+    failures, relist, interrupted = 0, False, False
     try:
         while True:
             began = asyncio.get_running_loop().time()
             try:
-                if relist or not version:
+                if relist or not version or (interrupted and await _behind(kube, path, version)):
                     listed = await list_all(kube, path, kind, params, metadata_only=metadata_only)
                     if version and int(listed.version) < int(version):
                         raise Rewound(f"{path} has gone back from version {version} to {listed.version}")
@@ -113,7 +113,9 @@ async def follow(
                         failures = 0
                         if change is not None:
                             yield change
+                interrupted = asyncio.get_running_loop().time() < began + _WATCH_SECONDS
             except (Rejected, Unanswered, msgspec.DecodeError) as error:
+                interrupted = True
                 log.warning("watch interrupted", path=path, error=str(error))
                 # A watch that keeps being refused must not leave its reader blind, if lists still work.
                 relist |= not isinstance(error, Unanswered) and (failures >= _PATIENCE or _expired(error))
@@ -123,6 +125,12 @@ async def follow(
             await asyncio.sleep(min(0.05 * 2 ** min(failures, 8), _MAX_PAUSE))
     finally:
         kube.broken_watches.pop(path, None)
+
+
+async def _behind(kube: Kube, path: str, version: str) -> bool:
+    """A server that was restored to before `version` would accept the watch, and leave it silent."""
+    page = await kube.get(path, _Positioned, {"limit": "1"}, accept=METADATA_LIST)
+    return int(page.metadata.version) < int(version)
 
 
 def _expired(error: Exception) -> bool:
@@ -145,9 +153,7 @@ async def _watch(
             notice = decode(line, _Notice)
             if notice.type == "ERROR":
                 status = msgspec.json.decode(notice.object, type=Status)
-                # A server that is behind our version, as after a restore, will never serve it.
-                too_new = "Too large resource version" in status.message
-                raise Rejected(410 if too_new else status.code, status.message)
+                raise Rejected(status.code, status.message)
             reached = decode(notice.object, _Positioned).metadata.version
             if notice.type == "BOOKMARK":
                 yield reached, None

@@ -6,6 +6,7 @@ from tests.e2e.agent.rig import ALLOCATED, REGISTER, slice_of
 from tests.support.proxy import refuse
 from tests.support.waiting import until
 from tonnage.runtime.process import leaves
+from tonnage_agent import registrar
 
 QUICK = {"rescanSeconds": 0.02}
 
@@ -46,6 +47,37 @@ async def test_it_registers_with_each_new_kubelet_and_is_ready_only_while_watche
     assert len(rig.kubelet.registrations) == 3
     await rig.bound("a", on=[1], mem=1000)
     assert slice_of(await rig.kubelet.allocate(rig.slot(0))) == (rig.cards[1], "1000m")
+
+
+async def test_it_registers_again_when_a_kubelet_that_still_watches_lists_none_of_its_cards(rig, monkeypatch):
+    async def allocatable(count):
+        status = {"status": {"allocatable": {"nvidia.com/gpu": count}}}
+        await rig.world.kube.patch(f"/api/v1/nodes/{rig.node}/status", status, dict)
+
+    async def stays_registered():
+        for _ in range(3):
+            await until_more(rig, "GET", "/nodes/")
+        assert len(rig.kubelet.registrations) == 1
+
+    monkeypatch.setattr(registrar, "_UNLISTED_SECONDS", 0)
+    await rig.start(**QUICK)
+    await stays_registered()
+
+    rig.write_inventory("cards: [")
+    await until_health(rig, [False] * 4)
+    await allocatable("0")
+    await stays_registered()
+
+    # A kubelet takes a while to say what it was told.
+    monkeypatch.setattr(registrar, "_UNLISTED_SECONDS", 3600)
+    rig.list_cards(rig.cards)
+    await until_health(rig, [True] * 4)
+    await stays_registered()
+
+    monkeypatch.setattr(registrar, "_UNLISTED_SECONDS", 0)
+    await until(lambda: len(rig.kubelet.registrations) > 1, 20)
+    await allocatable("40")
+    await rig.until_readyz("OK")
 
 
 async def test_the_node_is_patched_only_on_change_and_repaired(rig):
