@@ -17,6 +17,9 @@ from tonnage.vendors.registry import Vendors
 
 Operation = dict[str, object]
 
+# The API server would send 100,000, and every other pod would wait while each was reviewed.
+_MAX_CONTAINERS = 1000
+
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
@@ -38,6 +41,8 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
         raise Invalid("pod has no containers")
     if not _ours_to_review(pod, settings):
         return Admitted([], None)
+    if len(pod.spec.all_containers) > _MAX_CONTAINERS:
+        raise Invalid(f"pod has more than {_MAX_CONTAINERS} containers")
     edits, annotations = _Edits(), pod.metadata.annotations
     inits = _with_defaults(pod.spec.init_containers, "/spec/initContainers", annotations, vendors, edits)
     apps = _with_defaults(pod.spec.containers, "/spec/containers", annotations, vendors, edits)

@@ -16,7 +16,7 @@ from tonnage.runtime.settings import TopologySettings
 from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.graph import Graph
 from tonnage_topology.core.params import Injection
-from tonnage_topology.core.payload import Part, Payload, read_payload
+from tonnage_topology.core.payload import Part, Payload, check_payload, read_payload
 from tonnage_topology.core.report import PassFailed, Report
 from tonnage_topology.core.views import GraphView, PlanView, view_changes, view_graph
 from tonnage_topology.debounce import Debouncer
@@ -36,6 +36,9 @@ class Call(Message, frozen=True):
     payload: Payload = msgspec.field(default_factory=Payload)
     id: str = ""
     wants_json: bool = False
+
+    def __post_init__(self) -> None:
+        check_payload(self.payload)
 
 
 class Answer(Message, frozen=True):

@@ -6,7 +6,7 @@ import msgspec
 import structlog
 
 from tonnage.kube.configmap import ConfigMap
-from tonnage_topology.core.payload import Payload
+from tonnage_topology.core.payload import Payload, check_payload
 
 log = structlog.get_logger()
 
@@ -16,6 +16,9 @@ class _Record(msgspec.Struct):
     # The id of the request in the settings at the time. New settings outrank what was asked before them.
     configured: str
     payload: Payload
+
+    def __post_init__(self) -> None:
+        check_payload(self.payload)
 
 
 class Store:

@@ -15,7 +15,7 @@ ASSIGNED_NODE = "hami.io/vgpu-node"
 
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
 _LOCK = re.compile(rf"{_TIME}(?:,([a-z0-9-]+),([a-z0-9.-]+))?", re.ASCII)
-_DEVICE = re.compile(r"([^,]+),([^,]+),(\d+),(\d+)", re.ASCII)
+_DEVICE = re.compile(r"([^,]+),([^,]+),(\d{1,19}),(\d{1,19})", re.ASCII)
 
 
 class AllocationError(Exception):
@@ -35,7 +35,7 @@ def lock_holder(value: str | None) -> tuple[str, str] | None:
     if value is None:
         return None
     if not (match := _LOCK.fullmatch(value)):
-        raise AllocationError(f"unreadable node lock {value!r}")
+        raise AllocationError(f"unreadable node lock {value[:400]!r}")
     return (match[1], match[2]) if match[1] else None
 
 
@@ -66,5 +66,5 @@ def environment(segment: list[Slice], word: str = "NVIDIA") -> dict[str, str]:
 
 def _read_slice(text: str) -> Slice:
     if not (match := _DEVICE.fullmatch(text)):
-        raise AllocationError(f"unreadable device {text!r}")
+        raise AllocationError(f"unreadable device {text[:400]!r}")
     return Slice(match[1], match[2], int(match[3]), int(match[4]))

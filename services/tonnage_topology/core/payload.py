@@ -71,6 +71,14 @@ def parse_json(body: bytes) -> object:
 def read_payload(data: object) -> Payload:
     _check_plain(data, 0)
     payload = decode(data, Payload, "payload", [])
+    check_payload(payload)
+    return payload
+
+
+def check_payload(payload: Payload) -> None:
+    """Also for one that was relayed or stored, which anyone with access may have written."""
+    for part in (payload.provider, payload.engine):
+        _check_plain(part.params, 2)
     nodes = payload.instances
     ids = {node: id_ for id_, node in nodes.items()}
     for id_, node in (pair for group in payload.nodes for pair in group.instances.items()):
@@ -78,7 +86,6 @@ def read_payload(data: object) -> Payload:
             raise Invalid(
                 f"payload.nodes: {quoted(node)} must be the name of one node, with its own instance"
             )
-    return payload
 
 
 def _check_plain(data: object, depth: int) -> None:

@@ -16,6 +16,9 @@ MAX_MEMORY = 999_999  # asked of one card; low enough that `1M` or `1Mi`, meant 
 MAX_ID_LENGTH = 320  # some ids start with the name of their node
 
 _Mark = TypeVar("_Mark", int, str)
+# Checked as a replica reads the journal, whose amounts go into 64-bit arrays.
+_Amount = Annotated[int, Meta(ge=0, le=2**53)]
+Unit = Annotated[int, Meta(ge=0, le=64)]
 
 
 class _Value(Struct, frozen=True, rename="camel"):
@@ -31,16 +34,16 @@ class Profile(_Value, frozen=True, omit_defaults=True):
     slices: int
     id: str = ""
     # Where on the card it may go: each place's first unit, and how many it covers.
-    places: tuple[tuple[int, int], ...] = ()
+    places: tuple[tuple[Unit, Unit], ...] = ()
 
 
 class Card(_Value, frozen=True, omit_defaults=True):
     id: str
     vendor: str
     index: int
-    slots: int
-    memory: int
-    cores: int
+    slots: _Amount
+    memory: _Amount
+    cores: _Amount
     type: str
     numa: int
     mode: str
@@ -60,7 +63,7 @@ class Card(_Value, frozen=True, omit_defaults=True):
 class Inventory(_Value, frozen=True, omit_defaults=True):
     """A node's cards."""
 
-    cards: tuple[Card, ...]
+    cards: Annotated[tuple[Card, ...], Meta(min_length=1)]
     # How well two cards are connected, by their ids. Higher is better.
     links: dict[str, dict[str, int]] = {}
     # By node policy, then by number of cards: how well the node itself says that it would serve.
@@ -70,9 +73,9 @@ class Inventory(_Value, frozen=True, omit_defaults=True):
 class Load(_Value, frozen=True, gc=False, omit_defaults=True):
     """An amount of one card. `units` and `tags` are sorted, and hold an item once for each holder."""
 
-    slots: int
-    memory: int
-    cores: int
+    slots: _Amount
+    memory: _Amount
+    cores: _Amount
     units: tuple[int, ...] = ()  # numbered parts of the card, which no two slices may share
     tags: tuple[str, ...] = ()  # what kind its tenants are
 
@@ -178,8 +181,8 @@ class Grant(_Value, frozen=True, gc=False, omit_defaults=True):
     role: Role
     vendor: str
     card: str
-    memory: int
-    cores: int
+    memory: _Amount
+    cores: _Amount
     slots: int = 1
     units: tuple[int, ...] = ()
     tags: tuple[str, ...] = ()

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tonnage.model.errors import Invalid
+from tonnage.model import shapes
+from tonnage.model.errors import Invalid, quoted
 from tonnage.runtime.section import Seconds, Section, split_address
 
 _Scaling = Annotated[float, Meta(ge=0.01, le=100)]
@@ -15,7 +16,7 @@ class AgentSettings(Section, frozen=True):
     node_name: str = ""
     plugin_dir: str = "/var/lib/kubelet/device-plugins"
     hook_path: str = "/usr/local"
-    library_file: Annotated[str, Meta(pattern=r"^[^/\x00]+\Z")] = "libvgpu.so"
+    library_file: Annotated[str, shapes.FILE_NAME] = "libvgpu.so"
     lock_dir: str = "/tmp/vgpulock"
     inventory_file: str = ""
     rescan_seconds: Seconds = 5
@@ -34,8 +35,8 @@ class AgentSettings(Section, frozen=True):
         split_address(self.listen)
         for key, path in (("hookPath", self.hook_path), ("lockDir", self.lock_dir)):
             if not path.startswith("/"):
-                raise Invalid(f"{key} must be an absolute path, not {path!r}")
+                raise Invalid(f"{key} must be an absolute path, not {quoted(path)}")
         if self.refit_url and not self.refit_url.startswith("https://"):
-            raise Invalid(f"refitUrl must start with https://, not {self.refit_url!r}")
+            raise Invalid(f"refitUrl must start with https://, not {quoted(self.refit_url)}")
         if self.refit_url and not self.refit_ca_file:
             raise Invalid("refitUrl needs refitCaFile, because no other CA is trusted")

@@ -1,13 +1,14 @@
-"""A service's HTTP listeners, with its health and metrics routes and its limit on request bodies."""
+"""A service's HTTP listeners, with its health and metrics routes and its limits on requests."""
 
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from tonnage.ledger.books import Books
 from tonnage.runtime import metrics
@@ -18,6 +19,22 @@ T = TypeVar("T")
 
 # Returns what the service is waiting for, or None when it can do its job.
 Readiness = Callable[[], str | None]
+
+# Each route has its own, so that binds cannot keep out a filter, nor anything a health check.
+_MAX_REQUESTS = 5000
+# Each has a copy of the books for as long as its reader takes.
+_MAX_SCRAPES = 8
+_SCRAPE_SECONDS = 60
+# Of all the bodies that one listener has partly read.
+_MAX_ARRIVING_BYTES = 256 << 20
+_BODY_SECONDS = 10
+
+
+class _Arriving:
+    size = 0
+
+
+_ARRIVING = web.AppKey("arriving", _Arriving)
 
 
 @asynccontextmanager
@@ -47,13 +64,17 @@ async def listen(
     async def scrape(request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": metrics.CONTENT_TYPE})
         await response.prepare(request)
-        with suppress(ConnectionError):
-            await response.write(metrics.exposition())
-            current = books() if telemetry.card_metrics else None
-            for text in card_metrics(current) if current else ():
-                await response.write(text.encode())
-                # A large cluster has megabytes of these, and no decision may wait for them.
-                await asyncio.sleep(0)
+        try:
+            async with asyncio.timeout(_SCRAPE_SECONDS):
+                await response.write(metrics.exposition())
+                current = books() if telemetry.card_metrics else None
+                for text in card_metrics(current) if current else ():
+                    await response.write(text.encode())
+                    # A large cluster has megabytes of these, and no decision may wait for them.
+                    await asyncio.sleep(0)
+        except (ConnectionError, TimeoutError):
+            if request.transport is not None:
+                request.transport.abort()
         return response
 
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
@@ -69,9 +90,14 @@ async def _listener(
     address: str, routes: Iterable[web.RouteDef], max_body: int, tls: ssl.SSLContext | None
 ) -> AsyncIterator[None]:
     app = web.Application(client_max_size=max_body)
-    app.add_routes(routes)
+    app[_ARRIVING] = _Arriving()
+    for route in routes:
+        app.add_routes([web.route(route.method, route.path, _limited(route), **route.kwargs)])
     # A caller that hangs up has given up, so its handler is cancelled and undoes what it began.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+    # None of our callers compresses, so a compressed body is simply a malformed one.
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5, auto_decompress=False
+    )
     await runner.setup()
     try:
         try:
@@ -83,11 +109,49 @@ async def _listener(
         await runner.cleanup()
 
 
+def _limited(route: web.RouteDef) -> Handler:
+    in_hand, most = 0, _MAX_SCRAPES if route.path == "/metrics" else _MAX_REQUESTS
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        nonlocal in_hand
+        if in_hand >= most:
+            raise _overloaded()
+        in_hand += 1
+        try:
+            return await route.handler(request)
+        finally:
+            in_hand -= 1
+
+    return handle
+
+
+def _overloaded() -> web.HTTPException:
+    return web.HTTPServiceUnavailable(
+        text="too many requests are in progress\n", headers={"Retry-After": "1"}
+    )
+
+
 async def read_body(request: web.Request) -> bytes:
-    """Raises a 413 response, without reading a body that announces too great a size."""
+    """Raises a 408, 413 or 503 response. A body that announces too great a size is not read."""
     if (request.content_length or 0) > request.client_max_size:
         raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
-    return await request.read()
+    if request.content.is_eof():  # A body that came whole, as most do, needs no share and no timer.
+        return await request.read()
+    arriving, body = request.app[_ARRIVING], bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.content.iter_any():
+                body += chunk
+                arriving.size += len(chunk)
+                if len(body) > request.client_max_size:
+                    raise web.HTTPRequestEntityTooLarge(request.client_max_size, len(body))
+                if arriving.size > _MAX_ARRIVING_BYTES:
+                    raise _overloaded()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive in {_BODY_SECONDS} s\n") from None
+    finally:
+        arriving.size -= len(body)
+    return bytes(body)
 
 
 async def read_json(request: web.Request, kind: type[T]) -> T:

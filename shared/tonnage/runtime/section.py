@@ -4,10 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.model.errors import Invalid
+from tonnage.model import shapes
+from tonnage.model.errors import Invalid, quoted
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
-Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?\Z", max_length=253)]
+Name = Annotated[str, shapes.NAME, Meta(max_length=253)]
 
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -16,6 +17,6 @@ class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise Invalid(f"listen must be host:port, not {address!r}")
+    if not host or not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 65536:
+        raise Invalid(f"listen must be host:port, not {quoted(address)}")
     return host.strip("[]"), int(port)

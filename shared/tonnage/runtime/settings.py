@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from tonnage.model import shapes
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import NodePolicy, parse_gpu_policy
 from tonnage.runtime.agent_settings import AgentSettings
@@ -25,7 +26,7 @@ class LogSettings(Section, frozen=True):
 
 
 class NatsSettings(Section, frozen=True):
-    url: Annotated[str, Meta(pattern=r"^(nats|tls)://\S+\Z")] = "nats://127.0.0.1:4222"
+    url: Annotated[str, shapes.NATS_URL] = "nats://127.0.0.1:4222"
     user: str = ""
     password: str = ""
     ca_file: str = ""
@@ -37,7 +38,7 @@ class NatsSettings(Section, frozen=True):
 class TelemetrySettings(Section, frozen=True):
     listen: str = ""
     card_metrics: bool = True
-    otlp_endpoint: Annotated[str, Meta(pattern=r"^(https?://\S+)?\Z")] = ""
+    otlp_endpoint: Annotated[str, shapes.HTTP_URL] = ""
     trace_ratio: Annotated[float, Meta(ge=0, le=1)] = 1
 
     def __post_init__(self) -> None:
@@ -98,9 +99,7 @@ class RefitSettings(Section, frozen=True):
     cert_file: str = ""
     key_file: str = ""
     # As namespace/name.
-    service_accounts: tuple[Annotated[str, Meta(pattern=r"^[-a-z0-9]+/[-a-z0-9.]+\Z")], ...] = (
-        "tonnage/tonnage-agent",
-    )
+    service_accounts: tuple[Annotated[str, shapes.SERVICE_ACCOUNT], ...] = ("tonnage/tonnage-agent",)
 
     def __post_init__(self) -> None:
         split_address(self.listen)

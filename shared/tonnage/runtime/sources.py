@@ -11,6 +11,7 @@ import yaml
 from msgspec.structs import FieldInfo, fields
 
 from tonnage.model.errors import quoted
+from tonnage.model.shapes import in_words
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -45,7 +46,7 @@ def read_settings(schema: type[S], files: Iterable[tuple[str, object]], environ:
     try:
         return msgspec.convert(sections, schema, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingsError(str(error).replace("`$.", "`")) from error
+        raise SettingsError(in_words(error).replace("`$.", "`")) from error
 
 
 _Entry = tuple[str, FieldInfo, FieldInfo, object]
@@ -116,9 +117,9 @@ def _problem(section: FieldInfo, key: FieldInfo, values: Mapping[str, object]) -
         for kind in (key.type, item):
             if typing.get_origin(kind) is Literal:
                 return f"must be one of {', '.join(filter(None, typing.get_args(kind)))}"
-        problem, _, where = str(error).partition(f" - at `$.{key.encode_name}")
+        problem, _, where = in_words(error).partition(f" - at `$.{key.encode_name}")
         problem = problem.partition(" - at `$")[0]
-        return f"{problem}, at {where.strip('`')}" if item_struct(key.type) and where.strip("`") else problem
+        return f"{problem}, at {where.strip('`')}" if where.strip("`") else problem
     return None
 
 
@@ -163,7 +164,7 @@ def parse_yaml(content: bytes | str, path: str) -> object:
         if r"found character '\t'" in problem:
             problem = "YAML takes spaces here, not a tab"
         raise SettingsError(f"{path}{line}: {problem}") from error
-    except (ValueError, LookupError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise SettingsError(f"{path}: a value cannot be read: {error}") from error
     if len(documents) > 1:
         raise SettingsError(f"{path}: it holds {len(documents)} documents divided by ---, and may hold one")

@@ -4,16 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from tonnage.model import shapes
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
 from tonnage.model.errors import Invalid
 
 # An empty name turns its resource off, and an empty count resource its vendor.
 _Resource = Annotated[str, Meta(max_length=253)]
-_Key = Annotated[
-    str, Meta(pattern=r"^(([-a-z0-9.]{1,253}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?\Z")
-]
-# Annotation keys are made from it, and their names have at most 63 characters.
-_Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]{0,38}[A-Za-z0-9])?\Z")]
+_Key = Annotated[str, shapes.ANNOTATION_KEY]
+_Word = Annotated[str, shapes.VENDOR_WORD]
 _Memory = Annotated[int, Meta(ge=0, le=MAX_MEMORY)]
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 

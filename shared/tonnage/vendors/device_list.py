@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from tonnage.model.devices import MAX_ID_LENGTH, Ask, Card, Grant
 from tonnage.model.errors import Invalid, quoted
 
-_SLICE = re.compile(rf"([^,\s]{{1,{MAX_ID_LENGTH}}}),[^,]*,([0-9]{{1,9}}),([0-9]{{1,9}})")
+_SLICE = re.compile(rf"([^,\s]{{1,{MAX_ID_LENGTH}}}),[^,]*,([0-9]{{1,10}}),([0-9]{{1,10}})")
 
 
 def write_device_list(grants: Iterable[Grant], containers: int) -> str:

@@ -6,22 +6,21 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta
 
-from tonnage.model.devices import MAX_CARDS, MAX_ID_LENGTH, Card, Profile
+from tonnage.model import shapes
+from tonnage.model.devices import MAX_CARDS, MAX_ID_LENGTH, Card, Profile, Unit
 from tonnage.model.errors import Invalid, quoted
 
 T = TypeVar("T")
 
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
-# An id is written into device lists, so it cannot hold their separators.
-CardId = Annotated[str, Meta(pattern=r"^[^,:;\s\x00-\x1f]+\Z", max_length=MAX_ID_LENGTH)]
+CardId = Annotated[str, shapes.CARD_ID, Meta(max_length=MAX_ID_LENGTH)]
 Text = Annotated[str, Meta(max_length=128)]
 _OLD_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
-_Unit = Annotated[int, Meta(ge=0, le=64)]
 
 
 class Place(msgspec.Struct, frozen=True):
-    start: _Unit = 0
-    size: _Unit = 0
+    start: Unit = 0
+    size: Unit = 0
 
 
 class _MigProfile(msgspec.Struct):
@@ -66,7 +65,7 @@ def from_json(text: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(str(error)) from error
+        raise Invalid(shapes.in_words(error)) from error
 
 
 def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
@@ -77,7 +76,7 @@ def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
         try:
             entries = msgspec.convert(_split_old_form(text), list[_Entry], strict=False)
         except msgspec.ValidationError as error:
-            raise Invalid(str(error)) from error
+            raise Invalid(shapes.in_words(error)) from error
     return in_index_order([_card(entry, vendor) for entry in entries])
 
 

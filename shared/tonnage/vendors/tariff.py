@@ -35,7 +35,7 @@ class Tariff:
             value = quantity(quota.spec.hard[key])
             if value is not None and name == vendor.spec.memory_resource:
                 value = vendor.mebibytes(value)
-            found[name] = _MAX_LIMIT if value is None else min(math.floor(value), _MAX_LIMIT)
+            found[name] = _MAX_LIMIT if value is None else min(max(math.floor(value), 0), _MAX_LIMIT)
         return found
 
     def charge(self, grants: Sequence[Grant], loads: Loads | None = None) -> dict[str, int]:

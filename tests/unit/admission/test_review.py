@@ -199,3 +199,10 @@ def test_variables_that_would_override_the_slice_are_removed_from_device_contain
     containers = admit(pod)["spec"]["containers"]
 
     assert [each["env"] for each in containers] == [env(KEEP="1", CUDA_TASK_PRIORITY="1")["env"], own["env"]]
+
+
+def test_a_pod_may_have_a_thousand_containers():
+    apps = [{"name": f"c{n}"} for n in range(1000)]
+    assert admit(pod_json(*apps)) == pod_json(*apps)
+    with pytest.raises(Invalid, match="more than 1000 containers"):
+        admit(pod_json(*apps, inits=[{"name": "init"}]))

@@ -1,8 +1,13 @@
 """Settings from a file and the environment, and the message when one is wrong."""
 
+import json
+import re
+from typing import Annotated
+
 import msgspec
 import pytest
 
+from tonnage.model.shapes import in_words
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 
 SAMPLE = """\
@@ -113,7 +118,12 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("scheduler: {listen: 'localhost:70000'}", "scheduler.listen: listen must be host:port"),
         ("nvidia: {defaultMemory: 4Gi}", "nvidia.defaultMemory: Expected `int`"),
         ("nvidia: {memoryFactor: true}", "nvidia.memoryFactor: Expected `int`"),
-        ("admission: {ignoreNamespaces: [ok, Not OK]}", "admission.ignoreNamespaces: Expected"),
+        ("admission: {ignoreNamespaces: [ok, Not OK]}", "with a letter or digit at each end, at [1]"),
+        ("scheduler: {name: My_Scheduler}", "scheduler.name: must be made of lower-case letters, digits"),
+        ("nats: {url: 'nats:4222'}", "nats.url: must be a URL that starts with nats:// or tls://"),
+        ("refit: {serviceAccounts: [agent]}", "refit.serviceAccounts: must be namespace/name"),
+        ("devices: {custom: [{name: a b, resourceCountName: a/b}]}", "must be up to 40 letters, digits"),
+        ('log: {level: "\\UFFFFFFFF"}', "a value cannot be read"),
         ("log: {level: info}\nlog: {format: text}", "line 2: 'log' is set twice"),
         ("log:\n  level: info\n  level: debug", "line 3: 'level' is set twice"),
         ("log:\n  level:debug", "log must hold `key: value` lines"),
@@ -152,6 +162,15 @@ def test_a_bad_file_is_refused_in_one_line_that_names_the_cause(load, content, m
 def test_a_bad_variable_is_named(name, value, message):
     with pytest.raises(SettingsError, match=message):
         load_settings(None, {name: value})
+
+
+def test_every_pattern_in_the_settings_is_explained_in_words():
+    patterns = re.findall(r'"pattern": ("(?:[^"\\]|\\.)*")', json.dumps(msgspec.json.schema(Settings)))
+    assert patterns
+    for pattern in map(json.loads, patterns):
+        with pytest.raises(msgspec.ValidationError) as refused:
+            msgspec.convert("/ /", Annotated[str, msgspec.Meta(pattern=pattern)])
+        assert in_words(refused.value).startswith("must be "), pattern
 
 
 def test_a_bad_url_is_not_repeated_since_it_may_hold_a_password():
