@@ -1,5 +1,6 @@
 """Answers queries in pages, all cut from one instant of the books."""
 
+import asyncio
 from collections.abc import Iterator
 from uuid import uuid4
 
@@ -7,6 +8,7 @@ import msgspec
 
 from tonnage.bus.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
+from tonnage.bus.rpc import SingleFile, Unavailable
 from tonnage.ledger.books import Books, Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.recent import Recent
@@ -15,20 +17,32 @@ _Entry = NodeAccount | QuotaAccount | Claim
 
 _PAGE_BYTES = 256 << 10
 _OPEN_SNAPSHOTS = 16
+# For this long after each page, no new query takes a snapshot's place.
+_KEPT_SECONDS = 2.0
+_AT_ONCE = 256
 
 
 class Snapshots:
     def __init__(self, books: Books, journal: Journal) -> None:
         self._books = books
         self._journal = journal
-        self._open: Recent[str, tuple[int, list[_Entry]]] = Recent(_OPEN_SNAPSHOTS)
+        self._open: Recent[str, tuple[int, list[_Entry], float]] = Recent(_OPEN_SNAPSHOTS)
+        self._file = SingleFile(_AT_ONCE, "too many queries are waiting")
 
     async def answer(self, query: Query) -> Page:
+        # A reader that has begun does not queue again. There are few, and each has one cursor.
+        if query.cursor:
+            return self._page(query)
+        async with self._file.turn():
+            return self._page(query)
+
+    def _page(self, query: Query) -> Page:
+        now = asyncio.get_running_loop().time()
         if query.cursor:
             name, _, offset = query.cursor.partition(".")
             if name not in self._open or not offset.isdecimal():
                 raise Invalid("that cursor is unknown or has expired; start again without one")
-            (version, entries), start = self._open.pop(name), int(offset)
+            (version, entries, _), start = self._open.pop(name), int(offset)
         else:
             name, version, entries, start = uuid4().hex, self._journal.version, list(self._entries(query)), 0
         end, size = start, 0
@@ -36,7 +50,9 @@ class Snapshots:
             size += len(msgspec.json.encode(entries[end]))
             end += 1
         if more := end < len(entries):
-            self._open[name] = version, entries
+            if len(self._open) == _OPEN_SNAPSHOTS and now < next(iter(self._open.values()))[2]:
+                raise Unavailable(f"{_OPEN_SNAPSHOTS} other queries are being paged")
+            self._open[name] = version, entries, now + _KEPT_SECONDS
         page = entries[start:end]
         return Page(
             self._journal.epoch,

@@ -10,7 +10,7 @@ import structlog
 from msgspec import Struct, field
 
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import Unavailable
+from tonnage.bus.rpc import SingleFile, Unavailable
 from tonnage.ledger.books import Books, Claim, State
 from tonnage.model.devices import Ask, Demand
 from tonnage.model.errors import Invalid
@@ -105,8 +105,7 @@ class Explainer:
     ) -> None:
         self._vendors, self._names = vendors, names
         self._replica, self._locks, self._pending = replica, locks, pending
-        self._turn = asyncio.Lock()
-        self._in_hand = 0
+        self._file = SingleFile(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
     async def answer(self, request: Explain) -> Explanation:
         await self._replica.wait_until_synced(1)
@@ -133,25 +132,25 @@ class Explainer:
         )
 
     async def _work(self, steps: Steps[T]) -> T:
-        if self._in_hand >= _AT_ONCE:
-            raise Unavailable(f"the scheduler is already explaining {_AT_ONCE} pods")
-        self._in_hand += 1
         try:
-            async with asyncio.timeout(SECONDS), self._turn:
-                while True:
-                    next(steps)
-                    await asyncio.sleep(0)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+            async with asyncio.timeout(SECONDS), self._file.turn():
+                return await _finish(steps)
         except TimeoutError:
             raise Unavailable(f"the scheduler was too busy to explain the pod in {SECONDS} s") from None
-        except Exception as error:
-            # It has changed nothing, so a fault here is no reason to stop scheduling.
-            log.exception("explain failed")
-            raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
-        finally:
-            self._in_hand -= 1
+
+
+async def _finish(steps: Steps[T]) -> T:
+    try:
+        while True:
+            next(steps)
+            await asyncio.sleep(0)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    except Exception as error:
+        # It has changed nothing, so a fault here is no reason to stop scheduling.
+        log.exception("explain failed")
+        raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 
 
 def standing(

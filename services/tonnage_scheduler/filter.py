@@ -14,20 +14,19 @@ from tonnage.ledger.planner import Plan, Planner
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
-from tonnage.model.reasons import Reason
-from tonnage.placement.refusal import explain
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts, new_attempt
+from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.words import refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
 _CATCH_UP_SECONDS = 0.25
 _ATTEMPTS = 8
 _TOP_SCORE = 10
-_LOCKED = f"{Reason.LOCKED} (its device plugin has not taken the last pod sent to it)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +43,7 @@ class Filter:
     locks: Locks
     pending: Pending
     line: Line
+    crowd: Crowd
     recorder: Recorder
     hold_seconds: float
 
@@ -58,12 +58,14 @@ class Filter:
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         await self.replica.wait_until_synced(_SYNC_SECONDS)
+        if (words := self.crowd.refuse_again(pod, demand, offered)) is not None:
+            return Verdict([], words)
         if pod.spec.has_preferences and (choice := self._choice(pod, demand, offered)):
             return Verdict(choice, {})
         for _ in range(_ATTEMPTS):
             plan = self._plan(pod, demand, offered)
             if not isinstance(plan, Plan):
-                self._wait(pod, demand, offered)
+                self._wait(pod, demand, offered, plan)
                 return Verdict([], plan)
             reply = await self.accounts.reserve(meta, plan.node, demand, self.hold_seconds, new_attempt())
             if reply.refused is None:
@@ -148,17 +150,11 @@ class Filter:
         with self.line.behind(pod.spec.priority) as others_first:
             return (find() or refusals(planner, pod, demand, offered)) if others_first else plan
 
-    def _wait(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> None:
+    def _wait(self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, str]) -> None:
         # A waiting pod is filtered again at every change in the cluster, and only its first refusal is news.
-        if self.pending.refused(pod, demand, offered):
+        if self.crowd.refused(pod, demand, offered, words):
             message = f"no available node, {len(offered)} nodes do not meet"
             self.recorder.record("Pod", pod.metadata, "FilteringFailed", message, warning=True)
-
-
-def refusals(planner: Planner, pod: Pod, demand: Demand, offered: Collection[str]) -> dict[str, str]:
-    """For a pod that was given no node: one that has room for it can only have been passed over as locked."""
-    found = explain(planner.refusals(pod.metadata.uid, pod.metadata.namespace, demand, offered))
-    return found if len(found) == len(offered) else dict.fromkeys(offered, _LOCKED) | found
 
 
 def as_text(error: Exception) -> str:

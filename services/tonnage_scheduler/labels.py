@@ -1,20 +1,24 @@
 """Labels each bound pod with its node, for HAMi's monitor. The API server drops a Binding's labels."""
 
 import asyncio
+from contextlib import aclosing
 from functools import partial
 
 import stamina
 import structlog
 
 from tonnage.kube.client import METADATA, Kube, KubeError, Unanswered, pod_path
-from tonnage.kube.watch import list_all
+from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Stub
+from tonnage.model.recent import Recent
 from tonnage.runtime.chores import Chores
 
 log = structlog.get_logger()
 
 _MAX_LABEL = 63
+_MAX_PODS = 50_000
+_GRACE_SECONDS = 3.0
 
 
 def node_label(node: str) -> dict[str, str]:
@@ -25,7 +29,8 @@ def node_label(node: str) -> dict[str, str]:
 class Labels:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._chores = Chores("labels", limit=50_000, workers=4, expected=KubeError)
+        self._chores = Chores("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
+        self._bare: Recent[str, tuple[Metadata, dict[str, str]]] = Recent(_MAX_PODS)
 
     def add(self, pod: Metadata, node: str) -> None:
         if labels := node_label(node):
@@ -33,22 +38,39 @@ class Labels:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._chores.run())
-            while not await self._find_missed():  # noqa: ASYNC110
-                await asyncio.sleep(5)
+            for part in (self._chores.run, self._find_missed, self._label_missed):
+                group.create_task(part())
 
-    async def _find_missed(self) -> bool:
-        """An earlier process may have stopped between a Binding and its label."""
+    async def _find_missed(self) -> None:
+        """A Binding may land after its bind gave up, and a process may stop before it labels."""
         query = {"labelSelector": f"!{keys.ASSIGNED_NODE}", "fieldSelector": "spec.nodeName!="}
-        try:
-            listed = await list_all(self._kube, "/api/v1/pods", Stub, query, metadata_only=True)
-        except KubeError as error:
-            log.warning("cannot look for unlabelled pods", error=str(error))
-            return False
-        for pod in listed.items:
-            if node := pod.metadata.annotations.get(keys.ASSIGNED_NODE):
-                self.add(pod.metadata, node)
-        return True
+        async with aclosing(follow(self._kube, "/api/v1/pods", Stub, query, metadata_only=True)) as notices:
+            async for notice in notices:
+                match notice:
+                    case Listed(pods):
+                        self._bare.clear()
+                        for pod in pods:
+                            self._note(pod.metadata)
+                    case Changed(pod):
+                        self._note(pod.metadata)
+                    case Deleted(pod):
+                        self._bare.pop(pod.metadata.uid, None)
+
+    def _note(self, pod: Metadata) -> None:
+        if (node := pod.annotations.get(keys.ASSIGNED_NODE)) and (labels := node_label(node)):
+            self._bare[pod.uid] = Metadata(pod.name, pod.namespace, pod.uid), labels
+
+    async def _label_missed(self) -> None:
+        """Slowly, since the replica that bound a pod is usually about to label it."""
+        while True:
+            uids = list(self._bare)
+            await asyncio.sleep(_GRACE_SECONDS)
+            for uid in uids:
+                if bare := self._bare.pop(uid, None):
+                    try:
+                        await self._patch(*bare)
+                    except KubeError as error:
+                        log.warning("pod not labelled", pod=bare[0].name, error=str(error))
 
     async def _patch(self, pod: Metadata, labels: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.uid, "labels": labels}}

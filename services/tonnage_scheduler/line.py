@@ -1,18 +1,24 @@
 """The order in which waiting pods get the room that comes free."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.ledger.books import Change, Claim, ClaimChange, State
+from tonnage.ledger.planner import Plan
 from tonnage.model.charge import peak
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending, Waiting
 
 BATCH = 64
+# Thousands of pods may wait, no two alike, and no filter is answered while they are tried.
+_TRIES_AT_ONCE = 64
+_REST_SECONDS = 0.02
+_TRIES_IN_A_FILTER = 256
 
 
 @dataclass
@@ -22,19 +28,38 @@ class Line:
     locks: Locks
     pending: Pending
     more_room: asyncio.Event
-    # Some pod that fits has been woken and has not come back.
+    # Some pod that fits is being looked for, or has been woken and has not come back.
     moving: bool = False
 
-    def to_wake(self) -> list[Waiting]:
+    def plan(self, entry: Waiting) -> Plan | None:
+        planner, meta = self.replica.planner, entry.pod.metadata
+        offered = self.pending.shared(planner.books.nodes) if entry.offered is None else entry.offered
+        stuck = self.locks.stuck(entry.demand)
+        found = planner.plan_again(meta.uid, meta.namespace, entry.demand, offered, stuck, entry.nowhere)
+        if isinstance(found, Plan):
+            return found
+        entry.nowhere = found
+        return None
+
+    async def to_wake(self) -> list[Waiting]:
         """As many as fit together, so that room for one does not wake a thousand."""
         now = asyncio.get_running_loop().time()
         entries = self.pending.waiting.values()
         due = sorted((e for e in entries if now >= e.wake_after), key=lambda e: (e.wakes, -e.priority))
         # A pod that was woken and stays away may never come, so each such pod lets one more be tried.
         absent = sum(entry.wakes > 0 for entry in entries)
-        with self._seated(due, standing=absent) as chosen:
-            self.moving = bool(chosen or absent)
-            return chosen
+        self.moving = True
+        chosen: list[Waiting] = []
+        seats: list[Change] = []
+        tries = self._tries(due, absent, chosen)
+        while True:
+            with self.replica.planner.books.what_if(seats) as suppose:
+                tried = _seat(tries, _TRIES_AT_ONCE, suppose, seats)
+            if tried < _TRIES_AT_ONCE:
+                break
+            await asyncio.sleep(_REST_SECONDS)
+        self.moving = bool(chosen or absent)
+        return chosen
 
     @contextmanager
     def behind(self, priority: int) -> Iterator[list[Waiting]]:
@@ -46,33 +71,51 @@ class Line:
         if priority < self.pending.top_priority and (self.moving or self.more_room.is_set()):
             now = asyncio.get_running_loop().time()
             ahead = [e for e in self.pending.waiting.values() if e.priority > priority and e.expected(now)]
-        with self._seated(sorted(ahead, key=lambda entry: -entry.priority), standing=0) as seated:
-            yield seated
-
-    @contextmanager
-    def _seated(self, entries: Iterable[Waiting], standing: int) -> Iterator[list[Waiting]]:
-        """Those that fit, in turn, each as if it held its cards. The first `standing` of them take none."""
-        planner = self.replica.planner
         chosen: list[Waiting] = []
+        with self.replica.planner.books.what_if() as suppose:
+            if ahead:
+                ahead.sort(key=lambda entry: -entry.priority)
+                _seat(self._tries(ahead, 0, chosen), _TRIES_IN_A_FILTER, suppose, [])
+            yield chosen
+
+    def _tries(
+        self, entries: Iterable[Waiting], standing: int, chosen: list[Waiting]
+    ) -> Iterator[Change | None]:
+        """Adds those that fit to `chosen`, and yields the cards that each would take, if any.
+
+        The first `standing` of them take none.
+        """
         hopeless = set()
-        with planner.books.what_if() as suppose:
-            for entry in entries:
-                meta = entry.pod.metadata
-                if (shape := (meta.namespace, entry.demand, entry.offered)) in hopeless:
-                    continue
-                offered: Collection[str] = planner.books.nodes if entry.offered is None else entry.offered
-                stuck = self.locks.stuck(entry.demand)
-                if (plan := planner.plan(meta.uid, meta.namespace, entry.demand, offered, stuck)) is None:
-                    hopeless.add(shape)
-                    continue
+        for entry in entries:
+            meta = entry.pod.metadata
+            shape = meta.namespace, entry.demand, entry.offered
+            if shape in hopeless or meta.uid not in self.pending.waiting:
+                continue
+            seat = None
+            if (plan := self.plan(entry)) is None:
+                hopeless.add(shape)
+            else:
                 chosen.append(entry)
                 if len(chosen) == BATCH:
-                    break
+                    return
                 # Without its offer, there is no telling whether kube-scheduler would allow that node.
                 if len(chosen) > standing and entry.offered is not None:
                     charge = peak(plan.grants), self.vendors.tariff.charge(plan.grants)
                     claim = Claim(
                         meta.uid, meta.namespace, meta.name, plan.node, State.HELD, plan.grants, *charge
                     )
-                    suppose(ClaimChange(meta.uid, claim))
-            yield chosen
+                    seat = ClaimChange(meta.uid, claim)
+            yield seat
+
+
+def _seat(
+    tries: Iterator[Change | None], most: int, suppose: Callable[[Change], None], seats: list[Change]
+) -> int:
+    """Supposes each seat taken before the next pod is tried. Returns how many were tried."""
+    count = 0
+    for seat in islice(tries, most):
+        count += 1
+        if seat is not None:
+            suppose(seat)
+            seats.append(seat)
+    return count

@@ -17,6 +17,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
+from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.extender import MAX_BODY, Extender
 from tonnage_scheduler.filter import Filter
@@ -44,7 +45,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     accounts, labels, recorder = Accounts(client, replica), Labels(kube), Recorder(kube, own.name)
     line = Line(vendors, replica, locks, pending, more_room)
     extender = Extender(
-        Filter(vendors, replica, accounts, locks, pending, line, recorder, own.hold_seconds),
+        Filter(vendors, replica, accounts, locks, pending, line, Crowd(line), recorder, own.hold_seconds),
         Binder(kube, vendors, replica, accounts, locks, pending, labels, recorder, own.bind_timeout_seconds),
     )
 

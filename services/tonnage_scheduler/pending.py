@@ -1,12 +1,13 @@
 """The device pods that have no node yet: their newest view, and which of them are waiting for room."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.ledger.planner import Nowhere
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
@@ -14,6 +15,7 @@ from tonnage.model.policy import Policy, parse_gpu_policy
 from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.words import Words
 
 # Past this, the oldest are left to kube-scheduler's own retry every five minutes.
 _MAX_PODS = 50_000
@@ -28,6 +30,8 @@ class Waiting:
     offered: frozenset[str] | None
     wakes: int = 0  # since it was last refused
     wake_after: float = 0
+    nowhere: Nowhere | None = None
+    words: Words | None = None
 
     @property
     def priority(self) -> int:
@@ -52,7 +56,9 @@ class Pending:
         self._policy = Policy(settings.node_policy, parse_gpu_policy(settings.gpu_policy))
         self._on_adopted = on_adopted
         self._views: Recent[str, Pod] = Recent(_MAX_PODS)
-        # Thousands of waiting pods are usually offered the same thousands of nodes.
+        # Every pod that had no node at that version, as far as the watch has come.
+        self._present: set[str] = set()
+        self._version = 0
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
 
     def demand(self, pod: Pod) -> Demand | None:
@@ -63,20 +69,28 @@ class Pending:
 
     def placed(self, pod: Pod) -> None:
         self.waiting.pop(pod.metadata.uid, None)
-        self._remember(pod)
+        if not self._has_left(pod):
+            self._remember(pod)
 
-    def refused(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> bool:
-        """True the first time."""
+    def shared(self, offered: Iterable[str]) -> frozenset[str]:
+        """Thousands of waiting pods are usually offered the same thousands of nodes."""
         nodes = frozenset(offered)
-        shared = self._offers.setdefault(hash(nodes), nodes)
+        known = self._offers.setdefault(hash(nodes), nodes)
+        return known if known is nodes or known == nodes else nodes
+
+    def refused(self, pod: Pod, demand: Demand, offered: frozenset[str]) -> bool:
+        """True the first time."""
+        if self._has_left(pod):
+            return False
         entry = self.waiting.get(pod.metadata.uid)
         self.top_priority = max(self.top_priority if self.waiting else _LOWEST_PRIORITY, pod.spec.priority)
         if entry is None:
-            self.waiting[pod.metadata.uid] = Waiting(pod, demand, shared if shared == nodes else nodes)
+            self.waiting[pod.metadata.uid] = Waiting(pod, demand, offered)
         else:
             # Changed in place, so that it keeps its turn.
-            entry.demand, entry.offered = demand, shared if shared == nodes else nodes
-            entry.wakes, entry.wake_after = 0, 0
+            if entry.demand != demand:
+                entry.demand, entry.nowhere, entry.words = demand, None, None
+            entry.offered, entry.wakes, entry.wake_after = offered, 0, 0
         return entry is None
 
     def forget(self, uid: str) -> None:
@@ -91,10 +105,19 @@ class Pending:
                 match notice:
                     case Listed(pods, version):
                         self._relisted(pods, int(version))
-                    case Changed(pod) if pod.metadata.uid in self._views:
-                        self._remember(pod)
+                    case Changed(pod):
+                        self._present.add(pod.metadata.uid)
+                        self._version = pod.metadata.version
+                        if pod.metadata.uid in self._views:
+                            self._remember(pod)
                     case Deleted(pod):
+                        self._present.discard(pod.metadata.uid)
+                        self._version = pod.metadata.version
                         self.forget(pod.metadata.uid)
+
+    def _has_left(self, pod: Pod) -> bool:
+        """kube-scheduler may ask about a pod after its deletion was seen here, and no other will come."""
+        return 0 < pod.metadata.version <= self._version and pod.metadata.uid not in self._present
 
     def _remember(self, pod: Pod) -> None:
         known = self._views.get(pod.metadata.uid)
@@ -102,9 +125,9 @@ class Pending:
             self._views[pod.metadata.uid] = pod
 
     def _relisted(self, pods: list[Pod], version: int) -> None:
-        present = {pod.metadata.uid for pod in pods}
+        self._present, self._version = {pod.metadata.uid for pod in pods}, version
         for known in [*self._views.values(), *(entry.pod for entry in self.waiting.values())]:
-            if known.metadata.uid not in present and known.metadata.version <= version:
+            if known.metadata.uid not in self._present and known.metadata.version <= version:
                 self.forget(known.metadata.uid)
         if not self.listed:
             self._adopt(pods)

@@ -39,9 +39,10 @@ class Waker:
                     await line.more_room.wait()
             await asyncio.sleep(_PAUSE_SECONDS)
             await line.replica.synced.wait()
-            chosen = line.to_wake()
-            if len(chosen) < BATCH:
-                line.more_room.clear()
+            line.more_room.clear()
+            chosen = await line.to_wake()
+            if len(chosen) == BATCH:
+                line.more_room.set()
             async with asyncio.TaskGroup() as group:
                 for entry in chosen:
                     group.create_task(self._wake(entry))

@@ -1,7 +1,8 @@
 """Request and reply between services, as JSON that the NATS CLI can read and write."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Generic, TypeVar
@@ -24,7 +25,9 @@ from tonnage.runtime.tracing import step
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_MAX_IN_FLIGHT = 4096
+# For each endpoint, so that a flood of checks cannot keep out a commit.
+_MAX_REQUESTS = 4096
+_MAX_BYTES = 32 << 20
 _HEADER_ROOM = 4096
 
 
@@ -40,6 +43,33 @@ class Failure(Message, frozen=True):
 class Endpoint(Generic[T]):
     request: type[T]
     handler: Callable[[T], Awaitable[Message]]
+
+
+@dataclass(slots=True)
+class _InHand:
+    requests: int = 0
+    size: int = 0
+
+
+class SingleFile:
+    """For answers that take long to work out: all else gets a turn between any two, and few may wait."""
+
+    def __init__(self, limit: int, refusal: str) -> None:
+        self._limit, self._refusal = limit, refusal
+        self._lock = asyncio.Lock()
+        self._in_hand = 0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if self._in_hand >= self._limit:
+            raise Unavailable(self._refusal)
+        self._in_hand += 1
+        try:
+            async with self._lock:
+                await asyncio.sleep(0)
+                yield
+        finally:
+            self._in_hand -= 1
 
 
 async def call(client: Client, subject: str, request: object, reply: type[T], timeout: float) -> T:
@@ -67,15 +97,18 @@ async def serve(
     client: Client, name: str, endpoints: Mapping[str, Endpoint[Any]], on_ready: Callable[[], object]
 ) -> None:
     """Answers until cancelled, or until a handler fails unexpectedly. Closing `client` unsubscribes."""
-    inbox: asyncio.Queue[tuple[Endpoint[Any], Request]] = asyncio.Queue(_MAX_IN_FLIGHT)
-    slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
+    inbox: asyncio.Queue[tuple[Endpoint[Any], Request, _InHand]] = asyncio.Queue()
 
     def receiver(endpoint: Endpoint[Any]) -> Callable[[Request], Awaitable[None]]:
+        in_hand = _InHand()
+
         async def receive(request: Request) -> None:
-            if inbox.full():
+            if in_hand.requests >= _MAX_REQUESTS or in_hand.size >= _MAX_BYTES:
                 await _refuse(request, "503", f"{name} is overloaded")
             else:
-                inbox.put_nowait((endpoint, request))
+                in_hand.requests += 1
+                in_hand.size += len(request.data)
+                inbox.put_nowait((endpoint, request, in_hand))
 
         return receive
 
@@ -93,13 +126,10 @@ async def serve(
     on_ready()
     async with asyncio.TaskGroup() as group:
         while True:
-            await slots.acquire()
-            group.create_task(_answer(client, *await inbox.get())).add_done_callback(
-                lambda _: slots.release()
-            )
+            group.create_task(_answer(client, *await inbox.get()))
 
 
-async def _answer(client: Client, endpoint: Endpoint[Any], request: Request) -> None:
+async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_hand: _InHand) -> None:
     token = context.attach(propagate.extract(request.headers or {}))
     try:
         try:
@@ -116,6 +146,8 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request) -> 
         await _send(request.respond(reply))
     finally:
         context.detach(token)
+        in_hand.requests -= 1
+        in_hand.size -= len(request.data)
 
 
 def _encode(client: Client, message: object) -> bytes:

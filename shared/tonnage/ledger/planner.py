@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 
 from tonnage.ledger.books import Books, Change, State
 from tonnage.model.devices import Demand
@@ -15,6 +15,7 @@ from tonnage.placement.table import Table
 from tonnage.vendors.registry import Vendors
 
 _CACHED_SHAPES = 64
+_SPARE_NAMES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,26 @@ class Plan:
         return self.standing + self.merit
 
 
+@dataclass(frozen=True, slots=True)
+class Nowhere:
+    """That a pod fitted none of the nodes offered, as one planner's books once stood."""
+
+    planner: object
+    tick: int
+    room: Room
+    offered: frozenset[str]
+    avoided: frozenset[str]
+
+    def holds_in(self, room: Room) -> bool:
+        return all(
+            any(
+                (new.resource, new.limit) == (old.resource, old.limit) and new.free <= old.free
+                for new in room
+            )
+            for old in self.room
+        )
+
+
 _Outcomes = dict[str, Plan | Refusal]
 
 
@@ -40,16 +61,27 @@ class Planner:
         self._table = Table()
         # kube-scheduler retries every waiting pod on every change, and nearly always gets the same answer.
         self._outcomes: Recent[tuple[Demand, Room], _Outcomes] = Recent(_CACHED_SHAPES)
-        self.books = Books(self._stale.add)
+        # By node: the tick at which it last changed, oldest first.
+        self._changed: dict[str, int] = {}
+        self._tick = 0
+        self._identity = object()
+        self.books = Books(self._touched)
 
     def plan(
-        self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
+        self,
+        uid: str,
+        namespace: str,
+        demand: Demand,
+        offered: Collection[str],
+        avoid: Container[str] = (),
+        effort: Effort | None = None,
     ) -> Plan | None:
         """A node that the pod already holds comes first, so that a repeated filter changes nothing."""
         claim = self.books.claims.get(uid)
         own = [claim.node] if claim is not None and claim.node in offered else []
         with self.books.what_if(self._without_hold(uid)):
-            plans = self._plans(namespace, demand, chain(own, self._table.rank(demand, offered)), avoid)
+            nodes = chain(own, self._table.rank(demand, offered))
+            plans = self._plans(namespace, demand, nodes, avoid, effort or Effort())
             best, top = next(plans, None), self._top_merit(demand)
             if best is None or best.node in own or best.merit >= top:
                 return best
@@ -59,12 +91,34 @@ class Planner:
                 best = max(best, plan, key=lambda each: each.rank)
             return best
 
+    def plan_again(
+        self,
+        uid: str,
+        namespace: str,
+        demand: Demand,
+        offered: frozenset[str],
+        avoid: Collection[str],
+        last: Nowhere | None,
+    ) -> Plan | Nowhere | None:
+        """For a waiting pod: tries only the nodes of which `last`, for the same demand, says nothing now."""
+        if uid in self.books.claims:
+            return self.plan(uid, namespace, demand, offered, avoid)
+        room, nodes, effort = self._room(namespace, demand), offered, Effort()
+        if last is not None and last.planner is self._identity and last.holds_in(room):
+            changed = takewhile(lambda node: self._changed[node] > last.tick, reversed(self._changed))
+            nodes = offered.intersection(chain(changed, last.avoided))
+            if offered is not last.offered:
+                nodes |= offered - last.offered
+        if nodes and (plan := self.plan(uid, namespace, demand, nodes, avoid, effort)):
+            return plan
+        return last if effort.spent else Nowhere(self._identity, self._tick, room, offered, frozenset(avoid))
+
     def plans(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
     ) -> list[Plan]:
         """One for every node that fits, best first."""
         with self.books.what_if(self._without_hold(uid)):
-            plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid)
+            plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, Effort())
             return sorted(plans, key=lambda plan: -plan.rank)
 
     def refusals(
@@ -72,7 +126,7 @@ class Planner:
     ) -> dict[str, Refusal]:
         """Why each offered node does not fit; one that does is left out. Any searching is `plan`'s to do."""
         with self.books.what_if(self._without_hold(uid)):
-            tried = self._try(namespace, demand, offered, Effort(0, 0))
+            tried = self._try(self._room(namespace, demand), demand, offered, Effort(0, 0))
             return {node: found for node, found in tried if isinstance(found, Refusal)}
 
     def fits_without(
@@ -93,17 +147,18 @@ class Planner:
         )
 
     def _plans(
-        self, namespace: str, demand: Demand, nodes: Iterable[str], avoid: Container[str]
+        self, namespace: str, demand: Demand, nodes: Iterable[str], avoid: Container[str], effort: Effort
     ) -> Iterator[Plan]:
-        tried = self._try(namespace, demand, (node for node in nodes if node not in avoid), Effort())
+        room = self._room(namespace, demand)
+        # The table knows nothing of quotas, and would have every node fitted in vain.
+        if room and shortfall(self._vendors.tariff.least(map(self._table.least, demand.asks)), room):
+            return iter(())
+        tried = self._try(room, demand, (node for node in nodes if node not in avoid), effort)
         return (found for _, found in tried if isinstance(found, Plan))
 
     def _try(
-        self, namespace: str, demand: Demand, nodes: Iterable[str], effort: Effort
+        self, room: Room, demand: Demand, nodes: Iterable[str], effort: Effort
     ) -> Iterator[tuple[str, Plan | Refusal]]:
-        """The table is brought up to date before the first of `nodes` is asked for."""
-        self._refresh()
-        room = self._within_reach(self.books.room(namespace), demand)
         outcomes = self._outcomes[demand, room] = self._outcomes.get((demand, room), {})
         for node in nodes:
             if (found := outcomes.get(node)) is None:
@@ -127,17 +182,31 @@ class Planner:
         asks = demand.asks
         return sum(v.top_score([a for a in asks if a.vendor == v.spec.word]) for v in self._vendors.of(asks))
 
+    def _touched(self, node: str) -> None:
+        # A replica that is never asked would keep the name of every node that there has been.
+        if len(self._stale) > 2 * len(self.books.nodes) + _SPARE_NAMES:
+            self._refresh()
+        self._stale.add(node)
+
     def _refresh(self) -> None:
         books = self.books
+        self._tick += 1
         for node in sorted(self._stale):
             self._table.update(node, books.nodes.get(node), books.loads.get(node, {}))
             for outcomes in self._outcomes.values():
                 outcomes.pop(node, None)
+            self._changed.pop(node, None)
+            if node in books.nodes:
+                self._changed[node] = self._tick
         self._stale.clear()
 
-    def _within_reach(self, room: Room, demand: Demand) -> Room:
-        """Leaves out limits that this pod cannot reach, so that its refusals outlast changes to them."""
-        if not room:
+    def _room(self, namespace: str, demand: Demand) -> Room:
+        """Brings the table up to date too.
+
+        It leaves out limits that this pod cannot reach, so that its refusals outlast changes to them.
+        """
+        self._refresh()
+        if not (room := self.books.room(namespace)):
             return room
         most = self._vendors.tariff.most(demand.asks, self._table.largest)
         return tuple(headroom for headroom in room if shortfall(most, (headroom,)))

@@ -31,6 +31,11 @@ class Effort:
     # The last search ended for want of these, so its refusal is not the node's last word.
     ran_out: bool = False
 
+    @property
+    def spent(self) -> bool:
+        """Whether any search so far may have ended that way."""
+        return self.looks < 0 or self.first_looks <= 0
+
 
 def rearrange(
     asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, effort: Effort | None

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator
 from itertools import repeat
 
 import numpy as np
+from msgspec.structs import replace
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Card, Demand, Inventory, Load
+from tonnage.model.devices import IDLE, Ask, Card, Demand, Inventory, Load
 from tonnage.vendors.tariff import enlarge
 
 _VENDOR, _SIZE, _MEMORY, _CORES, _SLICES = range(5)
@@ -17,6 +18,7 @@ class Table:
 
     def __init__(self) -> None:
         self._rows: dict[str, int] = {}
+        self._inventories: dict[str, Inventory] = {}
         self._names = [""]
         self._vacant: list[int] = []
         self._vendor_codes: dict[str, int] = {}
@@ -24,14 +26,20 @@ class Table:
         self._cards = np.zeros((5, 1, 16), np.int64)
         self._scores = np.zeros(16)
         self.largest: dict[str, Card] = {}  # by vendor, of all the cards that there have been
+        self._smallest: dict[str, Card] = {}
+        self._stacking: set[str] = set()
 
     def update(self, name: str, inventory: Inventory | None, loads: Loads) -> None:
         if inventory is None:
+            self._inventories.pop(name, None)
             if (row := self._rows.pop(name, None)) is not None:
                 self._cards[:, :, row] = 0
                 self._vacant.append(row)
             return
         row = self._row(name, len(inventory.cards))
+        if self._inventories.get(name) is not inventory:
+            self._inventories[name] = inventory
+            self._note_sizes(inventory)
         values, used, total = [], IDLE, IDLE
         for card in inventory.cards:
             load = loads.get(card.id, IDLE)
@@ -41,10 +49,15 @@ class Table:
             cores, slices = (100, card.slots - load.slots) if card.stacks else (card.cores - load.cores, 1)
             values.append((code, card.memory, card.memory - load.memory, cores, slices))
             used, total = used + load, total + Load(card.slots, card.memory, card.cores)
-        enlarge(self.largest, inventory.cards)
         self._cards[:, :, row] = 0
         self._cards[:, : len(values), row] = np.array(values).T
         self._scores[row] = _node_score(used, total)
+
+    def least(self, ask: Ask) -> Ask:
+        """With the amounts that it would be granted on any card, at the least."""
+        card = self._smallest.get(ask.vendor)
+        cores = 0 if ask.vendor in self._stacking else ask.cores
+        return replace(ask, memory=ask.memory_on(card) if card else ask.memory, cores=cores)
 
     def score(self, name: str) -> float:
         return float(self._scores[self._rows.get(name, 0)])
@@ -67,6 +80,14 @@ class Table:
         yield self._names[rows[keys.argmin()]]
         for row in rows[keys.argsort(kind="stable")[1:]].tolist():
             yield self._names[row]
+
+    def _note_sizes(self, inventory: Inventory) -> None:
+        enlarge(self.largest, inventory.cards)
+        for card in inventory.cards:
+            if card.memory < self._smallest.setdefault(card.vendor, card).memory:
+                self._smallest[card.vendor] = card
+            if card.stacks:
+                self._stacking.add(card.vendor)
 
     def _row(self, name: str, cards: int) -> int:
         if name not in self._rows:
