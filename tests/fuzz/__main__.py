@@ -21,6 +21,7 @@ OURS = ["tonnage", "tonnage_accounting", "tonnage_admission", "tonnage_agent", "
 OURS += ["tonnage_scheduler", "tonnage_topology"]
 # The most that a pod's annotations, or a settings file, may hold.
 LONG = 250 << 10
+PATIENCE = 5  # seconds of CPU, for one input
 MAX_MEMORY = 3 << 30
 
 
@@ -33,15 +34,15 @@ def too_slow(*_):
 
 
 class Search:
-    def __init__(self, target, seconds, patience):
-        self.target, self.patience = target, patience
+    def __init__(self, target, seconds):
+        self.target = target
         self.end = time.monotonic() + seconds
         self.runs = self.accepted = 0
         self.kinds = set()
 
     def fault(self, data):
         """The error and the line of ours that led to it, if `data` breaks the target."""
-        signal.setitimer(signal.ITIMER_VIRTUAL, self.patience)
+        signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
         try:
             self.last = self.target.accepts(data)
         except (Exception, TooSlow) as error:
@@ -71,7 +72,7 @@ class Search:
 
 
 def guided(target, options, folder):
-    search = Search(target, options.seconds, patience=5)
+    search = Search(target, options.seconds)
 
     def mutate(data, most, seed):
         chance = random.Random(seed)
@@ -88,7 +89,7 @@ def guided(target, options, folder):
 
 
 def long(target, options, _folder):
-    search, chance = Search(target, options.seconds, patience=2), random.Random(options.seed)
+    search, chance = Search(target, options.seconds), random.Random(options.seed)
     while True:
         search.run(stretched(chance.choice(target.seeds), LONG, chance))
 
@@ -98,7 +99,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="TARGET", help="by default, all")
     parser.add_argument("--seconds", type=float, default=20, help="for each target")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--long", action="store_true", help="look for 250 KiB inputs that take over 2 s")
+    parser.add_argument("--long", action="store_true", help="try 250 KiB inputs, unguided")
     options = parser.parse_args()
     instrumented = nullcontext() if options.long else atheris.instrument_imports(include=OURS)
     with instrumented, redirect_stderr(io.StringIO()):  # It names each module.

@@ -19,6 +19,11 @@ REFUSED = {
     "a number past Python's limit": ("simulated_plugin", b"a,NVIDIA,1," + b"9" * 5000),
     "a device too long to quote": ("simulated_plugin", b"9" * 20_000),
     "an escape past Unicode": ("settings_file", b'"\\UFFFFFFFF"'),
+    "a key too long to quote": ("environment", b'TONNAGE_DEVICES__CUSTOM [{"%s": 1}]' % (b"a" * 20_000)),
+    "a container's name too long to repeat": (
+        "explain_request",
+        TARGETS["explain_request"].seeds[0].replace(b'"app"', b'"%s"' % (b"a" * 250_000)),
+    ),
     "a card past 64 bits": ("journal_batch", WHOLE.replace(b'"cores":100', b'"cores":' + HUGE)),
     "a load past 64 bits": ("journal_batch", WHOLE.replace(b'1,"memory":9000', b'1,"memory":' + HUGE)),
     "a grant past 64 bits": ("journal_batch", WHOLE.replace(b'a","memory":9000', b'a","memory":' + HUGE)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from tonnage.model.errors import Invalid, quoted
+from tonnage.model.errors import Invalid, no_break_hint, quoted
 
 _MAX_DEPTH = 16
 
@@ -57,7 +57,8 @@ def read_document(content: bytes, max_items: int) -> Item:
         raise Invalid("a tag has % escapes that are not UTF-8") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Invalid(f"line {line}: {', '.join(filter(None, [error.context, error.problem]))}") from error
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        raise Invalid(f"line {line}: {problem}{no_break_hint(content)}") from error
     if len(documents) > 1:
         raise documents[1].fault("a second YAML document begins here, and a file may hold one")
     return documents[0] if documents else Item(1, None)

@@ -1,6 +1,8 @@
 """The few fields of Kubernetes objects that Tonnage reads. Decoding skips everything else."""
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 
 class _Object(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -49,7 +51,7 @@ class SecurityContext(_Object, frozen=True):
 
 
 class Container(_Object, frozen=True):
-    name: str = ""
+    name: Annotated[str, Meta(max_length=253)] = ""  # Replies repeat it. Kubernetes stores at most 63.
     resources: Resources = field(default_factory=Resources)
     restart_policy: str | None = None
     env: tuple[EnvVar, ...] = ()

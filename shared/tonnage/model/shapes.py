@@ -39,10 +39,10 @@ _SHAPES = [value for value in globals().values() if isinstance(value, Meta)]
 
 
 def in_words(error: Exception) -> str:
-    """What msgspec says, with words in place of a pattern."""
+    """What msgspec says, with words in place of a pattern, and a long quotation cut short."""
     text = str(error)
     for shape in _SHAPES:
         text = text.replace(
             f"Expected `str` matching regex {shape.pattern!r}", f"must be {shape.description}"
         )
-    return text
+    return text if len(text) <= 1000 else f"{text[:200]}...{text[-200:]}"

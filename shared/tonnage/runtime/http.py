@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tonnage.ledger.books import Books
+from tonnage.model.shapes import in_words
 from tonnage.runtime import metrics
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
@@ -159,7 +160,7 @@ async def read_json(request: web.Request, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(await read_body(request), type=kind)
     except (ValueError, RecursionError) as error:
-        raise web.HTTPBadRequest(text=f"invalid request body: {error}\n") from error
+        raise web.HTTPBadRequest(text=f"invalid request body: {in_words(error)}\n") from error
 
 
 def json_response(body: object) -> web.Response:

@@ -3,6 +3,8 @@
 import difflib
 import typing
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -10,12 +12,13 @@ import msgspec
 import yaml
 from msgspec.structs import FieldInfo, fields
 
-from tonnage.model.errors import quoted
+from tonnage.model.errors import no_break_hint, quoted
 from tonnage.model.shapes import in_words
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 _MAX_FILE_BYTES = 1 << 18
+_MAX_VALUES = 500_000
 _ALIASES = {
     "KUBE_QPS": "TONNAGE_KUBE_CLIENT__QPS",
     "KUBE_BURST": "TONNAGE_KUBE_CLIENT__BURST",
@@ -64,7 +67,12 @@ def _known(schema: type[S], given: object, origin: str, prefix: str) -> Iterator
         return
     if not isinstance(given, dict):
         what = prefix.rstrip(".") or "the file"
-        raise SettingsError(f"{origin}{what} must hold `key: value` lines, with a space after each colon")
+        space = (
+            "a plain space, not a no-break one,"
+            if isinstance(given, str) and "\u00a0" in given
+            else "a space"
+        )
+        raise SettingsError(f"{origin}{what} must hold `key: value` lines, with {space} after each colon")
     known = {info.encode_name: info for info in fields(schema)}
     for name, value in given.items():
         if name not in known:
@@ -129,6 +137,17 @@ def _hint(name: object, known: Iterable[str]) -> str:
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> object:
+        # An alias counts for all that it stands for, or a few lines could unfold without end.
+        @cache
+        def size(node: yaml.Node) -> int:
+            inner = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            return 1 if isinstance(node, yaml.ScalarNode) else 1 + sum(map(size, inner))
+
+        if size(node) > _MAX_VALUES:
+            raise yaml.MarkedYAMLError(problem=f"its aliases unfold into more than {_MAX_VALUES} values")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # YAML parsers keep the last of two equal keys, which would silently drop a whole section.
         seen = set()
@@ -163,9 +182,10 @@ def parse_yaml(content: bytes | str, path: str) -> object:
         problem = ", ".join(filter(None, [error.context, error.problem]))
         if r"found character '\t'" in problem:
             problem = "YAML takes spaces here, not a tab"
-        raise SettingsError(f"{path}{line}: {problem}") from error
+        hint = no_break_hint(content if isinstance(content, bytes) else content.encode(errors="replace"))
+        raise SettingsError(f"{path}{line}: {problem[:400]}{hint}") from error
     except (ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise SettingsError(f"{path}: a value cannot be read: {error}") from error
+        raise SettingsError(f"{path}: a value cannot be read: {in_words(error)}") from error
     if len(documents) > 1:
         raise SettingsError(f"{path}: it holds {len(documents)} documents divided by ---, and may hold one")
     return documents[0] if documents else None

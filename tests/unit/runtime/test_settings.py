@@ -127,6 +127,12 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("log: {level: info}\nlog: {format: text}", "line 2: 'log' is set twice"),
         ("log:\n  level: info\n  level: debug", "line 3: 'level' is set twice"),
         ("log:\n  level:debug", "log must hold `key: value` lines"),
+        ("log:\n  level:\u00a0debug", "with a plain space, not a no-break one, after each colon"),
+        ("log:\n  level:\u00a0debug\n  format: text", "line 2 has a no-break space after a colon"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "its aliases unfold into more than 500000 values",
+        ),
         ("- log", "the file must hold `key: value` lines"),
         ("log:\n\tlevel: debug", "line 2: YAML takes spaces here, not a tab"),
         ("log:\n  level: debug\t# for now", "line 2: YAML takes spaces here, not a tab"),

@@ -188,3 +188,8 @@ def test_plain_values_count_too():
 def test_depth_is_limited():
     assert refusal(read, "[" * 16 + "]" * 16) == "line 1: a model must hold `key: value` lines"
     assert refusal(read, "[" * 17 + "]" * 17) == "line 1: it is nested more than 16 deep"
+
+
+def test_a_no_break_space_is_named():
+    content = "blocks:\n- switch:\u00a0l1\n  nodes: [n1]\n".encode()
+    assert refusal(read_model, content).endswith("line 2 has a no-break space after a colon")
