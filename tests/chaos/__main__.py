@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -47,6 +48,7 @@ def main():
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="|".join(FAULTS))
     parser.add_argument("--seed", type=int, default=0, help="of the pods' shapes")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="tonnage-chaos-"))
     print(f"Logs are in {folder}/logs, and are kept if anything fails.", flush=True)
     with (folder / "kubelets.log").open("w") as log:

@@ -45,11 +45,12 @@ class Trial:
         self.outages.append(Outage(fault, target, began, first - began))
 
     async def recover(self):
-        """Until every process is back, and pods that compete for cards are being bound again."""
+        """Until every process is back, no probe is left behind, and the pods that compete are bound again."""
         await self.cluster.whole()
         before, now = self._contested_binds(), time.monotonic()
-        await until(lambda: self._contested_binds() >= before + 4, _PATIENCE)
-        await until(lambda: len(self.workload.binds_of_probes(now)) >= 4, _PATIENCE)
+        await until(lambda: self._contested_binds() >= before + 2, _PATIENCE)
+        await until(lambda: not self.workload.probes_waiting(now), _PATIENCE)
+        await until(lambda: len(self.workload.binds_of_probes(now)) >= 2, _PATIENCE)
         self._close(time.monotonic())
 
     async def verdict(self):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tests.chaos.cluster import NODES
 from tests.chaos.kubelets import MOVE_TO, run_kubelets
-from tests.support.world import container
+from tests.support.world import container, waiting_reason
 from tonnage.kube.client import KubeError
 from tonnage_cli.cluster import create
 from tonnage_cli.simulation.nodes import simulated_node
@@ -17,9 +17,10 @@ from tonnage_cli.stack.bootstrap import wait_for_namespace
 QUOTA = {"limits.nvidia.com/gpumem": "12000", "limits.nvidia.com/gpucores": "120"}
 # Names are used again as soon as they are free, as a StatefulSet's are.
 NAMES = [f"{namespace}/p{index}" for namespace in ("capped", "open") for index in range(14)]
-CHURN_SECONDS = 0.3
+CHURN_SECONDS = 0.4
 PROBE_SECONDS = 0.25
-_MAX_PROBES = 20
+_IN_LINE = 2
+_PENDING = 50
 
 
 class Workload:
@@ -55,23 +56,36 @@ class Workload:
             await asyncio.sleep(CHURN_SECONDS)
 
     async def probe(self):
+        """A node binds one pod at a time, so a slow machine gets fewer probes and not a growing queue."""
         for number in itertools.count():
             await asyncio.sleep(PROBE_SECONDS)
-            mine = {
-                key: pod["status"]["phase"] for key, pod in self._pods.items() if key.startswith("probes/")
-            }
-            # During an outage the oldest make way, so that there is always a recent one.
-            waiting = [key for key in mine if "nodeName" not in self._pods[key]["spec"]]
-            done = [key for key in mine if mine[key] != "Pending"]
-            await asyncio.gather(
-                self._add_probe(number),
-                *(self._delete(key, force=key in done) for key in done + waiting[:-_MAX_PROBES]),
-            )
+            mine = {key: pod for key, pod in self._pods.items() if key.startswith("probes/")}
+            pending = [pod for pod in mine.values() if pod["status"]["phase"] == "Pending"]
+            # One that was refused sits out kube-scheduler's backoff, which a new one does not.
+            in_line = [pod for pod in pending if not waiting_reason(pod)]
+            done = [key for key, pod in mine.items() if pod["status"]["phase"] != "Pending"]
+            steps = [self._delete(key, force=True) for key in done]
+            if len(in_line) < _IN_LINE and len(pending) < _PENDING:
+                steps.append(self._add_probe(number))
+            await asyncio.gather(*steps)
+
+    def probes_waiting(self, before):
+        """Those that were asked for before that time, and are not bound."""
+        return [
+            uid
+            for uid, at in self.probes.items()
+            if at < before and uid not in self._cluster.history.bound_at
+        ]
 
     def binds_of_probes(self, since):
         """When each probe that was asked for after that time was bound, in order."""
         bound_at = self._cluster.history.bound_at
         return sorted(bound_at[uid] for uid, at in self.probes.items() if at > since and uid in bound_at)
+
+    async def post(self, namespace, pod):
+        """None if that fails, as it may during a fault."""
+        with suppress(KubeError):
+            return await self._kube.post(f"/api/v1/namespaces/{namespace}/pods", pod, dict)
 
     async def _add_probe(self, number):
         began = time.monotonic()
@@ -96,8 +110,7 @@ class Workload:
         namespace, name = key.split("/")
         spec = {"containers": containers, "nodeSelector": {"pool": pool}}
         pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
-        with suppress(KubeError):
-            return await self._kube.post(f"/api/v1/namespaces/{namespace}/pods", pod, dict)
+        return await self.post(namespace, pod)
 
     async def _delete(self, key, force):
         namespace, name = key.split("/")

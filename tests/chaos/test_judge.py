@@ -1,0 +1,101 @@
+"""The judge finds each kind of fault in a history that has one."""
+
+import json
+from base64 import b64encode
+
+import pytest
+
+from tests.chaos.history import History
+from tests.chaos.judge import GIVEN, Judge
+from tests.support.recount import ALLOCATED
+from tests.support.world import container
+
+
+def node(name, *cards, **notes):
+    register = [{"id": card, "count": 2, "devmem": 1000, "devcore": 100} for card in cards]
+    annotations = {"hami.io/node-nvidia-register": json.dumps(register)} | notes
+    return "Node", name, {"metadata": {"annotations": annotations, "labels": {}}}
+
+
+def pod(key, card=None, *, mem=1, cores=1, phase="Pending", notes=None):
+    spec = {"containers": [container(mem=mem, cores=cores)], "nodeSelector": {}}
+    granted = {ALLOCATED: f"{card},NVIDIA,{mem},{cores}:;"} if card else {}
+    metadata = {"namespace": key.partition("/")[0], "annotations": granted if notes is None else notes}
+    body = {
+        "metadata": metadata,
+        "spec": spec | ({"nodeName": "n"} if card else {}),
+        "status": {"phase": phase},
+    }
+    return "Pod", key, body
+
+
+def gone(key):
+    return "Pod", key, None
+
+
+def judged(*writes):
+    hard = {"limits.nvidia.com/gpumem": "1k", "limits.nvidia.com/gpucores": "100"}
+    quota = "ResourceQuota", "capped/q", {"spec": {"hard": hard}}
+    scene = node("n", "A", "B"), node("other", "C"), quota
+    return Judge((revision, *write) for revision, write in enumerate((*scene, *writes)))
+
+
+def given(card):
+    variables = {
+        "NVIDIA_VISIBLE_DEVICES": card,
+        "CUDA_DEVICE_MEMORY_LIMIT_0": "1m",
+        "CUDA_DEVICE_SM_LIMIT": "1",
+    }
+    return {ALLOCATED: "A,NVIDIA,1,1:;", GIVEN: json.dumps({"app": variables})}
+
+
+FAULTY = {
+    "card memory of A: 1001 of 1000": [pod("x/a", "A", mem=1000), pod("x/b", "A")],
+    "card cores of A: 101 of 100": [pod("x/a", "A", cores=100), pod("x/b", "A")],
+    "card slots of A: 3 of 2": [pod("x/a", "A"), pod("x/c", "A"), pod("x/b", "A")],
+    "quota memory of capped: 1001 of 1000": [pod("capped/a", "A", mem=1000), pod("capped/b", "B")],
+    "quota cores of capped: 101 of 100": [pod("capped/a", "A", cores=100), pod("capped/b", "B")],
+    "x/b was bound without cards": [pod("x/b", "A", notes={})],
+    "x/b was not granted what app asked for": [pod("x/b", "A", mem=2, notes=given("A") | {GIVEN: "{}"})],
+    "x/b was granted a card of another node": [pod("x/b", "C")],
+    "container app of x/b was given a slice that is not its own": [pod("x/b", "A", notes=given("B"))],
+}
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_a_fault_is_found_though_it_lasts_for_one_write(fault):
+    writes = FAULTY[fault]
+
+    assert list(judged(*writes, gone(writes[-1][1])).faults) == [fault]
+
+
+def test_room_that_was_given_back_may_be_granted_again():
+    judge = judged(
+        pod("capped/a", "A", mem=1000),
+        gone("capped/a"),
+        pod("capped/a", "A", mem=1000),
+        pod("capped/a", "A", mem=1000, phase="Succeeded"),
+        pod("capped/b", "A", phase="Running", notes=given("A")),
+    )
+
+    assert (judge.faults, judge.reached["card memory"], judge.reached["quota memory"]) == ({}, 2, 2)
+
+
+def test_a_lock_and_a_fitting_pod_that_are_left_over_are_named():
+    judge = judged(
+        node("n", "A", "B", **{"hami.io/mutex.lock": "held"}),
+        pod("capped/full", "A", mem=1000),
+        pod("capped/over-quota"),
+        pod("x/too-large", mem=1001),
+        pod("x/fits", mem=1000),
+    )
+
+    assert (judge.locks(), judge.left_waiting()) == (["n"], ["x/fits"])
+
+
+def test_a_history_with_a_write_missing_is_refused():
+    history, key = History(None, ""), b64encode(b"/registry/leases/l").decode()
+    history.note({"kv": {"key": key, "mod_revision": "2"}})
+
+    with pytest.raises(AssertionError, match="jumps from 2 to 4"):
+        history.note({"kv": {"key": key, "mod_revision": "4"}})
