@@ -9,30 +9,31 @@ def slices(pod):
     """By container name: [(card, memory, cores), ...]."""
     containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
     segments = pod["metadata"]["annotations"][ALLOCATED].split(";")
-    found = {}
-    for container, segment in zip(containers, segments, strict=False):
-        fields = [item.split(",") for item in segment.split(":") if item]
-        found[container["name"]] = [(card, int(memory), int(cores)) for card, _, memory, cores in fields]
-    return found
+    return {each["name"]: read_segment(text) for each, text in zip(containers, segments, strict=False)}
+
+
+def read_segment(text):
+    fields = [item.split(",") for item in text.split(":") if item]
+    return [(card, int(memory), int(cores)) for card, _, memory, cores in fields]
 
 
 def recount(pods):
     """By card: (slots, memory, cores)."""
     total = Counter()
     for pod in pods:
-        if pod["spec"].get("nodeName") and pod["status"]["phase"] not in ("Succeeded", "Failed"):
-            total += _peak(pod)
+        live = pod["spec"].get("nodeName") and pod["status"]["phase"] not in ("Succeeded", "Failed")
+        if live and ALLOCATED in pod["metadata"].get("annotations", {}):
+            total += peak(pod, slices(pod))
     cards = defaultdict(lambda: [0, 0, 0])
     for (card, column), amount in total.items():
         cards[card][column] = amount
     return {card: tuple(amounts) for card, amounts in cards.items()}
 
 
-def _peak(pod):
-    if ALLOCATED not in pod["metadata"].get("annotations", {}):
-        return Counter()
-    use = {name: Counter() for name in slices(pod)}
-    for name, own in slices(pod).items():
+def peak(pod, by_container):
+    """By card and column."""
+    use = {name: Counter() for name in by_container}
+    for name, own in by_container.items():
         for card, memory, cores in own:
             use[name] += {(card, 0): 1, (card, 1): memory, (card, 2): cores}
     inits = pod["spec"].get("initContainers", [])

@@ -1,0 +1,68 @@
+"""Runs accounting, the scheduler and refit through seeded storms: python -m tests.simulation"""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections import Counter
+from itertools import count, islice
+from multiprocessing import get_context
+
+import stamina
+import structlog
+
+from tests.simulation.plots import PLOTS, plot_of
+from tests.simulation.removals import REMOVALS
+from tests.simulation.safeguards import remove
+
+
+def configure_logs(shown):
+    def as_note(logger, method, entry):
+        if process := getattr(asyncio.get_running_loop().host, "process", None):
+            process.world.note(f"{process} logs", entry)
+        raise structlog.DropEvent
+
+    level = structlog.make_filtering_bound_logger("info" if shown else "critical")
+    structlog.configure(processors=[as_note], wrapper_class=level, cache_logger_on_first_use=True)
+    stamina.instrumentation.set_on_retry_hooks([])
+
+
+def run(seed, verbose=False):
+    from tests.simulation.world import World  # only now, since a safeguard is removed on import
+
+    return World(seed, verbose).run()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=1, metavar="SEED")
+    parser.add_argument("--seeds", type=int, default=100, metavar="N")
+    parser.add_argument("--plot", choices=PLOTS, metavar="NAME", help="skip the seeds that have another")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), metavar="N")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and print all that happens")
+    parser.add_argument("--stop", action="store_true", help="at the first failure")
+    parser.add_argument("--without", choices=REMOVALS, metavar="SAFEGUARD")
+    options = parser.parse_args()
+    if options.without:
+        remove(options.without)
+    configure_logs(shown=options.replay is not None)
+    if options.replay is not None:
+        outcome = run(options.replay, verbose=True)
+        print(outcome.failure or "The promises held.", f"(digest {outcome.digest:08x})")
+        return bool(outcome.failure)
+    tally = Counter()
+    seeds = (seed for seed in count(options.first) if options.plot in (None, plot_of(seed)))
+    with get_context("fork").Pool(options.jobs) as pool:
+        for outcome in pool.imap(run, islice(seeds, options.seeds)):
+            tally += outcome.tally + Counter({"seed": 1, "failure": bool(outcome.failure)})
+            if outcome.failure:
+                print(f"seed {outcome.seed}: {outcome.failure}", flush=True)
+                if options.stop:
+                    break
+    for name, number in sorted(tally.items()):
+        print(f"{number:12,} {name}")
+    return bool(tally["failure"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,213 @@
+"""Tests the promises against the API server's own objects, with none of the product's arithmetic."""
+
+from collections import Counter
+from itertools import combinations, product
+from math import inf
+from typing import NamedTuple
+
+from tests.simulation.store import key_of, notes_of, uid_of
+from tests.support.recount import peak, read_segment
+
+LOCK = "hami.io/mutex.lock"
+_COLUMNS = "count", "devmem", "devcore"
+
+
+class Vendor(NamedTuple):
+    word: str
+    count: str
+    memory: str
+    cores: str
+    percent: str
+    register: str
+    allocated: str
+
+
+NVIDIA = Vendor(
+    *("NVIDIA", "nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpumem-percentage"),
+    *("hami.io/node-nvidia-register", "hami.io/vgpu-devices-allocated"),
+)
+# Its plugin reads no lock.
+ACME = Vendor(
+    *("Acme", "acme.example/npu", "acme.example/memory", "acme.example/cores", ""),
+    *("hami.io/node-Acme-register", "hami.io/Acme-devices-allocated"),
+)
+
+
+class Broken(Exception):
+    def __init__(self, promise, message):
+        super().__init__(f"{promise}: {message}")
+        self.promise = promise
+
+
+def containers(pod):
+    return pod["spec"]["initContainers"] + pod["spec"]["containers"]
+
+
+def vendor_of(container):
+    return NVIDIA if NVIDIA.count in container["resources"]["limits"] else ACME
+
+
+class Checker:
+    """Amounts are kept by (card, column) and by (namespace, resource), in one Counter."""
+
+    def __init__(self, world):
+        self._world = world
+        self._slices = {}  # by pod UID and container name, as Tonnage wrote them
+        self._handed = {}
+        self._charges = {}
+        self._truth = Counter()
+        self._limits = {}  # by namespace, all that it has had
+        self._since = {}  # by pod UID, the first of those that its grant can have gone by
+        self._checked = None
+        world.store.listeners.append(self._written)
+
+    def handed(self, pod, index, segment):
+        self._handed.setdefault(uid_of(pod), {})[containers(pod)[index]["name"]] = read_segment(segment)
+        self._check_handed(uid_of(pod))
+
+    def after_step(self):
+        """Promise 2, of the writer that took over last. An earlier one may be behind, but must not grant."""
+        writer = self._writer()
+        state = writer, writer and writer._journal.version, self._world.store.version
+        if state == self._checked:
+            return
+        self._checked = state
+        # An unplaced pod could be anywhere, so its vendor grants nothing until it is found.
+        excused = {uid for uids in writer.ledger._desk.unplaced.values() for uid in uids} if writer else ()
+        totals = writer and _totals(writer.ledger.books)
+
+        def shortfall(charges):
+            held = self._truth.copy()
+            for uid, charge in (dict.fromkeys(excused) | charges).items():
+                held.subtract(self._charges.get(uid, {}))
+                held.update({} if uid in excused else charge)
+            return held - totals if writer else {}
+
+        def hurts(pod):
+            return shortfall({uid_of(pod): _charge(pod, _slices(pod))}) or self._lacks_its_lock(pod)
+
+        self._world.ambush.spring(hurts)
+        if short := shortfall({}):
+            raise Broken("promise 2", f"the ledger is short of {dict(short)}")
+
+    def unrest(self):
+        """Why promise 3 does not hold yet, if it does not."""
+        world, writer = self._world, self._writer()
+        if writer is None or not world.bus.newest.is_connected:
+            return "no writer serves"
+        replicas = [p.replica for p in world.faults.running.values() if p.service == "scheduler"]
+        ledgers = {"the ledger": writer.ledger} | {
+            f"replica {n}": r and r.planner for n, r in enumerate(replicas)
+        }
+        for name, ledger in ledgers.items():
+            if ledger is None or _totals(ledger.books) != self._truth:
+                return f"{name} differs from the recount"
+            if {uid: c.state for uid, c in ledger.books.claims.items()} != dict.fromkeys(
+                self._charges, "bound"
+            ):
+                return f"{name} has claims that are not bound pods'"
+            if any(_limits(ledger.books, namespace) != each[-1] for namespace, each in self._limits.items()):
+                return f"{name} has other limits"
+        if locked := [key[1] for key, node in world.store.objects["nodes"].items() if LOCK in notes_of(node)]:
+            return f"{locked[0]} is locked"
+        waiting = (pod for pod in world.store.objects["pods"].values() if not pod["spec"].get("nodeName"))
+        waiting = (pod for pod in waiting if uid_of(pod) not in world.users.held_back)
+        return next((f"pod {uid_of(pod)} fits and waits" for pod in waiting if self._fits(pod)), None)
+
+    def _lacks_its_lock(self, pod):
+        lock = notes_of(self._world.store.get("nodes", ("", pod["spec"]["nodeName"]))).get(LOCK, "")
+        return NVIDIA.allocated in notes_of(pod) and tuple(lock.split(",")[1:]) != key_of(pod)
+
+    def _writer(self):
+        newest = self._world.bus.newest
+        return newest and newest.process.writers.get(newest)
+
+    def _written(self, write):
+        if write.kind == "resourcequotas":
+            hard = write.new.get("spec", {}).get("hard", {})
+            limits = {name.removeprefix("limits."): int(amount) for name, amount in hard.items()}
+            self._limits.setdefault(key_of(write.new)[0], []).append(limits)
+        elif write.kind == "pods" and write.old is None:
+            history, writer = self._limits[namespace := key_of(write.new)[0]], self._writer()
+            heard = _limits(writer.ledger.books, namespace) if writer else history[0]
+            self._since[uid_of(write.new)] = history.index(heard)
+        elif write.kind == "pods":
+            self._recount(write)
+
+    def _recount(self, write):
+        pod, uid = write.new, uid_of(write.old)
+        before, after = self._charges.pop(uid, Counter()), Counter()
+        if pod and pod["spec"].get("nodeName") and pod["status"]["phase"] not in ("Succeeded", "Failed"):
+            if not write.old["spec"].get("nodeName") or write.actor == "refit":
+                self._world.weather.tally["move" if write.actor == "refit" else "Binding"] += 1
+                self._slices[uid] = _slices(pod)
+                self._check_handed(uid)
+            after = self._charges[uid] = _charge(pod, self._slices[uid])
+        self._truth = self._truth - before + after
+        for key in after - before:
+            if self._truth[key] > self._capacity(key, self._since[uid]):
+                raise Broken("promise 1", f"pod {uid} takes {key} to {self._truth[key]}")
+
+    def _check_handed(self, uid):
+        if not self._handed.get(uid, {}).items() <= self._slices[uid].items():
+            raise Broken("promise 2", f"a container of pod {uid} has other cards than it is charged for")
+
+    def _capacity(self, key, since):
+        owner, what = key
+        if owner in self._limits:
+            return max(limits.get(what, inf) for limits in self._limits[owner][since:])
+        cards = (card for cards in self._world.users.cards.values() for card in cards)
+        return next(card[_COLUMNS[what]] for card in cards if card["id"] == owner)
+
+    def _fits(self, pod):
+        names = [each["name"] for each in containers(pod)]
+        for node in self._world.users.nodes_for(pod):
+            for choice in product(*(self._choices(node, each) for each in containers(pod))):
+                charge = _charge(pod, dict(zip(names, choice, strict=True)))
+                if all(self._truth[key] + n <= self._capacity(key, -1) for key, n in charge.items()):
+                    return True
+        return False
+
+    def _choices(self, node, container):
+        vendor, limits = (
+            vendor_of(container),
+            {k: int(v) for k, v in container["resources"]["limits"].items()},
+        )
+        slices = [
+            (
+                card["id"],
+                limits.get(vendor.memory) or card["devmem"] * limits[vendor.percent] // 100,
+                limits[vendor.cores],
+            )
+            for card in self._world.users.cards[node, vendor]
+            if card["health"]
+        ]
+        return combinations(slices, limits[vendor.count])
+
+
+def _slices(pod):
+    return {
+        each["name"]: read_segment(notes_of(pod)[vendor_of(each).allocated].split(";")[index])
+        for index, each in enumerate(containers(pod))
+    }
+
+
+def _charge(pod, slices):
+    charge = peak(pod, slices)
+    for (card, column), amount in list(charge.items()):
+        if column:
+            vendor = NVIDIA if NVIDIA.word in card else ACME
+            charge[key_of(pod)[0], vendor.memory if column == 1 else vendor.cores] += amount
+    return charge
+
+
+def _totals(books):
+    totals = Counter({(owner, name): n for owner, used in books.used.items() for name, n in used.items()})
+    for loads in books.loads.values():
+        for card, load in loads.items():
+            totals.update({(card, 0): load.slots, (card, 1): load.memory, (card, 2): load.cores})
+    return totals
+
+
+def _limits(books, namespace):
+    return {name: limit.amount for name, limit in books.limits.get(namespace, {}).items()}

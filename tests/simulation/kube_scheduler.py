@@ -1,0 +1,86 @@
+"""A model of kube-scheduler. It retries a refused pod when something changes, and never just in case."""
+
+import asyncio
+
+from tests.simulation.store import key_of, uid_of
+from tests.simulation.weather import Pipe
+
+_FILTER_SECONDS = 4
+
+
+class KubeScheduler:
+    def __init__(self, world):
+        self._world = world
+        self._pods = {}
+        self._queue = asyncio.Queue()
+        self._parked = {}
+        self._changes = 0
+        self._replica = 0
+        pipe = Pipe(world.loop, world.weather, "kube-scheduler's watch")
+        world.store.listeners.append(lambda w: w.kind in ("pods", "nodes") and pipe.send(self._notice, w))
+
+    async def run(self):
+        async with asyncio.TaskGroup() as binds:
+            while True:
+                pod = self._pods.get(uid := await self._queue.get())
+                if pod and uid not in self._world.users.held_back and (node := await self._filter(pod)):
+                    binds.create_task(self._bind(pod, node))
+
+    def _notice(self, write):
+        item = write.new or write.old
+        if write.kind == "pods" and not item["spec"].get("nodeName"):
+            woken = [uid_of(item)]
+            self._pods[uid_of(item)] = write.new
+            if write.old is None:
+                self._queue.put_nowait(uid_of(item))
+        else:
+            woken = list(self._parked)
+            self._pods.pop(uid_of(item), None)
+        self._changes += 1
+        for uid in woken:
+            if self._parked.pop(uid, False):
+                self._retry(uid)
+
+    async def _filter(self, pod):
+        world, uid, changes = self._world, uid_of(pod), self._changes
+        if world.weather.strikes("kube-scheduler's failover", (0, 0, 0.02, 0.1)):
+            # The other one knows nothing of the binds that are under way.
+            self._replica = 1 - self._replica
+            self._world.loop.later(world.weather.while_(2), self._queue.put_nowait, uid)
+        offered = allowed = world.users.nodes_for(pod)
+        if world.weather.strikes("a node without room for the pod's CPU"):
+            offered = world.random.sample(allowed, 1)
+        reply = await self._post("/filter", {"Pod": pod, "NodeNames": offered}, _FILTER_SECONDS)
+        if reply and reply.get("NodeNames"):
+            return world.random.choice(reply["NodeNames"])
+        if not reply or reply.get("Error") or changes != self._changes or offered != allowed:
+            self._retry(uid)
+        else:
+            self._parked[uid] = True
+        return None
+
+    async def _bind(self, pod, node):
+        world, (namespace, name) = self._world, key_of(pod)
+        if self._holds_back(pod):
+            return
+        await asyncio.sleep(world.weather.lag("a volume that is slow to bind"))
+        body = {"PodName": name, "PodNamespace": namespace, "PodUID": uid_of(pod), "Node": node}
+        patience = world.settings.scheduler.bind_timeout_seconds + 5
+        if world.weather.strikes("a caller that hangs up", (0, 0, 0.1)):
+            patience = 8 * world.weather.moment()
+        reply = await self._post("/bind", body, patience)
+        if (not reply or reply["Error"]) and not self._holds_back(pod):
+            self._retry(uid_of(pod))
+
+    def _holds_back(self, pod):
+        if struck := self._world.weather.strikes("a pod that another plugin holds back", (0, 0, 0.05)):
+            self._world.users.held_back.add(uid_of(pod))
+        return struck
+
+    async def _post(self, path, body, seconds):
+        reply = await self._world.faults.running["scheduler", self._replica].post(path, body, seconds)
+        await asyncio.sleep(self._world.weather.moment())
+        return reply
+
+    def _retry(self, uid):
+        self._world.loop.later(self._world.random.uniform(0.2, 2), self._queue.put_nowait, uid)

@@ -1,0 +1,128 @@
+"""What each seed is about. Some races need four things to go wrong at once, which chance seldom arranges.
+
+A plot sets the odds of some events, and leaves their order, and all that it does not name, to the seed.
+"""
+
+from dataclasses import dataclass, field
+
+BINDING, LOCKING, MOVING = "scheduler's POST binding", "scheduler's PATCH nodes", "refit's PATCH pods"
+SETTLING, UNLOCKING = "accounting's PATCH pods", "accounting's PATCH nodes"
+POD_WATCH, COMMIT = "accounting's watch of pods", "tonnage.accounting.commit"
+FAILOVER, SLOW_VOLUME = "kube-scheduler's failover", "a volume that is slow to bind"
+_HELD_UP = "late", "lost"
+_SLOW_LISTS = {f"accounting's GET {kind}": (0.4, "slow", "slow reply") for kind in ("nodes", "pods")}
+_REFITS = {"refit": 1, "a slow Allocate": 0.6, MOVING: (0.6, *_HELD_UP)}
+
+
+@dataclass(frozen=True)
+class Plot:
+    # By kind of event: its odds, and for a message what may then become of it.
+    odds: dict = field(default_factory=dict)
+    # Each of these is the seed's choice if None.
+    hits: tuple | None = None  # what is done to processes
+    blows: tuple | None = None  # to the journal and the lease
+    deeds: tuple | None = None  # what users do besides creating and deleting pods
+    vendors: tuple | None = None
+    settings: dict = field(default_factory=dict)
+
+
+def _plot(odds, hits=(), blows=(), deeds=(), vendors=("NVIDIA",), **settings):
+    return Plot(odds, hits, blows, deeds, vendors, {"auditSeconds": 300} | settings)
+
+
+PLOTS = {
+    "anything": Plot(),
+    "late-bindings": _plot(
+        {
+            BINDING: (0.5, *_HELD_UP, "lost reply"),
+            SETTLING: (0.6, *_HELD_UP),
+            FAILOVER: 0.3,
+            "kube-scheduler's watch": 0.2,
+            "a node without room for the pod's CPU": 0.4,
+            "a caller that hangs up": 0.3,
+            "a pod that another plugin holds back": 0.05,
+        },
+        vendors=None,
+    ),
+    "changing-pods": _plot(
+        {
+            BINDING: (0.6, *_HELD_UP),
+            COMMIT: (0.4, "repeated"),
+            POD_WATCH: 0.15,
+            SETTLING: (0.5, *_HELD_UP),
+            FAILOVER: 0.5,
+            SLOW_VOLUME: 0.3,
+            "a write to a pod that is being bound": 0.5,
+        },
+        vendors=None,
+        holdSeconds=1,
+    ),
+    "late-moves": _plot(_REFITS | {SETTLING: (0.5, *_HELD_UP), "a stale refit": 0.3}),
+    "stale-views": _plot(
+        _REFITS | {POD_WATCH: 0.3, SETTLING: (0.6, "slow reply"), "a slow kubelet": 0.5},
+        deeds=("delete",) * 3,
+        settleAfterSeconds=0.5,
+        timeoutSeconds=2,
+    ),
+    "takeover-in-flight": _plot(
+        _SLOW_LISTS
+        | {BINDING: (0.7, "slow", "lost"), LOCKING: (0.4, "slow"), f"a fault after {COMMIT}": 0.3},
+        hits=("stop_writer",),
+        vendors=None,
+    ),
+    "takeover-in-a-move": _plot(
+        _REFITS | {f"a fault after {MOVING}": 0.4}, hits=("stop_writer",), deeds=("edit",) * 2
+    ),
+    "two-writers": _plot(
+        _SLOW_LISTS
+        | {
+            SLOW_VOLUME: 0.5,
+            "accounting's PATCH leases": (0.3, "slow"),
+            "tonnage.journal.append": (0.1, "slow"),
+        },
+        hits=("freeze",),
+        blows=("delete_lease",),
+        vendors=None,
+        leaseSeconds=4,
+        timeoutSeconds=2,
+    ),
+    "a-writer-returns": _plot(
+        {SLOW_VOLUME: 0.3, "accounting's GET leases": (0.7, "slow reply")},
+        blows=("relapse",),
+        deeds=("delete",) * 4,
+        vendors=None,
+        leaseSeconds=2,
+        timeoutSeconds=2,
+    ),
+    "lost-news": _plot(
+        {
+            "the end of a watch of pods": 0.3,
+            "tonnage.journal.feed": 0.1,
+            "accounting's GET pods": (0.5, "slow"),
+        },
+        deeds=("delete",) * 2,
+    ),
+    "contested-locks": _plot(
+        {
+            LOCKING: (0.3, "slow", "late"),
+            UNLOCKING: (0.6, "slow", "late"),
+            FAILOVER: 0.3,
+            "a slow kubelet": 0.4,
+            "a plugin that dies before it unlocks": 0.4,
+        },
+        deeds=("replace",),
+    ),
+    "abandoned-locks": _plot(
+        {f"a fault after {LOCKING}": 0.5, "a pod that another plugin holds back": 0.2},
+        hits=("freeze", "kill"),
+        bindTimeoutSeconds=12,
+    ),
+    "reused-names": _plot({SLOW_VOLUME: 0.8}, hits=("stop_writer",), deeds=("replace",) * 6, vendors=None),
+    "quotas": _plot({"the feed's lag": 0.2}, deeds=("set_quota",) * 4, vendors=None),
+}
+# Two seeds in five have no plot.
+_ORDER = [*PLOTS, *["anything"] * (len(PLOTS) * 2 // 3 - 1)]
+
+
+def plot_of(seed):
+    return _ORDER[seed % len(_ORDER)]

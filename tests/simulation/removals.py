@@ -1,0 +1,145 @@
+"""Each safeguard, as the edits that would take it away: (file, its text, what replaces that)."""
+
+REQUESTS, PODS, MOVES = "ledger/requests.py", "ledger/pods.py", "ledger/moves.py"
+JOURNAL, REPLICA = "bus/journal.py", "bus/replica.py"
+TERM, JANITOR, SETTLER = "tonnage_accounting/term.py", "janitor.py", "settler.py"
+BINDER, LOCKS, RECOUNT = "binder.py", "tonnage_scheduler/locks.py", "ledger/recount.py"
+
+
+def never(file, condition):
+    return file, condition, "False"
+
+
+_NO_LAST_ID = JOURNAL, "if self._last_id:", "if False:"
+_NO_SEQUENCE = JOURNAL, ', "Nats-Expected-Last-Sequence": str(self._sequence)', ""
+
+_COMMIT = "reply = await self.accounts.commit(meta.uid, job.node, meta.version)\n"
+_COMMIT += "        if reply.refused in (Refused.NO_HOLD"
+_REUSE = "if (held := self._claim(job)) and held.version and held.node == job.node: return Reply(claim=held)"
+_UNMOVE = "claim = replace(claim, state=State.BOUND, target=(), cards=peak(claim.grants))"
+_FIT = "books.site(node, books.room(namespace))"
+_TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
+_POST = "await self._post(job, self._b"
+_LOAD = "versions = {kind: await self._load(kind) for kind in _PATHS}"
+_SETTLE = "self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, background=True)"
+_LEARN = "self._writer.learn(Seen(current))"
+_LIST = "list_all(self._kube, _PATHS[kind], kind"
+_ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version"
+
+# By the plot whose seeds are tried.
+_BY_PLOT = {
+    "anything": {
+        "writer-fits-cards": [(REQUESTS, _FIT, "Site(books.nodes.get(node), {}, books.room(namespace))")],
+        "writer-checks-quota": [(REQUESTS, _FIT, "books.site(node, ())")],
+        "terminating-counts": [
+            ("model/objects.py", "not self.spec.node_name and self.metadata.del", "self.metadata.del")
+        ],
+        "epoch-reloads-replica": [(REPLICA, 'raise _OutOfStep("a new writer has begun")', "continue")],
+    },
+    "late-bindings": {
+        "holds-expire": [(REQUESTS, 'desk.drop(uid, "the hold expired")', "pass")],
+        "reserve-keeps-binding": [never(REQUESTS, "old is not None and old.state is State.BINDING")],
+        "reserve-keeps-bound": [
+            never(REQUESTS, "claim is not None and claim.state in (State.BOUND, State.MOVING)")
+        ],
+        "binding-outlasts-time": [(REQUESTS, "desk.books.claims[uid].state is State.HELD", "True")],
+        "binding-outlasts-release": [(REQUESTS, "if claim.state is State.BINDING:", "if False:")],
+        "overdue-is-settled": [(SETTLER, "self._jobs.start(pod.uid, partial(self.settle, pod))", "pass")],
+        "settle-by-writing": [
+            (SETTLER, _SETTLE, "self._kube.get(pod_path(pod.namespace, pod.name), Pod)"),
+            (SETTLER, _LEARN, f"self._writer.ledger._desk.pods.pop(pod.uid, None); {_LEARN}"),
+            _ANY_VIEW,
+        ],
+        "binding-names-version": [(BINDER, '"resourceVersion": job.pod.metadata.resource_version,', "")],
+    },
+    "changing-pods": {
+        "commit-for-each-binding": [(BINDER, _COMMIT, f"{_REUSE}\n        {_COMMIT}")],
+        "highest-version-kept": [(REQUESTS, "max(claim.version, request.version)", "request.version")],
+        "only-newer-view-settles": [_ANY_VIEW],
+        "stamp-follows-version": [(LOCKS, " and view.locks[key].version >= pod.version", "")],
+        "stamp-never-lowered": [(LOCKS, ".version >= pod.version", ".version == pod.version")],
+    },
+    "late-moves": {
+        "move-holds-new-cards": [(MOVES, "covering(claim.cards, cards)", "claim.cards")],
+        "move-holds-old-cards": [(MOVES, "covering(claim.cards, cards)", "cards")],
+        "move-charges-larger-quota": [(MOVES, "quota=quota,", "")],
+        "move-outlasts-release": [
+            (
+                REQUESTS,
+                "desk.moves[request.uid] = now",
+                f'del desk.moves[claim.uid]; {_UNMOVE}; desk.put(claim, "")',
+            )
+        ],
+        "one-move-at-a-time": [(MOVES, "if claim.state is State.MOVING:", f"{_UNMOVE}\n    if False:")],
+        "refit-names-version": [("segments.py", '"resourceVersion": str(move.version), ', "")],
+        "allocated-cannot-move": [
+            never("segments.py", "waiting[index : index + 1] != [granted[index]]"),
+            (MOVES, "if seen.allocated:", "if False:"),
+        ],
+    },
+    "stale-views": {
+        "older-view-ignored": [
+            never(PODS, "(before is not None and before.version >= pod.metadata.version)")
+        ],
+        "deletion-remembered": [(PODS, "if uid in desk.gone or", "if")],
+    },
+    "takeover-in-flight": {
+        "nodes-before-pods": [(TERM, "for kind in _PATHS}", "for kind in reversed(_PATHS)}")],
+        "consistent-lists": [(TERM, _LIST, _LIST + ', {"resourceVersion": "0"}')],
+        "locked-pods-settled": [(TERM, "ledger.named_by(self._janitor.locks)", "[]")],
+        "lockless-pods-settled": [(TERM, "ledger.bindable_without_lock()", "[]")],
+        "lock-before-commit": [(BINDER, _TAKE, "pass"), (BINDER, _POST, f"{_TAKE}; {_POST}")],
+    },
+    "takeover-in-a-move": {
+        "bound-pods-settled-too": [(PODS, "(view.node and view.allocated)", "view.node")],
+        "edit-never-lowers": [(RECOUNT, "grants = known or raised", "grants = stated")],
+        "unreadable-is-withheld": [(RECOUNT, "loads = peak(possible, init_done=shrunk)", "loads = {}")],
+    },
+    "two-writers": {
+        "marker-before-lists": [
+            (TERM, _LOAD, ""),
+            (TERM, "await self._journal.open(", f"{_LOAD}; await self._journal.open("),
+        ],
+    },
+    "a-writer-returns": {
+        "answer-after-ack": [("writer.py", "await self._journal.confirm()", "pass")],
+        "fence": [_NO_LAST_ID, _NO_SEQUENCE],
+        "fence-on-message-id": [_NO_LAST_ID],
+        "failed-append-ends-term": [
+            (JOURNAL, 'raise Fenced(f"an append failed: {error}") from error', "return")
+        ],
+        "reconnect-ends-term": [never(JOURNAL, 'self._client.stats["reconnects"] != self._reconnects')],
+        "lapsed-lease-ends-term": [never(JOURNAL, "not self._in_office()")],
+    },
+    "lost-news": {
+        "relist-finds-deletions": [(PODS, "uid not in present and view.version <= version", "False")],
+        "gap-reloads-replica": [
+            (REPLICA, 'raise _OutOfStep("part of the journal was missed")', "self._version = before")
+        ],
+    },
+    "contested-locks": {
+        "node-lock": [(BINDER, _TAKE, "pass")],
+        "lock-by-swap": [(LOCKS, '"resourceVersion": str(view.version), ', "")],
+        "unlock-by-swap": [(JANITOR, '"resourceVersion": locked.node_version, ', "")],
+        "spent-lock-cleared": [(JANITOR, "return spent(lock, node, pod) if pod else None", "return None")],
+        "vanished-pods-lock-stands": [(JANITOR, "_VANISHED_SECONDS = 2.0", "_VANISHED_SECONDS = 0")],
+    },
+    "abandoned-locks": {
+        "idle-lock-investigated": [
+            (JANITOR, "self._jobs.start(node, partial(self._investigate, node, locked))", "pass")
+        ],
+        "settle-before-unlock": [(JANITOR, "pod = await self._settler.settle(named)", "pass")],
+    },
+    "reused-names": {
+        "name-is-not-uid": [
+            (SETTLER, "(current is None or current.metadata.uid != pod.uid)", "current is None")
+        ],
+    },
+    "quotas": {
+        "waiting-pods-woken": [("waker.py", "{keys.WOKEN: uuid4().hex}", "{}")],
+        "each-wake-differs": [("waker.py", "uuid4().hex", '"yes"')],
+    },
+}
+
+REMOVALS = {name: edits for some in _BY_PLOT.values() for name, edits in some.items()}
+PLOT_FOR = {name: plot for plot, some in _BY_PLOT.items() for name in some}
