@@ -39,13 +39,16 @@ class Waker:
                     await line.more_room.wait()
             await asyncio.sleep(_PAUSE_SECONDS)
             await line.replica.synced.wait()
-            line.more_room.clear()
-            chosen = await line.to_wake()
-            if len(chosen) == BATCH:
-                line.more_room.set()
-            async with asyncio.TaskGroup() as group:
-                for entry in chosen:
-                    group.create_task(self._wake(entry))
+            await self._wake_those_that_fit()
+
+    async def _wake_those_that_fit(self) -> None:
+        self.line.more_room.clear()
+        chosen = await self.line.to_wake()
+        if len(chosen) == BATCH:
+            self.line.more_room.set()
+        async with asyncio.TaskGroup() as group:
+            for entry in chosen:
+                group.create_task(self._wake(entry))
 
     async def _wake(self, entry: Waiting) -> None:
         meta, pending = entry.pod.metadata, self.line.pending

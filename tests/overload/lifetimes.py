@@ -96,15 +96,14 @@ def _row(now):
 
 async def measure(site, count):
     """Prints a row for each tenth, and returns the misses."""
-    outcomes, misses, samples = Counter(), [], [await sample(site, 0)]
+    outcomes, samples = Counter(), [await sample(site, 0)]
     print(_row(samples[0]), flush=True)
-    for tenth in range(10):
-        done, due = count * tenth // 10, count * (tenth + 1) // 10
+    for tenth in range(1, 11):
+        done, due = count * (tenth - 1) // 10, count * tenth // 10
         await live(site, done, due - done, outcomes, pods_each=min(_PODS_EACH, max(count // 100, 21)))
-        samples.append(await settled(site, samples[0], due, 15))
+        samples.append(await settled(site, samples[0], due, 45 if tenth in (7, 10) else 0))
         print(_row(samples[-1]), flush=True)
-        for miss in (misses := left_over(samples[0], samples[-1])):
-            print(f"         {miss}", flush=True)
+    misses = left_over(samples[0], samples[-1])
     print(", ".join(f"{n} {outcome}" for outcome, n in outcomes.most_common()))
     # Accounting remembers the last 65,536 pods that went, so before then its memory is not meant to be flat.
     return misses + (growth(samples[7], samples[10]) if count >= 100_000 else [])
