@@ -32,6 +32,26 @@ async def test_a_reply_cannot_be_aimed_at_the_journal(new_client, spawn, subject
     assert heard == ["_INBOX.mine"]
 
 
+async def test_a_writer_that_has_gone_silent_keeps_no_request_from_the_next(new_client, spawn):
+    ready = []
+
+    async def silence(request):
+        await asyncio.Future()
+
+    async def echo(request):
+        return request
+
+    for handler in (silence, echo):
+        endpoints = {subjects.RESERVE: rpc.Endpoint(Message, handler)}
+        spawn(rpc.serve(await new_client(), "test", endpoints, lambda: ready.append(1)))
+    caller = await new_client()
+    await until(lambda: len(ready) == 2)
+
+    answers = [await rpc.call(caller, subjects.RESERVE, Message(), Message, 10) for _ in range(30)]
+
+    assert answers == [Message()] * 30
+
+
 def test_a_missing_ca_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match=r"nats\.caFile .*No such file"):
         credentials(NatsSettings(ca_file=str(tmp_path / "absent")))
