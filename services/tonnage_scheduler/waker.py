@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import structlog
 
-from tonnage.kube.client import METADATA, Kube, KubeError, Rejected, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, pod_path
 from tonnage.model import keys
 from tonnage.model.objects import Stub
 from tonnage_scheduler.line import BATCH, Line
@@ -60,7 +60,7 @@ class Waker:
                 pod_path(meta.namespace, meta.name), patch, Stub, accept=METADATA, background=True
             )
         except KubeError as error:
-            if isinstance(error, Rejected) and error.status in (404, 409, 422):
+            if isinstance(error, Absent) or (isinstance(error, Rejected) and error.status in (409, 422)):
                 pending.forget(meta.uid)
             else:
                 log.warning("pod not woken", namespace=meta.namespace, pod=meta.name, error=str(error))
