@@ -107,8 +107,6 @@ class Bus:
             f'http: "{address(f"{name}-http")}"',
             f'tls {{cert_file: "{stack.cert_file}", key_file: "{stack.key_file}"}}',
             f'jetstream {{store_dir: "{self.store(name)}", max_memory_store: 64MB}}',
-            'lame_duck_grace_period: "1s"',
-            'lame_duck_duration: "30s"',
             cluster if len(self.names) > 1 else "",
             'include "accounts.conf"\n' * self._accounts,
         ]

@@ -72,16 +72,24 @@ class Cluster(Processes):
         if service in ("admission", "refit"):
             return replicas(service)[0]
 
+        if service == "scheduler":
+            return await until(self._last_to_lead)
+
         async def holder():
-            identity = (await self.lease(service)).get("holderIdentity") or "nobody"
-            for name in replicas(service):
-                if identity.endswith(f":{self.ports[name]}") or (
-                    service == "scheduler" and identity in self.log(f"kube-{name}")
-                ):
-                    return name
-            return None
+            identity = (await self.lease(service)).get("holderIdentity") or ""
+            return next((n for n in replicas(service) if identity.endswith(f":{self.ports[n]}")), None)
 
         return await until(holder)
+
+    def _last_to_lead(self):
+        """kube-scheduler's identity is random, so this goes by its log, whose lines start with the time."""
+        taken = [
+            (line, name)
+            for name in replicas("scheduler")
+            for line in self.log(f"kube-{name}").splitlines()
+            if "successfully acquired lease" in line.lower()
+        ]
+        return taken and max(taken)[1]
 
     async def whole(self):
         """Starts whatever is down, and waits until all is ready."""
@@ -105,8 +113,7 @@ class Cluster(Processes):
                 self.add(dataclasses.replace(program, environ=environ))
         for name in replicas("scheduler"):
             beside, profiles = f"kube-{name}", self.settings.scheduler_names
-            program = self.commands.extended_kube_scheduler(beside, profiles, self.ports.url(name))
-            self.add(dataclasses.replace(program, command=[*program.command, "--v=2"]))
+            self.add(self.commands.extended_kube_scheduler(beside, profiles, self.ports.url(name)))
             file = self.commands.config_file(beside)
             file.write_text(
                 yaml.safe_dump(yaml.safe_load(file.read_text()) | {"leaderElection": self.election})

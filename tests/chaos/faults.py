@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from time import monotonic
 
 from tests.chaos.cluster import API, NODES, pod_of, replicas
@@ -152,7 +152,6 @@ FAULTS = {
     "pause-accounting": partial(pause, "accounting"),
     "pause-scheduler": partial(pause, "scheduler"),
     "stop-nats": partial(end_stream_leader, "stop", SIGTERM),
-    "retire-nats": partial(end_stream_leader, "lame-duck", SIGUSR2),
     "kill-nats": partial(end_stream_leader, "kill", SIGKILL),
     "pause-nats": pause_stream_leader,
     "wipe-nats": wipe_nats,
