@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 
 from tests.support.waiting import until
 from tonnage_cli.stack.child import READY_SECONDS, Child
@@ -51,4 +52,9 @@ class Processes:
             child.process.wait()
 
     async def _ready(self, name):
-        return await asyncio.to_thread(self.children[name].ready)
+        child = self.children[name]
+        if name.startswith("kube-scheduler") and child.ended():
+            return False  # It has lost its lease, and is about to be restarted.
+        # One that has run for long gets as much time as one that has just begun.
+        child.started = time.monotonic()
+        return await asyncio.to_thread(child.ready)
