@@ -19,6 +19,8 @@ REFUSED = {
     "a number past Python's limit": ("simulated_plugin", b"a,NVIDIA,1," + b"9" * 5000),
     "a device too long to quote": ("simulated_plugin", b"9" * 20_000),
     "an escape past Unicode": ("settings_file", b'"\\UFFFFFFFF"'),
+    "half of a surrogate pair": ("settings_file", b'log: {level: "\\ud800"}'),
+    "a variable that is not UTF-8": ("environment", b"TONNAGE_LOG__LEVEL \xed"),
     "a key too long to quote": ("environment", b'TONNAGE_DEVICES__CUSTOM [{"%s": 1}]' % (b"a" * 20_000)),
     "a container's name too long to repeat": (
         "explain_request",

@@ -93,8 +93,15 @@ def _from_environment(schema: type[S], environ: Mapping[str, str]) -> Iterator[_
         if (full := _ALIASES.get(name, name)) not in known:
             raise SettingsError(f"unknown setting {quoted(name)} in the environment{_hint(name, known)}")
         section, key = known[full]
+        if not _is_text(environ[name]):
+            raise SettingsError(f"{name} is not UTF-8 text")
         if text := environ[name].strip():
             yield name, section, key, _from_text(name, text, key)
+
+
+def _is_text(value: str) -> bool:
+    """A stray byte in a variable, or an escape in YAML, becomes a character that cannot be encoded."""
+    return value == value.encode(errors="replace").decode()
 
 
 def _from_text(name: str, text: str, key: FieldInfo) -> object:
@@ -147,6 +154,11 @@ class _Loader(yaml.SafeLoader):
         if size(node) > _MAX_VALUES:
             raise yaml.MarkedYAMLError(problem=f"its aliases unfold into more than {_MAX_VALUES} values")
         return super().construct_document(node)
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        if not _is_text(value := super().construct_scalar(node)):
+            raise yaml.MarkedYAMLError(problem="an escape names no character", problem_mark=node.start_mark)
+        return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # YAML parsers keep the last of two equal keys, which would silently drop a whole section.
