@@ -65,10 +65,17 @@ PLOTS = {
         timeoutSeconds=2,
     ),
     "takeover-in-flight": _plot(
-        _SLOW_LISTS
-        | {BINDING: (0.7, "slow", "lost"), LOCKING: (0.4, "slow"), f"a fault after {COMMIT}": 0.3},
+        {
+            BINDING: (0.7, "slow", "slow", "lost"),
+            LOCKING: (0.5, "slow"),
+            "accounting's GET nodes": (0.6, "slow"),
+            f"a fault after {COMMIT}": 0.15,
+            f"a fault after {BINDING}": 0.3,
+            f"a fault after {LOCKING}": 0.15,
+        },
         hits=("stop_writer",),
         vendors=None,
+        timeoutSeconds=2,
     ),
     "takeover-in-a-move": _plot(
         _REFITS | {f"a fault after {MOVING}": 0.4}, hits=("stop_writer",), deeds=("edit",) * 2

@@ -15,7 +15,8 @@ _NO_SEQUENCE = JOURNAL, ', "Nats-Expected-Last-Sequence": str(self._sequence)', 
 
 _COMMIT = "reply = await self.accounts.commit(meta.uid, job.node, meta.version)\n"
 _COMMIT += "        if reply.refused in (Refused.NO_HOLD"
-_REUSE = "if (held := self._claim(job)) and held.version and held.node == job.node: return Reply(claim=held)"
+_REUSE = "if (held := self._claim(job)) and held.version and held.node == job.node: "
+_REUSE += "return Reply(claim=held, cards=self.replica.planner.books.nodes[job.node].cards)"
 _UNMOVE = "claim = replace(claim, state=State.BOUND, target=(), cards=peak(claim.grants))"
 _FIT = "books.site(node, books.room(namespace))"
 _TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
@@ -23,6 +24,7 @@ _POST = "await self._post(job, self._b"
 _LOAD = "versions = {kind: await self._load(kind) for kind in _PATHS}"
 _SETTLE = "self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, background=True)"
 _LEARN = "self._writer.learn(Seen(current))"
+_NAMED = "ledger.named_by(self._janitor.locks)"
 _LIST = "list_all(self._kube, _PATHS[kind], kind"
 _ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version"
 
@@ -40,7 +42,8 @@ _BY_PLOT = {
         "holds-expire": [(REQUESTS, 'desk.drop(uid, "the hold expired")', "pass")],
         "reserve-keeps-binding": [never(REQUESTS, "old is not None and old.state is State.BINDING")],
         "reserve-keeps-bound": [
-            never(REQUESTS, "claim is not None and claim.state in (State.BOUND, State.MOVING)")
+            never(REQUESTS, "claim is not None and claim.state in (State.BOUND, State.MOVING)"),
+            (REQUESTS, "desk.terms[old.uid].demand", "old.uid in desk.terms and desk.terms[old.uid].demand"),
         ],
         "binding-outlasts-time": [(REQUESTS, "desk.books.claims[uid].state is State.HELD", "True")],
         "binding-outlasts-release": [(REQUESTS, "if claim.state is State.BINDING:", "if False:")],
@@ -86,12 +89,12 @@ _BY_PLOT = {
     "takeover-in-flight": {
         "nodes-before-pods": [(TERM, "for kind in _PATHS}", "for kind in reversed(_PATHS)}")],
         "consistent-lists": [(TERM, _LIST, _LIST + ', {"resourceVersion": "0"}')],
-        "locked-pods-settled": [(TERM, "ledger.named_by(self._janitor.locks)", "[]")],
+        "locked-pods-settled": [(TERM, _NAMED, "[]")],
         "lockless-pods-settled": [(TERM, "ledger.bindable_without_lock()", "[]")],
         "lock-before-commit": [(BINDER, _TAKE, "pass"), (BINDER, _POST, f"{_TAKE}; {_POST}")],
     },
     "takeover-in-a-move": {
-        "bound-pods-settled-too": [(PODS, "(view.node and view.allocated)", "view.node")],
+        "bound-pods-settled-too": [(TERM, _NAMED, f"[each for each in {_NAMED} if not each[1].node]")],
         "edit-never-lowers": [(RECOUNT, "grants = known or raised", "grants = stated")],
         "unreadable-is-withheld": [(RECOUNT, "loads = peak(possible, init_done=shrunk)", "loads = {}")],
     },
@@ -102,7 +105,7 @@ _BY_PLOT = {
         ],
     },
     "a-writer-returns": {
-        "answer-after-ack": [("writer.py", "await self._journal.confirm()", "pass")],
+        "answer-after-ack": [("tonnage_accounting/writer.py", "await self._journal.confirm()", "pass")],
         "fence": [_NO_LAST_ID, _NO_SEQUENCE],
         "fence-on-message-id": [_NO_LAST_ID],
         "failed-append-ends-term": [

@@ -5,10 +5,12 @@ Each safeguard is taken out of the source as it is imported, and seeds are run u
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 from tests.simulation.removals import PLOT_FOR, REMOVALS
 
@@ -34,15 +36,15 @@ def remove(name):
 
 
 def hunt(name, seeds):
-    """The first broken promise, or else None. A mere exception shows only that the removal was clumsy."""
+    """The first failure. Only one that names a promise counts: an exception shows a clumsy removal."""
     options = ["--without", name, "--plot", PLOT_FOR[name], "--seeds", str(seeds), "--jobs", "1", "--stop"]
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.simulation", *options], capture_output=True, text=True
-    )
-    first = done.stdout.partition("\n")[0]
-    assert not done.stderr, done.stderr
-    assert "Traceback" not in first, done.stdout
-    return first if done.returncode else None
+    command = [sys.executable, "-m", "tests.simulation", *options]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2])
+    return done.stdout.partition("\n")[0] if done.returncode else "no seed failed"
+
+
+def is_found(failure):
+    return bool(re.match(r"seed \d+: at \S+ s, (promise \d|lock): ", failure))
 
 
 def main():
@@ -53,9 +55,9 @@ def main():
     options, missed = parser.parse_args(), 0
     with ThreadPoolExecutor(options.jobs) as pool:
         results = pool.map(lambda name: hunt(name, options.seeds), options.names)
-        for name, found in zip(options.names, results, strict=True):
-            print(f"{name:28} {(found or 'NOT FOUND')[:100]}", flush=True)
-            missed += found is None
+        for name, failure in zip(options.names, results, strict=True):
+            print(f"{name:26} {'' if is_found(failure) else 'MISSED: '}{failure[:90]}", flush=True)
+            missed += not is_found(failure)
     print(f"{len(options.names) - missed} of {len(options.names)} were found.")
     return bool(missed)
 
