@@ -124,7 +124,16 @@ PLOTS = {
         hits=("freeze", "kill"),
         bindTimeoutSeconds=12,
     ),
-    "reused-names": _plot({SLOW_VOLUME: 0.8}, hits=("stop_writer",), deeds=("replace",) * 6, vendors=None),
+    "reused-names": _plot(
+        {
+            SLOW_VOLUME: 0.8,
+            "scheduler's watch of pods": 0.5,
+            "a fault after tonnage.accounting.reserve": 0.15,
+        },
+        hits=("stop_writer",),
+        deeds=("replace",) * 8,
+        vendors=None,
+    ),
     "quotas": _plot({"the feed's lag": 0.2}, deeds=("set_quota",) * 4, vendors=None),
 }
 # Two seeds in five have no plot.

@@ -108,6 +108,7 @@ _BY_PLOT = {
         "answer-after-ack": [("tonnage_accounting/writer.py", "await self._journal.confirm()", "pass")],
         "fence": [_NO_LAST_ID, _NO_SEQUENCE],
         "fence-on-message-id": [_NO_LAST_ID],
+        "unique-message-ids": [(JOURNAL, "message_id = uuid4().hex", "message_id = str(self._sequence)")],
         "failed-append-ends-term": [
             (JOURNAL, 'raise Fenced(f"an append failed: {error}") from error', "return")
         ],
