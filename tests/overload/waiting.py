@@ -1,7 +1,6 @@
 """How soon a pod that fits is bound, by a real kube-scheduler, while thousands wait that do not."""
 
 import asyncio
-import statistics
 import time
 
 from tests.support.waiting import until
@@ -10,7 +9,7 @@ from tonnage_cli.stack.control import running_stack
 
 _NODES = 20
 _CARD = 16_000
-_PROBES = 20
+_PROBES = 10
 _TARGET_SECONDS = 5
 
 
@@ -30,12 +29,12 @@ async def _crowd(world, count):
     await until(all_refused, 900)
 
 
-async def _probe(world, label):
+async def _probe(world, label, spec=None):
     """Each one comes and goes, which makes kube-scheduler retry the whole crowd before the next."""
     times = []
     for number in range(_PROBES):
-        name, began = f"{label}{number}", time.monotonic()
-        await world.add_pod(name, mem=1000)
+        name, began = f"{label}-{number}", time.monotonic()
+        await world.add_pod(name, mem=1000, spec=spec)
 
         async def bound(name=name):
             return "nodeName" in (await world.pod(name))["spec"]
@@ -44,7 +43,7 @@ async def _probe(world, label):
         times.append(time.monotonic() - began)
         await world.running(name)
         await world.delete(name)
-    print(f"{label}: bound in {statistics.median(times):.2f} s, at worst {max(times):.2f} s", flush=True)
+    print(f"{label}: bound in", *(f"{it:.2f}" for it in times), "s", flush=True)
     return max(times)
 
 
@@ -53,7 +52,14 @@ async def measure(folder, count):
     with running_stack(folder / "stack", nodes=0) as stack:
         async with world_in(stack) as world:
             await asyncio.gather(*(world.add_node(memory=_CARD) for _ in range(_NODES)))
+            urgent = {"metadata": {"name": "urgent"}, "value": 1000}
+            await world.kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", urgent, dict)
             await _probe(world, "alone")
             await _crowd(world, count)
-            worst = await _probe(world, f"behind-{count}-")
-    return [f"a pod that fits took {worst:.1f} s"] if worst > _TARGET_SECONDS else []
+            worst = {
+                "higher": await _probe(world, "higher-priority", {"priorityClassName": "urgent"}),
+                "equal": await _probe(world, "equal-priority"),
+            }
+            # The stack is thrown away, and deleting the crowd first would take minutes.
+            world.pods_path = "/api/v1/namespaces/default/pods"
+    return [f"a pod of {kind} priority took {it:.1f} s" for kind, it in worst.items() if it > _TARGET_SECONDS]
