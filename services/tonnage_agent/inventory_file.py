@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import yaml
 from msgspec import Meta
 
+from tonnage.model import shapes
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
+from tonnage.runtime.sources import SettingsError, load_yaml
 from tonnage_agent.blocking import Lanes
 from tonnage_agent.cards import Gpu, Scan
 from tonnage_agent.errors import ScanFailed
@@ -15,7 +16,7 @@ from tonnage_agent.errors import ScanFailed
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     # With a replica's suffix, it must fit the kubelet's 63 characters.
-    id: Annotated[str, Meta(pattern=r"^[-A-Za-z0-9_.]+\Z", max_length=59)]
+    id: Annotated[str, shapes.DEVICE_ID, Meta(max_length=59)]
     memory: Annotated[int, Meta(ge=1, le=MAX_MEMORY)]
     numa: Annotated[int, Meta(ge=-1, le=1023)] = 0
     type: Annotated[str, Meta(min_length=1, max_length=96)] = "NVIDIA GPU"
@@ -34,11 +35,13 @@ class InventoryFile:
     async def scan(self) -> Scan:
         try:
             return await self._lanes.call("the file", self._read)
-        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-            raise ScanFailed(f"agent.inventoryFile {self._path!r}: {error}") from error
+        except SettingsError as error:
+            raise ScanFailed(f"agent.inventoryFile {error}") from error
+        except (OSError, ValueError) as error:
+            raise ScanFailed(f"agent.inventoryFile {self._path!r}: {shapes.in_words(error)}") from error
 
     def _read(self) -> Scan:
-        entries = msgspec.convert(yaml.safe_load(Path(self._path).read_text()), _File).cards
+        entries = msgspec.convert(load_yaml(Path(self._path)), _File).cards
         ids = [entry.id for entry in entries]
         if twice := next((id_ for id_ in ids if ids.count(id_) > 1), None):
             raise ValueError(f"it lists {twice} twice")

@@ -16,6 +16,7 @@ from tests.fuzz.target import all_targets, as_bytes, pairs_in
 from tests.fuzz.targets.messages import EXPLAIN, EXTENDER, REFIT, WANTED
 from tests.fuzz.targets.objects import POD, WORDS, split
 from tests.fuzz.targets.topology import PAYLOAD
+from tests.support.vendors import ROWS
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
 from tonnage.bus import subjects
@@ -96,6 +97,26 @@ async def test_nats_requests(watched):
             assert json.loads(reply.data)["v"] == 1
             codes.add((reply.headers or {}).get("Nats-Service-Error-Code"))
         assert {None, "400"} <= codes, subject
+
+
+async def test_messages_on_the_journals_feed(watched):
+    node = await watched.add_node()
+    for body in inputs(TARGETS["journal_batch"].seeds[0], "feed")[:12]:
+        await watched.bus.publish(subjects.JOURNAL_FEED, body)
+        await watched.until_placeable(node)
+
+
+async def test_a_pod_with_thousands_of_containers_that_was_put_on_a_node(watched):
+    row = ROWS["metax-sgpu"]
+    watched.nodes.append(node := f"{watched.namespace}-wide")
+    await create(watched.kube, row.node(node, 64))
+    apps = [row.container(f"c{number}") for number in range(1500)]
+
+    await watched.add_pod("wide", *apps, scheduler=BY_HAND, spec={"nodeName": node})
+
+    await until(lambda: watched.heard("pod.invalid"))
+    charged = (await watched.claims())["wide"]["cards"]
+    assert list(charged.values()) == [{"slots": 16, "memory": 65536, "cores": 100}] * 64
 
 
 def cases(name, each):

@@ -99,3 +99,17 @@ async def test_a_flush_waits_for_what_was_sent_before_it(new_client):
     await client.flush()
 
     assert b"PING" in b"".join(wire).partition(b"SUB here")[2]
+
+
+@pytest.mark.parametrize(
+    "reply", [b'{"a":%s}' % (b"[" * 5000), b'{"error":"\xff"}'], ids=["deep", "not UTF-8"]
+)
+async def test_a_reply_that_cannot_be_read_fails_only_its_call(new_client, reply):
+    client = await new_client()
+
+    async def answer(message):
+        await message.respond(reply)
+
+    await client.subscribe(subjects.QUERY, cb=answer)
+    with pytest.raises(rpc.Unavailable, match="failed"):
+        await rpc.call(client, subjects.QUERY, Message(), rpc.Failure, 5)

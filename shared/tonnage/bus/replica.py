@@ -55,7 +55,7 @@ class Replica:
                 await self._load()
                 last_reason = ""
                 await self._follow()
-            except (_OutOfStep, Unavailable, Invalid, msgspec.DecodeError) as error:
+            except (_OutOfStep, Unavailable, Invalid) as error:
                 self.synced.clear()
                 if str(error) != last_reason:
                     last_reason = str(error)
@@ -124,6 +124,8 @@ class Replica:
                     batch = decoder.decode(await self._backlog.get())
             except TimeoutError:
                 raise _OutOfStep("the journal has gone silent") from None
+            except (ValueError, RecursionError) as error:
+                raise _OutOfStep(f"a batch cannot be read: {str(error)[:200]}") from error
             before = batch.version - len(batch.changes)
             if batch.epoch != self._epoch:
                 raise _OutOfStep("a new writer has begun")

@@ -88,7 +88,7 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
         error = msgspec.json.decode(answer.data, type=Failure).error
     except NoRespondersError as failure:
         raise Unavailable(f"nothing is answering {subject}") from failure
-    except (NatsError, TimeoutError, msgspec.DecodeError) as failure:
+    except (NatsError, TimeoutError, ValueError, RecursionError) as failure:
         raise Unavailable(f"{subject} failed: {failure}") from failure
     raise Invalid(error) if code == "400" else Unavailable(error)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tonnage.ledger.books import Claim, State
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.charge import covering, peak
-from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Role
+from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.vendors.device_list import suspects
 from tonnage.vendors.registry import Vendors
@@ -65,15 +65,18 @@ def recount(
 
 def withhold(pod: Sighting, node: str, cards: Sequence[Card], vendors: Vendors, *, shrunk: bool) -> Claim:
     """Charges the pod's request to every card that it might have, and to its quota once."""
-    possible: list[Grant] = []
-    suspected: list[Card] = []
-    for ask in pod.asks:
-        own = [card for card in cards if card.vendor == ask.vendor]
-        slices = sum(other.count for other in pod.asks if other.vendor == ask.vendor)
-        for card in suspects(pod.allocations.get(vendors[ask.vendor].spec.allocated_key, ""), own, slices):
-            possible.append(_least(ask, card, vendors))
-            suspected.append(card)
-    loads = peak(possible, init_done=shrunk)
+    by_vendor: dict[str, list[Card]] = {}
+    for spec in (vendor.spec for vendor in vendors.of(pod.asks)):
+        own = [card for card in cards if card.vendor == spec.word]
+        slices = sum(ask.count for ask in pod.asks if ask.vendor == spec.word)
+        by_vendor[spec.word] = suspects(pod.allocations.get(spec.allocated_key, ""), own, slices)
+    suspected = [card for some in by_vendor.values() for card in some]
+    if len(pod.asks) > MAX_SLICES:
+        # Adding up thousands of slices would stall the writer, and their marks would not fit in a message.
+        loads = {card.id: Load(card.slots, card.memory, card.cores) for card in suspected}
+    else:
+        possible = (_least(ask, card, vendors) for ask in pod.asks for card in by_vendor[ask.vendor])
+        loads = peak(possible, init_done=shrunk)
     charged = (ask for ask in pod.asks if not (shrunk and ask.role is Role.INIT))
     quota = vendors.tariff.most(charged, enlarge({}, suspected))
     return Claim(

@@ -9,10 +9,14 @@ import msgspec
 from tests.fuzz.target import lines_of, target
 from tests.unit.runtime import test_device_config, test_settings
 from tonnage.model.errors import Invalid
+from tonnage.model.shapes import in_words
 from tonnage.runtime.device_config import from_hami
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml, read_settings
+from tonnage.vendors.registration import parse_registration
 from tonnage.vendors.registry import Vendors
+from tonnage_agent.cards import VENDOR, offered, write_registration
+from tonnage_agent.inventory_file import InventoryFile
 from tonnage_topology.passes import configured
 
 YAML = (
@@ -89,3 +93,21 @@ def device_config(data):
         )
     finally:
         logging.disable(logging.NOTSET)
+
+
+@target(
+    "cards:\n- &a {id: GPU-a, memory: 24576, numa: 1, type: L4, healthy: false}\n- {id: GPU-b, memory: 1}\n",
+    words=YAML,
+    refusal=(SettingsError, Invalid),
+)
+def inventory_file(data):
+    """What the agent registers, accounting reads back."""
+    try:
+        scan = in_a_file(data, lambda path: InventoryFile(path)._read())
+    except ValueError as error:
+        raise Invalid(in_words(error)) from error
+    cards = offered(scan, (), Settings().agent)
+    try:
+        assert parse_registration(write_registration(cards), VENDOR) == cards
+    except ValueError as error:
+        raise AssertionError(cards) from error
