@@ -11,7 +11,8 @@ from tests.chart.bus import ask, connected
 from tests.support.waiting import until
 from tonnage.bus import subjects
 
-WRITES = [subjects.RESERVE, subjects.COMMIT, subjects.RELEASE, subjects.MOVE, subjects.JOURNAL_APPEND]
+APPEND, FEED = (subject.replace("*", "term") for subject in (subjects.JOURNAL_APPEND, subjects.JOURNAL_FEED))
+WRITES = [subjects.RESERVE, subjects.COMMIT, subjects.RELEASE, subjects.MOVE, APPEND]
 STREAMS = subjects.JOURNAL_STREAM, subjects.EVENTS_STREAM
 ASK = {
     "container": 0,
@@ -87,12 +88,12 @@ async def test_the_scheduler_can_reserve(release, world):
         ("reader", [*WRITES, subjects.TOPOLOGY_RECONCILE, subjects.TOPOLOGY_RELAY, "tonnage.events.x"]),
         ("operator", [*WRITES, subjects.TOPOLOGY_RELAY]),
         ("admission", WRITES),
-        ("refit", [subjects.RESERVE, subjects.COMMIT, subjects.JOURNAL_APPEND]),
-        ("scheduler", [subjects.JOURNAL_APPEND]),
+        ("refit", [subjects.RESERVE, subjects.COMMIT, APPEND]),
+        ("scheduler", [APPEND]),
     ],
 )
 async def test_a_user_cannot_publish_what_is_not_its_own(release, user, subjects_):
-    forbidden = [*subjects_, subjects.JOURNAL_FEED]
+    forbidden = [*subjects_, FEED]
     async with connected(release, user) as client:
         for subject in forbidden:
             await client.publish(subject, b"{}")
@@ -102,7 +103,7 @@ async def test_a_user_cannot_publish_what_is_not_its_own(release, user, subjects
 
 @pytest.mark.parametrize("user", ["topology", "reader", "operator", "admission", "refit"])
 async def test_a_user_cannot_listen_in_or_answer_for_accounting(release, user):
-    forbidden = ["_INBOX.tonnage.scheduler.>", subjects.RESERVE, subjects.JOURNAL_FEED]
+    forbidden = ["_INBOX.tonnage.scheduler.>", subjects.RESERVE, FEED]
     async with connected(release, user) as client:
         for subject in forbidden:
             await client.subscribe(subject)
@@ -124,7 +125,7 @@ async def test_a_reply_cannot_be_sent_into_the_journal(release, user, requests):
     async def cause():
         async with connected(release, user) as client:
             for subject in requests:
-                for target in (subjects.JOURNAL_APPEND, subjects.JOURNAL_FEED):
+                for target in (APPEND, FEED):
                     await client.publish(subject, b"{}", reply=target)
             await client.flush()
             assert client.errors == []
@@ -147,7 +148,7 @@ async def test_a_consumer_cannot_deliver_to_the_journal_or_the_ledger(release, w
     names = []
 
     async def cause():
-        names.extend([await consume(target) for target in (subjects.RESERVE, subjects.JOURNAL_APPEND)])
+        names.extend([await consume(target) for target in (subjects.RESERVE, APPEND)])
         # The same consumer does deliver to a subject of the reader's own.
         own = await world.bus.subscribe(world.bus.new_inbox())
         await consume(own.subject)

@@ -134,6 +134,7 @@ def test_the_profile(chart, settings):
             "leaderElect": True,
             "resourceName": "tonnage-scheduler",
             "resourceNamespace": NAMESPACE,
+            "retryPeriod": "500ms",
         },
     }
 

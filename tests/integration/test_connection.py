@@ -24,7 +24,7 @@ async def test_a_reply_cannot_be_aimed_at_the_journal(new_client, spawn, subject
 
     spawn(rpc.serve(service, "test", {subjects.QUERY: rpc.Endpoint(Message, echo)}, lambda: ready.append(1)))
     await until(lambda: ready)
-    for reply in (subjects.JOURNAL_APPEND, "_INBOX.mine"):
+    for reply in (subjects.JOURNAL_APPEND.replace("*", "term"), "_INBOX.mine"):
         await caller.subscribe(reply, cb=hear)
         await caller.publish(subject, b"{}", reply=reply)
 

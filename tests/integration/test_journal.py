@@ -94,7 +94,7 @@ async def test_the_fence_holds_when_a_wiped_stream_grows_back_to_the_same_sequen
     await new_writer(run=False)
     assert (await old.client.jetstream().stream_info(subjects.JOURNAL_STREAM)).state.last_seq == 1
 
-    with pytest.raises(Fenced, match="wrong last msg ID"):
+    with pytest.raises(Fenced, match="wrong last sequence: 0"):
         await asyncio.wait_for(old.journal.run(), 20)
 
 

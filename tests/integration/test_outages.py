@@ -95,7 +95,7 @@ async def test_a_term_ends_when_nats_comes_back_having_forgotten_a_later_writer(
 
 
 async def test_streams_gain_copies_and_keep_their_limits(tmp_path):
-    async with running_bus(tmp_path / "bus", 3, accounts=False) as bus, bus.client("accounting") as client:
+    async with running_bus(tmp_path / "bus", 3) as bus, bus.client("accounting") as client:
         streams = client.jetstream()
         await opened(client, copies=1)
         await streams.update_stream((await streams.stream_info(subjects.EVENTS_STREAM)).config, max_msgs=77)
@@ -106,3 +106,22 @@ async def test_streams_gain_copies_and_keep_their_limits(tmp_path):
         await bus.until_whole()
         events = (await streams.stream_info(subjects.EVENTS_STREAM)).config
         assert (events.num_replicas, events.max_msgs, events.no_ack) == (3, 77, True)
+
+
+async def test_a_server_that_has_caught_up_stores_what_is_appended_next(tmp_path, spawn):
+    """A new copy is filled from a snapshot, as is a server that comes back empty once there is one."""
+    async with running_bus(tmp_path / "bus", 3) as bus, bus.client("accounting") as client:
+        journal, streams = await opened(client), client.jetstream()
+        await streams.update_stream(
+            (await streams.stream_info(subjects.JOURNAL_STREAM)).config, num_replicas=3
+        )
+
+        async def all_have(sequence):
+            reached = [copy["state"]["last_seq"] for copy in (await bus.copies()).values()]
+            return len(reached) == 3 and min(reached) >= sequence
+
+        await until(lambda: all_have(1))
+        await bus.leader()
+        spawn(journal.run())
+
+        await until(lambda: all_have(3))

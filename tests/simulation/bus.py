@@ -29,13 +29,16 @@ class Message:
 class Stream:
     def __init__(self):
         self.ids = []
+        self.terms = {}  # by id: the subject that it came on
         self.marker_at = 0  # how many messages came before the last marker
 
     def append(self, headers):
         id_ = headers["Nats-Msg-Id"]
         if id_ in self.ids:
             return {"stream": "journal", "seq": self.ids.index(id_) + 1, "duplicate": True}
-        actual = {"Sequence": str(len(self.ids)), "Msg-Id": self.ids[-1] if self.ids else ""}
+        term = self.terms[id_] = headers["term"]
+        own = next((n for n in range(len(self.ids), 0, -1) if self.terms[self.ids[n - 1]] == term), 0)
+        actual = {"Sequence": str(len(self.ids)), "Subject-Sequence": str(own)}
         for name, value in actual.items():
             if headers.get(f"Nats-Expected-Last-{name}", value) != value:
                 return {"error": {"code": 400, "description": f"wrong last {name}"}}
@@ -57,6 +60,8 @@ class Bus:
         world = self._world
         if subject.startswith(subjects.EVENTS) or world.loop.now < sender.process.cut_off_until:
             return
+        if subject.startswith(subjects.JOURNAL_APPEND.removesuffix("*")):
+            subject, headers = subjects.JOURNAL_APPEND, headers | {"term": subject}
         if subject in self._inboxes:
             self._answer(*self._inboxes[subject], Message(subject, data, headers, ""))
             return

@@ -85,7 +85,7 @@ PLOTS = {
         | {
             SLOW_VOLUME: 0.5,
             "accounting's PATCH leases": (0.3, "slow"),
-            "tonnage.journal.append": (0.1, "slow"),
+            "tonnage.journal.append.*": (0.1, "slow"),
         },
         hits=("freeze",),
         blows=("delete_lease",),
@@ -104,7 +104,7 @@ PLOTS = {
     "lost-news": _plot(
         {
             "the end of a watch of pods": 0.3,
-            "tonnage.journal.feed": 0.1,
+            "tonnage.journal.feed.*": 0.1,
             "accounting's GET pods": (0.5, "slow"),
         },
         deeds=("delete",) * 2,

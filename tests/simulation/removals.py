@@ -10,7 +10,7 @@ def never(file, condition):
     return file, condition, "False"
 
 
-_NO_LAST_ID = JOURNAL, "if self._last_id:", "if False:"
+_NO_OWN_SUBJECT = JOURNAL, "if self.epoch:", "if False:"
 _NO_SEQUENCE = JOURNAL, ', "Nats-Expected-Last-Sequence": str(self._sequence)', ""
 
 _COMMIT = "reply = await self.accounts.commit(meta.uid, job.node, meta.version)\n"
@@ -106,9 +106,8 @@ _BY_PLOT = {
     },
     "a-writer-returns": {
         "answer-after-ack": [("tonnage_accounting/writer.py", "await self._journal.confirm()", "pass")],
-        "fence": [_NO_LAST_ID, _NO_SEQUENCE],
-        "fence-on-message-id": [_NO_LAST_ID],
-        "unique-message-ids": [(JOURNAL, "message_id = uuid4().hex", "message_id = str(self._sequence)")],
+        "fence": [_NO_OWN_SUBJECT, _NO_SEQUENCE],
+        "fence-on-own-subject": [_NO_OWN_SUBJECT],
         "failed-append-ends-term": [
             (JOURNAL, 'raise Fenced(f"an append failed: {error}") from error', "return")
         ],

@@ -11,6 +11,8 @@ leaderElection:
   leaderElect: true
   resourceName: tonnage-scheduler
   resourceNamespace: {{ .Release.Namespace | quote }}
+  # At the default of 2s, a standby can take over four seconds to notice that the lease was given up.
+  retryPeriod: 500ms
 percentageOfNodesToScore: 100
 podMaxBackoffSeconds: 3
 profiles:

@@ -42,7 +42,7 @@ class Journal:
         self._reconnects = client.stats["reconnects"]
         self._stream = client.jetstream(timeout=_ASK_TIMEOUT)
         self._sequence = 0
-        self._last_id = ""
+        self._subject = subjects.JOURNAL_APPEND.replace("*", uuid4().hex)
         self._pending: deque[Change | Event] = deque()
         self._added = 0
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
@@ -112,15 +112,15 @@ class Journal:
         return changes, events
 
     async def _append(self, changes: list[msgspec.Raw], version: int) -> None:
-        message_id = uuid4().hex
-        headers = {"Nats-Msg-Id": message_id, "Nats-Expected-Last-Sequence": str(self._sequence)}
-        if self._last_id:
-            # A wiped stream can grow back to the same sequence, but never to the same id.
-            headers["Nats-Expected-Last-Msg-Id"] = self._last_id
+        headers = {"Nats-Msg-Id": uuid4().hex, "Nats-Expected-Last-Sequence": str(self._sequence)}
+        if self.epoch:
+            # A wiped stream can grow back to the same sequence, but not on this term's subject. Expecting the
+            # last message's id instead would break any server that has had to catch up, as it lacks that.
+            headers["Nats-Expected-Last-Subject-Sequence"] = str(self._sequence)
         payload = msgspec.json.encode(Batch(self.epoch, version, changes))  # type: ignore[arg-type]
         try:
             with cancellable():
-                ack = await self._stream.publish(subjects.JOURNAL_APPEND, payload, _TIMEOUT, headers=headers)
+                ack = await self._stream.publish(self._subject, payload, _TIMEOUT, headers=headers)
         except (NatsError, TimeoutError) as error:
             raise Fenced(f"an append failed: {error}") from error
         if ack.duplicate:
@@ -130,7 +130,7 @@ class Journal:
             raise Fenced("NATS was away, and may have forgotten a later writer")
         if not self._in_office():
             raise Fenced("the lease has lapsed, so there may have been a later writer")
-        self._sequence, self._last_id = ack.seq, message_id
+        self._sequence = ack.seq
 
     async def _publish(self, events: list[Event]) -> None:
         time = timestamp("milliseconds")
@@ -160,7 +160,7 @@ def _journal_stream(replicas: int) -> api.StreamConfig:
         name=subjects.JOURNAL_STREAM,
         subjects=[subjects.JOURNAL_APPEND],
         # Only appends that passed the fence are repeated here, so replicas never hear a deposed writer.
-        republish=api.RePublish(src=subjects.JOURNAL_APPEND, dest=subjects.JOURNAL_FEED),
+        republish=api.RePublish(src=subjects.JOURNAL_APPEND, dest=subjects.JOURNAL_FEED.replace("*", "$1")),
         max_msgs=10_000,
         max_bytes=64 << 20,
         duplicate_window=10,

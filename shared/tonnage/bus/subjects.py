@@ -14,8 +14,9 @@ TOPOLOGY_PLAN = "tonnage.topology.plan"
 TOPOLOGY_RELAY = "tonnage.topology.relay"
 
 JOURNAL_STREAM = "TONNAGE_JOURNAL"
-JOURNAL_APPEND = "tonnage.journal.append"
-JOURNAL_FEED = "tonnage.journal.feed"
+# The last token names the writer's term.
+JOURNAL_APPEND = "tonnage.journal.append.*"
+JOURNAL_FEED = "tonnage.journal.feed.*"
 
 EVENTS_STREAM = "TONNAGE_EVENTS"
 EVENTS = "tonnage.events"
