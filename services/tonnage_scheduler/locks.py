@@ -50,6 +50,7 @@ class Locks:
         self._wait_seconds = wait_seconds
         self._on_unstuck = on_unstuck
         self._views: dict[str, _View] = {}
+        self._deleted_at = 0  # the version of the last deletion that the watch can have shown
         self._queues: dict[str, _Queue] = {}
         # By node and key: when each present lock was first seen, oldest first.
         self._since: dict[tuple[str, str], float] = {}
@@ -114,15 +115,16 @@ class Locks:
         async with aclosing(follow(self._kube, "/api/v1/nodes", Stub, metadata_only=True)) as notices:
             async for notice in notices:
                 match notice:
-                    case Listed(nodes):
+                    case Listed(nodes, version):
                         for name in self._views.keys() - {node.metadata.name for node in nodes}:
                             self._set(name, None)
                         for node in nodes:
                             self._seen(node.metadata)
-                        self.listed = True
+                        self.listed, self._deleted_at = True, int(version)
                     case Changed(node):
                         self._seen(node.metadata)
                     case Deleted(node):
+                        self._deleted_at = node.metadata.version
                         self._set(node.metadata.name, None)
 
     async def _swap(self, node: str, view: _View, pod: Metadata, wanted: Sequence[str]) -> bool:
@@ -131,7 +133,7 @@ class Locks:
             annotations |= write_lock(timestamp(), pod.namespace, pod.name, pod.uid, pod.version, key)
         patch = {"metadata": {"resourceVersion": str(view.version), "annotations": annotations}}
         try:
-            self._seen((await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)).metadata)
+            self._told((await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)).metadata)
         except Rejected as error:
             if error.status != 409:
                 raise
@@ -157,7 +159,12 @@ class Locks:
             )
 
     async def _read(self, node: str) -> None:
-        self._seen((await self._kube.get(node_path(node), Stub, accept=METADATA)).metadata)
+        self._told((await self._kube.get(node_path(node), Stub, accept=METADATA)).metadata)
+
+    def _told(self, node: Metadata) -> None:
+        """A reply that the node's deletion overtook would otherwise be kept for ever, with its lock."""
+        if node.name in self._views or node.version > self._deleted_at:
+            self._seen(node)
 
     def _seen(self, node: Metadata) -> None:
         known = self._views.get(node.name)
