@@ -14,7 +14,7 @@ leaderElection:
   # At the default of 2s, a standby can take over four seconds to notice that the lease was given up.
   retryPeriod: 500ms
 percentageOfNodesToScore: 100
-podMaxBackoffSeconds: 3
+podMaxBackoffSeconds: {{ ternary 120 3 (semverCompare ">=1.34-0" .Capabilities.KubeVersion.Version) }}
 profiles:
   {{- range prepend (without $aliases "default-scheduler") $name | uniq }}
   - schedulerName: {{ toJson . }}

@@ -8,6 +8,10 @@ from tonnage_cli.manifests import Manifest
 _FILTER_SECONDS = 10
 # kube-scheduler must outwait the service, so that a slow bind ends with the service's own answer.
 _BIND_MARGIN_SECONDS = 10
+# A refused pod is retried ahead of a new one only once its backoff is over, so this must outlast a round of
+# thousands. From 1.34 it delays no retry while kube-scheduler is idle, unless that pod keeps getting errors.
+# An older one would make a woken pod sit it out, so the chart gives that 3 s.
+_MAX_BACKOFF_SECONDS = 120
 # Fifty times the stock weights, so that the node policy only breaks ties between a pod's preferences.
 _PREFERENCES = {
     "NodeAffinity": 100,
@@ -35,7 +39,7 @@ def configuration(
     return stock_configuration() | {
         # kube-scheduler cannot see free slices, so a sample of nodes may miss the only one that fits.
         "percentageOfNodesToScore": 100,
-        "podMaxBackoffSeconds": 3,
+        "podMaxBackoffSeconds": _MAX_BACKOFF_SECONDS,
         "profiles": [{"schedulerName": name} | scoring for name in profiles],
         # An entry has one timeout, hence two entries; a resource may be listed in only one of them.
         "extenders": [

@@ -57,10 +57,8 @@ class Ledger:
             reply = self._answer(command, now)
         else:
             self._learn(command, now)
-        for node in sorted(outcome.nodes):
-            self._nodes.report_excess(node)
-        for namespace in sorted(outcome.namespaces):
-            self._quotas.report_excess(namespace)
+        if outcome.nodes or outcome.namespaces:
+            self._report_excess(outcome)
         return Result(reply, outcome.changes, outcome.events)
 
     def overdue(self, now: float) -> list[Metadata]:
@@ -101,6 +99,14 @@ class Ledger:
 
     def saw_end(self, uid: str) -> bool:
         return self._desk.gone.get(uid, False)
+
+    def _report_excess(self, outcome: Outcome) -> None:
+        """A pod in doubt is overcharged on purpose, so its accounts are judged once it is settled."""
+        doubted = {uid: nodes for uid, nodes in self._desk.doubts.items() if nodes}
+        for node in sorted(outcome.nodes.difference(*doubted.values())):
+            self._nodes.report_excess(node)
+        for namespace in sorted(outcome.namespaces - {self._desk.pods[uid].namespace for uid in doubted}):
+            self._quotas.report_excess(namespace)
 
     def _answer(self, request: Request, now: float) -> Reply:
         if isinstance(request, Reserve | Check):
@@ -144,7 +150,7 @@ class Ledger:
     def _gone(self, item: Observed) -> None:
         match item:
             case Pod():
-                self._pods.deleted(item.metadata)
+                self._pods.deleted(item)
             case Node():
                 self._nodes.gone(item.metadata.name)
             case ResourceQuota():

@@ -12,7 +12,7 @@ from tonnage.ledger.recount import recount, withhold
 from tonnage.ledger.requests import give_up
 from tonnage.ledger.sighting import Sighting, sight
 from tonnage.model.devices import Card
-from tonnage.model.objects import Metadata, Pod
+from tonnage.model.objects import Pod
 
 
 class Pods:
@@ -48,11 +48,12 @@ class Pods:
             self._unbound(view, now)
         self._end_doubt(uid)
 
-    def deleted(self, pod: Metadata) -> None:
-        known = self._desk.pods.get(pod.uid)
+    def deleted(self, pod: Pod) -> None:
+        meta, known = pod.metadata, self._desk.pods.get(pod.metadata.uid)
         # A lock or a request can pair a live pod's UID with a name that does not exist.
-        if known is None or (known.namespace, known.name) == (pod.namespace, pod.name):
-            self.gone(pod.uid)
+        if known is None or (known.namespace, known.name) == (meta.namespace, meta.name):
+            # A watch shows the pod as it last was. If it had no node, no kubelet has heard of it.
+            self.gone(meta.uid, seen_to_end=pod.spec.containers is not None and not pod.spec.node_name)
 
     def gone(self, uid: str, why: str = "the pod was deleted", *, seen_to_end: bool = False) -> None:
         desk = self._desk

@@ -8,6 +8,7 @@ from tests import builders
 from tonnage.ledger.commands import Gone, Seen
 from tonnage.ledger.locks import read_lock, write_lock
 from tonnage.ledger.machine import Ledger
+from tonnage.model.objects import Pod
 from tonnage_accounting.janitor import Janitor, _Locked
 
 POD = {"node": "n", "version": 6}
@@ -17,6 +18,9 @@ POD = {"node": "n", "version": 6}
     ("evidence", "verdicts"),
     [
         (Gone(builders.pod(**POD)), [None, None, "its pod is gone"]),
+        # All that a 404 shows.
+        (Gone(Pod(builders.pod(**POD).metadata)), [None, None, "its pod is gone"]),
+        (Gone(builders.pod(builders.gpu(1), version=6)), ["its pod has ended"] * 3),
         (Seen(builders.pod(builders.gpu(1), status={"phase": "Failed"}, **POD)), ["its pod has ended"] * 3),
     ],
 )

@@ -186,6 +186,17 @@ def test_an_earlier_writers_move_is_allowed_for_until_the_pod_is_settled(ledger)
     assert (ledger.memory, ledger.events) == ({"GPU-b": 4000}, ["claim.recounted"])
 
 
+def test_what_is_withheld_for_a_pod_in_doubt_is_not_reported_as_an_excess(ledger):
+    whole = devices(("a", 16_000)), gpu(16_000)
+    ledger.see(quota(gpumem=16_000), running(*whole))
+
+    ledger.apply(Doubt("p", "n1"))
+    assert (ledger.memory["GPU-a"], ledger.events) == (32_000, [])
+
+    ledger.see(quota(gpumem=100), running(*whole, version=3))
+    assert ledger.events == ["quota.exceeded"]
+
+
 def test_it_reads_no_other_node(ledger):
     class OneNode(dict):
         def get(self, name, default=None):
