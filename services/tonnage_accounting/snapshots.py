@@ -9,11 +9,11 @@ import msgspec
 from tonnage.bus.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SingleFile, Unavailable
-from tonnage.ledger.books import Books, Claim
+from tonnage.ledger.books import Books, Claim, SampleChange
 from tonnage.model.errors import Invalid
 from tonnage.model.recent import Recent
 
-_Entry = NodeAccount | QuotaAccount | Claim
+_Entry = NodeAccount | QuotaAccount | Claim | SampleChange
 
 _PAGE_BYTES = 256 << 10
 _OPEN_SNAPSHOTS = 16
@@ -61,16 +61,21 @@ class Snapshots:
             quotas=[entry for entry in page if isinstance(entry, QuotaAccount)],
             claims=[entry for entry in page if isinstance(entry, Claim)],
             cursor=f"{name}.{end}" if more else "",
+            sample=[entry for entry in page if isinstance(entry, SampleChange)],
         )
 
     def _entries(self, query: Query) -> Iterator[_Entry]:
         books, everything = self._books, not query.node and not query.namespace
         for name in sorted({*books.nodes, *books.loads}):
             if everything or name == query.node:
-                yield NodeAccount(name, books.nodes.get(name), books.loads.get(name, {}))
+                yield NodeAccount(
+                    name, books.nodes.get(name), books.loads.get(name, {}), books.spare.get(name)
+                )
         for name in sorted({*books.limits, *books.used}):
             if everything or name == query.namespace:
                 yield QuotaAccount(name, books.limits.get(name, {}), books.used.get(name, {}))
         for claim in books.claims.values():
             if query.node in ("", claim.node) and query.namespace in ("", claim.namespace):
                 yield claim
+        if everything:
+            yield from (SampleChange(slot, shape) for slot, shape in books.sample.items())

@@ -15,12 +15,14 @@ from tonnage_cli.operate.commands import app as operate
 from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
 from tonnage_cli.services import SERVICES
 from tonnage_cli.topology.commands import app as topology
+from tonnage_cli.whatif.command import app as whatif
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 
 app.add_typer(operate)
+app.add_typer(whatif)
 app.add_typer(topology, name="topology")
 
 Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The stack's folder.")]

@@ -13,6 +13,7 @@ from tonnage.ledger.commands import Refused
 from tonnage.ledger.planner import Plan, Planner
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.host import requested
 from tonnage.model.objects import Node, Pod
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts, new_attempt
@@ -82,16 +83,11 @@ class Filter:
 
     def prioritize(self, pod: Pod, offered: Sequence[str]) -> dict[str, int]:
         """Scores from 0 to 10, by the pod's node policy. Only the very best nodes get 10."""
-        demand, meta = self.pending.demand(pod), pod.metadata
-        scores = dict.fromkeys(offered, 0)
-        if demand is not None and self.replica.synced.is_set():
-            plans = self.replica.planner.plans(meta.uid, meta.namespace, demand, offered)
-            places = {rank: place for place, rank in enumerate(dict.fromkeys(plan.rank for plan in plans))}
-            for plan in plans:
-                scores[plan.node] = _TOP_SCORE - ceil(
-                    _TOP_SCORE * places[plan.rank] / max(len(places) - 1, 1)
-                )
-        return scores
+        ranks = self._ranks(pod, offered) if self.replica.synced.is_set() else {}
+        places = {rank: place for place, rank in enumerate(sorted(set(ranks.values()), reverse=True))}
+        last = max(len(places) - 1, 1)
+        scores = {node: _TOP_SCORE - ceil(_TOP_SCORE * places[rank] / last) for node, rank in ranks.items()}
+        return dict.fromkeys(offered, 0) | scores
 
     def simulate(self, pod: Pod, nodes: Sequence[Node]) -> Verdict:
         """For an autoscaler's imagined nodes, whose cards are idle. Nothing is held."""
@@ -127,6 +123,14 @@ class Filter:
             for node, uids in victims.items()
             if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
         ]
+
+    def _ranks(self, pod: Pod, offered: Sequence[str]) -> dict[str, float]:
+        planner, meta = self.replica.planner, pod.metadata
+        if (demand := self.pending.demand(pod)) is not None:
+            return {plan.node: plan.rank for plan in planner.plans(meta.uid, meta.namespace, demand, offered)}
+        if self.pending.policy(pod).node != "tight":
+            return {}
+        return dict(zip(offered, planner.steer(requested(pod.spec), "tight", offered), strict=True))
 
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""

@@ -11,7 +11,7 @@ from tonnage.ledger.planner import Nowhere
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
-from tonnage.model.policy import Policy, parse_gpu_policy
+from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -63,6 +63,9 @@ class Pending:
 
     def demand(self, pod: Pod) -> Demand | None:
         return self._vendors.demand(pod, self._policy)
+
+    def policy(self, pod: Pod) -> Policy:
+        return read_policy(pod.metadata.annotations, self._policy, strict=False)
 
     def view(self, uid: str) -> Pod | None:
         return self._views.get(uid)

@@ -102,7 +102,7 @@ async def force_410(trial):
     with cluster.path.cut():
         await _churn(trial, 2)
         await cluster.history.compact()
-    await trial.next_bind("force a 410 (from the compaction)", monotonic(), MARGIN)
+    await trial.next_bind("force a 410 (from the compaction)", monotonic(), trial.lease + MARGIN)
     await until(lambda: all("(HTTP 410)" in cluster.log(name)[start:] for name, start in seen.items()))
 
 

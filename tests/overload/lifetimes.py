@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from tests.overload.tenants import Tenant
 from tests.support.waiting import until
 from tonnage.bus import subjects
+from tonnage.ledger.books import SAMPLE_SIZE
 
 MIB = 1 << 20
 _TENANTS = 25
 _PODS_EACH = 100
 # Sized by the most nodes that there have been at once, or by the vendors seen.
-_HIGH_WATER = {"Table._names": 4 * _TENANTS, "Table._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
-_BY_VENDOR = ("Table.largest", "Table._smallest", "Table._vendor_codes")
+_HIGH_WATER = {"Grid.names": 4 * _TENANTS, "Grid._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
+_BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
 # These are meant to fill up. Every other container must be as it was before the first pod.
-_CACHES = ("Desk.gone", "Desk.cancelled", "Planner._outcomes", "Jobs._resting")
+_CACHES = ("Desk.gone", "Desk.cancelled", "Planner._outcomes", "Jobs._resting", "Stranding._costs")
+_SAMPLES = dict.fromkeys(("Books.sample", "Stranding._sample"), SAMPLE_SIZE)
 # Refreshed only when a pod is next placed.
-_LAZY = ("Table._rows", "Table._inventories", "Planner._changed")
+_LAZY = ("Grid.rows", "Grid._inventories", "Planner._changed")
 
 
 @dataclass
@@ -55,7 +57,7 @@ def left_over(start, now):
         before = start.processes[name]
         if process["tasks"] > before["tasks"]:
             found.append(f"{name} has {process['tasks']} tasks, and had {before['tasks']}")
-        allowed = Counter(before["sizes"]) + Counter(_HIGH_WATER) + Counter(_BY_VENDOR)
+        allowed = Counter(before["sizes"]) + Counter(_HIGH_WATER) + Counter(_BY_VENDOR) + Counter(_SAMPLES)
         allowed += Counter(dict.fromkeys(_LAZY, 4 * _TENANTS))
         allowed += Counter({key: process["limits"].get(key, 0) for key in _CACHES})
         found += [f"{name} has {n} in {key}" for key, n in process["sizes"].items() if n > allowed[key]]

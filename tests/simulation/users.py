@@ -8,6 +8,7 @@ from tests.simulation.store import key_of, notes_of
 
 _NAMESPACES = "red", "blue"
 _NAMES = 12
+_CPUS = 16
 _PREFERENCE = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
 
 
@@ -31,7 +32,7 @@ class Users:
     def build(self):
         random, store = self._random, self._world.store
         for node in self.nodes:
-            allocatable = {vendor.count: "30" for vendor in self._vendors}
+            allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(_CPUS)}
             store.create(
                 "nodes", {"metadata": {"name": node}, "status": {"allocatable": allocatable}}, "admin"
             )
@@ -107,6 +108,7 @@ class Users:
         random = self._random
         vendor = random.choice(self._vendors)
         limits = {vendor.count: random.choice((1, 1, 1, 2)), vendor.cores: random.choice((10, 30, 60))}
+        limits["cpu"] = random.choice((1, 4))
         if vendor is NVIDIA and random.random() < 0.3:
             limits[vendor.percent] = random.choice((25, 50, 75))
         else:

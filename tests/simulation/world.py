@@ -53,7 +53,7 @@ def settings_for(random, plotted):
             "holdSeconds": random.choice((1, 5)),
             "lockWaitSeconds": random.choice((2, 10)),
             "bindTimeoutSeconds": random.choice((3, 12)),
-            "nodePolicy": random.choice(("binpack", "spread")),
+            "nodePolicy": random.choice(("binpack", "spread", "tight")),
             "gpuPolicy": random.choice(("binpack", "spread")),
         },
     }

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.ledger.books import Change, Claim
+from tonnage.ledger.books import Change, Claim, SampleChange
 from tonnage.model.devices import Inventory, Load
+from tonnage.model.host import Host
 from tonnage.model.message import Message
 from tonnage.model.quota import Limit
 
@@ -33,6 +34,7 @@ class NodeAccount(Struct, frozen=True):
     name: str
     inventory: Inventory | None
     used: dict[str, Load]
+    spare: Host | None = None  # CPU and memory, before the claims' own
 
 
 class QuotaAccount(Struct, frozen=True):
@@ -48,3 +50,4 @@ class Page(Message, frozen=True):
     quotas: list[QuotaAccount]
     claims: list[Claim]
     cursor: str  # asks for the next page; empty on the last
+    sample: list[SampleChange] = []

@@ -14,7 +14,7 @@ from tonnage.bus import subjects
 from tonnage.bus.connection import until_connected
 from tonnage.bus.feed import HEARTBEAT_SECONDS, Batch, Page, Query
 from tonnage.bus.rpc import Unavailable, call
-from tonnage.ledger.books import Change, ClaimChange, NodeChange, QuotaChange
+from tonnage.ledger.books import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
 from tonnage.ledger.commands import Reply
 from tonnage.ledger.planner import Planner
 from tonnage.model.errors import Invalid
@@ -103,6 +103,9 @@ class Replica:
             page = await call(self._client, subjects.QUERY, query, Page, _PAGE_TIMEOUT)
             for node in page.nodes:
                 planner.books.apply(NodeChange(node.name, node.inventory))
+                planner.books.apply(HostChange(node.name, node.spare))
+            for sampled in page.sample:
+                planner.books.apply(sampled)
             for quota in page.quotas:
                 planner.books.apply(QuotaChange(quota.namespace, quota.limits))
             for claim in page.claims:
@@ -142,6 +145,8 @@ class Replica:
 
     def _apply(self, change: Change) -> None:
         undo = self.planner.books.apply(change)
+        if isinstance(change, HostChange | SampleChange):
+            return
         if isinstance(change, ClaimChange) and isinstance(undo, ClaimChange):
             old, new = undo.claim, change.claim
             if old is None or (

@@ -6,16 +6,20 @@ The writer and every replica change them only through `Books.apply`, so they add
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from tonnage.model.devices import IDLE, Grant, Inventory, Load
+from tonnage.model.devices import IDLE, Grant, Inventory, Load, Shape
+from tonnage.model.host import NOTHING, Host
 from tonnage.model.quota import Headroom, Limit, Room
 from tonnage.placement.fit import Site
 
 _Amount = TypeVar("_Amount", int, Load)
+_Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+
+SAMPLE_SIZE = 256
 
 
 class State(StrEnum):
@@ -45,6 +49,8 @@ class Claim(Struct, frozen=True, rename="camel", omit_defaults=True):
     withheld: bool = False
     # The grants that a move may give it. They are charged too, until the outcome is known.
     target: tuple[Grant, ...] = ()
+    # What it requests of its node's CPU and memory. Until it is bound, only a `tight` pod says.
+    host: Host = NOTHING
 
 
 class _Change(Struct, frozen=True, tag_field="kind"):
@@ -66,7 +72,17 @@ class ClaimChange(_Change, frozen=True, tag="claim"):
     claim: Claim | None
 
 
-Change = NodeChange | QuotaChange | ClaimChange
+class HostChange(_Change, frozen=True, tag="host"):
+    name: str
+    spare: Host | None  # the node's allocatable, less the requests of pods that have no claim
+
+
+class SampleChange(_Change, frozen=True, tag="sample"):
+    slot: Annotated[int, Meta(ge=0, lt=SAMPLE_SIZE)]
+    shape: Shape | None
+
+
+Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
 
 
 class Books:
@@ -77,6 +93,10 @@ class Books:
         # The inner mappings are replaced and never edited, so a shallow copy is a snapshot.
         self.loads: dict[str, dict[str, Load]] = {}
         self.used: dict[str, dict[str, int]] = {}
+        self.spare: dict[str, Host] = {}
+        self.sample: dict[int, Shape] = {}
+        self.samples_taken = 0
+        self._hosted: dict[str, Host] = {}
         self._touched = on_node_touched
 
     def apply(self, change: Change) -> Change:
@@ -94,6 +114,13 @@ class Books:
                 if claim is not None:
                     self._charge(claim, refund=False)
                 return ClaimChange(uid, old)
+            case HostChange(name, spare):
+                if (before := _swap(self.spare, name, spare)) != spare:
+                    self._touched(name)
+                return HostChange(name, before)
+            case SampleChange(slot, shape):
+                self.samples_taken += 1
+                return SampleChange(slot, _swap(self.sample, slot, shape))
 
     @contextmanager
     def what_if(self, changes: Iterable[Change] = ()) -> Iterator[Callable[[Change], None]]:
@@ -118,13 +145,21 @@ class Books:
     def site(self, node: str, room: Room) -> Site:
         return Site(self.nodes.get(node), self.loads.get(node, {}), room)
 
+    def free_host(self, node: str) -> Host | None:
+        spare = self.spare.get(node)
+        return spare and spare - self._hosted.get(node, NOTHING)
+
     def _charge(self, claim: Claim, *, refund: bool) -> None:
         _add(self.loads, claim.node, claim.cards, IDLE, refund)
         _add(self.used, claim.namespace, claim.quota, 0, refund)
+        if claim.host != NOTHING:
+            before = self._hosted.pop(claim.node, NOTHING)
+            if (after := before - claim.host if refund else before + claim.host) != NOTHING:
+                self._hosted[claim.node] = after
         self._touched(claim.node)
 
 
-def _swap(entries: dict[str, _Value], key: str, value: _Value | None) -> _Value | None:
+def _swap(entries: dict[_Key, _Value], key: _Key, value: _Value | None) -> _Value | None:
     old = entries.pop(key, None)
     if value:
         entries[key] = value

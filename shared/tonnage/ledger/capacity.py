@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
+from tonnage.ledger.hosts import Hosts
 from tonnage.model.objects import Metadata, Node, ResourceQuota
 from tonnage.model.quota import Limit
 
 
 class Nodes:
-    def __init__(self, desk: Desk, on_cards_changed: Callable[[str], None]) -> None:
+    def __init__(self, desk: Desk, hosts: Hosts, on_cards_changed: Callable[[str], None]) -> None:
         self._desk = desk
+        self._hosts = hosts
         self._cards_changed = on_cards_changed
         self._problems: dict[str, list[str]] = {}
         self._exceeded: dict[str, set[str]] = {}
@@ -33,6 +35,7 @@ class Nodes:
             desk.write(NodeChange(name, inventory))
             desk.outcome.nodes.add(name)
             self._cards_changed(name)
+        self._hosts.node_seen(node)
 
     def gone(self, name: str) -> None:
         """Its pods stay charged until they go too: the node may register again with them still running."""

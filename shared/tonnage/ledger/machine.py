@@ -25,6 +25,7 @@ from tonnage.ledger.commands import (
 )
 from tonnage.ledger.desk import Desk, Outcome
 from tonnage.ledger.events import Event
+from tonnage.ledger.hosts import Hosts
 from tonnage.ledger.locks import Lock
 from tonnage.ledger.moves import move
 from tonnage.ledger.pods import Pods
@@ -45,7 +46,8 @@ class Ledger:
     def __init__(self, vendors: Vendors, settle_after: float) -> None:
         self._desk = desk = Desk(vendors, settle_after)
         self._pods = Pods(desk)
-        self._nodes = Nodes(desk, self._pods.cards_changed)
+        self._hosts = Hosts(desk)
+        self._nodes = Nodes(desk, self._hosts, self._pods.cards_changed)
         self._quotas = Quotas(desk)
         self.books = desk.books
 
@@ -142,6 +144,7 @@ class Ledger:
         match item:
             case Pod():
                 self._pods.seen(item, now)
+                self._hosts.pod_seen(item)
             case Node():
                 self._nodes.seen(item)
             case ResourceQuota():
@@ -151,6 +154,7 @@ class Ledger:
         match item:
             case Pod():
                 self._pods.deleted(item)
+                self._hosts.pod_gone(item.metadata.uid)
             case Node():
                 self._nodes.gone(item.metadata.name)
             case ResourceQuota():
@@ -158,7 +162,8 @@ class Ledger:
 
     def _relisted(self, listed: Relisted, now: float) -> None:
         if listed.kind is Pod:
-            self._pods.relisted(cast(Sequence[Pod], listed.items), listed.version, now)
+            self._pods.relisted(pods := cast(Sequence[Pod], listed.items), listed.version, now)
+            self._hosts.pods_relisted(pods)
         elif listed.kind is Node:
             self._nodes.relisted(cast(Sequence[Node], listed.items))
         else:

@@ -4,8 +4,10 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from tonnage.ledger.books import Books, Change, State
+from tonnage.ledger.books import SAMPLE_SIZE, Books, Change, State
 from tonnage.model.devices import Demand
+from tonnage.model.host import Host
+from tonnage.model.policy import NodePolicy
 from tonnage.model.quota import Room, shortfall
 from tonnage.model.recent import Recent
 from tonnage.placement.backtrack import Effort
@@ -16,6 +18,7 @@ from tonnage.vendors.registry import Vendors
 
 _CACHED_SHAPES = 64
 _SPARE_NAMES = 16
+_TICKS_TO_LEARN = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +26,7 @@ class Plan:
     node: str
     grants: Grants
     score: float  # how full the node is, from 0 to 30
-    standing: float  # that, as the pod's policy sees it: higher is better
+    standing: float  # how the pod's policy sees the node: higher is better
     merit: float  # what its vendors add
 
     @property
@@ -64,6 +67,7 @@ class Planner:
         # By node: the tick at which it last changed, oldest first.
         self._changed: dict[str, int] = {}
         self._tick = 0
+        self._learned = 0, 0  # how many samples had been taken then, and the tick
         self._identity = object()
         self.books = Books(self._touched)
 
@@ -121,6 +125,12 @@ class Planner:
             plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, Effort())
             return sorted(plans, key=lambda plan: -plan.rank)
 
+    def steer(self, host: Host, policy: NodePolicy, offered: Collection[str]) -> list[float]:
+        """The standing of each offered node, for a pod that wants no card but takes what cards need."""
+        self._refresh()
+        standings: list[float] = self._table.steer(host, policy, offered).tolist()
+        return standings
+
     def refusals(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str]
     ) -> dict[str, Refusal]:
@@ -174,8 +184,7 @@ class Planner:
         found = fit(demand, site, self._vendors, effort)
         if isinstance(found, Refusal):
             return found
-        score = self._table.score(node)
-        standing = -score if demand.policy.node == "spread" else score
+        score, standing = self._table.score(node), self._table.standing(demand, node)
         return Plan(node, found, score, standing, merit(found, demand.policy, site, self._vendors))
 
     def _top_merit(self, demand: Demand) -> float:
@@ -192,13 +201,26 @@ class Planner:
         books = self.books
         self._tick += 1
         for node in sorted(self._stale):
-            self._table.update(node, books.nodes.get(node), books.loads.get(node, {}))
+            self._table.grid.update(
+                node, books.nodes.get(node), books.loads.get(node, {}), books.free_host(node)
+            )
             for outcomes in self._outcomes.values():
                 outcomes.pop(node, None)
             self._changed.pop(node, None)
             if node in books.nodes:
                 self._changed[node] = self._tick
         self._stale.clear()
+        self._learn_workload()
+
+    def _learn_workload(self) -> None:
+        """Every price changes with it, so that waits until much of the sample is new, or long enough."""
+        taken, tick = self._learned
+        news = self.books.samples_taken - taken
+        if news and (news >= min(taken, SAMPLE_SIZE) or self._tick >= tick + _TICKS_TO_LEARN):
+            self._learned = self.books.samples_taken, self._tick
+            self._table.learn([self.books.sample[slot] for slot in sorted(self.books.sample)])
+            for key in [key for key in self._outcomes if key[0].policy.node == "tight"]:
+                del self._outcomes[key]
 
     def _room(self, namespace: str, demand: Demand) -> Room:
         """Brings the table up to date too.
@@ -208,5 +230,5 @@ class Planner:
         self._refresh()
         if not (room := self.books.room(namespace)):
             return room
-        most = self._vendors.tariff.most(demand.asks, self._table.largest)
+        most = self._vendors.tariff.most(demand.asks, self._table.grid.largest)
         return tuple(headroom for headroom in room if shortfall(most, (headroom,)))

@@ -10,6 +10,7 @@ from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
 from tonnage.ledger.recount import recount, withhold
 from tonnage.ledger.requests import give_up
+from tonnage.ledger.sample import Sampler
 from tonnage.ledger.sighting import Sighting, sight
 from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
@@ -18,6 +19,7 @@ from tonnage.model.objects import Pod
 class Pods:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
+        self._sampler = Sampler(desk)
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
         self._depends: defaultdict[str, set[str]] = defaultdict(set)
@@ -36,6 +38,8 @@ class Pods:
             self.gone(uid, "the pod has ended", seen_to_end=True)
             return
         desk.pods[uid] = view
+        if before is None:
+            self._sampler.offer(pod, view)
         if view.node and view.asks:
             unchanged = before is not None and (before.allocations, before.asks) == (
                 view.allocations,
@@ -123,6 +127,8 @@ class Pods:
             desk.put(claim, "the pod is on its node")
         elif claim.shrunk and not earlier.shrunk:
             desk.put(claim, "its init containers have finished", "shrunk")
+        elif replace(claim, host=earlier.host) == earlier:
+            desk.put(claim, "its CPU or memory was resized", "recounted")
         else:
             desk.put(claim, problem or "it is charged as its annotation now states", "recounted")
         # With no cards to withhold, it is a pod of another device plugin, on a node that is not ours.

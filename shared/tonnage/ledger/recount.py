@@ -59,6 +59,7 @@ def recount(
         quota,
         shrunk=shrunk,
         target=target,
+        host=pod.host,
     )
     return claim, problem
 
@@ -80,7 +81,17 @@ def withhold(pod: Sighting, node: str, cards: Sequence[Card], vendors: Vendors, 
     charged = (ask for ask in pod.asks if not (shrunk and ask.role is Role.INIT))
     quota = vendors.tariff.most(charged, enlarge({}, suspected))
     return Claim(
-        pod.uid, pod.namespace, pod.name, node, State.BOUND, (), loads, quota, shrunk=shrunk, withheld=True
+        pod.uid,
+        pod.namespace,
+        pod.name,
+        node,
+        State.BOUND,
+        (),
+        loads,
+        quota,
+        shrunk=shrunk,
+        withheld=True,
+        host=pod.host,
     )
 
 

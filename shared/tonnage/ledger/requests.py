@@ -9,6 +9,7 @@ from tonnage.ledger.commands import Check, Commit, Refused, Release, Reply, Rese
 from tonnage.ledger.desk import Desk, Terms
 from tonnage.model.charge import peak
 from tonnage.model.devices import IDLE, Demand, Selector
+from tonnage.model.host import NOTHING
 from tonnage.model.quota import shortfall
 from tonnage.placement.fit import Grants, Site, fit
 from tonnage.placement.refusal import Refusal, describe
@@ -47,7 +48,15 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
     desk.terms[request.uid] = terms
     cards, quota = peak(grants), desk.vendors.tariff.charge(grants)
     claim = Claim(
-        request.uid, request.namespace, request.name, request.node, State.HELD, grants, cards, quota
+        request.uid,
+        request.namespace,
+        request.name,
+        request.node,
+        State.HELD,
+        grants,
+        cards,
+        quota,
+        host=request.demand.host or NOTHING,
     )
     desk.put(claim, "reserved")
     return Reply(claim=claim)

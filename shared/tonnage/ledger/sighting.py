@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from tonnage.model import keys
 from tonnage.model.devices import Ask
+from tonnage.model.host import NOTHING, Host, requested
 from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
 
@@ -22,6 +23,7 @@ class Sighting(Struct, frozen=True):
     allocated: bool
     asks: tuple[Ask, ...]
     allocations: dict[str, str]  # its allocation annotations
+    host: Host
 
 
 def sight(pod: Pod, vendors: Vendors) -> Sighting:
@@ -45,4 +47,5 @@ def sight(pod: Pod, vendors: Vendors) -> Sighting:
         allocated=started or (phase == "success" and not others_remain),
         asks=asks,
         allocations={key: meta.annotations[key] for key in records if key in meta.annotations},
+        host=requested(pod.spec) if asks else NOTHING,
     )

@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct, field
 
 from tonnage.model.errors import Invalid
+from tonnage.model.host import Host
 from tonnage.model.policy import Policy
 
 MAX_CARDS = 64  # of one vendor on one node
@@ -164,6 +165,7 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
 
     asks: Annotated[tuple[Ask, ...], Meta(min_length=1)]
     policy: Policy = field(default_factory=Policy)
+    host: Host | None = None  # only where the policy minds it, so that other pods stay alike
 
     def __post_init__(self) -> None:
         if sum(ask.count for ask in self.asks) > MAX_SLICES:
@@ -172,6 +174,13 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
             raise Invalid("asks must be in order of container and vendor, one for each")
         if any(list(ask.tags) != sorted(ask.tags) for ask in self.asks):
             raise Invalid("an ask's tags must be sorted")
+
+
+class Shape(_Value, frozen=True):
+    """A pod as a sample of the workload: its largest request for cards, and its CPU and memory."""
+
+    ask: Ask
+    host: Host
 
 
 class Grant(_Value, frozen=True, gc=False, omit_defaults=True):

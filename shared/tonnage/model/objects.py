@@ -36,6 +36,9 @@ class Resources(_Object, frozen=True):
     requests: dict[str, str | int] = {}
 
 
+_NO_RESOURCES = Resources()
+
+
 class _Present(_Object, frozen=True):
     """An object of which it only matters that it is there."""
 
@@ -80,6 +83,8 @@ class PodSpec(_Object, frozen=True):
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     affinity: dict[str, Preferences | None] | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    resources: Resources = _NO_RESOURCES
+    overhead: dict[str, str | int] = {}
 
     @property
     def has_preferences(self) -> bool:

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
 
-NodePolicy = Literal["binpack", "spread"]
-GpuPolicy = Literal["binpack", "spread", "numa", "mutex", "topology-aware"]
+NodePolicy = Literal["binpack", "spread", "tight"]
+GpuPolicy = Literal["binpack", "spread", "numa", "mutex", "topology-aware", "tight"]
 Weight = Annotated[int, Meta(ge=0, lt=10**9)]
 
 _WEIGHT = re.compile(r"\s*(slot|core|memory)\s*=\s*([0-9]{1,9})\s*")
@@ -18,7 +18,7 @@ _WEIGHT = re.compile(r"\s*(slot|core|memory)\s*=\s*([0-9]{1,9})\s*")
 
 class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     node: NodePolicy = "binpack"
-    gpu: Annotated[tuple[GpuPolicy, ...], Meta(max_length=5)] = ("spread",)
+    gpu: Annotated[tuple[GpuPolicy, ...], Meta(max_length=6)] = ("spread",)
     # Of slots, cores and memory, in a card's score.
     weights: tuple[Weight, Weight, Weight] = (1, 1, 1)
 
@@ -34,7 +34,10 @@ def read_policy(annotations: Mapping[str, str], default: Policy, *, strict: bool
     if text := annotations.get(keys.NODE_POLICY, "").strip():
         if strict:
             _one_of(text, get_args(NodePolicy), keys.NODE_POLICY)
-        node = "spread" if text == "spread" else "binpack"
+        node = cast(NodePolicy, text) if text in get_args(NodePolicy) else "binpack"
+    if node == "tight" and gpu in (("binpack",), ("spread",)):
+        # A node is priced for the card that `tight` would take on it.
+        gpu = ("tight",)
     if text := annotations.get(keys.GPU_POLICY, "").strip():
         if not strict:
             text = ",".join(name for name in text.split(",") if name.strip() in get_args(GpuPolicy))

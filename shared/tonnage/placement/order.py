@@ -19,6 +19,7 @@ def in_order(cards: Iterable[Card], loads: Loads, policy: Policy, *, same_numa: 
             "numa": -card.numa,
             "low-numa": card.numa,
             "idle": load.slots,
+            "tight": card.memory - load.memory,
         }
         return [*(values[key] for key in keys), -card.index]
 
@@ -33,7 +34,7 @@ def _keys(chain: tuple[GpuPolicy, ...], same_numa: bool) -> list[str]:
             return ["numa", "spread"] if same_numa else ["spread", "numa"]
         case ("mutex",):
             return ["idle", "numa"]
-    keys: list[str] = [name for name in chain if name in ("binpack", "spread", "numa")] or ["spread"]
+    keys: list[str] = [name for name in chain if name in ("binpack", "spread", "numa", "tight")] or ["spread"]
     return ["numa", *keys] if same_numa else keys
 
 

@@ -10,7 +10,7 @@ def unsuitable(card: Card, selector: Selector) -> Reason | None:
         return Reason.UNHEALTHY
     if card.cordoned:
         return Reason.CORDONED
-    if not _type_accepted(card, selector):
+    if not type_accepted(card, selector):
         return Reason.TYPE
     if card.id in selector.not_ids or (selector.ids and card.id not in selector.ids):
         return Reason.ID
@@ -38,7 +38,7 @@ def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> R
     return None
 
 
-def _type_accepted(card: Card, selector: Selector) -> bool:
+def type_accepted(card: Card, selector: Selector) -> bool:
     if selector.mode and card.mode not in selector.mode:
         return False
     if selector.types and not any(wanted in card.type.upper() for wanted in selector.types):

@@ -54,7 +54,8 @@ class Metax(Vendor):
         return inf
 
     def score(self, grants: Sequence[Grant], scene: Scene) -> float:
-        if (ratings := scene.node.merits.get(scene.policy.node)) is None:
+        policy = "spread" if scene.policy.node == "spread" else "binpack"
+        if (ratings := scene.node.merits.get(policy)) is None:
             return 0
         value = ratings.get(len(grants), 0)
-        return _NO_LOSS - value if scene.policy.node == "binpack" else value
+        return _NO_LOSS - value if policy == "binpack" else value

@@ -9,6 +9,7 @@ from tonnage.model import keys
 from tonnage.model.charge import in_container_order
 from tonnage.model.devices import Ask, Card, Demand, Grant, Inventory, Role
 from tonnage.model.errors import Invalid
+from tonnage.model.host import requested
 from tonnage.model.objects import Container, Node, Pod
 from tonnage.model.policy import Policy, read_policy
 from tonnage.vendors.base import Vendor
@@ -88,9 +89,11 @@ class Vendors:
             raise Invalid(
                 f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
             )
+        policy = read_policy(annotations, default, strict=strict)
         return Demand(
             tuple(replace(ask, selector=selectors[ask.vendor]) for ask in asks),
-            read_policy(annotations, default, strict=strict),
+            policy,
+            requested(pod.spec) if policy.node == "tight" else None,
         )
 
     def locks(self, asks: Iterable[Ask]) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ apps = st.builds(gpu, memory, gpu=st.integers(1, 2), gpucores=cores) | st.builds
 def node_score(entries):
     pairs = [("slots", "count"), ("cores", "devcore"), ("memory", "devmem")]
     sums = [(sum(getattr(load, a) for _, load in entries), sum(c[b] for c, _ in entries)) for a, b in pairs]
-    return 10 * sum(Fraction(*pair) for pair in sums) if all(total for _, total in sums) else 0
+    return 10 * sum(Fraction(*pair) for pair in sums if pair[1])
 
 
 @settings(max_examples=300)
@@ -45,7 +45,7 @@ def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, pol
         held = {str(i): load for i, (_, load) in enumerate(entries)}
         sites[name] = Site(inventory(*(card(str(i), **c) for i, (c, _) in enumerate(entries))), held, ())
         scores[name] = node_score(entries) * (-1 if policy == "binpack" else 1)
-        table.update(name, sites[name].inventory, held)
+        table.grid.update(name, sites[name].inventory, held)
     wanted = demand(*apps, annotations={NODE_POLICY: policy})
     offered = [*NAMES[1:], "unknown"]
     ranked = list(table.rank(wanted, offered))
@@ -56,14 +56,14 @@ def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, pol
 
 def test_nodes_that_plainly_cannot_fit_are_ruled_out():
     table, two = Table(), inventory(card("a"), card("b"))
-    table.update("fits", two, {"a": Load(9, 12_000, 50)})
-    table.update("slots", two, {"a": Load(10, 0, 0)})
-    table.update("memory", two, {"a": Load(1, 12_001, 0)})
-    table.update("cores", two, {"a": Load(1, 1, 51)})
-    table.update("sick", inventory(card("a"), card("b", health=False)), {})
+    table.grid.update("fits", two, {"a": Load(9, 12_000, 50)})
+    table.grid.update("slots", two, {"a": Load(10, 0, 0)})
+    table.grid.update("memory", two, {"a": Load(1, 12_001, 0)})
+    table.grid.update("cores", two, {"a": Load(1, 1, 51)})
+    table.grid.update("sick", inventory(card("a"), card("b", health=False)), {})
     for name, later in (("deleted", None), ("lost a card", inventory(card("a")))):
-        table.update(name, two, {})
-        table.update(name, later, {})
+        table.grid.update(name, two, {})
+        table.grid.update(name, later, {})
     offered = ["fits", "slots", "memory", "cores", "sick", "deleted", "lost a card"]
     assert list(table.rank(demand(gpu(4000, gpu=2, gpucores=50)), offered)) == ["fits"]
 
@@ -71,6 +71,6 @@ def test_nodes_that_plainly_cannot_fit_are_ruled_out():
 def test_growing_keeps_every_node():
     table, names = Table(), [f"n{number}" for number in range(100)]
     for number, name in enumerate(names):
-        table.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
-    table.update("wide", inventory(*map(card, "abcdefgh")), {})
+        table.grid.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
+    table.grid.update("wide", inventory(*map(card, "abcdefgh")), {})
     assert list(table.rank(demand(gpu(1)), [*names, "wide"])) == [*reversed(names), "wide"]

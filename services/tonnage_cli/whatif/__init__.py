@@ -1,0 +1,1 @@
+"""`tonnage simulate`: the ledger and placement in one process, on nodes and pods from files."""

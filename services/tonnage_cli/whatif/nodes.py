@@ -1,0 +1,112 @@
+"""The simulated cluster's nodes, from a dump or a sheet."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
+from tonnage.model.errors import quoted
+from tonnage.model.host import host_of
+from tonnage.model.objects import Metadata, Node, NodeStatus
+from tonnage.vendors.registry import Vendors
+from tonnage_cli.errors import CommandError
+from tonnage_cli.whatif.files import File, Row
+
+NVIDIA = "NVIDIA"
+# For a card whose size is not given. Any thousandth of it is whole.
+UNSIZED = 100_000
+_COLUMNS = "sn", "cpu_milli", "memory_mib", "gpu"
+_SLOTS = 1000
+
+
+class _Spec(msgspec.Struct, frozen=True):
+    unschedulable: bool = False
+
+
+class _Dumped(Node, frozen=True):
+    spec: _Spec = _Spec()
+
+
+@dataclass(frozen=True)
+class Machine:
+    node: Node
+    cards: tuple[Card, ...]  # those that take pods
+
+    @property
+    def name(self) -> str:
+        return self.node.metadata.name
+
+
+def read_machines(file: File, vendors: Vendors) -> list[Machine]:
+    if file.is_dump:
+        dumped = (node for node in file.objects("Node", _Dumped) if not node.spec.unschedulable)
+        nodes = [_with_stock_cards(node, vendors) for node in dumped]
+    else:
+        nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS)]
+    if twice := [name for name, count in Counter(node.metadata.name for node in nodes).items() if count > 1]:
+        raise CommandError(f"{file.path}: it has the node {quoted(twice[0])} twice")
+    machines = []
+    for node in nodes:
+        inventory, problems = vendors.inventory(node)
+        if problems:
+            raise CommandError(f"{file.path}, node {quoted(node.metadata.name)}: {problems[0]}")
+        cards = inventory.cards if inventory else ()
+        machines.append(Machine(node, tuple(card for card in cards if card.healthy and not card.cordoned)))
+    if not any(machine.cards for machine in machines):
+        raise CommandError(f"{file.path}: it has no schedulable node with a working card")
+    return machines
+
+
+def copies(machines: Sequence[Machine], like: str, count: int) -> Iterator[Machine]:
+    def build(machine: Machine) -> object:
+        return host_of(machine.node.status.allocatable), *((c.type, c.memory) for c in machine.cards)
+
+    builds = Counter(build(machine) for machine in machines if machine.cards)
+    named = [machine for machine in machines if machine.name == like]
+    if like and not named:
+        raise CommandError(f"--like: there is no schedulable node called {quoted(like)}")
+    model = named[0] if named else max(machines, key=lambda machine: builds[build(machine)])
+    for number in range(count):
+        meta = replace(model.node.metadata, name=f"{model.name}+{number + 1}")
+        yield Machine(replace(model.node, metadata=meta), model.cards)
+
+
+def type_of(model: str) -> str:
+    """Selectors match any part of a card's type, and a sheet's `A10` is not its `A100`."""
+    return f"<{model.upper()}>"
+
+
+def _from_row(row: Row, vendors: Vendors) -> Node:
+    if not (name := row.cells.get("sn", "")):
+        raise row.error("sn is empty")
+    cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
+    size = row.number("gpu_memory_mib", MAX_MEMORY, 0) or UNSIZED
+    cards = _registration(row.number("gpu", MAX_CARDS), size, type_of(row.cells.get("model", "")), vendors)
+    return Node(Metadata(name, annotations=cards), NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
+
+
+def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
+    """A node under NVIDIA's own plugin registers no cards, but has a count, and often labels."""
+    spec, labels = vendors[NVIDIA].spec, node.metadata.labels
+    count, size = (
+        str(node.status.allocatable.get(spec.count_resource)),
+        labels.get("nvidia.com/gpu.memory", ""),
+    )
+    if spec.register_key in node.metadata.annotations or not count.isdecimal():
+        return node
+    if len(count) > 3 or int(count) > MAX_CARDS:
+        raise CommandError(
+            f"node {quoted(node.metadata.name)} has over {MAX_CARDS} cards and no registration"
+        )
+    mebibytes = int(size) if size.isdecimal() and len(size) <= 6 else UNSIZED
+    cards = _registration(int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
+    return replace(node, metadata=replace(node.metadata, annotations=node.metadata.annotations | cards))
+
+
+def _registration(count: int, memory: int, type_: str, vendors: Vendors) -> dict[str, str]:
+    card = {"count": _SLOTS, "devmem": memory, "devcore": 100, "type": type_, "health": True}
+    cards = [card | {"id": f"GPU-{index}", "index": index} for index in range(count)]
+    return {vendors[NVIDIA].spec.register_key: msgspec.json.encode(cards).decode()}

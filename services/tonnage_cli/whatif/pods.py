@@ -1,0 +1,129 @@
+"""The pods that arrive, from a dump or a sheet."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+from statistics import fmean
+
+import msgspec
+
+from tonnage.model import keys
+from tonnage.model.charge import peak
+from tonnage.model.devices import MAX_CARDS, Card
+from tonnage.model.errors import Invalid, quoted
+from tonnage.model.host import Host, requested
+from tonnage.model.objects import Container, Metadata, Pod, PodSpec, Resources
+from tonnage.model.policy import Policy
+from tonnage.vendors.registry import Vendors
+from tonnage_cli.errors import CommandError
+from tonnage_cli.whatif.files import File, Row
+from tonnage_cli.whatif.nodes import NVIDIA, UNSIZED, type_of
+
+_COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
+_NO_SIZES = (
+    "it asks for MiB, and not every card has a size; "
+    "give the nodes a column gpu_memory_mib, or the label nvidia.com/gpu.memory"
+)
+
+
+class _Owner(msgspec.Struct, frozen=True):
+    kind: str = ""
+
+
+class _OwnedMetadata(Metadata, frozen=True, rename="camel"):
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Dumped(Pod, frozen=True):
+    metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    pod: Pod  # as it was before it was scheduled
+    host: Host
+    cards: float  # what it asks for, in whole cards
+
+
+@dataclass(frozen=True)
+class Workload:
+    arrivals: list[Arrival]
+    # Of DaemonSets, and static: these come with their node.
+    residents: list[Pod]
+
+
+def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Workload:
+    sizes = {
+        vendor.spec.word: [c.memory for c in cards if c.vendor == vendor.spec.word] for vendor in vendors
+    }
+    reader = _Reader(vendors, {word: fmean(each) for word, each in sizes.items() if each}, set(sizes[NVIDIA]))
+    workload = Workload([], [])
+    if file.is_dump:
+        for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
+            where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
+            arrival = reader.arrival(reader.unscheduled(pod), where)
+            if UNSIZED in reader.nvidia_sizes and any(
+                a.memory and a.vendor == NVIDIA for a in vendors.asks(pod)
+            ):
+                raise CommandError(f"{where}: {_NO_SIZES}")
+            if not arrival.cards and {"DaemonSet", "Node"} & {o.kind for o in pod.metadata.owner_references}:
+                workload.residents.append(pod)
+            else:
+                workload.arrivals.append(arrival)
+    else:
+        workload.arrivals.extend(
+            reader.arrival(reader.from_row(row), row.where) for row in file.rows(_COLUMNS)
+        )
+    if not any(arrival.cards for arrival in workload.arrivals):
+        raise CommandError(f"{file.path}: it has no unfinished pod that asks for a card")
+    return workload
+
+
+@dataclass(frozen=True)
+class _Reader:
+    vendors: Vendors
+    mean_sizes: dict[str, float]
+    nvidia_sizes: set[int]
+
+    def arrival(self, pod: Pod, where: str) -> Arrival:
+        try:
+            demand = self.vendors.demand(pod, Policy())
+        except Invalid as error:
+            raise CommandError(f"{where}: {error}") from error
+        return Arrival(pod, requested(pod.spec), sum(self._shares(pod)) if demand else 0)
+
+    def unscheduled(self, pod: Pod) -> Pod:
+        """Its node policy goes too, since that is what is being compared."""
+        written = {keys.NODE_POLICY, *(key for vendor in self.vendors for key in vendor.spec.written_keys)}
+        notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
+        meta = Metadata(pod.metadata.name, pod.metadata.namespace or "default", annotations=notes)
+        return Pod(meta, msgspec.structs.replace(pod.spec, node_name=""))
+
+    def from_row(self, row: Row) -> Pod:
+        spec = self.vendors[NVIDIA].spec
+        cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
+        limits: dict[str, str | int] = {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
+        if count := row.number("num_gpu", MAX_CARDS):
+            if not (share := row.number("gpu_milli", 1000)):
+                raise row.error("gpu_milli is 0, though num_gpu is not")
+            limits |= {spec.count_resource: count, spec.cores_resource: 0}
+            if share % 10 and self.nvidia_sizes == {UNSIZED}:
+                limits[spec.memory_resource] = ceil(UNSIZED * share / 1000 / spec.memory_factor)
+            else:
+                limits[spec.percent_resource] = ceil(share / 10)
+        models = [
+            type_of(model.strip()) for model in row.cells.get("gpu_spec", "").split("|") if model.strip()
+        ]
+        notes = {spec.selector_keys.types: ",".join(models)} if models else {}
+        container = Container("app", Resources(limits))
+        return Pod(Metadata(row.cells.get("name", ""), "default", annotations=notes), PodSpec((container,)))
+
+    def _shares(self, pod: Pod) -> Iterator[float]:
+        """For each vendor, in cards of its mean size."""
+        grants = []
+        for ask in self.vendors.asks(pod):
+            size = self.mean_sizes.get(ask.vendor)
+            memory = ask.memory / size if size else 0
+            share = max(memory or ask.percent / 100, ask.cores / 100) or 1
+            grants.append(ask.grant(ask.vendor, round(ask.count * share * UNSIZED), 0))
+        return (load.memory / UNSIZED for load in peak(grants).values())

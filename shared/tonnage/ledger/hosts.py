@@ -1,0 +1,53 @@
+"""What each node with cards has left of its CPU and memory, after the pods that hold no cards."""
+
+from collections.abc import Sequence
+
+from tonnage.ledger.books import HostChange
+from tonnage.ledger.desk import Desk
+from tonnage.model.host import NOTHING, Host, host_of, requested
+from tonnage.model.objects import Node, Pod
+
+
+class Hosts:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._allocatable: dict[str, Host] = {}
+        self._taken: dict[str, Host] = {}
+        # By pod UID: its node and its request.
+        self._tenants: dict[str, tuple[str, Host]] = {}
+
+    def node_seen(self, node: Node) -> None:
+        name, allocatable = node.metadata.name, host_of(node.status.allocatable)
+        if name in self._desk.books.nodes and allocatable != NOTHING:
+            self._allocatable[name] = allocatable
+        else:
+            self._allocatable.pop(name, None)
+        self._publish(name)
+
+    def pod_seen(self, pod: Pod) -> None:
+        """Call it once the pod has its claim, if it is to have one."""
+        uid, node, desk = pod.metadata.uid, pod.spec.node_name, self._desk
+        if not node or pod.ended or uid in desk.books.claims or uid in desk.gone:
+            self.pod_gone(uid)
+        elif (tenant := (node, requested(pod.spec))) != (before := self._tenants.get(uid)):
+            self._tenants[uid] = tenant
+            self._take(node, tenant[1] - (before[1] if before else NOTHING))
+
+    def pod_gone(self, uid: str) -> None:
+        if (tenant := self._tenants.pop(uid, None)) is not None:
+            self._take(tenant[0], NOTHING - tenant[1])
+
+    def pods_relisted(self, pods: Sequence[Pod]) -> None:
+        for uid in sorted(self._tenants.keys() - {pod.metadata.uid for pod in pods}):
+            self.pod_gone(uid)
+        for pod in pods:
+            self.pod_seen(pod)
+
+    def _take(self, node: str, more: Host) -> None:
+        if (taken := self._taken.pop(node, NOTHING) + more) != NOTHING:
+            self._taken[node] = taken
+        self._publish(node)
+
+    def _publish(self, node: str) -> None:
+        allocatable = self._allocatable.get(node)
+        self._desk.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NOTHING)))

@@ -1,0 +1,43 @@
+"""Keeps a sample of the newest device pods, placed or not, from which `tight` learns the workload."""
+
+from contextlib import suppress
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from tonnage.ledger.books import SAMPLE_SIZE, SampleChange
+from tonnage.ledger.desk import Desk
+from tonnage.ledger.sighting import Sighting
+from tonnage.model.devices import Role, Selector, Shape
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.vendors.selectors import read_selector
+
+_MOST_TYPES = 8
+_LONGEST_TYPE = 64
+
+
+class Sampler:
+    """A pod's UID picks its slot, and the newest keeps it, so a takeover's list may come in any order."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._versions = [0] * SAMPLE_SIZE
+
+    def offer(self, pod: Pod, view: Sighting) -> None:
+        slot = crc32(view.uid.encode()) % SAMPLE_SIZE
+        if not view.asks or view.version <= self._versions[slot]:
+            return
+        self._versions[slot] = view.version
+        ask = max(view.asks, key=lambda ask: (ask.role is not Role.INIT, ask.count, ask.memory))
+        selector = Selector()
+        with suppress(Invalid):
+            keys = self._desk.vendors[ask.vendor].spec.selector_keys
+            own = read_selector(pod.metadata.annotations, keys, strict=False)
+            selector = Selector(_few(own.types), _few(own.not_types))
+        ask = replace(ask, container=0, name="", role=Role.APP, selector=selector, tags=())
+        self._desk.write(SampleChange(slot, Shape(ask, view.host)))
+
+
+def _few(types: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each[:_LONGEST_TYPE] for each in types[:_MOST_TYPES])

@@ -1,0 +1,113 @@
+"""What the ledger knows of each node's CPU and memory, and of the recent workload."""
+
+from random import Random
+
+import msgspec
+import pytest
+
+from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json
+from tests.unit.ledger.driver import Driver
+from tonnage.ledger.books import SAMPLE_SIZE
+from tonnage.ledger.commands import Gone, Relisted, Reserve
+from tonnage.model.host import Host, requested
+from tonnage.model.objects import Node, Pod, PodSpec
+from tonnage.model.policy import Policy
+
+
+def app(cpu, memory="0", base=None, **more):
+    made = base or {"name": "app", "resources": {}}
+    return made | {"resources": made["resources"] | {"requests": {"cpu": cpu, "memory": memory}}} | more
+
+
+def pod(*apps, **fields):
+    return msgspec.convert(pod_json(*apps, **fields), Pod)
+
+
+def with_cpus(*cards, name="n1"):
+    made = node_json(*cards, name=name)
+    made["status"]["allocatable"] |= {"cpu": "8", "memory": "16Gi"}
+    return msgspec.convert(made, Node)
+
+
+@pytest.fixture
+def ledger(ledger):
+    ledger.see(with_cpus(card("GPU-a")))
+    return ledger
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"containers": [app("500m", "1Gi"), app("1.5", "1M")]}, Host(2000, 1025)),
+        ({"containers": [{"resources": {"limits": {"cpu": 2}}}]}, Host(2000, 0)),
+        ({"containers": [app("1", "2Gi")], "initContainers": [app("4", "1Gi")]}, Host(4000, 2048)),
+        (
+            {"containers": [app("1")], "initContainers": [app("2", restartPolicy="Always"), app("2")]},
+            Host(4000),
+        ),
+        (
+            {"containers": [app("1")], "initContainers": [app("2"), app("2", restartPolicy="Always")]},
+            Host(3000),
+        ),
+        ({"containers": [app("1", "1Gi")], "resources": {"requests": {"cpu": "3"}}}, Host(3000, 1024)),
+        ({"containers": [app("1")], "overhead": {"cpu": "250m"}}, Host(1250)),
+        ({"containers": [app("lots"), app("-1"), app("1e99")]}, Host(2**31)),
+    ],
+)
+def test_a_pod_requests_what_kube_scheduler_counts(spec, expected):
+    assert requested(msgspec.convert(spec, PodSpec)) == expected
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        Gone(pod(name="web")),
+        Relisted(Pod, [], 9),
+        Relisted(Pod, [pod(app("3"), name="web", node="n1", status={"phase": "Succeeded"})], 9),
+    ],
+)
+def test_a_pod_without_cards_counts_while_it_is_on_the_node(ledger, leave):
+    ledger.see(pod(app("1", "1Gi"), name="web"))
+    assert ledger.books.free_host("n1") == Host(8000, 16384)
+
+    ledger.see(pod(app("1", "1Gi"), name="web", node="n1"), pod(app("3", "1Gi"), name="web", node="n1"))
+    assert ledger.books.free_host("n1") == Host(5000, 15360)
+
+    ledger.apply(leave)
+    assert ledger.books.free_host("n1") == Host(8000, 16384)
+
+
+def test_a_node_without_cards_is_not_journalled_until_it_has_some(ledger):
+    ledger.see(with_cpus(name="cpu"), pod(app("3"), node="cpu"))
+    assert (ledger.last.changes, ledger.books.free_host("cpu")) == ([], None)
+
+    ledger.see(with_cpus(card("GPU-z"), name="cpu"))
+    assert ledger.books.free_host("cpu") == Host(5000, 16384)
+
+    ledger.apply(Gone(with_cpus(name="cpu")))
+    assert "cpu" not in ledger.books.spare
+
+
+def test_a_tight_pod_counts_from_its_hold_and_only_once(ledger):
+    wanted = app("2", base=gpu(4000))
+    demand = ledger.ledger._desk.vendors.demand(pod(wanted, annotations={NODE_POLICY: "tight"}), Policy())
+
+    ledger.apply(Reserve("p", "ml", "p", "n1", demand))
+    assert ledger.books.free_host("n1").cpu == 6000
+
+    ledger.see(pod(wanted, node="n1", version=2, annotations={ALLOCATED: "GPU-a,NVIDIA,4000,0:;"}))
+    assert ledger.books.free_host("n1").cpu == 6000
+
+    ledger.apply(Gone(pod()))
+    assert ledger.books.free_host("n1").cpu == 8000
+
+
+def test_the_sample_follows_the_newest_pods_in_whatever_order_they_are_listed():
+    pods = [pod(gpu(1000 if n < 500 else 2000), name=f"p{n}", version=n + 1) for n in range(3000)]
+    watched, listed = Driver(), Driver()
+
+    watched.see(*pods)
+    listed.see(*Random(1).sample(pods, len(pods)))
+
+    assert listed.books.sample == watched.books.sample
+    assert [shape.ask.memory for shape in watched.books.sample.values()] == [2000] * SAMPLE_SIZE
