@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from statistics import median
 
 from tests.support.waiting import until
 from tests.support.world import waiting_reason, world_in
@@ -10,7 +11,7 @@ from tonnage_cli.stack.control import running_stack
 _NODES = 20
 _CARD = 16_000
 _PROBES = 10
-_TARGET_SECONDS = 5
+_TARGET_SECONDS = 1
 
 
 async def _crowd(world, count):
@@ -44,7 +45,7 @@ async def _probe(world, label, spec=None):
         await world.running(name)
         await world.delete(name)
     print(f"{label}: bound in", *(f"{it:.2f}" for it in times), "s", flush=True)
-    return max(times)
+    return median(times)
 
 
 async def measure(folder, count):
@@ -56,10 +57,14 @@ async def measure(folder, count):
             await world.kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", urgent, dict)
             await _probe(world, "alone")
             await _crowd(world, count)
-            worst = {
+            usual = {
                 "higher": await _probe(world, "higher-priority", {"priorityClassName": "urgent"}),
                 "equal": await _probe(world, "equal-priority"),
             }
             # The stack is thrown away, and deleting the crowd first would take minutes.
             world.pods_path = "/api/v1/namespaces/default/pods"
-    return [f"a pod of {kind} priority took {it:.1f} s" for kind, it in worst.items() if it > _TARGET_SECONDS]
+    return [
+        f"the median pod of {kind} priority took {it:.1f} s"
+        for kind, it in usual.items()
+        if it > _TARGET_SECONDS
+    ]
