@@ -17,7 +17,14 @@ _PODS_EACH = 100
 _HIGH_WATER = {"Grid.names": 4 * _TENANTS, "Grid._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
 _BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
 # These are meant to fill up. Every other container must be as it was before the first pod.
-_CACHES = ("Desk.gone", "Desk.cancelled", "Planner._outcomes", "Jobs._resting", "Stranding._costs")
+_CACHES = (
+    "Desk.gone",
+    "Desk.cancelled",
+    "Planner._outcomes",
+    "Jobs._resting",
+    "Stranding._costs",
+    "Table._masks",
+)
 _SAMPLES = dict.fromkeys(("Books.sample", "Stranding._sample"), SAMPLE_SIZE)
 # Refreshed only when a pod is next placed.
 _LAZY = ("Grid.rows", "Grid._inventories", "Planner._changed")

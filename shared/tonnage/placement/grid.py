@@ -42,6 +42,7 @@ class Grid:
             self._inventories.pop(name, None)
             if (row := self.rows.pop(name, None)) is not None:
                 self.cards[:, :, row] = 0
+                self.versions[row] += 1
                 self._vacant.append(row)
             return
         row = self._row(name, len(inventory.cards))

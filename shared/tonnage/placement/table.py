@@ -10,17 +10,23 @@ from numpy.typing import NDArray
 from tonnage.model.devices import Ask, Demand, Shape
 from tonnage.model.host import NOTHING, Host
 from tonnage.model.policy import NodePolicy
+from tonnage.model.recent import Recent
 from tonnage.placement.grid import CORES, KIND, MEMORY, SIZE, SLICES, Grid, Rows
 from tonnage.placement.stranding import Stranding
 
 # So that a whole card weighs about as much, against what vendors add, as under the other policies.
 _POINTS_A_CARD = 10
+_CACHED_SHAPES = 128
 
 
 class Table:
     def __init__(self) -> None:
         self.grid = Grid()
         self._stranding = Stranding(self.grid)
+        # By a pod's asks, for each row: whether they might fit, and the row's version for which that holds.
+        self._masks: Recent[tuple[Ask, ...], tuple[NDArray[np.bool_], NDArray[np.int64]]] = Recent(
+            _CACHED_SHAPES
+        )
 
     def learn(self, sample: Collection[Shape]) -> None:
         self._stranding.learn(sample)
@@ -44,22 +50,37 @@ class Table:
 
     def rank(self, demand: Demand, offered: Collection[str]) -> Iterator[str]:
         """The offered nodes that might fit, best first. One that fits is never left out."""
-        grid, cards = self.grid, self.grid.cards
-        possible = np.zeros(len(grid.fullness), bool)
-        possible[self._rows(offered)] = True
-        for ask in demand.asks:
-            memory = ask.memory or cards[SIZE] * ask.percent // 100
-            roomy = (cards[MEMORY] >= memory) & (cards[CORES] >= ask.cores)
-            roomy &= grid.accepted(ask.vendor, ask.selector)[cards[KIND]]
-            possible &= (roomy * cards[SLICES]).sum(axis=0) >= ask.count
-        rows = np.flatnonzero(possible)
-        if not rows.size:
-            return
-        keys = -self._standings(demand.asks, demand.host, demand.policy.node, rows)
-        # The best node nearly always fits, so the rest are sorted only if it does not.
-        yield grid.names[rows[keys.argmin()]]
-        for row in rows[keys.argsort(kind="stable")[1:]].tolist():
-            yield grid.names[row]
+        names, policy, best = self.grid.names, demand.policy.node, ""
+        possible = self._possible(demand.asks)
+        if 2 * len(offered) > len(names) and (rows := np.flatnonzero(possible)).size:
+            # The best node of all is nearly always offered and fits, and then no name need be looked up.
+            best = names[rows[self._standings(demand.asks, demand.host, policy, rows).argmax()]]
+            if best in offered:
+                yield best
+        wanted = np.zeros(len(possible), bool)
+        wanted[self._rows(offered) if possible.any() else 0] = True
+        if (rows := np.flatnonzero(possible & wanted)).size:
+            keys = -self._standings(demand.asks, demand.host, policy, rows)
+            yield from (
+                names[row] for row in rows[keys.argsort(kind="stable")].tolist() if names[row] != best
+            )
+
+    def _possible(self, asks: tuple[Ask, ...]) -> NDArray[np.bool_]:
+        """By row. Only those that have changed since these asks last came are looked at."""
+        grid = self.grid
+        known = self._masks.get(asks)
+        if known is None or len(known[0]) != len(grid.versions):
+            known = np.zeros(len(grid.versions), bool), np.zeros_like(grid.versions)
+        possible, held_at = self._masks[asks] = known
+        if (rows := np.flatnonzero(held_at != grid.versions)).size:
+            cards, fits = grid.cards.take(rows, 2), np.ones(len(rows), bool)
+            for ask in asks:
+                memory = ask.memory or cards[SIZE] * ask.percent // 100
+                roomy = (cards[MEMORY] >= memory) & (cards[CORES] >= ask.cores)
+                roomy &= grid.accepted(ask.vendor, ask.selector)[cards[KIND]]
+                fits &= (roomy * cards[SLICES]).sum(axis=0) >= ask.count
+            possible[rows], held_at[rows] = fits, grid.versions[rows]
+        return possible
 
     def _rows(self, names: Collection[str]) -> Rows:
         return np.fromiter(map(self.grid.rows.get, names, repeat(0)), np.intp, len(names))

@@ -68,6 +68,20 @@ def test_nodes_that_plainly_cannot_fit_are_ruled_out():
     assert list(table.rank(demand(gpu(4000, gpu=2, gpucores=50)), offered)) == ["fits"]
 
 
+def test_asks_that_come_again_see_every_change_since():
+    table, one, wanted = Table(), inventory(card("a")), demand(gpu(4000))
+    names = ["filled", "freed", "deleted", "not offered"]
+    for name in names:
+        table.grid.update(name, one, {"a": Load(1, 13_000 if name == "freed" else len(name), 0)})
+    assert list(table.rank(wanted, names[:3])) == ["deleted", "filled"]
+
+    table.grid.update("filled", one, {"a": Load(1, 13_000, 0)})
+    table.grid.update("freed", one, {})
+    table.grid.update("deleted", None, {})
+
+    assert list(table.rank(wanted, names)) == ["not offered", "freed"]
+
+
 def test_growing_keeps_every_node():
     table, names = Table(), [f"n{number}" for number in range(100)]
     for number, name in enumerate(names):
