@@ -130,7 +130,7 @@ class Filter:
             return {plan.node: plan.rank for plan in planner.plans(meta.uid, meta.namespace, demand, offered)}
         if self.pending.policy(pod).node != "tight":
             return {}
-        return dict(zip(offered, planner.steer(requested(pod.spec), "tight", offered), strict=True))
+        return dict(zip(offered, planner.steer(requested(pod.spec), offered), strict=True))
 
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""

@@ -139,9 +139,13 @@ def test_the_profile(chart, settings):
     }
 
 
-@pytest.mark.parametrize(("cluster", "seconds"), [("1.33.9", 3), ("v1.34.0-eks-1a2b3c", 120), ("1.35", 120)])
-def test_only_a_kube_scheduler_that_can_cut_a_backoff_short_gets_a_long_one(cluster, seconds):
-    text = render(kube_version=cluster)["ConfigMap", "tonnage-kube-scheduler"]["data"]["config.yaml"]
+@pytest.mark.parametrize(
+    ("cluster", "tag", "seconds"),
+    [("1.33.9", "", 3), ("v1.34.0-eks-1a2b3c", "", 120), ("1.35", "v1.31.0", 3), ("1.35", "latest", 3)],
+)
+def test_only_a_kube_scheduler_that_can_cut_a_backoff_short_gets_a_long_one(cluster, tag, seconds):
+    chart = render({"kubeScheduler": {"image": {"tag": tag}}}, cluster)
+    text = chart["ConfigMap", "tonnage-kube-scheduler"]["data"]["config.yaml"]
 
     assert yaml.safe_load(text)["podMaxBackoffSeconds"] == seconds
 

@@ -127,12 +127,19 @@ class Checker:
             hard = write.new.get("spec", {}).get("hard", {})
             limits = {name.removeprefix("limits."): int(amount) for name, amount in hard.items()}
             self._limits.setdefault(key_of(write.new)[0], []).append(limits)
+            for pod in self._world.store.objects["pods"].values():
+                self._note_quota(pod)
         elif write.kind == "pods" and write.old is None:
-            history, writer = self._limits[namespace := key_of(write.new)[0]], self._writer()
-            heard = _limits(writer.ledger.books, namespace) if writer else history[0]
-            self._since[uid_of(write.new)] = history.index(heard)
+            self._since[uid_of(write.new)] = 0
+            self._note_quota(write.new)
         elif write.kind == "pods":
             self._recount(write)
+
+    def _note_quota(self, pod):
+        """A pod that holds nothing cannot be granted by an older quota than the writer has heard of."""
+        uid, namespace, writer = uid_of(pod), key_of(pod)[0], self._writer()
+        if writer and uid not in writer.ledger.books.claims and uid not in writer.ledger._desk.doubts:
+            self._since[uid] = self._limits[namespace].index(_limits(writer.ledger.books, namespace))
 
     def _recount(self, write):
         pod, uid = write.new, uid_of(write.old)
@@ -141,12 +148,19 @@ class Checker:
             if not write.old["spec"].get("nodeName") or write.actor == "refit":
                 self._world.weather.tally["move" if write.actor == "refit" else "Binding"] += 1
                 self._slices[uid] = _slices(pod)
+                self._check_asked(pod)
                 self._check_handed(uid)
             after = self._charges[uid] = _charge(pod, self._slices[uid])
         self._truth = self._truth - before + after
         for key in after - before:
             if self._truth[key] > self._capacity(key, self._since[uid]):
                 raise Broken("promise 1", f"pod {uid} takes {key} to {self._truth[key]}")
+
+    def _check_asked(self, pod):
+        for each in containers(pod):
+            allowed = self._choices(pod["spec"]["nodeName"], each, sick_too=True)
+            if tuple(sorted(self._slices[uid_of(pod)][each["name"]])) not in allowed:
+                raise Broken("promise 2", f"a container of pod {uid_of(pod)} is not given what it asks for")
 
     def _check_handed(self, uid):
         if not self._handed.get(uid, {}).items() <= self._slices[uid].items():
@@ -168,7 +182,7 @@ class Checker:
                     return True
         return False
 
-    def _choices(self, node, container):
+    def _choices(self, node, container, sick_too=False):
         vendor, limits = (
             vendor_of(container),
             {k: int(v) for k, v in container["resources"]["limits"].items()},
@@ -180,7 +194,7 @@ class Checker:
                 limits[vendor.cores],
             )
             for card in self._world.users.cards[node, vendor]
-            if card["health"]
+            if card["health"] or sick_too
         ]
         return combinations(slices, limits[vendor.count])
 

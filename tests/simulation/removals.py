@@ -33,6 +33,9 @@ _BY_PLOT = {
     "anything": {
         "writer-fits-cards": [(REQUESTS, _FIT, "Site(books.nodes.get(node), {}, books.room(namespace))")],
         "writer-checks-quota": [(REQUESTS, _FIT, "books.site(node, ())")],
+        "grant-is-whole": [
+            ("model/devices.py", "card, memory, cores, tags", "card, memory // 2, cores, tags")
+        ],
         "terminating-counts": [
             ("model/objects.py", "not self.spec.node_name and self.metadata.del", "self.metadata.del")
         ],

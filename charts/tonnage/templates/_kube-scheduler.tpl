@@ -14,7 +14,8 @@ leaderElection:
   # At the default of 2s, a standby can take over four seconds to notice that the lease was given up.
   retryPeriod: 500ms
 percentageOfNodesToScore: 100
-podMaxBackoffSeconds: {{ ternary 120 3 (semverCompare ">=1.34-0" .Capabilities.KubeVersion.Version) }}
+{{- $version := regexFind `^v?\d+\.\d+` (toString (.Values.kubeScheduler.image.tag | default .Capabilities.KubeVersion.Version)) }}
+podMaxBackoffSeconds: {{ ternary 120 3 (semverCompare ">=1.34" ($version | default "0.0")) }}
 profiles:
   {{- range prepend (without $aliases "default-scheduler") $name | uniq }}
   - schedulerName: {{ toJson . }}

@@ -38,7 +38,7 @@ def simulate(
     like: Annotated[
         str, typer.Option(metavar="NODE", help="What --add-nodes copies. Else the commonest GPU node.")
     ] = "",
-    steer: Annotated[bool, typer.Option(help="Let the policy place the pods that want no GPU too.")] = True,
+    steer: Annotated[bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")] = True,
     plot: Annotated[bool, typer.Option("--plot", help="Chart allocation against load.")] = False,
     config: Config = None,
     output: Output = Format.TEXT,

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,10 +19,21 @@ from tonnage_cli.errors import CommandError
 T = TypeVar("T")
 
 _MAX_BYTES = 1 << 30
+_TOTALS = "total", "totals", "grand total", "sum"
 # A dump starts with a bracket, or with a key and its colon, perhaps after comments and `---`.
 _DUMP = re.compile(r"(?:\s|#[^\n]*\n|---)*+(?:[\[{]|(?:- +)?\"?\w+\"?:)")
 # A spreadsheet may add decimals. Three of them could as well be a group of thousands.
 _WHOLE = re.compile(r"([0-9]{1,12})(?:[.,]0{1,2})?")
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_document(self, node: yaml.Node) -> object:
+        names = [str(key.value) for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        if len(set(names)) < len(names):
+            raise ValueError(
+                "a top-level key comes twice; put a line with --- between dumps that were joined"
+            )
+        return super().construct_document(node)
 
 
 @dataclass(frozen=True)
@@ -64,14 +76,17 @@ class File:
 
     def objects(self, kind: str, struct: type[T]) -> Iterator[T]:
         """Those of that kind, from any number of documents and lists."""
-        for document in self._documents():
+        for document in self._documents:
             listed = document.get("items", [document]) if isinstance(document, dict) else document
             # The API's own lists name the kind once, as `PodList`.
-            implied = str(document.get("kind")).removesuffix("List") if isinstance(document, dict) else ""
+            implied = str(document.get("kind", "")).removesuffix("List") if isinstance(document, dict) else ""
             if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
                 raise CommandError(f"{self.path}: it must hold Kubernetes objects, as `kubectl get -o` gives")
             for number, item in enumerate(listed, 1):
-                if item.get("kind", implied) == kind:
+                stated = item.get("kind", implied)
+                if not stated or (stated != kind and str(stated).strip().lower() == kind.lower()):
+                    raise CommandError(f"{self.path}, item {number}: its kind is missing or misspelt")
+                if stated == kind:
                     try:
                         yield msgspec.convert(item, struct)
                     except msgspec.ValidationError as error:
@@ -81,10 +96,11 @@ class File:
         stream = io.StringIO(self.text, newline=None)
         head = next((line for line in stream if line.strip(',;\t "\n') and not line.startswith("sep=")), "")
         skipped = stream.getvalue().count("\n", 0, stream.tell() - 1) + 1
-        delimiter = max(",;\t", key=head.count)
+        delimiter = max(",;\t", key=re.sub(r'"[^"]*"', "", head).count)
         reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            columns = [each.strip().strip('"').lower() for each in head.split(delimiter)]
+            names = next(csv.reader([head], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [name.strip().lower() for name in names]
             self._check(columns, needed)
             for cells in ([cell.strip() for cell in cells] for cells in reader):
                 row = Row(
@@ -92,6 +108,8 @@ class File:
                 )
                 if any(cells[len(columns) :]):
                     raise row.error(f"it has {len(cells)} cells, and the heading has {len(columns)}")
+                if cells and cells[0].lower().rstrip(":") in _TOTALS:
+                    raise row.error("it is a row of totals; remove it")
                 if any(cells):
                     yield row
         except csv.Error as error:
@@ -105,10 +123,11 @@ class File:
         if twice := next((column for column in needed if columns.count(column) > 1), None):
             raise CommandError(f"{self.path}: it has two columns called {twice}")
 
+    @cached_property
     def _documents(self) -> list[Any]:
         try:
             if self.text.lstrip().startswith(("{", "[")):
                 return [msgspec.json.decode(self.text)]
-            return [each for each in yaml.load_all(self.text, yaml.CSafeLoader) if each is not None]
+            return [each for each in yaml.load_all(self.text, _Loader) if each is not None]
         except (ValueError, RecursionError, yaml.YAMLError) as error:
             raise CommandError(f"{self.path}: {' '.join(str(error).split())[:400]}") from error

@@ -74,7 +74,7 @@ def copies(machines: Sequence[Machine], like: str, count: int) -> Iterator[Machi
         yield Machine(replace(model.node, metadata=meta), model.cards)
 
 
-def type_of(model: str) -> str:
+def _type_of(model: str) -> str:
     """Selectors match any part of a card's type, and a sheet's `A10` is not its `A100`."""
     return f"<{model.upper()}>"
 
@@ -83,8 +83,10 @@ def _from_row(row: Row, vendors: Vendors) -> Node:
     if not (name := row.cells.get("sn", "")):
         raise row.error("sn is empty")
     cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
+    if not cpu or not memory:
+        raise row.error("cpu_milli and memory_mib must be above 0")
     size = row.number("gpu_memory_mib", MAX_MEMORY, 0) or UNSIZED
-    cards = _registration(row.number("gpu", MAX_CARDS), size, type_of(row.cells.get("model", "")), vendors)
+    cards = _registration(row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors)
     return Node(Metadata(name, annotations=cards), NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
 
 
@@ -97,6 +99,9 @@ def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
     )
     if spec.register_key in node.metadata.annotations or not count.isdecimal():
         return node
+    # With time-slicing, each card is counted several times.
+    if int(count[:9]) and (physical := labels.get("nvidia.com/gpu.count", "")).isdecimal():
+        count = physical
     if len(count) > 3 or int(count) > MAX_CARDS:
         raise CommandError(
             f"node {quoted(node.metadata.name)} has over {MAX_CARDS} cards and no registration"

@@ -1,7 +1,9 @@
 """The pods that arrive, from a dump or a sheet."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import ceil
 from statistics import fmean
 
@@ -17,7 +19,7 @@ from tonnage.model.policy import Policy
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.files import File, Row
-from tonnage_cli.whatif.nodes import NVIDIA, UNSIZED, type_of
+from tonnage_cli.whatif.nodes import NVIDIA, UNSIZED
 
 _COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
 _NO_SIZES = (
@@ -56,7 +58,8 @@ def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Worklo
     sizes = {
         vendor.spec.word: [c.memory for c in cards if c.vendor == vendor.spec.word] for vendor in vendors
     }
-    reader = _Reader(vendors, {word: fmean(each) for word, each in sizes.items() if each}, set(sizes[NVIDIA]))
+    means = {word: fmean(each) for word, each in sizes.items() if each}
+    reader = _Reader(vendors, means, set(sizes[NVIDIA]), {card.type.upper() for card in cards})
     workload = Workload([], [])
     if file.is_dump:
         for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
@@ -79,11 +82,18 @@ def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Worklo
     return workload
 
 
+@lru_cache(maxsize=1024)
+def _is_model(type_: str, model: str) -> bool:
+    """As whole words, so that `A10` is not `A100`."""
+    return re.search(rf"(?<![A-Z0-9]){re.escape(model.upper())}(?![A-Z0-9])", type_) is not None
+
+
 @dataclass(frozen=True)
 class _Reader:
     vendors: Vendors
     mean_sizes: dict[str, float]
     nvidia_sizes: set[int]
+    types: set[str]
 
     def arrival(self, pod: Pod, where: str) -> Arrival:
         try:
@@ -111,10 +121,11 @@ class _Reader:
                 limits[spec.memory_resource] = ceil(UNSIZED * share / 1000 / spec.memory_factor)
             else:
                 limits[spec.percent_resource] = ceil(share / 10)
-        models = [
-            type_of(model.strip()) for model in row.cells.get("gpu_spec", "").split("|") if model.strip()
-        ]
-        notes = {spec.selector_keys.types: ",".join(models)} if models else {}
+        models = [model for model in map(str.strip, row.cells.get("gpu_spec", "").split("|")) if model]
+        types = [each for each in self.types if any(_is_model(each, model) for model in models)]
+        if models and not types:
+            raise row.error(f"no card is of the model {quoted(row.cells['gpu_spec'])}")
+        notes = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
         container = Container("app", Resources(limits))
         return Pod(Metadata(row.cells.get("name", ""), "default", annotations=notes), PodSpec((container,)))
 

@@ -58,7 +58,7 @@ class Cluster:
         self._vendors = Vendors(scenario.settings)
         self.ledger, self._planner = Ledger(self._vendors, settle_after=1), Planner(self._vendors)
         self._policy = Policy(policy, parse_gpu_policy(scenario.settings.scheduler.gpu_policy))
-        self._steer = steer
+        self._steer = steer and policy == "tight"
         self._version = 0
         machines = scenario.machines
         self._names = np.array([machine.name for machine in machines], object)
@@ -89,7 +89,7 @@ class Cluster:
 
     def _standings(self, host: Host, places: NDArray[np.intp]) -> list[float]:
         if self._steer:
-            return self._planner.steer(host, self._policy.node, self._names[places].tolist())
+            return self._planner.steer(host, self._names[places].tolist())
         # kube-scheduler's default: the node that would have the largest share left.
         left = self._free[:, places] - np.array([[host.cpu], [host.memory]])
         return cast(list[float], (left / self._whole[:, places]).sum(axis=0).tolist())

@@ -7,7 +7,6 @@ from itertools import chain, takewhile
 from tonnage.ledger.books import SAMPLE_SIZE, Books, Change, State
 from tonnage.model.devices import Demand
 from tonnage.model.host import Host
-from tonnage.model.policy import NodePolicy
 from tonnage.model.quota import Room, shortfall
 from tonnage.model.recent import Recent
 from tonnage.placement.backtrack import Effort
@@ -125,10 +124,10 @@ class Planner:
             plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, Effort())
             return sorted(plans, key=lambda plan: -plan.rank)
 
-    def steer(self, host: Host, policy: NodePolicy, offered: Collection[str]) -> list[float]:
-        """The standing of each offered node, for a pod that wants no card but takes what cards need."""
+    def steer(self, host: Host, offered: Collection[str]) -> list[float]:
+        """How `tight` sees each offered node, for a pod that wants no card but takes what cards need."""
         self._refresh()
-        standings: list[float] = self._table.steer(host, policy, offered).tolist()
+        standings: list[float] = self._table.steer(host, offered).tolist()
         return standings
 
     def refusals(

@@ -1,6 +1,7 @@
 """CPU and host memory. kube-scheduler enforces them; Tonnage follows them only to choose nodes well."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import lru_cache
 from math import ceil
 from typing import Annotated
@@ -56,8 +57,11 @@ def _request(resources: Resources) -> Host:
 
 @lru_cache(maxsize=4096)
 def _parse(cpu: str | int, memory: str | int) -> Host:
+    return Host(_whole(cpu, Fraction(1, 1000)), _whole(memory, Fraction(2**20)))
+
+
+def _whole(text: str | int, unit: Fraction) -> int:
     try:
-        amounts = parse_quantity(cpu) * 1000, parse_quantity(memory) / 2**20
+        return min(max(ceil(parse_quantity(text) / unit), 0), _MOST)
     except Invalid:
-        return NOTHING
-    return Host(*(min(max(ceil(amount), 0), _MOST) for amount in amounts))
+        return 0

@@ -44,9 +44,9 @@ class Table:
         """How the pod's policy sees a node where it fits: higher is better."""
         return float(self._standings(demand.asks, demand.host, demand.policy.node, self._rows([name]))[0])
 
-    def steer(self, host: Host, policy: NodePolicy, offered: Collection[str]) -> NDArray[np.float64]:
+    def steer(self, host: Host, offered: Collection[str]) -> NDArray[np.float64]:
         """The standing of each offered node, for a pod that wants no card."""
-        return self._standings((), host, policy, self._rows(offered))
+        return self._standings((), host, "tight", self._rows(offered))
 
     def rank(self, demand: Demand, offered: Collection[str]) -> Iterator[str]:
         """The offered nodes that might fit, best first. One that fits is never left out."""

@@ -51,7 +51,7 @@ def ledger(ledger):
         ),
         ({"containers": [app("1", "1Gi")], "resources": {"requests": {"cpu": "3"}}}, Host(3000, 1024)),
         ({"containers": [app("1")], "overhead": {"cpu": "250m"}}, Host(1250)),
-        ({"containers": [app("lots"), app("-1"), app("1e99")]}, Host(2**31)),
+        ({"containers": [app("lots", "1Gi"), app("-1"), app("1e99")]}, Host(2**31, 1024)),
     ],
 )
 def test_a_pod_requests_what_kube_scheduler_counts(spec, expected):

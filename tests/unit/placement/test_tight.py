@@ -112,7 +112,7 @@ def test_it_takes_the_tightest_card_unless_the_pod_says_otherwise(annotations, e
 def test_a_pod_without_cards_is_steered_away_from_the_cpus_that_cards_need():
     planner = cluster([wants(16_000, cpu=8)], needed=(16, 16_000, 16_000), spare=(64, 16_000))
 
-    needed, spare, no_cards = planner.steer(Host(12_000), "tight", ["needed", "spare", "other"])
+    needed, spare, no_cards = planner.steer(Host(12_000), ["needed", "spare", "other"])
 
     assert no_cards > spare > needed
 

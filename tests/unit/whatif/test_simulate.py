@@ -117,6 +117,15 @@ def test_dumps_are_replayed_from_empty_with_their_quotas(report, write):
     assert (made["gpus"], made["pods"], made["allocated_percent"]) == (2, 4, 75)
 
 
+def test_a_sheets_models_are_found_on_a_time_sliced_node_of_a_dump(report):
+    labels = {"nvidia.com/gpu.product": "Tesla-T4-SHARED", "nvidia.com/gpu.count": "1"}
+    node = {"metadata": {"name": "n", "labels": labels}, "status": {"allocatable": {"nvidia.com/gpu": "4"}}}
+
+    made = report(nodes=listed(Node=[node]), pods=HEADING + "p,1,1,1,500,t4\n")
+
+    assert (made["gpus"], made["allocated_percent"]) == (1, 50)
+
+
 def test_a_daemon_set_keeps_its_node_and_its_cpus(report):
     daemon = pod_json(
         {"resources": {"requests": {"cpu": "8"}}}, node="n1", ownerReferences=[{"kind": "DaemonSet"}]
@@ -138,6 +147,7 @@ def test_a_daemon_set_keeps_its_node_and_its_cpus(report):
         lambda text: text.replace(",", ", ").upper(),
         lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
         lambda text: ",,\n" + text.replace("\n", ",,\n") + ",,,,\n\n",
+        lambda text: '"rack; row; a; b; c; d; e; f, g",' + text.rstrip().replace("\n", "\nx,"),
         lambda text: text.replace("000,", "000.0,").rstrip(),
     ],
 )
@@ -156,6 +166,12 @@ def test_a_sheet_reads_the_same_however_it_was_saved(report, save):
         ({"pods": PODS + "x,1\n"}, [], "line 7: memory_mib"),
         ({"pods": PODS + 'x,"1\n'}, [], "line 7: unexpected end"),
         ({"pods": PODS + "x,\x1b[2J,1,1,1,\n"}, [], r"\x1b"),
+        ({"pods": PODS + "x,1,1,1,1,T4\n"}, [], "line 7: no card is of the model 'T4'"),
+        ({"nodes": NODES + "Total,16000,8192,4,\n"}, [], "line 4: it is a row of totals"),
+        ({"nodes": NODES + "n3,0,1,1,\n"}, [], "line 4: cpu_milli and memory_mib must be above 0"),
+        ({"pods": yaml.safe_dump(listed(Pod=[])) * 2}, [], "---"),
+        ({"pods": {"kind": "List", "items": [pod_json()]}}, [], "item 1: its kind"),
+        ({"pods": listed(pod=[pod_json()])}, [], "item 1: its kind"),
         ({"pods": NODES}, [], "lacks name, num_gpu, gpu_milli"),
         ({"pods": ""}, [], "lacks name"),
         ({"pods": HEADING}, [], "no unfinished pod that asks for a card"),
