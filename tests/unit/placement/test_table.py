@@ -70,7 +70,7 @@ def test_nodes_that_plainly_cannot_fit_are_ruled_out():
 
 def test_asks_that_come_again_see_every_change_since():
     table, one, wanted = Table(), inventory(card("a")), demand(gpu(4000))
-    names = ["filled", "freed", "deleted", "not offered"]
+    names = ["filled", "freed", "deleted", "other"]
     for name in names:
         table.grid.update(name, one, {"a": Load(1, 13_000 if name == "freed" else len(name), 0)})
     assert list(table.rank(wanted, names[:3])) == ["deleted", "filled"]
@@ -79,7 +79,7 @@ def test_asks_that_come_again_see_every_change_since():
     table.grid.update("freed", one, {})
     table.grid.update("deleted", None, {})
 
-    assert list(table.rank(wanted, names)) == ["not offered", "freed"]
+    assert list(table.rank(wanted, names)) == ["other", "freed"]
 
 
 def test_growing_keeps_every_node():
