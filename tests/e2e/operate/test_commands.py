@@ -26,6 +26,7 @@ async def test_top_quota_and_events_agree_with_the_pods(world):
     await world.set_quota(mem=20000)
     await world.add_pod("used", mem=8000, cores=30, annotations={"nvidia.com/use-gputype": "A30"})
     await world.running("used")
+    await until(lambda: world.heard("claim.bound"))
     await world.hold(await world.add_pod("held", mem=12000, scheduler=BY_HAND), node)
     await until(lambda: world.heard("claim.held")[1:])
 

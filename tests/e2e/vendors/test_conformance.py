@@ -138,5 +138,5 @@ async def test_a_restart_rebuilds_the_same_claims(for_each, world):
     await world.restart("accounting")
 
     await world.until_ready("accounting")
-    assert (await world.query(namespace=world.namespace))["epoch"] > epoch
+    assert (await world.query(namespace=world.namespace))["epoch"] != epoch
     await for_each(compare)

@@ -181,7 +181,7 @@ def test_a_manifest_copied_from_a_running_pod_loses_its_allocation():
         (pod_json(gpu(1), inits=[container("init") | PRIVILEGED]), "^container init is privileged"),
         (pod_json(gpu(1), node="n1"), "^pod has node assigned.*nodeSelector on kubernetes.io/hostname"),
         (pod_json(gpu(1), annotations={GPU_POLICY: "numa,pack"}), "'pack'.*binpack, spread, numa, mutex"),
-        (pod_json(gpu(1), annotations={NODE_POLICY: "pack"}), "'pack'.*binpack, spread$"),
+        (pod_json(gpu(1), annotations={NODE_POLICY: "pack"}), "'pack'.*binpack, spread, tight$"),
         (pod_json(gpu(1), annotations={"nvidia.com/numa-bind": "yes"}), "must be true or false"),
         (pod_json(gpu(1), annotations={"hami.io/device-scoring-weights": "1,1,1"}), "must be like slot=1"),
     ],
