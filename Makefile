@@ -52,7 +52,7 @@ fuzz: setup
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: setup
-	$(BIN)/python -m tests.benchmarks.topology
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

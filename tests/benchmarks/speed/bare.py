@@ -1,0 +1,37 @@
+"""The bare loop: takes a request, puts it in the next fenced append, and replies. It decides nothing."""
+
+import asyncio
+import sys
+from uuid import uuid4
+
+import nats
+import uvloop
+
+SUBJECT = "bench.bare"
+_STREAM, _APPEND = "BENCH_JOURNAL", "bench.journal"
+
+
+async def _serve(url):
+    client = await nats.connect(url)
+    stream, waiting, wake = client.jetstream(), [], asyncio.Event()
+    info = await stream.add_stream(name=_STREAM, subjects=[_APPEND], max_msgs=10_000, max_bytes=64 << 20)
+
+    async def receive(request):
+        waiting.append(request)
+        wake.set()
+
+    await client.subscribe(SUBJECT, cb=receive)
+    fence = {"Nats-Expected-Last-Sequence": str(info.state.last_seq)}
+    while True:
+        await wake.wait()
+        wake.clear()
+        batch, waiting[:], message_id = waiting[:], [], uuid4().hex
+        payload = b"\n".join(request.data for request in batch)
+        ack = await stream.publish(_APPEND, payload, headers=fence | {"Nats-Msg-Id": message_id})
+        fence = {"Nats-Expected-Last-Sequence": str(ack.seq), "Nats-Expected-Last-Msg-Id": message_id}
+        for request in batch:
+            await request.respond(b"{}")
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(sys.argv[1]))
