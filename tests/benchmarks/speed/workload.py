@@ -42,8 +42,11 @@ def node_name(number):
 
 def node(number):
     manifest = simulated_node(node_name(number), cards=CARDS, memory=CARD_MEMORY, model="NVIDIA A100")
-    # As it stands on every node that HAMi has once seen, so that the peer need not write it.
-    manifest["metadata"]["annotations"]["hami.io/node-handshake"] = "Requesting_2026-01-01 00:00:00"
+    # These stand on every node that HAMi has once seen, so the peer need not spend its start on writing them.
+    for vendor in ("", "-biren", "-dcu", "-va", "-xpu"):
+        manifest["metadata"]["annotations"][f"hami.io/node-handshake{vendor}"] = (
+            "Requesting_2026-01-01 00:00:00"
+        )
     return manifest
 
 
