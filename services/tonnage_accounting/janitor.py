@@ -28,6 +28,8 @@ _GRACE_SECONDS = 3.0
 # A kubelet may be allocating for a pod that was deleted by force. While the lock stands, that fails;
 # under the next pod's lock, it would take the next pod's slice.
 _VANISHED_SECONDS = 2.0
+# A plugin reports success and then unlocks. To clear the lock between the two would only race it.
+_UNLOCK_SECONDS = 1.0
 # Once one of a pod's plugins has unlocked, the others have this long to find the pod without a lock.
 _STRAGGLER_SECONDS = 5.0
 # HAMi's own rules, kept for locks that Tonnage did not take.
@@ -42,6 +44,7 @@ class _Locked:
     first_seen: float
     ask_at: float  # when to put the question to the API server, if the ledger has no answer
     vanished_at: float = inf
+    allocated_at: float = inf
     alone_since: float = inf  # when HAMi's lock was first seen to be gone from beside it
 
 
@@ -107,6 +110,10 @@ class Janitor:
         pod = ledger.sighting(lock.uid)
         if pod and pod.node and now >= locked.alone_since + _STRAGGLER_SECONDS:
             return "its pod's other plugins have had their time"
+        if pod and pod.node == node and pod.allocated and not pod.started:
+            locked.allocated_at = min(locked.allocated_at, now)
+            if now < locked.allocated_at + _UNLOCK_SECONDS:
+                return None
         return spent(lock, node, pod) if pod else None
 
     def _has_claim(self, node: str, lock: Lock) -> bool:

@@ -32,3 +32,17 @@ def test_the_lock_of_a_pod_that_vanished_outlasts_its_kubelets_allocate(evidence
     ledger.apply(evidence, 100)
 
     assert [janitor._known_spent("n", locked, now) for now in (100, 101.9, 102)] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("status", "waits"), [({}, [True, True, False]), ({"startTime": "2026-01-01T00:00:00Z"}, [False] * 3)]
+)
+def test_a_plugin_that_reports_success_has_a_second_to_unlock_unless_the_pod_has_started(status, waits):
+    ledger = Ledger(builders.VENDORS, 10)
+    janitor = Janitor(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
+    locked = _Locked(read_lock(write_lock("2026-01-01T00:00:00Z", "ml", "p", "p", 5)), "1", 0, 3)
+    notes = {"hami.io/bind-phase": "success"}
+
+    ledger.apply(Seen(builders.pod(builders.gpu(1), annotations=notes, status=status, **POD)), 100)
+
+    assert [janitor._known_spent("n", locked, now) is None for now in (100, 100.9, 101)] == waits
