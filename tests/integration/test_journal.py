@@ -227,3 +227,22 @@ async def test_a_request_that_only_fits_without_its_headers_is_not_sent(new_clie
 
     with pytest.raises(Invalid, match="more than NATS will carry"):
         await rpc.call(client, subjects.QUERY, Query(node="n" * (client.max_payload - 100)), dict, 5)
+
+
+async def test_changes_linger_for_one_append_until_somebody_waits_for_them(new_writer, monkeypatch):
+    monkeypatch.setattr("tonnage.bus.journal._LINGER_SECONDS", 3600)
+    writer = await new_writer()
+    stream = writer.client.jetstream()
+
+    async def appends():
+        return (await stream.stream_info(subjects.JOURNAL_STREAM)).state.last_seq
+
+    await writer.journal.confirm()
+    before = await appends()
+    for uid in "abc":
+        writer.write(uid, claim(uid))
+        assert await appends() == before
+
+    await writer.journal.confirm()
+
+    assert await appends() == before + 1

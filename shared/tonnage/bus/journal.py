@@ -25,6 +25,8 @@ log = structlog.get_logger()
 _TIMEOUT = 5.0
 # A stream that is electing a leader does not answer, then or later, so it is better to ask again.
 _ASK_TIMEOUT = 1.0
+# An append costs more than a reservation does, so those that nobody waits for are kept this far apart.
+_LINGER_SECONDS = 0.02
 _BATCH_BYTES = 256 << 10
 _MAX_PENDING = 250_000
 
@@ -47,6 +49,7 @@ class Journal:
         self._added = 0
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._wake = asyncio.Event()
+        self._awaited = asyncio.Event()
 
     async def open(self, replicas: int) -> None:
         """Appends an epoch marker, after which no earlier writer's append can succeed."""
@@ -74,6 +77,7 @@ class Journal:
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append((self._added, waiter))
         self._wake.set()
+        self._awaited.set()
         await waiter
 
     async def run(self) -> None:
@@ -86,8 +90,9 @@ class Journal:
             if len(self._pending) > _MAX_PENDING:
                 raise Fenced("the journal has fallen too far behind")
             changes, events = self._take_batch()
-            if not self._pending:
+            if drained := not self._pending:
                 self._wake.clear()
+                self._awaited.clear()
             covered = []
             while self._waiters and self._waiters[0][0] <= self._added - len(self._pending):
                 covered.append(self._waiters.popleft()[1])
@@ -97,6 +102,10 @@ class Journal:
                 if not waiter.done():
                     waiter.set_result(None)
             await self._publish(events)
+            if drained:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        await self._awaited.wait()
 
     def _take_batch(self) -> tuple[list[msgspec.Raw], list[Event]]:
         changes: list[msgspec.Raw] = []
@@ -133,7 +142,7 @@ class Journal:
         self._sequence = ack.seq
 
     async def _publish(self, events: list[Event]) -> None:
-        time = timestamp("milliseconds")
+        time = timestamp("milliseconds") if events else ""
         try:
             for event in events:
                 payload = msgspec.json.encode(msgspec.structs.replace(event, time=time))
