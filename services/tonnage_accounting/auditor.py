@@ -30,16 +30,29 @@ class Auditor:
         while True:
             await asyncio.sleep(self._period)
             try:
-                listed = await list_all(self._kube, "/api/v1/pods", Pod)
+                present, suspects, version = await self._list()
             except KubeError as error:
                 log.warning("cannot recount", error=str(error))
                 continue
             await asyncio.sleep(min(self._period, _CATCH_UP_SECONDS))
-            self.drift = await self._repair(listed.items, int(listed.version))
+            self.drift = await self._repair(present, suspects, version)
 
-    async def _repair(self, pods: list[Pod], version: int) -> int:
+    async def _list(self) -> tuple[set[str], list[Pod], int]:
+        """Every pod's UID, the pods on which the ledger is behind so far, and the list's version."""
+        present: set[str] = set()
+        suspects: list[Pod] = []
+
+        def take(pod: Pod) -> None:
+            present.add(pod.metadata.uid)
+            if self._missed(pod):
+                suspects.append(pod)
+
+        listed = await list_all(self._kube, "/api/v1/pods", Pod, take=take)
+        return present, suspects, int(listed.version)
+
+    async def _repair(self, present: set[str], pods: list[Pod], version: int) -> int:
         """Tells the ledger of each pod on which it is behind the list, and returns how many there were."""
-        ledger, present = self._writer.ledger, {pod.metadata.uid for pod in pods}
+        ledger = self._writer.ledger
         lost = [seen for seen in ledger.sightings() if seen.uid not in present and seen.version <= version]
         missed = [Metadata(seen.name, seen.namespace, seen.uid) for seen in lost]
         for meta in missed:

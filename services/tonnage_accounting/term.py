@@ -84,13 +84,10 @@ class Term:
                 await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving)
 
     async def _load(self, kind: type[Observed]) -> str:
-        listed = await list_all(self._kube, _PATHS[kind], kind)
-        for count, item in enumerate(listed.items):
+        def learn(item: Observed) -> None:
             self._learn(kind, Changed(item))
-            if count % 500 == 0:
-                # The lease and the journal must be kept up meanwhile.
-                await asyncio.sleep(0)
-        return listed.version
+
+        return (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
 
     async def _watch(self, kind: type[Observed], version: str) -> None:
         async with aclosing(follow(self._kube, _PATHS[kind], kind, version=version)) as notices:

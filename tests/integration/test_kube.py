@@ -8,9 +8,10 @@ from aiohttp import web
 from tests.support.proxy import proxied, refuse
 from tests.support.waiting import until
 from tonnage.kube.client import Absent, Rejected, Unanswered, connect, pod_path
+from tonnage.kube.events import Recorder
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.kube.watch import Listed, Rewound, follow, list_all
-from tonnage.model.objects import Stub
+from tonnage.model.objects import Metadata, Stub
 
 
 @pytest.fixture
@@ -100,6 +101,35 @@ async def test_a_list_follows_its_pages(world, link):
     listed = await list_all(link.kube, link.path, Stub, metadata_only=True)
 
     assert (len({item.metadata.name for item in listed.items}), len(link.requests)) == (501, 2)
+
+
+async def test_a_list_hands_over_one_page_while_it_asks_for_the_next(world, link, monkeypatch):
+    monkeypatch.setattr("tonnage.kube.watch._PAGE", 2)
+    await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), Stub) for n in range(3)))
+    link.on("GET", "/secrets", lambda forward: forward(), times=1)
+    link.on("GET", "/secrets", refuse(410))
+    taken = []
+
+    with pytest.raises(Rejected, match="410"):
+        await list_all(link.kube, link.path, Stub, take=taken.append)
+
+    assert [item.metadata.name for item in taken] == ["s0", "s1"]
+
+
+async def test_a_warning_does_not_wait_behind_routine_events(world, spawn, monkeypatch):
+    monkeypatch.setattr("tonnage.kube.events._LULL_SECONDS", 3600)
+    monkeypatch.setattr("tonnage.kube.events._REST_SECONDS", 3600)
+    recorder, pod = Recorder(world.kube, "test"), Metadata("p", world.namespace, "uid")
+    for _ in range(10):
+        recorder.record("Pod", pod, "Routine", "")
+    recorder.record("Pod", pod, "Trouble", "", warning=True)
+    spawn(recorder.run())
+
+    async def reasons():
+        events = await world.kube.get(f"/api/v1/namespaces/{world.namespace}/events", dict)
+        return [event["reason"] for event in events["items"]]
+
+    assert await until(reasons) == ["Trouble"]
 
 
 async def test_a_watch_resumes_after_a_cut_and_lists_again_after_a_410(world, link, spawn):

@@ -1,5 +1,7 @@
 """Kubernetes Events, for `kubectl describe`. They are sent in the background, and dropped under overload."""
 
+import asyncio
+import time
 from functools import partial
 from typing import Literal
 from uuid import uuid4
@@ -12,16 +14,24 @@ from tonnage.runtime.chores import Chores
 from tonnage.runtime.clock import timestamp
 
 _MAX_MESSAGE = 1024
+# Sending an Event costs more than a filter does. While they keep coming, each sender of routine ones rests
+# between any two, and the backlog goes out in the next lull.
+_LULL_SECONDS = 0.05
+_REST_SECONDS = 0.1
 
 
 class Recorder:
     def __init__(self, kube: Kube, component: str) -> None:
         self._kube = kube
         self._component = component
-        self._chores = Chores("events", limit=2048, workers=2, expected=KubeError)
+        self._warnings = Chores("warnings", limit=2048, workers=2, expected=KubeError)
+        self._routine = Chores("events", limit=16_384, workers=2, expected=KubeError)
+        self._lull_at = 0.0
 
     async def run(self) -> None:
-        await self._chores.run()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._warnings.run())
+            group.create_task(self._routine.run())
 
     def record(
         self,
@@ -51,7 +61,17 @@ class Recorder:
             "lastTimestamp": now,
             "count": 1,
         }
-        self._chores.add(partial(self._post, about.namespace or "default", event))
+        namespace = about.namespace or "default"
+        if warning:
+            self._warnings.add(partial(self._post, namespace, event))
+        else:
+            self._lull_at = time.monotonic() + _LULL_SECONDS
+            self._routine.add(partial(self._post_gently, namespace, event))
+
+    async def _post_gently(self, namespace: str, event: object) -> None:
+        if time.monotonic() < self._lull_at:
+            await asyncio.sleep(_REST_SECONDS)
+        await self._post(namespace, event)
 
     async def _post(self, namespace: str, event: object) -> None:
         await self._kube.post(

@@ -1,9 +1,10 @@
 """List, then watch: the one way that Tonnage keeps up with a kind of object."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import msgspec
@@ -26,6 +27,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _PAGE = 500
+_ITEMS_AT_ONCE = 25
 # The server ends each watch after this long, so a stream that stays silent for longer is dead.
 _WATCH_SECONDS = 45
 _MAX_PAUSE = 2.0
@@ -73,17 +75,39 @@ class _Notice(msgspec.Struct):
 
 
 async def list_all(
-    kube: Kube, path: str, kind: type[T], params: Params | None = None, *, metadata_only: bool = False
+    kube: Kube,
+    path: str,
+    kind: type[T],
+    params: Params | None = None,
+    *,
+    metadata_only: bool = False,
+    take: Callable[[T], object] | None = None,
 ) -> Listed[T]:
-    """A consistent read: it names no version, so it reflects every write that ended before it began."""
+    """A consistent read: it names no version, so it reflects every write that ended before it began.
+
+    With `take`, each item goes there as it comes, and none is kept.
+    """
     query = {**(params or {}), "limit": str(_PAGE)}
+    fetch = partial(kube.get, path, _Page, accept=METADATA_LIST if metadata_only else JSON)
     items: list[T] = []
-    while True:
-        page = await kube.get(path, _Page, query, accept=METADATA_LIST if metadata_only else JSON)
-        items += (decode(item, kind) for item in page.items or ())
-        if not page.metadata.more:
-            return Listed(items, page.metadata.version)
-        query["continue"] = page.metadata.more
+
+    async def read(page: _Page) -> None:
+        for count, item in enumerate(page.items or (), 1):
+            (take or items.append)(decode(item, kind))
+            if count % _ITEMS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+
+    page = await fetch(query)
+    while page.metadata.more:
+        # The server makes the next page while this one is read.
+        coming = asyncio.create_task(fetch(query | {"continue": page.metadata.more}))
+        try:
+            await read(page)
+            page = await coming
+        finally:
+            coming.cancel()
+    await read(page)
+    return Listed(items, page.metadata.version)
 
 
 async def follow(
