@@ -1,6 +1,7 @@
 """What every service's process does: logs, tracing, uvloop, and a prompt stop on a signal."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -18,6 +19,8 @@ from tonnage.runtime.telemetry import telemetry
 log = structlog.get_logger()
 
 _INSIST_SECONDS = 3
+# A ledger is many small objects that live long, which the default of 700 has examined over and over.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 Serve = Callable[[Settings], Awaitable[None]]
 
@@ -28,6 +31,9 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
     structlog.contextvars.bind_contextvars(service=name)
     try:
         with telemetry(name, settings.telemetry):
+            # What imports made is here to stay, and would be most of each full collection's pause.
+            gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             uvloop.run(_until_signalled(serve, settings))
     except Exception as error:
         if wrong := [leaf for leaf in leaves(error) if isinstance(leaf, SettingsError)]:

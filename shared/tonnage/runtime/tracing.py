@@ -29,9 +29,10 @@ def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[S
     with suppress(ValueError):
         trace_id = UUID(pod.uid).int
     about = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
+    parent = propagate.extract(headers) if "traceparent" in headers else None
     token = _pod_trace.set(trace_id)
     try:
-        with _tracer.start_as_current_span(name, propagate.extract(headers), SpanKind.SERVER, about) as span:
+        with _tracer.start_as_current_span(name, parent, SpanKind.SERVER, about) as span:
             yield span
     finally:
         _pod_trace.reset(token)
