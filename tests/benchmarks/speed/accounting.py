@@ -21,6 +21,8 @@ from tonnage_cli.cluster import wait_for
 
 CALLERS = 64
 _ROUNDS = 5
+# The scheduler sends one with every request, even when no trace is kept.
+_HEADERS = {"traceparent": f"00-{1:032}-{1:016}-00"}
 _HOLDS_PER_NODE = 8
 _RECOUNT_AFTER_SECONDS = 5
 
@@ -93,7 +95,7 @@ async def _ask_all(bus, subject, requests):
     payloads, replies = list(map(msgspec.json.encode, requests)), []
 
     async def ask(payload):
-        replies.append((await bus.request(subject, payload, 30)).data)
+        replies.append((await bus.request(subject, payload, 30, headers=_HEADERS)).data)
 
     began = time.perf_counter()
     await together(ask, payloads, CALLERS)
