@@ -29,7 +29,7 @@ def parse(arguments=None):
         ("large-nodes", 5000, "nodes for large and takeover"),
         ("large-pods", 50_000, "bound pods for large and takeover"),
         ("calls", 2000, "filter calls"),
-        ("burst", 1000, "pods to bind"),
+        ("burst", 500, "pods to bind"),
         ("waiting", 1000, "unschedulable pods for crowd"),
         ("seconds", 30, "after which a series of calls or a burst is cut short"),
     ):

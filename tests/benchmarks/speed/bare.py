@@ -25,10 +25,10 @@ async def _serve(url):
     while True:
         await wake.wait()
         wake.clear()
-        batch, waiting[:], message_id = waiting[:], [], uuid4().hex
+        batch, waiting[:] = waiting[:], []
         payload = b"\n".join(request.data for request in batch)
-        ack = await stream.publish(_APPEND, payload, headers=fence | {"Nats-Msg-Id": message_id})
-        fence = {"Nats-Expected-Last-Sequence": str(ack.seq), "Nats-Expected-Last-Msg-Id": message_id}
+        ack = await stream.publish(_APPEND, payload, headers=fence | {"Nats-Msg-Id": uuid4().hex})
+        fence = {f"Nats-Expected-Last-{name}": str(ack.seq) for name in ("Sequence", "Subject-Sequence")}
         for request in batch:
             await request.respond(b"{}")
 

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from math import inf
 
 from tonnage.model import keys
 from tonnage_cli.simulation.nodes import card_id, simulated_node
@@ -84,20 +85,23 @@ class Tenants:
         self._pods += [0] * (nodes - len(self._pods))
         self._used += [[[] for _ in range(CARDS)] for _ in range(nodes - len(self._used))]
         while self.count < pods:
-            fewest = min(self._pods)
+            if (fewest := min(self._pods)) == inf:
+                raise ValueError(f"{nodes} nodes cannot hold {pods} pods")
             for number in [n for n, count in enumerate(self._pods) if count == fewest][: pods - self.count]:
-                yield self._tenant(number)
+                if tenant := self._tenant(number):
+                    yield tenant
 
     def _tenant(self, number):
         used, name = self._used[number], node_name(number)
-        for _ in range(1000):
+        for _ in range(100):
             self._shapes += 1
             shape = shape_of(self._shapes)
             roomy = [n for n, on in enumerate(used) if len(on) < SLOTS and sum(on) + shape.percent <= 100]
             if len(cards := roomy[: shape.cards]) == shape.cards:
                 break
         else:
-            raise SystemExit("the nodes cannot hold that many pods")
+            self._pods[number] = inf  # It is full.
+            return None
         for card in cards:
             used[card].append(shape.percent)
         self._pods[number] += 1
