@@ -15,6 +15,8 @@ from tests.simulation.plots import PLOTS, plot_of
 from tests.simulation.removals import REMOVALS
 from tests.simulation.safeguards import remove
 
+_SEEDS_A_PROCESS = 200
+
 
 def configure_logs(shown):
     def as_note(logger, method, entry):
@@ -52,7 +54,8 @@ def main():
         return bool(outcome.failure)
     tally = Counter()
     seeds = (seed for seed in count(options.first) if options.plot in (None, plot_of(seed)))
-    with get_context("fork").Pool(options.jobs) as pool:
+    # A process keeps some 2 MiB of each world that it has run.
+    with get_context("fork").Pool(options.jobs, maxtasksperchild=_SEEDS_A_PROCESS) as pool:
         for outcome in pool.imap(run, islice(seeds, options.seeds)):
             tally += outcome.tally + Counter({"seed": 1, "failure": bool(outcome.failure)})
             if outcome.failure:
