@@ -8,12 +8,12 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import topology
+from tests.benchmarks import packing, topology
 from tests.benchmarks.speed.cluster import cluster_in
 from tests.benchmarks.speed.report import Report
 from tests.benchmarks.speed.rows import ROWS, Rows
 
-_ALL = (*ROWS, "topology")
+_ALL = (*ROWS, "topology", "packing")
 
 
 def parse(arguments=None):
@@ -66,6 +66,9 @@ def main():
     if "topology" in options.rows:
         report.row("Topology")
         report.missed += topology.main()
+    if "packing" in options.rows:
+        report.row("Packing")
+        report.missed += packing.main([])
     report.row(f"Targets missed: {report.missed}")
     return 1 if report.missed else 0
 

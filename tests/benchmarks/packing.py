@@ -22,12 +22,12 @@ def allocated(folder, trace, policy, steer, seed):
     return replay(made, policy, steer=steer, advance=lambda: None).allocated_percent
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trace", type=Path, default=TRACE, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=10, help="counted from 42, as in the paper")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
-    options, missed = parser.parse_args(), False
+    options, missed = parser.parse_args(arguments), False
     if not options.trace.is_dir():
         print(f"Packing is skipped: Alibaba's trace is not in {options.trace}.")
         return False
