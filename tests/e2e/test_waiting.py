@@ -152,6 +152,7 @@ async def test_a_refusal_costs_no_request_after_the_first(world, faulty):
     await world.hold(await world.add_pod("q", mem=1, scheduler=BY_HAND), world.nodes[0], faulty.url)
     answers = [await world.filter(pod, url=faulty.url) for _ in range(50)]
     await until(lambda: world.kubernetes_events("FilteringFailed"))
+    await until(lambda: world.kubernetes_events("FilteringSucceed"))
 
     assert all(answer == answers[0] for answer in answers)
     assert [method for method, path in faulty.requests if world.namespace in path] == ["POST", "POST"]
