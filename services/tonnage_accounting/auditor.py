@@ -42,10 +42,9 @@ class Auditor:
         present: set[str] = set()
         suspects: list[Pod] = []
 
-        def take(pod: Pod) -> None:
-            present.add(pod.metadata.uid)
-            if self._missed(pod):
-                suspects.append(pod)
+        def take(pods: list[Pod]) -> None:
+            present.update(pod.metadata.uid for pod in pods)
+            suspects.extend(filter(self._missed, pods))
 
         listed = await list_all(self._kube, "/api/v1/pods", Pod, take=take)
         return present, suspects, int(listed.version)

@@ -14,7 +14,7 @@ from tonnage.bus.journal import Journal
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
-from tonnage.ledger.commands import Doubt, Gone, Observed, Relisted, Seen
+from tonnage.ledger.commands import Doubt, Gone, Loaded, Observed, Relisted, Seen
 from tonnage.ledger.machine import Ledger
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
@@ -81,11 +81,13 @@ class Term:
             snapshots = Snapshots(self._writer.ledger.books, self._journal)
             endpoints[subjects.QUERY] = rpc.Endpoint(Query, snapshots.answer)
             with self._gauges.showing(self._writer.ledger, self._auditor):
-                await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving)
+                await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)
 
     async def _load(self, kind: type[Observed]) -> str:
-        def learn(item: Observed) -> None:
-            self._learn(kind, Changed(item))
+        def learn(items: list[Observed]) -> None:
+            self._writer.learn(Loaded(items))
+            for item in items if kind is Node else ():
+                self._janitor.seen(item.metadata)
 
         return (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import count
 from uuid import uuid4
 
 import stamina
@@ -22,7 +23,11 @@ class Accounts:
     def __init__(self, client: Client, replica: Replica) -> None:
         self._client = client
         self._replica = replica
+        self._name, self._attempts = uuid4().hex, count()
         self._chores = Chores("releases", limit=4096, workers=8, expected=Unavailable)
+
+    def new_attempt(self) -> str:
+        return f"{self._name}-{next(self._attempts)}"
 
     async def run(self) -> None:
         await self._chores.run()
@@ -57,7 +62,3 @@ class Accounts:
         reply = await ask(self._client, request, _TIMEOUT)
         self._replica.learn(request.uid, reply)
         return reply
-
-
-def new_attempt() -> str:
-    return uuid4().hex

@@ -19,7 +19,7 @@ from tonnage.model.devices import Card, Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.accounts import Accounts, new_attempt
+from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.labels import Labels, node_label
 from tonnage_scheduler.locks import Locks, LockStuck
 from tonnage_scheduler.pending import Pending
@@ -134,7 +134,7 @@ class Binder:
         return reply
 
     async def _reserve(self, job: _Bind, demand: Demand) -> None:
-        held, attempt = self._claim(job), new_attempt()
+        held, attempt = self._claim(job), self.accounts.new_attempt()
         reply = await self.accounts.reserve(job.pod.metadata, job.node, demand, self.timeout, attempt)
         if reply.refused in (Refused.NO_FIT, Refused.GONE) or (reply.refused and reply.claim is None):
             raise BindFailed(f"cannot place the pod on node {job.node}: {reply.message}")

@@ -16,7 +16,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.host import requested
 from tonnage.model.objects import Node, Pod
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.accounts import Accounts, new_attempt
+from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
@@ -68,7 +68,9 @@ class Filter:
             if not isinstance(plan, Plan):
                 self._wait(pod, demand, offered, plan)
                 return Verdict([], plan)
-            reply = await self.accounts.reserve(meta, plan.node, demand, self.hold_seconds, new_attempt())
+            reply = await self.accounts.reserve(
+                meta, plan.node, demand, self.hold_seconds, self.accounts.new_attempt()
+            )
             if reply.refused is None:
                 self.pending.placed(pod)
                 message = (

@@ -22,7 +22,15 @@ async def test_a_reply_cannot_be_aimed_at_the_journal(new_client, spawn, subject
     async def hear(message):
         heard.append(message.subject)
 
-    spawn(rpc.serve(service, "test", {subjects.QUERY: rpc.Endpoint(Message, echo)}, lambda: ready.append(1)))
+    spawn(
+        rpc.serve(
+            service,
+            "test",
+            {subjects.QUERY: rpc.Endpoint(Message, echo)},
+            lambda: ready.append(1),
+            alone=True,
+        )
+    )
     await until(lambda: ready)
     for reply in (subjects.JOURNAL_APPEND.replace("*", "term"), "_INBOX.mine"):
         await caller.subscribe(reply, cb=hear)
@@ -43,7 +51,7 @@ async def test_a_writer_that_has_gone_silent_keeps_no_request_from_the_next(new_
 
     for handler in (silence, echo):
         endpoints = {subjects.RESERVE: rpc.Endpoint(Message, handler)}
-        spawn(rpc.serve(await new_client(), "test", endpoints, lambda: ready.append(1)))
+        spawn(rpc.serve(await new_client(), "test", endpoints, lambda: ready.append(1), alone=True))
     caller = await new_client()
     await until(lambda: len(ready) == 2)
 

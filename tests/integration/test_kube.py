@@ -111,7 +111,7 @@ async def test_a_list_hands_over_one_page_while_it_asks_for_the_next(world, link
     taken = []
 
     with pytest.raises(Rejected, match="410"):
-        await list_all(link.kube, link.path, Stub, take=taken.append)
+        await list_all(link.kube, link.path, Stub, take=taken.extend)
 
     assert [item.metadata.name for item in taken] == ["s0", "s1"]
 

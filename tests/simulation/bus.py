@@ -88,7 +88,8 @@ class Bus:
             answer = self.journal and self._append(sender, message)
         elif listeners := [each for each in self.connections if message.subject in each.handlers]:
             others = [each for each in listeners if each is not self.shunned]
-            self._world.random.choice(others or listeners).receive(message)
+            for each in others or listeners:
+                each.receive(message)
             return
         else:
             answer = None

@@ -35,10 +35,6 @@ class _Client(Client):
             if cb is not None and not message.reply.startswith(("tonnage.", "$")):
                 await cb(message)
 
-        # One writer answers. In a queue group, one that has lost power would be sent half of the requests
-        # for as long as NATS takes to miss it, which is minutes.
-        if subject.startswith("tonnage.accounting."):
-            queue = ""
         return await super().subscribe(subject, queue, cb and screened, **options)
 
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Generic, TypeVar
+from uuid import uuid4
 
 import msgspec
 import nats.micro
@@ -14,13 +15,12 @@ from nats.aio.client import Client
 from nats.errors import Error as NatsError
 from nats.errors import NoRespondersError
 from nats.micro.request import ERROR_CODE_HEADER, Request
-from opentelemetry import context, propagate
 from opentelemetry.trace import SpanKind
 
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Message
 from tonnage.runtime.cancellation import cancellable
-from tonnage.runtime.tracing import step
+from tonnage.runtime.tracing import CARRIER, join, step
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -80,7 +80,7 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
     headers: dict[str, str] = {}
     try:
         with cancellable(), step(subject):
-            propagate.inject(headers)
+            CARRIER.inject(headers)
             answer = await client.request(subject, payload, timeout, headers=headers or None)
         code = (answer.headers or {}).get(ERROR_CODE_HEADER)
         if code is None:
@@ -94,10 +94,19 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
 
 
 async def serve(
-    client: Client, name: str, endpoints: Mapping[str, Endpoint[Any]], on_ready: Callable[[], object]
+    client: Client,
+    name: str,
+    endpoints: Mapping[str, Endpoint[Any]],
+    on_ready: Callable[[], object],
+    *,
+    alone: bool = False,
 ) -> None:
-    """Answers until cancelled, or until a handler fails unexpectedly. Closing `client` unsubscribes."""
-    inbox: asyncio.Queue[tuple[Endpoint[Any], Request, _InHand]] = asyncio.Queue()
+    """Answers until cancelled, or until a handler fails unexpectedly. Closing `client` unsubscribes.
+
+    A service that answers `alone` shares no queue group. In one, a predecessor that has lost power would be
+    sent half of the requests for as long as NATS takes to miss it, which is minutes.
+    """
+    group, serving = asyncio.TaskGroup(), True
 
     def receiver(endpoint: Endpoint[Any]) -> Callable[[Request], Awaitable[None]]:
         in_hand = _InHand()
@@ -105,32 +114,41 @@ async def serve(
         async def receive(request: Request) -> None:
             if in_hand.requests >= _MAX_REQUESTS or in_hand.size >= _MAX_BYTES:
                 await _refuse(request, "503", f"{name} is overloaded")
-            else:
+            elif serving:
                 in_hand.requests += 1
                 in_hand.size += len(request.data)
-                inbox.put_nowait((endpoint, request, in_hand))
+                group.create_task(_answer(client, endpoint, request, in_hand))
 
         return receive
 
+    async with group:
+        try:
+            handlers = {subject: receiver(endpoint) for subject, endpoint in endpoints.items()}
+            await _subscribe(client, name, handlers, uuid4().hex if alone else None)
+            on_ready()
+            await asyncio.get_running_loop().create_future()
+        finally:
+            serving = False
+
+
+async def _subscribe(
+    client: Client, name: str, handlers: Mapping[str, Callable[[Request], Awaitable[None]]], queue: str | None
+) -> None:
     try:
         with cancellable():
             service = await nats.micro.add_service(client, name=name, version=version("tonnage"))
-        for subject, endpoint in endpoints.items():
+        for subject, handler in handlers.items():
             await service.add_endpoint(
-                name=subject.rpartition(".")[2], subject=subject, handler=receiver(endpoint)
+                name=subject.rpartition(".")[2], subject=subject, handler=handler, queue_group=queue
             )
         with cancellable():
             await client.flush()
     except NatsError as error:
         raise Unavailable(f"cannot subscribe: {error}") from error
-    on_ready()
-    async with asyncio.TaskGroup() as group:
-        while True:
-            group.create_task(_answer(client, *await inbox.get()))
 
 
 async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_hand: _InHand) -> None:
-    token = context.attach(propagate.extract(request.headers or {}))
+    join(request.headers or {})
     try:
         try:
             message = msgspec.json.decode(request.data or b"{}", type=endpoint.request)
@@ -145,7 +163,6 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_
     else:
         await _send(request.respond(reply))
     finally:
-        context.detach(token)
         in_hand.requests -= 1
         in_hand.size -= len(request.data)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
 from uuid import uuid4
@@ -11,7 +12,6 @@ import msgspec
 from tonnage.kube.client import Kube, KubeError, segment
 from tonnage.model.objects import Metadata
 from tonnage.runtime.chores import Chores
-from tonnage.runtime.clock import timestamp
 
 _MAX_MESSAGE = 1024
 # Sending an Event costs more than a filter does. While they keep coming, each sender of routine ones rests
@@ -42,7 +42,20 @@ class Recorder:
         *,
         warning: bool = False,
     ) -> None:
-        now = timestamp()
+        # Without its annotations, which a long backlog would keep alive.
+        about, when = Metadata(about.name, about.namespace, about.uid), datetime.now(UTC)
+        post = partial(self._post, kind, about, reason, message[:_MAX_MESSAGE], when, warning)
+        if warning:
+            self._warnings.add(post)
+        else:
+            self._lull_at = time.monotonic() + _LULL_SECONDS
+            self._routine.add(post)
+
+    async def _post(
+        self, kind: str, about: Metadata, reason: str, message: str, when: datetime, warning: bool
+    ) -> None:
+        if not warning and time.monotonic() < self._lull_at:
+            await asyncio.sleep(_REST_SECONDS)
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('-.')}.{uuid4().hex[:16]}"},
             "involvedObject": {
@@ -55,25 +68,11 @@ class Recorder:
             },
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:_MAX_MESSAGE],
+            "message": message,
             "source": {"component": self._component},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
+            "firstTimestamp": when.isoformat(),
+            "lastTimestamp": when.isoformat(),
             "count": 1,
         }
-        namespace = about.namespace or "default"
-        if warning:
-            self._warnings.add(partial(self._post, namespace, event))
-        else:
-            self._lull_at = time.monotonic() + _LULL_SECONDS
-            self._routine.add(partial(self._post_gently, namespace, event))
-
-    async def _post_gently(self, namespace: str, event: object) -> None:
-        if time.monotonic() < self._lull_at:
-            await asyncio.sleep(_REST_SECONDS)
-        await self._post(namespace, event)
-
-    async def _post(self, namespace: str, event: object) -> None:
-        await self._kube.post(
-            f"/api/v1/namespaces/{segment(namespace)}/events", event, msgspec.Raw, background=True
-        )
+        path = f"/api/v1/namespaces/{segment(about.namespace or 'default')}/events"
+        await self._kube.post(path, event, msgspec.Raw, background=True)

@@ -27,7 +27,8 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _PAGE = 500
-_ITEMS_AT_ONCE = 25
+# Few, because the next page is asked for and received only between them.
+_ITEMS_AT_ONCE = 10
 # The server ends each watch after this long, so a stream that stays silent for longer is dead.
 _WATCH_SECONDS = 45
 _MAX_PAUSE = 2.0
@@ -65,8 +66,8 @@ class _Positioned(msgspec.Struct):
     metadata: _Position
 
 
-class _Page(_Positioned):
-    items: list[msgspec.Raw] | None = None
+class _Page(_Positioned, Generic[T]):
+    items: list[T] | None = None
 
 
 class _Notice(msgspec.Struct):
@@ -81,21 +82,21 @@ async def list_all(
     params: Params | None = None,
     *,
     metadata_only: bool = False,
-    take: Callable[[T], object] | None = None,
+    take: Callable[[list[T]], object] | None = None,
 ) -> Listed[T]:
     """A consistent read: it names no version, so it reflects every write that ended before it began.
 
-    With `take`, each item goes there as it comes, and none is kept.
+    With `take`, items go there a few at a time as they come, and none is kept.
     """
     query = {**(params or {}), "limit": str(_PAGE)}
-    fetch = partial(kube.get, path, _Page, accept=METADATA_LIST if metadata_only else JSON)
+    page_type: type[_Page[T]] = _Page[kind]  # type: ignore[valid-type]
+    fetch = partial(kube.get, path, page_type, accept=METADATA_LIST if metadata_only else JSON)
     items: list[T] = []
 
-    async def read(page: _Page) -> None:
-        for count, item in enumerate(page.items or (), 1):
-            (take or items.append)(decode(item, kind))
-            if count % _ITEMS_AT_ONCE == 0:
-                await asyncio.sleep(0)
+    async def read(page: _Page[T]) -> None:
+        for start in range(0, len(found := page.items or []), _ITEMS_AT_ONCE):
+            (take or items.extend)(found[start : start + _ITEMS_AT_ONCE])
+            await asyncio.sleep(0)
 
     page = await fetch(query)
     while page.metadata.more:

@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct
 
 from tonnage.model.devices import IDLE, Grant, Inventory, Load, Shape
-from tonnage.model.host import NOTHING, Host
+from tonnage.model.host import NOTHING, Host, add_to
 from tonnage.model.quota import Headroom, Limit, Room
 from tonnage.placement.fit import Site
 
@@ -29,7 +29,7 @@ class State(StrEnum):
     MOVING = "moving"
 
 
-class Claim(Struct, frozen=True, rename="camel", omit_defaults=True):
+class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     """What one pod holds."""
 
     uid: str
@@ -102,18 +102,18 @@ class Books:
     def apply(self, change: Change) -> Change:
         """Returns the change that undoes it."""
         match change:
+            case ClaimChange():
+                old = _swap(self.claims, change.uid, change.claim)
+                if old is not None:
+                    self._charge(old, refund=True)
+                if change.claim is not None:
+                    self._charge(change.claim, refund=False)
+                return ClaimChange(change.uid, old)
             case NodeChange(name, inventory):
                 self._touched(name)
                 return NodeChange(name, _swap(self.nodes, name, inventory))
             case QuotaChange(namespace, limits):
                 return QuotaChange(namespace, _swap(self.limits, namespace, limits) or {})
-            case ClaimChange(uid, claim):
-                old = _swap(self.claims, uid, claim)
-                if old is not None:
-                    self._charge(old, refund=True)
-                if claim is not None:
-                    self._charge(claim, refund=False)
-                return ClaimChange(uid, old)
             case HostChange(name, spare):
                 if (before := _swap(self.spare, name, spare)) != spare:
                     self._touched(name)
@@ -136,10 +136,12 @@ class Books:
         return [ClaimChange(uid, None) for uid in uids if uid in self.claims]
 
     def room(self, namespace: str) -> Room:
+        if namespace not in self.limits:
+            return ()
         used = self.used.get(namespace, {})
         return tuple(
             Headroom(resource, limit.amount - used.get(resource, 0), limit)
-            for resource, limit in self.limits.get(namespace, {}).items()
+            for resource, limit in self.limits[namespace].items()
         )
 
     def site(self, node: str, room: Room) -> Site:
@@ -153,9 +155,7 @@ class Books:
         _add(self.loads, claim.node, claim.cards, IDLE, refund)
         _add(self.used, claim.namespace, claim.quota, 0, refund)
         if claim.host != NOTHING:
-            before = self._hosted.pop(claim.node, NOTHING)
-            if (after := before - claim.host if refund else before + claim.host) != NOTHING:
-                self._hosted[claim.node] = after
+            add_to(self._hosted, claim.node, NOTHING - claim.host if refund else claim.host)
         self._touched(claim.node)
 
 
@@ -169,7 +169,7 @@ def _swap(entries: dict[_Key, _Value], key: _Key, value: _Value | None) -> _Valu
 def _add(
     totals: dict[str, dict[str, _Amount]], key: str, amounts: dict[str, _Amount], zero: _Amount, refund: bool
 ) -> None:
-    updated = dict(totals.get(key, {}))
+    updated = totals[key].copy() if key in totals else {}
     for name, amount in amounts.items():
         before = updated.pop(name, zero)
         if (after := before - amount if refund else before + amount) != zero:

@@ -51,8 +51,8 @@ class Nodes:
 
     def report_excess(self, name: str) -> None:
         books = self._desk.books
-        cards = {card.id: card for card in books.nodes[name].cards} if name in books.nodes else {}
         loads = books.loads.get(name, {})
+        cards = books.nodes[name].by_id if name in books.nodes else {}
         over = {id_ for id_, load in loads.items() if id_ not in cards or load.exceeds(cards[id_])}
         for id_ in _newly(self._exceeded, name, over):
             message = f"pods hold more of card {id_} than the node registers"
@@ -111,6 +111,8 @@ class Quotas:
 
 def _newly(reported: dict[str, set[str]], key: str, current: set[str]) -> Iterable[str]:
     """Remembers `current`, and returns the part of it that was not there last time."""
+    if not current and key not in reported:
+        return ()
     new = current - reported.pop(key, set())
     if current:
         reported[key] = current

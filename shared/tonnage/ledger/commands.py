@@ -109,6 +109,13 @@ class Relisted:
 
 
 @dataclass(frozen=True, slots=True)
+class Loaded:
+    """Part of a takeover's list. Nobody follows the ledger yet, so only what is wrong is told."""
+
+    items: Sequence[Observed]
+
+
+@dataclass(frozen=True, slots=True)
 class Doubt:
     """An earlier writer may have let this pod, as last seen, be bound to `node` or moved there."""
 
@@ -122,4 +129,4 @@ class Expire:
 
 
 Request = Reserve | Commit | Release | Move | Check
-Evidence = Seen | Gone | Relisted | Doubt | Expire
+Evidence = Seen | Gone | Relisted | Loaded | Doubt | Expire

@@ -1,6 +1,8 @@
 """The writer's working state: the books, what it has seen of pods, and what the current command did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tonnage.ledger.books import Books, Change, Claim, ClaimChange
 from tonnage.ledger.events import Event, claim_event
@@ -26,13 +28,13 @@ class Terms:
     replaced: "tuple[Claim, Terms] | None" = None
 
 
-@dataclass(slots=True)
-class Outcome:
-    changes: list[Change] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+class Outcome(Struct):
+    changes: list[Change] = []
+    events: list[Event] = []
     # Where totals or limits moved, and so where an excess may have begun or ended.
-    nodes: set[str] = field(default_factory=set)
-    namespaces: set[str] = field(default_factory=set)
+    nodes: set[str] = set()
+    namespaces: set[str] = set()
+    quiet: bool = False  # claims get no events
 
 
 class Desk:
@@ -58,15 +60,17 @@ class Desk:
         if undo == change:
             return
         self.outcome.changes.append(change)
-        for side in (undo, change):
-            if isinstance(side, ClaimChange) and side.claim is not None:
-                self.outcome.nodes.add(side.claim.node)
-                self.outcome.namespaces.add(side.claim.namespace)
+        if isinstance(undo, ClaimChange) and isinstance(change, ClaimChange):
+            for claim in (undo.claim, change.claim):
+                if claim is not None:
+                    self.outcome.nodes.add(claim.node)
+                    self.outcome.namespaces.add(claim.namespace)
 
     def put(self, claim: Claim, message: str, what: str = "") -> None:
         if claim != self.books.claims.get(claim.uid):
             self.write(ClaimChange(claim.uid, claim))
-            self.outcome.events.append(claim_event(what or claim.state, claim, message))
+            if not self.outcome.quiet:
+                self.outcome.events.append(claim_event(what or claim.state, claim, message))
 
     def drop(self, uid: str, message: str) -> None:
         self.terms.pop(uid, None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tonnage.ledger.books import HostChange
 from tonnage.ledger.desk import Desk
-from tonnage.model.host import NOTHING, Host, host_of, requested
+from tonnage.model.host import NOTHING, Host, add_to, host_of, requested
 from tonnage.model.objects import Node, Pod
 
 
@@ -44,8 +44,7 @@ class Hosts:
             self.pod_seen(pod)
 
     def _take(self, node: str, more: Host) -> None:
-        if (taken := self._taken.pop(node, NOTHING) + more) != NOTHING:
-            self._taken[node] = taken
+        add_to(self._taken, node, more)
         self._publish(node)
 
     def _publish(self, node: str) -> None:

@@ -1,8 +1,9 @@
 """The ledger: a synchronous state machine that is handed each command, and the time."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import cast
+
+from msgspec import Struct
 
 from tonnage.ledger import requests
 from tonnage.ledger.books import Change, Claim, State
@@ -14,6 +15,7 @@ from tonnage.ledger.commands import (
     Evidence,
     Expire,
     Gone,
+    Loaded,
     Move,
     Observed,
     Release,
@@ -34,9 +36,10 @@ from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 
+_DONE = Reply()
 
-@dataclass(frozen=True, slots=True)
-class Result:
+
+class Result(Struct, frozen=True):
     reply: Reply
     changes: list[Change]
     events: list[Event]
@@ -54,7 +57,7 @@ class Ledger:
     def apply(self, command: Request | Evidence, now: float) -> Result:
         """Raises `Invalid`, before it changes anything, for a request that makes no sense."""
         outcome = self._desk.outcome = Outcome()
-        reply = Reply()
+        reply = _DONE
         if isinstance(command, Request):
             reply = self._answer(command, now)
         else:
@@ -104,10 +107,13 @@ class Ledger:
 
     def _report_excess(self, outcome: Outcome) -> None:
         """A pod in doubt is overcharged on purpose, so its accounts are judged once it is settled."""
-        doubted = {uid: nodes for uid, nodes in self._desk.doubts.items() if nodes}
-        for node in sorted(outcome.nodes.difference(*doubted.values())):
+        for uid, nodes in self._desk.doubts.items():
+            if nodes:
+                outcome.nodes -= nodes
+                outcome.namespaces.discard(self._desk.pods[uid].namespace)
+        for node in sorted(outcome.nodes):
             self._nodes.report_excess(node)
-        for namespace in sorted(outcome.namespaces - {self._desk.pods[uid].namespace for uid in doubted}):
+        for namespace in sorted(outcome.namespaces):
             self._quotas.report_excess(namespace)
 
     def _answer(self, request: Request, now: float) -> Reply:
@@ -135,6 +141,10 @@ class Ledger:
                 self._gone(item)
             case Relisted():
                 self._relisted(evidence, now)
+            case Loaded(items):
+                self._desk.outcome.quiet = True
+                for item in items:
+                    self._seen(item, now)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)
             case Expire():

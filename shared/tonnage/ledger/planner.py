@@ -4,6 +4,8 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
+from msgspec import Struct
+
 from tonnage.ledger.books import SAMPLE_SIZE, Books, Change, State
 from tonnage.model.devices import Demand
 from tonnage.model.host import Host
@@ -20,8 +22,7 @@ _SPARE_NAMES = 16
 _TICKS_TO_LEARN = 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     node: str
     grants: Grants
     score: float  # how full the node is, from 0 to 30

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from tonnage.ledger.books import ClaimChange, State
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
-from tonnage.ledger.recount import recount, withhold
+from tonnage.ledger.recount import Cards, recount, withhold
 from tonnage.ledger.requests import give_up
 from tonnage.ledger.sample import Sampler
 from tonnage.ledger.sighting import Sighting, sight
-from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
 
 
@@ -50,7 +49,8 @@ class Pods:
             self.gone(uid, "the pod asks for no device")
         else:
             self._unbound(view, now)
-        self._end_doubt(uid)
+        if uid in desk.doubts:
+            self._end_doubt(uid)
 
     def deleted(self, pod: Pod) -> None:
         meta, known = pod.metadata, self._desk.pods.get(pod.metadata.uid)
@@ -114,7 +114,7 @@ class Pods:
             granted and basis is not None and basis.state is State.BOUND and view.uid not in self._reported
         )
         claim, problem = recount(view, basis, cards, desk.vendors, as_before=settled and unchanged)
-        if not granted and not {grant.card for grant in claim.grants} <= {card.id for card in cards}:
+        if not granted and any(grant.card not in cards for grant in claim.grants):
             self._unsized[view.uid] = view.allocations
         desk.terms.pop(view.uid, None)
         self._set_depends(view, claim.withheld or view.uid in self._unsized)
@@ -155,9 +155,9 @@ class Pods:
         for node in sorted(self._desk.doubts.pop(uid, ())):
             self._desk.write(ClaimChange(_doubt_key(uid, node), None))
 
-    def _cards(self, node: str) -> Sequence[Card]:
+    def _cards(self, node: str) -> Cards:
         inventory = self._desk.books.nodes.get(node)
-        return inventory.cards if inventory else ()
+        return inventory.by_id if inventory else {}
 
     def _set_depends(self, view: Sighting, depends: bool) -> None:
         if depends:

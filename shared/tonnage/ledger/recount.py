@@ -1,6 +1,6 @@
 """What a pod on a node is charged, given its annotations and what the ledger granted it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,15 +13,17 @@ from tonnage.vendors.device_list import suspects
 from tonnage.vendors.registry import Vendors
 from tonnage.vendors.tariff import enlarge
 
+Cards = Mapping[str, Card]  # a node's, by id
+
 
 def recount(
-    pod: Sighting, earlier: Claim | None, cards: Sequence[Card], vendors: Vendors, *, as_before: bool = False
+    pod: Sighting, earlier: Claim | None, cards: Cards, vendors: Vendors, *, as_before: bool = False
 ) -> tuple[Claim, str]:
     """The pod's claim, and what is wrong with its annotations if anything.
 
     `as_before` says that they have not changed since they were found to state the earlier claim.
     """
-    has_inits = any(ask.role is Role.INIT for ask in pod.asks)
+    has_inits = Role.INIT in [ask.role for ask in pod.asks]
     shrunk = has_inits and (pod.init_done or (earlier is not None and earlier.shrunk))
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
@@ -39,14 +41,15 @@ def recount(
     target = earlier.target if earlier and known else ()
     # An annotation that is unreadable, or states neither, does not show which way a move went.
     raised = _at_least_asked(stated, pod.asks, cards, vendors)
-    if not problem and (landed := [each for each in (known, target) if each in (stated, raised)]):
+    if known and not problem and (landed := [each for each in (known, target) if each in (stated, raised)]):
         known, target = landed[0], ()
     grants = known or raised
     loads = peak(grants, init_done=shrunk)
     if stated != grants:
         loads = covering(loads, peak(raised, init_done=shrunk))
         problem = "its allocation was edited; it is charged for both the granted and the stated cards"
-    loads = covering(loads, peak(target, init_done=shrunk))
+    if target:
+        loads = covering(loads, peak(target, init_done=shrunk))
     quota = vendors.tariff.charge(grants + stated + target, loads)
     claim = Claim(
         pod.uid,
@@ -64,11 +67,11 @@ def recount(
     return claim, problem
 
 
-def withhold(pod: Sighting, node: str, cards: Sequence[Card], vendors: Vendors, *, shrunk: bool) -> Claim:
+def withhold(pod: Sighting, node: str, cards: Cards, vendors: Vendors, *, shrunk: bool) -> Claim:
     """Charges the pod's request to every card that it might have, and to its quota once."""
     by_vendor: dict[str, list[Card]] = {}
     for spec in (vendor.spec for vendor in vendors.of(pod.asks)):
-        own = [card for card in cards if card.vendor == spec.word]
+        own = [card for card in cards.values() if card.vendor == spec.word]
         slices = sum(ask.count for ask in pod.asks if ask.vendor == spec.word)
         by_vendor[spec.word] = suspects(pod.allocations.get(spec.allocated_key, ""), own, slices)
     suspected = [card for some in by_vendor.values() for card in some]
@@ -95,26 +98,25 @@ def withhold(pod: Sighting, node: str, cards: Sequence[Card], vendors: Vendors, 
     )
 
 
-def _read(pod: Sighting, cards: Sequence[Card], vendors: Vendors) -> tuple[Grant, ...]:
+def _read(pod: Sighting, cards: Cards, vendors: Vendors) -> tuple[Grant, ...]:
     if sum(ask.count for ask in pod.asks) > MAX_SLICES:
         raise Invalid(f"it asks for more than {MAX_SLICES} cards in all")
     return vendors.decode(pod.allocations, pod.asks, cards)
 
 
 def _at_least_asked(
-    grants: Sequence[Grant], asks: Sequence[Ask], cards: Sequence[Card], vendors: Vendors
+    grants: Sequence[Grant], asks: Sequence[Ask], cards: Cards, vendors: Vendors
 ) -> tuple[Grant, ...]:
     """What a share comes to is known only with the card at hand."""
-    by_id = {(card.vendor, card.id): card for card in cards}
     by_container = {(ask.container, ask.vendor): ask for ask in asks}
-
-    def raised(grant: Grant) -> Grant:
-        if (card := by_id.get((grant.vendor, grant.card))) is None:
-            return grant
-        load = grant.load | _least(by_container[grant.container, grant.vendor], card, vendors).load
-        return replace(grant, slots=load.slots, memory=load.memory, cores=load.cores)
-
-    return tuple(map(raised, grants))
+    raised = []
+    for grant in grants:
+        ask, card = by_container[grant.container, grant.vendor], cards.get(grant.card)
+        if card and card.vendor == grant.vendor and (least := _least(ask, card, vendors)) != grant:
+            load = grant.load | least.load
+            grant = replace(grant, slots=load.slots, memory=load.memory, cores=load.cores)
+        raised.append(grant)
+    return tuple(raised)
 
 
 def _least(ask: Ask, card: Card, vendors: Vendors) -> Grant:

@@ -1,5 +1,6 @@
 """The only code that grants: reserve, commit and release."""
 
+from contextlib import nullcontext
 from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
@@ -46,7 +47,8 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         repeated = bool(request.attempt) and request.attempt == earlier.attempt
         terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
     desk.terms[request.uid] = terms
-    cards, quota = peak(grants), desk.vendors.tariff.charge(grants)
+    cards = peak(grants)
+    quota = desk.vendors.tariff.charge(grants, cards)
     claim = Claim(
         request.uid,
         request.namespace,
@@ -152,7 +154,7 @@ def _choose(desk: Desk, request: Reserve, old: Claim | None) -> Grants | Refusal
 def _grantable(desk: Desk, claim: Claim) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
     site = site_without(desk, claim.uid, claim.node, claim.namespace)
-    cards = {card.id: card for card in site.inventory.cards} if site.inventory else {}
+    cards = site.inventory.by_id if site.inventory else {}
     return shortfall(claim.quota, site.room) is None and all(
         (card := cards.get(name)) is not None
         and card.healthy
@@ -181,5 +183,5 @@ def _restorable(desk: Desk, claim: Claim, terms: Terms) -> bool:
 
 def site_without(desk: Desk, uid: str, node: str, namespace: str) -> Site:
     books = desk.books
-    with books.what_if(books.without([uid])):
+    with books.what_if(books.without([uid])) if uid in books.claims else nullcontext():
         return books.site(node, books.room(namespace))

@@ -1,6 +1,5 @@
 """Keeps a sample of the newest device pods, placed or not, from which `tight` learns the workload."""
 
-from contextlib import suppress
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 from tonnage.ledger.books import SAMPLE_SIZE, SampleChange
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.sighting import Sighting
-from tonnage.model.devices import Role, Selector, Shape
+from tonnage.model.devices import ANY_CARD, Ask, Role, Selector, Shape
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.selectors import read_selector
@@ -29,14 +28,21 @@ class Sampler:
         if not view.asks or view.version <= self._versions[slot]:
             return
         self._versions[slot] = view.version
-        ask = max(view.asks, key=lambda ask: (ask.role is not Role.INIT, ask.count, ask.memory))
-        selector = Selector()
-        with suppress(Invalid):
-            keys = self._desk.vendors[ask.vendor].spec.selector_keys
-            own = read_selector(pod.metadata.annotations, keys, strict=False)
-            selector = Selector(_few(own.types), _few(own.not_types))
-        ask = replace(ask, container=0, name="", role=Role.APP, selector=selector, tags=())
+        ask = max(view.asks, key=_size)
+        ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
         self._desk.write(SampleChange(slot, Shape(ask, view.host)))
+
+    def _types(self, pod: Pod, ask: Ask) -> Selector:
+        keys = self._desk.vendors[ask.vendor].spec.selector_keys
+        try:
+            own = read_selector(pod.metadata.annotations, keys, strict=False)
+        except Invalid:
+            return ANY_CARD
+        return own if own is ANY_CARD else Selector(_few(own.types), _few(own.not_types))
+
+
+def _size(ask: Ask) -> tuple[bool, int, int]:
+    return ask.role is not Role.INIT, ask.count, ask.memory
 
 
 def _few(types: tuple[str, ...]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
 
 
-class Sighting(Struct, frozen=True):
+class Sighting(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
     name: str
@@ -30,10 +30,11 @@ def sight(pod: Pod, vendors: Vendors) -> Sighting:
     meta, asks = pod.metadata, vendors.asks(pod, running=True)
     specs, phase = [vendor.spec for vendor in vendors.of(asks)], meta.annotations.get(keys.BIND_PHASE)
     started = pod.status.start_time is not None or phase == "failed"
-    lists = [meta.annotations.get(spec.to_allocate_key, "") for spec in specs if spec.lock == keys.LOCK]
     # The first of several plugins to finish reports success for the whole pod.
-    others_remain = len(specs) > 1 and any(text.strip("; ") for text in lists)
-    records = (key for spec in specs for key in (spec.allocated_key, *spec.record_keys))
+    others_remain = len(specs) > 1 and any(
+        meta.annotations.get(spec.to_allocate_key, "").strip("; ") for spec in specs if spec.lock == keys.LOCK
+    )
+    records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
     return Sighting(
         uid=meta.uid,
         namespace=meta.namespace,

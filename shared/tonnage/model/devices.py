@@ -2,6 +2,7 @@
 
 from collections import Counter
 from enum import StrEnum
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, TypeVar
 
@@ -61,7 +62,7 @@ class Card(_Value, frozen=True, omit_defaults=True):
         return self.mode == "mig"
 
 
-class Inventory(_Value, frozen=True, omit_defaults=True):
+class Inventory(_Value, frozen=True, dict=True, omit_defaults=True):
     """A node's cards."""
 
     cards: Annotated[tuple[Card, ...], Meta(min_length=1)]
@@ -69,6 +70,10 @@ class Inventory(_Value, frozen=True, omit_defaults=True):
     links: dict[str, dict[str, int]] = {}
     # By node policy, then by number of cards: how well the node itself says that it would serve.
     merits: dict[str, dict[int, int]] = {}
+
+    @cached_property
+    def by_id(self) -> dict[str, Card]:
+        return {card.id: card for card in self.cards}
 
 
 class Load(_Value, frozen=True, gc=False, omit_defaults=True):
@@ -109,7 +114,7 @@ class Load(_Value, frozen=True, gc=False, omit_defaults=True):
         )
 
     def exceeds(self, card: Card) -> bool:
-        overlapping = len(set(self.units)) < len(self.units)
+        overlapping = self.units != () and len(set(self.units)) < len(self.units)
         return self.slots > card.slots or self.memory > card.memory or self.cores > card.cores or overlapping
 
 
@@ -137,7 +142,10 @@ class Selector(_Value, frozen=True, omit_defaults=True):
     same_numa: bool = False
 
 
-class Ask(_Value, frozen=True, omit_defaults=True):
+ANY_CARD = Selector()
+
+
+class Ask(_Value, frozen=True, gc=False, omit_defaults=True):
     """One container's request to one vendor: `count` cards, and this much of each."""
 
     container: Annotated[int, Meta(ge=0, lt=10_000)]  # its position, init containers first
@@ -148,7 +156,7 @@ class Ask(_Value, frozen=True, omit_defaults=True):
     memory: Annotated[int, Meta(ge=0, le=MAX_MEMORY)] = 0  # 0 leaves it to `percent`
     percent: Annotated[int, Meta(ge=0, le=100)] = 100  # 0 where the vendor does not count memory
     cores: Annotated[int, Meta(ge=0, le=100)] = 0
-    selector: Selector = field(default_factory=Selector)
+    selector: Selector = ANY_CARD
     slices: Annotated[int, Meta(ge=0, le=MAX_SLICES)] = 0  # asks for a profile by its size
     tags: Annotated[tuple[Annotated[str, Meta(max_length=32)], ...], Meta(max_length=4)] = ()  # sorted
 
@@ -168,6 +176,8 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
     host: Host | None = None  # only where the policy minds it, so that other pods stay alike
 
     def __post_init__(self) -> None:
+        if len(self.asks) == 1 and not self.asks[0].tags and self.asks[0].count <= MAX_SLICES:
+            return
         if sum(ask.count for ask in self.asks) > MAX_SLICES:
             raise Invalid(f"a pod's containers may ask for {MAX_SLICES} cards in all, at most")
         if any((a.container, a.vendor) >= (b.container, b.vendor) for a, b in pairwise(self.asks)):

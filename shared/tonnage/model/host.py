@@ -33,6 +33,11 @@ class Host(Struct, frozen=True, gc=False, omit_defaults=True):
 NOTHING = Host()
 
 
+def add_to(totals: dict[str, Host], node: str, more: Host) -> None:
+    if (total := totals.pop(node, NOTHING) + more) != NOTHING:
+        totals[node] = total
+
+
 def host_of(amounts: Mapping[str, str | int]) -> Host:
     return _parse(amounts.get("cpu", 0), amounts.get("memory", 0))
 
@@ -47,12 +52,15 @@ def requested(spec: PodSpec) -> Host:
             running += own
     for container in spec.containers or ():
         running += _request(container.resources)
+    if not (spec.init_containers or spec.resources.requests or spec.overhead):
+        return running
     peak, whole = running | starting, host_of(spec.resources.requests)
     return Host(whole.cpu or peak.cpu, whole.memory or peak.memory) + host_of(spec.overhead)
 
 
 def _request(resources: Resources) -> Host:
-    return host_of(resources.limits | resources.requests)
+    requests = resources.requests
+    return host_of(requests if "cpu" in requests and "memory" in requests else resources.limits | requests)
 
 
 @lru_cache(maxsize=4096)

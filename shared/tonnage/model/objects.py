@@ -132,6 +132,8 @@ class Pod(Stub, frozen=True):
     @property
     def init_done(self) -> bool:
         """Whether every ordinary init container has succeeded. Sidecars never count."""
+        if not self.spec.init_containers:
+            return True
         succeeded = {
             status.name
             for status in self.status.init_container_statuses

@@ -18,6 +18,9 @@ Grants = tuple[Grant, ...]
 
 def fit(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None = None) -> Grants | Refusal:
     """Places the containers one at a time, in order. If one then finds no room, tries other arrangements."""
+    if len(demand.asks) == 1:
+        alone = Search(demand.asks[0], demand.policy, site, (), vendors).best()
+        return alone if isinstance(alone, Refusal) else tuple(alone)
     grants: list[Grant] = []
     # Vendors share neither cards nor quota.
     for word in dict.fromkeys(ask.vendor for ask in demand.asks):

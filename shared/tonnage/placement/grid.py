@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Card, Inventory, Load, Selector
+from tonnage.model.devices import IDLE, Ask, Card, Inventory, Selector
 from tonnage.model.host import Host
 from tonnage.placement import rules
 from tonnage.vendors.tariff import enlarge
@@ -34,7 +34,8 @@ class Grid:
         self.stacking: set[str] = set()
         # By vendor, type and mode: its number, counted from 1, and a card that stands for it.
         self.kinds: dict[tuple[str, ...], tuple[int, Card]] = {}
-        self._inventories: dict[str, tuple[Inventory, list[int]]] = {}
+        # By node: its cards, their kinds, and their slots, cores and memory in all.
+        self._inventories: dict[str, tuple[Inventory, list[int], list[int]]] = {}
         self._vacant: list[int] = []
 
     def update(self, name: str, inventory: Inventory | None, loads: Loads, host: Host | None = None) -> None:
@@ -47,22 +48,31 @@ class Grid:
             return
         row = self._row(name, len(inventory.cards))
         if name not in self._inventories or self._inventories[name][0] is not inventory:
-            self._inventories[name] = inventory, list(map(self._kind, inventory.cards))
+            sizes = zip(*((card.slots, card.cores, card.memory) for card in inventory.cards), strict=True)
+            self._inventories[name] = inventory, list(map(self._kind, inventory.cards)), list(map(sum, sizes))
+            self.cards[:, :, row] = 0
             self._note_sizes(inventory)
-        values, used, total = [], [0, 0, 0], [0, 0, 0]
-        for card, kind in zip(inventory.cards, self._inventories[name][1], strict=True):
+        values, slots, cores, memory = [], 0, 0, 0
+        _, kinds, total = self._inventories[name]
+        for card, kind in zip(inventory.cards, kinds, strict=True):
             load = loads.get(card.id, IDLE)
             is_open = card.healthy and not card.cordoned and load.slots < card.slots
             # An instance can have fewer cores than were asked for.
-            cores, slices = (100, card.slots - load.slots) if card.stacks else (card.cores - load.cores, 1)
-            values.append((kind * is_open, card.memory, card.memory - load.memory, cores, slices))
-            _add(used, load)
-            _add(total, card)
-        self.cards[:, len(values) :, row] = 0
-        self.cards[:, : len(values), row] = np.array(values).T
-        self.hosts[:, row] = (host or _UNKNOWN).cpu, (host or _UNKNOWN).memory
-        self.fullness[row] = 10 * sum(part / whole for part, whole in zip(used, total, strict=True) if whole)
+            free, slices = (100, card.slots - load.slots) if card.stacks else (card.cores - load.cores, 1)
+            values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices))
+            slots, cores, memory = slots + load.slots, cores + load.cores, memory + load.memory
+        self.cards[:, : len(values), row].T[:] = values
+        self.hosts[0, row], self.hosts[1, row] = (host or _UNKNOWN).cpu, (host or _UNKNOWN).memory
+        shares = zip((slots, cores, memory), total, strict=True)
+        self.fullness[row] = 10 * sum(part / whole for part, whole in shares if whole)
         self.versions[row] += 1
+
+    def roomy(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """By card and row, of some rows of `cards`: whether the card might take one slice."""
+        roomy: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
+        roomy &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
+        roomy &= cards[CORES] >= ask.cores
+        return roomy
 
     def accepted(self, vendor: str, selector: Selector) -> NDArray[np.bool_]:
         """By kind: whether the selector might take such a card."""
@@ -101,9 +111,3 @@ class Grid:
             self.fullness = np.pad(self.fullness, (0, taller))
             self.versions = np.pad(self.versions, (0, taller))
         return self.rows[name]
-
-
-def _add(sums: list[int], amounts: Load | Card) -> None:
-    sums[0] += amounts.slots
-    sums[1] += amounts.cores
-    sums[2] += amounts.memory

@@ -1,29 +1,39 @@
 """The order in which a GPU policy tries a node's cards."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import repeat
 
 from tonnage.model.charge import Loads
 from tonnage.model.devices import IDLE, Card, Load
 from tonnage.model.policy import GpuPolicy, Policy
 
 
+def _score(card: Card, load: Load, policy: Policy) -> float:
+    slots, cores, memory = policy.weights
+    if not (card.slots and card.cores and card.memory):
+        # Such cards are filled in order, which keeps the others whole.
+        return 0
+    return (
+        slots * load.slots / card.slots + cores * load.cores / card.cores + memory * load.memory / card.memory
+    )
+
+
+_MEASURES: dict[str, Callable[[Card, Load, Policy], float]] = {
+    "spread": _score,
+    "binpack": lambda card, load, policy: -_score(card, load, policy),
+    "numa": lambda card, load, policy: -card.numa,
+    "low-numa": lambda card, load, policy: card.numa,
+    "idle": lambda card, load, policy: load.slots,
+    "tight": lambda card, load, policy: card.memory - load.memory,
+}
+
+
 def in_order(cards: Iterable[Card], loads: Loads, policy: Policy, *, same_numa: bool) -> list[Card]:
-    keys = _keys(policy.gpu, same_numa)
-
-    def rank(card: Card) -> list[float]:
-        load = loads.get(card.id, IDLE)
-        score = _score(card, load, policy)
-        values = {
-            "spread": score,
-            "binpack": -score,
-            "numa": -card.numa,
-            "low-numa": card.numa,
-            "idle": load.slots,
-            "tight": card.memory - load.memory,
-        }
-        return [*(values[key] for key in keys), -card.index]
-
-    return sorted(cards, key=rank)
+    cards = list(cards)
+    held = [loads.get(card.id, IDLE) for card in cards]
+    columns = [map(_MEASURES[key], cards, held, repeat(policy)) for key in _keys(policy.gpu, same_numa)]
+    rows = zip(*columns, [-card.index for card in cards], range(len(cards)), strict=True)
+    return [cards[row[-1]] for row in sorted(rows)]
 
 
 def _keys(chain: tuple[GpuPolicy, ...], same_numa: bool) -> list[str]:
@@ -36,13 +46,3 @@ def _keys(chain: tuple[GpuPolicy, ...], same_numa: bool) -> list[str]:
             return ["idle", "numa"]
     keys: list[str] = [name for name in chain if name in ("binpack", "spread", "numa", "tight")] or ["spread"]
     return ["numa", *keys] if same_numa else keys
-
-
-def _score(card: Card, load: Load, policy: Policy) -> float:
-    slots, cores, memory = policy.weights
-    if not (card.slots and card.cores and card.memory):
-        # Such cards are filled in order, which keeps the others whole.
-        return 0
-    return (
-        slots * load.slots / card.slots + cores * load.cores / card.cores + memory * load.memory / card.memory
-    )

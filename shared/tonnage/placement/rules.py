@@ -43,4 +43,4 @@ def type_accepted(card: Card, selector: Selector) -> bool:
         return False
     if selector.types and not any(wanted in card.type.upper() for wanted in selector.types):
         return False
-    return not any(unwanted in card.type.upper() for unwanted in selector.not_types)
+    return not selector.not_types or not any(unwanted in card.type.upper() for unwanted in selector.not_types)

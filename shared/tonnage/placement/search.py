@@ -1,11 +1,12 @@
 """The one routine that chooses a container's cards on a node, for every vendor."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from operator import or_
+
+from msgspec import Struct
 
 from tonnage.model.charge import Loads, beside, in_container_order
 from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
@@ -22,8 +23,7 @@ from tonnage.vendors.registry import Vendors
 _MAX_SETS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(Struct, frozen=True):
     """What a pod is fitted into: a node's cards, what other pods hold of them, and its namespace's room."""
 
     inventory: Inventory | None
@@ -40,17 +40,17 @@ class Search:
         self._ask, self._room, self._tariff = ask, site.room, vendors.tariff
         self._vendor = vendors[ask.vendor]
         self._registered = site.inventory is not None
-        own = [grant for grant in others if grant.vendor == ask.vendor]
-        loads = dict(site.loads)
-        for card, load in beside(ask.container, ask.role, own).items():
-            loads[card] = loads.get(card, IDLE) + load
+        own, loads = [grant for grant in others if grant.vendor == ask.vendor], site.loads
+        if own:
+            more = beside(ask.container, ask.role, own)
+            loads = {**loads, **{card: loads.get(card, IDLE) + load for card, load in more.items()}}
         node = site.inventory or Inventory(())
         self._scene = Scene(
             node, [card for card in node.cards if card.vendor == ask.vendor], loads, own, policy
         )
         # By card: the slices that it offers, which is one unless it stacks.
         self._offers: dict[str, list[Grant]] = {}
-        self._reasons: Counter[Reason] = Counter()
+        self._reasons: defaultdict[Reason, int] = defaultdict(int)
         self._shortfall: Shortfall | None = None
 
     def best(self) -> list[Grant] | Refusal:
@@ -60,16 +60,9 @@ class Search:
             return Refusal(Reason.UNREGISTERED.value)
         if len(cards) < ask.count and not any(card.stacks for card in cards):
             return Refusal(Reason.TOO_FEW_CARDS.value, ask)
-        groups = self._groups()
-        for picks in islice(self._vendors_sets(groups), _MAX_SETS):
-            if self.within_quota(picks):
-                return picks
-        if self._vendor.wired(ask) and len(self._offers) >= ask.count:
-            blamed = Reason.QUOTA if next(self._vendors_sets(groups), None) else Reason.NUMA
-            self._reasons[blamed] += len(self._offers)
-        elif len(picks := self._in_policy_order(groups)) == ask.count:
-            return picks
-        return Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
+        simple = ask.count == 1 and not self._vendor.selects(self._scene.policy)
+        picks = self._first() if simple else self._of_all()
+        return picks or Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
 
     def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
         """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""
@@ -91,6 +84,26 @@ class Search:
         if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
             self._shortfall = short
         return short is None
+
+    def _first(self) -> list[Grant]:
+        """Most containers want one card, and then those after the first that passes need no look."""
+        scene = self._scene
+        for card in in_order(scene.cards, scene.loads, scene.policy, same_numa=self._ask.selector.same_numa):
+            if self._passes(card):
+                return self._offers[card.id]
+        return []
+
+    def _of_all(self) -> list[Grant]:
+        groups = self._groups()
+        for picks in islice(self._vendors_sets(groups), _MAX_SETS):
+            if self.within_quota(picks):
+                return picks
+        if self._vendor.wired(self._ask) and len(self._offers) >= self._ask.count:
+            blamed = Reason.QUOTA if next(self._vendors_sets(groups), None) else Reason.NUMA
+            self._reasons[blamed] += len(self._offers)
+        elif len(picks := self._in_policy_order(groups)) == self._ask.count:
+            return picks
+        return []
 
     def _groups(self) -> list[list[Card]]:
         """The sets from which all of the container's cards must come, each in the policy's order."""

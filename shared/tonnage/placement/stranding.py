@@ -95,9 +95,7 @@ class Stranding:
         cards, each_row, left = self._grid.cards.take(rows, 2), np.arange(len(rows)), _MOST_SLICES
         for ask in lasting:
             memory = np.broadcast_to(ask.memory or cards[SIZE] * ask.percent // 100, cards[SIZE].shape)
-            fits = self._grid.accepted(ask.vendor, ask.selector)[cards[KIND]]
-            fits &= (cards[MEMORY] >= memory) & (cards[CORES] >= ask.cores)
-            order = np.where(fits, cards[MEMORY], np.iinfo(np.int64).max)
+            order = np.where(self._grid.roomy(ask, cards), cards[MEMORY], np.iinfo(np.int64).max)
             for _ in range(min(ask.count, left)):
                 chosen = order.argmin(axis=0)
                 order[chosen, each_row] = np.iinfo(np.int64).max

@@ -1,7 +1,9 @@
 """Rules out and ranks thousands of nodes at once."""
 
 from collections.abc import Collection, Iterator
+from functools import reduce
 from itertools import repeat
+from operator import and_
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +13,7 @@ from tonnage.model.devices import Ask, Demand, Shape
 from tonnage.model.host import NOTHING, Host
 from tonnage.model.policy import NodePolicy
 from tonnage.model.recent import Recent
-from tonnage.placement.grid import CORES, KIND, MEMORY, SIZE, SLICES, Grid, Rows
+from tonnage.placement.grid import SLICES, Grid, Rows
 from tonnage.placement.stranding import Stranding
 
 # So that a whole card weighs about as much, against what vendors add, as under the other policies.
@@ -42,6 +44,8 @@ class Table:
 
     def standing(self, demand: Demand, name: str) -> float:
         """How the pod's policy sees a node where it fits: higher is better."""
+        if demand.policy.node != "tight":
+            return -self.score(name) if demand.policy.node == "spread" else self.score(name)
         return float(self._standings(demand.asks, demand.host, demand.policy.node, self._rows([name]))[0])
 
     def steer(self, host: Host, offered: Collection[str]) -> NDArray[np.float64]:
@@ -52,7 +56,7 @@ class Table:
         """The offered nodes that might fit, best first. One that fits is never left out."""
         names, policy, best = self.grid.names, demand.policy.node, ""
         possible = self._possible(demand.asks)
-        if 2 * len(offered) > len(names) and (rows := np.flatnonzero(possible)).size:
+        if 2 * len(offered) > len(names) and (rows := possible.nonzero()[0]).size:
             # The best node of all is nearly always offered and fits, and then no name need be looked up.
             best = names[rows[self._standings(demand.asks, demand.host, policy, rows).argmax()]]
             if best in offered:
@@ -72,13 +76,11 @@ class Table:
         if known is None or len(known[0]) != len(grid.versions):
             known = np.zeros(len(grid.versions), bool), np.zeros_like(grid.versions)
         possible, held_at = self._masks[asks] = known
-        if (rows := np.flatnonzero(held_at != grid.versions)).size:
-            cards, fits = grid.cards.take(rows, 2), np.ones(len(rows), bool)
-            for ask in asks:
-                memory = ask.memory or cards[SIZE] * ask.percent // 100
-                roomy = (cards[MEMORY] >= memory) & (cards[CORES] >= ask.cores)
-                roomy &= grid.accepted(ask.vendor, ask.selector)[cards[KIND]]
-                fits &= (roomy * cards[SLICES]).sum(axis=0) >= ask.count
+        if (rows := (held_at != grid.versions).nonzero()[0]).size:
+            cards = grid.cards.take(rows, 2)
+            fits = reduce(
+                and_, ((grid.roomy(ask, cards) * cards[SLICES]).sum(0) >= ask.count for ask in asks)
+            )
             possible[rows], held_at[rows] = fits, grid.versions[rows]
         return possible
 

@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable, Iterator
 import stamina
 import structlog
 import uvloop
-from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 
 from tonnage.runtime.settings import LogSettings, Settings, SettingsError
 from tonnage.runtime.telemetry import telemetry
+from tonnage.runtime.tracing import trace_id
 
 log = structlog.get_logger()
 
@@ -76,9 +76,8 @@ async def _until_signalled(serve: Serve, settings: Settings) -> None:
 
 
 def _add_trace(_logger: object, _method: str, entry: EventDict) -> EventDict:
-    context = trace.get_current_span().get_span_context()
-    if context.is_valid:
-        entry["trace"] = trace.format_trace_id(context.trace_id)
+    if current := trace_id():
+        entry["trace"] = current
     return entry
 
 

@@ -5,14 +5,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from uuid import UUID
 
-from opentelemetry import propagate, trace
+from opentelemetry import context, trace
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tonnage.model.objects import Metadata
 
+CARRIER = TraceContextTextMapPropagator()
 _tracer = trace.get_tracer("tonnage")
 _pod_trace: ContextVar[int] = ContextVar("pod_trace", default=0)
+_callers_trace: ContextVar[str] = ContextVar("callers_trace", default="")
 
 
 class PodIds(RandomIdGenerator):
@@ -25,17 +28,34 @@ class PodIds(RandomIdGenerator):
 @contextmanager
 def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[Span]:
     """For a request about a pod. A caller's own `traceparent` comes first."""
-    trace_id = 0
+    own_id = 0
     with suppress(ValueError):
-        trace_id = UUID(pod.uid).int
+        own_id = UUID(pod.uid).int
     about = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
-    parent = propagate.extract(headers) if "traceparent" in headers else None
-    token = _pod_trace.set(trace_id)
+    parent = CARRIER.extract(headers) if "traceparent" in headers else None
+    token = _pod_trace.set(own_id)
     try:
-        with _tracer.start_as_current_span(name, parent, SpanKind.SERVER, about) as span:
-            yield span
+        span = _tracer.start_span(name, parent, SpanKind.SERVER, about)
     finally:
         _pod_trace.reset(token)
+    with trace.use_span(span, end_on_exit=True):
+        yield span
+
+
+def join(headers: Mapping[str, str]) -> None:
+    """Makes the rest of this task a part of its caller's trace."""
+    parent = headers.get("traceparent", "")
+    if parent.endswith("-00"):
+        # Of a trace that is not kept, only the logs want anything, and parsing is a tenth of a reservation.
+        _callers_trace.set(parent[3:35])
+    else:
+        context.attach(CARRIER.extract(headers))
+
+
+def trace_id() -> str:
+    """Empty outside any trace."""
+    current = trace.get_current_span().get_span_context()
+    return trace.format_trace_id(current.trace_id) if current.is_valid else _callers_trace.get()
 
 
 def step(

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Container
@@ -10,7 +11,8 @@ from tonnage.model.quantity import parse_quantity
 
 def stated(container: Container, resource: str) -> str | int | None:
     """The container's limit of a resource, else its request."""
-    return container.resources.limits.get(resource, container.resources.requests.get(resource))
+    resources = container.resources
+    return resources.limits[resource] if resource in resources.limits else resources.requests.get(resource)
 
 
 def names(container: Container, resource: str) -> bool:
@@ -28,17 +30,23 @@ def amount(container: Container, resource: str, most: int, *, clamp: bool = Fals
     """0 if the container does not name it. For memory, `unit` is how many MiB count as 1."""
     if (text := stated(container, resource)) is None:
         return 0
+    if (whole := _whole(text)) is not None and whole <= most:
+        return whole
     value = quantity(text)
     if clamp:
         return most if value is None else min(max(math.ceil(value), 0), most)
-    if value is not None and value.denominator == 1 and 0 <= value.numerator <= most:
-        return value.numerator
     raise wrong(container, resource, f"a whole number from 0 to {most}{_unit_hint(value, unit, most)}")
 
 
 def wrong(container: Container, resource: str, wanted: str) -> Invalid:
     text = quoted(stated(container, resource))
     return Invalid(f"container {container.name}: {resource} is {text}, not {wanted}")
+
+
+@lru_cache(maxsize=4096)
+def _whole(text: str | int) -> int | None:
+    value = quantity(text)
+    return value.numerator if value is not None and value.denominator == 1 and value >= 0 else None
 
 
 def _unit_hint(value: Fraction | None, unit: int, most: int) -> str:

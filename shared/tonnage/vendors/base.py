@@ -9,6 +9,7 @@ from tonnage.model import keys
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, MAX_SLICES, Ask, Card, Grant, Inventory, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
+from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
 from tonnage.vendors.amounts import amount, names
 from tonnage.vendors.capacity import from_capacity, stands_in_for_broken
@@ -128,6 +129,10 @@ class Vendor:
     def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
         """Sets of `ask.count` cards, each from one group, to try ahead of the policy's own order."""
         return ()
+
+    def selects(self, policy: Policy) -> bool:
+        """Whether `select` may have anything to say."""
+        return type(self).select is not Vendor.select
 
     def wired(self, ask: Ask) -> bool:
         """Whether only the sets from `select` will work."""

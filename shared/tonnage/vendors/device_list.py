@@ -36,10 +36,11 @@ def _read(segment: str, ask: Ask) -> Iterable[Grant]:
         match = _SLICE.fullmatch(item)
         if match is None:
             raise Invalid(f"{quoted(item)} is not id,type,memory,cores")
-        if int(match[2]) == 0 and (ask.memory or ask.percent):
+        card, memory, cores = match.groups()
+        if int(memory) == 0 and (ask.memory or ask.percent):
             raise Invalid(f"{quoted(item)} has no memory limit")
         # A slice is never smaller than its request, so a smaller number here was edited.
-        yield ask.grant(match[1], max(int(match[2]), ask.memory), max(int(match[3]), ask.cores))
+        yield ask.grant(card, max(int(memory), ask.memory), max(int(cores), ask.cores))
 
 
 def suspects(text: str, cards: Sequence[Card], slices: int) -> list[Card]:

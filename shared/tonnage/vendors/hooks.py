@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from tonnage.model.charge import Loads
 from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
 from tonnage.model.policy import Policy
@@ -20,8 +22,7 @@ class Defaults:
     annotations: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
+class Scene(Struct, frozen=True):
     """A node, as one container of a pod finds it."""
 
     node: Inventory

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import MAX_CARDS, Ask, Card, Grant, Inventory, Load
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
+from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
 from tonnage.vendors import mig
 from tonnage.vendors.amounts import amount, names
@@ -115,11 +116,10 @@ class Nvidia(Vendor):
         return Reason.MIG if load.units else super().size(ask, card)
 
     def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
-        return (
-            best_connected(groups, ask.count, scene.node.links)
-            if "topology-aware" in scene.policy.gpu
-            else ()
-        )
+        return best_connected(groups, ask.count, scene.node.links) if self.selects(scene.policy) else ()
+
+    def selects(self, policy: Policy) -> bool:
+        return "topology-aware" in policy.gpu
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
         return super().encode(allocation) | mig.encode(allocation.grants)

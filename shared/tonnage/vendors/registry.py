@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tonnage.model import keys
 from tonnage.model.charge import in_container_order
-from tonnage.model.devices import Ask, Card, Demand, Grant, Inventory, Role
+from tonnage.model.devices import ANY_CARD, Ask, Card, Demand, Grant, Inventory, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.host import requested
 from tonnage.model.objects import Container, Node, Pod
@@ -38,7 +38,7 @@ class Vendors:
         return word in self._by_word
 
     def of(self, items: Iterable[Ask | Grant]) -> list[Vendor]:
-        return [self[word] for word in dict.fromkeys(item.vendor for item in items)]
+        return list({item.vendor: self._by_word[item.vendor] for item in items}.values())
 
     @property
     def resource_names(self) -> tuple[str, ...]:
@@ -77,24 +77,17 @@ class Vendors:
         asks, annotations = self.asks(pod), pod.metadata.annotations
         if not asks:
             return None
-        selectors = {
-            v.spec.word: read_selector(annotations, v.spec.selector_keys, strict=strict)
-            for v in self.of(asks)
-        }
-        # Each ask carries its selector, and all of them must fit in one message.
-        if (
-            len(asks) * max(len(msgspec.json.encode(each)) for each in selectors.values())
-            > _MAX_SELECTOR_BYTES
-        ):
-            raise Invalid(
-                f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
-            )
+        for vendor in self.of(asks):
+            if (selector := read_selector(annotations, vendor.spec.selector_keys, strict=strict)) is ANY_CARD:
+                continue
+            # Each ask carries its selector, and all of them must fit in one message.
+            if len(asks) * len(msgspec.json.encode(selector)) > _MAX_SELECTOR_BYTES:
+                raise Invalid(
+                    f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
+                )
+            asks = tuple(replace(a, selector=selector) if a.vendor == vendor.spec.word else a for a in asks)
         policy = read_policy(annotations, default, strict=strict)
-        return Demand(
-            tuple(replace(ask, selector=selectors[ask.vendor]) for ask in asks),
-            policy,
-            requested(pod.spec) if policy.node == "tight" else None,
-        )
+        return Demand(asks, policy, requested(pod.spec) if policy.node == "tight" else None)
 
     def locks(self, asks: Iterable[Ask]) -> tuple[str, ...]:
         """The node locks under which a pod is bound."""
@@ -119,19 +112,18 @@ class Vendors:
         return annotations
 
     def decode(
-        self, annotations: Mapping[str, str], asks: Sequence[Ask], cards: Iterable[Card]
+        self, annotations: Mapping[str, str], asks: Sequence[Ask], cards: Mapping[str, Card]
     ) -> tuple[Grant, ...]:
+        if len(asks) == 1:
+            return tuple(self._by_word[asks[0].vendor].decode(annotations, asks, cards))
         grants: list[Grant] = []
-        by_id = {card.id: card for card in cards}
         for vendor in self.of(asks):
-            grants += vendor.decode(annotations, [a for a in asks if a.vendor == vendor.spec.word], by_id)
+            grants += vendor.decode(annotations, [a for a in asks if a.vendor == vendor.spec.word], cards)
         return in_container_order(grants)
 
     def _named_by(self, container: Container) -> list[Vendor]:
-        names = (*container.resources.limits, *container.resources.requests)
-        return [
-            self[word] for word in sorted({self._by_resource[n] for n in names if n in self._by_resource})
-        ]
+        words = set(map(self._by_resource.get, (*container.resources.limits, *container.resources.requests)))
+        return [self._by_word[word] for word in sorted(filter(None, words))]
 
     def _present_on(self, node: Node) -> Iterator[Vendor]:
         for vendor in self:

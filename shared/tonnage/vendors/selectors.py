@@ -1,6 +1,6 @@
 """Reads the pod annotations that narrow the choice of cards."""
 
-from tonnage.model.devices import Selector
+from tonnage.model.devices import ANY_CARD, Selector
 from tonnage.model.errors import Invalid, quoted
 from tonnage.vendors.hooks import Annotations
 from tonnage.vendors.spec import SelectorKeys
@@ -13,6 +13,9 @@ _NO_CARD = ","  # no id can hold a comma
 
 
 def read_selector(annotations: Annotations, keys: SelectorKeys, *, strict: bool) -> Selector:
+    if keys.every.isdisjoint(annotations):
+        return ANY_CARD
+
     def text(key: str) -> str:
         value = annotations.get(key, "")
         if len(value) > _MAX_LENGTH:

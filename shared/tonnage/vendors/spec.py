@@ -1,6 +1,7 @@
 """The part of a vendor that is only names and numbers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from tonnage.model import keys
 
@@ -15,6 +16,10 @@ class SelectorKeys:
     not_ids: tuple[str, ...] = ()
     mode: str = ""
     same_numa: str = ""
+
+    @cached_property
+    def every(self) -> frozenset[str]:
+        return frozenset((self.types, self.not_types, *self.ids, *self.not_ids, self.mode, self.same_numa))
 
 
 @dataclass(frozen=True, kw_only=True)

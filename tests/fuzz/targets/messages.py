@@ -191,7 +191,7 @@ def refit_request(data):
         raise Invalid(reply.message)
     text = segment(reply.claim.target or reply.claim.grants, move)
     annotations = patch_for(pod, move, text, VENDORS)["metadata"]["annotations"]
-    grants = VENDORS.decode(annotations, VENDORS.asks(pod), ())
+    grants = VENDORS.decode(annotations, VENDORS.asks(pod), {})
     assert {grant.card for grant in grants if grant.container == move.container} <= set(request.allowed)
 
 

@@ -12,7 +12,7 @@ SEGMENT = "GPU-aa,NVIDIA,4096,30:GPU-bb,NVIDIA,4096,30:"
 
 
 def decode(text):
-    return VENDORS.decode({ALLOCATED: text}, VENDORS.asks(POD), ())
+    return VENDORS.decode({ALLOCATED: text}, VENDORS.asks(POD), {})
 
 
 def test_every_container_gets_a_segment_in_both_lists():
