@@ -81,6 +81,9 @@ refit:
   podAnnotations: {}
   priorityClassName: ""
 
+preemption:
+  enabled: false  # lets the scheduler evict pods of lower priority
+
 numaRefit:
   enabled: true
   url: ""  # the refit Service

@@ -14,7 +14,7 @@ from tonnage.bus.journal import Journal
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
-from tonnage.ledger.commands import Doubt, Gone, Loaded, Observed, Relisted, Seen
+from tonnage.ledger.commands import Doubt, Gone, Loaded, Observed, Relisted, Resume, Seen
 from tonnage.ledger.machine import Ledger
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
@@ -50,6 +50,7 @@ class Term:
     ) -> None:
         self._gauges = gauges
         self._schedulers = settings.scheduler_names
+        self._bind_seconds = settings.scheduler.bind_timeout_seconds
         vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
@@ -69,6 +70,7 @@ class Term:
             group.create_task(self._journal.run(), name="journal")
             versions = {kind: await self._load(kind) for kind in _PATHS}
             await self._settle_pods_in_doubt()
+            self._writer.learn(Resume(self._bind_seconds))
             for kind, version in versions.items():
                 group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
             group.create_task(self._settler.run(), name="settler")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tonnage.bus.journal import Journal
 from tonnage.kube.events import Recorder
-from tonnage.ledger.commands import Commit, Evidence, Move, Reply, Request
+from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Request
 from tonnage.ledger.events import Event
 from tonnage.ledger.machine import Ledger, Result
 from tonnage.model.objects import Metadata
@@ -38,7 +38,7 @@ class Writer:
     async def answer(self, request: Request) -> Reply:
         reply = replace(self._apply(request).reply, epoch=self._journal.epoch, version=self._journal.version)
         # This reply lets a write be sent, so even a repeated request must show that we are still the writer.
-        if isinstance(request, Commit | Move) and reply.refused is None:
+        if isinstance(request, Commit | Move | Earmark) and reply.refused is None:
             await self._journal.confirm()
         return reply
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
+from tonnage.model.gang import read_gang
 from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
@@ -54,6 +55,10 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
         edits.warnings += _untold(demand, vendors)
         edits.patch += _annotate(annotations, edits.annotations)
         edits.patch += _route(pod, demand, settings, vendors)
+    elif gang := read_gang(pod.metadata):
+        edits.warnings.append(
+            f"this pod asks for no device, so it does not count as a member of gang {gang.name}"
+        )
     return Admitted(edits.patch, demand, edits.warnings)
 
 
@@ -157,7 +162,7 @@ def _route(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors) -> It
     if runtime and not pod.spec.runtime_class_name:
         yield {"op": "add", "path": "/spec/runtimeClassName", "value": runtime}
     # A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys.
-    stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME]
+    stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.GANG_SEAT]
     stale += [key for vendor in vendors for key in vendor.spec.written_keys]
     for key in dict.fromkeys(stale):
         if key in pod.metadata.annotations:

@@ -69,7 +69,9 @@ class Webhook:
             log.info("pod denied", namespace=meta.namespace, pod=meta.name, reason=str(error))
             return {"allowed": False, "status": {"code": 403, "reason": "Forbidden", "message": str(error)}}
         if not admitted.patch:
-            return {"allowed": True}
+            # A pod with a demand and no patch was admitted before, and warned then.
+            fresh = admitted.warnings if admitted.demand is None else []
+            return {"allowed": True, "warnings": fresh} if fresh else {"allowed": True}
         # Bytes are written as base64, which is how a patch travels.
         patch = msgspec.json.encode(admitted.patch)
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch, "warnings": admitted.warnings}

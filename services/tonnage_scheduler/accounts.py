@@ -11,7 +11,7 @@ from nats.aio.client import Client
 from tonnage.bus.accounting import ask
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
-from tonnage.ledger.commands import Commit, Release, Reply, Reserve
+from tonnage.ledger.commands import Commit, Earmark, Release, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Metadata
 from tonnage.runtime.chores import Chores
@@ -40,6 +40,14 @@ class Accounts:
             self.release_later(Release(pod.uid, node, attempt))
             raise
 
+    async def reserve_gang(self, request: ReserveGang) -> Reply:
+        return await ask(self._client, request, _TIMEOUT)
+
+    async def earmark(self, request: Earmark) -> Reply:
+        reply = await ask(self._client, request, _TIMEOUT)
+        self._replica.learn(request.reservation.uid, reply)
+        return reply
+
     async def commit(self, uid: str, node: str, version: int) -> Reply:
         return await self._ask(Commit(uid, node, version))
 
@@ -49,16 +57,17 @@ class Accounts:
         except Unavailable:
             self.release_later(request)
 
-    def release_later(self, request: Release) -> None:
+    def release_later(self, request: Release | ReleaseGang) -> None:
         """If this is lost too, the hold expires."""
         self._chores.add(partial(self._insist, request))
 
-    async def _insist(self, request: Release) -> None:
+    async def _insist(self, request: Release | ReleaseGang) -> None:
         async for attempt in stamina.retry_context(Unavailable, attempts=4, wait_initial=0.25):
             with attempt:
                 await self._ask(request)
 
-    async def _ask(self, request: Reserve | Commit | Release) -> Reply:
+    async def _ask(self, request: Reserve | Commit | Release | ReleaseGang) -> Reply:
         reply = await ask(self._client, request, _TIMEOUT)
-        self._replica.learn(request.uid, reply)
+        if not isinstance(request, ReleaseGang):
+            self._replica.learn(request.uid, reply)
         return reply

@@ -23,6 +23,7 @@ from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.labels import Labels, node_label
 from tonnage_scheduler.locks import Locks, LockStuck
 from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.rounds import GangFailed, Rounds
 
 log = structlog.get_logger()
 
@@ -51,6 +52,7 @@ class Binder:
     locks: Locks
     pending: Pending
     labels: Labels
+    rounds: Rounds
     recorder: Recorder
     timeout: float
     _active: set[str] = field(default_factory=set, init=False)
@@ -68,7 +70,7 @@ class Binder:
         except asyncio.CancelledError:
             self.accounts.release_later(Release(pod.uid, node, job.moved_by))
             raise
-        except (BindFailed, Invalid, KubeError, LockStuck, TimeoutError, Unavailable) as error:
+        except (BindFailed, GangFailed, Invalid, KubeError, LockStuck, TimeoutError, Unavailable) as error:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
             await self.accounts.release(Release(pod.uid, node, job.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
@@ -90,13 +92,17 @@ class Binder:
         if demand is None:
             await self._post(job, {"uid": named.uid})
             return
+        async with self.rounds.together(named, demand.gang.name, job.node) if demand.gang else nullcontext():
+            await self._bind_with_cards(job, demand)
+        self.labels.add(named, job.node)
+
+    async def _bind_with_cards(self, job: _Bind, demand: Demand) -> None:
         held, locks = self._claim(job), self.vendors.locks(demand.asks)
         # The hold must outlast the queue, and a pod that does not fit should not join it.
         if held is None or (locks and held.node == job.node and not self.locks.is_free(job.node)):
             await self._reserve(job, demand)
         async with self.locks.turn(job.node) if locks else nullcontext():
             await self._bind_in_turn(job, demand, locks)
-        self.labels.add(named, job.node)
 
     async def _bind_in_turn(self, job: _Bind, demand: Demand, locks: tuple[str, ...]) -> None:
         """Each round has its own commit, so the ledger knows the version of every Binding that may land."""

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 
 import structlog
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SingleFile, Unavailable
@@ -22,9 +23,13 @@ from tonnage.placement.advice import Adviser, Suggestion, Tenant
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.survey import NAMED, Fleet, Group, Miss, Steps, Survey, survey
 from tonnage.placement.verdicts import Objection, objections
+from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.company import GangReport, gang_report, preemption_note, victim_names
+from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.steps import finish
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -46,6 +51,8 @@ Standing = Literal[
     "no-device",
     "invalid",
     "other-scheduler",
+    "gang",
+    "preempting",
 ]
 
 
@@ -97,18 +104,38 @@ class Explanation(Message, frozen=True):
     quota: list[QuotaGap] = []
     nearest: Miss | None = None
     suggestions: list[Suggestion] = []
+    gang: GangReport | None = None
+    victims: list[str] = []  # the first few pods whose end it waits for
+    preemption: str = ""  # why it preempts nobody
 
 
 class Explainer:
     def __init__(
-        self, vendors: Vendors, names: Sequence[str], replica: Replica, locks: Locks, pending: Pending
+        self,
+        vendors: Vendors,
+        settings: Settings,
+        replica: Replica,
+        locks: Locks,
+        pending: Pending,
+        gangs: Gangs,
     ) -> None:
-        self._vendors, self._names = vendors, names
+        self._vendors, self._names = vendors, settings.scheduler_names
+        self._gangs, self._preempts = gangs, settings.preemption.enabled
         self._replica, self._locks, self._pending = replica, locks, pending
         self._file = SingleFile(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
     async def answer(self, request: Explain) -> Explanation:
         await self._replica.wait_until_synced(1)
+        told, pod = await self._answer(request), request.pod
+        books = self._replica.planner.books
+        return replace(
+            told,
+            gang=gang_report(self._gangs, pod),
+            victims=victim_names(books, told.claim),
+            preemption=preemption_note(pod, books, enabled=self._preempts) if told.state == "refused" else "",
+        )
+
+    async def _answer(self, request: Explain) -> Explanation:
         pod, books = request.pod, self._replica.planner.books
         try:
             demand, problem = self._pending.demand(pod), ""
@@ -120,6 +147,8 @@ class Explainer:
             return Explanation(*plain, asks, claim, pod.verdict)
         if demand is None:
             raise Invalid("the pod asks for no device")
+        if demand.gang and not books.begun(pod.metadata.namespace, demand.gang.name):
+            return self._member(request, demand, demand.gang.name)
         entry = self._pending.waiting.get(pod.metadata.uid)
         offered = entry.offered if entry else None
         if not objections(pod.verdict)[1]:
@@ -131,6 +160,17 @@ class Explainer:
             Case(pod, demand, offered, self._locks.stuck(demand)).explain(self._vendors, books)
         )
 
+    def _member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
+        pod = request.pod
+        band = self._pending.roster.bands.get((pod.metadata.namespace, gang))
+        if request.need_offer and not (
+            band and any(each.offered or each.parked for each in band.recruits.values())
+        ):
+            raise Unavailable(NO_OFFER)
+        why = self._gangs.waits_for(band) if band else "has no member that the scheduler has seen"
+        message = f"It starts only with its gang {gang}, which {why}."
+        return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
+
     async def _work(self, steps: Steps[T]) -> T:
         try:
             async with asyncio.timeout(SECONDS), self._file.turn():
@@ -141,12 +181,7 @@ class Explainer:
 
 async def _finish(steps: Steps[T]) -> T:
     try:
-        while True:
-            next(steps)
-            await asyncio.sleep(0)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+        return await finish(steps)
     except Exception as error:
         # It has changed nothing, so a fault here is no reason to stop scheduling.
         log.exception("explain failed")
@@ -170,10 +205,7 @@ def standing(
         )
         return "bound", f"It is on {node}, in phase {pod.status.phase or 'Pending'}.{unknown}"
     if claim is not None:
-        next_step = (
-            "it waits its turn at the node" if claim.state is State.HELD else "its Binding is on its way"
-        )
-        return "held", f"Cards are held for it on {claim.node}, and {next_step}."
+        return _holding(claim)
     if spec.scheduler_name and spec.scheduler_name not in schedulers:
         return "other-scheduler", f"It is for the scheduler {spec.scheduler_name}, not for {schedulers[0]}."
     if problem:
@@ -186,6 +218,19 @@ def standing(
     return None
 
 
+def _holding(claim: Claim) -> tuple[Standing, str]:
+    if claim.victims:
+        return (
+            "preempting",
+            f"Cards are earmarked for it on {claim.node}, once the pods that it preempts end.",
+        )
+    waits = (
+        "it waits for its gang, and its turn at the node" if claim.gang else "it waits its turn at the node"
+    )
+    next_step = waits if claim.state is State.HELD else "its Binding is on its way"
+    return "held", f"Cards are held for it on {claim.node}, and {next_step}."
+
+
 @dataclass(frozen=True)
 class Case:
     pod: JudgedPod
@@ -196,7 +241,9 @@ class Case:
     def explain(self, vendors: Vendors, books: Books) -> Steps[Explanation]:
         """The books are copied in the first step, so they may change between steps."""
         pod, namespace = self.pod, self.pod.metadata.namespace
-        fleet = Fleet(vendors, dict(books.nodes), dict(books.loads), books.room(namespace))
+        fleet = Fleet(
+            vendors, dict(books.nodes), dict(books.loads), books.room(namespace, self.demand.traits)
+        )
         tenants = partial(_tenants, list(books.claims.values()), namespace)
         nodes = sorted(fleet.nodes if self.offered is None else self.offered)
         ruled_out = sorted(fleet.nodes.keys() - set(nodes))

@@ -13,11 +13,14 @@ from tonnage.ledger.commands import Refused
 from tonnage.ledger.planner import Plan, Planner
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import Gang
 from tonnage.model.host import requested
 from tonnage.model.objects import Node, Pod
+from tonnage.model.reasons import Reason
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.crowd import Crowd
+from tonnage_scheduler.gangs import Gangs, Seated, Waits
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
@@ -45,6 +48,7 @@ class Filter:
     pending: Pending
     line: Line
     crowd: Crowd
+    gangs: Gangs
     recorder: Recorder
     hold_seconds: float
 
@@ -59,6 +63,30 @@ class Filter:
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         await self.replica.wait_until_synced(_SYNC_SECONDS)
+        if demand.gang is not None:
+            return await self._member(pod, demand, demand.gang, offered)
+        return await self._alone(pod, demand, offered)
+
+    async def _member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
+        found = await self.gangs.filter(pod, demand, gang, offered)
+        if isinstance(found, Waits):
+            # Its details are told from other reasons by their brackets.
+            why = as_text(found.why).replace("(", "[").replace(")", "]")
+            return Verdict([], dict.fromkeys(offered, f"{Reason.GANG} ({why})"))
+        if isinstance(found, Seated):
+            message = f"find fit node({found.node}), with the rest of gang {gang.name}"
+            self.recorder.record("Pod", pod.metadata, "FilteringSucceed", message)
+            return Verdict([found.node], {})
+        verdict = await self._alone(pod, demand, [node for node in offered if node in found.nodes])
+        elsewhere = f"{Reason.DOMAIN} (gang {gang.name} has its place on other nodes)"
+        return (
+            verdict
+            if verdict.nodes
+            else Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
+        )
+
+    async def _alone(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        meta = pod.metadata
         if (words := self.crowd.refuse_again(pod, demand, offered)) is not None:
             return Verdict([], words)
         if pod.spec.has_preferences and (choice := self._choice(pod, demand, offered)):
@@ -115,9 +143,11 @@ class Filter:
             demand, meta = self.pending.demand(pod), pod.metadata
         except Invalid:
             return []
+        # kube-scheduler knows nothing of gangs, and would leave the rest of one running to no purpose.
+        victims = {node: uids for node, uids in victims.items() if not self._breaks_a_gang(uids)}
         if demand is None:
             return list(victims)
-        if not self.replica.synced.is_set():
+        if not self.replica.synced.is_set() or demand.gang is not None:
             return []
         planner, stuck = self.replica.planner, self.locks.stuck(demand)
         return [
@@ -125,6 +155,14 @@ class Filter:
             for node, uids in victims.items()
             if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
         ]
+
+    def _breaks_a_gang(self, uids: Collection[str]) -> bool:
+        books = self.replica.planner.books
+        claims = (books.claims[uid] for uid in uids if uid in books.claims)
+        gangs = {(claim.namespace, claim.gang) for claim in claims if claim.gang and not claim.leaving}
+        return any(
+            each.uid not in uids and not each.leaving for gang in gangs for each in books.members(*gang)
+        )
 
     def _ranks(self, pod: Pod, offered: Sequence[str]) -> dict[str, float]:
         planner, meta = self.replica.planner, pod.metadata
@@ -163,6 +201,6 @@ class Filter:
             self.recorder.record("Pod", pod.metadata, "FilteringFailed", message, warning=True)
 
 
-def as_text(error: Exception) -> str:
+def as_text(error: Exception | str) -> str:
     """kube-scheduler uses our text as a format string, and it may quote a user's annotation."""
     return str(error).replace("%", " percent")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import Change, Claim, ClaimChange, State
+from tonnage.ledger.books import Change, ClaimChange
+from tonnage.ledger.commands import Reserve
+from tonnage.ledger.holds import hold
 from tonnage.ledger.planner import Plan
-from tonnage.model.charge import peak
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending, Waiting
@@ -100,11 +101,9 @@ class Line:
                     return
                 # Without its offer, there is no telling whether kube-scheduler would allow that node.
                 if len(chosen) > standing and entry.offered is not None:
-                    charge = peak(plan.grants), self.vendors.tariff.charge(plan.grants)
-                    claim = Claim(
-                        meta.uid, meta.namespace, meta.name, plan.node, State.HELD, plan.grants, *charge
-                    )
-                    seat = ClaimChange(meta.uid, claim)
+                    request = Reserve(meta.uid, meta.namespace, meta.name, plan.node, entry.demand)
+                    books = self.replica.planner.books
+                    seat = ClaimChange(meta.uid, hold(books, self.vendors.tariff, request, plan.grants))
             yield seat
 
 

@@ -45,6 +45,9 @@ class Locks:
         self, kube: Kube, vendors: Vendors, wait_seconds: float, on_unstuck: Callable[[], None]
     ) -> None:
         self.listed = False
+        # By node. Gangs need them, and this is the one watch of nodes.
+        self.labels: dict[str, dict[str, str]] = {}
+        self.relabelled = 0
         self._kube = kube
         self._vendors = vendors
         self._wait_seconds = wait_seconds
@@ -170,11 +173,16 @@ class Locks:
         known = self._views.get(node.name)
         if known is None or known.version < node.version:
             self._set(node.name, _View(node.version, read_locks(node.annotations)))
+            if self.labels.get(node.name) != node.labels:
+                self.labels[node.name] = node.labels
+                self.relabelled += 1
 
     def _set(self, node: str, view: _View | None) -> None:
         old = self._views.pop(node, None)
         if view is not None:
             self._views[node] = view
+        else:
+            self.labels.pop(node, None)
         before, after = old.locks if old else {}, view.locks if view else {}
         for key in [key for key in before | after if before.get(key) != after.get(key)]:
             if (node, key) in self._overdue():

@@ -11,6 +11,7 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.events import Recorder
 from tonnage.ledger.books import Books
+from tonnage.placement.domains import TIERS, Fabric
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -21,11 +22,15 @@ from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.extender import MAX_BODY, Extender
 from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.labels import Labels
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
+from tonnage_scheduler.muster import Muster
 from tonnage_scheduler.pending import Pending
 from tonnage_scheduler.place import Place, Placer
+from tonnage_scheduler.preemptor import Preemptor
+from tonnage_scheduler.rounds import Rounds
 from tonnage_scheduler.waker import Waker
 
 
@@ -44,9 +49,28 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     pending = Pending(kube, vendors, settings, more_room.set)
     accounts, labels, recorder = Accounts(client, replica), Labels(kube), Recorder(kube, own.name)
     line = Line(vendors, replica, locks, pending, more_room)
+    muster = Muster(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
+    rounds = Rounds(kube, accounts, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
+    gangs, waker = Gangs(muster, rounds, recorder), Waker(kube, line)
+    preemptor = Preemptor(
+        kube, line, waker, accounts, recorder, own.hold_seconds, settings.preemption.wait_seconds
+    )
     extender = Extender(
-        Filter(vendors, replica, accounts, locks, pending, line, Crowd(line), recorder, own.hold_seconds),
-        Binder(kube, vendors, replica, accounts, locks, pending, labels, recorder, own.bind_timeout_seconds),
+        Filter(
+            vendors, replica, accounts, locks, pending, line, Crowd(line), gangs, recorder, own.hold_seconds
+        ),
+        Binder(
+            kube,
+            vendors,
+            replica,
+            accounts,
+            locks,
+            pending,
+            labels,
+            rounds,
+            recorder,
+            own.bind_timeout_seconds,
+        ),
     )
 
     def waiting_for() -> str | None:
@@ -66,10 +90,12 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             own.listen, settings.telemetry, waiting_for, extender.routes(), max_body=MAX_BODY, books=books
         ),
     ):
-        for part in (replica, locks, pending, accounts, labels, recorder, Waker(kube, line)):
+        for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs):
             group.create_task(part.run(), name=type(part).__name__)
+        if settings.preemption.enabled:
+            group.create_task(preemptor.run(), name="Preemptor")
         await replica.synced.wait()
-        explainer = Explainer(vendors, settings.scheduler_names, replica, locks, pending)
+        explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
         endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, Placer(replica, locks, pending).answer),
             subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),

@@ -1,5 +1,6 @@
 """The device pods that have no node yet: their newest view, and which of them are waiting for room."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.ledger.planner import Nowhere
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import gang_name
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.roster import Band, Roster
 from tonnage_scheduler.words import Words
 
 # Past this, the oldest are left to kube-scheduler's own retry every five minutes.
@@ -32,6 +35,9 @@ class Waiting:
     wake_after: float = 0
     nowhere: Nowhere | None = None
     words: Words | None = None
+    refused_at: float = 0
+    preempt_after: float = 0
+    eager: bool = False  # it was woken for a fresh offer, with which to preempt
 
     @property
     def priority(self) -> int:
@@ -50,6 +56,7 @@ class Pending:
         self.waiting: Recent[str, Waiting] = Recent(_MAX_PODS)
         self.top_priority = _LOWEST_PRIORITY  # no waiting pod has a higher one
         self.listed = False
+        self.roster = Roster()
         self._kube = kube
         self._vendors = vendors
         self._names = all_settings.scheduler_names
@@ -87,16 +94,27 @@ class Pending:
             return False
         entry = self.waiting.get(pod.metadata.uid)
         self.top_priority = max(self.top_priority if self.waiting else _LOWEST_PRIORITY, pod.spec.priority)
+        now = asyncio.get_running_loop().time()
         if entry is None:
-            self.waiting[pod.metadata.uid] = Waiting(pod, demand, offered)
+            self.waiting[pod.metadata.uid] = Waiting(pod, demand, offered, refused_at=now)
         else:
             # Changed in place, so that it keeps its turn.
             if entry.demand != demand:
                 entry.demand, entry.nowhere, entry.words = demand, None, None
-            entry.offered, entry.wakes, entry.wake_after = offered, 0, 0
+            entry.offered, entry.wakes, entry.wake_after, entry.refused_at = offered, 0, 0, now
+            if entry.eager:
+                entry.eager, entry.preempt_after = False, 0
         return entry is None
 
+    def enrol(self, pod: Pod, demand: Demand | None) -> Band | None:
+        """None for a pod that is in no gang, or is no longer pending."""
+        if demand is None or demand.gang is None or pod.ended or self._has_left(pod):
+            self.roster.leave(pod.metadata.uid)
+            return None
+        return self.roster.enrol(pod, demand, demand.gang)
+
     def forget(self, uid: str) -> None:
+        self.roster.leave(uid)
         self.waiting.pop(uid, None)
         self._views.pop(uid, None)
 
@@ -111,12 +129,24 @@ class Pending:
                     case Changed(pod):
                         self._present.add(pod.metadata.uid)
                         self._version = pod.metadata.version
+                        self._note_gang(pod)
                         if pod.metadata.uid in self._views:
                             self._remember(pod)
                     case Deleted(pod):
                         self._present.discard(pod.metadata.uid)
                         self._version = pod.metadata.version
                         self.forget(pod.metadata.uid)
+
+    def _note_gang(self, pod: Pod) -> None:
+        """A gang's members are counted, and have their turn, before kube-scheduler has brought them all."""
+        if self.roster.band_of(pod.metadata.uid) or (gang_name(pod.metadata) and self._ours(pod)):
+            try:
+                self.enrol(pod, self.demand(pod))
+            except Invalid:
+                self.roster.leave(pod.metadata.uid)
+
+    def _ours(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name in self._names and not pod.spec.scheduling_gates
 
     def _has_left(self, pod: Pod) -> bool:
         """kube-scheduler may ask about a pod after its deletion was seen here, and no other will come."""
@@ -129,9 +159,11 @@ class Pending:
 
     def _relisted(self, pods: list[Pod], version: int) -> None:
         self._present, self._version = {pod.metadata.uid for pod in pods}, version
-        for known in [*self._views.values(), *(entry.pod for entry in self.waiting.values())]:
+        for known in [*self._views.values(), *(e.pod for e in self.waiting.values()), *self.roster.pods()]:
             if known.metadata.uid not in self._present and known.metadata.version <= version:
                 self.forget(known.metadata.uid)
+        for pod in pods:
+            self._note_gang(pod)
         if not self.listed:
             self._adopt(pods)
         self.listed = True
@@ -140,8 +172,9 @@ class Pending:
         """kube-scheduler does not ask again about the pods that this service refused before it restarted."""
         for pod in pods:
             uid = pod.metadata.uid
-            ours = pod.spec.scheduler_name in self._names and not pod.spec.scheduling_gates
-            if ours and uid not in self.waiting and uid not in self._views:
+            if (band := self.roster.band_of(uid)) is not None:
+                band.recruits[uid].parked = uid not in self._views
+            elif self._ours(pod) and uid not in self.waiting and uid not in self._views:
                 with suppress(Invalid):
                     if (demand := self.demand(pod)) is not None:
                         self.waiting[uid] = Waiting(pod, demand, None)

@@ -12,7 +12,7 @@ import structlog
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, pod_path
 from tonnage.model import keys
-from tonnage.model.objects import Stub
+from tonnage.model.objects import Metadata, Stub
 from tonnage_scheduler.line import BATCH, Line
 from tonnage_scheduler.pending import Waiting
 
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _PAUSE_SECONDS = 0.25
 _RECHECK_SECONDS = 1.0
 # A pod that never comes back to filter is being held up by something that is not ours.
-_MAX_WAKES = 6
+MAX_WAKES = 6
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,24 @@ class Waker:
             self.line.more_room.set()
         async with asyncio.TaskGroup() as group:
             for entry in chosen:
-                group.create_task(self._wake(entry))
+                group.create_task(self.wake(entry))
 
-    async def _wake(self, entry: Waiting) -> None:
+    async def wake(self, entry: Waiting) -> None:
         meta, pending = entry.pod.metadata, self.line.pending
         entry.wakes += 1
-        entry.wake_after = asyncio.get_running_loop().time() + 2 ** min(entry.wakes + 1, _MAX_WAKES)
-        patch = {"metadata": {"uid": meta.uid, "annotations": {keys.WOKEN: uuid4().hex}}}
+        entry.wake_after = asyncio.get_running_loop().time() + 2 ** min(entry.wakes + 1, MAX_WAKES)
         try:
-            await self.kube.patch(
-                pod_path(meta.namespace, meta.name), patch, Stub, accept=METADATA, background=True
-            )
+            await nudge(self.kube, meta)
         except KubeError as error:
             if isinstance(error, Absent) or (isinstance(error, Rejected) and error.status in (409, 422)):
                 pending.forget(meta.uid)
             else:
                 log.warning("pod not woken", namespace=meta.namespace, pod=meta.name, error=str(error))
         else:
-            if entry.wakes >= _MAX_WAKES:
+            if entry.wakes >= MAX_WAKES:
                 pending.waiting.pop(meta.uid, None)
+
+
+async def nudge(kube: Kube, pod: Metadata) -> None:
+    patch = {"metadata": {"uid": pod.uid, "annotations": {keys.WOKEN: uuid4().hex}}}
+    await kube.patch(pod_path(pod.namespace, pod.name), patch, Stub, accept=METADATA, background=True)

@@ -16,6 +16,7 @@ SET_BY_THE_CHART = {
     "devices": ("configFile",),
     "accounting": ("listen", "leaseNamespace"),
     "scheduler": ("listen",),
+    "preemption": ("enabled",),
     "admission": ("listen", "certFile", "keyFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "topology": ("listen", "leaseNamespace"),

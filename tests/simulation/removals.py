@@ -18,7 +18,7 @@ _COMMIT += "        if reply.refused in (Refused.NO_HOLD"
 _REUSE = "if (held := self._claim(job)) and held.version and held.node == job.node: "
 _REUSE += "return Reply(claim=held, cards=self.replica.planner.books.nodes[job.node].cards)"
 _UNMOVE = "claim = replace(claim, state=State.BOUND, target=(), cards=peak(claim.grants))"
-_FIT = "books.site(node, books.room(namespace))"
+_FIT = "books.site(node, books.room(pod.namespace, traits))"
 _TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
 _POST = "await self._post(job, self._b"
 _LOAD = "versions = {kind: await self._load(kind) for kind in _PATHS}"
@@ -31,7 +31,9 @@ _ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version
 # By the plot whose seeds are tried.
 _BY_PLOT = {
     "anything": {
-        "writer-fits-cards": [(REQUESTS, _FIT, "Site(books.nodes.get(node), {}, books.room(namespace))")],
+        "writer-fits-cards": [
+            (REQUESTS, _FIT, "Site(books.nodes.get(node), {}, books.room(pod.namespace, traits))")
+        ],
         "writer-checks-quota": [(REQUESTS, _FIT, "books.site(node, ())")],
         "grant-is-whole": [
             ("model/devices.py", "card, memory, cores, tags", "card, memory // 2, cores, tags")

@@ -17,6 +17,10 @@ scheduler:
     - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
+    {{- if .Values.preemption.enabled }}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+    {{- end }}
 admission: {}
 refit:
   cluster:

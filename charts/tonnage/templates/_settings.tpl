@@ -32,6 +32,9 @@
   {{- $_ := set $ours.agent "refitUrl" (.Values.numaRefit.url | default (printf "https://tonnage-refit.%s.svc:443" $namespace)) }}
   {{- $_ := set $ours.agent "refitCaFile" "/etc/tonnage-trust/ca.crt" }}
 {{- end }}
+{{- if .Values.preemption.enabled }}
+  {{- $_ := set $ours "preemption" (dict "enabled" true) }}
+{{- end }}
 {{- if .Values.deviceConfig }}
   {{- $_ := set $ours "devices" (dict "configFile" "device-config.yaml") }}
 {{- end }}

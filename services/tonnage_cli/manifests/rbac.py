@@ -10,6 +10,9 @@ def _rule(resource: str, *verbs: str, group: str = "") -> Manifest:
     return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
 
 
+_EVICTING = _rule("pods/eviction", "create"), _rule("poddisruptionbudgets", "list", group="policy")
+
+
 def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
     return {
         "accounting": [
@@ -23,6 +26,7 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("pods/binding", "create"),
             _rule("nodes", "get", "list", "watch", "patch"),
             _rule("events", "create"),
+            *(_EVICTING if settings.preemption.enabled else ()),
         ],
         "admission": [],
         "refit": [

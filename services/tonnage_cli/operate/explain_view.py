@@ -9,6 +9,7 @@ from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage.placement import survey
 from tonnage_cli.terminal import counted, plain
+from tonnage_scheduler.company import GangReport
 from tonnage_scheduler.explain import Explanation
 
 MEANINGS = {
@@ -32,6 +33,8 @@ MEANINGS = {
     Reason.OTHER_CARD: "not shared with the pod's other containers",
     Reason.PARTIAL: "that would do, which is too few",
     Reason.SIZE: "with tenants of another size",
+    Reason.GANG: "its gang cannot start yet",
+    Reason.DOMAIN: "outside its gang's domain",
     Reason.LOCKED: "there is room, but the device plugin has not taken the last pod",
 }
 _GROUPS = 12
@@ -44,16 +47,21 @@ def draw(name: str, told: Explanation) -> Group:
     judged = waiting or told.state == "fits"
     sections: dict[str, Iterable[str]] = {
         "Asked": map(_asked, told.asks),
-        "Holds": map(_held, told.claim.grants if told.claim else ()),
+        "Gang": _gang(told.gang) if told.gang else [],
+        "Waits for the end of": told.victims,
+        "Earmarked" if told.victims else "Holds": map(_held, told.claim.grants if told.claim else ()),
         "Has room": [_some(told.fitting, len(told.fitting))] if told.fitting else [],
         "Ruled out by kube-scheduler": _ruled_out(told),
-        "kube-scheduler says": [told.verdict] if told.verdict and not (waiting or told.objections) else [],
+        "kube-scheduler says": [told.verdict]
+        if told.verdict and not (waiting or told.objections or told.gang or told.victims)
+        else [],
         "Refused": _refusals(told.groups) if judged else [],
         "Quota": (
             f"{gap.resource}: it needs {gap.needed}, "
             f"and quota {gap.source} has {max(gap.free, 0)} of {gap.limit} free"
             for gap in told.quota
         ),
+        "Preemption": [told.preemption] if told.preemption else [],
         "Nearest miss": [_missed(told.nearest)] if told.nearest else [],
         "It would fit with any one of these": (
             f"{number}. {', and '.join(change.text for change in each.changes)} (checked on {each.node})"
@@ -86,6 +94,12 @@ def _asked(ask: Ask) -> str:
     narrowed = "".join(f"; {what} {_some(values, len(values))}" for what, values in limits.items() if values)
     role = "" if ask.role is Role.APP else f" ({ask.role})"
     return f"{ask.name}{role}: {counted(ask.count, f'{ask.vendor} card')}{amounts}{narrowed}"
+
+
+def _gang(gang: GangReport) -> Iterator[str]:
+    yield f"{gang.name}: {counted(gang.size, 'member')} needed; {gang.bound} bound, {gang.pending} pending"
+    for key, values in gang.domains.items():
+        yield f"{key}: {_some(values, len(values)) or 'not chosen yet'}"
 
 
 def _held(grant: Grant) -> str:

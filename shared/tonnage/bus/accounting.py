@@ -4,7 +4,18 @@ from nats.aio.client import Client
 
 from tonnage.bus import subjects
 from tonnage.bus.rpc import call
-from tonnage.ledger.commands import Check, Commit, Move, Release, Reply, Request, Reserve
+from tonnage.ledger.commands import (
+    Check,
+    Commit,
+    Earmark,
+    Move,
+    Release,
+    ReleaseGang,
+    Reply,
+    Request,
+    Reserve,
+    ReserveGang,
+)
 
 SUBJECTS: dict[type[Request], str] = {
     Reserve: subjects.RESERVE,
@@ -12,6 +23,9 @@ SUBJECTS: dict[type[Request], str] = {
     Release: subjects.RELEASE,
     Move: subjects.MOVE,
     Check: subjects.CHECK,
+    ReserveGang: subjects.RESERVE_GANG,
+    ReleaseGang: subjects.RELEASE_GANG,
+    Earmark: subjects.EARMARK,
 }
 
 

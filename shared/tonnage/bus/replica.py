@@ -67,6 +67,11 @@ class Replica:
         """Seconds since it last had all that the writer had sent. A heartbeat comes every second."""
         return time.monotonic() - self._current_at
 
+    @property
+    def position(self) -> tuple[int, int]:
+        """Changes whenever the journal changes the books."""
+        return self._epoch, self._version
+
     async def wait_until_synced(self, timeout: float) -> None:
         if not self.synced.is_set():
             try:

@@ -104,6 +104,19 @@ class Kube:
     async def post(self, path: str, body: object, kind: type[T], *, background: bool = False) -> T:
         return await self._call("POST", path, kind, body=body, background=background)
 
+    async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool) -> None:
+        """Its 429 is a disruption budget's answer, and no reason to slow down."""
+        options = {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else []}
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": options,
+        }
+        await self._call(
+            "POST", f"{pod_path(namespace, name)}/eviction", msgspec.Raw, body=body, patient=False
+        )
+
     async def patch(
         self, path: str, body: object, kind: type[T], *, accept: str = JSON, background: bool = False
     ) -> T:
@@ -165,6 +178,7 @@ class Kube:
         headers: Params | None = None,
         body: object = None,
         background: bool = False,
+        patient: bool = True,
     ) -> T:
         if background:
             # Its turn may be long in coming, and nothing waits for it.
@@ -179,7 +193,7 @@ class Kube:
                             content = await response.read()
                     if response.status < 300:
                         return decode(content, kind)
-                    pause = _retry_after(response)
+                    pause = _retry_after(response) if patient else None
                     # A write that failed with 5xx may have been applied, so only its caller can repeat it.
                     if pause is None or (method != "GET" and response.status != 429):
                         raise _failure(path, response.status, content)

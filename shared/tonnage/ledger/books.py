@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from tonnage.model.devices import IDLE, Grant, Inventory, Load, Shape
 from tonnage.model.host import NOTHING, Host, add_to
 from tonnage.model.quota import Headroom, Limit, Room
+from tonnage.model.scopes import Traits
 from tonnage.placement.fit import Site
 
 _Amount = TypeVar("_Amount", int, Load)
@@ -49,8 +50,14 @@ class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     withheld: bool = False
     # The grants that a move may give it. They are charged too, until the outcome is known.
     target: tuple[Grant, ...] = ()
-    # What it requests of its node's CPU and memory. Until it is bound, only a `tight` pod says.
+    # What it requests of its node's CPU and memory. Until it is bound, only some pods say.
     host: Host = NOTHING
+    gang: str = ""
+    # Known once it is bound.
+    priority: int = 0
+    leaving: bool = False  # it is being deleted
+    # Of an earmark: the pods that must end first. What they hold is left out of its charge.
+    victims: tuple[str, ...] = ()
 
 
 class _Change(Struct, frozen=True, tag_field="kind"):
@@ -96,6 +103,9 @@ class Books:
         self.spare: dict[str, Host] = {}
         self.sample: dict[int, Shape] = {}
         self.samples_taken = 0
+        self.narrowed: set[str] = set()  # the namespaces with a limit on only some cards or pods
+        self.victims: dict[str, str] = {}  # with whom each gives way to
+        self._gangs: dict[tuple[str, str], set[str]] = {}
         self._hosted: dict[str, Host] = {}
         self._touched = on_node_touched
 
@@ -113,6 +123,9 @@ class Books:
                 self._touched(name)
                 return NodeChange(name, _swap(self.nodes, name, inventory))
             case QuotaChange(namespace, limits):
+                self.narrowed.discard(namespace)
+                if any(limit.of for limit in limits.values()):
+                    self.narrowed.add(namespace)
                 return QuotaChange(namespace, _swap(self.limits, namespace, limits) or {})
             case HostChange(name, spare):
                 if (before := _swap(self.spare, name, spare)) != spare:
@@ -135,13 +148,15 @@ class Books:
     def without(self, uids: Iterable[str]) -> list[Change]:
         return [ClaimChange(uid, None) for uid in uids if uid in self.claims]
 
-    def room(self, namespace: str) -> Room:
+    def room(self, namespace: str, traits: Traits | None = None) -> Room:
+        """Under the limits that count a pod with these traits; by default, under all."""
         if namespace not in self.limits:
             return ()
         used = self.used.get(namespace, {})
         return tuple(
             Headroom(resource, limit.amount - used.get(resource, 0), limit)
             for resource, limit in self.limits[namespace].items()
+            if traits is None or limit.covers(traits)
         )
 
     def site(self, node: str, room: Room) -> Site:
@@ -151,11 +166,36 @@ class Books:
         spare = self.spare.get(node)
         return spare and spare - self._hosted.get(node, NOTHING)
 
+    def can_host(self, node: str, wanted: Host) -> bool:
+        free = self.free_host(node)
+        return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
+
+    def members(self, namespace: str, gang: str) -> list[Claim]:
+        return [self.claims[uid] for uid in sorted(self._gangs.get((namespace, gang), ()))]
+
+    def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
+        """Whether a member is bound and staying, or its Binding has been allowed."""
+        members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
+        return any(c.state is not State.HELD and not c.leaving and c.uid != besides for c in members)
+
+    def _index(self, claim: Claim, *, refund: bool) -> None:
+        for victim in claim.victims:
+            # Replies and the journal can bring a replica two earmarks for a moment.
+            if not refund or self.victims.get(victim) == claim.uid:
+                _swap(self.victims, victim, None if refund else claim.uid)
+        if claim.gang:
+            members = self._gangs.setdefault((claim.namespace, claim.gang), set())
+            (members.discard if refund else members.add)(claim.uid)
+            if not members:
+                del self._gangs[claim.namespace, claim.gang]
+
     def _charge(self, claim: Claim, *, refund: bool) -> None:
         _add(self.loads, claim.node, claim.cards, IDLE, refund)
         _add(self.used, claim.namespace, claim.quota, 0, refund)
         if claim.host != NOTHING:
             add_to(self._hosted, claim.node, NOTHING - claim.host if refund else claim.host)
+        if claim.gang or claim.victims:
+            self._index(claim, refund=refund)
         self._touched(claim.node)
 
 

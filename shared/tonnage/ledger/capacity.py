@@ -6,8 +6,13 @@ from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
 from tonnage.ledger.hosts import Hosts
+from tonnage.model import keys
 from tonnage.model.objects import Metadata, Node, ResourceQuota
 from tonnage.model.quota import Limit
+from tonnage.model.scopes import describe, read_models
+
+# It is part of an account's name, which every claim under it repeats.
+_LONGEST_NARROWING = 512
 
 
 class Nodes:
@@ -35,6 +40,11 @@ class Nodes:
             desk.write(NodeChange(name, inventory))
             desk.outcome.nodes.add(name)
             self._cards_changed(name)
+            if narrowed := desk.books.narrowed:
+                claims = desk.books.claims.values()
+                desk.price_again(
+                    claim for claim in claims if claim.node == name and claim.namespace in narrowed
+                )
         self._hosts.node_seen(node)
 
     def gone(self, name: str) -> None:
@@ -65,7 +75,7 @@ class Quotas:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         # By namespace, then by the ResourceQuota's name.
-        self._objects: dict[str, dict[str, dict[str, int]]] = {}
+        self._objects: dict[str, dict[str, dict[str, Limit]]] = {}
         self._exceeded: dict[str, set[str]] = {}
 
     @property
@@ -73,7 +83,20 @@ class Quotas:
         return sum(map(len, self._exceeded.values()))
 
     def seen(self, quota: ResourceQuota) -> None:
-        self._set(quota.metadata.namespace, quota.metadata.name, self._desk.vendors.tariff.limits(quota))
+        meta, scopes = quota.metadata, quota.spec.all_scopes
+        amounts, models = (
+            self._desk.vendors.tariff.limits(quota),
+            read_models(meta.annotations.get(keys.DEVICE_TYPE, "")),
+        )
+        which = "; ".join(filter(None, ("|".join(models), *sorted(map(describe, scopes)))))
+        if amounts and len(which) > _LONGEST_NARROWING:
+            message = f"quota {meta.name} counts every pod and card, as its models and scopes are too long"
+            self._desk.outcome.events.append(Event("quota.invalid", message, namespace=meta.namespace))
+            which = ""
+        limits = {name: Limit(amount, meta.name) for name, amount in amounts.items()}
+        if which:
+            limits = {f"{of}[{which}]": Limit(n, meta.name, of, models, scopes) for of, n in amounts.items()}
+        self._set(meta.namespace, meta.name, limits)
 
     def gone(self, namespace: str, name: str) -> None:
         self._set(namespace, name, {})
@@ -96,16 +119,19 @@ class Quotas:
                 Event("quota.exceeded", message, namespace=namespace, quota={resource: used})
             )
 
-    def _set(self, namespace: str, name: str, amounts: dict[str, int]) -> None:
-        objects = self._objects.pop(namespace, {}) | {name: amounts}
+    def _set(self, namespace: str, name: str, own: dict[str, Limit]) -> None:
+        books, objects = self._desk.books, self._objects.pop(namespace, {}) | {name: own}
         if objects := {source: limits for source, limits in objects.items() if limits}:
             self._objects[namespace] = objects
         lowest: dict[str, Limit] = {}
-        for source, limits in sorted(objects.items()):
-            for resource, amount in limits.items():
-                if resource not in lowest or amount < lowest[resource].amount:
-                    lowest[resource] = Limit(amount, source)
+        for source in sorted(objects):
+            for account, limit in objects[source].items():
+                if account not in lowest or limit.amount < lowest[account].amount:
+                    lowest[account] = limit
+        before = books.limits.get(namespace, {})
         self._desk.write(QuotaChange(namespace, lowest))
+        if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):
+            self._desk.price_again(claim for claim in books.claims.values() if claim.namespace == namespace)
         self._desk.outcome.namespaces.add(namespace)
 
 

@@ -9,9 +9,13 @@ from msgspec import Meta, field
 
 from tonnage.ledger.books import Claim
 from tonnage.model.devices import Card, Demand, Selector
+from tonnage.model.errors import Invalid
+from tonnage.model.gang import MAX_GANG
 from tonnage.model.message import Message, Name
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
+
+MAX_VICTIMS = 1024
 
 Attempt = Annotated[str, Meta(max_length=64)]
 
@@ -26,6 +30,44 @@ class Reserve(Message, frozen=True):
     demand: Demand
     hold_seconds: Annotated[float, Meta(gt=0, le=7200)] = 30
     attempt: Attempt = ""  # lets the caller undo a request whose reply it never got
+
+
+class ReserveGang(Message, frozen=True):
+    """Reserve for every member of one gang, or for none. It replaces the gang's earlier holds."""
+
+    members: Annotated[tuple[Reserve, ...], Meta(min_length=1, max_length=MAX_GANG)]
+
+    def __post_init__(self) -> None:
+        kinds = {(member.namespace, member.demand.gang) for member in self.members}
+        gang = self.members[0].demand.gang
+        if len(kinds) > 1 or gang is None or len({member.uid for member in self.members}) != gang.size:
+            raise Invalid("the members must be all of one gang: as many pods as its size, in one namespace")
+        if len(self.members) > gang.size:
+            raise Invalid("a member is listed twice")
+
+    @property
+    def namespace(self) -> str:
+        return self.members[0].namespace
+
+    @property
+    def gang(self) -> str:
+        gang = self.members[0].demand.gang
+        return gang.name if gang else ""
+
+
+class ReleaseGang(Message, frozen=True):
+    """Undo the gang's reservations that named `attempt`."""
+
+    namespace: Name
+    gang: Name
+    attempt: Annotated[str, Meta(min_length=1, max_length=64)]
+
+
+class Earmark(Message, frozen=True):
+    """Reserve as if the victims, given by UID, had ended. What they leave goes to nobody else."""
+
+    reservation: Reserve
+    victims: Annotated[tuple[Name, ...], Meta(max_length=MAX_VICTIMS)]
 
 
 class Commit(Message, frozen=True):
@@ -74,6 +116,8 @@ class Refused(StrEnum):
     BOUND = "bound"
     GONE = "gone"
     CANCELLED = "cancelled"
+    INCOMPLETE = "incomplete"
+    PROTECTED = "protected"
 
 
 class Reply(Message, frozen=True):
@@ -124,9 +168,16 @@ class Doubt:
 
 
 @dataclass(frozen=True, slots=True)
+class Resume:
+    """A takeover's lists are complete, so it is known which gangs have begun."""
+
+    hold_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class Expire:
     pass
 
 
-Request = Reserve | Commit | Release | Move | Check
-Evidence = Seen | Gone | Relisted | Loaded | Doubt | Expire
+Request = Reserve | Commit | Release | Move | Check | ReserveGang | ReleaseGang | Earmark
+Evidence = Seen | Gone | Relisted | Loaded | Doubt | Resume | Expire

@@ -1,14 +1,19 @@
 """The writer's working state: the books, what it has seen of pods, and what the current command did."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tonnage.ledger.books import Books, Change, Claim, ClaimChange
+from tonnage.ledger.commands import Reserve
 from tonnage.ledger.events import Event, claim_event
+from tonnage.ledger.holds import priced
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.devices import Demand
 from tonnage.model.recent import Recent
+from tonnage.model.scopes import Traits
 from tonnage.vendors.registry import Vendors
 
 # A request about a pod that was forgotten costs a hold that expires, or one settling patch.
@@ -26,6 +31,10 @@ class Terms:
     deadline: float
     # What `attempt` replaced, in case it is undone.
     replaced: "tuple[Claim, Terms] | None" = None
+
+    @classmethod
+    def of(cls, request: Reserve, now: float) -> "Terms":
+        return cls(request.demand, request.attempt, request.hold_seconds, now + request.hold_seconds)
 
 
 class Outcome(Struct):
@@ -53,7 +62,32 @@ class Desk:
         self.doubts: dict[str, set[str]] = {}
         # By vendor: the pods in doubt that could land on any node. Until none is left, nothing is granted.
         self.unplaced: dict[str, set[str]] = {}
+        # During a takeover: where unbound members of gangs were about to be bound.
+        self.seats: list[Reserve] = []
         self.outcome = Outcome()
+
+    def traits(self, uid: str) -> Traits:
+        """The pod's own outrank those that a request gave."""
+        if seen := self.pods.get(uid) or self.pods.get(uid.partition("/")[0]):
+            return seen.traits
+        return self.terms[uid].demand.traits if uid in self.terms else ()
+
+    def as_seen(self, request: Reserve) -> Reserve:
+        seen = self.pods.get(request.uid)
+        if seen is None or seen.traits == request.demand.traits:
+            return request
+        return replace(request, demand=replace(request.demand, traits=seen.traits))
+
+    def priced(self, claim: Claim) -> Claim:
+        if claim.namespace not in self.books.narrowed:
+            return claim
+        return priced(self.books, self.vendors.tariff, claim, self.traits(claim.uid))
+
+    def price_again(self, claims: Iterable[Claim]) -> None:
+        """After a change in which limits there are, or in which model a card is."""
+        for claim in [claim for claim in claims if not claim.victims]:
+            traits = self.traits(claim.uid)
+            self.write(ClaimChange(claim.uid, priced(self.books, self.vendors.tariff, claim, traits)))
 
     def write(self, change: Change) -> None:
         undo = self.books.apply(change)

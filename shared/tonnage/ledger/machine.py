@@ -5,13 +5,14 @@ from typing import cast
 
 from msgspec import Struct
 
-from tonnage.ledger import requests
+from tonnage.ledger import earmarks, gangs, requests
 from tonnage.ledger.books import Change, Claim, State
 from tonnage.ledger.capacity import Nodes, Quotas
 from tonnage.ledger.commands import (
     Check,
     Commit,
     Doubt,
+    Earmark,
     Evidence,
     Expire,
     Gone,
@@ -19,10 +20,13 @@ from tonnage.ledger.commands import (
     Move,
     Observed,
     Release,
+    ReleaseGang,
     Relisted,
     Reply,
     Request,
     Reserve,
+    ReserveGang,
+    Resume,
     Seen,
 )
 from tonnage.ledger.desk import Desk, Outcome
@@ -62,6 +66,8 @@ class Ledger:
             reply = self._answer(command, now)
         else:
             self._learn(command, now)
+        if self.books.victims:
+            earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
             self._report_excess(outcome)
         return Result(reply, outcome.changes, outcome.events)
@@ -117,8 +123,8 @@ class Ledger:
             self._quotas.report_excess(namespace)
 
     def _answer(self, request: Request, now: float) -> Reply:
-        if isinstance(request, Reserve | Check):
-            for ask in request.demand.asks:
+        for asking in _asking(request):
+            for ask in asking.demand.asks:
                 if ask.vendor not in self._desk.vendors:
                     raise Invalid(f"unknown vendor {quoted(ask.vendor)}")
         match request:
@@ -132,6 +138,12 @@ class Ledger:
                 return move(self._desk, request, now)
             case Check():
                 return requests.check(self._desk, request)
+            case ReserveGang():
+                return gangs.reserve_gang(self._desk, request, now)
+            case ReleaseGang():
+                return gangs.release_gang(self._desk, request)
+            case Earmark():
+                return earmarks.earmark(self._desk, request, now)
 
     def _learn(self, evidence: Evidence, now: float) -> None:
         match evidence:
@@ -145,6 +157,10 @@ class Ledger:
                 self._desk.outcome.quiet = True
                 for item in items:
                     self._seen(item, now)
+                    if isinstance(item, Pod):
+                        gangs.note_seat(self._desk, item)
+            case Resume(hold_seconds):
+                gangs.resume(self._desk, hold_seconds, now)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)
             case Expire():
@@ -178,3 +194,11 @@ class Ledger:
             self._nodes.relisted(cast(Sequence[Node], listed.items))
         else:
             self._quotas.relisted(cast(Sequence[ResourceQuota], listed.items))
+
+
+def _asking(request: Request) -> Sequence[Reserve | Check]:
+    if isinstance(request, Reserve | Check):
+        return (request,)
+    if isinstance(request, Earmark):
+        return (request.reservation,)
+    return request.members if isinstance(request, ReserveGang) else ()

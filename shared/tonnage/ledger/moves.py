@@ -40,6 +40,7 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
         cards=covering(claim.cards, cards),
         quota=quota,
     )
+    claim = desk.priced(claim)
     desk.moves[claim.uid] = now + desk.settle_after
     desk.put(claim, f"container {ask.name} may now be moved")
     return Reply(claim=claim)
@@ -73,7 +74,7 @@ def _movable(desk: Desk, request: Move) -> tuple[Claim, Ask] | Reply:
 
 
 def _choose(desk: Desk, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
-    site = site_without(desk, claim.uid, claim.node, claim.namespace)
+    site = site_without(desk, claim, desk.traits(claim.uid))
     # What the pod has is its own even under a quota that was lowered since; only growth needs room.
     room = tuple(replace(each, free=max(each.free, claim.quota.get(each.resource, 0))) for each in site.room)
     barred = (

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tonnage.ledger.books import SAMPLE_SIZE, Books, Change, State
 from tonnage.model.devices import Demand
-from tonnage.model.host import Host
+from tonnage.model.host import NOTHING, Host
 from tonnage.model.quota import Room, shortfall
 from tonnage.model.recent import Recent
 from tonnage.placement.backtrack import Effort
@@ -59,7 +59,7 @@ _Outcomes = dict[str, Plan | Refusal]
 
 class Planner:
     def __init__(self, vendors: Vendors) -> None:
-        self._vendors = vendors
+        self.vendors = vendors
         self._stale: set[str] = set()
         self._table = Table()
         # kube-scheduler retries every waiting pod on every change, and nearly always gets the same answer.
@@ -139,14 +139,36 @@ class Planner:
             tried = self._try(self._room(namespace, demand), demand, offered, Effort(0, 0))
             return {node: found for node, found in tried if isinstance(found, Refusal)}
 
+    def least(self, demand: Demand) -> dict[str, int]:
+        """A floor under its charge on any node."""
+        self._refresh()
+        return self._least(demand)
+
+    def vacancies(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
+        """For each offered node that might fit: how many such pods it could take, at the most."""
+        self._refresh()
+        found, host = self._table.vacancies(demand, offered), demand.host or NOTHING
+        for node in found if host != NOTHING else ():
+            if (free := self.books.free_host(node)) is not None:
+                shares = (
+                    max(has, 0) // needs
+                    for has, needs in ((free.cpu, host.cpu), (free.memory, host.memory))
+                    if needs
+                )
+                found[node] = min(found[node], *shares)
+        return {node: count for node, count in found.items() if count}
+
     def fits_without(
         self, uid: str, namespace: str, demand: Demand, node: str, victims: Iterable[str]
     ) -> bool:
         books = self.books
         with books.what_if([*self._without_hold(uid), *books.without(victims)]):
             return not isinstance(
-                fit(demand, books.site(node, books.room(namespace)), self._vendors), Refusal
+                fit(demand, books.site(node, books.room(namespace, demand.traits)), self.vendors), Refusal
             )
+
+    def _least(self, demand: Demand) -> dict[str, int]:
+        return self.vendors.tariff.least(map(self._table.least, demand.asks))
 
     def _without_hold(self, uid: str) -> list[Change]:
         claim = self.books.claims.get(uid)
@@ -161,7 +183,7 @@ class Planner:
     ) -> Iterator[Plan]:
         room = self._room(namespace, demand)
         # The table knows nothing of quotas, and would have every node fitted in vain.
-        if room and shortfall(self._vendors.tariff.least(map(self._table.least, demand.asks)), room):
+        if room and shortfall(self._least(demand), room):
             return iter(())
         tried = self._try(room, demand, (node for node in nodes if node not in avoid), effort)
         return (found for _, found in tried if isinstance(found, Plan))
@@ -181,15 +203,15 @@ class Planner:
 
     def _fit(self, demand: Demand, node: str, room: Room, effort: Effort) -> Plan | Refusal:
         site = self.books.site(node, room)
-        found = fit(demand, site, self._vendors, effort)
+        found = fit(demand, site, self.vendors, effort)
         if isinstance(found, Refusal):
             return found
         score, standing = self._table.score(node), self._table.standing(demand, node)
-        return Plan(node, found, score, standing, merit(found, demand.policy, site, self._vendors))
+        return Plan(node, found, score, standing, merit(found, demand.policy, site, self.vendors))
 
     def _top_merit(self, demand: Demand) -> float:
         asks = demand.asks
-        return sum(v.top_score([a for a in asks if a.vendor == v.spec.word]) for v in self._vendors.of(asks))
+        return sum(v.top_score([a for a in asks if a.vendor == v.spec.word]) for v in self.vendors.of(asks))
 
     def _touched(self, node: str) -> None:
         # A replica that is never asked would keep the name of every node that there has been.
@@ -228,7 +250,8 @@ class Planner:
         It leaves out limits that this pod cannot reach, so that its refusals outlast changes to them.
         """
         self._refresh()
-        if not (room := self.books.room(namespace)):
+        if not (room := self.books.room(namespace, demand.traits)):
             return room
-        most = self._vendors.tariff.most(demand.asks, self._table.grid.largest)
+        most = self.vendors.tariff.most(demand.asks, self._table.grid.largest)
+        most = self.vendors.tariff.shares(most, {}, {}, room)
         return tuple(headroom for headroom in room if shortfall(most, (headroom,)))

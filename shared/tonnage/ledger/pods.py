@@ -93,7 +93,9 @@ class Pods:
         claim = withhold(replace(view, allocations={}), node, self._cards(node), desk.vendors, shrunk=False)
         desk.doubts.setdefault(uid, set()).add(node)
         key = _doubt_key(uid, node)
-        desk.write(ClaimChange(key, replace(claim, uid=key, state=State.BINDING, version=view.version)))
+        desk.write(
+            ClaimChange(key, desk.priced(replace(claim, uid=key, state=State.BINDING, version=view.version)))
+        )
 
     def cards_changed(self, node: str) -> None:
         for uid in sorted(self._depends.get(node, ())):
@@ -114,6 +116,7 @@ class Pods:
             granted and basis is not None and basis.state is State.BOUND and view.uid not in self._reported
         )
         claim, problem = recount(view, basis, cards, desk.vendors, as_before=settled and unchanged)
+        claim = desk.priced(claim)
         if not granted and any(grant.card not in cards for grant in claim.grants):
             self._unsized[view.uid] = view.allocations
         desk.terms.pop(view.uid, None)
@@ -127,6 +130,8 @@ class Pods:
             desk.put(claim, "the pod is on its node")
         elif claim.shrunk and not earlier.shrunk:
             desk.put(claim, "its init containers have finished", "shrunk")
+        elif replace(claim, leaving=earlier.leaving, gang=earlier.gang) == earlier:
+            desk.write(ClaimChange(claim.uid, claim))
         elif replace(claim, host=earlier.host) == earlier:
             desk.put(claim, "its CPU or memory was resized", "recounted")
         else:
@@ -140,10 +145,10 @@ class Pods:
         if claim is None or claim.state is not State.BINDING or view.version <= claim.version:
             return
         terms = desk.terms[view.uid]
-        if now >= terms.deadline:
+        if now >= terms.deadline and not desk.books.begun(claim.namespace, claim.gang, besides=claim.uid):
             give_up(desk, view.uid, "its Binding did not land, and no longer can")
         else:
-            # Its sender is about to get a 409 and try again, so it keeps its place.
+            # Its sender is about to get a 409 and try again, or its gang needs it, so it keeps its place.
             terms.deadline = now + terms.hold_seconds
             desk.put(replace(claim, state=State.HELD, version=0), "the pod changed before its Binding landed")
 

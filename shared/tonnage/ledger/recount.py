@@ -63,6 +63,9 @@ def recount(
         shrunk=shrunk,
         target=target,
         host=pod.host,
+        gang=pod.gang,
+        priority=pod.priority,
+        leaving=pod.leaving,
     )
     return claim, problem
 
@@ -95,6 +98,9 @@ def withhold(pod: Sighting, node: str, cards: Cards, vendors: Vendors, *, shrunk
         shrunk=shrunk,
         withheld=True,
         host=pod.host,
+        gang=pod.gang,
+        priority=pod.priority,
+        leaving=pod.leaving,
     )
 
 

@@ -1,4 +1,4 @@
-"""The only code that grants: reserve, commit and release."""
+"""Reserve, commit and release. Gangs and earmarks grant by way of the same checks."""
 
 from contextlib import nullcontext
 from dataclasses import replace as copy_with
@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import Check, Commit, Refused, Release, Reply, Reserve
 from tonnage.ledger.desk import Desk, Terms
-from tonnage.model.charge import peak
+from tonnage.ledger.holds import hold
 from tonnage.model.devices import IDLE, Demand, Selector
-from tonnage.model.host import NOTHING
+from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
+from tonnage.model.scopes import Traits
 from tonnage.placement.fit import Grants, Site, fit
 from tonnage.placement.refusal import Refusal, describe
 
@@ -22,10 +23,33 @@ _WHY = {
     Refused.BOUND: "the pod is already bound",
     Refused.GONE: "the pod has ended or was deleted",
     Refused.CANCELLED: "that attempt was already undone",
+    Refused.INCOMPLETE: "its gang has not begun, and not every member holds its cards",
 }
 
 
 def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
+    request, old = desk.as_seen(request), desk.books.claims.get(request.uid)
+    if refusal := barred(desk, request):
+        return refusal
+    gang, seated = request.demand.gang, old is not None and old.node == request.node
+    if gang and not seated and not desk.books.begun(request.namespace, gang.name):
+        return _refuse(Refused.INCOMPLETE, old)
+    grants = choose(desk, request)
+    if isinstance(grants, Refusal):
+        return Reply(Refused.NO_FIT, describe([grants]), old)
+
+    earlier, terms = desk.terms.get(request.uid), Terms.of(request, now)
+    if old is not None and earlier is not None and not old.victims:
+        repeated = bool(request.attempt) and request.attempt == earlier.attempt
+        terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
+    desk.terms[request.uid] = terms
+    claim = hold(desk.books, desk.vendors.tariff, request, grants)
+    desk.put(claim, "reserved")
+    return Reply(claim=claim)
+
+
+def barred(desk: Desk, request: Reserve) -> Reply | None:
+    """Why the pod can be given no hold now, wherever it would fit."""
     old = desk.books.claims.get(request.uid)
     if refused := _closed(desk, request.uid, old):
         return _refuse(refused, old)
@@ -33,35 +57,12 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         return _refuse(Refused.UNSETTLED, old)
     if request.attempt in desk.cancelled:
         return _refuse(Refused.CANCELLED, old)
-    if unsure := next((ask.vendor for ask in request.demand.asks if ask.vendor in desk.unplaced), None):
-        pod = desk.pods[next(iter(desk.unplaced[unsure]))]
-        why = f"pending {unsure} pods, such as {pod.namespace}/{pod.name}, are being settled after a takeover"
-        return Reply(Refused.UNSETTLED, why, old)
-    grants = _choose(desk, request, old)
-    if isinstance(grants, Refusal):
-        return Reply(Refused.NO_FIT, describe([grants]), old)
-
-    earlier = desk.terms.get(request.uid)
-    terms = Terms(request.demand, request.attempt, request.hold_seconds, now + request.hold_seconds)
-    if old is not None and earlier is not None:
-        repeated = bool(request.attempt) and request.attempt == earlier.attempt
-        terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
-    desk.terms[request.uid] = terms
-    cards = peak(grants)
-    quota = desk.vendors.tariff.charge(grants, cards)
-    claim = Claim(
-        request.uid,
-        request.namespace,
-        request.name,
-        request.node,
-        State.HELD,
-        grants,
-        cards,
-        quota,
-        host=request.demand.host or NOTHING,
-    )
-    desk.put(claim, "reserved")
-    return Reply(claim=claim)
+    for ask in request.demand.asks:
+        if ask.vendor in desk.unplaced:
+            pod = desk.pods[next(iter(desk.unplaced[ask.vendor]))]
+            why = f"pending {ask.vendor} pods, such as {pod.namespace}/{pod.name}, are being settled"
+            return Reply(Refused.UNSETTLED, f"{why} after a takeover", old)
+    return None
 
 
 def commit(desk: Desk, request: Commit, now: float) -> Reply:
@@ -75,10 +76,14 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
     # No view would ever settle a version that the watch has already passed.
     if seen is not None and request.version < seen.version:
         return _refuse(Refused.STALE, claim)
-    if not _grantable(desk, claim):
+    if claim.victims:
+        return Reply(Refused.NO_FIT, "the pods that it preempts have not yet ended", claim)
+    if not _grantable(desk, desk.priced(claim)):
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
+    if (gang := terms.demand.gang) and not _may_start(desk, claim.namespace, gang):
+        return _refuse(Refused.INCOMPLETE, claim)
     terms.deadline = now + desk.settle_after
-    claim = replace(claim, state=State.BINDING, version=max(claim.version, request.version))
+    claim = replace(desk.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
     desk.put(claim, "a Binding may now be sent")
     cards = tuple(card for card in desk.books.nodes[claim.node].cards if card.id in claim.cards)
     return Reply(claim=claim, cards=cards)
@@ -101,7 +106,7 @@ def release(desk: Desk, request: Release, now: float) -> Reply:
     if claim.state is State.BINDING:
         # The Binding may yet land, so all that its sender can do is to have it settled sooner.
         terms.deadline = now
-    else:
+    elif request.attempt or not desk.books.begun(claim.namespace, claim.gang):
         give_up(desk, claim.uid, "released by the scheduler")
     return Reply(claim=desk.books.claims.get(request.uid))
 
@@ -111,7 +116,7 @@ def give_up(desk: Desk, uid: str, why: str) -> None:
     terms = desk.terms[uid]
     if terms.attempt in desk.cancelled and terms.replaced and _restorable(desk, *terms.replaced):
         earlier, desk.terms[uid] = terms.replaced
-        desk.put(earlier, "restored, after a later reservation was undone")
+        desk.put(desk.priced(earlier), "restored, after a later reservation was undone")
     else:
         desk.drop(uid, why)
 
@@ -123,7 +128,10 @@ def expire(desk: Desk, now: float) -> None:
 
 
 def check(desk: Desk, request: Check) -> Reply:
-    short = shortfall(desk.vendors.tariff.least(request.demand.asks), desk.books.room(request.namespace))
+    short = shortfall(
+        desk.vendors.tariff.least(request.demand.asks),
+        desk.books.room(request.namespace, request.demand.traits),
+    )
     return Reply() if short is None else Reply(Refused.NO_FIT, str(short))
 
 
@@ -139,21 +147,35 @@ def _closed(desk: Desk, uid: str, claim: Claim | None) -> Refused | None:
     return Refused.UNSETTLED if uid in desk.doubts else None
 
 
-def _choose(desk: Desk, request: Reserve, old: Claim | None) -> Grants | Refusal:
+def choose(desk: Desk, request: Reserve) -> Grants | Refusal:
+    if claim := kept(desk, request):
+        return claim.grants
+    return fit(request.demand, site_without(desk, request, request.demand.traits), desk.vendors)
+
+
+def kept(desk: Desk, request: Reserve) -> Claim | None:
     """A repeated request keeps the cards that it has, even where others now score better."""
+    old = desk.books.claims.get(request.uid)
     if (
         old is not None
         and (old.node, old.namespace) == (request.node, request.namespace)
         and desk.terms[old.uid].demand == request.demand
-        and _grantable(desk, old)
+        and _grantable(desk, claim := hold(desk.books, desk.vendors.tariff, request, old.grants))
     ):
-        return old.grants
-    return fit(request.demand, site_without(desk, request.uid, request.node, request.namespace), desk.vendors)
+        return claim
+    return None
+
+
+def _may_start(desk: Desk, namespace: str, gang: Gang) -> bool:
+    if desk.books.begun(namespace, gang.name):
+        return True
+    held = [claim for claim in desk.books.members(namespace, gang.name) if claim.state is State.HELD]
+    return sum(not claim.victims and _grantable(desk, claim) for claim in held) >= gang.size
 
 
 def _grantable(desk: Desk, claim: Claim) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
-    site = site_without(desk, claim.uid, claim.node, claim.namespace)
+    site = site_without(desk, claim, desk.traits(claim.uid))
     cards = site.inventory.by_id if site.inventory else {}
     return shortfall(claim.quota, site.room) is None and all(
         (card := cards.get(name)) is not None
@@ -176,12 +198,12 @@ def _restorable(desk: Desk, claim: Claim, terms: Terms) -> bool:
         )
         for ask in terms.demand.asks
     )
-    site = site_without(desk, claim.uid, claim.node, claim.namespace)
+    site = site_without(desk, claim, desk.traits(claim.uid))
     found = fit(Demand(pinned, terms.demand.policy), site, desk.vendors)
     return not isinstance(found, Refusal) and set(found) == set(claim.grants)
 
 
-def site_without(desk: Desk, uid: str, node: str, namespace: str) -> Site:
-    books = desk.books
-    with books.what_if(books.without([uid])) if uid in books.claims else nullcontext():
-        return books.site(node, books.room(namespace))
+def site_without(desk: Desk, pod: Claim | Reserve, traits: Traits) -> Site:
+    books, node = desk.books, pod.node
+    with books.what_if(books.without([pod.uid])) if pod.uid in books.claims else nullcontext():
+        return books.site(node, books.room(pod.namespace, traits))

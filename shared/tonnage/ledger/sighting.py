@@ -4,8 +4,10 @@ from msgspec import Struct
 
 from tonnage.model import keys
 from tonnage.model.devices import Ask
+from tonnage.model.gang import gang_name
 from tonnage.model.host import NOTHING, Host, requested
 from tonnage.model.objects import Pod
+from tonnage.model.scopes import Traits, traits_of
 from tonnage.vendors.registry import Vendors
 
 
@@ -24,6 +26,11 @@ class Sighting(Struct, frozen=True, gc=False):
     asks: tuple[Ask, ...]
     allocations: dict[str, str]  # its allocation annotations
     host: Host
+    traits: Traits
+    gang: str
+    priority: int
+    preempts: bool
+    leaving: bool
 
 
 def sight(pod: Pod, vendors: Vendors) -> Sighting:
@@ -49,4 +56,9 @@ def sight(pod: Pod, vendors: Vendors) -> Sighting:
         asks=asks,
         allocations={key: meta.annotations[key] for key in records if key in meta.annotations},
         host=requested(pod.spec) if asks else NOTHING,
+        traits=traits_of(pod.spec) if asks else (),
+        gang=gang_name(meta),
+        priority=pod.spec.priority,
+        preempts=pod.spec.preemption_policy != "Never",
+        leaving=meta.deletion_timestamp is not None,
     )

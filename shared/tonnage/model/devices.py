@@ -9,8 +9,10 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct, field
 
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import Gang
 from tonnage.model.host import Host
 from tonnage.model.policy import Policy
+from tonnage.model.scopes import Traits
 
 MAX_CARDS = 64  # of one vendor on one node
 MAX_SLICES = 256  # in one pod
@@ -173,7 +175,9 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
 
     asks: Annotated[tuple[Ask, ...], Meta(min_length=1)]
     policy: Policy = field(default_factory=Policy)
-    host: Host | None = None  # only where the policy minds it, so that other pods stay alike
+    host: Host | None = None  # only where the policy or a gang minds it, so that other pods stay alike
+    traits: Annotated[Traits, Meta(max_length=4)] = ()
+    gang: Gang | None = None
 
     def __post_init__(self) -> None:
         if len(self.asks) == 1 and not self.asks[0].tags and self.asks[0].count <= MAX_SLICES:

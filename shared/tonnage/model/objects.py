@@ -17,6 +17,7 @@ class Metadata(_Object, frozen=True):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    creation_timestamp: str | None = None
 
     @property
     def version(self) -> int:
@@ -65,8 +66,26 @@ class SchedulingGate(_Object, frozen=True):
     name: str = ""
 
 
+class _Term(_Object, frozen=True):
+    namespaces: tuple[str, ...] | None = None
+    namespace_selector: _Present | None = None
+
+
+class _Weighted(_Object, frozen=True):
+    pod_affinity_term: _Term | None = None
+
+
 class Preferences(_Object, frozen=True):
-    preferred_during_scheduling_ignored_during_execution: tuple[_Present, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[_Weighted, ...] = ()
+    # Terms for pods, and one selector for nodes.
+    required_during_scheduling_ignored_during_execution: tuple[_Term, ...] | _Present | None = None
+
+    @property
+    def cross_namespaces(self) -> bool:
+        required = self.required_during_scheduling_ignored_during_execution
+        terms = [each.pod_affinity_term for each in self.preferred_during_scheduling_ignored_during_execution]
+        terms += required if isinstance(required, tuple) else ()
+        return any(term and (term.namespaces or term.namespace_selector is not None) for term in terms)
 
 
 class SpreadConstraint(_Object, frozen=True):
@@ -85,6 +104,9 @@ class PodSpec(_Object, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     resources: Resources = _NO_RESOURCES
     overhead: dict[str, str | int] = {}
+    priority_class_name: Annotated[str, Meta(max_length=253)] = ""
+    preemption_policy: str | None = None
+    active_deadline_seconds: int | None = None
 
     @property
     def has_preferences(self) -> bool:
@@ -151,8 +173,25 @@ class Node(Stub, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
+class Scope(_Object, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(_Object, frozen=True):
+    match_expressions: tuple[Scope, ...] = ()
+
+
 class QuotaSpec(_Object, frozen=True):
     hard: dict[str, str | int] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector | None = None
+
+    @property
+    def all_scopes(self) -> tuple[Scope, ...]:
+        selected = self.scope_selector.match_expressions if self.scope_selector else ()
+        return (*map(Scope, self.scopes), *selected)
 
 
 class ResourceQuota(Stub, frozen=True):

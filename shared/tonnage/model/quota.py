@@ -4,13 +4,24 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-# By resource name, in MiB or in percent of a card.
+from tonnage.model.objects import Scope
+from tonnage.model.scopes import Traits, covers
+
+# By account, in MiB or in percent of a card. An account is named after its resource, with what narrows it in
+# brackets: `nvidia.com/gpumem` or `nvidia.com/gpumem[H100]`.
 Amounts = Mapping[str, int]
 
 
-class Limit(Struct, frozen=True):
+class Limit(Struct, frozen=True, omit_defaults=True):
     amount: int
     source: str  # the ResourceQuota that sets it
+    # Where it counts only some cards or pods: the resource, and which.
+    of: str = ""
+    models: tuple[str, ...] = ()
+    scopes: tuple[Scope, ...] = ()
+
+    def covers(self, traits: Traits) -> bool:
+        return not self.scopes or all(covers(scope, traits) for scope in self.scopes)
 
 
 class Headroom(Struct, frozen=True):
@@ -29,9 +40,12 @@ class Shortfall(Struct, frozen=True):
     room: Headroom
 
     def __str__(self) -> str:
+        return self.told("the pod needs")
+
+    def told(self, who_needs: str) -> str:
         room = self.room
         return (
-            f"the pod needs {self.asked} of {room.resource} "
+            f"{who_needs} {self.asked} of {room.resource} "
             f"and quota {room.limit.source} has {max(room.free, 0)} of {room.limit.amount} free"
         )
 
@@ -39,7 +53,8 @@ class Shortfall(Struct, frozen=True):
 def shortfall(charge: Amounts, room: Room) -> Shortfall | None:
     """The first limit that `charge` breaks. A limit of 0 blocks even 0 cores, which means uncapped."""
     for headroom in room:
-        asked = charge.get(headroom.resource)
-        if asked is not None and (asked > headroom.free or headroom.limit.amount == 0):
+        limit = headroom.limit
+        asked = charge.get(limit.of if limit.of and not limit.models else headroom.resource)
+        if asked is not None and (asked > headroom.free or limit.amount == 0):
             return Shortfall(asked, headroom)
     return None

@@ -27,6 +27,8 @@ class Reason(StrEnum):
     # Tonnage's own.
     SIZE = "CardSliceSizeMismatch"
     LOCKED = "NodeLocked"
+    GANG = "GangWaiting"
+    DOMAIN = "GangDomainMismatch"
 
 
 @lru_cache(maxsize=256)

@@ -93,7 +93,8 @@ class Adviser:
         if isinstance(outcome, Refusal) and outcome.shortfall is not None:
             grants = yield from self.fleet.fit(demand, Site(site.inventory, site.loads, ()), Effort(looks))
             if not isinstance(grants, Refusal):
-                room, raises = self._raised(site.room, self.fleet.vendors.tariff.charge(grants))
+                cost = self.fleet.vendors.tariff.cost(grants, self.fleet.nodes[node].by_id, site.room)
+                room, raises = self._raised(site.room, cost)
                 changes = changes + raises
                 outcome = yield from self.fleet.fit(
                     demand, Site(site.inventory, site.loads, room), Effort(looks)
@@ -108,12 +109,13 @@ class Adviser:
         after, changes = [], []
         for each in room:
             if shortfall(cost, (each,)):
-                used, unit = each.limit.amount - each.free, units.get(each.resource, Fraction(1))
+                resource = each.limit.of or each.resource
+                used, unit = each.limit.amount - each.free, units.get(resource, Fraction(1))
                 value = max(math.ceil((used + cost[each.resource]) / unit), 1)
                 limit = replace(each.limit, amount=int(value * unit))
                 each = Headroom(each.resource, limit.amount - used, limit)
-                text = f"raise limits.{each.resource} in quota {limit.source} to {value}"
-                changes.append(Change("quota", text, each.resource, value, [limit.source]))
+                text = f"raise limits.{resource} in quota {limit.source} to {value}"
+                changes.append(Change("quota", text, resource, value, [limit.source]))
             after.append(each)
         return tuple(after), changes
 

@@ -10,7 +10,7 @@ from tonnage.model.host import Host
 from tonnage.placement import rules
 from tonnage.vendors.tariff import enlarge
 
-KIND, SIZE, MEMORY, CORES, SLICES = range(5)
+KIND, SIZE, MEMORY, CORES, SLICES, SLOTS = range(6)
 Rows = NDArray[np.intp]
 
 _UNKNOWN = Host(2**31, 2**31)
@@ -25,7 +25,7 @@ class Grid:
         self.rows: dict[str, int] = {}
         self.names = [""]
         # By column, card and row. A card that takes no more pods is of kind 0.
-        self.cards = np.zeros((5, 1, 16), np.int64)
+        self.cards = np.zeros((6, 1, 16), np.int64)
         self.hosts = np.zeros((2, 16), np.float32)  # free CPU and memory
         self.fullness = np.zeros(16)  # from 0 to 30
         self.versions = np.zeros(16, np.int64)  # a row's rises at each update
@@ -56,10 +56,11 @@ class Grid:
         _, kinds, total = self._inventories[name]
         for card, kind in zip(inventory.cards, kinds, strict=True):
             load = loads.get(card.id, IDLE)
-            is_open = card.healthy and not card.cordoned and load.slots < card.slots
+            spare = card.slots - load.slots
+            is_open = card.healthy and not card.cordoned and spare > 0
             # An instance can have fewer cores than were asked for.
-            free, slices = (100, card.slots - load.slots) if card.stacks else (card.cores - load.cores, 1)
-            values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices))
+            free, slices = (100, spare) if card.stacks else (card.cores - load.cores, 1)
+            values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices, spare))
             slots, cores, memory = slots + load.slots, cores + load.cores, memory + load.memory
         self.cards[:, : len(values), row].T[:] = values
         self.hosts[0, row], self.hosts[1, row] = (host or _UNKNOWN).cpu, (host or _UNKNOWN).memory

@@ -80,7 +80,8 @@ class Search:
     def within_quota(self, picks: list[Grant]) -> bool:
         if not self._room:
             return True
-        short = shortfall(self._tariff.charge(in_container_order([*self._scene.own, *picks])), self._room)
+        grants = in_container_order([*self._scene.own, *picks])
+        short = shortfall(self._tariff.cost(grants, self._scene.node.by_id, self._room), self._room)
         if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
             self._shortfall = short
         return short is None

@@ -116,7 +116,7 @@ def survey(fleet: Fleet, demand: Demand, nodes: Iterable[str]) -> Steps[Survey]:
             # The quota is checked before a card's room, and so hides what else is wrong.
             outcome = yield from fleet.fit(demand, fleet.site(node), effort)
         if not isinstance(outcome, Refusal):
-            found.costs[node] = fleet.vendors.tariff.charge(outcome)
+            found.costs[node] = fleet.vendors.tariff.cost(outcome, fleet.nodes[node].by_id, fleet.room)
         elif outcome.ask and (miss := (yield from _miss(fleet, demand, outcome.ask, node, effort))):
             found.misses.append(miss)
     return found

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.model.devices import Ask, Demand, Shape
+from tonnage.model.gang import MAX_GANG
 from tonnage.model.host import NOTHING, Host
 from tonnage.model.policy import NodePolicy
 from tonnage.model.recent import Recent
-from tonnage.placement.grid import SLICES, Grid, Rows
+from tonnage.placement.grid import CORES, MEMORY, SIZE, SLICES, SLOTS, Grid, Rows
 from tonnage.placement.stranding import Stranding
 
 # So that a whole card weighs about as much, against what vendors add, as under the other policies.
@@ -68,6 +69,21 @@ class Table:
             yield from (
                 names[row] for row in rows[keys.argsort(kind="stable")].tolist() if names[row] != best
             )
+
+    def vacancies(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
+        """For each offered node that might fit: how many such pods its cards could take, at the most."""
+        rows = self._rows(offered)
+        rows = rows[self._possible(demand.asks)[rows]]
+        cards, most = self.grid.cards.take(rows, 2), np.full(len(rows), MAX_GANG)
+        for ask in demand.asks:
+            slices = self.grid.roomy(ask, cards) * cards[SLOTS]
+            memory = ask.memory or cards[SIZE] * ask.percent // 100
+            for free, each in ((cards[MEMORY], memory), (cards[CORES], self.least(ask).cores)):
+                slices = np.where(
+                    each, np.minimum(slices, np.maximum(free, 0) // np.maximum(each, 1)), slices
+                )
+            most = np.minimum(most, slices.sum(0) // ask.count)
+        return dict(zip(map(self.grid.names.__getitem__, rows.tolist()), most.tolist(), strict=True))
 
     def _possible(self, asks: tuple[Ask, ...]) -> NDArray[np.bool_]:
         """By row. Only those that have changed since these asks last came are looked at."""

@@ -11,7 +11,7 @@ _OPENING = re.compile(r"0/\d+ nodes are available: ")
 _POSTSCRIPT = re.compile(
     r"\.?,? ?(no new claims to deallocate|still not schedulable|preemption:).*|\.\Z", re.S
 )
-_DETAILS = re.compile(r" \((?:container |its device plugin )[^()]*\)")
+_DETAILS = re.compile(r" \((?:container |gang |its device plugin )[^()]*\)")
 _ITEM = re.compile(r"(?:\A|, )(\d{1,9}) ")
 _OURS = re.compile(rf"(\d+/\d+ )?({'|'.join(Reason)})\b")
 

@@ -81,6 +81,16 @@ class SchedulerSettings(Section, frozen=True):
         parse_gpu_policy(self.gpu_policy, "it")
 
 
+class GangSettings(Section, frozen=True):
+    timeout_seconds: Seconds = 30
+    tiers: tuple[Annotated[str, shapes.ANNOTATION_KEY], ...] = ()
+
+
+class PreemptionSettings(Section, frozen=True):
+    enabled: bool = False
+    wait_seconds: Seconds = 900
+
+
 class AdmissionSettings(Section, frozen=True):
     listen: str = "127.0.0.1:9443"
     cert_file: str = ""
@@ -143,6 +153,8 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
     kube_client: KubeClientSettings = field(default_factory=KubeClientSettings)
     accounting: AccountingSettings = field(default_factory=AccountingSettings)
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
+    gangs: GangSettings = field(default_factory=GangSettings)
+    preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     refit: RefitSettings = field(default_factory=RefitSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)

@@ -9,9 +9,11 @@ from tonnage.model import keys
 from tonnage.model.charge import in_container_order
 from tonnage.model.devices import ANY_CARD, Ask, Card, Demand, Grant, Inventory, Role
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import read_gang
 from tonnage.model.host import requested
 from tonnage.model.objects import Container, Node, Pod
 from tonnage.model.policy import Policy, read_policy
+from tonnage.model.scopes import traits_of
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.catalog import enabled
 from tonnage.vendors.config import DeviceConfig
@@ -86,8 +88,9 @@ class Vendors:
                     f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
                 )
             asks = tuple(replace(a, selector=selector) if a.vendor == vendor.spec.word else a for a in asks)
-        policy = read_policy(annotations, default, strict=strict)
-        return Demand(asks, policy, requested(pod.spec) if policy.node == "tight" else None)
+        policy, gang = read_policy(annotations, default, strict=strict), read_gang(pod.metadata)
+        host = requested(pod.spec) if gang or policy.node == "tight" else None
+        return Demand(asks, policy, host, traits_of(pod.spec), gang)
 
     def locks(self, asks: Iterable[Ask]) -> tuple[str, ...]:
         """The node locks under which a pod is bound."""

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from tonnage.model.charge import Loads, peak
 from tonnage.model.devices import Ask, Card, Grant, Load
 from tonnage.model.objects import ResourceQuota
+from tonnage.model.quota import Room
+from tonnage.model.scopes import is_model
 from tonnage.vendors.amounts import quantity
 from tonnage.vendors.base import Vendor
 
@@ -24,6 +26,9 @@ class Tariff:
             for name in vendor.spec.quota_resources
             if name
         }
+
+    def __contains__(self, resource: str) -> bool:
+        return f"limits.{resource}" in self._keys
 
     def limits(self, quota: ResourceQuota) -> dict[str, int]:
         """The device limits that one ResourceQuota sets, with memory in MiB."""
@@ -49,6 +54,30 @@ class Tariff:
                 ):
                     if name:
                         charge[name] = charge.get(name, 0) + value
+        return charge
+
+    def cost(self, grants: Sequence[Grant], cards: Mapping[str, Card], room: Room) -> dict[str, int]:
+        loads = peak(grants)
+        return self.shares(self.charge(grants, loads), loads, cards, room)
+
+    def shares(
+        self, charge: dict[str, int], loads: Loads, cards: Mapping[str, Card], room: Room
+    ) -> dict[str, int]:
+        """The charge, with its part in each narrowed account of `room`. An unknown card may be any model."""
+        for each in room:
+            if (whole := charge.get(each.limit.of)) is None:
+                continue
+            parts = [whole]
+            if each.limit.models and loads and loads.keys() <= cards.keys():
+                parts = [
+                    (load.slots, load.memory, load.cores)[names.index(each.limit.of)]
+                    for id_, load in loads.items()
+                    if each.limit.of in (names := self._resources[cards[id_].vendor])
+                    and is_model(cards[id_].type, each.limit.models)
+                ]
+            if parts:
+                # A pod that moves, or whose cards are unknown, is charged for more cards than it can have.
+                charge = charge | {each.resource: min(sum(parts), whole)}
         return charge
 
     def least(self, asks: Iterable[Ask]) -> dict[str, int]:

@@ -1,0 +1,128 @@
+"""Which gang may start, and where: all of it on the replica, with nothing held."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+
+from tonnage.bus.replica import Replica
+from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.ledger.seating import Member, Seating
+from tonnage.model.gang import Gang
+from tonnage.placement.domains import Fabric
+from tonnage_scheduler.locks import Locks
+from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.roster import Band, Recruit
+
+# An older gang keeps its turn for this long while kube-scheduler has yet to bring its last members.
+_GRACE_SECONDS = 5.0
+_OLDER_GANGS = 32
+# A gang that finds no room takes at most this share of the scheduler's time.
+_REST_FACTOR = 20
+
+
+@dataclass(frozen=True)
+class Muster:
+    replica: Replica
+    locks: Locks
+    pending: Pending
+    fabric: Fabric
+
+    def begun(self, band: Band) -> bool:
+        return self.replica.planner.books.begun(band.namespace, band.name)
+
+    def lacks(self, band: Band) -> str:
+        """What it waits for, other than room."""
+        gangs = {recruit.gang for recruit in band.recruits.values()}
+        if len(gangs) > 1:
+            return "has members that differ in its size or its topology"
+        size = next(iter(gangs)).size if gangs else 1
+        if len(band.recruits) < size:
+            return f"has {len(band.recruits)} of its {size} members"
+        if len(self._ready(band)) < size:
+            absent = next(each for each in band.recruits.values() if each.offered is None)
+            return f"waits for kube-scheduler to offer nodes to member {absent.pod.metadata.name}"
+        return band.why if _now() < band.rest_until else ""
+
+    def seats(self, band: Band) -> list[Claim] | None:
+        """For a gang that `lacks` nothing. If there are none, `band.why` says why."""
+        began = _now()
+        if band.why and began < band.try_after:
+            return None
+        with self.replica.planner.books.what_if() as suppose:
+            ahead = None
+            for older in islice(self._ahead_of(band), _OLDER_GANGS):
+                if not isinstance(claims := self._seat(older, list(older.recruits.values())), str):
+                    ahead = ahead or older
+                    for claim in claims:
+                        suppose(ClaimChange(claim.uid, claim))
+            found = self._seat(band, self._ready(band))
+        if not isinstance(found, str):
+            band.why, band.tried = "", None
+            return found
+        behind = f", behind gang {ahead.namespace}/{ahead.name}" if ahead else ""
+        # One that waits behind another is tried again even if nothing changes, since that may lose its turn.
+        band.why, band.tried = found + behind, None if ahead else self.instant
+        band.try_after = _now() + _REST_FACTOR * (_now() - began)
+        return None
+
+    def reseat(self, band: Band, moving: list[Recruit], staying: Collection[str]) -> list[Claim] | str:
+        members = [self._member(recruit, ()) for recruit in moving]
+        return self._seating(band, moving[0].gang).seat(members, staying)
+
+    def nearby(self, band: Band, recruit: Recruit) -> frozenset[str]:
+        """The nodes for a member of a gang that has begun."""
+        books, member = self.replica.planner.books, self._member(recruit, ())
+        if (
+            (own := books.claims.get(member.uid)) is not None
+            and own.node in member.offered
+            and not own.victims
+        ):
+            return frozenset((own.node,))
+        others = books.members(band.namespace, band.name)
+        anchors = [claim.node for claim in others if claim.state is not State.HELD and not claim.leaving]
+        return self._seating(band, recruit.gang).nearby(member, anchors)
+
+    @property
+    def instant(self) -> object:
+        """Changes with anything that could give a gang room."""
+        return self.replica.position, self.locks.relabelled, self.locks.stuck_nodes
+
+    def _ahead_of(self, band: Band) -> list[Band]:
+        turn, instant = band.turn, self.instant
+        bands = (b for b in self.pending.roster.bands.values() if b.round is None and b.tried != instant)
+        return sorted((b for b in bands if b.turn < turn and self._expected(b)), key=lambda b: b.turn)
+
+    def _expected(self, band: Band) -> bool:
+        """Whether it would come for the room, if it were left some."""
+        recruits, now = band.recruits.values(), _now()
+        if self.begun(band) or any(each.wakes > 1 for each in recruits) or now < band.rest_until:
+            return False
+        whole = all(len(recruits) >= each.gang.size for each in recruits)
+        return not self.lacks(band) or (whole and now < band.joined_at + _GRACE_SECONDS)
+
+    def _seat(self, band: Band, recruits: list[Recruit]) -> list[Claim] | str:
+        seating = self._seating(band, recruits[0].gang)
+        recruits = recruits[: recruits[0].gang.size]
+        found = seating.seat([self._member(recruit, band.avoid) for recruit in recruits])
+        if isinstance(found, str) and band.avoid:
+            return seating.seat([self._member(recruit, ()) for recruit in recruits])
+        return found
+
+    def _member(self, recruit: Recruit, avoid: Collection[str]) -> Member:
+        nodes = recruit.offered
+        if nodes is None:
+            nodes = self.pending.shared(self.replica.planner.books.nodes)
+        shunned = self.locks.stuck(recruit.demand).union(avoid)
+        return recruit.on(self.pending.shared(nodes - shunned) if shunned else nodes)
+
+    def _seating(self, band: Band, gang: Gang) -> Seating:
+        return Seating(self.replica.planner, self.fabric, band.namespace, gang)
+
+    @staticmethod
+    def _ready(band: Band) -> list[Recruit]:
+        return [recruit for recruit in band.recruits.values() if recruit.offered is not None]
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

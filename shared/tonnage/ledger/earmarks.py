@@ -1,0 +1,95 @@
+"""Keeps what victims will leave for the pod that preempts them.
+
+An earmark is a hold that is charged only for what its victims do not hold. It grows in the very command
+that shrinks them, so nothing is ever free in between, and no total passes its limit.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tonnage.ledger.books import Change, Claim, ClaimChange, NodeChange, QuotaChange, State
+from tonnage.ledger.commands import Earmark, Refused, Reply, Reserve
+from tonnage.ledger.desk import Desk, Terms
+from tonnage.ledger.holds import hold
+from tonnage.ledger.requests import barred, choose
+from tonnage.model.devices import IDLE
+from tonnage.placement.refusal import Refusal, describe
+
+
+def earmark(desk: Desk, request: Earmark, now: float) -> Reply:
+    books, pod = desk.books, desk.as_seen(request.reservation)
+    if refusal := barred(desk, pod):
+        return refusal
+    old = books.claims.get(pod.uid)
+    if (seen := desk.pods.get(pod.uid)) is None:
+        return Reply(Refused.UNSEEN, "the ledger has not yet seen the pod", old)
+    if not seen.preempts:
+        return Reply(Refused.PROTECTED, "the pod's preemptionPolicy is Never", old)
+    victims = [books.claims[uid] for uid in dict.fromkeys(request.victims) if uid in books.claims]
+    if why := _protected(desk, pod.uid, seen.priority, victims):
+        return Reply(Refused.PROTECTED, why, old)
+    with books.what_if(books.without(victim.uid for victim in victims)):
+        grants = choose(desk, pod)
+    if isinstance(grants, Refusal):
+        return Reply(Refused.NO_FIT, describe([grants]), old)
+    desk.terms[pod.uid] = Terms.of(pod, now)
+    claim = _beyond(hold(books, desk.vendors.tariff, pod, grants), victims)
+    _put(desk, claim)
+    return Reply(claim=claim)
+
+
+def follow_victims(desk: Desk, changes: Sequence[Change], now: float) -> None:
+    """Call it at the end of every command."""
+    books = desk.books
+    if any(isinstance(change, NodeChange | QuotaChange) for change in changes):
+        uids = set(books.victims.values())
+    else:
+        changed = (change.uid for change in changes if isinstance(change, ClaimChange))
+        uids = {books.victims[uid] for uid in changed if uid in books.victims}
+    for old in map(books.claims.__getitem__, sorted(uids)):
+        terms = desk.terms[old.uid]
+        request = desk.as_seen(Reserve(old.uid, old.namespace, old.name, old.node, terms.demand))
+        victims = [books.claims[uid] for uid in old.victims if uid in books.claims]
+        if not victims:
+            terms.deadline = now + terms.hold_seconds
+        _put(desk, _beyond(hold(books, desk.vendors.tariff, request, old.grants), victims))
+
+
+def _put(desk: Desk, claim: Claim) -> None:
+    if claim.victims:
+        desk.put(claim, f"it waits for {len(claim.victims)} preempted pod(s) to end", "earmarked")
+    else:
+        desk.put(claim, "reserved, now that the pods that it preempted have ended")
+
+
+def _protected(desk: Desk, uid: str, priority: int, victims: Sequence[Claim]) -> str:
+    books, named = desk.books, {victim.uid for victim in victims}
+    for victim in victims:
+        name = f"{victim.namespace}/{victim.name}"
+        if victim.state not in (State.BOUND, State.MOVING):
+            return f"{name} is not bound"
+        if books.victims.get(victim.uid, uid) != uid:
+            return f"{name} is already another pod's victim"
+        if not victim.leaving and victim.priority >= priority:
+            return f"{name} is not of lower priority"
+    for namespace, gang in sorted({(v.namespace, v.gang) for v in victims if v.gang and not v.leaving}):
+        if any(each.uid not in named and not each.leaving for each in books.members(namespace, gang)):
+            return f"gang {namespace}/{gang} can only be preempted whole"
+    return ""
+
+
+def _beyond(whole: Claim, victims: Sequence[Claim]) -> Claim:
+    cards, quota = dict(whole.cards), Counter(whole.quota)
+    for victim in victims:
+        for card in victim.cards.keys() & cards.keys() if victim.node == whole.node else ():
+            cards[card] = (cards[card] | victim.cards[card]) - victim.cards[card]
+        if victim.namespace == whole.namespace:
+            quota.subtract(victim.quota)
+    return replace(
+        whole,
+        cards={card: load for card, load in cards.items() if load != IDLE},
+        quota={name: max(quota[name], 0) for name in whole.quota},
+        victims=tuple(victim.uid for victim in victims),
+    )

@@ -1,0 +1,82 @@
+"""Holds cards for all members of a gang, or for none."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.ledger.commands import Refused, ReleaseGang, Reply, Reserve, ReserveGang
+from tonnage.ledger.desk import Desk, Terms
+from tonnage.ledger.holds import hold
+from tonnage.ledger.requests import barred, choose, kept, reserve
+from tonnage.model import keys
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.model.policy import Policy
+from tonnage.placement.refusal import Refusal, describe
+
+
+def reserve_gang(desk: Desk, request: ReserveGang, now: float) -> Reply:
+    books, members = desk.books, [desk.as_seen(member) for member in request.members]
+    for member in members:
+        if refusal := barred(desk, member):
+            return Reply(refusal.refused, f"member {member.name}: {refusal.message}")
+    claims = {member.uid: claim for member in members if (claim := kept(desk, member))}
+    held = (
+        claim.uid for claim in books.members(request.namespace, request.gang) if claim.state is State.HELD
+    )
+    replaced = sorted({*held, *(member.uid for member in members)} - claims.keys())
+    with books.what_if(books.without(replaced)) as suppose:
+        for member in (member for member in members if member.uid not in claims):
+            if isinstance(grants := choose(desk, member), Refusal):
+                return Reply(Refused.NO_FIT, f"member {member.name} on {member.node}: {describe([grants])}")
+            claim = claims[member.uid] = hold(books, desk.vendors.tariff, member, grants)
+            if not books.can_host(claim.node, claim.host):
+                return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
+            suppose(ClaimChange(claim.uid, claim))
+    for uid in replaced:
+        if uid not in claims:
+            desk.drop(uid, "its gang was reserved without it")
+    for member in members:
+        desk.terms[member.uid] = Terms.of(member, now)
+        desk.put(claims[member.uid], f"reserved, with all of gang {request.gang}")
+    return Reply()
+
+
+def release_gang(desk: Desk, request: ReleaseGang) -> Reply:
+    """Once a Binding has been allowed, the rest keep their holds."""
+    desk.cancelled[request.attempt] = None
+    if not desk.books.begun(request.namespace, request.gang):
+        for claim in desk.books.members(request.namespace, request.gang):
+            if claim.state is State.HELD and desk.terms[claim.uid].attempt == request.attempt:
+                desk.drop(claim.uid, f"gang {request.gang} did not start")
+    return Reply()
+
+
+def seat_note(claim: Claim) -> str:
+    """Written on every member before any is bound, since Kubernetes is all that a new writer can trust."""
+    return ",".join((claim.node, *claim.cards))
+
+
+def note_seat(desk: Desk, pod: Pod) -> None:
+    meta = pod.metadata
+    if pod.spec.node_name or keys.GANG_SEAT not in meta.annotations:
+        return
+    node, *cards = meta.annotations[keys.GANG_SEAT].split(",")
+    with suppress(Invalid):
+        if node in desk.books.nodes and (demand := desk.vendors.demand(pod, Policy())) and demand.gang:
+            # It only narrows the pod's own choice, since whoever may edit the pod can write it.
+            others = desk.books.nodes[node].by_id.keys() - set(cards)
+            asks = tuple(
+                replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *sorted(others))))
+                for ask in demand.asks
+            )
+            desk.seats.append(Reserve(meta.uid, meta.namespace, meta.name, node, replace(demand, asks=asks)))
+
+
+def resume(desk: Desk, hold_seconds: float, now: float) -> None:
+    """Gives back their seats to the unbound members of each gang that has begun."""
+    for seat in desk.seats:
+        if seat.demand.gang and desk.books.begun(seat.namespace, seat.demand.gang.name):
+            reserve(desk, replace(seat, hold_seconds=hold_seconds), now)
+    desk.seats.clear()

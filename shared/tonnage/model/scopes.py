@@ -1,0 +1,65 @@
+"""Which pods and which cards a ResourceQuota counts."""
+
+import re
+from functools import lru_cache
+
+from tonnage.model.host import NOTHING, host_of
+from tonnage.model.objects import PodSpec, Resources, Scope
+
+# All that any scope can ask of a pod, in the scopes' own words. Most pods have none.
+Traits = tuple[str, ...]
+
+_CLASS = "PriorityClass"
+_OPPOSITES = {"NotTerminating": "Terminating", "NotBestEffort": "BestEffort"}
+_OF_PODS = (*_OPPOSITES.values(), "CrossNamespacePodAffinity")
+
+
+def traits_of(spec: PodSpec) -> Traits:
+    traits: Traits = () if _reserves_host(spec) else ("BestEffort",)
+    if spec.active_deadline_seconds is not None:
+        traits += ("Terminating",)
+    if spec.affinity and any(rules and rules.cross_namespaces for rules in spec.affinity.values()):
+        traits += ("CrossNamespacePodAffinity",)
+    return (*traits, f"{_CLASS}={spec.priority_class_name}") if spec.priority_class_name else traits
+
+
+def covers(scope: Scope, traits: Traits) -> bool:
+    name = scope.scope_name
+    if name in _OPPOSITES:
+        return _OPPOSITES[name] not in traits
+    if name != _CLASS:
+        # One that is about volumes covers no pod. One from a later Kubernetes might cover any.
+        return name in traits if name in _OF_PODS else name != "VolumeAttributesClass"
+    own = next((trait.partition("=")[2] for trait in traits if trait.startswith(f"{_CLASS}=")), None)
+    found = own in scope.values if scope.operator in ("In", "NotIn") else own is not None
+    return found != (scope.operator in ("NotIn", "DoesNotExist"))
+
+
+def describe(scope: Scope) -> str:
+    operator = "" if scope.operator == "Exists" else scope.operator
+    return " ".join(filter(None, (scope.scope_name, operator, "|".join(sorted(scope.values)))))
+
+
+def read_models(text: str) -> tuple[str, ...]:
+    return tuple(sorted({words for name in text.split(",") if (words := _words(name))}))
+
+
+@lru_cache(maxsize=4096)
+def is_model(card_type: str, models: tuple[str, ...]) -> bool:
+    """By whole words, so that A10 is not A100."""
+    return any(f" {model} " in f" {_words(card_type)} " for model in models)
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.upper()))
+
+
+def _reserves_host(spec: PodSpec) -> bool:
+    for container in spec.all_containers:
+        if _names_host(container.resources):
+            return True
+    return _names_host(spec.resources)
+
+
+def _names_host(resources: Resources) -> bool:
+    return host_of(resources.requests) != NOTHING or host_of(resources.limits) != NOTHING

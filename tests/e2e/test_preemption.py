@@ -1,0 +1,154 @@
+"""Preemption under the real kube-scheduler, with the real disruption controller."""
+
+import json
+
+import pytest
+
+from tests.support.gangs import add_gang, explain, nodes_of, priority
+from tests.support.waiting import until
+from tests.support.world import HOLD, container
+from tonnage_cli.stack.control import running_stack
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("preemption")
+    (config := folder / "settings.yaml").write_text(
+        "{preemption: {enabled: true}, admission: {overQuota: wait}}"
+    )
+    with running_stack(folder / "stack", nodes=0, config=config) as running:
+        yield running
+    assert "Traceback" not in running.log("scheduler").read_text() + running.log("accounting").read_text()
+
+
+async def run(world, name, rank, **rest):
+    await world.add_pod(name, spec=await priority(world, rank) | rest.pop("spec", {}), **rest)
+    return (await world.running(name))["spec"]["nodeName"]
+
+
+async def staying(world):
+    return {
+        pod["metadata"]["name"] for pod in await world.pods() if "deletionTimestamp" not in pod["metadata"]
+    }
+
+
+async def budget(world, app, least, spare):
+    path = f"/apis/policy/v1/namespaces/{world.namespace}/poddisruptionbudgets"
+    spec = {"minAvailable": least, "selector": {"matchLabels": {"app": app}}}
+    await world.kube.post(path, {"metadata": {"name": app}, "spec": spec}, dict)
+
+    async def counted():
+        status = (await world.kube.get(f"{path}/{app}", dict))["status"]
+        return (status["currentHealthy"], status["disruptionsAllowed"]) == (least + spare, spare)
+
+    await until(counted)
+
+
+async def test_it_evicts_the_fewest_and_least_important_and_tells_them_why(world, stack):
+    await world.add_node()
+    for name, rank, memory in (
+        ("small-a", 1, 3000),
+        ("small-b", 1, 3000),
+        ("large", 1, 5000),
+        ("dear", 5, 5000),
+    ):
+        await run(world, name, rank, mem=memory)
+
+    await run(world, "urgent", 10, mem=5000)
+
+    assert await staying(world) == {"small-a", "small-b", "dear", "urgent"}
+    [event] = await until(lambda: world.kubernetes_events("Preempted"))
+    assert event["involvedObject"]["name"] == "large"
+    assert f"Preempted by {world.namespace}/urgent" in event["message"]
+    entries = map(json.loads, stack.audit_log.read_text().rpartition("\n")[0].splitlines())
+    evictions = [e for e in entries if f"{world.pods_path}/large/eviction" in e["requestURI"]]
+    assert len({entry["auditID"] for entry in evictions}) == 2, "a dry run, and then the eviction"
+    await world.until_ledger_equals_recount()
+    assert not world.heard("card.exceeded")
+
+
+async def test_nobody_else_gets_what_the_victims_leave_until_the_preemptor_goes(world):
+    await world.add_node()
+    for name in ("quick", "slow"):
+        await run(world, name, 1, mem=8000)
+    await world.annotate("slow", {HOLD: "terminating"})
+    await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
+
+    async def one_left():
+        return (await explain(world, "urgent")).get("victims") == [f"{world.namespace}/slow"]
+
+    await until(one_left)
+    assert (await explain(world, "urgent"))["state"] == "preempting"
+    await world.add_pod("thief", mem=8000, spec=await priority(world, 20, "Never"))
+    await world.waiting("thief", "CardInsufficientMemory")
+
+    await world.delete("urgent")
+    await world.running("thief")
+
+
+async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(world):
+    node = await world.add_node()
+    await run(world, "low", 1, mem=8000)
+    await run(world, "peer", 10, mem=8000)
+    await world.add_pod("polite", mem=8000, spec=await priority(world, 10, "Never"))
+    await world.add_pod("huge", mem=16_000, spec=await priority(world, 10))
+    for name in ("polite", "huge"):
+        await world.waiting(name, "CardInsufficientMemory")
+    assert "preemptionPolicy is Never" in (await explain(world, "polite"))["preemption"]
+
+    # This one comes later, so by the time that it has preempted, the others have been considered.
+    other = {"nodeSelector": {"kubernetes.io/hostname": await world.add_node(memory=4000)}}
+    await run(world, "bait", 1, mem=4000, spec=other)
+    assert await run(world, "witness", 5, mem=4000, spec=other) != node
+
+    assert await staying(world) == {"low", "peer", "polite", "huge", "witness"}
+
+
+async def test_a_budget_that_allows_one_does_not_lose_one_for_nothing(world):
+    """Each of the two would pass its dry run."""
+    guarded = {"nodeSelector": {"kubernetes.io/hostname": await world.add_node()}}
+    for name in ("web-a", "web-b"):
+        await run(world, name, 1, mem=8000, labels={"app": "web"}, spec=guarded)
+    await world.add_node()
+    await run(world, "db", 2, mem=16_000, labels={"app": "db"})
+    await world.add_node()
+    await run(world, "batch", 3, mem=16_000)
+    await budget(world, "web", 1, spare=1)
+    await budget(world, "db", 1, spare=0)
+
+    await run(world, "urgent", 10, mem=16_000)
+
+    assert await staying(world) == {"web-a", "web-b", "db", "urgent"}
+
+
+async def test_a_gang_is_a_victim_whole(world):
+    for _ in range(2):
+        await world.add_node()
+    await nodes_of(world, await add_gang(world, "train", 2, spec=await priority(world, 1)))
+
+    await run(world, "urgent", 10, mem=16_000)
+
+    assert await staying(world) == {"urgent"}
+
+
+async def test_kube_scheduler_may_not_break_a_gang_for_cpus(world):
+    nodes = [await world.add_node(cpu="4") for _ in range(3)]
+    low = await priority(world, 1)
+    members = await add_gang(world, "train", 2, spec=low)
+    uids = {
+        (pod := await world.running(name))["spec"]["nodeName"]: pod["metadata"]["uid"] for name in members
+    }
+    victims = {node: {"Pods": [{"UID": uids.get(node, "other")}]} for node in nodes}
+    body = {"Pod": {"spec": {"containers": [container(gpu=0, cpu=4)]}}, "NodeNameToMetaVictims": victims}
+
+    assert set((await world.call("preempt", body))["NodeNameToMetaVictims"]) == set(nodes) - set(uids)
+
+
+async def test_it_frees_quota_on_another_node(world):
+    await world.add_node(memory=8000)
+    await world.set_quota(mem=16_000)
+    await run(world, "low", 1, mem=8000)
+    roomy = await world.add_node()
+
+    assert await run(world, "urgent", 10, mem=12_000) == roomy
+    assert await staying(world) == {"urgent"}
