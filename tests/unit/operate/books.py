@@ -12,9 +12,8 @@ from tonnage.ledger.commands import Reserve, Seen
 from tonnage.ledger.machine import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
+from tonnage.runtime.settings import Settings
 from tonnage_scheduler.explain import Case, Explainer, JudgedPod
-
-SCHEDULERS = ("tonnage-scheduler", "hami-scheduler")
 
 
 def ledger_of(nodes=(), pods=(), quotas=()):
@@ -76,7 +75,8 @@ def explainer(ledger, offers=None):
     replica = SimpleNamespace(wait_until_synced=synced, planner=ledger)
     waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
     pending = SimpleNamespace(waiting=waiting, demand=lambda pod: VENDORS.demand(pod, Policy()))
-    return Explainer(VENDORS, SCHEDULERS, replica, SimpleNamespace(stuck=lambda demand: set()), pending)
+    locks, gangs = SimpleNamespace(stuck=lambda demand: set()), SimpleNamespace(muster=None)
+    return Explainer(VENDORS, Settings(), replica, locks, pending, gangs)
 
 
 def printed(draw, width=200, encoding="utf-8"):

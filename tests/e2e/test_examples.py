@@ -1,0 +1,103 @@
+"""The manifests in docs/examples, applied with kubectl to the stack that `tonnage up` makes."""
+
+import asyncio
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import until
+from tests.support.world import waiting_reason
+from tonnage_cli.stack.control import running_stack
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    (config := folder / "settings.yaml").write_text("preemption: {enabled: true}")
+    with running_stack(folder / "stack", config=config) as running:
+        yield running
+
+
+async def run(*command):
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    output, _ = await process.communicate()
+    assert process.returncode == 0
+    return output.decode()
+
+
+@pytest.fixture
+async def kubectl(world, stack):
+    async def call(*words):
+        flags = (
+            "--kubeconfig",
+            stack.kubeconfig,
+            "--cache-dir",
+            stack.state / "kubectl",
+            "-n",
+            world.namespace,
+        )
+        return await run(stack.bin / "kubectl", *flags, *words)
+
+    yield call
+    await call("delete", "jobs,deployments", "--all", "--cascade=foreground")
+
+
+def tonnage(world, *words):
+    return run(sys.executable, "-m", "tonnage_cli", *words, "--dir", world.stack.root)
+
+
+async def until_phases(world, expected):
+    """`expected` counts pods by the first word of their name, and their phase."""
+
+    async def reached():
+        pods = await world.pods()
+        assert Counter((p["metadata"]["name"].split("-")[0], p["status"]["phase"]) for p in pods) == expected
+        return pods
+
+    return await until(reached)
+
+
+async def test_the_gang(world, kubectl):
+    await kubectl("apply", "-f", EXAMPLES / "gang.yaml")
+
+    pods = await until_phases(world, {("train", "Running"): 4})
+    told = await tonnage(world, "explain", f"{world.namespace}/{pods[0]['metadata']['name']}")
+    assert "train: 4 members needed; 4 bound, 0 pending" in told
+    assert "fabric.topograph.run/tier-0: leaf-0" in told
+
+
+async def test_preemption(world, kubectl):
+    await kubectl("apply", "-f", EXAMPLES / "preemption.yaml")
+    await until_phases(world, {("backfill", "Running"): 16})
+
+    await kubectl("scale", "deployment", "serving", "--replicas", "1")
+
+    await until_phases(
+        world, {("backfill", "Running"): 15, ("backfill", "Pending"): 1, ("serving", "Running"): 1}
+    )
+    assert len(await until(lambda: world.kubernetes_events("Preempted"))) == 1
+
+
+async def test_the_model_quota(world, kubectl):
+    await kubectl("apply", "-f", EXAMPLES / "model-quota.yaml")
+
+    async def one_refused():
+        return any("quota a30 has 0 of 16000 free" in waiting_reason(pod) for pod in await world.pods())
+
+    await until_phases(world, {("model", "Running"): 2, ("model", "Pending"): 1})
+    await until(one_refused)
+    assert "nvidia.com/gpumem[A30]" in await tonnage(world, "quota", "-n", world.namespace)
+
+    await world.add_node(model="NVIDIA A100")
+
+    await until_phases(world, {("model", "Running"): 3})
+    rows = json.loads(await tonnage(world, "quota", "-n", world.namespace, "-o", "json"))["quotas"]
+    found = {row["resource"]: (row["used"], row["limit"], row["source"]) for row in rows}
+    assert found["nvidia.com/gpumem"] == (24_000, None, None)
+    assert found["nvidia.com/gpumem[A30]"] == (16_000, 16_000, "a30")
+    assert json.loads(await tonnage(world, "audit", "-o", "json"))["drift"] == []
