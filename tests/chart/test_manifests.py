@@ -52,12 +52,13 @@ CUSTOM = [
 CASES = {
     "defaults": {},
     "renamed": {
+        "preemption": {"enabled": True},
         "settings": RENAMED
         | {
             "scheduler": {"name": "hami-scheduler", "bindTimeoutSeconds": 30.5},
             "admission": {"schedulerAliases": ["default-scheduler", "hami-scheduler", "123"]},
             "topology": {"engines": ["graph", "slurm"]},
-        }
+        },
     },
     "disabled and custom": {
         "settings": {

@@ -22,6 +22,7 @@ _CACHES = (
     "Desk.cancelled",
     "Planner._outcomes",
     "Jobs._resting",
+    "Pods._known",
     "Stranding._costs",
     "Table._masks",
 )

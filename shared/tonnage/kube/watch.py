@@ -27,6 +27,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _PAGE = 500
+_PAGES_AHEAD = 8
 # Few, because the next page is asked for and received only between them.
 _ITEMS_AT_ONCE = 10
 # The server ends each watch after this long, so a stream that stays silent for longer is dead.
@@ -98,16 +99,25 @@ async def list_all(
             (take or items.extend)(found[start : start + _ITEMS_AT_ONCE])
             await asyncio.sleep(0)
 
-    page = await fetch(query)
-    while page.metadata.more:
-        # The server makes the next page while this one is read.
-        coming = asyncio.create_task(fetch(query | {"continue": page.metadata.more}))
+    async def fetch_rest(page: _Page[T]) -> None:
         try:
-            await read(page)
-            page = await coming
-        finally:
-            coming.cancel()
-    await read(page)
+            while page.metadata.more:
+                await coming.put(page := await fetch(query | {"continue": page.metadata.more}))
+        except Exception as error:
+            await coming.put(error)
+
+    # The server makes the next pages while this one is read.
+    coming: asyncio.Queue[_Page[T] | Exception] = asyncio.Queue(_PAGES_AHEAD)
+    page = await fetch(query)
+    fetcher = asyncio.create_task(fetch_rest(page))
+    try:
+        await read(page)
+        while page.metadata.more:
+            if isinstance(next_ := await coming.get(), Exception):
+                raise next_
+            await read(page := next_)
+    finally:
+        fetcher.cancel()
     return Listed(items, page.metadata.version)
 
 

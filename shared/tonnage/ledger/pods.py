@@ -11,14 +11,18 @@ from tonnage.ledger.events import Event
 from tonnage.ledger.recount import Cards, recount, withhold
 from tonnage.ledger.requests import give_up
 from tonnage.ledger.sample import Sampler
-from tonnage.ledger.sighting import Sighting, sight
+from tonnage.ledger.sighting import Known, Sighting, sight
 from tonnage.model.objects import Pod
+from tonnage.model.recent import Recent
+
+_SPECS_KEPT = 1024
 
 
 class Pods:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._sampler = Sampler(desk)
+        self._known: Known = Recent(_SPECS_KEPT)
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
         self._depends: defaultdict[str, set[str]] = defaultdict(set)
@@ -30,7 +34,7 @@ class Pods:
         before = desk.pods.get(uid)
         if uid in desk.gone or (before is not None and before.version >= pod.metadata.version):
             return
-        view = sight(pod, desk.vendors)
+        view = sight(pod, desk.vendors, self._known)
         if not view.asks and uid not in desk.books.claims:
             return
         if view.ended:
@@ -137,7 +141,8 @@ class Pods:
         else:
             desk.put(claim, problem or "it is charged as its annotation now states", "recounted")
         # With no cards to withhold, it is a pod of another device plugin, on a node that is not ours.
-        self._report(view, problem if claim.cards else "")
+        if problem or view.uid in self._reported:
+            self._report(view, problem if claim.cards else "")
 
     def _unbound(self, view: Sighting, now: float) -> None:
         desk = self._desk

@@ -1,6 +1,10 @@
 """What the ledger keeps of the newest view of a pod."""
 
+from collections.abc import MutableMapping
+
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tonnage.model import keys
 from tonnage.model.devices import Ask
@@ -9,6 +13,9 @@ from tonnage.model.host import NOTHING, Host, requested
 from tonnage.model.objects import Pod
 from tonnage.model.scopes import Traits, traits_of
 from tonnage.vendors.registry import Vendors
+from tonnage.vendors.spec import VendorSpec
+
+_LONGEST_KEPT = 4096
 
 
 class Sighting(Struct, frozen=True, gc=False):
@@ -33,32 +40,58 @@ class Sighting(Struct, frozen=True, gc=False):
     leaving: bool
 
 
-def sight(pod: Pod, vendors: Vendors) -> Sighting:
-    meta, asks = pod.metadata, vendors.asks(pod, running=True)
-    specs, phase = [vendor.spec for vendor in vendors.of(asks)], meta.annotations.get(keys.BIND_PHASE)
+class _Needs(Struct, frozen=True):
+    """What follows from a pod's spec, wherever it runs."""
+
+    asks: tuple[Ask, ...]
+    host: Host
+    traits: Traits
+    specs: list[VendorSpec]
+    record_keys: list[str]
+
+
+# By encoded spec. Most pods are replicas, and to read each one's request is a fifth of a takeover.
+Known = MutableMapping[bytes, _Needs]
+
+
+def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> Sighting:
+    meta, spec, notes = pod.metadata, pod.spec, pod.metadata.annotations
+    key = b"" if known is None else msgspec.json.encode(replace(spec, node_name=""))
+    if known is None or (needs := known.get(key)) is None:
+        needs = _needs(pod, vendors)
+        if known is not None and len(key) <= _LONGEST_KEPT and vendors.spec_says_all(pod):
+            known[key] = needs
+    phase = notes.get(keys.BIND_PHASE)
     started = pod.status.start_time is not None or phase == "failed"
     # The first of several plugins to finish reports success for the whole pod.
-    others_remain = len(specs) > 1 and any(
-        meta.annotations.get(spec.to_allocate_key, "").strip("; ") for spec in specs if spec.lock == keys.LOCK
+    others_remain = len(needs.specs) > 1 and any(
+        notes.get(each.to_allocate_key, "").strip("; ") for each in needs.specs if each.lock == keys.LOCK
     )
-    records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
     return Sighting(
         uid=meta.uid,
         namespace=meta.namespace,
         name=meta.name,
         version=meta.version,
-        node=pod.spec.node_name,
-        scheduler="" if pod.spec.scheduling_gates else pod.spec.scheduler_name or "default-scheduler",
+        node=spec.node_name,
+        scheduler="" if spec.scheduling_gates else spec.scheduler_name or "default-scheduler",
         ended=pod.ended,
         init_done=pod.init_done,
         started=started,
         allocated=started or (phase == "success" and not others_remain),
-        asks=asks,
-        allocations={key: meta.annotations[key] for key in records if key in meta.annotations},
-        host=requested(pod.spec) if asks else NOTHING,
-        traits=traits_of(pod.spec) if asks else (),
+        asks=needs.asks,
+        allocations={name: notes[name] for name in needs.record_keys if name in notes},
+        host=needs.host,
+        traits=needs.traits,
         gang=gang_name(meta),
-        priority=pod.spec.priority,
-        preempts=pod.spec.preemption_policy != "Never",
+        priority=spec.priority,
+        preempts=spec.preemption_policy != "Never",
         leaving=meta.deletion_timestamp is not None,
     )
+
+
+def _needs(pod: Pod, vendors: Vendors) -> _Needs:
+    if not (asks := vendors.asks(pod, running=True)):
+        return _Needs((), NOTHING, (), [], [])
+    specs = [vendor.spec for vendor in vendors.of(asks)]
+    records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
+    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records)

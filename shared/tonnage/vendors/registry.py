@@ -74,6 +74,11 @@ class Vendors:
                     found.append(ask)
         return tuple(found)
 
+    def spec_says_all(self, pod: Pod) -> bool:
+        """Whether its asks are the same whatever its annotations. Only a vendor's own `ask` reads those."""
+        named = (vendor for container in pod.spec.all_containers for vendor in self._named_by(container))
+        return all(type(vendor).ask is Vendor.ask for vendor in named)
+
     def demand(self, pod: Pod, default: Policy, *, strict: bool = False) -> Demand | None:
         """None for a pod that wants no device. `strict` also refuses what placement could work around."""
         asks, annotations = self.asks(pod), pod.metadata.annotations
