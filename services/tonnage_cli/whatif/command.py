@@ -38,6 +38,10 @@ def simulate(
     like: Annotated[
         str, typer.Option(metavar="NODE", help="What --add-nodes copies. Else the commonest GPU node.")
     ] = "",
+    prefer: Annotated[
+        str,
+        typer.Option(metavar="LABEL", help="The preferred topology of gangs that state none, such as leaf."),
+    ] = "",
     steer: Annotated[bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")] = True,
     plot: Annotated[bool, typer.Option("--plot", help="Chart allocation against load.")] = False,
     config: Config = None,
@@ -49,6 +53,8 @@ def simulate(
 
     with one_line_errors():
         settings = load_settings(config, os.environ)
-        made = scenario.read(settings, nodes, pods, load=load, seed=seed, added=add_nodes, like=like)
+        made = scenario.read(
+            settings, nodes, pods, load=load, seed=seed, added=add_nodes, like=like, prefer=prefer
+        )
         policies = [each.value for each in dict.fromkeys(policy or Policy)]
         view.run(made, policies, steer=steer, plot=plot, as_json=output is Format.JSON)

@@ -92,7 +92,7 @@ class File:
                     except msgspec.ValidationError as error:
                         raise CommandError(f"{self.path}, item {number}: {in_words(error)}") from error
 
-    def rows(self, needed: Sequence[str]) -> Iterator[Row]:
+    def rows(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
         stream = io.StringIO(self.text, newline=None)
         head = next((line for line in stream if line.strip(',;\t "\n') and not line.startswith("sep=")), "")
         skipped = stream.getvalue().count("\n", 0, stream.tell() - 1) + 1
@@ -101,7 +101,7 @@ class File:
         try:
             names = next(csv.reader([head], delimiter=delimiter, skipinitialspace=True), [])
             columns = [name.strip().lower() for name in names]
-            self._check(columns, needed)
+            self._check(columns, needed, optional)
             for cells in ([cell.strip() for cell in cells] for cells in reader):
                 row = Row(
                     f"{self.path}, line {skipped + reader.line_num}", dict(zip(columns, cells, strict=False))
@@ -115,12 +115,12 @@ class File:
         except csv.Error as error:
             raise CommandError(f"{self.path}, line {skipped + reader.line_num}: {error}") from error
 
-    def _check(self, columns: Sequence[str], needed: Sequence[str]) -> None:
+    def _check(self, columns: Sequence[str], needed: Sequence[str], optional: Sequence[str]) -> None:
         if missing := [column for column in needed if column not in columns]:
             raise CommandError(
                 f"{self.path}: it is no kubectl dump, and as CSV its heading lacks {', '.join(missing)}"
             )
-        if twice := next((column for column in needed if columns.count(column) > 1), None):
+        if twice := next((column for column in (*needed, *optional) if columns.count(column) > 1), None):
             raise CommandError(f"{self.path}: it has two columns called {twice}")
 
     @cached_property

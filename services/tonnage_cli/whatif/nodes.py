@@ -14,11 +14,13 @@ from tonnage.model.objects import Metadata, Node, NodeStatus
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.files import File, Row
+from tonnage_cli.whatif.switches import HOST, SWITCH_COLUMNS, labels_of_copies
 
 NVIDIA = "NVIDIA"
 # For a card whose size is not given. Any thousandth of it is whole.
 UNSIZED = 100_000
 _COLUMNS = "sn", "cpu_milli", "memory_mib", "gpu"
+_OPTIONAL = "model", "gpu_memory_mib", *SWITCH_COLUMNS
 _SLOTS = 1000
 
 
@@ -45,7 +47,7 @@ def read_machines(file: File, vendors: Vendors) -> list[Machine]:
         dumped = (node for node in file.objects("Node", _Dumped) if not node.spec.unschedulable)
         nodes = [_with_stock_cards(node, vendors) for node in dumped]
     else:
-        nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS)]
+        nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS, _OPTIONAL)]
     if twice := [name for name, count in Counter(node.metadata.name for node in nodes).items() if count > 1]:
         raise CommandError(f"{file.path}: it has the node {quoted(twice[0])} twice")
     machines = []
@@ -69,8 +71,9 @@ def copies(machines: Sequence[Machine], like: str, count: int) -> Iterator[Machi
     if like and not named:
         raise CommandError(f"--like: there is no schedulable node called {quoted(like)}")
     model = named[0] if named else max(machines, key=lambda machine: builds[build(machine)])
-    for number in range(count):
-        meta = replace(model.node.metadata, name=f"{model.name}+{number + 1}")
+    cluster = [machine.node.metadata.labels for machine in machines]
+    for number, labels in enumerate(labels_of_copies(model.node.metadata.labels, cluster, count), 1):
+        meta = replace(model.node.metadata, name=f"{model.name}+{number}", labels=labels)
         yield Machine(replace(model.node, metadata=meta), model.cards)
 
 
@@ -87,7 +90,9 @@ def _from_row(row: Row, vendors: Vendors) -> Node:
         raise row.error("cpu_milli and memory_mib must be above 0")
     size = row.number("gpu_memory_mib", MAX_MEMORY, 0) or UNSIZED
     cards = _registration(row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors)
-    return Node(Metadata(name, annotations=cards), NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
+    labels = {key: value for column, key in SWITCH_COLUMNS.items() if (value := row.cells.get(column))}
+    meta = Metadata(name, labels=labels | {HOST: name}, annotations=cards)
+    return Node(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
 
 
 def _with_stock_cards(node: Node, vendors: Vendors) -> Node:

@@ -13,15 +13,18 @@ from tonnage.model import keys
 from tonnage.model.charge import peak
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.host import Host, requested
+from tonnage.model.host import requested
 from tonnage.model.objects import Container, Metadata, Pod, PodSpec, Resources
 from tonnage.model.policy import Policy
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
+from tonnage_cli.whatif.arrivals import Arrival, Unit
 from tonnage_cli.whatif.files import File, Row
+from tonnage_cli.whatif.gangs import GANG_COLUMNS, GangId, gang_id, gathered, in_gang_of
 from tonnage_cli.whatif.nodes import NVIDIA, UNSIZED
 
 _COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
+_NO_PODS = "it has no unfinished pod that asks for a card"
 _NO_SIZES = (
     "it asks for MiB, and not every card has a size; "
     "give the nodes a column gpu_memory_mib, or the label nvidia.com/gpu.memory"
@@ -40,18 +43,12 @@ class _Dumped(Pod, frozen=True):
     metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
-    pod: Pod  # as it was before it was scheduled
-    host: Host
-    cards: float  # what it asks for, in whole cards
-
-
 @dataclass(frozen=True)
 class Workload:
-    arrivals: list[Arrival]
+    arrivals: list[Unit]
     # Of DaemonSets, and static: these come with their node.
     residents: list[Pod]
+    notes: list[str]
 
 
 def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Workload:
@@ -60,7 +57,9 @@ def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Worklo
     }
     means = {word: fmean(each) for word, each in sizes.items() if each}
     reader = _Reader(vendors, means, set(sizes[NVIDIA]), {card.type.upper() for card in cards})
-    workload = Workload([], [])
+    arrivals: list[Arrival] = []
+    residents: list[Pod] = []
+    begun: set[GangId] = set()
     if file.is_dump:
         for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
             where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
@@ -70,16 +69,19 @@ def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Worklo
             ):
                 raise CommandError(f"{where}: {_NO_SIZES}")
             if not arrival.cards and {"DaemonSet", "Node"} & {o.kind for o in pod.metadata.owner_references}:
-                workload.residents.append(pod)
+                residents.append(pod)
             else:
-                workload.arrivals.append(arrival)
+                arrivals.append(arrival)
+            if arrival.cards and pod.spec.node_name:
+                begun.add(gang_id(pod.metadata))
     else:
-        workload.arrivals.extend(
-            reader.arrival(reader.from_row(row), row.where) for row in file.rows(_COLUMNS)
-        )
-    if not any(arrival.cards for arrival in workload.arrivals):
-        raise CommandError(f"{file.path}: it has no unfinished pod that asks for a card")
-    return workload
+        rows = file.rows(_COLUMNS, ("gpu_spec", *GANG_COLUMNS))
+        arrivals.extend(reader.arrival(in_gang_of(row, reader.from_row(row)), row.where) for row in rows)
+    units, notes = gathered(arrivals, begun)
+    if not any(unit.cards for unit in units):
+        why = f"no pod that asks for a card could start: {notes[0]}" if notes else _NO_PODS
+        raise CommandError(f"{file.path}: {why}")
+    return Workload(units, residents, notes)
 
 
 @lru_cache(maxsize=1024)
@@ -104,9 +106,16 @@ class _Reader:
 
     def unscheduled(self, pod: Pod) -> Pod:
         """Its node policy goes too, since that is what is being compared."""
-        written = {keys.NODE_POLICY, *(key for vendor in self.vendors for key in vendor.spec.written_keys)}
+        written = {
+            keys.NODE_POLICY,
+            keys.GANG_SEAT,
+            *(key for vendor in self.vendors for key in vendor.spec.written_keys),
+        }
         notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
-        meta = Metadata(pod.metadata.name, pod.metadata.namespace or "default", annotations=notes)
+        labels = {key: value for key, value in pod.metadata.labels.items() if key == keys.POD_GROUP}
+        meta = Metadata(
+            pod.metadata.name, pod.metadata.namespace or "default", labels=labels, annotations=notes
+        )
         return Pod(meta, msgspec.structs.replace(pod.spec, node_name=""))
 
     def from_row(self, row: Row) -> Pod:

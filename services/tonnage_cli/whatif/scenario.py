@@ -1,16 +1,22 @@
 """What is simulated: the nodes, the quotas, and the pods in their order of arrival."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from tonnage.model.errors import quoted
 from tonnage.model.objects import Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
+from tonnage_cli.terminal import counted
+from tonnage_cli.whatif.arrivals import Party, Unit, headcount
 from tonnage_cli.whatif.files import File
+from tonnage_cli.whatif.gangs import preferring
 from tonnage_cli.whatif.nodes import NVIDIA, Machine, copies, read_machines
-from tonnage_cli.whatif.pods import Arrival, read_workload
+from tonnage_cli.whatif.pods import read_workload
+from tonnage_cli.whatif.switches import label_key, leaf_of
 
 _MAX_LOAD = 10
 _MAX_PODS = 1_000_000
@@ -22,8 +28,21 @@ class Scenario:
     machines: list[Machine]
     quotas: list[ResourceQuota]
     residents: list[Pod]
-    arrivals: list[Arrival]
+    arrivals: list[Unit]
     seed: int
+    notes: Sequence[str] = ()
+
+    @property
+    def pods(self) -> int:
+        return sum(map(headcount, self.arrivals))
+
+    @property
+    def parties(self) -> list[Party]:
+        return [each for each in self.arrivals if isinstance(each, Party)]
+
+    @property
+    def prefers(self) -> bool:
+        return any(party.gang.preferred for party in self.parties)
 
     @property
     def capacity(self) -> int:
@@ -31,7 +50,15 @@ class Scenario:
 
 
 def read(
-    settings: Settings, nodes: Path, pods: Path, *, load: float | None, seed: int, added: int, like: str
+    settings: Settings,
+    nodes: Path,
+    pods: Path,
+    *,
+    load: float | None,
+    seed: int,
+    added: int,
+    like: str,
+    prefer: str = "",
 ) -> Scenario:
     if load is not None and not 0 < load <= _MAX_LOAD:
         raise CommandError(f"--load is a ratio above 0 and up to {_MAX_LOAD}, such as 1.3 for 130%")
@@ -44,16 +71,44 @@ def read(
     cards = [card for machine in machines for card in machine.cards]
     pod_file = node_file if pods == nodes else File.read(pods)
     workload = read_workload(pod_file, vendors, cards)
-    arrivals = workload.arrivals if load is None else drawn(workload.arrivals, load * len(cards), seed)
+    units = _with_preference(workload.arrivals, machines, label_key(prefer)) if prefer else workload.arrivals
+    arrivals = units if load is None else drawn(units, load * len(cards), seed)
     quotas = list(pod_file.objects("ResourceQuota", ResourceQuota)) if pod_file.is_dump else []
-    machines += list(copies(machines, like, added))
-    return Scenario(settings, machines, quotas, workload.residents, arrivals, seed)
+    new = list(copies(machines, like, added))
+    notes = [*_topology_notes(units, machines, new), *workload.notes]
+    return Scenario(settings, machines + new, quotas, workload.residents, arrivals, seed, notes)
 
 
-def drawn(pods: list[Arrival], cards: float, seed: int) -> list[Arrival]:
+def _with_preference(units: list[Unit], machines: Sequence[Machine], key: str) -> list[Unit]:
+    if not _labelled(machines, key):
+        raise CommandError(f"--prefer: no node with a card has the label {quoted(key)}")
+    if not any(isinstance(each, Party) for each in units):
+        raise CommandError("--prefer needs a whole gang among the pods")
+    return preferring(units, key)
+
+
+def _labelled(machines: Sequence[Machine], key: str) -> bool:
+    return any(machine.cards and machine.node.metadata.labels.get(key) for machine in machines)
+
+
+def _topology_notes(units: Sequence[Unit], old: Sequence[Machine], new: Sequence[Machine]) -> Iterator[str]:
+    if not (gangs := [each.gang for each in units if isinstance(each, Party)]):
+        return
+    for key in sorted({key for gang in gangs for key in (gang.required, gang.preferred) if key}):
+        if not _labelled(old, key):
+            yield f"a gang's topology is {quoted(key)}, and no node with a card has that label"
+    if not any(gang.preferred for gang in gangs):
+        yield "no gang states a preference; --prefer LABEL gives them one"
+    if bare := sum(not leaf_of(each.node.metadata.labels) for each in (*old, *new) if each.cards):
+        yield f"no leaf label on {counted(bare, 'GPU node')}; gangs that use one are not compared"
+    if leaves := {leaf_of(each.node.metadata.labels) for each in new} - {""}:
+        yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, as large as their model's"
+
+
+def drawn(pods: list[Unit], cards: float, seed: int) -> list[Unit]:
     """All of them shuffled, with some dropped or more drawn, until one more would ask for over `cards`."""
     random, asked = Random(seed), sum(each.cards for each in pods)
-    if len(pods) * cards / asked > _MAX_PODS:
+    if sum(map(headcount, pods)) * cards / asked > _MAX_PODS:
         raise CommandError(f"that load would take over {_MAX_PODS:,} of these pods")
     arrivals = random.sample(pods, len(pods))
     limit = cards + 1e-6

@@ -9,10 +9,12 @@ from rich.progress import Progress
 from tonnage_cli import terminal
 from tonnage_cli.terminal import counted
 from tonnage_cli.whatif.chart import chart
-from tonnage_cli.whatif.replay import Outcome, replay
+from tonnage_cli.whatif.gang_view import show_gangs
+from tonnage_cli.whatif.replay import Outcome, replay, steps
 from tonnage_cli.whatif.scenario import Scenario
 
 _HEADINGS = "POLICY", ">ALLOCATED", ">GPUS", ">IDLE GPUS", ">PLACED", ">REFUSED"
+_NOTES_SHOWN = 20
 
 
 class Report(Struct, frozen=True):
@@ -25,11 +27,12 @@ class Report(Struct, frozen=True):
     policy: str
     allocated_percent: float
     results: list[Outcome]
+    notes: Sequence[str]
 
 
 def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool, as_json: bool) -> None:
     with Progress(console=terminal.err, transient=True, disable=not terminal.err.is_terminal) as progress:
-        bars = [progress.add_task(policy, total=len(scenario.arrivals)) for policy in policies]
+        bars = [progress.add_task(policy, total=steps(scenario)) for policy in policies]
         outcomes = [
             replay(scenario, policy, steer=steer, advance=partial(progress.advance, bar))
             for policy, bar in zip(policies, bars, strict=True)
@@ -39,12 +42,13 @@ def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool,
     report = Report(
         len(scenario.machines),
         gpus,
-        len(scenario.arrivals),
+        scenario.pods,
         load,
         scenario.seed,
         best.policy,
         best.allocated_percent,
         outcomes,
+        scenario.notes,
     )
     console = terminal.err if as_json else terminal.report_console()
     if as_json:
@@ -55,8 +59,17 @@ def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool,
             f"on {counted(report.nodes, 'node')}\n"
         )
         console.print(terminal.table(_HEADINGS, map(_row, outcomes)))
+        show_gangs(console, outcomes, best)
+        _show_notes(scenario.notes)
     if plot:
         console.print("", chart(outcomes, min(console.width, 100)), sep="\n")
+
+
+def _show_notes(notes: Sequence[str]) -> None:
+    for note in notes[:_NOTES_SHOWN]:
+        terminal.err.print(terminal.plain(f"Note: {note}", "yellow"))
+    if notes[_NOTES_SHOWN:]:
+        terminal.err.print(f"-o json has all {len(notes):,} notes")
 
 
 def _row(outcome: Outcome) -> list[str]:

@@ -6,41 +6,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json, quota_json
-from tonnage_cli.main import app
+from tests.unit.whatif.inputs import HEADING, NODES, PODS, listed
 
 TRACE = Path(__file__).parents[4] / "shared/data/alibaba-gpu-2023"
-NODES = "sn,cpu_milli,memory_mib,gpu,model\nn1,8000,4096,2,A10\nn2,8000,4096,2,A100\n"
-HEADING = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
-PODS = HEADING + "half,1000,1,1,500,\n" * 2 + "odd,1000,1,1,125,\nweb,1000,1,0,0,\npair,1000,1,2,1000,\n"
-
-
-@pytest.fixture
-def run(tmp_path):
-    def simulate(*options, nodes=NODES, pods=PODS):
-        for name, content in (("nodes", nodes), ("pods", pods)):
-            text = content if isinstance(content, str | bytes) else json.dumps(content)
-            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        files = "--nodes", str(tmp_path / "nodes"), "--pods", str(tmp_path / "pods")
-        return CliRunner().invoke(app, ["simulate", *files, *options], catch_exceptions=False)
-
-    return simulate
-
-
-@pytest.fixture
-def report(run):
-    def as_json(*options, policy="tight", **files):
-        done = run("-o", "json", *(["--policy", policy] if policy else []), *options, **files)
-        assert done.exit_code == 0, done.output
-        return json.loads(done.stdout)
-
-    return as_json
-
-
-def listed(**kinds):
-    return {"kind": "List", "items": [item | {"kind": kind} for kind, some in kinds.items() for item in some]}
 
 
 def test_policies_are_compared_on_the_same_pods(report):
@@ -183,6 +153,9 @@ def test_a_sheet_reads_the_same_however_it_was_saved(report, save):
         ({"pods": "items: 3"}, [], "Kubernetes objects"),
         ({"nodes": NODES + "n1,1,1,1,T4\n"}, [], "'n1' twice"),
         ({"nodes": listed(Node=[])}, [], "no schedulable node"),
+        ({"nodes": NODES.replace("model", "GPU")}, [], "two columns called gpu"),
+        ({"pods": PODS.replace("gpu_spec", "gpu_spec,gpu_spec")}, [], "two columns called gpu_spec"),
+        ({"pods": HEADING + "a,1,1,1,1,\n" + "b,1,1,0,0,\n" * 25}, ["--load", "10"], "over 1,000,000 of"),
         ({}, ["--load", "130"], "such as 1.3"),
         ({}, ["--load", "nan"], "such as 1.3"),
         ({}, ["--add-nodes", "1", "--like", "n9"], "'n9'"),
@@ -193,6 +166,16 @@ def test_bad_input_gets_one_line_that_names_it(run, files, options, words):
 
     assert (done.exit_code, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert words in done.stderr
+
+
+def test_a_file_over_a_gibibyte_is_refused(run, tmp_path):
+    with (huge := tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(2**30 + 1)
+
+    done = run("--pods", str(huge))
+
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "huge: a file may not exceed 1 GiB" in done.stderr
 
 
 def test_the_table_and_the_chart(run):
