@@ -19,14 +19,27 @@ def environ(tmp_path):
     return os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "400"}
 
 
-def test_the_demo_shows_three_pods_wait_and_then_start(environ, tmp_path):
+def test_the_demo_shows_three_pods_and_a_gang_wait_and_then_start(environ, tmp_path):
     done = subprocess.run(DEMO, env=environ, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    before, after = done.stdout.split("Raise the quota")
+    labels, before, after, incomplete, whole, _ = re.split(r"(?m)^[2-6]\. ", done.stdout)
     assert (before.count("Running"), before.count("Pending")) == (2, 3)
     assert len([line for line in before.splitlines() if "ResourceQuotaNotFit" in line]) == 3
     assert (after.count("Running"), after.count("Pending")) == (5, 0)
     assert [sum(map(int, re.findall(r"(\d+)/24576", part))) for part in (before, after)] == [16000, 40000]
+
+    size = int(re.search(r"a gang of (\d)", incomplete)[1])
+    assert [incomplete.count(word) for word in ("Pending", "GangWaiting", "Running")] == [
+        size - 1,
+        size - 1,
+        0,
+    ]
+    leaves = dict(re.findall(r"(\S+) is labelled .*(leaf-\d)", labels))
+    nodes = set(re.findall(r"Running  (\S+),", whole))
+    (leaf,) = {leaves[node] for node in nodes}
+    assert len(nodes) == size > 1
+    assert len(set(leaves.values())) == 2
+    assert re.search(rf"All {size} started within .* s, under {leaf}", whole)
     assert not list(tmp_path.iterdir())
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tonnage.kube.client import Kube
+from tonnage.model import keys
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation import formats
 from tonnage_cli.simulation.nodes import REGISTER
@@ -46,6 +47,17 @@ class Snapshot:
         return sum(card.used_memory for card in self.cards)
 
 
+@dataclass(frozen=True)
+class GangSnapshot:
+    pods: list[Pod]
+    leaves: dict[str, str]
+    """By node, for those that have the label."""
+
+    @property
+    def spanned(self) -> set[str]:
+        return {self.leaves[pod.spec.node_name] for pod in self.pods if pod.spec.node_name in self.leaves}
+
+
 def why_waiting(pod: Pod) -> str:
     """kube-scheduler's word on an unplaced pod, as `kubectl describe` shows it."""
     for condition in pod.status.conditions:
@@ -67,6 +79,15 @@ async def take_snapshot(kube: Kube, namespace: str) -> Snapshot:
     )
     quota = quotas.items[0]["spec"]["hard"][QUOTA_KEY]
     return Snapshot(fill(nodes.items, pods.items), pods.items, quota, next(failures, None))
+
+
+async def take_gang_snapshot(kube: Kube, namespace: str) -> GangSnapshot:
+    nodes = await kube.get("/api/v1/nodes", Items[Manifest])
+    pods = await kube.get(f"/api/v1/namespaces/{namespace}/pods", Items[Pod])
+    leaves = {
+        node["metadata"]["name"]: node["metadata"]["labels"].get(keys.LEAF_SWITCH) for node in nodes.items
+    }
+    return GangSnapshot(pods.items, {node: leaf for node, leaf in leaves.items() if leaf})
 
 
 def fill(nodes: list[Node], pods: list[Pod]) -> list[Card]:

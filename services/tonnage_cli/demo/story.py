@@ -1,4 +1,4 @@
-"""Five replicas meet a quota for two; the quota is raised; the rest start."""
+"""Five replicas meet a quota for two; the quota is raised; the rest start. Then comes a gang."""
 
 import asyncio
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tonnage.kube.client import Kube, KubeError
 from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.demo.gang import NODES, play_gang
 from tonnage_cli.demo.snapshot import QUOTA_KEY, Snapshot, node_places, take_snapshot
 from tonnage_cli.demo.verdict import has_settled
 from tonnage_cli.demo.view import heading, show, show_places
@@ -33,9 +34,10 @@ def run_demo() -> None:
         config = folder / "settings.yaml"
         config.write_text(SETTINGS)
         heading("1. Start Kubernetes, NATS and Tonnage on this machine, with simulated GPU nodes")
-        with running_stack(folder, config=config) as stack:
-            asyncio.run(play(stack.kubeconfig))
-            heading("4. Stop the stack and remove its files")
+        with running_stack(folder, nodes=NODES, config=config) as stack:
+            end = asyncio.run(play(stack.kubeconfig))
+            asyncio.run(play_gang(stack.kubeconfig, end))
+            heading("6. Stop the stack and remove its files")
     except (CommandError, KubeError) as error:
         keep_logs = (folder / "logs").exists()
         raise CommandError(

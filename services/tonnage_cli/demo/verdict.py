@@ -1,7 +1,8 @@
-"""Judges a snapshot against what the quota should allow."""
+"""Judges a snapshot against what the quota, or the gang, should allow."""
 
-from tonnage_cli.demo.snapshot import Snapshot, why_waiting
+from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, why_waiting
 from tonnage_cli.errors import CommandError
+from tonnage_cli.simulation.objects import Pod
 
 
 def has_settled(snapshot: Snapshot, *, running: int, waiting: int, memory_each: int) -> bool:
@@ -16,11 +17,36 @@ def has_settled(snapshot: Snapshot, *, running: int, waiting: int, memory_each: 
     return True
 
 
+def gang_waits(snapshot: GangSnapshot, *, size: int) -> bool:
+    """Whether all but one member exist, and wait for that one. Raises if any has a node."""
+    _check_alive(snapshot.pods)
+    if early := next((pod for pod in snapshot.pods if pod.spec.node_name), None):
+        raise CommandError(f"pod {early.metadata.name} was placed while its gang lacked a member")
+    reasons = [why for pod in snapshot.pods if "GangWaiting" in (why := why_waiting(pod))]
+    # A member's message is as old as its last try, so only the latest counts them all.
+    return len(reasons) == size - 1 and any(f"has {size - 1} of its {size} members" in why for why in reasons)
+
+
+def gang_runs(snapshot: GangSnapshot, *, size: int) -> bool:
+    """Whether every member runs. Raises unless those placed are under one leaf switch."""
+    _check_alive(snapshot.pods)
+    for pod in snapshot.pods:
+        if (node := pod.spec.node_name) and node not in snapshot.leaves:
+            raise CommandError(f"pod {pod.metadata.name} is on {node}, which has no leaf switch")
+    if len(snapshot.spanned) > 1:
+        raise CommandError(f"the gang spans {' and '.join(sorted(snapshot.spanned))}")
+    return sum(pod.status.phase == "Running" for pod in snapshot.pods) == size
+
+
+def _check_alive(pods: list[Pod]) -> None:
+    if failed := next((pod for pod in pods if pod.ended), None):
+        raise CommandError(f"pod {failed.metadata.name} ended: {failed.status.message}")
+
+
 def _check_limits(snapshot: Snapshot, allowed: int) -> None:
     if snapshot.creation_failure:
         raise CommandError(f"the Deployment cannot create its pods: {snapshot.creation_failure}")
-    if failed := next((pod for pod in snapshot.pods if pod.ended), None):
-        raise CommandError(f"pod {failed.metadata.name} ended: {failed.status.message}")
+    _check_alive(snapshot.pods)
     if (placed := sum(bool(pod.spec.node_name) for pod in snapshot.pods)) > allowed:
         raise CommandError(f"{placed} pods were placed under a quota for {allowed}")
     for card in snapshot.cards:

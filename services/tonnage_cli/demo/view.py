@@ -6,7 +6,8 @@ from rich import box
 from rich.padding import Padding
 from rich.table import Table
 
-from tonnage_cli.demo.snapshot import QUOTA_KEY, Card, Snapshot, why_waiting
+from tonnage_cli.demo.snapshot import QUOTA_KEY, Card, GangSnapshot, Snapshot, why_waiting
+from tonnage_cli.simulation.objects import Pod
 from tonnage_cli.terminal import out
 
 _BAR_WIDTH = 18
@@ -18,20 +19,35 @@ def heading(text: str) -> None:
     out.print(f"\n{text}", style="bold")
 
 
+def say(text: str) -> None:
+    out.print(f"  {text}")
+
+
 def show_places(places: dict[str, list[str]]) -> None:
     for node, values in places.items():
         out.print(f"  {node} is labelled {' > '.join(values)}")
 
 
 def show(snapshot: Snapshot) -> None:
-    out.print(_cards(snapshot.cards))
+    busy = {card.node for card in snapshot.cards if card.pods}
+    out.print(_cards([card for card in snapshot.cards if card.node in busy]))
     out.print(f"  Quota {QUOTA_KEY}: {snapshot.quota}. Granted: {snapshot.granted} MiB.\n")
     for pod in sorted(snapshot.pods, key=lambda pod: not pod.spec.node_name):
         name = pod.metadata.name
         places = [f"{card.node}, card {card.index}" for card in snapshot.cards if name in card.pods]
-        out.print("  ".join(["", name, pod.status.phase, *places]))
-        if reason := _POSTSCRIPT.sub("", why_waiting(pod)):
-            out.print(Padding.indent(reason, 6), style="yellow")
+        _show_pod(pod, places)
+
+
+def show_gang(snapshot: GangSnapshot) -> None:
+    for pod in snapshot.pods:
+        node = pod.spec.node_name
+        _show_pod(pod, [f"{node}, {snapshot.leaves.get(node, 'no leaf switch')}"] if node else [])
+
+
+def _show_pod(pod: Pod, places: list[str]) -> None:
+    say("  ".join([pod.metadata.name, pod.status.phase, *places]))
+    if reason := _POSTSCRIPT.sub("", why_waiting(pod)):
+        out.print(Padding.indent(reason, 6), style="yellow")
 
 
 def _cards(cards: list[Card]) -> Table:

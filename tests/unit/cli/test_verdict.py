@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from tonnage_cli.demo.snapshot import Snapshot, fill
-from tonnage_cli.demo.verdict import has_settled
+from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, fill
+from tonnage_cli.demo.verdict import gang_runs, gang_waits, has_settled
 from tonnage_cli.demo.view import show
 from tonnage_cli.errors import CommandError
 from tonnage_cli.simulation.nodes import card_id, simulated_node
@@ -50,6 +50,42 @@ def test_it_waits_for_pods_to_run_and_for_the_right_reason():
 def test_a_wrong_outcome_is_an_error(pods, complaint):
     with pytest.raises(CommandError, match=complaint):
         judge(*pods)
+
+
+def gang(*pods):
+    return GangSnapshot(msgspec.convert(pods, list[Pod]), {"a1": "a", "a2": "a", "b1": "b"})
+
+
+def on(node, phase="Running"):
+    return {"metadata": {"name": "m"}, "spec": {"nodeName": node}, "status": {"phase": phase}}
+
+
+def test_a_gang_waits_once_every_member_says_so_and_one_counts_them_all():
+    first, second = (refused(f"GangWaiting (gang g has {count} of its 3 members)") for count in (1, 2))
+
+    assert gang_waits(gang(first, second), size=3)
+    assert not gang_waits(gang(first, first), size=3)
+    assert not gang_waits(gang(refused(), second), size=3)
+
+
+def test_a_gang_runs_once_all_of_it_does():
+    assert gang_runs(gang(on("a1"), on("a2")), size=2)
+    assert not gang_runs(gang(on("a1"), on("a2", "Pending")), size=2)
+    assert not gang_runs(gang(on("a1"), refused()), size=2)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "pods", "complaint"),
+    [
+        (gang_waits, [on("a1", "Pending")], "placed while its gang lacked a member"),
+        (gang_runs, [on("a1"), on("b1")], "spans a and b"),
+        (gang_runs, [on("a1"), on("bare")], "bare, which has no leaf switch"),
+        (gang_runs, [on("a1"), on("a2", "Failed")], "ended"),
+    ],
+)
+def test_a_wrong_outcome_for_a_gang_is_an_error(verdict, pods, complaint):
+    with pytest.raises(CommandError, match=complaint):
+        verdict(gang(*pods), size=2)
 
 
 def test_the_view_prints_the_clusters_words_as_they_are(capsys):

@@ -1,0 +1,76 @@
+"""A gang waits while it lacks a member, and then starts under one leaf switch."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from tonnage.kube.client import Kube
+from tonnage.model import keys
+from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, take_gang_snapshot
+from tonnage_cli.demo.verdict import gang_runs, gang_waits
+from tonnage_cli.demo.view import heading, say, show_gang
+from tonnage_cli.errors import CommandError
+from tonnage_cli.manifests import Manifest
+from tonnage_cli.stack.bootstrap import wait_for_namespace
+
+# Two leaf switches of simulated nodes, so that there is a wrong way to place the gang.
+NODES = 8
+
+_NAMESPACE = "training"
+_GANG = "train"
+
+
+async def play_gang(kubeconfig: Path, before: Snapshot) -> None:
+    """Each member takes a whole node, beside the pods of `before`. Raises if a step goes wrong."""
+    async with administer(kubeconfig) as kube:
+        leaves = (await take_gang_snapshot(kube, _NAMESPACE)).leaves
+        if not leaves:
+            raise CommandError(f"no node has the label {keys.LEAF_SWITCH}")
+        busy = {card.node for card in before.cards if card.pods}
+        idle = Counter(leaf for node, leaf in sorted(leaves.items()) if node not in busy)
+        # As large as one leaf can take, wherever the earlier pods went.
+        size, cards = max(idle.values()), max(Counter(card.node for card in before.cards).values())
+
+        heading(f"4. Create {size - 1} of a gang of {size} whole-node pods that must share a leaf switch")
+        say("Idle nodes: " + ", ".join(f"{count} under {leaf}" for leaf, count in idle.items()) + ".\n")
+        await create(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _NAMESPACE}})
+        await wait_for_namespace(kube, _NAMESPACE)
+        for number in range(size - 1):
+            await create(kube, _member(number, size, cards))
+        show_gang(await _until(kube, "the gang to wait for its last member", partial(gang_waits, size=size)))
+
+        heading("5. Create its last member")
+        began = time.monotonic()
+        await create(kube, _member(size - 1, size, cards))
+        show_gang(end := await _until(kube, "the gang to start", partial(gang_runs, size=size)))
+        say(f"All {len(end.pods)} started within {time.monotonic() - began:.1f} s, under {min(end.spanned)}.")
+
+
+async def _until(kube: Kube, what: str, verdict: Callable[[GangSnapshot], bool]) -> GangSnapshot:
+    async def check() -> GangSnapshot | None:
+        snapshot = await take_gang_snapshot(kube, _NAMESPACE)
+        return snapshot if verdict(snapshot) else None
+
+    try:
+        return await wait_for(what, check)
+    except CommandError:
+        show_gang(await take_gang_snapshot(kube, _NAMESPACE))
+        raise
+
+
+def _member(number: int, size: int, cards: int) -> Manifest:
+    limits = {"nvidia.com/gpu": cards, "nvidia.com/gpumem-percentage": 100}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": f"{_GANG}-{number}",
+            "namespace": _NAMESPACE,
+            "labels": {keys.POD_GROUP: _GANG},
+            "annotations": {keys.GANG_SIZE: str(size), keys.REQUIRED_TOPOLOGY: keys.LEAF_SWITCH},
+        },
+        "spec": {"containers": [{"name": "worker", "image": "trainer", "resources": {"limits": limits}}]},
+    }
