@@ -1,8 +1,9 @@
 """Finds nodes for a whole gang on a copy of the books, in the tightest domain that takes it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tonnage.ledger.books import Books, Claim, ClaimChange, State
 from tonnage.ledger.commands import Reserve
@@ -15,8 +16,9 @@ from tonnage.model.quota import Headroom, Shortfall
 from tonnage.placement.domains import Fabric, Seats
 from tonnage.placement.refusal import explain
 
-# kube-scheduler waits for this. A domain that looks large enough nearly always is.
+# kube-scheduler waits for this, so past it domains are skipped. One that looks large enough nearly always is.
 _FITS_A_LEVEL = 1024
+_ORDERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +76,16 @@ class Seating:
             domains = self.fabric.domains(self.gang, level, sorted(seats), anchors)
             sized = sorted((sum(map(seats.__getitem__, nodes)), nodes) for nodes in domains)
             enough = [nodes for size, nodes in sized if size >= need]
-            for nodes in enough[: max(_FITS_A_LEVEL // len(members), 2)] or self._largest(sized, level):
-                claims = self._fill(members, self.fabric.in_order(nodes, levels[:depth], seats, need))
+            tries, at, stride, fits = enough or self._largest(sized, level), 0, 1, 0
+            while at < len(tries):
+                parts = partial(self.fabric.in_order, tries[at], levels[:depth], seats, need)
+                claims, spent = self._best_fill(members, parts, retry=bool(enough))
                 if len(claims) == len(members):
                     return claims
-                most = max(most, len(claims))
+                most, fits = max(most, len(claims)), fits + spent
+                stride *= 2 if fits > _FITS_A_LEVEL else 1
+                # The strides end on the largest, which is the likeliest to take it.
+                at = max(min(at + stride, len(tries) - 1), at + 1)
         where = f" within one value of {self.gang.required}" if self.gang.required else ""
         return f"has room for {most} of {len(members)} members{where}{self._hint(members, seats)}"
 
@@ -86,6 +93,22 @@ class Seating:
     def _largest(sized: list[tuple[int, list[str]]], level: str) -> list[list[str]]:
         """It is too small, but shows how near the gang comes."""
         return [] if level else [nodes for _, nodes in sized[-1:]]
+
+    def _best_fill(
+        self, members: list[Member], parts: Callable[[], Iterable[list[str]]], *, retry: bool
+    ) -> tuple[list[Claim], int]:
+        """With the fits that it took. Unlike members take each other's room, so those left out go first."""
+        best = claims = self._fill(members, parts())
+        fits, tried = len(claims), [_kinds(members)]
+        while retry and len(claims) < len(members) and len(tried) < _ORDERS and fits < _FITS_A_LEVEL:
+            seated = {claim.uid for claim in claims}
+            members = sorted(members, key=lambda member: member.uid in seated)
+            if _kinds(members) in tried:
+                break
+            tried.append(_kinds(members))
+            claims = self._fill(members, parts())
+            best, fits = max(best, claims, key=len), fits + len(claims)
+        return best, fits
 
     def _fill(self, members: list[Member], parts: Iterable[list[str]]) -> list[Claim]:
         planner, left, claims = self.planner, members, []
@@ -133,6 +156,10 @@ class Seating:
         room = self.planner.books.room(self.namespace, members[0].demand.traits)
         sources = sorted({each.limit.source for each in room if each.limit.models})
         return f", under quota {' and '.join(sources[:3])}" if sources else ""
+
+
+def _kinds(members: list[Member]) -> list[tuple[Demand, frozenset[str]]]:
+    return [(member.demand, member.offered) for member in members]
 
 
 def _hardest_first(member: Member) -> tuple[int, ...]:

@@ -7,21 +7,23 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse, islice
 from math import inf
 
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import MAX_VICTIMS
-from tonnage.model.devices import Demand
-from tonnage.model.quota import Room
+from tonnage.model.devices import IDLE, Demand
+from tonnage.model.quota import Room, Shortfall
 from tonnage.placement.backtrack import Effort
 from tonnage.placement.fit import Grants, Site
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.survey import TRIAL_LOOKS, Fleet, Steps
 
-# Of the nodes that would do, those with the fewest possible victims are compared.
+# Of the nodes that would do, those where a card is cheapest to empty are compared; fewer if they are crowded.
 _NODES_COMPARED = 128
+_PARTIES_WEIGHED = 4096
 _CLAIMS_A_STEP = 2000
 
 
@@ -36,9 +38,26 @@ class _Party:
     def evictions(self) -> int:
         return sum(not claim.leaving for claim in self.claims)
 
-    def on(self, node: str) -> dict[str, int]:
+    @cached_property
+    def quota(self) -> Counter[str]:
+        total = Counter[str]()
+        for claim in self.claims:
+            total.update(claim.quota)
+        return total
+
+    @cached_property
+    def by_node(self) -> dict[str, list[Claim]]:
+        found: dict[str, list[Claim]] = {}
+        for claim in self.claims:
+            found.setdefault(claim.node, []).append(claim)
+        return found
+
+    def on(self, node: str) -> Counter[str]:
         """Its memory on each card of the node."""
-        return {id_: load.memory for c in self.claims if c.node == node for id_, load in c.cards.items()}
+        memory = Counter[str]()
+        for claim in self.by_node[node]:
+            memory.update({card: load.memory for card, load in claim.cards.items()})
+        return memory
 
 
 @dataclass(frozen=True)
@@ -73,6 +92,9 @@ class Hunt:
             ].append(claim)
             if count % _CLAIMS_A_STEP == 0:
                 yield
+        if self.demand.gang:
+            # It can only join its gang while that runs.
+            groups.pop((self.namespace, self.demand.gang.name), None)
         parties = []
         for count, group in enumerate(groups.values()):
             priority = -inf if group[0].leaving else max(claim.priority for claim in group)
@@ -95,51 +117,60 @@ class Hunt:
         return found
 
     def _best(self, parties: list[_Party], nodes: list[str]) -> Steps[Choice | None]:
-        local, room, options = _by_node(parties), self._room(parties), []
-        kin = [party for party in parties if party.claims[0].namespace == self.namespace]
-        for node in sorted(nodes, key=lambda node: len(local[node]))[:_NODES_COMPARED]:
-            for order in self._orders(node, local[node]):
+        if not nodes:
+            return None
+        local, room, kin = _by_node(parties), self._room(parties), self._kin(parties)
+        guesses, options, weighed = {}, [], 0
+        for node in nodes:
+            guesses[node] = min(_crowds(node, local[node]).values(), default=0), len(local[node])
+            yield
+        for node in sorted(nodes, key=guesses.__getitem__)[:_NODES_COMPARED]:
+            for order in _orders(node, local[node]):
                 for_cards = yield from self._needed(node, order, room)
                 if going := (yield from self._with_quota(node, for_cards, kin)):
                     options.append((_cost(going), node, going))
+                weighed += len(order) + len(going)
             # One pod, of the lowest priority that will do anywhere, cannot be bettered.
-            if options and min(cost for cost, _, _ in options)[0] <= 1:
+            if options and (weighed >= _PARTIES_WEIGHED or min(cost for cost, _, _ in options)[0] <= 1):
                 break
         if not options:
             return None
         _, node, going = min(options, key=lambda option: option[0])
         return Choice(node, [claim for party in going for claim in party.claims])
 
-    def _orders(self, node: str, parties: list[_Party]) -> list[list[_Party]]:
-        """Ways to go through them, sparing each that can be spared. Those that come late are the victims."""
-        held = {party: party.on(node) for party in parties}
-        crowd = Counter(card for party in parties for card in held[party] for _ in range(party.evictions))
-        by_size = sorted(parties, key=lambda p: (-p.evictions, sum(held[p].values()), -p.priority))
-        orders = [sorted(by_size, key=lambda p: -max((crowd[card] for card in held[p]), default=0))]
-        orders += (sorted(by_size, key=lambda party: card in held[party]) for card in sorted(crowd))
-        return [list(order) for order in dict.fromkeys(map(tuple, orders))]
+    def _kin(self, parties: list[_Party]) -> list[list[_Party]]:
+        """Those that hold some of its quota, in piles of which one is as good as another."""
+        piles: defaultdict[object, list[_Party]] = defaultdict(list)
+        for party in self._own(parties):
+            if any(refunds := tuple(party.quota[each.resource] for each in self.fleet.room)):
+                piles[party.evictions, party.priority, refunds].append(party)
+        return list(piles.values())
 
     def _needed(self, node: str, parties: list[_Party], room: Room | None = None) -> Steps[list[_Party]]:
         """None of those left can be spared. Without a `room`, the quota is that which they would leave."""
-        going = parties
-        for party in parties:
-            rest = [other for other in going if other is not party]
+        going, runs = parties, [parties] if parties else []
+        # Most can be spared, so they are tried a run at a time, from the front.
+        while runs:
+            run = runs.pop()
+            spared = set(run)
+            rest = [party for party in going if party not in spared]
             if (yield from self._fits(node, rest, self._room(rest) if room is None else room)):
                 going = rest
+            elif half := len(run) // 2:
+                runs += run[half:], run[:half]
         return going
 
-    def _with_quota(self, node: str, going: list[_Party], kin: list[_Party]) -> Steps[list[_Party]]:
+    def _with_quota(self, node: str, going: list[_Party], kin: list[list[_Party]]) -> Steps[list[_Party]]:
         """Adds pods of its own namespace, from any node, while the quota is in the way."""
         while sum(len(party.claims) for party in going) <= MAX_VICTIMS:
             found = yield from self._fit(node, going, self._room(going))
             if not isinstance(found, Refusal):
-                return (yield from self._needed(node, going))
-            account = found.shortfall.room.resource if found.shortfall else ""
-            refunds = {p: sum(c.quota.get(account, 0) for c in p.claims) for p in kin if p not in going}
-            if not any(refunds.values()):
+                return (yield from self._needed(node, sorted(going, key=lambda party: not party.evictions)))
+            taken = set(going)
+            left = [party for pile in kin for party in islice(filterfalse(taken.__contains__, pile), 1)]
+            if not left:
                 break
-            useful = (party for party, refund in refunds.items() if refund)
-            going = [*going, min(useful, key=lambda p: (p.evictions / refunds[p], p.priority))]
+            going = [*going, _most_useful(left, found.shortfall)]
         return []
 
     def _fits(self, node: str, going: Collection[_Party], room: Room) -> Steps[bool]:
@@ -147,23 +178,57 @@ class Hunt:
 
     def _fit(self, node: str, going: Collection[_Party], room: Room) -> Steps[Grants | Refusal]:
         loads = dict(self.fleet.loads.get(node, {}))
-        for claim in (claim for party in going for claim in party.claims if claim.node == node):
+        for claim in (claim for party in going for claim in party.by_node.get(node, ())):
             for card, load in claim.cards.items():
-                loads[card] -= load
+                loads[card] = loads.get(card, IDLE) - load
         return self.fleet.fit(self.demand, Site(self.fleet.nodes[node], loads, room), Effort(TRIAL_LOOKS))
 
     def _room(self, going: Iterable[_Party]) -> Room:
-        refund = Counter[str]()
-        for claim in (claim for party in going for claim in party.claims) if self.fleet.room else ():
-            if claim.namespace == self.namespace:
-                refund.update(claim.quota)
-        return tuple(replace(each, free=each.free + refund[each.resource]) for each in self.fleet.room)
+        own = [party.quota for party in self._own(going)]
+        return tuple(
+            replace(each, free=each.free + sum(quota[each.resource] for quota in own))
+            for each in self.fleet.room
+        )
+
+    def _own(self, parties: Iterable[_Party]) -> list[_Party]:
+        """Those whose end leaves it quota."""
+        return [p for p in parties if p.claims[0].namespace == self.namespace] if self.fleet.room else []
+
+
+def _crowds(node: str, parties: list[_Party]) -> Counter[str]:
+    """By card: how many evictions it takes to be rid of them there."""
+    crowds = Counter[str]()
+    for party in parties:
+        for card in {card for claim in party.by_node[node] for card in claim.cards}:
+            crowds[card] += party.evictions
+    return crowds
+
+
+def _orders(node: str, parties: list[_Party]) -> list[list[_Party]]:
+    """Ways to go through them, sparing each that can be spared. Those that come late are the victims."""
+    held, crowds = {party: party.on(node) for party in parties}, _crowds(node, parties)
+    by_size = sorted(parties, key=lambda p: (-p.evictions, held[p].total(), -p.priority))
+    orders = []
+    for order in by_size, sorted(by_size, key=lambda p: (-p.evictions, -p.priority)):
+        orders.append(sorted(order, key=lambda p: -max((crowds[card] for card in held[p]), default=0)))
+        orders += (sorted(order, key=lambda party: card in held[party]) for card in sorted(crowds))
+    # A pod that is already ending costs nothing, so nobody is evicted for the sake of sparing it.
+    distinct = dict.fromkeys(tuple(sorted(order, key=lambda p: not p.evictions)) for order in orders)
+    return list(map(list, distinct))
+
+
+def _most_useful(parties: list[_Party], short: Shortfall | None) -> _Party:
+    """A refusal names one account. Where nobody holds any of that, another card's may still be won."""
+    if short is None or not (useful := [party for party in parties if party.quota[short.room.resource]]):
+        return min(parties, key=lambda party: (party.evictions, party.priority))
+    missing = max(short.asked - short.room.free, 1)
+    return min(useful, key=lambda p: (p.evictions / min(p.quota[short.room.resource], missing), p.priority))
 
 
 def _by_node(parties: Iterable[_Party]) -> defaultdict[str, list[_Party]]:
     found = defaultdict[str, list[_Party]](list)
     for party in parties:
-        for node in {claim.node for claim in party.claims}:
+        for node in party.by_node:
             found[node].append(party)
     return found
 

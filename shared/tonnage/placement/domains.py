@@ -54,6 +54,19 @@ class Fabric:
         self, nodes: Sequence[str], finer: Sequence[str], seats: Seats, need: int
     ) -> Iterator[list[str]]:
         """Parts of a domain, to fill in turn so that the members span few values of each `finer` key."""
+        # Only the nodes can show where a key of the operator's own lies among the tiers.
+        if len(finer) > 1 and finer[0] not in self.tiers:
+            own = self._spread(nodes, finer[0])
+            narrower = [key for key in finer[1:] if self._spread(nodes, key) >= own]
+            finer = [*narrower, finer[0], *(key for key in finer[1:] if key not in narrower)]
+        return self._parts(nodes, finer, seats, need)
+
+    def value(self, node: str, key: str) -> str:
+        return self.labels.get(node, {}).get(key, "")
+
+    def _parts(
+        self, nodes: Sequence[str], finer: Sequence[str], seats: Seats, need: int
+    ) -> Iterator[list[str]]:
         if not finer:
             yield list(nodes)
             return
@@ -64,11 +77,12 @@ class Fabric:
             # The tightest that takes all who are left, or else the largest.
             size, group = sizes.pop(next((n for n, (size, _) in enumerate(sizes) if size >= need), -1))
             if group:
-                yield from self.in_order(group, finer[:-1], seats, min(size, need))
+                yield from self._parts(group, finer[:-1], seats, min(size, need))
             need = max(need - size, 1)
 
-    def value(self, node: str, key: str) -> str:
-        return self.labels.get(node, {}).get(key, "")
+    def _spread(self, nodes: Sequence[str], key: str) -> int:
+        """Into how many parts the key divides them. A node that lacks it is a part of its own."""
+        return len({self.value(node, key) or (node,) for node in nodes})
 
     def _grouped(
         self, nodes: Iterable[str], wanted: Sequence[str]
