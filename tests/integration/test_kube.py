@@ -199,3 +199,8 @@ async def test_a_cluster_that_has_gone_back_in_time_ends_the_watch(link, status)
 
     with pytest.raises(Rewound):
         await asyncio.wait_for(anext(follow(link.kube, link.path, Stub, version=str(10**15))), 30)
+
+
+async def test_a_pod_that_is_gone_is_absent_to_an_eviction_too(world):
+    with pytest.raises(Absent):
+        await world.kube.evict(world.namespace, "nobody", "uid", dry_run=True)

@@ -27,8 +27,8 @@ _CACHES = (
     "Table._masks",
 )
 _SAMPLES = dict.fromkeys(("Books.sample", "Stranding._sample"), SAMPLE_SIZE)
-# Refreshed only when a pod is next placed.
-_LAZY = ("Grid.rows", "Grid._inventories", "Planner._changed")
+# Made or refreshed only when a pod is next placed.
+_LAZY = ("Grid.rows", "Grid._inventories", "Planner._changed", "Inventory.by_id")
 
 
 @dataclass

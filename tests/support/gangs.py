@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from tests.support.waiting import until
 from tonnage.kube.client import Rejected
 
 GROUP, SIZE = "scheduling.x-k8s.io/pod-group", "tonnage.io/gang-size"
@@ -34,7 +35,17 @@ async def priority(world, value, policy="PreemptLowerPriority"):
     with suppress(Rejected):
         body = {"metadata": {"name": name}, "value": value, "preemptionPolicy": policy}
         await world.kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", body, dict)
-    return {"priorityClassName": name}
+    spec = {"priorityClassName": name}
+
+    async def admitted():
+        """The API server's own cache of classes lags."""
+        with suppress(Rejected):
+            return await world.kube.post(
+                f"{world.pods_path}?dryRun=All", world.manifest("probe", spec=spec), dict
+            )
+
+    await until(admitted)
+    return spec
 
 
 async def explain(world, name):

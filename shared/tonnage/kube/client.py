@@ -244,7 +244,8 @@ def _failure(path: str, status: int, content: bytes) -> KubeError:
     except ValueError:
         said = Status(message=content[:200].decode(errors="replace"))
     message = said.message
-    if status == 404 and path.endswith(f"/{said.details.kind}/{quote(said.details.name, safe='')}"):
+    named = f"/{said.details.kind}/{quote(said.details.name, safe='')}"
+    if status == 404 and path.endswith((named, f"{named}/eviction")):
         return Absent(message)
     # A proxy answers 408 for a request that it may have passed on.
     if 400 <= status < 500 and status != 408:
