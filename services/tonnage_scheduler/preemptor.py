@@ -35,6 +35,7 @@ _RETRY_SECONDS = 5.0
 # An older offer may name a node that has since been cordoned or tainted.
 _FRESH_SECONDS = 2.0
 _SPARE_SECONDS = 20.0
+_PAUSE_SECONDS = 2.0
 _AT_ONCE = 256
 
 
@@ -85,10 +86,11 @@ class Preemptor:
             if _now() >= entry.wake_after:
                 await self.waker.wake(entry)
             return True
-        pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, entry.demand, self.hold_seconds)
+        seconds, attempt = self.hold_seconds, self.accounts.new_attempt()
+        pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, entry.demand, seconds, attempt)
         request = Earmark(pod, tuple(victim.uid for victim in choice.victims))
         if await self._earmark(request):
-            jobs.start(meta.uid, partial(self._see_through, entry, request))
+            jobs.start(meta.uid, partial(self._see_through, entry, request, jobs))
         else:
             entry.preempt_after = _now() + 4 * _TICK_SECONDS
         return True
@@ -131,24 +133,46 @@ class Preemptor:
             log.warning("no earmark", pod=request.reservation.name, error=str(error))
             return False
 
-    async def _see_through(self, entry: Waiting, request: Earmark) -> None:
+    async def _see_through(self, entry: Waiting, request: Earmark, jobs: Jobs) -> None:
         """Evicts the victims, and keeps the earmark alive until they have ended."""
         uid, deadline, asked = request.reservation.uid, _now() + self.wait_seconds, dict[str, bool]()
+        chosen = self._victims(request)
         self._under_way.add(uid)
         try:
             while victims := self._victims(request):
                 if _now() >= deadline:
                     await self._call_off(request, (victim.uid for victim in victims), self.wait_seconds)
-                    return
+                    break
                 with suppress(KubeError):
                     if not await self._evict(entry, request, victims, asked):
-                        return
-                await asyncio.sleep(min(self.hold_seconds / 3, 2))
+                        break
+                await asyncio.sleep(min(self.hold_seconds / 3, _PAUSE_SECONDS))
                 if self._victims(request) and not await self._earmark(request):
-                    return
+                    break
         finally:
             self._under_way.discard(uid)
             entry.preempt_after = 0
+        if rest := self._left_of_gangs(chosen, asked):
+            jobs.start(f"{uid}/{rest[0].uid}", partial(self._finish_gangs, entry, request, chosen, asked))
+
+    async def _finish_gangs(
+        self, entry: Waiting, request: Earmark, chosen: list[Claim], asked: dict[str, bool]
+    ) -> None:
+        """The earmark is gone, but a gang that has lost a member would hold its cards to no purpose."""
+        deadline = _now() + self.wait_seconds
+        while (rest := self._left_of_gangs(chosen, asked)) and _now() < deadline:
+            for victim in rest:
+                with suppress(KubeError):
+                    if await evict(self.kube, victim):
+                        self._tell(entry, request, victim, asked)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    @staticmethod
+    def _left_of_gangs(chosen: list[Claim], asked: dict[str, bool]) -> list[Claim]:
+        """An eviction that was not answered may yet land, so it counts as a loss."""
+        broken = {(each.namespace, each.gang) for each in chosen if each.gang and each.uid in asked}
+        members = (each for each in chosen if (each.namespace, each.gang) in broken)
+        return [each for each in members if not each.leaving and not asked.get(each.uid)]
 
     def _victims(self, request: Earmark) -> list[Claim]:
         """Those that still stand in its way, while it has this earmark."""
@@ -197,7 +221,8 @@ class Preemptor:
     async def _call_off(self, request: Earmark, spare: Iterable[str], seconds: float) -> None:
         for uid in spare:
             self._spared[uid] = _now() + seconds
-        await self.accounts.release(Release(request.reservation.uid, request.reservation.node))
+        pod = request.reservation
+        await self.accounts.release(Release(pod.uid, pod.node, pod.attempt))
 
 
 def _now() -> float:

@@ -115,7 +115,7 @@ class Rounds:
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         try:
             async with asyncio.TaskGroup() as group:
-                for uid in round_.seats.keys() & band.recruits.keys():
+                for uid in sorted(round_.seats.keys() & band.recruits.keys()):
                     group.create_task(self._note_seat(band.recruits[uid], slots))
         except* (KubeError, Unavailable) as errors:
             self.abandon(band, round_, f"could not record its seats: {errors.exceptions[0]}")

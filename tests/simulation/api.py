@@ -7,7 +7,8 @@ import aiohttp
 import msgspec
 
 from tests.simulation.ambush import Flight
-from tests.simulation.plots import BINDING, MOVING
+from tests.simulation.evictions import budget, evict
+from tests.simulation.plots import BINDING, EVICTING, MOVING
 from tests.simulation.store import Refusal, at_version, bound, merged, patched
 from tests.simulation.weather import Pipe
 from tonnage.kube.client import Kube
@@ -128,6 +129,8 @@ class ModelKube(Kube):
             if fate.trouble in ("late", "lost"):
                 world.ambush.flights.append(Flight((*scope, name), partial(_DECISIVE[sort], body), request))
             world.users.meddle((*scope, name))
+        if sort == EVICTING:
+            world.users.supplant((*scope, name))
         if method != "GET" and kind != "leases":
             world.faults.after_sending(process, sort)
         async with asyncio.timeout(limits and limits.sock_read):
@@ -153,13 +156,17 @@ class ModelKube(Kube):
             return Watch(self._world, self._process, kind, params, limits.sock_read)
         if verb == "binding":
             return Response(201, store.bind(key, body, actor))
+        if verb == "eviction":
+            return Response(201, evict(self._world, key, body["deleteOptions"]) or {})
+        if kind == "poddisruptionbudgets":
+            return Response(200, {"metadata": {}, "items": [budget(self._world, key[0])]})
         if method == "POST":
             return Response(201, store.create(kind, merged(body, {"metadata": {"namespace": key[0]}}), actor))
         if method == "PATCH":
             return Response(200, store.patch(kind, key, body, actor))
-        return Response(200, store.get(kind, key) if key[1] else self._list(kind, params))
+        return Response(200, store.get(kind, key) if key[1] else self._list(kind, key[0], params))
 
-    def _list(self, kind, params):
+    def _list(self, kind, namespace, params):
         store = self._world.store
         version, start = map(int, params.get("continue", f"{store.version},0").split(","))
         if params.get("resourceVersion") == "0" and not start:
@@ -167,7 +174,8 @@ class ModelKube(Kube):
         if start and version < store.compacted:
             raise Refusal(410, "the continue token is too old")
         objects = store.objects[kind] if version == store.version else store.as_of(kind, version)
-        items = [objects[key] for key in sorted(objects) if selected(objects[key], params)]
+        keys = sorted(key for key in objects if namespace in ("", key[0]))
+        items = [objects[key] for key in keys if selected(objects[key], params)]
         more = f"{version},{start + _PAGE}" if len(items) > start + _PAGE else ""
         position = {"resourceVersion": str(version), "continue": more}
         return {"metadata": position, "items": items[start : start + _PAGE]}

@@ -5,10 +5,15 @@ from itertools import combinations, product
 from math import inf
 from typing import NamedTuple
 
-from tests.simulation.store import key_of, notes_of, uid_of
+from tests.simulation.broken import Broken
+from tests.simulation.gang_checker import GangChecker, gang_of
+from tests.simulation.preemption_checker import PreemptionChecker
+from tests.simulation.quotas import counting, is_narrowed, limits_of
+from tests.simulation.store import key_of, node_of, notes_of, uid_of
 from tests.support.recount import peak, read_segment
 
 LOCK = "hami.io/mutex.lock"
+CPUS = 16
 _COLUMNS = "count", "devmem", "devcore"
 
 
@@ -33,12 +38,6 @@ ACME = Vendor(
 )
 
 
-class Broken(Exception):
-    def __init__(self, promise, message):
-        super().__init__(f"{promise}: {message}")
-        self.promise = promise
-
-
 def containers(pod):
     return pod["spec"]["initContainers"] + pod["spec"]["containers"]
 
@@ -54,11 +53,12 @@ class Checker:
         self._world = world
         self._slices = {}  # by pod UID and container name, as Tonnage wrote them
         self._handed = {}
-        self._charges = {}
-        self._truth = Counter()
+        self.charges = {}
+        self.truth = Counter()
         self._limits = {}  # by namespace, all that it has had
         self._since = {}  # by pod UID, the first of those that its grant can have gone by
         self._checked = None
+        self.gangs, self._preemption = GangChecker(world, self), PreemptionChecker(world, self)
         world.store.listeners.append(self._written)
 
     def handed(self, pod, index, segment):
@@ -72,19 +72,22 @@ class Checker:
         if state == self._checked:
             return
         self._checked = state
+        if writer:
+            self.gangs.after_step(writer.ledger.books)
+            self._preemption.after_step(writer.ledger.books)
         # An unplaced pod could be anywhere, so its vendor grants nothing until it is found.
         excused = {uid for uids in writer.ledger._desk.unplaced.values() for uid in uids} if writer else ()
         totals = writer and _totals(writer.ledger.books)
 
         def shortfall(charges):
-            held = self._truth.copy()
+            held = self.truth.copy()
             for uid, charge in (dict.fromkeys(excused) | charges).items():
-                held.subtract(self._charges.get(uid, {}))
+                held.subtract(self.charges.get(uid, {}))
                 held.update({} if uid in excused else charge)
-            return held - totals if writer else {}
+            return _counted(held - totals, writer.ledger.books) if writer else {}
 
         def hurts(pod):
-            return shortfall({uid_of(pod): _charge(pod, _slices(pod))}) or self._lacks_its_lock(pod)
+            return shortfall({uid_of(pod): self.charge(pod, _slices(pod))}) or self._lacks_its_lock(pod)
 
         self._world.ambush.spring(hurts)
         if short := shortfall({}):
@@ -100,10 +103,10 @@ class Checker:
             f"replica {n}": r and r.planner for n, r in enumerate(replicas)
         }
         for name, ledger in ledgers.items():
-            if ledger is None or _totals(ledger.books) != self._truth:
+            if ledger is None or _totals(ledger.books) != _counted(self.truth, ledger.books):
                 return f"{name} differs from the recount"
             if {uid: c.state for uid, c in ledger.books.claims.items()} != dict.fromkeys(
-                self._charges, "bound"
+                self.charges, "bound"
             ):
                 return f"{name} has claims that are not bound pods'"
             if any(_limits(ledger.books, namespace) != each[-1] for namespace, each in self._limits.items()):
@@ -111,8 +114,49 @@ class Checker:
         if locked := [key[1] for key, node in world.store.objects["nodes"].items() if LOCK in notes_of(node)]:
             return f"{locked[0]} is locked"
         waiting = (pod for pod in world.store.objects["pods"].values() if not pod["spec"].get("nodeName"))
-        waiting = (pod for pod in waiting if uid_of(pod) not in world.users.held_back)
-        return next((f"pod {uid_of(pod)} fits and waits" for pod in waiting if self._fits(pod)), None)
+        waiting = [pod for pod in waiting if uid_of(pod) not in world.users.held_back and not gang_of(pod)]
+        if fitting := next((pod for pod in waiting if self.fit([pod], world.users.nodes)), None):
+            return f"pod {uid_of(fitting)} fits and waits"
+        return self.gangs.unrest() or self._preemption.unrest(waiting * world.settings.preemption.enabled)
+
+    def fit(self, pods, nodes, without=(), cpus=None):
+        """Whether they fit together, trying every way. `cpus` is what each node has free, if that counts."""
+
+        def fit_rest(pods, held, cpus):
+            if not pods:
+                return True
+            pod, names = pods[0], [each["name"] for each in containers(pods[0])]
+            for node in (n for n in self._world.users.nodes_for(pod) if n in nodes and cpus[n] >= _cpus(pod)):
+                for choice in product(*(self._choices(node, each) for each in containers(pod))):
+                    charge = self.charge(pod, dict(zip(names, choice, strict=True)))
+                    room = all(held[key] + n <= self._capacity(key, -1) for key, n in charge.items())
+                    if room and fit_rest(pods[1:], held + charge, cpus | {node: cpus[node] - _cpus(pod)}):
+                        return True
+            return False
+
+        freed = sum((self.charges[uid] for uid in without), Counter())
+        return fit_rest(pods, self.truth - freed, cpus or dict.fromkeys(nodes, inf))
+
+    def fit_with_cpu(self, pods, nodes):
+        cpus = dict.fromkeys(self._world.users.nodes, CPUS)
+        for pod in self._world.store.objects["pods"].values():
+            if uid_of(pod) in self.charges:
+                cpus[node_of(pod)] -= _cpus(pod)
+        return self.fit(pods, nodes, cpus=cpus)
+
+    def charge(self, pod, slices):
+        charge = peak(pod, slices)
+        for (card, column), amount in list(charge.items()):
+            if column:
+                vendor = NVIDIA if NVIDIA.word in card else ACME
+                resource = vendor.memory if column == 1 else vendor.cores
+                for ending in ("", *counting(pod, self._card(card))):
+                    charge[key_of(pod)[0], resource + ending] += amount
+        return charge
+
+    def allowed(self, key, pod):
+        """The highest limit by which the pod can have been granted."""
+        return self._capacity(key, self._since[uid_of(pod)])
 
     def _lacks_its_lock(self, pod):
         lock = notes_of(self._world.store.get("nodes", ("", pod["spec"]["nodeName"]))).get(LOCK, "")
@@ -124,9 +168,9 @@ class Checker:
 
     def _written(self, write):
         if write.kind == "resourcequotas":
-            hard = write.new.get("spec", {}).get("hard", {})
-            limits = {name.removeprefix("limits."): int(amount) for name, amount in hard.items()}
-            self._limits.setdefault(key_of(write.new)[0], []).append(limits)
+            namespace, quotas = key_of(write.new or write.old)[0], self._world.store.objects[write.kind]
+            limits = limits_of(quota for key, quota in quotas.items() if key[0] == namespace)
+            self._limits.setdefault(namespace, []).append(limits)
             for pod in self._world.store.objects["pods"].values():
                 self._note_quota(pod)
         elif write.kind == "pods" and write.old is None:
@@ -134,6 +178,9 @@ class Checker:
             self._note_quota(write.new)
         elif write.kind == "pods":
             self._recount(write)
+        if write.kind == "pods":
+            self.gangs.written(write)
+            self._preemption.written(write, (writer := self._writer()) and writer.ledger.books)
 
     def _note_quota(self, pod):
         """A pod that holds nothing cannot be granted by an older quota than the writer has heard of."""
@@ -143,18 +190,18 @@ class Checker:
 
     def _recount(self, write):
         pod, uid = write.new, uid_of(write.old)
-        before, after = self._charges.pop(uid, Counter()), Counter()
+        before, after = self.charges.pop(uid, Counter()), Counter()
         if pod and pod["spec"].get("nodeName") and pod["status"]["phase"] not in ("Succeeded", "Failed"):
             if not write.old["spec"].get("nodeName") or write.actor == "refit":
                 self._world.weather.tally["move" if write.actor == "refit" else "Binding"] += 1
                 self._slices[uid] = _slices(pod)
                 self._check_asked(pod)
                 self._check_handed(uid)
-            after = self._charges[uid] = _charge(pod, self._slices[uid])
-        self._truth = self._truth - before + after
+            after = self.charges[uid] = self.charge(pod, self._slices[uid])
+        self.truth = self.truth - before + after
         for key in after - before:
-            if self._truth[key] > self._capacity(key, self._since[uid]):
-                raise Broken("promise 1", f"pod {uid} takes {key} to {self._truth[key]}")
+            if self.truth[key] > self.allowed(key, pod):
+                raise Broken("promise 1", f"pod {uid} takes {key} to {self.truth[key]}")
 
     def _check_asked(self, pod):
         for each in containers(pod):
@@ -170,17 +217,12 @@ class Checker:
         owner, what = key
         if owner in self._limits:
             return max(limits.get(what, inf) for limits in self._limits[owner][since:])
-        cards = (card for cards in self._world.users.cards.values() for card in cards)
-        return next(card[_COLUMNS[what]] for card in cards if card["id"] == owner)
+        return self._card(owner)[_COLUMNS[what]]
 
-    def _fits(self, pod):
-        names = [each["name"] for each in containers(pod)]
-        for node in self._world.users.nodes_for(pod):
-            for choice in product(*(self._choices(node, each) for each in containers(pod))):
-                charge = _charge(pod, dict(zip(names, choice, strict=True)))
-                if all(self._truth[key] + n <= self._capacity(key, -1) for key, n in charge.items()):
-                    return True
-        return False
+    def _card(self, name):
+        return next(
+            card for cards in self._world.users.cards.values() for card in cards if card["id"] == name
+        )
 
     def _choices(self, node, container, sick_too=False):
         vendor, limits = (
@@ -206,13 +248,15 @@ def _slices(pod):
     }
 
 
-def _charge(pod, slices):
-    charge = peak(pod, slices)
-    for (card, column), amount in list(charge.items()):
-        if column:
-            vendor = NVIDIA if NVIDIA.word in card else ACME
-            charge[key_of(pod)[0], vendor.memory if column == 1 else vendor.cores] += amount
-    return charge
+def _cpus(pod):
+    """Never less than it takes of its node."""
+    return sum(int(each["resources"]["limits"]["cpu"]) for each in containers(pod))
+
+
+def _counted(amounts, books):
+    """A narrowed account exists only while the ledger knows of its quota."""
+    kept = (key for key in amounts if not is_narrowed(key) or key[1] in books.limits.get(key[0], ()))
+    return Counter({key: amounts[key] for key in kept})
 
 
 def _totals(books):

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.simulation.gang_checker import gang_of
 from tests.simulation.store import key_of, uid_of
 from tests.simulation.weather import Pipe
 
@@ -23,8 +24,19 @@ class KubeScheduler:
         async with asyncio.TaskGroup() as binds:
             while True:
                 pod = self._pods.get(uid := await self._queue.get())
-                if pod and uid not in self._world.users.held_back and (node := await self._filter(pod)):
+                if not pod or uid in self._world.users.held_back:
+                    continue
+                if node := await self._filter(pod):
                     binds.create_task(self._bind(pod, node))
+                elif self._world.settings.preemption.enabled and pod["spec"]["priority"] and not gang_of(pod):
+                    binds.create_task(self._bind_as_former_leader(pod))
+
+    async def _bind_as_former_leader(self, pod):
+        """It may have placed a pod that its successor is refused, and that goes on to preempt."""
+        world = self._world
+        if world.weather.strikes("a former leader's bind"):
+            await asyncio.sleep(world.weather.while_(2))
+            await self._post_bind(pod, world.random.choice(world.users.nodes_for(pod)))
 
     def _notice(self, write):
         item = write.new or write.old
@@ -60,17 +72,20 @@ class KubeScheduler:
         return None
 
     async def _bind(self, pod, node):
-        world, (namespace, name) = self._world, key_of(pod)
         if self._holds_back(pod):
             return
-        await asyncio.sleep(world.weather.lag("a volume that is slow to bind"))
+        await asyncio.sleep(self._world.weather.lag("a volume that is slow to bind"))
+        reply = await self._post_bind(pod, node)
+        if (not reply or reply["Error"]) and not self._holds_back(pod):
+            self._retry(uid_of(pod))
+
+    async def _post_bind(self, pod, node):
+        world, (namespace, name) = self._world, key_of(pod)
         body = {"PodName": name, "PodNamespace": namespace, "PodUID": uid_of(pod), "Node": node}
         patience = world.settings.scheduler.bind_timeout_seconds + 5
         if world.weather.strikes("a caller that hangs up", (0, 0, 0.1)):
             patience = 8 * world.weather.moment()
-        reply = await self._post("/bind", body, patience)
-        if (not reply or reply["Error"]) and not self._holds_back(pod):
-            self._retry(uid_of(pod))
+        return await self._post("/bind", body, patience)
 
     def _holds_back(self, pod):
         if struck := self._world.weather.strikes("a pod that another plugin holds back", (0, 0, 0.05)):

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from tests.simulation.checker import LOCK, NVIDIA, Broken, containers
+from tests.simulation.broken import Broken
+from tests.simulation.checker import LOCK, NVIDIA, containers
 from tests.simulation.store import key_of, notes_of, uid_of
 
 _TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"

@@ -9,6 +9,8 @@ BINDING, LOCKING, MOVING = "scheduler's POST binding", "scheduler's PATCH nodes"
 SETTLING, UNLOCKING = "accounting's PATCH pods", "accounting's PATCH nodes"
 POD_WATCH, COMMIT = "accounting's watch of pods", "tonnage.accounting.commit"
 FAILOVER, SLOW_VOLUME = "kube-scheduler's failover", "a volume that is slow to bind"
+EVICTING = "scheduler's POST eviction"
+FEATURES = "gangs", "preemption", "narrowed quotas"
 _HELD_UP = "late", "lost"
 _SLOW_LISTS = {f"accounting's GET {kind}": (0.4, "slow", "slow reply") for kind in ("nodes", "pods")}
 _REFITS = {"refit": 1, "a slow Allocate": 0.6, MOVING: (0.6, *_HELD_UP)}
@@ -24,10 +26,12 @@ class Plot:
     deeds: tuple | None = None  # what users do besides creating and deleting pods
     vendors: tuple | None = None
     settings: dict = field(default_factory=dict)
+    features: tuple | None = None  # of `FEATURES`
+    loners: int = 6  # among the deeds, how many create a pod that is in no gang
 
 
-def _plot(odds, hits=(), blows=(), deeds=(), vendors=("NVIDIA",), **settings):
-    return Plot(odds, hits, blows, deeds, vendors, {"auditSeconds": 300} | settings)
+def _plot(odds, hits=(), blows=(), deeds=(), vendors=("NVIDIA",), features=(), loners=6, **settings):
+    return Plot(odds, hits, blows, deeds, vendors, {"auditSeconds": 300} | settings, features, loners)
 
 
 PLOTS = {
@@ -136,9 +140,47 @@ PLOTS = {
         vendors=None,
     ),
     "quotas": _plot({"the feed's lag": 0.2}, deeds=("set_quota",) * 4, vendors=None),
+    "gangs": _plot(
+        {
+            BINDING: (0.4, "slow", "lost", "error", "error"),
+            f"a fault after {BINDING}": 0.15,
+            FAILOVER: 0.1,
+            SLOW_VOLUME: 0.2,
+            "a gang's rival": 0.8,
+            "a caller that hangs up": 0.15,
+            "the feed's lag": 0.1,
+            "a slow kubelet": 0.3,
+        },
+        hits=("stop_writer", "stop_writer", "kill"),
+        vendors=None,
+        features=("gangs",),
+        loners=1,
+        bindTimeoutSeconds=60,
+        holdSeconds=1,
+    ),
+    "preemption": _plot(
+        {
+            EVICTING: (0.25, "slow", "late", "lost reply", "error"),
+            f"a fault after {EVICTING}": 0.1,
+            "a victim that is replaced": 0.1,
+            "a former leader's bind": 0.3,
+            "the feed's lag": 0.1,
+            FAILOVER: 0.3,
+            SLOW_VOLUME: 0.3,
+        },
+        hits=("stop_writer", "kill"),
+        deeds=("replace",),
+        vendors=None,
+        features=("preemption", "gangs"),
+    ),
+    "narrowed-quotas": _plot(
+        {"the feed's lag": 0.2, "refit": 0.5, SLOW_VOLUME: 0.2},
+        deeds=("narrow",) * 3,
+        features=("narrowed quotas", "preemption"),
+    ),
 }
-# Two seeds in five have no plot.
-_ORDER = [*PLOTS, *["anything"] * (len(PLOTS) * 2 // 3 - 1)]
+# The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.
+_ORDER = [*PLOTS, *["anything"] * (22 - len(PLOTS))]
 
 
 def plot_of(seed):

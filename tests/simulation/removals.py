@@ -4,6 +4,8 @@ REQUESTS, PODS, MOVES = "ledger/requests.py", "ledger/pods.py", "ledger/moves.py
 JOURNAL, REPLICA = "bus/journal.py", "bus/replica.py"
 TERM, JANITOR, SETTLER = "tonnage_accounting/term.py", "janitor.py", "settler.py"
 BINDER, LOCKS, RECOUNT = "binder.py", "tonnage_scheduler/locks.py", "ledger/recount.py"
+GANGS, EARMARKS, VICTIMS = "ledger/gangs.py", "ledger/earmarks.py", "ledger/victims.py"
+MUSTER, PREEMPTOR = "muster.py", "preemptor.py"
 
 
 def never(file, condition):
@@ -26,6 +28,9 @@ _SETTLE = "self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, backg
 _LEARN = "self._writer.learn(Seen(current))"
 _NAMED = "ledger.named_by(self._janitor.locks)"
 _LIST = "list_all(self._kube, _PATHS[kind], kind"
+_UNSEATED = 'return Reply(Refused.NO_FIT, f"member {member.name} on {member.node}: {describe([grants])}")'
+_SEATED = "    for member in members:\n        desk.terms"
+_FOLLOW = "_beyond(hold(books, desk.vendors.tariff, request, old.grants), victims)"
 _ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version"
 
 # By the plot whose seeds are tried.
@@ -146,6 +151,61 @@ _BY_PLOT = {
     "quotas": {
         "waiting-pods-woken": [("waker.py", "{keys.WOKEN: uuid4().hex}", "{}")],
         "each-wake-differs": [("waker.py", "uuid4().hex", '"yes"')],
+    },
+    "gangs": {
+        "gang-waits-for-all": [
+            ("ledger/commands.py", " != gang.size:", " > gang.size:"),
+            (MUSTER, "size = next(iter(gangs)).size if gangs else 1", "size = 1"),
+            (REQUESTS, ">= gang.size", ">= 1"),
+        ],
+        "all-or-none": [
+            (GANGS, _UNSEATED, "continue"),
+            (
+                GANGS,
+                _SEATED,
+                "    for member in (m for m in members if m.uid in claims):\n        desk.terms",
+            ),
+            ("rounds.py", 'raise Unavailable(f"member {meta.name} holds no cards")', "return"),
+            (REQUESTS, ">= gang.size", ">= 1"),
+        ],
+        "seats-resumed": [(TERM, "self._writer.learn(Resume(self._bind_seconds))", "pass")],
+        "seat-outlasts-release": [never(REQUESTS, "desk.books.begun(claim.namespace, claim.gang)")],
+        "seat-outlasts-filter": [(REQUESTS, "max(terms.deadline, earlier.deadline)", "terms.deadline")],
+        "gang-keeps-to-domain": [("placement/domains.py", "(gang.required, level)", "(level,)")],
+        "member-rejoins-domain": [(MUSTER, "nearby(member, anchors)", "nearby(member, ())")],
+        "members-woken": [
+            ("tonnage_scheduler/gangs.py", "await nudge(self.rounds.kube, recruit.pod.metadata)", "pass")
+        ],
+    },
+    "preemption": {
+        "commit-waits-for-victims": [(REQUESTS, "if claim.victims:", "if False:")],
+        "earmark-grows": [(EARMARKS, _FOLLOW, "replace(old, victims=tuple(each.uid for each in victims))")],
+        "only-lower-is-evicted": [
+            (VICTIMS, "priority < self.priority", "priority <= self.priority"),
+            (EARMARKS, "victim.priority >= priority", "victim.priority > priority"),
+        ],
+        "never-is-honoured": [
+            (PREEMPTOR, ' and e.pod.spec.preemption_policy != "Never"', ""),
+            never(EARMARKS, "not seen.preempts"),
+        ],
+        "gang-is-a-victim-whole": [
+            never(VICTIMS, "claim.gang and not claim.leaving"),
+            never(EARMARKS, "v.gang and not v.leaving"),
+        ],
+        "gang-eviction-is-finished": [
+            (PREEMPTOR, "if rest := self._left_of_gangs(chosen, asked):", "if False:")
+        ],
+        "eviction-names-uid": [("kube/client.py", '"preconditions": {"uid": uid}, ', "")],
+    },
+    "narrowed-quotas": {
+        "new-quota-prices-claims": [
+            never(
+                "ledger/capacity.py",
+                "any((before | lowest)[account].of for account in before.keys() ^ lowest.keys())",
+            )
+        ],
+        "move-is-priced": [(MOVES, "claim = desk.priced(claim)", "pass")],
+        "model-by-whole-words": [("model/scopes.py", 'f" {model} " in', "model in")],
     },
 }
 

@@ -44,7 +44,7 @@ def hunt(name, seeds):
 
 
 def is_found(failure):
-    return bool(re.match(r"seed \d+: at \S+ s, (promise \d|lock): ", failure))
+    return bool(re.match(r"seed \d+: at \S+ s, (promise \d|lock|gang|preemption): ", failure))
 
 
 def main():

@@ -31,6 +31,14 @@ def notes_of(item):
     return item["metadata"].get("annotations", {})
 
 
+def node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def has_ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
 def merged(old, patch):
     """Objects are never changed in place, so the history needs no copies."""
     new = dict(old)

@@ -28,6 +28,7 @@ def test_the_promises_hold_through_every_plot():
     assert {plot_of(seed) for seed in range(1, SEEDS + 1)} == PLOTS.keys()
     happened = {line.split(maxsplit=1)[1] for line in done.stdout.splitlines()}
     assert happened >= {"Binding", "move", "kill", "pause", "lose tail", "watch expired", "message repeated"}
+    assert happened >= {"gang begun", "eviction"}
 
 
 def test_a_seed_replays_its_failure_exactly():
@@ -42,7 +43,7 @@ def test_a_seed_replays_its_failure_exactly():
 
 
 @pytest.mark.parametrize(
-    "name", ["writer-checks-quota", "settle-by-writing", "fence", "epoch-reloads-replica"]
+    "name", ["writer-checks-quota", "settle-by-writing", "fence", "epoch-reloads-replica", "earmark-grows"]
 )
 def test_it_finds_the_fault_when_a_safeguard_is_removed(name):
     assert is_found(failure := hunt(name, 60)), failure

@@ -3,19 +3,26 @@
 import asyncio
 import json
 
-from tests.simulation.checker import ACME, NVIDIA
-from tests.simulation.store import key_of, notes_of
+from tests.simulation.checker import ACME, CPUS, NVIDIA
+from tests.simulation.evictions import GUARDED
+from tests.simulation.gang_checker import GROUP, LEAF, PREFERRED, REQUIRED, SIZE, gang_of
+from tests.simulation.quotas import CLASSES, MODELS, NARROWED
+from tests.simulation.store import has_ended, key_of, merged, node_of, notes_of
 
 _NAMESPACES = "red", "blue"
 _NAMES = 12
-_CPUS = 16
 _PREFERENCE = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
 
 
 class Users:
     def __init__(self, world):
         self._world, self._random = world, (random := world.random)
-        self.nodes = [f"n{number}" for number in range(random.choice((1, 2, 2, 3)))]
+        gangs, self._narrowed = "gangs" in world.features, "narrowed quotas" in world.features
+        sizes = (2, 3, 4) if gangs and "preemption" not in world.features else (1, 2, 2, 3)
+        self.nodes = [f"n{number}" for number in range(random.choice(sizes))]
+        self.leaves = {node: random.choice((*"aaabbb", None)) for node in self.nodes if gangs}
+        self.disruptions = random.choice((0, 1, 1)) if "preemption" in world.features else 0
+        self._gangs = []  # the pods of each, whether or not they exist
         self.cards = {}
         self.held_back = set()  # the UIDs of pods that kube-scheduler will not bind, for reasons of its own
         words = world.plot.vendors or random.choice((["NVIDIA"], ["NVIDIA"], ["NVIDIA", "Acme"], ["Acme"]))
@@ -25,23 +32,26 @@ class Users:
         rare = random.sample(
             ("touch", "touch", "set_quota", "sicken", "edit", "replace"), random.randint(0, 4)
         )
-        deeds = ["create"] * 6 + ["delete"] * random.choice((1, 3))
+        deeds = ["create"] * world.plot.loners + ["delete"] * random.choice((1, 3))
         deeds += rare if world.plot.deeds is None else world.plot.deeds
+        deeds += ["gang", "gang", "rejoin", "restart_member"] * gangs + ["narrow"] * self._narrowed
+        # Whether room that a pod was given stays there.
+        self.steady = not {"set_quota", "narrow", "sicken", "edit"} & set(deeds)
         self._deeds = [getattr(self, f"_{deed}") for deed in deeds]
 
     def build(self):
         random, store = self._random, self._world.store
+        store.listeners.append(self._envy)
         for node in self.nodes:
-            allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(_CPUS)}
-            store.create(
-                "nodes", {"metadata": {"name": node}, "status": {"allocatable": allocatable}}, "admin"
-            )
+            allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(CPUS)}
+            meta = {"name": node} | ({"labels": {LEAF: leaf}} if (leaf := self.leaves.get(node)) else {})
+            store.create("nodes", {"metadata": meta, "status": {"allocatable": allocatable}}, "admin")
             for vendor in self._vendors:
                 self.cards[node, vendor] = [
                     {
                         "id": f"{node}-{vendor.word}{index}",
                         "index": index,
-                        "type": vendor.word,
+                        "type": self._model(vendor),
                         "health": True,
                     }
                     | {
@@ -56,6 +66,8 @@ class Users:
             store.create("resourcequotas", {"metadata": {"name": "q", "namespace": namespace}}, "admin")
             if random.random() < 0.6:
                 self._set_quota(namespace)
+            if self._narrowed:
+                self._narrow(namespace)
 
     async def run(self):
         random, weather = self._random, self._world.weather
@@ -72,6 +84,12 @@ class Users:
         if pod and self._world.weather.strikes("a write to a pod that is being bound"):
             self._touch(pod)
 
+    def supplant(self, key):
+        """As a controller that replaces a pod just when it is being evicted."""
+        pod = self._world.store.objects["pods"].get(key)
+        if pod and self._world.weather.strikes("a victim that is replaced", (0, 0, 0.1)):
+            self._replace(pod)
+
     def crowd(self):
         for _ in range(3):
             self._create()
@@ -79,6 +97,8 @@ class Users:
     def lift_quotas(self):
         for namespace in _NAMESPACES:
             self._set_quota(namespace, 10)
+        for key in [key for key in self._world.store.objects["resourcequotas"] if key[1] in NARROWED]:
+            self._world.store.delete("resourcequotas", key, "admin")
 
     def nodes_for(self, pod):
         return pod["metadata"]["labels"]["nodes"].split()
@@ -100,9 +120,66 @@ class Users:
         )
         nodes = random.choice((self.nodes, self.nodes, random.sample(self.nodes, 1)))
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
-        self._world.store.create(
-            "pods", {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, "user"
-        )
+        pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
+        self._world.store.create("pods", merged(pod, self._rank()), "user")
+
+    def _rank(self):
+        """What a pod has of a PriorityClass and a disruption budget."""
+        random = self._random
+        if not self._narrowed and "preemption" not in self._world.features:
+            return {}
+        priority = random.choice((0, 0, 0, 10, 10, 20))
+        spec = {"priority": priority, "priorityClassName": CLASSES[priority] or None}
+        spec["preemptionPolicy"] = "Never" if random.random() < 0.2 else None
+        return {"spec": spec, "metadata": {"labels": GUARDED if random.random() < 0.2 else {}}}
+
+    def _gang(self):
+        """Now and then it is a member short, has one to spare, or has a leader unlike the rest."""
+        random, name = self._random, f"g{len(self._gangs)}"
+        size = random.choice((2, 2, 3))
+        topology = dict.fromkeys(random.choice(((), (REQUIRED,), (REQUIRED,), (PREFERRED,))), LEAF)
+        meta = {"namespace": random.choice(_NAMESPACES), "annotations": {SIZE: str(size)} | topology}
+        meta["labels"] = {GROUP: name, "nodes": " ".join(self.nodes)}
+        spec = {"containers": [self._container("app")], "initContainers": [], "priority": 0}
+        spec["schedulerName"] = "tonnage-scheduler"
+        pod = merged({"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, self._rank())
+        count = size + random.choice((-1, 0, 0, 0, 0, 0, 1))
+        members = [merged(pod, {"metadata": {"name": f"{name}-{n}"}}) for n in range(max(count, size))]
+        if random.random() < 0.2:
+            members[0] = merged(members[0], {"spec": {"containers": [self._container("app")]}})
+        self._gangs.append(members)
+        for member in members[:count]:
+            self._world.loop.later(self._world.weather.while_(1), self._enlist, member)
+
+    def _rejoin(self):
+        """As a Job, which replaces the members that have ended or are missing."""
+        for member in self._random.choice(self._gangs[-3:] or [()]):
+            self._enlist(member)
+
+    def _restart_member(self):
+        pods = self._world.store.objects["pods"].values()
+        if running := [pod for pod in pods if gang_of(pod) and pod["status"]["phase"] == "Running"]:
+            self._replace(self._random.choice(running))
+
+    def _envy(self, write):
+        """A gang's first Binding brings pods that want just what its other members hold."""
+        pod, world = write.new, self._world
+        landed = write.kind == "pods" and pod and write.old and node_of(pod) and not node_of(write.old)
+        if landed and gang_of(pod) and world.weather.strikes("a gang's rival", (0, 0.3)):
+            meta = {"name": f"r{write.version}", "namespace": key_of(pod)[0]}
+            meta["labels"] = {"nodes": " ".join(self.nodes)}
+            rival = {"metadata": meta, "spec": write.old["spec"], "status": {"phase": "Pending"}}
+            world.loop.later(0, self._enlist, rival)
+
+    def _enlist(self, member):
+        store = self._world.store
+        if (old := store.objects["pods"].get(key_of(member))) and has_ended(old):
+            store.delete("pods", key_of(old), "user")
+        if key_of(member) not in store.objects["pods"]:
+            store.create("pods", member, "user")
+
+    def _model(self, vendor):
+        return f"NVIDIA-{self._random.choice(MODELS)}" if self._narrowed and vendor is NVIDIA else vendor.word
 
     def _container(self, name):
         random = self._random
@@ -130,10 +207,14 @@ class Users:
             else:
                 self._world.store.delete("pods", key_of(pod), "user")
 
-    def _replace(self):
-        if pod := self._some_pod():
+    def _replace(self, pod=None):
+        if pod := pod or self._some_pod():
             self._world.store.delete("pods", key_of(pod), "user")
-            self._create(key_of(pod))
+            members = (member for gang in self._gangs for member in gang if key_of(member) == key_of(pod))
+            if member := next(members, None):
+                self._enlist(member)
+            else:
+                self._create(key_of(pod))
 
     def _touch(self, pod=None):
         if pod := pod or self._some_pod():
@@ -161,6 +242,24 @@ class Users:
             hard[f"limits.{vendor.cores}"] = str(times * random.choice((100, 200, 1000)))
         key = namespace or random.choice(_NAMESPACES), "q"
         self._world.store.patch("resourcequotas", key, {"spec": {"hard": hard}}, "admin")
+
+    def _narrow(self, namespace=None):
+        """Makes, changes or deletes a quota on one model or one PriorityClass."""
+        random, store = self._random, self._world.store
+        namespace, name = key = namespace or random.choice(_NAMESPACES), random.choice([*NARROWED])
+        self._limits += 1
+        amounts = {
+            vendor.memory: random.choice((3000, 8000, 14000)) + self._limits for vendor in self._vendors
+        }
+        amounts |= {vendor.cores: random.choice((60, 200)) for vendor in self._vendors}
+        hard = {"spec": {"hard": {f"limits.{resource}": str(n) for resource, n in amounts.items()}}}
+        if key not in store.objects["resourcequotas"]:
+            quota = merged(NARROWED[name][1], {"metadata": {"name": name, "namespace": namespace}} | hard)
+            store.create("resourcequotas", quota, "admin")
+        elif random.random() < 0.5:
+            store.patch("resourcequotas", key, hard, "admin")
+        else:
+            store.delete("resourcequotas", key, "admin")
 
     def _sicken(self):
         node, vendor = self._random.choice(list(self.cards))

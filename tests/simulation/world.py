@@ -10,13 +10,16 @@ from random import Random
 import msgspec
 
 from tests.simulation.ambush import Ambush
+from tests.simulation.broken import Broken
 from tests.simulation.bus import Bus
-from tests.simulation.checker import ACME, Broken, Checker
+from tests.simulation.checker import ACME, Checker
 from tests.simulation.faults import Faults
+from tests.simulation.gang_checker import LONG_BIND_SECONDS
 from tests.simulation.kube_scheduler import KubeScheduler
 from tests.simulation.kubelet import Kubelet
 from tests.simulation.loop import Loop
-from tests.simulation.plots import PLOTS, plot_of
+from tests.simulation.plots import FEATURES, PLOTS, plot_of
+from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
 from tests.simulation.processes import wired
 from tests.simulation.store import Store, key_of, uid_of
 from tests.simulation.users import Users
@@ -38,7 +41,14 @@ class Outcome:
     tally: Counter
 
 
-def settings_for(random, plotted):
+def features_for(seed, plot):
+    if plot.features is not None:
+        return plot.features
+    random = Random(f"features of {seed}")
+    return random.sample(FEATURES, random.choice((0, 0, 1, 2, 3, 3)))
+
+
+def settings_for(random, plotted, features):
     acme = {"name": ACME.word, "resourceCountName": ACME.count, "lock": False}
     acme |= {"resourceMemoryName": ACME.memory, "resourceCoreName": ACME.cores}
     chosen = {
@@ -57,8 +67,17 @@ def settings_for(random, plotted):
             "gpuPolicy": random.choice(("binpack", "spread")),
         },
     }
+    if "gangs" in features and random.random() < 0.5:
+        chosen["scheduler"]["bindTimeoutSeconds"] = LONG_BIND_SECONDS
     for section in chosen.values():
         section |= {name: value for name, value in plotted.items() if name in section}
+    if "gangs" in features:
+        chosen["gangs"] = {"timeoutSeconds": random.choice((2, 8))}
+    if "preemption" in features:
+        chosen["preemption"] = {
+            "enabled": True,
+            "waitSeconds": random.choice((3, LONG_WAIT_SECONDS, LONG_WAIT_SECONDS)),
+        }
     return msgspec.convert(chosen, Settings)
 
 
@@ -67,7 +86,8 @@ class World:
         self._seed, self._verbose = seed, verbose
         self.random = Random(seed)
         self.plot = PLOTS[plot_of(seed)]
-        self.settings = settings_for(self.random, self.plot.settings)
+        self.features = features_for(seed, self.plot)
+        self.settings = settings_for(self.random, self.plot.settings, self.features)
         self.loop = Loop()
         self.weather = Weather(self.loop, self.random, self.plot.odds)
         self.store = Store()

@@ -42,6 +42,9 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
     if old is not None and earlier is not None and not old.victims:
         repeated = bool(request.attempt) and request.attempt == earlier.attempt
         terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
+        if gang:
+            # Its seat was given for a whole bind, which a second filter must not cut short.
+            terms.deadline = max(terms.deadline, earlier.deadline)
     desk.terms[request.uid] = terms
     claim = hold(desk.books, desk.vendors.tariff, request, grants)
     desk.put(claim, "reserved")
@@ -106,9 +109,14 @@ def release(desk: Desk, request: Release, now: float) -> Reply:
     if claim.state is State.BINDING:
         # The Binding may yet land, so all that its sender can do is to have it settled sooner.
         terms.deadline = now
-    elif request.attempt or not desk.books.begun(claim.namespace, claim.gang):
+    elif request.attempt or not _outlasts_a_bind(desk, claim, terms):
         give_up(desk, claim.uid, "released by the scheduler")
     return Reply(claim=desk.books.claims.get(request.uid))
+
+
+def _outlasts_a_bind(desk: Desk, claim: Claim, terms: Terms) -> bool:
+    """A failed bind takes away neither a preemptor's earmark nor a seat in a gang that has begun."""
+    return bool(terms.attempt) if claim.victims else desk.books.begun(claim.namespace, claim.gang)
 
 
 def give_up(desk: Desk, uid: str, why: str) -> None:

@@ -1,0 +1,119 @@
+"""Tests what is promised to gangs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tests.simulation.broken import Broken
+from tests.simulation.evictions import is_leaving
+from tests.simulation.store import has_ended, key_of, node_of, notes_of, uid_of
+
+GROUP, SIZE = "scheduling.x-k8s.io/pod-group", "tonnage.io/gang-size"
+REQUIRED, PREFERRED = "tonnage.io/required-topology", "tonnage.io/preferred-topology"
+LEAF = "fabric.topograph.run/tier-0"
+# A seat is kept for as long as a bind may take. With this much, no storm outlasts one.
+LONG_BIND_SECONDS = 60
+
+
+def gang_of(pod):
+    name = pod["metadata"]["labels"].get(GROUP)
+    return name and (key_of(pod)[0], name)
+
+
+@dataclass
+class _Gang:
+    members: dict = field(default_factory=dict)  # by UID, those that have not ended and are not leaving
+    created: int = 0
+    complete: set = field(default_factory=set)  # the UIDs that have been one of enough members
+    began: float | None = None
+    owed: set = field(default_factory=set)  # the UIDs of those that were seated with the first to be bound
+
+    @property
+    def size(self):
+        return int(notes_of(next(iter(self.members.values())))[SIZE])
+
+    @property
+    def bound(self):
+        return [pod for pod in self.members.values() if node_of(pod)]
+
+    @property
+    def waiting(self):
+        return [pod for pod in self.members.values() if not node_of(pod)]
+
+
+class GangChecker:
+    def __init__(self, world, checker):
+        self._world, self._checker = world, checker
+        self.gangs = defaultdict(_Gang)
+
+    def written(self, write):
+        pod = write.new or write.old
+        landed = write.old and not node_of(write.old) and node_of(pod)
+        if key := gang_of(pod):
+            gang = self.gangs[key]
+            gang.created += write.old is None
+            gang.members[uid_of(pod)] = pod
+            if len(gang.members) >= gang.size:
+                gang.complete.update(gang.members)
+            if write.new is None or has_ended(pod) or is_leaving(pod):
+                del gang.members[uid_of(pod)]
+            if landed:
+                self._check_binding(gang, pod)
+            gang.owed &= {uid_of(each) for each in gang.waiting if gang.bound}
+        if landed:
+            self._check_seats(pod)
+
+    def after_step(self, books):
+        for name, _, owed in self._owed():
+            if seatless := [uid_of(pod) for pod in owed if uid_of(pod) not in books.claims]:
+                raise Broken("gang", f"gang {name} has begun, and its member {seatless[0]} holds nothing")
+
+    def unrest(self):
+        checker, held_back = self._checker, self._world.users.held_back
+        for (_, name), gang in self.gangs.items():
+            waiting = [pod for pod in gang.waiting if uid_of(pod) not in held_back]
+            if gang.bound and any(self._fit(gang, [pod], checker.fit) for pod in waiting):
+                return f"gang {name} has begun, and a member that fits waits"
+            whole = waiting and len(waiting) == len(gang.members) >= gang.size
+            if whole and _is_plain(waiting) and self._fit(gang, waiting[: gang.size], checker.fit_with_cpu):
+                return f"gang {name} fits and waits"
+        return None
+
+    def _check_binding(self, gang, pod):
+        if gang.began is None:
+            gang.began = self._world.loop.now
+            self._world.weather.tally["gang begun"] += 1
+            gang.owed = set(gang.members) if gang.created == int(notes_of(pod)[SIZE]) else set()
+            if uid_of(pod) not in gang.complete:
+                raise Broken("gang", f"pod {uid_of(pod)} is bound, and its gang never had all its members")
+        if REQUIRED in notes_of(pod):
+            leaves = {self._world.users.leaves[node_of(each)] for each in gang.bound}
+            if len(leaves) > 1 or None in leaves:
+                raise Broken("gang", f"pod {uid_of(pod)} is bound outside its gang's domain")
+
+    def _check_seats(self, pod):
+        for name, gang, owed in self._owed():
+            if not self._fit(gang, owed, self._checker.fit):
+                raise Broken("gang", f"once pod {uid_of(pod)} is bound, the rest of gang {name} have no room")
+
+    def _owed(self):
+        """From its first Binding on, the rest of a gang keep their room, unless users take it away."""
+        world = self._world
+        if world.users.steady and world.settings.scheduler.bind_timeout_seconds >= LONG_BIND_SECONDS:
+            for (_, name), gang in self.gangs.items():
+                if gang.owed and world.loop.now < gang.began + LONG_BIND_SECONDS / 2:
+                    yield name, gang, [gang.members[uid] for uid in sorted(gang.owed)]
+
+    def _fit(self, gang, pods, fit):
+        users = self._world.users
+        if REQUIRED not in notes_of(pods[0]):
+            return fit(pods, users.nodes)
+        leaves = {users.leaves[node_of(pod)] for pod in gang.bound} or set(users.leaves.values()) - {None}
+        return any(fit(pods, [node for node in users.nodes if users.leaves[node] == leaf]) for leaf in leaves)
+
+
+def _is_plain(pods):
+    """Members are seated one by one, which is sure to find room only for equal slices of one card each."""
+    limits = pods[0]["spec"]["containers"][0]["resources"]["limits"]
+    single = all(n == "1" for name, n in limits.items() if name.endswith(("/gpu", "/npu")))
+    alike = all(pod["spec"] == pods[0]["spec"] for pod in pods)
+    return single and alike and not any("percentage" in name for name in limits)

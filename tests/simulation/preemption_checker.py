@@ -1,0 +1,90 @@
+"""Tests what is promised of preemption. Only who is earmarked for whom is taken from the ledger."""
+
+from collections import Counter, defaultdict
+
+from tests.simulation.broken import Broken
+from tests.simulation.evictions import is_guarded, is_leaving
+from tests.simulation.gang_checker import gang_of
+from tests.simulation.store import node_of, uid_of
+
+LONG_WAIT_SECONDS = 60
+
+
+class PreemptionChecker:
+    def __init__(self, world, checker):
+        self._world, self._checker = world, checker
+        self._pods = {}  # by UID, as each last was
+        self._evictors = defaultdict(set)  # by victim
+        self._preemptors = set()
+        self._chosen = {}  # by victim: its fellow victims, and the schedulers that then ran
+        self._evicted = []
+
+    def after_step(self, books):
+        for victim, uid in books.victims.items():
+            if uid not in self._evictors[victim]:
+                self._evictors[victim].add(uid)
+                self._preemptors.add(uid)
+                self._check_whole(self._pods[victim], books.claims[uid].victims)
+                self._chosen[victim] = books.claims[uid].victims, self._schedulers()
+
+    def written(self, write, books):
+        pod = self._pods[uid_of(write.new or write.old)] = write.new or write.old
+        if write.actor == "eviction":
+            self._world.weather.tally["eviction"] += 1
+            self._evicted.append(pod)
+            if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
+                raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
+        elif books and write.old and not node_of(write.old) and node_of(pod):
+            for uid in sorted(self._preemptors & books.claims.keys() - self._checker.charges.keys()):
+                self._check_room(pod, books.claims[uid])
+
+    def unrest(self, waiting):
+        """A gang or a budget can rightly stand in a preemptor's way, so those pods are taken to stay."""
+        bound = [self._pods[uid] for uid in self._checker.charges]
+        for pod in waiting:
+            lower = [uid_of(p) for p in bound if _outranks(pod, p) and not gang_of(p) and not is_guarded(p)]
+            if lower and self._checker.fit([pod], self._world.users.nodes, without=lower):
+                return f"pod {uid_of(pod)} could preempt and waits"
+        broken = (pod for pod in self._evicted if self._left_its_gang_running(pod))
+        return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
+
+    def _left_its_gang_running(self, victim):
+        """Only the scheduler that began knows to finish, and it gives up after `waitSeconds`."""
+        fellows, schedulers = self._chosen[uid_of(victim)]
+        patient = self._world.settings.preemption.wait_seconds >= LONG_WAIT_SECONDS
+        if not (gang_of(victim) and patient and schedulers == self._schedulers()):
+            return False
+        return any(uid in self._checker.gangs.gangs[gang_of(victim)].members for uid in fellows)
+
+    def _schedulers(self):
+        return [
+            each
+            for each in self._world.faults.running.values()
+            if each.service == "scheduler" and not each.task.done() and not each.task.cancelling()
+        ]
+
+    def _check_whole(self, victim, victims):
+        gang = self._checker.gangs.gangs[gang_of(victim)] if gang_of(victim) else None
+        if gang and uid_of(victim) in gang.members and any(uid_of(p) not in victims for p in gang.bound):
+            raise Broken("preemption", f"pod {uid_of(victim)} is a victim without the rest of its gang")
+
+    def _check_room(self, newcomer, earmark):
+        checker, pod = self._checker, self._pods[earmark.uid]
+        if not self._world.store.current(pod) or is_leaving(pod):
+            return
+        names = [each["name"] for each in pod["spec"]["initContainers"] + pod["spec"]["containers"]]
+        slices = {
+            name: [(g.card, g.memory, g.cores) for g in earmark.grants if g.container == index]
+            for index, name in enumerate(names)
+        }
+        needed = checker.charge(pod, slices)
+        leaving = sum((checker.charges.get(uid, Counter()) for uid in earmark.victims), Counter())
+        for key in checker.charges[uid_of(newcomer)] & needed:
+            most = max(checker.allowed(key, each) for each in (pod, newcomer))
+            if checker.truth[key] - leaving[key] + needed[key] > most:
+                raise Broken("preemption", f"pod {uid_of(newcomer)} takes {key} from pod {earmark.uid}")
+
+
+def _outranks(pod, victim):
+    spec = pod["spec"]
+    return spec.get("preemptionPolicy") != "Never" and spec["priority"] > victim["spec"]["priority"]
