@@ -59,6 +59,10 @@ class KubeScheduler:
             # The other one knows nothing of the binds that are under way.
             self._replica = 1 - self._replica
             self._world.loop.later(world.weather.while_(2), self._queue.put_nowait, uid)
+            # A new leader tries every pod. Only a gang depends on that, as one replica must see all of it.
+            for member in [each for each in self._parked if (p := self._pods.get(each)) and gang_of(p)]:
+                del self._parked[member]
+                self._retry(member)
         offered = allowed = world.users.nodes_for(pod)
         if world.weather.strikes("a node without room for the pod's CPU"):
             offered = world.random.sample(allowed, 1)
