@@ -73,14 +73,17 @@ class Muster:
     def nearby(self, band: Band, recruit: Recruit) -> frozenset[str]:
         """The nodes for a member of a gang that has begun."""
         books, member = self.replica.planner.books, self._member(recruit, ())
-        if (
-            (own := books.claims.get(member.uid)) is not None
-            and own.node in member.offered
-            and not own.victims
-        ):
-            return frozenset((own.node,))
         others = books.members(band.namespace, band.name)
         anchors = [claim.node for claim in others if claim.state is not State.HELD and not claim.leaving]
+        own = books.claims.get(member.uid)
+        # A seat from a round that another has replaced may be in the wrong domain.
+        if (
+            own is not None
+            and own.node in member.offered
+            and not own.victims
+            and self.fabric.domains(recruit.gang, "", (own.node,), anchors)
+        ):
+            return frozenset((own.node,))
         return self._seating(band, recruit.gang).nearby(member, anchors)
 
     @property

@@ -32,6 +32,8 @@ def evict(world, key, options):
         raise Refusal(429, "it would violate the pod's disruption budget")
     if options.get("dryRun"):
         return
+    if world.weather.strikes("an eviction that is refused after its dry run"):
+        raise Refusal(429, "a budget has changed")
     if pod["spec"].get("nodeName"):
         world.store.patch("pods", key_of(pod), {"metadata": {"deletionTimestamp": "now"}}, "eviction")
     else:

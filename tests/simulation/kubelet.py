@@ -4,6 +4,7 @@ import asyncio
 
 from tests.simulation.broken import Broken
 from tests.simulation.checker import LOCK, NVIDIA, containers
+from tests.simulation.gang_checker import gang_of
 from tests.simulation.store import key_of, notes_of, uid_of
 
 _TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
@@ -110,7 +111,7 @@ class Kubelet:
             inits = pod["spec"]["initContainers"]
             done = [{"name": each["name"], "state": {"terminated": {"exitCode": 0}}} for each in inits]
             self._patch(pod, {"status": {"phase": "Running", "initContainerStatuses": done}})
-            if world.weather.stormy and random.random() < 0.7:
+            if world.weather.stormy and random.random() < (0.3 if gang_of(pod) else 0.7):
                 await asyncio.sleep(world.weather.while_(5))
                 self._patch(pod, {"status": {"phase": "Succeeded"}})
         await self._terminating[uid_of(pod)].wait()

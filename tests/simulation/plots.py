@@ -144,7 +144,7 @@ PLOTS = {
         {
             BINDING: (0.4, "slow", "lost", "error", "error"),
             f"a fault after {BINDING}": 0.15,
-            FAILOVER: 0.1,
+            FAILOVER: 0.2,
             SLOW_VOLUME: 0.2,
             "a gang's rival": 0.8,
             "a caller that hangs up": 0.15,
@@ -160,15 +160,17 @@ PLOTS = {
     ),
     "preemption": _plot(
         {
-            EVICTING: (0.25, "slow", "late", "lost reply", "error"),
+            EVICTING: (0.15, "slow", "late", "lost reply", "error"),
+            "an eviction that is refused after its dry run": 0.4,
             f"a fault after {EVICTING}": 0.1,
             "a victim that is replaced": 0.1,
+            "a preemptor that goes": 0.8,
             "a former leader's bind": 0.3,
             "the feed's lag": 0.1,
             FAILOVER: 0.3,
             SLOW_VOLUME: 0.3,
         },
-        hits=("stop_writer", "kill"),
+        hits=("stop_writer", "stop_writer", "kill"),
         deeds=("replace",),
         vendors=None,
         features=("preemption", "gangs"),

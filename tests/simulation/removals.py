@@ -31,6 +31,7 @@ _LIST = "list_all(self._kube, _PATHS[kind], kind"
 _UNSEATED = 'return Reply(Refused.NO_FIT, f"member {member.name} on {member.node}: {describe([grants])}")'
 _SEATED = "    for member in members:\n        desk.terms"
 _FOLLOW = "_beyond(hold(books, desk.vendors.tariff, request, old.grants), victims)"
+_ANY_DOMAIN = "ledger/desk.py", "gang is None or not gang.required", "True"
 _ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version"
 
 # By the plot whose seeds are tried.
@@ -171,8 +172,8 @@ _BY_PLOT = {
         "seats-resumed": [(TERM, "self._writer.learn(Resume(self._bind_seconds))", "pass")],
         "seat-outlasts-release": [never(REQUESTS, "desk.books.begun(claim.namespace, claim.gang)")],
         "seat-outlasts-filter": [(REQUESTS, "max(terms.deadline, earlier.deadline)", "terms.deadline")],
-        "gang-keeps-to-domain": [("placement/domains.py", "(gang.required, level)", "(level,)")],
-        "member-rejoins-domain": [(MUSTER, "nearby(member, anchors)", "nearby(member, ())")],
+        "gang-keeps-to-domain": [("placement/domains.py", "(gang.required, level)", "(level,)"), _ANY_DOMAIN],
+        "member-rejoins-domain": [(MUSTER, "nearby(member, anchors)", "nearby(member, ())"), _ANY_DOMAIN],
         "members-woken": [
             ("tonnage_scheduler/gangs.py", "await nudge(self.rounds.kube, recruit.pod.metadata)", "pass")
         ],

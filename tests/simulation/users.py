@@ -41,7 +41,7 @@ class Users:
 
     def build(self):
         random, store = self._random, self._world.store
-        store.listeners.append(self._envy)
+        store.listeners += self._envy, self._repent
         for node in self.nodes:
             allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(CPUS)}
             meta = {"name": node} | ({"labels": {LEAF: leaf}} if (leaf := self.leaves.get(node)) else {})
@@ -143,6 +143,8 @@ class Users:
         spec = {"containers": [self._container("app")], "initContainers": [], "priority": 0}
         spec["schedulerName"] = "tonnage-scheduler"
         pod = merged({"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, self._rank())
+        if random.random() < 0.5:
+            pod = merged(pod, {"spec": {"priority": 0, "priorityClassName": None}})
         count = size + random.choice((-1, 0, 0, 0, 0, 0, 1))
         members = [merged(pod, {"metadata": {"name": f"{name}-{n}"}}) for n in range(max(count, size))]
         if random.random() < 0.2:
@@ -170,6 +172,18 @@ class Users:
             meta["labels"] = {"nodes": " ".join(self.nodes)}
             rival = {"metadata": meta, "spec": write.old["spec"], "status": {"phase": "Pending"}}
             world.loop.later(0, self._enlist, rival)
+
+    def _repent(self, write):
+        """Whoever may be the preemptor is deleted, with a gang half evicted."""
+        world, victim = self._world, write.old
+        if write.actor == "eviction" and gang_of(victim) and world.weather.strikes("a preemptor that goes"):
+            for pod in world.store.objects["pods"].values():
+                if not node_of(pod) and pod["spec"]["priority"] > victim["spec"]["priority"]:
+                    world.loop.later(0, self._withdraw, pod)
+
+    def _withdraw(self, pod):
+        if self._world.store.current(pod):
+            self._world.store.delete("pods", key_of(pod), "user")
 
     def _enlist(self, member):
         store = self._world.store

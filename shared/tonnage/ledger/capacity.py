@@ -36,6 +36,10 @@ class Nodes:
         desk.outcome.events += [
             Event("node.invalid", text, node=name) for text in problems if text not in reported
         ]
+        if inventory:
+            desk.labels[name] = node.metadata.labels
+        else:
+            desk.labels.pop(name, None)
         if inventory != desk.books.nodes.get(name):
             desk.write(NodeChange(name, inventory))
             desk.outcome.nodes.add(name)

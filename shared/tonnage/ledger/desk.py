@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Books, Change, Claim, ClaimChange
+from tonnage.ledger.books import Books, Change, Claim, ClaimChange, State
 from tonnage.ledger.commands import Reserve
 from tonnage.ledger.events import Event, claim_event
 from tonnage.ledger.holds import priced
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.devices import Demand
+from tonnage.model.gang import Gang
 from tonnage.model.recent import Recent
 from tonnage.model.scopes import Traits
 from tonnage.vendors.registry import Vendors
@@ -64,6 +65,8 @@ class Desk:
         self.unplaced: dict[str, set[str]] = {}
         # During a takeover: where unbound members of gangs were about to be bound.
         self.seats: list[Reserve] = []
+        # By node with cards. Only a gang's required domain is read from them.
+        self.labels: dict[str, dict[str, str]] = {}
         self.outcome = Outcome()
 
     def traits(self, uid: str) -> Traits:
@@ -77,6 +80,23 @@ class Desk:
         if seen is None or seen.traits == request.demand.traits:
             return request
         return replace(request, demand=replace(request.demand, traits=seen.traits))
+
+    def astray(self, namespace: str, gang: Gang | None, nodes: Iterable[str]) -> bool:
+        """Whether any node is outside the domain in which the gang has begun.
+
+        A bind can come from a round that another scheduler has since replaced.
+        """
+        if gang is None or not gang.required:
+            return False
+
+        def domain(node: str) -> str:
+            return self.labels.get(node, {}).get(gang.required, "")
+
+        members = self.books.members(namespace, gang.name)
+        placed = [each for each in members if each.state is not State.HELD and not each.leaving]
+        anchors = [each for each in placed if each.state is not State.BINDING] or placed
+        homes = {domain(each.node) for each in anchors} - {""}
+        return bool(homes) and not homes.issuperset(map(domain, nodes))
 
     def priced(self, claim: Claim) -> Claim:
         if claim.namespace not in self.books.narrowed:

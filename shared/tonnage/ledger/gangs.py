@@ -8,7 +8,7 @@ from tonnage.ledger.books import Claim, ClaimChange, State
 from tonnage.ledger.commands import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.desk import Desk, Terms
 from tonnage.ledger.holds import hold
-from tonnage.ledger.requests import barred, choose, kept, reserve
+from tonnage.ledger.requests import ASTRAY, barred, choose, kept, reserve
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
@@ -21,6 +21,8 @@ def reserve_gang(desk: Desk, request: ReserveGang, now: float) -> Reply:
     for member in members:
         if refusal := barred(desk, member):
             return Reply(refusal.refused, f"member {member.name}: {refusal.message}")
+    if desk.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
+        return Reply(Refused.NO_FIT, ASTRAY)
     claims = {member.uid: claim for member in members if (claim := kept(desk, member))}
     held = (
         claim.uid for claim in books.members(request.namespace, request.gang) if claim.state is State.HELD

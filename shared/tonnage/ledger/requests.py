@@ -25,6 +25,7 @@ _WHY = {
     Refused.CANCELLED: "that attempt was already undone",
     Refused.INCOMPLETE: "its gang has not begun, and not every member holds its cards",
 }
+ASTRAY = "its gang has begun in another domain"
 
 
 def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
@@ -34,6 +35,8 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
     gang, seated = request.demand.gang, old is not None and old.node == request.node
     if gang and not seated and not desk.books.begun(request.namespace, gang.name):
         return _refuse(Refused.INCOMPLETE, old)
+    if desk.astray(request.namespace, gang, (request.node,)):
+        return Reply(Refused.NO_FIT, ASTRAY, old)
     grants = choose(desk, request)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
@@ -85,6 +88,8 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
     if (gang := terms.demand.gang) and not _may_start(desk, claim.namespace, gang):
         return _refuse(Refused.INCOMPLETE, claim)
+    if desk.astray(claim.namespace, gang, (claim.node,)):
+        return Reply(Refused.NO_FIT, ASTRAY, claim)
     terms.deadline = now + desk.settle_after
     claim = replace(desk.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
     desk.put(claim, "a Binding may now be sent")
