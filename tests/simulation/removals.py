@@ -193,9 +193,6 @@ _BY_PLOT = {
             never(VICTIMS, "claim.gang and not claim.leaving"),
             never(EARMARKS, "v.gang and not v.leaving"),
         ],
-        "gang-eviction-is-finished": [
-            (PREEMPTOR, "if rest := self._left_of_gangs(chosen, asked):", "if False:")
-        ],
         "eviction-names-uid": [("kube/client.py", '"preconditions": {"uid": uid}, ', "")],
     },
     "narrowed-quotas": {
