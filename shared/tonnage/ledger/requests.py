@@ -48,6 +48,7 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         if gang:
             # Its seat was given for a whole bind, which a second filter must not cut short.
             terms.deadline = max(terms.deadline, earlier.deadline)
+            terms.hold_seconds = max(terms.hold_seconds, earlier.hold_seconds)
     desk.terms[request.uid] = terms
     claim = hold(desk.books, desk.vendors.tariff, request, grants)
     desk.put(claim, "reserved")
