@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.ledger.books import Claim, ClaimChange
 from tonnage.ledger.seating import Member, Seating
 from tonnage.model.gang import Gang
 from tonnage.placement.domains import Fabric
@@ -74,7 +74,7 @@ class Muster:
         """The nodes for a member of a gang that has begun."""
         books, member = self.replica.planner.books, self._member(recruit, ())
         others = books.members(band.namespace, band.name)
-        anchors = [claim.node for claim in others if claim.state is not State.HELD and not claim.leaving]
+        anchors = [claim.node for claim in others if books.stays(claim)]
         own = books.claims.get(member.uid)
         # A seat from a round that another has replaced may be in the wrong domain.
         if (

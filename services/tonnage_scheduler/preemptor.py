@@ -102,7 +102,8 @@ class Preemptor:
             # An earlier process began this preemption.
             victims = [books.claims[uid] for uid in own.victims if uid in books.claims]
             return Choice(own.node, victims) if victims else None
-        offered = (entry.offered or frozenset(books.nodes)) - self.line.locks.stuck(entry.demand)
+        offered = frozenset(books.nodes) if entry.offered is None else entry.offered
+        offered -= self.line.locks.stuck(entry.demand)
         with books.what_if(self._once_victims_end()):
             if planner.plan(meta.uid, meta.namespace, entry.demand, offered):
                 return None

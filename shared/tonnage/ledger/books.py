@@ -176,7 +176,11 @@ class Books:
     def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
         """Whether a member is bound and staying, or its Binding has been allowed."""
         members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
-        return any(c.state is not State.HELD and not c.leaving and c.uid != besides for c in members)
+        return any(self.stays(claim) and claim.uid != besides for claim in members)
+
+    def stays(self, claim: Claim) -> bool:
+        """A victim does not count, or the first replacement would join a gang that is about to go."""
+        return claim.state is not State.HELD and not claim.leaving and claim.uid not in self.victims
 
     def _index(self, claim: Claim, *, refund: bool) -> None:
         for victim in claim.victims:

@@ -6,13 +6,9 @@ from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
 from tonnage.ledger.hosts import Hosts
-from tonnage.model import keys
+from tonnage.ledger.limits import lowest_of, read_limits
 from tonnage.model.objects import Metadata, Node, ResourceQuota
 from tonnage.model.quota import Limit
-from tonnage.model.scopes import describe, read_models
-
-# It is part of an account's name, which every claim under it repeats.
-_LONGEST_NARROWING = 512
 
 
 class Nodes:
@@ -80,6 +76,7 @@ class Quotas:
         self._desk = desk
         # By namespace, then by the ResourceQuota's name.
         self._objects: dict[str, dict[str, dict[str, Limit]]] = {}
+        self._problems: dict[tuple[str, str], str] = {}
         self._exceeded: dict[str, set[str]] = {}
 
     @property
@@ -87,22 +84,12 @@ class Quotas:
         return sum(map(len, self._exceeded.values()))
 
     def seen(self, quota: ResourceQuota) -> None:
-        meta, scopes = quota.metadata, quota.spec.all_scopes
-        amounts, models = (
-            self._desk.vendors.tariff.limits(quota),
-            read_models(meta.annotations.get(keys.DEVICE_TYPE, "")),
-        )
-        which = "; ".join(filter(None, ("|".join(models), *sorted(map(describe, scopes)))))
-        if amounts and len(which) > _LONGEST_NARROWING:
-            message = f"quota {meta.name} counts every pod and card, as its models and scopes are too long"
-            self._desk.outcome.events.append(Event("quota.invalid", message, namespace=meta.namespace))
-            which = ""
-        limits = {name: Limit(amount, meta.name) for name, amount in amounts.items()}
-        if which:
-            limits = {f"{of}[{which}]": Limit(n, meta.name, of, models, scopes) for of, n in amounts.items()}
-        self._set(meta.namespace, meta.name, limits)
+        limits, problem = read_limits(quota, self._desk.vendors.tariff)
+        self._complain(quota.metadata.namespace, quota.metadata.name, problem)
+        self._set(quota.metadata.namespace, quota.metadata.name, limits)
 
     def gone(self, namespace: str, name: str) -> None:
+        self._complain(namespace, name, "")
         self._set(namespace, name, {})
 
     def relisted(self, quotas: Sequence[ResourceQuota]) -> None:
@@ -110,6 +97,7 @@ class Quotas:
         for quota in quotas:
             self.seen(quota)
         known = {(namespace, name) for namespace, objects in self._objects.items() for name in objects}
+        known |= {key for key in self._problems if key[1]}
         for namespace, name in sorted(known - {(q.metadata.namespace, q.metadata.name) for q in quotas}):
             self.gone(namespace, name)
 
@@ -123,15 +111,19 @@ class Quotas:
                 Event("quota.exceeded", message, namespace=namespace, quota={resource: used})
             )
 
+    def _complain(self, namespace: str, name: str, problem: str) -> None:
+        """Once, though Kubernetes rewrites a quota's status with every pod."""
+        if problem != self._problems.pop((namespace, name), "") and problem:
+            self._desk.outcome.events.append(Event("quota.invalid", problem, namespace=namespace))
+        if problem:
+            self._problems[namespace, name] = problem
+
     def _set(self, namespace: str, name: str, own: dict[str, Limit]) -> None:
         books, objects = self._desk.books, self._objects.pop(namespace, {}) | {name: own}
         if objects := {source: limits for source, limits in objects.items() if limits}:
             self._objects[namespace] = objects
-        lowest: dict[str, Limit] = {}
-        for source in sorted(objects):
-            for account, limit in objects[source].items():
-                if account not in lowest or limit.amount < lowest[account].amount:
-                    lowest[account] = limit
+        lowest, problem = lowest_of(objects)
+        self._complain(namespace, "", problem)
         before = books.limits.get(namespace, {})
         self._desk.write(QuotaChange(namespace, lowest))
         if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):

@@ -32,6 +32,8 @@ class Terms:
     deadline: float
     # What `attempt` replaced, in case it is undone.
     replaced: "tuple[Claim, Terms] | None" = None
+    # A member of its gang has been bound, even if that has since ended.
+    started: bool = False
 
     @classmethod
     def of(cls, request: Reserve, now: float) -> "Terms":
@@ -65,6 +67,7 @@ class Desk:
         self.unplaced: dict[str, set[str]] = {}
         # During a takeover: where unbound members of gangs were about to be bound.
         self.seats: list[Reserve] = []
+        self.resumed = False
         # By node with cards. Only a gang's required domain is read from them.
         self.labels: dict[str, dict[str, str]] = {}
         self.outcome = Outcome()
@@ -93,7 +96,7 @@ class Desk:
             return self.labels.get(node, {}).get(gang.required, "")
 
         members = self.books.members(namespace, gang.name)
-        placed = [each for each in members if each.state is not State.HELD and not each.leaving]
+        placed = [each for each in members if self.books.stays(each)]
         anchors = [each for each in placed if each.state is not State.BINDING] or placed
         homes = {domain(each.node) for each in anchors} - {""}
         return bool(homes) and not homes.issuperset(map(domain, nodes))

@@ -23,7 +23,9 @@ def reserve_gang(desk: Desk, request: ReserveGang, now: float) -> Reply:
             return Reply(refusal.refused, f"member {member.name}: {refusal.message}")
     if desk.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
         return Reply(Refused.NO_FIT, ASTRAY)
-    claims = {member.uid: claim for member in members if (claim := kept(desk, member))}
+    # An earmark is charged for less than its cards, so the others could not be fitted around it.
+    keepers = (m for m in members if m.uid in books.claims and not books.claims[m.uid].victims)
+    claims = {member.uid: claim for member in keepers if (claim := kept(desk, member))}
     held = (
         claim.uid for claim in books.members(request.namespace, request.gang) if claim.state is State.HELD
     )
@@ -78,7 +80,12 @@ def note_seat(desk: Desk, pod: Pod) -> None:
 
 def resume(desk: Desk, hold_seconds: float, now: float) -> None:
     """Gives back their seats to the unbound members of each gang that has begun."""
-    for seat in desk.seats:
-        if seat.demand.gang and desk.books.begun(seat.namespace, seat.demand.gang.name):
-            reserve(desk, replace(seat, hold_seconds=hold_seconds), now)
-    desk.seats.clear()
+    desk.resumed = True
+    desk.seats = [replace(seat, hold_seconds=hold_seconds) for seat in desk.seats]
+    seat_again(desk, now)
+
+
+def seat_again(desk: Desk, now: float) -> None:
+    """A pod in doubt can keep a member from its seat, so what is refused is kept while there is one."""
+    seats = (seat for seat in desk.seats if seat.uid not in desk.books.claims)
+    desk.seats = [seat for seat in seats if reserve(desk, seat, now).refused and desk.doubts]

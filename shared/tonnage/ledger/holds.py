@@ -32,4 +32,12 @@ def priced(books: Books, tariff: Tariff, claim: Claim, traits: Traits) -> Claim:
     """With its share of each limit that counts only some cards or pods, as the limits and cards now are."""
     cards = books.nodes[claim.node].by_id if claim.node in books.nodes else {}
     plain = {name: amount for name, amount in claim.quota.items() if name in tariff}
-    return replace(claim, quota=tariff.shares(plain, claim.cards, cards, books.room(claim.namespace, traits)))
+    room = books.room(claim.namespace, traits)
+    if claim.state is not State.MOVING:
+        return replace(claim, quota=tariff.shares(plain, claim.cards, cards, room))
+    # It holds both sets of cards, but will use only one.
+    old, new = (
+        tariff.shares(plain, peak(grants, init_done=claim.shrunk), cards, room)
+        for grants in (claim.grants, claim.target)
+    )
+    return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})

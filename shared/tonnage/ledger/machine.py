@@ -65,7 +65,10 @@ class Ledger:
         if isinstance(command, Request):
             reply = self._answer(command, now)
         else:
+            doubts = len(self._desk.doubts)
             self._learn(command, now)
+            if len(self._desk.doubts) < doubts and self._desk.resumed:
+                gangs.seat_again(self._desk, now)
         if self.books.victims:
             earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
@@ -160,6 +163,7 @@ class Ledger:
                     if isinstance(item, Pod):
                         gangs.note_seat(self._desk, item)
             case Resume(hold_seconds):
+                self._pods.sampler.flush()
                 gangs.resume(self._desk, hold_seconds, now)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import ClaimChange, State
+from tonnage.ledger.books import Claim, ClaimChange, State
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
 from tonnage.ledger.recount import Cards, recount, withhold
@@ -21,7 +21,7 @@ _SPECS_KEPT = 1024
 class Pods:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._sampler = Sampler(desk)
+        self.sampler = Sampler(desk)
         self._known: Known = Recent(_SPECS_KEPT)
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
@@ -42,7 +42,7 @@ class Pods:
             return
         desk.pods[uid] = view
         if before is None:
-            self._sampler.offer(pod, view)
+            self.sampler.offer(pod, view)
         if view.node and view.asks:
             unchanged = before is not None and (before.allocations, before.asks) == (
                 view.allocations,
@@ -132,6 +132,8 @@ class Pods:
             )
         elif earlier is None or earlier.state is not State.BOUND:
             desk.put(claim, "the pod is on its node")
+            if claim.gang and earlier is not None:
+                self._roll_forward(claim)
         elif claim.shrunk and not earlier.shrunk:
             desk.put(claim, "its init containers have finished", "shrunk")
         elif replace(claim, leaving=earlier.leaving, gang=earlier.gang) == earlier:
@@ -143,6 +145,11 @@ class Pods:
         # With no cards to withhold, it is a pod of another device plugin, on a node that is not ours.
         if problem or view.uid in self._reported:
             self._report(view, problem if claim.cards else "")
+
+    def _roll_forward(self, bound: Claim) -> None:
+        for member in self._desk.books.members(bound.namespace, bound.gang):
+            if (terms := self._desk.terms.get(member.uid)) is not None:
+                terms.started = True
 
     def _unbound(self, view: Sighting, now: float) -> None:
         desk = self._desk

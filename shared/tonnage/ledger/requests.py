@@ -47,7 +47,7 @@ def reserve(desk: Desk, request: Reserve, now: float) -> Reply:
         terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
         if gang:
             # Its seat was given for a whole bind, which a second filter must not cut short.
-            terms.deadline = max(terms.deadline, earlier.deadline)
+            terms.deadline, terms.started = max(terms.deadline, earlier.deadline), earlier.started
             terms.hold_seconds = max(terms.hold_seconds, earlier.hold_seconds)
     desk.terms[request.uid] = terms
     claim = hold(desk.books, desk.vendors.tariff, request, grants)
@@ -87,7 +87,7 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
         return Reply(Refused.NO_FIT, "the pods that it preempts have not yet ended", claim)
     if not _grantable(desk, desk.priced(claim)):
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
-    if (gang := terms.demand.gang) and not _may_start(desk, claim.namespace, gang):
+    if (gang := terms.demand.gang) and not (terms.started or _may_start(desk, claim.namespace, gang)):
         return _refuse(Refused.INCOMPLETE, claim)
     if desk.astray(claim.namespace, gang, (claim.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, claim)

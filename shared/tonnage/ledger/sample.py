@@ -22,12 +22,26 @@ class Sampler:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._versions = [0] * SAMPLE_SIZE
+        self._deferred: dict[int, tuple[Pod, Sighting]] = {}
 
     def offer(self, pod: Pod, view: Sighting) -> None:
         slot = crc32(view.uid.encode()) % SAMPLE_SIZE
         if not view.asks or view.version <= self._versions[slot]:
             return
         self._versions[slot] = view.version
+        if self._desk.outcome.quiet:
+            self._deferred[slot] = pod, view
+        else:
+            self._deferred.pop(slot, None)
+            self._write(slot, pod, view)
+
+    def flush(self) -> None:
+        """Of a takeover's list, only the last in each slot is worth the work."""
+        for slot, (pod, view) in self._deferred.items():
+            self._write(slot, pod, view)
+        self._deferred.clear()
+
+    def _write(self, slot: int, pod: Pod, view: Sighting) -> None:
         ask = max(view.asks, key=_size)
         ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
         self._desk.write(SampleChange(slot, Shape(ask, view.host)))

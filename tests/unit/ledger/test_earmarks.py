@@ -188,3 +188,30 @@ def test_a_model_quota_that_comes_later_counts_it(crowded):
     crowded.see(replace(made, metadata=replace(made.metadata, annotations={keys.DEVICE_TYPE: "A100"})))
 
     assert crowded.books.used["ml"][f"{MEMORY}[A100]"] == 12_000 + 14_000
+
+
+def test_a_members_earmark_does_not_let_its_gang_overbook(ledger):
+    ledger.see(victim("v", 6000), victim("w", 6000), ranked(pod(gpu(8000), name="p"), 10))
+    wanted = replace(demand(gpu(8000)), gang=Gang("g", 2))
+    assert ledger.apply(Earmark(Reserve("p", "ml", "p", "n2", wanted), ("v",))).refused is None
+    ledger.apply(Gone(victim("w")))
+
+    assert (
+        ledger.apply(ReserveGang(tuple(Reserve(u, "ml", u, "n2", wanted) for u in "pq"))).refused == "no-fit"
+    )
+
+
+def test_no_replacement_joins_a_gang_that_is_about_to_be_evicted(ledger):
+    marks = {
+        "labels": {keys.POD_GROUP: "g"},
+        "annotations": {keys.GANG_SIZE: "1", ALLOCATED: "GPU-c,NVIDIA,16000,0:;"},
+    }
+    ledger.see(pod(gpu(16_000), name="v", node="n2", **marks), ranked(pod(gpu(8000), name="p"), 10))
+    assert ledger.books.begun("ml", "g")
+
+    ledger.apply(Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(8000))), ("v",)))
+
+    assert (
+        ledger.apply(Reserve("new", "ml", "new", "n1", replace(demand(gpu(1)), gang=Gang("g", 1)))).refused
+        == "incomplete"
+    )

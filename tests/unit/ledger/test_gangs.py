@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
 from tests.unit.ledger.driver import Driver
 from tonnage.ledger.books import HostChange
-from tonnage.ledger.commands import Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
+from tonnage.ledger.commands import Doubt, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, read_gang
@@ -256,3 +256,37 @@ def test_a_size_needs_a_name(meta):
 def test_a_topology_needs_a_size():
     with pytest.raises(Invalid, match="is for gangs"):
         read_gang(marked(preferred="rack"))
+
+
+def test_it_rolls_forward_though_its_first_member_has_finished(ledger):
+    ledger.apply(gang(a="n1", b="n2"))
+    ledger.commit("a")
+    ledger.see(bound("a"), bound("a", version=3, status={"phase": "Succeeded"}))
+
+    assert ledger.commit("b", "n2").refused is None
+
+
+def test_a_member_in_doubt_gets_its_seat_back_once_it_is_settled(ledger):
+    seat = {keys.GANG_SEAT: "n2,GPU-c"}
+    ledger.apply(Loaded([bound("a"), member_pod("b", notes=seat)]))
+    ledger.apply(Doubt("b", "n2"))
+    ledger.apply(Resume(60))
+
+    ledger.see(member_pod("b", notes=seat, version=2))
+
+    assert ledger.claims["b"] == ("held", "n2")
+
+
+def test_the_writer_lets_no_member_leave_the_domain_in_which_its_gang_began(ledger):
+    for name, id_, rack in (("n1", "GPU-a", "east"), ("n2", "GPU-c", "west")):
+        made = node(card(id_), name=name)
+        ledger.see(replace(made, metadata=replace(made.metadata, labels={"rack": rack})))
+    wanted = replace(demand(gpu(1000)), gang=Gang("g", 2, required="rack"))
+    split = ReserveGang((Reserve("a", "ml", "a", "n1", wanted), Reserve("b", "ml", "b", "n2", wanted)))
+    others = ReserveGang(tuple(Reserve(uid, "ml", uid, "n2", wanted) for uid in "cd"))
+    ledger.apply(split)
+    assert ledger.commit("a").refused is None
+
+    replies = ledger.commit("b", "n2"), ledger.apply(others.members[0]), ledger.apply(others)
+
+    assert [reply.message for reply in replies] == ["its gang has begun in another domain"] * 3

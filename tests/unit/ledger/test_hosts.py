@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json
-from tests.unit.ledger.driver import Driver
+from tests.unit.ledger.driver import Driver, running
 from tonnage.ledger.books import SAMPLE_SIZE
-from tonnage.ledger.commands import Gone, Relisted, Reserve
+from tonnage.ledger.commands import Gone, Loaded, Relisted, Reserve, Resume
 from tonnage.model.host import Host, requested
 from tonnage.model.objects import Node, Pod, PodSpec
 from tonnage.model.policy import Policy
@@ -111,3 +111,14 @@ def test_the_sample_follows_the_newest_pods_in_whatever_order_they_are_listed():
 
     assert listed.books.sample == watched.books.sample
     assert [shape.ask.memory for shape in watched.books.sample.values()] == [2000] * SAMPLE_SIZE
+
+
+def test_a_takeover_leaves_the_sample_that_seeing_each_pod_would():
+    pods = [running(None, gpu(1000 + n), name=f"p{n}", node="", version=1 + n * 7 % 600) for n in range(600)]
+    seen, loaded = Driver(), Driver()
+
+    seen.see(*pods)
+    loaded.apply(Loaded(pods))
+    loaded.apply(Resume(60))
+
+    assert loaded.books.sample == seen.books.sample != {}

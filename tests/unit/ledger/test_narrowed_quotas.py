@@ -247,3 +247,32 @@ def test_a_pod_that_enters_a_scope_while_it_is_held_is_judged_at_commit(ledger, 
     ledger.see(pod_with(SPECS["deadline"]))
 
     assert (ledger.commit().refused, used(ledger)) == (refused, {"q": charged})
+
+
+def test_past_64_narrowed_accounts_the_rest_count_everything_and_that_is_said_once(ledger):
+    ledger.see(*(narrowed(f"M{n}", f"q{n:02}") for n in range(64)))
+    assert ledger.reserve("large", 8000).refused is None
+
+    ledger.see(narrowed("M64", "q64"))
+    assert ledger.events == ["quota.invalid", "quota.exceeded"]
+    assert used(ledger)["q64"] == 8000
+    ledger.see(narrowed("M64", "q64"))
+    assert ledger.events == []
+
+    ledger.apply(Gone(narrowed("M0", "q00")))
+    assert used(ledger)["q64"] == 0
+
+
+def test_a_model_quota_that_limits_nothing_of_ours_is_reported(ledger):
+    ledger.see(narrowed("H100", gpu=4))
+
+    assert ledger.events == ["quota.invalid"]
+    assert "such as limits.nvidia.com/gpumem" in ledger.last.events[0].message
+
+
+def test_a_move_within_a_model_stays_within_its_quota(ledger):
+    ledger.see(node(A100, H100, H100 | {"id": "GPU-d"}), narrowed("H100"))
+    ledger.see(running(ON_H100 + ON_A100, gpu(4000), gpu(4000, "other")))
+
+    assert ledger.apply(Move("p", "n1", 2, 0, "NVIDIA", ("GPU-d",))).refused is None
+    assert (used(ledger), ledger.events) == ({"q": 4000}, ["claim.moving"])
