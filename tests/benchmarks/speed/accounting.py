@@ -52,9 +52,23 @@ async def reservation_rates(cluster):
 
 
 async def takeover(cluster):
-    """Seconds for the lists alone and for a takeover, and the most bytes resident, with a recount."""
-    await cluster.quiet()
-    first = await _list_seconds(cluster.kube)
+    """Seconds for the lists alone and for a takeover in each round, and the most bytes resident.
+
+    The API server's own garbage collection adds a second to some lists, so one of each says little.
+    """
+    lists, takeovers, resident = [], [], 0
+    for round_ in range(1, _ROUNDS + 1):
+        await cluster.quiet()
+        lists.append(await _list_seconds(cluster.kube))
+        await cluster.quiet()
+        # A recount gives no sign of its end. It is one list, a wait for the watch, and a comparison.
+        recount = 2 * _RECOUNT_AFTER_SECONDS + 1.5 * max(lists) if round_ == _ROUNDS else 0
+        seconds, resident = await _take_over(cluster, recount)
+        takeovers.append(seconds)
+    return lists, takeovers, resident
+
+
+async def _take_over(cluster, linger):
     markers = await cluster.bus.subscribe(subjects.JOURNAL_FEED)
     opened = await cluster.bus.subscribe(f"{subjects.EVENTS}.ledger.opened")
 
@@ -69,13 +83,11 @@ async def takeover(cluster):
         timing = group.create_task(timed())
         async with cluster.running(program):
             seconds = await timing
-            # A recount gives no sign of its end. It is one list, a wait for the watch, and a comparison.
-            await asyncio.sleep(2 * _RECOUNT_AFTER_SECONDS + 1.5 * first)
+            await asyncio.sleep(linger)
             resident = _most_resident(cluster.children["accounting"].process.pid)
     await markers.unsubscribe()
     await opened.unsubscribe()
-    await cluster.quiet()
-    return min(first, await _list_seconds(cluster.kube)), seconds, resident
+    return seconds, resident
 
 
 def _most_resident(pid):

@@ -1,6 +1,7 @@
 """The rows of the speed table and their targets, in the order in which the cluster grows."""
 
 import math
+from statistics import median
 
 from tests.benchmarks.speed import accounting, binding, filtering
 from tests.benchmarks.speed.contenders import FLOOR, OURS, PEER, contenders, turn
@@ -104,8 +105,11 @@ class Rows:
 
     async def _takeover(self):
         self._report.row(f"Accounting: {self._cluster.size}")
-        lists, takeover, resident = await accounting.takeover(self._cluster)
-        self._report.figure("lists", f"{lists:.1f} s")
-        self._report.figure("takeover", f"{takeover:.1f} s, and at most {resident >> 20} MiB resident")
-        self._report.at_most("the takeover's time over the lists'", takeover / lists, 2)
+        lists, takeovers, resident = await accounting.takeover(self._cluster)
+        for name, times in (("lists", lists), ("takeover", takeovers)):
+            self._report.figure(
+                name, f"median {median(times):.1f} s, of {', '.join(f'{t:.1f}' for t in times)}"
+            )
+        self._report.figure("memory", f"at most {resident >> 20} MiB resident")
+        self._report.at_most("the takeover's time over the lists'", median(takeovers) / median(lists), 2)
         self._report.at_most("GiB resident", resident / 2**30, 1)
