@@ -162,7 +162,8 @@ def _route(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors) -> It
     if runtime and not pod.spec.runtime_class_name:
         yield {"op": "add", "path": "/spec/runtimeClassName", "value": runtime}
     # A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys.
-    stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.GANG_SEAT]
+    stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME]
+    stale += [keys.GANG_SEAT, keys.EARMARK]
     stale += [key for vendor in vendors for key in vendor.spec.written_keys]
     for key in dict.fromkeys(stale):
         if key in pod.metadata.annotations:

@@ -11,7 +11,7 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, pod_path
 from tonnage.ledger.books import Claim
 from tonnage.ledger.commands import Refused, ReleaseGang, Reserve, ReserveGang
-from tonnage.ledger.gangs import seat_note
+from tonnage.ledger.notes import seat_note
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod

@@ -173,4 +173,5 @@ def test_the_policy_guards_what_the_vendors_write(chart, settings):
         keys.ASSIGNED_TIME,
         keys.BIND_PHASE,
         keys.BIND_TIME,
+        keys.EARMARK,
     }

@@ -1,12 +1,14 @@
 """Preemption under the real kube-scheduler, with the real disruption controller."""
 
 import json
+from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.support.gangs import add_gang, explain, nodes_of, priority
+from tests.support.gangs import LEAF, add_gang, explain, nodes_of, priority
 from tests.support.waiting import until
 from tests.support.world import HOLD, container
+from tonnage.kube.client import Absent, Rejected
 from tonnage_cli.stack.control import running_stack
 
 
@@ -14,7 +16,7 @@ from tonnage_cli.stack.control import running_stack
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("preemption")
     (config := folder / "settings.yaml").write_text(
-        "{preemption: {enabled: true}, admission: {overQuota: wait}}"
+        "{preemption: {enabled: true}, accounting: {leaseSeconds: 3}, admission: {overQuota: wait}}"
     )
     with running_stack(folder / "stack", nodes=0, config=config) as running:
         yield running
@@ -42,6 +44,46 @@ async def budget(world, app, least, spare):
         return (status["currentHealthy"], status["disruptionsAllowed"]) == (least + spare, spare)
 
     await until(counted)
+
+
+@asynccontextmanager
+async def unevictable(world, name):
+    """Its eviction passes the dry run and is then refused, as when someone else spends a budget."""
+    group, meta = "/apis/admissionregistration.k8s.io/v1", {"name": world.namespace}
+    rule = {"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["pods/eviction"]}
+    allowed = f"request.dryRun || !(request.name in ['{name}', 'probe'])"
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed}]}
+    binding = {"policyName": world.namespace, "validationActions": ["Deny"]}
+    await world.kube.post(f"{group}/validatingadmissionpolicies", {"metadata": meta, "spec": policy}, dict)
+    await world.kube.post(
+        f"{group}/validatingadmissionpolicybindings", {"metadata": meta, "spec": binding}, dict
+    )
+
+    async def in_force():
+        with pytest.raises(Rejected) as refusal:
+            await world.kube.evict(world.namespace, "probe", "none", dry_run=False)
+        return not isinstance(refusal.value, Absent)
+
+    try:
+        await until(in_force)
+        yield
+    finally:
+        await world.kube.delete(f"{group}/validatingadmissionpolicybindings/{world.namespace}")
+
+
+async def until_staying(world, names):
+    async def equal():
+        assert await staying(world) == names
+        return True
+
+    await until(equal)
+
+
+async def until_all_were_considered(world):
+    """This one comes later and has a lower priority, so it is the last to preempt."""
+    other = {"nodeSelector": {"kubernetes.io/hostname": await world.add_node(memory=4000)}}
+    await run(world, "bait", 1, mem=4000, spec=other)
+    await run(world, "witness", 5, mem=4000, spec=other)
 
 
 async def test_it_evicts_the_fewest_and_least_important_and_tells_them_why(world, stack):
@@ -86,8 +128,48 @@ async def test_nobody_else_gets_what_the_victims_leave_until_the_preemptor_goes(
     await world.running("thief")
 
 
-async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(world):
+async def test_a_new_writer_keeps_what_the_victims_have_left(world):
+    await world.add_node()
+    for name in ("quick", "slow"):
+        await run(world, name, 1, mem=8000)
+    await world.annotate("slow", {HOLD: "terminating"})
+    await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
+    await until_staying(world, {"urgent"})
+    await world.add_pod("thief", mem=8000, spec=await priority(world, 20, "Never"))
+    await world.waiting("thief", "CardInsufficientMemory")
+
+    # So it is not the scheduler that makes the earmark again.
+    with world.paused("scheduler"):
+        await world.restart("accounting")
+        await world.until_ready("accounting")
+        assert (await world.claims())["urgent"]["victims"] == [(await world.pod("slow"))["metadata"]["uid"]]
+
+    await world.delete("slow")
+    await world.running("urgent")
+    assert "nodeName" not in (await world.pod("thief"))["spec"]
+
+
+async def test_an_earmark_is_not_carried_on_where_the_pod_may_no_longer_go(world):
     node = await world.add_node()
+    await run(world, "low", 1, mem=16_000)
+    await world.add_node(memory=1000)
+    with world.paused("scheduler"):
+        await world.kube.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": {"test": None}}}, dict)
+        note = f"{node},{world.card(node)};{(await world.pod('low'))['metadata']['uid']}"
+        await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
+        await world.annotate("urgent", {"tonnage.io/earmark": note})
+        await world.restart("accounting")
+        await world.until_ready("accounting")
+        assert (await world.claims())["urgent"]["victims"]
+    await world.waiting("urgent", "CardInsufficientMemory")
+
+    await until_all_were_considered(world)
+
+    assert await staying(world) == {"low", "urgent", "witness"}
+
+
+async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(world):
+    await world.add_node()
     await run(world, "low", 1, mem=8000)
     await run(world, "peer", 10, mem=8000)
     await world.add_pod("polite", mem=8000, spec=await priority(world, 10, "Never"))
@@ -96,10 +178,7 @@ async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(
         await world.waiting(name, "CardInsufficientMemory")
     assert "preemptionPolicy is Never" in (await explain(world, "polite"))["preemption"]
 
-    # This one comes later, so by the time that it has preempted, the others have been considered.
-    other = {"nodeSelector": {"kubernetes.io/hostname": await world.add_node(memory=4000)}}
-    await run(world, "bait", 1, mem=4000, spec=other)
-    assert await run(world, "witness", 5, mem=4000, spec=other) != node
+    await until_all_were_considered(world)
 
     assert await staying(world) == {"low", "peer", "polite", "huge", "witness"}
 
@@ -129,6 +208,39 @@ async def test_a_gang_is_a_victim_whole(world):
     await run(world, "urgent", 10, mem=16_000)
 
     assert await staying(world) == {"urgent"}
+
+
+async def test_a_gang_that_has_lost_a_member_loses_the_rest_though_the_preemptor_has_gone(world):
+    for _ in range(2):
+        await world.add_node()
+    await nodes_of(world, await add_gang(world, "train", 2, spec=await priority(world, 1)))
+
+    async def earmark_gone():
+        return "urgent" not in await world.claims()
+
+    async with unevictable(world, "train-1"):
+        await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
+        await until(lambda: world.kubernetes_events("Preempted"))
+        await world.delete("urgent")
+        await until(earmark_gone)
+        assert await staying(world) == {"train-1"}
+
+    await until_staying(world, set())
+
+
+async def test_a_member_preempts_nobody_outside_its_gangs_domain(world):
+    home = await world.add_node(labels={LEAF: "a"})
+    high = await priority(world, 10)
+    await nodes_of(world, await add_gang(world, "train", 1, required=LEAF, spec=high))
+    await world.kube.patch(f"/api/v1/nodes/{home}", {"spec": {"unschedulable": True}}, dict)
+    await world.add_node(labels={LEAF: "b"})
+    await run(world, "low", 1, mem=16_000)
+    [extra] = await add_gang(world, "train", 1, only=[1], required=LEAF, spec=high)
+    await world.waiting(extra, "GangDomainMismatch")
+
+    await until_all_were_considered(world)
+
+    assert await staying(world) == {"train-0", "train-1", "low", "witness"}
 
 
 async def test_kube_scheduler_may_not_break_a_gang_for_cpus(world):

@@ -158,6 +158,9 @@ class Checker:
         """The highest limit by which the pod can have been granted."""
         return self._capacity(key, self._since[uid_of(pod)])
 
+    def in_doubt(self):
+        return bool(self._writer().ledger._desk.doubts)
+
     def _lacks_its_lock(self, pod):
         lock = notes_of(self._world.store.get("nodes", ("", pod["spec"]["nodeName"]))).get(LOCK, "")
         return NVIDIA.allocated in notes_of(pod) and tuple(lock.split(",")[1:]) != key_of(pod)

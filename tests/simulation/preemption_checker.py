@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from tests.simulation.broken import Broken
 from tests.simulation.evictions import is_guarded, is_leaving
 from tests.simulation.gang_checker import gang_of
-from tests.simulation.store import node_of, uid_of
+from tests.simulation.store import node_of, notes_of, uid_of
 
 LONG_WAIT_SECONDS = 60
+NOTE = "tonnage.io/earmark"
 
 
 class PreemptionChecker:
@@ -18,8 +19,14 @@ class PreemptionChecker:
         self._preemptors = set()
         self._chosen = {}  # by victim: its fellow victims, and the schedulers that then ran
         self._evicted = []
+        self._books, self._victims = None, {}  # the last writer's
+        self._paid = set()  # the preemptors for which a pod has been evicted
 
     def after_step(self, books):
+        if books is not self._books:
+            self._check_kept(books)
+        self._books, self._victims = books, dict(books.victims)
+        self._paid &= books.claims.keys()
         for victim, uid in books.victims.items():
             if uid not in self._evictors[victim]:
                 self._evictors[victim].add(uid)
@@ -32,8 +39,11 @@ class PreemptionChecker:
         if write.actor == "eviction":
             self._world.weather.tally["eviction"] += 1
             self._evicted.append(pod)
+            self._paid.add(self._victims.get(uid_of(pod)))
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
+        elif write.old and NOTE in notes_of(write.old) and NOTE not in notes_of(pod):
+            self._paid.discard(uid_of(pod))
         elif books and write.old and not node_of(write.old) and node_of(pod):
             for uid in sorted(self._preemptors & books.claims.keys() - self._checker.charges.keys()):
                 self._check_room(pod, books.claims[uid])
@@ -62,6 +72,14 @@ class PreemptionChecker:
             for each in self._world.faults.running.values()
             if each.service == "scheduler" and not each.task.done() and not each.task.cancelling()
         ]
+
+    def _check_kept(self, books):
+        """A new writer keeps the room that was made, unless users have taken it away."""
+        if not self._world.users.steady or self._checker.in_doubt():
+            return
+        for uid in sorted(self._paid & set(self._victims.values()) - books.claims.keys()):
+            if self._world.store.current(pod := self._pods[uid]) and not node_of(pod):
+                raise Broken("preemption", f"pods were evicted for pod {uid}, and a takeover lost its room")
 
     def _check_whole(self, victim, victims):
         gang = self._checker.gangs.gangs[gang_of(victim)] if gang_of(victim) else None

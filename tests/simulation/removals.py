@@ -193,6 +193,8 @@ _BY_PLOT = {
             never(VICTIMS, "claim.gang and not claim.leaving"),
             never(EARMARKS, "v.gang and not v.leaving"),
         ],
+        "earmark-noted": [("ousting.py", "await self._note(earmark_note(own))", "pass")],
+        "earmark-resumed": [never("ledger/notes.py", "keys.EARMARK in notes")],
         "eviction-names-uid": [("kube/client.py", '"preconditions": {"uid": uid}, ', "")],
     },
     "narrowed-quotas": {

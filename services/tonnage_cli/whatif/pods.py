@@ -109,6 +109,7 @@ class _Reader:
         written = {
             keys.NODE_POLICY,
             keys.GANG_SEAT,
+            keys.EARMARK,
             *(key for vendor in self.vendors for key in vendor.spec.written_keys),
         }
         notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}

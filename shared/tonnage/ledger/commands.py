@@ -169,7 +169,7 @@ class Doubt:
 
 @dataclass(frozen=True, slots=True)
 class Resume:
-    """A takeover's lists are complete, so it is known which gangs have begun."""
+    """A takeover's lists are complete, so it is known which gangs have begun, and which victims are left."""
 
     hold_seconds: float
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Books, Change, Claim, ClaimChange, State
-from tonnage.ledger.commands import Reserve
+from tonnage.ledger.commands import Earmark, Reserve
 from tonnage.ledger.events import Event, claim_event
 from tonnage.ledger.holds import priced
 from tonnage.ledger.sighting import Sighting
@@ -65,8 +65,9 @@ class Desk:
         self.doubts: dict[str, set[str]] = {}
         # By vendor: the pods in doubt that could land on any node. Until none is left, nothing is granted.
         self.unplaced: dict[str, set[str]] = {}
-        # During a takeover: where unbound members of gangs were about to be bound.
+        # During a takeover: what the notes on unbound pods say that they held.
         self.seats: list[Reserve] = []
+        self.earmarks: list[Earmark] = []
         self.resumed = False
         # By node with cards. Only a gang's required domain is read from them.
         self.labels: dict[str, dict[str, str]] = {}

@@ -13,7 +13,7 @@ from tonnage.ledger.books import Change, Claim, ClaimChange, NodeChange, QuotaCh
 from tonnage.ledger.commands import Earmark, Refused, Reply, Reserve
 from tonnage.ledger.desk import Desk, Terms
 from tonnage.ledger.holds import hold
-from tonnage.ledger.requests import barred, choose
+from tonnage.ledger.requests import ASTRAY, barred, choose
 from tonnage.model.devices import IDLE
 from tonnage.placement.refusal import Refusal, describe
 
@@ -27,6 +27,8 @@ def earmark(desk: Desk, request: Earmark, now: float) -> Reply:
         return Reply(Refused.UNSEEN, "the ledger has not yet seen the pod", old)
     if not seen.preempts:
         return Reply(Refused.PROTECTED, "the pod's preemptionPolicy is Never", old)
+    if desk.astray(pod.namespace, pod.demand.gang, (pod.node,)):
+        return Reply(Refused.NO_FIT, ASTRAY, old)
     victims = [books.claims[uid] for uid in dict.fromkeys(request.victims) if uid in books.claims]
     if why := _protected(desk, pod.uid, seen.priority, victims):
         return Reply(Refused.PROTECTED, why, old)

@@ -1,18 +1,10 @@
 """Holds cards for all members of a gang, or for none."""
 
-from contextlib import suppress
-
-from msgspec.structs import replace
-
-from tonnage.ledger.books import Claim, ClaimChange, State
-from tonnage.ledger.commands import Refused, ReleaseGang, Reply, Reserve, ReserveGang
+from tonnage.ledger.books import ClaimChange, State
+from tonnage.ledger.commands import Refused, ReleaseGang, Reply, ReserveGang
 from tonnage.ledger.desk import Desk, Terms
 from tonnage.ledger.holds import hold
-from tonnage.ledger.requests import ASTRAY, barred, choose, kept, reserve
-from tonnage.model import keys
-from tonnage.model.errors import Invalid
-from tonnage.model.objects import Pod
-from tonnage.model.policy import Policy
+from tonnage.ledger.requests import ASTRAY, barred, choose, kept
 from tonnage.placement.refusal import Refusal, describe
 
 
@@ -55,37 +47,3 @@ def release_gang(desk: Desk, request: ReleaseGang) -> Reply:
             if claim.state is State.HELD and desk.terms[claim.uid].attempt == request.attempt:
                 desk.drop(claim.uid, f"gang {request.gang} did not start")
     return Reply()
-
-
-def seat_note(claim: Claim) -> str:
-    """Written on every member before any is bound, since Kubernetes is all that a new writer can trust."""
-    return ",".join((claim.node, *claim.cards))
-
-
-def note_seat(desk: Desk, pod: Pod) -> None:
-    meta = pod.metadata
-    if pod.spec.node_name or keys.GANG_SEAT not in meta.annotations:
-        return
-    node, *cards = meta.annotations[keys.GANG_SEAT].split(",")
-    with suppress(Invalid):
-        if node in desk.books.nodes and (demand := desk.vendors.demand(pod, Policy())) and demand.gang:
-            # It only narrows the pod's own choice, since whoever may edit the pod can write it.
-            others = desk.books.nodes[node].by_id.keys() - set(cards)
-            asks = tuple(
-                replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *sorted(others))))
-                for ask in demand.asks
-            )
-            desk.seats.append(Reserve(meta.uid, meta.namespace, meta.name, node, replace(demand, asks=asks)))
-
-
-def resume(desk: Desk, hold_seconds: float, now: float) -> None:
-    """Gives back their seats to the unbound members of each gang that has begun."""
-    desk.resumed = True
-    desk.seats = [replace(seat, hold_seconds=hold_seconds) for seat in desk.seats]
-    seat_again(desk, now)
-
-
-def seat_again(desk: Desk, now: float) -> None:
-    """A pod in doubt can keep a member from its seat, so what is refused is kept while there is one."""
-    seats = (seat for seat in desk.seats if seat.uid not in desk.books.claims)
-    desk.seats = [seat for seat in seats if reserve(desk, seat, now).refused and desk.doubts]

@@ -5,7 +5,7 @@ from typing import cast
 
 from msgspec import Struct
 
-from tonnage.ledger import earmarks, gangs, requests
+from tonnage.ledger import earmarks, gangs, notes, requests
 from tonnage.ledger.books import Change, Claim, State
 from tonnage.ledger.capacity import Nodes, Quotas
 from tonnage.ledger.commands import (
@@ -68,7 +68,7 @@ class Ledger:
             doubts = len(self._desk.doubts)
             self._learn(command, now)
             if len(self._desk.doubts) < doubts and self._desk.resumed:
-                gangs.seat_again(self._desk, now)
+                notes.hold_again(self._desk, now)
         if self.books.victims:
             earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
@@ -161,10 +161,10 @@ class Ledger:
                 for item in items:
                     self._seen(item, now)
                     if isinstance(item, Pod):
-                        gangs.note_seat(self._desk, item)
+                        notes.read_notes(self._desk, item)
             case Resume(hold_seconds):
                 self._pods.sampler.flush()
-                gangs.resume(self._desk, hold_seconds, now)
+                notes.resume(self._desk, hold_seconds, now)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)
             case Expire():

@@ -154,6 +154,7 @@ def test_the_variable_that_takes_effect_is_the_one_overwritten():
 def test_a_manifest_copied_from_a_running_pod_loses_its_allocation():
     keys = ("vgpu-node", "vgpu-time", "bind-phase", "bind-time", "vgpu-devices-to-allocate")
     stale = {f"hami.io/{key}": "old" for key in keys} | {ALLOCATED: "GPU-a,NVIDIA,1,0:;"}
+    stale |= {"tonnage.io/gang-seat": "n1,GPU-a", "tonnage.io/earmark": "n1,GPU-a;victim"}
     kept = {GPU_POLICY: "binpack"}
     copied = pod_json(gpu(1), annotations=stale | kept, labels={"hami.io/vgpu-node": "n1", "app": "a"})
     assert admit(copied) == routed(pod_json(gpu(1), annotations=kept, labels={"app": "a"}))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
 from tests.unit.ledger.driver import Driver
 from tonnage.ledger.books import HostChange
-from tonnage.ledger.commands import Doubt, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
+from tonnage.ledger.commands import Doubt, Earmark, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, read_gang
@@ -286,7 +286,9 @@ def test_the_writer_lets_no_member_leave_the_domain_in_which_its_gang_began(ledg
     others = ReserveGang(tuple(Reserve(uid, "ml", uid, "n2", wanted) for uid in "cd"))
     ledger.apply(split)
     assert ledger.commit("a").refused is None
+    ledger.see(member_pod("c"))
 
-    replies = ledger.commit("b", "n2"), ledger.apply(others.members[0]), ledger.apply(others)
+    requests = others.members[0], others, Earmark(others.members[0], ())
+    replies = ledger.commit("b", "n2"), *map(ledger.apply, requests)
 
-    assert [reply.message for reply in replies] == ["its gang has begun in another domain"] * 3
+    assert [reply.message for reply in replies] == ["its gang has begun in another domain"] * 4

@@ -14,7 +14,9 @@ def run(tmp_path):
             text = content if isinstance(content, str | bytes) else json.dumps(content)
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         files = "--nodes", str(tmp_path / "nodes"), "--pods", str(tmp_path / "pods")
-        return CliRunner().invoke(app, ["simulate", *files, *options], catch_exceptions=False)
+        # pytest's workers inherit a width, which would wrap the tables.
+        runner = CliRunner(env={"COLUMNS": None})
+        return runner.invoke(app, ["simulate", *files, *options], catch_exceptions=False)
 
     return simulate
 

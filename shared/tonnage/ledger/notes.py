@@ -1,0 +1,75 @@
+"""The holds that outlast a writer: a begun gang's seats, and earmarks.
+
+Kubernetes is all that a new writer can trust, so each is noted on its pod before anything is done that
+depends on it. A note is only a request, which the new writer checks like any other.
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tonnage.ledger.books import Claim
+from tonnage.ledger.commands import MAX_VICTIMS, Earmark, Reserve
+from tonnage.ledger.desk import Desk
+from tonnage.ledger.earmarks import earmark
+from tonnage.ledger.requests import reserve
+from tonnage.model import keys
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.model.policy import Policy
+
+# An earmark that names no attempt would end with a failed bind.
+_ATTEMPT = "takeover"
+
+
+def seat_note(claim: Claim) -> str:
+    return ",".join((claim.node, *dict.fromkeys(grant.card for grant in claim.grants)))
+
+
+def earmark_note(claim: Claim) -> str:
+    return f"{seat_note(claim)};{','.join(claim.victims)}"
+
+
+def read_notes(desk: Desk, pod: Pod) -> None:
+    if pod.spec.node_name:
+        return
+    notes = pod.metadata.annotations
+    if keys.GANG_SEAT in notes and (seat := _seat(desk, pod, notes[keys.GANG_SEAT])) and seat.demand.gang:
+        desk.seats.append(seat)
+    if keys.EARMARK in notes:
+        place, _, victims = notes[keys.EARMARK].partition(";")
+        if seat := _seat(desk, pod, place):
+            uids = tuple(victims.split(",", MAX_VICTIMS)[:MAX_VICTIMS])
+            desk.earmarks.append(Earmark(replace(seat, attempt=_ATTEMPT), uids))
+
+
+def resume(desk: Desk, hold_seconds: float, now: float) -> None:
+    desk.resumed = True
+    desk.seats = [replace(seat, hold_seconds=hold_seconds) for seat in desk.seats]
+    desk.earmarks = [
+        replace(each, reservation=replace(each.reservation, hold_seconds=hold_seconds))
+        for each in desk.earmarks
+    ]
+    hold_again(desk, now)
+
+
+def hold_again(desk: Desk, now: float) -> None:
+    """A pod in doubt can stand in the way, so what is refused is kept while there is one."""
+    seats = (seat for seat in desk.seats if seat.uid not in desk.books.claims)
+    desk.seats = [seat for seat in seats if reserve(desk, seat, now).refused and desk.doubts]
+    earmarks = (each for each in desk.earmarks if each.reservation.uid not in desk.books.claims)
+    desk.earmarks = [each for each in earmarks if earmark(desk, each, now).refused and desk.doubts]
+
+
+def _seat(desk: Desk, pod: Pod, note: str) -> Reserve | None:
+    meta, (node, *cards) = pod.metadata, note.split(",")
+    with suppress(Invalid):
+        if node in desk.books.nodes and (demand := desk.vendors.demand(pod, Policy())):
+            # It only narrows the pod's own choice, in case the pod's owner wrote it.
+            others = desk.books.nodes[node].by_id.keys() - set(cards)
+            asks = tuple(
+                replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *sorted(others))))
+                for ask in demand.asks
+            )
+            return Reserve(meta.uid, meta.namespace, meta.name, node, replace(demand, asks=asks))
+    return None

@@ -1,0 +1,80 @@
+"""A new writer takes up earmarks from the notes on their pods. Node n1 has GPU-a and GPU-b."""
+
+import pytest
+
+from tests.builders import gpu, pod, quota
+from tests.unit.ledger.driver import Driver
+from tests.unit.ledger.test_earmarks import DELETING, earmark, ranked, victim
+from tonnage.ledger.commands import Doubt, Gone, Loaded, Resume
+from tonnage.ledger.notes import earmark_note
+from tonnage.model import keys
+
+NOTE = "n2,GPU-c;v,w"
+
+
+def preemptor(note=NOTE, priority=10, policy=None, **fields):
+    return ranked(pod(gpu(14_000), annotations={keys.EARMARK: note}, **fields), priority, policy)
+
+
+def takeover(*items):
+    ledger = Driver()
+    ledger.apply(Loaded(items))
+    ledger.apply(Resume(60))
+    return ledger
+
+
+def test_the_new_writer_has_the_very_earmark_that_was_noted(ledger):
+    victims = [victim(name, 6000, on=("n1", "GPU-b")) for name in "vw"]
+    ledger.see(*victims, victim("x", 16_000, on=("n1", "GPU-a")), preemptor(""))
+    before = earmark(ledger, "v", "w", on="n1").claim
+
+    # GPU-a has come free meanwhile.
+    assert takeover(preemptor(earmark_note(before)), *victims).books.claims["p"] == before
+
+
+def test_what_a_victim_has_already_left_is_kept():
+    ledger = takeover(preemptor(), victim("w", **DELETING))
+
+    assert (ledger.books.victims, ledger.reserve("thief", 2001, "n2").refused) == ({"w": "p"}, "no-fit")
+    ledger.apply(Gone(victim("w")))
+    assert ledger.commit(on="n2").refused is None
+
+
+def test_with_no_victim_left_it_is_a_hold_that_expires():
+    ledger = takeover(preemptor())
+
+    ledger.wait(59)
+    assert ledger.claims == {"p": ("held", "n2")}
+    ledger.wait(1)
+    assert ledger.claims == {}
+
+
+def test_it_outlasts_a_failed_bind():
+    ledger = takeover(preemptor(), victim("w"))
+
+    ledger.release(on="n2")
+
+    assert ledger.books.victims == {"w": "p"}
+
+
+def test_it_waits_for_a_pod_in_doubt(ledger):
+    ledger.apply(Loaded([preemptor(), victim("w"), pod(gpu(8000), name="other")]))
+    ledger.apply(Doubt("other", "n2"))
+    ledger.apply(Resume(60))
+    assert "p" not in ledger.claims
+
+    ledger.see(pod(gpu(8000), name="other", version=2))
+
+    assert ledger.books.victims == {"w": "p"}
+
+
+@pytest.mark.parametrize(
+    "items",
+    [[preemptor(note)] for note in ("", ";", ";w", "n2;w", "n2,GPU-a;w", "nowhere,GPU-c;w", "n2,GPU-c")]
+    + [[preemptor("n2,GPU-c;" + "x," * 2000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
+    + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]],
+)
+def test_a_note_gets_nothing_that_a_request_would_not(items):
+    ledger = takeover(*items, victim("w"))
+
+    assert (list(ledger.claims), ledger.books.victims) == (["w"], {})
