@@ -51,7 +51,7 @@ async def unevictable(world, name):
     """Its eviction passes the dry run and is then refused, as when someone else spends a budget."""
     group, meta = "/apis/admissionregistration.k8s.io/v1", {"name": world.namespace}
     rule = {"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["pods/eviction"]}
-    allowed = f"request.dryRun || !(request.name in ['{name}', 'probe'])"
+    allowed = f"has(object.deleteOptions.dryRun) || !(request.name in ['{name}', 'probe'])"
     policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed}]}
     binding = {"policyName": world.namespace, "validationActions": ["Deny"]}
     await world.kube.post(f"{group}/validatingadmissionpolicies", {"metadata": meta, "spec": policy}, dict)
