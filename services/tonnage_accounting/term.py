@@ -50,7 +50,7 @@ class Term:
     ) -> None:
         self._gauges = gauges
         self._schedulers = settings.scheduler_names
-        self._bind_seconds = settings.scheduler.bind_timeout_seconds
+        self._resume = Resume(settings.scheduler.bind_timeout_seconds, settings.scheduler.hold_seconds)
         vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
@@ -70,7 +70,7 @@ class Term:
             group.create_task(self._journal.run(), name="journal")
             versions = {kind: await self._load(kind) for kind in _PATHS}
             await self._settle_pods_in_doubt()
-            self._writer.learn(Resume(self._bind_seconds))
+            self._writer.learn(self._resume)
             for kind, version in versions.items():
                 group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
             group.create_task(self._settler.run(), name="settler")

@@ -104,6 +104,9 @@ class Ousting:
         # The checks took time, and only the writer knows that the pod would still fit.
         if staying and not await self.earmark():
             return False
+        if (own := self._own()) is None or seat_note(own) != self._noted:
+            # A takeover came between, or the cards changed, so the note must be written first.
+            return True
         for victim in sorted(staying, key=lambda each: (each.namespace, each.name)):
             self._asked[victim.uid] = False
             if not await evict(self.kube, victim):

@@ -27,16 +27,19 @@ def main(arguments=None):
     parser.add_argument("--trace", type=Path, default=TRACE, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=10, help="counted from 42, as in the paper")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument(
+        "--lists", nargs="+", default=list(TARGETS), metavar="NAME", help="as in openb_pod_list_NAME.csv"
+    )
     options, missed = parser.parse_args(arguments), False
     if not options.trace.is_dir():
         print(f"Packing is skipped: Alibaba's trace is not in {options.trace}.")
         return False
     with ProcessPoolExecutor() as pool:
         for name in options.runs:
-            for trace, target in TARGETS.items():
+            for trace in options.lists:
                 run = partial(allocated, options.trace, trace, *RUNS[name])
                 each = list(pool.map(run, range(42, 42 + options.seeds)))
-                missed |= (short := name == "tight" and fmean(each) < target)
+                missed |= (short := name == "tight" and fmean(each) < TARGETS.get(trace, 0))
                 figures = f"{fmean(each):.2f}% ({min(each):.2f} to {max(each):.2f})"
                 print(f"{name:20} {trace:12} {figures}{'  MISSED' * short}", flush=True)
     return missed

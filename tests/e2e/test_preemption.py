@@ -109,7 +109,8 @@ async def test_it_evicts_the_fewest_and_least_important_and_tells_them_why(world
     assert not world.heard("card.exceeded")
 
 
-async def test_nobody_else_gets_what_the_victims_leave_until_the_preemptor_goes(world):
+async def half_preempted(world):
+    """Of `urgent`'s two victims one has ended, and a pod of yet higher priority wants its room."""
     await world.add_node()
     for name in ("quick", "slow"):
         await run(world, name, 1, mem=8000)
@@ -120,23 +121,20 @@ async def test_nobody_else_gets_what_the_victims_leave_until_the_preemptor_goes(
         return (await explain(world, "urgent")).get("victims") == [f"{world.namespace}/slow"]
 
     await until(one_left)
-    assert (await explain(world, "urgent"))["state"] == "preempting"
     await world.add_pod("thief", mem=8000, spec=await priority(world, 20, "Never"))
     await world.waiting("thief", "CardInsufficientMemory")
+
+
+async def test_nobody_else_gets_what_the_victims_leave_until_the_preemptor_goes(world):
+    await half_preempted(world)
+    assert (await explain(world, "urgent"))["state"] == "preempting"
 
     await world.delete("urgent")
     await world.running("thief")
 
 
 async def test_a_new_writer_keeps_what_the_victims_have_left(world):
-    await world.add_node()
-    for name in ("quick", "slow"):
-        await run(world, name, 1, mem=8000)
-    await world.annotate("slow", {HOLD: "terminating"})
-    await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
-    await until_staying(world, {"urgent"})
-    await world.add_pod("thief", mem=8000, spec=await priority(world, 20, "Never"))
-    await world.waiting("thief", "CardInsufficientMemory")
+    await half_preempted(world)
 
     # So it is not the scheduler that makes the earmark again.
     with world.paused("scheduler"):
@@ -155,7 +153,7 @@ async def test_an_earmark_is_not_carried_on_where_the_pod_may_no_longer_go(world
     await world.add_node(memory=1000)
     with world.paused("scheduler"):
         await world.kube.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": {"test": None}}}, dict)
-        note = f"{node},{world.card(node)};{(await world.pod('low'))['metadata']['uid']}"
+        note = f"{node},0:{world.card(node)};{(await world.pod('low'))['metadata']['uid']}"
         await world.add_pod("urgent", mem=16_000, spec=await priority(world, 10))
         await world.annotate("urgent", {"tonnage.io/earmark": note})
         await world.restart("accounting")

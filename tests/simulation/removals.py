@@ -31,6 +31,7 @@ _LIST = "list_all(self._kube, _PATHS[kind], kind"
 _UNSEATED = 'return Reply(Refused.NO_FIT, f"member {member.name} on {member.node}: {describe([grants])}")'
 _SEATED = "    for member in members:\n        desk.terms"
 _FOLLOW = "_beyond(hold(books, desk.vendors.tariff, request, old.grants), victims)"
+_UNGROWN = "replace(old, victims=tuple(each.uid for each in victims))"
 _ANY_DOMAIN = "ledger/desk.py", "gang is None or not gang.required", "True"
 _ANY_VIEW = PODS, "view.version <= claim.version", "view.version < claim.version"
 
@@ -169,7 +170,7 @@ _BY_PLOT = {
             ("rounds.py", 'raise Unavailable(f"member {meta.name} holds no cards")', "return"),
             (REQUESTS, ">= gang.size", ">= 1"),
         ],
-        "seats-resumed": [(TERM, "self._writer.learn(Resume(self._bind_seconds))", "pass")],
+        "seats-resumed": [(TERM, "self._writer.learn(self._resume)", "pass")],
         "seat-outlasts-release": [never(REQUESTS, "desk.books.begun(claim.namespace, claim.gang)")],
         "seat-outlasts-filter": [(REQUESTS, "max(terms.deadline, earlier.deadline)", "terms.deadline")],
         "gang-keeps-to-domain": [("placement/domains.py", "(gang.required, level)", "(level,)"), _ANY_DOMAIN],
@@ -180,7 +181,7 @@ _BY_PLOT = {
     },
     "preemption": {
         "commit-waits-for-victims": [(REQUESTS, "if claim.victims:", "if False:")],
-        "earmark-grows": [(EARMARKS, _FOLLOW, "replace(old, victims=tuple(each.uid for each in victims))")],
+        "earmark-grows": [(EARMARKS, _FOLLOW, f"{_UNGROWN} if victims else {_FOLLOW}")],
         "only-lower-is-evicted": [
             (VICTIMS, "priority < self.priority", "priority <= self.priority"),
             (EARMARKS, "victim.priority >= priority", "victim.priority > priority"),

@@ -171,7 +171,8 @@ class Doubt:
 class Resume:
     """A takeover's lists are complete, so it is known which gangs have begun, and which victims are left."""
 
-    hold_seconds: float
+    seat_seconds: float
+    earmark_seconds: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,7 @@ class Ledger:
             doubts = len(self._desk.doubts)
             self._learn(command, now)
             if len(self._desk.doubts) < doubts and self._desk.resumed:
+                earmarks.follow_victims(self._desk, outcome.changes, now)
                 notes.hold_again(self._desk, now)
         if self.books.victims:
             earmarks.follow_victims(self._desk, outcome.changes, now)
@@ -162,9 +163,9 @@ class Ledger:
                     self._seen(item, now)
                     if isinstance(item, Pod):
                         notes.read_notes(self._desk, item)
-            case Resume(hold_seconds):
+            case Resume():
                 self._pods.sampler.flush()
-                notes.resume(self._desk, hold_seconds, now)
+                notes.resume(self._desk, evidence, now)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)
             case Expire():

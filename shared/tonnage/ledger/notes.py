@@ -9,11 +9,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim
-from tonnage.ledger.commands import MAX_VICTIMS, Earmark, Reserve
+from tonnage.ledger.commands import MAX_VICTIMS, Earmark, Reserve, Resume
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.earmarks import earmark
 from tonnage.ledger.requests import reserve
 from tonnage.model import keys
+from tonnage.model.devices import Ask
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
@@ -23,7 +24,7 @@ _ATTEMPT = "takeover"
 
 
 def seat_note(claim: Claim) -> str:
-    return ",".join((claim.node, *dict.fromkeys(grant.card for grant in claim.grants)))
+    return ",".join((claim.node, *dict.fromkeys(f"{grant.container}:{grant.card}" for grant in claim.grants)))
 
 
 def earmark_note(claim: Claim) -> str:
@@ -39,16 +40,21 @@ def read_notes(desk: Desk, pod: Pod) -> None:
     if keys.EARMARK in notes:
         place, _, victims = notes[keys.EARMARK].partition(";")
         if seat := _seat(desk, pod, place):
-            uids = tuple(victims.split(",", MAX_VICTIMS)[:MAX_VICTIMS])
+            uids = tuple(victims.split(",")[:MAX_VICTIMS])
             desk.earmarks.append(Earmark(replace(seat, attempt=_ATTEMPT), uids))
 
 
-def resume(desk: Desk, hold_seconds: float, now: float) -> None:
+def resume(desk: Desk, command: Resume, now: float) -> None:
+    def turn(each: Earmark) -> tuple[bool, int]:
+        """A note whose victims have all gone may be long out of date."""
+        return desk.books.claims.keys().isdisjoint(each.victims), -desk.pods[each.reservation.uid].priority
+
     desk.resumed = True
-    desk.seats = [replace(seat, hold_seconds=hold_seconds) for seat in desk.seats]
+    desk.seats = [replace(seat, hold_seconds=command.seat_seconds) for seat in desk.seats]
+    earmarks = (each for each in desk.earmarks if _may_go_alone(desk, each.reservation))
     desk.earmarks = [
-        replace(each, reservation=replace(each.reservation, hold_seconds=hold_seconds))
-        for each in desk.earmarks
+        replace(each, reservation=replace(each.reservation, hold_seconds=command.earmark_seconds))
+        for each in sorted(earmarks, key=turn)
     ]
     hold_again(desk, now)
 
@@ -61,15 +67,22 @@ def hold_again(desk: Desk, now: float) -> None:
     desk.earmarks = [each for each in earmarks if earmark(desk, each, now).refused and desk.doubts]
 
 
+def _may_go_alone(desk: Desk, pod: Reserve) -> bool:
+    gang = pod.demand.gang
+    return pod.uid in desk.pods and (gang is None or desk.books.begun(pod.namespace, gang.name))
+
+
 def _seat(desk: Desk, pod: Pod, note: str) -> Reserve | None:
-    meta, (node, *cards) = pod.metadata, note.split(",")
+    meta, (node, *slices) = pod.metadata, note.split(",")
+    noted = set(slices)
+
+    def pinned(ask: Ask) -> Ask:
+        """It only narrows the pod's own choice, in case the pod's owner wrote it."""
+        others = (card for card in desk.books.nodes[node].by_id if f"{ask.container}:{card}" not in noted)
+        return replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *others)))
+
     with suppress(Invalid):
         if node in desk.books.nodes and (demand := desk.vendors.demand(pod, Policy())):
-            # It only narrows the pod's own choice, in case the pod's owner wrote it.
-            others = desk.books.nodes[node].by_id.keys() - set(cards)
-            asks = tuple(
-                replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *sorted(others))))
-                for ask in demand.asks
-            )
-            return Reserve(meta.uid, meta.namespace, meta.name, node, replace(demand, asks=asks))
+            demand = replace(demand, asks=tuple(map(pinned, demand.asks)))
+            return Reserve(meta.uid, meta.namespace, meta.name, node, demand)
     return None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim, ClaimChange, State
 from tonnage.ledger.desk import Desk
+from tonnage.ledger.earmarks import follow_victims
 from tonnage.ledger.events import Event
 from tonnage.ledger.recount import Cards, recount, withhold
 from tonnage.ledger.requests import give_up
@@ -158,6 +159,8 @@ class Pods:
             return
         terms = desk.terms[view.uid]
         if now >= terms.deadline and not desk.books.begun(claim.namespace, claim.gang, besides=claim.uid):
+            # In a relist, a victim may just have left the room that an earlier hold would come back to.
+            follow_victims(desk, desk.outcome.changes, now)
             give_up(desk, view.uid, "its Binding did not land, and no longer can")
         else:
             # Its sender is about to get a 409 and try again, or its gang needs it, so it keeps its place.

@@ -9,17 +9,18 @@ from tonnage.ledger.commands import Doubt, Gone, Loaded, Resume
 from tonnage.ledger.notes import earmark_note
 from tonnage.model import keys
 
-NOTE = "n2,GPU-c;v,w"
+NOTE = "n2,0:GPU-c;v,w"
 
 
-def preemptor(note=NOTE, priority=10, policy=None, **fields):
-    return ranked(pod(gpu(14_000), annotations={keys.EARMARK: note}, **fields), priority, policy)
+def preemptor(note=NOTE, priority=10, policy=None, memory=14_000, notes=None, **fields):
+    made = pod(gpu(memory), annotations={keys.EARMARK: note} | (notes or {}), **fields)
+    return ranked(made, priority, policy)
 
 
 def takeover(*items):
     ledger = Driver()
     ledger.apply(Loaded(items))
-    ledger.apply(Resume(60))
+    ledger.apply(Resume(60, 30))
     return ledger
 
 
@@ -43,7 +44,7 @@ def test_what_a_victim_has_already_left_is_kept():
 def test_with_no_victim_left_it_is_a_hold_that_expires():
     ledger = takeover(preemptor())
 
-    ledger.wait(59)
+    ledger.wait(29)
     assert ledger.claims == {"p": ("held", "n2")}
     ledger.wait(1)
     assert ledger.claims == {}
@@ -60,7 +61,7 @@ def test_it_outlasts_a_failed_bind():
 def test_it_waits_for_a_pod_in_doubt(ledger):
     ledger.apply(Loaded([preemptor(), victim("w"), pod(gpu(8000), name="other")]))
     ledger.apply(Doubt("other", "n2"))
-    ledger.apply(Resume(60))
+    ledger.apply(Resume(60, 30))
     assert "p" not in ledger.claims
 
     ledger.see(pod(gpu(8000), name="other", version=2))
@@ -68,11 +69,41 @@ def test_it_waits_for_a_pod_in_doubt(ledger):
     assert ledger.books.victims == {"w": "p"}
 
 
+@pytest.mark.parametrize("cards", ["ab", "ba"])
+def test_each_container_gets_its_own_cards_back(ledger, cards):
+    containers = gpu(2000, "small"), gpu(9000, "large")
+    note = f"n1,0:GPU-{cards[0]},1:GPU-{cards[1]};gone"
+
+    claim = takeover(pod(*containers, annotations={keys.EARMARK: note})).books.claims["p"]
+
+    assert {g.memory: g.card for g in claim.grants} == {2000: f"GPU-{cards[0]}", 9000: f"GPU-{cards[1]}"}
+
+
+@pytest.mark.parametrize(("victims", "priority"), [("long-gone", 99), ("w", 5)])
+def test_a_stale_note_does_not_beat_a_live_one(victims, priority):
+    stale = preemptor(f"n2,0:GPU-c;{victims}", priority, memory=6000, name="old")
+
+    assert set(takeover(stale, preemptor(), victim("w", **DELETING)).claims) == {"p", "w"}
+
+
+def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
+    waiting = preemptor("n2,0:GPU-c;gone", memory=8000, name="q")
+    ledger.apply(Loaded([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))
+    ledger.apply(Doubt("v", "n2"))
+    ledger.apply(Resume(60, 30))
+    assert set(ledger.books.victims) == {"v"}
+
+    ledger.apply(Gone(victim("v", 4000)))
+
+    assert (ledger.memory, list(ledger.claims)) == ({"GPU-c": 12_000}, ["p"])
+
+
 @pytest.mark.parametrize(
     "items",
-    [[preemptor(note)] for note in ("", ";", ";w", "n2;w", "n2,GPU-a;w", "nowhere,GPU-c;w", "n2,GPU-c")]
-    + [[preemptor("n2,GPU-c;" + "x," * 2000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
-    + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]],
+    [[preemptor(note)] for note in ("", ";", ";w", "n2;w", "n2,0:GPU-a;w", "nowhere,0:GPU-c;w", "n2,0:GPU-c")]
+    + [[preemptor("n2,0:GPU-c;" + "x," * 2000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
+    + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]]
+    + [[preemptor(notes={keys.GANG_SIZE: "2"}, labels={keys.POD_GROUP: "not-begun"})]],
 )
 def test_a_note_gets_nothing_that_a_request_would_not(items):
     ledger = takeover(*items, victim("w"))

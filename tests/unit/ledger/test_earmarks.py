@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, card, demand, gpu, node, pod, quota
-from tonnage.ledger.commands import Earmark, Gone, Reserve, ReserveGang
+from tonnage.ledger.commands import Earmark, Gone, Relisted, Reserve, ReserveGang
 from tonnage.model import keys
 from tonnage.model.gang import Gang
+from tonnage.model.objects import Pod
 
 DELETING = {"deletionTimestamp": "2025-01-01T00:00:00Z"}
 
@@ -169,6 +170,19 @@ def test_an_undone_reservation_does_not_bring_back_an_earmark(earmarked):
     earmarked.release(attempt="elsewhere")
 
     assert (earmarked.claims, earmarked.books.victims) == ({}, {})
+
+
+def test_a_hold_that_a_relist_restores_does_not_take_what_the_victims_leave(crowded):
+    crowded.reserve("x", 4000, "n2", attempt="first")
+    crowded.reserve("x", 4000, attempt="second")
+    crowded.commit("x")
+    assert earmark(crowded, "v", "w").refused is None
+    crowded.release("x", attempt="second")
+    pods = ranked(pod(gpu(14_000)), 10), pod(gpu(4000), name="x", version=2)
+
+    crowded.apply(Relisted(Pod, pods, 9))
+
+    assert crowded.memory == {"GPU-c": 14_000}
 
 
 def test_a_gang_does_not_start_on_an_earmark(crowded):

@@ -176,17 +176,17 @@ def test_a_member_that_is_being_deleted_does_not_let_the_next_run_start_alone(le
 def takeover(*pods):
     ledger = Driver()
     ledger.apply(Loaded(pods))
-    ledger.apply(Resume(60))
+    ledger.apply(Resume(60, 30))
     return ledger
 
 
 def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
-    seated = member_pod("b", notes={keys.GANG_SEAT: "n1,GPU-a"})
+    seated = member_pod("b", notes={keys.GANG_SEAT: "n1,0:GPU-a"})
     ledger = takeover(seated, bound("a", "GPU-b"))
     assert (ledger.claims["b"], list(ledger.books.claims["b"].cards)) == (("held", "n1"), ["GPU-a"])
 
     ledger.wait(59)
-    ledger.apply(Resume(60))
+    ledger.apply(Resume(60, 30))
     assert (ledger.last.changes, "b" in ledger.claims) == ([], True)
     ledger.wait(1)
     assert "b" not in ledger.claims
@@ -196,21 +196,21 @@ def test_a_seat_is_the_very_card_that_it_was():
     cards = [f"GPU-{name}" for name in "ab"]
     other = member_pod("a", notes={ALLOCATED: f"GPU-c,NVIDIA,{WHOLE},0:;"}, node="n2")
 
-    ledgers = [takeover(other, member_pod("b", notes={keys.GANG_SEAT: f"n1,{id_}"})) for id_ in cards]
+    ledgers = [takeover(other, member_pod("b", notes={keys.GANG_SEAT: f"n1,0:{id_}"})) for id_ in cards]
 
     assert [id_ for ledger in ledgers for id_ in ledger.books.claims["b"].cards] == cards
 
 
 def test_a_gang_that_has_not_begun_gets_no_seats_back():
-    seats = {"a": "n1,GPU-a", "b": "n1,GPU-b"}
+    seats = {"a": "n1,0:GPU-a", "b": "n1,0:GPU-b"}
 
     assert takeover(*(member_pod(uid, notes={keys.GANG_SEAT: at}) for uid, at in seats.items())).claims == {}
 
 
 @pytest.mark.parametrize(
     "notes",
-    [{keys.GANG_SEAT: seat} for seat in ("", ",", "n1", "n1,GPU-a", "n1,GPU-c", "nowhere,GPU-b")]
-    + [{keys.GANG_SEAT: "n1,GPU-b", keys.GANG_SIZE: "many"}],
+    [{keys.GANG_SEAT: seat} for seat in ("", ",", "n1", "n1,0:GPU-a", "n1,0:GPU-c", "nowhere,0:GPU-b")]
+    + [{keys.GANG_SEAT: "n1,0:GPU-b", keys.GANG_SIZE: "many"}],
 )
 def test_an_edited_seat_takes_nothing(notes):
     assert list(takeover(bound("a"), member_pod("b", notes=notes)).claims) == ["a"]
@@ -267,10 +267,10 @@ def test_it_rolls_forward_though_its_first_member_has_finished(ledger):
 
 
 def test_a_member_in_doubt_gets_its_seat_back_once_it_is_settled(ledger):
-    seat = {keys.GANG_SEAT: "n2,GPU-c"}
+    seat = {keys.GANG_SEAT: "n2,0:GPU-c"}
     ledger.apply(Loaded([bound("a"), member_pod("b", notes=seat)]))
     ledger.apply(Doubt("b", "n2"))
-    ledger.apply(Resume(60))
+    ledger.apply(Resume(60, 30))
 
     ledger.see(member_pod("b", notes=seat, version=2))
 

@@ -119,6 +119,6 @@ def test_a_takeover_leaves_the_sample_that_seeing_each_pod_would():
 
     seen.see(*pods)
     loaded.apply(Loaded(pods))
-    loaded.apply(Resume(60))
+    loaded.apply(Resume(60, 30))
 
     assert loaded.books.sample == seen.books.sample != {}

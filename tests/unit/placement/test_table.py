@@ -88,3 +88,14 @@ def test_growing_keeps_every_node():
         table.grid.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
     table.grid.update("wide", inventory(*map(card, "abcdefgh")), {})
     assert list(table.rank(demand(gpu(1)), [*names, "wide"])) == [*reversed(names), "wide"]
+
+
+def test_endless_card_types_are_not_all_kept_and_rule_out_no_node_that_fits():
+    table, names = Table(), [f"n{number}" for number in range(1100)]
+    for name in names:
+        table.grid.update(name, inventory(card("a", type=f"NVIDIA {name}")), {})
+
+    ranked = set(table.rank(demand(gpu(1), annotations={"nvidia.com/use-gputype": "n1099"}), names))
+
+    assert len(table.grid.kinds) == 1025
+    assert ranked == set(names[1024:])
