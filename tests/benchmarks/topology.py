@@ -86,10 +86,10 @@ def main():
             )
             with running_stack(Path(folder, "stack"), nodes=0, config=config) as stack:
                 rate, excess = asyncio.run(patch_rate(stack, qps))
-        print(
-            f"limit {qps} QPS: {rate:.2f} patches/s ({rate / qps:.1%}), {excess:.0f} requests over the limit"
-        )
-        met &= rate >= 0.9 * qps and not excess
+        good = rate >= 0.9 * qps and not excess
+        met &= good
+        figures = f"{rate:.2f} patches/s ({rate / qps:.1%}), {excess:.2f} requests over the limit"
+        print(f"limit {qps} QPS: {figures}{'' if good else '  MISSED'}")
     return 0 if met else 1
 
 
