@@ -83,7 +83,8 @@ _BY_PLOT = {
                 REQUESTS,
                 "desk.moves[request.uid] = now",
                 f'del desk.moves[claim.uid]; {_UNMOVE}; desk.put(claim, "")',
-            )
+            ),
+            (REQUESTS, "_WHY = {", "from tonnage.model.charge import peak\n_WHY = {"),
         ],
         "one-move-at-a-time": [(MOVES, "if claim.state is State.MOVING:", f"{_UNMOVE}\n    if False:")],
         "refit-names-version": [("segments.py", '"resourceVersion": str(move.version), ', "")],
