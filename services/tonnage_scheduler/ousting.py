@@ -9,7 +9,7 @@ import structlog
 
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
-from tonnage.kube.client import METADATA, Kube, KubeError, pod_path
+from tonnage.kube.client import METADATA, Kube, KubeError, annotating, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.ledger.books import Claim
 from tonnage.ledger.commands import Earmark, Release
@@ -117,7 +117,7 @@ class Ousting:
 
     async def _note(self, text: str | None) -> None:
         meta = self.pod.metadata
-        patch = {"metadata": {"uid": meta.uid, "annotations": {keys.EARMARK: text}}}
+        patch = annotating(meta.uid, {keys.EARMARK: text})
         await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Stub, accept=METADATA)
 
     def _tell(self, victim: Claim) -> None:

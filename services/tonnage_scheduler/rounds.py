@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from tonnage.bus.rpc import Unavailable
-from tonnage.kube.client import Kube, KubeError, pod_path
+from tonnage.kube.client import Kube, KubeError, annotating, pod_path
 from tonnage.ledger.books import Claim
 from tonnage.ledger.commands import Refused, ReleaseGang, Reserve, ReserveGang
 from tonnage.ledger.notes import seat_note
@@ -126,7 +126,7 @@ class Rounds:
         meta = recruit.pod.metadata
         if (claim := self.muster.replica.planner.books.claims.get(meta.uid)) is None:
             raise Unavailable(f"member {meta.name} holds no cards")
-        patch = {"metadata": {"uid": meta.uid, "annotations": {keys.GANG_SEAT: seat_note(claim)}}}
+        patch = annotating(meta.uid, {keys.GANG_SEAT: seat_note(claim)})
         async with slots:
             self.muster.pending.placed(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Pod))
 

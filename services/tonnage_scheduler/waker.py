@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import structlog
 
-from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotating, pod_path
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Stub
 from tonnage_scheduler.line import BATCH, Line
@@ -67,5 +67,5 @@ class Waker:
 
 
 async def nudge(kube: Kube, pod: Metadata) -> None:
-    patch = {"metadata": {"uid": pod.uid, "annotations": {keys.WOKEN: uuid4().hex}}}
+    patch = annotating(pod.uid, {keys.WOKEN: uuid4().hex})
     await kube.patch(pod_path(pod.namespace, pod.name), patch, Stub, accept=METADATA, background=True)

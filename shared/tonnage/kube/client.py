@@ -68,6 +68,11 @@ class Status(msgspec.Struct):
     details: _Details = msgspec.field(default_factory=_Details)
 
 
+def annotating(uid: str, annotations: Mapping[str, str | None]) -> object:
+    """A patch that no other object of the same name will take. None removes a key."""
+    return {"metadata": {"uid": uid, "annotations": annotations}}
+
+
 def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{segment(namespace)}/pods/{segment(name)}"
 

@@ -45,6 +45,8 @@ def earmark(desk: Desk, request: Earmark, now: float) -> Reply:
 def follow_victims(desk: Desk, changes: Sequence[Change], now: float) -> None:
     """Call it at the end of every command, and before any grant that follows a claim's change within one."""
     books = desk.books
+    if not books.victims:
+        return
     if any(isinstance(change, NodeChange | QuotaChange) for change in changes):
         uids = set(books.victims.values())
     else:

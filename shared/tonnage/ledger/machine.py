@@ -70,8 +70,7 @@ class Ledger:
             if len(self._desk.doubts) < doubts and self._desk.resumed:
                 earmarks.follow_victims(self._desk, outcome.changes, now)
                 notes.hold_again(self._desk, now)
-        if self.books.victims:
-            earmarks.follow_victims(self._desk, outcome.changes, now)
+        earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
             self._report_excess(outcome)
         return Result(reply, outcome.changes, outcome.events)

@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
-from tonnage.ledger.commands import Commit, Expire, Release, Reserve, Seen
+from tonnage.ledger.commands import Commit, Expire, Loaded, Release, Reserve, Resume, Seen
 from tonnage.ledger.machine import Ledger
 
 
@@ -71,3 +71,11 @@ class Driver:
     @property
     def overdue(self):
         return [pod.uid for pod in self.ledger.overdue(self.now)]
+
+
+def takeover(*items):
+    """A new writer that has listed these. Seats come back for 60 s, and earmarks for 30."""
+    ledger = Driver()
+    ledger.apply(Loaded(items))
+    ledger.apply(Resume(60, 30))
+    return ledger

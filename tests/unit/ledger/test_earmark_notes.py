@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import gpu, pod, quota
-from tests.unit.ledger.driver import Driver
+from tests.unit.ledger.driver import takeover
 from tests.unit.ledger.test_earmarks import DELETING, earmark, ranked, victim
 from tonnage.ledger.commands import Doubt, Gone, Loaded, Resume
 from tonnage.ledger.notes import earmark_note
@@ -15,13 +15,6 @@ NOTE = "n2,0:GPU-c;v,w"
 def preemptor(note=NOTE, priority=10, policy=None, memory=14_000, notes=None, **fields):
     made = pod(gpu(memory), annotations={keys.EARMARK: note} | (notes or {}), **fields)
     return ranked(made, priority, policy)
-
-
-def takeover(*items):
-    ledger = Driver()
-    ledger.apply(Loaded(items))
-    ledger.apply(Resume(60, 30))
-    return ledger
 
 
 def test_the_new_writer_has_the_very_earmark_that_was_noted(ledger):

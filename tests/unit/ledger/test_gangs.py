@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
-from tests.unit.ledger.driver import Driver
+from tests.unit.ledger.driver import takeover
 from tonnage.ledger.books import HostChange
 from tonnage.ledger.commands import Doubt, Earmark, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
 from tonnage.model import keys
@@ -171,13 +171,6 @@ def test_a_member_that_is_being_deleted_does_not_let_the_next_run_start_alone(le
     ledger.see(bound("old", deletionTimestamp="2025-01-01T00:00:00Z"))
 
     assert ledger.apply(member("new")).refused == "incomplete"
-
-
-def takeover(*pods):
-    ledger = Driver()
-    ledger.apply(Loaded(pods))
-    ledger.apply(Resume(60, 30))
-    return ledger
 
 
 def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
