@@ -80,10 +80,10 @@ async def until_staying(world, names):
 
 
 async def until_all_were_considered(world):
-    """This one comes later and has a lower priority, so it is the last to preempt."""
+    """This one comes later and has a lower priority, so it is the last to preempt. Returns its node."""
     other = {"nodeSelector": {"kubernetes.io/hostname": await world.add_node(memory=4000)}}
     await run(world, "bait", 1, mem=4000, spec=other)
-    await run(world, "witness", 5, mem=4000, spec=other)
+    return await run(world, "witness", 5, mem=4000, spec=other)
 
 
 async def test_it_evicts_the_fewest_and_least_important_and_tells_them_why(world, stack):
@@ -167,7 +167,7 @@ async def test_an_earmark_is_not_carried_on_where_the_pod_may_no_longer_go(world
 
 
 async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(world):
-    await world.add_node()
+    node = await world.add_node()
     await run(world, "low", 1, mem=8000)
     await run(world, "peer", 10, mem=8000)
     await world.add_pod("polite", mem=8000, spec=await priority(world, 10, "Never"))
@@ -176,7 +176,7 @@ async def test_it_evicts_nobody_for_a_pod_that_may_not_preempt_or_would_not_fit(
         await world.waiting(name, "CardInsufficientMemory")
     assert "preemptionPolicy is Never" in (await explain(world, "polite"))["preemption"]
 
-    await until_all_were_considered(world)
+    assert await until_all_were_considered(world) != node
 
     assert await staying(world) == {"low", "peer", "polite", "huge", "witness"}
 

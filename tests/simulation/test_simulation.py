@@ -43,7 +43,15 @@ def test_a_seed_replays_its_failure_exactly():
 
 
 @pytest.mark.parametrize(
-    "name", ["writer-checks-quota", "settle-by-writing", "fence", "epoch-reloads-replica", "earmark-noted"]
+    "name",
+    [
+        "writer-checks-quota",
+        "settle-by-writing",
+        "fence",
+        "epoch-reloads-replica",
+        "earmark-grows",
+        "earmark-noted",
+    ],
 )
 def test_it_finds_the_fault_when_a_safeguard_is_removed(name):
     assert is_found(failure := hunt(name, 60)), failure
