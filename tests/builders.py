@@ -60,7 +60,9 @@ def card(id_, devmem=16000, **fields):
     return {"id": id_, "devmem": devmem} | defaults | fields
 
 
-def node_json(*cards, name="n1", annotations=None, allocatable=10):
+def node_json(*cards, name="n1", annotations=None, allocatable=None):
+    if allocatable is None:
+        allocatable = sum(entry.get("count", 0) for entry in cards) or 10
     registration = json.dumps([{"index": index} | entry for index, entry in enumerate(cards)])
     return {
         "metadata": {"name": name, "annotations": {REGISTER: registration} | (annotations or {})},

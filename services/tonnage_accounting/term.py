@@ -23,6 +23,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_accounting.auditor import Auditor
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.janitor import Janitor
+from tonnage_accounting.served_label import ServedLabel
 from tonnage_accounting.settler import Settler
 from tonnage_accounting.snapshots import Snapshots
 from tonnage_accounting.writer import Writer
@@ -61,6 +62,7 @@ class Term:
         )
         self._settler = Settler(kube, self._writer)
         self._janitor = Janitor(kube, self._writer, self._settler, vendors)
+        self._served = ServedLabel(kube, vendors)
         self._auditor = Auditor(kube, self._writer, vendors, settings.accounting.audit_seconds)
 
     async def run(self, on_serving: Callable[[], object]) -> None:
@@ -76,6 +78,7 @@ class Term:
             group.create_task(self._settler.run(), name="settler")
             group.create_task(self._janitor.run(), name="janitor")
             group.create_task(self._auditor.run(), name="auditor")
+            group.create_task(self._served.run(), name="served label")
             self._writer.open()
             endpoints: dict[str, rpc.Endpoint[Any]] = {
                 subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
@@ -88,8 +91,10 @@ class Term:
     async def _load(self, kind: type[Observed]) -> str:
         def learn(items: list[Observed]) -> None:
             self._writer.learn(Loaded(items))
-            for item in items if kind is Node else ():
-                self._janitor.seen(item.metadata)
+            for item in items:
+                if isinstance(item, Node):
+                    self._janitor.seen(item.metadata)
+                    self._served.seen(item)
 
         return (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
 
@@ -104,14 +109,18 @@ class Term:
                 self._writer.learn(Relisted(kind, items, int(version)))
                 if kind is Node:
                     self._janitor.relisted(node.metadata for node in items)
+                    for node in items:
+                        self._served.seen(node)
             case Changed(item):
                 self._writer.learn(Seen(item))
                 if kind is Node:
                     self._janitor.seen(item.metadata)
+                    self._served.seen(item)
             case Deleted(item):
                 self._writer.learn(Gone(item))
                 if kind is Node:
                     self._janitor.gone(item.metadata.name)
+                    self._served.gone(item.metadata.name)
 
     async def _settle_pods_in_doubt(self) -> None:
         """A pod that cannot be settled in time keeps its request withheld, and holds up nobody else."""

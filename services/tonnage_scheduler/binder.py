@@ -15,9 +15,10 @@ from tonnage.kube.events import Recorder
 from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import Refused, Release, Reply
 from tonnage.model import keys
-from tonnage.model.devices import Card, Demand
+from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
+from tonnage.model.scopes import scope_annotations
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.labels import Labels, node_label
@@ -114,7 +115,7 @@ class Binder:
             try:
                 await self.locks.take(job.node, job.pod.metadata, locks)
                 if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:
-                    await self._post(job, self._binding_metadata(job, reply.claim, reply.cards))
+                    await self._post(job, self._binding_metadata(job, reply.claim, reply))
                     return
             except (Unanswered, Unavailable) as error:
                 trouble = str(error)
@@ -164,7 +165,7 @@ class Binder:
         job.pod = pod
         return bool(pod.spec.node_name)
 
-    def _binding_metadata(self, job: _Bind, claim: Claim, cards: tuple[Card, ...]) -> dict[str, object]:
+    def _binding_metadata(self, job: _Bind, claim: Claim, reply: Reply) -> dict[str, object]:
         time_ns = time.time_ns()
         now = str(time_ns // 10**9)
         return {
@@ -177,7 +178,8 @@ class Binder:
                 keys.ASSIGNED_TIME: now,
                 keys.BIND_PHASE: "allocating",
                 keys.BIND_TIME: now,
-                **self.vendors.encode(job.pod, job.node, claim.grants, cards, time_ns),
+                **scope_annotations(reply.traits),
+                **self.vendors.encode(job.pod, job.node, claim.grants, reply.cards, time_ns),
             },
         }
 

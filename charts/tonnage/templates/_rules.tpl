@@ -8,6 +8,8 @@ accounting:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
@@ -29,8 +31,8 @@ refit:
     - {apiGroups: [""], resources: [events], verbs: [create]}
 agent:
   cluster:
-    - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
-    - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
 topology:
   cluster:

@@ -19,6 +19,8 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("pods", "get", "list", "watch", "patch"),
             _rule("nodes", "list", "watch", "patch"),
             _rule("resourcequotas", "list", "watch"),
+            _rule("pods/status", "patch"),
+            _rule("resourcequotas/status", "patch"),
             _rule("events", "create"),
         ],
         "scheduler": [
@@ -35,8 +37,8 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("events", "create"),
         ],
         "agent": [
-            _rule("pods", "get", "list", "patch"),
-            _rule("nodes", "get", "patch"),
+            _rule("pods", "get", "list", "watch", "patch"),
+            _rule("nodes", "get", "list", "watch", "patch"),
             _rule("events", "create"),
         ],
         "topology": _topology_rules(settings.topology),

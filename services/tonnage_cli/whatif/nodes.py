@@ -24,14 +24,6 @@ _OPTIONAL = "model", "gpu_memory_mib", *SWITCH_COLUMNS
 _SLOTS = 1000
 
 
-class _Spec(msgspec.Struct, frozen=True):
-    unschedulable: bool = False
-
-
-class _Dumped(Node, frozen=True):
-    spec: _Spec = _Spec()
-
-
 @dataclass(frozen=True)
 class Machine:
     node: Node
@@ -44,7 +36,7 @@ class Machine:
 
 def read_machines(file: File, vendors: Vendors) -> list[Machine]:
     if file.is_dump:
-        dumped = (node for node in file.objects("Node", _Dumped) if not node.spec.unschedulable)
+        dumped = (node for node in file.objects("Node", Node) if not node.spec.unschedulable)
         nodes = [_with_stock_cards(node, vendors) for node in dumped]
     else:
         nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS, _OPTIONAL)]
@@ -89,10 +81,12 @@ def _from_row(row: Row, vendors: Vendors) -> Node:
     if not cpu or not memory:
         raise row.error("cpu_milli and memory_mib must be above 0")
     size = row.number("gpu_memory_mib", MAX_MEMORY, 0) or UNSIZED
-    cards = _registration(row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors)
     labels = {key: value for column, key in SWITCH_COLUMNS.items() if (value := row.cells.get(column))}
-    meta = Metadata(name, labels=labels | {HOST: name}, annotations=cards)
-    return Node(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
+    meta = Metadata(name, labels=labels | {HOST: name})
+    node = Node(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
+    return _with_cards(
+        node, row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors
+    )
 
 
 def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
@@ -112,11 +106,18 @@ def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
             f"node {quoted(node.metadata.name)} has over {MAX_CARDS} cards and no registration"
         )
     mebibytes = int(size) if size.isdecimal() and len(size) <= 6 else UNSIZED
-    cards = _registration(int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
-    return replace(node, metadata=replace(node.metadata, annotations=node.metadata.annotations | cards))
+    return _with_cards(node, int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
 
 
-def _registration(count: int, memory: int, type_: str, vendors: Vendors) -> dict[str, str]:
+def _with_cards(node: Node, count: int, memory: int, type_: str, vendors: Vendors) -> Node:
+    """The node as it would be once the agent had registered these cards with its kubelet."""
+    spec = vendors[NVIDIA].spec
     card = {"count": _SLOTS, "devmem": memory, "devcore": 100, "type": type_, "health": True}
     cards = [card | {"id": f"GPU-{index}", "index": index} for index in range(count)]
-    return {vendors[NVIDIA].spec.register_key: msgspec.json.encode(cards).decode()}
+    annotations = node.metadata.annotations | {spec.register_key: msgspec.json.encode(cards).decode()}
+    allocatable = node.status.allocatable | {spec.count_resource: count * _SLOTS}
+    return replace(
+        node,
+        metadata=replace(node.metadata, annotations=annotations),
+        status=replace(node.status, allocatable=allocatable),
+    )

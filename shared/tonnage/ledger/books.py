@@ -58,6 +58,8 @@ class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     leaving: bool = False  # it is being deleted
     # Of an earmark: the pods that must end first. What they hold is left out of its charge.
     victims: tuple[str, ...] = ()
+    # Its pod was deleted by force, and its containers may still be running.
+    deleted: bool = False
 
 
 class _Change(Struct, frozen=True, tag_field="kind"):

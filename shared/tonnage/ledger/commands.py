@@ -14,6 +14,7 @@ from tonnage.model.gang import MAX_GANG
 from tonnage.model.message import Message, Name
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
+from tonnage.model.scopes import Traits
 
 MAX_VICTIMS = 1024
 
@@ -128,6 +129,7 @@ class Reply(Message, frozen=True):
     epoch: int = 0
     version: int = 0
     cards: tuple[Card, ...] = ()  # of a commit: what the Binding's annotations need to know of them
+    traits: Traits = ()  # of a commit: those under which the quota was checked, which the Binding records
 
 
 Observed = Node | Pod | ResourceQuota

@@ -95,7 +95,7 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
     claim = replace(desk.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
     desk.put(claim, "a Binding may now be sent")
     cards = tuple(card for card in desk.books.nodes[claim.node].cards if card.id in claim.cards)
-    return Reply(claim=claim, cards=cards)
+    return Reply(claim=claim, cards=cards, traits=desk.traits(claim.uid))
 
 
 def release(desk: Desk, request: Release, now: float) -> Reply:

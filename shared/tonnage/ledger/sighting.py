@@ -11,7 +11,7 @@ from tonnage.model.devices import Ask
 from tonnage.model.gang import gang_name
 from tonnage.model.host import NOTHING, Host, requested
 from tonnage.model.objects import Pod
-from tonnage.model.scopes import Traits, traits_of
+from tonnage.model.scopes import Traits, charged_traits, traits_of
 from tonnage.vendors.registry import Vendors
 from tonnage.vendors.spec import VendorSpec
 
@@ -38,6 +38,7 @@ class Sighting(Struct, frozen=True, gc=False):
     priority: int
     preempts: bool
     leaving: bool
+    grace_seconds: int
 
 
 class _Needs(Struct, frozen=True):
@@ -81,11 +82,12 @@ def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> Sighting:
         asks=needs.asks,
         allocations={name: notes[name] for name in needs.record_keys if name in notes},
         host=needs.host,
-        traits=needs.traits,
+        traits=charged_traits(needs.traits, notes) if spec.node_name else needs.traits,
         gang=gang_name(meta),
         priority=spec.priority,
         preempts=spec.preemption_policy != "Never",
         leaving=meta.deletion_timestamp is not None,
+        grace_seconds=spec.termination_grace_period_seconds,
     )
 
 

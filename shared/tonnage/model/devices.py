@@ -19,6 +19,10 @@ MAX_SLICES = 256  # in one pod
 MAX_MEMORY = 999_999  # asked of one card; low enough that `1M` or `1Mi`, meant as bytes, is refused
 MAX_ID_LENGTH = 320  # some ids start with the name of their node
 
+# The values of `Card.closed`.
+NODE_NOT_READY = "its node is not ready"
+NO_PLUGIN = "the kubelet has no device plugin for it"
+
 _Mark = TypeVar("_Mark", int, str)
 # Checked as a replica reads the journal, whose amounts go into 64-bit arrays.
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
@@ -57,6 +61,13 @@ class Card(_Value, frozen=True, omit_defaults=True):
     profiles: tuple[Profile, ...] = ()
     compute_units: int = 0  # where its plugin counts cores in those
     minor: str = ""
+    # Why no kubelet can serve it, where the card itself is sound. `healthy` is then false as well.
+    closed: str = ""
+
+    @property
+    def failed(self) -> bool:
+        """Whether its plugin reports it as broken, which is more than its node being closed."""
+        return not self.healthy and not self.closed
 
     @property
     def stacks(self) -> bool:
@@ -72,6 +83,10 @@ class Inventory(_Value, frozen=True, dict=True, omit_defaults=True):
     links: dict[str, dict[str, int]] = {}
     # By node policy, then by number of cards: how well the node itself says that it would serve.
     merits: dict[str, dict[int, int]] = {}
+    # By vendor that registers its cards: how many slots the kubelet can hand out over all of them.
+    allocatable: dict[str, int] = {}
+    # The node is cordoned. It is kube-scheduler that keeps pods off it, since some tolerate a cordon.
+    unschedulable: bool = False
 
     @cached_property
     def by_id(self) -> dict[str, Card]:

@@ -20,6 +20,11 @@ VENDORS_LOCK = "tonnage.io/vendors.lock"
 VENDORS_LOCK_STAMP = "tonnage.io/vendors-lock-stamp"
 SETTLED = "tonnage.io/settled"
 WOKEN = "tonnage.io/woken"
+GRANTED_SCOPE = "tonnage.io/granted-scope"
+POSSIBLE_CARDS = "tonnage.io/possible-cards"
+
+SERVED = "tonnage.io/served"
+DELETED_POD_PREFIX = "deleted.tonnage.io/"
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 GANG_SIZE = "tonnage.io/gang-size"

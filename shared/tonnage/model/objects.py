@@ -54,10 +54,15 @@ class SecurityContext(_Object, frozen=True):
     privileged: bool | None = None
 
 
+class RestartRule(_Object, frozen=True):
+    action: str = ""
+
+
 class Container(_Object, frozen=True):
     name: Annotated[str, Meta(max_length=253)] = ""  # Replies repeat it. Kubernetes stores at most 63.
     resources: Resources = field(default_factory=Resources)
     restart_policy: str | None = None
+    restart_policy_rules: tuple[RestartRule, ...] = ()
     env: tuple[EnvVar, ...] = ()
     security_context: SecurityContext | None = None
 
@@ -107,6 +112,7 @@ class PodSpec(_Object, frozen=True):
     priority_class_name: Annotated[str, Meta(max_length=253)] = ""
     preemption_policy: str | None = None
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
 
     @property
     def has_preferences(self) -> bool:
@@ -164,13 +170,29 @@ class Pod(Stub, frozen=True):
         return all(c.name in succeeded for c in self.spec.init_containers if c.restart_policy != "Always")
 
 
+class Condition(_Object, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
+class NodeSpec(_Object, frozen=True):
+    unschedulable: bool = False
+
+
 class NodeStatus(_Object, frozen=True):
     allocatable: dict[str, str | int] = {}
     capacity: dict[str, str | int] = {}
+    conditions: tuple[Condition, ...] = ()
 
 
 class Node(Stub, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
+    spec: NodeSpec = field(default_factory=NodeSpec)
+
+    @property
+    def not_ready(self) -> bool:
+        """Whether its kubelet is known to be away or unwell. A node that reports no condition is not."""
+        return any(each.type == "Ready" and each.status != "True" for each in self.status.conditions)
 
 
 class Scope(_Object, frozen=True):
@@ -194,5 +216,10 @@ class QuotaSpec(_Object, frozen=True):
         return (*map(Scope, self.scopes), *selected)
 
 
+class QuotaStatus(_Object, frozen=True):
+    used: dict[str, str | int] = {}
+
+
 class ResourceQuota(Stub, frozen=True):
     spec: QuotaSpec = field(default_factory=QuotaSpec)
+    status: QuotaStatus = field(default_factory=QuotaStatus)

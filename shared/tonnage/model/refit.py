@@ -19,6 +19,8 @@ class RefitRequest(Struct, frozen=True, kw_only=True, rename="camel"):
     container_name: str = ""
     device_type: Name
     allowed: Annotated[tuple[_Id, ...], Meta(min_length=1, max_length=512)] = field(name="allowedDeviceUUIDs")
+    # Tonnage's own: if the move fails, the container stays on its cards. HAMi's plugin takes the kubelet's.
+    keeps_cards: bool = False
 
 
 class RefitResponse(Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -1,8 +1,10 @@
 """Which pods and which cards a ResourceQuota counts."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
+from tonnage.model import keys
 from tonnage.model.host import NOTHING, host_of
 from tonnage.model.objects import PodSpec, Resources, Scope
 
@@ -12,6 +14,7 @@ Traits = tuple[str, ...]
 _CLASS = "PriorityClass"
 _OPPOSITES = {"NotTerminating": "Terminating", "NotBestEffort": "BestEffort"}
 _OF_PODS = (*_OPPOSITES.values(), "CrossNamespacePodAffinity")
+_GRANTED_WITHOUT_DEADLINE = "v1:NotTerminating"
 
 
 def traits_of(spec: PodSpec) -> Traits:
@@ -21,6 +24,22 @@ def traits_of(spec: PodSpec) -> Traits:
     if spec.affinity and any(rules and rules.cross_namespaces for rules in spec.affinity.values()):
         traits += ("CrossNamespacePodAffinity",)
     return (*traits, f"{_CLASS}={spec.priority_class_name}") if spec.priority_class_name else traits
+
+
+def scope_annotations(granted: Traits) -> dict[str, str]:
+    """What a Binding must record, so that the pod stays in the scopes under which it was granted its cards.
+
+    A deadline is the one trait that a running pod can gain. If that moved the pod to the `Terminating` scope,
+    it would enter that quota unchecked and leave its old one free to be used again.
+    """
+    return {} if "Terminating" in granted else {keys.GRANTED_SCOPE: _GRANTED_WITHOUT_DEADLINE}
+
+
+def charged_traits(traits: Traits, annotations: Mapping[str, str]) -> Traits:
+    """The traits under which a bound pod is charged, given those that its spec has now."""
+    if "Terminating" in traits and annotations.get(keys.GRANTED_SCOPE) == _GRANTED_WITHOUT_DEADLINE:
+        return tuple(trait for trait in traits if trait != "Terminating")
+    return traits
 
 
 def covers(scope: Scope, traits: Traits) -> bool:

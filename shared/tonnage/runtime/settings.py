@@ -37,6 +37,7 @@ class NatsSettings(Section, frozen=True):
 
 class TelemetrySettings(Section, frozen=True):
     listen: str = ""
+    token_file: str = ""
     card_metrics: bool = True
     otlp_endpoint: Annotated[str, shapes.HTTP_URL] = ""
     trace_ratio: Annotated[float, Meta(ge=0, le=1)] = 1

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
-from tonnage.model import keys
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, MAX_SLICES, Ask, Card, Grant, Inventory, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
@@ -16,7 +15,6 @@ from tonnage.vendors.capacity import from_capacity, stands_in_for_broken
 from tonnage.vendors.device_list import read_device_list, write_device_list
 from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
 from tonnage.vendors.registration import parse_registration
-from tonnage.vendors.selectors import items
 from tonnage.vendors.spec import VendorSpec
 
 
@@ -35,12 +33,7 @@ class Vendor:
             source = spec.register_key or f"its capacity of {spec.word} cards"
             problems.append(f"{source} is malformed, so its cards are not offered: {error}")
             cards = ()
-        cordoned = items(node.metadata.annotations.get(keys.CORDON, ""))
-        # The kubelet zeroes the count when the plugin is gone, and would then fail every pod sent to it.
-        plugin_gone = str(node.status.allocatable.get(spec.count_resource)) == "0"
-        return Inventory(
-            tuple(replace(c, healthy=c.healthy and not plugin_gone, cordoned=c.id in cordoned) for c in cards)
-        )
+        return Inventory(tuple(cards))
 
     def cards(self, node: Node) -> Sequence[Card]:
         spec = self.spec

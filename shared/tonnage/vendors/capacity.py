@@ -20,12 +20,12 @@ def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, .
     if layout.slots == 1:
         count = whole(capacity, spec.count_resource)
         # The plugin says how many cards are broken, and not which.
-        healthy = whole(node.status.allocatable, spec.count_resource, count)
+        healthy = whole(node.status.allocatable, spec.count_resource)
     else:
         cores = whole(capacity, spec.cores_resource)
         count = -(-cores // layout.cores)
         # Such a plugin need not advertise the count resource, so its cores show how many cards work.
-        healthy = -(-whole(node.status.allocatable, spec.cores_resource, cores) // layout.cores)
+        healthy = -(-whole(node.status.allocatable, spec.cores_resource) // layout.cores)
         memory = whole(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
     if count > MAX_CARDS:
         raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS}")

@@ -14,6 +14,7 @@ from tonnage.model.host import requested
 from tonnage.model.objects import Container, Node, Pod
 from tonnage.model.policy import Policy, read_policy
 from tonnage.model.scopes import traits_of
+from tonnage.vendors.availability import offered
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.catalog import enabled
 from tonnage.vendors.config import DeviceConfig
@@ -39,7 +40,7 @@ class Vendors:
     def __contains__(self, word: str) -> bool:
         return word in self._by_word
 
-    def of(self, items: Iterable[Ask | Grant]) -> list[Vendor]:
+    def of(self, items: Iterable[Ask | Grant | Card]) -> list[Vendor]:
         return list({item.vendor: self._by_word[item.vendor] for item in items}.values())
 
     @property
@@ -61,7 +62,12 @@ class Vendors:
                 found = Inventory(
                     found.cards + part.cards, found.links | part.links, found.merits | part.merits
                 )
-        return found if found.cards else None, problems
+        specs = [vendor.spec for vendor in self.of(found.cards)]
+        return offered(found, node, specs, problems) if found.cards else None, problems
+
+    def serves(self, node: Node) -> bool:
+        """Whether the node's cards are Tonnage's to grant, even if none can be offered just now."""
+        return any(self._present_on(node))
 
     def asks(self, pod: Pod, *, running: bool = False) -> tuple[Ask, ...]:
         inits, annotations = len(pod.spec.init_containers), pod.metadata.annotations

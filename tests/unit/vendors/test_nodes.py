@@ -61,7 +61,8 @@ def test_a_node_offers_the_cards_of_every_vendor_and_one_bad_list_costs_only_its
             for key, text in own["metadata"]["annotations"].items()
         }
         node = annotated(node, notes)
-        node["status"]["capacity"] |= own["status"]["capacity"]
+        for side in ("capacity", "allocatable"):
+            node["status"][side] |= own["status"][side]
     bench = Bench(annotated(node, {ROWS["amd"].register: "[{"}))
     assert [row.name for row in rows if bench.run(row.container()).refusal] == ["amd"]
     assert [text.split()[0] for text in bench.complaints] == [ROWS["amd"].register]

@@ -32,7 +32,7 @@ def read(text):
     ids=["JSON", "nine fields", "seven fields", "padded"],
 )
 def test_both_forms(text, cards):
-    assert read(text) == (Inventory(cards), [])
+    assert read(text) == (Inventory(cards, allocatable={"NVIDIA": 10}), [])
 
 
 @pytest.mark.parametrize("text", ["", "[]"])

@@ -17,7 +17,10 @@ def only(row, *indexes, cards=16):
 
 def ascend_node(word, cards, **annotations):
     text = listing(4, 65536, 20, word)([f"n1-card-{index}" for index in range(cards)])
-    return {"metadata": {"name": "n1", "annotations": {f"hami.io/node-register-{word}": text} | annotations}}
+    return {
+        "metadata": {"name": "n1", "annotations": {f"hami.io/node-register-{word}": text} | annotations},
+        "status": {"allocatable": {f"huawei.com/{word}": str(4 * cards)}},
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,53 @@
+"""Labels the nodes whose cards Tonnage grants, so that pods which opt out of it can be kept off them."""
+
+import asyncio
+from functools import partial
+from itertools import islice
+
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
+from tonnage.model import keys
+from tonnage.model.objects import Node, Stub
+from tonnage.runtime.chores import Jobs
+from tonnage.vendors.registry import Vendors
+
+_TICK_SECONDS = 0.1
+_AT_ONCE = 16
+# Looked at in one tick. Nodes whose patch keeps failing must not use up the turns of the rest.
+_LOOKED_AT = 1024
+
+
+class ServedLabel:
+    def __init__(self, kube: Kube, vendors: Vendors) -> None:
+        self._kube = kube
+        self._vendors = vendors
+        # By node whose label is wrong: the value that it should have.
+        self._wanted: dict[str, str | None] = {}
+        self._jobs = Jobs("label nodes", limit=_AT_ONCE, expected=KubeError)
+
+    def seen(self, node: Node) -> None:
+        wanted = "true" if self._vendors.serves(node) else None
+        if node.metadata.labels.get(keys.SERVED) == wanted:
+            self.gone(node.metadata.name)
+        else:
+            self._wanted[node.metadata.name] = wanted
+
+    def gone(self, node: str) -> None:
+        self._wanted.pop(node, None)
+
+    async def run(self) -> None:
+        async with self._jobs:
+            while True:
+                for node in islice(self._wanted, _LOOKED_AT):
+                    self._jobs.start(node, partial(self._write, node))
+                await asyncio.sleep(_TICK_SECONDS)
+
+    async def _write(self, node: str) -> None:
+        if node not in self._wanted:
+            return
+        patch = {"metadata": {"labels": {keys.SERVED: (wanted := self._wanted[node])}}}
+        try:
+            await self._kube.patch(node_path(node), patch, Stub, accept=METADATA, background=True)
+        except Absent:
+            self.gone(node)
+        if self._wanted.get(node) == wanted:
+            self.gone(node)

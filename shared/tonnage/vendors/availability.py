@@ -1,0 +1,56 @@
+"""Which of a node's cards take new pods: those that its kubelet can serve, and that nobody has cordoned."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tonnage.model import keys
+from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Card, Inventory
+from tonnage.model.errors import quoted
+from tonnage.model.objects import Node
+from tonnage.vendors.capacity import whole
+from tonnage.vendors.selectors import items
+from tonnage.vendors.spec import VendorSpec
+
+
+def offered(found: Inventory, node: Node, specs: Sequence[VendorSpec], problems: list[str]) -> Inventory:
+    """The cards that the vendors found, marked with the state of their node.
+
+    A kubelet that lists none of a resource runs a pod without calling any plugin, and so without limits. One
+    that lists too few fails the pod. kube-scheduler is told to ignore our resources, so it catches neither.
+    """
+    listed = node.status.allocatable
+    allocatable = {spec.word: whole(listed, spec.count_resource) for spec in specs if spec.layout is None}
+    no_plugin = {spec.word for spec in specs if not _has_plugin(spec, listed)}
+    cordoned = _cordoned(found.cards, node, problems)
+
+    def marked(card: Card) -> Card:
+        closed = NO_PLUGIN if card.vendor in no_plugin else NODE_NOT_READY if node.not_ready else ""
+        # Cards that come from capacity have no health of their own once nothing is allocatable.
+        sound = card.healthy or (closed == NO_PLUGIN and card.vendor not in allocatable)
+        return replace(
+            card,
+            healthy=card.healthy and not closed,
+            closed=closed if sound else "",
+            cordoned=card in cordoned,
+        )
+
+    cards = tuple(map(marked, found.cards))
+    return replace(found, cards=cards, allocatable=allocatable, unschedulable=node.spec.unschedulable)
+
+
+def _has_plugin(spec: VendorSpec, allocatable: Mapping[str, str | int]) -> bool:
+    if spec.layout is None or spec.layout.slots == 1 or spec.count_resource in allocatable:
+        return whole(allocatable, spec.count_resource) > 0
+    return whole(allocatable, spec.cores_resource) > 0
+
+
+def _cordoned(cards: Sequence[Card], node: Node, problems: list[str]) -> list[Card]:
+    """The cards that the node's annotation names, by id or by index."""
+    names = set(items(node.metadata.annotations.get(keys.CORDON, "")))
+    if unknown := names.difference(*((card.id, str(card.index)) for card in cards)):
+        more = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
+        problems.append(
+            f"{keys.CORDON} names {quoted(min(unknown))}{more}, which is no card's id or index here"
+        )
+    return [card for card in cards if card.id in names or str(card.index) in names]
