@@ -1,0 +1,38 @@
+"""The questions that people ask the scheduler over NATS: `place` and `explain`."""
+
+from typing import Any
+
+from tonnage.bus import rpc, subjects
+from tonnage.bus.replica import Replica
+from tonnage.kube.client import Kube
+from tonnage.runtime.settings import Settings
+from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.explain import Explain, Explainer
+from tonnage_scheduler.gangs import Gangs
+from tonnage_scheduler.locks import Locks
+from tonnage_scheduler.node_watch import NodeWatch
+from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.place import Place, Placer
+
+
+class Questions:
+    def __init__(
+        self,
+        kube: Kube,
+        vendors: Vendors,
+        settings: Settings,
+        replica: Replica,
+        locks: Locks,
+        pending: Pending,
+        gangs: Gangs,
+    ) -> None:
+        self._nodes = NodeWatch(kube)
+        placer = Placer(replica, locks, pending)
+        explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
+        self.endpoints: dict[str, rpc.Endpoint[Any]] = {
+            subjects.PLACE: rpc.Endpoint(Place, placer.answer),
+            subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
+        }
+
+    async def run(self) -> None:
+        await self._nodes.run()
