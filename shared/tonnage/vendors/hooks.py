@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tonnage.model.charge import Loads
 from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
+from tonnage.model.objects import Container
 from tonnage.model.policy import Policy
 
 Annotations = Mapping[str, str]
@@ -45,6 +46,7 @@ class Allocation:
     cards: Mapping[str, Card]
     containers: int  # in the whole pod
     time_ns: int
+    specs: Sequence[Container] = ()  # of all the pod's containers, by position
 
     def __iter__(self) -> Iterator[tuple[Ask, Grant, Card]]:
         asks = {ask.container: ask for ask in self.asks}
