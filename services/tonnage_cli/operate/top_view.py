@@ -14,6 +14,8 @@ MOST_CARDS = 64
 _NOTABLE = 10
 _MODELS = 20
 _PODS = 2
+# The states in which something is wrong with the card itself, worst first.
+_FAULTS = "overbooked", "missing", "unhealthy"
 
 _Row = dict[str, str | Text]
 
@@ -46,9 +48,10 @@ def _parts(usage: Usage, console: Console, most_cards: int | None) -> Iterator[R
         yield plain(f"{which} Narrow with --node, --model or --namespace, or pass --all.", "dim")
 
 
-def _concern(card: CardUse) -> tuple[bool, bool, float]:
+def _concern(card: CardUse) -> tuple[int, float]:
     gauge = main_gauge(card)
-    return card.state not in ("overbooked", "missing"), card.state == "ok", -gauge.taken / max(gauge.total, 1)
+    urgency = _FAULTS.index(card.state) if card.state in _FAULTS else len(_FAULTS) + (card.state == "ok")
+    return urgency, -gauge.taken / max(gauge.total, 1)
 
 
 def _bar_width(console: Console) -> int:
@@ -71,7 +74,8 @@ def _model_row(model: Total, console: Console) -> _Row:
 
 
 def _card_row(card: CardUse, console: Console) -> _Row:
-    names = [f"{pod.namespace}/{pod.name}" for pod in card.pods]
+    names = [f"{pod.namespace}/{pod.name}{' (deleted)' * pod.deleted}" for pod in card.pods]
+    colour = "red" if card.state in _FAULTS else "yellow"
     return {
         "Node": card.node,
         ">Card": str(card.index) if card.index >= 0 else "?",
@@ -80,7 +84,7 @@ def _card_row(card: CardUse, console: Console) -> _Row:
         ">MiB": _ratio(card.memory),
         ">Cores": _ratio(card.cores),
         ">Slots": _ratio(card.slots),
-        "State": plain(card.state, "red") if card.state != "ok" else "",
+        "State": plain(card.state, colour) if card.state != "ok" else "",
         "Pods": " ".join(names[:_PODS]) + (f" +{len(names) - _PODS}" if len(names) > _PODS else ""),
     }
 

@@ -1,6 +1,6 @@
 """What `top` shows: the ledger by card, and added up by model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,10 +10,12 @@ from msgspec import Struct
 
 from tonnage.bus.feed import NodeAccount, Page
 from tonnage.ledger.books import Claim, State
-from tonnage.model.devices import IDLE, Card, Load
+from tonnage.model.devices import IDLE, NO_PLUGIN, Card, Load
 from tonnage.model.message import Message
 
-CardState = Literal["ok", "cordoned", "unhealthy", "overbooked", "missing"]
+CardState = Literal[
+    "ok", "cordoned", "node-cordoned", "node-not-ready", "no-plugin", "unhealthy", "overbooked", "missing"
+]
 UNBOUND = (State.HELD, State.BINDING)
 
 _NO_CARD = Card("", "", -1, 0, 0, 0, "(no longer listed)", 0, "", healthy=False, cordoned=False)
@@ -42,6 +44,7 @@ class Holder(Struct, frozen=True):
     state: State
     memory: int
     cores: int
+    deleted: bool  # by force, and its containers may still be running
 
 
 class CardUse(Struct, frozen=True):
@@ -51,6 +54,7 @@ class CardUse(Struct, frozen=True):
     vendor: str
     model: str
     state: CardState
+    full: bool
     memory: Gauge
     cores: Gauge
     slots: Gauge
@@ -64,6 +68,7 @@ class Total(Struct, frozen=True, rename="camel"):
     idle: int
     full: int
     closed: int  # not `ok`
+    failed: int  # those of the closed that are unhealthy or missing
     pods: int
     memory: Gauge
     cores: Gauge
@@ -106,6 +111,7 @@ def _cards(
     node: NodeAccount, claims: dict[tuple[str, str], list[Claim]], namespace: str
 ) -> Iterator[CardUse]:
     listed = {card.id: card for card in node.inventory.cards} if node.inventory else {}
+    cordoned, out_of_slots = bool(node.inventory and node.inventory.unschedulable), _out_of_slots(node)
     for id_ in (*listed, *sorted(node.used.keys() - listed.keys())):
         card, load, own = (
             listed.get(id_, _NO_CARD),
@@ -119,35 +125,50 @@ def _cards(
             id_,
             card.vendor,
             card.type or card.vendor,
-            _state(card, load),
+            _state(card, load, node_cordoned=cordoned),
+            _is_full(card, load) or card.vendor in out_of_slots,
             Gauge(load.memory - held.memory, held.memory, card.memory),
             Gauge(load.cores - held.cores, held.cores, card.cores),
             Gauge(load.slots - held.slots, held.slots, card.slots),
-            [
-                Holder(
-                    claim.namespace, claim.name, claim.state, claim.cards[id_].memory, claim.cards[id_].cores
-                )
-                for claim in own
-                if namespace in ("", claim.namespace)
-            ],
+            [_holder(claim, claim.cards[id_]) for claim in own if namespace in ("", claim.namespace)],
         )
 
 
-def _state(card: Card, load: Load) -> CardState:
+def _holder(claim: Claim, load: Load) -> Holder:
+    return Holder(claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted)
+
+
+def _state(card: Card, load: Load, *, node_cordoned: bool) -> CardState:
+    """Where several apply, the one that most needs attention."""
     if card is _NO_CARD:
         return "missing"
     if load.exceeds(card):
         return "overbooked"
-    return "unhealthy" if not card.healthy else "cordoned" if card.cordoned else "ok"
+    if card.failed:
+        return "unhealthy"
+    if card.closed:
+        return "no-plugin" if card.closed == NO_PLUGIN else "node-not-ready"
+    return "cordoned" if card.cordoned else "node-cordoned" if node_cordoned else "ok"
 
 
-def _is_full(card: CardUse) -> bool:
-    return any(0 < gauge.total <= gauge.taken for gauge in (card.memory, card.cores, card.slots))
+def _is_full(card: Card, load: Load) -> bool:
+    sizes = (card.memory, load.memory), (card.cores, load.cores), (card.slots, load.slots)
+    return any(0 < total <= taken for total, taken in sizes)
+
+
+def _out_of_slots(node: NodeAccount) -> set[str]:
+    """The vendors of which the kubelet has handed out every slot, though the cards may have more."""
+    if node.inventory is None:
+        return set()
+    taken = Counter[str]()
+    for card in node.inventory.cards:
+        taken[card.vendor] += node.used.get(card.id, IDLE).slots
+    return {vendor for vendor, slots in node.inventory.allocatable.items() if 0 < slots <= taken[vendor]}
 
 
 def _total(model: str, cards: Sequence[CardUse]) -> Total:
     ok = [card for card in cards if card.state == "ok"]
-    roomy = [card for card in ok if not _is_full(card)]
+    roomy = [card for card in ok if not card.full]
     return Total(
         model,
         nodes=len({card.node for card in cards}),
@@ -155,7 +176,8 @@ def _total(model: str, cards: Sequence[CardUse]) -> Total:
         idle=sum(not card.slots.taken for card in roomy),
         full=len(ok) - len(roomy),
         closed=len(cards) - len(ok),
-        pods=len({(pod.namespace, pod.name) for card in cards for pod in card.pods}),
+        failed=sum(card.state in ("unhealthy", "missing") for card in cards),
+        pods=len({(pod.namespace, pod.name, pod.deleted) for card in cards for pod in card.pods}),
         memory=_sum([card.memory for card in cards]),
         cores=_sum([card.cores for card in cards]),
         slots=_sum([card.slots for card in cards]),

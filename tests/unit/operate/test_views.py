@@ -8,6 +8,7 @@ from rich.console import Group
 
 from tests.builders import CORES, MEMORY, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, ledger_of, page_of, printed, reserve, tenant
+from tonnage.ledger.books import ClaimChange
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar
@@ -50,6 +51,51 @@ def test_used_and_held_are_told_apart(page):
     assert (found.total.closed, found.total.pods, found.total.most_free_memory) == (3, 4, 4000)
     assert "██████████▒▒▒▒▒░░░░░  12000/16000  30/100   2/10" in top(page)
     assert "##########+++++....." in top(page, encoding="ascii")
+
+
+def not_ready(node):
+    return node | {"status": node["status"] | {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+
+
+@pytest.mark.parametrize(
+    ("close", "state"),
+    [
+        (lambda node: node | {"spec": {"unschedulable": True}}, "node-cordoned"),
+        (not_ready, "node-not-ready"),
+        (lambda node: node | {"status": {}}, "no-plugin"),
+    ],
+)
+def test_the_cards_of_a_closed_node_are_not_idle_and_not_failed(close, state):
+    closed = close(node_json(card("a0", 80000), card("a1", health=False)))
+    page = page_of(ledger_of([closed, node_json(card("b0"), name="n2")]))
+
+    found = usage(page, Choice())
+
+    assert [each.state for each in found.cards] == [state, "unhealthy", "ok"]
+    total = found.total
+    assert (total.idle, total.closed, total.failed, total.most_free_memory) == (1, 2, 1, 16000)
+    assert state in top(page)
+    # In a short list, a whole closed node must not crowd out a broken card.
+    assert [line.split()[-1] for line in top(page, most=1).splitlines()[6:8]] == ["unhealthy", state]
+
+
+def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
+    ledger = ledger_of([node_json(card("a0"), card("a1"), allocatable=1)], [tenant("p", "a0", 100)])
+
+    total = usage(page_of(ledger), Choice()).total
+
+    assert (total.idle, total.full, total.most_free_memory) == (0, 2, 0)
+
+
+def test_a_pod_deleted_by_force_is_shown_beside_its_replacement():
+    ledger = ledger_of([node_json(card("a0"))], [tenant("p", "a0", 6000)])
+    old = msgspec.structs.replace(ledger.books.claims["p"], uid="old", grants=(), deleted=True)
+    ledger.books.apply(ClaimChange("old", old))
+
+    found = usage(page_of(ledger), Choice())
+
+    assert (found.total.pods, found.total.memory) == (2, Gauge(12000, 0, 16000))
+    assert top(page_of(ledger)).endswith("ml/p ml/p (deleted)")
 
 
 @pytest.mark.parametrize(
