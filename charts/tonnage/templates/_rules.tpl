@@ -19,6 +19,11 @@ scheduler:
     - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+    - {apiGroups: [""], resources: [limitranges], verbs: [list]}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+    - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
     {{- if .Values.preemption.enabled }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -28,6 +28,12 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("pods/binding", "create"),
             _rule("nodes", "get", "list", "watch", "patch"),
             _rule("events", "create"),
+            # `place` answers for a pod as the API server would admit it.
+            _rule("namespaces", "get"),
+            _rule("resourcequotas", "list"),
+            _rule("limitranges", "list"),
+            _rule("priorityclasses", "list", group="scheduling.k8s.io"),
+            _rule("runtimeclasses", "get", group="node.k8s.io"),
             *(_EVICTING if settings.preemption.enabled else ()),
         ],
         "admission": [],
