@@ -174,6 +174,22 @@ async def test_the_terminating_hold_lasts_until_it_is_removed(bench):
     assert await bench.until(name, lambda pod: not pod) == {}
 
 
+@pytest.mark.parametrize(("hold", "phase"), [(None, "Succeeded"), ("init", "Failed")])
+async def test_a_deleted_pod_ends_with_all_its_containers_before_it_is_removed(bench, hold, phase):
+    await bench.switch_on()
+    name = await bench.add_pod("a", [container("app")], [container("first"), container("second")], hold=hold)
+    await bench.admitted(name)
+    # The finalizer keeps the pod's last state readable.
+    await bench.kube.patch(f"{PODS}/{name}", {"metadata": {"finalizers": ["example.com/keep"]}}, dict)
+
+    await bench.kube.delete(f"{PODS}/{name}")
+
+    pod = await bench.until(name, lambda pod: pod["metadata"]["deletionGracePeriodSeconds"] == 0)
+    assert pod["status"]["phase"] == phase
+    assert init_states(pod) == ["terminated", "terminated"]
+    assert "terminated" in pod["status"]["containerStatuses"][0]["state"]
+
+
 async def test_a_node_without_the_label_has_no_kubelet(bench):
     name = await bench.add_pod("a", [container("app")])
     other = Bench(bench.kube)

@@ -34,15 +34,14 @@ def running(pod: Pod, now: str) -> Manifest:
 
 
 def stopped(pod: Pod, now: str) -> Manifest:
-    """A deleted pod, once its containers have exited."""
-    conditions = _conditions(pod, now, ContainersReady=False, Ready=False)
-    if pod.status.phase != "Running":
-        return {"phase": "Failed", "conditions": conditions}
+    """A deleted pod, once its containers have exited. One that had not yet reached Running has failed."""
+    ran = pod.status.phase == "Running"
+    ended = _completed if ran else _killed
     return {
-        "phase": "Succeeded",
-        "conditions": conditions,
-        "initContainerStatuses": [_completed(container, now) for container in pod.spec.init_containers],
-        "containerStatuses": [_completed(container, now) for container in pod.spec.containers],
+        "phase": "Succeeded" if ran else "Failed",
+        "conditions": _conditions(pod, now, ContainersReady=False, Ready=False),
+        "initContainerStatuses": [ended(container, now) for container in pod.spec.init_containers],
+        "containerStatuses": [ended(container, now) for container in pod.spec.containers],
     }
 
 
@@ -77,6 +76,10 @@ def _waiting(container: Container) -> Manifest:
 
 def _completed(container: Container, now: str) -> Manifest:
     return _status(container, {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}})
+
+
+def _killed(container: Container, now: str) -> Manifest:
+    return _status(container, {"terminated": {"exitCode": 137, "reason": "Error", "finishedAt": now}})
 
 
 def _status(container: Container, state: Manifest) -> Manifest:
