@@ -18,6 +18,8 @@ from tonnage_scheduler.filter import Filter, as_text
 
 # The largest pod with 5,000 names of the greatest length takes under 5 MiB. The rest is for whole nodes.
 MAX_BODY = 64 << 20
+# kube-scheduler opens a connection for each bind, and may open thousands before it has written to any.
+MAX_WAITING = 5000
 
 
 class _NodeList(Struct):

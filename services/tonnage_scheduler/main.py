@@ -20,7 +20,7 @@ from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.explain import Explain, Explainer
-from tonnage_scheduler.extender import MAX_BODY, Extender
+from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.labels import Labels
@@ -87,7 +87,13 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     async with (
         asyncio.TaskGroup() as group,
         listen(
-            own.listen, settings.telemetry, waiting_for, extender.routes(), max_body=MAX_BODY, books=books
+            own.listen,
+            settings.telemetry,
+            waiting_for,
+            extender.routes(),
+            max_body=MAX_BODY,
+            max_waiting=MAX_WAITING,
+            books=books,
         ),
     ):
         for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs):

@@ -34,8 +34,11 @@ _OF_SLICES: dict[str, tuple[str, Callable[[Load], float]]] = {
 }
 
 
-def card_metrics(books: Books) -> Iterator[str]:
-    """All of one instant, however long the caller takes over them."""
+def card_metrics(books: Books, *, tenants: bool = True) -> Iterator[str]:
+    """All of one instant, however long the caller takes over them.
+
+    Without `tenants`, no series names a pod, a namespace or a quota.
+    """
     nodes, loads, claims = dict(books.nodes), dict(books.loads), list(books.claims.values())
     limits, used = dict(books.limits), dict(books.used)
     for name, (description, value) in _OF_CARDS.items():
@@ -45,6 +48,9 @@ def card_metrics(books: Books) -> Iterator[str]:
             for card in inventory.cards
         )
         yield from _family(name, description, cards)
+    yield from _family("hami_build_info", "Tonnage's version", [(_labels(version=version("tonnage")), 1)])
+    if not tenants:
+        return
     for name, (description, amount) in _OF_SLICES.items():
         slices = ((labels, amount(load)) for claim in claims for labels, load in _slices(claim).items())
         yield from _family(name, description, slices)
@@ -71,7 +77,6 @@ def card_metrics(books: Books) -> Iterator[str]:
         "The namespace's lowest limit, with memory in MiB",
         ((_labels(namespace=n, quota_name=r), limit.amount) for n, r, limit, _ in quotas if limit),
     )
-    yield from _family("hami_build_info", "Tonnage's version", [(_labels(version=version("tonnage")), 1)])
 
 
 def _card_labels(metric: str, node: str, card: Card) -> str:

@@ -1,10 +1,13 @@
 """A service's HTTP listeners, with its health and metrics routes and its limits on requests."""
 
 import asyncio
+import resource
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import msgspec
 from aiohttp import web
@@ -12,8 +15,8 @@ from aiohttp.typedefs import Handler
 
 from tonnage.ledger.books import Books
 from tonnage.model.shapes import in_words
-from tonnage.runtime import metrics
-from tonnage.runtime.card_metrics import card_metrics
+from tonnage.runtime.connections import Connection, Connections
+from tonnage.runtime.scrape import Scrapes
 from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
 
 T = TypeVar("T")
@@ -23,19 +26,49 @@ Readiness = Callable[[], str | None]
 
 # Each route has its own, so that binds cannot keep out a filter, nor anything a health check.
 _MAX_REQUESTS = 5000
-# Each has a copy of the books for as long as its reader takes.
-_MAX_SCRAPES = 8
-_SCRAPE_SECONDS = 60
+_MAX_CONNECTIONS = 8192
+# Of those, how many may wait for their peers. With TLS, each takes 44 KiB.
+MAX_WAITING = 1024
+# File descriptors that no listener may take: for the API server, NATS and files.
+_OTHER_FILES = 512
+_BACKLOG = 4096
+# These bound the memory that an unfinished header can take.
+_MAX_HEADERS, _MAX_HEADER_BYTES = 32, 4096
 # Of all the bodies that one listener has partly read.
 _MAX_ARRIVING_BYTES = 256 << 20
 _BODY_SECONDS = 10
 
 
+@dataclass(slots=True)
+class _Route:
+    in_hand: int = 0
+
+
 class _Arriving:
-    size = 0
+    """How much of each unfinished body has come."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[Connection, int] = {}
+        self._total = 0
+
+    def add(self, connection: Connection, size: int) -> None:
+        """Past the allowance the largest body makes way. If that is this one, raises a 503 response."""
+        self._sizes[connection] = self._sizes.get(connection, 0) + size
+        self._total += size
+        if self._total > _MAX_ARRIVING_BYTES:
+            largest = max(self._sizes, key=self._sizes.__getitem__)
+            if self._sizes[largest] == self._sizes[connection]:
+                raise _overloaded()
+            self.remove(largest)
+            largest.drop()
+
+    def remove(self, connection: Connection) -> None:
+        self._total -= self._sizes.pop(connection, 0)
 
 
 _ARRIVING = web.AppKey("arriving", _Arriving)
+_CONNECTION = web.RequestKey("connection", Connection)
+_ROUTE = web.RequestKey("route", _Route)
 
 
 @asynccontextmanager
@@ -46,10 +79,14 @@ async def listen(
     routes: Iterable[web.RouteDef] = (),
     *,
     max_body: int = 1024,
+    max_waiting: int = MAX_WAITING,
     tls: ssl.SSLContext | None = None,
     books: Callable[[], Books | None] = lambda: None,
 ) -> AsyncIterator[None]:
-    """`books` gives the ledger, whenever this process has a current one."""
+    """`books` gives the ledger, whenever this process has a current one.
+
+    `max_waiting` is how many connections to `address` may be idle or half-sent before one makes way.
+    """
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="OK\n")
@@ -62,66 +99,111 @@ async def listen(
             else web.Response(status=503, text=f"waiting for {what}\n")
         )
 
-    async def scrape(request: web.Request) -> web.StreamResponse:
-        response = web.StreamResponse(headers={"Content-Type": metrics.CONTENT_TYPE})
-        await response.prepare(request)
-        try:
-            async with asyncio.timeout(_SCRAPE_SECONDS):
-                await response.write(metrics.exposition())
-                current = books() if telemetry.card_metrics else None
-                for text in card_metrics(current) if current else ():
-                    await response.write(text.encode())
-                    # A large cluster has megabytes of these, and no decision may wait for them.
-                    await asyncio.sleep(0)
-        except (ConnectionError, TimeoutError):
-            if request.transport is not None:
-                request.transport.abort()
-        return response
-
+    scrape = Scrapes(telemetry, books).answer
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
-    async with AsyncExitStack() as listeners:
-        await listeners.enter_async_context(_listener(address, [*common, *routes], max_body, tls))
+    most = _connections_allowed()
+    for_telemetry = most // 8
+    async with AsyncExitStack() as stack:
+        own = stack.enter_context(_bound(address))
+        await stack.enter_async_context(
+            _serving(own, [*common, *routes], max_body, tls, most - for_telemetry, max_waiting)
+        )
         if telemetry.listen:
-            await listeners.enter_async_context(_listener(telemetry.listen, common, 1024, None))
+            second = stack.enter_context(_bound(telemetry.listen))
+            await stack.enter_async_context(_serving(second, common, 1024, None, for_telemetry, MAX_WAITING))
         yield
+
+
+def _connections_allowed() -> int:
+    """For the whole process. Raises its soft limit on open files, often 1,024, as far as that needs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = min(_MAX_CONNECTIONS + _OTHER_FILES, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, files), hard))
+    return max(files - _OTHER_FILES, files // 2)
+
+
+@contextmanager
+def _bound(address: str) -> Iterator[list[socket.socket]]:
+    """A listening socket for each address that the host's name has."""
+    with ExitStack() as stack:
+        try:
+            found = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
+            sockets = [
+                stack.enter_context(socket.create_server(where, family=family, backlog=_BACKLOG))
+                for family, _, _, _, where in dict.fromkeys(found)
+            ]
+        except OSError as error:
+            raise SettingsError(f"cannot listen on {address}: {error.strerror}") from error
+        for each in sockets:
+            each.setblocking(False)
+        yield sockets
 
 
 @asynccontextmanager
-async def _listener(
-    address: str, routes: Iterable[web.RouteDef], max_body: int, tls: ssl.SSLContext | None
+async def _serving(
+    sockets: Sequence[socket.socket],
+    routes: Iterable[web.RouteDef],
+    max_body: int,
+    tls: ssl.SSLContext | None,
+    max_connections: int,
+    max_waiting: int,
 ) -> AsyncIterator[None]:
-    app = web.Application(client_max_size=max_body)
+    app = web.Application(client_max_size=max_body, middlewares=[_occupying])
     app[_ARRIVING] = _Arriving()
+    # However few connections there may be, one route's requests leave some for the others.
+    max_requests = min(_MAX_REQUESTS, max_connections * 3 // 4)
     for route in routes:
-        app.add_routes([web.route(route.method, route.path, _limited(route), **route.kwargs)])
-    # A caller that hangs up has given up, so its handler is cancelled and undoes what it began.
-    # None of our callers compresses, so a compressed body is simply a malformed one.
+        app.add_routes([web.route(route.method, route.path, _limited(route, max_requests), **route.kwargs)])
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5, auto_decompress=False
+        app,
+        access_log=None,
+        # A caller that hangs up has given up, so its handler is cancelled and undoes what it began.
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+        # None of our callers compresses, so a compressed body is simply a malformed one.
+        auto_decompress=False,
+        max_headers=_MAX_HEADERS,
+        max_field_size=_MAX_HEADER_BYTES,
     )
     await runner.setup()
+    connections = Connections(cast(web.Server, runner.server), tls, max_connections, max_waiting)
+    accepting = [asyncio.create_task(connections.accept(each), name="accept") for each in sockets]
     try:
-        try:
-            await web.TCPSite(runner, *split_address(address), ssl_context=tls, backlog=1024).start()
-        except OSError as error:
-            raise SettingsError(f"cannot listen on {address}: {error.strerror}") from error
         yield
     finally:
+        for task in accepting:
+            task.cancel()
+        await asyncio.wait(accepting)
+        for each in sockets:
+            each.close()
         await runner.cleanup()
 
 
-def _limited(route: web.RouteDef) -> Handler:
-    in_hand, most = 0, _MAX_SCRAPES if route.path == "/metrics" else _MAX_REQUESTS
+@web.middleware
+async def _occupying(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Marks the request's connection as in use."""
+    if request.transport is None:
+        raise web.HTTPRequestTimeout  # The caller has hung up.
+    connection = request[_CONNECTION] = cast(Connection, request.transport.get_protocol())
+    connection.serving()
+    try:
+        return await handler(request)
+    finally:
+        connection.served()
+
+
+def _limited(definition: web.RouteDef, most: int) -> Handler:
+    route = _Route()
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        nonlocal in_hand
-        if in_hand >= most:
+        if route.in_hand >= most:
             raise _overloaded()
-        in_hand += 1
+        request[_ROUTE] = route
+        route.in_hand += 1
         try:
-            return await route.handler(request)
+            return await definition.handler(request)
         finally:
-            in_hand -= 1
+            route.in_hand -= 1
 
     return handle
 
@@ -139,19 +221,23 @@ async def read_body(request: web.Request) -> bytes:
     if request.content.is_eof():  # A body that came whole, as most do, needs no share and no timer.
         return await request.read()
     arriving, body = request.app[_ARRIVING], bytearray()
+    connection, route = request[_CONNECTION], request[_ROUTE]
+    # Until its body has come, a request keeps no other out: neither of its route nor of the listener.
+    route.in_hand -= 1
+    connection.waiting()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.content.iter_any():
                 body += chunk
-                arriving.size += len(chunk)
                 if len(body) > request.client_max_size:
                     raise web.HTTPRequestEntityTooLarge(request.client_max_size, len(body))
-                if arriving.size > _MAX_ARRIVING_BYTES:
-                    raise _overloaded()
+                arriving.add(connection, len(chunk))
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"the body did not arrive in {_BODY_SECONDS} s\n") from None
     finally:
-        arriving.size -= len(body)
+        arriving.remove(connection)
+        route.in_hand += 1
+        connection.serving()
     return bytes(body)
 
 
