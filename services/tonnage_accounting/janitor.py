@@ -1,7 +1,7 @@
 """Clears node locks that no device plugin will need, so that one lost pod does not close a node."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -77,11 +77,8 @@ class Janitor:
     def gone(self, node: str) -> None:
         self._locked.pop(node, None)
 
-    def relisted(self, nodes: Iterable[Metadata]) -> None:
-        present = {node.name: node for node in nodes}
-        self._locked = {name: locked for name, locked in self._locked.items() if name in present}
-        for node in present.values():
-            self.seen(node)
+    def keep_only(self, nodes: Set[str]) -> None:
+        self._locked = {name: locked for name, locked in self._locked.items() if name in nodes}
 
     async def run(self) -> None:
         async with self._jobs:

@@ -23,6 +23,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_accounting.auditor import Auditor
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.janitor import Janitor
+from tonnage_accounting.quota_status import QuotaStatus
 from tonnage_accounting.served_label import ServedLabel
 from tonnage_accounting.settler import Settler
 from tonnage_accounting.snapshots import Snapshots
@@ -34,6 +35,7 @@ _PATHS: dict[type[Observed], str] = {
     Pod: "/api/v1/pods",
     ResourceQuota: "/api/v1/resourcequotas",
 }
+_RELISTED_AT_ONCE = 10
 _SETTLE_SECONDS = 3.0
 # Of the pods that no lock names, which may be thousands. The rest hold up only their own vendors.
 _UNLOCKED_AT_ONCE = 64
@@ -63,6 +65,7 @@ class Term:
         self._settler = Settler(kube, self._writer)
         self._janitor = Janitor(kube, self._writer, self._settler, vendors)
         self._served = ServedLabel(kube, vendors)
+        self._quota_status = QuotaStatus(kube, self._writer.ledger, vendors)
         self._auditor = Auditor(kube, self._writer, vendors, settings.accounting.audit_seconds)
 
     async def run(self, on_serving: Callable[[], object]) -> None:
@@ -71,19 +74,22 @@ class Term:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._journal.run(), name="journal")
             versions = {kind: await self._load(kind) for kind in _PATHS}
+            await self._writer.reprice()
             await self._settle_pods_in_doubt()
             self._writer.learn(self._resume)
             for kind, version in versions.items():
                 group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
+            group.create_task(self._writer.keep_priced(), name="repricing")
             group.create_task(self._settler.run(), name="settler")
             group.create_task(self._janitor.run(), name="janitor")
             group.create_task(self._auditor.run(), name="auditor")
             group.create_task(self._served.run(), name="served label")
+            group.create_task(self._quota_status.run(), name="quota status")
             self._writer.open()
             endpoints: dict[str, rpc.Endpoint[Any]] = {
                 subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
             }
-            snapshots = Snapshots(self._writer.ledger.books, self._journal)
+            snapshots = Snapshots(self._writer.ledger.books, self._journal, self._writer.ledger.quotas)
             endpoints[subjects.QUERY] = rpc.Endpoint(Query, snapshots.answer)
             with self._gauges.showing(self._writer.ledger, self._auditor):
                 await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)
@@ -93,34 +99,43 @@ class Term:
             self._writer.learn(Loaded(items))
             for item in items:
                 if isinstance(item, Node):
-                    self._janitor.seen(item.metadata)
-                    self._served.seen(item)
+                    self._node_seen(item)
 
         return (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
 
     async def _watch(self, kind: type[Observed], version: str) -> None:
         async with aclosing(follow(self._kube, _PATHS[kind], kind, version=version)) as notices:
             async for notice in notices:
-                self._learn(kind, notice)
+                match notice:
+                    case Listed(items, listed_at):
+                        await self._relisted(Relisted(kind, items, int(listed_at)))
+                    case Changed(item):
+                        self._learn(Seen(item))
+                    case Deleted(item):
+                        self._learn(Gone(item))
 
-    def _learn(self, kind: type[Observed], notice: Listed[Any] | Changed[Any] | Deleted[Any]) -> None:
-        match notice:
-            case Listed(items, version):
-                self._writer.learn(Relisted(kind, items, int(version)))
-                if kind is Node:
-                    self._janitor.relisted(node.metadata for node in items)
-                    for node in items:
-                        self._served.seen(node)
-            case Changed(item):
-                self._writer.learn(Seen(item))
-                if kind is Node:
-                    self._janitor.seen(item.metadata)
-                    self._served.seen(item)
-            case Deleted(item):
-                self._writer.learn(Gone(item))
-                if kind is Node:
-                    self._janitor.gone(item.metadata.name)
-                    self._served.gone(item.metadata.name)
+    async def _relisted(self, listed: Relisted) -> None:
+        if listed.kind is Node:
+            self._janitor.keep_only({node.metadata.name for node in listed.items})
+        for count, evidence in enumerate(self._writer.ledger.evidence_in(listed), 1):
+            self._learn(evidence)
+            if count % _RELISTED_AT_ONCE == 0:
+                await asyncio.sleep(0)
+
+    def _learn(self, evidence: Seen | Gone) -> None:
+        self._writer.learn(evidence)
+        match evidence:
+            case Seen(Node() as node):
+                self._node_seen(node)
+            case Seen(ResourceQuota() as quota):
+                self._quota_status.quota_seen(quota.metadata)
+            case Gone(Node() as node):
+                self._janitor.gone(node.metadata.name)
+                self._served.gone(node.metadata.name)
+
+    def _node_seen(self, node: Node) -> None:
+        self._janitor.seen(node.metadata)
+        self._served.seen(node)
 
     async def _settle_pods_in_doubt(self) -> None:
         """A pod that cannot be settled in time keeps its request withheld, and holds up nobody else."""

@@ -6,13 +6,20 @@ import structlog
 from msgspec.structs import replace
 
 from tonnage.bus.journal import Journal
-from tonnage.kube.events import Recorder
-from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Request
+from tonnage.kube.events import Kind, Recorder
+from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Reprice, Request
 from tonnage.ledger.events import Event
 from tonnage.ledger.machine import Ledger, Result
 from tonnage.model.objects import Metadata
 
 log = structlog.get_logger()
+
+# The ledger's events that `kubectl describe` shows too: on which kind of object, and under which reason.
+_KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
+    "pod.invalid": ("Pod", "InvalidAllocation"),
+    "node.invalid": ("Node", "InvalidRegistration"),
+    "quota.invalid": ("ResourceQuota", "InvalidQuota"),
+}
 
 
 class Writer:
@@ -21,6 +28,7 @@ class Writer:
         self._journal = journal
         self._recorder = recorder
         self._serving = False
+        self._must_reprice = asyncio.Event()
 
     def open(self) -> None:
         """Ends the takeover. Replicas load what was learned until now, so none of it is journalled."""
@@ -34,6 +42,18 @@ class Writer:
 
     def learn(self, evidence: Evidence) -> None:
         self._apply(evidence)
+
+    async def reprice(self) -> None:
+        """Finishes the pricing that a change of quotas began. Other work has its turn in between."""
+        while self.ledger.repricing:
+            self._apply(Reprice())
+            await asyncio.sleep(0)
+        self._must_reprice.clear()
+
+    async def keep_priced(self) -> None:
+        while True:
+            await self._must_reprice.wait()
+            await self.reprice()
 
     async def answer(self, request: Request) -> Reply:
         reply = replace(self._apply(request).reply, epoch=self._journal.epoch, version=self._journal.version)
@@ -51,13 +71,14 @@ class Writer:
             self._journal.add([], problems)
         for event in problems:
             self._report(event)
+        if self.ledger.repricing:
+            self._must_reprice.set()
         return result
 
     def _report(self, event: Event) -> None:
         namespace, pod, uid, node = event.namespace or "", event.pod or "", event.uid or "", event.node or ""
         log.warning(event.event, message=event.message, namespace=namespace, pod=pod, node=node)
-        if event.event == "pod.invalid":
-            about = Metadata(pod, namespace, uid)
-            self._recorder.record("Pod", about, "InvalidAllocation", event.message, warning=True)
-        elif event.event == "node.invalid":
-            self._recorder.record("Node", Metadata(node), "InvalidRegistration", event.message, warning=True)
+        if event.event in _KUBERNETES_EVENTS:
+            kind, reason = _KUBERNETES_EVENTS[event.event]
+            about = Metadata(node) if kind == "Node" else Metadata(event.source or pod, namespace, uid)
+            self._recorder.record(kind, about, reason, event.message, warning=True)

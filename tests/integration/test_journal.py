@@ -49,7 +49,9 @@ def new_writer(new_client, spawn):
         if run:
             writer.running = spawn(writer.journal.run())
         if serve:
-            endpoints = {subjects.QUERY: rpc.Endpoint(Query, Snapshots(writer.books, writer.journal).answer)}
+            endpoints = {
+                subjects.QUERY: rpc.Endpoint(Query, Snapshots(writer.books, writer.journal, {}).answer)
+            }
             ready = asyncio.Event()
             spawn(rpc.serve(writer.client, "test", endpoints, ready.set))
             await ready.wait()

@@ -202,12 +202,14 @@ _BY_PLOT = {
     "narrowed-quotas": {
         "new-quota-prices-claims": [
             never(
-                "ledger/capacity.py",
+                "ledger/quotas.py",
                 "any((before | lowest)[account].of for account in before.keys() ^ lowest.keys())",
             )
         ],
         "move-is-priced": [(MOVES, "claim = desk.priced(claim)", "pass")],
-        "model-by-whole-words": [("model/scopes.py", 'f" {model} " in', "model in")],
+        "model-by-whole-words": [
+            ("model/scopes.py", "accumulate(words[first:])", 'accumulate("".join(words[first:]))')
+        ],
     },
 }
 

@@ -43,7 +43,8 @@ def recount(
     vendors: Vendors, nodes: Sequence[Node], pods: Sequence[Pod], quotas: Sequence[ResourceQuota]
 ) -> Recount:
     ledger, problems = Ledger(vendors, settle_after=0), list[Problem]()
-    items: list[Observed] = [*nodes, *pods, *quotas]
+    # With the quotas known first, each pod is priced once.
+    items: list[Observed] = [*nodes, *quotas, *pods]
     for item in items:
         for event in ledger.apply(Seen(item), 0).events:
             if event.event == "pod.invalid":

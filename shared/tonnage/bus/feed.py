@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tonnage.ledger.books import Change, Claim, SampleChange
+from tonnage.ledger.quota_use import Requested
 from tonnage.model.devices import Inventory, Load
 from tonnage.model.host import Host
 from tonnage.model.message import Message
@@ -37,10 +38,18 @@ class NodeAccount(Struct, frozen=True):
     spare: Host | None = None  # CPU and memory, before the claims' own
 
 
+class QuotaProblem(Struct, frozen=True):
+    source: str  # the ResourceQuota
+    message: str
+
+
 class QuotaAccount(Struct, frozen=True):
     namespace: str
     limits: dict[str, Limit]
     used: dict[str, int]
+    # These two are for people, so they are not in the journal. Only the first 256 of each are given.
+    requested: list[Requested] = []
+    problems: list[QuotaProblem] = []
 
 
 class Page(Message, frozen=True):

@@ -13,6 +13,8 @@ from tonnage.kube.client import Kube, KubeError, segment
 from tonnage.model.objects import Metadata
 from tonnage.runtime.chores import Chores
 
+Kind = Literal["Pod", "Node", "ResourceQuota"]
+
 _MAX_MESSAGE = 1024
 # Sending an Event costs more than a filter does. While they keep coming, each sender of routine ones rests
 # between any two, and the backlog goes out in the next lull.
@@ -35,7 +37,7 @@ class Recorder:
 
     def record(
         self,
-        kind: Literal["Pod", "Node"],
+        kind: Kind,
         about: Metadata,
         reason: str,
         message: str,

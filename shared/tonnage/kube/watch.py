@@ -195,3 +195,5 @@ async def _watch(
             else:
                 item = decode(notice.object, kind)
                 yield reached, Deleted(item) if notice.type == "DELETED" else Changed(item)
+            # Lines that have already arrived are read without waiting, so a burst would hold the event loop.
+            await asyncio.sleep(0)

@@ -3,14 +3,14 @@
 The writer and every replica change them only through `Books.apply`, so they add up alike.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
-from tonnage.model.devices import IDLE, Grant, Inventory, Load, Shape
+from tonnage.model.devices import IDLE, Card, Grant, Inventory, Load, Shape
 from tonnage.model.host import NOTHING, Host, add_to
 from tonnage.model.quota import Headroom, Limit, Room
 from tonnage.model.scopes import Traits
@@ -160,6 +160,10 @@ class Books:
             for resource, limit in self.limits[namespace].items()
             if traits is None or limit.covers(traits)
         )
+
+    def cards(self, node: str) -> Mapping[str, Card]:
+        """The cards that a node registers, by id."""
+        return self.nodes[node].by_id if node in self.nodes else {}
 
     def site(self, node: str, room: Room) -> Site:
         return Site(self.nodes.get(node), self.loads.get(node, {}), room)

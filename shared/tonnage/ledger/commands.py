@@ -147,7 +147,7 @@ class Gone:
 
 @dataclass(frozen=True, slots=True)
 class Relisted:
-    """All objects of one kind that existed at `version`."""
+    """All objects of one kind that existed at `version`. `Ledger.evidence_in` takes it apart."""
 
     kind: type[Observed]
     items: Sequence[Observed]
@@ -182,5 +182,10 @@ class Expire:
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class Reprice:
+    """Go on with the claims that a change of quotas has left to be priced again."""
+
+
 Request = Reserve | Commit | Release | Move | Check | ReserveGang | ReleaseGang | Earmark
-Evidence = Seen | Gone | Relisted | Loaded | Doubt | Resume | Expire
+Evidence = Seen | Gone | Loaded | Doubt | Resume | Expire | Reprice

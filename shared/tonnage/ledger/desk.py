@@ -19,6 +19,8 @@ from tonnage.vendors.registry import Vendors
 
 # A request about a pod that was forgotten costs a hold that expires, or one settling patch.
 _REMEMBERED = 65_536
+# A claim may count under 64 limits, so this many take some milliseconds.
+_PRICED_AT_ONCE = 32
 
 
 @dataclass(slots=True)
@@ -34,6 +36,8 @@ class Terms:
     replaced: "tuple[Claim, Terms] | None" = None
     # A member of its gang has been bound, even if that has since ended.
     started: bool = False
+    # The traits under which its Binding was allowed. The Binding records them, so they hold from then on.
+    committed: Traits = ()
 
     @classmethod
     def of(cls, request: Reserve, now: float) -> "Terms":
@@ -71,13 +75,24 @@ class Desk:
         self.resumed = False
         # By node with cards. Only a gang's required domain is read from them.
         self.labels: dict[str, dict[str, str]] = {}
+        # By namespace: the claims that are not yet priced under its present limits. It is granted nothing.
+        self.unpriced: dict[str, list[str]] = {}
+        self._on_node: dict[str, set[str]] = {}
+        self._in_namespace: dict[str, set[str]] = {}
         self.outcome = Outcome()
+
+    def claims_on(self, node: str) -> list[Claim]:
+        return [self.books.claims[uid] for uid in sorted(self._on_node.get(node, ()))]
 
     def traits(self, uid: str) -> Traits:
         """The pod's own outrank those that a request gave."""
-        if seen := self.pods.get(uid) or self.pods.get(uid.partition("/")[0]):
+        seen, terms = self.pods.get(uid) or self.pods.get(uid.partition("/")[0]), self.terms.get(uid)
+        claim = self.books.claims.get(uid)
+        if terms and claim and claim.state is State.BINDING and not (seen and seen.node):
+            return terms.committed
+        if seen:
             return seen.traits
-        return self.terms[uid].demand.traits if uid in self.terms else ()
+        return terms.demand.traits if terms else ()
 
     def as_seen(self, request: Reserve) -> Reserve:
         seen = self.pods.get(request.uid)
@@ -113,16 +128,32 @@ class Desk:
             traits = self.traits(claim.uid)
             self.write(ClaimChange(claim.uid, priced(self.books, self.vendors.tariff, claim, traits)))
 
+    def price_namespace_again(self, namespace: str) -> None:
+        """Begins to. A large namespace takes several commands, so that none of them holds the writer long."""
+        self.unpriced[namespace] = sorted(self._in_namespace.get(namespace, ()))
+        self.price_some(namespace)
+
+    def price_some(self, namespace: str) -> None:
+        """Takes the next few claims, and puts the namespace behind any others that have claims left."""
+        uids = self.unpriced.pop(namespace)
+        some = [uids.pop() for _ in range(min(len(uids), _PRICED_AT_ONCE))]
+        self.price_again(self.books.claims[uid] for uid in some if uid in self.books.claims)
+        self.outcome.namespaces.add(namespace)
+        if uids:
+            self.unpriced[namespace] = uids
+
     def write(self, change: Change) -> None:
         undo = self.books.apply(change)
         if undo == change:
             return
         self.outcome.changes.append(change)
         if isinstance(undo, ClaimChange) and isinstance(change, ClaimChange):
-            for claim in (undo.claim, change.claim):
+            for claim, index in ((undo.claim, _leave), (change.claim, _join)):
                 if claim is not None:
                     self.outcome.nodes.add(claim.node)
                     self.outcome.namespaces.add(claim.namespace)
+                    index(self._on_node, claim.node, claim.uid)
+                    index(self._in_namespace, claim.namespace, claim.uid)
 
     def put(self, claim: Claim, message: str, what: str = "") -> None:
         if claim != self.books.claims.get(claim.uid):
@@ -136,3 +167,13 @@ class Desk:
         if (claim := self.books.claims.get(uid)) is not None:
             self.write(ClaimChange(uid, None))
             self.outcome.events.append(claim_event("released", claim, message))
+
+
+def _join(groups: dict[str, set[str]], group: str, uid: str) -> None:
+    groups.setdefault(group, set()).add(uid)
+
+
+def _leave(groups: dict[str, set[str]], group: str, uid: str) -> None:
+    groups[group].discard(uid)
+    if not groups[group]:
+        del groups[group]

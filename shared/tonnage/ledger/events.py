@@ -13,6 +13,7 @@ class Event(Message, frozen=True):
     time: str = ""  # set when it is published
     namespace: str | UnsetType = UNSET
     pod: str | UnsetType = UNSET
+    source: str | UnsetType = UNSET  # a ResourceQuota's name
     uid: str | UnsetType = UNSET
     node: str | UnsetType = UNSET
     cards: dict[str, Load] | UnsetType = UNSET

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tonnage.ledger.books import Books, Claim, State
 from tonnage.ledger.commands import Reserve
-from tonnage.model.charge import peak
+from tonnage.model.charge import covering, peak
 from tonnage.model.devices import Grant
 from tonnage.model.host import NOTHING
 from tonnage.model.scopes import Traits
@@ -12,7 +12,7 @@ from tonnage.vendors.tariff import Tariff
 
 
 def hold(books: Books, tariff: Tariff, request: Reserve, grants: tuple[Grant, ...]) -> Claim:
-    cards, demand = peak(grants), request.demand
+    demand = request.demand
     claim = Claim(
         request.uid,
         request.namespace,
@@ -20,8 +20,8 @@ def hold(books: Books, tariff: Tariff, request: Reserve, grants: tuple[Grant, ..
         request.node,
         State.HELD,
         grants,
-        cards,
-        tariff.charge(grants, cards),
+        peak(grants),
+        tariff.cost(grants, books.cards(request.node)),
         host=demand.host or NOTHING,
         gang=demand.gang.name if demand.gang else "",
     )
@@ -30,14 +30,14 @@ def hold(books: Books, tariff: Tariff, request: Reserve, grants: tuple[Grant, ..
 
 def priced(books: Books, tariff: Tariff, claim: Claim, traits: Traits) -> Claim:
     """With its share of each limit that counts only some cards or pods, as the limits and cards now are."""
-    cards = books.nodes[claim.node].by_id if claim.node in books.nodes else {}
-    plain = {name: amount for name, amount in claim.quota.items() if name in tariff}
-    room = books.room(claim.namespace, traits)
+    cards, room = books.cards(claim.node), books.room(claim.namespace, traits)
+    if claim.state in (State.HELD, State.BINDING) and claim.grants:
+        return replace(claim, quota=tariff.cost(claim.grants, cards, room))
+    plain = {name: amount for name, amount in claim.quota.items() if name in tariff.resources}
+    billed = tariff.billed(claim.grants, cards, init_done=claim.shrunk)
     if claim.state is not State.MOVING:
-        return replace(claim, quota=tariff.shares(plain, claim.cards, cards, room))
+        return replace(claim, quota=tariff.shares(plain, covering(claim.cards, billed), cards, room))
     # It holds both sets of cards, but will use only one.
-    old, new = (
-        tariff.shares(plain, peak(grants, init_done=claim.shrunk), cards, room)
-        for grants in (claim.grants, claim.target)
-    )
+    old = tariff.shares(plain, billed, cards, room)
+    new = tariff.shares(plain, tariff.billed(claim.target, cards, init_done=claim.shrunk), cards, room)
     return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})

@@ -1,6 +1,6 @@
 """What each node with cards has left of its CPU and memory, after the pods that hold no cards."""
 
-from collections.abc import Sequence
+from collections.abc import Set
 
 from tonnage.ledger.books import HostChange
 from tonnage.ledger.desk import Desk
@@ -37,11 +37,9 @@ class Hosts:
         if (tenant := self._tenants.pop(uid, None)) is not None:
             self._take(tenant[0], NOTHING - tenant[1])
 
-    def pods_relisted(self, pods: Sequence[Pod]) -> None:
-        for uid in sorted(self._tenants.keys() - {pod.metadata.uid for pod in pods}):
-            self.pod_gone(uid)
-        for pod in pods:
-            self.pod_seen(pod)
+    def known(self) -> Set[str]:
+        """The UIDs of the pods that are counted here."""
+        return self._tenants.keys()
 
     def _take(self, node: str, more: Host) -> None:
         add_to(self._taken, node, more)

@@ -1,43 +1,81 @@
 """From a namespace's ResourceQuotas to the limit on each of its accounts."""
 
+import math
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 
 from tonnage.model import keys
 from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Limit
 from tonnage.model.scopes import describe, read_models
+from tonnage.vendors.amounts import quantity
+from tonnage.vendors.base import Vendor
 from tonnage.vendors.tariff import Tariff
 
 # Every claim under a narrowed account repeats its name, and must fit in a message. Past either of these, a
 # limit counts every pod and card, which errs on the safe side.
-_LONGEST_NARROWING = 512
-_MOST_NARROWED = 64
+LONGEST_NARROWING = 512
+MOST_NARROWED = 64
+
+MAX_LIMIT = 2**53
+# Counted in MiB, this would be thousands of the largest cards. Counted in bytes, it is a small slice.
+_LEAST_BYTES = 500_000_000
+
+PREFIX = "limits."
 
 
-def read_limits(quota: ResourceQuota, tariff: Tariff) -> tuple[dict[str, Limit], str]:
-    """By account; and what its owner should know, if anything."""
-    name, scopes, amounts = quota.metadata.name, quota.spec.all_scopes, tariff.limits(quota)
-    models = read_models(quota.metadata.annotations.get(keys.DEVICE_TYPE, ""))
-    which, problem = "; ".join(filter(None, ("|".join(models), *sorted(map(describe, scopes))))), ""
-    if models and not amounts:
-        problem = f"quota {name} has {keys.DEVICE_TYPE} but no limit that it applies to"
-        problem += ", such as limits.nvidia.com/gpumem"
-    elif amounts and len(which) > _LONGEST_NARROWING:
-        which, problem = "", f"quota {name} counts every pod and card, as its models and scopes are too long"
-    if which:
-        return {f"{of}[{which}]": Limit(n, name, of, models, scopes) for of, n in amounts.items()}, problem
-    return {resource: Limit(amount, name) for resource, amount in amounts.items()}, problem
+def read_limits(quota: ResourceQuota, tariff: Tariff) -> dict[str, Limit]:
+    """The limits that one ResourceQuota sets, by account."""
+    name, stated, which = quota.metadata.name, amounts(quota, tariff), narrowing(quota)
+    if not 0 < len(which) <= LONGEST_NARROWING:
+        return {resource: Limit(amount, name) for resource, amount in stated.items()}
+    models, scopes = models_of(quota), quota.spec.all_scopes
+    return {f"{of}[{which}]": Limit(amount, name, of, models, scopes) for of, amount in stated.items()}
+
+
+def amounts(quota: ResourceQuota, tariff: Tariff) -> dict[str, int]:
+    """By resource: how much one ResourceQuota allows, with memory in MiB."""
+    found = {}
+    for resource, vendor in tariff.resources.items():
+        if (text := quota.spec.hard.get(PREFIX + resource)) is not None:
+            # The API server stores only quantities, so one that cannot be parsed is too large.
+            value = quantity(text)
+            amount = MAX_LIMIT if value is None else math.floor(value * unit(resource, text, vendor))
+            found[resource] = min(max(amount, 0), MAX_LIMIT)
+    return found
+
+
+def unit(resource: str, text: str | int, vendor: Vendor) -> Fraction:
+    """What 1 stands for in a limit that is written as `text`: so many MiB, or else one card or core."""
+    if resource != vendor.spec.memory_resource:
+        return Fraction(1)
+    value = quantity(text) or Fraction(1)
+    return Fraction(1, 2**20) if is_bytes(text) else vendor.mebibytes(value) / value
+
+
+def is_bytes(text: str | int) -> bool:
+    """Whether a memory limit is a size such as `16Gi`. Read as that many MiB, it would limit nothing."""
+    return str(text).endswith(("Mi", "Gi", "Ti", "Pi", "Ei")) or (quantity(text) or 0) >= _LEAST_BYTES
+
+
+def models_of(quota: ResourceQuota) -> tuple[str, ...]:
+    return read_models(quota.metadata.annotations.get(keys.DEVICE_TYPE, ""))
+
+
+def narrowing(quota: ResourceQuota) -> str:
+    """What its accounts have in brackets. It is empty for a quota that counts every pod and card."""
+    scopes = sorted(map(describe, quota.spec.all_scopes))
+    return "; ".join(filter(None, ("|".join(models_of(quota)), *scopes)))
 
 
 def lowest_of(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], str]:
-    """Of one namespace's quotas, by name."""
+    """The limits of a namespace with these quotas; and the first quota that had to be widened, if any."""
     lowest = _lowest(pair for name in sorted(quotas) for pair in quotas[name].items())
-    excess = [lowest.pop(name) for name in [name for name in lowest if lowest[name].of][_MOST_NARROWED:]]
+    excess = [lowest.pop(name) for name in [name for name in lowest if lowest[name].of][MOST_NARROWED:]]
     if not excess:
         return lowest, ""
     widened = ((limit.of, Limit(limit.amount, limit.source)) for limit in excess)
-    problem = f"from quota {excess[0].source} on, limits count every pod and card"
-    return _lowest([*lowest.items(), *widened]), f"{problem}: only {_MOST_NARROWED} may have models or scopes"
+    return _lowest([*lowest.items(), *widened]), excess[0].source
 
 
 def _lowest(limits: Iterable[tuple[str, Limit]]) -> dict[str, Limit]:

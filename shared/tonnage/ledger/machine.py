@@ -1,13 +1,11 @@
 """The ledger: a synchronous state machine that is handed each command, and the time."""
 
-from collections.abc import Iterable, Sequence
-from typing import cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from tonnage.ledger import earmarks, gangs, notes, requests
 from tonnage.ledger.books import Change, Claim, State
-from tonnage.ledger.capacity import Nodes, Quotas
 from tonnage.ledger.commands import (
     Check,
     Commit,
@@ -23,6 +21,7 @@ from tonnage.ledger.commands import (
     ReleaseGang,
     Relisted,
     Reply,
+    Reprice,
     Request,
     Reserve,
     ReserveGang,
@@ -31,10 +30,13 @@ from tonnage.ledger.commands import (
 )
 from tonnage.ledger.desk import Desk, Outcome
 from tonnage.ledger.events import Event
+from tonnage.ledger.excess import Excess
 from tonnage.ledger.hosts import Hosts
 from tonnage.ledger.locks import Lock
 from tonnage.ledger.moves import move
+from tonnage.ledger.nodes import Nodes
 from tonnage.ledger.pods import Pods
+from tonnage.ledger.quotas import Quotas, StoredQuota
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
@@ -54,9 +56,12 @@ class Ledger:
         self._desk = desk = Desk(vendors, settle_after)
         self._pods = Pods(desk)
         self._hosts = Hosts(desk)
-        self._nodes = Nodes(desk, self._hosts, self._pods.cards_changed)
         self._quotas = Quotas(desk)
+        self._nodes = Nodes(desk, self._pods, self._hosts, self._quotas)
+        self._excess = Excess(desk)
         self.books = desk.books
+        # By namespace, then by name.
+        self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
 
     def apply(self, command: Request | Evidence, now: float) -> Result:
         """Raises `Invalid`, before it changes anything, for a request that makes no sense."""
@@ -72,8 +77,32 @@ class Ledger:
                 notes.hold_again(self._desk, now)
         earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
-            self._report_excess(outcome)
+            self._excess.report()
         return Result(reply, outcome.changes, outcome.events)
+
+    def evidence_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
+        """What a fresh list proves, as small commands. Apply each before taking the next.
+
+        What is there comes before what is missing, so that in between too much is charged and limited, never
+        too little.
+        """
+        yield from map(Seen, listed.items)
+        metas = [item.metadata for item in listed.items]
+        if listed.kind is Pod:
+            present = {meta.uid for meta in metas}
+            yield from (Gone(Pod(meta)) for meta in self._pods.missing_from(present, listed.version))
+            yield from (Gone(Pod(Metadata(uid=uid))) for uid in sorted(self._hosts.known() - present))
+        elif listed.kind is Node:
+            for name in sorted(self._nodes.known() - {meta.name for meta in metas}):
+                yield Gone(Node(Metadata(name)))
+        else:
+            for namespace, name in sorted(self._quotas.known() - {(m.namespace, m.name) for m in metas}):
+                yield Gone(ResourceQuota(Metadata(name, namespace)))
+
+    @property
+    def repricing(self) -> bool:
+        """Whether `Reprice` has work to do."""
+        return bool(self._desk.unpriced)
 
     def overdue(self, now: float) -> list[Metadata]:
         """The pods that a Binding or a move might still change, and that nobody is waiting to hear about."""
@@ -100,7 +129,7 @@ class Ledger:
 
     def exceeded(self) -> dict[str, int]:
         """How many cards, and how many quota limits, pods hold more of than there is."""
-        return {"card": self._nodes.exceeded, "quota": self._quotas.exceeded}
+        return self._excess.counts()
 
     def sightings(self) -> Iterable[Sighting]:
         return self._desk.pods.values()
@@ -113,17 +142,6 @@ class Ledger:
 
     def saw_end(self, uid: str) -> bool:
         return self._desk.gone.get(uid, False)
-
-    def _report_excess(self, outcome: Outcome) -> None:
-        """A pod in doubt is overcharged on purpose, so its accounts are judged once it is settled."""
-        for uid, nodes in self._desk.doubts.items():
-            if nodes:
-                outcome.nodes -= nodes
-                outcome.namespaces.discard(self._desk.pods[uid].namespace)
-        for node in sorted(outcome.nodes):
-            self._nodes.report_excess(node)
-        for namespace in sorted(outcome.namespaces):
-            self._quotas.report_excess(namespace)
 
     def _answer(self, request: Request, now: float) -> Reply:
         for asking in _asking(request):
@@ -154,8 +172,6 @@ class Ledger:
                 self._seen(item, now)
             case Gone(item):
                 self._gone(item)
-            case Relisted():
-                self._relisted(evidence, now)
             case Loaded(items):
                 self._desk.outcome.quiet = True
                 for item in items:
@@ -169,6 +185,8 @@ class Ledger:
                 self._pods.doubt(uid, node)
             case Expire():
                 requests.expire(self._desk, now)
+            case Reprice() if self.repricing:
+                self._desk.price_some(next(iter(self._desk.unpriced)))
 
     def _seen(self, item: Observed, now: float) -> None:
         match item:
@@ -189,15 +207,6 @@ class Ledger:
                 self._nodes.gone(item.metadata.name)
             case ResourceQuota():
                 self._quotas.gone(item.metadata.namespace, item.metadata.name)
-
-    def _relisted(self, listed: Relisted, now: float) -> None:
-        if listed.kind is Pod:
-            self._pods.relisted(pods := cast(Sequence[Pod], listed.items), listed.version, now)
-            self._hosts.pods_relisted(pods)
-        elif listed.kind is Node:
-            self._nodes.relisted(cast(Sequence[Node], listed.items))
-        else:
-            self._quotas.relisted(cast(Sequence[ResourceQuota], listed.items))
 
 
 def _asking(request: Request) -> Sequence[Reserve | Check]:

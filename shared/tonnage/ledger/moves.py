@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import Move, Refused, Reply
 from tonnage.ledger.desk import Desk
-from tonnage.ledger.requests import site_without
+from tonnage.ledger.requests import UNPRICED, site_without
 from tonnage.model.charge import covering, in_container_order, peak
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.placement.fit import Grants, Site
@@ -26,11 +26,13 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
         # Two patches with one version could land in either order, so the first is settled before the second.
         desk.moves[claim.uid] = now
         return Reply(Refused.UNSETTLED, "the outcome of an earlier move is not yet known", claim)
+    if claim.namespace in desk.unpriced:
+        return Reply(Refused.UNSETTLED, UNPRICED, claim)
     target = _choose(desk, request, claim, ask)
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
     cards = peak(target, init_done=claim.shrunk)
-    charge = desk.vendors.tariff.charge(target, cards)
+    charge = desk.vendors.tariff.cost(target, desk.books.cards(claim.node), init_done=claim.shrunk)
     quota = {name: max(claim.quota.get(name, 0), charge.get(name, 0)) for name in claim.quota | charge}
     claim = replace(
         claim,

@@ -1,19 +1,18 @@
 """What a view of a pod proves, and what that does to its claim."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Set
 
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim, ClaimChange, State
 from tonnage.ledger.desk import Desk
-from tonnage.ledger.earmarks import follow_victims
 from tonnage.ledger.events import Event
-from tonnage.ledger.recount import Cards, recount, withhold
+from tonnage.ledger.recount import recount, withhold
 from tonnage.ledger.requests import give_up
 from tonnage.ledger.sample import Sampler
 from tonnage.ledger.sighting import Known, Sighting, sight
-from tonnage.model.objects import Pod
+from tonnage.model.objects import Metadata, Pod
 from tonnage.model.recent import Recent
 
 _SPECS_KEPT = 1024
@@ -74,15 +73,14 @@ class Pods:
         desk.drop(uid, why)
         self._end_doubt(uid)
 
-    def relisted(self, pods: Sequence[Pod], version: int, now: float) -> None:
-        present = {pod.metadata.uid for pod in pods}
+    def missing_from(self, present: Set[str], version: int) -> list[Metadata]:
+        """The known pods that a list at `version` proves to be deleted."""
         # A pod that a settling patch showed after the list was taken is not missing from it.
-        for uid in [
-            uid for uid, view in self._desk.pods.items() if uid not in present and view.version <= version
-        ]:
-            self.gone(uid)
-        for pod in pods:
-            self.seen(pod, now)
+        return [
+            Metadata(view.name, view.namespace, uid)
+            for uid, view in self._desk.pods.items()
+            if uid not in present and view.version <= version
+        ]
 
     def doubt(self, uid: str, node: str) -> None:
         desk = self._desk
@@ -95,22 +93,31 @@ class Pods:
                 desk.unplaced.setdefault(ask.vendor, set()).add(uid)
             return
         # Its annotations say nothing of the write that may be on its way.
-        claim = withhold(replace(view, allocations={}), node, self._cards(node), desk.vendors, shrunk=False)
+        claim = withhold(
+            replace(view, allocations={}), node, desk.books.cards(node), desk.vendors, shrunk=False
+        )
         desk.doubts.setdefault(uid, set()).add(node)
         key = _doubt_key(uid, node)
         desk.write(
             ClaimChange(key, desk.priced(replace(claim, uid=key, state=State.BINDING, version=view.version)))
         )
 
-    def cards_changed(self, node: str) -> None:
-        for uid in sorted(self._depends.get(node, ())):
-            self._bound(self._desk.pods[uid])
-        for uid, nodes in self._desk.doubts.items():
+    def cards_changed(self, node: str, *, resized: bool) -> None:
+        """`resized` says that a card came, went, or changed its model or memory, on which prices depend."""
+        desk, depends = self._desk, sorted(self._depends.get(node, ()))
+        for uid in depends:
+            self._bound(desk.pods[uid])
+        for claim in desk.claims_on(node) if resized else ():
+            if claim.state is not State.BOUND or claim.uid not in desk.pods:
+                desk.price_again([claim])
+            elif claim.uid not in depends:
+                self._bound(desk.pods[claim.uid], unchanged=True)
+        for uid, nodes in desk.doubts.items():
             if node in nodes:
                 self.doubt(uid, node)
 
     def _bound(self, view: Sighting, *, unchanged: bool = False) -> None:
-        desk, cards = self._desk, self._cards(view.node)
+        desk, cards = self._desk, self._desk.books.cards(view.node)
         earlier = basis = desk.books.claims.get(view.uid)
         # The first view after a takeover may show an earlier writer's move, which is no edit. Nor is it one
         # when the same text comes to more, now that its card is there to size it by.
@@ -159,8 +166,6 @@ class Pods:
             return
         terms = desk.terms[view.uid]
         if now >= terms.deadline and not desk.books.begun(claim.namespace, claim.gang, besides=claim.uid):
-            # In a relist, a victim may just have left the room that an earlier hold would come back to.
-            follow_victims(desk, desk.outcome.changes, now)
             give_up(desk, view.uid, "its Binding did not land, and no longer can")
         else:
             # Its sender is about to get a 409 and try again, or its gang needs it, so it keeps its place.
@@ -174,10 +179,6 @@ class Pods:
                 del self._desk.unplaced[vendor]
         for node in sorted(self._desk.doubts.pop(uid, ())):
             self._desk.write(ClaimChange(_doubt_key(uid, node), None))
-
-    def _cards(self, node: str) -> Cards:
-        inventory = self._desk.books.nodes.get(node)
-        return inventory.by_id if inventory else {}
 
     def _set_depends(self, view: Sighting, depends: bool) -> None:
         if depends:

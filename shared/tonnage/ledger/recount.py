@@ -1,6 +1,7 @@
 """What a pod on a node is charged, given its annotations and what the ledger granted it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import reduce
 
 from msgspec.structs import replace
 
@@ -11,9 +12,7 @@ from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.vendors.device_list import suspects
 from tonnage.vendors.registry import Vendors
-from tonnage.vendors.tariff import enlarge
-
-Cards = Mapping[str, Card]  # a node's, by id
+from tonnage.vendors.tariff import Cards, enlarge
 
 
 def recount(
@@ -44,13 +43,13 @@ def recount(
     if known and not problem and (landed := [each for each in (known, target) if each in (stated, raised)]):
         known, target = landed[0], ()
     grants = known or raised
-    loads = peak(grants, init_done=shrunk)
+    possible = [grants, target] if target else [grants]
     if stated != grants:
-        loads = covering(loads, peak(raised, init_done=shrunk))
+        possible.append(raised)
         problem = "its allocation was edited; it is charged for both the granted and the stated cards"
-    if target:
-        loads = covering(loads, peak(target, init_done=shrunk))
-    quota = vendors.tariff.charge(grants + stated + target, loads)
+    loads = reduce(covering, (peak(each, init_done=shrunk) for each in possible))
+    billed = reduce(covering, (vendors.tariff.billed(each, cards, init_done=shrunk) for each in possible))
+    quota = vendors.tariff.charge(grants + stated + target, billed)
     claim = Claim(
         pod.uid,
         pod.namespace,

@@ -25,6 +25,7 @@ _WHY = {
     Refused.CANCELLED: "that attempt was already undone",
     Refused.INCOMPLETE: "its gang has not begun, and not every member holds its cards",
 }
+UNPRICED = "the namespace's pods are being counted under a changed quota"
 ASTRAY = "its gang has begun in another domain"
 
 
@@ -64,6 +65,8 @@ def barred(desk: Desk, request: Reserve) -> Reply | None:
         return _refuse(Refused.UNSETTLED, old)
     if request.attempt in desk.cancelled:
         return _refuse(Refused.CANCELLED, old)
+    if request.namespace in desk.unpriced:
+        return Reply(Refused.UNSETTLED, UNPRICED, old)
     for ask in request.demand.asks:
         if ask.vendor in desk.unplaced:
             pod = desk.pods[next(iter(desk.unplaced[ask.vendor]))]
@@ -85,13 +88,15 @@ def commit(desk: Desk, request: Commit, now: float) -> Reply:
         return _refuse(Refused.STALE, claim)
     if claim.victims:
         return Reply(Refused.NO_FIT, "the pods that it preempts have not yet ended", claim)
+    if claim.namespace in desk.unpriced:
+        return Reply(Refused.UNSETTLED, UNPRICED, claim)
     if not _grantable(desk, desk.priced(claim)):
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
     if (gang := terms.demand.gang) and not (terms.started or _may_start(desk, claim.namespace, gang)):
         return _refuse(Refused.INCOMPLETE, claim)
     if desk.astray(claim.namespace, gang, (claim.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, claim)
-    terms.deadline = now + desk.settle_after
+    terms.deadline, terms.committed = now + desk.settle_after, desk.traits(claim.uid)
     claim = replace(desk.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
     desk.put(claim, "a Binding may now be sent")
     cards = tuple(card for card in desk.books.nodes[claim.node].cards if card.id in claim.cards)
@@ -206,6 +211,8 @@ def _restorable(desk: Desk, claim: Claim, terms: Terms) -> bool:
         return False
     if claim == desk.books.claims[claim.uid]:
         return True
+    if claim.namespace in desk.unpriced:
+        return False
     pinned = tuple(
         replace(
             ask, selector=Selector(ids=tuple(g.card for g in claim.grants if g.container == ask.container))

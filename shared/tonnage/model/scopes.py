@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import accumulate
 
 from tonnage.model import keys
 from tonnage.model.host import NOTHING, host_of
@@ -65,8 +66,9 @@ def read_models(text: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def is_model(card_type: str, models: tuple[str, ...]) -> bool:
-    """By whole words, so that A10 is not A100."""
-    return any(f" {model} " in f" {_words(card_type)} " for model in models)
+    """By whole words, so that A10 is not A100; but whatever separates them, so that H-100 is H100."""
+    words, wanted = _words(card_type).split(), {model.replace(" ", "") for model in models}
+    return any(not wanted.isdisjoint(accumulate(words[first:])) for first in range(len(words)))
 
 
 def _words(text: str) -> str:

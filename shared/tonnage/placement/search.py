@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
-from operator import or_
+from operator import attrgetter, or_
 
 from msgspec import Struct
 
@@ -151,14 +151,18 @@ class Search:
             self._reasons[Reason.NUMA] += len(picks)
             slices = [grant for card in group for grant in self._offers[card.id]]
             picks = self._take(slices)
-            if len(picks) < self._ask.count <= len(slices):
-                # Only the quota is in the way, and a share of a smaller card costs less of it.
-                picks = self._take(sorted(slices, key=lambda grant: grant.memory))
+            for cost in (attrgetter("memory"), self._part_of_card):
+                if len(picks) < self._ask.count <= len(slices):
+                    # Only the quota is in the way, and cards of another size may cost less of it.
+                    picks = self._take(sorted(slices, key=cost))
             if len(picks) == self._ask.count:
                 return picks
             self._reasons[Reason.QUOTA] += len(group) - len({grant.card for grant in picks})
         self._reasons[Reason.PARTIAL] = len(picks)
         return picks
+
+    def _part_of_card(self, grant: Grant) -> float:
+        return grant.memory / max(self._scene.node.by_id[grant.card].memory, 1)
 
     def _take(self, slices: Iterable[Grant]) -> list[Grant]:
         picks: list[Grant] = []

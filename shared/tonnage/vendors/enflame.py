@@ -47,7 +47,6 @@ class EnflameSlices(Vendor):
                 count_resource=settings.slices,
                 memory_resource=settings.memory,
                 cores_resource=settings.cores,
-                counts_cards=True,
                 rounds_up=True,
                 needs_count=False,
                 tells_of_one=True,

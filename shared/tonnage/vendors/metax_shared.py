@@ -67,6 +67,7 @@ class MetaxShared(Vendor):
                 memory_resource=settings.resource_v_memory_name,
                 cores_resource=settings.resource_v_core_name,
                 default_cores=100,
+                takes_bytes=True,
                 register_key="metax-tech.com/node-gpu-devices",
                 allocated_key=allocated("metax-sgpu"),
                 to_allocate_key=to_allocate("metax-sgpu"),

@@ -48,6 +48,9 @@ class Vendors:
         """Every resource that Tonnage accounts for in kube-scheduler's place."""
         return tuple(self._by_resource)
 
+    def owns(self, resource: str) -> bool:
+        return resource in self._by_resource
+
     def inventory(self, node: Node) -> tuple[Inventory | None, list[str]]:
         """The node's cards if it has any, and what is wrong with its annotations."""
         problems: list[str] = []

@@ -43,7 +43,7 @@ class VendorSpec:
     other_resources: tuple[str, ...] = ()  # that kube-scheduler must leave to us
     memory_factor: int = 1  # MiB for each unit of `memory_resource`
     counts_memory: bool = True
-    counts_cards: bool = False  # in quotas, even though it has a memory resource
+    takes_bytes: bool = False  # its memory may be written as a size, such as 16Gi
     rounds_up: bool = False  # a slice may be larger than its request
     needs_count: bool = True  # beside memory or cores
     tells_of_one: bool = False  # its plugin is told the cards of only one container
@@ -70,8 +70,7 @@ class VendorSpec:
     @property
     def quota_resources(self) -> tuple[str, str, str]:
         """The resources under which slots, memory and cores are charged. An empty one is not."""
-        counted = self.counts_cards or not self.memory_resource
-        return self.count_resource if counted else "", self.memory_resource, self.cores_resource
+        return self.count_resource, self.memory_resource, self.cores_resource
 
     @property
     def written_keys(self) -> tuple[str, ...]:

@@ -1,54 +1,48 @@
-"""What slices cost a namespace, and what its quotas allow, for every vendor alike."""
+"""What slices cost a namespace's quotas, for every vendor alike."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from tonnage.model.charge import Loads, peak
 from tonnage.model.devices import Ask, Card, Grant, Load
-from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Room
 from tonnage.model.scopes import is_model
-from tonnage.vendors.amounts import quantity
 from tonnage.vendors.base import Vendor
 
-_MAX_LIMIT = 2**53
+Cards = Mapping[str, Card]  # a node's, by id
 
 
 class Tariff:
     def __init__(self, vendors: Mapping[str, Vendor]) -> None:
         self._vendors = vendors
         self._resources = {word: vendor.spec.quota_resources for word, vendor in vendors.items()}
-        self._keys = {
-            f"limits.{name}": (name, vendor)
-            for vendor in vendors.values()
-            for name in vendor.spec.quota_resources
-            if name
+        # Each resource that a quota can limit, with its vendor.
+        self.resources = {
+            name: vendor for vendor in vendors.values() for name in vendor.spec.quota_resources if name
         }
 
-    def __contains__(self, resource: str) -> bool:
-        return f"limits.{resource}" in self._keys
+    def billed(self, grants: Sequence[Grant], cards: Cards, *, init_done: bool = False) -> dict[str, Load]:
+        """The pod's peak on each card, as quotas count it.
 
-    def limits(self, quota: ResourceQuota) -> dict[str, int]:
-        """The device limits that one ResourceQuota sets, with memory in MiB."""
-        found = {}
-        for key, (name, vendor) in self._keys.items():
-            if key not in quota.spec.hard:
-                continue
-            # The API server stores only quantities, so one that cannot be parsed is too large.
-            value = quantity(quota.spec.hard[key])
-            if value is not None and name == vendor.spec.memory_resource:
-                value = vendor.mebibytes(value)
-            found[name] = _MAX_LIMIT if value is None else min(max(math.floor(value), 0), _MAX_LIMIT)
-        return found
+        A slice with no cap on its cores may use them all. If it cost none, a cores quota would limit only the
+        pods that chose to be limited, so it counts as its share of the card's memory.
+        """
+        return peak(
+            [
+                grant
+                if grant.cores
+                else replace(grant, cores=self._share(grant.vendor, grant.memory, cards.get(grant.card)))
+                for grant in grants
+            ],
+            init_done=init_done,
+        )
 
-    def charge(self, grants: Sequence[Grant], loads: Loads | None = None) -> dict[str, int]:
-        """The sum over the grants' cards of `loads`, by default their peak."""
-        loads = peak(grants) if loads is None else loads
+    def charge(self, grants: Sequence[Grant], billed: Loads) -> dict[str, int]:
+        """By resource: the sum of `billed` over the grants' cards."""
         charge: dict[str, int] = {}
         for card, word in {grant.card: grant.vendor for grant in grants}.items():
-            if load := loads.get(card):
+            if load := billed.get(card):
                 for name, value in zip(
                     self._resources[word], (load.slots, load.memory, load.cores), strict=True
                 ):
@@ -56,49 +50,62 @@ class Tariff:
                         charge[name] = charge.get(name, 0) + value
         return charge
 
-    def cost(self, grants: Sequence[Grant], cards: Mapping[str, Card], room: Room) -> dict[str, int]:
-        loads = peak(grants)
-        return self.shares(self.charge(grants, loads), loads, cards, room)
-
-    def shares(
-        self, charge: dict[str, int], loads: Loads, cards: Mapping[str, Card], room: Room
+    def cost(
+        self, grants: Sequence[Grant], cards: Cards, room: Room = (), *, init_done: bool = False
     ) -> dict[str, int]:
+        """By account: what the grants cost, under the narrowed accounts of `room` too."""
+        billed = self.billed(grants, cards, init_done=init_done)
+        return self.shares(self.charge(grants, billed), billed, cards, room)
+
+    def shares(self, charge: dict[str, int], billed: Loads, cards: Cards, room: Room) -> dict[str, int]:
         """The charge, with its part in each narrowed account of `room`. An unknown card may be any model."""
+        narrowed, known = {}, billed and billed.keys() <= cards.keys()
         for each in room:
             if (whole := charge.get(each.limit.of)) is None:
                 continue
-            parts = [whole]
-            if each.limit.models and loads and loads.keys() <= cards.keys():
-                parts = [
-                    (load.slots, load.memory, load.cores)[names.index(each.limit.of)]
-                    for id_, load in loads.items()
-                    if each.limit.of in (names := self._resources[cards[id_].vendor])
-                    and is_model(cards[id_].type, each.limit.models)
-                ]
-            if parts:
+            if not (each.limit.models and known):
+                narrowed[each.resource] = whole
+                continue
+            own = [cards[id_] for id_ in billed if each.limit.of in self._resources[cards[id_].vendor]]
+            if counted := [card for card in own if is_model(card.type, each.limit.models)]:
+                part = sum(self._amount(each.limit.of, card, billed[card.id]) for card in counted)
                 # A pod that moves, or whose cards are unknown, is charged for more cards than it can have.
-                charge = charge | {each.resource: min(sum(parts), whole)}
-        return charge
+                narrowed[each.resource] = whole if len(counted) == len(own) else min(part, whole)
+        return charge | narrowed if narrowed else charge
 
     def least(self, asks: Iterable[Ask]) -> dict[str, int]:
-        """A floor under the charge on any node. A share of a card not yet chosen counts as 1 MiB."""
-        return self.charge(
-            [_as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores)) for ask in asks]
+        """A floor under the charge on any node. A share of a card not yet chosen counts as 1 MiB or core."""
+        return self._of_all(
+            _as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores or 1)) for ask in asks
         )
 
-    def most(self, asks: Iterable[Ask], largest: Mapping[str, Card]) -> dict[str, int]:
+    def most(self, asks: Iterable[Ask], largest: Cards) -> dict[str, int]:
         """A ceiling on the charge: no two containers share a card, and each card is its vendor's largest."""
-        return self.charge(
-            [_as_one(ask, str(n), self._most_of(ask, largest.get(ask.vendor))) for n, ask in enumerate(asks)]
+        return self._of_all(
+            _as_one(ask, str(n), self._most_of(ask, largest.get(ask.vendor))) for n, ask in enumerate(asks)
         )
+
+    def _of_all(self, grants: Iterable[Grant]) -> dict[str, int]:
+        grants = list(grants)
+        return self.charge(grants, peak(grants))
 
     def _most_of(self, ask: Ask, card: Card | None) -> Load:
-        asked = Load(
-            ask.slices or 1, ask.memory_on(card) if card else ask.memory or min(ask.percent, 1), ask.cores
-        )
+        memory = ask.memory_on(card) if card else ask.memory or min(ask.percent, 1)
+        asked = Load(ask.slices or 1, memory, ask.cores)
         if card and (card.profiles or self._vendors[ask.vendor].spec.rounds_up):
-            return asked | Load(card.slots, card.memory, card.cores)
-        return asked
+            asked |= Load(card.slots if card.profiles and not card.stacks else 1, card.memory, card.cores)
+        # An uncapped slice costs most on the smallest card, whose size is not known here.
+        return replace(asked, cores=asked.cores or self._share(ask.vendor, memory, None))
+
+    def _amount(self, resource: str, card: Card, load: Load) -> int:
+        cores = load.cores or self._share(card.vendor, load.memory, card)
+        return (load.slots, load.memory, cores)[self._resources[card.vendor].index(resource)]
+
+    def _share(self, word: str, memory: int, card: Card | None) -> int:
+        """The cores that go with this much of a card's memory, rounded up; all, if its size is unknown."""
+        layout = self._vendors[word].spec.layout
+        cores = layout.cores if layout else 100
+        return min(-(-cores * memory // card.memory), cores) if card and card.memory else cores
 
 
 def enlarge(largest: dict[str, Card], cards: Iterable[Card]) -> dict[str, Card]:

@@ -8,6 +8,7 @@ import msgspec
 
 from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, VENDORS, card, demand, gpu, inventory, pod
 from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, target
+from tonnage.ledger.limits import amounts
 from tonnage.ledger.locks import read_locks, write_lock
 from tonnage.model import keys
 from tonnage.model.devices import Selector
@@ -36,7 +37,7 @@ TIME = "2026-03-01T09:30:00.5+01:00"
 def quantity(data):
     text = as_text(data)
     hard = {f"limits.{name}": text for name in VENDORS.resource_names}
-    limits = VENDORS.tariff.limits(ResourceQuota(spec=QuotaSpec(hard)))
+    limits = amounts(ResourceQuota(spec=QuotaSpec(hard)), VENDORS.tariff)
     assert limits
     assert all(-(2**53) <= amount <= 2**53 for amount in limits.values())
     value = parse_quantity(text)

@@ -6,7 +6,7 @@ A tally is a Counter keyed by (card, "slots" | "memory" | "cores").
 from collections import Counter
 
 CAPACITY = {"slots": "count", "memory": "devmem", "cores": "devcore"}
-QUOTA = {"memory": "nvidia.com/gpumem", "cores": "nvidia.com/gpucores"}
+QUOTA = {"slots": "nvidia.com/gpu", "memory": "nvidia.com/gpumem", "cores": "nvidia.com/gpucores"}
 
 
 def containers(pod):

@@ -3,13 +3,35 @@
 from copy import deepcopy
 
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
-from tonnage.ledger.commands import Commit, Expire, Loaded, Release, Reserve, Resume, Seen
-from tonnage.ledger.machine import Ledger
+from tonnage.ledger.commands import (
+    Commit,
+    Expire,
+    Loaded,
+    Release,
+    Relisted,
+    Reply,
+    Reprice,
+    Reserve,
+    Resume,
+    Seen,
+)
+from tonnage.ledger.machine import Ledger, Result
 
 
 def state(books):
     parts = (books.nodes, books.limits, books.claims, books.loads, books.used)
     return [dict(part) for part in parts[:3]] + deepcopy(list(parts[3:]))
+
+
+def apply_whole(ledger, command, now):
+    """As the writer does: a list one object at a time, and then any pricing that is left."""
+    steps = ledger.evidence_in(command) if isinstance(command, Relisted) else [command]
+    results = [ledger.apply(step, now) for step in steps]
+    while ledger.repricing:
+        results.append(ledger.apply(Reprice(), now))
+    changes = [change for result in results for change in result.changes]
+    events = [event for result in results for event in result.events]
+    return Result(results[0].reply if results else Reply(), changes, events)
 
 
 def running(devices, *apps, version=2, **fields):
@@ -28,7 +50,7 @@ class Driver:
         self.see(node(card("GPU-a"), card("GPU-b")), node(card("GPU-c"), name="n2"))
 
     def apply(self, command):
-        self.last = self.ledger.apply(command, self.now)
+        self.last = apply_whole(self.ledger, command, self.now)
         return self.last.reply
 
     def see(self, *items):

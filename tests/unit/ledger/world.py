@@ -8,7 +8,7 @@ import msgspec
 from tests.builders import ALLOCATED, REGISTER, VENDORS
 from tests.unit.ledger import audit
 from tests.unit.ledger.api_server import KINDS, ApiServer, Binding, ended
-from tests.unit.ledger.driver import state
+from tests.unit.ledger.driver import apply_whole, state
 from tonnage.ledger.books import Books, Change
 from tonnage.ledger.commands import Commit, Doubt, Expire, Reserve
 from tonnage.ledger.locks import read_lock, spent, write_lock
@@ -42,7 +42,7 @@ class World:
             self.apply(Doubt(pod.uid, node))
 
     def apply(self, command):
-        result = self.ledger.apply(command, self.now)
+        result = apply_whole(self.ledger, command, self.now)
         for change in msgspec.json.decode(msgspec.json.encode(result.changes), type=list[Change]):
             self.replica.apply(change)
         self.reached.update(text for event in result.events for text in (event.event, event.message))

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tests.builders import CORES, GPU_POLICY, MEMORY, NODE_POLICY, VENDORS, container, demand, gpu, pod, quota
+from tonnage.ledger.limits import amounts as stated_limits
 from tonnage.model.devices import Demand, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy
@@ -136,12 +137,10 @@ def test_bad_weights_are_an_error(weights):
     [
         (1, {"gpumem": "8k", "gpucores": 0}, {MEMORY: 8000, CORES: 0}),
         (1024, {"gpumem": 8, "gpucores": 50}, {MEMORY: 8192, CORES: 50}),
-        (1, {"gpu": 1, "gpumem-percentage": 50}, {}),
+        (1, {"gpu": 1, "gpumem-percentage": 50}, {"nvidia.com/gpu": 1}),
         (1, {"gpumem": "9Ei", "gpucores": "1e9999"}, {MEMORY: 2**53, CORES: 2**53}),
     ],
 )
 def test_quota_limits(factor, amounts, limits):
-    assert (
-        Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=factor))).tariff.limits(quota(**amounts))
-        == limits
-    )
+    tariff = Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=factor))).tariff
+    assert stated_limits(quota(**amounts), tariff) == limits

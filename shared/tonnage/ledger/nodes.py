@@ -1,0 +1,69 @@
+"""What a view of a node does to the books."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from tonnage.ledger.books import NodeChange
+from tonnage.ledger.desk import Desk
+from tonnage.ledger.events import Event
+from tonnage.ledger.hosts import Hosts
+from tonnage.ledger.pods import Pods
+from tonnage.ledger.quotas import Quotas
+from tonnage.model.devices import Card
+from tonnage.model.objects import Metadata, Node
+
+
+class Nodes:
+    def __init__(self, desk: Desk, pods: Pods, hosts: Hosts, quotas: Quotas) -> None:
+        self._desk = desk
+        self._pods = pods
+        self._hosts = hosts
+        self._quotas = quotas
+        self._problems: dict[str, list[str]] = {}
+        # How many nodes have each card type.
+        self._types: Counter[str] = Counter()
+
+    def known(self) -> set[str]:
+        return {*self._desk.books.nodes, *self._problems}
+
+    def seen(self, node: Node) -> None:
+        desk, name = self._desk, node.metadata.name
+        inventory, problems = desk.vendors.inventory(node)
+        self._report(name, problems)
+        if inventory:
+            desk.labels[name] = node.metadata.labels
+        else:
+            desk.labels.pop(name, None)
+        if inventory != desk.books.nodes.get(name):
+            before = desk.books.cards(name)
+            desk.write(NodeChange(name, inventory))
+            desk.outcome.nodes.add(name)
+            after = desk.books.cards(name)
+            self._pods.cards_changed(name, resized=_sizes(before) != _sizes(after))
+            self._count_types(before.values(), after.values())
+        self._hosts.node_seen(node)
+
+    def gone(self, name: str) -> None:
+        """Its pods stay charged until they go too: the node may register again with them still running."""
+        self.seen(Node(Metadata(name)))
+
+    def _report(self, name: str, problems: list[str]) -> None:
+        reported = self._problems.pop(name, [])
+        if problems:
+            self._problems[name] = problems
+        self._desk.outcome.events += [
+            Event("node.invalid", text, node=name) for text in problems if text not in reported
+        ]
+
+    def _count_types(self, before: Iterable[Card], after: Iterable[Card]) -> None:
+        old, new = {card.type for card in before}, {card.type for card in after}
+        if old != new:
+            known = set(self._types)
+            self._types = self._types - Counter(old) + Counter(new)
+            if known != set(self._types):
+                self._quotas.card_types_changed(frozenset(self._types))
+
+
+def _sizes(cards: Mapping[str, Card]) -> dict[str, tuple[str, int]]:
+    """All that the price of a slice depends on."""
+    return {id_: (card.type, card.memory) for id_, card in cards.items()}

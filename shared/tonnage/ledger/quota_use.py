@@ -1,0 +1,56 @@
+"""A quota's use as Kubernetes shows it, in `status.used`.
+
+Kubernetes fills that in only for the keys that it enforces itself. Ours would read 0 for ever, and it is the
+one place where a tenant with nothing but kubectl can look.
+"""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from tonnage.ledger.books import Books
+from tonnage.ledger.limits import MAX_LIMIT, PREFIX, is_bytes, unit
+from tonnage.ledger.quotas import StoredQuota
+from tonnage.vendors.amounts import quantity
+from tonnage.vendors.registry import Vendors
+
+
+class Requested(Struct, frozen=True):
+    """A `requests.` key for one of our resources. Kubernetes enforces and counts it, from pods' specs."""
+
+    key: str
+    used: int
+    limit: int
+    source: str  # the ResourceQuota
+
+
+def stale_use(stored: StoredQuota, books: Books, vendors: Vendors) -> dict[str, str]:
+    """The entries of `status.used` that differ from the books, each in the unit of its limit, rounded up."""
+    quota, stale = stored.quota, {}
+    used, enforced = (each.get(quota.metadata.namespace, {}) for each in (books.used, books.limits))
+    for account, limit in stored.limits.items():
+        resource = limit.of or account
+        # A limit that had to be widened counts all of its resource.
+        amount = used.get(account if account in enforced else resource, 0)
+        key, vendor = PREFIX + resource, vendors.tariff.resources[resource]
+        hard = quota.spec.hard[key]
+        if resource == vendor.spec.memory_resource and is_bytes(hard):
+            text = f"{amount}Mi"
+        else:
+            text = str(math.ceil(amount / unit(resource, hard, vendor)))
+        # The API server respells quantities, so that 12000 comes back as 12k.
+        if key not in quota.status.used or quantity(quota.status.used[key]) != quantity(text):
+            stale[key] = text
+    return stale
+
+
+def requested(stored: StoredQuota) -> Iterator[Requested]:
+    quota = stored.quota
+    for key in stored.requests:
+        used, limit = quota.status.used.get(key, 0), quota.spec.hard[key]
+        yield Requested(key, _plain(used), _plain(limit), quota.metadata.name)
+
+
+def _plain(text: str | int) -> int:
+    return min(math.ceil(quantity(text) or 0), MAX_LIMIT)

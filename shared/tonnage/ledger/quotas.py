@@ -1,0 +1,137 @@
+"""What a view of a ResourceQuota does to the books, and what its owner is told."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from tonnage.ledger.books import QuotaChange
+from tonnage.ledger.desk import Desk
+from tonnage.ledger.events import Event
+from tonnage.ledger.limits import MOST_NARROWED, lowest_of, models_of, read_limits
+from tonnage.ledger.quota_review import REQUESTS, review_quota
+from tonnage.model import keys
+from tonnage.model.errors import quoted
+from tonnage.model.objects import ResourceQuota
+from tonnage.model.quota import Limit
+from tonnage.model.scopes import is_model
+
+_MOST_MODELS_CHECKED = 16
+
+
+@dataclass(slots=True)
+class StoredQuota:
+    """A ResourceQuota that has to do with cards."""
+
+    quota: ResourceQuota
+    limits: dict[str, Limit]
+    requests: list[str]  # its `requests.` keys for our resources, which Kubernetes enforces
+    mistakes: list[str]
+    # Its mistakes, and whatever in the cluster keeps it from limiting what it says.
+    problems: list[str] = field(default_factory=list)
+
+
+class Quotas:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        # By namespace, then by name.
+        self.stored: dict[str, dict[str, StoredQuota]] = {}
+        self._card_types: frozenset[str] = frozenset()
+        # By namespace with too many narrowed limits: the first quota whose limits were widened.
+        self._widened: dict[str, str] = {}
+
+    def known(self) -> set[tuple[str, str]]:
+        return {(namespace, name) for namespace, some in self.stored.items() for name in some}
+
+    def seen(self, quota: ResourceQuota) -> None:
+        namespace, name, vendors = quota.metadata.namespace, quota.metadata.name, self._desk.vendors
+        before = self.stored.get(namespace, {}).get(name)
+        # Kubernetes rewrites a quota's status with every pod.
+        if before is not None and _says_the_same(before.quota, quota):
+            before.quota = quota
+            return
+        stored = StoredQuota(
+            quota,
+            read_limits(quota, vendors.tariff),
+            [
+                key
+                for key in quota.spec.hard
+                if key.startswith(REQUESTS) and vendors.owns(key[len(REQUESTS) :])
+            ],
+            review_quota(quota, vendors).mistakes,
+        )
+        if not (stored.limits or stored.requests or stored.mistakes):
+            self.gone(namespace, name)
+            return
+        if before is not None and before.quota.metadata.uid == quota.metadata.uid:
+            stored.problems = before.problems
+        self.stored.setdefault(namespace, {})[name] = stored
+        self._set_limits(namespace)
+        self._report(stored)
+
+    def gone(self, namespace: str, name: str) -> None:
+        if self.stored.get(namespace, {}).pop(name, None) is not None:
+            if not self.stored[namespace]:
+                del self.stored[namespace]
+            self._set_limits(namespace)
+
+    def card_types_changed(self, card_types: frozenset[str]) -> None:
+        self._card_types = card_types
+        for some in self.stored.values():
+            for stored in some.values():
+                if keys.DEVICE_TYPE in stored.quota.metadata.annotations:
+                    self._report(stored)
+
+    def _set_limits(self, namespace: str) -> None:
+        desk, stored = self._desk, self.stored.get(namespace, {})
+        lowest, widened = lowest_of({name: each.limits for name, each in stored.items()})
+        before = desk.books.limits.get(namespace, {})
+        desk.write(QuotaChange(namespace, lowest))
+        if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):
+            desk.price_namespace_again(namespace)
+        desk.outcome.namespaces.add(namespace)
+        widened_before = self._widened.pop(namespace, "")
+        if widened:
+            self._widened[namespace] = widened
+        for name in sorted({widened_before, widened} & stored.keys()):
+            self._report(stored[name])
+
+    def _report(self, stored: StoredQuota) -> None:
+        """Tells of each problem once, for as long as it lasts."""
+        meta, problems = stored.quota.metadata, list(self._problems(stored))
+        self._desk.outcome.events += [
+            Event(
+                "quota.invalid",
+                f"quota {meta.name}: {problem}",
+                namespace=meta.namespace,
+                source=meta.name,
+                uid=meta.uid,
+            )
+            for problem in problems
+            if problem not in stored.problems
+        ]
+        stored.problems = problems
+
+    def _problems(self, stored: StoredQuota) -> Iterator[str]:
+        meta = stored.quota.metadata
+        yield from stored.mistakes
+        for model in models_of(stored.quota)[:_MOST_MODELS_CHECKED] if stored.limits else ():
+            if not _matches_any(model, self._card_types):
+                yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
+        if self._widened.get(meta.namespace) == meta.name:
+            yield (
+                f"only {MOST_NARROWED} limits in a namespace may have models or scopes, "
+                "so this quota and those after it by name count every pod and card"
+            )
+
+
+def _says_the_same(one: ResourceQuota, other: ResourceQuota) -> bool:
+    first, second = (
+        (each.spec, each.metadata.uid, each.metadata.annotations, each.metadata.labels)
+        for each in (one, other)
+    )
+    return first == second
+
+
+@lru_cache(maxsize=4096)
+def _matches_any(model: str, card_types: frozenset[str]) -> bool:
+    return any(is_model(card_type, (model,)) for card_type in card_types)
