@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 from opentelemetry import trace
 
+from tonnage.admission.review import review
 from tonnage.bus.accounting import ask
 from tonnage.bus.rpc import Unavailable
 from tonnage.ledger.commands import Check
@@ -18,7 +19,6 @@ from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_admission.review import review
 
 log = structlog.get_logger()
 tracer = trace.get_tracer(__name__)

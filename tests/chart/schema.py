@@ -11,13 +11,13 @@ from tonnage.runtime.settings import Settings
 # What the chart derives, or takes from another value.
 SET_BY_THE_CHART = {
     "nats": ("url", "user", "password", "caFile"),
-    "telemetry": ("listen", "cardMetrics", "otlpEndpoint", "traceRatio"),
+    "telemetry": ("listen", "tokenFile", "cardMetrics", "otlpEndpoint", "traceRatio"),
     "kubeClient": ("kubeconfig",),
     "devices": ("configFile",),
     "accounting": ("listen", "leaseNamespace"),
     "scheduler": ("listen",),
     "preemption": ("enabled",),
-    "admission": ("listen", "certFile", "keyFile"),
+    "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "topology": ("listen", "leaseNamespace"),
     "agent": ("nodeName", "refitUrl", "refitCaFile"),

@@ -96,6 +96,7 @@ class AdmissionSettings(Section, frozen=True):
     listen: str = "127.0.0.1:9443"
     cert_file: str = ""
     key_file: str = ""
+    token_file: str = ""
     over_quota: Literal["deny", "wait"] = "deny"
     overwrite_default_scheduler: bool = True
     scheduler_aliases: tuple[Name, ...] = ("hami-scheduler",)

@@ -10,6 +10,7 @@ from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, receiv
 from tests.support.vendors import CUSTOM_SETTINGS, ROWS
 from tests.unit.admission.test_review import patched
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
+from tonnage.admission.review import review
 from tonnage.kube.decoding import decode
 from tonnage.ledger.books import Claim
 from tonnage.ledger.commands import Seen
@@ -18,7 +19,6 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod, ResourceQuota, Stub
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage_admission.review import review
 from tonnage_admission.webhook import _Review
 
 SETTINGS = msgspec.convert(CUSTOM_SETTINGS, Settings)

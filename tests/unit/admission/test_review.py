@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, container, gpu, pod_json
+from tonnage.admission.review import review
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_admission.review import review
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 

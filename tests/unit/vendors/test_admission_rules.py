@@ -4,9 +4,9 @@ import pytest
 
 from tests.builders import VENDORS, pod
 from tests.unit.vendors.bench import admitted, asking, limits_after_admission, plain
+from tonnage.admission.review import review
 from tonnage.model.errors import Invalid
 from tonnage.runtime.settings import Settings
-from tonnage_admission.review import review
 
 SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 QOS, CLASS = "metax-tech.com/sgpu-qos-policy", "metax-tech.com/sgpu-app-class"

@@ -26,7 +26,9 @@ _MAX_CONTAINERS = 1000
 class Admitted:
     patch: list[Operation]  # empty for a pod that was admitted before
     demand: Demand | None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    # As it is stored, in all that decides its cards: amounts, annotations, scheduler and runtime class.
+    pod: Pod
 
 
 @dataclass(slots=True)
@@ -41,7 +43,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     if not pod.spec.containers:
         raise Invalid("pod has no containers")
     if not _ours_to_review(pod, settings):
-        return Admitted([], None)
+        return Admitted([], None, [], pod)
     if len(pod.spec.all_containers) > _MAX_CONTAINERS:
         raise Invalid(f"pod has more than {_MAX_CONTAINERS} containers")
     edits, annotations = _Edits(), pod.metadata.annotations
@@ -55,11 +57,12 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
         edits.warnings += _untold(demand, vendors)
         edits.patch += _annotate(annotations, edits.annotations)
         edits.patch += _route(pod, demand, settings, vendors)
+        pod = _routed(pod, demand, settings, vendors, edits)
     elif gang := read_gang(pod.metadata):
         edits.warnings.append(
             f"this pod asks for no device, so it does not count as a member of gang {gang.name}"
         )
-    return Admitted(edits.patch, demand, edits.warnings)
+    return Admitted(edits.patch, demand, edits.warnings, pod)
 
 
 def _ours_to_review(pod: Pod, settings: Settings) -> bool:
@@ -170,6 +173,16 @@ def _route(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors) -> It
             yield {"op": "remove", "path": f"/metadata/annotations/{_pointer(key)}"}
     if keys.ASSIGNED_NODE in pod.metadata.labels:
         yield {"op": "remove", "path": f"/metadata/labels/{_pointer(keys.ASSIGNED_NODE)}"}
+
+
+def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
+    classes = (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)
+    runtime = pod.spec.runtime_class_name or next(filter(None, classes), None)
+    return replace(
+        pod,
+        metadata=replace(pod.metadata, annotations=pod.metadata.annotations | edits.annotations),
+        spec=replace(pod.spec, scheduler_name=settings.scheduler.name, runtime_class_name=runtime),
+    )
 
 
 def _pointer(key: str) -> str:

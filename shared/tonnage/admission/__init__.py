@@ -1,0 +1,1 @@
+"""What admission changes in a pod, and which pods it denies. It has no I/O."""
