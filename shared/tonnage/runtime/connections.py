@@ -123,7 +123,8 @@ class _Waiting:
 
     def first_to_go(self) -> Connection:
         """The one that has waited longest, in the largest group."""
-        return next(iter(max(self._groups.values(), key=len)))
+        largest = max(self._groups.values(), key=len)
+        return next(iter(largest))
 
 
 class Connections:
