@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 import structlog
@@ -21,6 +22,8 @@ from tonnage.model.objects import Metadata, Pod
 from tonnage.model.scopes import scope_annotations
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts
+from tonnage_scheduler.annotation_room import check_room
+from tonnage_scheduler.detours import Detours
 from tonnage_scheduler.labels import Labels, node_label
 from tonnage_scheduler.locks import Locks, LockStuck
 from tonnage_scheduler.pending import Pending
@@ -54,6 +57,7 @@ class Binder:
     pending: Pending
     labels: Labels
     rounds: Rounds
+    detours: Detours
     recorder: Recorder
     timeout: float
     _active: set[str] = field(default_factory=set, init=False)
@@ -102,7 +106,8 @@ class Binder:
         # The hold must outlast the queue, and a pod that does not fit should not join it.
         if held is None or (locks and held.node == job.node and not self.locks.is_free(job.node)):
             await self._reserve(job, demand)
-        async with self.locks.turn(job.node) if locks else nullcontext():
+        leave = partial(self.detours.leave_if_slow, job.pod, demand, job.node)
+        async with self.locks.turn(job.node, leave) if locks else nullcontext():
             await self._bind_in_turn(job, demand, locks)
 
     async def _bind_in_turn(self, job: _Bind, demand: Demand, locks: tuple[str, ...]) -> None:
@@ -112,6 +117,8 @@ class Binder:
             if round_ and await self._reread(job):
                 return
             job.pod = max(job.pod, self.pending.view(job.pod.metadata.uid) or job.pod, key=_version)
+            # Its annotations may have grown since filter.
+            check_room(job.pod, demand, self.replica.planner.books.nodes.values())
             try:
                 await self.locks.take(job.node, job.pod.metadata, locks)
                 if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:

@@ -100,7 +100,7 @@ class Filter:
                 meta, plan.node, demand, self.hold_seconds, self.accounts.new_attempt()
             )
             if reply.refused is None:
-                self.pending.placed(pod)
+                self.pending.placed(pod, offered)
                 message = (
                     f"find fit node({plan.node}), score {plan.score:.2f}, of {len(offered)} nodes offered"
                 )
@@ -176,17 +176,20 @@ class Filter:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""
         planner, meta = self.replica.planner, pod.metadata
         with self.line.behind(pod.spec.priority):
-            plans = planner.plans(meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand))
+            plans = self.locks.avoiding(
+                demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
+            )
         if len(plans) < 2:
             return []
-        self.pending.placed(pod)
+        self.pending.placed(pod, offered)
         message = f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
         self.recorder.record("Pod", meta, "FilteringSucceed", message)
         return [plan.node for plan in plans]
 
     def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, str]:
         planner, meta = self.replica.planner, pod.metadata
-        find = partial(planner.plan, meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand))
+        plan_without = partial(planner.plan, meta.uid, meta.namespace, demand, offered)
+        find = partial(self.locks.avoiding, demand, plan_without)
         if (plan := find()) is None:
             return refusals(planner, pod, demand, offered)
         if meta.uid in planner.books.claims:

@@ -1,10 +1,12 @@
 """Takes node locks, in turn. The device plugin unlocks, or else accounting does, on evidence."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import inf
+from typing import TypeVar
 
 from opentelemetry.trace import SpanKind
 
@@ -19,6 +21,12 @@ from tonnage.runtime.clock import timestamp
 from tonnage.runtime.tracing import step
 from tonnage.vendors.registry import Vendors
 
+T = TypeVar("T")
+
+# A working plugin unlocks well within this, so only a node in trouble loses pods that it would pack best.
+_SLOW_SECONDS = 2.0
+# How often a waiter may look for another node.
+_TICK_SECONDS = 1.0
 # How long a waiter trusts the watch before it looks for itself.
 _REREAD_SECONDS = 5.0
 
@@ -33,11 +41,29 @@ class _View:
     locks: dict[str, Lock]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Waiter:
+    meanwhile: Callable[[], Awaitable[None]]
+    first: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def wait_for(self, event: asyncio.Event, deadline: float = inf) -> bool:
+        """False if the deadline came first."""
+        while not event.is_set() and (left := deadline - asyncio.get_running_loop().time()) > 0:
+            await self.meanwhile()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, _TICK_SECONDS)):
+                    await event.wait()
+        return event.is_set()
+
+
 @dataclass(slots=True)
 class _Queue:
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiters: dict[_Waiter, None] = field(default_factory=dict)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    members: int = 0
+
+    @property
+    def head(self) -> _Waiter:
+        return next(iter(self.waiters))
 
 
 class Locks:
@@ -66,30 +92,39 @@ class Locks:
         return len({node for node, _ in self._overdue()})
 
     def stuck(self, demand: Demand) -> set[str]:
-        """The nodes where a lock in its way has stood for so long that a pod is better off elsewhere."""
-        if not (overdue := self._overdue()):
-            return set()
-        in_the_way = _in_the_way(self._vendors.locks(demand.asks))
-        return {node for node, key in overdue if key in in_the_way}
+        """The nodes where a lock in its way has stood for so long that no pod is sent there."""
+        return self._barring(demand, self._overdue())
+
+    def slow(self, demand: Demand) -> set[str]:
+        """The nodes that a pod goes to only if it fits no other. They include the stuck ones."""
+        return self._barring(demand, self._older_than(min(_SLOW_SECONDS, self._wait_seconds)))
+
+    def avoiding(self, demand: Demand, find: Callable[[set[str]], T]) -> T:
+        """What `find` finds without the slow nodes or, failing that, without only the stuck ones."""
+        found = find(slow := self.slow(demand))
+        return found if found or slow == (stuck := self.stuck(demand)) else find(stuck)
 
     @asynccontextmanager
-    async def turn(self, node: str) -> AsyncIterator[None]:
-        """First come, first served, so that this process's binds do not race each other for the lock."""
-        queue = self._queues.setdefault(node, _Queue())
-        queue.members += 1
+    async def turn(self, node: str, meanwhile: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        """First come, first served, so that this process's binds do not race each other for the lock.
+
+        `meanwhile` is called every second while the bind waits, here or in `take`. It may end it by raising.
+        """
+        queue, waiter = self._queues.setdefault(node, _Queue()), _Waiter(meanwhile)
+        queue.waiters[waiter] = None
+        queue.head.first.set()
         try:
             with (
                 metrics.timed(metrics.LOCK_WAIT, stage="queue"),
                 step("queue for the node", kind=SpanKind.INTERNAL),
             ):
-                await queue.turn.acquire()
-            try:
-                yield
-            finally:
-                queue.turn.release()
+                await waiter.wait_for(waiter.first)
+            yield
         finally:
-            queue.members -= 1
-            if not queue.members:
+            del queue.waiters[waiter]
+            if queue.waiters:
+                queue.head.first.set()
+            else:
                 del self._queues[node]
 
     async def take(self, node: str, pod: Metadata, wanted: Sequence[str]) -> None:
@@ -146,13 +181,12 @@ class Locks:
         return True
 
     async def _wait(self, node: str, lock: Lock) -> None:
-        left = self._since[node, lock.key] + self._wait_seconds - asyncio.get_running_loop().time()
-        changed = self._queues[node].changed
-        changed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(left, _REREAD_SECONDS)):
-                await changed.wait()
-                return
+        stuck_at = self._since[node, lock.key] + self._wait_seconds
+        reread_at = asyncio.get_running_loop().time() + _REREAD_SECONDS
+        queue = self._queues[node]
+        queue.changed.clear()
+        if await queue.head.wait_for(queue.changed, min(stuck_at, reread_at)):
+            return
         await self._read(node)
         if (node, lock.key) in self._overdue():
             holder = f"for pod {lock.namespace}/{lock.name}" if lock.name else f"by {lock.key}"
@@ -194,8 +228,17 @@ class Locks:
                 self._queues[node].changed.set()
 
     def _overdue(self) -> list[tuple[str, str]]:
-        limit = asyncio.get_running_loop().time() - self._wait_seconds
+        return self._older_than(self._wait_seconds)
+
+    def _older_than(self, seconds: float) -> list[tuple[str, str]]:
+        limit = asyncio.get_running_loop().time() - seconds
         return list(takewhile(lambda lock: self._since[lock] <= limit, self._since))
+
+    def _barring(self, demand: Demand, locks: Sequence[tuple[str, str]]) -> set[str]:
+        if not locks:
+            return set()
+        in_the_way = _in_the_way(self._vendors.locks(demand.asks))
+        return {node for node, key in locks if key in in_the_way}
 
 
 def _in_the_way(wanted: Sequence[str]) -> Sequence[str]:

@@ -19,6 +19,7 @@ from tonnage_scheduler import gauges
 from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.crowd import Crowd
+from tonnage_scheduler.detours import Detours
 from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
@@ -46,7 +47,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     own, vendors, more_room = settings.scheduler, Vendors(settings), asyncio.Event()
     replica = Replica(client, vendors, more_room.set)
     locks = Locks(kube, vendors, own.lock_wait_seconds, more_room.set)
-    pending = Pending(kube, vendors, settings, more_room.set)
+    pending = Pending(kube, vendors, replica, settings, more_room.set)
     accounts, labels, recorder = Accounts(client, replica), Labels(kube), Recorder(kube, own.name)
     line = Line(vendors, replica, locks, pending, more_room)
     muster = Muster(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
@@ -68,6 +69,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             pending,
             labels,
             rounds,
+            Detours(replica, accounts, locks, pending, line, own.hold_seconds),
             recorder,
             own.bind_timeout_seconds,
         ),

@@ -107,8 +107,9 @@ class Muster:
     def _seat(self, band: Band, recruits: list[Recruit]) -> list[Claim] | str:
         seating = self._seating(band, recruits[0].gang)
         recruits = recruits[: recruits[0].gang.size]
-        found = seating.seat([self._member(recruit, band.avoid) for recruit in recruits])
-        if isinstance(found, str) and band.avoid:
+        avoid = set(band.avoid).union(*(self.locks.slow(recruit.demand) for recruit in recruits))
+        found = seating.seat([self._member(recruit, avoid) for recruit in recruits])
+        if isinstance(found, str) and avoid:
             return seating.seat([self._member(recruit, ()) for recruit in recruits])
         return found
 

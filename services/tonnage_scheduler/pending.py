@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.ledger.planner import Nowhere
@@ -17,6 +18,7 @@ from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.annotation_room import check_room
 from tonnage_scheduler.roster import Band, Roster
 from tonnage_scheduler.words import Words
 
@@ -50,7 +52,12 @@ class Waiting:
 
 class Pending:
     def __init__(
-        self, kube: Kube, vendors: Vendors, all_settings: Settings, on_adopted: Callable[[], None]
+        self,
+        kube: Kube,
+        vendors: Vendors,
+        replica: Replica,
+        all_settings: Settings,
+        on_adopted: Callable[[], None],
     ) -> None:
         settings = all_settings.scheduler
         self.waiting: Recent[str, Waiting] = Recent(_MAX_PODS)
@@ -59,17 +66,22 @@ class Pending:
         self.roster = Roster()
         self._kube = kube
         self._vendors = vendors
+        self._replica = replica
         self._names = all_settings.scheduler_names
         self._policy = Policy(settings.node_policy, parse_gpu_policy(settings.gpu_policy))
         self._on_adopted = on_adopted
         self._views: Recent[str, Pod] = Recent(_MAX_PODS)
+        self._offered: Recent[str, frozenset[str]] = Recent(_MAX_PODS)
         # Every pod that had no node at that version, as far as the watch has come.
         self._present: set[str] = set()
         self._version = 0
         self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
 
     def demand(self, pod: Pod) -> Demand | None:
-        return self._vendors.demand(pod, self._policy)
+        """None for a pod that asks for no device. Raises `Invalid` for one that can never be bound."""
+        if (demand := self._vendors.demand(pod, self._policy)) is not None:
+            check_room(pod, demand, self._replica.planner.books.nodes.values())
+        return demand
 
     def policy(self, pod: Pod) -> Policy:
         return read_policy(pod.metadata.annotations, self._policy, strict=False)
@@ -77,10 +89,15 @@ class Pending:
     def view(self, uid: str) -> Pod | None:
         return self._views.get(uid)
 
-    def placed(self, pod: Pod) -> None:
+    def offered(self, uid: str) -> frozenset[str]:
+        """The nodes among which filter placed the pod; none if that was in another process."""
+        return self._offered.get(uid) or frozenset()
+
+    def placed(self, pod: Pod, offered: Iterable[str] = ()) -> None:
         self.waiting.pop(pod.metadata.uid, None)
         if not self._has_left(pod):
             self._remember(pod)
+            self._offered[pod.metadata.uid] = self.shared(offered)
 
     def shared(self, offered: Iterable[str]) -> frozenset[str]:
         """Thousands of waiting pods are usually offered the same thousands of nodes."""
@@ -117,6 +134,7 @@ class Pending:
         self.roster.leave(uid)
         self.waiting.pop(uid, None)
         self._views.pop(uid, None)
+        self._offered.pop(uid, None)
 
     async def run(self) -> None:
         async with aclosing(

@@ -1,0 +1,68 @@
+"""Sends a pod that waits behind a slow node lock to another node that fits it.
+
+Filter passes over a node whose lock is slow, but a burst of pods is filtered before the lock has grown old.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tonnage.bus.replica import Replica
+from tonnage.bus.rpc import Unavailable
+from tonnage.ledger.books import State
+from tonnage.ledger.commands import Refused
+from tonnage.model.devices import Demand
+from tonnage.model.objects import Pod
+from tonnage_scheduler.accounts import Accounts
+from tonnage_scheduler.line import Line
+from tonnage_scheduler.locks import Locks, LockStuck
+from tonnage_scheduler.pending import Pending
+
+_ATTEMPTS = 8
+_CATCH_UP_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Detours:
+    replica: Replica
+    accounts: Accounts
+    locks: Locks
+    pending: Pending
+    line: Line
+    hold_seconds: float
+
+    async def leave_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:
+        """Moves the pod's hold and raises `LockStuck`, if the node is slow and another has room.
+
+        The failed bind makes kube-scheduler filter the pod again, and filter answers with the node that it
+        holds. Because the hold moves first, the pod cannot lose its cards or its quota in between.
+        """
+        # A gang's members have their nodes as a whole.
+        if demand.gang is not None:
+            return
+        # With accounting away, the pod stays in the queue.
+        with suppress(Unavailable):
+            for _ in range(_ATTEMPTS):
+                if (other := self._other_node(pod, demand, node)) is None:
+                    return
+                reply = await self.accounts.reserve(
+                    pod.metadata, other, demand, self.hold_seconds, self.accounts.new_attempt()
+                )
+                if reply.refused is None:
+                    raise LockStuck(
+                        f"the device plugin of node {node} is slow to take an earlier pod, "
+                        f"so this one goes to node {other}"
+                    )
+                if reply.refused is not Refused.NO_FIT:
+                    return
+                await self.replica.catch_up(reply, _CATCH_UP_SECONDS)
+
+    def _other_node(self, pod: Pod, demand: Demand, node: str) -> str | None:
+        planner, meta = self.replica.planner, pod.metadata
+        if node not in (slow := self.locks.slow(demand)) or not self.replica.synced.is_set():
+            return None
+        # Once a Binding may have been sent, the cards stay where they are.
+        if (claim := planner.books.claims.get(meta.uid)) is None or claim.state is not State.HELD:
+            return None
+        with self.line.behind(pod.spec.priority):
+            plan = planner.plan(meta.uid, meta.namespace, demand, self.pending.offered(meta.uid), slow)
+        return plan.node if plan else None
