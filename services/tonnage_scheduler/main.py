@@ -1,11 +1,10 @@
 """The scheduler service: a kube-scheduler extender over a replica of the ledger."""
 
 import asyncio
-from typing import Any
 
 from nats.aio.client import Client
 
-from tonnage.bus import rpc, subjects
+from tonnage.bus import rpc
 from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
@@ -20,7 +19,6 @@ from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.detours import Detours
-from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gangs import Gangs
@@ -29,8 +27,8 @@ from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.muster import Muster
 from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.place import Place, Placer
 from tonnage_scheduler.preemptor import Preemptor
+from tonnage_scheduler.questions import Questions
 from tonnage_scheduler.rounds import Rounds
 from tonnage_scheduler.waker import Waker
 
@@ -56,6 +54,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     preemptor = Preemptor(
         kube, line, waker, accounts, recorder, own.hold_seconds, settings.preemption.wait_seconds
     )
+    questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
     extender = Extender(
         Filter(
             vendors, replica, accounts, locks, pending, line, Crowd(line), gangs, recorder, own.hold_seconds
@@ -98,14 +97,9 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             books=books,
         ),
     ):
-        for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs):
+        for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs, questions):
             group.create_task(part.run(), name=type(part).__name__)
         if settings.preemption.enabled:
             group.create_task(preemptor.run(), name="Preemptor")
         await replica.synced.wait()
-        explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
-        endpoints: dict[str, rpc.Endpoint[Any]] = {
-            subjects.PLACE: rpc.Endpoint(Place, Placer(replica, locks, pending).answer),
-            subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
-        }
-        await rpc.serve(client, "tonnage-scheduler", endpoints, lambda: None)
+        await rpc.serve(client, "tonnage-scheduler", questions.endpoints, lambda: None)

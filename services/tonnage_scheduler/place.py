@@ -1,57 +1,183 @@
-"""Answers "where would this pod go?" over NATS. It holds nothing."""
+"""Answers "where would this pod go?" over NATS. It holds nothing.
 
+The pod takes the path of a real one: admission, then kube-scheduler's rules, then cards and quota.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import SingleFile
-from tonnage.model.devices import Grant
-from tonnage.model.errors import Invalid
+from tonnage.bus.rpc import SingleFile, Unavailable
+from tonnage.ledger.books import State
+from tonnage.model.devices import Demand, Grant
+from tonnage.model.errors import Invalid, quoted
 from tonnage.model.message import Message
-from tonnage.model.objects import Pod
+from tonnage.model.reasons import Reason
+from tonnage.runtime.settings import Settings
+from tonnage.scheduling.creation import Denied, Namespace
+from tonnage.scheduling.node_rules import mismatch, node_choice
+from tonnage.scheduling.objects import FullNode, FullPod
+from tonnage.scheduling.offer import preferences, ruled_out, unmodelled
+from tonnage.scheduling.pod_rules import Census
+from tonnage.scheduling.residents import resident
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.rehearsal import Rehearsal
+from tonnage_scheduler.steps import finish
 from tonnage_scheduler.words import refusals
 
 _NAMED_NODES = 20
 _AT_ONCE = 256
+_SECONDS = 25
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
 class Place(Message, frozen=True):
-    pod: Pod
+    pod: FullPod
     nodes: list[str] | None = None  # by default, every node that has cards
 
 
 class Placement(Message, frozen=True):
-    node: str | None
-    grants: tuple[Grant, ...]
-    # If there is no node: each reason, with the first few nodes to which it applies.
-    refused: dict[str, list[str]]
+    # Set only if the pod would be given a node.
+    node: str | None = None
+    grants: tuple[Grant, ...] = ()
+    # If there is no room: each reason, with the first few nodes to which it applies.
+    refused: dict[str, list[str]] = {}
+    # What could not be worked out, and could change whether the pod starts.
+    unknown: list[str] = []
+    # In place of `node` while something is unknown: where the pod would go if that is not in its way.
+    candidate: str | None = None
+    # For a pod with preferences: the first few other nodes that fit, since kube-scheduler may choose one.
+    alternatives: list[str] = []
 
 
 @dataclass(frozen=True)
 class Placer:
+    settings: Settings
     replica: Replica
     locks: Locks
     pending: Pending
+    cluster: ClusterWatch
+    rehearsal: Rehearsal
     _file: SingleFile = field(
         default_factory=partial(SingleFile, _AT_ONCE, "too many placements are waiting")
     )
 
     async def answer(self, request: Place) -> Placement:
+        asked_at = asyncio.get_running_loop().time()
         await self.replica.wait_until_synced(1)
-        async with self._file.turn():
-            return self._place(request)
+        try:
+            async with asyncio.timeout(_SECONDS), self._file.turn():
+                return await self._answer(request, asked_at)
+        except TimeoutError:
+            raise Unavailable(f"the scheduler was too busy to place the pod in {_SECONDS} s") from None
 
-    def _place(self, request: Place) -> Placement:
-        demand, meta = self.pending.demand(request.pod), request.pod.metadata
-        if demand is None:
+    async def _answer(self, request: Place, asked_at: float) -> Placement:
+        await self.cluster.listed()
+        meta, books = request.pod.metadata, self.replica.planner.books
+        if (claim := books.claims.get(meta.uid)) and claim.state in (State.BOUND, State.MOVING):
+            return Placement(claim.node, claim.grants)
+        pod = replace(request.pod, metadata=replace(meta, namespace=meta.namespace or "default"))
+        names = list(books.nodes) if request.nodes is None else request.nodes
+        try:
+            namespace = await self.rehearsal.namespace(pod.metadata.namespace, asked_at)
+            if meta.uid not in self.cluster.unbound:
+                pod = await self.rehearsal.created(pod, namespace)
+        except Denied as denial:
+            return Placement(
+                refused={f"Kubernetes would deny the pod: {denial}": sorted(names)[:_NAMED_NODES]}
+            )
+        if (demand := self.pending.demand(pod)) is None:
             raise Invalid("the pod asks for no device")
+        if reason := self._never_offered(pod):
+            return Placement(refused={reason: sorted(names)[:_NAMED_NODES]})
+        nodes = dict(self.cluster.nodes)
+        excluded = await self._ruled_out(pod, namespace, nodes, names)
+        offered = [name for name in dict.fromkeys(names) if name not in excluded]
+        liking = await finish(preferences(pod.spec, map(nodes.__getitem__, offered)))
+        found = self._placed(pod, demand, offered, liking) or self._refused(pod, demand, offered, excluded)
+        if not (unknown := list(_unknown(pod, demand, namespace))):
+            return found
+        return replace(found, node=None, grants=(), unknown=unknown + found.unknown, candidate=found.node)
+
+    def _never_offered(self, pod: FullPod) -> str | None:
+        """Why kube-scheduler would not bring the pod to Tonnage at all."""
+        if (scheduler := pod.spec.scheduler_name or "default-scheduler") not in self.settings.scheduler_names:
+            return f"the pod is left to the scheduler {quoted(scheduler)}"
+        if pod.spec.node_name:
+            return "the pod names its node, so it is not scheduled"
+        return "the pod waits for its scheduling gates" if pod.spec.scheduling_gates else None
+
+    async def _ruled_out(
+        self, pod: FullPod, namespace: Namespace, nodes: Mapping[str, FullNode], names: Collection[str]
+    ) -> dict[str, str]:
         planner = self.replica.planner
-        offered = planner.books.nodes if request.nodes is None else request.nodes
-        if plan := planner.plan(meta.uid, meta.namespace, demand, offered, self.locks.stuck(demand)):
-            return Placement(plan.node, plan.grants, {})
+        self.cluster.assume(planner.books.claims, besides=pod.metadata.uid)
+        own = resident(pod, planner.vendors.resource_names)
+        census = Census(pod, own, namespace.metadata.labels, nodes, self.cluster.residents)
+        absent = {name: Reason.UNREGISTERED.value for name in names if name not in nodes}
+        return absent | await finish(ruled_out(census, {name for name in names if name in nodes}))
+
+    def _placed(
+        self, pod: FullPod, demand: Demand, offered: list[str], liking: Mapping[str, int]
+    ) -> Placement | None:
+        planner, meta = self.replica.planner, pod.metadata
+        question = meta.uid, meta.namespace, demand, offered
+        if not pod.spec.has_preferences:
+            plan = self.locks.avoiding(demand, partial(planner.plan, *question))
+            return Placement(plan.node, plan.grants) if plan else None
+        fitting = self.locks.avoiding(demand, partial(planner.plans, *question))
+        # The node policy only breaks ties between a pod's preferences.
+        if not (plans := sorted(fitting, key=lambda each: -liking.get(each.node, 0))):
+            return None
+        alternatives = [each.node for each in plans[1 : _NAMED_NODES + 1]]
+        return Placement(plans[0].node, plans[0].grants, alternatives=alternatives)
+
+    def _refused(
+        self, pod: FullPod, demand: Demand, offered: list[str], excluded: Mapping[str, str]
+    ) -> Placement:
         refused: dict[str, list[str]] = {}
-        for node, reason in sorted(refusals(planner, request.pod, demand, offered).items()):
-            refused.setdefault(reason, []).append(node)
-        return Placement(None, (), {reason: nodes[:_NAMED_NODES] for reason, nodes in refused.items()})
+        for node, reason in sorted(
+            {**excluded, **refusals(self.replica.planner, pod, demand, offered)}.items()
+        ):
+            refused.setdefault(self._with_closure(node, reason), []).append(node)
+        # kube-scheduler evicts for its own rules whatever our settings are.
+        evicts = self._might_evict(pod, [*excluded, *(offered if self.settings.preemption.enabled else ())])
+        return Placement(
+            refused={reason: nodes[:_NAMED_NODES] for reason, nodes in refused.items()},
+            unknown=["whether pods of lower priority would be evicted for it"] if evicts else [],
+        )
+
+    def _with_closure(self, node: str, reason: str) -> str:
+        """A closed node's cards are refused as unhealthy, which alone would mislead."""
+        inventory = self.replica.planner.books.nodes.get(node)
+        closed = (
+            inventory
+            and Reason.UNHEALTHY in reason
+            and next((c.closed for c in inventory.cards if c.closed), "")
+        )
+        return f"{reason}: {closed}" if closed else reason
+
+    def _might_evict(self, pod: FullPod, names: Collection[str]) -> bool:
+        if pod.spec.preemption_policy == "Never":
+            return False
+        others, choice = self.cluster.residents.by_uid.values(), node_choice(pod.spec)
+        lower = {node for node, other in others if other.priority < pod.spec.priority}
+        nodes = (self.cluster.nodes[name] for name in lower.intersection(names, self.cluster.nodes))
+        return any(mismatch(choice, node) is None for node in nodes)
+
+
+def _unknown(pod: FullPod, demand: Demand, namespace: Namespace) -> Iterator[str]:
+    for constraint in unmodelled(pod.spec):
+        yield f"which nodes are allowed by its {constraint}"
+    if demand.gang is not None:
+        yield f"whether and where its gang {demand.gang.name} can start"
+    level = namespace.metadata.labels.get(_POD_SECURITY, "privileged")
+    # A pod has a creation time once the API server has admitted it, even in a dry run.
+    if level != "privileged" and not pod.metadata.creation_timestamp:
+        yield f"whether it meets its namespace's Pod Security level, {level}"

@@ -7,12 +7,13 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.explain import Explain, Explainer
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.node_watch import NodeWatch
 from tonnage_scheduler.pending import Pending
 from tonnage_scheduler.place import Place, Placer
+from tonnage_scheduler.rehearsal import Rehearsal
 
 
 class Questions:
@@ -26,8 +27,8 @@ class Questions:
         pending: Pending,
         gangs: Gangs,
     ) -> None:
-        self._nodes = NodeWatch(kube)
-        placer = Placer(replica, locks, pending)
+        self._cluster = ClusterWatch(kube, vendors.resource_names)
+        placer = Placer(settings, replica, locks, pending, self._cluster, Rehearsal(kube, settings, vendors))
         explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),
@@ -35,4 +36,4 @@ class Questions:
         }
 
     async def run(self) -> None:
-        await self._nodes.run()
+        await self._cluster.run()

@@ -1,0 +1,111 @@
+"""Whole nodes and every pod, as kube-scheduler sees them, for as long as someone is asking about them.
+
+Scheduling itself watches only the nodes' metadata and the pods that have no node. The rest is many times
+larger, so these watches start with the first question and end a while after the last.
+"""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import aclosing
+
+from tonnage.bus.rpc import Unavailable
+from tonnage.kube.client import Kube
+from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.ledger.books import Claim
+from tonnage.model.errors import Invalid
+from tonnage.scheduling.node_rules import Footprint
+from tonnage.scheduling.objects import FullNode, FullPod
+from tonnage.scheduling.residents import Resident, Residents, resident
+
+_IDLE_SECONDS = 300
+_LIST_SECONDS = 15
+_PODS_A_STEP = 100
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class ClusterWatch:
+    def __init__(self, kube: Kube, ignored: Collection[str]) -> None:
+        """`ignored` are the resources that kube-scheduler leaves to Tonnage."""
+        self.nodes: dict[str, FullNode] = {}
+        self.residents = Residents()
+        self.unbound: dict[str, Resident] = {}  # by UID
+        self._kube, self._ignored = kube, ignored
+        self._asked, self._nodes_listed, self._pods_listed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def listed(self) -> None:
+        """Starts the watches if they are not running, and waits until they have read everything."""
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                self._asked.set()
+                await self._nodes_listed.wait()
+                await self._pods_listed.wait()
+        except TimeoutError:
+            raise Unavailable("the scheduler is still reading the cluster's nodes and pods") from None
+
+    def assume(self, claims: Mapping[str, Claim], besides: str) -> None:
+        """Counts each unbound pod on the node where it holds cards, as kube-scheduler does during a bind."""
+        for uid, pod in self.unbound.items():
+            if uid in claims and uid != besides:
+                self.residents.put(uid, claims[uid].node, pod)
+            else:
+                self.residents.remove(uid)
+
+    async def run(self) -> None:
+        while True:
+            await self._asked.wait()
+            async with asyncio.TaskGroup() as group:
+                watches = group.create_task(self._follow_nodes()), group.create_task(self._follow_pods())
+                while self._asked.is_set():
+                    self._asked.clear()
+                    await asyncio.sleep(_IDLE_SECONDS)
+                for watch in watches:
+                    watch.cancel()
+                self._nodes_listed.clear()
+                self._pods_listed.clear()
+                self.nodes, self.residents, self.unbound = {}, Residents(), {}
+
+    async def _follow_nodes(self) -> None:
+        async with aclosing(follow(self._kube, "/api/v1/nodes", FullNode)) as notices:
+            async for notice in notices:
+                match notice:
+                    case Listed(nodes):
+                        self.nodes = {node.metadata.name: node for node in nodes}
+                        self._nodes_listed.set()
+                    case Changed(node):
+                        self.nodes[node.metadata.name] = node
+                    case Deleted(node):
+                        self.nodes.pop(node.metadata.name, None)
+
+    async def _follow_pods(self) -> None:
+        async with aclosing(follow(self._kube, "/api/v1/pods", FullPod, _UNFINISHED)) as notices:
+            async for notice in notices:
+                match notice:
+                    case Listed(pods):
+                        await self._relisted(pods)
+                    case Changed(pod):
+                        self._note(pod, self.residents, self.unbound)
+                    case Deleted(pod):
+                        self.residents.remove(pod.metadata.uid)
+                        self.unbound.pop(pod.metadata.uid, None)
+
+    async def _relisted(self, pods: list[FullPod]) -> None:
+        residents, unbound = Residents(), dict[str, Resident]()
+        while pods:
+            self._note(pods.pop(), residents, unbound)
+            if len(pods) % _PODS_A_STEP == 0:
+                await asyncio.sleep(0)
+        self.residents, self.unbound = residents, unbound
+        self._pods_listed.set()
+
+    def _note(self, pod: FullPod, residents: Residents, unbound: dict[str, Resident]) -> None:
+        meta = pod.metadata
+        try:
+            found = resident(pod, self._ignored)
+        except Invalid:
+            # A quantity with too many digits for us is also more than any kubelet admits.
+            found = Resident(meta.namespace, meta.labels, Footprint({"pods": 1}))
+        if pod.spec.node_name:
+            unbound.pop(meta.uid, None)
+            residents.put(meta.uid, pod.spec.node_name, found)
+        else:
+            unbound[meta.uid] = found

@@ -1,0 +1,1 @@
+"""What Kubernetes itself does with a pod, as pure code: at its creation, and in kube-scheduler."""

@@ -1,0 +1,209 @@
+"""`place` gives the answer that a real pod gets."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.e2e.place.asking import both_place, both_refuse, fate, place, required
+from tests.support.waiting import until
+from tests.support.world import BY_HAND, container
+
+CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+RUNTIMES = "/apis/node.k8s.io/v1/runtimeclasses"
+OVER_QUOTA = "ResourceQuotaNotFit"
+
+
+@asynccontextmanager
+async def cluster_object(world, path, **fields):
+    await world.kube.post(path, {"metadata": {"name": world.namespace}} | fields, dict)
+    try:
+        yield world.namespace
+    finally:
+        await world.kube.delete(f"{path}/{world.namespace}")
+
+
+async def add_quota(world, name, hard, **spec):
+    path = f"/api/v1/namespaces/{world.namespace}/resourcequotas"
+    await world.kube.post(path, {"metadata": {"name": name}, "spec": {"hard": hard} | spec}, dict)
+
+    async def counted():
+        return (await world.kube.get(f"{path}/{name}", dict))["status"].get("used")
+
+    await until(counted)
+
+
+async def label_namespace(world, labels):
+    await world.kube.patch(f"/api/v1/namespaces/{world.namespace}", {"metadata": {"labels": labels}}, dict)
+
+
+@pytest.mark.parametrize(
+    ("hard", "first", "second"),
+    [
+        ({"limits.nvidia.com/gpucores": "150"}, {}, {}),
+        ({"limits.nvidia.com/gpucores": "100"}, {"mem": 12000}, {"mem": 8000}),
+        ({"limits.nvidia.com/gpu": "1"}, {"mem": 500}, {"mem": 500}),
+    ],
+)
+async def test_a_full_quota_refuses(world, hard, first, second):
+    node = await world.add_node(cards=4)
+    await add_quota(world, "gpu", hard)
+    await until(world.limits)
+
+    await both_place(world, world.manifest("first", **first), node)
+
+    await both_refuse(world, world.manifest("second", **second), OVER_QUOTA)
+
+
+async def test_the_default_priority_class_brings_its_quota(world):
+    node, pod = await world.add_node(), world.manifest("p", mem=1000)
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": [world.namespace]}
+    await add_quota(
+        world, "gpu", {"limits.nvidia.com/gpumem": "0"}, scopeSelector={"matchExpressions": [scope]}
+    )
+    await until(world.limits)
+    named = world.manifest("named", mem=1000, spec={"priorityClassName": world.namespace})
+
+    await both_refuse(world, named, "no PriorityClass with name")
+    await both_place(world, world.manifest("classless", mem=1000), node)
+    async with cluster_object(world, CLASSES, value=0, globalDefault=True):
+        await both_refuse(world, pod, OVER_QUOTA)
+
+
+async def test_kubernetes_own_quotas_count_what_admission_adds(world):
+    node = await world.add_node(cards=4)
+    await add_quota(world, "cores", {"requests.nvidia.com/gpucores": "150"})
+    await add_quota(world, "jobs", {"requests.cpu": "2"}, scopes=["Terminating"])
+    job = {"activeDeadlineSeconds": 600}
+
+    await both_place(world, world.manifest("whole", cpu=3), node)
+
+    await both_refuse(world, world.manifest("another"), "exceeded quota: cores")
+    await both_refuse(world, world.manifest("large", mem=1, cpu=3, spec=job), "exceeded quota: jobs")
+    await both_refuse(world, world.manifest("unsized", mem=1, spec=job), "failed quota: jobs")
+    await both_place(world, world.manifest("small", mem=1, cpu=2, spec=job), node)
+
+
+async def test_a_limit_range_sets_and_bounds_cpu(world):
+    await world.add_node(cpu="2")
+    limits = [{"type": "Container", "default": {"cpu": "3"}, "max": {"cpu": "4"}}]
+    path = f"/api/v1/namespaces/{world.namespace}/limitranges"
+    await world.kube.post(path, {"metadata": {"name": "cpu"}, "spec": {"limits": limits}}, dict)
+
+    await both_refuse(world, world.manifest("plain"), "Insufficient cpu")
+    await both_refuse(world, world.manifest("large", cpu=5), "cpu of at most 4", "maximum cpu usage")
+
+
+async def test_a_runtime_class_selects_nodes_and_adds_overhead(world):
+    await world.add_node()
+    node = await world.add_node(cpu="2", labels={"sandbox": "yes"})
+    runtime = {"scheduling": {"nodeSelector": {"sandbox": "yes"}}, "overhead": {"podFixed": {"cpu": "1"}}}
+    spec = {"runtimeClassName": world.namespace}
+
+    await both_refuse(world, world.manifest("early", spec=spec), "not found")
+    async with cluster_object(world, RUNTIMES, handler="sandbox", **runtime):
+        await both_refuse(world, world.manifest("large", cpu=2, spec=spec), "Insufficient cpu")
+        await both_place(world, world.manifest("small", cpu=1, spec=spec), node)
+
+
+async def test_closed_nodes_refuse_unless_the_pod_tolerates_that(world):
+    cordoned, away = await world.add_node(), await world.add_node()
+    await world.kube.patch(f"/api/v1/nodes/{cordoned}", {"spec": {"unschedulable": True}}, dict)
+    status = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    await world.kube.patch(f"/api/v1/nodes/{away}/status", {"status": status}, dict)
+
+    await both_refuse(world, world.manifest("p"), "were unschedulable")
+    await both_refuse(world, world.manifest("q"), "its node is not ready", "CardNotHealth")
+    await both_place(world, world.manifest("r", spec={"tolerations": [{"operator": "Exists"}]}), cordoned)
+
+
+async def test_admission_denies_and_defaults(world):
+    node = await world.add_node()
+    privileged = container() | {"securityContext": {"privileged": True}}
+
+    await both_refuse(world, world.manifest("p", privileged), "is privileged")
+    await both_refuse(
+        world, world.manifest("q", spec={"schedulingGates": [{"name": "a.io/b"}]}), "scheduling gates"
+    )
+    await both_place(world, world.manifest("uncounted", gpu=0, mem=1000), node)
+
+
+async def test_no_node_is_promised_to_a_pod_that_tonnage_would_not_schedule(world):
+    await world.add_node()
+    lost = world.manifest("lost")
+    lost["metadata"]["namespace"] = "no-such-namespace"
+
+    answers = [
+        await place(world, lost),
+        await place(world, world.manifest("p", spec={"schedulerName": "other"})),
+    ]
+    await label_namespace(world, {"hami.io/webhook": "ignore"})
+    answers.append(await place(world, world.manifest("exempt")))
+
+    assert [(answer["node"], *answer["refused"]) for answer in answers] == [
+        (None, "Kubernetes would deny the pod: namespaces 'no-such-namespace' not found"),
+        (None, "the pod is left to the scheduler 'other'"),
+        (None, "the pod is left to the scheduler 'default-scheduler'"),
+    ]
+
+
+async def test_a_pod_on_its_way_to_a_node_takes_its_cpu(world):
+    node = await world.add_node(cpu="4")
+    await world.hold(await world.add_pod("held", mem=1000, cpu=3, scheduler=BY_HAND), node)
+
+    async def refused():
+        return list((await place(world, world.manifest("p", mem=1000, cpu=2)))["refused"]) == [
+            "Insufficient cpu"
+        ]
+
+    await until(refused, 15)
+
+
+async def test_a_stored_pod_is_not_admitted_twice(world):
+    node = await world.add_node(cpu="1")
+    await add_quota(world, "pods", {"pods": "1"})
+    stored = await world.add_pod("p", cpu=2)
+    await world.waiting("p", "Insufficient cpu")
+
+    assert (await place(world, stored))["refused"] == {"Insufficient cpu": [node]}
+
+
+async def test_what_cannot_be_known_is_said_and_is_no_yes(world):
+    node = await world.add_node()
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]
+    term = {"topologyKey": "zone", "labelSelector": {}, "namespaceSelector": {"matchLabels": {"team": "a"}}}
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}, "annotations": {"tonnage.io/gang-size": "2"}}
+    cases = {
+        "persistent volumes": world.manifest("volume", spec={"volumes": volumes}),
+        "namespaces": world.manifest("near", spec={"affinity": required("podAffinity", [term])}),
+        "its gang g": world.manifest("member", **gang),
+        "Pod Security": world.manifest("root"),
+    }
+
+    for words, manifest in cases.items():
+        if words == "Pod Security":
+            await label_namespace(world, {"pod-security.kubernetes.io/enforce": "restricted"})
+        answer = await place(world, manifest)
+        assert answer["node"] is None
+        assert words in " ".join(answer["unknown"]), answer
+        assert answer["candidate"] == (None if words == "namespaces" else node)
+        assert (await fate(world, manifest))[0] is None
+
+
+async def test_preferences_and_priority_are_said_to_matter(world):
+    nodes = [await world.add_node(cpu="2"), await world.add_node(cpu="2")]
+    preference = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes[:1]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": preference}]}
+    choosy = world.manifest("choosy", mem=1, cpu=2, spec={"affinity": {"nodeAffinity": preferred}})
+
+    answer = await place(world, choosy)
+    assert [answer["node"], *answer["alternatives"]] == nodes
+    assert await fate(world, choosy) == (nodes[0], "")
+
+    await both_place(world, world.manifest("other", mem=1, cpu=2), nodes[1])
+    async with cluster_object(world, CLASSES, value=1000) as urgent:
+        answer = await place(world, world.manifest("p", mem=1, cpu=2, spec={"priorityClassName": urgent}))
+    assert (answer["node"], answer["unknown"]) == (
+        None,
+        ["whether pods of lower priority would be evicted for it"],
+    )
+    assert (await place(world, world.manifest("p", mem=1, cpu=2)))["unknown"] == []
