@@ -1,4 +1,4 @@
-"""Serves the container that the kubelet is admitting, which only the node's lock identifies."""
+"""Serves the container that the kubelet is admitting, once it is sure that the node's lock names its pod."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -16,11 +16,13 @@ from tonnage.model.objects import Pod
 from tonnage.model.refit import RefitRequest
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_agent import replicas
+from tonnage_agent.caller import STATUS_SECONDS, Caller
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.cluster import Cluster, passing
 from tonnage_agent.errors import NotMoved, Refused, Unservable
 from tonnage_agent.hook import Hook, Setup
 from tonnage_agent.refit import request_move
+from tonnage_agent.rivals import Rivals
 from tonnage_agent.turns import Turn, Turns, check_pod
 
 log = structlog.get_logger()
@@ -36,6 +38,8 @@ class Allocator:
         self,
         settings: AgentSettings,
         cluster: Cluster,
+        caller: Caller,
+        rivals: Rivals,
         turns: Turns,
         hook: Hook,
         recorder: Recorder,
@@ -43,6 +47,8 @@ class Allocator:
     ) -> None:
         self._settings = settings
         self._cluster = cluster
+        self._caller = caller
+        self._rivals = rivals
         self._turns = turns
         self._hook = hook
         self._recorder = recorder
@@ -51,7 +57,7 @@ class Allocator:
 
     async def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
         try:
-            async with self._locked_pod() as (lock, pod):
+            async with self._calling_pod(size, patience=0) as (lock, pod):
                 candidates = replicas.behind([*available, *required], self._cards())
                 turn = await self._align(lock, self._turns.next(pod, size), candidates)
         except Unservable:
@@ -63,25 +69,35 @@ class Allocator:
         return replicas.prefer(turn.cards, available, required, size, self._cards())
 
     async def allocate(self, picked: Sequence[str]) -> Setup:
-        async with self._locked_pod() as (lock, pod):
-            # The picks may be an init container's, used again, so they show only the kubelet's NUMA nodes.
-            candidates = replicas.beside(picked, self._cards())
-            turn = await self._align(lock, self._turns.next(pod, len(picked)), candidates)
-            turn, setup = await self._consume(lock, turn, candidates)
+        try:
+            async with self._calling_pod(len(picked), patience=STATUS_SECONDS) as (lock, pod):
+                # The picks may be an init container's, used again, so they show only the NUMA nodes.
+                candidates = replicas.beside(picked, self._cards())
+                turn = await self._align(lock, self._turns.next(pod, len(picked)), candidates)
+                turn, setup = await self._consume(lock, turn, candidates)
+        except Unservable:
+            raise
+        except Refused:
+            self._rivals.refused(len(picked), asyncio.get_running_loop().time())
+            raise
         log.info("allocated", pod=f"{lock.namespace}/{lock.name}", container=turn.ask.name, cards=turn.cards)
         if turn.last:
+            self._rivals.answered(pod)
             await self._release(lock)
         return setup
 
     @asynccontextmanager
-    async def _locked_pod(self) -> AsyncIterator[tuple[Lock, Pod]]:
+    async def _calling_pod(self, count: int, *, patience: float) -> AsyncIterator[tuple[Lock, Pod]]:
+        called_at = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(_CALL_SECONDS), self._one_at_a_time:
                 lock = await self._cluster.lock()
                 pod = await self._cluster.pod(lock)
                 check_pod(pod, lock, self._cluster.node)
+                await self._caller.confirm(pod, count, called_at, patience)
                 yield lock, pod
         except Unservable as error:
+            self._rivals.answered(pod)
             self._recorder.record("Pod", pod.metadata, "AllocationFailed", str(error), warning=True)
             await self._release(lock, failed=pod)
             raise
@@ -134,6 +150,7 @@ class Allocator:
             container_name=turn.ask.name,
             device_type=VENDOR,
             allowed=allowed,
+            keeps_cards=True,
         )
 
     async def _consume(self, lock: Lock, turn: Turn, candidates: Sequence[Card]) -> tuple[Turn, Setup]:

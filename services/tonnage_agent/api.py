@@ -1,4 +1,4 @@
-"""The kubelet's device plugin API, v1beta1: the messages and fields that the agent uses."""
+"""The kubelet's device plugin and pod resources APIs: the messages and fields that the agent uses."""
 
 from typing import Any
 
@@ -7,7 +7,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 VERSION = "v1beta1"
 PLUGIN_SERVICE = f"{VERSION}.DevicePlugin"
 REGISTRATION_SERVICE = f"{VERSION}.Registration"
+POD_RESOURCES_SERVICE = "v1.PodResourcesLister"
+# Each API has a socket of this name, in a folder of its own.
 KUBELET_SOCKET = "kubelet.sock"
+# Go's server refuses the default authority, which is the socket's path.
+CHANNEL = (("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1))
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {
@@ -46,6 +50,10 @@ _MESSAGES: dict[str, dict[str, str]] = {
     "Mount": {"container_path": "string", "host_path": "string", "read_only": "bool"},
     "ContainerAllocateResponse": {"envs": "*Env", "mounts": "*Mount"},
     "AllocateResponse": {"containers": "*ContainerAllocateResponse"},
+    "ContainerDevices": {"resource_name": "string"},
+    "ContainerResources": {"name": "string", "devices": "*ContainerDevices"},
+    "PodResources": {"name": "string", "namespace": "string", "containers": "*ContainerResources"},
+    "ListPodResourcesResponse": {"pods": "*PodResources"},
 }
 
 
@@ -80,5 +88,6 @@ PreferredAllocationRequest = _message("PreferredAllocationRequest")
 PreferredAllocationResponse = _message("PreferredAllocationResponse")
 AllocateRequest = _message("AllocateRequest")
 AllocateResponse = _message("AllocateResponse")
+ListPodResourcesResponse = _message("ListPodResourcesResponse")
 
 OPTIONS = DevicePluginOptions(get_preferred_allocation_available=True)

@@ -1,15 +1,19 @@
 """The agent's reads and writes of its node and that node's pods."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import TypeVar
 
 import stamina
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
-from tonnage.kube.watch import list_all
+from tonnage.kube.watch import Changed, Deleted, Listed, Rewound, follow, list_all
 from tonnage.ledger.locks import Lock, read_lock
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Node, Pod, Stub
 from tonnage_agent.errors import Refused
+
+T = TypeVar("T")
 
 
 def passing(error: BaseException) -> bool:
@@ -27,6 +31,7 @@ class Cluster:
     def __init__(self, kube: Kube, node: str) -> None:
         self._kube = kube
         self.node = node
+        self._its_pods = {"fieldSelector": f"spec.nodeName={node}"}
 
     async def read_node(self) -> Metadata:
         return (await self._kube.get(node_path(self.node), Stub, accept=METADATA)).metadata
@@ -34,8 +39,19 @@ class Cluster:
     async def read_whole_node(self) -> Node:
         return await self._kube.get(node_path(self.node), Node)
 
-    async def annotate_node(self, annotations: Mapping[str, str | None]) -> None:
-        await self._patch(node_path(self.node), {"annotations": annotations})
+    async def publish(self, annotations: Mapping[str, str | None]) -> None:
+        """In one write with the label, so that pods which opt out are kept off from the first moment."""
+        await self._patch(node_path(self.node), {"annotations": annotations, "labels": {keys.SERVED: "true"}})
+
+    async def change_node(self, annotations: Mapping[str, str | None], *, version: str) -> None:
+        """Only if the node is still at that version."""
+        await self._patch(node_path(self.node), {"resourceVersion": version, "annotations": annotations})
+
+    def follow_node(self) -> AsyncIterator[Listed[Stub] | Changed[Stub] | Deleted[Stub]]:
+        return self._follow("/api/v1/nodes", Stub, {"fieldSelector": f"metadata.name={self.node}"})
+
+    def follow_pods(self) -> AsyncIterator[Listed[Pod] | Changed[Pod] | Deleted[Pod]]:
+        return self._follow("/api/v1/pods", Pod, self._its_pods)
 
     @_persistent
     async def lock(self) -> Lock:
@@ -53,8 +69,7 @@ class Cluster:
         now = read_lock(node.annotations)
         # The stamp's version may rise while one pod holds the lock.
         if now is not None and (now.value, now.uid) == (ours.value, ours.uid):
-            change = {"resourceVersion": node.resource_version, "annotations": {keys.LOCK: None}}
-            await self._patch(node_path(self.node), change)
+            await self.change_node({keys.LOCK: None}, version=node.resource_version)
 
     @_persistent
     async def pod(self, lock: Lock) -> Pod:
@@ -73,10 +88,22 @@ class Cluster:
         change = {"uid": pod.uid, "annotations": {keys.BIND_PHASE: "failed"}}
         await self._patch(pod_path(pod.namespace, pod.name), change)
 
+    @_persistent
+    async def pods(self) -> list[Pod]:
+        return (await list_all(self._kube, "/api/v1/pods", Pod, self._its_pods)).items
+
     async def pod_uids(self) -> set[str]:
-        selector = {"fieldSelector": f"spec.nodeName={self.node}"}
-        listed = await list_all(self._kube, "/api/v1/pods", Stub, selector, metadata_only=True)
+        listed = await list_all(self._kube, "/api/v1/pods", Stub, self._its_pods, metadata_only=True)
         return {pod.metadata.uid for pod in listed.items}
+
+    async def _follow(
+        self, path: str, kind: type[T], selector: Mapping[str, str]
+    ) -> AsyncIterator[Listed[T] | Changed[T] | Deleted[T]]:
+        while True:
+            # After a restore from a backup, the next list is the truth.
+            with suppress(Rewound):
+                async for change in follow(self._kube, path, kind, selector, metadata_only=kind is Stub):
+                    yield change
 
     async def _patch(self, path: str, metadata: Mapping[str, object]) -> None:
         await self._kube.patch(path, {"metadata": metadata}, Stub, accept=METADATA)

@@ -1,22 +1,25 @@
-"""HAMi-core's files on the host, and the environment and mounts that hold a container to its slices."""
+"""HAMi-core's files on the host, and the mounts that hold a container to its slices."""
 
+import posixpath
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
+from tonnage.model.objects import Container
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.vendors.nvidia import PLUGIN_ENV
 from tonnage.vendors.selectors import TRUE
+from tonnage_agent import limits
 from tonnage_agent.errors import Unservable
 from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn
 
 _CACHE = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})_[-a-z0-9]+")
 _REMOVE_SECONDS = 20
+_OPT_OUT = "CUDA_DISABLE_CONTROL"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,29 +35,18 @@ class Setup:
     mounts: list[Mount]
 
 
-def environment(turn: Turn, settings: AgentSettings) -> dict[str, str]:
-    env = {
-        "NVIDIA_VISIBLE_DEVICES": ",".join(turn.cards),
-        **{f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{grant.memory}m" for i, grant in enumerate(turn.grants)},
-        "CUDA_DEVICE_SM_LIMIT": str(turn.grants[0].cores),
-    }
-    if settings.device_memory_scaling > 1:
-        env["CUDA_OVERSUBSCRIBE"] = "true"
-    if settings.lib_cuda_log_level is not None:
-        env["LIBCUDA_LOG_LEVEL"] = str(settings.lib_cuda_log_level)
-    if settings.disable_core_limit:
-        env["GPU_CORE_UTILIZATION_POLICY"] = "disable"
-    return env
-
-
 class Hook:
     """Its methods touch the disk, so they are called off the event loop."""
 
-    def __init__(self, settings: AgentSettings) -> None:
+    def __init__(self, settings: AgentSettings, core_policy: str = "default") -> None:
         self._settings = settings
+        self._core_policy = core_policy
         self._folder = Path(settings.hook_path) / "vgpu"
         self._library = self._folder / settings.library_file
+        self._preloaded = f"{self._folder}/libvgpu.so"  # The library's path in a container.
         self._caches = self._folder / "containers"
+        # Not in the cache folders, to which containers can write.
+        self._variables = self._folder / "variables"
 
     def problem(self) -> str | None:
         """Why limits that should be enforced cannot be."""
@@ -72,27 +64,26 @@ class Hook:
                 _make_writable(Path(self._settings.lock_dir))
 
     def prepare(self, turn: Turn, cards: Cards) -> Setup:
-        env = environment(turn, self._settings)
-        for variable in turn.pod.spec.all_containers[turn.ask.container].env:
-            if variable.name.startswith(PLUGIN_ENV):
-                raise Unservable(
-                    f"container {turn.ask.name} sets {variable.name}, which would override its slice"
-                )
-        problem = self.problem()
-        # Every slice takes some memory, so one that takes it all has the card to itself.
-        if problem and any(grant.memory < cards[grant.card].memory for grant in turn.grants):
+        env, problem, whole = limits.environment(turn, self._settings), self.problem(), _whole(turn, cards)
+        if problem and not whole:
             raise Unservable(problem)
         if problem or self._settings.enforcement == "none":
+            limits.final_environment(turn, env, self._core_policy)
             return Setup(env, [])
-        env["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = f"{self._folder}/{uuid4()}.cache"
+        env |= {limits.CACHE: f"{self._folder}/{uuid4()}.cache", limits.LIBRARY: self._preloaded}
+        final = limits.final_environment(turn, env, self._core_policy)
+        opted_out = {each.name: each.value for each in turn.container.env}.get(_OPT_OUT) in TRUE
         try:
-            return Setup(env, self._mounts(turn))
+            mounts = self._mounts(turn, final, preload=not (opted_out and whole))
         except OSError as error:
             raise Unservable(f"HAMi-core's files cannot be prepared: {error}") from error
+        _check_mounts(turn.container, mounts)
+        return Setup(env, mounts)
 
-    def caches(self) -> dict[Path, str]:
-        """Each container's folder, with its pod's UID."""
-        return {path: match[1] for path in self._caches.glob("*") if (match := _CACHE.fullmatch(path.name))}
+    def files(self) -> dict[Path, str]:
+        """Each container's cache folder and file of variables, with its pod's UID."""
+        paths = [*self._caches.glob("*"), *self._variables.glob("*")]
+        return {path: match[1] for path in paths if (match := _CACHE.fullmatch(path.name))}
 
     @staticmethod
     def remove(folders: Iterable[Path]) -> list[str]:
@@ -111,30 +102,57 @@ class Hook:
                 errors.append(done.stderr[:300])
         return errors
 
-    def _mounts(self, turn: Turn) -> list[Mount]:
+    def _mounts(self, turn: Turn, env: Mapping[str, str], *, preload: bool) -> list[Mount]:
         name = f"{turn.pod.metadata.uid}_{turn.ask.name}"
         if not _CACHE.fullmatch(name):
             raise Unservable(f"{name!r} cannot name a cache folder")
         cache, locks = self._caches / name, Path(self._settings.lock_dir)
         for folder in (cache, locks):
             _make_writable(folder)
-        library = f"{self._folder}/libvgpu.so"
+        # HAMi-core sets the variables in /overrideEnv, so an image's own file must be hidden.
+        self._variables.mkdir(exist_ok=True)
+        _write_readable(self._variables / name, "".join(f"{key}={value}\n" for key, value in env.items()))
         mounts = [
-            Mount(library, self._library),
+            Mount(self._preloaded, self._library),
             Mount(str(self._folder), cache, read_only=False),
             Mount("/tmp/vgpulock", locks, read_only=False),
+            Mount("/overrideEnv", self._variables / name),
         ]
-        env = turn.pod.spec.all_containers[turn.ask.container].env
-        if {var.name: var.value for var in env}.get("CUDA_DISABLE_CONTROL") not in TRUE:
-            preload = self._folder / "ld.so.preload"
-            if not preload.is_file() or library not in preload.read_text(errors="replace").split():
-                preload.write_text(f"{library}\n")
-                preload.chmod(0o644)
-            mounts.append(Mount("/etc/ld.so.preload", preload))
+        if preload:
+            listing = self._folder / "ld.so.preload"
+            if not listing.is_file() or self._preloaded not in listing.read_text(errors="replace").split():
+                _write_readable(listing, f"{self._preloaded}\n")
+            mounts.append(Mount("/etc/ld.so.preload", listing))
         if (self._folder / "license").exists():
             mounts.append(Mount("/tmp/license", self._folder / "license"))
             mounts.append(Mount("/usr/bin/vgpuvalidator", self._folder / "vgpuvalidator"))
         return mounts
+
+
+def _whole(turn: Turn, cards: Cards) -> bool:
+    """Whether no limit restricts the container. Every slice takes some memory, so it has no neighbour."""
+    return all(
+        grant.memory >= cards[grant.card].memory and not 0 < grant.cores < 100 for grant in turn.grants
+    )
+
+
+def _check_mounts(container: Container, ours: Iterable[Mount]) -> None:
+    """A manifest's mount goes on top of a plugin's at the same path. One at a parent path goes below."""
+    paths = [mount.mount_path for mount in container.volume_mounts]
+    paths += [device.device_path for device in container.volume_devices]
+    # The kubelet mounts a writable file there.
+    paths.append(container.termination_message_path)
+    for path in paths:
+        cleaned = PurePosixPath(posixpath.normpath(f"/{path.lstrip('/')}"))
+        if any(cleaned.is_relative_to(mount.container_path) for mount in ours):
+            raise Unservable(
+                f"container {container.name} mounts {cleaned}, which would hide HAMi-core's files"
+            )
+
+
+def _write_readable(path: Path, text: str) -> None:
+    path.write_text(text)
+    path.chmod(0o644)
 
 
 def _make_writable(folder: Path) -> None:

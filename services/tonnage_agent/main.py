@@ -1,6 +1,7 @@
 """The agent's parts, put together."""
 
 import asyncio
+from pathlib import Path
 
 import structlog
 
@@ -11,15 +12,21 @@ from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings, SettingsError
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.allocator import Allocator
+from tonnage_agent.caller import Caller
 from tonnage_agent.cards import VENDOR
+from tonnage_agent.charges import Charges
 from tonnage_agent.cluster import Cluster
+from tonnage_agent.deleted_pods import DeletedPods
 from tonnage_agent.hook import Hook
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.inventory_file import InventoryFile
+from tonnage_agent.kubelet_pods import Kubelet
 from tonnage_agent.nvml import Nvml
 from tonnage_agent.plugin import Plugin
+from tonnage_agent.pod_watch import PodWatch
 from tonnage_agent.publisher import Publisher
 from tonnage_agent.registrar import Registrar
+from tonnage_agent.rivals import Rivals
 from tonnage_agent.sweeper import keep_sweeping
 from tonnage_agent.turns import Turns
 
@@ -40,11 +47,19 @@ async def serve(settings: Settings) -> None:
     inventory = Inventory(InventoryFile(own.inventory_file) if own.inventory_file else Nvml(), own)
     await inventory.start()
     async with connect_as_configured(settings.kube_client, qps=100, burst=200) as kube:
-        cluster, hook, recorder = Cluster(kube, own.node_name), Hook(own), Recorder(kube, "tonnage-agent")
-        allocator = Allocator(own, cluster, Turns(vendors), hook, recorder, lambda: inventory.cards)
+        cluster, recorder = Cluster(kube, own.node_name), Recorder(kube, "tonnage-agent")
+        hook, rivals = Hook(own, settings.nvidia.gpu_core_policy), Rivals(vendors)
+        kubelet = Kubelet(own.pod_resources_path, spec.count_resource)
+        caller, watch = Caller(cluster, kubelet, rivals), PodWatch(cluster, rivals)
+        allocator = Allocator(
+            own, cluster, caller, rivals, Turns(vendors), hook, recorder, lambda: inventory.cards
+        )
+        charges = Charges(Path(own.plugin_dir), vendors, lambda: inventory.cards)
+        deleted = DeletedPods(cluster, watch, charges, kubelet, Path(own.cgroup_dir), recorder)
         plugin = Plugin(inventory, allocator, numa_hints=own.enable_numa_topology)
         registrar = Registrar(plugin, own.plugin_dir, spec.count_resource)
         publisher = Publisher(cluster, inventory, spec.register_key, period, registrar.check)
+        await asyncio.to_thread(charges.load)
         await asyncio.to_thread(hook.start)
         if problem := await asyncio.to_thread(hook.problem):
             log.error("shared slices are refused", reason=problem)
@@ -54,6 +69,7 @@ async def serve(settings: Settings) -> None:
             return inventory.waiting_for() or publisher.waiting_for() or registrar.waiting_for()
 
         async with listen(own.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
-            for part in (inventory, publisher, registrar, recorder):
+            for part in (inventory, publisher, registrar, deleted, recorder):
                 tasks.create_task(part.run())
-            tasks.create_task(keep_sweeping(hook, cluster, period))
+            tasks.create_task(watch.run(charges.seen))
+            tasks.create_task(keep_sweeping(hook, cluster, Path(own.cgroup_dir), period))

@@ -1,4 +1,4 @@
-"""Keeps the node's annotations equal to the inventory."""
+"""Keeps the node's annotations equal to the inventory, and its label set."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from contextlib import suppress
 import structlog
 
 from tonnage.kube.client import KubeError
+from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
 from tonnage.vendors.nvidia import SCORE_KEY
@@ -63,6 +64,7 @@ class Publisher:
             self._key: write_registration(list(self._inventory.cards.values())),
             SCORE_KEY: write_scores(self._inventory.links),
         }
-        if changes := {key: value for key, value in wanted.items() if present.get(key) != value}:
-            await self._cluster.annotate_node(changes)
+        changes = {key: value for key, value in wanted.items() if present.get(key) != value}
+        if changes or node.metadata.labels.get(keys.SERVED) != "true":
+            await self._cluster.publish(changes)
             log.info("published the cards", keys=list(changes))

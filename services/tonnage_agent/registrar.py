@@ -21,8 +21,6 @@ _UNWATCHED_SECONDS = 5
 # How long the node may show no cards while some are on offer. The kubelet updates it every 10 s.
 _UNLISTED_SECONDS = 25
 _MAX_CALLS = 32
-# Go's server refuses the default authority, which is the socket's path.
-_CHANNEL = (("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1))
 
 
 class Registrar:
@@ -86,7 +84,7 @@ class Registrar:
             version=api.VERSION, endpoint=SOCKET, resource_name=self._resource, options=api.OPTIONS
         )
         try:
-            async with grpc.aio.insecure_channel(f"unix:{self._kubelet}", _CHANNEL) as channel:
+            async with grpc.aio.insecure_channel(f"unix:{self._kubelet}", api.CHANNEL) as channel:
                 method = f"/{api.REGISTRATION_SERVICE}/Register"
                 await channel.unary_unary(method)(request.SerializeToString(), timeout=_REGISTER_SECONDS)
         except grpc.aio.AioRpcError as error:

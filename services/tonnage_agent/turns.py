@@ -9,7 +9,7 @@ from tonnage.ledger.locks import Lock
 from tonnage.model import keys
 from tonnage.model.devices import Ask, Grant
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Pod
+from tonnage.model.objects import Container, Pod
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.errors import Refused, Unservable
@@ -26,6 +26,10 @@ class Turn:
     grants: tuple[Grant, ...]
     served: bool
     last: bool
+
+    @property
+    def container(self) -> Container:
+        return self.pod.spec.all_containers[self.ask.container]
 
     @property
     def cards(self) -> list[str]:

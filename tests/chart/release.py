@@ -39,6 +39,7 @@ class Release:
     def values(self):
         agent = {
             "pluginDir": "plugins",
+            "cgroupDir": "cgroups",
             "hookPath": "local",
             "lockDir": "locks",
             "inventoryFile": "cards.yaml",

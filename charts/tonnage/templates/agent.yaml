@@ -7,7 +7,8 @@
 {{- /* A restart of every node's plugin is not worth a change to another service. */}}
 {{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig }}
 {{- $hook := printf "%s/vgpu" $settings.hookPath | clean }}
-{{- $folders := dict "plugins" $settings.pluginDir "hook" $hook "locks" $settings.lockDir }}
+{{- $podResources := $settings.podResourcesDir | default (printf "%s/../pod-resources" $settings.pluginDir | clean) }}
+{{- $folders := dict "hook" $hook "locks" $settings.lockDir }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -52,6 +53,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: TONNAGE_TELEMETRY__LISTEN, value: "0.0.0.0:{{ .Values.agent.telemetryPort }}"}
+            - {name: TONNAGE_AGENT__CGROUP_DIR, value: /host-cgroups}
             {{- /* With these the NVIDIA runtime gives it NVML and every card. */}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
@@ -63,6 +65,9 @@ spec:
             {{- if .Values.numaRefit.enabled }}
             - {name: trust, mountPath: /etc/tonnage-trust, readOnly: true}
             {{- end }}
+            - {name: plugins, mountPath: {{ toJson $settings.pluginDir }}}
+            - {name: pod-resources, mountPath: {{ toJson $podResources }}, readOnly: true}
+            - {name: cgroups, mountPath: /host-cgroups, readOnly: true, recursiveReadOnly: IfPossible}
             {{- range $name, $path := $folders }}
             - {name: {{ $name }}, mountPath: {{ toJson $path }}}
             {{- end }}
@@ -80,6 +85,10 @@ spec:
             items: [{key: refit.crt, path: ca.crt}]
           {{- end }}
         {{- end }}
+        {{- /* These must exist. With a wrong path the pod says so, where an empty folder would hide it. */}}
+        - {name: plugins, hostPath: {path: {{ toJson $settings.pluginDir }}, type: Directory}}
+        - {name: pod-resources, hostPath: {path: {{ toJson $podResources }}, type: Directory}}
+        - {name: cgroups, hostPath: {path: {{ $settings.cgroupDir | default "/sys/fs/cgroup" | toJson }}, type: Directory}}
         {{- range $name, $path := $folders }}
         - {name: {{ $name }}, hostPath: {path: {{ toJson $path }}, type: DirectoryOrCreate}}
         {{- end }}

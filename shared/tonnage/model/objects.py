@@ -44,10 +44,22 @@ class _Present(_Object, frozen=True):
     """An object of which it only matters that it is there."""
 
 
+class FieldRef(_Object, frozen=True):
+    field_path: str = ""
+
+
+class ValueSource(_Object, frozen=True):
+    field_ref: FieldRef | None = None
+
+
+class VolumeDevice(_Object, frozen=True):
+    device_path: str = ""
+
+
 class EnvVar(_Object, frozen=True):
     name: str = ""
     value: str = ""
-    value_from: _Present | None = None
+    value_from: ValueSource | None = None
 
 
 class SecurityContext(_Object, frozen=True):
@@ -58,13 +70,20 @@ class RestartRule(_Object, frozen=True):
     action: str = ""
 
 
+class VolumeMount(_Object, frozen=True):
+    mount_path: str = ""
+
+
 class Container(_Object, frozen=True):
     name: Annotated[str, Meta(max_length=253)] = ""  # Replies repeat it. Kubernetes stores at most 63.
     resources: Resources = field(default_factory=Resources)
+    volume_devices: tuple[VolumeDevice, ...] = ()
+    termination_message_path: str = ""
     restart_policy: str | None = None
     restart_policy_rules: tuple[RestartRule, ...] = ()
     env: tuple[EnvVar, ...] = ()
     security_context: SecurityContext | None = None
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class SchedulingGate(_Object, frozen=True):

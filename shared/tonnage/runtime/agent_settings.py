@@ -1,5 +1,6 @@
 """The node agent's settings. docs/agent.md describes them."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -15,6 +16,8 @@ class AgentSettings(Section, frozen=True):
     listen: str = "127.0.0.1:9441"
     node_name: str = ""
     plugin_dir: str = "/var/lib/kubelet/device-plugins"
+    pod_resources_dir: str = ""
+    cgroup_dir: str = "/sys/fs/cgroup"
     hook_path: str = "/usr/local"
     library_file: Annotated[str, shapes.FILE_NAME] = "libvgpu.so"
     lock_dir: str = "/tmp/vgpulock"
@@ -30,6 +33,10 @@ class AgentSettings(Section, frozen=True):
     refit_url: str = ""
     refit_ca_file: str = ""
     refit_token_file: str = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+    @property
+    def pod_resources_path(self) -> Path:
+        return Path(self.pod_resources_dir or Path(self.plugin_dir).parent / "pod-resources")
 
     def __post_init__(self) -> None:
         split_address(self.listen)

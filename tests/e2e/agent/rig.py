@@ -13,6 +13,7 @@ import yaml
 from tests.support.proxy import proxied
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
+from tonnage.kube.client import Rejected
 from tonnage.runtime.settings import Settings
 from tonnage_agent import api
 from tonnage_agent.main import serve
@@ -42,6 +43,31 @@ class Kubelet:
         self.registrations = []
         self.devices = {}
         self.channel = self.watching = None
+        self._lister = None
+
+    async def list_pods(self, *pods, served=()):
+        """From now on its pod resources API lists these pods. Those in `served` have devices."""
+
+        def containers(pod):
+            devices = [{"resource_name": "nvidia.com/gpu"}] if pod in served else []
+            return [{"name": each["name"], "devices": devices} for each in pod["spec"]["containers"]]
+
+        async def answer(request, context):
+            return self._listed.SerializeToString()
+
+        self._listed = api.ListPodResourcesResponse(
+            pods=[
+                {key: pod["metadata"][key] for key in ("name", "namespace")} | {"containers": containers(pod)}
+                for pod in pods
+            ]
+        )
+        if self._lister is None:
+            methods = {"List": grpc.unary_unary_rpc_method_handler(answer)}
+            handler = grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)
+            (self.folder / "pod-resources").mkdir(exist_ok=True)
+            self._lister = grpc.aio.server(handlers=[handler])
+            self._lister.add_insecure_port(f"unix:{self.folder}/pod-resources/kubelet.sock")
+            await self._lister.start()
 
     async def start(self, *, wipe=True):
         for socket in self.folder.glob("*.sock") if wipe else ():
@@ -54,6 +80,9 @@ class Kubelet:
 
     async def stop(self):
         await self.server.stop(None)
+        if self._lister:
+            await self._lister.stop(None)
+            self._lister = None
         await self._hang_up()
 
     async def _hang_up(self):
@@ -108,7 +137,19 @@ class Rig:
         self.vgpu.mkdir(parents=True)
         (self.vgpu / "libvgpu.so").touch()
         self.list_cards(self.cards)
+        (folder / "cgroups/kubepods").mkdir(parents=True)
+        (folder / "cgroups/cgroup.controllers").touch()
         self.task = None
+
+    def set_running(self, pod, running):
+        """What cgroup v2 would show."""
+        (cgroup := self.folder / f"cgroup-of-{pod['metadata']['uid']}").mkdir()
+        (cgroup / "cgroup.events").write_text(f"populated {int(running)}\n")
+        if (place := self.folder / f"cgroups/kubepods/pod{pod['metadata']['uid']}").exists():
+            (cgroup / "cgroup.events").replace(place / "cgroup.events")
+            cgroup.rmdir()
+        else:
+            cgroup.rename(place)
 
     def list_cards(self, ids):
         cards = [{"id": id_, "memory": 16000, "numa": self.cards.index(id_) // 2} for id_ in ids]
@@ -128,6 +169,8 @@ class Rig:
             "listen": self.url.removeprefix("http://"),
             "nodeName": self.node,
             "pluginDir": str(self.folder),
+            "podResourcesDir": str(self.folder / "pod-resources"),
+            "cgroupDir": str(self.folder / "cgroups"),
             "hookPath": str(self.folder / "hook"),
             "lockDir": str(self.folder / "locks"),
             "inventoryFile": str(self.folder / "cards.yaml"),
@@ -165,6 +208,20 @@ class Rig:
         await self.world.hold(pod, self.node)
         assert await self.world.bind(pod, self.node) == ""
         return await self.world.pod(name)
+
+    async def stranger(self, name, **rest):
+        """A pod that is on the node without a grant, as a namespace's exemption allows."""
+        path = f"/api/v1/namespaces/{self.world.namespace}"
+        await self.world.kube.patch(path, {"metadata": {"labels": {"hami.io/webhook": "ignore"}}}, dict)
+
+        async def created():
+            with suppress(Rejected):  # Until the API server has seen the label.
+                return await self.world.add_pod(name, spec={"nodeName": self.node}, **rest)
+
+        return await until(created)
+
+    async def set_status(self, name, **status):
+        await self.world.kube.patch(f"{self.world.pods_path}/{name}/status", {"status": status}, dict)
 
     async def annotations(self, name):
         return (await self.world.pod(name))["metadata"]["annotations"]

@@ -38,6 +38,7 @@ async def test_the_candidates_are_all_that_the_kubelet_offers(rig, refit):
             "containerName": "app",
             "deviceType": "NVIDIA",
             "allowedDeviceUUIDs": rig.cards[2:],
+            "keepsCards": True,
         }
     ]
 

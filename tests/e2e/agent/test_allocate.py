@@ -23,11 +23,15 @@ async def test_a_container_gets_its_own_slice_whatever_the_kubelet_picked(rig):
         "NVIDIA_VISIBLE_DEVICES": rig.cards[2],
         "CUDA_DEVICE_MEMORY_LIMIT_0": "3000m",
         "CUDA_DEVICE_SM_LIMIT": "30",
+        "CUDA_DEVICE_SM_LIMIT_0": "30",
+        "GPU_CORE_UTILIZATION_POLICY": "default",
+        "CUDA_REDIRECT": f"{rig.vgpu}/libvgpu.so",
     }
     assert rig.kubelet.mounts == {
         f"{rig.vgpu}/libvgpu.so": (f"{rig.vgpu}/libvgpu.so", True),
         str(rig.vgpu): (f"{rig.vgpu}/containers/{pod['metadata']['uid']}_app", False),
         "/tmp/vgpulock": (f"{rig.folder}/locks", False),
+        "/overrideEnv": (f"{rig.vgpu}/variables/{pod['metadata']['uid']}_app", True),
         "/etc/ld.so.preload": (f"{rig.vgpu}/ld.so.preload", True),
     }
     annotations = await rig.annotations("a")

@@ -80,6 +80,16 @@ async def test_it_registers_again_when_a_kubelet_that_still_watches_lists_none_o
     await rig.until_readyz("OK")
 
 
+async def test_the_node_is_labelled_in_the_write_that_registers_its_cards(rig):
+    path = f"/api/v1/nodes/{rig.node}"
+    with rig.world.paused("accounting"):
+        await rig.world.kube.patch(path, {"metadata": {"labels": {"tonnage.io/served": None}}}, dict)
+        await rig.start()
+        labels = (await rig.world.kube.get(path, dict))["metadata"]["labels"]
+
+    assert (labels["tonnage.io/served"], len(rig.sent("PATCH", "/nodes/"))) == ("true", 1)
+
+
 async def test_the_node_is_patched_only_on_change_and_repaired(rig):
     await rig.start(**QUICK)
     await until_more(rig, "GET", "/nodes/")

@@ -59,6 +59,7 @@ def start_agent(stack, machine, ports, hook, token):
         "NODE_NAME": NODE,
         "LISTEN": f"{LOOPBACK}:{ports['agent']}",
         "PLUGIN_DIR": machine.plugin_dir,
+        "CGROUP_DIR": machine.cgroup_dir,
         "HOOK_PATH": hook,
         "LOCK_DIR": hook / "locks",
         "RESCAN_SECONDS": 0.3,  # It also paces the sweep of cache folders.

@@ -56,6 +56,8 @@ class Machine:
     def __init__(self, root, process):
         self.root, self._process = root, process
         self.plugin_dir = root / "lib/kubelet/device-plugins"
+        # As the node sees them. The agent is in another PID namespace, as it is in a pod.
+        self.cgroup_dir = Path(f"/proc/{process.pid}/root/sys/fs/cgroup")
         self._checkpoint = self.plugin_dir / "kubelet_internal_checkpoint"
 
     def check(self):

@@ -48,12 +48,22 @@ def test_settings_reach_the_environment(vgpu):
     }
 
     assert env.items() >= expected.items()
-    assert not prepare(vgpu).env.keys() & expected.keys()
+    assert not prepare(vgpu).env.items() & expected.items()
 
 
-@pytest.mark.parametrize(("value", "preloaded"), [("true", False), ("1", False), ("false", True), ("", True)])
-def test_a_container_may_opt_out_of_the_preload(vgpu, value, preloaded):
-    served = pod(SLICE, container(env=[{"name": "CUDA_DISABLE_CONTROL", "value": value}]))
+@pytest.mark.parametrize(
+    ("size", "value", "preloaded"),
+    [
+        ("16000,100", "true", False),
+        ("16000,0", "1", False),
+        ("16000,100", "false", True),
+        ("16000,100", "", True),
+        ("16000,99", "true", True),
+        ("15999,100", "true", True),
+    ],
+)
+def test_only_a_container_with_whole_cards_may_opt_out_of_the_preload(vgpu, size, value, preloaded):
+    served = pod(f"a,NVIDIA,{size}:;", container(env=[{"name": "CUDA_DISABLE_CONTROL", "value": value}]))
 
     assert ("/etc/ld.so.preload" in mounts(prepare(vgpu, served))) == preloaded
 
@@ -98,17 +108,81 @@ async def test_the_sweep_keeps_new_folders_foreign_ones_and_what_links_lead_to(v
         prepare(vgpu)
         return set()
 
-    await sweep(hook(vgpu), SimpleNamespace(pod_uids=list_while_a_pod_starts))
+    await sweep(hook(vgpu), SimpleNamespace(pod_uids=list_while_a_pod_starts), vgpu / "no-cgroups")
 
     assert sorted(path.name for path in old.parent.iterdir()) == [f"{UID}_app", "notes"]
+    assert [path.name for path in (vgpu / "variables").iterdir()] == [f"{UID}_app"]
     assert (vgpu / "libvgpu.so").exists()
 
 
-def test_a_container_that_names_its_own_cards_is_not_served(vgpu):
-    served = pod(SLICE, container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]))
+def with_variable(name, value):
+    source = {"valueFrom": value} if isinstance(value, dict) else {"value": value}
+    annotations = {"tonnage.io/own": "a", "tonnage.io/other": "b", "editable": "a"}
+    return pod(SLICE, container(env=[{"name": name, **source}]), annotations=annotations)
 
-    with pytest.raises(Unservable, match="would override its slice"):
-        prepare(vgpu, served)
+
+def from_annotation(key):
+    return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("NVIDIA_VISIBLE_DEVICES", "all"),
+        ("NVIDIA_VISIBLE_DEVICES", from_annotation("tonnage.io/other")),
+        ("NVIDIA_VISIBLE_DEVICES", from_annotation("editable")),
+        *[("CUDA_DEVICE_MEMORY_LIMIT_0", value) for value in ("101m", "1g", "0", "", "-1", "0x1g")],
+        ("CUDA_DEVICE_MEMORY_LIMIT_0", {"configMapKeyRef": {"name": "c", "key": "k"}}),
+        ("CUDA_DEVICE_SM_LIMIT", ""),
+        ("CUDA_DEVICE_SM_LIMIT_0", "11"),
+        ("GPU_CORE_UTILIZATION_POLICY", "DISABLE"),
+        ("GPU_CORE_UTILIZATION_POLICY", "$(OTHER)"),
+        ("GPU_CORE_UTILIZATION_POLICY", "force\nCUDA_DEVICE_SM_LIMIT_0=100"),
+        ("CUDA_REDIRECT", "libcuda.so.1"),
+    ],
+)
+def test_a_container_whose_manifest_would_lift_a_limit_is_not_served(vgpu, name, value):
+    with pytest.raises(Unservable, match=f"sets {name}, which would override its slice"):
+        prepare(vgpu, with_variable(name, value))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "final"),
+    [
+        ("NVIDIA_VISIBLE_DEVICES", from_annotation("tonnage.io/own"), "a"),
+        ("CUDA_DEVICE_MEMORY_LIMIT_0", "102400K", "102400K"),
+        ("CUDA_DEVICE_SM_LIMIT_0", "", ""),
+        ("GPU_CORE_UTILIZATION_POLICY", "force", "force"),
+    ],
+)
+def test_a_variable_that_lifts_nothing_is_kept_in_the_file_that_hami_core_reads(vgpu, name, value, final):
+    setup = prepare(vgpu, with_variable(name, value))
+    lines = mounts(setup)["/overrideEnv"].read_text().splitlines()
+
+    assert dict(line.split("=") for line in lines) == setup.env | {name: final}
+
+
+def test_the_administrators_core_policy_is_accepted(vgpu):
+    settings = AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"))
+    turn = TURNS.next(with_variable("GPU_CORE_UTILIZATION_POLICY", "disable"), 1)
+
+    setup = Hook(settings, "disable").prepare(turn, cards(a=0))
+
+    assert "GPU_CORE_UTILIZATION_POLICY=disable" in mounts(setup)["/overrideEnv"].read_text()
+
+
+def test_a_mount_may_be_above_our_files_but_not_over_them(vgpu):
+    above = [{"mountPath": path} for path in ("/etc", "/tmp", str(vgpu.parent), f"{vgpu}-data")]
+    assert prepare(vgpu, pod(SLICE, container(volumeMounts=above))).mounts
+
+    for over in (
+        {"volumeMounts": [{"mountPath": "etc//./ld.so.preload"}]},
+        {"volumeMounts": [{"mountPath": f"/{vgpu}/libvgpu.so"}]},
+        {"volumeDevices": [{"devicePath": "/tmp/../overrideEnv"}]},
+        {"terminationMessagePath": "/etc/ld.so.preload"},
+    ):
+        with pytest.raises(Unservable, match="would hide HAMi-core's files"):
+            prepare(vgpu, pod(SLICE, container(**over)))
 
 
 def test_a_cache_folder_is_removed_however_deeply_its_container_nested_it(tmp_path):
