@@ -9,6 +9,7 @@ from tonnage.model.policy import Policy
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 
+COUNT = "nvidia.com/gpu"
 MEMORY = "nvidia.com/gpumem"
 CORES = "nvidia.com/gpucores"
 REGISTER = "hami.io/node-nvidia-register"

@@ -28,6 +28,13 @@ class Gauges:
         self._gauge("tonnage.claims.unsettled", "Pods with a write whose outcome is overdue", _unsettled)
         self._gauge("tonnage.claims.withheld", "Pods whose cards are unknown", _withheld)
         self._gauge("tonnage.limits.exceeded", "Limits that pods hold more than", Ledger.exceeded, "kind")
+        self._gauge("tonnage.claims.deleted", "Pods deleted by force that are still charged", _deleted)
+        self._gauge("tonnage.cards.failed", "Cards reported as unhealthy", lambda each: each.failures.cards())
+        self._gauge(
+            "tonnage.pods.affected",
+            "Pods with a failed card, or in a gang with one",
+            lambda each: each.failures.pods(),
+        )
 
     def books(self) -> Books | None:
         return self._ledger.books if self._ledger else None
@@ -58,6 +65,10 @@ def _by_state(ledger: Ledger) -> dict[str, int]:
 
 def _unsettled(ledger: Ledger) -> int:
     return len(ledger.overdue(asyncio.get_running_loop().time()))
+
+
+def _deleted(ledger: Ledger) -> int:
+    return sum(claim.deleted for claim in ledger.books.claims.values())
 
 
 def _withheld(ledger: Ledger) -> int:

@@ -23,6 +23,6 @@ async def serve(settings: Settings) -> None:
             group.create_task(recorder.run(), name="events")
             await candidate.run(
                 lambda client, on_serving: Term(
-                    settings, kube, client, recorder, gauges, candidate.in_office
+                    settings, kube, client, recorder, gauges, candidate.in_office, candidate.notes
                 ).run(on_serving)
             )

@@ -8,14 +8,17 @@ import asyncio
 from functools import partial
 from uuid import uuid4
 
-from tonnage.kube.client import Absent, Kube, KubeError, pod_path
-from tonnage.ledger.commands import Expire, Gone, Seen
+from tonnage.kube.client import Absent, Kube, KubeError, Rejected, pod_path
+from tonnage.ledger.commands import Expire, Gone, Seen, Unwritable
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Pod
 from tonnage.runtime.chores import Jobs
 from tonnage_accounting.writer import Writer
 
 _TICK_SECONDS = 0.1
+_DENIED = (400, 403, 422)
+# What the API server says of too many annotations, and what etcd and its client say of too large an object.
+_TOO_LARGE = ("metadata.annotations: Too long", "etcdserver: request is too large", "message larger than max")
 
 
 class Settler:
@@ -35,9 +38,8 @@ class Settler:
 
     async def settle(self, pod: Metadata) -> Pod | None:
         """Returns whichever pod has that name now. The ledger learns of it, and of `pod` if that is gone."""
-        patch = {"metadata": {"annotations": {keys.SETTLED: uuid4().hex}}}
         try:
-            current = await self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, background=True)
+            current = await self._write(pod_path(pod.namespace, pod.name))
         except Absent:
             current = None
         if pod.uid and (current is None or current.metadata.uid != pod.uid):
@@ -45,3 +47,37 @@ class Settler:
         if current is not None:
             self._writer.learn(Seen(current))
         return current
+
+    async def _write(self, path: str) -> Pod:
+        patch = {"metadata": {"annotations": {keys.SETTLED: uuid4().hex}}}
+        try:
+            return await self._kube.patch(path, patch, Pod, background=True)
+        except KubeError as error:
+            if not (_too_large(error) or (isinstance(error, Rejected) and error.status in _DENIED)):
+                raise
+        return await self._write_status(path)
+
+    async def _write_status(self, path: str) -> Pod:
+        """For a pod that takes no annotation, because it has no room for one or a policy forbids it.
+
+        Its owner can bring that about, and while it is unsettled other tenants' pods may have to wait.
+        """
+        pod = await self._kube.get(path, Pod)
+        if pod.ended:
+            return pod
+        patch = {
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"message": f"{keys.SETTLED} {uuid4().hex[:8]}"},
+        }
+        try:
+            return await self._kube.patch(f"{path}/status", patch, Pod, background=True)
+        except KubeError as error:
+            if not _too_large(error):
+                raise
+        self._writer.learn(Seen(pod))
+        self._writer.learn(Unwritable(pod.metadata.uid, pod.metadata.version))
+        return pod
+
+
+def _too_large(error: KubeError) -> bool:
+    return any(words in str(error) for words in _TOO_LARGE)

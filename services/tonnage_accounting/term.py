@@ -21,8 +21,10 @@ from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.auditor import Auditor
+from tonnage_accounting.deletion_records import DeletionRecords
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.janitor import Janitor
+from tonnage_accounting.missed_deletions import MissedDeletions
 from tonnage_accounting.quota_status import QuotaStatus
 from tonnage_accounting.served_label import ServedLabel
 from tonnage_accounting.settler import Settler
@@ -50,6 +52,7 @@ class Term:
         recorder: Recorder,
         gauges: Gauges,
         in_office: Callable[[], bool],
+        lease_notes: dict[str, str],
     ) -> None:
         self._gauges = gauges
         self._schedulers = settings.scheduler_names
@@ -66,6 +69,9 @@ class Term:
         self._janitor = Janitor(kube, self._writer, self._settler, vendors)
         self._served = ServedLabel(kube, vendors)
         self._quota_status = QuotaStatus(kube, self._writer.ledger, vendors)
+        self._deletion_records = DeletionRecords(kube, self._writer.ledger.deletions)
+        self._missed = MissedDeletions(kube, self._writer, lease_notes)
+        self._nodes_loaded = asyncio.Event()
         self._auditor = Auditor(kube, self._writer, vendors, settings.accounting.audit_seconds)
 
     async def run(self, on_serving: Callable[[], object]) -> None:
@@ -73,6 +79,7 @@ class Term:
         await self._journal.open(self._replicas)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._journal.run(), name="journal")
+            group.create_task(self._missed.run(self._nodes_loaded), name="missed deletions")
             versions = {kind: await self._load(kind) for kind in _PATHS}
             await self._writer.reprice()
             await self._settle_pods_in_doubt()
@@ -85,6 +92,7 @@ class Term:
             group.create_task(self._auditor.run(), name="auditor")
             group.create_task(self._served.run(), name="served label")
             group.create_task(self._quota_status.run(), name="quota status")
+            group.create_task(self._deletion_records.run(), name="deletion records")
             self._writer.open()
             endpoints: dict[str, rpc.Endpoint[Any]] = {
                 subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
@@ -101,7 +109,12 @@ class Term:
                 if isinstance(item, Node):
                     self._node_seen(item)
 
-        return (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
+        version = (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
+        if kind is Node:
+            self._nodes_loaded.set()
+        elif kind is Pod:
+            self._missed.pods_seen(int(version))
+        return version
 
     async def _watch(self, kind: type[Observed], version: str) -> None:
         async with aclosing(follow(self._kube, _PATHS[kind], kind, version=version)) as notices:
@@ -113,6 +126,8 @@ class Term:
                         self._learn(Seen(item))
                     case Deleted(item):
                         self._learn(Gone(item))
+                if kind is Pod and not isinstance(notice, Listed):
+                    self._missed.pods_seen(notice.item.metadata.version)
 
     async def _relisted(self, listed: Relisted) -> None:
         if listed.kind is Node:

@@ -17,6 +17,9 @@ log = structlog.get_logger()
 # The ledger's events that `kubectl describe` shows too: on which kind of object, and under which reason.
 _KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
     "pod.invalid": ("Pod", "InvalidAllocation"),
+    "pod.affected": ("Pod", "CardFailed"),
+    "pod.reinitializing": ("Pod", "InitContainersRunAgain"),
+    "card.failed": ("Node", "CardFailed"),
     "node.invalid": ("Node", "InvalidRegistration"),
     "quota.invalid": ("ResourceQuota", "InvalidQuota"),
 }

@@ -11,6 +11,7 @@ from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
 from tonnage_refit.callers import Callers
+from tonnage_refit.fallback import Fallback
 from tonnage_refit.mover import Mover
 from tonnage_refit.route import MAX_BODY, Route
 
@@ -23,7 +24,8 @@ async def serve(settings: Settings) -> None:
         connect(settings.nats, "refit") as client,
     ):
         mover, recorder = Mover(settings, kube, client), Recorder(kube, "tonnage-refit")
-        routes = [web.post("/refit", Route(Callers(kube, own.service_accounts), mover, recorder).handle)]
+        callers, fallback = Callers(kube, own.service_accounts), Fallback(kube)
+        routes = [web.post("/refit", Route(callers, mover, fallback, recorder).handle)]
 
         def waiting_for() -> str | None:
             return None if client.is_connected else "NATS"
@@ -40,5 +42,6 @@ async def serve(settings: Settings) -> None:
             ),
         ):
             group.create_task(mover.run(), name="releases")
+            group.create_task(fallback.run(), name="possible cards")
             group.create_task(recorder.run(), name="events")
             await certificate.run()

@@ -15,6 +15,7 @@ from tonnage.model.refit import RefitRequest, RefitResponse
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
 from tonnage_refit.callers import Callers, Stranger
+from tonnage_refit.fallback import Fallback
 from tonnage_refit.mover import Mover
 
 log = structlog.get_logger()
@@ -22,12 +23,15 @@ log = structlog.get_logger()
 MAX_BODY = 128 << 10
 # The caller allows 2 s, which includes its TLS handshake.
 _SECONDS = 1.7
+# Of that, what is kept for noting a failure on the pod.
+_FALLBACK_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Route:
     callers: Callers
     mover: Mover
+    fallback: Fallback
     recorder: Recorder
 
     async def handle(self, http: web.Request) -> web.Response:
@@ -49,12 +53,14 @@ class Route:
 
     async def _refit(self, request: RefitRequest, pod: Metadata, deadline: float) -> RefitResponse:
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(deadline - _FALLBACK_SECONDS):
                 devices = await self.mover.refit(request)
         except (Invalid, KubeError, TimeoutError, Unavailable) as error:
             reason = str(error) or "the refit did not finish in time"
             log.warning("refit failed", namespace=pod.namespace, pod=pod.name, reason=reason)
             self.recorder.record("Pod", pod, "NumaRefitFailed", reason, warning=True)
+            if not request.keeps_cards:
+                await self.fallback.note(request, deadline)
             return RefitResponse(False, failure_reason=reason)
         self.recorder.record(
             "Pod", pod, "NumaRefitSucceed", f"container {request.container_index} has {devices}"

@@ -44,6 +44,11 @@ class Candidate:
             return self._kube.waiting_for()
         return None if self._lease.held_by_other else "the lease and the takeover"
 
+    @property
+    def notes(self) -> dict[str, str]:
+        """What the last leader noted on the lease. What is put here is stored for the next."""
+        return self._lease.notes
+
     def in_office(self) -> bool:
         return self._lease.fresh
 

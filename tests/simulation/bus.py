@@ -11,6 +11,8 @@ from nats.nuid import NUID
 
 from tests.simulation.weather import Pipe
 from tonnage.bus import subjects
+from tonnage.bus.accounting import SUBJECTS
+from tonnage.ledger.commands import Commit, Reserve
 
 # A single fault here ends a term.
 _GENTLE = 0, 0, 0, 0.01, 0.05
@@ -46,12 +48,15 @@ class Stream:
         return {"stream": "journal", "seq": len(self.ids)}
 
 
+_GRANTS = {SUBJECTS[Reserve], SUBJECTS[Commit]}
+
+
 class Bus:
     def __init__(self, world):
         self.connections = []
         self.journal = None
         self.newest = None  # the connection that stored the last marker
-        self.shunned = None  # the connection that gets no request which another can take
+        self.behind = None  # the connection whose requests reach it later than they reach the others
         self._world = world
         self._inboxes = {}
         self._numbers = count()
@@ -87,9 +92,15 @@ class Bus:
         elif message.subject == subjects.JOURNAL_APPEND:
             answer = self.journal and self._append(sender, message)
         elif listeners := [each for each in self.connections if message.subject in each.handlers]:
-            others = [each for each in listeners if each is not self.shunned]
-            for each in others or listeners:
-                each.receive(message)
+            # Writers are in no queue group, so each of them gets every request.
+            for each in listeners:
+                if each is self.behind and len(listeners) > 1:
+                    self._world.loop.later(self._world.weather.while_(0.5), each.receive, message)
+                else:
+                    each.receive(message)
+            self._world.weather.tally["request to two writers"] += (
+                message.subject in _GRANTS and len(listeners) > 1
+            )
             return
         else:
             answer = None
@@ -112,6 +123,7 @@ class Bus:
             return ack
         if json.loads(message.data)["epoch"] == 0:
             self.newest, self.journal.marker_at = sender, ack["seq"] - 1
+            self._world.checker.unseen.marker_stored()
             self._world.weather.tally["marker"] += 1
         batch = Message(subjects.JOURNAL_FEED, message.data, None, "")
         for each in self.connections:

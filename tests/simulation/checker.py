@@ -10,7 +10,8 @@ from tests.simulation.gang_checker import GangChecker, gang_of
 from tests.simulation.preemption_checker import PreemptionChecker
 from tests.simulation.quotas import counting, is_narrowed, limits_of
 from tests.simulation.store import key_of, node_of, notes_of, uid_of
-from tests.support.recount import peak, read_segment
+from tests.simulation.unseen_use import UnseenUse
+from tests.support.recount import billed, peak, read_segment
 
 LOCK = "hami.io/mutex.lock"
 CPUS = 16
@@ -58,6 +59,8 @@ class Checker:
         self._limits = {}  # by namespace, all that it has had
         self._since = {}  # by pod UID, the first of those that its grant can have gone by
         self._checked = None
+        self._initialized = set()  # the UIDs of pods whose init containers have finished once
+        self.unseen = UnseenUse(world)
         self.gangs, self._preemption = GangChecker(world, self), PreemptionChecker(world, self)
         world.store.listeners.append(self._written)
 
@@ -80,13 +83,17 @@ class Checker:
         totals = writer and _totals(writer.ledger.books)
 
         def shortfall(charges):
-            held = self.truth.copy()
+            held = self.truth + (self.unseen.owed_by(writer) if writer else Counter())
             for uid, charge in (dict.fromkeys(excused) | charges).items():
                 held.subtract(self.charges.get(uid, {}))
                 held.update({} if uid in excused else charge)
-            return _counted(held - totals, writer.ledger.books) if writer else {}
+            return (
+                _counted(held - totals, writer.ledger.books, writer.ledger._desk.unpriced) if writer else {}
+            )
 
         def hurts(pod):
+            if node_of(pod) not in self._world.users.nodes:
+                return False
             return shortfall({uid_of(pod): self.charge(pod, _slices(pod))}) or self._lacks_its_lock(pod)
 
         self._world.ambush.spring(hurts)
@@ -130,6 +137,7 @@ class Checker:
                 for choice in product(*(self._choices(node, each) for each in containers(pod))):
                     charge = self.charge(pod, dict(zip(names, choice, strict=True)))
                     room = all(held[key] + n <= self._capacity(key, -1) for key, n in charge.items())
+                    room &= all(cores or held[card, 2] < 100 for own in choice for card, _, cores in own)
                     if room and fit_rest(pods[1:], held + charge, cpus | {node: cpus[node] - _cpus(pod)}):
                         return True
             return False
@@ -146,12 +154,13 @@ class Checker:
 
     def charge(self, pod, slices):
         charge = peak(pod, slices)
-        for (card, column), amount in list(charge.items()):
-            if column:
-                vendor = NVIDIA if NVIDIA.word in card else ACME
-                resource = vendor.memory if column == 1 else vendor.cores
-                for ending in ("", *counting(pod, self._card(card))):
-                    charge[key_of(pod)[0], resource + ending] += amount
+        for (card, column), amount in peak(
+            pod, billed(slices, lambda id_: self._card(id_)["devmem"])
+        ).items():
+            vendor = NVIDIA if NVIDIA.word in card else ACME
+            resource = (vendor.count, vendor.memory, vendor.cores)[column]
+            for ending in ("", *counting(pod, self._card(card))):
+                charge[key_of(pod)[0], resource + ending] += amount
         return charge
 
     def allowed(self, key, pod):
@@ -161,8 +170,16 @@ class Checker:
     def in_doubt(self):
         return bool(self._writer().ledger._desk.doubts)
 
+    def node_deleted(self, node):
+        """Its machine is gone, so its pods hold nothing."""
+        for pod in self._world.store.objects["pods"].values():
+            if node_of(pod) == node and uid_of(pod) in self.charges:
+                self.truth -= self.charges[uid_of(pod)]
+                self.charges[uid_of(pod)] = Counter()
+                self.unseen.inits(uid_of(pod), 0, None)
+
     def _lacks_its_lock(self, pod):
-        lock = notes_of(self._world.store.get("nodes", ("", pod["spec"]["nodeName"]))).get(LOCK, "")
+        lock = notes_of(self._world.store.get("nodes", ("", node_of(pod)))).get(LOCK, "")
         return NVIDIA.allocated in notes_of(pod) and tuple(lock.split(",")[1:]) != key_of(pod)
 
     def _writer(self):
@@ -200,11 +217,27 @@ class Checker:
                 self._slices[uid] = _slices(pod)
                 self._check_asked(pod)
                 self._check_handed(uid)
-            after = self.charges[uid] = self.charge(pod, self._slices[uid])
+            after = self.charges[uid] = self._held(pod, write.version, before)
+        else:
+            self.unseen.inits(uid, write.version, None)
+            if before and pod is None:
+                self.unseen.deleted_by_force(write.old, before, self._writer())
         self.truth = self.truth - before + after
         for key in after - before:
             if self.truth[key] > self.allowed(key, pod):
                 raise Broken("promise 1", f"pod {uid} takes {key} to {self.truth[key]}")
+
+    def _held(self, pod, version, before):
+        """What it was granted. Init containers that run again take more, which nobody can refuse them."""
+        uid = uid_of(pod)
+        if node_of(pod) not in self._world.users.nodes:
+            return Counter()
+        charge = self.charge(pod, self._slices[uid])
+        again = uid in self._initialized and not pod["status"].get("initContainerStatuses")
+        if pod["status"].get("initContainerStatuses"):
+            self._initialized.add(uid)
+        self.unseen.inits(uid, version, charge - before if again else None)
+        return before if again else charge
 
     def _check_asked(self, pod):
         for each in containers(pod):
@@ -256,9 +289,10 @@ def _cpus(pod):
     return sum(int(each["resources"]["limits"]["cpu"]) for each in containers(pod))
 
 
-def _counted(amounts, books):
-    """A narrowed account exists only while the ledger knows of its quota."""
-    kept = (key for key in amounts if not is_narrowed(key) or key[1] in books.limits.get(key[0], ()))
+def _counted(amounts, books, unpriced=()):
+    """A narrowed account exists only once the ledger knows of its quota, and has priced its claims."""
+    known = {(owner, name) for owner, some in books.limits.items() if owner not in unpriced for name in some}
+    kept = (key for key in amounts if not is_narrowed(key) or key in known)
     return Counter({key: amounts[key] for key in kept})
 
 

@@ -75,7 +75,7 @@ class Faults:
         world.weather.horizon = max(world.weather.horizon, world.loop.now + seconds + 1)
         old.process.host.paused_until = world.loop.now + seconds
         old.process.host.lost += 0 if twist == "tail lost" else seconds
-        length, bus.shunned = len(bus.journal.ids), old
+        length, bus.behind = len(bus.journal.ids), old
         if twist == "regrown":
             self._wipe_stream()
         await asyncio.sleep(seconds - 0.001)
@@ -83,10 +83,10 @@ class Faults:
             del bus.journal.ids[length:]
         for connection in bus.connections if twist == "NATS restarted" else ():
             connection.interrupt(0)
-        bus.shunned = bus.newest
+        bus.behind = bus.newest
         world.users.crowd()
         await asyncio.sleep(1)
-        bus.shunned = None
+        bus.behind = None
 
     def _writer(self):
         newest = self._world.bus.newest

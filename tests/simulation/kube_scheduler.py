@@ -36,7 +36,7 @@ class KubeScheduler:
         world = self._world
         if world.weather.strikes("a former leader's bind"):
             await asyncio.sleep(world.weather.while_(2))
-            await self._post_bind(pod, world.random.choice(world.users.nodes_for(pod)))
+            await self._post_bind(pod, world.random.choice(pod["metadata"]["labels"]["nodes"].split()))
 
     def _notice(self, write):
         item = write.new or write.old
@@ -64,6 +64,8 @@ class KubeScheduler:
                 del self._parked[member]
                 self._retry(member)
         offered = allowed = world.users.nodes_for(pod)
+        if not allowed:
+            return None
         if world.weather.strikes("a node without room for the pod's CPU"):
             offered = world.random.sample(allowed, 1)
         reply = await self._post("/filter", {"Pod": pod, "NodeNames": offered}, _FILTER_SECONDS)

@@ -78,6 +78,8 @@ class Kubelet:
 
     async def _allocate(self, pod, index):
         world, current = self._world, self._world.store.current(pod)
+        if not self._exists():
+            return False
         holder = tuple(self._lock().split(",")[1:])
         if current is None:
             recent = world.loop.now < self._deleted_at[uid_of(pod)] + _UNAWARE_SECONDS
@@ -116,12 +118,17 @@ class Kubelet:
                 self._patch(pod, {"status": {"phase": "Succeeded"}})
         await self._terminating[uid_of(pod)].wait()
         await asyncio.sleep(world.weather.while_(4))
-        if world.store.current(pod):
+        self._patch(pod, {"status": {"phase": "Failed"}})
+        if world.store.current(pod) and self._exists():
             world.store.delete("pods", key_of(pod), "kubelet")
 
+    def _exists(self):
+        return self._name in self._world.users.nodes
+
     def _lock(self):
-        return notes_of(self._world.store.get("nodes", ("", self._name))).get(LOCK, "")
+        node = self._world.store.objects["nodes"].get(("", self._name))
+        return notes_of(node).get(LOCK, "") if node else ""
 
     def _patch(self, pod, patch):
-        if self._world.store.current(pod):
+        if self._world.store.current(pod) and self._exists():
             self._world.store.patch("pods", key_of(pod), patch, "kubelet")

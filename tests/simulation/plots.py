@@ -180,6 +180,19 @@ PLOTS = {
         deeds=("narrow",) * 3,
         features=("narrowed quotas", "preemption"),
     ),
+    "unseen-use": _plot(
+        {POD_WATCH: 0.2, UNLOCKING: (0.3, "slow", "late", "lost"), "a slow kubelet": 0.2},
+        hits=("stop_writer",),
+        deeds=("replace",) * 3 + ("run_inits_again",) * 3,
+        vendors=None,
+    ),
+    "deleted-nodes": _plot(
+        {BINDING: (0.5, "slow", "late"), "accounting's watch of nodes": 0.3, SLOW_VOLUME: 0.4},
+        hits=("stop_writer",),
+        deeds=("delete_node", "replace"),
+        vendors=None,
+        features=None,
+    ),
 }
 # The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.
 _ORDER = [*PLOTS, *["anything"] * (22 - len(PLOTS))]

@@ -1,4 +1,4 @@
-"""Quotas on one card model or one PriorityClass: what they are called, and what they count."""
+"""Quotas on one card model or one scope: what they are called, and what they count."""
 
 MODELS = "A10", "A100", "H100"
 CLASSES = {0: "", 10: "high", 20: "urgent"}
@@ -9,12 +9,18 @@ NARROWED = {
     "a10": ("[A10]", {"metadata": {"annotations": {"tonnage.io/device-type": "A10"}}}),
     "h100": ("[H100]", {"metadata": {"annotations": {"tonnage.io/device-type": "H100"}}}),
     "high": ("[PriorityClass In high]", {"spec": {"scopeSelector": {"matchExpressions": [_SCOPE]}}}),
+    "batch": ("[Terminating]", {"spec": {"scopes": ["Terminating"]}}),
+    "services": ("[NotTerminating]", {"spec": {"scopes": ["NotTerminating"]}}),
 }
 
 
 def counting(pod, card):
     """The endings of the narrowed accounts that count this pod's slice of this card."""
+    # A deadline that was added to a running pod does not count.
+    terminating = "activeDeadlineSeconds" in pod["spec"] and "late-deadline" not in pod["metadata"]["labels"]
     met = {
+        "batch": terminating,
+        "services": not terminating,
         "a10": card["type"].endswith("-A10"),
         "h100": card["type"].endswith("-H100"),
         "high": pod["spec"].get("priorityClassName") == "high",

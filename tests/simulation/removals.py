@@ -24,7 +24,7 @@ _FIT = "books.site(node, books.room(pod.namespace, traits))"
 _TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
 _POST = "await self._post(job, self._b"
 _LOAD = "versions = {kind: await self._load(kind) for kind in _PATHS}"
-_SETTLE = "self._kube.patch(pod_path(pod.namespace, pod.name), patch, Pod, background=True)"
+_SETTLE = "self._kube.patch(path, patch, Pod, background=True)"
 _LEARN = "self._writer.learn(Seen(current))"
 _NAMED = "ledger.named_by(self._janitor.locks)"
 _LIST = "list_all(self._kube, _PATHS[kind], kind"
@@ -61,7 +61,7 @@ _BY_PLOT = {
         "binding-outlasts-release": [(REQUESTS, "if claim.state is State.BINDING:", "if False:")],
         "overdue-is-settled": [(SETTLER, "self._jobs.start(pod.uid, partial(self.settle, pod))", "pass")],
         "settle-by-writing": [
-            (SETTLER, _SETTLE, "self._kube.get(pod_path(pod.namespace, pod.name), Pod)"),
+            (SETTLER, _SETTLE, "self._kube.get(path, Pod)"),
             (SETTLER, _LEARN, f"self._writer.ledger._desk.pods.pop(pod.uid, None); {_LEARN}"),
             _ANY_VIEW,
         ],
@@ -109,7 +109,7 @@ _BY_PLOT = {
     "takeover-in-a-move": {
         "bound-pods-settled-too": [(TERM, _NAMED, f"[each for each in {_NAMED} if not each[1].node]")],
         "edit-never-lowers": [(RECOUNT, "grants = known or raised", "grants = stated")],
-        "unreadable-is-withheld": [(RECOUNT, "loads = peak(possible, init_done=shrunk)", "loads = {}")],
+        "unreadable-is-withheld": [(RECOUNT, "loads = held(possible, init_done=shrunk)", "loads = {}")],
     },
     "two-writers": {
         "marker-before-lists": [
@@ -152,6 +152,9 @@ _BY_PLOT = {
         ],
     },
     "quotas": {
+        "uncapped-slice-costs-cores": [
+            ("vendors/tariff.py", "                if grant.cores\n", "                if True\n")
+        ],
         "waiting-pods-woken": [("waker.py", "{keys.WOKEN: uuid4().hex}", "{}")],
         "each-wake-differs": [("waker.py", "uuid4().hex", '"yes"')],
     },
@@ -207,8 +210,21 @@ _BY_PLOT = {
             )
         ],
         "move-is-priced": [(MOVES, "claim = desk.priced(claim)", "pass")],
+        "scope-is-kept": [
+            never("model/scopes.py", "annotations.get(keys.GRANTED_SCOPE) == _GRANTED_WITHOUT_DEADLINE")
+        ],
         "model-by-whole-words": [
             ("model/scopes.py", "accumulate(words[first:])", 'accumulate("".join(words[first:]))')
+        ],
+    },
+    "unseen-use": {
+        "deleted-pod-stays-charged": [
+            (PODS, "self._deletions.pod_vanished(meta.uid, known, claims, now)", "pass")
+        ],
+        "deletion-record-is-read": [never("ledger/deletions.py", "record != before.get(uid)")],
+        "idle-slot-is-kept": [("model/charge.py", "- load.slots)) > 0", "- load.slots)) > 1000")],
+        "init-is-charged-again": [
+            (RECOUNT, "shrunk = pod.shrunk", "shrunk = pod.shrunk or bool(earlier and earlier.shrunk)")
         ],
     },
 }

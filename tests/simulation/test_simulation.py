@@ -28,7 +28,8 @@ def test_the_promises_hold_through_every_plot():
     assert {plot_of(seed) for seed in range(1, SEEDS + 1)} == PLOTS.keys()
     happened = {line.split(maxsplit=1)[1] for line in done.stdout.splitlines()}
     assert happened >= {"Binding", "move", "kill", "pause", "lose tail", "watch expired", "message repeated"}
-    assert happened >= {"gang begun", "eviction"}
+    assert happened >= {"gang begun", "eviction", "deletion by force", "init containers run again"}
+    assert happened >= {"node deleted", "request to two writers"}
 
 
 def test_a_seed_replays_its_failure_exactly():

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+from functools import partial
 
-from tests.simulation.checker import ACME, CPUS, NVIDIA
+from tests.simulation.checker import ACME, CPUS, NVIDIA, vendor_of
 from tests.simulation.evictions import GUARDED
 from tests.simulation.gang_checker import GROUP, LEAF, PREFERRED, REQUIRED, SIZE, gang_of
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
@@ -11,6 +12,8 @@ from tests.simulation.store import has_ended, key_of, merged, node_of, notes_of
 
 _NAMESPACES = "red", "blue"
 _NAMES = 12
+# The deeds that can take away room which a pod was given.
+_UPSETTING = "set_quota", "sicken", "edit", "run_inits_again", "delete_node"
 _PREFERENCE = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
 
 
@@ -29,14 +32,15 @@ class Users:
         self._vendors = [vendor for vendor in (NVIDIA, ACME) if vendor.word in words]
         self._edits = []
         self._limits = 0
-        rare = random.sample(
-            ("touch", "touch", "set_quota", "sicken", "edit", "replace"), random.randint(0, 4)
-        )
+        rare = random.sample(("touch", "touch", "replace", *_UPSETTING), random.randint(0, 5))
         deeds = ["create"] * world.plot.loners + ["delete"] * random.choice((1, 3))
         deeds += rare if world.plot.deeds is None else world.plot.deeds
-        deeds += ["gang", "gang", "rejoin", "restart_member"] * gangs + ["narrow"] * self._narrowed
+        deeds += ["gang", "gang", "rejoin", "restart_member"] * gangs + [
+            "narrow",
+            "add_deadline",
+        ] * self._narrowed
         # Whether room that a pod was given stays there.
-        self.steady = not {"set_quota", "narrow", "sicken", "edit"} & set(deeds)
+        self.steady = not {"narrow", *_UPSETTING} & set(deeds)
         self._deeds = [getattr(self, f"_{deed}") for deed in deeds]
 
     def build(self):
@@ -101,7 +105,7 @@ class Users:
             self._world.store.delete("resourcequotas", key, "admin")
 
     def nodes_for(self, pod):
-        return pod["metadata"]["labels"]["nodes"].split()
+        return [node for node in pod["metadata"]["labels"]["nodes"].split() if node in self.nodes]
 
     def _create(self, key=None):
         random = self._random
@@ -114,10 +118,15 @@ class Users:
         if inits and random.random() < 0.3:
             inits[0]["restartPolicy"] = "Always"
         apps = [self._container(f"app{number}") for number in range(random.choice((1, 1, 1, 2)))]
+        if len(inits + apps) == 1 and random.random() < 0.2:
+            apps[0]["resources"]["limits"][vendor_of(apps[0]).cores] = "0"
         spec = {"containers": apps, "initContainers": inits, "priority": random.choice((0, 0, 0, 10))}
         spec |= {"schedulerName": "tonnage-scheduler"} | (
             {"affinity": _PREFERENCE} if random.random() < 0.2 else {}
         )
+        spec["terminationGracePeriodSeconds"] = random.choice((0, 1, 4))
+        if self._narrowed and random.random() < 0.3:
+            spec["activeDeadlineSeconds"] = 3600
         nodes = random.choice((self.nodes, self.nodes, random.sample(self.nodes, 1)))
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
         pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
@@ -141,7 +150,7 @@ class Users:
         meta = {"namespace": random.choice(_NAMESPACES), "annotations": {SIZE: str(size)} | topology}
         meta["labels"] = {GROUP: name, "nodes": " ".join(self.nodes)}
         spec = {"containers": [self._container("app")], "initContainers": [], "priority": 0}
-        spec["schedulerName"] = "tonnage-scheduler"
+        spec |= {"schedulerName": "tonnage-scheduler", "terminationGracePeriodSeconds": 1}
         pod = merged({"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, self._rank())
         if random.random() < 0.5:
             pod = merged(pod, {"spec": {"priority": 0, "priorityClassName": None}})
@@ -243,6 +252,52 @@ class Users:
             self._edits.append((pod, {NVIDIA.allocated: text}))
             self._annotate(pod, {NVIDIA.allocated: self._random.choice((text.replace("000,", ","), None))})
 
+    def _running(self):
+        pods = self._world.store.objects["pods"].values()
+        return [pod for pod in pods if pod["status"]["phase"] == "Running" and node_of(pod) in self.nodes]
+
+    def _add_deadline(self):
+        """The one edit that changes which scopes a running pod is in."""
+        if pods := [pod for pod in self._running() if "activeDeadlineSeconds" not in pod["spec"]]:
+            patch = {
+                "spec": {"activeDeadlineSeconds": 3600},
+                "metadata": {"labels": {"late-deadline": "yes"}},
+            }
+            self._world.store.patch("pods", key_of(self._random.choice(pods)), patch, "user")
+
+    def _run_inits_again(self):
+        """As a kubelet does for a while after it has lost the pod's sandbox."""
+        if pods := [pod for pod in self._running() if pod["status"].get("initContainerStatuses")]:
+            pod = self._random.choice(pods)
+            self._set_status(pod, initContainerStatuses=[])
+            done = partial(
+                self._set_status, pod, initContainerStatuses=pod["status"]["initContainerStatuses"]
+            )
+            self._world.loop.later(self._world.weather.while_(4), done)
+
+    def _set_status(self, pod, **status):
+        if self._world.store.current(pod):
+            self._world.store.patch("pods", key_of(pod), {"status": status}, "kubelet")
+
+    def _delete_node(self):
+        """As an autoscaler or a cloud does. Kubernetes removes its pods some time later."""
+        world = self._world
+        if len(self.nodes) > 1 and self._random.random() < 0.3:
+            self.nodes.remove(node := self._random.choice(self.nodes))
+            world.weather.tally["node deleted"] += 1
+            world.checker.node_deleted(node)
+            world.store.delete("nodes", ("", node), "admin")
+            self._collect_orphans(node)
+
+    def _collect_orphans(self, node):
+        """For ever, since a Binding can still land on a node that is gone."""
+        store = self._world.store
+        for pod in [pod for pod in store.objects["pods"].values() if node_of(pod) == node]:
+            if self._random.random() < 0.5:
+                self._set_status(pod, phase="Failed")
+                store.delete("pods", key_of(pod), "pod collector")
+        self._world.loop.later(2, self._collect_orphans, node)
+
     def _annotate(self, pod, annotations):
         if self._world.store.current(pod):
             self._world.store.patch("pods", key_of(pod), {"metadata": {"annotations": annotations}}, "user")
@@ -254,6 +309,7 @@ class Users:
         for vendor in self._vendors:
             hard[f"limits.{vendor.memory}"] = str(times * random.choice((8000, 14000, 24000)) + self._limits)
             hard[f"limits.{vendor.cores}"] = str(times * random.choice((100, 200, 1000)))
+            hard[f"limits.{vendor.count}"] = str(times * random.choice((3, 6, 100)))
         key = namespace or random.choice(_NAMESPACES), "q"
         self._world.store.patch("resourcequotas", key, {"spec": {"hard": hard}}, "admin")
 
@@ -283,4 +339,5 @@ class Users:
 
     def _register(self, node, vendor):
         annotations = {vendor.register: json.dumps(self.cards[node, vendor])}
-        self._world.store.patch("nodes", ("", node), {"metadata": {"annotations": annotations}}, "plugin")
+        if node in self.nodes:
+            self._world.store.patch("nodes", ("", node), {"metadata": {"annotations": annotations}}, "plugin")

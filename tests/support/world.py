@@ -86,7 +86,7 @@ class World:
         return card_id(node, index)
 
     async def set_quota(self, name="gpu", *, factor=1, **limits):
-        names = {"mem": "nvidia.com/gpumem", "cores": "nvidia.com/gpucores"}
+        names = {"gpu": "nvidia.com/gpu", "mem": "nvidia.com/gpumem", "cores": "nvidia.com/gpucores"}
         spec = {"hard": {f"limits.{names[key]}": str(value) for key, value in limits.items()}}
         path = f"/api/v1/namespaces/{self.namespace}/resourcequotas"
         try:
@@ -140,7 +140,13 @@ class World:
         await self.kube.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": annotations}}, dict)
 
     async def delete(self, name, grace=0):
+        """With no grace period, it ends the pod first, as a kubelet does that has stopped its containers."""
+        if not grace and (await self.pod(name))["spec"].get("nodeName"):
+            await self.kube.patch(f"{self.pods_path}/{name}/status", {"status": {"phase": "Failed"}}, dict)
         await self.kube.delete(f"{self.pods_path}/{name}", {"gracePeriodSeconds": grace})
+
+    async def delete_by_force(self, name):
+        await self.kube.delete(f"{self.pods_path}/{name}", {"gracePeriodSeconds": 0})
 
     async def lock(self, node, key=LOCK):
         return (await self.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]["annotations"].get(key)
@@ -197,10 +203,18 @@ class World:
 
         await until(equal)
 
+    async def card_sizes(self):
+        nodes = (await self.kube.get("/api/v1/nodes", dict, {"labelSelector": f"test={self.namespace}"}))[
+            "items"
+        ]
+        texts = (node["metadata"]["annotations"].get("hami.io/node-nvidia-register", "[]") for node in nodes)
+        return {card["id"]: card["devmem"] for text in texts for card in json.loads(text)}
+
     async def until_ledger_equals_recount(self):
         async def equal():
-            cards = recount(await self.pods())
-            quota = tuple(sum(load[column] for load in cards.values()) for column in (1, 2))
+            pods, sizes = await self.pods(), await self.card_sizes()
+            cards, billed = recount(pods), recount(pods, lambda card: sizes[card])
+            quota = tuple(sum(load[column] for load in billed.values()) for column in (1, 2))
             assert await self.accounts() == (cards, quota)
             return (cards,)
 

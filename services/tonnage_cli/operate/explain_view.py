@@ -33,6 +33,7 @@ MEANINGS = {
     Reason.OTHER_CARD: "not shared with the pod's other containers",
     Reason.PARTIAL: "that would do, which is too few",
     Reason.SIZE: "with tenants of another size",
+    Reason.KUBELET: "there is room, but the kubelet lists too few devices as allocatable",
     Reason.GANG: "its gang cannot start yet",
     Reason.DOMAIN: "outside its gang's domain",
     Reason.LOCKED: "there is room, but the device plugin has not taken the last pod",

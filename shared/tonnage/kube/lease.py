@@ -14,6 +14,7 @@ from tonnage.runtime.clock import timestamp
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.5
+_OURS = "tonnage.io/"
 
 
 class LeaseLost(Exception):
@@ -33,6 +34,8 @@ class Lease:
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str, seconds: int) -> None:
         # Whether the last look showed another replica at work.
         self.held_by_other = False
+        # The holder's word to its successor. They are read with the lease, and stored with each write of it.
+        self.notes: dict[str, str] = {}
         self._kube = kube
         self._name = name
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{segment(namespace)}/leases"
@@ -106,6 +109,9 @@ class Lease:
         taken = lease.spec.holder_identity not in (None, "", self._identity)
         self.held_by_other = taken and now - self._changed_at < lease.spec.lease_duration_seconds
         if not self.held_by_other:
+            self.notes = {
+                key: text for key, text in lease.metadata.annotations.items() if key.startswith(_OURS)
+            }
             await self._write(self._version, self._held())
         return not self.held_by_other
 
@@ -119,6 +125,8 @@ class Lease:
     async def _write(self, version: str, spec: dict[str, object]) -> None:
         began = asyncio.get_running_loop().time()
         lease = await self._kube.patch(
-            self._path, {"metadata": {"resourceVersion": version}, "spec": spec}, _Lease
+            self._path,
+            {"metadata": {"resourceVersion": version, "annotations": self.notes}, "spec": spec},
+            _Lease,
         )
         self._version, self._written_at = lease.metadata.resource_version, began

@@ -162,6 +162,16 @@ async def follow(
         kube.broken_watches.pop(path, None)
 
 
+async def changes_since(
+    kube: Kube, path: str, kind: type[T], version: str
+) -> AsyncGenerator[Changed[T] | Deleted[T], None]:
+    """One watch, which ends within a minute. Raises `Rejected` if that version has expired."""
+    async with aclosing(_watch(kube, path, kind, None, version, metadata_only=False)) as changes:
+        async for _, change in changes:
+            if change is not None:
+                yield change
+
+
 async def _behind(kube: Kube, path: str, version: str) -> bool:
     """A server that was restored to before `version` would accept the watch, and leave it silent."""
     page = await kube.get(path, _Positioned, {"limit": "1"}, accept=METADATA_LIST)

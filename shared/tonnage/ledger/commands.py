@@ -170,6 +170,14 @@ class Doubt:
 
 
 @dataclass(frozen=True, slots=True)
+class Unwritable:
+    """The pod, as last seen, is too large for the least write. So no Binding or move can land either."""
+
+    uid: str
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
 class Resume:
     """A takeover's lists are complete, so it is known which gangs have begun, and which victims are left."""
 
@@ -188,4 +196,4 @@ class Reprice:
 
 
 Request = Reserve | Commit | Release | Move | Check | ReserveGang | ReleaseGang | Earmark
-Evidence = Seen | Gone | Loaded | Doubt | Resume | Expire | Reprice
+Evidence = Seen | Gone | Loaded | Doubt | Unwritable | Resume | Expire | Reprice

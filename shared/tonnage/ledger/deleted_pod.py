@@ -23,6 +23,8 @@ LEAST_SECONDS = 2
 # Each change of `seen_running` keeps the charge for at least this long.
 RENEWAL_SECONDS = 60
 
+_DEFAULT_SECONDS = 30  # Kubernetes' own grace period
+
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -40,9 +42,14 @@ class DeletedPod(Message, frozen=True):
     seen_running: str = ""
 
 
-def deleted_pod(pod: Sighting, claim: Claim) -> DeletedPod:
-    """The record for a pod that held `claim`. Narrowed accounts are left out: they follow from the rest."""
+def deleted_pod(pod: Sighting | None, claim: Claim, traits: Traits = ()) -> DeletedPod:
+    """The record for a pod that held `claim`. Narrowed accounts are left out: they follow from the rest.
+
+    A pod can be bound and deleted before any view of it arrives. Its request then gave its `traits`.
+    """
     quota = {account: amount for account, amount in claim.quota.items() if "[" not in account}
+    if pod is None:
+        return DeletedPod(claim.namespace, claim.name, _DEFAULT_SECONDS, claim.cards, quota, traits)
     seconds = max(pod.grace_seconds, LEAST_SECONDS)
     return DeletedPod(pod.namespace, pod.name, seconds, claim.cards, quota, pod.traits)
 

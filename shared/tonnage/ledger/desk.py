@@ -73,10 +73,13 @@ class Desk:
         self.seats: list[Reserve] = []
         self.earmarks: list[Earmark] = []
         self.resumed = False
+        self.nodes: set[str] = set()  # all that exist, with cards or without
         # By node with cards. Only a gang's required domain is read from them.
         self.labels: dict[str, dict[str, str]] = {}
         # By namespace: the claims that are not yet priced under its present limits. It is granted nothing.
         self.unpriced: dict[str, list[str]] = {}
+        # By claim of a pod that was deleted by force: the traits that the pod had.
+        self.deleted: dict[str, Traits] = {}
         self._on_node: dict[str, set[str]] = {}
         self._in_namespace: dict[str, set[str]] = {}
         self.outcome = Outcome()
@@ -86,6 +89,8 @@ class Desk:
 
     def traits(self, uid: str) -> Traits:
         """The pod's own outrank those that a request gave."""
+        if uid in self.deleted:
+            return self.deleted[uid]
         seen, terms = self.pods.get(uid) or self.pods.get(uid.partition("/")[0]), self.terms.get(uid)
         claim = self.books.claims.get(uid)
         if terms and claim and claim.state is State.BINDING and not (seen and seen.node):

@@ -27,10 +27,13 @@ from tonnage.ledger.commands import (
     ReserveGang,
     Resume,
     Seen,
+    Unwritable,
 )
+from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.desk import Desk, Outcome
 from tonnage.ledger.events import Event
 from tonnage.ledger.excess import Excess
+from tonnage.ledger.failures import Failures
 from tonnage.ledger.hosts import Hosts
 from tonnage.ledger.locks import Lock
 from tonnage.ledger.moves import move
@@ -54,7 +57,9 @@ class Result(Struct, frozen=True):
 class Ledger:
     def __init__(self, vendors: Vendors, settle_after: float) -> None:
         self._desk = desk = Desk(vendors, settle_after)
-        self._pods = Pods(desk)
+        self.deletions = Deletions(desk)
+        self.failures = Failures(desk)
+        self._pods = Pods(desk, self.deletions)
         self._hosts = Hosts(desk)
         self._quotas = Quotas(desk)
         self._nodes = Nodes(desk, self._pods, self._hosts, self._quotas)
@@ -77,6 +82,8 @@ class Ledger:
                 notes.hold_again(self._desk, now)
         earmarks.follow_victims(self._desk, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
+            # While a takeover's lists are loading, it is not yet known which pods a failure affects.
+            self.failures.report(() if outcome.quiet else outcome.nodes)
             self._excess.report()
         return Result(reply, outcome.changes, outcome.events)
 
@@ -93,7 +100,7 @@ class Ledger:
             yield from (Gone(Pod(meta)) for meta in self._pods.missing_from(present, listed.version))
             yield from (Gone(Pod(Metadata(uid=uid))) for uid in sorted(self._hosts.known() - present))
         elif listed.kind is Node:
-            for name in sorted(self._nodes.known() - {meta.name for meta in metas}):
+            for name in sorted(self._desk.nodes - {meta.name for meta in metas}):
                 yield Gone(Node(Metadata(name)))
         else:
             for namespace, name in sorted(self._quotas.known() - {(m.namespace, m.name) for m in metas}):
@@ -171,7 +178,7 @@ class Ledger:
             case Seen(item):
                 self._seen(item, now)
             case Gone(item):
-                self._gone(item)
+                self._gone(item, now)
             case Loaded(items):
                 self._desk.outcome.quiet = True
                 for item in items:
@@ -181,10 +188,14 @@ class Ledger:
             case Resume():
                 self._pods.sampler.flush()
                 notes.resume(self._desk, evidence, now)
+                self.failures.report(self.books.nodes)
             case Doubt(uid, node):
                 self._pods.doubt(uid, node)
+            case Unwritable(uid, version):
+                self._pods.unwritable(uid, version)
             case Expire():
                 requests.expire(self._desk, now)
+                self.deletions.expire(now)
             case Reprice() if self.repricing:
                 self._desk.price_some(next(iter(self._desk.unpriced)))
 
@@ -195,16 +206,18 @@ class Ledger:
                 self._hosts.pod_seen(item)
             case Node():
                 self._nodes.seen(item)
+                self.deletions.node_seen(item.metadata.name, item.metadata.annotations, now)
             case ResourceQuota():
                 self._quotas.seen(item)
 
-    def _gone(self, item: Observed) -> None:
+    def _gone(self, item: Observed, now: float) -> None:
         match item:
             case Pod():
-                self._pods.deleted(item)
+                self._pods.deleted(item, now)
                 self._hosts.pod_gone(item.metadata.uid)
             case Node():
                 self._nodes.gone(item.metadata.name)
+                self.deletions.node_gone(item.metadata.name)
             case ResourceQuota():
                 self._quotas.gone(item.metadata.namespace, item.metadata.name)
 

@@ -6,7 +6,7 @@ from tonnage.ledger.books import Claim, State
 from tonnage.ledger.commands import Move, Refused, Reply
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.requests import UNPRICED, site_without
-from tonnage.model.charge import covering, in_container_order, peak
+from tonnage.model.charge import covering, held, in_container_order
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.placement.fit import Grants, Site
 from tonnage.placement.refusal import Refusal, describe
@@ -31,7 +31,7 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
     target = _choose(desk, request, claim, ask)
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
-    cards = peak(target, init_done=claim.shrunk)
+    cards = held(target, init_done=claim.shrunk)
     charge = desk.vendors.tariff.cost(target, desk.books.cards(claim.node), init_done=claim.shrunk)
     quota = {name: max(claim.quota.get(name, 0), charge.get(name, 0)) for name in claim.quota | charge}
     claim = replace(
@@ -62,7 +62,7 @@ def _movable(desk: Desk, request: Move) -> tuple[Claim, Ask] | Reply:
         return Reply(Refused.UNMOVABLE, "the pod is not on that node", claim)
     if seen.allocated:
         return Reply(Refused.UNMOVABLE, "the pod is past allocation", claim)
-    in_dispute = claim.target or claim.cards != peak(claim.grants, init_done=claim.shrunk)
+    in_dispute = claim.target or claim.cards != held(claim.grants, init_done=claim.shrunk)
     if claim.withheld or (claim.state is State.BOUND and in_dispute):
         return Reply(Refused.UNMOVABLE, "its allocation was edited or cannot be read", claim)
     ask = next((a for a in seen.asks if (a.container, a.vendor) == (request.container, request.vendor)), None)

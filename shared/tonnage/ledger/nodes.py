@@ -23,12 +23,10 @@ class Nodes:
         # How many nodes have each card type.
         self._types: Counter[str] = Counter()
 
-    def known(self) -> set[str]:
-        return {*self._desk.books.nodes, *self._problems}
-
     def seen(self, node: Node) -> None:
         desk, name = self._desk, node.metadata.name
         inventory, problems = desk.vendors.inventory(node)
+        desk.nodes.add(name)
         self._report(name, problems)
         if inventory:
             desk.labels[name] = node.metadata.labels
@@ -46,6 +44,7 @@ class Nodes:
     def gone(self, name: str) -> None:
         """Its pods stay charged until they go too: the node may register again with them still running."""
         self.seen(Node(Metadata(name)))
+        self._desk.nodes.remove(name)
 
     def _report(self, name: str, problems: list[str]) -> None:
         reported = self._problems.pop(name, [])

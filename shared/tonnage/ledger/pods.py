@@ -6,6 +6,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
 from tonnage.ledger.recount import recount, withhold
@@ -16,11 +17,13 @@ from tonnage.model.objects import Metadata, Pod
 from tonnage.model.recent import Recent
 
 _SPECS_KEPT = 1024
+_INIT_AGAIN = "its init containers are running again, so it is charged for them again"
 
 
 class Pods:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: Desk, deletions: Deletions) -> None:
         self._desk = desk
+        self._deletions = deletions
         self.sampler = Sampler(desk)
         self._known: Known = Recent(_SPECS_KEPT)
         self._reported: dict[str, str] = {}
@@ -32,14 +35,19 @@ class Pods:
     def seen(self, pod: Pod, now: float) -> None:
         desk, uid = self._desk, pod.metadata.uid
         before = desk.pods.get(uid)
+        if uid in self._deletions and (pod.ended or uid not in desk.gone):
+            self._deletions.release(uid, "the pod has ended" if pod.ended else "the pod still exists")
         if uid in desk.gone or (before is not None and before.version >= pod.metadata.version):
             return
         view = sight(pod, desk.vendors, self._known)
         if not view.asks and uid not in desk.books.claims:
             return
         if view.ended:
-            self.gone(uid, "the pod has ended", seen_to_end=True)
+            self._forget(uid, "the pod has ended", seen_to_end=True)
             return
+        # A kubelet that has begun to stop the pod does not start again with a shorter grace period.
+        if before is not None and before.grace_seconds > view.grace_seconds:
+            view = replace(view, grace_seconds=before.grace_seconds)
         desk.pods[uid] = view
         if before is None:
             self.sampler.offer(pod, view)
@@ -50,27 +58,39 @@ class Pods:
             )
             self._bound(view, unchanged=unchanged)
         elif view.node:
-            self.gone(uid, "the pod asks for no device")
+            self._forget(uid, "the pod asks for no device")
         else:
             self._unbound(view, now)
         if uid in desk.doubts:
             self._end_doubt(uid)
 
-    def deleted(self, pod: Pod) -> None:
-        meta, known = pod.metadata, self._desk.pods.get(pod.metadata.uid)
+    def deleted(self, pod: Pod, now: float) -> None:
+        desk, meta = self._desk, pod.metadata
+        known = desk.pods.get(meta.uid)
         # A lock or a request can pair a live pod's UID with a name that does not exist.
-        if known is None or (known.namespace, known.name) == (meta.namespace, meta.name):
-            # A watch shows the pod as it last was. If it had no node, no kubelet has heard of it.
-            self.gone(meta.uid, seen_to_end=pod.spec.containers is not None and not pod.spec.node_name)
+        if known is not None and (known.namespace, known.name) != (meta.namespace, meta.name):
+            return
+        # A watch shows the pod as it last was. If it had no node, no kubelet has heard of it.
+        ended = pod.ended or (pod.spec.containers is not None and not pod.spec.node_name)
+        if ended:
+            self._deletions.release(meta.uid, "the pod was deleted")
+        elif meta.uid not in self._deletions:
+            doubts = [desk.books.claims[_doubt_key(meta.uid, node)] for node in desk.doubts.get(meta.uid, ())]
+            self._end_doubt(meta.uid)
+            own = desk.books.claims.get(meta.uid)
+            claims = [own, *doubts] if own and own.state is not State.HELD else doubts
+            self._deletions.pod_vanished(meta.uid, known, claims, now)
+        self._forget(meta.uid, "the pod was deleted", seen_to_end=ended)
 
-    def gone(self, uid: str, why: str = "the pod was deleted", *, seen_to_end: bool = False) -> None:
+    def _forget(self, uid: str, why: str, *, seen_to_end: bool = False) -> None:
         desk = self._desk
         if (last := desk.pods.pop(uid, None)) is not None:
             self._set_depends(last, False)
         self._reported.pop(uid, None)
         self._unsized.pop(uid, None)
         desk.gone[uid] = seen_to_end or desk.gone.get(uid, False)
-        desk.drop(uid, why)
+        if uid not in self._deletions:
+            desk.drop(uid, why)
         self._end_doubt(uid)
 
     def missing_from(self, present: Set[str], version: int) -> list[Metadata]:
@@ -101,6 +121,17 @@ class Pods:
         desk.write(
             ClaimChange(key, desk.priced(replace(claim, uid=key, state=State.BINDING, version=view.version)))
         )
+
+    def unwritable(self, uid: str, version: int) -> None:
+        desk = self._desk
+        if (view := desk.pods.get(uid)) is None or view.version != version:
+            return
+        claim = desk.books.claims.get(uid)
+        if claim is not None and claim.state is State.BINDING and claim.version <= version:
+            desk.drop(uid, "the pod is too large to be bound")
+        elif uid in desk.moves:
+            self._bound(view)
+        self._end_doubt(uid)
 
     def cards_changed(self, node: str, *, resized: bool) -> None:
         """`resized` says that a card came, went, or changed its model or memory, on which prices depend."""
@@ -144,6 +175,9 @@ class Pods:
                 self._roll_forward(claim)
         elif claim.shrunk and not earlier.shrunk:
             desk.put(claim, "its init containers have finished", "shrunk")
+        elif earlier.shrunk and not claim.shrunk:
+            desk.put(claim, _INIT_AGAIN, "recounted")
+            desk.outcome.events.append(_about(view, "pod.reinitializing", _INIT_AGAIN))
         elif replace(claim, leaving=earlier.leaving, gang=earlier.gang) == earlier:
             desk.write(ClaimChange(claim.uid, claim))
         elif replace(claim, host=earlier.host) == earlier:
@@ -193,16 +227,11 @@ class Pods:
             self._reported.pop(view.uid, None)
         elif self._reported.get(view.uid) != problem:
             self._reported[view.uid] = problem
-            self._desk.outcome.events.append(
-                Event(
-                    "pod.invalid",
-                    problem,
-                    namespace=view.namespace,
-                    pod=view.name,
-                    uid=view.uid,
-                    node=view.node,
-                )
-            )
+            self._desk.outcome.events.append(_about(view, "pod.invalid", problem))
+
+
+def _about(pod: Sighting, event: str, message: str) -> Event:
+    return Event(event, message, namespace=pod.namespace, pod=pod.name, uid=pod.uid, node=pod.node)
 
 
 def _doubt_key(uid: str, node: str) -> str:

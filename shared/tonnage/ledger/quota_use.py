@@ -28,7 +28,10 @@ class Requested(Struct, frozen=True):
 def stale_use(stored: StoredQuota, books: Books, vendors: Vendors) -> dict[str, str]:
     """The entries of `status.used` that differ from the books, each in the unit of its limit, rounded up."""
     quota, stale = stored.quota, {}
-    used, enforced = (each.get(quota.metadata.namespace, {}) for each in (books.used, books.limits))
+    used, enforced = (
+        books.used.get(quota.metadata.namespace, {}),
+        books.limits.get(quota.metadata.namespace, {}),
+    )
     for account, limit in stored.limits.items():
         resource = limit.of or account
         # A limit that had to be widened counts all of its resource.

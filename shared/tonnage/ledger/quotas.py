@@ -7,7 +7,7 @@ from functools import lru_cache
 from tonnage.ledger.books import QuotaChange
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
-from tonnage.ledger.limits import MOST_NARROWED, lowest_of, models_of, read_limits
+from tonnage.ledger.limits import MOST_NARROWED, lowest_of, read_limits
 from tonnage.ledger.quota_review import REQUESTS, review_quota
 from tonnage.model import keys
 from tonnage.model.errors import quoted
@@ -114,7 +114,8 @@ class Quotas:
     def _problems(self, stored: StoredQuota) -> Iterator[str]:
         meta = stored.quota.metadata
         yield from stored.mistakes
-        for model in models_of(stored.quota)[:_MOST_MODELS_CHECKED] if stored.limits else ():
+        models = next((limit.models for limit in stored.limits.values()), ())
+        for model in models[:_MOST_MODELS_CHECKED]:
             if not _matches_any(model, self._card_types):
                 yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
         if self._widened.get(meta.namespace) == meta.name:

@@ -6,8 +6,10 @@ from functools import reduce
 from msgspec.structs import replace
 
 from tonnage.ledger.books import Claim, State
+from tonnage.ledger.possible_cards import with_possible_cards
 from tonnage.ledger.sighting import Sighting
-from tonnage.model.charge import covering, peak
+from tonnage.model import keys
+from tonnage.model.charge import covering, held
 from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.vendors.device_list import suspects
@@ -22,8 +24,7 @@ def recount(
 
     `as_before` says that they have not changed since they were found to state the earlier claim.
     """
-    has_inits = Role.INIT in [ask.role for ask in pod.asks]
-    shrunk = has_inits and (pod.init_done or (earlier is not None and earlier.shrunk))
+    shrunk = pod.shrunk
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
     try:
@@ -47,7 +48,10 @@ def recount(
     if stated != grants:
         possible.append(raised)
         problem = "its allocation was edited; it is charged for both the granted and the stated cards"
-    loads = reduce(covering, (peak(each, init_done=shrunk) for each in possible))
+    loads = reduce(covering, (held(each, init_done=shrunk) for each in possible))
+    if note := pod.allocations.get(keys.POSSIBLE_CARDS):
+        # It has only one set of these cards, so they cost its quota nothing more.
+        loads = covering(loads, held(with_possible_cards(grants, note, cards), init_done=shrunk))
     billed = reduce(covering, (vendors.tariff.billed(each, cards, init_done=shrunk) for each in possible))
     quota = vendors.tariff.charge(grants + stated + target, billed)
     claim = Claim(
@@ -81,8 +85,8 @@ def withhold(pod: Sighting, node: str, cards: Cards, vendors: Vendors, *, shrunk
         # Adding up thousands of slices would stall the writer, and their marks would not fit in a message.
         loads = {card.id: Load(card.slots, card.memory, card.cores) for card in suspected}
     else:
-        possible = (_least(ask, card, vendors) for ask in pod.asks for card in by_vendor[ask.vendor])
-        loads = peak(possible, init_done=shrunk)
+        possible = [_least(ask, card, vendors) for ask in pod.asks for card in by_vendor[ask.vendor]]
+        loads = held(possible, init_done=shrunk)
     charged = (ask for ask in pod.asks if not (shrunk and ask.role is Role.INIT))
     quota = vendors.tariff.most(charged, enlarge({}, suspected))
     return Claim(

@@ -13,7 +13,7 @@ from tonnage.model.devices import IDLE, Demand, Selector
 from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
 from tonnage.model.scopes import Traits
-from tonnage.placement.fit import Grants, Site, fit
+from tonnage.placement.fit import Grants, Site, beyond_kubelet, fit
 from tonnage.placement.refusal import Refusal, describe
 
 _WHY = {
@@ -196,7 +196,9 @@ def _grantable(desk: Desk, claim: Claim) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
     site = site_without(desk, claim, desk.traits(claim.uid))
     cards = site.inventory.by_id if site.inventory else {}
-    return shortfall(claim.quota, site.room) is None and all(
+    if shortfall(claim.quota, site.room) is not None or beyond_kubelet(claim.grants, site):
+        return False
+    return all(
         (card := cards.get(name)) is not None
         and card.healthy
         and not card.cordoned

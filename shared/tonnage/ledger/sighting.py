@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.model import keys
-from tonnage.model.devices import Ask
+from tonnage.model.devices import Ask, Role
 from tonnage.model.gang import gang_name
 from tonnage.model.host import NOTHING, Host, requested
 from tonnage.model.objects import Pod
@@ -26,7 +26,8 @@ class Sighting(Struct, frozen=True, gc=False):
     node: str
     scheduler: str  # empty while a gate keeps it from being bound
     ended: bool
-    init_done: bool
+    # Its init containers hold cards, and are not charged for them now that they have finished.
+    shrunk: bool
     started: bool  # or refused, by the kubelet
     # Every plugin that finds it through HAMi's lock is done with it.
     allocated: bool
@@ -49,6 +50,7 @@ class _Needs(Struct, frozen=True):
     traits: Traits
     specs: list[VendorSpec]
     record_keys: list[str]
+    shrinks: bool = False
 
 
 # By encoded spec. Most pods are replicas, and to read each one's request is a fifth of a takeover.
@@ -76,7 +78,7 @@ def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> Sighting:
         node=spec.node_name,
         scheduler="" if spec.scheduling_gates else spec.scheduler_name or "default-scheduler",
         ended=pod.ended,
-        init_done=pod.init_done,
+        shrunk=needs.shrinks and pod.init_done,
         started=started,
         allocated=started or (phase == "success" and not others_remain),
         asks=needs.asks,
@@ -87,7 +89,7 @@ def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> Sighting:
         priority=spec.priority,
         preempts=spec.preemption_policy != "Never",
         leaving=meta.deletion_timestamp is not None,
-        grace_seconds=spec.termination_grace_period_seconds,
+        grace_seconds=max(spec.termination_grace_period_seconds, meta.deletion_grace_period_seconds or 0),
     )
 
 
@@ -96,4 +98,17 @@ def _needs(pod: Pod, vendors: Vendors) -> _Needs:
         return _Needs((), NOTHING, (), [], [])
     specs = [vendor.spec for vendor in vendors.of(asks)]
     records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
-    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records)
+    records.append(keys.POSSIBLE_CARDS)
+    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records, _shrinks(pod, asks, specs))
+
+
+def _shrinks(pod: Pod, asks: tuple[Ask, ...], specs: list[VendorSpec]) -> bool:
+    """Whether the pod gives back what its init containers held, once they have finished."""
+    # Under this rule a kubelet runs them again without notice, as often as a container exits.
+    rules = (rule for container in pod.spec.all_containers for rule in container.restart_policy_rules)
+    if any(rule.action == "RestartAllContainers" for rule in rules):
+        return False
+    # Where memory and cores are devices to the kubelet, it keeps those too until the pod ends.
+    kept = {spec.word for spec in specs if spec.layout and spec.layout.slots > 1}
+    inits = {ask.vendor for ask in asks if ask.role is Role.INIT}
+    return bool(inits) and inits.isdisjoint(kept)

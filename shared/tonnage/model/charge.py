@@ -1,6 +1,8 @@
 """What a pod's slices cost. Admission, placement and the recount all ask here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from tonnage.model.devices import IDLE, Grant, Load, Role
 
@@ -33,6 +35,29 @@ def peak(grants: Iterable[Grant], *, init_done: bool = False) -> dict[str, Load]
         load = load + grant.load if set(load.units).isdisjoint(grant.units) else load | grant.load
         running[grant.card], highest[grant.card] = load, load | highest.get(grant.card, IDLE)
     return highest
+
+
+def held(grants: Sequence[Grant], *, init_done: bool) -> dict[str, Load]:
+    """What the pod holds of each card: its peak from now on, and the slots that its kubelet keeps.
+
+    A kubelet takes back none of a pod's devices until the pod ends. If the slots of a finished init container
+    were granted again, it would fail the new pod. They stay on that container's cards, as idle ones.
+    """
+    loads = peak(grants, init_done=init_done)
+    for vendor in {grant.vendor for grant in grants if grant.role is Role.INIT} if init_done else ():
+        own = [grant for grant in grants if grant.vendor == vendor]
+        ever = peak(own)
+        missing = slots_at_once(own) - sum(loads.get(card, IDLE).slots for card in ever)
+        for card, most in ever.items():
+            load = loads.get(card, IDLE)
+            if (kept := min(missing, most.slots - load.slots)) > 0:
+                loads[card], missing = load + Load(kept, 0, 0, idle=kept), missing - kept
+    return loads
+
+
+def slots_at_once(grants: Iterable[Grant]) -> int:
+    """How many devices a kubelet counts for these grants of one vendor. It knows nothing of cards."""
+    return peak(replace(grant, card="", units=(), tags=()) for grant in grants).get("", IDLE).slots
 
 
 def in_container_order(grants: Iterable[Grant]) -> tuple[Grant, ...]:

@@ -101,6 +101,14 @@ class Load(_Value, frozen=True, gc=False, omit_defaults=True):
     cores: _Amount
     units: tuple[int, ...] = ()  # numbered parts of the card, which no two slices may share
     tags: tuple[str, ...] = ()  # what kind its tenants are
+    # Of `slots`: those that a kubelet keeps for init containers which have finished. It is negative in an
+    # earmark that will put its victim's idle slot to use.
+    idle: int = 0
+
+    @property
+    def in_use(self) -> int:
+        """How many slots have a container that runs or is still to run."""
+        return self.slots - self.idle
 
     def __add__(self, other: "Load") -> "Load":
         return Load(
@@ -109,6 +117,7 @@ class Load(_Value, frozen=True, gc=False, omit_defaults=True):
             self.cores + other.cores,
             tuple(sorted(self.units + other.units)) if other.units else self.units,
             tuple(sorted(self.tags + other.tags)) if other.tags else self.tags,
+            self.idle + other.idle,
         )
 
     def __sub__(self, other: "Load") -> "Load":
@@ -118,6 +127,7 @@ class Load(_Value, frozen=True, gc=False, omit_defaults=True):
             self.cores - other.cores,
             _listed(Counter(self.units) - Counter(other.units)) if other.units else self.units,
             _listed(Counter(self.tags) - Counter(other.tags)) if other.tags else self.tags,
+            self.idle - other.idle,
         )
 
     def __or__(self, other: "Load") -> "Load":
@@ -128,6 +138,7 @@ class Load(_Value, frozen=True, gc=False, omit_defaults=True):
             max(self.cores, other.cores),
             _listed(Counter(self.units) | Counter(other.units)) if other.units else self.units,
             _listed(Counter(self.tags) | Counter(other.tags)) if other.tags else self.tags,
+            max(self.slots, other.slots) - max(self.in_use, other.in_use) if self.idle or other.idle else 0,
         )
 
     def exceeds(self, card: Card) -> bool:

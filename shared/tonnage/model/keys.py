@@ -21,6 +21,7 @@ VENDORS_LOCK_STAMP = "tonnage.io/vendors-lock-stamp"
 SETTLED = "tonnage.io/settled"
 WOKEN = "tonnage.io/woken"
 GRANTED_SCOPE = "tonnage.io/granted-scope"
+RECORDED_UP_TO = "tonnage.io/deletions-recorded"
 POSSIBLE_CARDS = "tonnage.io/possible-cards"
 
 SERVED = "tonnage.io/served"

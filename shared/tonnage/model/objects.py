@@ -18,6 +18,7 @@ class Metadata(_Object, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     creation_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
 
     @property
     def version(self) -> int:

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     PARTIAL = "AllocatedCardsInsufficientRequest"
     # Tonnage's own.
     SIZE = "CardSliceSizeMismatch"
+    KUBELET = "KubeletDevicesExhausted"
     LOCKED = "NodeLocked"
     GANG = "GangWaiting"
     DOMAIN = "GangDomainMismatch"

@@ -2,21 +2,50 @@
 
 from collections.abc import Sequence
 
-from tonnage.model.charge import in_container_order
+from tonnage.model.charge import in_container_order, slots_at_once
 from tonnage.model.devices import Ask, Demand, Grant
 from tonnage.model.policy import Policy
+from tonnage.model.reasons import Reason
 from tonnage.placement.backtrack import Effort, rearrange
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import Search, Site
 from tonnage.vendors.hooks import Scene
 from tonnage.vendors.registry import Vendors
 
-__all__ = ["Grants", "Site", "fit", "merit"]
+__all__ = ["Grants", "Site", "beyond_kubelet", "fit", "merit"]
 
 Grants = tuple[Grant, ...]
 
 
 def fit(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None = None) -> Grants | Refusal:
+    """The pod's slices on this node, or why it has none."""
+    grants = _on_cards(demand, site, vendors, effort)
+    if isinstance(grants, Refusal) or not (word := beyond_kubelet(grants, site)):
+        return grants
+    return Refusal(Reason.KUBELET.value, next(ask for ask in demand.asks if ask.vendor == word))
+
+
+def beyond_kubelet(grants: Grants, site: Site) -> str:
+    """A vendor for which the kubelet would fail the pod, as it has too few devices left; or nothing.
+
+    It may list fewer than the cards have slots: while a plugin restarts, or after a card has failed.
+    """
+    if (node := site.inventory) is None:
+        return ""
+    for word, allocatable in node.allocatable.items():
+        own = [grant for grant in grants if grant.vendor == word]
+        # A card that is no longer listed may be of any vendor.
+        taken = sum(
+            load.slots
+            for id_, load in site.loads.items()
+            if id_ not in node.by_id or node.by_id[id_].vendor == word
+        )
+        if own and taken + (own[0].slots if len(own) == 1 else slots_at_once(own)) > allocatable:
+            return word
+    return ""
+
+
+def _on_cards(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None) -> Grants | Refusal:
     """Places the containers one at a time, in order. If one then finds no room, tries other arrangements."""
     if len(demand.asks) == 1:
         alone = Search(demand.asks[0], demand.policy, site, (), vendors).best()

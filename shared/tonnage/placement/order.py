@@ -23,7 +23,7 @@ _MEASURES: dict[str, Callable[[Card, Load, Policy], float]] = {
     "binpack": lambda card, load, policy: -_score(card, load, policy),
     "numa": lambda card, load, policy: -card.numa,
     "low-numa": lambda card, load, policy: card.numa,
-    "idle": lambda card, load, policy: load.slots,
+    "idle": lambda card, load, policy: load.in_use,
     "tight": lambda card, load, policy: card.memory - load.memory,
 }
 

@@ -20,7 +20,7 @@ def unsuitable(card: Card, selector: Selector) -> Reason | None:
 def occupied(card: Card, load: Load, *, mutex: bool) -> Reason | None:
     if load.slots >= card.slots:
         return Reason.SLOTS
-    return Reason.EXCLUSIVE if mutex and load.slots else None
+    return Reason.EXCLUSIVE if mutex and load.in_use else None
 
 
 def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> Reason | None:
@@ -30,7 +30,7 @@ def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> R
         return Reason.MEMORY
     if load.cores + grant.cores > card.cores:
         return Reason.CORES
-    if grant.cores == card.cores == 100 and load.slots:
+    if grant.cores == card.cores == 100 and load.in_use:
         return Reason.EXCLUSIVE
     # Asking for 0 cores means "uncapped", which would take from pods that were promised all there is.
     if needs_free_cores and grant.cores == 0 and load.cores == card.cores != 0:

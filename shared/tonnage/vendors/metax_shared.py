@@ -137,7 +137,7 @@ class MetaxShared(Vendor):
     def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
         mine, theirs = set(ask.tags), set(load.tags)
         mixed = mine.isdisjoint(_CLASSES) != theirs.isdisjoint(_CLASSES)
-        if load.slots and (mixed or (_OFFLINE in mine and _ONLINE in theirs)):
+        if load.in_use and (mixed or (_OFFLINE in mine and _ONLINE in theirs)):
             return Reason.APP_CLASS
         if _ONLINE not in mine and ask.cores < 100 and theirs.intersection(_QOS) - mine:
             return Reason.QOS
@@ -161,7 +161,7 @@ class MetaxShared(Vendor):
             taken = {grant.card for grant in grants}
             return -_DECISIVE * sum(_crowding(scene.load(card)) for card in scene.cards if card.id in taken)
         taken = {grant.card for grant in grants if _LINKED in grant.tags}
-        idle = [card for card in scene.cards if not scene.load(card).slots]
+        idle = [card for card in scene.cards if not scene.load(card).in_use]
         inside = _links(card for card in idle if card.id in taken)
         cut = _links(idle) - inside - _links(card for card in idle if card.id not in taken)
         return 10 * _DECISIVE * (10 * inside - cut)

@@ -31,7 +31,7 @@ def with_rounded_cores(card: Card) -> Card:
 
 def place(ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
     """The smallest instance with enough memory that has somewhere to go."""
-    if load.tags.count(_TAG) < load.slots:
+    if load.tags.count(_TAG) < load.in_use:
         return Reason.MIG  # Some tenant's place is unknown.
     if ask.cores and ask.cores + scene.load(card).cores > 100:
         return Reason.CORES

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from tonnage.model.charge import Loads, peak
+from tonnage.model.charge import Loads, held, peak
 from tonnage.model.devices import Ask, Card, Grant, Load
 from tonnage.model.quota import Room
 from tonnage.model.scopes import is_model
@@ -23,12 +23,12 @@ class Tariff:
         }
 
     def billed(self, grants: Sequence[Grant], cards: Cards, *, init_done: bool = False) -> dict[str, Load]:
-        """The pod's peak on each card, as quotas count it.
+        """What the pod holds of each card, as quotas count it.
 
         A slice with no cap on its cores may use them all. If it cost none, a cores quota would limit only the
         pods that chose to be limited, so it counts as its share of the card's memory.
         """
-        return peak(
+        return held(
             [
                 grant
                 if grant.cores

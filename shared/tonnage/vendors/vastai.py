@@ -27,7 +27,7 @@ class Vastai(Vendor):
 
     def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
         board = (die for die in scene.cards if card.group and die.group == card.group)
-        if "mutex" in scene.policy.gpu and any(scene.load(die).slots for die in board):
+        if "mutex" in scene.policy.gpu and any(scene.load(die).in_use for die in board):
             return Reason.EXCLUSIVE
         return self.size(ask, card)
 

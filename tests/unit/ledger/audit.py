@@ -4,6 +4,7 @@ A tally is a Counter keyed by (card, "slots" | "memory" | "cores").
 """
 
 from collections import Counter
+from math import ceil
 
 CAPACITY = {"slots": "count", "memory": "devmem", "cores": "devcore"}
 QUOTA = {"slots": "nvidia.com/gpu", "memory": "nvidia.com/gpumem", "cores": "nvidia.com/gpucores"}
@@ -35,21 +36,31 @@ def wanted(container, cards):
     return limits.get("gpu", 0), triples
 
 
-def tally(pod, text):
-    """The larger, for each card and amount, of every moment in the pod's life that is still to come."""
+def tally(pod, text, sizes=None):
+    """The larger, for each card and amount, of every moment in the pod's life that is still to come.
+
+    With each card's memory in `sizes`, it is as quotas count: an uncapped slice has its share of the cores.
+    """
     inits = pod["spec"]["initContainers"]
     ordinary = [i for i, container in enumerate(inits) if "restartPolicy" not in container]
     lasting = [i for i in range(len(containers(pod))) if i not in ordinary]
     finished = {status["name"] for status in pod["status"].get("initContainerStatuses", ())}
     moments = [lasting]
+    starts = [[i, *(earlier for earlier in lasting if earlier < i)] for i in ordinary]
     if any(inits[i]["name"] not in finished for i in ordinary):
-        moments += [[i, *(earlier for earlier in lasting if earlier < i)] for i in ordinary]
+        moments += starts
     segments, most = slices(text), Counter()
     for moment in moments:
         now = Counter()
         for card, memory, cores in (triple for position in moment for triple in segments[position]):
+            if sizes is not None and not cores:
+                cores = ceil(100 * memory / sizes.get(card, memory))
             now.update({(card, "slots"): 1, (card, "memory"): memory, (card, "cores"): cores})
         most |= now
+    # The kubelet keeps as many slots as the pod ever needed at once. No shape here leaves more than one idle.
+    kept = max(sum(len(segments[position]) for position in moment) for moment in [lasting, *starts])
+    if kept > sum(amount for (_, kind), amount in most.items() if kind == "slots"):
+        most[segments[ordinary[0]][0][0], "slots"] += 1
     return most
 
 

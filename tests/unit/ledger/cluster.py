@@ -185,7 +185,14 @@ class Cluster(RuleBasedStateMachine):
         namespace=namespaces,
         name=st.sampled_from(["q1", "q2"]),
         amounts=st.sampled_from(
-            [{"gpumem": 9000}, None, {"gpumem": 20000, "gpucores": 100}, {"gpumem": 3000}, {"gpucores": 0}]
+            [
+                {"gpumem": 9000},
+                None,
+                {"gpumem": 20000, "gpucores": 100},
+                {"gpumem": 3000},
+                {"gpucores": 0},
+                {"gpu": 2},
+            ]
         ),
         lagging=rarely,
     )

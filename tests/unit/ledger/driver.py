@@ -2,10 +2,13 @@
 
 from copy import deepcopy
 
+from msgspec.structs import replace
+
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
 from tonnage.ledger.commands import (
     Commit,
     Expire,
+    Gone,
     Loaded,
     Release,
     Relisted,
@@ -16,6 +19,7 @@ from tonnage.ledger.commands import (
     Seen,
 )
 from tonnage.ledger.machine import Ledger, Result
+from tonnage.model.objects import PodStatus
 
 
 def state(books):
@@ -32,6 +36,11 @@ def apply_whole(ledger, command, now):
     changes = [change for result in results for change in result.changes]
     events = [event for result in results for event in result.events]
     return Result(results[0].reply if results else Reply(), changes, events)
+
+
+def stopped(made):
+    """The deletion of a pod whose kubelet has stopped it first, as in any deletion that is not by force."""
+    return Gone(replace(made, status=PodStatus("Succeeded")))
 
 
 def running(devices, *apps, version=2, **fields):

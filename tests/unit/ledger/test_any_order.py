@@ -6,7 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, exited, gpu, node, pod, quota
-from tests.unit.ledger.driver import Driver
+from tests.unit.ledger.driver import Driver, stopped
 from tonnage.ledger import commands
 from tonnage.ledger.notes import earmark_note, seat_note
 from tonnage.model import keys
@@ -78,7 +78,7 @@ class Walk:
     def change(self, *, watched=True):
         for each in self.some(bound=self.random.random() < 0.7):
             if self.random.random() < 0.5:
-                evidence = commands.Gone(self.pods.pop(each.metadata.uid))
+                evidence = self.random.choice([commands.Gone, stopped])(self.pods.pop(each.metadata.uid))
             else:
                 status = pod(status=exited("init")).status if each.spec.node_name else each.status
                 evidence = commands.Seen(self.store(replace(each, status=status)))

@@ -62,7 +62,7 @@ def test_a_card_that_shrinks_or_vanishes_is_reported_once_and_stays_charged(ledg
     told = []
     for cards in ([card("GPU-a", 4000)], [card("GPU-a", 3999)], [], [card("GPU-a")], [card("GPU-b")]):
         ledger.see(node(*cards))
-        told.append(ledger.events)
+        told.append([event for event in ledger.events if event.startswith("card.")])
     assert told == [[], ["card.exceeded"], [], [], ["card.exceeded"]]
     assert ledger.memory == {"GPU-a": 4000}
 
@@ -91,5 +91,5 @@ def test_a_registration_in_another_order_changes_nothing(ledger):
 
 def test_a_relist_finds_deleted_and_added_nodes(ledger):
     ledger.apply(Relisted(Node, [node(card("GPU-c"), name="n2"), node(card("GPU-d"), name="n3")], 9))
-    assert [change.name for change in ledger.last.changes] == ["n1", "n3"]
+    assert [change.name for change in ledger.last.changes] == ["n3", "n1"]
     assert sorted(ledger.books.nodes) == ["n2", "n3"]

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.builders import gpu, pod, quota
-from tests.unit.ledger.driver import takeover
+from tests.unit.ledger.driver import stopped, takeover
 from tests.unit.ledger.test_earmarks import DELETING, earmark, ranked, victim
-from tonnage.ledger.commands import Doubt, Gone, Loaded, Resume
+from tonnage.ledger.commands import Doubt, Loaded, Resume
 from tonnage.ledger.notes import earmark_note
 from tonnage.model import keys
 
@@ -30,7 +30,7 @@ def test_what_a_victim_has_already_left_is_kept():
     ledger = takeover(preemptor(), victim("w", **DELETING))
 
     assert (ledger.books.victims, ledger.reserve("thief", 2001, "n2").refused) == ({"w": "p"}, "no-fit")
-    ledger.apply(Gone(victim("w")))
+    ledger.apply(stopped(victim("w")))
     assert ledger.commit(on="n2").refused is None
 
 
@@ -86,7 +86,7 @@ def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
     ledger.apply(Resume(60, 30))
     assert set(ledger.books.victims) == {"v"}
 
-    ledger.apply(Gone(victim("v", 4000)))
+    ledger.apply(stopped(victim("v", 4000)))
 
     assert (ledger.memory, list(ledger.claims)) == ({"GPU-c": 12_000}, ["p"])
 

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, card, demand, gpu, node, pod, quota
+from tests.unit.ledger.driver import stopped
 from tonnage.ledger.commands import Earmark, Gone, Relisted, Reserve, ReserveGang
 from tonnage.model import keys
 from tonnage.model.gang import Gang
@@ -43,7 +44,7 @@ def test_nothing_that_it_needs_is_free_at_any_moment(earmarked):
         assert (earmarked.memory, earmarked.books.used["ml"][MEMORY]) == ({"GPU-c": 14_000}, 14_000)
         assert earmarked.reserve("thief", 2001, "n2").refused == "no-fit"
         assert earmarked.commit(on="n2").refused == "no-fit"
-        earmarked.apply(Gone(victim(name)))
+        earmarked.apply(stopped(victim(name)))
 
     assert (earmarked.memory, earmarked.books.victims) == ({"GPU-c": 14_000}, {})
     assert earmarked.commit(on="n2").refused is None
@@ -116,7 +117,7 @@ def test_quota_that_a_victim_leaves_on_another_node_is_kept_too(crowded):
     assert earmark(crowded, "v", "w", on="n1").refused is None
     assert crowded.commit().refused == "no-fit"
 
-    crowded.apply(Gone(victim("v")))
+    crowded.apply(stopped(victim("v")))
 
     assert crowded.books.used["ml"][MEMORY] == 14_000
     assert crowded.reserve("thief", 1).refused == "no-fit"
@@ -124,13 +125,13 @@ def test_quota_that_a_victim_leaves_on_another_node_is_kept_too(crowded):
 
 def test_it_is_not_bound_while_a_victim_runs_even_if_room_has_come(crowded):
     assert earmark(crowded, "v", memory=10_000).refused is None
-    crowded.apply(Gone(victim("w")))
+    crowded.apply(stopped(victim("w")))
 
     assert crowded.commit(on="n2").refused == "no-fit"
 
 
 def test_a_victim_of_another_namespace_leaves_no_quota(crowded):
-    crowded.apply(Gone(victim("w")))
+    crowded.apply(stopped(victim("w")))
     crowded.see(victim("stranger", namespace="other"))
 
     earmark(crowded, "v", "stranger")
@@ -148,14 +149,14 @@ def test_it_ends_with_its_pod_or_in_time(earmarked, end):
         earmarked.wait(30)
     assert (earmarked.memory, earmarked.books.victims) == ({"GPU-c": 12_000}, {})
 
-    earmarked.apply(Gone(victim("v")))
+    earmarked.apply(stopped(victim("v")))
     assert list(earmarked.claims) == ["w"]
 
 
 def test_the_hold_is_timed_from_the_last_victims_end(earmarked):
     earmarked.wait(29)
     for name in "vw":
-        earmarked.apply(Gone(victim(name)))
+        earmarked.apply(stopped(victim(name)))
 
     earmarked.wait(29)
 
@@ -165,7 +166,7 @@ def test_the_hold_is_timed_from_the_last_victims_end(earmarked):
 def test_an_undone_reservation_does_not_bring_back_an_earmark(earmarked):
     earmarked.reserve(memory=14_000, attempt="elsewhere")
     for name in "vw":
-        earmarked.apply(Gone(victim(name)))
+        earmarked.apply(stopped(victim(name)))
 
     earmarked.release(attempt="elsewhere")
 
@@ -189,7 +190,7 @@ def test_a_gang_does_not_start_on_an_earmark(crowded):
     wanted = replace(demand(gpu(10_000)), gang=Gang("g", 2))
     crowded.apply(ReserveGang(tuple(Reserve(uid, "ml", uid, "n1", wanted) for uid in "pq")))
     assert crowded.apply(Earmark(Reserve("p", "ml", "p", "n2", wanted), ("v",))).refused is None
-    crowded.apply(Gone(victim("w")))
+    crowded.apply(stopped(victim("w")))
 
     assert crowded.commit("q").refused == "incomplete"
 
@@ -208,7 +209,7 @@ def test_a_members_earmark_does_not_let_its_gang_overbook(ledger):
     ledger.see(victim("v", 6000), victim("w", 6000), ranked(pod(gpu(8000), name="p"), 10))
     wanted = replace(demand(gpu(8000)), gang=Gang("g", 2))
     assert ledger.apply(Earmark(Reserve("p", "ml", "p", "n2", wanted), ("v",))).refused is None
-    ledger.apply(Gone(victim("w")))
+    ledger.apply(stopped(victim("w")))
 
     assert (
         ledger.apply(ReserveGang(tuple(Reserve(u, "ml", u, "n2", wanted) for u in "pq"))).refused == "no-fit"

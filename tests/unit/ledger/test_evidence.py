@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import MEMORY, card, container, demand, gpu, node, pod
-from tests.unit.ledger.driver import running
+from tests.unit.ledger.driver import running, stopped
 from tonnage.ledger.commands import Doubt, Gone, Refused, Relisted, Reserve
 from tonnage.ledger.locks import Lock
 from tonnage.model.objects import Metadata, Pod
@@ -19,7 +19,7 @@ def test_a_claims_life_is_told_in_events(ledger):
         ledger.commit,
         lambda: ledger.see(running(ON_A)),
         lambda: ledger.see(running(ON_A, version=3, status={"phase": "Running"})),
-        lambda: ledger.apply(Gone(running(ON_A, version=4))),
+        lambda: ledger.apply(stopped(running(ON_A, version=4))),
     ):
         step()
         told += [(e.event, e.namespace, e.pod, e.node, e.quota[MEMORY]) for e in ledger.last.events]
@@ -84,7 +84,7 @@ def test_a_late_view_does_not_revive_a_deleted_pod(ledger):
 
 def test_deleting_a_pod_spares_its_namesake(ledger):
     ledger.see(running(ON_A, uid="old"), running(ON_A, uid="new", version=9))
-    ledger.apply(Gone(running(ON_A, uid="old")))
+    ledger.apply(stopped(running(ON_A, uid="old")))
     assert (ledger.claims, ledger.ledger.sighting("old")) == ({"new": ("bound", "n1")}, None)
 
 
@@ -111,6 +111,10 @@ def test_a_relist_frees_what_it_lacks_unless_that_is_newer_than_the_list(ledger)
     ledger.see(kept, running(ON_A, name="deleted", version=10), running(ON_A, name="newer", version=11))
     ledger.reserve("not-yet-seen")
     ledger.apply(Relisted(Pod, [kept, added], 10))
+    assert [uid for uid, claim in ledger.books.claims.items() if claim.deleted] == ["deleted"]
+    ledger.wait(29)
+    ledger.reserve("not-yet-seen")
+    ledger.wait(1)
     assert set(ledger.claims) == {"kept", "added", "newer", "not-yet-seen"}
 
 
@@ -125,7 +129,7 @@ def doubted(ledger):
 def test_a_doubted_pod_is_charged_on_every_card_and_granted_nothing(doubted):
     doubted.wait(100_000)
     assert doubted.memory == {"GPU-a": 4000, "GPU-b": 4000}
-    assert (doubted.books.used, doubted.overdue) == ({"ml": {MEMORY: 4000}}, ["p"])
+    assert (doubted.books.used["ml"][MEMORY], doubted.overdue) == (4000, ["p"])
     assert (doubted.reserve().refused, doubted.commit().refused) == (Refused.UNSETTLED, Refused.UNSETTLED)
 
 

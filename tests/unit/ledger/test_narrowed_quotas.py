@@ -2,12 +2,13 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
-from tests.builders import ALLOCATED, MEMORY, VENDORS, card, gpu, node, pod_json, quota, quota_json
+from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod_json, quota, quota_json
 from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Check, Doubt, Gone, Move, Reserve
+from tonnage.ledger.commands import Check, Commit, Doubt, Gone, Move, Reprice, Reserve, Seen
 from tonnage.model import keys
-from tonnage.model.objects import Pod, ResourceQuota
+from tonnage.model.objects import Pod, QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import is_model, read_models
 
@@ -50,6 +51,9 @@ def ledger(ledger):
         ("A100 80GB", "NVIDIA A100 40GB", False),
         (" L4 , ,H100", "NVIDIA H100 PCIe", True),
         ("L4,H100", "NVIDIA L40", False),
+        ("H-100", "NVIDIA H100 PCIe", True),
+        ("RTX4090", "NVIDIA GeForce RTX 4090", True),
+        ("H-10", "NVIDIA H100 PCIe", False),
     ],
 )
 def test_a_model_is_matched_by_whole_words(annotation, card_type, expected):
@@ -152,7 +156,7 @@ def test_a_move_between_models_is_charged_to_both_until_it_is_settled(ledger, la
             narrowed(selector={"scopeName": "PriorityClass", "operator": "In", "values": ["x" * 600]}),
             ["quota.invalid"],
         ),
-        (narrowed(" ,-"), []),
+        (narrowed(" ,-"), ["quota.invalid"]),
     ],
     ids=["long model", "long scope", "no words"],
 )
@@ -254,7 +258,8 @@ def test_past_64_narrowed_accounts_the_rest_count_everything_and_that_is_said_on
     assert ledger.reserve("large", 8000).refused is None
 
     ledger.see(narrowed("M64", "q64"))
-    assert ledger.events == ["quota.invalid", "quota.exceeded"]
+    assert ledger.events == ["quota.invalid", "quota.invalid", "quota.exceeded"]
+    assert "only 64 limits" in ledger.last.events[1].message
     assert used(ledger)["q64"] == 8000
     ledger.see(narrowed("M64", "q64"))
     assert ledger.events == []
@@ -264,10 +269,41 @@ def test_past_64_narrowed_accounts_the_rest_count_everything_and_that_is_said_on
 
 
 def test_a_model_quota_that_limits_nothing_of_ours_is_reported(ledger):
-    ledger.see(narrowed("H100", gpu=4))
+    ledger.see(replace(narrowed("H100"), spec=QuotaSpec({"requests.nvidia.com/gpu": "4"})))
 
     assert ledger.events == ["quota.invalid"]
-    assert "such as limits.nvidia.com/gpumem" in ledger.last.events[0].message
+    assert "such as limits.nvidia.com/gpu" in ledger.last.events[0].message
+
+
+def test_a_model_is_reported_for_as_long_as_it_matches_no_card(ledger):
+    def problems():
+        return ledger.ledger.quotas["ml"]["q"].problems
+
+    ledger.see(narrowed("H100, L4"))
+    assert [(event.event, event.source) for event in ledger.last.events] == [("quota.invalid", "q")]
+    assert problems() == ["the model 'L4' matches no card, so nothing is limited by it"]
+    ledger.see(node(card("GPU-c", type="NVIDIA L4"), name="n2"))
+    assert (ledger.events, problems()) == ([], [])
+    ledger.see(node(A100))
+    assert (ledger.events, len(problems())) == (["quota.invalid"], 1)
+
+
+def test_a_large_namespace_is_priced_in_slices_and_granted_nothing_meanwhile(ledger):
+    ledger.see(node(A100, H100 | {"count": 200}))
+    ledger.see(*(running("GPU-b,NVIDIA,10,0:;", gpu(10), name=f"p{n}") for n in range(100)))
+    held = ledger.reserve("held", 10, card="GPU-b")
+    more = Reserve(
+        "more", "ml", "more", "n1", demand(gpu(10), annotations={"nvidia.com/use-gputype": "H100"})
+    )
+
+    sizes = [len(ledger.ledger.apply(Seen(narrowed("H100", gpumem=1000)), 0).changes)]
+    while ledger.ledger.repricing:
+        for request in (more, Commit(held.claim.uid, "n1", 1)):
+            assert ledger.ledger.apply(request, 0).reply.refused == "unsettled"
+        sizes.append(len(ledger.ledger.apply(Reprice(), 0).changes))
+
+    assert (sizes, used(ledger)) == ([33, 32, 32, 5], {"q": 1010})
+    assert ledger.apply(more).refused == "no-fit"
 
 
 def test_a_move_within_a_model_stays_within_its_quota(ledger):

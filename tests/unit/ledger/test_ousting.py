@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 from tests.builders import demand, gpu, pod
-from tests.unit.ledger.driver import takeover
+from tests.unit.ledger.driver import stopped, takeover
 from tests.unit.ledger.test_earmarks import ranked, victim
 from tonnage.kube.client import Rejected
-from tonnage.ledger.commands import Earmark, Gone, Reserve
+from tonnage.ledger.commands import Earmark, Reserve
 from tonnage.model import keys
 from tonnage.model.recent import Recent
 from tonnage_scheduler.ousting import Ousting
@@ -43,7 +43,7 @@ class Scene:
             raise Rejected(429, "a budget was spent")
         elif not dry_run:
             self.writes.append(f"evict {name}")
-            self.planner.apply(Gone(LOW))
+            self.planner.apply(stopped(LOW))
 
 
 async def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover():

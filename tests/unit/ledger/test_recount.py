@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.builders import ALLOCATED, CORES, MEMORY, card, container, exited, gpu, node
-from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Gone
+from tests.builders import ALLOCATED, CORES, COUNT, MEMORY, card, container, exited, gpu, node
+from tests.unit.ledger.driver import running, stopped
 from tonnage.model.devices import Load
 
 ON_A = "GPU-a,NVIDIA,4000,0:;"
@@ -32,15 +31,20 @@ def on_a(*amounts):
 )
 def test_init_containers_and_sidecars(ledger, inits, devices, status, load):
     ledger.see(running(devices, inits=inits, status=status))
-    assert (ledger.books.loads, ledger.books.used) == ({"n1": {"GPU-a": load}}, {"ml": {MEMORY: load.memory}})
+    used = ledger.books.used["ml"]
+    assert (ledger.books.loads, used[MEMORY], used[COUNT]) == (
+        {"n1": {"GPU-a": load}},
+        load.memory,
+        load.slots,
+    )
 
 
 def test_quota_adds_up_the_peak_of_each_card(ledger):
     ledger.see(running("GPU-b,NVIDIA,9000,10:;GPU-a,NVIDIA,4000,30:;", inits=[INIT]))
-    assert ledger.books.used == {"ml": {MEMORY: 13_000, CORES: 40}}
+    assert ledger.books.used == {"ml": {COUNT: 2, MEMORY: 13_000, CORES: 40}}
 
 
-def test_the_shrink_is_told_once_and_is_for_good(ledger):
+def test_the_shrink_is_told_once_and_undone_when_init_containers_run_again(ledger):
     told = []
     for version, status in enumerate([{}, {}, exited("init"), exited("init"), {}], 1):
         ledger.see(running(on_a(9000, 0), container(), inits=[INIT], status=status, version=version))
@@ -48,9 +52,9 @@ def test_the_shrink_is_told_once_and_is_for_good(ledger):
     assert told == [
         (["claim.bound"], {"GPU-a": 9000}),
         ([], {"GPU-a": 9000}),
-        (["claim.shrunk"], {}),
-        ([], {}),
-        ([], {}),
+        (["claim.shrunk"], {"GPU-a": 0}),
+        ([], {"GPU-a": 0}),
+        (["claim.recounted", "pod.reinitializing"], {"GPU-a": 9000}),
     ]
 
 
@@ -92,7 +96,7 @@ def test_an_edit_never_lowers_a_claim_and_is_reported_once(binding, edited, memo
         binding.see(running(devices, version=version))
         reports.append(binding.events.count("pod.invalid"))
         assert binding.memory == ({"GPU-a": 4000} if devices == ON_A else memory)
-        assert binding.books.used == {"ml": {MEMORY: sum(binding.memory.values())}}
+        assert binding.books.used["ml"][MEMORY] == sum(binding.memory.values())
     assert reports == [1, 0, 0, 1]
 
 
@@ -126,7 +130,7 @@ def test_an_edit_made_before_a_restart_cannot_go_below_the_request(ledger):
 )
 def test_an_unreadable_allocation_withholds_the_request(ledger, devices, app, memory, charged):
     ledger.see(node(card("GPU-a"), card("GPU-b", 8000)), running(devices, app))
-    assert (ledger.memory, ledger.books.used) == (memory, {"ml": {MEMORY: charged}})
+    assert (ledger.memory, ledger.books.used["ml"][MEMORY]) == (memory, charged)
     assert ledger.events == ["claim.bound", "pod.invalid"]
 
 
@@ -135,7 +139,7 @@ def test_a_withheld_pod_shrinks_like_any_other(ledger):
     assert ledger.memory == {"GPU-a": 9000, "GPU-b": 9000}
     assert ledger.books.used["ml"][MEMORY] >= 9000
     ledger.see(running(None, inits=[INIT], status=exited("init"), version=3))
-    assert (ledger.memory, ledger.books.used) == ({"GPU-a": 4000, "GPU-b": 4000}, {"ml": {MEMORY: 4000}})
+    assert (ledger.memory, ledger.books.used["ml"][MEMORY]) == ({"GPU-a": 4000, "GPU-b": 4000}, 4000)
 
 
 def test_a_request_in_bytes_that_got_past_admission_closes_the_card(ledger):
@@ -159,7 +163,7 @@ def test_withholding_follows_the_nodes_cards_until_it_is_repaired(ledger):
 
 def test_withholding_ends_with_the_pod(ledger):
     ledger.see(running(None))
-    ledger.apply(Gone(running(None)))
+    ledger.apply(stopped(running(None)))
     ledger.see(node(card("GPU-new")))
     assert ledger.claims == {}
 

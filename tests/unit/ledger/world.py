@@ -120,7 +120,7 @@ class World:
                 ALLOCATED
             ) != binding.devices:
                 self.api.patch(pod, annotations={ALLOCATED: binding.devices})
-        for _ in range(2):
+        for _ in range(3):
             for kind in KINDS:
                 self.watch(kind)
             self.tick(HOLD)
@@ -131,7 +131,9 @@ class World:
             if pod["spec"]["nodeName"] and not ended(pod):
                 held = audit.tally(pod, pod["metadata"]["annotations"][ALLOCATED])
                 cards[pod["spec"]["nodeName"]] += held
-                quota[pod["metadata"]["namespace"]] += audit.against_quota(held)
+                sizes = {id_: card["devmem"] for id_, card in self._cards(pod["spec"]["nodeName"]).items()}
+                billed = audit.tally(pod, pod["metadata"]["annotations"][ALLOCATED], sizes)
+                quota[pod["metadata"]["namespace"]] += audit.against_quota(billed)
                 states[uid] = "bound"
         self._check_totals(cards, quota)
         assert {uid: claim.state for uid, claim in self.ledger.books.claims.items()} == states
@@ -178,7 +180,11 @@ class World:
             if binding.node == claim.node:
                 on_node += held
             if self.specs[binding.uid]["metadata"]["namespace"] == claim.namespace:
-                in_namespace += audit.against_quota(held)
+                sizes = {id_: card["devmem"] for id_, card in self._cards(binding.node).items()}
+                spec = self.api.pods.get(binding.uid, self.specs[binding.uid])
+                # What a slice of a card that is not listed will cost is not known.
+                sizes = dict.fromkeys((id_ for id_, _ in held), 10**6) | sizes
+                in_namespace += audit.against_quota(audit.tally(spec, binding.devices, sizes))
         for card, kind in own:
             assert on_node[card, kind] <= cards[card][audit.CAPACITY[kind]]
         for resource in audit.QUOTA.values():

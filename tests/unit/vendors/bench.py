@@ -99,7 +99,9 @@ class Bench:
             self.pods[item["metadata"]["uid"]] = item
 
     def delete(self, placed):
-        self.apply(Gone(msgspec.convert(self.pods.pop(placed.claim.uid), Pod)))
+        self.apply(
+            Gone(msgspec.convert(self.pods.pop(placed.claim.uid) | {"status": {"phase": "Failed"}}, Pod))
+        )
 
     def new_pod(self, *apps, webhook=True, **fields):
         self._made += 1

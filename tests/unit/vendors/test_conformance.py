@@ -99,7 +99,8 @@ def test_a_restart_rebuilds_the_same_claims(row):
 def test_finished_init_containers_are_no_longer_charged_unless_the_node_keeps_their_cards(row):
     bench = Bench(row.node())
     bench.finish_inits(bench.run(row.container(), inits=[row.container("init", many=True)]))
-    kept = row.name in ("mig", "metax", "enflame", "kunlun", "neuron")  # by the node, until the pod ends
+    # The node keeps these until the pod ends: parts of a card, and whatever its kubelet counts as devices.
+    kept = row.quota == row.count or row.name in ("mig", "neuron", "cambricon", "mthreads")
     assert bench.books.used["ml"][row.quota] == (row.many_cost if kept else row.cost) * row.unit
 
 

@@ -73,7 +73,7 @@ def test_one_pod(bench, inits, apps, expected):
 
 def test_the_profile_is_charged_whatever_cores_were_asked_for(bench):
     placed = bench.run(gpu(100, gpucores=60))
-    assert placed.claim.quota == {"nvidia.com/gpumem": 5120, "nvidia.com/gpucores": 15}
+    assert placed.claim.quota == {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 5120, "nvidia.com/gpucores": 15}
     assert bench.restarted().books.claims == bench.books.claims
     assert bench.run(gpu(100, gpucores=86)).outcome == "1/1 CardInsufficientCore"
 

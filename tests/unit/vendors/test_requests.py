@@ -138,7 +138,7 @@ def test_bad_weights_are_an_error(weights):
         (1, {"gpumem": "8k", "gpucores": 0}, {MEMORY: 8000, CORES: 0}),
         (1024, {"gpumem": 8, "gpucores": 50}, {MEMORY: 8192, CORES: 50}),
         (1, {"gpu": 1, "gpumem-percentage": 50}, {"nvidia.com/gpu": 1}),
-        (1, {"gpumem": "9Ei", "gpucores": "1e9999"}, {MEMORY: 2**53, CORES: 2**53}),
+        (1, {"gpumem": "1e30", "gpucores": "1e9999"}, {MEMORY: 2**53, CORES: 2**53}),
     ],
 )
 def test_quota_limits(factor, amounts, limits):

@@ -1,0 +1,59 @@
+"""Keeps each node's records of pods that were deleted by force in step with the ledger."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
+from tonnage.ledger.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
+from tonnage.ledger.deletions import Deletions
+from tonnage.model.objects import Stub
+from tonnage.model.recent import Recent
+from tonnage.runtime.chores import Jobs
+
+_TICK_SECONDS = 0.1
+# A write is repeated if the watch has not shown it by then.
+_REPEAT_SECONDS = 5.0
+# A node's annotations may take 256 KiB in all, and its lock and registration must always fit.
+_MOST_BYTES = 64 << 10
+
+
+class DeletionRecords:
+    def __init__(self, kube: Kube, deletions: Deletions) -> None:
+        self._kube = kube
+        self._deletions = deletions
+        # By node, pod UID, and whether the write was a removal: when it was made.
+        self._written: Recent[tuple[str, str, bool], float] = Recent(16_384)
+        self._jobs = Jobs("record deletions", limit=16, expected=KubeError)
+
+    async def run(self) -> None:
+        async with self._jobs:
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                repeat_before = asyncio.get_running_loop().time() - _REPEAT_SECONDS
+                for node, corrections in self._deletions.corrections().items():
+                    due = {
+                        uid: record
+                        for uid, record in corrections.items()
+                        if self._written.get((node, uid, record is None), repeat_before) <= repeat_before
+                    }
+                    if due:
+                        self._jobs.start(node, partial(self._write, node, due))
+
+    async def _write(self, node: str, corrections: Mapping[str, DeletedPod | None]) -> None:
+        """A record that has no room is left out. This writer charges for it all the same."""
+        size = sum(len(write_deleted_pod(each)) for each in self._deletions.stored(node).values() if each)
+        annotations: dict[str, str | None] = {}
+        for uid, record in corrections.items():
+            text = write_deleted_pod(record) if record else None
+            size += len(text or "")
+            if text is None or size <= _MOST_BYTES:
+                annotations[annotation_key(uid)] = text
+        if annotations:
+            with suppress(Absent):
+                await self._kube.patch(
+                    node_path(node), {"metadata": {"annotations": annotations}}, Stub, accept=METADATA
+                )
+        for uid, record in corrections.items():
+            self._written[node, uid, record is None] = asyncio.get_running_loop().time()

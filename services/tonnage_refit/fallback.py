@@ -1,0 +1,56 @@
+"""Notes on a pod where HAMi's plugin may start it, when a refit that the pod can do without has failed."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, pod_path
+from tonnage.ledger.possible_cards import add_possible_cards
+from tonnage.model import keys
+from tonnage.model.objects import Pod, Stub
+from tonnage.model.refit import RefitRequest
+from tonnage.runtime.chores import Chores
+
+_RETRY_SECONDS = 0.05
+_PATIENCE_SECONDS = 120
+
+
+class Fallback:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._late = Chores("possible cards", limit=1024, workers=4, expected=TimeoutError)
+
+    async def run(self) -> None:
+        await self._late.run()
+
+    async def note(self, request: RefitRequest, deadline: float) -> None:
+        """The plugin goes ahead whether or not it is answered, so what is not done in time is done later."""
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._write(request)
+        except (KubeError, TimeoutError):
+            self._late.add(partial(self._keep_trying, request))
+
+    async def _keep_trying(self, request: RefitRequest) -> None:
+        pause = _RETRY_SECONDS
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while True:
+                with suppress(KubeError):
+                    return await self._write(request)
+                await asyncio.sleep(pause := min(2 * pause, 2))
+
+    async def _write(self, request: RefitRequest) -> None:
+        path = pod_path(request.pod_namespace, request.pod_name)
+        with suppress(Absent):
+            pod = await self._kube.get(path, Pod)
+            meta = pod.metadata
+            if (meta.uid, pod.spec.node_name) != (request.pod_uid, request.node_name):
+                return
+            if meta.annotations.get(keys.NUMA_ALIGNMENT, "").strip().lower() != "best-effort":
+                return
+            earlier = meta.annotations.get(keys.POSSIBLE_CARDS, "")
+            note = {
+                keys.POSSIBLE_CARDS: add_possible_cards(earlier, request.container_index, request.allowed)
+            }
+            patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": note}}
+            await self._kube.patch(path, patch, Stub, accept=METADATA)

@@ -1,0 +1,134 @@
+"""Keeps charging for pods that were deleted by force, since their containers still run for a while.
+
+Such a pod's claim lasts for its grace period. Where Tonnage's agent runs, it ends the charge sooner or makes
+it last longer, by what it sees on the node. The two speak through the record in `deleted_pod`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from msgspec.structs import replace
+
+from tonnage.ledger.books import Claim, State
+from tonnage.ledger.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
+from tonnage.ledger.desk import Desk
+from tonnage.ledger.sighting import Sighting
+from tonnage.model.charge import covering
+
+
+@dataclass(slots=True)
+class _Charge:
+    key: str  # of its claim
+    record: DeletedPod
+    deadline: float
+
+
+class Deletions:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        # By pod UID, then by node. A pod in doubt may have been bound to any of several.
+        self._charges: dict[str, dict[str, _Charge]] = {}
+        # By node, then by pod UID: the records as they were last seen. None is a malformed one.
+        self._stored: dict[str, dict[str, DeletedPod | None]] = {}
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._charges
+
+    def pod_vanished(self, uid: str, last_seen: Sighting | None, claims: Sequence[Claim], now: float) -> None:
+        """Carries on the charge of `claims`, which a pod had when it was deleted without having ended."""
+        for node in sorted({claim.node for claim in claims if claim.cards} & self._desk.nodes):
+            claim = reduce(_larger, (claim for claim in claims if claim.node == node))
+            record = deleted_pod(last_seen, claim, self._desk.traits(uid))
+            stored = self._stored.get(node, {}).get(uid)
+            self._charge(uid, node, replace(record, seen_running=stored.seen_running if stored else ""), now)
+
+    def release(self, uid: str, why: str) -> None:
+        for node in sorted(self._charges.get(uid, ())):
+            self._release(uid, node, why)
+
+    def node_seen(self, node: str, annotations: Mapping[str, str], now: float) -> None:
+        before, records = self._stored.pop(node, {}), read_deleted_pods(annotations)
+        if records:
+            self._stored[node] = records
+        for uid in sorted(before.keys() - records.keys()):
+            self._release(uid, node, "its containers have stopped")
+        for uid, record in records.items():
+            if record is not None and record != before.get(uid):
+                self._record_changed(uid, node, record, now)
+
+    def node_gone(self, node: str) -> None:
+        self._stored.pop(node, None)
+        for uid in sorted(self._charges):
+            self._release(uid, node, "its node was deleted")
+
+    def expire(self, now: float) -> None:
+        for uid, node, charge in list(self._all()):
+            if charge.deadline <= now:
+                self._release(uid, node, "the pod was deleted by force, and its grace period is over")
+
+    def corrections(self) -> dict[str, dict[str, DeletedPod | None]]:
+        """By node, then by pod UID: the record that is missing there, or None where one is left over."""
+        found: dict[str, dict[str, DeletedPod | None]] = {}
+        for uid, node, charge in self._all():
+            if self._stored.get(node, {}).get(uid) is None:
+                found.setdefault(node, {})[uid] = charge.record
+        for node, records in self._stored.items():
+            for uid in records:
+                # The agent may learn of a deletion before the ledger does.
+                if node not in self._charges.get(uid, ()) and uid not in self._desk.pods:
+                    found.setdefault(node, {})[uid] = None
+        return found
+
+    def stored(self, node: str) -> Mapping[str, DeletedPod | None]:
+        return self._stored.get(node, {})
+
+    def _record_changed(self, uid: str, node: str, record: DeletedPod, now: float) -> None:
+        desk = self._desk
+        if (charge := self._charges.get(uid, {}).get(node)) is not None:
+            if record.seen_running:
+                charge.deadline = max(charge.deadline, now + RENEWAL_SECONDS)
+        elif uid in desk.gone:
+            # Our own write can land after the charge has ended. Only the agent's word begins it again.
+            if record.seen_running and not desk.gone[uid]:
+                self._charge(uid, node, record, now)
+        elif uid not in desk.pods and (uid in self._charges or uid not in desk.books.claims):
+            self._charge(uid, node, record, now)
+
+    def _charge(self, uid: str, node: str, record: DeletedPod, now: float) -> None:
+        desk, charges = self._desk, self._charges.setdefault(uid, {})
+        key = f"{uid}/{node}" if charges else uid
+        seconds = max(record.seconds, RENEWAL_SECONDS) if record.seen_running else record.seconds
+        charges[node] = _Charge(key, record, now + seconds)
+        desk.deleted[key] = record.traits
+        desk.terms.pop(key, None)
+        desk.moves.pop(key, None)
+        claim = Claim(
+            key,
+            record.namespace,
+            record.name,
+            node,
+            State.BOUND,
+            (),
+            record.cards,
+            record.quota,
+            leaving=True,
+            deleted=True,
+        )
+        desk.put(desk.priced(claim), "the pod was deleted by force, and may still be running", "deleted")
+
+    def _release(self, uid: str, node: str, why: str) -> None:
+        if (charge := self._charges.get(uid, {}).pop(node, None)) is None:
+            return
+        if not self._charges[uid]:
+            del self._charges[uid]
+        del self._desk.deleted[charge.key]
+        self._desk.drop(charge.key, why)
+
+    def _all(self) -> Iterator[tuple[str, str, _Charge]]:
+        return ((uid, node, each) for uid, some in self._charges.items() for node, each in some.items())
+
+
+def _larger(one: Claim, other: Claim) -> Claim:
+    quota = {name: max(one.quota.get(name, 0), other.quota.get(name, 0)) for name in one.quota | other.quota}
+    return replace(one, cards=covering(one.cards, other.cards), quota=quota)
