@@ -162,6 +162,11 @@ certificates:
     enabled: false
     issuerRef: {}  # empty, the chart adds a CA issuer of its own
 
+# Empty, each is random and kept across upgrades. Set them where a tool applies `helm template`.
+tokens:
+  admission: ""
+  metrics: ""
+
 allocationPolicy:
   enabled: true
   actions: [Deny]

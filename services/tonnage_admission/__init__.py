@@ -1,1 +1,1 @@
-"""The mutating webhook for device pods."""
+"""The webhooks that the API server calls."""

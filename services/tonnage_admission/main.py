@@ -1,19 +1,32 @@
-"""The admission service: a mutating webhook for pods."""
+"""The admission service: webhooks for pods, Bindings and quotas."""
 
 from aiohttp import web
 
 from tonnage.bus.connection import connect
+from tonnage.kube.client import connect_as_configured
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
-from tonnage_admission.webhook import MAX_BODY, Webhook
+from tonnage.vendors.registry import Vendors
+from tonnage_admission.exchange import MAX_BODY
+from tonnage_admission.validation import Validation
+from tonnage_admission.webhook import Webhook
 
 
 async def serve(settings: Settings) -> None:
-    own = settings.admission
+    own, vendors = settings.admission, Vendors(settings)
     certificate = Certificate(own.cert_file, own.key_file, "admission")
-    async with connect(settings.nats, "admission") as client:
-        routes = [web.post("/webhook", Webhook(settings, client).handle)]
+    async with (
+        connect_as_configured(settings.kube_client, qps=1000, burst=1000) as kube,
+        connect(settings.nats, "admission") as client,
+    ):
+        routes = [
+            web.post("/webhook", Webhook(settings, vendors, kube).handle),
+            web.post(
+                "/validate/{token}" if own.token_file else "/validate",
+                Validation(settings, vendors, kube, client).handle,
+            ),
+        ]
         # It admits pods without NATS too, so it is ready as soon as it listens.
         async with listen(
             own.listen, settings.telemetry, lambda: None, routes, max_body=MAX_BODY, tls=certificate.context

@@ -1,87 +1,68 @@
-"""The AdmissionReview exchange with the API server."""
+"""The mutating webhook, for new pods and ephemeral containers. Its answers tell nothing of any tenant."""
 
-import msgspec
-import structlog
 from aiohttp import web
-from msgspec import Struct
 from msgspec.structs import replace
-from nats.aio.client import Client
 from opentelemetry import trace
 
-from tonnage.admission.review import review
-from tonnage.bus.accounting import ask
-from tonnage.bus.rpc import Unavailable
-from tonnage.ledger.commands import Check
-from tonnage.model.devices import Demand
-from tonnage.model.errors import Invalid
+from tonnage.admission.review import review, review_ephemeral
+from tonnage.kube.client import Absent, Kube, KubeError
+from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Pod
 from tonnage.runtime import metrics
-from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_admission.exchange import Allowed, Request, answer, read
+from tonnage_admission.nodes import is_served
 
-log = structlog.get_logger()
 tracer = trace.get_tracer(__name__)
-
-# Room for the largest object that the API server accepts, twice.
-MAX_BODY = 8 << 20
-_CHECK_SECONDS = 1.0
-
-
-class _Request(Struct):
-    uid: str
-    namespace: str = ""
-    operation: str = "CREATE"
-    object: Pod | None = None
-
-
-class _Review(Struct, rename="camel"):
-    request: _Request
-    api_version: str = "admission.k8s.io/v1"
 
 
 class Webhook:
-    def __init__(self, settings: Settings, client: Client) -> None:
+    def __init__(self, settings: Settings, vendors: Vendors, kube: Kube) -> None:
         self._settings = settings
-        self._client = client
-        self._vendors = Vendors(settings)
+        self._vendors = vendors
+        self._kube = kube
 
     async def handle(self, http: web.Request) -> web.Response:
-        body = await read_json(http, _Review)
-        with tracer.start_as_current_span("admit"):
-            response = {"uid": body.request.uid} | await self._decide(body.request)
-        metrics.ADMISSIONS.add(1, {"outcome": "allowed" if response["allowed"] else "denied"})
-        return json_response(
-            {"apiVersion": body.api_version, "kind": "AdmissionReview", "response": response}
-        )
+        return await answer(http, self._counted)
 
-    async def _decide(self, request: _Request) -> dict[str, object]:
-        if request.operation != "CREATE" or request.object is None:
-            return {"allowed": True}
-        meta = replace(
-            request.object.metadata, namespace=request.namespace or request.object.metadata.namespace
-        )
+    async def _counted(self, request: Request) -> Allowed:
         try:
-            admitted = review(replace(request.object, metadata=meta), self._settings, self._vendors)
-            if admitted.demand is not None and self._settings.admission.over_quota == "deny":
-                await self._check_quota(meta.namespace, admitted.demand)
-        except Invalid as error:
-            log.info("pod denied", namespace=meta.namespace, pod=meta.name, reason=str(error))
-            return {"allowed": False, "status": {"code": 403, "reason": "Forbidden", "message": str(error)}}
-        if not admitted.patch:
-            # A pod with a demand and no patch was admitted before, and warned then.
-            fresh = admitted.warnings if admitted.demand is None else []
-            return {"allowed": True, "warnings": fresh} if fresh else {"allowed": True}
-        # Bytes are written as base64, which is how a patch travels.
-        patch = msgspec.json.encode(admitted.patch)
-        return {"allowed": True, "patchType": "JSONPatch", "patch": patch, "warnings": admitted.warnings}
+            allowed = await self._decide(request)
+        except Invalid:
+            metrics.ADMISSIONS.add(1, {"outcome": "denied"})
+            raise
+        metrics.ADMISSIONS.add(1, {"outcome": "allowed"})
+        return allowed
 
-    async def _check_quota(self, namespace: str, demand: Demand) -> None:
+    async def _decide(self, request: Request) -> Allowed:
+        if (pod := read(request.object, Pod)) is None:
+            return Allowed()
+        namespace = request.namespace or pod.metadata.namespace
+        pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
+        if request.sub_resource == "ephemeralcontainers":
+            before = read(request.old_object, Pod) or Pod()
+            admitted = review_ephemeral(pod, before, self._settings, self._vendors)
+        elif request.operation == "CREATE":
+            with tracer.start_as_current_span("admit"):
+                admitted = review(pod, self._settings, self._vendors)
+        else:
+            return Allowed()
+        if admitted.kept_off and pod.spec.node_name:
+            await self._check_node(pod.spec.node_name)
+        # A pod with no patch was admitted before, and warned then.
+        return Allowed(admitted.patch, admitted.warnings if admitted.patch else ())
+
+    async def _check_node(self, name: str) -> None:
         try:
-            reply = await ask(self._client, Check(namespace, demand), _CHECK_SECONDS)
-        except (Unavailable, Invalid) as error:
-            # This check is a courtesy. The pod meets the real one when it is scheduled.
-            log.warning("quota not checked", namespace=namespace, error=str(error))
-            return
-        if reply.refused is not None:
-            raise Invalid(f"exceeding resource quota: {reply.message}")
+            if not await is_served(self._kube, self._vendors, name):
+                return
+            why = f"Tonnage grants the cards of node {name}"
+        except Absent:
+            why = f"there is no node {quoted(name)} yet"
+        except KubeError as error:
+            why = f"node {quoted(name)} could not be read ({error})"
+        raise Invalid(
+            f"pod has node assigned, which skips the scheduler that grants cards, and {why}; "
+            "use a nodeSelector on kubernetes.io/hostname in place of nodeName"
+        )

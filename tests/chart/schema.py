@@ -26,6 +26,7 @@ SET_BY_THE_CHART = {
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _OBJECT = {"type": "object"}
 _PORT = {"type": "integer", "minimum": 1, "maximum": 65535}
+_TOKEN = {"type": "string", "pattern": "^([a-z0-9]{32,63})?$"}
 _ACCOUNT = {"type": "string", "pattern": "^[-a-z0-9]+/[-a-z0-9.]+$"}
 # By the end of a value's path. Any other value takes the type of its default.
 _GIVEN = {
@@ -49,6 +50,7 @@ _GIVEN = {
         # The API server refuses that pair.
         "not": {"allOf": [{"contains": {"const": "Deny"}}, {"contains": {"const": "Warn"}}]},
     },
+    **dict.fromkeys(("tokens.admission", "tokens.metrics"), _TOKEN),
     "serviceAccounts": {"type": "array", "items": _ACCOUNT},
     "extraArgs": {"type": "array", "items": {"type": "string"}},
     **dict.fromkeys(("labels", "models", "nodeSelector", "podLabels", "podAnnotations", "issuerRef"), _TEXTS),

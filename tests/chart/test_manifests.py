@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode
 
 import pytest
 import yaml
@@ -67,7 +68,8 @@ CASES = {
             "metax": {"resourceVCountName": ""},
             "enflame": {"resourceNameDRSGCU": ""},
             "vnpus": {"configs": [CHIP | {"overwriteEnv": True}]},
-            "admission": {"ignoreNamespaces": ["kube-system", "1"], "schedulerAliases": []},
+            "admission": {"ignoreNamespaces": ["kube-system", "1"], "schedulerAliases": []}
+            | {"systemNamespaces": ["drivers"], "overQuota": "wait"},
             "topology": {"engines": ["nfd", "slinky"], "slinkyDynamicNodes": False},
         }
     },
@@ -151,16 +153,18 @@ def test_only_a_kube_scheduler_that_can_cut_a_backoff_short_gets_a_long_one(clus
     assert yaml.safe_load(text)["podMaxBackoffSeconds"] == seconds
 
 
-def test_the_webhook(chart, settings):
-    vendors = Vendors(settings)
-    service = {"name": "tonnage-admission", "namespace": NAMESPACE, "path": "/webhook", "port": 443}
+def test_the_webhooks(chart, settings):
+    token = b64decode(chart["Secret", "tonnage-admission-token"]["data"]["token"]).decode()
 
-    assert unlabelled(chart["MutatingWebhookConfiguration", "tonnage"]) == webhook.configuration(
-        {"service": service, "caBundle": chart["Secret", "tonnage-admission-tls"]["data"]["ca.crt"]},
-        vendors.resource_names,
-        ignore_namespaces=settings.admission.ignore_namespaces,
-        every_pod=any(vendor.spec.sets_env_everywhere for vendor in vendors),
-        namespace=NAMESPACE,
+    def client(path):
+        service = {"name": "tonnage-admission", "namespace": NAMESPACE, "path": path, "port": 443}
+        return {"service": service, "caBundle": chart["Secret", "tonnage-admission-tls"]["data"]["ca.crt"]}
+
+    assert unlabelled(chart["MutatingWebhookConfiguration", "tonnage"]) == webhook.mutating(
+        client("/webhook"), settings, NAMESPACE
+    )
+    assert unlabelled(chart["ValidatingWebhookConfiguration", "tonnage"]) == webhook.validating(
+        client(f"/validate/{token}"), settings, NAMESPACE
     )
 
 

@@ -98,10 +98,13 @@ def test_the_least(tmp_path):
         ("Service", "tonnage-admission"),
         ("Certificate", "tonnage-admission"),
         ("MutatingWebhookConfiguration", "tonnage"),
+        ("ValidatingWebhookConfiguration", "tonnage"),
+        ("Secret", "tonnage-admission-token"),
+        ("Secret", "tonnage-metrics-token"),
     }
     assert [name for _, name in chart if name.endswith(("agent", "refit", "topology", "nats"))] == []
     assert (settings.nats.url, settings.nats.ca_file, settings.agent.refit_url) == ("nats://bus:4222", "", "")
-    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == ["settings"]
+    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == ["settings", "token"]
     assert chart["Certificate", "tonnage-admission"]["spec"]["issuerRef"] == {
         "kind": "ClusterIssuer",
         "name": "ours",
@@ -126,10 +129,11 @@ def test_each_pod_gets_only_its_own_secrets():
     chart = render()
     for name, own in {**{name: {f"tonnage-nats-{name}"} for name in SERVICES}, "agent": set()}.items():
         pod = json.dumps(chart.pod(name))
-        own |= {f"tonnage-{name}-tls"} & chart.names("Secret")
+        own |= {f"tonnage-{name}-tls", f"tonnage-{name}-token"} & chart.names("Secret")
+        own |= {"tonnage-metrics-token"} if name == "accounting" else set()
 
         assert {secret for secret in chart.names("Secret") if f'"{secret}"' in pod} == own
-    assert chart.pod("admission")["automountServiceAccountToken"] is False
+    assert chart.pod("nats")["automountServiceAccountToken"] is False
     passwords = {chart["Secret", name]["data"].get("password") for name in chart.names("Secret")} - {None}
     assert len(passwords) == 8
 
@@ -335,7 +339,10 @@ def test_monitoring():
     monitor = chart["ServiceMonitor", "tonnage"]
     labels = [chart["Service", name]["metadata"]["labels"] for name in chart.names("Service")]
 
-    assert monitor["spec"]["endpoints"] == [{"port": "telemetry", "interval": "30s", "honorLabels": True}]
+    token = {"type": "Bearer", "credentials": {"name": "tonnage-metrics-token", "key": "token"}}
+    assert monitor["spec"]["endpoints"] == [
+        {"port": "telemetry", "interval": "30s", "honorLabels": True, "authorization": token}
+    ]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     assert {each.get(monitor["spec"]["jobLabel"]) for each in labels} == {
         None,

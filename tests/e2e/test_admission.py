@@ -52,7 +52,7 @@ async def test_defaults_are_filled_in_and_a_second_admission_adds_nothing(world)
     assert [
         (
             {key[11:]: value for key, value in c["resources"].get("limits", {}).items()},
-            {e["name"]: e["value"] for e in c["env"]},
+            {e["name"]: e["value"] for e in c["env"] if e["name"].startswith(("NVIDIA", "CUDA", "GPU"))},
         )
         for c in pod["spec"]["containers"]
     ] == [

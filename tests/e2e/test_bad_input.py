@@ -24,7 +24,7 @@ async def test_memory_in_bytes_is_denied_with_the_unit(world, gibibytes):
 async def test_memory_in_bytes_that_skipped_admission_is_not_scheduled(world):
     await world.add_node()
 
-    await world.add_pod("p", mem="16Gi", labels={"hami.io/webhook": "ignore"}, scheduler="tonnage-scheduler")
+    await world.add_exempt_pod("p", mem="16Gi", scheduler="tonnage-scheduler")
 
     await world.waiting("p", "the unit is MiB")
     assert await world.claims() == {}
@@ -34,9 +34,7 @@ async def test_a_percent_sign_in_an_annotation_is_not_read_as_a_format(world):
     await world.add_node()
     weights = {"hami.io/device-scoring-weights": "%d"}
 
-    await world.add_pod(
-        "p", annotations=weights, labels={"hami.io/webhook": "ignore"}, scheduler="tonnage-scheduler"
-    )
+    await world.add_exempt_pod("p", annotations=weights, scheduler="tonnage-scheduler")
 
     [event, *_] = await until(lambda: world.kubernetes_events("FailedScheduling"))
     assert "not ' percentd'" in event["message"]

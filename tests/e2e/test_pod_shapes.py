@@ -105,7 +105,7 @@ async def test_pods_that_name_hamis_scheduler_and_skip_admission_are_scheduled(w
     await world.add_node()
 
     await world.add_pod("launcher", gpu=0, scheduler="hami-scheduler")
-    await world.add_pod("worker", mem=1000, scheduler="hami-scheduler", labels={"hami.io/webhook": "ignore"})
+    await world.add_exempt_pod("worker", mem=1000, scheduler="hami-scheduler")
 
     await world.running("launcher")
     assert given(await world.running("worker")) == {"app": "1000m"}

@@ -119,7 +119,7 @@ async def test_with_admission_away_only_device_pods_are_refused(stack, kube):
 
     async def accepted(manifest, namespace="default"):
         try:
-            await kube.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&timeout=4s", manifest, dict)
+            await kube.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&timeout=6s", manifest, dict)
         except KubeError:
             return False
         return True
@@ -137,7 +137,7 @@ async def test_with_admission_away_only_device_pods_are_refused(stack, kube):
         )
     finally:
         os.kill(admission, signal.SIGCONT)
-    assert outcomes == [False, False, True, True, True, True]
+    assert outcomes == [False, False, True, False, True, True]
 
 
 @pytest.mark.parametrize("name", ["nats", "scheduler"])

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from tests.support.tenant import exempt
 from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
 from tonnage_cli.stack.control import running_stack
@@ -40,9 +41,10 @@ class Bench:
                 "hami.io/vgpu-node": self.node,
             }
         name = f"{self.node}-{name}"
-        metadata = {"name": name, "labels": {"hami.io/webhook": "ignore"}, "annotations": annotations}
+        metadata = {"name": name, "annotations": annotations}
         spec = {"nodeName": self.node, "initContainers": list(inits), "containers": containers}
-        await self.kube.post(PODS, {"metadata": metadata, "spec": spec}, dict)
+        async with exempt(self.kube, "default"):
+            await self.kube.post(PODS, {"metadata": metadata, "spec": spec}, dict)
         return name
 
     async def switch_on(self, locked_by=None):

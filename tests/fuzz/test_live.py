@@ -112,7 +112,7 @@ async def test_a_pod_with_thousands_of_containers_that_was_put_on_a_node(watched
     await create(watched.kube, row.node(node, 64))
     apps = [row.container(f"c{number}") for number in range(1500)]
 
-    await watched.add_pod("wide", *apps, scheduler=BY_HAND, spec={"nodeName": node})
+    await watched.add_exempt_pod("wide", *apps, scheduler=BY_HAND, spec={"nodeName": node})
 
     await until(lambda: watched.heard("pod.invalid"))
     charged = (await watched.claims())["wide"]["cards"]
@@ -142,7 +142,9 @@ async def test_annotations_of_nodes_and_pods(watched):
         app = {"name": "app", "image": "none", "resources": {"limits": limits}}
         spec = {"nodeName": watched.nodes[number % len(watched.nodes)]}
         with suppress(Rejected):
-            await watched.add_pod(f"p{number}", app, annotations=annotations, scheduler=BY_HAND, spec=spec)
+            await watched.add_exempt_pod(
+                f"p{number}", app, annotations=annotations, scheduler=BY_HAND, spec=spec
+            )
             stored += 1
 
     await until(lambda: watched.heard("node.invalid") and watched.heard("pod.invalid"))

@@ -12,6 +12,7 @@ import aiohttp
 import nats
 
 from tests.support.recount import recount
+from tests.support.tenant import exempt
 from tests.support.waiting import until
 from tonnage.kube.client import Rejected
 from tonnage_cli.cluster import administer, create
@@ -124,6 +125,11 @@ class World:
     async def add_pod(self, name, *containers, scheduler=None, spec=None, **rest):
         spec = (spec or {}) | ({"schedulerName": scheduler} if scheduler else {})
         return await self.kube.post(self.pods_path, self.manifest(name, *containers, spec=spec, **rest), dict)
+
+    async def add_exempt_pod(self, name, *containers, **rest):
+        """A pod that is stored as written, as in a namespace that an administrator has exempted."""
+        async with exempt(self.kube, self.namespace):
+            return await self.add_pod(name, *containers, **rest)
 
     async def pod(self, name):
         return await self.kube.get(f"{self.pods_path}/{name}", dict)

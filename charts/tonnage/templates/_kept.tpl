@@ -14,3 +14,18 @@
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Sets `.tokens`: for each, the given one, the one installed, or else one new one for all templates. */}}
+{{- define "tonnage.tokens" -}}
+{{- if not .tokens }}
+  {{- $tokens := dict }}
+  {{- range list "admission" "metrics" }}
+    {{- $kept := (include "tonnage.kept" (list $ (printf "tonnage-%s-token" .)) | fromJson).token | default "" | b64dec }}
+    {{- /* An upgrade with --reuse-values may have no `tokens`. */}}
+    {{- $given := get ($.Values.tokens | default dict) . }}
+    {{- /* Lower case, because the API server allows nothing else in a webhook's path. */}}
+    {{- $_ := set $tokens . ($given | default $kept | default (randAlphaNum 48 | lower)) }}
+  {{- end }}
+  {{- $_ := set . "tokens" $tokens }}
+{{- end }}
+{{- end }}

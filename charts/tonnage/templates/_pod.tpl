@@ -11,7 +11,7 @@
 {{- $name := last . }}
 {{- $own := get $root.Values $name -}}
 serviceAccountName: tonnage-{{ $name }}
-automountServiceAccountToken: {{ not (has $name (list "admission" "nats")) }}
+automountServiceAccountToken: {{ ne $name "nats" }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
 priorityClassName: {{ toJson $own.priorityClassName }}

@@ -28,7 +28,10 @@ scheduler:
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
     {{- end }}
-admission: {}
+admission:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get]}
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
 refit:
   cluster:
     - {apiGroups: [""], resources: [pods], verbs: [get, patch]}

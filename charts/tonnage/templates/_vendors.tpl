@@ -66,7 +66,7 @@
     {{- $chips = append $chips (dict "commonWord" . "resourceName" (printf "huawei.com/%s" .) "resourceMemoryName" (printf "huawei.com/%s-memory" .) "resourceCoreName" (printf "huawei.com/%s-core" .)) }}
   {{- end }}
   {{- range dig "configs" $chips $sections.vnpus }}
-    {{- $vendors = append $vendors (dict "word" .commonWord "resources" (list .resourceName .resourceMemoryName .resourceCoreName) "pair" .commonWord "annotations" (list (printf "huawei.com/%s" .commonWord) "predicate-time") "everyPod" .overwriteEnv) }}
+    {{- $vendors = append $vendors (dict "word" .commonWord "resources" (list .resourceName .resourceMemoryName .resourceCoreName) "pair" .commonWord "annotations" (list (printf "huawei.com/%s" .commonWord) "predicate-time")) }}
   {{- end }}
 {{- end }}
 {{- range dig "devices" "custom" list .Values.settings }}
@@ -80,18 +80,14 @@
     {{- $_ := set $on .word . }}
   {{- end }}
 {{- end }}
-{{- with $on.NVIDIA }}
-  {{- $_ := set . "everyPod" (or $sections.nvidia.overwriteEnv (has $sections.nvidia.gpuCorePolicy (list "force" "disable"))) }}
-{{- end }}
 {{- if not $on }}{{ fail "every vendor is turned off" }}{{ end }}
 {{- toJson $on }}
 {{- end }}
 
-{{/* Over all vendors, as JSON: `resources`, allocation `annotations`, and whether `everyPod` needs the webhook. */}}
+{{/* Over all vendors, as JSON: `resources`, and allocation `annotations`. */}}
 {{- define "tonnage.devices" -}}
 {{- $resources := list }}
 {{- $annotations := (.Files.Get "files/vendors.yaml" | fromYaml).common }}
-{{- $everyPod := false }}
 {{- range include "tonnage.vendors" . | fromJson }}
   {{- range compact .resources }}
     {{- if has . $resources }}{{ fail (printf "the resource %s is used twice" .) }}{{ end }}
@@ -104,9 +100,8 @@
     {{- $annotations = concat $annotations (list (printf "hami.io/%s-devices-allocated" .) (printf "hami.io/%s-devices-to-allocate" .)) }}
   {{- end }}
   {{- $annotations = concat $annotations (.annotations | default list) }}
-  {{- $everyPod = or $everyPod (eq (toString .everyPod | lower) "true") }}
 {{- end }}
-{{- toJson (dict "resources" $resources "annotations" (uniq $annotations) "everyPod" $everyPod) }}
+{{- toJson (dict "resources" $resources "annotations" (uniq $annotations)) }}
 {{- end }}
 
 {{/* A list of strings, as a CEL literal. */}}

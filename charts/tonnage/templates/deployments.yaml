@@ -3,6 +3,8 @@
 {{- range $name := include "tonnage.deployments" . | splitList " " }}
 {{- $own := get $.Values $name }}
 {{- $https := has $name (list "admission" "refit") }}
+{{- /* Its token's name, and the section of the settings that takes it. */}}
+{{- $token := get (dict "admission" (list "admission" "ADMISSION") "accounting" (list "metrics" "TELEMETRY")) $name }}
 {{- $models := and (eq $name "topology") $.Values.topology.models }}
 {{- $annotations := dict "tonnage.io/settings" $checksum }}
 {{- if eq $name "scheduler" }}
@@ -38,6 +40,9 @@ spec:
               valueFrom:
                 secretKeyRef: {name: tonnage-nats-{{ $name }}, key: {{ . }}}
             {{- end }}
+            {{- with $token }}
+            - {name: TONNAGE_{{ last . }}__TOKEN_FILE, value: /etc/tonnage-token/token}
+            {{- end }}
             {{- if eq $name "scheduler" }}
             {{- /* Only accounting's writer exports HAMi's gauges, so that sums count each card once. */}}
             - {name: TONNAGE_TELEMETRY__CARD_METRICS, value: "false"}
@@ -62,6 +67,9 @@ spec:
             {{- if $https }}
             - {name: tls, mountPath: /etc/tonnage-tls, readOnly: true}
             {{- end }}
+            {{- if $token }}
+            - {name: token, mountPath: /etc/tonnage-token, readOnly: true}
+            {{- end }}
             {{- if $models }}
             - {name: models, mountPath: /etc/tonnage-models, readOnly: true}
             {{- end }}
@@ -78,6 +86,9 @@ spec:
         {{- end }}
         {{- if $https }}
         - {name: tls, secret: {secretName: tonnage-{{ $name }}-tls, defaultMode: 0440}}
+        {{- end }}
+        {{- with $token }}
+        - {name: token, secret: {secretName: tonnage-{{ first . }}-token, defaultMode: 0440}}
         {{- end }}
         {{- if $models }}
         - {name: models, configMap: {name: tonnage-models}}

@@ -33,6 +33,9 @@ spec:
   endpoints:
     - port: telemetry
       interval: {{ toJson .Values.telemetry.serviceMonitor.interval }}
+      authorization:
+        type: Bearer
+        credentials: {name: tonnage-metrics-token, key: token}
       {{- /* The gauges' namespace and pod are those of the tenant, not of the process that reports them. */}}
       honorLabels: true
 {{- end }}

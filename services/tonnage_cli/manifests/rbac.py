@@ -36,7 +36,8 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("runtimeclasses", "get", group="node.k8s.io"),
             *(_EVICTING if settings.preemption.enabled else ()),
         ],
-        "admission": [],
+        # To keep pods that opt out off the nodes that Tonnage serves.
+        "admission": [_rule("nodes", "get"), _rule("pods", "get")],
         "refit": [
             _rule("pods", "get", "patch"),
             _rule("tokenreviews", "create", group="authentication.k8s.io"),

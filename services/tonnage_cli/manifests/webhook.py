@@ -1,25 +1,55 @@
-"""The registration of the admission service's webhook."""
+"""The registration of the admission service's webhooks."""
 
 import json
 from collections.abc import Sequence
 
+from tonnage.model import keys
+from tonnage.runtime.settings import Settings
+from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import NAMESPACE, Manifest
 
+_FAIL_CLOSED_SECONDS = 10
+# What a pod with no card waits while the service hangs.
+_FAIL_OPEN_SECONDS = 3
 
-def configuration(
-    client_config: Manifest,
-    resource_names: Sequence[str],
-    *,
-    ignore_namespaces: Sequence[str] = (),
-    every_pod: bool = False,
-    namespace: str = NAMESPACE,
-) -> Manifest:
+
+def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
     """Fails closed for device pods. No other pod depends on the service being up."""
-    asks = _asks_for(resource_names)
-    entries = [("devices.tonnage.io", "Fail", {"name": "asks-for-devices", "expression": asks})]
-    if every_pod:
-        # Some settings add variables to containers that have no device.
-        entries.append(("others.tonnage.io", "Ignore", {"name": "no-devices", "expression": f"!({asks})"}))
+    own, asks = settings.admission, _asks_for(Vendors(settings).resource_names)
+    rules = [_rule("CREATE", "pods"), _rule("UPDATE", "pods/ephemeralcontainers")]
+    # The agent needs its view of the cards, and admission must start without itself.
+    labelled = f'object.metadata.?labels["{keys.WEBHOOK}"].orValue("") == "ignore"'
+    ours = f'request.namespace == "{namespace}" && {labelled}'
+    entries = [
+        _entry("devices", "Fail", rules, {"asks-for-devices": asks}) | _except(own.ignore_namespaces),
+        _entry("others", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
+        | _except((*own.ignore_namespaces, *own.system_namespaces)),
+    ]
+    common = {"clientConfig": client_config, "reinvocationPolicy": "IfNeeded"}
+    return _configuration("Mutating", [entry | common for entry in entries], namespace)
+
+
+def validating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
+    """Every entry must fail open: the error of one that fails closed would show a tenant the secret path."""
+    own, asks = settings.admission, _asks_for(Vendors(settings).resource_names)
+    not_granted = f'!object.metadata.?annotations["{keys.ASSIGNED_NODE}"].hasValue()'
+    entries = [
+        _entry("room", "Ignore", [_rule("CREATE", "pods")], {"asks-for-devices": asks})
+        | _except(own.ignore_namespaces),
+        _entry(
+            "bindings", "Ignore", [_rule("CREATE", "pods/binding", "bindings")], {"not-granted": not_granted}
+        )
+        | _except((*own.ignore_namespaces, *own.system_namespaces)),
+        _entry("quotas", "Ignore", [_rule("CREATE UPDATE", "resourcequotas")], {}),
+    ]
+    if own.over_quota == "wait":
+        del entries[0]
+    return _configuration(
+        "Validating", [entry | {"clientConfig": client_config} for entry in entries], namespace
+    )
+
+
+def _configuration(kind: str, entries: list[Manifest], namespace: str) -> Manifest:
     annotations = {
         # Leads the operator's commands to the rest of the installation.
         "tonnage.io/namespace": namespace,
@@ -28,32 +58,39 @@ def configuration(
     }
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "MutatingWebhookConfiguration",
+        "kind": f"{kind}WebhookConfiguration",
         "metadata": {"name": "tonnage", "annotations": annotations},
-        "webhooks": [
-            {"name": name, "failurePolicy": policy, "matchConditions": [condition]}
-            | _common(client_config, ignore_namespaces)
-            for name, policy, condition in entries
-        ],
+        "webhooks": entries,
     }
 
 
-def _common(client_config: Manifest, ignore_namespaces: Sequence[str]) -> Manifest:
-    namespaces = [_not_in("hami.io/webhook", ["ignore"])]
-    if ignore_namespaces:
-        namespaces.append(_not_in("kubernetes.io/metadata.name", ignore_namespaces))
+def _entry(name: str, policy: str, rules: list[Manifest], conditions: dict[str, str]) -> Manifest:
     return {
-        "clientConfig": dict(client_config),
+        "name": f"{name}.tonnage.io",
+        "failurePolicy": policy,
+        "timeoutSeconds": _FAIL_CLOSED_SECONDS if policy == "Fail" else _FAIL_OPEN_SECONDS,
         "admissionReviewVersions": ["v1"],
-        "reinvocationPolicy": "IfNeeded",
         "sideEffects": "None",
-        "timeoutSeconds": 10,
-        "rules": [
-            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-        ],
-        "namespaceSelector": {"matchExpressions": namespaces},
-        "objectSelector": {"matchExpressions": [_not_in("hami.io/webhook", ["ignore"])]},
+        "rules": rules,
+        "matchConditions": [{"name": key, "expression": text} for key, text in conditions.items()],
     }
+
+
+def _rule(operations: str, *resources: str) -> Manifest:
+    return {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": operations.split(),
+        "resources": list(resources),
+    }
+
+
+def _except(namespaces: Sequence[str]) -> Manifest:
+    """Leaves out those namespaces, and the ones that an administrator has labelled."""
+    expressions = [_not_in(keys.WEBHOOK, ["ignore"])]
+    if namespaces:
+        expressions.append(_not_in("kubernetes.io/metadata.name", namespaces))
+    return {"namespaceSelector": {"matchExpressions": expressions}}
 
 
 def _not_in(label: str, values: Sequence[str]) -> Manifest:

@@ -1,14 +1,18 @@
 """The objects that a new cluster needs before Tonnage can schedule on it."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import asyncio
+import json
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
 from tonnage.bus import rpc, subjects
 from tonnage.kube.client import Kube, Rejected
-from tonnage.runtime.settings import Settings
+from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.cluster import create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, rbac, webhook
 from tonnage_cli.operate.bus import Address, connected
@@ -19,6 +23,7 @@ from tonnage_cli.stack import installation
 from tonnage_cli.stack.layout import Stack
 
 _LABELLING_SECONDS = 5
+_MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 
 
 async def ensure(kube: Kube, manifest: Manifest) -> None:
@@ -80,21 +85,61 @@ async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], na
             await rpc.call(bus, subjects.TOPOLOGY_RECONCILE, request, dict, _LABELLING_SECONDS)
 
 
-async def register_webhook(kube: Kube, settings: Settings, admission_url: str, ca_bundle: str) -> None:
-    """Returns once the API server calls it."""
-    vendors = Vendors(settings)
-    manifest = webhook.configuration(
-        {"url": f"{admission_url}/webhook", "caBundle": ca_bundle},
-        vendors.resource_names,
-        ignore_namespaces=settings.admission.ignore_namespaces,
-        every_pod=any(vendor.spec.sets_env_everywhere for vendor in vendors),
-    )
-    await ensure(kube, manifest)
-    for namespace in ("default", NAMESPACE):
-        await wait_for_namespace(kube, namespace)
-        if namespace not in settings.admission.ignore_namespaces:
-            await _wait_for_webhook(kube, namespace, vendors.resource_names[0])
-            return
+async def register_webhook(
+    kube: Kube, settings: Settings, admission_url: str, ca_bundle: str, token: str = ""
+) -> None:
+    """Returns once the API server calls it. `token` is the content of `admission.tokenFile`."""
+    secret_url = f"{admission_url}/validate/{token}".rstrip("/")
+    await ensure(kube, webhook.validating({"url": secret_url, "caBundle": ca_bundle}, settings))
+    await ensure(kube, webhook.mutating({"url": f"{admission_url}/webhook", "caBundle": ca_bundle}, settings))
+    resource_name = Vendors(settings).resource_names[0]
+    namespace = await _reviewed_namespace(kube, settings)
+    # Whatever the settings, the webhooks deny these, and nothing else does.
+    pod = _probe(resource_name, {"nodeName": "probe"})
+    quota = {"metadata": {"name": "probe"}, "spec": {"hard": {resource_name: 1}}}
+    await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/resourcequotas", quota, "admission webhook")
+    if namespace not in settings.admission.ignore_namespaces:
+        await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/pods", pod, "admission webhook")
+
+
+@contextmanager
+def trusted_scheduler(stack: Stack, profile: str) -> Iterator[None]:
+    """While it lasts, the webhook passes over that scheduler's pods, which it would keep off served nodes."""
+    condition = {
+        "name": f"not-{profile}",
+        "expression": f"object.spec.schedulerName != {json.dumps(profile)}",
+    }
+
+    async def trust(trusted: bool) -> None:
+        settings = load_settings(stack.settings_file, os.environ)
+        async with administer(stack.kubeconfig) as kube:
+            devices, *rest = (await kube.get(_MUTATING, Manifest))["webhooks"]
+            others = [each for each in devices["matchConditions"] if each != condition]
+            devices["matchConditions"] = [*others, condition] if trusted else others
+            await kube.patch(_MUTATING, {"webhooks": [devices, *rest]}, Manifest)
+            path = f"/api/v1/namespaces/{await _reviewed_namespace(kube, settings)}/pods?dryRun=All"
+            pod = _probe(Vendors(settings).resource_names[0], {"schedulerName": profile})
+
+            async def passed_over() -> bool | None:
+                return "affinity" not in (await kube.post(path, pod, Manifest))["spec"] or None
+
+            if trusted:
+                await wait_for(f"the webhook to pass over the pods of {profile}", passed_over)
+
+    # In a thread, since the caller may be in an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, trust(True)).result()
+        try:
+            yield
+        finally:
+            thread.submit(asyncio.run, trust(False)).result()
+
+
+async def _reviewed_namespace(kube: Kube, settings: Settings) -> str:
+    """One whose pods the webhook sees, unless the settings exempt both that a new cluster can offer."""
+    namespace = NAMESPACE if "default" in settings.admission.ignore_namespaces else "default"
+    await wait_for_namespace(kube, namespace)
+    return namespace
 
 
 async def wait_for_namespace(kube: Kube, namespace: str) -> None:
@@ -107,16 +152,17 @@ async def wait_for_namespace(kube: Kube, namespace: str) -> None:
     await wait_for(f"the default service account of namespace {namespace}", account)
 
 
-async def _wait_for_webhook(kube: Kube, namespace: str, resource_name: str) -> None:
-    # The webhook denies a device pod that names its node, whatever the settings; nothing else does.
+def _probe(resource_name: str, spec: Manifest) -> Manifest:
     container = {"name": "probe", "image": "probe", "resources": {"limits": {resource_name: 1}}}
-    pod = {"metadata": {"name": "probe"}, "spec": {"nodeName": "probe", "containers": [container]}}
+    return {"metadata": {"name": "probe"}, "spec": spec | {"containers": [container]}}
 
+
+async def _wait_for_denial(kube: Kube, path: str, manifest: Manifest, by: str) -> None:
     async def denial() -> Rejected | None:
         try:
-            await kube.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod, Manifest)
+            await kube.post(f"{path}?dryRun=All", manifest, Manifest)
         except Rejected as rejected:
-            return rejected if "admission webhook" in rejected.message else None
+            return rejected if by in rejected.message else None
         return None
 
-    await wait_for("the API server to call the admission webhook", denial)
+    await wait_for(f"the API server to use the {by}", denial)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tonnage.runtime.settings import load_settings
 from tonnage_cli.services import SERVICES
+from tonnage_cli.stack.bootstrap import trusted_scheduler
 from tonnage_cli.stack.child import Child, Program
 from tonnage_cli.stack.commands import Commands
 from tonnage_cli.stack.layout import Stack
@@ -18,7 +19,7 @@ def extra_kube_scheduler(stack: Stack, profile: str, extender_url: str) -> Itera
     """A kube-scheduler that takes the pods whose `schedulerName` is `profile` to that extender."""
     with _commands(stack) as commands:
         program = commands.extended_kube_scheduler(f"kube-scheduler-{profile}", [profile], extender_url)
-        with _running(stack, program):
+        with trusted_scheduler(stack, profile), _running(stack, program):
             yield
 
 

@@ -1,22 +1,25 @@
 """What admission decides about a pod, from the pod and the settings alone."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tonnage.admission.opt_out import keep_off_served_nodes, opts_out, plugin_runtimes
+from tonnage.admission.patch import Operation, annotate, edit_env, pointer
+from tonnage.admission.spelling import check_keys
+from tonnage.admission.visibility import confine, is_privileged
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.gang import read_gang
-from tonnage.model.objects import Container, EnvVar, Pod, Resources
+from tonnage.model.objects import Container, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.amounts import quantity
+from tonnage.vendors.container_runtimes import ContainerRuntime
 from tonnage.vendors.hooks import Annotations, Defaults
 from tonnage.vendors.registry import Vendors
-
-Operation = dict[str, object]
 
 # The API server would send 100,000, and every other pod would wait while each was reviewed.
 _MAX_CONTAINERS = 1000
@@ -25,82 +28,130 @@ _MAX_CONTAINERS = 1000
 @dataclass(frozen=True, slots=True)
 class Admitted:
     patch: list[Operation]  # empty for a pod that was admitted before
-    demand: Demand | None
+    demand: Demand | None  # None unless it goes to our scheduler
     warnings: list[str]
     # As it is stored, in all that decides its cards: amounts, annotations, scheduler and runtime class.
     pod: Pod
+    # It asks a device plugin for cards without our scheduler, so it may run only on nodes that are not ours.
+    kept_off: bool = False
 
 
 @dataclass(slots=True)
 class _Edits:
     patch: list[Operation] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    annotations: dict[str, str] = field(default_factory=dict)
 
 
 def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     """Raises `Invalid` to deny the pod."""
     if not pod.spec.containers:
         raise Invalid("pod has no containers")
-    if not _ours_to_review(pod, settings):
+    if pod.metadata.namespace in settings.admission.ignore_namespaces:
         return Admitted([], None, [], pod)
-    if len(pod.spec.all_containers) > _MAX_CONTAINERS:
-        raise Invalid(f"pod has more than {_MAX_CONTAINERS} containers")
-    edits, annotations = _Edits(), pod.metadata.annotations
-    inits = _with_defaults(pod.spec.init_containers, "/spec/initContainers", annotations, vendors, edits)
-    apps = _with_defaults(pod.spec.containers, "/spec/containers", annotations, vendors, edits)
-    pod = replace(pod, spec=replace(pod.spec, init_containers=inits, containers=apps))
-    demand = vendors.demand(pod, Policy(), strict=True)
-    if demand is not None:
-        _check_can_be_accounted(pod)
-        _check_alignment(pod)
-        edits.warnings += _untold(demand, vendors)
-        edits.patch += _annotate(annotations, edits.annotations)
-        edits.patch += _route(pod, demand, settings, vendors)
-        pod = _routed(pod, demand, settings, vendors, edits)
-    elif gang := read_gang(pod.metadata):
+    _check_size(pod.spec.all_containers)
+    check_keys(pod.metadata, vendors, vendors.of(vendors.asks(pod, running=True)))
+    edits, containers = _Edits(), pod.spec.all_containers
+    if opts_out(pod, settings):
+        return _without_grant(pod, [Defaults() for _ in containers], settings, vendors, edits)
+    defaults = [_defaults(container, pod.metadata.annotations, vendors) for container in containers]
+    filled = _with_defaults(pod, defaults, edits)
+    if (demand := vendors.demand(filled, Policy(), strict=True)) is not None:
+        return _with_grant(filled, demand, defaults, settings, vendors, edits)
+    if gang := read_gang(pod.metadata):
         edits.warnings.append(
             f"this pod asks for no device, so it does not count as a member of gang {gang.name}"
         )
-    return Admitted(edits.patch, demand, edits.warnings, pod)
+    return _without_grant(filled, defaults, settings, vendors, edits)
 
 
-def _ours_to_review(pod: Pod, settings: Settings) -> bool:
-    own = settings.admission
-    if pod.metadata.labels.get(keys.WEBHOOK) == "ignore" or pod.metadata.namespace in own.ignore_namespaces:
-        return False
-    if pod.spec.scheduler_name in ("", settings.scheduler.name, *own.scheduler_aliases):
-        return True
-    return pod.spec.scheduler_name == "default-scheduler" and own.overwrite_default_scheduler
+def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors) -> Admitted:
+    """Reviews the ephemeral containers that are being added to a pod. They can ask for no card."""
+    edits, old = _Edits(), {container.name for container in before.spec.ephemeral_containers}
+    if pod.metadata.namespace in settings.admission.ignore_namespaces:
+        return Admitted([], None, [], pod)
+    _check_size(pod.spec.ephemeral_containers)
+    granted = keys.ASSIGNED_NODE in pod.metadata.annotations
+    for index, container in enumerate(pod.spec.ephemeral_containers):
+        if container.name not in old:
+            if granted:
+                _check_not_privileged(container)
+            _edit_env(container, f"/spec/ephemeralContainers/{index}", Defaults(), (), vendors, edits)
+    return Admitted(edits.patch, None, edits.warnings, pod)
 
 
-def _with_defaults(
-    containers: tuple[Container, ...], path: str, annotations: Annotations, vendors: Vendors, edits: _Edits
-) -> tuple[Container, ...]:
-    result = []
-    for position, container in enumerate(containers):
-        defaults = Defaults()
-        for vendor in vendors:
-            own = vendor.normalize(container, annotations)
-            defaults.limits |= own.limits
-            defaults.env |= own.env
-            defaults.dropped_env += own.dropped_env
-            edits.annotations |= own.annotations
-        edits.patch += _set_env(container, f"{path}/{position}/env", defaults.env)
-        for index, variable in reversed(list(enumerate(container.env))):
-            if variable.name.startswith(defaults.dropped_env):
-                edits.patch.append({"op": "remove", "path": f"{path}/{position}/env/{index}"})
-                edits.warnings.append(
-                    f"container {container.name}: {variable.name} was removed; the device plugin sets it"
-                )
-        resources = _with_limits(container.resources, defaults.limits)
+def _without_grant(
+    pod: Pod, defaults: list[Defaults], settings: Settings, vendors: Vendors, edits: _Edits
+) -> Admitted:
+    kept_off = False
+    for (path, container), own in zip(_containers(pod), defaults, strict=True):
+        asked = plugin_runtimes(container, settings, vendors)
+        kept_off |= bool(asked)
+        _edit_env(container, path, own, asked, vendors, edits)
+    if kept_off:
+        edits.patch += keep_off_served_nodes(pod)
+        edits.warnings.append(
+            "this pod asks for cards without Tonnage's scheduler, "
+            f"so it can run only on nodes that lack the label {keys.SERVED}"
+        )
+    return Admitted(edits.patch, None, edits.warnings, pod, kept_off)
+
+
+def _with_grant(
+    pod: Pod, demand: Demand, defaults: list[Defaults], settings: Settings, vendors: Vendors, edits: _Edits
+) -> Admitted:
+    _check_alignment(pod)
+    annotations: dict[str, str] = {}
+    for position, ((path, container), own) in enumerate(zip(_containers(pod), defaults, strict=True)):
+        _check_not_privileged(container)
+        asked = {
+            vendors[ask.vendor].spec.container_runtime for ask in demand.asks if ask.container == position
+        }
+        if plugin_runtimes(container, settings, vendors) - asked:
+            raise Invalid(
+                f"container {container.name} asks for cards that Tonnage would not charge; "
+                "give it a count above 0 of a resource that Tonnage grants"
+            )
+        # The plugin sets these, and the kubelet lets a container's own value win.
+        own.dropped_env += tuple(runtime.variable for runtime in asked if runtime.variable)
+        _edit_env(container, path, own, asked, vendors, edits)
+        annotations |= own.annotations
+    edits.warnings += _untold(demand, vendors)
+    edits.patch += annotate(pod.metadata.annotations, annotations)
+    edits.patch += _without_old_allocation(pod, vendors)
+    pod = replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
+    return Admitted(edits.patch, demand, edits.warnings, _routed(pod, demand, settings, vendors, edits))
+
+
+def _containers(pod: Pod) -> Iterator[tuple[str, Container]]:
+    """With their paths in the pod, in the order of `all_containers`."""
+    for index, container in enumerate(pod.spec.init_containers):
+        yield f"/spec/initContainers/{index}", container
+    for index, container in enumerate(pod.spec.containers or ()):
+        yield f"/spec/containers/{index}", container
+
+
+def _defaults(container: Container, annotations: Annotations, vendors: Vendors) -> Defaults:
+    defaults = Defaults()
+    for vendor in vendors:
+        own = vendor.normalize(container, annotations)
+        defaults.limits |= own.limits
+        defaults.env |= own.env
+        defaults.dropped_env += own.dropped_env
+        defaults.annotations |= own.annotations
+    return defaults
+
+
+def _with_defaults(pod: Pod, defaults: list[Defaults], edits: _Edits) -> Pod:
+    filled = []
+    for (path, container), own in zip(_containers(pod), defaults, strict=True):
+        resources = _with_limits(container.resources, own.limits)
         for side in ("limits", "requests"):
             if (amounts := getattr(resources, side)) != getattr(container.resources, side):
-                edits.patch.append(
-                    {"op": "add", "path": f"{path}/{position}/resources/{side}", "value": amounts}
-                )
-        result.append(replace(container, resources=resources))
-    return tuple(result)
+                edits.patch.append({"op": "add", "path": f"{path}/resources/{side}", "value": amounts})
+        filled.append(replace(container, resources=resources))
+    inits = len(pod.spec.init_containers)
+    spec = replace(pod.spec, init_containers=tuple(filled[:inits]), containers=tuple(filled[inits:]))
+    return replace(pod, spec=spec)
 
 
 def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
@@ -114,42 +165,36 @@ def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
     return Resources(resources.limits | changed, resources.requests | requests)
 
 
-def _annotate(present: Annotations, wanted: Annotations) -> Iterator[Operation]:
-    if wanted and not present:
-        yield {"op": "add", "path": "/metadata/annotations", "value": {}}
-    for key, value in wanted.items():
-        if present.get(key) != value:
-            yield {"op": "add", "path": f"/metadata/annotations/{_pointer(key)}", "value": value}
+def _edit_env(
+    container: Container,
+    path: str,
+    defaults: Defaults,
+    asked: Collection[ContainerRuntime],
+    vendors: Vendors,
+    edits: _Edits,
+) -> None:
+    hidden = confine(container, dict.fromkeys(vendor.spec.container_runtime for vendor in vendors), asked)
+    wanted = defaults.env | hidden
+    edits.patch += edit_env(container, path, wanted, defaults.dropped_env)
+    for name in dict.fromkeys(variable.name for variable in container.env):
+        if name in hidden:
+            edits.warnings.append(
+                f"container {container.name}: {name} was replaced; it asks for no such card"
+            )
+        elif name not in wanted and name.startswith(defaults.dropped_env):
+            edits.warnings.append(
+                f"container {container.name}: {name} was removed; the device plugin sets it"
+            )
 
 
-def _set_env(container: Container, path: str, wanted: dict[str, str]) -> Iterator[Operation]:
-    if wanted and not container.env:
-        yield {"op": "add", "path": path, "value": []}
-    for name, value in wanted.items():
-        entry = {"name": name, "value": value}
-        # The last entry of a name is the one that counts.
-        last = max((index for index, var in enumerate(container.env) if var.name == name), default=None)
-        if last is None:
-            yield {"op": "add", "path": f"{path}/-", "value": entry}
-        elif container.env[last] != EnvVar(name, value):
-            yield {"op": "replace", "path": f"{path}/{last}", "value": entry}
+def _check_size(containers: tuple[Container, ...]) -> None:
+    if len(containers) > _MAX_CONTAINERS:
+        raise Invalid(f"pod has more than {_MAX_CONTAINERS} containers")
 
 
-def _check_can_be_accounted(pod: Pod) -> None:
-    for container in pod.spec.all_containers:
-        if container.security_context is not None and container.security_context.privileged:
-            raise Invalid(f"container {container.name} is privileged, so it would see every card on its node")
-    if pod.spec.node_name:
-        raise Invalid(
-            "pod has node assigned, which skips the scheduler that grants cards; "
-            "use a nodeSelector on kubernetes.io/hostname in place of nodeName"
-        )
-
-
-def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
-    for spec in (vendor.spec for vendor in vendors.of(demand.asks)):
-        if spec.tells_of_one and sum(ask.vendor == spec.word for ask in demand.asks) > 1:
-            yield f"several containers ask for {spec.word} cards; its plugin is told the cards of only one"
+def _check_not_privileged(container: Container) -> None:
+    if is_privileged(container):
+        raise Invalid(f"container {container.name} is privileged, so it would see every card on its node")
 
 
 def _check_alignment(pod: Pod) -> None:
@@ -158,32 +203,34 @@ def _check_alignment(pod: Pod) -> None:
         raise Invalid(f"{keys.NUMA_ALIGNMENT} must be strict or best-effort, not {quoted(value)}")
 
 
-def _route(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors) -> Iterator[Operation]:
-    if pod.spec.scheduler_name != settings.scheduler.name:
-        yield {"op": "add", "path": "/spec/schedulerName", "value": settings.scheduler.name}
-    runtime = next(filter(None, (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)), None)
-    if runtime and not pod.spec.runtime_class_name:
-        yield {"op": "add", "path": "/spec/runtimeClassName", "value": runtime}
-    # A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys.
-    stale = [keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME]
-    stale += [keys.GANG_SEAT, keys.EARMARK]
-    stale += [key for vendor in vendors for key in vendor.spec.written_keys]
-    for key in dict.fromkeys(stale):
-        if key in pod.metadata.annotations:
-            yield {"op": "remove", "path": f"/metadata/annotations/{_pointer(key)}"}
-    if keys.ASSIGNED_NODE in pod.metadata.labels:
-        yield {"op": "remove", "path": f"/metadata/labels/{_pointer(keys.ASSIGNED_NODE)}"}
+def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
+    for spec in (vendor.spec for vendor in vendors.of(demand.asks)):
+        if spec.tells_of_one and sum(ask.vendor == spec.word for ask in demand.asks) > 1:
+            yield f"several containers ask for {spec.word} cards; its plugin is told the cards of only one"
 
 
 def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
+    name = settings.scheduler.name
+    if pod.spec.scheduler_name != name:
+        edits.patch.append({"op": "add", "path": "/spec/schedulerName", "value": name})
     classes = (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)
     runtime = pod.spec.runtime_class_name or next(filter(None, classes), None)
-    return replace(
-        pod,
-        metadata=replace(pod.metadata, annotations=pod.metadata.annotations | edits.annotations),
-        spec=replace(pod.spec, scheduler_name=settings.scheduler.name, runtime_class_name=runtime),
-    )
+    if runtime and not pod.spec.runtime_class_name:
+        edits.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime})
+    return replace(pod, spec=replace(pod.spec, scheduler_name=name, runtime_class_name=runtime))
 
 
-def _pointer(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")
+def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
+    """A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys."""
+    for key in allocation_keys(vendors):
+        if key in pod.metadata.annotations:
+            yield {"op": "remove", "path": f"/metadata/annotations/{pointer(key)}"}
+    if keys.ASSIGNED_NODE in pod.metadata.labels:
+        yield {"op": "remove", "path": f"/metadata/labels/{pointer(keys.ASSIGNED_NODE)}"}
+
+
+def allocation_keys(vendors: Vendors) -> list[str]:
+    """The pod annotations that say what was granted, which no tenant may write."""
+    common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
+    ledgers = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
+    return sorted({*common, *ledgers, *(key for vendor in vendors for key in vendor.spec.written_keys)})

@@ -100,10 +100,24 @@ class _Weighted(_Object, frozen=True):
     pod_affinity_term: _Term | None = None
 
 
+class Requirement(_Object, frozen=True):
+    key: str = ""
+    operator: str = ""
+
+
+class _NodeTerm(_Object, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(_Object, frozen=True):
+    node_selector_terms: tuple[_NodeTerm, ...] | None = None
+
+
 class Preferences(_Object, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[_Weighted, ...] = ()
     # Terms for pods, and one selector for nodes.
-    required_during_scheduling_ignored_during_execution: tuple[_Term, ...] | _Present | None = None
+    required_during_scheduling_ignored_during_execution: tuple[_Term, ...] | NodeSelector | None = None
 
     @property
     def cross_namespaces(self) -> bool:
@@ -120,6 +134,7 @@ class SpreadConstraint(_Object, frozen=True):
 class PodSpec(_Object, frozen=True):
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Container, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
     runtime_class_name: str | None = None

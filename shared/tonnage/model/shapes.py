@@ -30,6 +30,7 @@ VENDOR_WORD = Meta(
     pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]{0,38}[A-Za-z0-9])?\Z",
     description="up to 40 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
 )
+VARIABLE = Meta(pattern=r"^[A-Za-z0-9_]*\Z", description="a variable's name, of letters, digits and `_`")
 DEVICE_ID = Meta(pattern=r"^[-A-Za-z0-9_.]+\Z", description="made of letters, digits, `-`, `_` and `.`")
 # An id is written into device lists, so it cannot hold their separators.
 CARD_ID = Meta(

@@ -101,6 +101,8 @@ class AdmissionSettings(Section, frozen=True):
     overwrite_default_scheduler: bool = True
     scheduler_aliases: tuple[Name, ...] = ("hami-scheduler",)
     ignore_namespaces: tuple[Name, ...] = ()
+    system_namespaces: tuple[Name, ...] = ("kube-system", "gpu-operator", "nvidia-gpu-operator")
+    other_card_resources: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
 
     def __post_init__(self) -> None:
         split_address(self.listen)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import Ask, Card, Grant
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, names, wrong
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import AmdSettings
@@ -20,6 +21,7 @@ class Amd(Vendor):
         super().__init__(
             VendorSpec(
                 word="AMD",
+                container_runtime=container_runtimes.AMD,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,

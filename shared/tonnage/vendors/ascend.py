@@ -10,6 +10,7 @@ from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, names, wrong
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import AscendChip, AscendSettings, AscendTemplate
@@ -41,12 +42,12 @@ class Ascend(Vendor):
         super().__init__(
             VendorSpec(
                 word=word,
+                container_runtime=container_runtimes.ASCEND,
                 count_resource=chip.resource_name,
                 memory_resource=chip.resource_memory_name,
                 cores_resource=chip.resource_core_name,
                 memory_factor=chip.memory_factor or 1,
                 runtime_class=chip.runtime_class_name,
-                sets_env_everywhere=chip.overwrite_env,
                 register_key=f"hami.io/node-register-{word}",
                 allocated_key=allocated(word),
                 to_allocate_key=to_allocate(word),
@@ -65,9 +66,6 @@ class Ascend(Vendor):
         spec, chip, defaults = self.spec, self._chip, super().normalize(container, annotations)
         count = amount(container, spec.count_resource, MAX_CARDS)
         if not count:
-            chips = self._settings.configs
-            if chip.overwrite_env and not any(names(container, other.resource_name) for other in chips):
-                defaults.env["ASCEND_VISIBLE_DEVICES"] = ""
             return defaults
         one_of(annotations, _MODE_KEY, (_SOFT, _TEMPLATE), strict=True)
         modules = self._paired and chip.super_pod

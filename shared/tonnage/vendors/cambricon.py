@@ -1,6 +1,7 @@
 """Cambricon cards, whose plugin has a lock of its own."""
 
 from tonnage.model import keys
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import CambriconSettings
 from tonnage.vendors.hooks import Allocation
@@ -16,6 +17,7 @@ class Cambricon(Vendor):
         super().__init__(
             VendorSpec(
                 word="MLU",
+                container_runtime=container_runtimes.CAMBRICON,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,

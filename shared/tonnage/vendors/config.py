@@ -132,7 +132,7 @@ class AscendChip(_Config, frozen=True):
     resource_core_name: _Resource = ""
     memory_factor: _Memory = 1
     runtime_class_name: str = ""
-    overwrite_env: bool = False
+    overwrite_env: bool = False  # HAMi's file has it. Cards are hidden either way.
     super_pod: bool = False
     templates: tuple[AscendTemplate, ...] = ()
 
@@ -172,6 +172,7 @@ class CustomVendor(_Config, frozen=True):
     memory_factor: _Memory = 1
     default_cores: _Percent = 0
     runtime_class_name: str = ""
+    visible_devices_env: Annotated[str, shapes.VARIABLE] = ""
     source: Literal["annotation", "capacity"] = "annotation"
     lock: bool = True
     # Empty, these follow from the name.

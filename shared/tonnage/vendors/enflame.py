@@ -13,6 +13,7 @@ from tonnage.model.devices import MAX_MEMORY, MAX_SLICES, Ask, Card, Grant, Prof
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import EnflameSettings
@@ -44,6 +45,7 @@ class EnflameSlices(Vendor):
         super().__init__(
             VendorSpec(
                 word="Enflame",
+                container_runtime=container_runtimes.ENFLAME,
                 count_resource=settings.slices,
                 memory_resource=settings.memory,
                 cores_resource=settings.cores,

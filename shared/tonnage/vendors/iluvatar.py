@@ -2,6 +2,7 @@
 
 from tonnage.model.devices import MAX_CARDS
 from tonnage.model.objects import Container
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import IluvatarChip
@@ -17,6 +18,7 @@ class Iluvatar(Vendor):
         super().__init__(
             VendorSpec(
                 word=word,
+                container_runtime=container_runtimes.ILUVATAR,
                 count_resource=chip.resource_count_name,
                 memory_resource=chip.resource_memory_name,
                 cores_resource=chip.resource_core_name,

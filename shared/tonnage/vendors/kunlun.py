@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import MAX_CARDS, Ask, Card, Grant, Load, Role
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, names
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import KunlunSettings
@@ -36,6 +37,7 @@ class Kunlun(_Winged):
         super().__init__(
             VendorSpec(
                 word="kunlun",
+                container_runtime=container_runtimes.KUNLUN,
                 count_resource=settings.resource_count_name,
                 tells_of_one=True,
                 default_cores=100,
@@ -69,6 +71,7 @@ class KunlunShared(_Winged):
         super().__init__(
             VendorSpec(
                 word="XPU",
+                container_runtime=container_runtimes.KUNLUN,
                 count_resource=settings.resource_v_count_name,
                 memory_resource=settings.resource_v_memory_name,
                 register_key="hami.io/node-register-xpu",

@@ -9,6 +9,7 @@ from msgspec import Meta
 from tonnage.model.devices import MAX_CARDS, Ask, Grant, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import MetaxSettings
 from tonnage.vendors.hooks import Scene
@@ -25,6 +26,7 @@ class Metax(Vendor):
         super().__init__(
             VendorSpec(
                 word="Metax-GPU",
+                container_runtime=container_runtimes.METAX,
                 count_resource=settings.resource_count_name,
                 default_cores=100,
                 layout=Layout(infix="metax", memory=65536),

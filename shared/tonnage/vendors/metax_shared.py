@@ -14,6 +14,7 @@ from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Load,
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, quantity, stated, wrong
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import MetaxSettings
@@ -63,6 +64,7 @@ class MetaxShared(Vendor):
         super().__init__(
             VendorSpec(
                 word="Metax-SGPU",
+                container_runtime=container_runtimes.METAX,
                 count_resource=settings.resource_v_count_name,
                 memory_resource=settings.resource_v_memory_name,
                 cores_resource=settings.resource_v_core_name,

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Load, Role
 from tonnage.model.objects import Container
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, names, wrong
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import MthreadsSettings
@@ -22,6 +23,7 @@ class Mthreads(Vendor):
         super().__init__(
             VendorSpec(
                 word="Mthreads",
+                container_runtime=container_runtimes.MTHREADS,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,

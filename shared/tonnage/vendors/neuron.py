@@ -8,6 +8,7 @@ from tonnage.model.devices import MAX_CARDS, MAX_SLICES, Ask, Card, Grant, Load,
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import amount, wrong
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.capacity import whole
@@ -29,6 +30,7 @@ class Neuron(Vendor):
         super().__init__(
             VendorSpec(
                 word="AWSNeuron",
+                container_runtime=container_runtimes.NEURON,
                 count_resource=settings.resource_count_name,
                 cores_resource=settings.resource_core_name,
                 counts_memory=False,

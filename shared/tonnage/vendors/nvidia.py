@@ -11,7 +11,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
-from tonnage.vendors import mig
+from tonnage.vendors import container_runtimes, mig
 from tonnage.vendors.amounts import amount, names
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import NvidiaSettings
@@ -42,6 +42,9 @@ class Nvidia(Vendor):
         selectors = by_gpuuuid(
             "nvidia.com", types="nvidia.com/use-gputype", not_types="nvidia.com/nouse-gputype"
         )
+        runtime = container_runtimes.NVIDIA
+        if settings.overwrite_env:
+            runtime = copy_with(runtime, no_cards=("none", "void"))
         super().__init__(
             VendorSpec(
                 word="NVIDIA",
@@ -55,7 +58,7 @@ class Nvidia(Vendor):
                 default_memory=settings.default_memory,
                 default_cores=settings.default_cores,
                 runtime_class=settings.runtime_class_name,
-                sets_env_everywhere=settings.overwrite_env or bool(self._core_policy),
+                container_runtime=runtime,
                 register_key="hami.io/node-nvidia-register",
                 allocated_key=allocated("vgpu"),
                 to_allocate_key=to_allocate("vgpu"),
@@ -92,8 +95,6 @@ class Nvidia(Vendor):
         if self._core_policy:
             defaults.env["GPU_CORE_UTILIZATION_POLICY"] = self._core_policy
         if not defaults.limits and not amount(container, spec.count_resource, MAX_CARDS):
-            if settings.overwrite_env:
-                defaults.env["NVIDIA_VISIBLE_DEVICES"] = "none"
             return defaults
         defaults.dropped_env = PLUGIN_ENV
         if self._wants_whole_card(container) and not names(container, spec.cores_resource):

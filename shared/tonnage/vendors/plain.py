@@ -1,6 +1,7 @@
 """The vendors that need no code."""
 
 from tonnage.model import keys
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import BirenSettings, CustomVendor, EnflameSettings, HygonSettings
 from tonnage.vendors.spec import (
@@ -17,6 +18,7 @@ def hygon(settings: HygonSettings) -> Vendor:
     return Vendor(
         VendorSpec(
             word="DCU",
+            container_runtime=container_runtimes.HYGON,
             count_resource=settings.resource_count_name,
             memory_resource=settings.resource_memory_name,
             cores_resource=settings.resource_core_name,
@@ -36,6 +38,7 @@ def biren(settings: BirenSettings) -> Vendor:
     return Vendor(
         VendorSpec(
             word="Biren",
+            container_runtime=container_runtimes.BIREN,
             count_resource=settings.resource_count_name,
             counts_memory=False,
             register_key="hami.io/node-biren-register",
@@ -50,6 +53,7 @@ def enflame_gcu(settings: EnflameSettings) -> Vendor:
     return Vendor(
         VendorSpec(
             word="GCU",
+            container_runtime=container_runtimes.ENFLAME,
             count_resource=settings.gcu,
             default_cores=100,
             layout=Layout(infix="GCU", memory=100),
@@ -65,6 +69,9 @@ def custom(settings: CustomVendor) -> Vendor:
     return Vendor(
         VendorSpec(
             word=word,
+            container_runtime=container_runtimes.ContainerRuntime(
+                settings.visible_devices_env, stock_resources=(settings.resource_count_name,)
+            ),
             count_resource=settings.resource_count_name,
             memory_resource=settings.resource_memory_name,
             cores_resource=settings.resource_core_name,

@@ -1,9 +1,10 @@
 """The part of a vendor that is only names and numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tonnage.model import keys
+from tonnage.vendors.container_runtimes import ContainerRuntime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class VendorSpec:
     default_memory: int = 0
     default_cores: int = 0
     runtime_class: str = ""
-    sets_env_everywhere: bool = False  # in containers without a device too
+    container_runtime: ContainerRuntime = field(default_factory=ContainerRuntime)
     register_key: str = ""
     layout: Layout | None = None
     allocated_key: str

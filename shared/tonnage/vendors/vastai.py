@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tonnage.model.devices import Ask, Card, Grant, Load
 from tonnage.model.reasons import Reason
+from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import VastaiSettings
 from tonnage.vendors.grouping import cohesion, from_largest
@@ -16,6 +17,7 @@ class Vastai(Vendor):
         super().__init__(
             VendorSpec(
                 word="Vastai",
+                container_runtime=container_runtimes.VASTAI,
                 count_resource=settings.resource_count_name,
                 counts_memory=False,
                 register_key="hami.io/node-va-register",

@@ -81,10 +81,9 @@ async def test_a_hami_cluster_is_only_read(world, proxy):
     card, through = world.card(node), ("--kubeconfig", proxy.kubeconfig)
     await world.set_quota(mem=1500)
     for name, allocation in (("a", f"{card},NVIDIA,9000,0:;"), ("b", f"{card},NVIDIA,9000,0:;"), ("c", "?")):
-        await world.add_pod(
+        await world.add_exempt_pod(
             name,
             container(mem=900),
-            labels={"hami.io/webhook": "ignore"},
             annotations={ALLOCATED: allocation},
             spec={"nodeName": node},
         )

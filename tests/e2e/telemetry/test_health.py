@@ -20,8 +20,7 @@ async def test_a_watch_that_has_gone_quiet_is_found_out_and_the_ledger_repaired(
         await promote()
 
         await world.delete("leaves")
-        ignored = {"hami.io/webhook": "ignore"}
-        await world.add_pod("arrives", mem=700, labels=ignored, spec={"nodeName": node})
+        await world.add_exempt_pod("arrives", mem=700, spec={"nodeName": node})
 
         await until(partial(value, world, proxy.url, "tonnage_ledger_drift"))
         await world.until_accounts(({world.card(node): (1, 700, 0)}, (700, 0)))

@@ -19,7 +19,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod, ResourceQuota, Stub
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage_admission.webhook import _Review
+from tonnage_admission.exchange import Review
 
 SETTINGS = msgspec.convert(CUSTOM_SETTINGS, Settings)
 ON_NODES = {
@@ -156,7 +156,7 @@ def device_request(data):
 
 @target({"request": {"uid": "u", "namespace": "ml", "object": POD}}, words="ignore Always nodeName")
 def admission_review(data):
-    if (pod := received(data, _Review).request.object) is not None:
+    if (pod := received(bytes(received(data, Review).request.object), Pod | None)) is not None:
         whole = msgspec.to_builtins(pod)
         # The API server always sends these.
         for key in ("containers", "initContainers"):

@@ -5,13 +5,14 @@ from copy import deepcopy
 import msgspec
 import pytest
 
-from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, container, gpu, pod_json
+from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, VENDORS, container, gpu, pod_json
 from tonnage.admission.review import review
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 
+HIDING = {(v.spec.container_runtime.variable, v.spec.container_runtime.no_cards[0]) for v in VENDORS}
 PRIVILEGED = {"securityContext": {"privileged": True}}
 
 
@@ -40,6 +41,18 @@ def patched(document, patch):
 
 
 def admit(pod, **sections):
+    """Less the variables that hide cards, which test_visibility.py is about."""
+    return without_hiding(admit_whole(pod, **sections))
+
+
+def without_hiding(pod):
+    for each in (*pod["spec"]["containers"], *pod["spec"]["initContainers"]):
+        kept = [entry for entry in each.pop("env", ()) if (entry["name"], entry.get("value")) not in HIDING]
+        each |= {"env": kept} if kept else {}
+    return pod
+
+
+def admit_whole(pod, **sections):
     settings = msgspec.convert(sections, Settings)
     vendors = Vendors(settings)
     first = review(msgspec.convert(pod, Pod), settings, vendors)
@@ -96,12 +109,6 @@ def test_the_default_count_is_a_setting_and_other_limits_survive():
         (pod_json(container(gpu=0, gpumem=1000)), {}),
         (pod_json(container(gpumem=1000)), {"nvidia": {"defaultGPUNum": 0}}),
         (pod_json(container()), {"nvidia": {"runtimeClassName": "nvidia"}}),
-        (with_spec(pod_json(gpu("16Gi")), schedulerName="volcano"), {}),
-        (
-            with_spec(pod_json(container(gpu=1)), schedulerName="default-scheduler"),
-            {"admission": {"overwriteDefaultScheduler": False}},
-        ),
-        (pod_json(container(gpu=1), labels={"hami.io/webhook": "ignore"}), {}),
         (pod_json(container(gpu=1)), {"admission": {"ignoreNamespaces": ["ml"]}}),
     ],
 )
@@ -180,7 +187,6 @@ def test_a_manifest_copied_from_a_running_pod_loses_its_allocation():
         (pod_json(gpu(1) | PRIVILEGED), "^container app is privileged"),
         (pod_json(gpu(1), container("tool") | PRIVILEGED), "^container tool is privileged"),
         (pod_json(gpu(1), inits=[container("init") | PRIVILEGED]), "^container init is privileged"),
-        (pod_json(gpu(1), node="n1"), "^pod has node assigned.*nodeSelector on kubernetes.io/hostname"),
         (pod_json(gpu(1), annotations={GPU_POLICY: "numa,pack"}), "'pack'.*binpack, spread, numa, mutex"),
         (pod_json(gpu(1), annotations={NODE_POLICY: "pack"}), "'pack'.*binpack, spread, tight$"),
         (pod_json(gpu(1), annotations={"nvidia.com/numa-bind": "yes"}), "must be true or false"),
@@ -199,7 +205,10 @@ def test_variables_that_would_override_the_slice_are_removed_from_device_contain
 
     containers = admit(pod)["spec"]["containers"]
 
-    assert [each["env"] for each in containers] == [env(KEEP="1", CUDA_TASK_PRIORITY="1")["env"], own["env"]]
+    assert [each["env"] for each in containers] == [
+        env(KEEP="1", CUDA_TASK_PRIORITY="1")["env"],
+        own["env"][1:],
+    ]
 
 
 def test_a_pod_may_have_a_thousand_containers():

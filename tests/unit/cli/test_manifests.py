@@ -10,10 +10,13 @@ def test_kube_scheduler_outwaits_the_services_bind_but_not_its_filter():
     assert (binding["bindVerb"], binding["httpTimeout"]) == ("bind", "55s")
 
 
-@pytest.mark.parametrize(("every_pod", "policies"), [(False, ["Fail"]), (True, ["Fail", "Ignore"])])
-def test_other_pods_go_to_the_webhook_only_when_a_setting_changes_them(every_pod, policies):
-    manifest = webhook.configuration({"url": "https://x"}, ["a.io/b"], every_pod=every_pod)
-    assert [entry["failurePolicy"] for entry in manifest["webhooks"]] == policies
+def test_only_device_pods_fail_closed_and_never_at_the_secret_path():
+    settings = load_settings(None, {})
+    entries = webhook.mutating({}, settings)["webhooks"], webhook.validating({}, settings)["webhooks"]
+
+    closed = [[entry["name"] for entry in each if entry["failurePolicy"] == "Fail"] for each in entries]
+
+    assert closed == [["devices.tonnage.io"], []]
 
 
 @pytest.mark.parametrize(

@@ -122,16 +122,9 @@ def test_iluvatar_takes_all_cores_of_several_cards_and_names_the_container(count
     assert (result["env"], other) == ([{"name": "SOL_CONTINER_NAME", "value": "train"}], plain())
 
 
-def test_ascend_hides_its_cards_only_from_containers_that_ask_for_no_chip():
-    first = CHIP | {"overwriteEnv": True, "runtimeClassName": "ascend"}
-    second = {
-        key: value.replace("X1", "X2") if key != "memoryAllocatable" else value for key, value in CHIP.items()
-    }
-    apps = asking("huawei.com", "a", X1=1), asking("huawei.com", "b", X2=1), plain()
-    spec = admitted(*apps, settings={"vnpus": {"configs": [first, second]}})["spec"]
-    hidden = [{"name": "ASCEND_VISIBLE_DEVICES", "value": ""}]
-    assert [app.get("env") for app in spec["containers"]] == [None, None, hidden]
-    assert spec["runtimeClassName"] == "ascend"
+def test_an_ascend_chip_brings_its_runtime_class():
+    settings = {"vnpus": {"configs": [CHIP | {"runtimeClassName": "ascend"}]}}
+    assert admitted(asking("huawei.com", X1=1), settings=settings)["spec"]["runtimeClassName"] == "ascend"
 
 
 @pytest.mark.parametrize(
@@ -152,17 +145,3 @@ def test_a_plugin_that_hears_of_one_container_only_earns_a_warning(containers, w
     apps = [asking("cambricon.com", f"c{n}", vmlu=1) for n in range(containers)]
     warnings = review(pod(*apps), Settings(), VENDORS).warnings
     assert ["told the cards of only one" in text for text in warnings] == [True] * warned
-
-
-def test_an_ascend_device_list_from_elsewhere_is_overwritten_too():
-    chip = {
-        "commonWord": "AscendX",
-        "resourceName": "a.io/x",
-        "resourceMemoryName": "a.io/m",
-        "memoryAllocatable": 1,
-    }
-    source = {"name": "ASCEND_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
-    result = admitted(
-        {"name": "app", "env": [source]}, settings={"vnpus": {"configs": [chip | {"overwriteEnv": True}]}}
-    )
-    assert result["spec"]["containers"][0]["env"] == [{"name": "ASCEND_VISIBLE_DEVICES", "value": ""}]

@@ -1,0 +1,115 @@
+"""The validating webhook: a device pod's room in its quota, other schedulers' Bindings, and quotas.
+
+Its answers show quotas and which pods exist, so its path ends in a token that only the API server is given.
+All of it fails open, because the API server shows its client the path of a webhook that fails closed.
+"""
+
+import hmac
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+from msgspec import field
+from nats.aio.client import Client
+
+from tonnage.admission.opt_out import asks_a_plugin, opts_out
+from tonnage.bus.accounting import ask
+from tonnage.bus.rpc import Unavailable
+from tonnage.kube.client import Absent, Kube, KubeError, pod_path
+from tonnage.ledger.commands import Check
+from tonnage.ledger.quota_review import review_quota
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
+from tonnage.model.policy import Policy
+from tonnage.runtime import metrics
+from tonnage.runtime.settings import Settings, SettingsError
+from tonnage.vendors.registry import Vendors
+from tonnage_admission.exchange import Allowed, Request, answer, read
+from tonnage_admission.nodes import is_served
+
+log = structlog.get_logger()
+
+_CHECK_SECONDS = 1.0
+
+
+class _Binding(Stub, frozen=True):
+    target: Metadata = field(default_factory=Metadata)
+
+
+class Validation:
+    def __init__(self, settings: Settings, vendors: Vendors, kube: Kube, client: Client) -> None:
+        self._settings = settings
+        self._vendors = vendors
+        self._kube = kube
+        self._client = client
+        self._token()
+
+    async def handle(self, http: web.Request) -> web.Response:
+        sent = http.match_info.get("token", "").encode(errors="surrogateescape")
+        try:
+            if hmac.compare_digest(sent, self._token()):
+                return await answer(http, self._decide)
+        except SettingsError as error:
+            log.warning("no token is accepted", error=str(error))
+        raise web.HTTPNotFound
+
+    def _token(self) -> bytes:
+        """Read each time, since it may be rotated."""
+        if not (path := self._settings.admission.token_file):
+            return b""
+        try:
+            token = Path(path).read_bytes().strip()
+        except OSError as error:
+            raise SettingsError(f"admission.tokenFile {path!r}: {error.strerror}") from error
+        if not token:
+            raise SettingsError(f"admission.tokenFile {path!r} is empty")
+        return token
+
+    async def _decide(self, request: Request) -> Allowed:
+        if pod := request.kind.kind == "Pod" and read(request.object, Pod):
+            await self._check_room(request.namespace, pod)
+        elif binding := request.kind.kind == "Binding" and read(request.object, _Binding):
+            await self._check_binding(request.namespace, binding)
+        elif quota := request.kind.kind == "ResourceQuota" and read(request.object, ResourceQuota):
+            return self._check_quota(quota, read(request.old_object, ResourceQuota) or ResourceQuota())
+        return Allowed()
+
+    async def _check_room(self, namespace: str, pod: Pod) -> None:
+        if self._settings.admission.over_quota != "deny" or opts_out(pod, self._settings):
+            return
+        try:
+            if (demand := self._vendors.demand(pod, Policy())) is None:
+                return
+            reply = await ask(self._client, Check(namespace, demand), _CHECK_SECONDS)
+        except (Unavailable, Invalid) as error:
+            # This check is a courtesy. The pod meets the real one when it is scheduled.
+            log.warning("quota not checked", namespace=namespace, error=str(error))
+            return
+        if reply.refused is not None:
+            metrics.ADMISSIONS.add(1, {"outcome": "denied"})
+            raise Invalid(f"exceeding resource quota: {reply.message}")
+
+    async def _check_binding(self, namespace: str, binding: _Binding) -> None:
+        """Stops a scheduler that overlooks node affinity, or that saw the node before it had its label."""
+        node, name = binding.target.name, binding.metadata.name
+        try:
+            if not await is_served(self._kube, self._vendors, node):
+                return
+            pod = await self._kube.get(pod_path(namespace, name), Pod)
+        except Absent:
+            return
+        except KubeError as error:
+            log.warning("binding not checked", namespace=namespace, pod=name, error=str(error))
+            return
+        # Only accounts that may grant cards can write a device list, as HAMi's scheduler does.
+        written = pod.metadata.annotations | binding.metadata.annotations
+        granted = any(vendor.spec.allocated_key in written for vendor in self._vendors)
+        if not granted and asks_a_plugin(pod, self._settings, self._vendors):
+            raise Invalid(f"pod {name} asks for cards, and only Tonnage grants those of node {node}")
+
+    def _check_quota(self, quota: ResourceQuota, before: ResourceQuota) -> Allowed:
+        """A mistake that is already stored only gets a warning, so that the quota can still be edited."""
+        review, stored = review_quota(quota, self._vendors), review_quota(before, self._vendors)
+        if new := [mistake for mistake in review.mistakes if mistake not in stored.mistakes]:
+            raise Invalid("; ".join(new))
+        return Allowed(warnings=[*review.mistakes, *review.warnings])

@@ -1,0 +1,45 @@
+"""The JSON Patch operations with which admission edits a pod."""
+
+from collections.abc import Iterator, Mapping
+
+from tonnage.model.objects import Container, EnvVar
+
+Operation = dict[str, object]
+
+
+def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[Operation]:
+    if wanted and not present:
+        yield {"op": "add", "path": "/metadata/annotations", "value": {}}
+    for key, value in wanted.items():
+        if present.get(key) != value:
+            yield {"op": "add", "path": f"/metadata/annotations/{pointer(key)}", "value": value}
+
+
+def edit_env(
+    container: Container, path: str, wanted: Mapping[str, str], dropped: tuple[str, ...]
+) -> Iterator[Operation]:
+    """Sets the `wanted` variables, and removes the others whose names start with one of `dropped`.
+
+    An entry of `env` outranks `envFrom` and the image, so one that is set here is what the container gets.
+    """
+    entries = {name: {"name": name, "value": value} for name, value in wanted.items()}
+    if not container.env:
+        if entries:
+            yield {"op": "add", "path": f"{path}/env", "value": list(entries.values())}
+        return
+    # From the end, so that a removal moves no entry that is still to be edited.
+    for index, variable in reversed(list(enumerate(container.env))):
+        if variable.name in wanted:
+            if variable != EnvVar(variable.name, wanted[variable.name]):
+                yield {"op": "replace", "path": f"{path}/env/{index}", "value": entries[variable.name]}
+        elif variable.name.startswith(dropped):
+            yield {"op": "remove", "path": f"{path}/env/{index}"}
+    present = {variable.name for variable in container.env}
+    for name, entry in entries.items():
+        if name not in present:
+            yield {"op": "add", "path": f"{path}/env/-", "value": entry}
+
+
+def pointer(key: str) -> str:
+    """The key as one step of a path."""
+    return key.replace("~", "~0").replace("/", "~1")

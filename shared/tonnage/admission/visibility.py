@@ -1,0 +1,48 @@
+"""Keeps a container from seeing cards that no device plugin gave it.
+
+A vendor's runtime adds whichever cards an environment variable names, and most GPU images name them all.
+"""
+
+import posixpath
+from collections.abc import Collection, Iterable
+
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Container
+from tonnage.vendors.container_runtimes import ContainerRuntime
+
+
+def confine(
+    container: Container, runtimes: Iterable[ContainerRuntime], asked: Collection[ContainerRuntime]
+) -> dict[str, str]:
+    """The variables that leave the container only what the plugins of the `asked` runtimes give it."""
+    hidden: dict[str, str] = {}
+    # It has every device of its node, whatever its variables say.
+    if is_privileged(container):
+        return hidden
+    for runtime in runtimes:
+        _check_mounts(container, runtime)
+        if runtime not in asked and runtime.variable and not _hides_its_own(container, runtime):
+            hidden[runtime.variable] = runtime.no_cards[0]
+    return hidden
+
+
+def is_privileged(container: Container) -> bool:
+    return container.security_context is not None and bool(container.security_context.privileged)
+
+
+def mount_paths(container: Container) -> list[str]:
+    """As the runtime resolves them: a relative one starts at the root."""
+    return [posixpath.normpath("/" + mount.mount_path.lstrip("/")) for mount in container.volume_mounts]
+
+
+def _hides_its_own(container: Container, runtime: ContainerRuntime) -> bool:
+    own = [variable for variable in container.env if variable.name == runtime.variable]
+    return bool(own) and all(each.value_from is None and each.value in runtime.no_cards for each in own)
+
+
+def _check_mounts(container: Container, runtime: ContainerRuntime) -> None:
+    if runtime.mounted_list and any(path.startswith(runtime.mounted_list) for path in mount_paths(container)):
+        raise Invalid(
+            f"container {container.name} mounts a volume under {runtime.mounted_list}, "
+            "which would give it cards that it was not granted"
+        )
