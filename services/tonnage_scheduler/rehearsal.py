@@ -34,18 +34,21 @@ class Rehearsal:
         self._settings, self._vendors = settings, vendors
         # By name: when its reading began, and what was read.
         self._read: Recent[str, tuple[float, Namespace]] = Recent(_KEPT_NAMESPACES)
+        self._classes: list[PriorityClass] = []  # read along with each namespace
 
     async def namespace(self, name: str, since: float) -> Namespace:
         """As it was at some time after `since`, so questions that wait together share one reading."""
         if name not in self._read or self._read[name][0] <= since:
-            self._read[name] = asyncio.get_running_loop().time(), await self._namespace(name)
+            began = asyncio.get_running_loop().time()
+            self._classes = await self._list("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass)
+            self._read[name] = began, await self._namespace(name)
         return self._read[name][1]
 
     async def created(self, pod: FullPod, namespace: Namespace) -> FullPod:
         """Raises `Invalid` if Tonnage's webhook would deny the pod, and `Denied` if Kubernetes would."""
         if namespace.metadata.deletion_timestamp:
             raise Denied(f"namespace {namespace.metadata.name} is being deleted")
-        pod = creation.with_defaults(pod, namespace)
+        pod = creation.with_defaults(pod, namespace.limit_ranges, self._classes)
         if namespace.metadata.labels.get(keys.WEBHOOK) != "ignore":
             pod = cast(FullPod, review(pod, self._settings, self._vendors).pod)
         if name := pod.spec.runtime_class_name:
@@ -63,7 +66,6 @@ class Rehearsal:
             found.metadata,
             await self._list(f"{path}/limitranges", LimitRange),
             await self._list(f"{path}/resourcequotas", ResourceQuota),
-            await self._list("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass),
         )
 
     async def _get(self, collection: str, name: str, kind: type[T]) -> T:

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 
 from tonnage.model.gang import Gang
-from tonnage.model.host import Host
-from tonnage.model.objects import Pod
+from tonnage.scheduling.objects import FullPod
+from tonnage.scheduling.residents import Resident
 
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    pod: Pod  # as it was before it was scheduled
-    host: Host
+    pod: FullPod  # as it was after admission, and before it was scheduled
+    resident: Resident
     cards: float  # what it asks for, in whole cards
+    denied: str = ""  # why admission would deny it, whatever pods came before
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,87 +1,113 @@
-"""The ledger and a replica's planner, with kube-scheduler's part played here."""
+"""The ledger and a replica's planner, joined to the simulated API server and kube-scheduler."""
 
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import replace as copy_with
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from tonnage.ledger.commands import Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
+from tonnage.ledger.books import Claim
+from tonnage.ledger.commands import Check, Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
 from tonnage.ledger.machine import Ledger
 from tonnage.ledger.planner import Planner
 from tonnage.ledger.seating import Member, Seating
 from tonnage.model.devices import Demand
-from tonnage.model.host import Host, host_of, requested
+from tonnage.model.host import requested
 from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
 from tonnage.placement.domains import TIERS, Fabric
+from tonnage.scheduling.creation import Denied
+from tonnage.scheduling.objects import FullPod
 from tonnage.vendors.registry import Vendors
+from tonnage_cli.whatif.api_server import QuotaUse
 from tonnage_cli.whatif.arrivals import Arrival, Party
 from tonnage_cli.whatif.gangs import as_member
+from tonnage_cli.whatif.kube_scheduler import KubeScheduler
 from tonnage_cli.whatif.scenario import Scenario
-
-_UNLIMITED = Host(2**40, 2**40)
 
 
 class Cluster:
     def __init__(self, scenario: Scenario, policy: NodePolicy, *, steer: bool) -> None:
         self.allocated = 0.0  # in whole cards
-        self._vendors = Vendors(scenario.settings)
+        self._settings, self._vendors = scenario.settings, Vendors(scenario.settings)
         self.ledger, self._planner = Ledger(self._vendors, settle_after=1), Planner(self._vendors)
         self._policy = Policy(policy, parse_gpu_policy(scenario.settings.scheduler.gpu_policy))
         self._steer = steer and policy == "tight"
         self._version = 0
-        machines = scenario.machines
-        self._names = np.array([machine.name for machine in machines], object)
-        self._places = {machine.name: place for place, machine in enumerate(machines)}
-        labels = {machine.name: machine.node.metadata.labels for machine in machines}
+        labels = {machine.name: machine.node.metadata.labels for machine in scenario.machines}
         self.fabric = Fabric(labels, scenario.settings.gangs.tiers or TIERS)
-        hosts = (host_of(machine.node.status.allocatable) for machine in machines)
-        self._whole = np.array([(h.cpu or _UNLIMITED.cpu, h.memory or _UNLIMITED.memory) for h in hosts]).T
-        self._free = self._whole.copy()
-        for machine in machines:
+        self._kube = KubeScheduler(scenario.machines, scenario.policies.namespaces)
+        self._quota_use = QuotaUse(scenario.policies)
+        for machine in scenario.machines:
             self._apply(Seen(machine.node))
-        for quota in scenario.quotas:
+        for quota in scenario.policies.quotas:
             self._apply(Seen(quota))
-        for number, pod in enumerate(scenario.residents):
-            if pod.spec.node_name in self._places:
-                self._bind(
-                    self._created(pod, f"resident {number}"), pod.spec.node_name, requested(pod.spec), {}
-                )
+        for number, each in enumerate(scenario.residents):
+            self._quota_use.charge(each.pod)
+            if each.pod.spec.node_name in self._kube:
+                self._bind(self._stored(each, f"resident {number}"), each.pod.spec.node_name, {})
 
     def offer(self, arrival: Arrival, uid: str) -> str | None:
         """The pod's node, if it got one."""
-        pod, host = self._created(arrival.pod, uid), arrival.host
-        roomy = self._roomy(host)
-        if (demand := self._vendors.demand(pod, self._policy)) is not None:
-            return self._place(pod, demand, host, self._names[roomy].tolist())
-        if not roomy.size:
+        arrival = self._stored(arrival, uid)
+        demand = self._vendors.demand(arrival.pod, self._policy)
+        if self._denial(arrival, demand):
             return None
-        self._bind(pod, node := self._names[roomy[np.argmax(self._standings(host, roomy))]], host, {})
-        return cast(str, node)
+        offered = self._kube.offer(arrival)
+        if demand is not None:
+            return self._place(arrival, demand, offered)
+        if not offered:
+            return None
+        if self._steer:
+            scores = self._planner.steer(requested(arrival.pod.spec), offered)
+        else:
+            scores = self._kube.scores(arrival.resident, offered)
+        self._bind(arrival, node := offered[np.argmax(scores)], {})
+        return node
 
     def offer_gang(self, party: Party, uid: str) -> list[str] | str:
         """The nodes of the members that got one, or why none did."""
         # --load may draw one gang several times, and the ledger must take each for a new one.
         gang = replace(party.gang, name=f"gang-{uid}")
-        pods = [self._created(as_member(m.pod, gang), f"{uid}.{n}") for n, m in enumerate(party.members)]
+        pods, why = [], ""
+        for number, each in enumerate(party.members):
+            each = self._stored(copy_with(each, pod=as_member(each.pod, gang)), f"{uid}.{number}")
+            if denial := self._denial(each, self._vendors.demand(each.pod, self._policy)):
+                why = f"has a member that admission would deny: {denial}"
+            else:
+                pods.append(each)
+        if len(pods) < gang.size:
+            return why
         seating = Seating(self._planner, self.fabric, party.namespace, gang)
         nodes = self._start(seating, pods[: gang.size])
         if isinstance(nodes, str):
             return nodes
-        for pod in pods[gang.size :]:
-            [member] = self._members([pod])
-            near = sorted(seating.nearby(member, nodes))
-            if node := self._place(pod, member.demand, requested(pod.spec), near):
+        for each in pods[gang.size :]:
+            [member] = self._members([each])
+            if node := self._place(each, member.demand, sorted(seating.nearby(member, nodes))):
                 nodes.append(node)
         return nodes
 
-    def _start(self, seating: Seating, pods: Sequence[Pod]) -> list[str] | str:
-        for pod in pods:
-            self._apply(Seen(pod))
+    def _denial(self, arrival: Arrival, demand: Demand | None) -> str:
+        """Why the pod is not created. If it is, it counts against Kubernetes' own quotas from now on."""
+        if arrival.denied:
+            return arrival.denied
+        namespace = arrival.pod.metadata.namespace
+        checked = self._settings.admission.over_quota == "deny"
+        if checked and demand and (reply := self._apply(Check(namespace, demand))).refused:
+            return reply.message
+        try:
+            self._quota_use.check(arrival.pod)
+        except Denied as denial:
+            return str(denial)
+        self._quota_use.charge(arrival.pod)
+        return ""
+
+    def _start(self, seating: Seating, pods: Sequence[Arrival]) -> list[str] | str:
+        for each in pods:
+            self._apply(Seen(each.pod))
         members = {member.uid: member for member in self._members(pods)}
-        if isinstance(claims := seating.seat(list(members.values())), str):
+        if isinstance(claims := self._seats(seating, pods, dict(members)), str):
             return self._turn_away(pods, claims)
         # In the order of seating, so that the ledger's own fit meets the cards as the plan did.
         holds = tuple(Reserve(c.uid, c.namespace, c.name, c.node, members[c.uid].demand, 1) for c in claims)
@@ -89,55 +115,61 @@ class Cluster:
         before = {node: self._held_on(node) for node in seats.values()}
         if (reply := self._apply(ReserveGang(holds))).refused:
             return self._turn_away(pods, reply.message)
-        started = [
-            seats[p.metadata.uid] for p in pods if self._commit(p, seats[p.metadata.uid], requested(p.spec))
-        ]
+        started = [seats[each.uid] for each in pods if self._commit(each, seats[each.uid])]
         self.allocated += sum(self._held_on(node) - held for node, held in before.items())
         return started
 
-    def _members(self, pods: Sequence[Pod]) -> list[Member]:
-        hosts = [requested(pod.spec) for pod in pods]
-        offered = {host: frozenset(self._names[self._roomy(host)].tolist()) for host in set(hosts)}
+    def _seats(
+        self, seating: Seating, pods: Sequence[Arrival], members: dict[str, Member]
+    ) -> list[Claim] | str:
+        """As in a cluster, each member is judged beside those before it, and reseated if they rule it out."""
+        claims, passed = seating.seat(list(members.values())), []
+        for place, each in enumerate(pods):
+            if not isinstance(claims, str) and _seat_of(each, claims) not in self._kube.offer(each):
+                members |= {member.uid: member for member in self._members(pods[place:])}
+                claims = seating.seat(list(members.values()))
+            if isinstance(claims, str):
+                break
+            node = _seat_of(each, claims)
+            members[each.uid] = copy_with(members[each.uid], offered=frozenset((node,)))
+            self._kube.add(each.uid, node, each.resident)
+            passed.append(each.uid)
+        for uid in passed:
+            self._kube.remove(uid)
+        return claims
+
+    def _members(self, pods: Sequence[Arrival]) -> list[Member]:
         return [
-            Member(pod.metadata.uid, pod.metadata.name, demand, offered[host])
-            for pod, host in zip(pods, hosts, strict=True)
-            if (demand := self._vendors.demand(pod, self._policy))
+            Member(each.uid, each.pod.metadata.name, demand, frozenset(self._kube.offer(each)))
+            for each in pods
+            if (demand := self._vendors.demand(each.pod, self._policy))
         ]
 
-    def _turn_away(self, pods: Sequence[Pod], why: str) -> str:
-        for pod in pods:
-            self._apply(Gone(pod))
+    def _turn_away(self, pods: Sequence[Arrival], why: str) -> str:
+        for each in pods:
+            self._apply(Gone(each.pod))
         return why
 
-    def _roomy(self, host: Host) -> NDArray[np.intp]:
-        return np.flatnonzero((self._free[0] >= host.cpu) & (self._free[1] >= host.memory))
-
-    def _standings(self, host: Host, places: NDArray[np.intp]) -> list[float]:
-        if self._steer:
-            return self._planner.steer(host, self._names[places].tolist())
-        # kube-scheduler's default: the node that would have the largest share left.
-        left = self._free[:, places] - np.array([[host.cpu], [host.memory]])
-        return cast(list[float], (left / self._whole[:, places]).sum(axis=0).tolist())
-
-    def _place(self, pod: Pod, demand: Demand, host: Host, offered: list[str]) -> str | None:
-        meta = pod.metadata
-        self._apply(Seen(pod))
+    def _place(self, arrival: Arrival, demand: Demand, offered: list[str]) -> str | None:
+        meta = arrival.pod.metadata
+        self._apply(Seen(arrival.pod))
         if (plan := self._planner.plan(meta.uid, meta.namespace, demand, offered)) is None:
-            self._apply(Gone(pod))
+            self._apply(Gone(arrival.pod))
             return None
         before = self._held_on(plan.node)
         self._apply(Reserve(meta.uid, meta.namespace, meta.name, plan.node, demand, 1))
-        if not self._commit(pod, plan.node, host):
+        if not self._commit(arrival, plan.node):
             return None
         self.allocated += self._held_on(plan.node) - before
         return plan.node
 
-    def _commit(self, pod: Pod, node: str, host: Host) -> bool:
+    def _commit(self, arrival: Arrival, node: str) -> bool:
+        pod = arrival.pod
         reply = self._apply(Commit(pod.metadata.uid, node, pod.metadata.version))
         if reply.claim is None:
             self._apply(Gone(pod))
             return False
-        self._bind(pod, node, host, self._vendors.encode(pod, node, reply.claim.grants, reply.cards, 0))
+        self._bind(arrival, node, self._vendors.encode(pod, node, reply.claim.grants, reply.cards, 0))
         return True
 
     def _held_on(self, node: str) -> float:
@@ -149,18 +181,25 @@ class Cluster:
                 total += share or load.slots / card.slots
         return total
 
-    def _created(self, pod: Pod, uid: str) -> Pod:
+    def _stored(self, arrival: Arrival, uid: str) -> Arrival:
+        return copy_with(arrival, pod=self._written(arrival.pod, uid))
+
+    def _written(self, pod: FullPod, uid: str) -> FullPod:
         self._version += 1
         return replace(pod, metadata=replace(pod.metadata, uid=uid, resource_version=str(self._version)))
 
-    def _bind(self, pod: Pod, node: str, host: Host, annotations: dict[str, str]) -> None:
-        pod = self._created(pod, pod.metadata.uid)
+    def _bind(self, arrival: Arrival, node: str, annotations: dict[str, str]) -> None:
+        pod = self._written(arrival.pod, arrival.uid)
         meta = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
         self._apply(Seen(Pod(meta, replace(pod.spec, node_name=node))))
-        self._free[:, self._places[node]] -= host.cpu, host.memory
+        self._kube.add(arrival.uid, node, arrival.resident)
 
     def _apply(self, command: Request | Evidence) -> Reply:
         result = self.ledger.apply(command, 0)
         for change in result.changes:
             self._planner.books.apply(change)
         return result.reply
+
+
+def _seat_of(member: Arrival, claims: Sequence[Claim]) -> str:
+    return next(claim.node for claim in claims if claim.uid == member.uid)

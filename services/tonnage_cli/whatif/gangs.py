@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.gang import MAX_GANG, Gang, gang_name, read_gang
-from tonnage.model.objects import Metadata, Pod
+from tonnage.model.objects import Metadata
+from tonnage.scheduling.objects import FullPod
 from tonnage_cli.whatif.arrivals import Arrival, Party, Unit
 from tonnage_cli.whatif.files import Row
 from tonnage_cli.whatif.switches import label_key
@@ -50,15 +51,16 @@ def gathered(pods: Sequence[Arrival], begun: Collection[GangId]) -> tuple[list[U
     return [units[place] for place in sorted(units)], notes
 
 
-def as_member(pod: Pod, gang: Gang) -> Pod:
+def as_member(pod: FullPod, gang: Gang) -> FullPod:
     """With that gang's name and terms in place of its own."""
     notes = {key: value for key, value in pod.metadata.annotations.items() if key not in _TERMS}
     terms = zip(_TERMS, (str(gang.size), gang.required, gang.preferred), strict=True)
     notes |= {key: value for key, value in terms if value}
-    return replace(pod, metadata=replace(pod.metadata, labels={keys.POD_GROUP: gang.name}, annotations=notes))
+    labels = pod.metadata.labels | {keys.POD_GROUP: gang.name}
+    return replace(pod, metadata=replace(pod.metadata, labels=labels, annotations=notes))
 
 
-def in_gang_of(row: Row, pod: Pod) -> Pod:
+def in_gang_of(row: Row, pod: FullPod) -> FullPod:
     name, size, required, preferred = (row.cells.get(column, "") for column in GANG_COLUMNS)
     if not name:
         if size or required or preferred:

@@ -8,9 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
-from tonnage.model.errors import quoted
+from tonnage.model.errors import Invalid, quoted
 from tonnage.model.host import host_of
-from tonnage.model.objects import Metadata, Node, NodeStatus
+from tonnage.model.objects import Metadata, NodeStatus
+from tonnage.scheduling.objects import FullNode
+from tonnage.scheduling.resources import amounts
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.files import File, Row
@@ -26,8 +28,9 @@ _SLOTS = 1000
 
 @dataclass(frozen=True)
 class Machine:
-    node: Node
+    node: FullNode
     cards: tuple[Card, ...]  # those that take pods
+    from_sheet: bool
 
     @property
     def name(self) -> str:
@@ -36,7 +39,7 @@ class Machine:
 
 def read_machines(file: File, vendors: Vendors) -> list[Machine]:
     if file.is_dump:
-        dumped = (node for node in file.objects("Node", Node) if not node.spec.unschedulable)
+        dumped = (node for node in file.objects("Node", FullNode) if not node.spec.unschedulable)
         nodes = [_with_stock_cards(node, vendors) for node in dumped]
     else:
         nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS, _OPTIONAL)]
@@ -45,10 +48,15 @@ def read_machines(file: File, vendors: Vendors) -> list[Machine]:
     machines = []
     for node in nodes:
         inventory, problems = vendors.inventory(node)
+        try:
+            amounts(node.status.allocatable)
+        except Invalid as error:
+            problems.append(str(error))
         if problems:
             raise CommandError(f"{file.path}, node {quoted(node.metadata.name)}: {problems[0]}")
         cards = inventory.cards if inventory else ()
-        machines.append(Machine(node, tuple(card for card in cards if card.healthy and not card.cordoned)))
+        usable = tuple(card for card in cards if card.healthy and not card.cordoned)
+        machines.append(Machine(node, usable, from_sheet=not file.is_dump))
     if not any(machine.cards for machine in machines):
         raise CommandError(f"{file.path}: it has no schedulable node with a working card")
     return machines
@@ -66,7 +74,7 @@ def copies(machines: Sequence[Machine], like: str, count: int) -> Iterator[Machi
     cluster = [machine.node.metadata.labels for machine in machines]
     for number, labels in enumerate(labels_of_copies(model.node.metadata.labels, cluster, count), 1):
         meta = replace(model.node.metadata, name=f"{model.name}+{number}", labels=labels)
-        yield Machine(replace(model.node, metadata=meta), model.cards)
+        yield Machine(replace(model.node, metadata=meta), model.cards, model.from_sheet)
 
 
 def _type_of(model: str) -> str:
@@ -74,7 +82,7 @@ def _type_of(model: str) -> str:
     return f"<{model.upper()}>"
 
 
-def _from_row(row: Row, vendors: Vendors) -> Node:
+def _from_row(row: Row, vendors: Vendors) -> FullNode:
     if not (name := row.cells.get("sn", "")):
         raise row.error("sn is empty")
     cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
@@ -83,13 +91,13 @@ def _from_row(row: Row, vendors: Vendors) -> Node:
     size = row.number("gpu_memory_mib", MAX_MEMORY, 0) or UNSIZED
     labels = {key: value for column, key in SWITCH_COLUMNS.items() if (value := row.cells.get(column))}
     meta = Metadata(name, labels=labels | {HOST: name})
-    node = Node(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
+    node = FullNode(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
     return _with_cards(
         node, row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors
     )
 
 
-def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
+def _with_stock_cards(node: FullNode, vendors: Vendors) -> FullNode:
     """A node under NVIDIA's own plugin registers no cards, but has a count, and often labels."""
     spec, labels = vendors[NVIDIA].spec, node.metadata.labels
     count, size = (
@@ -109,7 +117,7 @@ def _with_stock_cards(node: Node, vendors: Vendors) -> Node:
     return _with_cards(node, int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
 
 
-def _with_cards(node: Node, count: int, memory: int, type_: str, vendors: Vendors) -> Node:
+def _with_cards(node: FullNode, count: int, memory: int, type_: str, vendors: Vendors) -> FullNode:
     """The node as it would be once the agent had registered these cards with its kubelet."""
     spec = vendors[NVIDIA].spec
     card = {"count": _SLOTS, "devmem": memory, "devcore": 100, "type": type_, "health": True}

@@ -13,11 +13,15 @@ from tonnage.model import keys
 from tonnage.model.charge import peak
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.host import requested
-from tonnage.model.objects import Container, Metadata, Pod, PodSpec, Resources
+from tonnage.model.objects import Metadata, Pod, Resources
 from tonnage.model.policy import Policy
+from tonnage.runtime.settings import Settings
+from tonnage.scheduling.creation import Denied
+from tonnage.scheduling.objects import FullContainer, FullPod, FullPodSpec
+from tonnage.scheduling.residents import resident
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
+from tonnage_cli.whatif.api_server import Policies, read_policies
 from tonnage_cli.whatif.arrivals import Arrival, Unit
 from tonnage_cli.whatif.files import File, Row
 from tonnage_cli.whatif.gangs import GANG_COLUMNS, GangId, gang_id, gathered, in_gang_of
@@ -39,7 +43,7 @@ class _OwnedMetadata(Metadata, frozen=True, rename="camel"):
     owner_references: tuple[_Owner, ...] = ()
 
 
-class _Dumped(Pod, frozen=True):
+class _Dumped(FullPod, frozen=True):
     metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
 
 
@@ -47,29 +51,31 @@ class _Dumped(Pod, frozen=True):
 class Workload:
     arrivals: list[Unit]
     # Of DaemonSets, and static: these come with their node.
-    residents: list[Pod]
+    residents: list[Arrival]
+    policies: Policies
     notes: list[str]
 
 
-def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Workload:
+def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Sequence[Card]) -> Workload:
     sizes = {
         vendor.spec.word: [c.memory for c in cards if c.vendor == vendor.spec.word] for vendor in vendors
     }
     means = {word: fmean(each) for word, each in sizes.items() if each}
-    reader = _Reader(vendors, means, set(sizes[NVIDIA]), {card.type.upper() for card in cards})
+    policies, types = read_policies(file), {card.type.upper() for card in cards}
+    reader = _Reader(settings, vendors, policies, means, set(sizes[NVIDIA]), types)
     arrivals: list[Arrival] = []
-    residents: list[Pod] = []
+    residents: list[Arrival] = []
     begun: set[GangId] = set()
     if file.is_dump:
         for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
             where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
-            arrival = reader.arrival(reader.unscheduled(pod), where)
+            arrival = reader.admitted(reader.unscheduled(pod), where)
             if UNSIZED in reader.nvidia_sizes and any(
-                a.memory and a.vendor == NVIDIA for a in vendors.asks(pod)
+                a.memory and a.vendor == NVIDIA for a in vendors.asks(arrival.pod)
             ):
                 raise CommandError(f"{where}: {_NO_SIZES}")
             if not arrival.cards and {"DaemonSet", "Node"} & {o.kind for o in pod.metadata.owner_references}:
-                residents.append(pod)
+                residents.append(reader.arrival(pod, where))
             else:
                 arrivals.append(arrival)
             if arrival.cards and pod.spec.node_name:
@@ -81,7 +87,7 @@ def read_workload(file: File, vendors: Vendors, cards: Sequence[Card]) -> Worklo
     if not any(unit.cards for unit in units):
         why = f"no pod that asks for a card could start: {notes[0]}" if notes else _NO_PODS
         raise CommandError(f"{file.path}: {why}")
-    return Workload(units, residents, notes)
+    return Workload(units, residents, policies, notes)
 
 
 @lru_cache(maxsize=1024)
@@ -92,20 +98,30 @@ def _is_model(type_: str, model: str) -> bool:
 
 @dataclass(frozen=True)
 class _Reader:
+    settings: Settings
     vendors: Vendors
+    policies: Policies
     mean_sizes: dict[str, float]
     nvidia_sizes: set[int]
     types: set[str]
 
-    def arrival(self, pod: Pod, where: str) -> Arrival:
+    def admitted(self, pod: FullPod, where: str) -> Arrival:
         try:
-            demand = self.vendors.demand(pod, Policy())
+            return self.arrival(self.policies.admitted(pod, self.settings, self.vendors), where)
+        except Denied as denial:
+            return self.arrival(pod, where, str(denial))
         except Invalid as error:
             raise CommandError(f"{where}: {error}") from error
-        return Arrival(pod, requested(pod.spec), sum(self._shares(pod)) if demand else 0)
 
-    def unscheduled(self, pod: Pod) -> Pod:
-        """Its node policy goes too, since that is what is being compared."""
+    def arrival(self, pod: FullPod, where: str, denied: str = "") -> Arrival:
+        try:
+            demand, own = self.vendors.demand(pod, Policy()), resident(pod, self.vendors.resource_names)
+        except Invalid as error:
+            raise CommandError(f"{where}: {error}") from error
+        return Arrival(pod, own, sum(self._shares(pod)) if demand else 0, denied)
+
+    def unscheduled(self, pod: FullPod) -> FullPod:
+        """Its scheduler and its node policy go too, since ours are what is being compared."""
         written = {
             keys.NODE_POLICY,
             keys.GANG_SEAT,
@@ -113,13 +129,17 @@ class _Reader:
             *(key for vendor in self.vendors for key in vendor.spec.written_keys),
         }
         notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
-        labels = {key: value for key, value in pod.metadata.labels.items() if key == keys.POD_GROUP}
+        labels = {key: value for key, value in pod.metadata.labels.items() if key != keys.WEBHOOK}
         meta = Metadata(
-            pod.metadata.name, pod.metadata.namespace or "default", labels=labels, annotations=notes
+            pod.metadata.name,
+            pod.metadata.namespace or "default",
+            labels=labels,
+            annotations=notes,
+            creation_timestamp=pod.metadata.creation_timestamp,
         )
-        return Pod(meta, msgspec.structs.replace(pod.spec, node_name=""))
+        return FullPod(meta, msgspec.structs.replace(pod.spec, node_name="", scheduler_name=""))
 
-    def from_row(self, row: Row) -> Pod:
+    def from_row(self, row: Row) -> FullPod:
         spec = self.vendors[NVIDIA].spec
         cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
         limits: dict[str, str | int] = {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
@@ -136,8 +156,10 @@ class _Reader:
         if models and not types:
             raise row.error(f"no card is of the model {quoted(row.cells['gpu_spec'])}")
         notes = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
-        container = Container("app", Resources(limits))
-        return Pod(Metadata(row.cells.get("name", ""), "default", annotations=notes), PodSpec((container,)))
+        container = FullContainer("app", Resources(limits))
+        return FullPod(
+            Metadata(row.cells.get("name", ""), "default", annotations=notes), FullPodSpec((container,))
+        )
 
     def _shares(self, pod: Pod) -> Iterator[float]:
         """For each vendor, in cards of its mean size."""

@@ -1,17 +1,19 @@
 """What is simulated: the nodes, the quotas, and the pods in their order of arrival."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 from tonnage.model.errors import quoted
-from tonnage.model.objects import Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
+from tonnage.scheduling.offer import unmodelled
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.terminal import counted
-from tonnage_cli.whatif.arrivals import Party, Unit, headcount
+from tonnage_cli.whatif.api_server import Policies
+from tonnage_cli.whatif.arrivals import Arrival, Party, Unit, headcount
 from tonnage_cli.whatif.files import File
 from tonnage_cli.whatif.gangs import preferring
 from tonnage_cli.whatif.nodes import NVIDIA, Machine, copies, read_machines
@@ -26,8 +28,8 @@ _MAX_PODS = 1_000_000
 class Scenario:
     settings: Settings
     machines: list[Machine]
-    quotas: list[ResourceQuota]
-    residents: list[Pod]
+    policies: Policies
+    residents: list[Arrival]
     arrivals: list[Unit]
     seed: int
     notes: Sequence[str] = ()
@@ -70,13 +72,12 @@ def read(
     machines = read_machines(node_file, vendors)
     cards = [card for machine in machines for card in machine.cards]
     pod_file = node_file if pods == nodes else File.read(pods)
-    workload = read_workload(pod_file, vendors, cards)
+    workload = read_workload(pod_file, settings, vendors, cards)
     units = _with_preference(workload.arrivals, machines, label_key(prefer)) if prefer else workload.arrivals
     arrivals = units if load is None else drawn(units, load * len(cards), seed)
-    quotas = list(pod_file.objects("ResourceQuota", ResourceQuota)) if pod_file.is_dump else []
     new = list(copies(machines, like, added))
-    notes = [*_topology_notes(units, machines, new), *workload.notes]
-    return Scenario(settings, machines + new, quotas, workload.residents, arrivals, seed, notes)
+    notes = [*_topology_notes(units, machines, new), *_pod_notes(units, machines), *workload.notes]
+    return Scenario(settings, machines + new, workload.policies, workload.residents, arrivals, seed, notes)
 
 
 def _with_preference(units: list[Unit], machines: Sequence[Machine], key: str) -> list[Unit]:
@@ -103,6 +104,27 @@ def _topology_notes(units: Sequence[Unit], old: Sequence[Machine], new: Sequence
         yield f"no leaf label on {counted(bare, 'GPU node')}; gangs that use one are not compared"
     if leaves := {leaf_of(each.node.metadata.labels) for each in new} - {""}:
         yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, as large as their model's"
+
+
+def _pod_notes(units: Sequence[Unit], machines: Sequence[Machine]) -> Iterator[str]:
+    """What the result does not take into account, and which pods never get as far as scheduling."""
+    pods = [pod for each in units for pod in (each.members if isinstance(each, Party) else (each,))]
+    unchecked = Counter(name for each in pods for name in unmodelled(each.pod.spec))
+    for name, count in unchecked.items():
+        yield f"not checked, for {counted(count, 'pod')}: {name}"
+    if machines[0].from_sheet and (choosy := sum(map(_minds_its_node, pods))):
+        yield f"not checked, for {counted(choosy, 'pod')}: needs of a node that a CSV file cannot describe"
+    for each in pods:
+        if each.denied:
+            name = quoted(f"{each.pod.metadata.namespace}/{each.pod.metadata.name}")
+            yield f"admission would deny pod {name}: {each.denied}"
+
+
+def _minds_its_node(arrival: Arrival) -> bool:
+    spec, wanted = arrival.pod.spec, arrival.resident.footprint
+    between_pods = spec.hard_spreads or spec.terms("podAffinity") or spec.terms("podAntiAffinity")
+    more = wanted.ports or wanted.resources.keys() - {"cpu", "memory", "pods"}
+    return bool(spec.node_selector or spec.node_affinity or between_pods or more)
 
 
 def drawn(pods: list[Unit], cards: float, seed: int) -> list[Unit]:

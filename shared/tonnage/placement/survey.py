@@ -28,6 +28,16 @@ TRIAL_LOOKS = 500
 _TALLY = re.compile(r"(\d+)/\d+ (\w+)")
 
 
+def complete(steps: Steps[T]) -> T:
+    """For a caller that has nobody else to serve."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
 class Group(Struct, frozen=True):
     """Nodes that refused one container for the same reasons."""
 

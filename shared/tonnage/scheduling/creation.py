@@ -39,15 +39,14 @@ class Namespace:
     """The objects that admission reads for the pods of one namespace."""
 
     metadata: Metadata
-    limit_ranges: Sequence[LimitRange]
-    quotas: Sequence[ResourceQuota]
-    priority_classes: Sequence[PriorityClass]
+    limit_ranges: Sequence[LimitRange] = ()
+    quotas: Sequence[ResourceQuota] = ()
 
 
-def with_defaults(pod: FullPod, namespace: Namespace) -> FullPod:
+def with_defaults(pod: FullPod, ranges: Sequence[LimitRange], classes: Sequence[PriorityClass]) -> FullPod:
     """All that is filled in before any webhook sees the pod, except from its RuntimeClass."""
-    pod = _with_tolerations(_with_limit_defaults(pod, namespace.limit_ranges))
-    return _with_label_keys(_with_priority(pod, namespace.priority_classes))
+    pod = _with_tolerations(_with_limit_defaults(pod, ranges))
+    return _with_label_keys(_with_priority(pod, classes))
 
 
 def _with_label_keys(pod: FullPod) -> FullPod:

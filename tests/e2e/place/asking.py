@@ -52,3 +52,13 @@ async def both_place(world, manifest, node):
 
 def required(kind, terms):
     return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+
+
+async def add_quota(world, name, hard, **spec):
+    path = f"/api/v1/namespaces/{world.namespace}/resourcequotas"
+    await world.kube.post(path, {"metadata": {"name": name}, "spec": {"hard": hard} | spec}, dict)
+
+    async def counted():
+        return (await world.kube.get(f"{path}/{name}", dict))["status"].get("used")
+
+    await until(counted)

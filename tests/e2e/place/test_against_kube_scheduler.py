@@ -1,14 +1,17 @@
-"""Random pods on random nodes: `place` must agree with the real kube-scheduler, reason by reason."""
+"""Random pods on random nodes: `place` and `simulate` must agree with the real kube-scheduler."""
 
+import json
 import re
 from collections import Counter
 from random import Random
 
 import pytest
 
-from tests.e2e.place.asking import fate, place, required
+from tests.e2e.operate.cli import data
+from tests.e2e.place.asking import add_quota, fate, place, required
 from tests.support.waiting import until
 from tests.support.world import container
+from tests.unit.whatif.inputs import listed
 from tonnage.scheduling import node_rules, pod_rules
 
 NODES, PODS = 8, 40
@@ -127,7 +130,7 @@ async def compared(world, manifest):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-async def test_place_and_kube_scheduler_agree(world, seed):
+async def test_place_gives_the_same_reasons_and_the_same_node(world, seed):
     random, seen, started = Random(seed), Counter(), 0
     for number in range(NODES):
         await add_random_node(world, random, number)
@@ -143,3 +146,35 @@ async def test_place_and_kube_scheduler_agree(world, seed):
 
     assert started >= 10
     assert sorted(seen) == sorted(REASONS)
+
+
+async def test_simulate_starts_as_many_pods_as_the_cluster_does(world, tmp_path):
+    """One pod at a time, since the counts of a whole run could be equal by chance."""
+    random, pods, started = Random(3), [], 0
+    for number in range(NODES):
+        await add_random_node(world, random, number)
+    await add_quota(world, "gpu", {"limits.nvidia.com/gpucores": "700"})
+    await until(world.limits)
+    nodes = await world.kube.get("/api/v1/nodes", dict, {"labelSelector": f"test={world.namespace}"})
+    quotas = await world.kube.get(f"/api/v1/namespaces/{world.namespace}/resourcequotas", dict)
+    # It leaves cordoned nodes out, where a cluster lets a pod tolerate them.
+    await world.kube.delete(f"/api/v1/nodes/{world.nodes[4]}")
+    (tmp_path / "nodes").write_text(json.dumps(nodes))
+    options = "--nodes", tmp_path / "nodes", "--pods", tmp_path / "pods", "--policy", "binpack"
+
+    for number in range(PODS):
+        manifest = random_pod(world, random)(f"pod-{number}", random.choice((4000, 16000)))
+        manifest["metadata"]["namespace"] = world.namespace
+        node, why = await fate(world, manifest)
+        (tmp_path / "pods").write_text(
+            json.dumps(listed(Pod=[*pods, manifest], ResourceQuota=quotas["items"]))
+        )
+        [result] = (await data("simulate", *options))["results"]
+        assert result["placed"] == started + bool(node), why
+        if node:
+            # It may break a tie between nodes another way, so what has started is pinned where it is.
+            manifest["spec"]["nodeSelector"][HOST] = node
+            pods.append(manifest)
+            started += 1
+
+    assert 5 < started < PODS

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.e2e.place.asking import both_place, both_refuse, fate, place, required
+from tests.e2e.place.asking import add_quota, both_place, both_refuse, fate, place, required
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
 
@@ -20,16 +20,6 @@ async def cluster_object(world, path, **fields):
         yield world.namespace
     finally:
         await world.kube.delete(f"{path}/{world.namespace}")
-
-
-async def add_quota(world, name, hard, **spec):
-    path = f"/api/v1/namespaces/{world.namespace}/resourcequotas"
-    await world.kube.post(path, {"metadata": {"name": name}, "spec": {"hard": hard} | spec}, dict)
-
-    async def counted():
-        return (await world.kube.get(f"{path}/{name}", dict))["status"].get("used")
-
-    await until(counted)
 
 
 async def label_namespace(world, labels):

@@ -23,8 +23,8 @@ WORDS = f'sep=; ; " total items List PodList {YAML}'
 def check(nodes, pods):
     machines = read_machines(File(Path("nodes"), nodes), VENDORS)
     cards = [each for machine in machines for each in machine.cards]
-    workload = read_workload(File(Path("pods"), pods), VENDORS, cards)
-    scenario = Scenario(Settings(), machines, [], workload.residents, workload.arrivals, 1)
+    workload = read_workload(File(Path("pods"), pods), Settings(), VENDORS, cards)
+    scenario = Scenario(Settings(), machines, workload.policies, workload.residents, workload.arrivals, 1)
     assert 0 <= replay(scenario, "tight", steer=True, advance=lambda: None).allocated_percent <= 100
 
 
