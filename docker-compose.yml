@@ -52,6 +52,8 @@ x-service: &service
 x-settings: &settings
   TONNAGE_CONFIG: /stack/state/settings.yaml
   TONNAGE_NATS__URL: nats://nats-server:4222
+  TONNAGE_NATS__USER: tonnage
+  TONNAGE_NATS__PASSWORD_FILE: /stack/state/nats-password
   TONNAGE_TOPOLOGY__MODELS_DIR: /stack/models
   TONNAGE_TELEMETRY__LISTEN: 0.0.0.0:9400
   TONNAGE_TELEMETRY__OTLP_ENDPOINT: http://trace-relay:4318
@@ -118,11 +120,19 @@ services:
     entrypoint: [etcd]
     command:
       - --data-dir=/stack/state/etcd
-      - --listen-client-urls=http://0.0.0.0:2379
-      - --advertise-client-urls=http://etcd:2379
-      - --listen-peer-urls=http://0.0.0.0:2380
-      - --initial-advertise-peer-urls=http://etcd:2380
-      - --initial-cluster=default=http://etcd:2380
+      - --listen-client-urls=https://0.0.0.0:2379
+      - --advertise-client-urls=https://etcd:2379
+      - --listen-peer-urls=https://0.0.0.0:2380
+      - --initial-advertise-peer-urls=https://etcd:2380
+      - --initial-cluster=default=https://etcd:2380
+      - --cert-file=/stack/state/etcd.crt
+      - --key-file=/stack/state/etcd.key
+      - --trusted-ca-file=/stack/state/etcd-ca.crt
+      - --client-cert-auth=true
+      - --peer-cert-file=/stack/state/etcd.crt
+      - --peer-key-file=/stack/state/etcd.key
+      - --peer-trusted-ca-file=/stack/state/etcd-ca.crt
+      - --peer-client-cert-auth=true
     volumes: ["stack:/stack"]
     depends_on: *configured
 
@@ -135,7 +145,10 @@ services:
       - --secure-port=6443
       - --tls-cert-file=/stack/state/tls.crt
       - --tls-private-key-file=/stack/state/tls.key
-      - --etcd-servers=http://etcd:2379
+      - --etcd-servers=https://etcd:2379
+      - --etcd-cafile=/stack/state/etcd-ca.crt
+      - --etcd-certfile=/stack/state/etcd.crt
+      - --etcd-keyfile=/stack/state/etcd.key
       - --advertise-address=192.0.2.1
       - --endpoint-reconciler-type=none
       - --service-cluster-ip-range=10.96.0.0/16
@@ -204,7 +217,7 @@ services:
   nats-server:
     <<: *confined
     image: ${NATS_SERVER_IMAGE:-nats:2.15.3}
-    command: [--addr=0.0.0.0, --port=4222, --http_port=8222, --jetstream=true, --store_dir=/stack/nats]
+    command: [--config=/stack/state/nats.conf, --addr=0.0.0.0, --port=4222, --jetstream=true, --store_dir=/stack/nats]
     volumes: ["stack:/stack"]
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
     depends_on: *configured
@@ -218,11 +231,10 @@ services:
     entrypoint: [nats]
     working_dir: /tmp
     environment:
-      NATS_URL: nats://nats-server:4222
+      NATS_CONTEXT: /stack/state/nats-context.json
       HOME: /tmp
       XDG_CONFIG_HOME: /tmp
       XDG_DATA_HOME: /tmp
-    volumes: []
     tmpfs: ["/tmp:mode=1777"]
 
   # Tonnage.

@@ -51,7 +51,8 @@ def find_route(target: Target, environ: Mapping[str, str]) -> Route:
         return _to_stack(Stack(DEFAULT_DIR))
     own, bus = settings.nats, None
     if direct:
-        bus = Address(own.url, own.user, own.password, credentials(own).get("tls"))
+        login = credentials(own)
+        bus = Address(own.url, own.user, login["password"] or "", login.get("tls"))
     listed = settings.kube_client.kubeconfig or environ.get("KUBECONFIG") or "~/.kube/config"
     paths = (Path(path).expanduser() for path in listed.split(os.pathsep) if path)
     kubeconfigs = (target.kubeconfig,) if target.kubeconfig else tuple(paths)

@@ -109,6 +109,7 @@ class Cluster(Processes):
             for name in replicas(service.name):
                 program = self.commands.service(service, self.bus.settings(service.name).url, name)
                 login = {"USER": service.name, "PASSWORD": PASSWORD, "CA_FILE": str(self.stack.ca_file)}
+                login["PASSWORD_FILE"] = ""
                 environ = program.environ | {f"TONNAGE_NATS__{key}": value for key, value in login.items()}
                 self.add(dataclasses.replace(program, environ=environ))
         for name in replicas("scheduler"):
@@ -153,7 +154,7 @@ async def running_cluster(folder, *, lease_seconds=None, watch_cache=True):
         cluster.spawn = spawn
         cluster.start(*cluster.bus.names)
         await cluster.up(*cluster.add(commands.etcd()))
-        cluster.history = History(cluster.http, ports.url("etcd"))
+        cluster.history = History(cluster.http, ports.url("etcd", "https"), credentials.etcd_client(stack))
         spawn(cluster.history.follow())
         cluster.configure_api(watch_cache=watch_cache)
         await cluster.up(API)

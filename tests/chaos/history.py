@@ -23,19 +23,19 @@ class Write(NamedTuple):
 
 
 class History:
-    def __init__(self, http, url):
+    def __init__(self, http, url, tls=None):
         # An empty etcd is at revision 1.
         self.revision = 1
         self.writes = []
         self.current = defaultdict(dict)
         # By a pod's UID: when it was first seen on a node.
         self.bound_at = {}
-        self._http, self._url = http, url
+        self._http, self._url, self._tls = http, url, tls
 
     async def follow(self):
         everything = b64encode(b"\0").decode()
         request = {"create_request": {"key": everything, "range_end": everything, "start_revision": 1}}
-        async with self._http.post(f"{self._url}/v3/watch", json=request) as response:
+        async with self._http.post(f"{self._url}/v3/watch", json=request, ssl=self._tls) as response:
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -68,5 +68,6 @@ class History:
         await self._call("kv/compaction", {"revision": self.revision, "physical": True})
 
     async def _call(self, route, body):
-        async with self._http.post(f"{self._url}/v3/{route}", json=body, raise_for_status=True) as response:
+        url = f"{self._url}/v3/{route}"
+        async with self._http.post(url, json=body, ssl=self._tls, raise_for_status=True) as response:
             return await response.json()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -41,8 +42,12 @@ def node_names(stack):
 
 
 def test_detach_then_down_after_the_supervisor_was_killed_then_up_again(stack):
-    assert tonnage(stack, "up", "--detach", "--nodes", "1").returncode == 0
+    up = tonnage(stack, "up", "--detach", "--nodes", "1")
+    assert up.returncode == 0
     status = json.loads(stack.status_file.read_text())
+    [export] = [line for line in up.stdout.splitlines() if "export" in line]
+    assert subprocess.getoutput(f"{export}; echo $NATS_URL") == status["urls"]["nats"]
+    assert urlsplit(status["urls"]["nats"]).password not in up.stdout + up.stderr
     assert status["urls"].keys() == {"nats", "accounting", "scheduler", "admission", "refit", "topology"}
     running = processes.living(stack)
     assert status["pids"] == {

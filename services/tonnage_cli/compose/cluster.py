@@ -19,7 +19,7 @@ async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
     await _until_ready(stack, "kube-apiserver")
     async with administer(stack.kubeconfig) as kube:
         await bootstrap.create_identities(kube, settings)
-        await bootstrap.announce(kube, stack, settings, host_nats_url)
+        await bootstrap.announce(kube, stack, settings, credentials.with_nats_login(stack, host_nats_url))
         await bootstrap.create_nodes(kube, settings, bootstrap.node_names(nodes))
 
 
@@ -31,7 +31,8 @@ async def register(stack: Stack, nodes: int) -> None:
     async with administer(stack.kubeconfig) as kube:
         admission = blueprint.service_url(STARTED["admission"])
         await bootstrap.register_webhook(kube, settings, admission, credentials.ca_bundle(stack))
-    await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), blueprint.nats_url)
+    nats_url = credentials.with_nats_login(stack, blueprint.nats_url)
+    await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), nats_url)
 
 
 async def _until_ready(stack: Stack, name: str) -> None:

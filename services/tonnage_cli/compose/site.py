@@ -18,7 +18,6 @@ _PORTS = {
     "etcd": 2379,
     "etcd-peer": 2380,
     "nats": 4222,
-    "nats-monitor": 8222,
     "kube-apiserver": 6443,
     **dict.fromkeys(KUBE_SCHEDULERS, 10259),
     "accounting": 9440,
@@ -29,7 +28,7 @@ _PORTS = {
     "trace-relay": 4318,
 }
 # The service called `nats` is the command-line client.
-_HOSTS = {"etcd-peer": "etcd", "nats": "nats-server", "nats-monitor": "nats-server"}
+_HOSTS = {"etcd-peer": "etcd", "nats": "nats-server"}
 
 
 class Containers:
@@ -45,6 +44,11 @@ class Containers:
 
 
 NETWORK = Containers()
+
+
+def nats_context_file(stack: Stack) -> Path:
+    """The address and credentials of NATS, in the form that its command-line client reads."""
+    return stack.state / "nats-context.json"
 
 
 def read_settings(stack: Stack) -> Settings:

@@ -1,6 +1,7 @@
 """Fills the shared volume with keys, settings and configuration files."""
 
 import contextlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -40,6 +41,12 @@ def furnish(stack: Stack, settings_folder: Path) -> None:
         https = [name for name, service in STARTED.items() if service.https]
         credentials.write_keys(stack, ["kube-apiserver", *site.KUBE_SCHEDULERS, *https])
         credentials.write_users(stack, blueprint.api_url)
+    elif not credentials.nats_config_file(stack).exists():
+        # A volume outlasts an upgrade, and may be from a version whose etcd and NATS were open.
+        credentials.write_etcd_keys(stack)
+        credentials.write_nats_user(stack)
+    context = {"url": credentials.with_nats_login(stack, blueprint.nats_url)}
+    write_atomically(site.nats_context_file(stack), json.dumps(context).encode())
 
 
 def hand_over(stack: Stack) -> None:

@@ -46,6 +46,7 @@ class Blueprint:
 
     @property
     def nats_url(self) -> str:
+        """Without credentials, which `credentials.with_nats_login` adds."""
         return self._network.url("nats", "nats")
 
     def service_url(self, service: Service, name: str | None = None) -> str:
@@ -55,29 +56,41 @@ class Blueprint:
         return self._stack.state / f"{name}.yaml"
 
     def etcd_flags(self) -> Flags:
-        peer = self._network.url("etcd-peer")
+        peer, files = self._network.url("etcd-peer", "https"), credentials.etcd_files(self._stack)
+        tls: Flags = {
+            "cert-file": files.certificate,
+            "key-file": files.key,
+            "trusted-ca-file": files.ca,
+            "client-cert-auth": "true",
+        }
         return {
             "data-dir": self._stack.state / "etcd",
-            "listen-client-urls": f"http://{self._listen('etcd')}",
-            "advertise-client-urls": self._network.url("etcd"),
-            "listen-peer-urls": f"http://{self._listen('etcd-peer')}",
+            "listen-client-urls": f"https://{self._listen('etcd')}",
+            "advertise-client-urls": self._network.url("etcd", "https"),
+            "listen-peer-urls": f"https://{self._listen('etcd-peer')}",
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
+            **tls,
+            **{f"peer-{flag}": value for flag, value in tls.items()},
         }
 
     def nats_flags(self) -> Flags:
+        """With no monitoring port, since NATS cannot ask for credentials there."""
         return {
+            "config": credentials.nats_config_file(self._stack),
             "addr": self._network.bind_address,
             "port": self._network["nats"],
-            "http_port": self._network["nats-monitor"],
             "jetstream": "true",
             "store_dir": self._stack.nats_storage,
         }
 
     def kube_apiserver_flags(self) -> Flags:
-        signing_key = credentials.signing_key_file(self._stack)
+        signing_key, etcd = credentials.signing_key_file(self._stack), credentials.etcd_files(self._stack)
         return self._serving("kube-apiserver") | {
-            "etcd-servers": self._network.url("etcd"),
+            "etcd-servers": self._network.url("etcd", "https"),
+            "etcd-cafile": etcd.ca,
+            "etcd-certfile": etcd.certificate,
+            "etcd-keyfile": etcd.key,
             # It refuses to advertise loopback. Nothing dials this address, which is reserved for examples.
             "advertise-address": "192.0.2.1",
             "endpoint-reconciler-type": "none",
@@ -135,6 +148,8 @@ class Blueprint:
         environ = {
             "TONNAGE_CONFIG": str(self._stack.settings_file),
             "TONNAGE_NATS__URL": nats_url,
+            "TONNAGE_NATS__USER": credentials.NATS_USER,
+            "TONNAGE_NATS__PASSWORD_FILE": str(credentials.nats_password_file(self._stack)),
             "TONNAGE_KUBE_CLIENT__KUBECONFIG": str(self._stack.kubeconfig_of(service.name)),
             f"{section}__LISTEN": self._listen(name or service.name),
         }

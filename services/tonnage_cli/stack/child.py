@@ -25,6 +25,8 @@ class Program:
     environ: Mapping[str, str] = field(default_factory=dict)
     ready_url: str | None = None
     grace_seconds: float = 5
+    # For a `ready_url` that needs more than trust in the stack's CA.
+    ready_tls: ssl.SSLContext | None = None
 
 
 class Child:
@@ -67,7 +69,7 @@ class Child:
             self.process.wait()
 
     def _answers(self, url: str) -> bool:
-        trust = ssl.create_default_context(cafile=self._stack.ca_file)
+        trust = self.program.ready_tls or ssl.create_default_context(cafile=self._stack.ca_file)
         direct = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
         )

@@ -7,6 +7,7 @@ import yaml
 
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.services import Service
+from tonnage_cli.stack import credentials
 from tonnage_cli.stack.blueprint import Blueprint, Flags, arguments, audit_policy
 from tonnage_cli.stack.child import Program
 from tonnage_cli.stack.programs import find
@@ -19,13 +20,18 @@ class Commands(Blueprint):
     """Describes programs, and writes the configuration files that they need."""
 
     def etcd(self) -> Program:
-        ready_url = f"{self._network.url('etcd')}/health"
-        # The next `up` discards its data, so an orderly exit would be a wait for nothing.
-        return Program("etcd", _command("etcd", self.etcd_flags()), ready_url=ready_url, grace_seconds=0)
+        return Program(
+            "etcd",
+            _command("etcd", self.etcd_flags()),
+            ready_url=f"{self._network.url('etcd', 'https')}/health",
+            ready_tls=credentials.etcd_client(self._stack),
+            # The next `up` discards its data, so an orderly exit would be a wait for nothing.
+            grace_seconds=0,
+        )
 
     def nats(self) -> Program:
-        ready_url = f"{self._network.url('nats-monitor')}/healthz"
-        return Program("nats", _command("nats-server", self.nats_flags()), ready_url=ready_url)
+        """It has no probe. The services wait for it, and are not ready until it answers."""
+        return Program("nats", _command("nats-server", self.nats_flags()))
 
     def kube_apiserver(self) -> Program:
         self._write("audit-policy", audit_policy())

@@ -13,7 +13,7 @@ import msgspec
 
 from tonnage.runtime.settings import load_settings
 from tonnage_cli.errors import CommandError
-from tonnage_cli.stack import processes, programs
+from tonnage_cli.stack import credentials, processes, programs
 from tonnage_cli.stack.child import last_words
 from tonnage_cli.stack.commands import PYTHON_ENVIRON
 from tonnage_cli.stack.launcher import write_launcher
@@ -168,8 +168,11 @@ def _locked(stack: Stack) -> Iterator[None]:
 
 
 def _introduce(stack: Stack, detach: bool) -> None:
-    variables = {"KUBECONFIG": str(stack.kubeconfig), "NATS_URL": str(stack.status().urls["nats"])}
-    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    # The shell reads the password, so that a log of this output does not hold it.
+    password = f'"$(cat {shlex.quote(str(credentials.nats_password_file(stack)))})"'
+    address = str(stack.status().urls["nats"]).rpartition("@")[2]
+    nats_url = f"nats://{credentials.NATS_USER}:{password}@{address}"
+    exports = f"KUBECONFIG={shlex.quote(str(stack.kubeconfig))} NATS_URL={nats_url}"
     lines = [
         "The stack is ready. To use it:",
         f'  export {exports} PATH={shlex.quote(str(stack.bin))}:"$PATH"',

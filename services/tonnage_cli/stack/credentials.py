@@ -1,11 +1,13 @@
-"""The stack's certificates, tokens and kubeconfigs, made afresh at each `up`."""
+"""The stack's certificates, tokens, passwords and kubeconfigs, made afresh at each `up`."""
 
 import datetime
 import ipaddress
 import secrets
+import ssl
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 from cryptography import x509
@@ -17,6 +19,8 @@ from tonnage_cli.manifests import rbac
 from tonnage_cli.services import SERVICES
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import LOOPBACK
+
+NATS_USER = "tonnage"
 
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     digital_signature=True,
@@ -31,6 +35,14 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 )
 
 
+class EtcdFiles(NamedTuple):
+    """etcd serves with this certificate, and its clients show the same one."""
+
+    ca: Path
+    certificate: Path
+    key: Path
+
+
 def signing_key_file(stack: Stack) -> Path:
     return stack.state / "service-accounts.key"
 
@@ -43,36 +55,57 @@ def ca_bundle(stack: Stack) -> str:
     return b64encode(stack.ca_file.read_bytes()).decode()
 
 
+def etcd_files(stack: Stack) -> EtcdFiles:
+    return EtcdFiles(*(stack.state / name for name in ("etcd-ca.crt", "etcd.crt", "etcd.key")))
+
+
+def etcd_client(stack: Stack) -> ssl.SSLContext:
+    files = etcd_files(stack)
+    context = ssl.create_default_context(cafile=files.ca)
+    context.load_cert_chain(files.certificate, files.key)
+    return context
+
+
+def nats_password_file(stack: Stack) -> Path:
+    return stack.state / "nats-password"
+
+
+def nats_config_file(stack: Stack) -> Path:
+    return stack.state / "nats.conf"
+
+
+def with_nats_login(stack: Stack, url: str) -> str:
+    """The URL with the stack's user and password in it. Keep it out of logs and process arguments."""
+    return url.replace("://", f"://{NATS_USER}:{nats_password_file(stack).read_text()}@", 1)
+
+
 def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
-    """A CA whose key is not kept, one certificate for loopback and `hosts`, and the token-signing key."""
-    ca_key, server_key, signing_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
-    ca = (
-        _certificate("tonnage-local-ca", ca_key)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(_SIGNS_CERTIFICATES, critical=True)
-    )
-    addresses = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), *map(x509.DNSName, ("localhost", *hosts))]
-    server = (
-        _certificate("tonnage-local", server_key)
-        .add_extension(x509.SubjectAlternativeName(addresses), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False
-        )
-    )
-    pem = serialization.Encoding.PEM
-    for path, certificate in ((stack.ca_file, ca), (stack.cert_file, server)):
-        path.write_bytes(certificate.sign(ca_key, hashes.SHA256()).public_bytes(pem))
-    for path, key in ((stack.key_file, server_key), (signing_key_file(stack), signing_key)):
-        # The API server reads a public key out of this format, and not out of PKCS #8.
-        plain = key.private_bytes(
-            pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-        )
-        _write_secret(path, plain.decode())
+    """One server certificate for loopback and `hosts`, the token-signing key, and etcd's keys."""
+    ca, certificate, key = _issue("tonnage-local", hosts, [ExtendedKeyUsageOID.SERVER_AUTH])
+    stack.ca_file.write_text(ca)
+    stack.cert_file.write_text(certificate)
+    _write_secret(stack.key_file, key)
+    _write_secret(signing_key_file(stack), _pem(ec.generate_private_key(ec.SECP256R1())))
+    write_etcd_keys(stack)
+
+
+def write_etcd_keys(stack: Stack) -> None:
+    """etcd has a CA of its own, so that it admits no holder of another certificate."""
+    usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    for path, text in zip(etcd_files(stack), _issue("tonnage-etcd", ["etcd"], usages), strict=True):
+        _write_secret(path, text)
+
+
+def write_nats_user(stack: Stack) -> None:
+    """The server reads the password from a file, since every user can read a process's arguments."""
+    password = secrets.token_hex(24)
+    _write_secret(nats_password_file(stack), password)
+    _write_secret(nats_config_file(stack), f'authorization {{user: "{NATS_USER}", password: "{password}"}}\n')
 
 
 def write_users(stack: Stack, server: str) -> None:
-    """A bearer token and a kubeconfig for the administrator and for each process."""
+    """A bearer token and a kubeconfig for the administrator and for each process, and NATS's one user."""
+    write_nats_user(stack)
     users = {
         stack.kubeconfig: ("admin", "system:masters"),
         stack.kubeconfig_of("kube-controller-manager"): ("system:kube-controller-manager", "system:masters"),
@@ -90,10 +123,41 @@ def write_users(stack: Stack, server: str) -> None:
     _write_secret(tokens_file(stack), "".join(lines))
 
 
-def _certificate(subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _issue(name: str, hosts: Sequence[str], usages: list[x509.ObjectIdentifier]) -> tuple[str, str, str]:
+    """As PEM: a new CA whose key is not kept, its one certificate, and that certificate's key."""
+    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    issuer = f"{name}-ca"
+    ca = (
+        _certificate(issuer, issuer, ca_key)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+    )
+    addresses = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), *map(x509.DNSName, ("localhost", *hosts))]
+    leaf = (
+        _certificate(issuer, name, key)
+        .add_extension(x509.SubjectAlternativeName(addresses), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False
+        )
+    )
+    ca_pem, leaf_pem = (
+        each.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+        for each in (ca, leaf)
+    )
+    return ca_pem, leaf_pem, _pem(key)
+
+
+def _pem(key: ec.EllipticCurvePrivateKey) -> str:
+    # The API server reads a public key out of this format, and not out of PKCS #8.
+    form = serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()
+
+
+def _certificate(issuer: str, subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return x509.CertificateBuilder(
-        issuer_name=x509.Name.from_rfc4514_string("CN=tonnage-local-ca"),
+        issuer_name=x509.Name.from_rfc4514_string(f"CN={issuer}"),
         subject_name=x509.Name.from_rfc4514_string(f"CN={subject}"),
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),

@@ -2,20 +2,27 @@
 
 import codecs
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tonnage.runtime.settings import Settings
 from tonnage_cli.manifests import NAMESPACE, Manifest
 
 
 def manifests(settings_file: Path, settings: Settings, nats_url: str) -> list[Manifest]:
-    """`nats_url` is as the operator's machine reaches it. A local NATS has no users."""
+    """`nats_url` is as the operator's machine reaches it, with the one user that a local NATS has."""
+    url = urlsplit(nats_url)
+    login = {
+        "url": f"{url.scheme}://{url.netloc.rpartition('@')[2]}",
+        "user": url.username or "",
+        "password": url.password or "",
+    }
     files = {"settings.yaml": _text(settings_file)}
     if settings.devices.config_file:
         files["device-config.yaml"] = _text(Path(settings.devices.config_file))
     return [
         _object("ConfigMap", "tonnage-settings") | {"data": files},
         *(
-            _object("Secret", f"tonnage-nats-{role}") | {"stringData": {"url": nats_url}}
+            _object("Secret", f"tonnage-nats-{role}") | {"stringData": login}
             for role in ("reader", "operator")
         ),
     ]

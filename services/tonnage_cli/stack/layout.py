@@ -16,7 +16,7 @@ _REPLACED = (
 
 
 class Status(msgspec.Struct):
-    """stack.json."""
+    """stack.json. Its URL of NATS holds the password."""
 
     urls: dict[str, str | None]
     pids: dict[str, list[int]]
@@ -99,7 +99,7 @@ class Stack:
             return
         if taken := [name for name in _REPLACED if (self.root / name).exists()]:
             raise CommandError(f"{self.root} is not a stack's folder, and already holds {', '.join(taken)}")
-        self.root.mkdir(parents=True, exist_ok=True)
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.lock_file.touch()
 
     def reset(self) -> None:
@@ -116,6 +116,9 @@ class Stack:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Only the file's owner can read it."""
     draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
     draft.write_bytes(content)
     draft.replace(path)

@@ -37,18 +37,20 @@ class Supervisor:
         self._commands = Commands(stack, Ports(), settings)
         self._children: dict[str, Child] = {}
         self._published: Status | None = None
+        self._nats_login: str | None = None
 
     async def bring_up(self, nodes: int) -> None:
         commands, stack = self._commands, self._stack
         _report(Progress("Starting etcd, the Kubernetes API server and NATS"))
         credentials.write_keys(stack)
         credentials.write_users(stack, commands.api_url)
+        self._nats_login = credentials.with_nats_login(stack, commands.nats_url)
         await self._start(commands.etcd(), commands.nats())
         await self._start(commands.kube_apiserver())
         async with administer(stack.kubeconfig) as kube:
             _report(Progress(f"Creating the services' identities and {nodes} simulated GPU nodes"))
             await bootstrap.create_identities(kube, self._settings)
-            await bootstrap.announce(kube, stack, self._settings, commands.nats_url)
+            await bootstrap.announce(kube, stack, self._settings, self._nats_login)
             names = bootstrap.node_names(nodes)
             await bootstrap.create_nodes(kube, self._settings, names)
             _report(Progress(f"Starting {', '.join(STARTED)}, the kube-schedulers and the controllers"))
@@ -65,7 +67,7 @@ class Supervisor:
             )
             admission = commands.service_url(STARTED["admission"])
             await bootstrap.register_webhook(kube, self._settings, admission, credentials.ca_bundle(stack))
-        await bootstrap.label_nodes(stack, self._settings, names, commands.nats_url)
+        await bootstrap.label_nodes(stack, self._settings, names, self._nats_login)
 
     async def keep_up(self) -> None:
         while True:
@@ -96,7 +98,7 @@ class Supervisor:
                     waiting.remove(name)
 
     def _publish(self) -> None:
-        urls: dict[str, str | None] = {"nats": self._commands.nats_url}
+        urls: dict[str, str | None] = {"nats": self._nats_login}
         urls |= {name: self._commands.service_url(service) for name, service in STARTED.items()}
         running = {name: [child.process.pid] for name, child in self._children.items() if not child.ended()}
         status = Status(urls, {name: running.get(name, []) for name in ("nats", *STARTED)})

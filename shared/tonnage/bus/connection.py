@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -67,6 +68,11 @@ class _Client(Client):
 def credentials(settings: NatsSettings) -> dict[str, Any]:
     """As arguments to nats-py's `connect`."""
     options: dict[str, Any] = {"user": settings.user or None, "password": settings.password or None}
+    if settings.password_file:
+        try:
+            options["password"] = Path(settings.password_file).read_text(errors="replace").strip()
+        except OSError as error:
+            raise SettingsError(f"nats.passwordFile {settings.password_file!r}: {error.strerror}") from error
     if settings.ca_file:
         try:
             options["tls"] = ssl.create_default_context(cafile=settings.ca_file)

@@ -29,6 +29,7 @@ class NatsSettings(Section, frozen=True):
     url: Annotated[str, shapes.NATS_URL] = "nats://127.0.0.1:4222"
     user: str = ""
     password: str = ""
+    password_file: str = ""
     ca_file: str = ""
 
     def __repr__(self) -> str:

@@ -37,7 +37,7 @@ async def reservation_rates(cluster):
     releases = [Release(reserve.uid, reserve.node) for reserve in reserves]
     ours, floor = [], []
     async with cluster.running(
-        cluster.service("accounting"), cluster.helper("bare", cluster.commands.nats_url)
+        cluster.service("accounting"), cluster.helper("bare", cluster.stack.root, cluster.commands.nats_url)
     ):
         await wait_for("the bare loop", lambda: _answer(cluster.bus, bare.SUBJECT))
         await cluster.quiet()

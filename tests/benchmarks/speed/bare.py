@@ -2,17 +2,21 @@
 
 import asyncio
 import sys
+from pathlib import Path
 from uuid import uuid4
 
 import nats
 import uvloop
 
+from tonnage_cli.stack import credentials
+from tonnage_cli.stack.layout import Stack
+
 SUBJECT = "bench.bare"
 _STREAM, _APPEND = "BENCH_JOURNAL", "bench.journal"
 
 
-async def _serve(url):
-    client = await nats.connect(url)
+async def _serve(stack, url):
+    client = await nats.connect(credentials.with_nats_login(stack, url))
     stream, waiting, wake = client.jetstream(), [], asyncio.Event()
     info = await stream.add_stream(name=_STREAM, subjects=[_APPEND], max_msgs=10_000, max_bytes=64 << 20)
 
@@ -34,4 +38,4 @@ async def _serve(url):
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(sys.argv[1]))
+    uvloop.run(_serve(Stack(Path(sys.argv[1])), sys.argv[2]))

@@ -126,7 +126,7 @@ async def cluster_in(folder):
     async with (
         cluster.running(commands.etcd(), commands.nats(), api),
         connect(str(stack.kubeconfig), qps=100_000, burst=100_000, timeout=120) as cluster.kube,
-        await nats.connect(commands.nats_url) as cluster.bus,
+        await nats.connect(credentials.with_nats_login(stack, commands.nats_url)) as cluster.bus,
     ):
         await bootstrap.create_identities(cluster.kube, Settings())
         for kind, metadata in (

@@ -87,7 +87,7 @@ def test_the_host_is_told_the_published_port(step, service, listener):
 def test_the_client_and_the_relay_name_their_servers():
     viewer = urlsplit(SERVICES["trace-relay"]["command"][1]).hostname
 
-    assert SERVICES["nats"]["environment"]["NATS_URL"] == BLUEPRINT.nats_url
+    assert SERVICES["nats"]["environment"]["NATS_CONTEXT"] == str(site.nats_context_file(site.STACK))
     assert SERVICES["jaeger"]["networks"]["default"]["aliases"] == [viewer]
 
 

@@ -14,7 +14,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_cli.compose import host, relay, site, volume
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import kube_scheduler
-from tonnage_cli.stack import installation
+from tonnage_cli.stack import credentials, installation
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
@@ -48,6 +48,21 @@ def test_a_second_run_keeps_the_keys_and_follows_the_settings(stack, folder):
     )
     written = yaml.safe_load((stack.state / "kube-scheduler-tonnage.yaml").read_text())
     assert {key: written[key] for key in shared} == shared
+
+
+def test_a_volume_without_credentials_for_etcd_and_nats_gets_them_and_keeps_the_rest(stack, folder):
+    volume.furnish(stack, folder)
+    kubeconfig = stack.kubeconfig.read_text()
+    for path in (*stack.state.glob("etcd*"), *stack.state.glob("nats*")):
+        path.unlink()
+
+    volume.furnish(stack, folder)
+
+    assert stack.kubeconfig.read_text() == kubeconfig
+    assert credentials.etcd_client(stack).get_ca_certs()
+    password = credentials.nats_password_file(stack).read_text()
+    assert password in credentials.nats_config_file(stack).read_text()
+    assert password in site.nats_context_file(stack).read_text()
 
 
 def test_bad_settings_leave_the_last_good_ones(stack, folder):

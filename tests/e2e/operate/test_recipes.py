@@ -53,7 +53,7 @@ async def test_every_recipe(world, stack):
     async def reply(title):
         return json.loads(await run(title))
 
-    assert world.urls["nats"] in await run("Connect")
+    assert world.urls["nats"].rpartition("@")[2] in await run("Connect")
     services = await run("See which services answer")
     assert all(f"tonnage-{name}" in services for name in ("accounting", "scheduler", "topology"))
     assert "explain" in await run("Count the scheduler's requests")
