@@ -266,6 +266,7 @@ services:
       TONNAGE_ADMISSION__LISTEN: 0.0.0.0:9443
       TONNAGE_ADMISSION__CERT_FILE: /stack/state/tls.crt
       TONNAGE_ADMISSION__KEY_FILE: /stack/state/tls.key
+      TONNAGE_ADMISSION__TOKEN_FILE: /stack/state/admission-token
 
   refit:
     <<: *service

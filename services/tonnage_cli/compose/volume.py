@@ -44,6 +44,7 @@ def furnish(stack: Stack, settings_folder: Path) -> None:
     elif not credentials.nats_config_file(stack).exists():
         # A volume outlasts an upgrade, and may be from a version whose etcd and NATS were open.
         credentials.write_etcd_keys(stack)
+        credentials.write_admission_token(stack)
         credentials.write_nats_user(stack)
     context = {"url": credentials.with_nats_login(stack, blueprint.nats_url)}
     write_atomically(site.nats_context_file(stack), json.dumps(context).encode())

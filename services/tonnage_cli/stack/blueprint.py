@@ -158,6 +158,8 @@ class Blueprint:
         if service.https:
             environ[f"{section}__CERT_FILE"] = str(self._stack.cert_file)
             environ[f"{section}__KEY_FILE"] = str(self._stack.key_file)
+        if service.name == "admission":
+            environ[f"{section}__TOKEN_FILE"] = str(credentials.admission_token_file(self._stack))
         return environ
 
     def _listen(self, name: str) -> str:

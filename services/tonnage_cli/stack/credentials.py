@@ -55,6 +55,15 @@ def ca_bundle(stack: Stack) -> str:
     return b64encode(stack.ca_file.read_bytes()).decode()
 
 
+def admission_token_file(stack: Stack) -> Path:
+    return stack.state / "admission-token"
+
+
+def admission_token(stack: Stack) -> str:
+    """The secret by which admission knows the API server."""
+    return admission_token_file(stack).read_text()
+
+
 def etcd_files(stack: Stack) -> EtcdFiles:
     return EtcdFiles(*(stack.state / name for name in ("etcd-ca.crt", "etcd.crt", "etcd.key")))
 
@@ -103,8 +112,13 @@ def write_nats_user(stack: Stack) -> None:
     _write_secret(nats_config_file(stack), f'authorization {{user: "{NATS_USER}", password: "{password}"}}\n')
 
 
+def write_admission_token(stack: Stack) -> None:
+    _write_secret(admission_token_file(stack), secrets.token_hex(24))
+
+
 def write_users(stack: Stack, server: str) -> None:
-    """A bearer token and a kubeconfig for the administrator and for each process, and NATS's one user."""
+    """A bearer token and a kubeconfig for the administrator and for each process, and the other secrets."""
+    write_admission_token(stack)
     write_nats_user(stack)
     users = {
         stack.kubeconfig: ("admin", "system:masters"),
