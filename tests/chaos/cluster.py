@@ -165,7 +165,13 @@ async def running_cluster(folder, *, lease_seconds=None, watch_cache=True):
         cluster.add_services()
         await cluster.whole()
         admission = ports.url("admission", "https")
-        await bootstrap.register_webhook(kube, cluster.settings, admission, credentials.ca_bundle(stack))
+        await bootstrap.register_webhook(
+            kube,
+            cluster.settings,
+            admission,
+            credentials.ca_bundle(stack),
+            credentials.admission_token(stack),
+        )
         spawn(cluster.restart_the_dead())
         yield cluster
 

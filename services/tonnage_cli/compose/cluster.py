@@ -30,7 +30,9 @@ async def register(stack: Stack, nodes: int) -> None:
         await _until_ready(stack, name)
     async with administer(stack.kubeconfig) as kube:
         admission = blueprint.service_url(STARTED["admission"])
-        await bootstrap.register_webhook(kube, settings, admission, credentials.ca_bundle(stack))
+        await bootstrap.register_webhook(
+            kube, settings, admission, credentials.ca_bundle(stack), credentials.admission_token(stack)
+        )
     nats_url = credentials.with_nats_login(stack, blueprint.nats_url)
     await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), nats_url)
 

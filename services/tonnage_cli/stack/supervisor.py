@@ -66,7 +66,13 @@ class Supervisor:
                 *(commands.service(service, commands.nats_url) for service in STARTED.values()),
             )
             admission = commands.service_url(STARTED["admission"])
-            await bootstrap.register_webhook(kube, self._settings, admission, credentials.ca_bundle(stack))
+            await bootstrap.register_webhook(
+                kube,
+                self._settings,
+                admission,
+                credentials.ca_bundle(stack),
+                credentials.admission_token(stack),
+            )
         await bootstrap.label_nodes(stack, self._settings, names, self._nats_login)
 
     async def keep_up(self) -> None:
