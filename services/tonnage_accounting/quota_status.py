@@ -9,7 +9,6 @@ from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.ledger.machine import Ledger
 from tonnage.ledger.quota_use import stale_use
 from tonnage.model.objects import Metadata, Stub
-from tonnage.vendors.registry import Vendors
 
 log = structlog.get_logger()
 
@@ -20,10 +19,9 @@ _AT_ONCE = 4
 
 
 class QuotaStatus:
-    def __init__(self, kube: Kube, ledger: Ledger, vendors: Vendors) -> None:
+    def __init__(self, kube: Kube, ledger: Ledger) -> None:
         self._kube = kube
         self._ledger = ledger
-        self._vendors = vendors
         # The namespaces whose use or quotas have changed since they were last compared.
         self._changed: set[str] = set()
         # By namespace: its use when it was last compared.
@@ -61,7 +59,7 @@ class QuotaStatus:
 
     async def _write(self, namespace: str, name: str) -> None:
         stored = self._ledger.quotas.get(namespace, {}).get(name)
-        if stored is None or not (used := stale_use(stored, self._ledger.books, self._vendors)):
+        if stored is None or not (used := stale_use(stored, self._ledger.books, self._ledger.vendors)):
             return
         path = f"/api/v1/namespaces/{segment(namespace)}/resourcequotas/{segment(name)}/status"
         await self._kube.patch(path, {"status": {"used": used}}, Stub, accept=METADATA, background=True)

@@ -1,18 +1,16 @@
 """Answers queries in pages, all cut from one instant of the books."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator
 from uuid import uuid4
 
 import msgspec
 
-from tonnage.bus.feed import NodeAccount, Page, Query, QuotaAccount, QuotaProblem
+from tonnage.bus.feed import NodeAccount, Page, Query, QuotaAccount, quota_account
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SingleFile, Unavailable
-from tonnage.ledger.books import Books, Claim, SampleChange
-from tonnage.ledger.quota_use import requested
-from tonnage.ledger.quotas import StoredQuota
+from tonnage.ledger.books import Claim, SampleChange
+from tonnage.ledger.machine import Ledger
 from tonnage.model.errors import Invalid
 from tonnage.model.recent import Recent
 
@@ -23,16 +21,11 @@ _OPEN_SNAPSHOTS = 16
 # For this long after each page, no new query takes a snapshot's place.
 _KEPT_SECONDS = 2.0
 _AT_ONCE = 256
-# So that the account of one namespace fits in a message.
-_MOST_REMARKS = 256
 
 
 class Snapshots:
-    def __init__(
-        self, books: Books, journal: Journal, quotas: Mapping[str, Mapping[str, StoredQuota]]
-    ) -> None:
-        self._quotas = quotas
-        self._books = books
+    def __init__(self, ledger: Ledger, journal: Journal) -> None:
+        self._ledger = ledger
         self._journal = journal
         self._open: Recent[str, tuple[int, list[_Entry], float]] = Recent(_OPEN_SNAPSHOTS)
         self._file = SingleFile(_AT_ONCE, "too many queries are waiting")
@@ -73,29 +66,17 @@ class Snapshots:
         )
 
     def _entries(self, query: Query) -> Iterator[_Entry]:
-        books, everything = self._books, not query.node and not query.namespace
+        books, everything = self._ledger.books, not query.node and not query.namespace
         for name in sorted({*books.nodes, *books.loads}):
             if everything or name == query.node:
                 yield NodeAccount(
                     name, books.nodes.get(name), books.loads.get(name, {}), books.spare.get(name)
                 )
-        for name in sorted({*books.limits, *books.used, *self._quotas}):
+        for name in sorted({*books.limits, *books.used, *self._ledger.quotas}):
             if everything or name == query.namespace:
-                yield self._quota_account(name)
+                yield quota_account(self._ledger, name)
         for claim in books.claims.values():
             if query.node in ("", claim.node) and query.namespace in ("", claim.namespace):
                 yield claim
         if everything:
             yield from (SampleChange(slot, shape) for slot, shape in books.sample.items())
-
-    def _quota_account(self, namespace: str) -> QuotaAccount:
-        stored = sorted(self._quotas.get(namespace, {}).items())
-        requests = (each for _, quota in stored for each in requested(quota))
-        problems = (QuotaProblem(name, each) for name, quota in stored for each in quota.problems)
-        return QuotaAccount(
-            namespace,
-            self._books.limits.get(namespace, {}),
-            self._books.used.get(namespace, {}),
-            list(islice(requests, _MOST_REMARKS)),
-            list(islice(problems, _MOST_REMARKS)),
-        )

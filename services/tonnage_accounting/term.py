@@ -68,7 +68,7 @@ class Term:
         self._settler = Settler(kube, self._writer)
         self._janitor = Janitor(kube, self._writer, self._settler, vendors)
         self._served = ServedLabel(kube, vendors)
-        self._quota_status = QuotaStatus(kube, self._writer.ledger, vendors)
+        self._quota_status = QuotaStatus(kube, self._writer.ledger)
         self._deletion_records = DeletionRecords(kube, self._writer.ledger.deletions)
         self._missed = MissedDeletions(kube, self._writer, lease_notes)
         self._nodes_loaded = asyncio.Event()
@@ -97,7 +97,7 @@ class Term:
             endpoints: dict[str, rpc.Endpoint[Any]] = {
                 subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
             }
-            snapshots = Snapshots(self._writer.ledger.books, self._journal, self._writer.ledger.quotas)
+            snapshots = Snapshots(self._writer.ledger, self._journal)
             endpoints[subjects.QUERY] = rpc.Endpoint(Query, snapshots.answer)
             with self._gauges.showing(self._writer.ledger, self._auditor):
                 await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)

@@ -17,7 +17,7 @@ from tonnage.ledger.deleted_pod import (
     write_deleted_pod,
 )
 from tonnage.ledger.sighting import sight
-from tonnage.model.charge import peak
+from tonnage.model.charge import held
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
@@ -39,8 +39,8 @@ def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
         grants = vendors.decode(seen.allocations, seen.asks, cards)
     except Invalid:
         return None  # The agent serves no pod whose cards it cannot read.
-    loads = peak(grants, init_done=seen.init_done)
-    quota = vendors.tariff.cost(grants, cards, init_done=seen.init_done)
+    loads = held(grants, init_done=seen.shrunk)
+    quota = vendors.tariff.cost(grants, cards, init_done=seen.shrunk)
     seconds = max(seen.grace_seconds, LEAST_SECONDS)
     return DeletedPod(seen.namespace, seen.name, seconds, loads, quota, seen.traits)
 

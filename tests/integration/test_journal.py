@@ -1,9 +1,11 @@
 """The fence, and the replica that follows it, on a real NATS server."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
+from tests.builders import VENDORS
 from tests.support.waiting import until
 from tonnage.bus import rpc, subjects
 from tonnage.bus.feed import Query
@@ -49,9 +51,8 @@ def new_writer(new_client, spawn):
         if run:
             writer.running = spawn(writer.journal.run())
         if serve:
-            endpoints = {
-                subjects.QUERY: rpc.Endpoint(Query, Snapshots(writer.books, writer.journal, {}).answer)
-            }
+            ledger = SimpleNamespace(books=writer.books, quotas={}, vendors=VENDORS)
+            endpoints = {subjects.QUERY: rpc.Endpoint(Query, Snapshots(ledger, writer.journal).answer)}
             ready = asyncio.Event()
             spawn(rpc.serve(writer.client, "test", endpoints, ready.set))
             await ready.wait()

@@ -66,7 +66,7 @@ async def test_a_flooded_endpoint_refuses_the_excess_and_spares_the_others(nats_
 
 def snapshots(nodes):
     cluster = [node_json(*(card(f"{n}-{c}") for c in range(8)), name=f"n{n}") for n in range(nodes)]
-    return Snapshots(ledger_of(cluster, []).books, SimpleNamespace(epoch=1, version=0))
+    return Snapshots(ledger_of(cluster, []), SimpleNamespace(epoch=1, version=0))
 
 
 async def test_few_queries_wait_and_other_work_runs_between_them():

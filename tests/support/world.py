@@ -48,6 +48,7 @@ class World:
         self.pods_path = f"/api/v1/namespaces/{self.namespace}/pods"
         self.nodes = []
         self.events = []
+        self.controllers = []  # by path
 
     async def add_node(
         self,
@@ -320,6 +321,8 @@ async def world_in(stack):
             yield world
         finally:
             await bus.close()
+            for path in world.controllers:
+                await kube.delete(path)
             await kube.delete(world.pods_path, {"gracePeriodSeconds": 0})
             await asyncio.gather(
                 *(kube.delete(f"/api/v1/nodes/{n}") for n in world.nodes), return_exceptions=True

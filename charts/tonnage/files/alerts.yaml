@@ -48,6 +48,18 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The cards of {{ $value }} running pods are unknown, so room is being withheld.
+  - alert: TonnageCardsFailed
+    expr: tonnage_cards_failed > 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: The device plugins report {{ $value }} cards as unhealthy.
+  - alert: TonnagePodsOnFailedCards
+    expr: tonnage_pods_affected > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: A card has failed under {{ $value }} running pods, or under their gangs.
   - alert: TonnageReplicaLagging
     expr: tonnage_replica_lag_seconds > 10
     for: 2m

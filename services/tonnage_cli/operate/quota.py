@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
-from rich.console import Console, RenderableType
+from msgspec.structs import replace
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from tonnage.bus.feed import Page
+from tonnage.ledger.quota_use import Requested
 from tonnage.model.message import Message
 from tonnage_cli import remote
 from tonnage_cli.operate.bars import bar
@@ -17,18 +20,27 @@ from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import plain, print_json, report_console, table
 
 
-class QuotaUse(Struct, frozen=True):
+class QuotaUse(Struct, frozen=True, rename="camel"):
     namespace: str
     resource: str
+    unit: str
     used: int
     held: int
-    limit: int | None
-    free: int | None  # negative where the limit was lowered below its use
-    source: str | None
+    limit: int | None = None
+    free: int | None = None  # negative where the limit was lowered below its use
+    source: str | None = None
+    enforced_by: Literal["tonnage", "kubernetes"] = "tonnage"
+
+
+class Problem(Struct, frozen=True):
+    namespace: str
+    source: str
+    message: str
 
 
 class Quotas(Message, frozen=True):
     quotas: list[QuotaUse]
+    problems: list[Problem]
 
 
 def show_quotas(target: Target, namespace: str, output: Format) -> None:
@@ -53,19 +65,42 @@ def quotas(ledger: Page) -> Quotas:
         for resource in sorted({*account.limits, *account.used}):
             taken, held = account.used.get(resource, 0), holds[account.namespace, resource]
             limit = account.limits.get(resource)
-            bound = (limit.amount, limit.amount - taken, limit.source) if limit else (None, None, None)
-            rows.append(QuotaUse(account.namespace, resource, taken - held, held, *bound))
-    return Quotas(rows)
+            row = QuotaUse(account.namespace, resource, account.units.get(resource, ""), taken - held, held)
+            if limit:
+                row = replace(row, limit=limit.amount, free=limit.amount - taken, source=limit.source)
+            rows.append(row)
+        rows += [_by_kubernetes(account.namespace, each) for each in account.requested]
+    problems = [
+        Problem(account.namespace, each.source, each.message)
+        for account in ledger.quotas
+        for each in account.problems
+    ]
+    return Quotas(rows, problems)
+
+
+def _by_kubernetes(namespace: str, quota: Requested) -> QuotaUse:
+    free = quota.limit - quota.used
+    return QuotaUse(
+        namespace, quota.key, quota.unit, quota.used, 0, quota.limit, free, quota.source, "kubernetes"
+    )
 
 
 def draw(found: Quotas, console: Console) -> RenderableType:
-    if not found.quotas:
+    if not found.quotas and not found.problems:
         return plain("No device quota or pod with a card was found.")
-    headings = ["Namespace", "Resource", ">Used", ">Held", ">Limit", ">Free", "Quota", "Fill"]
-    shown = len(headings) if console.width >= 100 else 6 if console.width >= 70 else 5
+    parts = [_table(found, console)] if found.quotas else []
+    if any(row.enforced_by == "kubernetes" for row in found.quotas):
+        parts.append(plain("Kubernetes enforces the `requests.` rows itself, and counts waiting pods too."))
+    parts += [plain(f"Quota {p.namespace}/{p.source}: {p.message}.", "yellow") for p in found.problems]
+    return Group(*parts)
+
+
+def _table(found: Quotas, console: Console) -> RenderableType:
+    headings = ["Namespace", "Resource", "Unit", ">Used", ">Held", ">Limit", ">Free", "Quota", "Fill"]
+    shown = len(headings) if console.width >= 100 else 7 if console.width >= 76 else 6
     rows: Iterator[list[str | Text]] = (
         [
-            *map(str, (row.namespace, row.resource, row.used, row.held)),
+            *map(str, (row.namespace, row.resource, row.unit, row.used, row.held)),
             "-" if row.limit is None else str(row.limit),
             "-" if row.free is None else plain(str(row.free), "red" if row.free < 0 else ""),
             row.source or "-",

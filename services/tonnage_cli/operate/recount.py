@@ -10,6 +10,7 @@ from msgspec import Struct
 from tonnage.bus.feed import Page
 from tonnage.ledger.books import Books, Claim, ClaimChange, State
 from tonnage.ledger.commands import Observed, Seen
+from tonnage.ledger.failures import failed_under
 from tonnage.ledger.machine import Ledger
 from tonnage.model.devices import IDLE, Card, Inventory, Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
@@ -27,7 +28,9 @@ class Drift(Struct, frozen=True):
 
 
 class Problem(Struct, frozen=True):
-    kind: Literal["overbooked", "unlisted-card", "over-quota", "allocation", "registration"]
+    kind: Literal[
+        "overbooked", "unlisted-card", "failed-card", "over-quota", "quota", "allocation", "registration"
+    ]
     name: str
     message: str
     pods: list[str] = []  # the first few
@@ -55,10 +58,13 @@ def recount(
                 problems.append(Problem("allocation", f"{event.namespace}/{event.pod}", fault))
             elif event.event == "node.invalid":
                 problems.append(Problem("registration", str(event.node), event.message))
+    for namespace, some in sorted(ledger.quotas.items()):
+        for name, stored in sorted(some.items()):
+            problems += [Problem("quota", f"{namespace}/{name}", each) for each in stored.problems]
     books = ledger.books
     # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
     with books.what_if(books.without([uid for uid, claim in books.claims.items() if claim.withheld])):
-        return Recount(books, [*_overbooked(books), *_over_quota(books), *problems])
+        return Recount(books, [*_overbooked(books), *_failed(books), *_over_quota(books), *problems])
 
 
 def differences(ledger: Page, counted: Books) -> set[Drift]:
@@ -121,6 +127,17 @@ def _overbooked(books: Books) -> Iterator[Problem]:
             yield Problem("unlisted-card", f"{node}/{id_}", message, named)
         elif load.exceeds(card):
             yield Problem("overbooked", f"{node}/{id_}", _excess(load, card), named)
+
+
+def _failed(books: Books) -> Iterator[Problem]:
+    tenants: dict[tuple[str, str], list[str]] = {}
+    for claim in books.claims.values():
+        for id_ in failed_under(claim, books):
+            tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
+    for node, inventory in sorted(books.nodes.items()):
+        for card in (card for card in inventory.cards if card.failed):
+            pods = sorted(tenants.get((node, card.id), ()))[:_NAMED]
+            yield Problem("failed-card", f"{node}/{card.id}", "its plugin reports it as unhealthy", pods)
 
 
 def _excess(load: Load, card: Card) -> str:

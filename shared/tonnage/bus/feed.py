@@ -1,11 +1,13 @@
 """The ledger as its readers get it: pages of a snapshot, then the journal's batches."""
 
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from tonnage.ledger.books import Change, Claim, SampleChange
-from tonnage.ledger.quota_use import Requested
+from tonnage.ledger.machine import Ledger
+from tonnage.ledger.quota_use import Requested, requested
 from tonnage.model.devices import Inventory, Load
 from tonnage.model.host import Host
 from tonnage.model.message import Message
@@ -13,6 +15,8 @@ from tonnage.model.quota import Limit
 
 # The writer appends at least this often, so that silence means that it is gone.
 HEARTBEAT_SECONDS = 1.0
+# So that the account of one namespace fits in a message.
+_MOST_LISTED = 256
 
 
 class Batch(Message, frozen=True):
@@ -47,9 +51,25 @@ class QuotaAccount(Struct, frozen=True):
     namespace: str
     limits: dict[str, Limit]
     used: dict[str, int]
-    # These two are for people, so they are not in the journal. Only the first 256 of each are given.
+    # The rest is for people, so it is not in the journal.
+    units: dict[str, str] = {}  # by account
     requested: list[Requested] = []
     problems: list[QuotaProblem] = []
+
+
+def quota_account(ledger: Ledger, namespace: str) -> QuotaAccount:
+    limits, used = ledger.books.limits.get(namespace, {}), ledger.books.used.get(namespace, {})
+    stored = sorted(ledger.quotas.get(namespace, {}).items())
+    requests = (each for _, quota in stored for each in requested(quota, ledger.vendors))
+    problems = (QuotaProblem(name, each) for name, quota in stored for each in quota.problems)
+    return QuotaAccount(
+        namespace,
+        limits,
+        used,
+        {account: ledger.vendors.tariff.unit(account) for account in (*limits, *used)},
+        list(islice(requests, _MOST_LISTED)),
+        list(islice(problems, _MOST_LISTED)),
+    )
 
 
 class Page(Message, frozen=True):

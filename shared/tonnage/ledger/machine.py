@@ -65,6 +65,7 @@ class Ledger:
         self._nodes = Nodes(desk, self._pods, self._hosts, self._quotas)
         self._excess = Excess(desk)
         self.books = desk.books
+        self.vendors = vendors
         # By namespace, then by name.
         self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
 

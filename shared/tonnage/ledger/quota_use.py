@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tonnage.ledger.books import Books
 from tonnage.ledger.limits import MAX_LIMIT, PREFIX, is_bytes, unit
+from tonnage.ledger.quota_review import REQUESTS
 from tonnage.ledger.quotas import StoredQuota
 from tonnage.vendors.amounts import quantity
 from tonnage.vendors.registry import Vendors
@@ -20,9 +21,10 @@ class Requested(Struct, frozen=True):
     """A `requests.` key for one of our resources. Kubernetes enforces and counts it, from pods' specs."""
 
     key: str
+    source: str  # the ResourceQuota
+    unit: str
     used: int
     limit: int
-    source: str  # the ResourceQuota
 
 
 def stale_use(stored: StoredQuota, books: Books, vendors: Vendors) -> dict[str, str]:
@@ -48,12 +50,12 @@ def stale_use(stored: StoredQuota, books: Books, vendors: Vendors) -> dict[str, 
     return stale
 
 
-def requested(stored: StoredQuota) -> Iterator[Requested]:
+def requested(stored: StoredQuota, vendors: Vendors) -> Iterator[Requested]:
     quota = stored.quota
     for key in stored.requests:
         used, limit = quota.status.used.get(key, 0), quota.spec.hard[key]
-        yield Requested(key, _plain(used), _plain(limit), quota.metadata.name)
-
-
-def _plain(text: str | int) -> int:
-    return min(math.ceil(quantity(text) or 0), MAX_LIMIT)
+        resource = key.removeprefix(REQUESTS)
+        vendor = vendors.tariff.resources.get(resource)
+        each = unit(resource, limit, vendor) if vendor else 1
+        amounts = (min(math.ceil((quantity(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
+        yield Requested(key, quota.metadata.name, vendors.tariff.unit(resource), *amounts)

@@ -47,6 +47,7 @@ class EnflameSlices(Vendor):
                 word="Enflame",
                 container_runtime=container_runtimes.ENFLAME,
                 count_resource=settings.slices,
+                count_unit="slices",
                 memory_resource=settings.memory,
                 cores_resource=settings.cores,
                 rounds_up=True,

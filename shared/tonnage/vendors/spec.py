@@ -43,6 +43,7 @@ class VendorSpec:
     percent_resource: str = ""
     other_resources: tuple[str, ...] = ()  # that kube-scheduler must leave to us
     memory_factor: int = 1  # MiB for each unit of `memory_resource`
+    count_unit: str = "cards"  # what `count_resource` counts, as people call it
     counts_memory: bool = True
     takes_bytes: bool = False  # its memory may be written as a size, such as 16Gi
     rounds_up: bool = False  # a slice may be larger than its request

@@ -22,6 +22,13 @@ class Tariff:
             name: vendor for vendor in vendors.values() for name in vendor.spec.quota_resources if name
         }
 
+    def unit(self, account: str) -> str:
+        """What an account is counted in. It is empty for a resource that is not ours."""
+        resource = account.partition("[")[0]
+        if (vendor := self.resources.get(resource)) is None:
+            return ""
+        return (vendor.spec.count_unit, "MiB", "cores")[vendor.spec.quota_resources.index(resource)]
+
     def billed(self, grants: Sequence[Grant], cards: Cards, *, init_done: bool = False) -> dict[str, Load]:
         """What the pod holds of each card, as quotas count it.
 

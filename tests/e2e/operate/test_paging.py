@@ -15,8 +15,8 @@ from tonnage_accounting.snapshots import Snapshots
 
 async def test_top_starts_again_when_the_writer_changes_between_pages(nats_url):
     nodes = [node_json(*(card(f"{n}-{c}") for c in range(8)), name=f"n{n}") for n in range(1000)]
-    books = ledger_of(nodes, [tenant(f"p{n}", f"{n}-0", 16000, node=f"n{n}") for n in range(1000)]).books
-    old, new = (Snapshots(books, SimpleNamespace(epoch=epoch, version=0), {}) for epoch in (1, 2))
+    ledger = ledger_of(nodes, [tenant(f"p{n}", f"{n}-0", 16000, node=f"n{n}") for n in range(1000)])
+    old, new = (Snapshots(ledger, SimpleNamespace(epoch=epoch, version=0)) for epoch in (1, 2))
     cursors, ready = [], asyncio.Event()
 
     async def answer(query):

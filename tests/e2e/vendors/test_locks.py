@@ -20,6 +20,7 @@ GCU = {"enflame.com/gcu": 1}
 
 async def mixed_node(world, **options):
     resources = {"cambricon.com/mlu.smlu.vcore": 100, "cambricon.com/mlu.smlu.vmemory": 160, **ONE_MLU, **GCU}
+    resources["hygon.com/dcunum"] = 10
     annotations = {"hami.io/node-dcu-register": "DCU-a,10,16000,100,DCU-K100,0,true:"}
     node = await world.add_node(resources=resources, annotations=annotations, **options)
     await world.until_placeable(node)
@@ -145,3 +146,17 @@ async def test_a_pod_that_we_could_not_bind_holds_up_nobody(world, tmp_path):
         await world.add_pod("ours", container(gpu=0, **GCU))
 
         await world.running("ours")
+
+
+async def test_a_waiting_pod_with_no_room_for_an_annotation_holds_up_nobody_after_a_takeover(world):
+    await mixed_node(world)
+    nowhere = {"nodeSelector": {"test": "nowhere"}}
+    stored = await world.add_pod("full", container(gpu=0, **GCU), spec=nowhere)
+    taken = sum(len(key) + len(text) for key, text in stored["metadata"].get("annotations", {}).items())
+    await world.annotate("full", {"pad": "x" * ((256 << 10) - taken - len("pad"))})
+
+    await world.restart("accounting")
+    await world.add_pod("other", container(gpu=0, **GCU))
+
+    await world.running("other")
+    assert (await world.pod("full"))["status"]["message"].startswith("tonnage.io/settled")

@@ -7,7 +7,7 @@ import msgspec
 from rich.console import Console
 
 from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
-from tonnage.bus.feed import NodeAccount, Page, QuotaAccount
+from tonnage.bus.feed import NodeAccount, Page, quota_account
 from tonnage.ledger.commands import Reserve, Seen
 from tonnage.ledger.machine import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
@@ -43,8 +43,8 @@ def reserve(ledger, pod, node):
 def page_of(ledger):
     books = ledger.books
     nodes = [NodeAccount(n, books.nodes.get(n), books.loads.get(n, {})) for n in {*books.nodes, *books.loads}]
-    names = sorted({*books.limits, *books.used})
-    quotas = [QuotaAccount(n, books.limits.get(n, {}), books.used.get(n, {})) for n in names]
+    names = sorted({*books.limits, *books.used, *ledger.quotas})
+    quotas = [quota_account(ledger, n) for n in names]
     return Page(1, 1, sorted(nodes, key=lambda node: node.name), quotas, list(books.claims.values()), "")
 
 

@@ -145,10 +145,13 @@ def test_quota(page):
     found = quota.quotas(page)
 
     assert [msgspec.structs.astuple(row) for row in found.quotas if row.resource == MEMORY] == [
-        ("ml", MEMORY, 8005, 4000, 20000, 7995, "q"),
-        ("web", MEMORY, 17000, 0, 100, -16900, "q"),
+        ("ml", MEMORY, "MiB", 8005, 4000, 20000, 7995, "q", "tonnage"),
+        ("web", MEMORY, "MiB", 17000, 0, 100, -16900, "q", "tonnage"),
     ]
-    assert found.quotas[0] == quota.QuotaUse("ml", CORES, 30, 0, None, None, None)
+    assert [(row.resource, row.unit, row.limit) for row in found.quotas[:2]] == [
+        ("nvidia.com/gpu", "cards", None),
+        (CORES, "cores", None),
+    ]
     assert "17000     0    100  -16900" in printed(lambda console: quota.draw(found, console))
 
 

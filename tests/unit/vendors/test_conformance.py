@@ -47,6 +47,21 @@ def test_pods_are_granted_until_the_quota_is_spent(row):
     assert not bench.run(row.container()).refusal
 
 
+def test_cards_are_counted_against_a_quota(row):
+    bench = Bench(row.node(), hard={f"limits.{row.count}": "2"})
+    first, second, third = (bench.run(row.container()).refusal for _ in range(3))
+    assert (first, second, QUOTA in third) == ("", "", True)
+
+
+def test_no_slice_is_free_of_a_cores_quota(row):
+    resource = EVERY_VENDOR[row.word].spec.cores_resource
+    bench, app = Bench(row.node()), row.container()
+    app["resources"]["limits"].pop(resource, None)
+    app["resources"]["limits"].setdefault(row.count, "1")
+    assert not bench.run(app).refusal
+    assert (bench.books.used["ml"].get(resource, 0) > 0) == bool(resource)
+
+
 @pytest.mark.parametrize("many", [False, True])
 def test_a_request_needs_its_whole_cost(row, many):
     cost, app = row.many_cost if many else row.cost, row.container(many=many)
