@@ -15,6 +15,7 @@ from tonnage.bus.rpc import SingleFile, Unavailable
 from tonnage.ledger.books import Books, Claim, State
 from tonnage.model.devices import Ask, Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import gang_name
 from tonnage.model.message import Message
 from tonnage.model.objects import Pod, PodStatus
 from tonnage.model.quota import shortfall
@@ -29,6 +30,7 @@ from tonnage_scheduler.company import GangReport, gang_report, preemption_note, 
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.remarks import Remark, on_closed_nodes, on_deleted_pods, on_failed_cards, on_quota
 from tonnage_scheduler.steps import finish
 
 T = TypeVar("T")
@@ -107,6 +109,7 @@ class Explanation(Message, frozen=True):
     gang: GangReport | None = None
     victims: list[str] = []  # the first few pods whose end it waits for
     preemption: str = ""  # why it preempts nobody
+    remarks: list[Remark] = []
 
 
 class Explainer:
@@ -128,8 +131,13 @@ class Explainer:
         await self._replica.wait_until_synced(1)
         told, pod = await self._answer(request), request.pod
         books = self._replica.planner.books
+        if told.state in ("bound", "gang"):
+            told = replace(told, remarks=await _finish(_unsurveyed(told, pod, books)))
+        meta = pod.metadata
+        failures = on_failed_cards(books, meta.uid, meta.namespace, gang_name(meta))
         return replace(
             told,
+            remarks=failures + told.remarks,
             gang=gang_report(self._gangs, pod),
             victims=victim_names(books, told.claim),
             preemption=preemption_note(pod, books, enabled=self._preempts) if told.state == "refused" else "",
@@ -188,6 +196,16 @@ async def _finish(steps: Steps[T]) -> T:
         raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 
 
+def _unsurveyed(told: Explanation, pod: Pod, books: Books) -> Steps[list[Remark]]:
+    """The remarks for a pod that has its node, or that waits with its gang."""
+    if told.state == "bound":
+        own = {name: books.nodes[name] for name in (pod.spec.node_name,) if name in books.nodes}
+        return (yield from on_closed_nodes(own, told.asks, own))
+    nodes, claims = dict(books.nodes), list(books.claims.values())
+    closed = yield from on_closed_nodes(nodes, told.asks, ())
+    return closed + (yield from on_deleted_pods(claims, nodes, pod.metadata.namespace))
+
+
 def standing(
     pod: JudgedPod, claim: Claim | None, problem: str, wants_cards: bool, schedulers: Sequence[str]
 ) -> tuple[Standing, str] | None:
@@ -244,7 +262,8 @@ class Case:
         fleet = Fleet(
             vendors, dict(books.nodes), dict(books.loads), books.room(namespace, self.demand.traits)
         )
-        tenants = partial(_tenants, list(books.claims.values()), namespace)
+        claims = list(books.claims.values())
+        tenants = partial(_tenants, claims, namespace)
         nodes = sorted(fleet.nodes if self.offered is None else self.offered)
         ruled_out = sorted(fleet.nodes.keys() - set(nodes))
         found = yield from survey(fleet, self.demand, nodes)
@@ -258,6 +277,8 @@ class Case:
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
             found.add(node, Refusal(Reason.LOCKED.value))
+        gaps = self._gaps(fleet, found)
+        remarks = [] if fitting else (yield from self._remarks(fleet, claims, gaps))
         return Explanation(
             *self._headline(len(fitting), len(nodes)),
             self.demand.asks,
@@ -267,10 +288,21 @@ class Case:
             ruled_out=ruled_out[:NAMED],
             fitting=fitting[:NAMED],
             groups=found.groups()[:_GROUPS],
-            quota=self._gaps(fleet, found),
+            quota=gaps,
             nearest=found.nearest(),
             suggestions=suggestions,
+            remarks=remarks,
         )
+
+    def _remarks(self, fleet: Fleet, claims: list[Claim], gaps: list[QuotaGap]) -> Steps[list[Remark]]:
+        accounts, asks = {gap.resource for gap in gaps}, self.demand.asks
+        lacking = {each.limit.of or each.resource for each in fleet.room if each.resource in accounts}
+        tried = fleet.nodes if self.offered is None else self.offered
+        return [
+            *(yield from on_closed_nodes(fleet.nodes, asks, self.offered or ())),
+            *on_quota(fleet.vendors, asks, lacking),
+            *(yield from on_deleted_pods(claims, tried, self.pod.metadata.namespace if gaps else None)),
+        ]
 
     def _headline(self, fitting: int, tried: int) -> tuple[Standing, str]:
         which = "with cards" if self.offered is None else "that kube-scheduler offered"
@@ -308,7 +340,8 @@ def _tenants(claims: list[Claim], namespace: str, nodes: Sequence[str]) -> Steps
     for count, claim in enumerate(claims):
         if claim.node in found:
             quota = claim.quota if claim.namespace == namespace else {}
-            found[claim.node].append(Tenant(f"{claim.namespace}/{claim.name}", claim.cards, quota))
+            name = f"{claim.namespace}/{claim.name}{' (deleted)' * claim.deleted}"
+            found[claim.node].append(Tenant(name, claim.cards, quota))
         if count % _CLAIMS_A_STEP == 0:
             yield
     return found

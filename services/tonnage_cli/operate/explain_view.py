@@ -15,7 +15,7 @@ from tonnage_scheduler.explain import Explanation
 MEANINGS = {
     Reason.UNREGISTERED: "no cards are registered",
     Reason.TOO_FEW_CARDS: "too few cards of that vendor",
-    Reason.UNHEALTHY: "unhealthy",
+    Reason.UNHEALTHY: "unhealthy or on a closed node",
     Reason.CORDONED: "cordoned",
     Reason.TYPE: "of another model or mode",
     Reason.NUMA: "not wired together",
@@ -42,11 +42,12 @@ _GROUPS = 12
 
 
 def draw(name: str, told: Explanation) -> Group:
-    colour = "green" if told.state in ("bound", "held", "fits") else "yellow"
+    colour = "green" if told.state in ("bound", "held", "fits") and not told.remarks else "yellow"
     parts: list[RenderableType] = [plain(f"{name}: {told.state}", f"bold {colour}"), plain(told.message)]
     waiting = told.state in ("refused", "ruled-out")
     judged = waiting or told.state == "fits"
     sections: dict[str, Iterable[str]] = {
+        "Note": (remark.text for remark in told.remarks),
         "Asked": map(_asked, told.asks),
         "Gang": _gang(told.gang) if told.gang else [],
         "Waits for the end of": told.victims,

@@ -74,7 +74,10 @@ def _model_row(model: Total, console: Console) -> _Row:
 
 
 def _card_row(card: CardUse, console: Console) -> _Row:
-    names = [f"{pod.namespace}/{pod.name}{' (deleted)' * pod.deleted}" for pod in card.pods]
+    names = [
+        f"{pod.namespace}/{pod.name}{' (deleted)' * pod.deleted}{' (init done)' * pod.kept}"
+        for pod in card.pods
+    ]
     colour = "red" if card.state in _FAULTS else "yellow"
     return {
         "Node": card.node,
@@ -83,7 +86,7 @@ def _card_row(card: CardUse, console: Console) -> _Row:
         "Fill": bar(main_gauge(card), _bar_width(console), console),
         ">MiB": _ratio(card.memory),
         ">Cores": _ratio(card.cores),
-        ">Slots": _ratio(card.slots),
+        ">Slots": _ratio(card.slots).replace("/", f"+{card.kept}/" if card.kept else "/"),
         "State": plain(card.state, colour) if card.state != "ok" else "",
         "Pods": " ".join(names[:_PODS]) + (f" +{len(names) - _PODS}" if len(names) > _PODS else ""),
     }

@@ -45,6 +45,7 @@ class Holder(Struct, frozen=True):
     memory: int
     cores: int
     deleted: bool  # by force, and its containers may still be running
+    kept: bool  # all that it has of this card are slots kept for finished init containers
 
 
 class CardUse(Struct, frozen=True):
@@ -58,6 +59,7 @@ class CardUse(Struct, frozen=True):
     memory: Gauge
     cores: Gauge
     slots: Gauge
+    kept: int  # further slots, which the kubelet keeps for init containers that have finished
     pods: list[Holder]
 
 
@@ -129,13 +131,15 @@ def _cards(
             _is_full(card, load) or card.vendor in out_of_slots,
             Gauge(load.memory - held.memory, held.memory, card.memory),
             Gauge(load.cores - held.cores, held.cores, card.cores),
-            Gauge(load.slots - held.slots, held.slots, card.slots),
+            Gauge(load.in_use - held.in_use, held.in_use, card.slots),
+            max(load.idle, 0),
             [_holder(claim, claim.cards[id_]) for claim in own if namespace in ("", claim.namespace)],
         )
 
 
 def _holder(claim: Claim, load: Load) -> Holder:
-    return Holder(claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted)
+    kept = load.idle > 0 and not load.in_use
+    return Holder(claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted, kept)
 
 
 def _state(card: Card, load: Load, *, node_cordoned: bool) -> CardState:

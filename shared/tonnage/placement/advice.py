@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tonnage.model import keys
 from tonnage.model.charge import Loads
-from tonnage.model.devices import Demand, Inventory
+from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.quota import Amounts, Headroom, Room, shortfall
@@ -20,7 +20,7 @@ from tonnage.placement.backtrack import Effort
 from tonnage.placement.fit import Site
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.shrink import Dial, Shrinker, Smaller, demand_of
-from tonnage.placement.survey import NAMED, TRIAL_LOOKS, Fleet, Steps, Survey
+from tonnage.placement.survey import NAMED, TRIAL_LOOKS, Fleet, Steps, Survey, listed
 
 _PER_KIND = 4  # nodes tried, of each way of being close
 _GROUPS = 16
@@ -135,6 +135,8 @@ class Adviser:
         if (node := (yield from self.fleet.first_fit(self.demand, ruled_out, ()))) is None:
             return []
         text = f"get kube-scheduler to accept {node}, which it ruled out"
+        if self.fleet.nodes[node].unschedulable:
+            text += "; it is cordoned"
         return (yield from self._as_it_is([Change("constraints", text, "", 1, [node])], self.demand, node))
 
     def _smaller(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
@@ -199,9 +201,7 @@ class Adviser:
             loads, whole = self.fleet.loads.get(node, {}), _opened(inventory, list(closed))
             grants = yield from self.fleet.fit(self.demand, Site(whole, loads, ()), effort)
             if not isinstance(grants, Refusal) and (ids := sorted({g.card for g in grants} & closed.keys())):
-                verbs = {"uncordon" for id_ in ids if closed[id_].cordoned}
-                verbs |= {"repair" for id_ in ids if not closed[id_].healthy}
-                text = f"{' and '.join(sorted(verbs))} {_listed(ids)} on {node}"
+                text = _how_to_open(node, [closed[id_] for id_ in ids])
                 change, site = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
                 return (
                     yield from self._checked([change], self.demand, node, Site(site, loads, self.fleet.room))
@@ -215,7 +215,7 @@ class Adviser:
             for room in dict.fromkeys((self.fleet.room, ())):
                 if leaving := (yield from self._leaving(node, tenants, room)):
                     names = sorted(tenant.name for tenant in leaving)
-                    text = f"wait for {_listed(names)} to end"
+                    text = f"wait for {listed(names)} to end"
                     change = Change("pods", text, "", len(names), names[:NAMED])
                     site = self._without(node, leaving, self.fleet.room)
                     best += yield from self._checked([change], self.demand, node, site)
@@ -256,15 +256,27 @@ class Adviser:
 
 
 def _limit(smaller: Smaller) -> Change:
-    where = f"container{'s' * (len(smaller.containers) > 1)} {_listed(smaller.containers)}"
+    where = f"container{'s' * (len(smaller.containers) > 1)} {listed(smaller.containers)}"
     text = f"set {smaller.resource} to {smaller.value} in {where}"
     return Change("limit", text, smaller.resource, smaller.value, smaller.containers)
 
 
+def _how_to_open(node: str, cards: Sequence[Card]) -> str:
+    steps = [
+        f"get the device plugin on {node} registered" if why == NO_PLUGIN else f"make node {node} Ready"
+        for why in sorted({card.closed for card in cards} - {""})
+    ]
+    verbs = {"uncordon" for card in cards if card.cordoned} | {"repair" for card in cards if card.failed}
+    if ids := [card.id for card in cards if card.cordoned or card.failed]:
+        steps.append(f"{' and '.join(sorted(verbs))} {listed(ids)} on {node}")
+    return " and ".join(steps)
+
+
 def _opened(inventory: Inventory, ids: list[str]) -> Inventory:
-    cards = (replace(c, healthy=True, cordoned=False) if c.id in ids else c for c in inventory.cards)
-    return replace(inventory, cards=tuple(cards))
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    """The kubelet does not count an unhealthy card's slots as allocatable, and does once it is repaired."""
+    cards, allocatable = [], dict(inventory.allocatable)
+    for card in inventory.cards:
+        cards.append(replace(card, healthy=True, cordoned=False, closed="") if card.id in ids else card)
+        if card.id in ids and not card.healthy and card.vendor in allocatable:
+            allocatable[card.vendor] += card.slots
+    return replace(inventory, cards=tuple(cards), allocatable=allocatable)

@@ -38,6 +38,10 @@ def complete(steps: Steps[T]) -> T:
         return result
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
 class Group(Struct, frozen=True):
     """Nodes that refused one container for the same reasons."""
 

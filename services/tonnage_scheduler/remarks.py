@@ -1,0 +1,93 @@
+"""What an explanation adds about things that a pod's owner cannot see in the pod or in a refusal."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from tonnage.ledger.books import Books, Claim
+from tonnage.ledger.failures import failed_under
+from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
+from tonnage.placement.survey import NAMED, Steps, listed
+from tonnage.vendors.registry import Vendors
+
+_CLAIMS_A_STEP = 2000
+_CORDONED = "cordoned"
+_CLOSED_BECAUSE = {
+    NODE_NOT_READY: "not Ready",
+    NO_PLUGIN: "no device plugin has registered with the kubelet",
+    _CORDONED: _CORDONED,
+}
+
+
+class Remark(Struct, frozen=True):
+    kind: Literal["failed-card", "closed-node", "card-count", "uncapped", "deleted-pod"]
+    text: str
+    names: list[str] = []  # the first few cards, nodes, containers or pods that it is about
+
+
+def on_failed_cards(books: Books, uid: str, namespace: str, gang: str) -> list[Remark]:
+    """Those under the pod itself, then those under the other members of its gang."""
+    own = [books.claims[uid]] if uid in books.claims else []
+    others = [claim for claim in books.members(namespace, gang) if claim.uid != uid] if gang else []
+    remarks = []
+    for claim in (*own, *others):
+        if ids := failed_under(claim, books):
+            under = "this pod" if claim.uid == uid else f"{claim.name}, another member of its gang"
+            text = f"Card {listed(ids)} on {claim.node} has failed, under {under}."
+            remarks.append(Remark("failed-card", text, ids[:NAMED]))
+    return remarks[:NAMED]
+
+
+def on_closed_nodes(
+    nodes: Mapping[str, Inventory], asks: Sequence[Ask], offered: Collection[str]
+) -> Steps[list[Remark]]:
+    """A cordoned node that kube-scheduler has offered is open to this pod, which must tolerate the cordon."""
+    vendors, closed = {ask.vendor for ask in asks}, dict[str, list[str]]()
+    for name, inventory in sorted(nodes.items()):
+        yield
+        if cards := [card for card in inventory.cards if card.vendor in vendors]:
+            cordon = _CORDONED if inventory.unschedulable and name not in offered else ""
+            if why := next((card.closed for card in cards if card.closed), cordon):
+                closed.setdefault(why, []).append(name)
+    return [
+        Remark("closed-node", f"{listed(names)} {_are(names)} closed: {_CLOSED_BECAUSE[why]}.", names[:NAMED])
+        for why, names in closed.items()
+    ]
+
+
+def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) -> Iterator[Remark]:
+    """How the pod is counted, for those of the `lacking` resources where its manifest does not show that."""
+    for spec in (vendor.spec for vendor in vendors.of(asks)):
+        cards, _, cores = spec.quota_resources
+        own = [ask for ask in asks if ask.vendor == spec.word]
+        if cards in lacking:
+            text = f"A quota on {cards} counts each card of each container, however small the slice."
+            yield Remark("card-count", text, [ask.name for ask in own][:NAMED])
+        if cores in lacking and (uncapped := [ask.name for ask in own if not ask.cores]):
+            text = (
+                f"Nothing caps the cores of {listed(uncapped)}, "
+                f"so a quota on {cores} counts its share of the card's memory as that share of the cores."
+            )
+            yield Remark("uncapped", text, uncapped[:NAMED])
+
+
+def on_deleted_pods(
+    claims: Sequence[Claim], nodes: Collection[str], namespace: str | None
+) -> Steps[list[Remark]]:
+    """Those that hold room on one of the nodes, or hold quota of the namespace."""
+    names = []
+    for count, claim in enumerate(claims):
+        if claim.deleted and (claim.node in nodes or claim.namespace == namespace):
+            names.append(f"{claim.namespace}/{claim.name}")
+        if count % _CLAIMS_A_STEP == 0:
+            yield
+    if not names:
+        return []
+    names.sort()
+    text = f"Room is held for {listed(names)}, deleted by force, until the containers must have stopped."
+    return [Remark("deleted-pod", text, names[:NAMED])]
+
+
+def _are(names: Sequence[str]) -> str:
+    return "is" if len(names) == 1 else "are"
