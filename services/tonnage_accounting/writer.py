@@ -1,18 +1,23 @@
 """Feeds the ledger, and passes what it does on to the journal and to people."""
 
 import asyncio
+from collections.abc import Mapping
 
 import structlog
 from msgspec.structs import replace
 
 from tonnage.bus.journal import Journal
+from tonnage.bus.rpc import SingleFile
 from tonnage.kube.events import Kind, Recorder
-from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Reprice, Request
+from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Reprice, Request, ReserveGang
 from tonnage.ledger.events import Event
+from tonnage.ledger.gangs import Rehearsed, needs_rehearsal
 from tonnage.ledger.machine import Ledger, Result
 from tonnage.model.objects import Metadata
 
 log = structlog.get_logger()
+
+_LARGE_GANGS_WAITING = 8
 
 # The ledger's events that `kubectl describe` shows too: on which kind of object, and under which reason.
 _KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
@@ -32,6 +37,7 @@ class Writer:
         self._recorder = recorder
         self._serving = False
         self._must_reprice = asyncio.Event()
+        self._rehearsals = SingleFile(_LARGE_GANGS_WAITING, "too many large gangs are being reserved")
 
     def open(self) -> None:
         """Ends the takeover. Replicas load what was learned until now, so none of it is journalled."""
@@ -59,14 +65,26 @@ class Writer:
             await self.reprice()
 
     async def answer(self, request: Request) -> Reply:
-        reply = replace(self._apply(request).reply, epoch=self._journal.epoch, version=self._journal.version)
+        if isinstance(request, ReserveGang) and needs_rehearsal(request):
+            result = await self._rehearse_and_apply(request)
+        else:
+            result = self._apply(request)
+        reply = replace(result.reply, epoch=self._journal.epoch, version=self._journal.version)
         # This reply lets a write be sent, so even a repeated request must show that we are still the writer.
         if isinstance(request, Commit | Move | Earmark) and reply.refused is None:
             await self._journal.confirm()
         return reply
 
-    def _apply(self, command: Request | Evidence) -> Result:
-        result = self.ledger.apply(command, asyncio.get_running_loop().time())
+    async def _rehearse_and_apply(self, request: ReserveGang) -> Result:
+        async with self._rehearsals.turn():
+            rehearsed = {}
+            for uid, found in self.ledger.rehearse(request):
+                rehearsed[uid] = found
+                await asyncio.sleep(0)
+            return self._apply(request, rehearsed)
+
+    def _apply(self, command: Request | Evidence, rehearsed: Mapping[str, Rehearsed] | None = None) -> Result:
+        result = self.ledger.apply(command, asyncio.get_running_loop().time(), rehearsed)
         problems = [event for event in result.events if not event.event.startswith("claim.")]
         if self._serving:
             self._journal.add(result.changes, result.events)

@@ -28,7 +28,7 @@ _SETTLE = "self._kube.patch(path, patch, Pod, background=True)"
 _LEARN = "self._writer.learn(Seen(current))"
 _NAMED = "ledger.named_by(self._janitor.locks)"
 _LIST = "list_all(self._kube, _PATHS[kind], kind"
-_UNSEATED = 'return Reply(Refused.NO_FIT, f"member {member.name} on {member.node}: {describe([grants])}")'
+_UNSEATED = "return _unseated(member, grants)"
 _SEATED = "    for member in members:\n        desk.terms"
 _FOLLOW = "_beyond(hold(books, desk.vendors.tariff, request, old.grants), victims)"
 _UNGROWN = "replace(old, victims=tuple(each.uid for each in victims))"

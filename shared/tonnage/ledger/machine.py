@@ -34,6 +34,7 @@ from tonnage.ledger.desk import Desk, Outcome
 from tonnage.ledger.events import Event
 from tonnage.ledger.excess import Excess
 from tonnage.ledger.failures import Failures
+from tonnage.ledger.gangs import Rehearsed
 from tonnage.ledger.hosts import Hosts
 from tonnage.ledger.locks import Lock
 from tonnage.ledger.moves import move
@@ -69,12 +70,14 @@ class Ledger:
         # By namespace, then by name.
         self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
 
-    def apply(self, command: Request | Evidence, now: float) -> Result:
+    def apply(
+        self, command: Request | Evidence, now: float, rehearsed: Mapping[str, Rehearsed] | None = None
+    ) -> Result:
         """Raises `Invalid`, before it changes anything, for a request that makes no sense."""
         outcome = self._desk.outcome = Outcome()
         reply = _DONE
         if isinstance(command, Request):
-            reply = self._answer(command, now)
+            reply = self._answer(command, now, rehearsed)
         else:
             doubts = len(self._desk.doubts)
             self._learn(command, now)
@@ -87,6 +90,11 @@ class Ledger:
             self.failures.report(() if outcome.quiet else outcome.nodes)
             self._excess.report()
         return Result(reply, outcome.changes, outcome.events)
+
+    def rehearse(self, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
+        """Fits the members one by one, for `apply` to use. It changes nothing."""
+        self._check_vendors(request)
+        return gangs.rehearse(self._desk, request)
 
     def evidence_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
         """What a fresh list proves, as small commands. Apply each before taking the next.
@@ -151,11 +159,14 @@ class Ledger:
     def saw_end(self, uid: str) -> bool:
         return self._desk.gone.get(uid, False)
 
-    def _answer(self, request: Request, now: float) -> Reply:
+    def _check_vendors(self, request: Request) -> None:
         for asking in _asking(request):
             for ask in asking.demand.asks:
                 if ask.vendor not in self._desk.vendors:
                     raise Invalid(f"unknown vendor {quoted(ask.vendor)}")
+
+    def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Rehearsed] | None) -> Reply:
+        self._check_vendors(request)
         match request:
             case Reserve():
                 return requests.reserve(self._desk, request, now)
@@ -168,7 +179,7 @@ class Ledger:
             case Check():
                 return requests.check(self._desk, request)
             case ReserveGang():
-                return gangs.reserve_gang(self._desk, request, now)
+                return gangs.reserve_gang(self._desk, request, now, rehearsed)
             case ReleaseGang():
                 return gangs.release_gang(self._desk, request)
             case Earmark():

@@ -252,6 +252,4 @@ class Planner:
         self._refresh()
         if not (room := self.books.room(namespace, demand.traits)):
             return room
-        most = self.vendors.tariff.most(demand.asks, self._table.grid.largest)
-        most = self.vendors.tariff.shares(most, {}, {}, room)
-        return tuple(headroom for headroom in room if shortfall(most, (headroom,)))
+        return self.vendors.tariff.within_reach(demand.asks, self._table.grid.largest, room)

@@ -13,8 +13,12 @@ from tonnage.model.devices import IDLE, Demand, Selector
 from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
 from tonnage.model.scopes import Traits
+from tonnage.placement.backtrack import Effort
 from tonnage.placement.fit import Grants, Site, beyond_kubelet, fit
 from tonnage.placement.refusal import Refusal, describe
+from tonnage.vendors.tariff import enlarge
+
+_FEW_LIMITS = 3
 
 _WHY = {
     Refused.NO_HOLD: "the pod holds no cards on that node",
@@ -169,7 +173,15 @@ def _closed(desk: Desk, uid: str, claim: Claim | None) -> Refused | None:
 def choose(desk: Desk, request: Reserve) -> Grants | Refusal:
     if claim := kept(desk, request):
         return claim.grants
-    return fit(request.demand, site_without(desk, request, request.demand.traits), desk.vendors)
+    return fit_on(desk, request.demand, site_without(desk, request, request.demand.traits))
+
+
+def fit_on(desk: Desk, demand: Demand, site: Site, effort: Effort | None = None) -> Grants | Refusal:
+    """Leaves out the limits that the pod cannot reach, since the search checks each of them at every step."""
+    if len(site.room) > _FEW_LIMITS and site.inventory:
+        largest = enlarge({}, site.inventory.cards)
+        site = replace(site, room=desk.vendors.tariff.within_reach(demand.asks, largest, site.room))
+    return fit(demand, site, desk.vendors, effort)
 
 
 def kept(desk: Desk, request: Reserve) -> Claim | None:

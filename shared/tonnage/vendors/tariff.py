@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tonnage.model.charge import Loads, held, peak
 from tonnage.model.devices import Ask, Card, Grant, Load
-from tonnage.model.quota import Room
+from tonnage.model.quota import Room, shortfall
 from tonnage.model.scopes import is_model
 from tonnage.vendors.base import Vendor
 
@@ -91,6 +91,11 @@ class Tariff:
         return self._of_all(
             _as_one(ask, str(n), self._most_of(ask, largest.get(ask.vendor))) for n, ask in enumerate(asks)
         )
+
+    def within_reach(self, asks: Iterable[Ask], largest: Cards, room: Room) -> Room:
+        """The limits that these asks could break on some choice of cards."""
+        most = self.shares(self.most(asks, largest), {}, {}, room)
+        return tuple(headroom for headroom in room if shortfall(most, (headroom,)))
 
     def _of_all(self, grants: Iterable[Grant]) -> dict[str, int]:
         grants = list(grants)

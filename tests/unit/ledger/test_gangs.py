@@ -41,6 +41,35 @@ def held(ledger):
     return ledger
 
 
+def test_a_rehearsal_holds_nothing_and_is_taken_where_nothing_has_changed(ledger, monkeypatch):
+    request = gang(a="n1", b="n1", c="n2")
+    rehearsed = dict(ledger.ledger.rehearse(request))
+    assert (list(rehearsed), ledger.claims) == (["a", "b", "c"], {})
+
+    monkeypatch.setattr("tonnage.ledger.gangs.fit_on", None)
+    assert ledger.ledger.apply(request, 0, rehearsed).reply.refused is None
+    assert ledger.memory == {"GPU-a": WHOLE, "GPU-b": WHOLE, "GPU-c": WHOLE}
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda ledger: ledger.reserve("rival", 1, on="n2"),
+        lambda ledger: ledger.see(quota(gpu=1)),
+        lambda ledger: ledger.see(node(card("GPU-c", health=False), name="n2")),
+    ],
+    ids=["card taken", "quota lowered", "card failed"],
+)
+def test_a_rehearsal_that_is_out_of_date_grants_nothing(ledger, meanwhile):
+    request = gang(a="n1", b="n2")
+    rehearsed = dict(ledger.ledger.rehearse(request))
+    meanwhile(ledger)
+    before = ledger.state
+
+    assert ledger.ledger.apply(request, 0, rehearsed).reply.refused == "no-fit"
+    assert ledger.state == before
+
+
 def test_every_member_is_charged(ledger):
     assert ledger.apply(gang(a="n1", b="n1", c="n2")).refused is None
 

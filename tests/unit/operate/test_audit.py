@@ -84,6 +84,19 @@ def test_problems():
     assert (registration.kind, registration.name) == ("registration", "n2")
 
 
+def test_a_failed_card_and_a_quota_that_cannot_work_are_problems():
+    typo = quota_json("typo", gpu=1)
+    typo["metadata"]["annotations"] = {"tonnage.io/device-type": "H10O"}
+    node = msgspec.convert(node_json(card("a", health=False)), Node)
+
+    found = recount(VENDORS, [node], [msgspec.convert(POD, Pod)], [msgspec.convert(typo, ResourceQuota)])
+
+    assert [(each.kind, each.name, each.pods) for each in found.problems] == [
+        ("failed-card", "n1/a", ["ml/p"]),
+        ("quota", "ml/typo", []),
+    ]
+
+
 def test_an_unreadable_allocation_is_reported_and_overbooks_nothing():
     junk = pod_json(gpu(9000), name="junk", node="n1", annotations={ALLOCATED: "?"})
     elsewhere = pod_json(gpu(9000), name="stock", node="a-node-of-the-stock-plugin")
