@@ -87,8 +87,13 @@ def withhold(pod: Sighting, node: str, cards: Cards, vendors: Vendors, *, shrunk
     else:
         possible = [_least(ask, card, vendors) for ask in pod.asks for card in by_vendor[ask.vendor]]
         loads = held(possible, init_done=shrunk)
-    charged = (ask for ask in pod.asks if not (shrunk and ask.role is Role.INIT))
-    quota = vendors.tariff.most(charged, enlarge({}, suspected))
+    largest = enlarge({}, suspected)
+    quota = vendors.tariff.most(pod.asks, largest)
+    if shrunk:
+        # Its slots stay with it, as in `held`.
+        counts = {vendor.spec.count_resource for vendor in vendors.of(pod.asks)}
+        lasting = (ask for ask in pod.asks if ask.role is not Role.INIT)
+        quota = vendors.tariff.most(lasting, largest) | {name: quota[name] for name in counts}
     return Claim(
         pod.uid,
         pod.namespace,

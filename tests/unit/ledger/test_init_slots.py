@@ -19,6 +19,11 @@ def test_the_slot_of_a_finished_init_container_is_not_granted_again(ledger):
     assert "CardTimeSlicingExhausted" in ledger.reserve("second").message
 
 
+def test_the_slot_counts_against_a_quota_even_if_its_card_is_unknown(ledger):
+    ledger.see(running(None, container(), inits=[INIT], status=DONE))
+    assert ledger.books.used == {"ml": {COUNT: 1}}
+
+
 def test_an_idle_slot_does_not_keep_a_pod_from_having_the_card_to_itself(ledger):
     ledger.see(INIT_ONLY)
     assert ledger.reserve("whole", 16_000, card="GPU-a", gpucores=100).refused is None
