@@ -20,11 +20,15 @@ async def administer(kubeconfig: Path) -> AsyncIterator[Kube]:
 
 
 async def create(kube: Kube, manifest: Manifest) -> Manifest:
-    """Posts an object of a kind whose plural only adds an s."""
+    return await kube.post(collection_path(manifest), manifest, Manifest)
+
+
+def collection_path(manifest: Manifest) -> str:
+    """For a kind whose plural adds an s, or that is a policy."""
     version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
     group = f"/apis/{version}" if "/" in version else f"/api/{version}"
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return await kube.post(f"{group}{scope}/{manifest['kind'].lower()}s", manifest, Manifest)
+    return f"{group}{scope}/" + f"{manifest['kind'].lower()}s".replace("policys", "policies")
 
 
 async def wait_for(what: str, check: Callable[[], Awaitable[T | None]], seconds: float = 60) -> T:

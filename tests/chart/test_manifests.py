@@ -1,18 +1,16 @@
 """The chart's rules, profile and webhook are those of tonnage_cli.manifests, whatever the settings."""
 
-import json
-import re
 from base64 import b64decode
 
 import pytest
 import yaml
 from msgspec.structs import fields
 
+from tests.chart import policies as policies_file
 from tests.chart.helm import NAMESPACE, render
-from tonnage.model import keys
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.manifests import kube_scheduler, rbac, webhook
+from tonnage_cli.manifests import kube_scheduler, policies, rbac, webhook
 from tonnage_cli.services import SERVICES
 
 RENAMED = {
@@ -168,14 +166,14 @@ def test_the_webhooks(chart, settings):
     )
 
 
-def test_the_policy_guards_what_the_vendors_write(chart, settings):
-    changed = chart["ValidatingAdmissionPolicy", "tonnage-allocations"]["spec"]["variables"][-1]["expression"]
-    written = {key for vendor in Vendors(settings) for key in vendor.spec.written_keys}
+def test_the_policies(chart, settings):
+    hamis = [f"system:serviceaccount:kube-system:hami-{name}" for name in ("device-plugin", "scheduler")]
+    expected = policies.manifests(settings, hamis, namespace=NAMESPACE)
 
-    assert set(json.loads(re.match(r"\[.*?]", changed)[0])) == written | {
-        keys.ASSIGNED_NODE,
-        keys.ASSIGNED_TIME,
-        keys.BIND_PHASE,
-        keys.BIND_TIME,
-        keys.EARMARK,
+    assert {key: unlabelled(each) for key, each in chart.items() if "AdmissionPolicy" in key[0]} == {
+        (each["kind"], each["metadata"]["name"]): each for each in expected
     }
+
+
+def test_the_charts_copy_of_the_policies_is_current():
+    assert policies_file.FILE.read_text() == policies_file.text(), "run python -m tests.chart.policies"

@@ -99,6 +99,8 @@ def test_the_least(tmp_path):
         ("Certificate", "tonnage-admission"),
         ("MutatingWebhookConfiguration", "tonnage"),
         ("ValidatingWebhookConfiguration", "tonnage"),
+        ("ValidatingAdmissionPolicy", "tonnage-cdi"),
+        ("ValidatingAdmissionPolicyBinding", "tonnage-cdi"),
         ("Secret", "tonnage-admission-token"),
         ("Secret", "tonnage-metrics-token"),
     }

@@ -114,4 +114,12 @@ fixed:
 iluvatars: [MR-V100, MR-V50, BI-V150, BI-V100]
 vnpus: [Ascend910A, Ascend910B2, Ascend910B3, Ascend910B4, Ascend910B4-1, Ascend910C, Ascend310P]
 # Written on the pods of every vendor.
-common: [hami.io/vgpu-node, hami.io/vgpu-time, hami.io/bind-phase, hami.io/bind-time, tonnage.io/earmark]
+common:
+  - hami.io/vgpu-node
+  - hami.io/vgpu-time
+  - hami.io/bind-phase
+  - hami.io/bind-time
+  - tonnage.io/earmark
+  - tonnage.io/gang-seat
+  - tonnage.io/granted-scope
+  - tonnage.io/possible-cards

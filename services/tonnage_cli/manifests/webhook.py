@@ -23,7 +23,7 @@ def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMES
     entries = [
         _entry("devices", "Fail", rules, {"asks-for-devices": asks}) | _except(own.ignore_namespaces),
         _entry("others", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
-        | _except((*own.ignore_namespaces, *own.system_namespaces)),
+        | tenant_namespaces(settings),
     ]
     common = {"clientConfig": client_config, "reinvocationPolicy": "IfNeeded"}
     return _configuration("Mutating", [entry | common for entry in entries], namespace)
@@ -39,7 +39,7 @@ def validating(client_config: Manifest, settings: Settings, namespace: str = NAM
         _entry(
             "bindings", "Ignore", [_rule("CREATE", "pods/binding", "bindings")], {"not-granted": not_granted}
         )
-        | _except((*own.ignore_namespaces, *own.system_namespaces)),
+        | tenant_namespaces(settings),
         _entry("quotas", "Ignore", [_rule("CREATE UPDATE", "resourcequotas")], {}),
     ]
     if own.over_quota == "wait":
@@ -47,6 +47,11 @@ def validating(client_config: Manifest, settings: Settings, namespace: str = NAM
     return _configuration(
         "Validating", [entry | {"clientConfig": client_config} for entry in entries], namespace
     )
+
+
+def tenant_namespaces(settings: Settings) -> Manifest:
+    """Selects the namespaces that are neither exempt nor the system's."""
+    return _except((*settings.admission.ignore_namespaces, *settings.admission.system_namespaces))
 
 
 def _configuration(kind: str, entries: list[Manifest], namespace: str) -> Manifest:

@@ -12,9 +12,9 @@ from tonnage.bus import rpc, subjects
 from tonnage.kube.client import Kube, Rejected
 from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, collection_path, create, wait_for
 from tonnage_cli.errors import CommandError
-from tonnage_cli.manifests import NAMESPACE, Manifest, rbac, webhook
+from tonnage_cli.manifests import NAMESPACE, Manifest, policies, rbac, webhook
 from tonnage_cli.operate.bus import Address, connected
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fabric import simulated_model
@@ -23,6 +23,8 @@ from tonnage_cli.stack import installation
 from tonnage_cli.stack.layout import Stack
 
 _LABELLING_SECONDS = 5
+# The users of DIR/kubeconfig and of the simulated kubelet, which write what a device plugin would.
+_STAND_IN_PLUGINS = "admin", "tonnage:simulated-kubelet"
 _MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 
 
@@ -37,17 +39,18 @@ async def ensure(kube: Kube, manifest: Manifest) -> None:
 
 
 def _path(manifest: Manifest) -> str:
-    version, metadata = manifest["apiVersion"], manifest["metadata"]
-    scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-    root = "apis" if "/" in version else "api"
-    return f"/{root}/{version}{scope}/{manifest['kind'].lower()}s/{metadata['name']}"
+    return f"{collection_path(manifest)}/{manifest['metadata']['name']}"
 
 
 async def create_identities(kube: Kube, settings: Settings) -> None:
+    """The services' accounts and roles, and the policies that limit them and everyone else."""
     await ensure(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     for service in SERVICES:
         for manifest in rbac.identity(service, settings):
             await ensure(kube, manifest)
+    # The agent's kubeconfig has a fixed token, whose UID is its user's name.
+    for manifest in policies.manifests(settings, _STAND_IN_PLUGINS, unbound_agents=[rbac.user_name("agent")]):
+        await ensure(kube, manifest)
 
 
 async def announce(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
@@ -100,6 +103,11 @@ async def register_webhook(
     await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/resourcequotas", quota, "admission webhook")
     if namespace not in settings.admission.ignore_namespaces:
         await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/pods", pod, "admission webhook")
+    if namespace not in (*settings.admission.ignore_namespaces, *settings.admission.system_namespaces):
+        # This policy is made last.
+        pod = _probe("cpu", {})
+        pod["metadata"]["annotations"] = {"cdi.k8s.io/probe": ""}
+        await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/pods", pod, "tonnage-cdi")
 
 
 @contextmanager
@@ -165,4 +173,4 @@ async def _wait_for_denial(kube: Kube, path: str, manifest: Manifest, by: str) -
             return rejected if by in rejected.message else None
         return None
 
-    await wait_for(f"the API server to use the {by}", denial)
+    await wait_for(f"a denial by {by}", denial)

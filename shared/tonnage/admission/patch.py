@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from tonnage.model.objects import Container, EnvVar
+from msgspec import to_builtins
+
+from tonnage.model.objects import Container, EnvVar, FieldRef, ValueSource
 
 Operation = dict[str, object]
 
@@ -16,13 +18,13 @@ def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[
 
 
 def edit_env(
-    container: Container, path: str, wanted: Mapping[str, str], dropped: tuple[str, ...]
+    container: Container, path: str, wanted: Mapping[str, EnvVar], dropped: tuple[str, ...]
 ) -> Iterator[Operation]:
     """Sets the `wanted` variables, and removes the others whose names start with one of `dropped`.
 
     An entry of `env` outranks `envFrom` and the image, so one that is set here is what the container gets.
     """
-    entries = {name: {"name": name, "value": value} for name, value in wanted.items()}
+    entries = {name: _entry(variable) for name, variable in wanted.items()}
     if not container.env:
         if entries:
             yield {"op": "add", "path": f"{path}/env", "value": list(entries.values())}
@@ -30,7 +32,7 @@ def edit_env(
     # From the end, so that a removal moves no entry that is still to be edited.
     for index, variable in reversed(list(enumerate(container.env))):
         if variable.name in wanted:
-            if variable != EnvVar(variable.name, wanted[variable.name]):
+            if variable != wanted[variable.name]:
                 yield {"op": "replace", "path": f"{path}/env/{index}", "value": entries[variable.name]}
         elif variable.name.startswith(dropped):
             yield {"op": "remove", "path": f"{path}/env/{index}"}
@@ -38,6 +40,14 @@ def edit_env(
     for name, entry in entries.items():
         if name not in present:
             yield {"op": "add", "path": f"{path}/env/-", "value": entry}
+
+
+def from_annotation(name: str, key: str) -> EnvVar:
+    return EnvVar(name, value_from=ValueSource(FieldRef(f"metadata.annotations['{key}']")))
+
+
+def _entry(variable: EnvVar) -> object:
+    return to_builtins(variable) if variable.value_from else {"name": variable.name, "value": variable.value}
 
 
 def pointer(key: str) -> str:

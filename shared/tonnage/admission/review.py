@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tonnage.admission.limits import hold_limits
 from tonnage.admission.opt_out import keep_off_served_nodes, opts_out, plugin_runtimes
-from tonnage.admission.patch import Operation, annotate, edit_env, pointer
+from tonnage.admission.patch import Operation, annotate, edit_env, from_annotation, pointer
 from tonnage.admission.spelling import check_keys
 from tonnage.admission.visibility import confine, is_privileged
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.gang import read_gang
-from tonnage.model.objects import Container, Pod, Resources
+from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.amounts import quantity
@@ -103,22 +104,24 @@ def _with_grant(
     annotations: dict[str, str] = {}
     for position, ((path, container), own) in enumerate(zip(_containers(pod), defaults, strict=True)):
         _check_not_privileged(container)
-        asked = {
-            vendors[ask.vendor].spec.container_runtime for ask in demand.asks if ask.container == position
-        }
+        asks = [(ask, vendors[ask.vendor].spec) for ask in demand.asks if ask.container == position]
+        asked = {spec.container_runtime for _, spec in asks}
         if plugin_runtimes(container, settings, vendors) - asked:
             raise Invalid(
                 f"container {container.name} asks for cards that Tonnage would not charge; "
                 "give it a count above 0 of a resource that Tonnage grants"
             )
-        # The plugin sets these, and the kubelet lets a container's own value win.
-        own.dropped_env += tuple(runtime.variable for runtime in asked if runtime.variable)
+        for ask, spec in asks:
+            hold_limits(container, ask, spec, pod.metadata.annotations, settings, own)
         _edit_env(container, path, own, asked, vendors, edits)
         annotations |= own.annotations
     edits.warnings += _untold(demand, vendors)
     edits.patch += annotate(pod.metadata.annotations, annotations)
     edits.patch += _without_old_allocation(pod, vendors)
     pod = replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
+    if annotations:
+        # They may narrow its choice of cards.
+        demand = vendors.demand(pod, Policy()) or demand
     return Admitted(edits.patch, demand, edits.warnings, _routed(pod, demand, settings, vendors, edits))
 
 
@@ -136,7 +139,6 @@ def _defaults(container: Container, annotations: Annotations, vendors: Vendors) 
         own = vendor.normalize(container, annotations)
         defaults.limits |= own.limits
         defaults.env |= own.env
-        defaults.dropped_env += own.dropped_env
         defaults.annotations |= own.annotations
     return defaults
 
@@ -174,7 +176,8 @@ def _edit_env(
     edits: _Edits,
 ) -> None:
     hidden = confine(container, dict.fromkeys(vendor.spec.container_runtime for vendor in vendors), asked)
-    wanted = defaults.env | hidden
+    wanted = {name: EnvVar(name, value) for name, value in (defaults.env | hidden).items()}
+    wanted |= {name: from_annotation(name, key) for name, key in defaults.env_from_annotations.items()}
     edits.patch += edit_env(container, path, wanted, defaults.dropped_env)
     for name in dict.fromkeys(variable.name for variable in container.env):
         if name in hidden:
@@ -183,7 +186,7 @@ def _edit_env(
             )
         elif name not in wanted and name.startswith(defaults.dropped_env):
             edits.warnings.append(
-                f"container {container.name}: {name} was removed; the device plugin sets it"
+                f"container {container.name}: {name} was removed; it would override its slice"
             )
 
 
@@ -222,8 +225,9 @@ def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edit
 
 def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
     """A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys."""
-    for key in allocation_keys(vendors):
-        if key in pod.metadata.annotations:
+    written = set(allocation_keys(vendors))
+    for key in pod.metadata.annotations:
+        if key in written or keys.SLICE_INFIX in key:
             yield {"op": "remove", "path": f"/metadata/annotations/{pointer(key)}"}
     if keys.ASSIGNED_NODE in pod.metadata.labels:
         yield {"op": "remove", "path": f"/metadata/labels/{pointer(keys.ASSIGNED_NODE)}"}

@@ -22,7 +22,7 @@ _POD_ANNOTATIONS = (
     keys.NUMA_ALIGNMENT,
 )
 # How alike two names must be, from 0 to 1. A vendor's domain has many keys that are none of our business.
-_ALIKE_IN_OUR_DOMAINS = 0.85
+_ALIKE_IN_OUR_DOMAINS = 0.8
 _ALIKE_ELSEWHERE = 0.94
 # Comparing is slow, and every other pod waits meanwhile.
 _MAX_KEYS = 256

@@ -4,7 +4,7 @@ A vendor's runtime adds whichever cards an environment variable names, and most 
 """
 
 import posixpath
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container
@@ -12,15 +12,15 @@ from tonnage.vendors.container_runtimes import ContainerRuntime
 
 
 def confine(
-    container: Container, runtimes: Iterable[ContainerRuntime], asked: Collection[ContainerRuntime]
+    container: Container, runtimes: Collection[ContainerRuntime], asked: Collection[ContainerRuntime]
 ) -> dict[str, str]:
     """The variables that leave the container only what the plugins of the `asked` runtimes give it."""
     hidden: dict[str, str] = {}
     # It has every device of its node, whatever its variables say.
     if is_privileged(container):
         return hidden
+    _check_mounts(container, tuple(folder for runtime in runtimes for folder in runtime.mounted_lists))
     for runtime in runtimes:
-        _check_mounts(container, runtime)
         if runtime not in asked and runtime.variable and not _hides_its_own(container, runtime):
             hidden[runtime.variable] = runtime.no_cards[0]
     return hidden
@@ -31,8 +31,11 @@ def is_privileged(container: Container) -> bool:
 
 
 def mount_paths(container: Container) -> list[str]:
-    """As the runtime resolves them: a relative one starts at the root."""
-    return [posixpath.normpath("/" + mount.mount_path.lstrip("/")) for mount in container.volume_mounts]
+    """Everywhere that the manifest has a file put, as the runtime resolves it: from the root."""
+    paths = [mount.mount_path for mount in container.volume_mounts]
+    paths += [device.device_path for device in container.volume_devices]
+    paths.append(container.termination_message_path)
+    return [posixpath.normpath("/" + path.lstrip("/")) for path in paths if path]
 
 
 def _hides_its_own(container: Container, runtime: ContainerRuntime) -> bool:
@@ -40,9 +43,10 @@ def _hides_its_own(container: Container, runtime: ContainerRuntime) -> bool:
     return bool(own) and all(each.value_from is None and each.value in runtime.no_cards for each in own)
 
 
-def _check_mounts(container: Container, runtime: ContainerRuntime) -> None:
-    if runtime.mounted_list and any(path.startswith(runtime.mounted_list) for path in mount_paths(container)):
-        raise Invalid(
-            f"container {container.name} mounts a volume under {runtime.mounted_list}, "
-            "which would give it cards that it was not granted"
-        )
+def _check_mounts(container: Container, folders: tuple[str, ...]) -> None:
+    for path in mount_paths(container):
+        if path.startswith(folders):
+            raise Invalid(
+                f"container {container.name} mounts a volume at {path}, "
+                "which would give it cards that it was not granted"
+            )

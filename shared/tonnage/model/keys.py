@@ -23,6 +23,7 @@ WOKEN = "tonnage.io/woken"
 GRANTED_SCOPE = "tonnage.io/granted-scope"
 RECORDED_UP_TO = "tonnage.io/deletions-recorded"
 POSSIBLE_CARDS = "tonnage.io/possible-cards"
+SLICE_INFIX = ".slice.tonnage.io/"
 
 SERVED = "tonnage.io/served"
 DELETED_POD_PREFIX = "deleted.tonnage.io/"

@@ -75,6 +75,10 @@ class VolumeMount(_Object, frozen=True):
     mount_path: str = ""
 
 
+class EnvSource(_Object, frozen=True):
+    prefix: str = ""
+
+
 class Container(_Object, frozen=True):
     name: Annotated[str, Meta(max_length=253)] = ""  # Replies repeat it. Kubernetes stores at most 63.
     resources: Resources = field(default_factory=Resources)
@@ -84,6 +88,7 @@ class Container(_Object, frozen=True):
     restart_policy_rules: tuple[RestartRule, ...] = ()
     env: tuple[EnvVar, ...] = ()
     security_context: SecurityContext | None = None
+    env_from: tuple[EnvSource, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
 
 

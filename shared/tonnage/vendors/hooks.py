@@ -19,6 +19,7 @@ class Defaults:
 
     limits: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    env_from_annotations: dict[str, str] = field(default_factory=dict)  # by variable, the key
     dropped_env: tuple[str, ...] = ()  # by how their names start
     annotations: dict[str, str] = field(default_factory=dict)
 

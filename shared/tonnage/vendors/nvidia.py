@@ -11,7 +11,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
-from tonnage.vendors import container_runtimes, mig
+from tonnage.vendors import container_runtimes, mig, slice_notes
 from tonnage.vendors.amounts import amount, names
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import NvidiaSettings
@@ -21,13 +21,6 @@ from tonnage.vendors.registration import Amount, from_json
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
 SCORE_KEY = "hami.io/node-nvidia-score"
-# The plugin sets these, and the kubelet lets a container's own value win.
-PLUGIN_ENV = (
-    "NVIDIA_VISIBLE_DEVICES",
-    "CUDA_DEVICE_MEMORY_LIMIT",
-    "CUDA_DEVICE_SM_LIMIT",
-    "CUDA_DEVICE_MEMORY_SHARED_CACHE",
-)
 
 
 class _Scores(msgspec.Struct):
@@ -96,7 +89,6 @@ class Nvidia(Vendor):
             defaults.env["GPU_CORE_UTILIZATION_POLICY"] = self._core_policy
         if not defaults.limits and not amount(container, spec.count_resource, MAX_CARDS):
             return defaults
-        defaults.dropped_env = PLUGIN_ENV
         if self._wants_whole_card(container) and not names(container, spec.cores_resource):
             defaults.limits[spec.cores_resource] = "100"
         return defaults
@@ -123,7 +115,7 @@ class Nvidia(Vendor):
         return "topology-aware" in policy.gpu
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
-        return super().encode(allocation) | mig.encode(allocation.grants)
+        return super().encode(allocation) | mig.encode(allocation.grants) | slice_notes.encode(allocation)
 
     def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
         if text := annotations.get(mig.KEY):

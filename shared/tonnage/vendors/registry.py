@@ -124,8 +124,8 @@ class Vendors:
         for vendor in self.of(grants):
             word = vendor.spec.word
             own_asks, own = [a for a in asks if a.vendor == word], [g for g in grants if g.vendor == word]
-            containers = len(pod.spec.all_containers)
-            annotations |= vendor.encode(Allocation(node, own_asks, own, by_id, containers, time_ns))
+            specs = pod.spec.all_containers
+            annotations |= vendor.encode(Allocation(node, own_asks, own, by_id, len(specs), time_ns, specs))
         return annotations
 
     def decode(

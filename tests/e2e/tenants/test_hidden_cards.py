@@ -82,7 +82,7 @@ async def test_a_card_cannot_be_named_by_a_mount(world, tenant, path):
     app = container(gpu=0) | {"volumeMounts": [{"name": "null", "mountPath": path}]}
     volumes = [{"name": "null", "hostPath": {"path": "/dev/null"}}]
 
-    with pytest.raises(Rejected, match="mounts a volume under /var/run/nvidia-container-devices"):
+    with pytest.raises(Rejected, match="mounts a volume at /var/run/nvidia-container-devices"):
         await stored(tenant, world.pods_path, world.manifest("p", app, spec={"volumes": volumes}))
 
 
