@@ -66,11 +66,11 @@ class Validation:
         return token
 
     async def _decide(self, request: Request) -> Allowed:
-        if pod := request.kind.kind == "Pod" and read(request.object, Pod):
+        if request.kind.kind == "Pod" and (pod := read(request.object, Pod)):
             await self._check_room(request.namespace, pod)
-        elif binding := request.kind.kind == "Binding" and read(request.object, _Binding):
+        elif request.kind.kind == "Binding" and (binding := read(request.object, _Binding)):
             await self._check_binding(request.namespace, binding)
-        elif quota := request.kind.kind == "ResourceQuota" and read(request.object, ResourceQuota):
+        elif request.kind.kind == "ResourceQuota" and (quota := read(request.object, ResourceQuota)):
             return self._check_quota(quota, read(request.old_object, ResourceQuota) or ResourceQuota())
         return Allowed()
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.chart.bus import connected
@@ -13,9 +15,8 @@ def release():
         yield running
         # Some of a service's writes are best-effort, so a missing verb may show only in its log.
         lines = [line for name in REPLICAS for line in running.logs(name).splitlines()]
-        assert [
-            line for line in lines if "Traceback" in line or ("cannot" in line and "resource" in line)
-        ] == []
+        trouble = re.compile(r"Traceback|cannot \w+ resource|ValidatingAdmissionPolicy")
+        assert list(filter(trouble.search, lines)) == []
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ async def test_a_burst_stops_at_the_quota_and_goes_on_when_it_is_raised(world):
 
     await asyncio.gather(*(world.add_pod(f"p{index}", mem=3000) for index in range(5)))
     await until(lambda: settled(2))
-    assert (await world.accounts())[1] == (6000, 0)
+    assert (await world.accounts())[1] == (6000, 38)
 
     await world.set_quota(mem=12000)
     await until(lambda: settled(4))

@@ -13,6 +13,7 @@ def state(release):
     secrets = release.api("GET", f"{HOME}/secrets?labelSelector=app.kubernetes.io/name=tonnage")["items"]
     found = {secret["metadata"]["name"]: secret["data"] for secret in secrets}
     found["webhook"] = release.api("GET", WEBHOOK)["webhooks"]
+    found["validating"] = release.api("GET", WEBHOOK.replace("mutating", "validating"))["webhooks"]
     found["trust"] = release.api("GET", f"{HOME}/configmaps/tonnage-trust")["data"]
     for kind in ("deployments", "statefulsets", "daemonsets"):
         items = release.api("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/{kind}")["items"]
@@ -42,6 +43,11 @@ def test_an_upgrade_changes_no_certificate_password_or_pod(release):
         release.api("GET", f"/apis/networking.k8s.io/v1/namespaces/{NAMESPACE}/networkpolicies")["items"]
         == []
     )
+
+
+def test_values_from_before_there_were_tokens_still_render():
+    """As with `helm upgrade --reuse-values`, which leaves out the chart's new defaults."""
+    assert render({"tokens": None})["Secret", "tonnage-metrics-token"]["data"]["token"]
 
 
 async def test_deleted_certificates_are_issued_again_and_served_without_a_restart(release, world):

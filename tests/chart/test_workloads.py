@@ -106,7 +106,7 @@ def test_the_least(tmp_path):
     }
     assert [name for _, name in chart if name.endswith(("agent", "refit", "topology", "nats"))] == []
     assert (settings.nats.url, settings.nats.ca_file, settings.agent.refit_url) == ("nats://bus:4222", "", "")
-    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == ["settings", "token"]
+    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == ["settings", "caller-token"]
     assert chart["Certificate", "tonnage-admission"]["spec"]["issuerRef"] == {
         "kind": "ClusterIssuer",
         "name": "ours",

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.recount import ALLOCATED, slices
 from tests.support.replicas import replica
+from tests.support.tenant import tenant_of
 from tests.support.waiting import until
 from tests.support.world import container
 from tonnage.kube.client import Rejected
@@ -37,6 +38,35 @@ async def test_a_pod_over_quota_is_denied_and_the_factor_scales_both_sides(world
 
     await world.add_pod("third", mem=200)
     await world.running("third")
+
+
+async def test_a_direct_caller_learns_nothing_of_a_quota(world):
+    await world.add_node()
+    await world.set_quota(mem=500, factor=FACTOR)
+    review = {"request": {"uid": "1", "namespace": world.namespace, "object": world.manifest("p", mem=501)}}
+    url, token = world.urls["admission"], credentials.admission_token(world.stack)
+
+    assert (await world.call("webhook", review, url))["response"]["allowed"] is True
+    for path in ("validate", "validate/guess"):
+        async with world.http.post(f"{url}/{path}", json=review) as response:
+            assert response.status == 404
+    assert "5000" in (await world.call(f"validate/{token}", review, url))["response"]["status"]["message"]
+
+
+async def test_a_tenant_is_denied_what_the_ledger_would_refuse_of_cards_and_uncapped_cores(world):
+    await world.add_node(cards=4, memory=10_000)
+    path = f"/api/v1/namespaces/{world.namespace}/resourcequotas"
+    hard = {"limits.nvidia.com/gpu": "2", "limits.nvidia.com/gpucores": "50"}
+    await world.kube.post(path, {"metadata": {"name": "cards"}, "spec": {"hard": hard}}, dict)
+    await until(world.limits)
+
+    async with tenant_of(world) as tenant:
+        with pytest.raises(Rejected, match=r"exceeding resource quota: .*nvidia\.com/gpu\b"):
+            await tenant.post(world.pods_path, world.manifest("three", gpu=3, mem=1), dict)
+        await tenant.post(world.pods_path, world.manifest("half", mem=500), dict)
+        await world.running("half")
+        with pytest.raises(Rejected, match=r"exceeding resource quota: .*nvidia\.com/gpucores"):
+            await tenant.post(world.pods_path, world.manifest("uncapped", mem=1), dict)
 
 
 @pytest.mark.field("HAMi#2929")

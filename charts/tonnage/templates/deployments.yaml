@@ -68,7 +68,7 @@ spec:
             - {name: tls, mountPath: /etc/tonnage-tls, readOnly: true}
             {{- end }}
             {{- if $token }}
-            - {name: token, mountPath: /etc/tonnage-token, readOnly: true}
+            - {name: caller-token, mountPath: /etc/tonnage-token, readOnly: true}
             {{- end }}
             {{- if $models }}
             - {name: models, mountPath: /etc/tonnage-models, readOnly: true}
@@ -88,7 +88,7 @@ spec:
         - {name: tls, secret: {secretName: tonnage-{{ $name }}-tls, defaultMode: 0440}}
         {{- end }}
         {{- with $token }}
-        - {name: token, secret: {secretName: tonnage-{{ first . }}-token, defaultMode: 0440}}
+        - {name: caller-token, secret: {secretName: tonnage-{{ first . }}-token, defaultMode: 0440}}
         {{- end }}
         {{- if $models }}
         - {name: models, configMap: {name: tonnage-models}}

@@ -24,7 +24,9 @@ class Cluster:
     api: Endpoint
 
     async def open_namespace(self, name: str) -> None:
-        await self.api.raw("POST", "/api/v1/namespaces", {"metadata": {"name": name}}, accept=(409,))
+        """An exempt one, since its pods have been through one side's admission already."""
+        metadata = {"name": name, "labels": {"hami.io/webhook": "ignore"}}
+        await self.api.raw("POST", "/api/v1/namespaces", {"metadata": metadata}, accept=(409,))
         account = {"metadata": {"name": "default"}}
         await self.api.raw("POST", f"/api/v1/namespaces/{name}/serviceaccounts", account, accept=(409,))
 
@@ -48,8 +50,7 @@ class Cluster:
     async def create(self, admitted: Json, namespace: str, name: str) -> Json:
         """No webhook sees the pod again, and no kube-scheduler serves it."""
         pod = deepcopy(admitted)
-        labels = (pod["metadata"].get("labels") or {}) | {"hami.io/webhook": "ignore"}
-        pod["metadata"] |= {"name": name, "namespace": namespace, "labels": labels}
+        pod["metadata"] |= {"name": name, "namespace": namespace}
         pod["spec"] |= {"schedulerName": "comparison", "automountServiceAccountToken": False}
         for container in containers(pod):
             # Some of HAMi's examples have names in upper case, which no API server accepts.

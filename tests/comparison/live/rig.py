@@ -19,6 +19,8 @@ from tests.comparison.live.scheduler import Scheduler
 from tests.comparison.model import Case
 from tests.comparison.report import Report
 from tests.comparison.vendors import VENDORS
+from tonnage_cli.stack.credentials import admission_token
+from tonnage_cli.stack.layout import Stack
 
 # The peer copies every node at each filter, so a larger batch is slower.
 _BATCH = 32
@@ -106,7 +108,10 @@ async def connected(stack: Path, peer: str, peer_metrics: str, report: Report) -
             Cluster(Endpoint(session, kubeconfig["clusters"][0]["cluster"]["server"], tls, bearer)),
             Scheduler("peer", Endpoint(session, peer), Endpoint(session, peer)),
             Scheduler(
-                "ours", Endpoint(session, urls["admission"], tls), Endpoint(session, urls["scheduler"])
+                "ours",
+                Endpoint(session, urls["admission"], tls),
+                Endpoint(session, urls["scheduler"]),
+                f"/validate/{admission_token(Stack(stack))}",
             ),
             PeerBooks(Endpoint(session, peer_metrics)),
             Ledger(client),

@@ -17,17 +17,19 @@ class Scheduler:
     name: str
     webhook: Endpoint
     extender: Endpoint
+    validating_path: str = ""  # of a second webhook, which sees the pod as the first leaves it
 
     async def admit(self, pod: Json, namespace: str) -> Outcome:
         sent = deepcopy(pod) | {"apiVersion": "v1", "kind": "Pod"}
         sent["metadata"] |= {"name": "pod", "namespace": namespace}
         request = {"uid": "review", "namespace": namespace, "operation": "CREATE", "object": sent}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
-        response = (await self.webhook.call("POST", "/webhook", review))["response"]
-        if not response["allowed"]:
-            return Outcome(denial=response["status"]["message"])
-        for operation in json.loads(base64.b64decode(response.get("patch") or "") or "[]"):
-            apply_operation(sent, operation)
+        for path in filter(None, ("/webhook", self.validating_path)):
+            response = (await self.webhook.call("POST", path, review))["response"]
+            if not response["allowed"]:
+                return Outcome(denial=response["status"]["message"])
+            for operation in json.loads(base64.b64decode(response.get("patch") or "") or "[]"):
+                apply_operation(sent, operation)
         return Outcome(pod=with_requests(sent))
 
     async def filter(self, pod: Json, nodes: Sequence[str]) -> tuple[list[str], dict[str, str]]:

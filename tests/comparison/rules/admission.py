@@ -100,6 +100,29 @@ def request_follows_limit(step: Step, found: Difference) -> bool:
     return agreed == {found.ours}
 
 
+@rule(
+    "We hide every vendor's cards from containers that ask for none; HAMi does for two, if told to", "patch"
+)
+def cards_hidden(step: Step, found: Difference) -> bool:
+    return found.subject.endswith("_VISIBLE_DEVICES") and set(found.ours or ["absent"]) <= {
+        "void",
+        "none",
+        "",
+    }
+
+
+@rule("We remove variables that would lift a slice's limits; HAMi leaves them", "patch")
+def limits_held(step: Step, found: Difference) -> bool:
+    lifting = "NVIDIA_VISIBLE_DEVICES", "CUDA_DEVICE_", "CUDA_DISABLE_CONTROL", "GPU_CORE_UTILIZATION_POLICY"
+    return found.ours is None and found.subject.partition(" env ")[2].startswith(lifting)
+
+
+@rule("We keep a pod that asks for cards without our scheduler off our nodes; HAMi lets it land", "patch")
+def kept_off(step: Step, found: Difference) -> bool:
+    added = found.peer is None and found.ours in ("tonnage.io/served", "DoesNotExist")
+    return added and found.subject.startswith("spec affinity nodeAffinity")
+
+
 @rule("We set a variable once; HAMi appends a second entry with the same final value", "patch")
 def env_not_duplicated(step: Step, found: Difference) -> bool:
     return " env " in found.subject and len(found.peer or ()) > 1 and found.ours == found.peer[-1:]
