@@ -126,13 +126,20 @@ def in_percent(placement: Placement) -> Placement:
 def quota_cost(case: Case, placements: Iterable[Placement]) -> Counter[str]:
     """By resource name, with memory in MiB."""
     cost: Counter[str] = Counter()
-    for placement in placements:
-        for card_id, load in charge(in_percent(placement)).items():
-            vendor = VENDORS[case.node(placement.node).card(card_id).vendor]
+    for placement in map(in_percent, placements):
+        node = case.node(placement.node)
+        # A slice whose cores are uncapped counts as its share of the card's memory.
+        slices = (
+            replace(one, cores=-(-100 * one.memory // (node.card(one.card).size.memory or 1)))
+            if not one.cores and VENDORS[node.card(one.card).vendor].cores
+            else one
+            for one in placement.slices
+        )
+        for card_id, load in charge(replace(placement, slices=tuple(slices))).items():
+            vendor = VENDORS[node.card(card_id).vendor]
             cost[vendor.memory] += load.memory
             cost[vendor.cores] += load.cores
-            if not vendor.memory or vendor.word == "Enflame":
-                cost[vendor.count] += load.slots
+            cost[vendor.count] += load.slots
     return cost
 
 

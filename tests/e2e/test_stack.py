@@ -74,7 +74,7 @@ def test_the_audit_log_names_the_services_and_no_one_else(stack):
     assert (
         {"tonnage-accounting"}
         <= users
-        <= {f"tonnage-{name}" for name in ("accounting", "scheduler", "refit", "topology")}
+        <= {f"tonnage-{name}" for name in ("accounting", "scheduler", "admission", "refit", "topology")}
     )
     assert not [entry for entry in entries if entry["responseStatus"]["code"] == 403]
 

@@ -1,6 +1,6 @@
 """Pods that ask for cards and do not go through Tonnage's scheduler, and how they are kept off its nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tonnage.admission.patch import Operation
 from tonnage.model import keys
@@ -32,20 +32,29 @@ def opts_out(pod: Pod, settings: Settings) -> bool:
 def plugin_runtimes(container: Container, settings: Settings, vendors: Vendors) -> set[ContainerRuntime]:
     """The runtimes whose cards some device plugin, ours or not, would give the container as it is written."""
     amounts = container.resources.requests | container.resources.limits
-    names = [name for name, amount in amounts.items() if "/" in name and quantity(amount) != 0]
-    if not names:
+    extended = {name for name in amounts if "/" in name}
+    if not extended:
         return set()
-    others = set(names).difference(vendors.resource_names)
-    if any(name.startswith(settings.admission.other_card_resources) for name in others):
-        return {vendor.spec.container_runtime for vendor in vendors}
-    found = set()
-    for spec in (vendor.spec for vendor in vendors):
-        # Where a share needs no count, only the count reaches a plugin.
-        ours = spec.resources if spec.needs_count else (spec.count_resource,)
-        stock = spec.container_runtime.stock_resources
-        if any(name in ours or (name in others and name.startswith(stock)) for name in names):
-            found.add(spec.container_runtime)
-    return found
+    specs = [vendor.spec for vendor in vendors]
+    others = extended.difference(vendors.resource_names)
+
+    def any_of(names: Iterable[str]) -> bool:
+        return any(name in amounts and quantity(amounts[name]) != 0 for name in names)
+
+    runtimes, listed = {spec.container_runtime for spec in specs}, settings.admission.other_card_resources
+    stock = (*listed, *(start for runtime in runtimes for start in runtime.stock_resources))
+    others = {name for name in others if name.startswith(stock)}
+    found = {
+        runtime
+        for runtime in runtimes
+        if any_of(name for name in others if name.startswith(listed + runtime.stock_resources))
+    }
+    # Where a share needs no count, only the count reaches a plugin.
+    return found | {
+        spec.container_runtime
+        for spec in specs
+        if any_of(spec.resources if spec.needs_count else (spec.count_resource,))
+    }
 
 
 def asks_a_plugin(pod: Pod, settings: Settings, vendors: Vendors) -> bool:

@@ -54,7 +54,7 @@ def quota_at_admission(step: Step, found: Difference) -> bool:
             slots = limits(containers(step.pod)[ask.container]).get(vendor.count, ask.count)
             needs = {
                 vendor.memory: ask.count * max(1, ask.memory),
-                vendor.cores: ask.count * (ask.cores or 0),
+                vendor.cores: ask.count * (ask.cores or 1),
             }
             for name, need in (needs | {vendor.count: slots}).items():
                 if need and name in left:
