@@ -73,7 +73,8 @@ def _holds(name: str, value: str, ours: Mapping[str, str]) -> bool:
     if name == CORE_POLICY:
         return value.lower() != "disable"
     if name == CACHE:
-        return True
+        # The file holds the limits of whoever made it. Only our folder is sure to be new, and not shared.
+        return value.rpartition("/")[0] == ours[CACHE].rpartition("/")[0]
     if name == LIBRARY:
         return not value
     if name.startswith((MEMORY, CORES)):

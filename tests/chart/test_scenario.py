@@ -57,6 +57,7 @@ async def test_the_agent_has_a_container_refitted_and_gives_it_hami_core(release
         if new in pod["metadata"]["annotations"][ALLOCATED]:
             old, new = new, old
 
+        await kubelet.list_pods(pod)
         assert slice_of(await kubelet.allocate(f"{new}-0")) == (new, "1000m")
     finally:
         await kubelet.stop()

@@ -7,7 +7,7 @@ import pytest
 pytest.register_assert_rewrite("tests.node.harness")
 
 from tests.node.harness import cgroups  # noqa: E402
-from tests.node.harness.agent import agent_token, start_agent, write_hook  # noqa: E402
+from tests.node.harness.agent import Agent, agent_token, write_hook  # noqa: E402
 from tests.node.harness.machine import running_machine  # noqa: E402
 from tests.node.harness.node import Node  # noqa: E402
 from tests.support.waiting import until  # noqa: E402
@@ -36,12 +36,12 @@ def hook(tmp_path_factory):
 def agent(stack, machine, hook):
     asyncio.run(until(lambda: machine.check() or (machine.plugin_dir / "kubelet.sock").exists()))
     with closing(Ports()) as ports:
-        child = start_agent(stack, machine, ports, hook, asyncio.run(agent_token(stack)))
+        running = Agent(stack, machine, ports, hook, asyncio.run(agent_token(stack)))
         try:
-            asyncio.run(until(child.ready))
-            yield child
+            asyncio.run(until(running.child.ready))
+            yield running
         finally:
-            child.stop()
+            running.child.stop()
     assert "Traceback" not in stack.log("agent").read_text()
 
 

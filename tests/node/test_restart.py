@@ -15,4 +15,4 @@ async def test_the_agent_registers_again_when_the_kubelet_restarts(node, world, 
     await node.add_pod("after", reporter(mem=2000))
     assert (await node.agreed("after"))["app"][1] == 2000
     assert await node.agreed("before") == before
-    assert not agent.ended()
+    assert not agent.child.ended()

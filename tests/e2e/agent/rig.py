@@ -64,9 +64,9 @@ class Kubelet:
         if self._lister is None:
             methods = {"List": grpc.unary_unary_rpc_method_handler(answer)}
             handler = grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)
-            (self.folder / "pod-resources").mkdir(exist_ok=True)
+            (folder := self.folder.with_name("pod-resources")).mkdir(exist_ok=True)
             self._lister = grpc.aio.server(handlers=[handler])
-            self._lister.add_insecure_port(f"unix:{self.folder}/pod-resources/kubelet.sock")
+            self._lister.add_insecure_port(f"unix:{folder}/kubelet.sock")
             await self._lister.start()
 
     async def start(self, *, wipe=True):
@@ -132,7 +132,8 @@ class Rig:
     def __init__(self, world, node, folder, proxy):
         self.world, self.node, self.folder, self.proxy = world, node, folder, proxy
         self.cards = [world.card(node, index) for index in range(4)]
-        self.kubelet = Kubelet(folder)
+        (folder / "plugins").mkdir()
+        self.kubelet = Kubelet(folder / "plugins")
         self.vgpu = folder / "hook" / "vgpu"
         self.vgpu.mkdir(parents=True)
         (self.vgpu / "libvgpu.so").touch()
@@ -168,8 +169,7 @@ class Rig:
         agent = {
             "listen": self.url.removeprefix("http://"),
             "nodeName": self.node,
-            "pluginDir": str(self.folder),
-            "podResourcesDir": str(self.folder / "pod-resources"),
+            "pluginDir": str(self.kubelet.folder),
             "cgroupDir": str(self.folder / "cgroups"),
             "hookPath": str(self.folder / "hook"),
             "lockDir": str(self.folder / "locks"),

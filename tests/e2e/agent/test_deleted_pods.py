@@ -38,8 +38,8 @@ async def test_a_record_is_renewed_while_its_pod_runs_and_removed_when_it_stops(
     await rig.start(rescanSeconds=0.02)
     pod, stopped = await served(rig, "a"), await served(rig, "b")
     cache = rig.vgpu / "containers" / f"{pod['metadata']['uid']}_app"
-    await rig.world.delete("a")
-    await rig.world.delete("b")
+    await rig.world.delete_by_force("a")
+    await rig.world.delete_by_force("b")
     await until_renewed(rig, stopped)
 
     rig.set_running(stopped, False)
@@ -55,11 +55,11 @@ async def test_a_record_is_renewed_while_its_pod_runs_and_removed_when_it_stops(
 async def test_a_pod_that_was_deleted_while_no_writer_and_no_agent_watched_gets_its_record(rig):
     await rig.start()
     pod = await served(rig, "a")
-    await until(lambda: list(rig.folder.glob("tonnage-charges.v1/*.json")))
+    await until(lambda: list(rig.kubelet.folder.glob("tonnage-charges.v1/*.json")))
     await rig.stop()
 
     with rig.world.paused("accounting"):
-        await rig.world.delete("a")
+        await rig.world.delete_by_force("a")
         await rig.start()
         written = await until_renewed(rig, pod)
 
@@ -67,7 +67,7 @@ async def test_a_pod_that_was_deleted_while_no_writer_and_no_agent_watched_gets_
     assert written["cards"] == {rig.cards[1]: {"slots": 1, "memory": 1000, "cores": 10}}
     assert written["quota"] == {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 1000, "nvidia.com/gpucores": 10}
     rig.set_running(pod, False)
-    await until(lambda: not list(rig.folder.glob("tonnage-charges.v1/*")))
+    await until(lambda: not list(rig.kubelet.folder.glob("tonnage-charges.v1/*")))
 
 
 async def test_a_pod_that_the_kubelet_may_yet_start_keeps_its_record(rig):
@@ -75,8 +75,8 @@ async def test_a_pod_that_the_kubelet_may_yet_start_keeps_its_record(rig):
     pod, other = await served(rig, "a"), await served(rig, "b")
     rig.set_running(pod, False)
     await rig.kubelet.list_pods(pod)
-    await rig.world.delete("a")
-    await rig.world.delete("b")
+    await rig.world.delete_by_force("a")
+    await rig.world.delete_by_force("b")
     await until_renewed(rig, other)
 
     rig.set_running(other, False)
@@ -91,7 +91,7 @@ async def test_a_record_is_left_alone_if_the_cgroups_cannot_be_seen(rig, monkeyp
     monkeypatch.setattr(deleted_pods, "LEAST_SECONDS", 0)
     await rig.start()
     pod = await served(rig, "a")
-    await rig.world.delete("a")
+    await rig.world.delete_by_force("a")
     await until_renewed(rig, pod)
 
     (rig.folder / "cgroups").rename(rig.folder / "elsewhere")

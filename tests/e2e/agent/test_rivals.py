@@ -77,7 +77,7 @@ async def test_a_copy_of_a_served_pods_annotations_does_not_pass_for_served(rig)
 async def test_a_pod_that_was_deleted_before_its_admission_does_not_get_its_successors_slice(rig):
     await rig.start()
     await rig.bound("a", mem=1000)
-    await rig.world.delete("a")
+    await rig.world.delete_by_force("a")
     # The kubelet's list has only names, so it cannot tell these two apart.
     await rig.kubelet.list_pods(await rig.bound("a", on=[1], mem=15000))
 

@@ -1,11 +1,15 @@
 """The agent beside the real kubelet, with three cards that exist only in its inventory file."""
 
+import os
+import signal
 import sys
+from contextlib import asynccontextmanager, contextmanager
 
 import yaml
 
 from tests.node.harness.image import IMAGE
 from tests.node.harness.machine import NODE
+from tests.support.waiting import until
 from tonnage_cli.cluster import administer, create
 from tonnage_cli.manifests import NAMESPACE, rbac
 from tonnage_cli.simulation.nodes import card_id
@@ -48,27 +52,59 @@ async def agent_token(stack):
         return (await kube.post(path, request, dict))["status"]["token"]
 
 
-def start_agent(stack, machine, ports, hook, token):
-    inventory, token_file = machine.root / "cards.yaml", machine.root / "token"
-    cards = [
-        {"id": card, "memory": MEMORY, "numa": int(card in FAR_CARDS)} for card in (NEAR_CARD, *FAR_CARDS)
-    ]
-    inventory.write_text(yaml.safe_dump({"cards": cards}))
-    token_file.write_text(token)
-    settings = {
-        "NODE_NAME": NODE,
-        "LISTEN": f"{LOOPBACK}:{ports['agent']}",
-        "PLUGIN_DIR": machine.plugin_dir,
-        "CGROUP_DIR": machine.cgroup_dir,
-        "HOOK_PATH": hook,
-        "LOCK_DIR": hook / "locks",
-        "RESCAN_SECONDS": 0.3,  # It also paces the sweep of cache folders.
-        "INVENTORY_FILE": inventory,
-        "REFIT_URL": stack.status().urls["refit"],
-        "REFIT_CA_FILE": stack.ca_file,
-        "REFIT_TOKEN_FILE": token_file,
-    }
-    environ = {f"TONNAGE_AGENT__{key}": str(value) for key, value in settings.items()}
-    environ["TONNAGE_KUBE_CLIENT__KUBECONFIG"] = str(stack.kubeconfig_of("agent"))
-    command = [sys.executable, "-m", "tonnage_cli", "run", "agent"]
-    return Child(stack, Program("agent", command, PYTHON_ENVIRON | environ, f"{ports.url('agent')}/readyz"))
+class Agent:
+    def __init__(self, stack, machine, ports, hook, token):
+        self._stack = stack
+        self._readyz = f"{ports.url('agent')}/readyz"
+        inventory, token_file = machine.root / "cards.yaml", machine.root / "token"
+        cards = [
+            {"id": card, "memory": MEMORY, "numa": int(card in FAR_CARDS)} for card in (NEAR_CARD, *FAR_CARDS)
+        ]
+        inventory.write_text(yaml.safe_dump({"cards": cards}))
+        token_file.write_text(token)
+        self._settings = {
+            "NODE_NAME": NODE,
+            "LISTEN": f"{LOOPBACK}:{ports['agent']}",
+            "PLUGIN_DIR": machine.plugin_dir,
+            "CGROUP_DIR": machine.cgroup_dir,
+            "HOOK_PATH": hook,
+            "LOCK_DIR": hook / "locks",
+            "RESCAN_SECONDS": 0.3,  # It also paces the sweep of cache folders.
+            "INVENTORY_FILE": inventory,
+            "REFIT_URL": stack.status().urls["refit"],
+            "REFIT_CA_FILE": stack.ca_file,
+            "REFIT_TOKEN_FILE": token_file,
+        }
+        # The pod's token, so that the admission policy on it applies to every write.
+        config = yaml.safe_load(stack.kubeconfig_of("agent").read_text())
+        config["users"][0]["user"] = {"token": token}
+        self._kubeconfig = machine.root / "agent.kubeconfig"
+        self._kubeconfig.write_text(yaml.safe_dump(config))
+        self._start()
+
+    def _start(self, **changes):
+        environ = {f"TONNAGE_AGENT__{key}": str(value) for key, value in (self._settings | changes).items()}
+        environ["TONNAGE_KUBE_CLIENT__KUBECONFIG"] = str(self._kubeconfig)
+        command = [sys.executable, "-m", "tonnage_cli", "run", "agent"]
+        self.child = Child(self._stack, Program("agent", command, PYTHON_ENVIRON | environ, self._readyz))
+
+    @asynccontextmanager
+    async def changed(self, **settings):
+        """While it lasts, the agent runs with these settings."""
+        self.child.stop()
+        self._start(**settings)
+        try:
+            yield
+        finally:
+            self.child.stop()
+            self._start()
+            await until(self.child.ready)
+
+    @contextmanager
+    def paused(self):
+        """The kubelet's next call waits, and with it the admission of every later pod."""
+        os.kill(self.child.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.child.process.pid, signal.SIGCONT)

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Process 1 of the node's namespaces, started in its folder. Arguments go to the kubelet.
-# Each line of input restarts the kubelet. The end of input ends the node, with its containers and mounts.
+# An empty line of input restarts the kubelet, and any other names a signal for it. The end of input ends the
+# node, with its containers and mounts.
 set -eu
 [ $$ = 1 ] || { echo "boot.sh must be process 1 of new namespaces" >&2; exit 1; }
 
@@ -37,7 +38,9 @@ ctr --namespace k8s.io images import image.tar
 while :; do
     kubelet "$@" >> log/kubelet.log 2>&1 &
     kubelet=$!
-    read -r _ || exit 0
+    while read -r signal || exit 0; [ -n "$signal" ]; do
+        kill -s "$signal" $kubelet
+    done
     kill $kubelet
     wait $kubelet || true
 done

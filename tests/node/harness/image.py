@@ -9,6 +9,9 @@ import tarfile
 
 IMAGE = "tonnage.invalid/busybox:1"
 IDLE = "trap exit TERM; sleep 86400 & wait"
+# Every CUDA image has the first. The others would lift a limit.
+_ENV = ["NVIDIA_VISIBLE_DEVICES=all", "CUDA_DEVICE_SM_LIMIT_0=100", "GPU_CORE_UTILIZATION_POLICY=disable"]
+_OVERRIDES = b"CUDA_DEVICE_MEMORY_LIMIT_0=0\n"
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -16,11 +19,11 @@ def write_image(path, busybox):
     """As `docker save` would."""
     applets = subprocess.check_output([busybox, "--list"], text=True).split()
     links = {f"bin/{name}": "busybox" for name in applets if name != "busybox"}
-    layer = _tar({"bin/busybox": busybox.read_bytes()}, links)
+    layer = _tar({"bin/busybox": busybox.read_bytes(), "overrideEnv": _OVERRIDES}, links)
     config = {
         "architecture": _GO_ARCHITECTURES[platform.machine()],
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", IDLE]},
+        "config": {"Env": ["PATH=/bin", *_ENV], "Cmd": ["sh", "-c", IDLE]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]

@@ -67,6 +67,18 @@ class Machine:
     def restart_kubelet(self):
         self._process.stdin.write(b"\n")
 
+    @contextmanager
+    def kubelet_paused(self):
+        self._process.stdin.write(b"STOP\n")
+        try:
+            yield
+        finally:
+            self._process.stdin.write(b"CONT\n")
+
+    def forget_plugins(self):
+        """The next kubelet starts as if no plugin had ever registered."""
+        self._checkpoint.unlink()
+
     def registrations(self):
         """How often a device plugin has registered."""
         return (

@@ -21,14 +21,16 @@ class Node:
     def __init__(self, world, machine):
         self.world, self.machine = world, machine
 
-    async def until_serving(self):
-        async def serving():
+    async def until_allocatable(self, count):
+        async def equal():
             self.machine.check()
             nodes = (await self.world.kube.get("/api/v1/nodes", dict))["items"]
-            slots = [node["status"]["allocatable"].get("nvidia.com/gpu") for node in nodes]
-            return slots == [str(SLOTS * (1 + len(FAR_CARDS)))]
+            return [node["status"]["allocatable"].get("nvidia.com/gpu") for node in nodes] == [count]
 
-        await until(serving)
+        await until(equal)
+
+    async def until_serving(self, slots=SLOTS):
+        await self.until_allocatable(str(slots * (1 + len(FAR_CARDS))))
         await self.world.until_placeable(NODE)
 
     async def until_empty(self):
@@ -37,14 +39,28 @@ class Node:
 
         await until(empty)
 
-    async def add_pod(self, name, *containers, inits=(), annotations=None):
-        spec = {
+    def manifest(self, name, *containers, spec=None, **rest):
+        ours = {
             "nodeSelector": {"kubernetes.io/hostname": NODE},
             "hostNetwork": True,
             "automountServiceAccountToken": False,
             "restartPolicy": "Never",
         }
-        return await self.world.add_pod(name, *containers, inits=inits, annotations=annotations, spec=spec)
+        return self.world.manifest(name, *containers, spec=ours | (spec or {}), **rest)
+
+    async def add_pod(self, name, *containers, **rest):
+        return await self.world.kube.post(
+            self.world.pods_path, self.manifest(name, *containers, **rest), dict
+        )
+
+    async def bound(self, name):
+        return await self.world.until_pod(name, lambda pod: "nodeName" in pod["spec"])
+
+    async def rejected(self, name):
+        """Why the kubelet did not admit the pod."""
+        pod = await self.world.until_pod(name, lambda pod: pod["status"]["phase"] == "Failed")
+        assert pod["status"]["reason"] == "UnexpectedAdmissionError"
+        return pod["status"]["message"]
 
     async def printed(self, pod, name="app"):
         """The card and the MiB that the container reports."""

@@ -139,6 +139,7 @@ def from_annotation(key):
         ("GPU_CORE_UTILIZATION_POLICY", "$(OTHER)"),
         ("GPU_CORE_UTILIZATION_POLICY", "force\nCUDA_DEVICE_SM_LIMIT_0=100"),
         ("CUDA_REDIRECT", "libcuda.so.1"),
+        ("CUDA_DEVICE_MEMORY_SHARED_CACHE", "/tmp/shared.cache"),
     ],
 )
 def test_a_container_whose_manifest_would_lift_a_limit_is_not_served(vgpu, name, value):
