@@ -77,7 +77,8 @@ class Hook:
             mounts = self._mounts(turn, final, preload=not (opted_out and whole))
         except OSError as error:
             raise Unservable(f"HAMi-core's files cannot be prepared: {error}") from error
-        _check_mounts(turn.container, mounts)
+        if not whole:
+            _check_mounts(turn.container, mounts)
         return Setup(env, mounts)
 
     def files(self) -> dict[Path, str]:
@@ -118,6 +119,8 @@ class Hook:
             Mount("/tmp/vgpulock", locks, read_only=False),
             Mount("/overrideEnv", self._variables / name),
         ]
+        if (cache_home := PurePosixPath(env[limits.CACHE]).parent) != self._folder:
+            mounts.append(Mount(str(cache_home), cache, read_only=False))
         if preload:
             listing = self._folder / "ld.so.preload"
             if not listing.is_file() or self._preloaded not in listing.read_text(errors="replace").split():
@@ -131,9 +134,8 @@ class Hook:
 
 def _whole(turn: Turn, cards: Cards) -> bool:
     """Whether no limit restricts the container. Every slice takes some memory, so it has no neighbour."""
-    return all(
-        grant.memory >= cards[grant.card].memory and not 0 < grant.cores < 100 for grant in turn.grants
-    )
+    all_memory = all(grant.memory >= cards[grant.card].memory for grant in turn.grants)
+    return all_memory and not limits.cores_capped(turn)
 
 
 def _check_mounts(container: Container, ours: Iterable[Mount]) -> None:

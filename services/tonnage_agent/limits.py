@@ -22,6 +22,9 @@ LIBRARY = "CUDA_REDIRECT"
 
 _AMOUNT = re.compile(r"([1-9][0-9]{0,17})([kmg]?)", re.IGNORECASE | re.ASCII)
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+# A cache has the limits of whoever made it, so its folder must be one that we mount: new, and not shared.
+# Admission names it after its own `agent.hookPath`, which a node's agent may have changed.
+_CACHE_PATH = re.compile(r"(?:/\w[-.\w]*)*/vgpu/[-\w]+\.cache", re.ASCII)
 # Other annotations can be edited by the pod's owner before the container starts.
 _OUR_ANNOTATION = re.compile(r"metadata\.annotations\['((?:[-a-z0-9.]+\.)?tonnage\.io/[^']+)'\]")
 
@@ -39,6 +42,10 @@ def environment(turn: Turn, settings: AgentSettings) -> dict[str, str]:
     return env
 
 
+def cores_capped(turn: Turn) -> bool:
+    return any(0 < grant.cores < 100 for grant in turn.grants)
+
+
 def final_environment(turn: Turn, ours: Mapping[str, str], core_policy: str) -> dict[str, str]:
     """Our variables as the container will have them. Raises if its own `env` would lift a limit.
 
@@ -47,6 +54,9 @@ def final_environment(turn: Turn, ours: Mapping[str, str], core_policy: str) -> 
     final, annotations = dict(ours), turn.pod.metadata.annotations
     for name, variable in {each.name: each for each in turn.container.env}.items():
         if name not in ours:
+            continue
+        if name == CORE_POLICY and not cores_capped(turn):
+            del final[name]
             continue
         value = _value(variable, annotations)
         if value is None or not (_holds(name, value, ours) or (name, value) == (CORE_POLICY, core_policy)):
@@ -73,8 +83,7 @@ def _holds(name: str, value: str, ours: Mapping[str, str]) -> bool:
     if name == CORE_POLICY:
         return value.lower() != "disable"
     if name == CACHE:
-        # The file holds the limits of whoever made it. Only our folder is sure to be new, and not shared.
-        return value.rpartition("/")[0] == ours[CACHE].rpartition("/")[0]
+        return bool(_CACHE_PATH.fullmatch(value))
     if name == LIBRARY:
         return not value
     if name.startswith((MEMORY, CORES)):

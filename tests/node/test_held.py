@@ -18,7 +18,7 @@ async def test_a_pod_that_is_deleted_by_force_is_charged_for_as_long_as_it_runs(
     pod = await add_whole_card_pod(node, "deleted", 1, then=COUNT_SECONDS)
     await node.agreed("deleted")
     await add_whole_card_pod(node, "next", 1)
-    await world.waiting("next", "Card")
+    await world.waiting("next", "CardInsufficient")
 
     with machine.kubelet_paused():
         await world.delete_by_force("deleted")
@@ -56,7 +56,7 @@ async def test_the_slot_of_a_finished_init_container_is_held_until_its_pod_ends(
 
         await until(shrunk)
         await node.add_pod("second", reporter(mem=200))
-        await world.waiting("second", "0/1")
+        await world.waiting("second", "Exhausted")
         assert node.machine.kubelet_choice(first) == [NEAR_CARD]
 
         await world.delete("first", grace=30)
@@ -85,6 +85,6 @@ async def test_a_node_whose_agent_no_kubelet_has_accepted_is_closed(node, world,
         await until(no_count)
         await node.until_allocatable(None)
         await node.add_pod("early", reporter(mem=1000))
-        await world.waiting("early", "0/1")
+        await world.waiting("early", "CardNotHealth")
 
     assert (await node.agreed("early"))["app"][1] == 1000

@@ -16,7 +16,7 @@ LIFTED = {
     "CUDA_DEVICE_MEMORY_LIMIT_0": "0",
     "CUDA_DEVICE_SM_LIMIT": "100",
     "CUDA_DEVICE_SM_LIMIT_0": "100",
-    "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/lifted.cache",
+    "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/tmp/lifted.cache",
     "CUDA_DISABLE_CONTROL": "true",
     "CUDA_REDIRECT": "libcuda.so.1",
     "GPU_CORE_UTILIZATION_POLICY": "disable",

@@ -163,6 +163,20 @@ def test_a_variable_that_lifts_nothing_is_kept_in_the_file_that_hami_core_reads(
     assert dict(line.split("=") for line in lines) == setup.env | {name: final}
 
 
+def test_a_cache_that_admission_named_is_in_the_containers_own_folder(vgpu):
+    found = mounts(prepare(vgpu, with_variable("CUDA_DEVICE_MEMORY_SHARED_CACHE", "/opt/vgpu/app.cache")))
+
+    assert found["/opt/vgpu"] == found[str(vgpu)]
+
+
+def test_what_admission_leaves_on_a_container_with_no_such_limit_is_accepted(vgpu):
+    uncapped = container(env=[{"name": "GPU_CORE_UTILIZATION_POLICY", "value": "disable"}])
+    whole = container(volumeMounts=[{"mountPath": "/etc/ld.so.preload"}])
+
+    assert prepare(vgpu, pod("a,NVIDIA,100,0:;", uncapped)).mounts
+    assert prepare(vgpu, pod("a,NVIDIA,16000,100:;", whole)).mounts
+
+
 def test_the_administrators_core_policy_is_accepted(vgpu):
     settings = AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"))
     turn = TURNS.next(with_variable("GPU_CORE_UTILIZATION_POLICY", "disable"), 1)
