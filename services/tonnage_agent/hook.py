@@ -119,7 +119,7 @@ class Hook:
             Mount("/tmp/vgpulock", locks, read_only=False),
             Mount("/overrideEnv", self._variables / name),
         ]
-        if (cache_home := PurePosixPath(env[limits.CACHE]).parent) != self._folder:
+        if (cache_home := Path(env[limits.CACHE]).parent) != self._folder:
             mounts.append(Mount(str(cache_home), cache, read_only=False))
         if preload:
             listing = self._folder / "ld.so.preload"

@@ -21,6 +21,8 @@ class Kubelet:
         self._socket = folder.absolute() / api.KUBELET_SOCKET
         self._resource = resource
         self._failure: str | None = None
+        # Whether the last call ran out of time.
+        self.hangs = False
 
     async def pods(self, seconds: float) -> KubeletPods | None:
         """Every pod that the kubelet has admitted or is admitting, or None if it does not answer.
@@ -34,9 +36,9 @@ class Kubelet:
         except grpc.aio.AioRpcError as error:
             if error.details() != self._failure:
                 log.warning("cannot ask the kubelet for its pods", reason=error.details())
-            self._failure = error.details()
+            self._failure, self.hangs = error.details(), error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             return None
-        self._failure = None
+        self._failure, self.hangs = None, False
         return {
             (pod.namespace, pod.name): frozenset(
                 container.name

@@ -72,13 +72,13 @@ class Node:
     async def agreed(self, name):
         """By container, once the pod runs: the card and MiB on which it, the pod and the ledger agree."""
         pod = await self.world.running(name)
-        annotated = slices(pod)
+        names = list(slices(pod))
+        annotated = {each: own for each, own in slices(pod).items() if own}
         printed = {each: await self.printed(pod, each) for each in annotated}
         assert printed == {each: (card, memory) for each, [(card, memory, _)] in annotated.items()}
 
         async def ledger_agrees():
             grants = (await self.world.claims())[name]["grants"]
-            names = list(annotated)
             assert {names[g["container"]]: (g["card"], g["memory"]) for g in grants} == printed
             return True
 
