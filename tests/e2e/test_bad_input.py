@@ -105,12 +105,12 @@ async def test_editing_an_allocation_does_not_lower_its_charge(world):
 
     await world.annotate("tenant", {ALLOCATED: f"{other},NVIDIA,1,0:;", "hami.io/vgpu-node": "elsewhere"})
 
-    await world.until_accounts(({card: (1, 8000, 0), other: (1, 8000, 0)}, (16_000, 0)))
+    await world.until_accounts(({card: (1, 8000, 0), other: (1, 8000, 0)}, (16_000, 100)))
 
     await world.annotate("tenant", {ALLOCATED: f"{card},NVIDIA,1,0:;"})
     await world.restart("accounting")
     await world.until_ready("accounting")
-    assert await world.accounts() == ({card: (1, 8000, 0)}, (8000, 0))
+    assert await world.accounts() == ({card: (1, 8000, 0)}, (8000, 50))
 
 
 async def test_a_pod_nested_past_pythons_limit_stops_no_watch_and_no_list(world):

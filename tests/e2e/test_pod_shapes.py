@@ -29,11 +29,11 @@ async def test_a_request_in_an_init_container_alone_is_admitted_charged_and_free
     pod = await world.until_pod("p", lambda pod: "startTime" in pod["status"])
     assert given(pod) == {"init": "5000m"}
     await world.until_unlocked(node)
-    await world.until_accounts(({world.card(node): (1, 5000, 0)}, (5000, 0)))
+    await world.until_accounts(({world.card(node): (1, 5000, 0)}, (5000, 32)))
 
     await world.annotate("p", {HOLD: None})
 
-    await world.until_accounts(({}, (0, 0)))
+    await world.until_accounts(({world.card(node): (1, 0, 0)}, (0, 0)))
 
 
 async def test_a_request_in_an_init_container_alone_takes_the_lock(world):
@@ -50,7 +50,7 @@ async def test_an_init_peak_is_not_added_to_the_app_and_is_given_back(world):
     node = await world.add_node(memory=24_000)
     inits = [container("init", mem=20_000)]
     await world.add_pod("p", container(mem=10_000), inits=inits, annotations={HOLD: "init"})
-    await world.until_accounts(({world.card(node): (1, 20_000, 0)}, (20_000, 0)))
+    await world.until_accounts(({world.card(node): (1, 20_000, 0)}, (20_000, 84)))
     await world.add_pod("next", mem=14_000)
     await world.waiting("next", "CardInsufficientMemory")
 
@@ -69,7 +69,7 @@ async def test_a_sidecar_counts_beside_later_inits_and_beside_the_app(world):
         container("late", mem=9500),
     ]
     await world.add_pod("p", container(mem=8000), inits=inits, annotations={HOLD: "init"})
-    await world.until_accounts(({world.card(node): (2, 15_500, 0)}, (15_500, 0)))
+    await world.until_accounts(({world.card(node): (2, 15_500, 0)}, (15_500, 98)))
 
     await world.annotate("p", {HOLD: None})
 

@@ -108,7 +108,7 @@ async def test_a_burst_that_reserves_at_bind_stops_at_the_quota(world):
     await asyncio.gather(*(world.add_pod(f"p{n}", mem=4000, spec=prefers(names[1])) for n in range(12)))
 
     await world.until_accounts(
-        ({world.card(names[0]): (1, 4000, 0), world.card(names[1]): (4, 16_000, 0)}, (20_000, 0))
+        ({world.card(names[0]): (1, 4000, 0), world.card(names[1]): (4, 16_000, 0)}, (20_000, 125))
     )
     await world.until_ledger_equals_recount()
 

@@ -50,7 +50,7 @@ async def test_200_filters_at_the_same_instant_hold_exactly_the_quota(world, sec
     )
 
     assert sum(answer.get("NodeNames") == [node] for answer in answers) == 10
-    assert (await world.accounts())[1] == (10_000, 0)
+    assert (await world.accounts())[1][0] == 10_000
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ async def test_a_deadline_that_is_added_to_a_running_pod_frees_no_quota_even_for
     assert (await phases(world))["second"] == "Pending"
 
 
-async def test_many_quotas_at_once_in_a_full_namespace_do_not_cost_the_writer_its_lease(world):
+async def test_quotas_that_come_at_once_count_more_pods_than_are_priced_in_one_step(world):
     await world.add_node(cards=8, memory=24_000)
     await add_replicas(world, "small", 40, container(mem=100))
     await until_running_and_waiting(world, 40, 0, FULL)
@@ -122,4 +122,5 @@ async def test_many_quotas_at_once_in_a_full_namespace_do_not_cost_the_writer_it
 
     await until_used(world, "q19", {GPU: "40"})
     page = await world.query(namespace=world.namespace)
-    assert (page["epoch"], list(page["quotas"][0]["used"].values()).count(40)) == (epoch, 21)
+    narrowed = [amount for account, amount in page["quotas"][0]["used"].items() if "[" in account]
+    assert (page["epoch"], narrowed) == (epoch, [40] * 20)

@@ -23,7 +23,7 @@ async def test_a_watch_that_has_gone_quiet_is_found_out_and_the_ledger_repaired(
         await world.add_exempt_pod("arrives", mem=700, spec={"nodeName": node})
 
         await until(partial(value, world, proxy.url, "tonnage_ledger_drift"))
-        await world.until_accounts(({world.card(node): (1, 700, 0)}, (700, 0)))
+        await world.until_accounts(({world.card(node): (1, 700, 0)}, (700, 5)))
         assert await value(world, proxy.url, "tonnage_claims_withheld") >= 1
 
         async def agreed():

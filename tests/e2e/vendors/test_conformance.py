@@ -124,7 +124,12 @@ async def test_a_restart_rebuilds_the_same_claims(for_each, world):
 
         async def settled():
             claims = await world.claims()
-            return claims["shaped"].get("shrunk") and claims["many"]["state"] == "bound" and claims
+            shrinks = row.name not in ("cambricon", "mthreads")  # their kubelet keeps memory and cores too
+            return (
+                claims["shaped"].get("shrunk", False) == shrinks
+                and claims["many"]["state"] == "bound"
+                and claims
+            )
 
         return await until(settled)
 
