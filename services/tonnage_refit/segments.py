@@ -10,6 +10,7 @@ from tonnage.model.policy import Policy
 from tonnage.model.refit import RefitRequest
 from tonnage.vendors.device_list import write_device_list
 from tonnage.vendors.registry import Vendors
+from tonnage.vendors.slice_notes import reads_its_cards
 
 
 def move_for(request: RefitRequest, pod: Pod, vendors: Vendors, policy: Policy) -> Move:
@@ -26,6 +27,8 @@ def move_for(request: RefitRequest, pod: Pod, vendors: Vendors, policy: Policy) 
     [ask] = asks
     if request.container_name not in ("", ask.name):
         raise Invalid(f"container {index} is {ask.name}, not {quoted(request.container_name)}")
+    if reads_its_cards(pod.spec.all_containers[index]):
+        raise Invalid(f"container {ask.name} reads its cards from an annotation, so it cannot be moved")
     spec = vendors[ask.vendor].spec
     granted, waiting = (
         meta.annotations.get(key, "").split(";") for key in (spec.allocated_key, spec.to_allocate_key)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.world import container
+
 POSSIBLE = "tonnage.io/possible-cards"
 
 
@@ -22,6 +24,12 @@ async def test_the_offered_cards_are_withheld_even_by_a_new_writer(world, plugin
     await world.until_accounts(expected)
     await world.restart("accounting")
     await world.until_accounts(expected)
+
+
+async def test_a_container_whose_cards_are_pinned_in_its_env_is_not_moved(world, plugin):
+    await plugin.bound(container(mem=9000) | {"envFrom": [{"configMapRef": {"name": "settings"}}]})
+
+    assert "reads its cards from an annotation" in (await plugin.refit())["failureReason"]
 
 
 @pytest.mark.parametrize(("alignment", "keeps"), [("strict", False), ("best-effort", True)])
