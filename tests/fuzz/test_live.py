@@ -170,7 +170,7 @@ async def test_text_that_is_not_unicode_in_a_pod(watched):
     ("service", "route", "limit"),
     [
         ("scheduler", "filter", 64 << 20),
-        ("admission", "webhook", 8 << 20),
+        ("admission", "webhook", 40 << 20),
         ("refit", "refit", 128 << 10),
         ("topology", "v1/generate", 900 << 10),
     ],

@@ -182,9 +182,11 @@ async def _serving(
 @web.middleware
 async def _occupying(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Marks the request's connection as in use."""
-    if request.transport is None:
-        raise web.HTTPRequestTimeout  # The caller has hung up.
-    connection = request[_CONNECTION] = cast(Connection, request.transport.get_protocol())
+    connection = request.transport.get_protocol() if request.transport else None
+    # The caller has hung up. Under TLS, the transport loses its protocol before the request loses it.
+    if not isinstance(connection, Connection):
+        raise web.HTTPRequestTimeout
+    request[_CONNECTION] = connection
     connection.serving()
     try:
         return await handler(request)
