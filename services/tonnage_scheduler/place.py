@@ -107,10 +107,10 @@ class Placer:
 
     def _never_offered(self, pod: FullPod) -> str | None:
         """Why kube-scheduler would not bring the pod to Tonnage at all."""
+        if pod.spec.node_name:
+            return "the pod names its node, so no scheduler grants it cards"
         if (scheduler := pod.spec.scheduler_name or "default-scheduler") not in self.settings.scheduler_names:
             return f"the pod is left to the scheduler {quoted(scheduler)}"
-        if pod.spec.node_name:
-            return "the pod names its node, so it is not scheduled"
         return "the pod waits for its scheduling gates" if pod.spec.scheduling_gates else None
 
     async def _ruled_out(

@@ -112,7 +112,7 @@ def with_runtime_class(pod: FullPod, runtime: RuntimeClass) -> FullPod:
 
 
 def _with_limit_defaults(pod: FullPod, ranges: Sequence[LimitRange]) -> FullPod:
-    items = [item for each in ranges for item in each.spec.limits if item.type == "Container"]
+    items = [item for each in ranges for item in each.spec.limits or () if item.type == "Container"]
     if not items:
         return pod
 
@@ -137,7 +137,7 @@ def check_limits(pod: FullPod, ranges: Sequence[LimitRange]) -> None:
             raise Denied(f"container {container.name} needs a limit on {unequal[0]} that equals its request")
         sizes.append(("Container", f"container {container.name}", requests, limits))
     for each in ranges:
-        for item in each.spec.limits:
+        for item in each.spec.limits or ():
             for kind, who, requests, limits in sizes:
                 if item.type == kind and (rule := _broken_rule(item, requests, limits)):
                     raise Denied(f"LimitRange {each.metadata.name} requires of {who} {rule}")

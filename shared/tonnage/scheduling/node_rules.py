@@ -153,6 +153,6 @@ def _matches(term: NodeSelectorTerm, node: FullNode) -> bool:
 def _host_ports(spec: FullPodSpec) -> Iterator[HostPort]:
     sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
     for container in (*sidecars, *(spec.containers or ())):
-        for port in container.ports:
+        for port in container.ports or ():
             if number := port.host_port or (port.container_port if spec.host_network else 0):
                 yield HostPort(port.protocol or "TCP", number, port.host_ip or _EVERY_ADDRESS)

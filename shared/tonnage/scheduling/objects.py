@@ -81,7 +81,7 @@ class Port(_Object, frozen=True):
 
 
 class FullContainer(Container, frozen=True):
-    ports: tuple[Port, ...] = ()
+    ports: tuple[Port, ...] | None = None
 
 
 class Volume(_Object, frozen=True):
@@ -172,7 +172,7 @@ class LimitRangeItem(_Object, frozen=True):
 
 
 class LimitRangeSpec(_Object, frozen=True):
-    limits: tuple[LimitRangeItem, ...] = ()
+    limits: tuple[LimitRangeItem, ...] | None = None
 
 
 class LimitRange(Stub, frozen=True):

@@ -75,12 +75,51 @@ async def test_kubernetes_own_quotas_count_what_admission_adds(world):
 
 async def test_a_limit_range_sets_and_bounds_cpu(world):
     await world.add_node(cpu="2")
-    limits = [{"type": "Container", "default": {"cpu": "3"}, "max": {"cpu": "4"}}]
+    limits = [
+        {
+            "type": "Container",
+            "default": {"cpu": "3"},
+            "max": {"cpu": "4"},
+            "maxLimitRequestRatio": {"cpu": "2"},
+        }
+    ]
     path = f"/api/v1/namespaces/{world.namespace}/limitranges"
     await world.kube.post(path, {"metadata": {"name": "cpu"}, "spec": {"limits": limits}}, dict)
+    await world.kube.post(path, {"metadata": {"name": "empty"}, "spec": {}}, dict)
+    bursting = container(cpu=3)
+    bursting["resources"]["requests"] = {"cpu": "1"}
 
     await both_refuse(world, world.manifest("plain"), "Insufficient cpu")
     await both_refuse(world, world.manifest("large", cpu=5), "cpu of at most 4", "maximum cpu usage")
+    await both_refuse(world, world.manifest("bursting", bursting), "2 times its request", "request ratio")
+
+
+async def test_node_names_host_addresses_and_a_whole_pods_resources(world):
+    node, _ = await world.add_node(cpu="4"), await world.add_node()
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    pinned = {"affinity": required("nodeAffinity", {"nodeSelectorTerms": [by_name]})}
+
+    def serving(name, **port):
+        app = container(mem=1000) | {"ports": [{"containerPort": 80} | port]}
+        return world.manifest(name, app, spec=pinned | {"hostNetwork": not port})
+
+    await both_place(world, serving("one", hostPort=80, hostIP="127.0.0.2"), node)
+    await both_place(world, serving("other", hostPort=80, hostIP="127.0.0.3"), node)
+    await both_refuse(world, serving("same", hostPort=80, hostIP="127.0.0.2"), "free ports")
+    await both_refuse(world, serving("every"), "free ports")
+    whole = pinned | {"resources": {"limits": {"cpu": "5"}}}
+    await both_refuse(world, world.manifest("large", mem=1000, spec=whole), "Insufficient cpu")
+
+
+async def test_a_finished_pod_gives_back_its_cpu(world):
+    node = await world.add_node(cpu="4")
+    await world.add_pod("job", gpu=0, cpu=3)
+    await world.running("job")
+    await both_refuse(world, world.manifest("early", cpu=2), "Insufficient cpu")
+
+    await world.kube.patch(f"{world.pods_path}/job/status", {"status": {"phase": "Succeeded"}}, dict)
+
+    await both_place(world, world.manifest("late", cpu=2), node)
 
 
 async def test_a_runtime_class_selects_nodes_and_adds_overhead(world):
@@ -126,13 +165,16 @@ async def test_no_node_is_promised_to_a_pod_that_tonnage_would_not_schedule(worl
         await place(world, lost),
         await place(world, world.manifest("p", spec={"schedulerName": "other"})),
     ]
+    answers.append(await place(world, world.manifest("pinned", spec={"nodeName": world.nodes[0]})))
+    answers.append(await place(world, world.manifest("opting", labels={"hami.io/webhook": "ignore"})))
     await label_namespace(world, {"hami.io/webhook": "ignore"})
     answers.append(await place(world, world.manifest("exempt")))
 
     assert [(answer["node"], *answer["refused"]) for answer in answers] == [
         (None, "Kubernetes would deny the pod: namespaces 'no-such-namespace' not found"),
         (None, "the pod is left to the scheduler 'other'"),
-        (None, "the pod is left to the scheduler 'default-scheduler'"),
+        (None, "the pod names its node, so no scheduler grants it cards"),
+        *[(None, "the pod is left to the scheduler 'default-scheduler'")] * 2,
     ]
 
 
