@@ -1,10 +1,13 @@
 """A connection that keeps a listener waiting is closed in time, and makes way for others."""
 
 import asyncio
+import socket
 import ssl
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+import uvloop
 
 from tests.support.waiting import until
 from tests.unit.runtime.listener import closed, request, serving, status_in
@@ -142,3 +145,28 @@ async def test_with_few_file_descriptors_a_full_route_and_a_flood_leave_room_for
 
         assert await server.status("GET /healthz") == 200
         assert all([await closed(reader) for reader, _ in flood[:5]])
+
+
+def test_a_tls_caller_that_hangs_up_before_its_request_is_read_causes_no_error(tls, caplog):
+    async def scene():
+        async with serving(tls=tls.server) as server:
+
+            def connect():
+                plain = socket.create_connection(("127.0.0.1", server.port))
+                return tls.client.wrap_socket(plain, server_hostname="localhost")
+
+            callers = [await asyncio.to_thread(connect) for _ in range(4)]
+            # Nothing here yields to the loop, so the server finds each request and its end together.
+            for caller in callers:
+                caller.sendall(HEALTH)
+                caller.setblocking(False)
+                with suppress(ssl.SSLError):
+                    caller.unwrap()
+                caller.close()
+
+            assert await server.status("GET /healthz", ssl=tls.client) == 200
+
+    # The services' loop, whose TLS transport differs from asyncio's in this.
+    uvloop.run(scene())
+
+    assert [record.getMessage() for record in caplog.records if record.exc_info] == []
