@@ -13,7 +13,6 @@ import yaml
 from tests.support.proxy import proxied
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
-from tonnage.kube.client import Rejected
 from tonnage.runtime.settings import Settings
 from tonnage_agent import api
 from tonnage_agent.main import serve
@@ -211,14 +210,7 @@ class Rig:
 
     async def stranger(self, name, **rest):
         """A pod that is on the node without a grant, as a namespace's exemption allows."""
-        path = f"/api/v1/namespaces/{self.world.namespace}"
-        await self.world.kube.patch(path, {"metadata": {"labels": {"hami.io/webhook": "ignore"}}}, dict)
-
-        async def created():
-            with suppress(Rejected):  # Until the API server has seen the label.
-                return await self.world.add_pod(name, spec={"nodeName": self.node}, **rest)
-
-        return await until(created)
+        return await self.world.add_exempt_pod(name, spec={"nodeName": self.node}, **rest)
 
     async def set_status(self, name, **status):
         await self.world.kube.patch(f"{self.world.pods_path}/{name}/status", {"status": status}, dict)
