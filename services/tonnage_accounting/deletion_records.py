@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 
-from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path
 from tonnage.ledger.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
 from tonnage.ledger.deletions import Deletions
 from tonnage.model.objects import Stub
@@ -31,19 +30,29 @@ class DeletionRecords:
         async with self._jobs:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
-                repeat_before = asyncio.get_running_loop().time() - _REPEAT_SECONDS
-                for node, corrections in self._deletions.corrections().items():
+                now = asyncio.get_running_loop().time()
+                repeat_before = now - _REPEAT_SECONDS
+                for node, corrections in self._deletions.corrections(now).items():
                     due = {
                         uid: record
                         for uid, record in corrections.items()
                         if self._written.get((node, uid, record is None), repeat_before) <= repeat_before
                     }
                     if due:
-                        self._jobs.start(node, partial(self._write, node, due))
+                        self._start(node, due)
 
-    async def _write(self, node: str, corrections: Mapping[str, DeletedPod | None]) -> None:
+    def _start(self, node: str, due: Mapping[str, DeletedPod | None]) -> None:
+        """New records go first. A change to a stored one must not overwrite what the agent says of it."""
+        new = {uid: record for uid, record in due.items() if uid not in self._deletions.stored(node)}
+        version = None if new else self._deletions.node_versions[node]
+        self._jobs.start(node, partial(self._write, node, new or due, version))
+
+    async def _write(
+        self, node: str, corrections: Mapping[str, DeletedPod | None], version: str | None
+    ) -> None:
         """A record that has no room is left out. This writer charges for it all the same."""
-        size = sum(len(write_deleted_pod(each)) for each in self._deletions.stored(node).values() if each)
+        others = (each for uid, each in self._deletions.stored(node).items() if uid not in corrections)
+        size = sum(len(write_deleted_pod(each)) for each in others if each)
         annotations: dict[str, str | None] = {}
         for uid, record in corrections.items():
             text = write_deleted_pod(record) if record else None
@@ -51,9 +60,13 @@ class DeletionRecords:
             if text is None or size <= _MOST_BYTES:
                 annotations[annotation_key(uid)] = text
         if annotations:
-            with suppress(Absent):
-                await self._kube.patch(
-                    node_path(node), {"metadata": {"annotations": annotations}}, Stub, accept=METADATA
-                )
+            meta = {"annotations": annotations, **({"resourceVersion": version} if version else {})}
+            try:
+                await self._kube.patch(node_path(node), {"metadata": meta}, Stub, accept=METADATA)
+            except Rejected as error:
+                if error.status == 409:
+                    return
+                if not isinstance(error, Absent):
+                    raise
         for uid, record in corrections.items():
             self._written[node, uid, record is None] = asyncio.get_running_loop().time()

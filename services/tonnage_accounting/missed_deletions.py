@@ -45,7 +45,8 @@ class MissedDeletions:
             except (KubeError, msgspec.DecodeError) as error:
                 log.warning("cannot look for pods deleted by force before the takeover", error=str(error))
         while True:
-            corrections = self._writer.ledger.deletions.corrections().values()
+            now = asyncio.get_running_loop().time()
+            corrections = self._writer.ledger.deletions.corrections(now).values()
             if self._seen_up_to and not any(any(records.values()) for records in corrections):
                 self._notes[keys.RECORDED_UP_TO] = f"{_VERSION}{self._seen_up_to}"
             await asyncio.sleep(_NOTE_SECONDS)

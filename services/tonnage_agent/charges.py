@@ -10,10 +10,10 @@ from pathlib import Path
 import structlog
 
 from tonnage.ledger.deleted_pod import (
-    LEAST_SECONDS,
     DeletedPod,
     annotation_key,
     read_deleted_pods,
+    seconds_left,
     write_deleted_pod,
 )
 from tonnage.ledger.sighting import sight
@@ -41,7 +41,7 @@ def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
         return None  # The agent serves no pod whose cards it cannot read.
     loads = held(grants, init_done=seen.shrunk)
     quota = vendors.tariff.cost(grants, cards, init_done=seen.shrunk)
-    seconds = max(seen.grace_seconds, LEAST_SECONDS)
+    seconds = seconds_left(seen)
     return DeletedPod(seen.namespace, seen.name, seconds, loads, quota, seen.traits)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tonnage.ledger.books import Books, Claim
-from tonnage.ledger.failures import failed_under
+from tonnage.ledger.failures import failed_under, is_uncertain
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
 from tonnage.placement.survey import NAMED, Steps, listed
 from tonnage.vendors.registry import Vendors
@@ -35,6 +35,8 @@ def on_failed_cards(books: Books, uid: str, namespace: str, gang: str) -> list[R
         if ids := failed_under(claim, books):
             under = "this pod" if claim.uid == uid else f"{claim.name}, another member of its gang"
             text = f"Card {listed(ids)} on {claim.node} has failed, under {under}."
+            if is_uncertain(claim, books):
+                text = f"A card on {claim.node} has failed, perhaps under {under}."
             remarks.append(Remark("failed-card", text, ids[:NAMED]))
     return remarks[:NAMED]
 

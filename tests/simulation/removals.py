@@ -224,7 +224,11 @@ _BY_PLOT = {
         "deletion-record-is-read": [never("ledger/deletions.py", "record != before.get(uid)")],
         "idle-slot-is-kept": [("model/charge.py", "- load.slots)) > 0", "- load.slots)) > 1000")],
         "init-is-charged-again": [
-            (RECOUNT, "shrunk = pod.shrunk", "shrunk = pod.shrunk or bool(earlier and earlier.shrunk)")
+            (
+                RECOUNT,
+                "shrunk = pod.shrunk and not _is_metered(pod, cards)",
+                "shrunk = pod.shrunk or bool(earlier and earlier.shrunk)",
+            )
         ],
     },
 }

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tonnage.bus.feed import Page
 from tonnage.ledger.books import Books, Claim, ClaimChange, State
-from tonnage.ledger.commands import Observed, Seen
+from tonnage.ledger.commands import Observed, Reprice, Seen
 from tonnage.ledger.failures import failed_under
 from tonnage.ledger.machine import Ledger
 from tonnage.model.devices import IDLE, Card, Inventory, Load
@@ -58,6 +58,8 @@ def recount(
                 problems.append(Problem("allocation", f"{event.namespace}/{event.pod}", fault))
             elif event.event == "node.invalid":
                 problems.append(Problem("registration", str(event.node), event.message))
+    while ledger.repricing:
+        ledger.apply(Reprice(), 0)
     for namespace, some in sorted(ledger.quotas.items()):
         for name, stored in sorted(some.items()):
             problems += [Problem("quota", f"{namespace}/{name}", each) for each in stored.problems]

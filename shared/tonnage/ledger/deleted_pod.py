@@ -25,6 +25,11 @@ RENEWAL_SECONDS = 60
 
 _DEFAULT_SECONDS = 30  # Kubernetes' own grace period
 
+# A node writes these records, so they are bounded: no sum of them may overflow for the rest of the cluster.
+_LONGEST_SECONDS = 2**31
+_MOST_OF_A_CARD = 2**32
+_MOST_MARKS = 1024
+
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -33,13 +38,26 @@ class DeletedPod(Message, frozen=True):
 
     namespace: Name
     name: Name
-    # Its grace period. A writer counts it from when it first knows of the record, so no clocks are compared.
-    seconds: Annotated[int, Meta(ge=0)]
+    # What is left of its grace period. A writer counts it from when it first knows of the record, so no
+    # clocks are compared.
+    seconds: Annotated[int, Meta(ge=0, le=_LONGEST_SECONDS)]
     cards: dict[str, Load]
     quota: dict[str, _Amount]
-    traits: Traits = ()
+    traits: Annotated[Traits, Meta(max_length=4)] = ()
     # When the agent last saw a container of the pod. Only the change matters.
     seen_running: str = ""
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether its cards could be real ones, and account for all that it charges to a quota."""
+        loads = self.cards.values()
+        dearest = sum(max(load.memory, 100 * load.slots, load.cores) for load in loads)
+        return all(amount <= dearest for amount in self.quota.values()) and all(
+            0 <= load.idle <= load.slots
+            and max(load.slots, load.memory, load.cores) <= _MOST_OF_A_CARD
+            and len(load.units) + len(load.tags) <= _MOST_MARKS
+            for load in loads
+        )
 
 
 def deleted_pod(pod: Sighting | None, claim: Claim, traits: Traits = ()) -> DeletedPod:
@@ -50,8 +68,12 @@ def deleted_pod(pod: Sighting | None, claim: Claim, traits: Traits = ()) -> Dele
     quota = {account: amount for account, amount in claim.quota.items() if "[" not in account}
     if pod is None:
         return DeletedPod(claim.namespace, claim.name, _DEFAULT_SECONDS, claim.cards, quota, traits)
-    seconds = max(pod.grace_seconds, LEAST_SECONDS)
-    return DeletedPod(pod.namespace, pod.name, seconds, claim.cards, quota, pod.traits)
+    return DeletedPod(pod.namespace, pod.name, seconds_left(pod), claim.cards, quota, pod.traits)
+
+
+def seconds_left(pod: Sighting) -> int:
+    """How long its containers may run after it is deleted."""
+    return min(max(pod.grace_seconds, LEAST_SECONDS), _LONGEST_SECONDS)
 
 
 def annotation_key(uid: str) -> str:
@@ -73,6 +95,7 @@ def read_deleted_pods(annotations: Mapping[str, str]) -> dict[str, DeletedPod | 
 
 def _read(text: str) -> DeletedPod | None:
     try:
-        return msgspec.json.decode(text, type=DeletedPod)
+        record = msgspec.json.decode(text, type=DeletedPod)
     except (ValueError, RecursionError):
         return None
+    return record if record.is_plausible else None

@@ -4,6 +4,7 @@ Such a pod's claim lasts for its grace period. Where Tonnage's agent runs, it en
 it last longer, by what it sees on the node. The two speak through the record in `deleted_pod`.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -15,6 +16,9 @@ from tonnage.ledger.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod,
 from tonnage.ledger.desk import Desk
 from tonnage.ledger.sighting import Sighting
 from tonnage.model.charge import covering
+from tonnage.model.objects import Metadata
+
+_COUNTDOWN_SECONDS = 60
 
 
 @dataclass(slots=True)
@@ -31,6 +35,8 @@ class Deletions:
         self._charges: dict[str, dict[str, _Charge]] = {}
         # By node, then by pod UID: the records as they were last seen. None is a malformed one.
         self._stored: dict[str, dict[str, DeletedPod | None]] = {}
+        # By node that has records: its resourceVersion when they were last seen.
+        self.node_versions: dict[str, str] = {}
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._charges
@@ -43,14 +49,24 @@ class Deletions:
             stored = self._stored.get(node, {}).get(uid)
             self._charge(uid, node, replace(record, seen_running=stored.seen_running if stored else ""), now)
 
-    def release(self, uid: str, why: str) -> None:
+    def pod_exists(self, uid: str) -> None:
         for node in sorted(self._charges.get(uid, ())):
-            self._release(uid, node, why)
+            self._release(uid, node, "the pod still exists")
 
-    def node_seen(self, node: str, annotations: Mapping[str, str], now: float) -> None:
-        before, records = self._stored.pop(node, {}), read_deleted_pods(annotations)
+    def pod_ended(self, uid: str, node: str, now: float) -> None:
+        """Ends its charge, unless the agent sees it run: Kubernetes fails the pods of a lost node."""
+        for charged in sorted(self._charges.get(uid, ())):
+            if not self._seen_running(uid, charged):
+                self._release(uid, charged, "the pod has ended")
+        if uid not in self._charges and (record := self._seen_running(uid, node)):
+            self._charge(uid, node, record, now)
+
+    def node_seen(self, meta: Metadata, now: float) -> None:
+        node = meta.name
+        before, records = self._stored.pop(node, {}), read_deleted_pods(meta.annotations)
+        self.node_versions.pop(node, None)
         if records:
-            self._stored[node] = records
+            self._stored[node], self.node_versions[node] = records, meta.resource_version
         for uid in sorted(before.keys() - records.keys()):
             self._release(uid, node, "its containers have stopped")
         for uid, record in records.items():
@@ -59,6 +75,7 @@ class Deletions:
 
     def node_gone(self, node: str) -> None:
         self._stored.pop(node, None)
+        self.node_versions.pop(node, None)
         for uid in sorted(self._charges):
             self._release(uid, node, "its node was deleted")
 
@@ -67,12 +84,14 @@ class Deletions:
             if charge.deadline <= now:
                 self._release(uid, node, "the pod was deleted by force, and its grace period is over")
 
-    def corrections(self) -> dict[str, dict[str, DeletedPod | None]]:
-        """By node, then by pod UID: the record that is missing there, or None where one is left over."""
+    def corrections(self, now: float) -> dict[str, dict[str, DeletedPod | None]]:
+        """By node, then by pod UID: the record that belongs there, or None where one is left over."""
         found: dict[str, dict[str, DeletedPod | None]] = {}
         for uid, node, charge in self._all():
-            if self._stored.get(node, {}).get(uid) is None:
-                found.setdefault(node, {})[uid] = charge.record
+            stored, left = self._stored.get(node, {}).get(uid), max(math.ceil(charge.deadline - now), 0)
+            # Each new writer begins to count again, so a long wait is counted down in the record too.
+            if stored is None or (stored.seconds > left + _COUNTDOWN_SECONDS and not stored.seen_running):
+                found.setdefault(node, {})[uid] = replace(charge.record, seconds=left)
         for node, records in self._stored.items():
             for uid in records:
                 # The agent may learn of a deletion before the ledger does.
@@ -90,7 +109,7 @@ class Deletions:
                 charge.deadline = max(charge.deadline, now + RENEWAL_SECONDS)
         elif uid in desk.gone:
             # Our own write can land after the charge has ended. Only the agent's word begins it again.
-            if record.seen_running and not desk.gone[uid]:
+            if record.seen_running:
                 self._charge(uid, node, record, now)
         elif uid not in desk.pods and (uid in self._charges or uid not in desk.books.claims):
             self._charge(uid, node, record, now)
@@ -124,6 +143,10 @@ class Deletions:
             del self._charges[uid]
         del self._desk.deleted[charge.key]
         self._desk.drop(charge.key, why)
+
+    def _seen_running(self, uid: str, node: str) -> DeletedPod | None:
+        record = self._stored.get(node, {}).get(uid)
+        return record if record and record.seen_running else None
 
     def _all(self) -> Iterator[tuple[str, str, _Charge]]:
         return ((uid, node, each) for uid, some in self._charges.items() for node, each in some.items())

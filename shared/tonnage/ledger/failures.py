@@ -18,7 +18,29 @@ def failed_under(claim: Claim, books: Books) -> list[str]:
     if not cards or claim.state not in (State.BOUND, State.MOVING) or claim.deleted or claim.withheld:
         return []
     used = (id_ for id_, load in claim.cards.items() if load.in_use)
-    return sorted(id_ for id_ in used if id_ not in cards or cards[id_].failed)
+    unnamed = _unnamed_failures(books, claim.node)
+    return sorted(
+        id_ for id_ in used if id_ not in cards or cards[id_].failed or cards[id_].vendor in unnamed
+    )
+
+
+def failure_of(claim: Claim, books: Books) -> str:
+    """What has happened to the cards that `failed_under` names."""
+    if is_uncertain(claim, books):
+        return f"a card on node {claim.node} has failed, and its plugin does not say whether it is this pod's"
+    return f"its card {', '.join(failed_under(claim, books))} on node {claim.node} has failed"
+
+
+def is_uncertain(claim: Claim, books: Books) -> bool:
+    """Whether `failed_under` names its cards only because any of them may be the failed one."""
+    cards, unnamed = books.cards(claim.node), _unnamed_failures(books, claim.node)
+    return any(id_ in cards and cards[id_].vendor in unnamed for id_ in claim.cards)
+
+
+def _unnamed_failures(books: Books, node: str) -> set[str]:
+    """The vendors of which the node says only how many cards have failed, so that any may be one."""
+    inventory = books.nodes[node]
+    return {card.vendor for card in inventory.cards if card.failed} - inventory.allocatable.keys()
 
 
 class Failures:
@@ -70,9 +92,9 @@ class Failures:
     def _affected(self, node: str) -> Iterator[tuple[str, str]]:
         """Each pod's UID with what it is told. Of two messages for one pod, the later counts."""
         books = self._desk.books
-        hit = [(claim, ids) for claim in self._desk.claims_on(node) if (ids := failed_under(claim, books))]
-        for namespace, gang in sorted({(claim.namespace, claim.gang) for claim, _ in hit if claim.gang}):
+        hit = [claim for claim in self._desk.claims_on(node) if failed_under(claim, books)]
+        for namespace, gang in sorted({(claim.namespace, claim.gang) for claim in hit if claim.gang}):
             for member in books.members(namespace, gang):
                 yield member.uid, f"a card has failed on node {node}, under another member of gang {gang}"
-        for claim, ids in hit:
-            yield claim.uid, f"its card {', '.join(ids)} on node {node} has failed"
+        for claim in hit:
+            yield claim.uid, failure_of(claim, books)

@@ -55,7 +55,10 @@ def unit(resource: str, text: str | int, vendor: Vendor) -> Fraction:
 
 def is_bytes(text: str | int) -> bool:
     """Whether a memory limit is a size such as `16Gi`. Read as that many MiB, it would limit nothing."""
-    return str(text).endswith(("Mi", "Gi", "Ti", "Pi", "Ei")) or (quantity(text) or 0) >= _LEAST_BYTES
+    value = quantity(text) or Fraction(0)
+    # The API server respells 0.4Gi as 429496729600m.
+    respelt = value.denominator > 1 and value >= 2**20
+    return respelt or str(text).endswith(("Mi", "Gi", "Ti", "Pi", "Ei")) or value >= _LEAST_BYTES
 
 
 def models_of(quota: ResourceQuota) -> tuple[str, ...]:

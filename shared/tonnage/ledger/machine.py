@@ -218,7 +218,7 @@ class Ledger:
                 self._hosts.pod_seen(item)
             case Node():
                 self._nodes.seen(item)
-                self.deletions.node_seen(item.metadata.name, item.metadata.annotations, now)
+                self.deletions.node_seen(item.metadata, now)
             case ResourceQuota():
                 self._quotas.seen(item)
 

@@ -63,6 +63,6 @@ class Nodes:
                 self._quotas.card_types_changed(frozenset(self._types))
 
 
-def _sizes(cards: Mapping[str, Card]) -> dict[str, tuple[str, int]]:
-    """All that the price of a slice depends on."""
-    return {id_: (card.type, card.memory) for id_, card in cards.items()}
+def _sizes(cards: Mapping[str, Card]) -> dict[str, tuple[str, int, bool]]:
+    """All that a bound pod's charge depends on."""
+    return {id_: (card.type, card.memory, card.metered) for id_, card in cards.items()}

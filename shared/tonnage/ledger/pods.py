@@ -35,8 +35,10 @@ class Pods:
     def seen(self, pod: Pod, now: float) -> None:
         desk, uid = self._desk, pod.metadata.uid
         before = desk.pods.get(uid)
-        if uid in self._deletions and (pod.ended or uid not in desk.gone):
-            self._deletions.release(uid, "the pod has ended" if pod.ended else "the pod still exists")
+        if pod.ended:
+            self._deletions.pod_ended(uid, pod.spec.node_name, now)
+        elif uid not in desk.gone:
+            self._deletions.pod_exists(uid)
         if uid in desk.gone or (before is not None and before.version >= pod.metadata.version):
             return
         view = sight(pod, desk.vendors, self._known)
@@ -73,7 +75,7 @@ class Pods:
         # A watch shows the pod as it last was. If it had no node, no kubelet has heard of it.
         ended = pod.ended or (pod.spec.containers is not None and not pod.spec.node_name)
         if ended:
-            self._deletions.release(meta.uid, "the pod was deleted")
+            self._deletions.pod_ended(meta.uid, pod.spec.node_name, now)
         elif meta.uid not in self._deletions:
             doubts = [desk.books.claims[_doubt_key(meta.uid, node)] for node in desk.doubts.get(meta.uid, ())]
             self._end_doubt(meta.uid)
@@ -175,7 +177,7 @@ class Pods:
                 self._roll_forward(claim)
         elif claim.shrunk and not earlier.shrunk:
             desk.put(claim, "its init containers have finished", "shrunk")
-        elif earlier.shrunk and not claim.shrunk:
+        elif earlier.shrunk and not view.shrunk:
             desk.put(claim, _INIT_AGAIN, "recounted")
             desk.outcome.events.append(_about(view, "pod.reinitializing", _INIT_AGAIN))
         elif replace(claim, leaving=earlier.leaving, gang=earlier.gang) == earlier:

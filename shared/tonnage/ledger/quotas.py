@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from tonnage.ledger.books import QuotaChange
 from tonnage.ledger.desk import Desk
@@ -13,7 +12,7 @@ from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Limit
-from tonnage.model.scopes import is_model
+from tonnage.model.scopes import names_any, spellings
 
 _MOST_MODELS_CHECKED = 16
 
@@ -35,7 +34,7 @@ class Quotas:
         self._desk = desk
         # By namespace, then by name.
         self.stored: dict[str, dict[str, StoredQuota]] = {}
-        self._card_types: frozenset[str] = frozenset()
+        self._spellings: frozenset[str] = frozenset()  # of all card types in the cluster
         # By namespace with too many narrowed limits: the first quota whose limits were widened.
         self._widened: dict[str, str] = {}
 
@@ -75,7 +74,7 @@ class Quotas:
             self._set_limits(namespace)
 
     def card_types_changed(self, card_types: frozenset[str]) -> None:
-        self._card_types = card_types
+        self._spellings = frozenset().union(*map(spellings, card_types))
         for some in self.stored.values():
             for stored in some.values():
                 if keys.DEVICE_TYPE in stored.quota.metadata.annotations:
@@ -116,7 +115,7 @@ class Quotas:
         yield from stored.mistakes
         models = next((limit.models for limit in stored.limits.values()), ())
         for model in models[:_MOST_MODELS_CHECKED]:
-            if not _matches_any(model, self._card_types):
+            if not names_any((model,), self._spellings):
                 yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
         if self._widened.get(meta.namespace) == meta.name:
             yield (
@@ -131,8 +130,3 @@ def _says_the_same(one: ResourceQuota, other: ResourceQuota) -> bool:
         for each in (one, other)
     )
     return first == second
-
-
-@lru_cache(maxsize=4096)
-def _matches_any(model: str, card_types: frozenset[str]) -> bool:
-    return any(is_model(card_type, (model,)) for card_type in card_types)

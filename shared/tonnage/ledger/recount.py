@@ -24,7 +24,7 @@ def recount(
 
     `as_before` says that they have not changed since they were found to state the earlier claim.
     """
-    shrunk = pod.shrunk
+    shrunk = pod.shrunk and not _is_metered(pod, cards)
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
     try:
@@ -110,6 +110,12 @@ def withhold(pod: Sighting, node: str, cards: Cards, vendors: Vendors, *, shrunk
         priority=pod.priority,
         leaving=pod.leaving,
     )
+
+
+def _is_metered(pod: Sighting, cards: Cards) -> bool:
+    """Whether the kubelet keeps the memory or cores of its init containers."""
+    inits = {ask.vendor for ask in pod.asks if ask.role is Role.INIT}
+    return any(card.metered and card.vendor in inits for card in cards.values())
 
 
 def _read(pod: Sighting, cards: Cards, vendors: Vendors) -> tuple[Grant, ...]:

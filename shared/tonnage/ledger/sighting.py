@@ -26,7 +26,7 @@ class Sighting(Struct, frozen=True, gc=False):
     node: str
     scheduler: str  # empty while a gate keeps it from being bound
     ended: bool
-    # Its init containers hold cards, and are not charged for them now that they have finished.
+    # Its init containers hold cards, which they can give back now that they have finished.
     shrunk: bool
     started: bool  # or refused, by the kubelet
     # Every plugin that finds it through HAMi's lock is done with it.
@@ -99,16 +99,12 @@ def _needs(pod: Pod, vendors: Vendors) -> _Needs:
     specs = [vendor.spec for vendor in vendors.of(asks)]
     records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
     records.append(keys.POSSIBLE_CARDS)
-    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records, _shrinks(pod, asks, specs))
+    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records, _shrinks(pod, asks))
 
 
-def _shrinks(pod: Pod, asks: tuple[Ask, ...], specs: list[VendorSpec]) -> bool:
+def _shrinks(pod: Pod, asks: tuple[Ask, ...]) -> bool:
     """Whether the pod gives back what its init containers held, once they have finished."""
     # Under this rule a kubelet runs them again without notice, as often as a container exits.
     rules = (rule for container in pod.spec.all_containers for rule in container.restart_policy_rules)
-    if any(rule.action == "RestartAllContainers" for rule in rules):
-        return False
-    # Where memory and cores are devices to the kubelet, it keeps those too until the pod ends.
-    kept = {spec.word for spec in specs if spec.layout and spec.layout.slots > 1}
-    inits = {ask.vendor for ask in asks if ask.role is Role.INIT}
-    return bool(inits) and inits.isdisjoint(kept)
+    restarts = any(rule.action == "RestartAllContainers" for rule in rules)
+    return not restarts and any(ask.role is Role.INIT for ask in asks)

@@ -63,6 +63,8 @@ class Card(_Value, frozen=True, omit_defaults=True):
     minor: str = ""
     # Why no kubelet can serve it, where the card itself is sound. `healthy` is then false as well.
     closed: str = ""
+    # Its kubelet counts memory or cores as devices too, and so keeps them with a pod until that ends.
+    metered: bool = False
 
     @property
     def failed(self) -> bool:

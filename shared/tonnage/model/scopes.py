@@ -1,7 +1,7 @@
 """Which pods and which cards a ResourceQuota counts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from itertools import accumulate
 
@@ -12,6 +12,7 @@ from tonnage.model.objects import PodSpec, Resources, Scope
 # All that any scope can ask of a pod, in the scopes' own words. Most pods have none.
 Traits = tuple[str, ...]
 
+_MOST_WORDS = 32  # of a card's type
 _CLASS = "PriorityClass"
 _OPPOSITES = {"NotTerminating": "Terminating", "NotBestEffort": "BestEffort"}
 _OF_PODS = (*_OPPOSITES.values(), "CrossNamespacePodAffinity")
@@ -67,8 +68,19 @@ def read_models(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def is_model(card_type: str, models: tuple[str, ...]) -> bool:
     """By whole words, so that A10 is not A100; but whatever separates them, so that H-100 is H100."""
-    words, wanted = _words(card_type).split(), {model.replace(" ", "") for model in models}
-    return any(not wanted.isdisjoint(accumulate(words[first:])) for first in range(len(words)))
+    return names_any(models, spellings(card_type))
+
+
+def names_any(models: tuple[str, ...], known: Set[str]) -> bool:
+    """Whether one of the models is among the `spellings` of some card types."""
+    return any(model.replace(" ", "") in known for model in models)
+
+
+@lru_cache(maxsize=1024)
+def spellings(card_type: str) -> frozenset[str]:
+    """Every run of its words, written together."""
+    words = _words(card_type).split()[:_MOST_WORDS]
+    return frozenset(run for first in range(len(words)) for run in accumulate(words[first:]))
 
 
 def _words(text: str) -> str:

@@ -22,6 +22,11 @@ def offered(found: Inventory, node: Node, specs: Sequence[VendorSpec], problems:
     listed = node.status.allocatable
     allocatable = {spec.word: whole(listed, spec.count_resource) for spec in specs if spec.layout is None}
     no_plugin = {spec.word for spec in specs if not _has_plugin(spec, listed)}
+    metered = {
+        spec.word
+        for spec in specs
+        if any(whole(node.status.capacity, name) for name in spec.quota_resources[1:])
+    }
     cordoned = _cordoned(found.cards, node, problems)
 
     def marked(card: Card) -> Card:
@@ -33,6 +38,7 @@ def offered(found: Inventory, node: Node, specs: Sequence[VendorSpec], problems:
             healthy=card.healthy and not closed,
             closed=closed if sound else "",
             cordoned=card in cordoned,
+            metered=card.vendor in metered,
         )
 
     cards = tuple(map(marked, found.cards))

@@ -76,8 +76,10 @@ class Tariff:
             own = [cards[id_] for id_ in billed if each.limit.of in self._resources[cards[id_].vendor]]
             if counted := [card for card in own if is_model(card.type, each.limit.models)]:
                 part = sum(self._amount(each.limit.of, card, billed[card.id]) for card in counted)
-                # A pod that moves, or whose cards are unknown, is charged for more cards than it can have.
-                narrowed[each.resource] = whole if len(counted) == len(own) else min(part, whole)
+                rest = sum(self._amount(each.limit.of, card, billed[card.id]) for card in own) - part
+                # The two come to the whole, unless a claim's slices are not known. Then the part may be more
+                # than it can have, or leave out the cores of an uncapped slice.
+                narrowed[each.resource] = min(max(part, whole - rest), whole)
         return charge | narrowed if narrowed else charge
 
     def least(self, asks: Iterable[Ask]) -> dict[str, int]:

@@ -13,8 +13,8 @@ from tonnage_cli.stack.ports import Ports
 
 
 async def test_a_watch_that_has_gone_quiet_is_found_out_and_the_ledger_repaired(world, tmp_path):
-    node = await world.add_node(kubelet=False)
-    assert await world.bind(await world.add_pod("leaves", mem=100, scheduler=BY_HAND), node) == ""
+    node, brief = await world.add_node(kubelet=False), {"terminationGracePeriodSeconds": 1}
+    assert await world.bind(await world.add_pod("leaves", mem=100, scheduler=BY_HAND, spec=brief), node) == ""
     async with writer_behind_a_proxy(world, tmp_path, ACCOUNTING__AUDIT_SECONDS=0.5) as (proxy, promote):
         proxy.on("GET", r"/pods\?.*watch", lambda forward: asyncio.Future())
         await promote()
@@ -23,7 +23,11 @@ async def test_a_watch_that_has_gone_quiet_is_found_out_and_the_ledger_repaired(
         await world.add_exempt_pod("arrives", mem=700, spec={"nodeName": node})
 
         await until(partial(value, world, proxy.url, "tonnage_ledger_drift"))
-        await world.until_accounts(({world.card(node): (1, 700, 0)}, (700, 5)))
+
+        async def repaired():
+            return (await world.accounts())[0] == {world.card(node): (1, 700, 0)}
+
+        await until(repaired)
         assert await value(world, proxy.url, "tonnage_claims_withheld") >= 1
 
         async def agreed():

@@ -124,7 +124,7 @@ async def test_a_restart_rebuilds_the_same_claims(for_each, world):
 
         async def settled():
             claims = await world.claims()
-            shrinks = row.name not in ("cambricon", "mthreads")  # their kubelet keeps memory and cores too
+            shrinks = row.each.keys() <= {row.count}  # otherwise its kubelet keeps memory and cores too
             return (
                 claims["shaped"].get("shrunk", False) == shrinks
                 and claims["many"]["state"] == "bound"

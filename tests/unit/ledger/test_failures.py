@@ -1,8 +1,15 @@
 """Who is told when a card fails."""
 
+import msgspec
+
 from tests.builders import card, node
+from tests.support.vendors import ROWS
 from tests.unit.ledger.driver import running, stopped, takeover
+from tests.unit.vendors.bench import Bench
+from tonnage.ledger.commands import Seen
+from tonnage.ledger.failures import failure_of
 from tonnage.model import keys
+from tonnage.model.objects import Node
 
 SICK, WELL = node(card("GPU-a", health=False), card("GPU-b")), node(card("GPU-a"), card("GPU-b"))
 IN_GANG = {"labels": {keys.POD_GROUP: "train"}}
@@ -49,3 +56,13 @@ def test_a_card_that_its_node_stops_listing_has_failed_for_its_pods(ledger):
 def test_a_closed_node_has_no_failed_cards(ledger):
     ledger.see(*PODS, node(card("GPU-a"), card("GPU-b"), allocatable=0))
     assert (ledger.events, counts(ledger)) == ([], (0, 0))
+
+
+def test_where_a_node_only_counts_its_failed_cards_each_pod_may_have_one():
+    row = ROWS["metax"]
+    bench, made = Bench(row.node()), row.node()
+    claims = [bench.run(row.container()).claim for _ in range(4)]
+    made["status"]["allocatable"] = made["status"]["allocatable"] | {row.count: "3"}
+    bench.apply(Seen(msgspec.convert(made, Node)))
+
+    assert all("does not say whether it is this pod's" in failure_of(each, bench.books) for each in claims)

@@ -25,6 +25,7 @@ def made(hard, used=None, scopes=(), **metadata):
     [
         (made({MEMORY: "16Gi"}), "write 16384"),
         (made({MEMORY: "16G"}), "write 15258"),
+        (made({MEMORY: "429496729600m"}), "write 409"),
         (made({MEMORY: "500Mi"}), "write 500"),
         (made({"limits.cambricon.com/mlu.smlu.vmemory": "16Gi"}), "write 64"),
         (made({"nvidia.com/gpumem": "4000"}), f"write {MEMORY}"),

@@ -115,7 +115,7 @@ def test_finished_init_containers_are_no_longer_charged_unless_the_node_keeps_th
     bench = Bench(row.node())
     bench.finish_inits(bench.run(row.container(), inits=[row.container("init", many=True)]))
     # The node keeps these until the pod ends: parts of a card, and whatever its kubelet counts as devices.
-    kept = row.quota == row.count or row.name in ("mig", "neuron", "cambricon", "mthreads")
+    kept = row.quota == row.count or row.name == "mig" or row.quota in row.each
     assert bench.books.used["ml"][row.quota] == (row.many_cost if kept else row.cost) * row.unit
 
 
