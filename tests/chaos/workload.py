@@ -64,7 +64,7 @@ class Workload:
             # One that was refused sits out kube-scheduler's backoff, which a new one does not.
             in_line = [pod for pod in pending if not waiting_reason(pod)]
             done = [key for key, pod in mine.items() if pod["status"]["phase"] != "Pending"]
-            steps = [self._delete(key, force=True) for key in done]
+            steps = [self._delete(key, force=False) for key in done]
             if len(in_line) < _IN_LINE and len(pending) < _PENDING:
                 steps.append(self._add_probe(number))
             await asyncio.gather(*steps)
@@ -109,6 +109,8 @@ class Workload:
     async def _post(self, key, pool, containers, annotations):
         namespace, name = key.split("/")
         spec = {"containers": containers, "nodeSelector": {"pool": pool}}
+        # A pod that is deleted by force keeps its cards this long, and the default would leave few in play.
+        spec["terminationGracePeriodSeconds"] = 2
         pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
         return await self.post(namespace, pod)
 

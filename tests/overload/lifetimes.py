@@ -16,6 +16,8 @@ _PODS_EACH = 100
 # Sized by the most nodes that there have been at once, or by the vendors seen.
 _HIGH_WATER = {"Grid.names": 4 * _TENANTS, "Grid._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
 _BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
+# One entry, which the writer first makes when it has seen a pod.
+_LEASE_NOTES = ("Lease.notes", "MissedDeletions._notes")
 # These are meant to fill up. Every other container must be as it was before the first pod.
 _CACHES = (
     "Desk.gone",
@@ -66,7 +68,7 @@ def left_over(start, now):
         if process["tasks"] > before["tasks"]:
             found.append(f"{name} has {process['tasks']} tasks, and had {before['tasks']}")
         allowed = Counter(before["sizes"]) + Counter(_HIGH_WATER) + Counter(_BY_VENDOR) + Counter(_SAMPLES)
-        allowed += Counter(dict.fromkeys(_LAZY, 4 * _TENANTS))
+        allowed += Counter(dict.fromkeys(_LAZY, 4 * _TENANTS)) + Counter(_LEASE_NOTES)
         allowed += Counter({key: process["limits"].get(key, 0) for key in _CACHES})
         found += [f"{name} has {n} in {key}" for key, n in process["sizes"].items() if n > allowed[key]]
     return found
