@@ -33,7 +33,7 @@ class Bus:
 
     def settings(self, user, names=None):
         url = ",".join(self._ports.url(name, "tls") for name in names or self.names)
-        return NatsSettings(url, user, PASSWORD, str(self._stack.ca_file))
+        return NatsSettings(url, user, PASSWORD, ca_file=str(self._stack.ca_file))
 
     @asynccontextmanager
     async def client(self, user, names=None):
