@@ -130,7 +130,7 @@ def quota_cost(case: Case, placements: Iterable[Placement]) -> Counter[str]:
         node = case.node(placement.node)
         # A slice whose cores are uncapped counts as its share of the card's memory.
         slices = (
-            replace(one, cores=-(-100 * one.memory // (node.card(one.card).size.memory or 1)))
+            replace(one, cores=_share(one, node.card(one.card).size.memory))
             if not one.cores and VENDORS[node.card(one.card).vendor].cores
             else one
             for one in placement.slices
@@ -141,6 +141,11 @@ def quota_cost(case: Case, placements: Iterable[Placement]) -> Counter[str]:
             cost[vendor.cores] += load.cores
             cost[vendor.count] += load.slots
     return cost
+
+
+def _share(one: Slice, card_memory: int) -> int:
+    whole = 16 if one.vendor == "Mthreads" else 100
+    return -(-whole * one.memory // (card_memory or 1))
 
 
 def quota_room(case: Case, tenants: Iterable[Placement]) -> dict[str, int]:

@@ -41,8 +41,9 @@ class Cluster:
             await self.api.raw("POST", f"/api/v1/namespaces/{namespace}/resourcequotas", quota)
 
     async def empty(self, namespace: str) -> None:
-        for kind in ("pods", "resourcequotas"):
-            await self.api.raw("DELETE", f"/api/v1/namespaces/{namespace}/{kind}", _AT_ONCE)
+        for pod in (await self.api.call("GET", f"/api/v1/namespaces/{namespace}/pods"))["items"]:
+            await self.delete(pod)
+        await self.api.raw("DELETE", f"/api/v1/namespaces/{namespace}/resourcequotas", _AT_ONCE)
 
     async def remove_nodes(self) -> None:
         await self.api.raw("DELETE", f"/api/v1/nodes?labelSelector={_MARK}")
@@ -66,7 +67,9 @@ class Cluster:
         return found
 
     async def delete(self, pod: Json) -> None:
-        await self.api.raw("DELETE", _path(pod), _AT_ONCE)
+        """Ends it first, as a kubelet would. One that is deleted while it runs stays charged for a time."""
+        await self.api.raw("PATCH", f"{_path(pod)}/status", {"status": {"phase": "Succeeded"}}, accept=(404,))
+        await self.api.raw("DELETE", _path(pod), _AT_ONCE, accept=(404,))
 
     async def unlock(self, node: str) -> dict[str, str]:
         """Returns the locks that were there."""
