@@ -50,7 +50,7 @@ class Placement(Message, frozen=True):
     refused: dict[str, list[str]] = {}
     # What could not be worked out, and could change whether the pod starts.
     unknown: list[str] = []
-    # In place of `node` while something is unknown: where the pod would go if that is not in its way.
+    # In place of `node` while its place is unknown: where the pod would go if that is not in its way.
     candidate: str | None = None
     # For a pod with preferences: the first few other nodes that fit, since kube-scheduler may choose one.
     alternatives: list[str] = []
@@ -101,7 +101,8 @@ class Placer:
         offered = [name for name in dict.fromkeys(names) if name not in excluded]
         liking = await finish(preferences(pod.spec, map(nodes.__getitem__, offered)))
         found = self._placed(pod, demand, offered, liking) or self._refused(pod, demand, offered, excluded)
-        if not (unknown := list(_unknown(pod, demand, namespace))):
+        found = replace(found, unknown=[*found.unknown, *_assumed(pod, namespace)])
+        if not (unknown := list(_unknown(pod, demand))):
             return found
         return replace(found, node=None, grants=(), unknown=unknown + found.unknown, candidate=found.node)
 
@@ -172,11 +173,18 @@ class Placer:
         return any(mismatch(choice, node) is None for node in nodes)
 
 
-def _unknown(pod: FullPod, demand: Demand, namespace: Namespace) -> Iterator[str]:
+def _unknown(pod: FullPod, demand: Demand) -> Iterator[str]:
+    """What could put the pod on another node, or on none."""
     for constraint in unmodelled(pod.spec):
         yield f"which nodes are allowed by its {constraint}"
     if demand.gang is not None:
         yield f"whether and where its gang {demand.gang.name} can start"
+
+
+def _assumed(pod: FullPod, namespace: Namespace) -> Iterator[str]:
+    """What could keep the pod from being created, but would not change where it goes."""
+    if not namespace.metadata.uid:
+        yield "what its namespace will allow, which does not exist yet"
     level = namespace.metadata.labels.get(_POD_SECURITY, "privileged")
     # A pod has a creation time once the API server has admitted it, even in a dry run.
     if level != "privileged" and not pod.metadata.creation_timestamp:

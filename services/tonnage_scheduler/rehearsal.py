@@ -13,7 +13,7 @@ from tonnage.kube.client import Absent, Kube, KubeError, segment
 from tonnage.kube.watch import list_all
 from tonnage.model import keys
 from tonnage.model.errors import quoted
-from tonnage.model.objects import ResourceQuota, Stub
+from tonnage.model.objects import Metadata, ResourceQuota, Stub
 from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling import builtin_quota, creation
@@ -60,7 +60,11 @@ class Rehearsal:
         return pod
 
     async def _namespace(self, name: str) -> Namespace:
-        found = await self._get("/api/v1/namespaces", name, Stub)
+        """One that is still to be made is taken as empty, and has no UID."""
+        try:
+            found = await self._get("/api/v1/namespaces", name, Stub)
+        except Denied:
+            return Namespace(Metadata(name))
         path = f"/api/v1/namespaces/{segment(name)}"
         return Namespace(
             found.metadata,
