@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 
+from msgspec.structs import force_setattr, replace
+
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
@@ -21,6 +23,16 @@ _IDLE_SECONDS = 300
 _LIST_SECONDS = 15
 _PODS_A_STEP = 100
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class _WatchedPod(FullPod, frozen=True):
+    """Drops its annotations and variables as it is decoded, since a list holds every pod at once."""
+
+    def __post_init__(self) -> None:
+        apps = tuple(replace(container, env=()) for container in self.spec.containers or ())
+        inits = tuple(replace(container, env=()) for container in self.spec.init_containers)
+        force_setattr(self, "metadata", replace(self.metadata, annotations={}))
+        force_setattr(self, "spec", replace(self.spec, containers=apps, init_containers=inits))
 
 
 class ClusterWatch:
@@ -77,7 +89,7 @@ class ClusterWatch:
                         self.nodes.pop(node.metadata.name, None)
 
     async def _follow_pods(self) -> None:
-        async with aclosing(follow(self._kube, "/api/v1/pods", FullPod, _UNFINISHED)) as notices:
+        async with aclosing(follow(self._kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)) as notices:
             async for notice in notices:
                 match notice:
                     case Listed(pods):
@@ -88,7 +100,7 @@ class ClusterWatch:
                         self.residents.remove(pod.metadata.uid)
                         self.unbound.pop(pod.metadata.uid, None)
 
-    async def _relisted(self, pods: list[FullPod]) -> None:
+    async def _relisted(self, pods: list[_WatchedPod]) -> None:
         residents, unbound = Residents(), dict[str, Resident]()
         while pods:
             self._note(pods.pop(), residents, unbound)
