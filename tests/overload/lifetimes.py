@@ -20,6 +20,7 @@ _BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
 _LEASE_NOTES = ("Lease.notes", "MissedDeletions._notes")
 # These are meant to fill up. Every other container must be as it was before the first pod.
 _CACHES = (
+    "DeletionRecords._written",
     "Desk.gone",
     "Desk.cancelled",
     "Planner._outcomes",
