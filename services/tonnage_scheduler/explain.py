@@ -26,6 +26,7 @@ from tonnage.placement.survey import NAMED, Fleet, Group, Miss, Steps, Survey, s
 from tonnage.placement.verdicts import Objection, objections
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage.vendors.tariff import enlarge
 from tonnage_scheduler.company import GangReport, gang_report, preemption_note, victim_names
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
@@ -326,7 +327,8 @@ class Case:
     def _gaps(self, fleet: Fleet, found: Survey) -> list[QuotaGap]:
         if found.fitting:
             return []
-        least = fleet.vendors.tariff.least(self.demand.asks)
+        largest = enlarge({}, (card for node in fleet.nodes.values() for card in node.cards))
+        least = fleet.vendors.tariff.least_on(self.demand.asks, largest)
         cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
         return [
             QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tonnage.ledger.books import Books, Claim
 from tonnage.ledger.failures import failed_under, is_uncertain
+from tonnage.model import keys
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
 from tonnage.placement.survey import NAMED, Steps, listed
 from tonnage.vendors.registry import Vendors
@@ -87,7 +88,10 @@ def on_deleted_pods(
     if not names:
         return []
     names.sort()
-    text = f"Room is held for {listed(names)}, deleted by force, until the containers must have stopped."
+    text = (
+        f"Room is held for {listed(names)}, deleted by force, until the containers must have stopped. "
+        f"If they have, an administrator can remove the node's annotation {keys.DELETED_POD_PREFIX}UID."
+    )
     return [Remark("deleted-pod", text, names[:NAMED])]
 
 

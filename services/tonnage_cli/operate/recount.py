@@ -10,6 +10,7 @@ from msgspec import Struct
 from tonnage.bus.feed import Page
 from tonnage.ledger.books import Books, Claim, ClaimChange, State
 from tonnage.ledger.commands import Observed, Reprice, Seen
+from tonnage.ledger.deleted_pod import annotation_key, read_deleted_pods
 from tonnage.ledger.failures import failed_under
 from tonnage.ledger.machine import Ledger
 from tonnage.model.devices import IDLE, Card, Inventory, Load
@@ -17,6 +18,7 @@ from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 
 _NAMED = 20
+_LONG_SECONDS = 600
 
 
 class Drift(Struct, frozen=True):
@@ -29,7 +31,14 @@ class Drift(Struct, frozen=True):
 
 class Problem(Struct, frozen=True):
     kind: Literal[
-        "overbooked", "unlisted-card", "failed-card", "over-quota", "quota", "allocation", "registration"
+        "overbooked",
+        "unlisted-card",
+        "failed-card",
+        "over-quota",
+        "quota",
+        "deleted-pod",
+        "allocation",
+        "registration",
     ]
     name: str
     message: str
@@ -66,7 +75,10 @@ def recount(
     books = ledger.books
     # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
     with books.what_if(books.without([uid for uid, claim in books.claims.items() if claim.withheld])):
-        return Recount(books, [*_overbooked(books), *_failed(books), *_over_quota(books), *problems])
+        return Recount(
+            books,
+            [*_overbooked(books), *_failed(books), *_over_quota(books), *_long_deleted(nodes), *problems],
+        )
 
 
 def differences(ledger: Page, counted: Books) -> set[Drift]:
@@ -140,6 +152,18 @@ def _failed(books: Books) -> Iterator[Problem]:
         for card in (card for card in inventory.cards if card.failed):
             pods = sorted(tenants.get((node, card.id), ()))[:_NAMED]
             yield Problem("failed-card", f"{node}/{card.id}", "its plugin reports it as unhealthy", pods)
+
+
+def _long_deleted(nodes: Sequence[Node]) -> Iterator[Problem]:
+    """A tenant chooses the grace period, and may have made it a year."""
+    for node in nodes:
+        for uid, record in sorted(read_deleted_pods(node.metadata.annotations).items()):
+            if record is not None and record.seconds > _LONG_SECONDS:
+                message = (
+                    f"it was deleted by force, and may stay charged for {record.seconds} s more. If it has "
+                    f"stopped, remove the annotation {annotation_key(uid)} from node {node.metadata.name}"
+                )
+                yield Problem("deleted-pod", f"{record.namespace}/{record.name}", message)
 
 
 def _excess(load: Load, card: Card) -> str:

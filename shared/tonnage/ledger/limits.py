@@ -71,14 +71,14 @@ def narrowing(quota: ResourceQuota) -> str:
     return "; ".join(filter(None, ("|".join(models_of(quota)), *scopes)))
 
 
-def lowest_of(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], str]:
-    """The limits of a namespace with these quotas; and the first quota that had to be widened, if any."""
+def lowest_of(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], set[str]]:
+    """The limits of a namespace with these quotas; and the names of those that had to be widened."""
     lowest = _lowest(pair for name in sorted(quotas) for pair in quotas[name].items())
     excess = [lowest.pop(name) for name in [name for name in lowest if lowest[name].of][MOST_NARROWED:]]
     if not excess:
-        return lowest, ""
+        return lowest, set()
     widened = ((limit.of, Limit(limit.amount, limit.source)) for limit in excess)
-    return _lowest([*lowest.items(), *widened]), excess[0].source
+    return _lowest([*lowest.items(), *widened]), {limit.source for limit in excess}
 
 
 def _lowest(limits: Iterable[tuple[str, Limit]]) -> dict[str, Limit]:

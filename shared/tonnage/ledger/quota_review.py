@@ -17,6 +17,7 @@ from tonnage.ledger.limits import LONGEST_NARROWING, PREFIX, amounts, is_bytes, 
 from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
+from tonnage.vendors.amounts import quantity
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.registry import Vendors
 
@@ -89,6 +90,11 @@ def _wrong_units(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
         vendor, text = vendors.tariff.resources[resource], quota.spec.hard[PREFIX + resource]
         if resource == vendor.spec.memory_resource and is_bytes(text) and not vendor.spec.takes_bytes:
             yield f"{PREFIX}{resource} is {quoted(text)}, but {_rewritten(amount, vendor)}"
+    for resource, vendor in vendors.tariff.resources.items():
+        text = quota.spec.hard.get(REQUESTS + resource, 0)
+        if resource == vendor.spec.memory_resource and is_bytes(text) and not vendor.spec.takes_bytes:
+            mebibytes = math.floor((quantity(text) or 0) / 2**20)
+            yield f"{REQUESTS}{resource} is {quoted(text)}, but {_rewritten(mebibytes, vendor)}"
 
 
 def _rewritten(mebibytes: int, vendor: Vendor) -> str:

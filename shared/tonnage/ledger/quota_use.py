@@ -56,6 +56,7 @@ def requested(stored: StoredQuota, vendors: Vendors) -> Iterator[Requested]:
         used, limit = quota.status.used.get(key, 0), quota.spec.hard[key]
         resource = key.removeprefix(REQUESTS)
         vendor = vendors.tariff.resources.get(resource)
-        each = unit(resource, limit, vendor) if vendor else 1
+        # Kubernetes compares the numbers as they are, so to it 16Gi is that many of what pods write.
+        each = unit(resource, limit if vendor.spec.takes_bytes else 1, vendor) if vendor else 1
         amounts = (min(math.ceil((quantity(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
         yield Requested(key, quota.metadata.name, vendors.tariff.unit(resource), *amounts)

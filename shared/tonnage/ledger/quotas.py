@@ -35,8 +35,8 @@ class Quotas:
         # By namespace, then by name.
         self.stored: dict[str, dict[str, StoredQuota]] = {}
         self._spellings: frozenset[str] = frozenset()  # of all card types in the cluster
-        # By namespace with too many narrowed limits: the first quota whose limits were widened.
-        self._widened: dict[str, str] = {}
+        # By namespace with too many narrowed limits: the quotas whose limits were widened.
+        self._widened: dict[str, set[str]] = {}
 
     def known(self) -> set[tuple[str, str]]:
         return {(namespace, name) for namespace, some in self.stored.items() for name in some}
@@ -88,10 +88,10 @@ class Quotas:
         if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):
             desk.price_namespace_again(namespace)
         desk.outcome.namespaces.add(namespace)
-        widened_before = self._widened.pop(namespace, "")
+        widened_before = self._widened.pop(namespace, set())
         if widened:
             self._widened[namespace] = widened
-        for name in sorted({widened_before, widened} & stored.keys()):
+        for name in sorted((widened_before ^ widened) & stored.keys()):
             self._report(stored[name])
 
     def _report(self, stored: StoredQuota) -> None:
@@ -113,15 +113,16 @@ class Quotas:
     def _problems(self, stored: StoredQuota) -> Iterator[str]:
         meta = stored.quota.metadata
         yield from stored.mistakes
+        if meta.name in self._widened.get(meta.namespace, ()):
+            yield (
+                f"only {MOST_NARROWED} limits in a namespace may have models or scopes, "
+                "so this quota counts every pod and card"
+            )
+            return
         models = next((limit.models for limit in stored.limits.values()), ())
         for model in models[:_MOST_MODELS_CHECKED]:
             if not names_any((model,), self._spellings):
                 yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
-        if self._widened.get(meta.namespace) == meta.name:
-            yield (
-                f"only {MOST_NARROWED} limits in a namespace may have models or scopes, "
-                "so this quota and those after it by name count every pod and card"
-            )
 
 
 def _says_the_same(one: ResourceQuota, other: ResourceQuota) -> bool:

@@ -155,7 +155,12 @@ def check(desk: Desk, request: Check) -> Reply:
         desk.vendors.tariff.least(request.demand.asks),
         desk.books.room(request.namespace, request.demand.traits),
     )
-    return Reply() if short is None else Reply(Refused.NO_FIT, str(short))
+    if short is None:
+        return Reply()
+    # Memory or cores that a pod does not state are known only once its cards are chosen.
+    unit, asks = desk.vendors.tariff.unit(short.room.resource), request.demand.asks
+    depends = any((unit == "MiB" and not ask.memory) or (unit == "cores" and not ask.cores) for ask in asks)
+    return Reply(Refused.NO_FIT, short.told("the pod needs at least" if depends else "the pod needs"))
 
 
 def _refuse(refused: Refused, claim: Claim | None) -> Reply:

@@ -88,6 +88,17 @@ class Tariff:
             _as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores or 1)) for ask in asks
         )
 
+    def least_on(self, asks: Iterable[Ask], largest: Cards) -> dict[str, int]:
+        """As `least`, with each uncapped slice's share of the vendor's largest card."""
+
+        def priced(ask: Ask) -> Ask:
+            card = largest.get(ask.vendor)
+            if ask.cores or card is None or not card.memory or card.profiles:
+                return ask
+            return replace(ask, cores=self._share(ask.vendor, ask.memory_on(card), card))
+
+        return self.least(map(priced, asks))
+
     def most(self, asks: Iterable[Ask], largest: Cards) -> dict[str, int]:
         """A ceiling on the charge: no two containers share a card, and each card is its vendor's largest."""
         return self._of_all(

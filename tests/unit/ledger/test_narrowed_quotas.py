@@ -258,8 +258,8 @@ def test_past_64_narrowed_accounts_the_rest_count_everything_and_that_is_said_on
     assert ledger.reserve("large", 8000).refused is None
 
     ledger.see(narrowed("M64", "q64"))
-    assert ledger.events == ["quota.invalid", "quota.invalid", "quota.exceeded"]
-    assert "only 64 limits" in ledger.last.events[1].message
+    assert ledger.events == ["quota.invalid", "quota.exceeded"]
+    assert "only 64 limits" in ledger.last.events[0].message
     assert used(ledger)["q64"] == 8000
     ledger.see(narrowed("M64", "q64"))
     assert ledger.events == []

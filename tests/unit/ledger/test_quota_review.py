@@ -3,10 +3,11 @@
 import msgspec
 import pytest
 
-from tests.builders import VENDORS, gpu
+from tests.builders import VENDORS, demand, gpu
 from tests.unit.ledger.driver import running
+from tonnage.ledger.commands import Check
 from tonnage.ledger.quota_review import review_quota
-from tonnage.ledger.quota_use import stale_use
+from tonnage.ledger.quota_use import requested, stale_use
 from tonnage.model.objects import ResourceQuota
 
 GPU, MEMORY = "limits.nvidia.com/gpu", "limits.nvidia.com/gpumem"
@@ -26,6 +27,7 @@ def made(hard, used=None, scopes=(), **metadata):
         (made({MEMORY: "16Gi"}), "write 16384"),
         (made({MEMORY: "16G"}), "write 15258"),
         (made({MEMORY: "429496729600m"}), "write 409"),
+        (made({"requests.nvidia.com/gpumem": "16Gi"}), "write 16384"),
         (made({MEMORY: "500Mi"}), "write 500"),
         (made({"limits.cambricon.com/mlu.smlu.vmemory": "16Gi"}), "write 64"),
         (made({"nvidia.com/gpumem": "4000"}), f"write {MEMORY}"),
@@ -62,6 +64,21 @@ def test_a_mistake_comes_with_what_to_write(quota, advice):
 )
 def test_a_quota_that_works_has_no_mistake(hard):
     assert review_quota(made(hard), VENDORS).mistakes == []
+
+
+def test_kubernetes_own_quota_is_shown_as_kubernetes_counts_it(ledger):
+    key = "requests.nvidia.com/gpumem"
+    ledger.see(made({key: "16Gi"}, {key: "24100"}))
+    [row] = requested(ledger.ledger.quotas["ml"]["q"], VENDORS)
+    assert (row.used, row.limit, row.unit) == (24_100, 16 << 30, "MiB")
+
+
+def test_a_cost_that_depends_on_the_card_is_told_as_a_floor(ledger):
+    ledger.see(made({"limits.nvidia.com/gpucores": "0"}))
+    assert "needs at least 1 of" in ledger.apply(Check("ml", demand(gpu(8000)))).message
+    assert "needs 30 of" in ledger.apply(Check("ml", demand(gpu(8000, gpucores=30)))).message
+    largest = {"NVIDIA": ledger.books.cards("n1")["GPU-a"]}
+    assert VENDORS.tariff.least_on(demand(gpu(8000)).asks, largest)["nvidia.com/gpucores"] == 50
 
 
 def test_a_stored_size_in_bytes_means_that_size_and_is_reported(ledger):

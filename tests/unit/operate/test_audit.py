@@ -5,6 +5,8 @@ from msgspec.structs import replace
 from tests.builders import ALLOCATED, MEMORY, REGISTER, VENDORS, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import ledger_of, page_of, reserve, tenant
 from tonnage.ledger.commands import Move
+from tonnage.ledger.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
+from tonnage.model.devices import Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.audit import Report, confirmed
@@ -95,6 +97,14 @@ def test_a_failed_card_and_a_quota_that_cannot_work_are_problems():
         ("failed-card", "n1/a", ["ml/p"]),
         ("quota", "ml/typo", []),
     ]
+
+
+@pytest.mark.parametrize(("seconds", "kinds"), [(30, []), (86_400, ["deleted-pod"])])
+def test_a_deleted_pod_is_counted_and_one_with_a_long_wait_is_a_problem(seconds, kinds):
+    record = DeletedPod("ml", "p", seconds, {"a": Load(1, 9000, 0)}, {MEMORY: 9000})
+    found = counted([node_json(card("a"), annotations={annotation_key("p"): write_deleted_pod(record)})], [])
+
+    assert ([each.kind for each in found.problems], found.books.used) == (kinds, {"ml": {MEMORY: 9000}})
 
 
 def test_an_unreadable_allocation_is_reported_and_overbooks_nothing():
