@@ -36,8 +36,8 @@ async def test_top_quota_and_events_agree_with_the_pods(world):
     assert lines[0] == "1 node, 2 cards, 2 pods: 62% of memory taken"
     assert any("██████████░░░░░░░░░░   8000/16000" in line and "/used" in line for line in lines)
 
-    assert (await data("quota", "-n", world.namespace, *here))["quotas"][1] == {
-        "namespace": world.namespace, "resource": MEMORY,
+    assert (await data("quota", "-n", world.namespace, *here))["quotas"][2] == {
+        "namespace": world.namespace, "resource": MEMORY, "unit": "MiB", "enforcedBy": "tonnage",
         "used": 8000, "held": 12000, "limit": 20000, "free": 0, "source": "gpu",
     }  # fmt: skip
 
