@@ -15,6 +15,7 @@ def adoption(placed: Placement, claim: Json) -> list[Difference]:
     for card_id in sorted(expected.keys() | claim["cards"].keys()):
         counted = claim["cards"].get(card_id, {})
         got = [counted.get(name, 0) for name in ("slots", "memory", "cores")]
+        got[0] -= counted.get("idle", 0)  # The kubelet keeps these for init containers that have ended.
         if (recounted := list(expected.get(card_id, Load()))) != got:
             found.append(Difference("adoption", card_id, recounted, got))
     return found

@@ -75,7 +75,9 @@ class Cluster:
         """Returns the locks that were there."""
         notes = (await self.api.call("GET", f"/api/v1/nodes/{node}"))["metadata"]["annotations"]
         if locks := {key: notes[key] for key in LOCKS if key in notes}:
-            patch = {"metadata": {"annotations": dict.fromkeys(locks)}}
+            # A stamp that stayed would pass for that of the peer's next lock, if taken in the same second.
+            stamps = [key for key in notes if key.endswith("lock-stamp")]
+            patch = {"metadata": {"annotations": dict.fromkeys([*locks, *stamps])}}
             await self.api.raw("PATCH", f"/api/v1/nodes/{node}", patch)
         return locks
 

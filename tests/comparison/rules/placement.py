@@ -47,6 +47,16 @@ def quota_gate(step: Step, found: Difference) -> bool:
     return "quota" in peer_flaws(step) and (found.kind == "cards" or "ResourceQuotaNotFit" in found.ours)
 
 
+@rule("We keep an init container's slots until its pod ends, as the kubelet does; HAMi frees them", PEER_FITS)
+def init_slots_kept(step: Step, found: Difference) -> bool:
+    assert step.peer.placement is not None
+    neighbours = [tenant for tenant in step.tenants if tenant.node == step.peer.placement.node]
+    # Were their init containers still running, the peer's choice would pass a card's slots.
+    starting = [replace(tenant, started=False) for tenant in neighbours]
+    full = "CardTimeSlicingExhausted" in found.ours
+    return full and starting != neighbours and "slots" in flaws(step.case, starting, step.peer.placement)
+
+
 @rule(
     "We honour a cordon for every vendor; HAMi counts a cordoned card as free",
     PEER_FITS,
