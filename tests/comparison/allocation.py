@@ -65,9 +65,11 @@ def _peak(stages: Iterable[Loads]) -> Loads:
 
 
 def charge(placement: Placement) -> Loads:
+    # The kubelet counts these vendors' memory and cores itself, and gives back none until the pod ends.
+    shrunk = placement.started and not any(one.vendor in ("MLU", "Mthreads") for one in placement.slices)
     stages = [
         summed((one.card, load_of(one)) for one in placement.slices if one.container in phase)
-        for phase in phases(roles(placement.pod), started=placement.started)
+        for phase in phases(roles(placement.pod), started=shrunk)
     ]
     return _peak([*stages, _kept(placement)] if placement.keeps else stages)
 

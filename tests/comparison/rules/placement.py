@@ -57,6 +57,16 @@ def init_slots_kept(step: Step, found: Difference) -> bool:
     return full and starting != neighbours and "slots" in flaws(step.case, starting, step.peer.placement)
 
 
+@rule("We keep a Cambricon or Moore Threads init container's share, as the kubelet does", PEER_FITS, "cards")
+def init_shares_kept(step: Step, found: Difference) -> bool:
+    kept = any(
+        tenant.started and one.vendor in ("MLU", "Mthreads") and roles(tenant.pod)[one.container] == "init"
+        for tenant in step.tenants
+        for one in tenant.slices
+    )
+    return kept and bool({"slots", "memory", "cores", "exclusive"}.intersection(peer_flaws(step)))
+
+
 @rule(
     "We honour a cordon for every vendor; HAMi counts a cordoned card as free",
     PEER_FITS,
