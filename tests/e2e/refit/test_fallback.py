@@ -27,7 +27,9 @@ async def test_the_offered_cards_are_withheld_even_by_a_new_writer(world, plugin
 
 
 async def test_a_container_whose_cards_are_pinned_in_its_env_is_not_moved(world, plugin):
-    await plugin.bound(container(mem=9000) | {"envFrom": [{"configMapRef": {"name": "settings"}}]})
+    app = container(mem=9000) | {"envFrom": [{"configMapRef": {"name": "settings"}}]}
+    await world.add_pod("p", app)
+    plugin.pod = await world.until_pod("p", lambda pod: "nodeName" in pod["spec"])
 
     assert "reads its cards from an annotation" in (await plugin.refit())["failureReason"]
 

@@ -25,7 +25,7 @@ SETTINGS = msgspec.convert(CUSTOM_SETTINGS, Settings)
 ON_NODES = {
     "nvidia": {
         "hami.io/node-nvidia-score": '[{"uuid":"n1-card-0","score":{"n1-card-1":420}}]',
-        "hami.io/device-cordon": "n1-card-2, x",
+        "hami.io/device-cordon": "n1-card-1, 0",
     },
     "metax": {"metax-tech.com/gpu.topology.losses": '{"1":0,"2":10}'},
     "ascend": {"hami-vnpu-core": "true"},
