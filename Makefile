@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node image test-containers test-containers-isolated soak chaos overload fuzz bench lint pins
+.PHONY: setup demo test test-node image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
 
 setup: .venv/.installed
 
@@ -59,6 +59,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+protos: setup
+	$(BIN)/python -m grpc_tools.protoc --proto_path=services --python_out=services --pyi_out=services \
+		services/tonnage_agent/protos/*.proto
 
 pins: setup
 	$(PIP) install uv
