@@ -5,7 +5,6 @@ import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
@@ -13,26 +12,16 @@ from tonnage.model.objects import Container
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.vendors.selectors import TRUE
 from tonnage_agent import limits
+from tonnage_agent.container_setup import Mount, Setup
 from tonnage_agent.errors import Unservable
 from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn
 
+__all__ = ["Hook", "Setup"]
+
 _CACHE = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})_[-a-z0-9]+")
 _REMOVE_SECONDS = 20
 _OPT_OUT = "CUDA_DISABLE_CONTROL"
-
-
-@dataclass(frozen=True, slots=True)
-class Mount:
-    container_path: str
-    host_path: Path
-    read_only: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Setup:
-    env: dict[str, str]
-    mounts: list[Mount]
 
 
 class Hook:
