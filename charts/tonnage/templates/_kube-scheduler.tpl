@@ -50,9 +50,11 @@ extenders:
 {{- define "tonnage.kubeSchedulerContainer" -}}
 {{- /* Providers add their own suffix, as in v1.33.4-eks-1a2b3c, which no published image has. */}}
 {{- $version := semver .Capabilities.KubeVersion.Version }}
-{{- $version = printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch -}}
+{{- /* AKS numbers its long-term releases from patch 100, which Kubernetes never publishes. */}}
+{{- $version = printf "v%d.%d.%d" $version.Major $version.Minor (lt (int $version.Patch) 100 | ternary $version.Patch 0) -}}
 name: kube-scheduler
 image: {{ printf "%s:%s" .Values.kubeScheduler.image.repository (.Values.kubeScheduler.image.tag | default $version) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
 command: [kube-scheduler]
 args:
   - --config=/etc/kube-scheduler/config.yaml
@@ -67,6 +69,10 @@ ports:
   - {name: kube-scheduler, containerPort: 10259}
 resources: {{ toJson .Values.kubeScheduler.resources }}
 {{- /* Our scheduler's port: beside a dead extender, it would keep the lease and place nothing. */}}
+startupProbe:
+  httpGet: {path: /healthz, port: 9395}
+  periodSeconds: 2
+  failureThreshold: 60
 livenessProbe:
   httpGet: {path: /healthz, port: 9395}
   timeoutSeconds: 5

@@ -14,9 +14,9 @@ serviceAccountName: tonnage-{{ $name }}
 automountServiceAccountToken: {{ ne $name "nats" }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
-priorityClassName: {{ toJson $own.priorityClassName }}
-tolerations: {{ toJson $own.tolerations }}
-affinity: {{ toJson $own.affinity }}
+priorityClassName: {{ $own.priorityClassName | default (eq $name "agent" | ternary "tonnage-agent" "tonnage-services") | toJson }}
+tolerations: {{ include "tonnage.tolerations" (list $name $own.tolerations) }}
+affinity: {{ include "tonnage.affinity" (list $name $own.affinity) }}
 securityContext:
   runAsNonRoot: true
   {{- with int $root.Values.runAsId }}
@@ -30,6 +30,7 @@ securityContext:
 nodeSelector: {{ $own.nodeSelector | default (dict "gpu" "on") | toJson }}
 {{- else }}
 nodeSelector: {{ toJson $own.nodeSelector }}
+{{- /* A preference, because a requirement would hang an upgrade when only one node has room. */}}
 topologySpreadConstraints:
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname
@@ -37,7 +38,59 @@ topologySpreadConstraints:
     labelSelector:
       matchLabels:
         {{- include "tonnage.selector" $name | nindent 8 }}
+    {{- if ne $name "nats" }}
+    {{- /* Otherwise the pods that an upgrade is about to remove count too, and the new ones may share a node. */}}
+    matchLabelKeys: [pod-template-hash]
+    {{- end }}
 {{- end }}
+{{- end }}
+
+{{/*
+(component, the user's tolerations), as JSON. A Deployment's pod leaves a lost node after 10 s, where Kubernetes would
+wait five minutes. A user's toleration of the same taint replaces ours. The agent and NATS gain nothing by eviction:
+neither is replaced while its old pod exists.
+*/}}
+{{- define "tonnage.tolerations" -}}
+{{- $all := last . | default list }}
+{{- if not (has (first .) (list "agent" "nats")) }}
+  {{- range $taint := list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+    {{- $given := false }}
+    {{- range $all }}
+      {{- $given = or $given (and (has (.key | default "") (list "" $taint)) (has (.effect | default "") (list "" "NoExecute"))) }}
+    {{- end }}
+    {{- if not $given }}
+      {{- $all = append $all (dict "key" $taint "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 10) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}
+
+{{/*
+(component, the user's affinity), as JSON. NATS also avoids a node that accounting has labelled unreachable, which
+kube-scheduler takes for a healthy one during its first 50 s or so.
+*/}}
+{{- define "tonnage.affinity" -}}
+{{- $affinity := last . | default dict | deepCopy }}
+{{- if eq (first .) "nats" }}
+  {{- $field := "preferredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $nodes := $affinity.nodeAffinity | default dict }}
+  {{- $reachable := dict "matchExpressions" (list (dict "key" "tonnage.io/unreachable" "operator" "DoesNotExist")) }}
+  {{- $_ := set $nodes $field (append (get $nodes $field | default list) (dict "weight" 100 "preference" $reachable)) }}
+  {{- $_ := set $affinity "nodeAffinity" $nodes }}
+{{- end }}
+{{- toJson $affinity }}
+{{- end }}
+
+{{/*
+(root, component): a Deployment's strategy. An old pod goes before its successor comes, so an upgrade needs no spare
+room and no spare host port. A lone replica has nobody to serve meanwhile, so it is doubled if its ports allow that.
+*/}}
+{{- define "tonnage.strategy" -}}
+{{- $own := get (first .).Values (last .) }}
+{{- $surge := and (eq (int $own.replicas) 1) (not (get $own "hostNetwork")) -}}
+strategy:
+  rollingUpdate: {maxUnavailable: {{ ternary 0 1 $surge }}, maxSurge: {{ ternary 1 0 $surge }}}
 {{- end }}
 
 {{- define "tonnage.confined" -}}

@@ -14,5 +14,8 @@ spec:
   selector:
     matchLabels:
       {{- include "tonnage.selector" $name | nindent 6 }}
+    {{- /* Accounting gives a pod this label when a drain would otherwise wait for it without end. */}}
+    matchExpressions:
+      - {key: tonnage.io/drainable, operator: DoesNotExist}
 {{- end }}
 {{- end }}

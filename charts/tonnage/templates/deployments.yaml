@@ -17,8 +17,7 @@ metadata:
   {{- include "tonnage.metadata" (list $ (printf "tonnage-%s" $name)) | nindent 2 }}
 spec:
   replicas: {{ $own.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- include "tonnage.strategy" (list $ $name) | nindent 2 }}
   selector:
     matchLabels:
       {{- include "tonnage.selector" $name | nindent 6 }}

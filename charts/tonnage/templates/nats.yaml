@@ -1,5 +1,6 @@
 {{- define "tonnage.natsConfig" -}}
 server_name: $POD_NAME
+{{- /* In Go, and so in NATS, this address takes IPv6 connections as well. */}}
 listen: "0.0.0.0:4222"
 http: "0.0.0.0:8222"
 pid_file: "/var/run/nats/pid"
@@ -39,6 +40,11 @@ kind: Service
 metadata:
   {{- include "tonnage.metadata" (list . "tonnage-nats") | nindent 2 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
+  {{- if not $clustered }}
+  {{- /* There is no other server to prefer. Kubernetes also calls a pod unready when only its kubelet is down. */}}
+  publishNotReadyAddresses: true
+  {{- end }}
   selector:
     {{- include "tonnage.selector" "nats" | nindent 4 }}
   ports:
@@ -80,6 +86,7 @@ spec:
       containers:
         - name: nats
           image: {{ toJson .Values.nats.image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [nats-server]
           args: [--config, /etc/nats/nats.conf]
           env:
@@ -121,6 +128,7 @@ spec:
             - {name: data, mountPath: /var/lib/nats}
         - name: reloader
           image: {{ toJson .Values.nats.image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [sh, -c, {{ .Files.Get "files/reload-nats.sh" | toJson }}, reload-nats]
           args: [/var/run/nats/pid, /etc/nats-tls/tls.crt]
           resources:
