@@ -23,7 +23,7 @@ accounting:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 250m, memory: 256Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 2Gi}
   env: []
   nodeSelector: {}
@@ -36,7 +36,7 @@ scheduler:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 250m, memory: 256Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 2Gi}
   env: []
   nodeSelector: {}
@@ -52,14 +52,14 @@ kubeScheduler:
   kubeClient: {qps: 200, burst: 400}
   extraArgs: []
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 64Mi}
 
 admission:
   replicas: 2
   port: 9443
   hostNetwork: false
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}
@@ -72,7 +72,7 @@ refit:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}
@@ -99,7 +99,7 @@ topology:
   volumeMounts: []
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 1Gi}
   env: []
   nodeSelector: {}
@@ -125,7 +125,7 @@ agent:
     capabilities: {drop: [ALL], add: [DAC_OVERRIDE, FOWNER]}
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}  # empty, it is HAMi's gpu=on
@@ -147,7 +147,7 @@ nats:
     ca: ""
     existingSecrets: false
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 1Gi}
   env: []
   nodeSelector: {}

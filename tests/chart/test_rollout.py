@@ -9,7 +9,9 @@ LOST = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 
 
 def pods(chart):
-    templates = {name: each.get("spec", {}).get("template") for (_, name), each in chart.items() if "spec" in each}
+    templates = {
+        name: each.get("spec", {}).get("template") for (_, name), each in chart.items() if "spec" in each
+    }
     return {name: template["spec"] for name, template in templates.items() if template}
 
 
@@ -33,7 +35,10 @@ def test_a_lone_replica_is_doubled_unless_it_holds_host_ports():
 def test_replicas_avoid_those_of_their_own_revision(name):
     (spread,) = render().pod(name)["topologySpreadConstraints"]
 
-    assert (spread["topologyKey"], spread["matchLabelKeys"]) == ("kubernetes.io/hostname", ["pod-template-hash"])
+    assert (spread["topologyKey"], spread["matchLabelKeys"]) == (
+        "kubernetes.io/hostname",
+        ["pod-template-hash"],
+    )
 
 
 def test_no_users_pod_outranks_ours_and_only_the_agent_evicts():
@@ -41,7 +46,9 @@ def test_no_users_pod_outranks_ours_and_only_the_agent_evicts():
     classes = {name: chart["PriorityClass", pod["priorityClassName"]] for name, pod in pods(chart).items()}
 
     assert {each["value"] for each in classes.values()} == {1_000_000_000}
-    assert [name for name, each in classes.items() if each["preemptionPolicy"] != "Never"] == ["tonnage-agent"]
+    assert [name for name, each in classes.items() if each["preemptionPolicy"] != "Never"] == [
+        "tonnage-agent"
+    ]
     assert render({"nats": {"priorityClassName": "mine"}}).pod("nats")["priorityClassName"] == "mine"
 
 

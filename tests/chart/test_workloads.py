@@ -96,6 +96,7 @@ def test_the_least(tmp_path):
         ("ConfigMap", "tonnage-settings"),
         ("ConfigMap", "tonnage-kube-scheduler"),
         ("Service", "tonnage-admission"),
+        ("PriorityClass", "tonnage-services"),
         ("Certificate", "tonnage-admission"),
         ("MutatingWebhookConfiguration", "tonnage"),
         ("ValidatingWebhookConfiguration", "tonnage"),
