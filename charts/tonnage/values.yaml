@@ -84,6 +84,9 @@ refit:
 preemption:
   enabled: false  # lets the scheduler evict pods of lower priority
 
+autoscaler:
+  enabled: false  # a Service with the filter that reserves nothing
+
 numaRefit:
   enabled: true
   url: ""  # the refit Service
@@ -177,6 +180,7 @@ networkPolicy:
   enabled: true
   metricsFrom: []  # empty is anyone
   natsFrom: []  # empty is only the services
+  autoscalerFrom: []  # empty is kube-system
   topologyFrom: []  # empty is no one
 
 # RBAC subjects that may use the commands.

@@ -1,3 +1,3 @@
-from tonnage_cli.main import app
+from tonnage_cli.entry import main
 
-app(prog_name="tonnage")
+main()

@@ -1,5 +1,7 @@
 """kube-scheduler's extender protocol. Refusals and errors travel inside HTTP 200."""
 
+from collections.abc import Mapping
+
 import msgspec
 from aiohttp import web
 from msgspec import Raw, Struct, field
@@ -9,10 +11,11 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Name
 from tonnage.model.objects import Metadata, Node, Pod
-from tonnage.model.reasons import reasons_in
+from tonnage.model.reasons import Reason, reasons_in
 from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
+from tonnage_scheduler.autoscaling import MAX_NODES, Autoscaling
 from tonnage_scheduler.binder import Binder, BindFailed
 from tonnage_scheduler.filter import Filter, as_text
 
@@ -30,6 +33,11 @@ class _FilterArgs(Struct, rename="pascal"):
     pod: Pod
     nodes: _NodeList | None = None
     node_names: list[str] | None = None
+
+    @property
+    def has_whole_nodes(self) -> bool:
+        """Whether the caller sent Node objects, as an autoscaler does, and not only names."""
+        return self.nodes is not None and bool(self.nodes.items or not self.node_names)
 
 
 class _BindArgs(Struct, rename="pascal"):
@@ -54,9 +62,10 @@ class _PreemptArgs(Struct, rename="pascal"):
 
 
 class Extender:
-    def __init__(self, filter_: Filter, binder: Binder) -> None:
+    def __init__(self, filter_: Filter, binder: Binder, autoscaling: Autoscaling) -> None:
         self._filter = filter_
         self._binder = binder
+        self._autoscaling = autoscaling
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -66,6 +75,25 @@ class Extender:
             web.post("/preempt", self.preempt),
         ]
 
+    def autoscaler_routes(self) -> list[web.RouteDef]:
+        """What may be offered outside the pod: nothing here reserves, binds or evicts."""
+        return [web.post("/filter", self.filter_for_autoscaler)]
+
+    async def filter_for_autoscaler(self, request: web.Request) -> web.Response:
+        """Its callers show no credentials, so a refusal leaves out what is free and what a quota has left."""
+        args = await read_json(request, _FilterArgs)
+        with metrics.timed(metrics.FILTER, outcome="error") as labels:
+            try:
+                fitting, refused = await self._simulate(args)
+            except (Invalid, Unavailable) as error:
+                return json_response({"Error": as_text(error)})
+            labels["outcome"] = "simulated"
+        public = {
+            node: text if text.startswith(Reason.UNREGISTERED) else text.partition(" (")[0]
+            for node, text in refused.items()
+        }
+        return json_response(fitting | {"FailedAndUnresolvableNodes": public})
+
     async def filter(self, request: web.Request) -> web.Response:
         args = await read_json(request, _FilterArgs)
         with (
@@ -73,9 +101,10 @@ class Extender:
             metrics.timed(metrics.FILTER, outcome="error") as labels,
         ):
             try:
-                if args.nodes is not None and (args.nodes.items or not args.node_names):
+                if args.has_whole_nodes:
                     labels["outcome"] = "simulated"
-                    return json_response(self._simulate(args.pod, args.nodes.items or []))
+                    fitting, refused = await self._simulate(args)
+                    return json_response(fitting | {"FailedAndUnresolvableNodes": refused})
                 verdict = await self._filter.filter(args.pod, args.node_names or [])
             except (Invalid, Unavailable) as error:
                 return _error(span, error)
@@ -116,15 +145,22 @@ class Extender:
         kept = {node: offered[node] for node in self._filter.worth_preempting(args.pod, uids)}
         return json_response({"NodeNameToMetaVictims": kept})
 
-    def _simulate(self, pod: Pod, items: list[Raw]) -> dict[str, object]:
+    async def _simulate(self, args: _FilterArgs) -> tuple[dict[str, object], Mapping[str, str]]:
+        """The nodes that fit, in the form in which they were sent, and why the others do not."""
+        items, names = (args.nodes and args.nodes.items) or [], args.node_names or []
+        if max(len(items), len(names)) > MAX_NODES:
+            raise Invalid(f"a simulation takes at most {MAX_NODES} nodes")
+        if not args.has_whole_nodes:
+            verdict = await self._autoscaling.filter(args.pod, [Node(Metadata(name)) for name in names])
+            return {"NodeNames": verdict.nodes}, verdict.refused
         try:
             nodes = [msgspec.json.decode(item, type=Node) for item in items]
         except ValueError as error:
             raise Invalid(f"invalid node: {error}") from error
-        verdict = self._filter.simulate(pod, nodes)
+        verdict = await self._autoscaling.filter(args.pod, nodes)
         chosen = set(verdict.nodes)
         kept = [item for item, node in zip(items, nodes, strict=True) if node.metadata.name in chosen]
-        return {"Nodes": {"items": kept}, "FailedAndUnresolvableNodes": verdict.refused}
+        return {"Nodes": {"items": kept}}, verdict.refused
 
 
 def _error(span: Span, error: Exception) -> web.Response:

@@ -8,14 +8,13 @@ from math import ceil
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.commands import Refused
-from tonnage.ledger.planner import Plan, Planner
+from tonnage.ledger.planner import Plan
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang
 from tonnage.model.host import requested
-from tonnage.model.objects import Node, Pod
+from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.accounts import Accounts
@@ -118,24 +117,6 @@ class Filter:
         last = max(len(places) - 1, 1)
         scores = {node: _TOP_SCORE - ceil(_TOP_SCORE * places[rank] / last) for node, rank in ranks.items()}
         return dict.fromkeys(offered, 0) | scores
-
-    def simulate(self, pod: Pod, nodes: Sequence[Node]) -> Verdict:
-        """For an autoscaler's imagined nodes, whose cards are idle. Nothing is held."""
-        names = [node.metadata.name for node in nodes]
-        demand, meta = self.pending.demand(pod), pod.metadata
-        if demand is None:
-            return Verdict(names, {})
-        planner, real = Planner(self.vendors), self.replica.planner.books
-        for node in nodes:
-            planner.books.apply(NodeChange(node.metadata.name, self.vendors.inventory(node)[0]))
-        # No new node helps a pod that is out of quota.
-        planner.books.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
-        with real.what_if(real.without([meta.uid])):
-            planner.books.used[meta.namespace] = real.used.get(meta.namespace, {})
-        fitting = [plan.node for plan in planner.plans("", meta.namespace, demand, names)]
-        if not fitting:
-            return Verdict([], refusals(planner, pod, demand, names))
-        return Verdict(fitting if pod.spec.has_preferences else fitting[:1], {})
 
     def worth_preempting(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
         """The nodes where evicting these pods would also leave the cards and quota that `pod` needs."""

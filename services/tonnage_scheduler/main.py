@@ -13,9 +13,11 @@ from tonnage.ledger.books import Books
 from tonnage.placement.domains import TIERS, Fabric
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
+from tonnage.vendors.node_template import Sharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
 from tonnage_scheduler.accounts import Accounts
+from tonnage_scheduler.autoscaling import Autoscaling
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.detours import Detours
@@ -55,6 +57,8 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
         kube, line, waker, accounts, recorder, own.hold_seconds, settings.preemption.wait_seconds
     )
     questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
+    agent = settings.agent
+    sharing = Sharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
     extender = Extender(
         Filter(
             vendors, replica, accounts, locks, pending, line, Crowd(line), gangs, recorder, own.hold_seconds
@@ -72,6 +76,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             recorder,
             own.bind_timeout_seconds,
         ),
+        Autoscaling(vendors, replica, pending, locks.labels, sharing, own.template_labels),
     )
 
     def waiting_for() -> str | None:
@@ -95,6 +100,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             max_body=MAX_BODY,
             max_waiting=MAX_WAITING,
             books=books,
+            also=(own.autoscaler_listen, extender.autoscaler_routes()) if own.autoscaler_listen else None,
         ),
     ):
         for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs, questions):

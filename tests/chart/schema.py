@@ -15,7 +15,7 @@ SET_BY_THE_CHART = {
     "kubeClient": ("kubeconfig",),
     "devices": ("configFile",),
     "accounting": ("listen", "leaseNamespace"),
-    "scheduler": ("listen",),
+    "scheduler": ("listen", "autoscalerListen"),
     "preemption": ("enabled",),
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),

@@ -32,6 +32,12 @@
   {{- $_ := set $ours.agent "refitUrl" (.Values.numaRefit.url | default (printf "https://tonnage-refit.%s.svc:443" $namespace)) }}
   {{- $_ := set $ours.agent "refitCaFile" "/etc/tonnage-trust/ca.crt" }}
 {{- end }}
+{{- if (.Values.autoscaler).enabled }}
+  {{- $_ := set $ours.scheduler "autoscalerListen" "0.0.0.0:9446" }}
+  {{- if .Values.agent.enabled }}
+    {{- $_ := set $ours.scheduler "templateLabels" (.Values.agent.nodeSelector | default (dict "gpu" "on")) }}
+  {{- end }}
+{{- end }}
 {{- if .Values.preemption.enabled }}
   {{- $_ := set $ours "preemption" (dict "enabled" true) }}
 {{- end }}

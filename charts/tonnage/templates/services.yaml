@@ -8,6 +8,7 @@ kind: Service
 metadata:
   {{- include "tonnage.metadata" (list $ (printf "tonnage-%s" $name)) | nindent 2 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "tonnage.selector" $name | nindent 4 }}
   ports:

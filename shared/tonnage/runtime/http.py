@@ -82,10 +82,12 @@ async def listen(
     max_waiting: int = MAX_WAITING,
     tls: ssl.SSLContext | None = None,
     books: Callable[[], Books | None] = lambda: None,
+    also: tuple[str, Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[None]:
     """`books` gives the ledger, whenever this process has a current one.
 
     `max_waiting` is how many connections to `address` may be idle or half-sent before one makes way.
+    `also` is another address with routes of its own, for callers who must not reach the first one's.
     """
 
     async def healthz(_: web.Request) -> web.Response:
@@ -103,11 +105,16 @@ async def listen(
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
     most = _connections_allowed()
     for_telemetry = most // 8
+    for_others = for_telemetry if also else 0
+    for_own = most - for_telemetry - for_others
     async with AsyncExitStack() as stack:
         own = stack.enter_context(_bound(address))
         await stack.enter_async_context(
-            _serving(own, [*common, *routes], max_body, tls, most - for_telemetry, max_waiting)
+            _serving(own, [*common, *routes], max_body, tls, for_own, max_waiting)
         )
+        if also:
+            other = stack.enter_context(_bound(also[0]))
+            await stack.enter_async_context(_serving(other, also[1], max_body, None, for_others, MAX_WAITING))
         if telemetry.listen:
             second = stack.enter_context(_bound(telemetry.listen))
             await stack.enter_async_context(_serving(second, common, 1024, None, for_telemetry, MAX_WAITING))
@@ -127,16 +134,23 @@ def _bound(address: str) -> Iterator[list[socket.socket]]:
     """A listening socket for each address that the host's name has."""
     with ExitStack() as stack:
         try:
-            found = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
-            sockets = [
-                stack.enter_context(socket.create_server(where, family=family, backlog=_BACKLOG))
-                for family, _, _, _, where in dict.fromkeys(found)
-            ]
+            sockets = [stack.enter_context(each) for each in _sockets(*split_address(address))]
         except OSError as error:
             raise SettingsError(f"cannot listen on {address}: {error.strerror}") from error
         for each in sockets:
             each.setblocking(False)
         yield sockets
+
+
+def _sockets(host: str, port: int) -> Iterator[socket.socket]:
+    """Either wildcard means both IPv4 and IPv6, as in Go, because a pod cannot know which it will be given."""
+    if host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
+        yield socket.create_server(
+            ("::", port), family=socket.AF_INET6, backlog=_BACKLOG, dualstack_ipv6=True
+        )
+        return
+    for family, _, _, _, where in dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)):
+        yield socket.create_server(where, family=family, backlog=_BACKLOG)
 
 
 @asynccontextmanager

@@ -77,9 +77,13 @@ class SchedulerSettings(Section, frozen=True):
     hold_seconds: Seconds = 30
     lock_wait_seconds: Seconds = 30
     bind_timeout_seconds: Seconds = 120
+    autoscaler_listen: str = ""
+    template_labels: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         split_address(self.listen)
+        if self.autoscaler_listen:
+            split_address(self.autoscaler_listen)
         parse_gpu_policy(self.gpu_policy, "it")
 
 

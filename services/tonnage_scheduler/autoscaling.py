@@ -1,0 +1,112 @@
+"""Answers an autoscaler: on which of these nodes, real or planned, would the pod fit? It reserves nothing.
+
+An autoscaler asks first about the nodes that exist, and adds one only if the pod fits none. So those are
+judged as loaded as they are. Any other node is a template for a new one, whose cards are idle.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tonnage.bus.replica import Replica
+from tonnage.ledger.books import NodeChange, QuotaChange
+from tonnage.ledger.planner import Planner
+from tonnage.model.devices import Demand, Inventory
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Node, Pod
+from tonnage.model.reasons import Reason
+from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, template_cards
+from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.filter import Verdict, as_text
+from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.words import refusals
+
+_NVIDIA = "NVIDIA"
+_SYNC_SECONDS = 1.0
+# Twice what Kubernetes supports. Without a bound, one request could hold up every filter.
+MAX_NODES = 10_000
+
+
+@dataclass(frozen=True)
+class Autoscaling:
+    vendors: Vendors
+    replica: Replica
+    pending: Pending
+    # The names of the nodes that exist.
+    real_nodes: Container[str]
+    sharing: Sharing
+    # The labels without which a new node would get no agent.
+    agent_labels: Mapping[str, str]
+
+    async def filter(self, pod: Pod, nodes: Sequence[Node]) -> Verdict:
+        """The best node that fits, or all of them for a pod whose preferences should choose."""
+        demand = self.pending.demand(pod)
+        if demand is None:
+            return Verdict([node.metadata.name for node in nodes], {})
+        await self.replica.wait_until_synced(_SYNC_SECONDS)
+        real = [node.metadata.name for node in nodes if self._exists(node)]
+        verdict = _judge(self.replica.planner, pod, demand, real)
+        if not verdict.nodes:
+            new = self._on_templates(pod, demand, [node for node in nodes if not self._exists(node)])
+            verdict = new if new.nodes else Verdict([], {**verdict.refused, **new.refused})
+        return verdict if pod.spec.has_preferences else Verdict(verdict.nodes[:1], verdict.refused)
+
+    def _exists(self, node: Node) -> bool:
+        name = node.metadata.name
+        return name in self.real_nodes or name in self.replica.planner.books.nodes
+
+    def _on_templates(self, pod: Pod, demand: Demand, templates: Sequence[Node]) -> Verdict:
+        planner, real, meta = Planner(self.vendors), self.replica.planner.books, pod.metadata
+        unusable: dict[str, str] = {}
+        for node in templates:
+            try:
+                planner.books.apply(NodeChange(node.metadata.name, self._inventory(node, demand)))
+            except Invalid as error:
+                unusable[node.metadata.name] = f"{Reason.UNREGISTERED} ({as_text(error)})"
+        # No new node helps a pod that is out of quota.
+        planner.books.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
+        with real.what_if(real.without([meta.uid])):
+            planner.books.used[meta.namespace] = real.used.get(meta.namespace, {})
+        verdict = _judge(planner, pod, _with_dashes(demand), [node.metadata.name for node in templates])
+        return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
+
+    def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
+        """A template that was copied from a real node registers its cards. Others are read from labels."""
+        found = self.vendors.inventory(template)[0] or self._from_labels(template, demand)
+        if found is None:
+            return None
+        cards = tuple(replace(card, type=card.type.replace(" ", "-")) for card in found.cards)
+        return replace(found, cards=cards)
+
+    def _from_labels(self, template: Node, demand: Demand) -> Inventory | None:
+        if _NVIDIA not in self.vendors:
+            return None
+        found = template_cards(template, self.vendors[_NVIDIA].spec, self.sharing)
+        if not found.cards:
+            return None
+        for key, value in self.agent_labels.items():
+            if template.metadata.labels.get(key) != value:
+                raise Invalid(f"the agent runs only on nodes with the label {key}={value}")
+        if not found.sized and any(ask.memory for ask in demand.asks):
+            raise Invalid(f"the size of the template's cards is not known; label it with {MEMORY_LABEL}")
+        return Inventory(found.cards)
+
+
+def _judge(planner: Planner, pod: Pod, demand: Demand, names: Sequence[str]) -> Verdict:
+    plans = planner.plans(pod.metadata.uid, pod.metadata.namespace, demand, names)
+    if plans:
+        return Verdict([plan.node for plan in plans], {})
+    return Verdict([], refusals(planner, pod, demand, names))
+
+
+def _with_dashes(demand: Demand) -> Demand:
+    """Spells the models that a pod selects as a label must, so that `Tesla T4` finds `Tesla-T4`."""
+
+    def dashed(models: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(model.replace(" ", "-") for model in models)
+
+    selectors = (ask.selector for ask in demand.asks)
+    spelt = (replace(old, types=dashed(old.types), not_types=dashed(old.not_types)) for old in selectors)
+    asks = tuple(replace(ask, selector=new) for ask, new in zip(demand.asks, spelt, strict=True))
+    return replace(demand, asks=asks)
