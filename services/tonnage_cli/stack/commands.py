@@ -62,7 +62,8 @@ class Commands(Blueprint):
     def _kube_scheduler(self, name: str, configuration: Manifest) -> Program:
         self._write(name, configuration)
         command = _command("kube-scheduler", self.kube_scheduler_flags(name))
-        ready_url = f"{self._network.url(name, 'https')}/readyz"
+        # Kubernetes 1.30's kube-scheduler has no /readyz.
+        ready_url = f"{self._network.url(name, 'https')}/healthz"
         return Program(name, command, ready_url=ready_url, grace_seconds=0)
 
     def _write(self, name: str, manifest: Manifest) -> None:
