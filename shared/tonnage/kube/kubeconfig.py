@@ -1,20 +1,31 @@
 """Where the API server is and who we are: a pod's account, or kubeconfig files read by kubectl's rules."""
 
 import asyncio
+import base64
 import os
 import ssl
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 from kubernetes_asyncio import client, config
 
+from tonnage.kube import exec_plugin
 from tonnage.runtime.settings import SettingsError
 
 # A credential plugin may wait for someone to log in.
 _LOGIN_SECONDS = 120
+_FILE_KEYS = "certificate-authority", "client-certificate", "client-key", "tokenFile"
+
+_Entry = dict[str, Any]
+
+
+class _TokenClaims(msgspec.Struct):
+    exp: float | None = None
 
 
 class Login:
@@ -49,16 +60,11 @@ async def from_files(paths: Sequence[Path], context: str = "") -> Login:
     named, configuration = os.pathsep.join(map(str, paths)), client.Configuration()
     try:
         files = _read(paths)
-        # The library would take the last file's current context, and kubectl takes the first's.
         contexts = (str(content.get("current-context") or "") for content in files.values())
         if not (context := context or next(filter(None, contexts), "")):
             raise SettingsError(f"kubeconfig {named} has no current context; choose one with --context")
-        if problem := _unsupported(list(files.values()), context):
-            raise SettingsError(f"kubeconfig {named}: {problem}")
         async with asyncio.timeout(_LOGIN_SECONDS):
-            await config.load_kube_config(
-                os.pathsep.join(map(str, files)), context, configuration, persist_config=False
-            )
+            await config.load_kube_config_from_dict(await _resolved(files, context), context, configuration)
         return Login(configuration)
     except TimeoutError as error:
         raise SettingsError(f"kubeconfig {named}: its credential plugin took {_LOGIN_SECONDS} s") from error
@@ -66,35 +72,77 @@ async def from_files(paths: Sequence[Path], context: str = "") -> Login:
         # The parser's own message quotes the line, which may hold a token.
         line = f", at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise SettingsError(f"kubeconfig {named} is not valid YAML{line}") from error
-    except config.ConfigException as error:
-        raise SettingsError(f"kubeconfig {named}: {_without_contents(str(error))}") from error
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"kubeconfig {named}: {error}") from error
+    except (config.ConfigException, OSError, ValueError) as error:
+        raise SettingsError(f"kubeconfig {named}: {' '.join(str(error).split())}") from error
     except (TypeError, LookupError, AttributeError) as error:
         raise SettingsError(f"kubeconfig {named} is not shaped like a kubeconfig") from error
 
 
-def _read(paths: Sequence[Path]) -> dict[Path, dict[str, Any]]:
+def _read(paths: Sequence[Path]) -> dict[Path, _Entry]:
     if not (present := [path for path in paths if path.exists()]):
         raise SettingsError(f"there is no kubeconfig at {' or '.join(map(str, paths))}")
     return {path: content for path in present if (content := yaml.safe_load(path.read_bytes()))}
 
 
-def _unsupported(files: Sequence[dict[str, Any]], context: str) -> str:
-    """What the library would pass over in silence, and so act as someone else or go another way."""
+async def _resolved(files: dict[Path, _Entry], context: str) -> _Entry:
+    """A kubeconfig with only that context, absolute paths, and credentials that are ready to use.
 
-    def entry(kind: str, name: object) -> dict[str, Any]:
-        entries = (each for file in files for each in file.get(f"{kind}s") or () if each["name"] == name)
-        return next((each.get(kind) or {} for each in entries), {})
+    The library differs from kubectl in how it merges files, runs plugins and renews tokens, so it is given
+    nothing of the kind to do.
+    """
+    contexts = _named(files, "context", context)
+    chosen = _content(contexts, "context")
+    clusters = _named(files, "cluster", chosen.get("cluster"))
+    users = _named(files, "user", chosen.get("user"))
+    cluster, user = _content(clusters, "cluster"), _content(users, "user")
+    # The library would pass over these in silence, and so act as someone else or go another way.
+    if user.keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
+        raise ValueError("impersonation is not supported")
+    if str(cluster.get("proxy-url")).startswith("socks"):
+        raise ValueError("a SOCKS proxy is not supported")
+    if (user.get("auth-provider") or {}).get("name") == "oidc":
+        user["token"] = _unexpired_id_token(user.pop("auth-provider").get("config") or {})
+    if plugin := user.pop("exec", None):
+        user |= await exec_plugin.credentials(plugin, cluster)
+    return {"contexts": contexts, "clusters": clusters, "users": users}
 
-    chosen = entry("context", context)
-    if entry("user", chosen.get("user")).keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
-        return "impersonation is not supported"
-    if str(entry("cluster", chosen.get("cluster")).get("proxy-url")).startswith("socks"):
-        return "a SOCKS proxy is not supported"
-    return ""
+
+def _named(files: dict[Path, _Entry], kind: str, name: object) -> list[_Entry]:
+    """The first entry of that name, if there is one, with its paths resolved from its own file's folder."""
+    for path, content in files.items():
+        for entry in content.get(f"{kind}s") or ():
+            if entry["name"] == name:
+                _make_absolute(entry.get(kind) or {}, path.absolute().parent)
+                return [entry]
+    return []
 
 
-def _without_contents(message: str) -> str:
-    """The library names an entry by printing all of it, credentials included."""
-    return message.partition(" in ")[0] if "/{" in message else " ".join(message.split())
+def _content(entries: list[_Entry], kind: str) -> _Entry:
+    return next((entry.get(kind) or {} for entry in entries), {})
+
+
+def _make_absolute(content: _Entry, folder: Path) -> None:
+    for key in _FILE_KEYS:
+        if content.get(key):
+            content[key] = str(folder / content[key])
+    # A command without a slash is looked up on PATH.
+    if "/" in (plugin := content.get("exec") or {}).get("command", ""):
+        plugin["command"] = str(folder / plugin["command"])
+
+
+def _unexpired_id_token(provider: _Entry) -> str:
+    """The token of `auth-provider: oidc`, which is never renewed here.
+
+    A provider may accept each refresh token only once, so using it would spoil the one that kubectl saved.
+    """
+    renew = "run any kubectl command to renew it, such as `kubectl version`"
+    if not (token := str(provider.get("id-token") or "")):
+        raise ValueError(f"its OIDC user has no id-token; {renew}")
+    try:
+        _, payload, _ = token.split(".")
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(f"{payload}=="), type=_TokenClaims)
+    except ValueError as error:
+        raise ValueError("its OIDC id-token is not a JSON Web Token") from error
+    if claims.exp is not None and claims.exp <= time.time():
+        raise ValueError(f"its OIDC id-token has expired; {renew}")
+    return token
