@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 
 from tonnage.admission.review import allocation_keys
-from tonnage.model import keys
+from tonnage.model import agent_report, keys
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import NAMESPACE, Manifest, rbac
@@ -18,7 +18,7 @@ _GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
 # A write to a pod's status can change its annotations, and so can either kind of Binding.
 _POD_WRITES = "pods", "pods/status", "pods/binding", "bindings"
 _AGENTS_POD_KEYS = keys.BIND_PHASE, "hami.io/vgpu-devices-to-allocate"
-_AGENTS_NODE_KEYS = keys.LOCK, "hami.io/node-nvidia-register", "hami.io/node-nvidia-score"
+_AGENTS_NODE_KEYS = keys.LOCK, "hami.io/node-nvidia-register", "hami.io/node-nvidia-score", agent_report.KEY
 
 
 def manifests(
@@ -79,7 +79,7 @@ def _agent() -> Manifest:
     """RBAC cannot tie a DaemonSet's account to one node, but the token of each of its pods names the node."""
     node_key = f"key in {_list(_AGENTS_NODE_KEYS)} || key.startsWith('{keys.DELETED_POD_PREFIX}')"
     may_annotate = f"variables.isNode ? {node_key} : key in {_list(_AGENTS_POD_KEYS)}"
-    may_label = f"variables.isNode && key == '{keys.SERVED}'"
+    may_label = f"variables.isNode && key in {_list((keys.SERVED, agent_report.RUNTIME_CLASS_LABEL))}"
     unbound = "request.userInfo.?uid.orValue('') in $UNBOUND_AGENTS"
     same = ("spec", "metadata.?finalizers", "metadata.?ownerReferences")
     return _spec(
