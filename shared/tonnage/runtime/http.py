@@ -143,7 +143,7 @@ def _bound(address: str) -> Iterator[list[socket.socket]]:
 
 
 def _sockets(host: str, port: int) -> Iterator[socket.socket]:
-    """Either wildcard means both IPv4 and IPv6, as in Go, because a pod cannot know which it will be given."""
+    """Either wildcard means both IPv4 and IPv6, because a pod cannot know which it will be given."""
     if host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
         yield socket.create_server(
             ("::", port), family=socket.AF_INET6, backlog=_BACKLOG, dualstack_ipv6=True

@@ -103,9 +103,8 @@ def _model(node: Node) -> tuple[str, int]:
     labels = node.metadata.labels
     label = next((labels[key] for key in (PRODUCT_LABEL, *_CLOUD_LABELS) if labels.get(key)), "")
     product = re.sub(r"^nvidia-|-shared$", "", label, flags=re.IGNORECASE)
-    if product.lower() in _MEMORY_BY_PRODUCT:
-        return product, _MEMORY_BY_PRODUCT[product.lower()]
-    return _MODELS.get(product.lower().removeprefix("tesla-"), (product, 0))
+    in_drivers_words = product, _MEMORY_BY_PRODUCT.get(product.lower(), 0)
+    return _MODELS.get(product.lower().removeprefix("tesla-"), in_drivers_words)
 
 
 def _number(node: Node, key: str, most: int) -> int:

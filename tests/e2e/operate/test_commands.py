@@ -127,7 +127,9 @@ async def test_watching_and_following_survive_a_takeover(world):
             started("events", "--follow", "--tail", 1, "--kind", "ledger", "-o", "json", *here) as events,
         ):
             assert json.loads(await next_line(top.stdout))["total"]["memory"]["used"] == 0
-            earlier = json.loads(await next_line(events.stdout))
+            first = await asyncio.wait_for(events.stdout.readline(), 90)
+            assert first, await events.stderr.read()
+            earlier = json.loads(first)
             await until(lambda: b"0/16000" in drawn, 90)
 
             await world.restart("accounting", signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""SIGTERM is handled before the slow imports, because process 1 in a container never gets an unhandled one."""
+"""SIGTERM is handled before the slow imports, because process 1 never gets an unhandled one."""
 
 import subprocess
 import sys
