@@ -7,6 +7,7 @@ from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
+from tonnage_accounting import failover
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.term import Term
 
@@ -21,6 +22,8 @@ async def serve(settings: Settings) -> None:
             asyncio.TaskGroup() as group,
         ):
             group.create_task(recorder.run(), name="events")
+            if settings.accounting.failover:
+                group.create_task(failover.run(kube, settings.accounting.lease_namespace), name="failover")
             await candidate.run(
                 lambda client, on_serving: Term(
                     settings, kube, client, recorder, gauges, candidate.in_office, candidate.notes

@@ -9,10 +9,8 @@ LOST = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 
 
 def pods(chart):
-    templates = {
-        name: each.get("spec", {}).get("template") for (_, name), each in chart.items() if "spec" in each
-    }
-    return {name: template["spec"] for name, template in templates.items() if template}
+    workloads = {name: each for (_, name), each in chart.items() if "template" in each.get("spec", {})}
+    return {name: each["spec"]["template"]["spec"] for name, each in workloads.items()}
 
 
 def rolling(chart, name):

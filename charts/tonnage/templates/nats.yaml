@@ -79,7 +79,9 @@ spec:
     metadata:
       labels:
         {{- include "tonnage.podLabels" (list . "nats") | nindent 8 }}
-      annotations: {{ merge (dict "tonnage.io/settings" (toJson $files | sha256sum)) .Values.nats.podAnnotations | toJson }}
+      {{- /* Accounting may delete it by force only if no volume or peer could end up with two servers of one name. */}}
+      {{- $replaceable := not (or $clustered .Values.nats.storage.persistent) | toString }}
+      annotations: {{ merge (dict "tonnage.io/settings" (toJson $files | sha256sum) "tonnage.io/replaceable" $replaceable) .Values.nats.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.podSpec" (list . "nats") | nindent 6 }}
       shareProcessNamespace: true

@@ -26,6 +26,9 @@ POSSIBLE_CARDS = "tonnage.io/possible-cards"
 SLICE_INFIX = ".slice.tonnage.io/"
 
 SERVED = "tonnage.io/served"
+UNREACHABLE = "tonnage.io/unreachable"
+DRAINABLE = "tonnage.io/drainable"
+REPLACEABLE = "tonnage.io/replaceable"
 DELETED_POD_PREFIX = "deleted.tonnage.io/"
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"

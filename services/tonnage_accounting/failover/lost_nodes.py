@@ -1,0 +1,165 @@
+"""Notices in seconds that a pod's node is gone, which takes Kubernetes about 50.
+
+Until then a Service keeps sending callers to the dead pod. So a pod that stops answering is marked not ready, as
+the node controller would mark it later. A wrong mark is soon undone, by any replica that can reach the pod or by
+its kubelet. A mark that stands therefore proves that the kubelet is gone too, and a lone NATS server is then
+deleted by force, since a StatefulSet never replaces a pod that is still terminating.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+
+from tonnage.kube.client import METADATA, Kube, node_path
+from tonnage.model import keys
+from tonnage.model.objects import Stub
+from tonnage.runtime.clock import timestamp
+from tonnage_accounting.failover.nodes import node_of, some_nodes
+from tonnage_accounting.failover.own_pods import OwnPod, OwnPods
+from tonnage_accounting.failover.rounds import repeat
+
+log = structlog.get_logger()
+
+MARK = "TonnageUnreachable"
+# The ports that Services lead to. The network policies let accounting reach them.
+_PORTS = "https", "client"
+_PAUSE_SECONDS = 0.5
+_PROBE_SECONDS = 1.0
+_MISSES = 2
+# A kubelet corrects its pods' conditions every 10 s.
+_KUBELET_SECONDS = 12.0
+
+_Remedy = Callable[[], Awaitable[None]]
+
+
+@dataclass(slots=True)
+class _Contact:
+    # Without an earlier answer, silence may only mean that a firewall is in the way.
+    has_answered: bool = False
+    misses: int = 0
+    # Once for each silence, or two replicas that are cut off from each other would take turns for ever.
+    may_mark: bool = True
+    marked_since: float | None = None
+
+
+async def answers(address: str, port: int) -> bool:
+    """Whether a kernel is there. It accepts or refuses at once, however busy or dead the program is."""
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, address, port)
+    except ConnectionRefusedError:
+        return True
+    except OSError:
+        return False
+    transport.close()
+    return True
+
+
+class LostNodes:
+    def __init__(self, kube: Kube, pods: OwnPods, kubelet_seconds: float = _KUBELET_SECONDS) -> None:
+        self._kube = kube
+        self._pods = pods
+        self._kubelet_seconds = kubelet_seconds
+        self._contacts: dict[str, _Contact] = {}  # by UID
+        self._nodes_may_be_labelled = True
+
+    async def run(self) -> None:
+        await repeat("check for lost nodes", self.check, _PAUSE_SECONDS)
+
+    async def check(self) -> None:
+        if await self._remedies(self._pods.watched()):
+            # It may be this replica that was cut off. Only silence after the API server has answered counts.
+            for remedy in await self._remedies(await self._pods.fresh()):
+                await remedy()
+
+    async def _remedies(self, pods: list[OwnPod]) -> list[_Remedy]:
+        pods = [pod for pod in pods if pod.spec.node_name and pod.port(*_PORTS)]
+        known = self._contacts
+        self._contacts = {pod.metadata.uid: known.get(pod.metadata.uid) or _Contact() for pod in pods}
+        async with asyncio.TaskGroup() as group:
+            for pod in pods:
+                group.create_task(self._probe(pod))
+        serving = {pod.component for pod in pods if pod.ready and not self._contact(pod).misses}
+        remedies = [await self._remedy(pod, pod.component in serving) for pod in pods]
+        return [remedy for remedy in remedies if remedy]
+
+    def _contact(self, pod: OwnPod) -> _Contact:
+        return self._contacts[pod.metadata.uid]
+
+    async def _probe(self, pod: OwnPod) -> None:
+        contact, address, port = self._contact(pod), pod.status.address, pod.port(*_PORTS)
+        if address and port and await answers(address, port):
+            contact.has_answered, contact.misses, contact.may_mark = True, 0, True
+        else:
+            contact.misses += 1
+            self._nodes_may_be_labelled |= _replaceable(pod)
+        if pod.condition("Ready").get("reason") != MARK:
+            contact.marked_since = None
+        elif contact.marked_since is None:
+            contact.marked_since = asyncio.get_running_loop().time()
+
+    async def _remedy(self, pod: OwnPod, another_serves: bool) -> _Remedy | None:
+        contact = self._contact(pod)
+        if not contact.misses:
+            if contact.marked_since is not None and pod.condition("ContainersReady").get("status") == "True":
+                return partial(self._unmark, pod)
+            return self._unlabel_nodes if _replaceable(pod) and self._nodes_may_be_labelled else None
+        if contact.misses < _MISSES:
+            return None
+        if _replaceable(pod) and await self._kubelet_is_gone(pod):
+            return partial(self._replace, pod)
+        # A Service with one doubtful pod is better than a Service with none.
+        useful = _replaceable(pod) or (pod.ready and another_serves)
+        if useful and contact.has_answered and contact.may_mark and contact.marked_since is None:
+            return partial(self._mark, pod)
+        return None
+
+    async def _kubelet_is_gone(self, pod: OwnPod) -> bool:
+        if (since := self._contact(pod).marked_since) is not None:
+            return asyncio.get_running_loop().time() - since >= self._kubelet_seconds
+        # It never answered here, as when this replica started after the loss. Then Kubernetes must say so.
+        return not pod.ready and (node := await node_of(self._kube, pod)) is not None and node.not_ready
+
+    async def _mark(self, pod: OwnPod) -> None:
+        await self._set_ready(pod, {"status": "False", "reason": MARK, "message": "It has stopped answering."})
+        self._contact(pod).may_mark = False
+        log.warning("a pod does not answer; marked it not ready", pod=pod.metadata.name, node=pod.spec.node_name)
+        if _replaceable(pod):
+            # Early, so that kube-scheduler has surely seen it by the time that there is a successor.
+            await self._label(pod.spec.node_name, "true")
+
+    async def _unmark(self, pod: OwnPod) -> None:
+        await self._set_ready(pod, {"status": "True"})
+        log.info("a pod answers after all; marked it ready", pod=pod.metadata.name)
+
+    async def _set_ready(self, pod: OwnPod, fields: dict[str, str]) -> None:
+        others = [each for each in pod.status.conditions if each.get("type") != "Ready"]
+        ready = {"type": "Ready", "lastTransitionTime": timestamp(), **fields}
+        patch = {
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [*others, ready]},
+        }
+        await self._kube.patch(f"{pod.path}/status", patch, Stub, accept=METADATA)
+
+    async def _replace(self, pod: OwnPod) -> None:
+        await self._label(pod.spec.node_name, "true")
+        unchanged = {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version}
+        await self._kube.delete(pod.path, {"gracePeriodSeconds": 0, "preconditions": unchanged})
+        log.warning("NATS's node is lost; deleted its pod so that another starts", node=pod.spec.node_name)
+
+    async def _unlabel_nodes(self) -> None:
+        for node in await some_nodes(self._kube, {"labelSelector": keys.UNREACHABLE}):
+            await self._label(node.metadata.name, None)
+        self._nodes_may_be_labelled = False
+
+    async def _label(self, node: str, value: str | None) -> None:
+        """The chart has NATS avoid such a node, which kube-scheduler still takes for a healthy one."""
+        patch = {"metadata": {"labels": {keys.UNREACHABLE: value}}}
+        await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)
+
+
+def _replaceable(pod: OwnPod) -> bool:
+    return pod.metadata.annotations.get(keys.REPLACEABLE) == "true"

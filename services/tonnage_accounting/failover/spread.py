@@ -1,0 +1,50 @@
+"""Moves one replica away when all of a service's replicas share a node and another node becomes available.
+
+Draining one of two nodes leaves everything on the other, and Kubernetes never moves a running pod back. The loss
+of that one node would then take the whole service.
+"""
+
+import structlog
+
+from tonnage.kube.client import Kube
+from tonnage_accounting.failover.nodes import other_nodes_for
+from tonnage_accounting.failover.own_pods import OwnPod, OwnPods, accounting_last
+from tonnage_accounting.failover.rounds import repeat
+
+log = structlog.get_logger()
+
+_PAUSE_SECONDS = 10.0
+
+
+class Spread:
+    def __init__(self, kube: Kube, pods: OwnPods) -> None:
+        self._kube = kube
+        self._pods = pods
+        # By service: the nodes that a move would not be news for. The successor may find no room on a node
+        # that looks available, and must not be evicted again and again, not even by a new process.
+        self._tried: dict[str, set[str]] = {}
+
+    async def run(self) -> None:
+        await repeat("spread Tonnage's pods", self.check, _PAUSE_SECONDS)
+
+    async def check(self) -> None:
+        services: dict[str, list[OwnPod]] = {}
+        for pod in accounting_last(self._pods.watched()):
+            # A NATS server may be tied to its node by a volume.
+            if not pod.leaving and pod.component != "nats":
+                services.setdefault(pod.component, []).append(pod)
+        for service, pods in services.items():
+            if len({pod.spec.node_name for pod in pods} - {""}) > 1:
+                self._tried[service] = set()
+            elif len(pods) > 1 and all(pod.spec.node_name for pod in pods):
+                await self._check_crowded(service, pods)
+
+    async def _check_crowded(self, service: str, pods: list[OwnPod]) -> None:
+        # Both accounting replicas choose the same pod, so only one is evicted.
+        pod = max(pods, key=lambda each: (each.metadata.creation_timestamp or "", each.metadata.name))
+        available = await other_nodes_for(self._kube, pod)
+        tried = self._tried[service] = self._tried.get(service, available) & available
+        if available - tried and all(each.ready for each in pods):
+            await self._kube.evict(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid, dry_run=False)
+            self._tried[service] = available
+            log.info("evicted a replica, so that its service runs on two nodes", pod=pod.metadata.name)
