@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil
 
-from tonnage.bus.replica import Replica
+from tonnage.bus.replica import LEDGER_AWAY, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
 from tonnage.ledger.commands import Refused
@@ -27,6 +27,8 @@ from tonnage_scheduler.words import refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
+# Longer than a change of writer takes.
+_OUTAGE_SECONDS = 5.0
 _CATCH_UP_SECONDS = 0.25
 _ATTEMPTS = 8
 _TOP_SCORE = 10
@@ -61,10 +63,23 @@ class Filter:
             return Verdict(offered, {})
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
+        if not self.replica.synced.is_set() and self.replica.lag > _OUTAGE_SECONDS:
+            return self._until_the_ledger_is_back(pod, demand, offered)
         await self.replica.wait_until_synced(_SYNC_SECONDS)
         if demand.gang is not None:
             return await self._member(pod, demand, demand.gang, offered)
         return await self._alone(pod, demand, offered)
+
+    def _until_the_ledger_is_back(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        """Refuses the pod, and has it woken later.
+
+        Each error would double its backoff in kube-scheduler, up to two minutes that no wake can shorten.
+        """
+        if demand.gang is None:
+            self.pending.refused(pod, demand, self.pending.shared(offered))
+        else:
+            self.gangs.park(pod, demand)
+        return Verdict([], dict.fromkeys(offered, LEDGER_AWAY))
 
     async def _member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
         found = await self.gangs.filter(pod, demand, gang, offered)

@@ -1,15 +1,20 @@
 """What every service's connection does with its settings, its permissions and what it is sent."""
 
 import asyncio
+import subprocess
+from contextlib import ExitStack, closing, suppress
 from urllib.parse import urlsplit
 
 import pytest
+from nats.errors import Error as NatsError
 
 from tests.support.waiting import until
-from tonnage.bus import rpc, subjects
+from tonnage.bus import connection, rpc, subjects
 from tonnage.bus.connection import connect, credentials
 from tonnage.model.message import Message
 from tonnage.runtime.settings import NatsSettings, SettingsError
+from tonnage_cli.stack.ports import Ports
+from tonnage_cli.stack.programs import find
 
 
 @pytest.mark.parametrize("subject", [subjects.QUERY, "$SRV.PING"])
@@ -121,3 +126,45 @@ async def test_a_reply_that_cannot_be_read_fails_only_its_call(new_client, reply
     await client.subscribe(subjects.QUERY, cb=answer)
     with pytest.raises(rpc.Unavailable, match="failed"):
         await rpc.call(client, subjects.QUERY, Message(), rpc.Failure, 5)
+
+
+async def test_a_publish_without_a_connection_says_so_in_plain_words():
+    with closing(Ports()) as ports:
+        async with connect(NatsSettings(ports.url("nothing", "nats")), "test") as client:
+            await until(lambda: client.is_connecting)
+            with pytest.raises(NatsError, match=r"^the connection to NATS is lost$"):
+                await client.publish("here")
+
+
+@pytest.mark.parametrize(("name", "moves"), [("nats-0", True), ("another", False)])
+async def test_a_client_leaves_a_server_that_has_been_replaced(monkeypatch, name, moves):
+    """The relay is the Service: it keeps the connections that it has, and sends new ones to the new pod."""
+    monkeypatch.setattr(connection, "_SUCCESSOR_CHECK_SECONDS", 0.05)
+    dialled = []
+
+    async def pump(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        dialled.append(target)
+        their_reader, their_writer = await asyncio.open_connection("127.0.0.1", ports[target])
+        await asyncio.gather(pump(reader, their_writer), pump(their_reader, writer))
+
+    with closing(Ports()) as ports, ExitStack() as servers:
+        for which, called in (("old", "nats-0"), ("new", name)):
+            command = [find("nats-server"), "-a", "127.0.0.1", "-p", str(ports[which]), "-n", called]
+            server = servers.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE))
+            servers.callback(server.kill)
+            assert any(b"Server is ready" in line for line in server.stderr)
+        target = "old"
+        with closing(await asyncio.start_server(relay, "127.0.0.1", ports["service"])):
+            async with connect(NatsSettings(ports.url("service", "nats")), "test") as client:
+                await until(lambda: len(dialled) >= 3)
+                assert client.stats["reconnects"] == 0
+
+                target = "new"
+                await until(lambda: dialled.count("new") >= 4 and client.is_connected)
+
+                assert client._server_info["port"] == ports["new" if moves else "old"]

@@ -51,6 +51,9 @@ spec:
             {{- if or $https (and (eq $name "topology") $.Values.topology.service) }}
             - {name: {{ ternary "https" "http" $https }}, containerPort: {{ (get $settings $name).listen | splitList ":" | last }}}
             {{- end }}
+            {{- if and (eq $name "scheduler") ($.Values.autoscaler).enabled }}
+            - {name: autoscaler, containerPort: 9446}
+            {{- end }}
           {{- if $https }}
           {{- /* Callers keep dialling a pod for a moment after it leaves its Service. */}}
           lifecycle:

@@ -26,6 +26,12 @@ nats:
       - podSelector:
           matchLabels:
             {{- include "tonnage.selector" "nats" | nindent 12 }}
+  {{- /* Accounting checks that the server's node is still there. */}}
+  - ports: [{port: monitor}]
+    from:
+      - podSelector:
+          matchLabels:
+            {{- include "tonnage.selector" "accounting" | nindent 12 }}
 {{- end }}
 
 {{- if .Values.networkPolicy.enabled }}

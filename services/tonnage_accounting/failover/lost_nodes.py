@@ -24,8 +24,8 @@ from tonnage_accounting.failover.rounds import repeat
 log = structlog.get_logger()
 
 MARK = "TonnageUnreachable"
-# The ports that Services lead to. The network policies let accounting reach them.
-_PORTS = "https", "client"
+# Admission's and refit's, and NATS's, whose client port would log each probe. The network policies allow them.
+_PORTS = "https", "monitor"
 _PAUSE_SECONDS = 0.5
 _PROBE_SECONDS = 1.0
 _MISSES = 2

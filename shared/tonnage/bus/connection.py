@@ -11,13 +11,21 @@ import structlog
 from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.errors import ConnectionReconnectingError
+from nats.errors import ConnectionReconnectingError, OutboundBufferLimitError
 from nats.errors import Error as NatsError
 
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.settings import NatsSettings, SettingsError
 
 log = structlog.get_logger()
+
+_SUCCESSOR_CHECK_SECONDS = 10.0
+_DIAL_SECONDS = 2.0
+
+
+class NotConnected(NatsError):
+    def __str__(self) -> str:
+        return "the connection to NATS is lost"
 
 
 class _Client(Client):
@@ -37,6 +45,13 @@ class _Client(Client):
                 await cb(message)
 
         return await super().subscribe(subject, queue, cb and screened, **options)
+
+    async def publish(self, *arguments: Any, **options: Any) -> None:
+        """We buffer nothing while disconnected, which nats-py reports as a buffer that is full."""
+        try:
+            await super().publish(*arguments, **options)
+        except OutboundBufferLimitError:
+            raise NotConnected from None
 
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
         """nats-py's ping overtakes what is buffered, so only a second one shows that the server has it."""
@@ -91,6 +106,44 @@ def _servers(settings: NatsSettings) -> list[str]:
     return urls
 
 
+async def _ignore(_error: Exception) -> None:
+    """For a connection whose failure changes nothing."""
+
+
+async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
+    """Whether the client's address now leads to another server of the same name.
+
+    A NATS pod is replaced when its node is lost. If the node comes back with the old server still running, the
+    clients that never left it would stay apart from the rest.
+    """
+    ours, url, probe = dict(client._server_info), client.connected_url, _Client()
+    if url is None or "cluster" in ours:
+        return False
+    try:
+        with cancellable():
+            async with asyncio.timeout(_DIAL_SECONDS):
+                await probe.connect(
+                    url.geturl(), allow_reconnect=False, error_cb=_ignore, **credentials(settings)
+                )
+    except (NatsError, OSError, SettingsError):
+        return False
+    finally:
+        await _close(probe)
+    theirs = probe._server_info
+    same_name = theirs.get("server_name") == ours.get("server_name")
+    return same_name and theirs.get("server_id") != client._server_info.get("server_id")
+
+
+async def _close(client: _Client) -> None:
+    """In any state: one that is halfway through reconnecting would go on, and subscribe again."""
+    try:
+        with cancellable(), suppress(TimeoutError, NatsError, OSError, RuntimeError):
+            async with asyncio.timeout(1):
+                await client.close()
+    finally:
+        client.hang_up()
+
+
 @asynccontextmanager
 async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
     """Yields at once and connects in the background, so a service can report that it is waiting."""
@@ -102,7 +155,11 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
         # Reconnection fails the same way several times a second.
         if repr(error) != last_error:
             last_error = repr(error)
-            log.warning("NATS error", error=last_error)
+            log.warning("NATS error" if client.is_connected else "cannot reach NATS", error=last_error)
+
+    async def on_disconnected() -> None:
+        if not client.is_closed:
+            log.warning("lost the connection to NATS; trying again until it is back")
 
     async def on_connected() -> None:
         nonlocal last_error
@@ -127,12 +184,20 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
                 # Otherwise requests are kept while it reconnects, and sent long after anyone wants them.
                 pending_size=0,
                 error_cb=on_error,
+                disconnected_cb=on_disconnected,
                 reconnected_cb=on_connected,
                 closed_cb=on_closed,
                 **options,
             )
         await on_connected()
-        await closed.wait()
+        while not closed.is_set():
+            try:
+                async with asyncio.timeout(_SUCCESSOR_CHECK_SECONDS):
+                    await closed.wait()
+            except TimeoutError:
+                if await _has_successor(client, settings):
+                    log.warning("this NATS server has been replaced; moving to its successor")
+                    await client.force_reconnect()
         raise ConnectionError(f"NATS closed the connection for good: {client.last_error}")
 
     closed = asyncio.Event()
@@ -142,13 +207,7 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
             yield client
             keeper.cancel()
     finally:
-        # In any state: one that is halfway through reconnecting would go on, and subscribe again.
-        try:
-            with cancellable(), suppress(TimeoutError, NatsError, OSError, RuntimeError):
-                async with asyncio.timeout(1):
-                    await client.close()
-        finally:
-            client.hang_up()
+        await _close(client)
 
 
 async def until_connected(client: Client) -> None:

@@ -22,6 +22,8 @@ from tonnage.vendors.registry import Vendors
 
 log = structlog.get_logger()
 
+LEDGER_AWAY = "the ledger is not available; check tonnage-accounting and NATS"
+
 _SILENCE = 4 * HEARTBEAT_SECONDS
 _MAX_BACKLOG = 10_000
 _PAGE_TIMEOUT = 5.0
@@ -78,7 +80,7 @@ class Replica:
                 async with asyncio.timeout(timeout):
                     await self.synced.wait()
             except TimeoutError:
-                raise Unavailable("the ledger is not available; check tonnage-accounting and NATS") from None
+                raise Unavailable(LEDGER_AWAY) from None
 
     def learn(self, uid: str, reply: Reply) -> None:
         """Takes a pod's claim from a reply, so that the very next filter sees it."""
