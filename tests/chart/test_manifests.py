@@ -114,6 +114,8 @@ def test_each_service_has_its_own_rules_and_no_others(chart, settings):
     assert rest == {
         ("ClusterRoleBinding", "tonnage-kube-scheduler"),
         ("ClusterRoleBinding", "tonnage-volume-scheduler"),
+        ("Role", "tonnage-failover"),
+        ("RoleBinding", "tonnage-failover"),
         ("Role", "tonnage-kube-scheduler"),
         ("RoleBinding", "tonnage-kube-scheduler"),
         *((kind, f"tonnage-{user}") for kind in ("Role", "ClusterRole") for user in ("reader", "operator")),

@@ -334,6 +334,10 @@ def test_the_network_policies():
             "ports": [{"port": "route"}],
             "from": [{"podSelector": {"matchLabels": ours | {component: "nats"}}}],
         },
+        {
+            "ports": [{"port": "monitor"}],
+            "from": [{"podSelector": {"matchLabels": ours | {component: "accounting"}}}],
+        },
     ]
 
 

@@ -44,7 +44,11 @@ class Installation:
         component, endpoint = name.partition("-")[0], Endpoint(self.exits)
         port = {"name": {"nats": "monitor"}.get(component, "https"), "containerPort": endpoint.port}
         labels = {"app.kubernetes.io/name": "tonnage", "app.kubernetes.io/component": component}
-        metadata = {"name": name, "labels": labels, "annotations": {keys.REPLACEABLE: str(replaceable).lower()}}
+        metadata = {
+            "name": name,
+            "labels": labels,
+            "annotations": {keys.REPLACEABLE: str(replaceable).lower()},
+        }
         spec = {"containers": [{"name": "app", "image": "none", "ports": [port]}], "nodeName": node}
         spec |= {"schedulerName": "none", "nodeSelector": {"test": self.world.namespace}}
         await self.kube.post(self.world.pods_path, {"metadata": metadata, "spec": spec}, dict)

@@ -7,7 +7,7 @@
 {{- $ours := dict
   "nats" (dict "url" (include "tonnage.natsUrl" .))
   "telemetry" (dict "listen" "0.0.0.0:9395" "otlpEndpoint" .Values.telemetry.otlpEndpoint "traceRatio" .Values.telemetry.traceRatio)
-  "accounting" (dict "listen" "127.0.0.1:9440" "leaseNamespace" $namespace)
+  "accounting" (dict "listen" "127.0.0.1:9440" "leaseNamespace" $namespace "failover" (dig "accounting" "failover" true $given))
   "scheduler" (dict "listen" "127.0.0.1:9444")
   "admission" (merge (dict "listen" (printf "0.0.0.0:%d" (int .Values.admission.port))) $tls)
   "refit" (merge (dict "listen" "0.0.0.0:9445" "serviceAccounts" (uniq $callers)) $tls)

@@ -34,7 +34,9 @@ class Drains:
 
     async def check(self) -> None:
         pods = [pod for pod in self._pods.watched() if not pod.leaving]
-        short = {pod.component for pod in pods if pod.condition("PodScheduled").get("reason") == "Unschedulable"}
+        short = {
+            pod.component for pod in pods if pod.condition("PodScheduled").get("reason") == "Unschedulable"
+        }
         by_node: dict[str, list[OwnPod]] = {}
         for pod in pods:
             if pod.spec.node_name and (pod.component in short or _released(pod)):
@@ -47,7 +49,9 @@ class Drains:
             elif held := [pod for pod in concerned if not _released(pod)]:
                 since = self._blocked_since[name] = before.get(name, now)
                 if now - since >= self._patience or not await other_nodes_for(self._kube, held[0]):
-                    log.warning("no other node can take Tonnage's pods; letting the drain evict them", node=name)
+                    log.warning(
+                        "no other node can take Tonnage's pods; letting the drain evict them", node=name
+                    )
                     # All of them, because accounting may be gone before the next service is short of a pod.
                     await self._label([pod for pod in pods if pod.spec.node_name == name], "true")
 

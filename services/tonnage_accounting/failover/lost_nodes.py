@@ -124,9 +124,13 @@ class LostNodes:
         return not pod.ready and (node := await node_of(self._kube, pod)) is not None and node.not_ready
 
     async def _mark(self, pod: OwnPod) -> None:
-        await self._set_ready(pod, {"status": "False", "reason": MARK, "message": "It has stopped answering."})
+        await self._set_ready(
+            pod, {"status": "False", "reason": MARK, "message": "It has stopped answering."}
+        )
         self._contact(pod).may_mark = False
-        log.warning("a pod does not answer; marked it not ready", pod=pod.metadata.name, node=pod.spec.node_name)
+        log.warning(
+            "a pod does not answer; marked it not ready", pod=pod.metadata.name, node=pod.spec.node_name
+        )
         if _replaceable(pod):
             # Early, so that kube-scheduler has surely seen it by the time that there is a successor.
             await self._label(pod.spec.node_name, "true")

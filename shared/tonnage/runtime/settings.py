@@ -64,6 +64,7 @@ class AccountingSettings(Section, frozen=True):
     settle_after_seconds: Seconds = 10
     audit_seconds: Seconds = 300
     stream_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    failover: bool = False
 
     def __post_init__(self) -> None:
         split_address(self.listen)
