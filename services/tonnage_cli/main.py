@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from tonnage_cli.doctor.command import app as doctor
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.commands import app as operate
 from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
@@ -21,6 +22,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 
+app.add_typer(doctor)
 app.add_typer(operate)
 app.add_typer(whatif)
 app.add_typer(topology, name="topology")

@@ -83,9 +83,10 @@ class Remote:
         self._kube: Kube | None = None
         self._bus: Client | None = None
 
-    async def kube(self) -> Kube:
+    async def kube(self, timeout: float = _KUBE_SECONDS) -> Kube:
+        """The first caller's `timeout` applies to every request."""
         if self._kube is None:
-            opening = connect_as_user(self._route.kubeconfigs, self._route.context, _KUBE_SECONDS)
+            opening = connect_as_user(self._route.kubeconfigs, self._route.context, timeout)
             self._kube, self.server = await self._exits.enter_async_context(opening)
         return self._kube
 

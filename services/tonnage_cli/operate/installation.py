@@ -2,7 +2,7 @@
 
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -71,9 +71,17 @@ async def hami_settings(kube: Kube) -> tuple[Settings, str]:
 
 def device_settings(files: Mapping[str, str], source: str) -> Settings:
     """Other sections are left unread, so that a newer installation's settings do no harm."""
-    own = parse_yaml(files.get(_SETTINGS, ""), source) or {}
-    if isinstance(own, dict):
-        own = {name: section for name, section in own.items() if name in DeviceConfig.__struct_fields__}
+    return known_settings(files, source, {})
+
+
+def known_settings(files: Mapping[str, str], source: str, wanted: Mapping[str, Collection[str]]) -> Settings:
+    """The device settings and, of the other sections, only the `wanted` keys."""
+    own = given = parse_yaml(files.get(_SETTINGS, ""), source) or {}
+    if isinstance(given, dict):
+        own = {name: section for name, section in given.items() if name in DeviceConfig.__struct_fields__}
+        for name, keys in wanted.items():
+            if isinstance(section := given.get(name), dict):
+                own[name] = {key: section[key] for key in keys if key in section}
         # That path is the pod's, and means nothing here.
         if isinstance(devices := own.get("devices") or {}, dict):
             own["devices"] = devices | {"configFile": _DEVICES if _DEVICES in files else ""}

@@ -1,0 +1,189 @@
+"""Whether the nodes' container runtimes will give the agent and the workloads their cards.
+
+Kubernetes does not show how a runtime is configured. So this goes by the agents' reports, and by what is known
+of GPU Operator and of each kind of node.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tonnage.model.agent_report import OPERATOR_RUNTIME_CLASS
+from tonnage.runtime.agent_settings import AgentSettings
+from tonnage_cli.doctor.checks.versions import parse_version
+from tonnage_cli.doctor.facts import Facts
+from tonnage_cli.doctor.findings import Finding, failed, ok, skipped, some, warning
+from tonnage_cli.doctor.fixes import helm
+from tonnage_cli.doctor.objects import Node
+from tonnage_cli.terminal import counted
+
+EXAMPLES = "charts/tonnage/examples"
+# By the start of a node's OS image. Both have a read-only root, and ignore cards that a variable names.
+_READ_ONLY_SYSTEMS = {"Bottlerocket": "eks-bottlerocket.yaml", "Container-Optimized OS": "gke.yaml"}
+_FIRST_CONTAINERD_WITH_CDI = (1, 7)
+_WAYS = {"envvar": "by variable", "cdi": "by CDI", "volume-mounts": "by volume mounts"}
+
+
+def runtime(facts: Facts) -> Iterator[Finding]:
+    found = False
+    for part in (_named_classes, _systems, _hamis_plugin, _gpu_operator, _default_runtime, _cdi_support):
+        for finding in part(facts):
+            found = True
+            yield finding
+    if not found:
+        yield _all_well(facts)
+
+
+def _needs(facts: Facts, message: str, fix: str, nodes: Sequence[Node] = ()) -> Finding:
+    """A value that the chart needs here. Before the install, nothing is wrong yet."""
+    return (failed if facts.installed else warning)(message, fix, (node.name for node in nodes))
+
+
+def _agent_class(facts: Facts) -> str:
+    return facts.agent.pod_spec.runtime_class_name if facts.agent else ""
+
+
+def _without_cards(facts: Facts) -> list[Node]:
+    """The agent's nodes, less those where it says that it has its cards."""
+    reports = facts.reports
+    return [node for node in facts.agent_nodes if node.name not in reports or reports[node.name].problem]
+
+
+def _named_classes(facts: Facts) -> Iterator[Finding]:
+    agents, workloads = _agent_class(facts), facts.settings.get().nvidia.runtime_class_name
+    for name in dict.fromkeys(filter(None, (agents, workloads))):
+        if name not in (classes := facts.runtime_classes.get()):
+            value = "agent.runtimeClassName" if name == agents else "settings.nvidia.runtimeClassName"
+            other = "nvidia" if "nvidia" in classes else ""
+            message = f"There is no RuntimeClass {name}, so the pods that get it are refused."
+            yield failed(message, f"create it, or {helm(facts, f'{value}={other}')}")
+    # CDI is the container runtime's own, and needs no class.
+    by_cdi = facts.reports and all(report.device_list == "cdi" for report in facts.reports.values())
+    if agents and not workloads and not by_cdi:
+        message = f"The agent has the RuntimeClass {agents} and GPU pods do not, so they would get no card."
+        yield failed(message, helm(facts, f"settings.nvidia.runtimeClassName={agents}"))
+
+
+def _systems(facts: Facts) -> Iterator[Finding]:
+    in_root = facts.settings.get().agent.hook_path == AgentSettings().hook_path
+    for system, example in _READ_ONLY_SYSTEMS.items():
+        nodes = [node for node in _without_cards(facts) if node.status.node_info.os_image.startswith(system)]
+        if nodes and in_root:
+            message = (
+                f"{system}, on {counted(len(nodes), 'node')}, needs its own paths and way to name cards."
+            )
+            yield _needs(facts, message, helm(facts, file=f"{EXAMPLES}/{example}"), nodes)
+    if any(node.on_openshift for node in facts.nodes.get()):
+        users = (each.pod_spec.security_context.run_as_user for each in facts.workloads.get())
+        if not facts.installed or any(users):
+            message = "OpenShift assigns each pod's user itself, and must be told to let the agent run."
+            yield _needs(facts, message, helm(facts, file=f"{EXAMPLES}/openshift.yaml"))
+
+
+def _hamis_plugin(facts: Facts) -> Iterator[Finding]:
+    if not facts.installed or facts.agent or not _operator_uses_cdi(facts):
+        return
+    if facts.settings.get().nvidia.runtime_class_name == "nvidia-legacy":
+        return
+    for plugin in facts.plugins.get():
+        variables = (each for container in plugin.daemon_set.pod_spec.containers for each in container.env)
+        strategy = next((each.value for each in variables if each.name == "DEVICE_LIST_STRATEGY"), "envvar")
+        if plugin.is_hamis and plugin.nodes and "cdi" not in strategy:
+            message = "GPU Operator is in CDI mode, whose runtime rejects cards as HAMi's plugin names them."
+            fix = "give HAMi's chart devicePlugin.deviceListStrategy=cdi-annotations, or use the agent"
+            yield warning(message, fix, plugin.nodes)
+
+
+def _operator_uses_cdi(facts: Facts) -> bool:
+    policy = facts.cluster_policy.get()
+    return policy is not None and policy.spec.cdi.enabled
+
+
+def _gpu_operator(facts: Facts) -> Iterator[Finding]:
+    policy = facts.cluster_policy.get()
+    if policy is None or not policy.spec.cdi.enabled or not facts.agent_nodes:
+        return
+    waiting, own_class = _without_cards(facts), policy.spec.operator.runtime_class or OPERATOR_RUNTIME_CLASS
+    if waiting and policy.spec.cdi.nri_plugin_enabled:
+        message = "GPU Operator is in NRI mode, where the agent gets the driver only by an annotation."
+        yield _needs(facts, message, f"follow the NRI part of {EXAMPLES}/gpu-operator.yaml", waiting)
+    elif waiting and own_class not in (OPERATOR_RUNTIME_CLASS, _agent_class(facts)):
+        message = f"GPU Operator gives the driver only to an agent with the RuntimeClass {own_class}."
+        yield _needs(facts, message, helm(facts, f"agent.runtimeClassName={own_class}"), waiting)
+    # An agent that registers cards and writes no report is from before CDI was supported.
+    by_name = [
+        node
+        for node in facts.agent_nodes
+        if (_names_by_variable(facts, node) if node.name in facts.reports else facts.vendors.serves(node))
+    ]
+    if facts.installed and by_name and _agent_class(facts) != "nvidia-legacy":
+        message = "GPU Operator is in CDI mode and the agent is not, so GPU containers cannot start."
+        yield failed(message, helm(facts, "agent.deviceListStrategy=cdi"), (node.name for node in by_name))
+
+
+def _names_by_variable(facts: Facts, node: Node) -> bool:
+    report = facts.reports[node.name]
+    return report.device_list != "cdi" and not report.problem
+
+
+def _default_runtime(facts: Facts) -> Iterator[Finding]:
+    """Without GPU Operator, a RuntimeClass `nvidia` suggests that NVIDIA's runtime is not the default."""
+    if _agent_class(facts) or facts.cluster_policy.get():
+        return
+    systems = tuple(_READ_ONLY_SYSTEMS)
+    nodes = [node for node in _without_cards(facts) if not node.status.node_info.os_image.startswith(systems)]
+    if facts.installed:
+        # Other causes of a missing report, such as an image that cannot be pulled, have their own findings.
+        nodes = [
+            node
+            for node in nodes
+            if node.name in facts.reports and "NVML" in facts.reports[node.name].problem
+        ]
+    if nodes and "nvidia" in facts.runtime_classes.get():
+        on_k3s = all("+k3s" in node.status.node_info.kubelet_version for node in nodes)
+        cause = "k3s offers NVIDIA's runtime" if on_k3s else "NVIDIA's runtime seems to be offered"
+        message = f"{cause} only as the RuntimeClass nvidia, which the agent and GPU pods then need."
+        yield _needs(facts, message, helm(facts, "agent.runtimeClassName=nvidia"), nodes)
+    elif nodes and facts.installed:
+        message = f"The runtime gives the agent no NVIDIA driver on {counted(len(nodes), 'node')}."
+        fix = (
+            "install the driver and the container toolkit there, run `nvidia-ctk runtime configure "
+            f"--runtime={_runtime_of(nodes[0])} --set-as-default`, and restart the runtime"
+        )
+        yield failed(message, fix, (node.name for node in nodes))
+
+
+def _runtime_of(node: Node) -> str:
+    """As `nvidia-ctk` names it."""
+    name = node.status.node_info.container_runtime_version.partition("://")[0]
+    return {"cri-o": "crio", "docker": "docker"}.get(name, "containerd")
+
+
+def _cdi_support(facts: Facts) -> Iterator[Finding]:
+    by_cdi = {name for name, report in facts.reports.items() if report.device_list == "cdi"}
+    too_old = []
+    for node in facts.agent_nodes:
+        name, _, text = node.status.node_info.container_runtime_version.partition("://")
+        old = (
+            name == "containerd" and (version := parse_version(text)) and version < _FIRST_CONTAINERD_WITH_CDI
+        )
+        if old and (node.name in by_cdi or _operator_uses_cdi(facts)):
+            too_old.append(node.name)
+    if too_old:
+        message = f"Cards are given by CDI, which the containerd of {counted(len(too_old), 'node')} lacks."
+        yield failed(message, "upgrade containerd to 1.7 or later", too_old)
+
+
+def _all_well(facts: Facts) -> Finding:
+    ways = Counter(_WAYS[report.device_list] for report in facts.reports.values() if not report.problem)
+    if ways:
+        told = some([f"{way} on {counted(count, 'node')}" for way, count in ways.most_common()])
+        return ok(f"The agent reaches the cards, and names them to the runtime {told}.")
+    if facts.installed:
+        return skipped("No agent reports on a container runtime.")
+    if _operator_uses_cdi(facts):
+        return ok("GPU Operator is in CDI mode, which works with the chart's defaults.")
+    if facts.cluster_policy.get():
+        return ok("GPU Operator is not in CDI mode, which works with the chart's defaults.")
+    return skipped(
+        "Kubernetes does not show whether NVIDIA's runtime is the default. The agent will report it."
+    )

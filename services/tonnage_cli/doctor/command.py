@@ -1,0 +1,50 @@
+"""The command and its options. It imports its work when it runs."""
+
+from typing import Annotated
+
+import typer
+
+from tonnage_cli.errors import CommandError
+from tonnage_cli.options import Config, Context, Dir, Format, Kubeconfig, Output, Target, one_line_errors
+
+app = typer.Typer()
+
+_UNCHECKED = 2
+
+
+@app.command()
+def doctor(
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Where Tonnage is to be installed.")
+    ] = "tonnage",
+    pod_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where to try pods.")] = "default",
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Also run one slice, and check its limit from inside.")
+    ] = False,
+    image: Annotated[
+        str,
+        typer.Option("--image", metavar="IMAGE", help="With --smoke: has python3 and glibc. Else Tonnage's."),
+    ] = "",
+    node: Annotated[str, typer.Option(metavar="NAME", help="With --smoke: the node to try.")] = "",
+    timeout: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="With --smoke: how long the pod may take.")
+    ] = 180,
+    directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
+    config: Config = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Check a cluster before or after the install, and name each fix.
+
+    It changes nothing, unless --smoke is given. Exits 1 if a check fails, and otherwise 2 if one could not be made.
+    """
+    from tonnage_cli.doctor.examine import Choices, examine
+    from tonnage_cli.doctor.smoke_pod import Smoke
+
+    with one_line_errors(_UNCHECKED):
+        if (image or node) and not smoke:
+            raise CommandError("--image and --node go with --smoke")
+        choices = Choices(namespace, pod_namespace, Smoke(image.strip(), node, timeout) if smoke else None)
+        report = examine(Target(directory, config, kubeconfig, context), choices, output)
+    raise typer.Exit(report.exit_status)

@@ -1,0 +1,55 @@
+"""One run of the command: gather, judge, perhaps run a pod, and print."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+import typer
+
+from tonnage_cli import remote
+from tonnage_cli.doctor.checks import judge
+from tonnage_cli.doctor.findings import Report
+from tonnage_cli.doctor.gather import gather
+from tonnage_cli.doctor.smoke import run_smoke
+from tonnage_cli.doctor.smoke_pod import Smoke
+from tonnage_cli.doctor.view import draw
+from tonnage_cli.errors import CommandError
+from tonnage_cli.options import Format, Target
+from tonnage_cli.terminal import print_json, report_console
+
+# Longer than the API server waits for the webhooks, so that its own error arrives and can be explained.
+_REQUEST_SECONDS = 40
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Choices:
+    namespace: str
+    pod_namespace: str
+    smoke: Smoke | None
+
+
+def examine(target: Target, choices: Choices, output: Format) -> Report:
+    for name in (choices.namespace, choices.pod_namespace):
+        if not _NAMESPACE.fullmatch(name):
+            raise CommandError(f"{name!r} cannot name a namespace: use lower-case letters, digits and dashes")
+
+    async def work(way: remote.Remote) -> Report:
+        kube = await way.kube(_REQUEST_SECONDS)
+        facts = await gather(kube, choices.namespace, choices.pod_namespace)
+        findings = judge(facts)
+        if choices.smoke:
+            findings += await run_smoke(kube, facts, choices.smoke)
+        return Report(way.server, facts.installed if facts.installation.known else None, findings)
+
+    try:
+        report = remote.run(target, work)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise typer.Exit(130) from None
+    if output is Format.JSON:
+        print_json(report)
+    else:
+        console = report_console()
+        for line in draw(report, console.width):
+            console.print(line, soft_wrap=True)
+    return report

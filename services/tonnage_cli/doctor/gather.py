@@ -1,0 +1,225 @@
+"""Reads the facts from the API server. It sends only GETs, and creates with `dryRun=All`."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from tonnage.kube.client import Absent, Kube, KubeError, Rejected, segment
+from tonnage.kube.configmap import ConfigMap
+from tonnage.kube.watch import list_all
+from tonnage.model import keys
+from tonnage.model.objects import Stub
+from tonnage.runtime.settings import Settings, SettingsError
+from tonnage_cli.doctor import probes
+from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown
+from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, Version, WebhookConfiguration, Workload
+from tonnage_cli.errors import CommandError
+from tonnage_cli.manifests import Manifest
+from tonnage_cli.operate.installation import known_settings
+
+T = TypeVar("T")
+
+_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_OURS = {"labelSelector": "app.kubernetes.io/name=tonnage"}
+_SETTINGS_READ = {
+    "scheduler": ["name"],
+    "admission": ["schedulerAliases", "ignoreNamespaces", "systemNamespaces"],
+    "agent": ["hookPath"],
+}
+# In a container's name or command: NVIDIA's plugin however it is installed, GKE's, HAMi's and its relatives.
+_PLUGIN = re.compile(r"(nvidia|nvidia-gpu|vgpu|gpushare)-device-plugin")
+_FORBIDDEN = re.compile(
+    r'User "(?P<user>.*)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" in API group "(?P<group>[^"]*)"'
+    r'(?: in the namespace "(?P<namespace>[^"]+)")?'
+)
+
+
+async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
+    """Raises if the cluster does not answer at all. Any other failure leaves only that fact unknown."""
+    version = (await kube.get("/version", Version)).git_version
+    installation = await fact(_installation(kube))
+    if installation.known and (found := installation.get()):
+        namespace = found.namespace
+    reader = _Reader(kube, installation, namespace)
+    settings = await fact(reader.settings())
+    async with asyncio.TaskGroup() as tasks:
+
+        def start(reading: Awaitable[T]) -> asyncio.Task[Fact[T]]:
+            return tasks.create_task(fact(reading))
+
+        nodes, namespaces = start(_listed(kube, "/api/v1/nodes", Node)), start(_namespaces(kube))
+        classes, policy = start(_runtime_classes(kube)), start(_cluster_policy(kube))
+        workloads, pods = start(reader.workloads()), start(reader.pods())
+        plugins, schedulers = start(_plugins(kube)), start(_hami_schedulers(kube))
+        webhooks = start(_listed(kube, _WEBHOOKS, WebhookConfiguration))
+        slice_pod = start(reader.probe(pod_namespace, "pods", lambda: probes.slice_pod(settings.get())))
+        greedy_pod = start(reader.probe(pod_namespace, "pods", probes.greedy_pod))
+        quota = start(reader.probe(pod_namespace, "resourcequotas", lambda: probes.bad_quota(settings.get())))
+        # With this label in Tonnage's namespace, it does not wait for Tonnage's webhook.
+        host_path_pod = start(
+            _dry_run(kube, namespace, "pods", probes.host_path_pod({keys.WEBHOOK: "ignore"}))
+        )
+    return Facts(
+        namespace=namespace,
+        pod_namespace=pod_namespace,
+        version=version,
+        installation=installation,
+        settings=settings,
+        nodes=nodes.result(),
+        namespaces=namespaces.result(),
+        runtime_classes=classes.result(),
+        cluster_policy=policy.result(),
+        workloads=workloads.result(),
+        pods=pods.result(),
+        plugins=plugins.result(),
+        hami_schedulers=schedulers.result(),
+        mutating_webhooks=webhooks.result(),
+        slice_pod=slice_pod.result(),
+        greedy_pod=greedy_pod.result(),
+        bad_quota=quota.result(),
+        host_path_pod=host_path_pod.result(),
+    )
+
+
+async def fact(reading: Awaitable[T]) -> Fact[T]:
+    try:
+        return Fact(await reading)
+    except Unknown as unknown:
+        return Fact(unknown)
+    except KubeError as error:
+        return Fact(as_unknown(error))
+    except (CommandError, SettingsError, msgspec.DecodeError) as error:
+        return Fact(Unknown(str(error)))
+
+
+def as_unknown(error: KubeError) -> Unknown:
+    return _missing_permission(error) or Unknown(str(error))
+
+
+def _missing_permission(error: KubeError) -> Unknown | None:
+    """None for any other refusal, such as a webhook's or a quota's, which has the same status."""
+    if not isinstance(error, Rejected) or error.status != HTTPStatus.FORBIDDEN:
+        return None
+    if not (said := _FORBIDDEN.search(error.message)):
+        return None
+    resource = ".".join(filter(None, (said["resource"], said["group"])))
+    where = f"in namespace {said['namespace']}" if said["namespace"] else "cluster-wide"
+    permission = f"{said['verb']} {resource} {where}"
+    return Unknown(f"{said['user']} may not {permission}", f"run it as a user who may {permission}")
+
+
+class _Reader:
+    """Reads what depends on whether Tonnage is installed."""
+
+    def __init__(self, kube: Kube, installation: Fact[Installation | None], namespace: str) -> None:
+        self._kube, self._installation, self._namespace = kube, installation, namespace
+
+    async def settings(self) -> Settings:
+        if self._installation.get() is None:
+            return Settings()
+        source = f"ConfigMap {self._namespace}/tonnage-settings"
+        if not (files := await ConfigMap(self._kube, self._namespace, "tonnage-settings").read()):
+            raise Unknown(f"there is no {source}", "run `helm upgrade` to restore it")
+        return known_settings(files, source, _SETTINGS_READ)
+
+    async def workloads(self) -> Sequence[Workload]:
+        if self._installation.get() is None:
+            return []
+        scope = f"namespaces/{segment(self._namespace)}/"
+        kinds = "Deployment", "StatefulSet", "DaemonSet"
+        return [each for kind in kinds for each in await _workloads(self._kube, kind, scope, _OURS)]
+
+    async def pods(self) -> Sequence[Pod]:
+        if self._installation.get() is None:
+            return []
+        return await _listed(self._kube, f"/api/v1/namespaces/{segment(self._namespace)}/pods", Pod, _OURS)
+
+    async def probe(self, namespace: str, resource: str, make: Callable[[], Manifest]) -> DryRun | None:
+        if self._installation.get() is None:
+            return None
+        return await _dry_run(self._kube, namespace, resource, make())
+
+
+async def _dry_run(kube: Kube, namespace: str, resource: str, manifest: Manifest) -> DryRun:
+    try:
+        path = f"/api/v1/namespaces/{segment(namespace)}/{resource}?dryRun=All"
+        return DryRun(stored=await kube.post(path, manifest, Pod))
+    except KubeError as error:
+        if unknown := _missing_permission(error):
+            raise unknown from error
+        return DryRun(refusal=re.sub(r" \(HTTP \d+\)$", "", str(error)))
+
+
+async def _listed(kube: Kube, path: str, kind: type[T], params: dict[str, str] | None = None) -> Sequence[T]:
+    return (await list_all(kube, path, kind, params)).items
+
+
+async def _installation(kube: Kube) -> Installation | None:
+    try:
+        webhooks = await kube.get(f"{_WEBHOOKS}/tonnage", WebhookConfiguration)
+    except Absent:
+        return None
+    if not (namespace := webhooks.metadata.annotations.get("tonnage.io/namespace")):
+        reason = "the MutatingWebhookConfiguration tonnage lacks its annotation tonnage.io/namespace"
+        raise Unknown(reason, "run `helm upgrade` to restore it")
+    return Installation(namespace, webhooks.metadata.labels.get("app.kubernetes.io/instance", ""), webhooks)
+
+
+async def _namespaces(kube: Kube) -> Sequence[Stub]:
+    return (await list_all(kube, "/api/v1/namespaces", Stub, metadata_only=True)).items
+
+
+async def _runtime_classes(kube: Kube) -> Sequence[str]:
+    return [each.metadata.name for each in await _listed(kube, "/apis/node.k8s.io/v1/runtimeclasses", Stub)]
+
+
+async def _cluster_policy(kube: Kube) -> ClusterPolicy | None:
+    """Anyone may ask what the group serves, so no permission is needed to learn that there is no operator."""
+    try:
+        served = await kube.get("/apis/nvidia.com/v1", Manifest)
+    except Rejected as rejected:
+        if rejected.status == HTTPStatus.NOT_FOUND:
+            return None
+        raise
+    if not any(each["name"] == "clusterpolicies" for each in served["resources"]):
+        return None
+    policies = await _listed(kube, "/apis/nvidia.com/v1/clusterpolicies", ClusterPolicy)
+    # The operator obeys only the first that it sees.
+    return min(policies, key=lambda each: each.metadata.creation_timestamp or "", default=None)
+
+
+async def _workloads(kube: Kube, kind: str, scope: str, params: dict[str, str]) -> list[Workload]:
+    found = await _listed(kube, f"/apis/apps/v1/{scope}{kind.lower()}s", Workload, params)
+    return [replace(each, kind=kind) for each in found]
+
+
+async def _hami_schedulers(kube: Kube) -> Sequence[Workload]:
+    return await _workloads(
+        kube, "Deployment", "", {"labelSelector": "app.kubernetes.io/component=hami-scheduler"}
+    )
+
+
+async def _plugins(kube: Kube) -> Sequence[Plugin]:
+    plugins = []
+    for daemon_set in filter(offers_nvidia_cards, await _workloads(kube, "DaemonSet", "", {})):
+        metadata = daemon_set.metadata
+        labels = daemon_set.spec.selector.match_labels or daemon_set.spec.template.metadata.labels
+        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
+        pods = await _listed(kube, f"/api/v1/namespaces/{segment(metadata.namespace)}/pods", Pod, selector)
+        # Several DaemonSets may share a selector, as GKE's plugins for nodes of different sizes do.
+        own = (pod for pod in pods if pod.metadata.name.startswith(metadata.name[:57]) and not pod.ended)
+        plugins.append(Plugin(daemon_set, frozenset(filter(None, (pod.spec.node_name for pod in own)))))
+    return plugins
+
+
+def offers_nvidia_cards(daemon_set: Workload) -> bool:
+    """The mount tells a plugin from GPU Feature Discovery and others, which run from the same image."""
+    spec = daemon_set.pod_spec
+    words = (word for container in spec.containers for word in (container.name, *container.command))
+    mounts = (volume.host_path.path for volume in spec.volumes if volume.host_path)
+    return any(map(_PLUGIN.search, words)) and any("device-plugins" in path for path in mounts)

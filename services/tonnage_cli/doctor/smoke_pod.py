@@ -1,0 +1,152 @@
+"""The pod that `--smoke` runs, and what its state proves. Both are pure."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from tonnage.runtime.limit_check import Result
+from tonnage_cli.doctor import probes
+from tonnage_cli.doctor.checks.workloads import PULL_FAILURES
+from tonnage_cli.doctor.facts import Facts, Unknown
+from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, unchecked
+from tonnage_cli.doctor.objects import ContainerState, Pod
+from tonnage_cli.manifests import Manifest
+from tonnage_cli.simulation.runner import ENV
+
+# The CUDA context itself takes several hundred MiB of it.
+_SLICE_MIB = 2048
+_USER = 65532
+_PLAIN_PYTHON = "python:3.11-slim-bookworm"
+# The kubelet copies this file into the pod's status, so no access to logs is needed.
+_REDIRECT = "import sys; sys.stdout = open('/dev/termination-log', 'w')\n"
+_OTHER_IMAGE = "name an image with python3 and glibc that the node can pull: --image IMAGE"
+_RUNTIME_FIRST = "fix the findings above, above all those of runtime and hami-core"
+
+
+@dataclass(frozen=True)
+class Smoke:
+    """The command's options. An empty image or node leaves the choice open."""
+
+    image: str
+    node: str
+    seconds: int
+
+
+def slice_mib(facts: Facts) -> int:
+    factor = facts.settings.get().nvidia.memory_factor or 1
+    return math.ceil(_SLICE_MIB / factor) * factor
+
+
+def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
+    """`program` is the Python source that checks the limit."""
+    nvidia, mib = facts.settings.get().nvidia, slice_mib(facts)
+    if smoke.node and not any(node.name == smoke.node for node in facts.nodes.get()):
+        raise Unknown(f"there is no node {smoke.node}", "choose one from `kubectl get nodes`")
+    memory = str(mib // (nvidia.memory_factor or 1))
+    container = {
+        "image": smoke.image or _own_image(facts),
+        "imagePullPolicy": "IfNotPresent",
+        # Kubernetes would expand $(NAME) in it.
+        "command": ["python3", "-c", (_REDIRECT + program).replace("$", "$$"), str(mib)],
+        "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        "resources": {"limits": {nvidia.resource_count_name: "1", nvidia.resource_memory_name: memory}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    spec: Manifest = {
+        "restartPolicy": "Never",
+        # It gives up its slice even if this command is killed.
+        "activeDeadlineSeconds": smoke.seconds,
+        "terminationGracePeriodSeconds": 1,
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+    }
+    if facts.workloads.known and facts.agent:
+        # GPU nodes' own taints. A toleration without a key would also pass a cordon.
+        spec["tolerations"] += [each for each in facts.agent.pod_spec.tolerations if each.get("key")]
+        if facts.pod_namespace == facts.namespace:
+            spec["imagePullSecrets"] = facts.agent.pod_spec.image_pull_secrets
+    if smoke.node:
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [smoke.node]}]}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        spec["affinity"] = {"nodeAffinity": required}
+    # OpenShift assigns the user itself, and refuses any other.
+    user = None if any(node.on_openshift for node in facts.nodes.get()) else _USER
+    pod = probes.restricted_pod(container, spec, user=user)
+    return pod | {"metadata": {"name": name, "labels": pod["metadata"]["labels"]}}
+
+
+def _own_image(facts: Facts) -> str:
+    containers = (each for workload in facts.workloads.get() for each in workload.pod_spec.containers)
+    return next((each.image for each in containers if each.name == "admission"), _PLAIN_PYTHON)
+
+
+def verdict(pod: Pod, mib: int, simulated_nodes: Collection[str]) -> list[Finding] | None:
+    """None while the pod may still get further."""
+    node, state = pod.spec.node_name, _state(pod)
+    if state.terminated and state.terminated.reason != "StartError":
+        ran = ok(f"A pod with {mib:,} MiB of a card ran on {node}.")
+        return [named("slice", ran), named("limit", _limit(state.terminated.message, node))]
+    if node in simulated_nodes and pod.status.phase == "Running":
+        return _simulated(pod, mib)
+    problem = state.terminated or state.waiting
+    if problem and (problem.reason in PULL_FAILURES or "executable file not found" in problem.message):
+        reason = (
+            f"the pod was placed on {node}, but its image cannot run: {problem.message or problem.reason}"
+        )
+        return [named("slice", unchecked(reason, _OTHER_IMAGE, [node]))]
+    if problem and problem.reason.endswith("Error"):
+        message = f"The container cannot start: {sentence(problem.message or problem.reason)}"
+        return [named("slice", failed(message, _RUNTIME_FIRST, [node]))]
+    if pod.ended:
+        message = f"The kubelet ended the pod: {sentence(pod.status.message or pod.status.reason)}"
+        return [named("slice", failed(message, _RUNTIME_FIRST, [node]))]
+    return None
+
+
+def overdue(pod: Pod, seconds: int) -> Finding:
+    """For a pod that has no verdict at its deadline."""
+    if node := pod.spec.node_name:
+        state = waiting.reason if (waiting := _state(pod).waiting) else pod.status.phase
+        fix = "raise --timeout if the image is slow to pull, or else see the pod's events with kubectl events"
+        return failed(f"The pod was placed, but was still {state} after {seconds} s.", fix, [node])
+    if why := pod.why_unscheduled:
+        return unchecked(f"no node took the pod in {seconds} s: {why}", "see what is free with `tonnage top`")
+    return failed(f"No scheduler looked at the pod in {seconds} s.", "fix the findings of workloads")
+
+
+def named(check: str, finding: Finding) -> Finding:
+    return replace(finding, check=check)
+
+
+def _state(pod: Pod) -> ContainerState:
+    """Of our container. Another webhook may have added more."""
+    ours = (each.state for each in pod.status.container_statuses if each.name == probes.CONTAINER)
+    return next(ours, ContainerState())
+
+
+def _limit(output: str, node: str) -> Finding:
+    try:
+        result = msgspec.json.decode(output.strip().rpartition("\n")[2], type=Result)
+    except msgspec.DecodeError:
+        message = f"The check ended without a result: {sentence(output[-300:] or 'it printed nothing')}"
+        return failed(message, f"{_RUNTIME_FIRST}; or {_OTHER_IMAGE}", [node])
+    if not result.held:
+        return failed(f"From inside: {sentence(result.problem)}", _RUNTIME_FIRST, [node])
+    if result.cards != 1:
+        return failed(f"The container was granted one card, and sees {result.cards}.", _RUNTIME_FIRST, [node])
+    return ok(f"From inside, the card has {result.total_mib:,} MiB, and an allocation past that was refused.")
+
+
+def _simulated(pod: Pod, mib: int) -> list[Finding]:
+    node = pod.spec.node_name
+    given = msgspec.json.decode(pod.metadata.annotations.get(ENV, "{}"), type=dict[str, dict[str, str]])
+    limit = given.get(probes.CONTAINER, {}).get("CUDA_DEVICE_MEMORY_LIMIT_0", "none")
+    if limit != f"{mib}m":
+        message = f"The pod asked for {mib:,} MiB, and was given the limit {limit}."
+        return [named("slice", failed(message, "run `tonnage audit`", [node]))]
+    return [
+        named("slice", ok(f"A pod was placed on {node}, and given a limit of {mib:,} MiB.")),
+        named("limit", skipped(f"Not checked from inside: {node} is simulated, so no container ran.")),
+    ]

@@ -1,0 +1,58 @@
+"""The report as text: a line for each finding, and under each problem its nodes and its fix."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from tonnage_cli.doctor.findings import Finding, Report, Status, some
+from tonnage_cli.options import printable
+from tonnage_cli.terminal import counted, plain
+
+_STYLES = {
+    Status.OK: "green",
+    Status.WARNING: "bold yellow",
+    Status.FAILED: "bold red",
+    Status.UNCHECKED: "bold magenta",
+    Status.SKIPPED: "dim",
+}
+_STATES = {True: "is installed", False: "is not installed", None: "may or may not be installed"}
+_STATUS_WIDTH, _CHECK_WIDTH = 11, 16
+_INDENT = " " * (_STATUS_WIDTH + _CHECK_WIDTH)
+_NARROWEST_MESSAGE = 30
+
+
+def draw(report: Report, width: int) -> Iterator[Text]:
+    """Lines to print as they are. A fix is never wrapped, so that its command can be pasted."""
+    yield plain(f"Tonnage {_STATES[report.installed]} at {report.server}.")
+    yield Text()
+    for finding in report.findings:
+        yield from _lines(finding, max(width - len(_INDENT), _NARROWEST_MESSAGE))
+    yield Text()
+    yield _summary(report)
+
+
+def _lines(finding: Finding, width: int) -> Iterator[Text]:
+    def wrapped(text: str) -> list[str]:
+        return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+
+    first, *rest = wrapped(finding.message)
+    status = (finding.status.ljust(_STATUS_WIDTH), _STYLES[finding.status])
+    yield Text.assemble(status, finding.check.ljust(_CHECK_WIDTH), first)
+    if finding.nodes:
+        rest += wrapped(f"Nodes: {some(finding.nodes)}")
+    yield from (Text(_INDENT + line) for line in rest)
+    if finding.fix:
+        yield Text.assemble(_INDENT, ("Fix: ", "bold"), printable(finding.fix))
+
+
+def _summary(report: Report) -> Text:
+    counts = Counter(finding.status for finding in report.findings)
+    parts = [
+        counted(counts[Status.FAILED], "failure") if counts[Status.FAILED] else "No failures",
+        counted(counts[Status.WARNING], "warning") if counts[Status.WARNING] else "no warnings",
+    ]
+    if unchecked := counts[Status.UNCHECKED]:
+        parts.append(f"{counted(unchecked, 'check')} could not be made")
+    return plain(f"{', '.join(parts)}.", "bold")
