@@ -115,7 +115,11 @@ agent:
   enabled: true
   hostNetwork: false
   telemetryPort: 9396
-  runtimeClassName: ""
+  runtimeClassName: ""  # for the agent and for NVIDIA workloads
+  # The text of HAMi's per-node config.json: --set-file agent.nodeConfig=config.json
+  nodeConfig: ""
+  volumes: []
+  volumeMounts: []
   hamiCore:
     install: true
     image: docker.io/projecthami/hami:v2.10.0

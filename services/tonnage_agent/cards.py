@@ -22,11 +22,16 @@ class Gpu:
 
     id: str
     index: int
+    # 0 if the driver does not tell, as for a card that shares the host's memory.
     memory: int
     type: str
     numa: int
     healthy: bool = True
     mig: bool = False
+    # The number in the name of its device node.
+    minor: int | None = None
+    # Why it is not healthy, if that is known.
+    problem: str = ""
 
 
 @dataclass(frozen=True, slots=True)

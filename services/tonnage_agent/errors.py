@@ -5,6 +5,10 @@ class ScanFailed(Exception):
     """Nothing is known about any card."""
 
 
+class NvmlMissing(ScanFailed):
+    """The container runtime did not add the driver's library to the agent's container."""
+
+
 class Refused(Exception):
     """The kubelet's call cannot be served. It may be for another pod than the lock's, which is left alone."""
 

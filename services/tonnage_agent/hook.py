@@ -1,18 +1,21 @@
 """HAMi-core's files on the host, and the mounts that hold a container to its slices."""
 
-import posixpath
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
+from tonnage.admission.visibility import mount_paths
 from tonnage.model.objects import Container
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.vendors.container_runtimes import NVIDIA
 from tonnage.vendors.selectors import TRUE
 from tonnage_agent import limits
 from tonnage_agent.container_setup import Mount, Setup
+from tonnage_agent.device_list import DeviceList
 from tonnage_agent.errors import Unservable
 from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn
@@ -27,8 +30,11 @@ _OPT_OUT = "CUDA_DISABLE_CONTROL"
 class Hook:
     """Its methods touch the disk, so they are called off the event loop."""
 
-    def __init__(self, settings: AgentSettings, core_policy: str = "default") -> None:
+    def __init__(
+        self, settings: AgentSettings, device_list: DeviceList, core_policy: str = "default"
+    ) -> None:
         self._settings = settings
+        self._device_list = device_list
         self._core_policy = core_policy
         self._folder = Path(settings.hook_path) / "vgpu"
         self._library = self._folder / settings.library_file
@@ -53,6 +59,12 @@ class Hook:
                 _make_writable(Path(self._settings.lock_dir))
 
     def prepare(self, turn: Turn, cards: Cards) -> Setup:
+        """All that the container is given: its cards, and what holds it to its slices of them."""
+        _check_names_no_card(turn.container)
+        devices, limited = self._device_list.setup(turn.cards), self._limit(turn, cards)
+        return replace(devices, env=devices.env | limited.env, mounts=devices.mounts + limited.mounts)
+
+    def _limit(self, turn: Turn, cards: Cards) -> Setup:
         env, problem, whole = limits.environment(turn, self._settings), self.problem(), _whole(turn, cards)
         if problem and not whole:
             raise Unservable(problem)
@@ -92,6 +104,13 @@ class Hook:
                 errors.append(done.stderr[:300])
         return errors
 
+    def _current_version(self) -> Path:
+        """The file that the library's name links to, so that a restarted container keeps its version.
+
+        Another version may not understand the cache that the container has left.
+        """
+        return self._folder / self._library.readlink() if self._library.is_symlink() else self._library
+
     def _mounts(self, turn: Turn, env: Mapping[str, str], *, preload: bool) -> list[Mount]:
         name = f"{turn.pod.metadata.uid}_{turn.ask.name}"
         if not _CACHE.fullmatch(name):
@@ -103,7 +122,7 @@ class Hook:
         self._variables.mkdir(exist_ok=True)
         _write_readable(self._variables / name, "".join(f"{key}={value}\n" for key, value in env.items()))
         mounts = [
-            Mount(self._preloaded, self._library),
+            Mount(self._preloaded, self._current_version()),
             Mount(str(self._folder), cache, read_only=False),
             Mount("/tmp/vgpulock", locks, read_only=False),
             Mount("/overrideEnv", self._variables / name),
@@ -127,14 +146,16 @@ def _whole(turn: Turn, cards: Cards) -> bool:
     return all_memory and not limits.cores_capped(turn)
 
 
+def _check_names_no_card(container: Container) -> None:
+    """A runtime may take these mounts for a list of cards, whichever way the agent names them."""
+    for path in mount_paths(container):
+        if path.startswith(NVIDIA.mounted_lists):
+            raise Unservable(f"container {container.name} mounts {path}, which could give it other cards")
+
+
 def _check_mounts(container: Container, ours: Iterable[Mount]) -> None:
     """A manifest's mount goes on top of a plugin's at the same path. One at a parent path goes below."""
-    paths = [mount.mount_path for mount in container.volume_mounts]
-    paths += [device.device_path for device in container.volume_devices]
-    # The kubelet mounts a writable file there.
-    paths.append(container.termination_message_path)
-    for path in paths:
-        cleaned = PurePosixPath(posixpath.normpath(f"/{path.lstrip('/')}"))
+    for cleaned in map(PurePosixPath, mount_paths(container)):
         if any(cleaned.is_relative_to(mount.container_path) for mount in ours):
             raise Unservable(
                 f"container {container.name} mounts {cleaned}, which would hide HAMi-core's files"

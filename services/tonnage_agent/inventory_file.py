@@ -21,6 +21,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     numa: Annotated[int, Meta(ge=-1, le=1023)] = 0
     type: Annotated[str, Meta(min_length=1, max_length=96)] = "NVIDIA GPU"
     healthy: bool = True
+    minor: Annotated[int, Meta(ge=0, le=255)] | None = None
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,4 +46,9 @@ class InventoryFile:
         ids = [entry.id for entry in entries]
         if twice := next((id_ for id_ in ids if ids.count(id_) > 1), None):
             raise ValueError(f"it lists {twice} twice")
-        return Scan([Gpu(e.id, i, e.memory, e.type, e.numa, e.healthy) for i, e in enumerate(entries)])
+        return Scan(
+            [
+                Gpu(e.id, i, e.memory, e.type, e.numa, e.healthy, minor=i if e.minor is None else e.minor)
+                for i, e in enumerate(entries)
+            ]
+        )

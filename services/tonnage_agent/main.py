@@ -17,10 +17,13 @@ from tonnage_agent.cards import VENDOR
 from tonnage_agent.charges import Charges
 from tonnage_agent.cluster import Cluster
 from tonnage_agent.deleted_pods import DeletedPods
+from tonnage_agent.device_list import DeviceList
 from tonnage_agent.hook import Hook
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.inventory_file import InventoryFile
 from tonnage_agent.kubelet_pods import Kubelet
+from tonnage_agent.node_config import for_this_node
+from tonnage_agent.node_report import Reporter
 from tonnage_agent.nvml import Nvml
 from tonnage_agent.plugin import Plugin
 from tonnage_agent.pod_watch import PodWatch
@@ -40,15 +43,24 @@ async def serve(settings: Settings) -> None:
     own = settings.agent
     if not own.node_name:
         raise SettingsError("agent.nodeName is not set, nor is NODE_NAME")
+    own = await asyncio.to_thread(for_this_node, own)
     vendors = Vendors(settings)
     if VENDOR not in vendors:
         raise SettingsError("the agent serves NVIDIA cards, and the settings turn nvidia off")
     spec, period = vendors[VENDOR].spec, own.rescan_seconds * _SCANS_PER_CHECK
-    inventory = Inventory(InventoryFile(own.inventory_file) if own.inventory_file else Nvml(), own)
-    await inventory.start()
+    source, device_list = (
+        InventoryFile(own.inventory_file) if own.inventory_file else Nvml(own),
+        DeviceList(own),
+    )
+    inventory, hook = (
+        Inventory(source, own, device_list),
+        Hook(own, device_list, settings.nvidia.gpu_core_policy),
+    )
+    reporter = Reporter(own, inventory, device_list, hook)
+    await reporter.start_inventory(settings.kube_client)
     async with connect_as_configured(settings.kube_client, qps=100, burst=200) as kube:
         cluster, recorder = Cluster(kube, own.node_name), Recorder(kube, "tonnage-agent")
-        hook, rivals = Hook(own, settings.nvidia.gpu_core_policy), Rivals(vendors)
+        rivals = Rivals(vendors)
         kubelet = Kubelet(own.pod_resources_path, spec.count_resource)
         caller, watch = Caller(cluster, kubelet, rivals), PodWatch(cluster, rivals)
         allocator = Allocator(
@@ -71,5 +83,6 @@ async def serve(settings: Settings) -> None:
         async with listen(own.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
             for part in (inventory, publisher, registrar, deleted, recorder):
                 tasks.create_task(part.run())
+            tasks.create_task(reporter.run(kube))
             tasks.create_task(watch.run(charges.seen))
             tasks.create_task(keep_sweeping(hook, cluster, Path(own.cgroup_dir), period))

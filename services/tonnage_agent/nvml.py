@@ -12,21 +12,25 @@ from typing import Any, TypeVar
 import pynvml
 import structlog
 
+from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_agent.blocking import Lanes
 from tonnage_agent.cards import NO_NUMA, Gpu, Links, Scan
-from tonnage_agent.errors import ScanFailed
+from tonnage_agent.errors import NvmlMissing, ScanFailed
+from tonnage_agent.faults import Faults
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_FAILURES = (pynvml.NVMLError, TimeoutError)
+_FAILURES = (pynvml.NVMLError, OSError)  # TimeoutError is one.
 _ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_INVALID_ARGUMENT,
 )
-# These Xids report a program's fault, and leave the card sound.
-_PROGRAM_XIDS = (13, 31, 43, 45, 68, 109)
+_MISSING = (
+    "the container runtime did not add NVIDIA's driver to the agent; install the container toolkit, and if "
+    "`nvidia` is not the node's default runtime, set the chart's agent.runtimeClassName to its RuntimeClass"
+)
 _EVENTS_PER_SCAN = 1024
 _NUMA_WORDS = 16
 _NVLINK_SCORE = 100
@@ -48,19 +52,24 @@ class _Wiring:
 
 
 class Nvml:
-    def __init__(self, seconds: float = 20) -> None:
+    def __init__(self, settings: AgentSettings, seconds: float = 20) -> None:
         """The deadline allows for a driver without persistence mode, which wakes each card first."""
         self._lanes = Lanes(seconds)
         self._events: Any = None
         self._started = False
         self._watched: set[str] = set()
-        self._faulty: set[str] = set()
+        self._unwatchable: set[str] = set()
+        self._ignored_xids = settings.ignored_xids
+        self._faults = Faults(settings.plugin_dir, settings.ignored_xids)
+        self._faulty: dict[str, str] = {}
         self._unnamed: deque[tuple[Any, int]] = deque(maxlen=_EVENTS_PER_SCAN)
         self._links: Links = {}
 
     async def scan(self) -> Scan:
         try:
             count = await self._lanes.call("the driver", self._count)
+        except pynvml.NVMLError_LibraryNotFound as error:
+            raise NvmlMissing(f"NVML cannot list the cards: {error}: {_MISSING}") from error
         except _FAILURES as error:
             raise ScanFailed(f"NVML cannot list the cards: {error}") from error
         answers = await asyncio.gather(
@@ -74,7 +83,10 @@ class Nvml:
         if handles.keys() - self._links.keys():
             self._links = await self._attempt("the topology", partial(_links, handles)) or self._links
         return Scan(
-            [replace(gpu, healthy=gpu.id not in self._faulty) for gpu, _ in found],
+            [
+                replace(gpu, healthy=gpu.id not in self._faulty, problem=self._faulty.get(gpu.id, ""))
+                for gpu, _ in found
+            ],
             self._links,
             silent=frozenset(index for index, answer in enumerate(answers) if answer is None),
         )
@@ -96,26 +108,32 @@ class Nvml:
     def _read(self, index: int) -> tuple[Gpu, Any]:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
         gpu = Gpu(
             id=pynvml.nvmlDeviceGetUUID(handle),
             index=index,
-            memory=pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20,
+            memory=0 if memory is None else memory.total >> 20,
             type=pynvml.nvmlDeviceGetName(handle),
             numa=_numa(handle),
             mig=mig is not None and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE,
+            minor=_optional(pynvml.nvmlDeviceGetMinorNumber, handle),
         )
         if self._events is not None and gpu.id not in self._watched:
-            try:
-                _optional(
-                    pynvml.nvmlDeviceRegisterEvents,
-                    handle,
-                    pynvml.nvmlEventTypeXidCriticalError,
-                    self._events,
-                )
-            except pynvml.NVMLError as error:
-                log.warning("a card's faults cannot be watched", card=gpu.id, error=str(error))
-            self._watched.add(gpu.id)
+            self._watch(gpu.id, handle)
         return gpu, handle
+
+    def _watch(self, card: str, handle: Any) -> None:
+        """Subscribes to the card's Xid errors. After a failure, the next scan tries again."""
+        try:
+            _optional(
+                pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events
+            )
+        except pynvml.NVMLError as error:
+            if card not in self._unwatchable:
+                log.warning("a card's faults cannot be watched yet", card=card, error=str(error))
+            self._unwatchable.add(card)
+        else:
+            self._watched.add(card)
 
     def _drain_events(self) -> None:
         for _ in range(_EVENTS_PER_SCAN if self._events is not None else 0):
@@ -125,7 +143,7 @@ class Nvml:
                 if error.value == pynvml.NVML_ERROR_TIMEOUT:
                     return
                 raise
-            if event.eventData not in _PROGRAM_XIDS:
+            if event.eventData not in self._ignored_xids:
                 self._unnamed.append((event.device, event.eventData))
 
     def _name_faults(self) -> None:
@@ -133,9 +151,10 @@ class Nvml:
         for fault in list(self._unnamed):
             with suppress(pynvml.NVMLError):
                 card = pynvml.nvmlDeviceGetUUID(fault[0])
-                self._faulty.add(card)
+                self._faults.add(card, fault[1])
                 self._unnamed = deque((each for each in self._unnamed if each is not fault), _EVENTS_PER_SCAN)
                 log.error("a card reported a fault", card=card, xid=fault[1])
+        self._faulty = self._faults.problems()
 
 
 def _optional(function: Callable[..., Any], *arguments: object) -> Any:
@@ -150,10 +169,12 @@ def _optional(function: Callable[..., Any], *arguments: object) -> Any:
 
 def _numa(handle: Any) -> int:
     # nvmlDeviceGetNumaNodeId is something else: the node that a card's own memory forms on some machines.
-    words = _optional(
-        pynvml.nvmlDeviceGetMemoryAffinity, handle, _NUMA_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE
-    )
-    nodes = [64 * i + bit for i, word in enumerate(words or ()) for bit in range(64) if word >> bit & 1]
+    try:
+        words = pynvml.nvmlDeviceGetMemoryAffinity(handle, _NUMA_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    except pynvml.NVMLError:
+        # A card works without this, whatever the reason.
+        return NO_NUMA
+    nodes = [64 * i + bit for i, word in enumerate(words) for bit in range(64) if word >> bit & 1]
     return nodes[0] if nodes else NO_NUMA
 
 

@@ -48,7 +48,8 @@ class Release:
             "settings": {
                 "admission": {"overQuota": "wait"},
                 "topology": {"provider": "test", "providerParams": {"modelFileName": "lab.yaml"}},
-                "agent": {key: str(self.host / name) for key, name in agent.items()},
+                "agent": {key: str(self.host / name) for key, name in agent.items()}
+                | {"enableNumaTopology": True, "cdiSpecDirs": [str(self.host / "cdi")]},
             },
             "agent": {"hamiCore": {"path": str(self.host / "image")}},
             "topology": {"models": {"lab.yaml": simulated_model(FABRIC_NODES)}},

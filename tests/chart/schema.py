@@ -20,7 +20,7 @@ SET_BY_THE_CHART = {
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "topology": ("listen", "leaseNamespace"),
-    "agent": ("nodeName", "refitUrl", "refitCaFile"),
+    "agent": ("nodeName", "runtimeClassName", "moveToOperatorRuntime", "refitUrl", "refitCaFile"),
 }
 
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}

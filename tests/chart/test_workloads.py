@@ -144,7 +144,7 @@ def test_each_pod_gets_only_its_own_secrets():
 def test_our_pods_skip_the_webhook():
     templates = [each["spec"]["template"] for each in render().values() if "template" in each.get("spec", {})]
 
-    assert [template["metadata"]["labels"]["hami.io/webhook"] for template in templates] == ["ignore"] * 7
+    assert {template["metadata"]["labels"]["hami.io/webhook"] for template in templates} == {"ignore"}
 
 
 def test_a_change_of_settings_restarts_the_services():

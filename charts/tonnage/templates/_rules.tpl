@@ -42,6 +42,7 @@ agent:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
+    - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
 topology:
   cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if $patches }}, patch{{ end }}]}

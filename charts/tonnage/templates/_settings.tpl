@@ -41,6 +41,9 @@
 {{- if .Values.preemption.enabled }}
   {{- $_ := set $ours "preemption" (dict "enabled" true) }}
 {{- end }}
+{{- if and .Values.agent.enabled .Values.agent.runtimeClassName (not (include "tonnage.workloadRuntimeClass" .)) }}
+  {{- $_ := set $ours "nvidia" (dict "runtimeClassName" .Values.agent.runtimeClassName) }}
+{{- end }}
 {{- if .Values.deviceConfig }}
   {{- $_ := set $ours "devices" (dict "configFile" "device-config.yaml") }}
 {{- end }}

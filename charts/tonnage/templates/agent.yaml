@@ -5,45 +5,83 @@
 {{- $all := include "tonnage.settings" . | fromYaml }}
 {{- $settings := $all.agent }}
 {{- /* A restart of every node's plugin is not worth a change to another service. */}}
-{{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig }}
+{{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig .Values.agent.nodeConfig }}
 {{- $hook := printf "%s/vgpu" $settings.hookPath | clean }}
 {{- $podResources := $settings.podResourcesDir | default (printf "%s/../pod-resources" $settings.pluginDir | clean) }}
 {{- $folders := dict "hook" $hook "locks" $settings.lockDir }}
+{{- $strategy := $settings.deviceListStrategy | default "auto" }}
+{{- $cdiDirs := $settings.cdiSpecDirs | default (list "/etc/cdi" "/var/run/cdi") }}
+{{- if has $strategy (list "auto" "cdi") }}
+  {{- /* The GPU Operator's spec is in the last folder. /etc may be read-only, so it is mounted only where needed. */}}
+  {{- range $index, $path := ternary $cdiDirs (list (last $cdiDirs)) (or (eq $strategy "cdi") (not (empty $settings.driverFeatures))) }}
+    {{- $_ := set $folders (printf "cdi-%d" $index) $path }}
+  {{- end }}
+{{- end }}
+{{- $devDir := $settings.devDir | default "/dev" | clean }}
+{{- $mountsDevDir := and $settings.passDeviceSpecs (ne $devDir "/dev") }}
+{{- $runtimeClass := include "tonnage.agentRuntimeClass" . }}
+{{- $moves := and (not $runtimeClass) (not $settings.inventoryFile) (has $strategy (list "auto" "cdi")) }}
+{{- with .Values.agent.nodeConfig }}
+{{- if not (contains "nodeconfig" (lower .)) }}
+{{- fail "agent.nodeConfig has no list called nodeconfig; give it the text of HAMi's config.json, with --set-file" }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "tonnage.metadata" (list $ "tonnage-node-config") | nindent 2 }}
+data: {{ dict "config.json" . | toJson }}
+{{- end }}
+{{- /*
+Under the GPU Operator in CDI mode, only a pod of the RuntimeClass nvidia is given NVML, and on other nodes that class
+may not exist. Nothing here can tell the two kinds of node apart, but the agent can. It labels a node of the first kind,
+which moves that node to a second DaemonSet.
+*/}}
+{{- range $underOperator := ternary (list false true) (list false) $moves }}
+{{- with $ }}
+{{- $class := ternary "nvidia" $runtimeClass $underOperator }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "tonnage.metadata" (list . "tonnage-agent") | nindent 2 }}
+  {{- include "tonnage.metadata" (list . (ternary "tonnage-agent-nvidia" "tonnage-agent" $underOperator)) | nindent 2 }}
 spec:
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}
   selector:
     matchLabels:
       {{- include "tonnage.selector" "agent" | nindent 6 }}
+      {{- if $underOperator }}
+      tonnage.io/agent-runtime-class: nvidia
+      {{- end }}
   template:
     metadata:
       labels:
         {{- include "tonnage.podLabels" (list . "agent") | nindent 8 }}
+        {{- if $underOperator }}
+        tonnage.io/agent-runtime-class: nvidia
+        {{- end }}
       annotations: {{ merge (dict "tonnage.io/settings" (toJson $read | sha256sum)) .Values.agent.podAnnotations | toJson }}
     spec:
-      {{- include "tonnage.podSpec" (list . "agent") | nindent 6 }}
+      {{- include "tonnage.agentPodSpec" (list . $moves $underOperator) | nindent 6 }}
       {{- if .Values.agent.hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- with .Values.agent.runtimeClassName }}
+      {{- with $class }}
       runtimeClassName: {{ toJson . }}
       {{- end }}
       {{- if and .Values.agent.hamiCore.install (ne (toString $settings.enforcement) "none") }}
       initContainers:
         - name: hami-core
           image: {{ toJson .Values.agent.hamiCore.image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [sh, -c, {{ .Files.Get "files/install-hami-core.sh" | toJson }}, install-hami-core]
           args: [{{ toJson .Values.agent.hamiCore.path }}, {{ printf "%s/%s" $hook $settings.libraryFile | toJson }}]
           {{- /* It is a CUDA image, which the NVIDIA runtime would refuse on an older driver. */}}
           env:
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
           resources: {{ toJson .Values.agent.resources }}
-          securityContext: {{ toJson .Values.agent.securityContext }}
+          securityContext: {{ include "tonnage.agentSecurityContext" . }}
           volumeMounts:
             - {name: hook, mountPath: {{ toJson $hook }}}
       {{- end }}
@@ -56,10 +94,23 @@ spec:
             - {name: TONNAGE_AGENT__CGROUP_DIR, value: /host-cgroups}
             {{- /* With these the NVIDIA runtime gives it NVML and every card. */}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            {{- with $class }}
+            - {name: TONNAGE_AGENT__RUNTIME_CLASS_NAME, value: {{ toJson . }}}
+            {{- end }}
+            {{- if $moves }}
+            - {name: TONNAGE_AGENT__MOVE_TO_OPERATOR_RUNTIME, value: "true"}
+            {{- end }}
+            {{- if $underOperator }}
+            {{- /* Workloads run under the default runtime there, which reads no variable. */}}
+            - {name: TONNAGE_AGENT__DEVICE_LIST_STRATEGY, value: cdi}
+            {{- end }}
+            {{- if .Values.agent.nodeConfig }}
+            - {name: TONNAGE_AGENT__NODE_CONFIG_FILE, value: /etc/tonnage-nodes/config.json}
+            {{- end }}
           ports:
             - {name: telemetry, containerPort: {{ .Values.agent.telemetryPort }}}
-          securityContext: {{ toJson .Values.agent.securityContext }}
+          securityContext: {{ include "tonnage.agentSecurityContext" . }}
           volumeMounts:
             - {name: settings, mountPath: /etc/tonnage, readOnly: true}
             {{- if .Values.numaRefit.enabled }}
@@ -70,6 +121,19 @@ spec:
             - {name: cgroups, mountPath: /host-cgroups, readOnly: true, recursiveReadOnly: IfPossible}
             {{- range $name, $path := $folders }}
             - {name: {{ $name }}, mountPath: {{ toJson $path }}}
+            {{- end }}
+            {{- if $mountsDevDir }}
+            - {name: dev, mountPath: {{ toJson $devDir }}, readOnly: true}
+            {{- end }}
+            {{- if eq $strategy "volume-mounts" }}
+            {{- /* Such a runtime ignores the variable. This mount asks it for every card. */}}
+            - {name: dev-null, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
+            {{- end }}
+            {{- if .Values.agent.nodeConfig }}
+            - {name: node-config, mountPath: /etc/tonnage-nodes, readOnly: true}
+            {{- end }}
+            {{- range .Values.agent.volumeMounts }}
+            - {{ toJson . }}
             {{- end }}
       volumes:
         - {name: settings, configMap: {name: tonnage-settings}}
@@ -92,4 +156,18 @@ spec:
         {{- range $name, $path := $folders }}
         - {name: {{ $name }}, hostPath: {path: {{ toJson $path }}, type: DirectoryOrCreate}}
         {{- end }}
+        {{- if $mountsDevDir }}
+        - {name: dev, hostPath: {path: {{ toJson $devDir }}, type: Directory}}
+        {{- end }}
+        {{- if eq $strategy "volume-mounts" }}
+        - {name: dev-null, hostPath: {path: /dev/null, type: CharDevice}}
+        {{- end }}
+        {{- if .Values.agent.nodeConfig }}
+        - {name: node-config, configMap: {name: tonnage-node-config}}
+        {{- end }}
+        {{- range .Values.agent.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -47,6 +47,7 @@ def cluster_rules(service: str, settings: Settings) -> list[Manifest]:
             _rule("pods", "get", "list", "watch", "patch"),
             _rule("nodes", "get", "list", "watch", "patch"),
             _rule("events", "create"),
+            _rule("runtimeclasses", "get", group="node.k8s.io"),
         ],
         "topology": _topology_rules(settings.topology),
     }[service]

@@ -6,10 +6,19 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from tonnage.model import shapes
+from tonnage.model.devices import MAX_MEMORY
 from tonnage.model.errors import Invalid, quoted
 from tonnage.runtime.section import Seconds, Section, split_address
 
 _Scaling = Annotated[float, Meta(ge=0.01, le=100)]
+_Number = Annotated[int, Meta(ge=0, le=65535)]
+
+
+class DeviceFilter(Section, frozen=True):
+    """Cards that the agent does not offer, such as one that drives a display."""
+
+    uuid: tuple[Annotated[str, shapes.DEVICE_ID], ...] = ()
+    index: tuple[_Number, ...] = ()
 
 
 class AgentSettings(Section, frozen=True):
@@ -22,12 +31,28 @@ class AgentSettings(Section, frozen=True):
     library_file: Annotated[str, shapes.FILE_NAME] = "libvgpu.so"
     lock_dir: str = "/tmp/vgpulock"
     inventory_file: str = ""
+    node_config_file: str = ""
     rescan_seconds: Seconds = 5
+    max_failed_scans: Annotated[int, Meta(ge=1)] = 60
+    # By default, the Xids that report a program's fault and leave the card sound.
+    ignored_xids: tuple[_Number, ...] = (13, 31, 43, 45, 68, 109)
+    filter_devices: DeviceFilter = DeviceFilter()
+    pre_configured_device_memory: Annotated[int, Meta(ge=0, le=MAX_MEMORY)] = 0
+    device_list_strategy: Literal["auto", "envvar", "cdi", "volume-mounts"] = "auto"
+    cdi_spec_dirs: Annotated[tuple[str, ...], Meta(min_length=1)] = ("/etc/cdi", "/var/run/cdi")
+    pass_device_specs: bool = False
+    dev_dir: str = "/dev"
+    driver_dir: str = ""
+    driver_features: tuple[Literal["gds", "mofed", "gdrcopy"], ...] = ()
+    imex_channels: tuple[_Number, ...] = ()
+    # The chart sets these two: its pod's RuntimeClass, and whether it has a DaemonSet of the GPU Operator's.
+    runtime_class_name: str = ""
+    move_to_operator_runtime: bool = False
     enforcement: Literal["hami-core", "none"] = "hami-core"
     device_split_count: Annotated[int, Meta(ge=1, le=1000)] = 10
     device_memory_scaling: _Scaling = 1
     device_core_scaling: _Scaling = 1
-    enable_numa_topology: bool = True
+    enable_numa_topology: bool = False
     disable_core_limit: bool = False
     lib_cuda_log_level: Annotated[int, Meta(ge=0, le=4)] | None = None
     refit_url: str = ""
@@ -40,7 +65,12 @@ class AgentSettings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         split_address(self.listen)
-        for key, path in (("hookPath", self.hook_path), ("lockDir", self.lock_dir)):
+        paths = [("hookPath", self.hook_path), ("lockDir", self.lock_dir), ("devDir", self.dev_dir)]
+        paths += [
+            ("driverDir", self.driver_dir or "/"),
+            *(("cdiSpecDirs", each) for each in self.cdi_spec_dirs),
+        ]
+        for key, path in paths:
             if not path.startswith("/"):
                 raise Invalid(f"{key} must be an absolute path, not {quoted(path)}")
         if self.refit_url and not self.refit_url.startswith("https://"):

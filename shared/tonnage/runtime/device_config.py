@@ -20,13 +20,14 @@ _FOR_THE_AGENT = (
     "deviceSplitCount",
     "deviceMemoryScaling",
     "deviceCoreScaling",
+    "preConfiguredDeviceMemory",
     "enableNumaTopology",
     "disableCoreLimit",
     "libCudaLogLevel",
 )
 # For the plugins alone.
 _NOT_OURS = {
-    "nvidia": ("migProfileAllowlist", "knownMigGeometries", "preConfiguredDeviceMemory"),
+    "nvidia": ("migProfileAllowlist", "knownMigGeometries"),
     "enflame": ("resourceNameVGCUPercentage",),
     "iluvatars": ("chipName",),
     "vnpus": ("chipName", "aiCore", "aiCPU"),

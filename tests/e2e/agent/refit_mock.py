@@ -59,6 +59,7 @@ async def mock_refit(folder):
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=mock.tls).start()
     mock.server = runner.server
     mock.settings = {
+        "enableNumaTopology": True,
         "refitUrl": f"https://127.0.0.1:{runner.addresses[0][1]}",
         "refitCaFile": str(mock.keys.ca_file),
         "refitTokenFile": str(folder / "token"),

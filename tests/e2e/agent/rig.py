@@ -172,6 +172,7 @@ class Rig:
             "cgroupDir": str(self.folder / "cgroups"),
             "hookPath": str(self.folder / "hook"),
             "lockDir": str(self.folder / "locks"),
+            "cdiSpecDirs": [str(self.folder / "cdi")],
             "inventoryFile": str(self.folder / "cards.yaml"),
             "refitTokenFile": str(self.folder / "token"),
             **settings,

@@ -132,7 +132,7 @@ async def test_a_pod_deleted_during_its_move_is_not_served(rig, refit):
 
 @pytest.mark.parametrize(("annotations", "hints"), [({}, True), (STRICT, False)])
 async def test_nothing_moves_unless_the_pod_and_the_node_opt_in(rig, refit, annotations, hints):
-    await rig.start(**refit.settings, enableNumaTopology=hints)
+    await rig.start(**refit.settings | {"enableNumaTopology": hints})
     await rig.bound("a", on=[0], mem=1000, annotations=annotations)
 
     assert slice_of(await rig.kubelet.allocate(rig.slot(2))) == (rig.cards[0], "1000m")

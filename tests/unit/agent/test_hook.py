@@ -5,6 +5,7 @@ import pytest
 
 from tests.unit.agent.builders import TURNS, UID, cards, container, pod
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage_agent.device_list import DeviceList
 from tonnage_agent.errors import Unservable
 from tonnage_agent.hook import Hook
 from tonnage_agent.sweeper import sweep
@@ -20,7 +21,8 @@ def vgpu(tmp_path):
 
 
 def hook(vgpu, **settings):
-    return Hook(AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"), **settings))
+    own = AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"), **settings)
+    return Hook(own, DeviceList(own))
 
 
 def prepare(vgpu, served=None, count=1, **settings):
@@ -181,7 +183,7 @@ def test_the_administrators_core_policy_is_accepted(vgpu):
     settings = AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"))
     turn = TURNS.next(with_variable("GPU_CORE_UTILIZATION_POLICY", "disable"), 1)
 
-    setup = Hook(settings, "disable").prepare(turn, cards(a=0))
+    setup = Hook(settings, DeviceList(settings), "disable").prepare(turn, cards(a=0))
 
     assert "GPU_CORE_UTILIZATION_POLICY=disable" in mounts(setup)["/overrideEnv"].read_text()
 

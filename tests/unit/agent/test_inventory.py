@@ -7,20 +7,22 @@ from tonnage.runtime.settings import SettingsError
 from tonnage.vendors.config import NvidiaSettings
 from tonnage.vendors.nvidia import SCORE_KEY, Nvidia
 from tonnage_agent.cards import write_registration, write_scores
+from tonnage_agent.device_list import DeviceList
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.inventory_file import InventoryFile
 
 
 async def started(tmp_path, text, **settings):
     (path := tmp_path / "cards.yaml").write_text(text)
-    inventory = Inventory(InventoryFile(str(path)), AgentSettings(**settings))
+    own = msgspec.convert({"cdiSpecDirs": [str(tmp_path / "cdi")]} | settings, AgentSettings)
+    inventory = Inventory(InventoryFile(str(path)), own, DeviceList(own))
     await inventory.start()
     return inventory
 
 
 async def test_the_registration_is_scaled_and_in_hamis_form(tmp_path):
     text = "cards: [{id: a, memory: 1000, type: Tesla T4}, {id: b, memory: 10, numa: 1, healthy: false}]"
-    scaled = {"device_split_count": 4, "device_memory_scaling": 1.5, "device_core_scaling": 1.15}
+    scaled = {"deviceSplitCount": 4, "deviceMemoryScaling": 1.5, "deviceCoreScaling": 1.15}
     cards = tuple((await started(tmp_path, text, **scaled)).cards.values())
     links = {"a": {"b": 420}, "b": {"a": 420}}
 

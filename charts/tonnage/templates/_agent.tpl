@@ -1,0 +1,41 @@
+{{/* The agent's RuntimeClass: the one given for it, or else the one that NVIDIA workloads get. */}}
+{{- define "tonnage.agentRuntimeClass" -}}
+{{ .Values.agent.runtimeClassName | default (include "tonnage.workloadRuntimeClass" .) }}
+{{- end }}
+
+{{/* The RuntimeClass that the settings or deviceConfig give NVIDIA workloads. */}}
+{{- define "tonnage.workloadRuntimeClass" -}}
+{{ dig "nvidia" "runtimeClassName" "" (include "tonnage.vendorSections" . | fromJson) }}
+{{- end }}
+
+{{/* As JSON. Kubernetes refuses a container that is privileged, or has SYS_ADMIN, and may not gain privileges. */}}
+{{- define "tonnage.agentSecurityContext" -}}
+{{- $context := .Values.agent.securityContext | default dict | deepCopy }}
+{{- $added := dig "capabilities" "add" list $context | default list }}
+{{- if not (or (hasKey $context "allowPrivilegeEscalation") $context.privileged (has "SYS_ADMIN" $added) (has "CAP_SYS_ADMIN" $added)) }}
+  {{- $_ := set $context "allowPrivilegeEscalation" false }}
+{{- end }}
+{{- toJson $context }}
+{{- end }}
+
+{{/*
+(root, whether there are two DaemonSets, whether this is the second): "tonnage.podSpec", narrowed so that a node with
+the agent's label has only the second, and any other node only the first.
+*/}}
+{{- define "tonnage.agentPodSpec" -}}
+{{- $spec := include "tonnage.podSpec" (list (first .) "agent") | fromYaml }}
+{{- $label := "tonnage.io/agent-runtime-class" }}
+{{- if last . }}
+  {{- $_ := set $spec.nodeSelector $label "nvidia" }}
+{{- else if index . 1 }}
+  {{- $field := "requiredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $nodes := $spec.affinity.nodeAffinity | default dict }}
+  {{- /* A node needs to match only one term, so each gets the condition. */}}
+  {{- $terms := dig $field "nodeSelectorTerms" list $nodes | default (list dict) }}
+  {{- range $terms }}
+    {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) (dict "key" $label "operator" "NotIn" "values" (list "nvidia"))) }}
+  {{- end }}
+  {{- $_ := set $spec.affinity "nodeAffinity" (set $nodes $field (dict "nodeSelectorTerms" $terms)) }}
+{{- end }}
+{{- toYaml $spec }}
+{{- end }}
