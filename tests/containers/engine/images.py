@@ -24,7 +24,8 @@ from tonnage_cli.stack import programs
 _BINDS_LOW_PORTS = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0).decode("utf-8", "surrogateescape")
 # What a manylinux wheel may take for granted.
 _WHEEL_LIBRARIES = ("stdc++.so.6", "gcc_s.so.1", "dl.so.2", "pthread.so.0", "rt.so.1", "util.so.1", "z.so.1")
-_NOT_STANDARD = {"site-packages", "test", "idlelib"}
+# Parts of Python's folder that no image needs.
+_NOT_STANDARD = re.compile(r"site-packages|test|idlelib|config-3\..*|.*\.opt-[12]\.pyc")
 _NOBODY = 65534
 
 
@@ -51,7 +52,9 @@ class Image:
         self._archive.addfile(entry)
 
     def tree(self, source: Path, name: str) -> None:
-        self._archive.add(source, name, filter=lambda e: None if Path(e.name).name in _NOT_STANDARD else e)
+        self._archive.add(
+            source, name, filter=lambda e: None if _NOT_STANDARD.fullmatch(Path(e.name).name) else e
+        )
 
     def program(self, name: str, source: Path, capability: str = "") -> None:
         self.file(name, source.read_bytes(), capability)
@@ -75,8 +78,8 @@ class Shelf:
         self.names: dict[str, str] = {}
 
     @contextmanager
-    def image(self, variable: str, *instructions: str) -> Iterator[Image]:
-        name = self.names[variable] = f"tonnage.invalid/{variable.lower()}:1"
+    def image(self, variable: str, *instructions: str, name: str = "") -> Iterator[Image]:
+        name = self.names[variable] = name or f"tonnage.invalid/{variable.lower()}:1"
         with tarfile.open(self._root / variable, "w") as archive:
             yield Image(archive)
         changes = [f"--change={each}" for each in ("ENV PATH=/usr/local/bin:/bin", *instructions)]
@@ -104,13 +107,20 @@ def write_all(root: Path) -> dict[str, str]:
     with shelf.image("PROMETHEUS_IMAGE", 'ENTRYPOINT ["/bin/prometheus"]', f"USER {_NOBODY}") as image:
         image.program("bin/prometheus", programs.installed(PROMETHEUS) / "bin/prometheus")
         image.folder("prometheus", owner=_NOBODY)
-    with shelf.image("BASE_IMAGE", "ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels") as image:
-        _add_python(image)
-        image.tree(programs.installed(Wheels()), "wheels")
+    write_base(shelf, [programs.installed(Wheels())])
     with shelf.image("JAEGER_IMAGE", 'ENTRYPOINT ["python3", "/viewer.py"]', "USER 10001") as image:
         _add_python(image)
         image.file("viewer.py", Path(__file__).with_name("viewer.py").read_bytes())
     return shelf.names
+
+
+def write_base(shelf: Shelf, wheel_folders: Iterable[Path], name: str = "") -> None:
+    """What the Dockerfile builds on: Python, and a pip that finds these wheels."""
+    with shelf.image("BASE_IMAGE", "ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels", name=name) as image:
+        _add_python(image)
+        wheels = {wheel.name: wheel for folder in wheel_folders for wheel in folder.glob("*.whl")}
+        for file, wheel in wheels.items():
+            image.file(f"wheels/{file}", wheel.read_bytes())
 
 
 def _add_python(image: Image) -> None:
