@@ -76,11 +76,13 @@ def running_cluster(name, network=IPV4):
     """Once DNS answers on both nodes. `name` is that of its folder of logs."""
     run_folder = Path(os.environ[FOLDER_VARIABLE])
     folder = Path(tempfile.mkdtemp(prefix="c", dir=run_folder))
-    (log_folder := run_folder / "logs" / name).mkdir(parents=True, exist_ok=True)
     numbers = range(1, _NODE_COUNT + 1)
     with ExitStack() as stack:
-        # Processes take a moment to die, and the launcher removes what they write meanwhile.
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        # In memory, since a disk can take a minute to write and delete the nodes' unpacked images.
+        subprocess.run(["mount", "-n", "-t", "tmpfs", "cluster", folder], check=True, timeout=30)
+        stack.callback(subprocess.run, ["umount", "-n", "--lazy", folder], check=True, timeout=60)
+        (log_folder := folder / "logs").mkdir()
+        stack.callback(shutil.copytree, log_folder, run_folder / "logs" / name)
         stack.enter_context(bridge(network, _NODE_COUNT))
         control_plane = ControlPlane(folder / "control-plane", network)
         stack.enter_context(control_plane.running(map(node_name, numbers), log_folder))

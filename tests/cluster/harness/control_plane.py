@@ -88,8 +88,6 @@ class ControlPlane:
             "listen-client-urls": _ETCD,
             "advertise-client-urls": _ETCD,
             "listen-peer-urls": "http://127.0.0.1:2380",
-            # Its writes would queue behind those of the nodes' images, on the one disk.
-            "unsafe-no-fsync": "true",
         }
 
     def _api_server_flags(self):

@@ -52,3 +52,4 @@ class Installation:
         await self.until_settled()
         audit = json.loads((await self.cluster.run("tonnage", "audit", "--output=json")).stdout)
         assert (audit["installed"], audit["nodes"]) == (True, len(self.cluster.nodes))
+        await self.cluster.run("tonnage", "doctor")

@@ -44,7 +44,7 @@ class Node:
             "BRIDGE": BRIDGE,
             "ADDRESS": self._network.interface(self._number),
         }
-        command = ["sh", "-ec", machine._JOIN, os.pathsep.join(self._make_cgroups()), *unshare]
+        command = ["sh", "-ec", machine.JOIN, os.pathsep.join(self._make_cgroups()), *unshare]
         with (
             (self.root / "log/boot.log").open("w") as log,
             subprocess.Popen(
@@ -92,14 +92,14 @@ class Node:
             (root / folder).mkdir(parents=True)
         (root / "image.tar").symlink_to(_MOUNT / "images.tar")
         shutil.copy(Path(machine.__file__).with_name("boot.sh"), root)
-        machine._write_numa_nodes(root / "numa")
+        machine.write_numa_nodes(root / "numa")
         control_plane.write_kubeconfig(root / "kubelet.kubeconfig", f"system:node:{self.name}")
         control_plane.write_kubeconfig(root / "kube-proxy.kubeconfig", "system:kube-proxy")
         cards = [
             {"id": card, "memory": CARD_MEMORY, "numa": numa}
             for card, numa in zip(self.cards, NUMA_OF_CARDS, strict=True)
         ]
-        containerd = machine._CONTAINERD.format(
+        containerd = machine.CONTAINERD.format(
             image=images.WORKLOAD, root=_MOUNT / root.relative_to(self._run_folder)
         )
         files = {
@@ -130,7 +130,7 @@ class Node:
         return {"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin | {"ipam": addresses}]}
 
     def _kubelet(self):
-        return machine._KUBELET | {
+        return machine.KUBELET | {
             # Kubernetes' default. How late the Node shows that a plugin has gone is part of the test.
             "nodeStatusUpdateFrequency": "10s",
             # For logs, exec and port-forwards. Only this cluster can reach it.

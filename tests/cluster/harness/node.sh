@@ -27,7 +27,7 @@ while read -r route; do busybox ip route add $route; done < routes
 
 # From here on the node sees the run's folder as /mnt, and can write nowhere else on the machine's disk.
 here=${PWD#"$RUN_FOLDER"}
-mount -n --bind "$RUN_FOLDER" /mnt
+mount -n --rbind "$RUN_FOLDER" /mnt
 cd "/mnt$here"
 mount -n --bind usr-local /usr/local
 mount -n --bind tmp /tmp

@@ -8,15 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tests.node.harness import cgroups
+from tests.node.harness.machine import JOIN
 from tonnage_cli.errors import CommandError
 
 # Holds the process id, on the machine, that `nsenter --target` takes to join the namespaces.
 TARGET = "ISOLATION_TARGET"
 
-_JOIN = f"""
-for cgroup in $(echo "${cgroups.VARIABLE}" | tr : " "); do echo $$ > "$cgroup/cgroup.procs"; done
-{TARGET}=$$ exec "$@"
-"""
+_NOTE_TARGET = ("sh", "-c", f'{TARGET}=$$ exec "$@"', "sh")
 # With this, even a SIGKILL of the caller ends the namespaces.
 _DIE_WITH_CALLER = ("setpriv", "--pdeathsig", "KILL")
 _UNSHARE = "unshare --net --mount --propagation private --pid --fork --kill-child --mount-proc --uts --ipc"
@@ -34,7 +32,8 @@ def run_isolated(
             if shares.exists():
                 shares.write_text(str(_CPU_SHARES))
         environ = {**environ, cgroups.VARIABLE: os.pathsep.join(map(str, children))}
-        words = ["sh", "-ec", _JOIN, "join", *_DIE_WITH_CALLER, *_UNSHARE.split(), *map(str, command)]
+        join = ["sh", "-ec", JOIN, environ[cgroups.VARIABLE]]
+        words = [*join, *_NOTE_TARGET, *_DIE_WITH_CALLER, *_UNSHARE.split(), *map(str, command)]
         # When interrupted, this kills `unshare`, and with it every process and mount inside.
         return subprocess.call(words, cwd=folder, env=environ, timeout=seconds)
 

@@ -15,10 +15,10 @@ from tests.node.harness.image import IMAGE, write_image
 NODE = "real-node"
 ADDRESS = "192.0.2.1"
 
-_JOIN = 'for cgroup in $(echo "$0" | tr : " "); do echo $$ > "$cgroup/cgroup.procs"; done; exec "$@"'
+JOIN = 'for cgroup in $(echo "$0" | tr : " "); do echo $$ > "$cgroup/cgroup.procs"; done; exec "$@"'
 _UNSHARE = "unshare --mount --propagation private --pid --fork --kill-child --mount-proc --cgroup --uts --ipc"
 
-_CONTAINERD = """
+CONTAINERD = """
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]  # It would write under /opt.
 [plugins."io.containerd.grpc.v1.cri"]
@@ -32,7 +32,7 @@ conf_dir = "{root}/cni"
 _CNI = {"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]}
 
 _SIGNALS = "memory.available nodefs.available nodefs.inodesFree imagefs.available imagefs.inodesFree"
-_KUBELET = {
+KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -116,7 +116,7 @@ def running_machine(root, kubeconfig):
     with (
         (root / "log/boot.log").open("w") as log,
         subprocess.Popen(
-            ["sh", "-ec", _JOIN, os.environ[cgroups.VARIABLE], *_UNSHARE.split(), *boot],
+            ["sh", "-ec", JOIN, os.environ[cgroups.VARIABLE], *_UNSHARE.split(), *boot],
             cwd=root,
             env={"PATH": f"{root}/bin:{os.environ['PATH']}"},
             stdin=subprocess.PIPE,
@@ -138,13 +138,13 @@ def _furnish(root):
         (root / "bin" / name).symlink_to(path)
     write_image(root / "image.tar", programs.busybox())
     (root / "hierarchies").write_text("".join(" ".join(each[:3]) + "\n" for each in cgroups.hierarchies()))
-    (root / "containerd.toml").write_text(_CONTAINERD.format(image=IMAGE, root=root))
+    (root / "containerd.toml").write_text(CONTAINERD.format(image=IMAGE, root=root))
     (root / "cni/10-lo.conflist").write_text(json.dumps(_CNI))
-    (root / "kubelet.yaml").write_text(yaml.safe_dump(_KUBELET))
-    _write_numa_nodes(root / "numa")
+    (root / "kubelet.yaml").write_text(yaml.safe_dump(KUBELET))
+    write_numa_nodes(root / "numa")
 
 
-def _write_numa_nodes(folder):
+def write_numa_nodes(folder):
     cpus = sorted(Path("/sys/devices/system/cpu").glob("cpu[0-9]*"))
     for number, distance in enumerate(("10 20", "20 10")):
         node = folder / f"node{number}"
