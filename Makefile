@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
+.PHONY: setup demo test test-node test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
 
 setup: .venv/.installed
 
@@ -24,6 +24,10 @@ test: setup
 # Needs root. ARGS go to pytest.
 test-node: setup
 	$(BIN)/python -m tests.node $(ARGS)
+
+# Needs root. ARGS=--help lists its options, and the rest go to pytest.
+test-cluster: setup
+	$(BIN)/python -m tests.cluster $(ARGS)
 
 # BASE_IMAGE and TONNAGE_IMAGE are read from the environment or the command line, as docker-compose.yml reads them.
 image: setup
