@@ -63,7 +63,7 @@ class Gangs:
         return self._verdict(band, recruit, nodes)
 
     def park(self, pod: Pod, demand: Demand) -> None:
-        """For a member that was refused without a look at its gang. Having no offer, it is woken to bring one."""
+        """For a member refused without a look at its gang. Having no offer, it is woken to bring one."""
         band = self.muster.pending.enrol(pod, demand)
         if band is not None and (recruit := band.recruits.get(pod.metadata.uid)) is not None:
             recruit.offered, recruit.parked, recruit.wakes, recruit.wake_after = None, True, 0, 0

@@ -5,6 +5,7 @@ import json
 import msgspec
 import yaml
 
+from tests.chart import device_config_schema
 from tests.chart.helm import CHART
 from tonnage.runtime.settings import Settings
 
@@ -112,6 +113,10 @@ def schema():
     return root
 
 
+def device_config():
+    return device_config_schema.device_config_schema(_settings())
+
+
 def _lines(node, indent=""):
     """One value to a line."""
     if not isinstance(node, dict) or ('"properties"' not in json.dumps(node) and indent.count(" ") % 4 == 0):
@@ -123,3 +128,4 @@ def _lines(node, indent=""):
 
 if __name__ == "__main__":
     (CHART / "values.schema.json").write_text(_lines(schema()) + "\n")
+    device_config_schema.FILE.write_text(_lines(device_config()) + "\n")

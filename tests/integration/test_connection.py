@@ -2,7 +2,7 @@
 
 import asyncio
 import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -128,12 +128,23 @@ async def test_a_reply_that_cannot_be_read_fails_only_its_call(new_client, reply
         await rpc.call(client, subjects.QUERY, Message(), rpc.Failure, 5)
 
 
-async def test_a_publish_without_a_connection_says_so_in_plain_words():
-    with closing(Ports()) as ports:
-        async with connect(NatsSettings(ports.url("nothing", "nats")), "test") as client:
-            await until(lambda: client.is_connecting)
-            with pytest.raises(NatsError, match=r"^the connection to NATS is lost$"):
-                await client.publish("here")
+async def test_a_publish_without_a_connection_says_so_in_plain_words(new_client):
+    client = await new_client()
+    await client.force_reconnect()
+
+    with pytest.raises(NatsError, match=r"^the connection to NATS is lost$"):
+        await client.publish("here")
+
+
+@contextmanager
+def named_server(port, name):
+    command = [find("nats-server"), "-a", "127.0.0.1", "-p", str(port), "-n", name]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
+        try:
+            assert any(b"Server is ready" in line for line in server.stderr)
+            yield
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize(("name", "moves"), [("nats-0", True), ("another", False)])
@@ -152,12 +163,7 @@ async def test_a_client_leaves_a_server_that_has_been_replaced(monkeypatch, name
         their_reader, their_writer = await asyncio.open_connection("127.0.0.1", ports[target])
         await asyncio.gather(pump(reader, their_writer), pump(their_reader, writer))
 
-    with closing(Ports()) as ports, ExitStack() as servers:
-        for which, called in (("old", "nats-0"), ("new", name)):
-            command = [find("nats-server"), "-a", "127.0.0.1", "-p", str(ports[which]), "-n", called]
-            server = servers.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE))
-            servers.callback(server.kill)
-            assert any(b"Server is ready" in line for line in server.stderr)
+    with closing(Ports()) as ports, named_server(ports["old"], "nats-0"), named_server(ports["new"], name):
         target = "old"
         with closing(await asyncio.start_server(relay, "127.0.0.1", ports["service"])):
             async with connect(NatsSettings(ports.url("service", "nats")), "test") as client:

@@ -1,4 +1,4 @@
-"""Accounting's care of Tonnage's own pods, against a real API server. Sockets on loopback stand in for pods."""
+"""Accounting's care of Tonnage's own pods, on a real API server. Sockets on loopback stand in for pods."""
 
 import socket
 from contextlib import ExitStack, suppress

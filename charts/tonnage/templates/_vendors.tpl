@@ -2,12 +2,17 @@
 {{- define "tonnage.vendorSections" -}}
 {{- $file := dict }}
 {{- with .Values.deviceConfig }}
+  {{- $text := . }}
   {{- $file = fromYaml . }}
   {{- /* It may be in a ConfigMap, or in the first of a list of them that has it. */}}
   {{- range dig "items" (list $file) $file | reverse }}
-    {{- with dig "data" "device-config.yaml" "" . }}{{ $file = fromYaml . }}{{ end }}
+    {{- with dig "data" "device-config.yaml" "" . }}{{ $text = . }}{{ $file = fromYaml . }}{{ end }}
   {{- end }}
   {{- with $file.Error }}{{ fail (printf "deviceConfig is not a YAML mapping: %s" .) }}{{ end }}
+  {{- if not $.deviceConfigChecked }}
+    {{- include "tonnage.checkDeviceConfig" (list $ $text $file) }}
+    {{- $_ := set $ "deviceConfigChecked" true }}
+  {{- end }}
 {{- end }}
 {{- $table := .Files.Get "files/vendors.yaml" | fromYaml }}
 {{- $names := list "iluvatars" "vnpus" }}
@@ -87,11 +92,12 @@
 {{/* Over all vendors, as JSON: `resources`, and allocation `annotations`. */}}
 {{- define "tonnage.devices" -}}
 {{- $resources := list }}
+{{- $extended := (.Files.Get "files/device-config.schema.json" | fromJson).extendedResource }}
 {{- $annotations := (.Files.Get "files/vendors.yaml" | fromYaml).common }}
 {{- range include "tonnage.vendors" . | fromJson }}
   {{- range compact .resources }}
     {{- if has . $resources }}{{ fail (printf "the resource %s is used twice" .) }}{{ end }}
-    {{- if not (regexMatch "^[a-z0-9][-a-z0-9.]*/[A-Za-z0-9][-A-Za-z0-9_.]*$" .) }}
+    {{- if or (not (regexMatch $extended .)) (contains "kubernetes.io/" .) (hasPrefix "requests." .) }}
       {{- fail (printf "%q is not an extended resource, such as example.com/gpu" .) }}
     {{- end }}
     {{- $resources = append $resources . }}

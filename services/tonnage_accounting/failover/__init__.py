@@ -1,7 +1,7 @@
-"""Keeps Tonnage's own pods in service through a lost node or a drain, where Kubernetes would be slow or stuck.
+"""Keeps Tonnage's own pods in service through a lost node or a drain, where Kubernetes is slow or stuck.
 
 Every accounting replica runs this, whether or not it is the writer, so it outlives any one node and needs no
-NATS. Two replicas that act at once do no harm: each write is repeatable or names the pod that it was meant for.
+NATS. Two replicas that act at once do no harm: each write is repeatable or names the pod that it is for.
 """
 
 import asyncio

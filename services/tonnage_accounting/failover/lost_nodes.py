@@ -1,9 +1,9 @@
 """Notices in seconds that a pod's node is gone, which takes Kubernetes about 50.
 
-Until then a Service keeps sending callers to the dead pod. So a pod that stops answering is marked not ready, as
-the node controller would mark it later. A wrong mark is soon undone, by any replica that can reach the pod or by
-its kubelet. A mark that stands therefore proves that the kubelet is gone too, and a lone NATS server is then
-deleted by force, since a StatefulSet never replaces a pod that is still terminating.
+Until then a Service keeps sending callers to the dead pod. So a pod that stops answering is marked not ready,
+as the node controller would mark it later. A wrong mark is soon undone, by any replica that can reach the pod
+or by its kubelet. A mark that stands therefore shows that the kubelet is gone too, and a lone NATS server is
+then deleted by force, since a StatefulSet never replaces a pod that is still terminating.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from tonnage_accounting.failover.rounds import repeat
 log = structlog.get_logger()
 
 MARK = "TonnageUnreachable"
-# Admission's and refit's, and NATS's, whose client port would log each probe. The network policies allow them.
+# Admission's and refit's, and NATS's, whose client port would log each probe. The network policies allow it.
 _PORTS = "https", "monitor"
 _PAUSE_SECONDS = 0.5
 _PROBE_SECONDS = 1.0

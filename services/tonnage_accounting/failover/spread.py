@@ -1,7 +1,7 @@
 """Moves one replica away when all of a service's replicas share a node and another node becomes available.
 
-Draining one of two nodes leaves everything on the other, and Kubernetes never moves a running pod back. The loss
-of that one node would then take the whole service.
+Draining one of two nodes leaves everything on the other, and Kubernetes never moves a running pod back. The
+loss of that one node would then take the whole service.
 """
 
 import structlog

@@ -113,8 +113,8 @@ async def _ignore(_error: Exception) -> None:
 async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
     """Whether the client's address now leads to another server of the same name.
 
-    A NATS pod is replaced when its node is lost. If the node comes back with the old server still running, the
-    clients that never left it would stay apart from the rest.
+    A NATS pod is replaced when its node is lost. If the node comes back with the old server still running,
+    the clients that never left it would stay apart from the rest.
     """
     ours, url, probe = dict(client._server_info), client.connected_url, _Client()
     if url is None or "cluster" in ours:
