@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
+.PHONY: setup demo test test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
 
 setup: .venv/.installed
 
@@ -28,6 +28,10 @@ test-node: setup
 # Needs root. ARGS=--help lists its options, and the rest go to pytest.
 test-cluster: setup
 	$(BIN)/python -m tests.cluster $(ARGS)
+
+# Needs an NVIDIA card, and skips without one. LIBVGPU, from the environment or the command line, is HAMi-core's library.
+test-gpu: setup
+	$(BIN)/pytest tests/gpu $(ARGS)
 
 # BASE_IMAGE and TONNAGE_IMAGE are read from the environment or the command line, as docker-compose.yml reads them.
 image: setup

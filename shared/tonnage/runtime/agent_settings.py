@@ -39,7 +39,7 @@ class AgentSettings(Section, frozen=True):
     filter_devices: DeviceFilter = DeviceFilter()
     pre_configured_device_memory: Annotated[int, Meta(ge=0, le=MAX_MEMORY)] = 0
     device_list_strategy: Literal["auto", "envvar", "cdi", "volume-mounts"] = "auto"
-    cdi_spec_dirs: Annotated[tuple[str, ...], Meta(min_length=1)] = ("/etc/cdi", "/var/run/cdi")
+    cdi_spec_dirs: tuple[str, ...] = ("/etc/cdi", "/var/run/cdi")
     pass_device_specs: bool = False
     dev_dir: str = "/dev"
     driver_dir: str = ""
@@ -73,6 +73,8 @@ class AgentSettings(Section, frozen=True):
         for key, path in paths:
             if not path.startswith("/"):
                 raise Invalid(f"{key} must be an absolute path, not {quoted(path)}")
+        if not self.cdi_spec_dirs:
+            raise Invalid("cdiSpecDirs must name a folder")
         if self.refit_url and not self.refit_url.startswith("https://"):
             raise Invalid(f"refitUrl must start with https://, not {quoted(self.refit_url)}")
         if self.refit_url and not self.refit_ca_file:
