@@ -115,6 +115,8 @@ agent:
   enabled: true
   hostNetwork: false
   telemetryPort: 9396
+  # Start each node's new agent before the old one stops. `helm upgrade` does that by itself where it is needed.
+  surge: false
   runtimeClassName: ""  # for the agent and for NVIDIA workloads
   # The text of HAMi's per-node config.json: --set-file agent.nodeConfig=config.json
   nodeConfig: ""

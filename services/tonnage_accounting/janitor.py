@@ -10,6 +10,7 @@ from math import inf
 import structlog
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
+from tonnage.kube.pause import LOCK_EXPIRY
 from tonnage.ledger.books import State
 from tonnage.ledger.locks import Lock, read_locks, spent
 from tonnage.ledger.sighting import sight
@@ -32,8 +33,7 @@ _VANISHED_SECONDS = 2.0
 _UNLOCK_SECONDS = 1.0
 # Once one of a pod's plugins has unlocked, the others have this long to find the pod without a lock.
 _STRAGGLER_SECONDS = 5.0
-# HAMi's own rules, kept for locks that Tonnage did not take.
-_FOREIGN_EXPIRY = timedelta(minutes=5)
+# HAMi's own rule for Cambricon's lock, kept for one that Tonnage did not take.
 _FOREIGN_MLU_EXPIRY = timedelta(minutes=2)
 
 
@@ -158,5 +158,5 @@ def _expired(lock: Lock, watched_for: timedelta) -> str | None:
         age = datetime.now(UTC) - datetime.fromisoformat(lock.time)
     except ValueError:
         return "it is malformed, and would fail every plugin that reads it"
-    expiry = _FOREIGN_MLU_EXPIRY if lock.key == keys.MLU_LOCK else _FOREIGN_EXPIRY
+    expiry = _FOREIGN_MLU_EXPIRY if lock.key == keys.MLU_LOCK else LOCK_EXPIRY
     return "it has expired" if max(age, watched_for) > expiry else None

@@ -19,8 +19,9 @@ from tonnage_agent import replicas
 from tonnage_agent.caller import STATUS_SECONDS, Caller
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.cluster import Cluster, passing
+from tonnage_agent.container_setup import Setup
 from tonnage_agent.errors import NotMoved, Refused, Unservable
-from tonnage_agent.hook import Hook, Setup
+from tonnage_agent.hook import Hook
 from tonnage_agent.refit import request_move
 from tonnage_agent.rivals import Rivals
 from tonnage_agent.turns import Turn, Turns, check_pod
@@ -81,6 +82,9 @@ class Allocator:
             self._rivals.refused(len(picked), asyncio.get_running_loop().time())
             raise
         log.info("allocated", pod=f"{lock.namespace}/{lock.name}", container=turn.ask.name, cards=turn.cards)
+        if _wants_alignment(turn) and not self._settings.enable_numa_topology:
+            problem = f"agent.enableNumaTopology is off, so the cards of {turn.ask.name} were not aligned"
+            self._recorder.record("Pod", pod.metadata, "NumaMisaligned", problem, warning=True)
         if turn.last:
             self._rivals.answered(pod)
             await self._release(lock)
@@ -115,7 +119,7 @@ class Allocator:
     def _misaligned(self, turn: Turn, candidates: Sequence[Card]) -> bool:
         return (
             self._settings.enable_numa_topology
-            and _alignment(turn) in ("strict", "best-effort")
+            and _wants_alignment(turn)
             and not replicas.aligned(turn.cards, candidates, self._cards())
         )
 
@@ -199,6 +203,10 @@ class Allocator:
 
 def _alignment(turn: Turn) -> str:
     return turn.pod.metadata.annotations.get(keys.NUMA_ALIGNMENT, "").strip().lower()
+
+
+def _wants_alignment(turn: Turn) -> bool:
+    return _alignment(turn) in ("strict", "best-effort")
 
 
 def _astray(turn: Turn) -> str:

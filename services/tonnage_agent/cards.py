@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.vendors.registration import CONFIRMS_LOCKS
 
 VENDOR = "NVIDIA"
 NO_NUMA = -1
@@ -81,6 +82,7 @@ def write_registration(cards: Sequence[Card]) -> str:
             "numa": card.numa,
             "mode": card.mode,
             "health": card.healthy,
+            CONFIRMS_LOCKS: True,
         }
         for card in cards
     ]

@@ -43,9 +43,15 @@ class Cluster:
         """In one write with the label, so that pods which opt out are kept off from the first moment."""
         await self._patch(node_path(self.node), {"annotations": annotations, "labels": {keys.SERVED: "true"}})
 
-    async def change_node(self, annotations: Mapping[str, str | None], *, version: str) -> None:
-        """Only if the node is still at that version."""
-        await self._patch(node_path(self.node), {"resourceVersion": version, "annotations": annotations})
+    async def change_node(self, annotations: Mapping[str, str | None], *, version: str) -> Metadata:
+        """Only if the node is still at that version. Returns the node as it then is."""
+        change = {"resourceVersion": version, "annotations": annotations}
+        return await self._patch(node_path(self.node), change)
+
+    async def confirm(self, lock: Lock) -> Metadata:
+        """It needs no version, because a confirmation counts only for the lock that it repeats."""
+        change = {"annotations": {keys.LOCK_CONFIRMED: lock.confirmation}}
+        return await self._patch(node_path(self.node), change)
 
     def follow_node(self) -> AsyncIterator[Listed[Stub] | Changed[Stub] | Deleted[Stub]]:
         return self._follow("/api/v1/nodes", Stub, {"fieldSelector": f"metadata.name={self.node}"})
@@ -105,5 +111,5 @@ class Cluster:
                 async for change in follow(self._kube, path, kind, selector, metadata_only=kind is Stub):
                     yield change
 
-    async def _patch(self, path: str, metadata: Mapping[str, object]) -> None:
-        await self._kube.patch(path, {"metadata": metadata}, Stub, accept=METADATA)
+    async def _patch(self, path: str, metadata: Mapping[str, object]) -> Metadata:
+        return (await self._kube.patch(path, {"metadata": metadata}, Stub, accept=METADATA)).metadata

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from tonnage.kube.client import KubeError, Rejected
 from tonnage.kube.events import Recorder
-from tonnage.kube.watch import Changed, Listed
 from tonnage.ledger.deleted_pod import (
     LEAST_SECONDS,
     RENEWAL_SECONDS,
@@ -26,6 +25,7 @@ from tonnage_agent.cgroups import Unreadable, running_pods
 from tonnage_agent.charges import Charges
 from tonnage_agent.cluster import Cluster
 from tonnage_agent.kubelet_pods import Kubelet
+from tonnage_agent.node_watch import NodeWatch
 from tonnage_agent.pod_watch import PodWatch
 
 log = structlog.get_logger()
@@ -43,6 +43,7 @@ class DeletedPods:
     def __init__(
         self,
         cluster: Cluster,
+        node_watch: NodeWatch,
         watch: PodWatch,
         charges: Charges,
         kubelet: Kubelet,
@@ -50,12 +51,12 @@ class DeletedPods:
         recorder: Recorder,
     ) -> None:
         self._cluster = cluster
+        self._node_watch = node_watch
         self._watch = watch
         self._charges = charges
         self._kubelet = kubelet
         self._cgroup_dir = cgroup_dir
         self._recorder = recorder
-        self._node: Metadata | None = None
         # By UID: when the pod was first missed, and when its record was last renewed.
         self._missed_at: dict[str, float] = {}
         self._renewed_at: dict[str, float] = {}
@@ -65,7 +66,6 @@ class DeletedPods:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow_node())
             tasks.create_task(self._follow_kubelet())
             while True:
                 try:
@@ -76,13 +76,6 @@ class DeletedPods:
                         await asyncio.sleep(_RETRY_SECONDS)
                 await self._charges.save()
                 await asyncio.sleep(_TICK_SECONDS)
-
-    async def _follow_node(self) -> None:
-        async for change in self._cluster.follow_node():
-            if isinstance(change, Listed):
-                self._node = change.items[0].metadata if change.items else None
-            else:
-                self._node = change.item.metadata if isinstance(change, Changed) else None
 
     async def _follow_kubelet(self) -> None:
         """Apart from the checks, so that a kubelet that hangs delays no renewal."""
@@ -109,15 +102,15 @@ class DeletedPods:
             return
         self._problem = None
         # Again, so that the write below is made from the newest version of the node.
-        if (missed := self._find_missed()) and self._node is not None:
+        if (missed := self._find_missed()) and (node := self._node_watch.node) is not None:
             running = {uid for uid in missed if uid in populated or wanted.get(uid)}
-            await self._write(self._node, running, stopped=(missed & wanted.keys()) - running)
+            await self._write(node, running, stopped=(missed & wanted.keys()) - running)
 
     def _find_missed(self) -> set[str]:
         """The pods that have a record or a charge, and are no longer in Kubernetes."""
-        if self._node is None or (present := self._watch.pods) is None:
+        if (node := self._node_watch.node) is None or (present := self._watch.pods) is None:
             return set()
-        records, charges = read_deleted_pods(self._node.annotations), self._charges.by_uid
+        records, charges = read_deleted_pods(node.annotations), self._charges.by_uid
         # A record that lapses while the agent is cut off is written again from this copy.
         charges |= {uid: record for uid, record in records.items() if record and uid not in present}
         missed = (records.keys() | charges.keys()) - present.keys()

@@ -1,6 +1,7 @@
 """The gRPC methods that the kubelet calls."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
@@ -11,7 +12,6 @@ from tonnage_agent import api
 from tonnage_agent.allocator import Allocator
 from tonnage_agent.cards import NO_NUMA
 from tonnage_agent.errors import Refused
-from tonnage_agent.hook import Setup
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.replicas import replicas_of
 
@@ -24,6 +24,8 @@ class Plugin:
         self._allocator = allocator
         self._numa_hints = numa_hints
         self.watchers = 0
+        # How many of the kubelet's calls for a container are being answered.
+        self.calls = 0
 
     @property
     def offering(self) -> bool:
@@ -58,12 +60,22 @@ class Plugin:
 
     async def _prefer(self, request: Any) -> Any:
         one = _only(request)
-        ids = await self._allocator.prefer(list(one.available), list(one.must_include), one.size)
+        with self._counted():
+            ids = await self._allocator.prefer(list(one.available), list(one.must_include), one.size)
         return api.PreferredAllocationResponse(containers=[{"ids": ids}])
 
     async def _allocate(self, request: Any) -> Any:
-        setup = await self._allocator.allocate(list(_only(request).ids))
-        return api.AllocateResponse(containers=[_container(setup)])
+        with self._counted():
+            setup = await self._allocator.allocate(list(_only(request).ids))
+        return api.AllocateResponse(containers=[setup.response()])
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
 
 
 def _only(request: Any) -> Any:
@@ -71,16 +83,6 @@ def _only(request: Any) -> Any:
     if len(request.containers) != 1:
         raise Refused(f"a call must be for one container, not {len(request.containers)}")
     return request.containers[0]
-
-
-def _container(setup: Setup) -> dict[str, object]:
-    return {
-        "envs": [{"key": key, "value": value} for key, value in setup.env.items()],
-        "mounts": [
-            {"container_path": m.container_path, "host_path": str(m.host_path), "read_only": m.read_only}
-            for m in setup.mounts
-        ],
-    }
 
 
 def _encode(message: Any) -> bytes:

@@ -5,8 +5,12 @@ from collections.abc import Callable
 
 from tonnage.kube.watch import Deleted, Listed
 from tonnage.model.objects import Pod
+from tonnage.model.recent import Recent
 from tonnage_agent.cluster import Cluster
 from tonnage_agent.rivals import Rivals
+
+# Far more than the pods that one node loses between two sweeps.
+_REMEMBERED = 4096
 
 
 class PodWatch:
@@ -15,6 +19,8 @@ class PodWatch:
         self._rivals = rivals
         # By UID. None until they have been listed.
         self.pods: dict[str, Pod] | None = None
+        # The UIDs of the last pods that it saw go.
+        self.deleted: Recent[str, None] = Recent(_REMEMBERED)
 
     async def run(self, on_seen: Callable[[Pod], None]) -> None:
         async for change in self._cluster.follow_pods():
@@ -33,4 +39,5 @@ class PodWatch:
                 on_seen(pod)
             for uid in gone:
                 pods.pop(uid, None)
+                self.deleted[uid] = None
                 self._rivals.deleted(uid, asyncio.get_running_loop().time())

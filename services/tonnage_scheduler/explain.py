@@ -31,7 +31,14 @@ from tonnage_scheduler.company import GangReport, gang_report, preemption_note, 
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.remarks import Remark, on_closed_nodes, on_deleted_pods, on_failed_cards, on_quota
+from tonnage_scheduler.remarks import (
+    Remark,
+    on_closed_nodes,
+    on_deleted_pods,
+    on_failed_cards,
+    on_paused_nodes,
+    on_quota,
+)
 from tonnage_scheduler.steps import finish
 
 T = TypeVar("T")
@@ -138,11 +145,19 @@ class Explainer:
         failures = on_failed_cards(books, meta.uid, meta.namespace, gang_name(meta))
         return replace(
             told,
-            remarks=failures + told.remarks,
+            remarks=failures + self._on_pauses(told) + told.remarks,
             gang=gang_report(self._gangs, pod),
             victims=victim_names(books, told.claim),
             preemption=preemption_note(pod, books, enabled=self._preempts) if told.state == "refused" else "",
         )
+
+    def _on_pauses(self, told: Explanation) -> list[Remark]:
+        """A pod that holds cards waits only for their node."""
+        paused = self._locks.paused_nodes
+        if told.claim is not None:
+            node, waits = told.claim.node, told.claim.state is State.HELD
+            return on_paused_nodes([node] if waits and node in paused else [])
+        return on_paused_nodes(paused if told.state in ("refused", "gang") else [])
 
     async def _answer(self, request: Explain) -> Explanation:
         pod, books = request.pod, self._replica.planner.books

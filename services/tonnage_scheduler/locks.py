@@ -1,16 +1,22 @@
-"""Takes node locks, in turn. The device plugin unlocks, or else accounting does, on evidence."""
+"""Takes node locks, in turn. The device plugin unlocks, or else accounting does, on evidence.
+
+On a node that Tonnage's agent serves, a lock is good for a Binding only once the agent has confirmed it. The
+kubelet takes up to 10 s to report that a plugin has gone, and fails every pod that it is sent meanwhile.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from math import inf
 from typing import TypeVar
 
+import structlog
 from opentelemetry.trace import SpanKind
 
 from tonnage.kube.client import METADATA, Kube, Rejected, node_path
+from tonnage.kube.pause import pause_annotations
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.ledger.locks import Lock, read_locks, write_lock
 from tonnage.model import keys
@@ -19,9 +25,12 @@ from tonnage.model.objects import Metadata, Stub
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
 from tonnage.runtime.tracing import step
+from tonnage.vendors.nvidia import REGISTER_KEY
+from tonnage.vendors.registration import confirms_locks
 from tonnage.vendors.registry import Vendors
 
 T = TypeVar("T")
+log = structlog.get_logger()
 
 # A working plugin unlocks well within this, so only a node in trouble loses pods that it would pack best.
 _SLOW_SECONDS = 2.0
@@ -29,6 +38,8 @@ _SLOW_SECONDS = 2.0
 _TICK_SECONDS = 1.0
 # How long a waiter trusts the watch before it looks for itself.
 _REREAD_SECONDS = 5.0
+# How long the agent has to confirm a lock. After 3 s, accounting would clear the lock as abandoned.
+_CONFIRM_SECONDS = 2.0
 
 
 class LockStuck(Exception):
@@ -39,6 +50,13 @@ class LockStuck(Exception):
 class _View:
     version: int
     locks: dict[str, Lock]
+    # The agent's last confirmation, or None if the node's plugin gives none.
+    confirmed: str | None
+
+    @property
+    def unconfirmed(self) -> bool:
+        lock = self.locks.get(keys.LOCK)
+        return lock is not None and self.confirmed not in (None, lock.confirmation)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,6 +104,11 @@ class Locks:
 
     def is_free(self, node: str) -> bool:
         return node not in self._queues and not (node in self._views and self._views[node].locks)
+
+    @property
+    def paused_nodes(self) -> list[str]:
+        """Those whose agent is restarting or does not answer."""
+        return sorted(node for node, key in self._since if self._views[node].locks[key].is_pause)
 
     @property
     def stuck_nodes(self) -> int:
@@ -144,9 +167,17 @@ class Locks:
                     step("wait for the lock", kind=SpanKind.INTERNAL),
                 ):
                     await self._wait(node, other)
-            elif all(
-                key in view.locks and view.locks[key].version >= pod.version for key in wanted
-            ) or await self._swap(node, view, pod, wanted):
+            elif not all(key in view.locks and view.locks[key].version >= pod.version for key in wanted):
+                taken = await self._swap(node, view, _locks_for(pod, wanted))
+                if taken and view.confirmed is None:
+                    return
+            elif keys.LOCK in wanted and view.unconfirmed:
+                with (
+                    metrics.timed(metrics.LOCK_WAIT, stage="agent"),
+                    step("wait for the agent", kind=SpanKind.INTERNAL),
+                ):
+                    await self._wait_for_agent(node, view.locks[keys.LOCK])
+            else:
                 return
 
     async def run(self) -> None:
@@ -165,10 +196,8 @@ class Locks:
                         self._deleted_at = node.metadata.version
                         self._set(node.metadata.name, None)
 
-    async def _swap(self, node: str, view: _View, pod: Metadata, wanted: Sequence[str]) -> bool:
-        annotations: dict[str, str] = {}
-        for key in wanted:
-            annotations |= write_lock(timestamp(), pod.namespace, pod.name, pod.uid, pod.version, key)
+    async def _swap(self, node: str, view: _View, annotations: Mapping[str, str]) -> bool:
+        """Writes the annotations, unless the node has changed since `view`."""
         patch = {"metadata": {"resourceVersion": str(view.version), "annotations": annotations}}
         try:
             self._told((await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)).metadata)
@@ -180,6 +209,20 @@ class Locks:
             return False
         return True
 
+    async def _wait_for_agent(self, node: str, ours: Lock) -> None:
+        """Returns once the lock is confirmed or gone. If the agent stays silent, a pause takes its place.
+
+        No Binding has been sent under a lock that is not confirmed, so no plugin can need it.
+        """
+        clock, queue = asyncio.get_running_loop().time, self._queues[node]
+        deadline = clock() + _CONFIRM_SECONDS
+        while (view := self._views.get(node)) and view.locks.get(keys.LOCK) == ours and view.unconfirmed:
+            if clock() < deadline:
+                queue.changed.clear()
+                await queue.head.wait_for(queue.changed, deadline)
+            elif await self._swap(node, view, pause_annotations()):
+                log.warning("the node's agent does not answer, so binding there is paused", node=node)
+
     async def _wait(self, node: str, lock: Lock) -> None:
         stuck_at = self._since[node, lock.key] + self._wait_seconds
         reread_at = asyncio.get_running_loop().time() + _REREAD_SECONDS
@@ -189,6 +232,11 @@ class Locks:
             return
         await self._read(node)
         if (node, lock.key) in self._overdue():
+            if lock.is_pause:
+                raise LockStuck(
+                    f"binding to node {node} has been paused for over {self._wait_seconds:g} s, "
+                    "because its agent is restarting or does not answer"
+                )
             holder = f"for pod {lock.namespace}/{lock.name}" if lock.name else f"by {lock.key}"
             raise LockStuck(
                 f"node {node} has been locked {holder} for over "
@@ -206,7 +254,7 @@ class Locks:
     def _seen(self, node: Metadata) -> None:
         known = self._views.get(node.name)
         if known is None or known.version < node.version:
-            self._set(node.name, _View(node.version, read_locks(node.annotations)))
+            self._set(node.name, _View(node.version, read_locks(node.annotations), _confirmed(node)))
             if self.labels.get(node.name) != node.labels:
                 self.labels[node.name] = node.labels
                 self.relabelled += 1
@@ -217,6 +265,8 @@ class Locks:
             self._views[node] = view
         else:
             self.labels.pop(node, None)
+        if old and view and old.confirmed != view.confirmed and node in self._queues:
+            self._queues[node].changed.set()
         before, after = old.locks if old else {}, view.locks if view else {}
         for key in [key for key in before | after if before.get(key) != after.get(key)]:
             if (node, key) in self._overdue():
@@ -239,6 +289,19 @@ class Locks:
             return set()
         in_the_way = _in_the_way(self._vendors.locks(demand.asks))
         return {node for node, key in locks if key in in_the_way}
+
+
+def _locks_for(pod: Metadata, wanted: Sequence[str]) -> dict[str, str]:
+    annotations: dict[str, str] = {}
+    for key in wanted:
+        annotations |= write_lock(timestamp(), pod.namespace, pod.name, pod.uid, pod.version, key)
+    return annotations
+
+
+def _confirmed(node: Metadata) -> str | None:
+    if not confirms_locks(node.annotations.get(REGISTER_KEY, "")):
+        return None
+    return node.annotations.get(keys.LOCK_CONFIRMED, "")
 
 
 def _in_the_way(wanted: Sequence[str]) -> Sequence[str]:

@@ -59,6 +59,13 @@ def on_closed_nodes(
     ]
 
 
+def on_paused_nodes(names: Sequence[str]) -> list[Remark]:
+    if not names:
+        return []
+    text = f"{listed(names)} {_are(names)} closed: Tonnage's agent there is restarting or does not answer."
+    return [Remark("closed-node", text, list(names[:NAMED]))]
+
+
 def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) -> Iterator[Remark]:
     """How the pod is counted, for those of the `lacking` resources where its manifest does not show that."""
     for spec in (vendor.spec for vendor in vendors.of(asks)):

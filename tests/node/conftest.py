@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.node.harness")
 
 from tests.node.harness import cgroups  # noqa: E402
 from tests.node.harness.agent import Agent, agent_token, write_hook  # noqa: E402
-from tests.node.harness.machine import running_machine  # noqa: E402
+from tests.node.harness.machine import NODE, running_machine  # noqa: E402
 from tests.node.harness.node import Node  # noqa: E402
 from tests.support.waiting import until  # noqa: E402
 from tonnage_cli.stack.ports import Ports  # noqa: E402
@@ -48,6 +48,8 @@ def agent(stack, machine, hook):
 @pytest.fixture
 async def node(agent, machine, world):
     real = Node(world, machine)
+    await until(agent.child.ready)
+    await world.until_unlocked(NODE)
     await real.until_serving()
     await real.until_empty()
     return real

@@ -1,4 +1,4 @@
-"""The kubelet calls for one pod while the node's lock names another. The agent is paused to arrange it."""
+"""The kubelet calls for one pod while the node's lock names another. The agent is stalled to arrange it."""
 
 from tests.node.harness.machine import NODE
 from tests.node.harness.node import reporter
@@ -23,7 +23,7 @@ async def test_a_pod_that_is_admitted_first_does_not_get_the_locked_pods_slice(n
     async with exempt(world.kube, world.namespace):
         rightful = await node.add_pod("rightful", reporter(mem=LARGE), spec={"schedulerName": BY_HAND})
         await world.hold(rightful, NODE)
-        with agent.paused():
+        async with agent.stalled(world):
             stranger = await add_stranger(node)
             assert await world.bind(rightful, NODE) == ""
 
@@ -31,7 +31,7 @@ async def test_a_pod_that_is_admitted_first_does_not_get_the_locked_pods_slice(n
 
 
 async def test_a_pod_that_waits_behind_the_locked_one_does_not_cost_it_its_slice(node, world, agent):
-    with agent.paused():
+    async with agent.stalled(world):
         await node.add_pod("rightful", reporter(mem=LARGE))
         await node.bound("rightful")
         async with exempt(world.kube, world.namespace):
@@ -43,7 +43,7 @@ async def test_a_pod_that_waits_behind_the_locked_one_does_not_cost_it_its_slice
 async def test_a_pod_that_is_deleted_during_its_admission_does_not_get_the_next_pods_slice(
     node, world, agent
 ):
-    with agent.paused():
+    async with agent.stalled(world):
         deleted = await node.add_pod("deleted", reporter(mem=100))
         await node.bound("deleted")
         await world.delete_by_force("deleted")

@@ -21,6 +21,21 @@
 {{- $mountsDevDir := and $settings.passDeviceSpecs (ne $devDir "/dev") }}
 {{- $runtimeClass := include "tonnage.agentRuntimeClass" . }}
 {{- $moves := and (not $runtimeClass) (not $settings.inventoryFile) (has $strategy (list "auto" "cdi")) }}
+{{- /*
+An agent pauses binding before it stops, so it needs no overlap, which would evict a pod from a full node. One that
+lacks the annotation below does not, so its successor must start first and pause binding for it.
+*/}}
+{{- $surge := .Values.agent.surge }}
+{{- if and $surge .Values.agent.hostNetwork }}
+{{- fail "agent.surge cannot work with agent.hostNetwork, where two agents on a node would need the same ports" }}
+{{- end }}
+{{- if not .Values.agent.hostNetwork }}
+  {{- range (lookup "v1" "Pod" .Release.Namespace "").items }}
+    {{- if and (eq (.spec.serviceAccountName | default "") "tonnage-agent") (not (dig "annotations" "tonnage.io/pauses-binding" "" .metadata)) }}
+      {{- $surge = true }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- with .Values.agent.nodeConfig }}
 {{- if not (contains "nodeconfig" (lower .)) }}
 {{- fail "agent.nodeConfig has no list called nodeconfig; give it the text of HAMi's config.json, with --set-file" }}
@@ -46,7 +61,11 @@ metadata:
   {{- include "tonnage.metadata" (list . (ternary "tonnage-agent-nvidia" "tonnage-agent" $underOperator)) | nindent 2 }}
 spec:
   updateStrategy:
-    rollingUpdate: {maxUnavailable: 10%}
+    {{- if $surge }}
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+    {{- else }}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "tonnage.selector" "agent" | nindent 6 }}
@@ -60,7 +79,7 @@ spec:
         {{- if $underOperator }}
         tonnage.io/agent-runtime-class: nvidia
         {{- end }}
-      annotations: {{ merge (dict "tonnage.io/settings" (toJson $read | sha256sum)) .Values.agent.podAnnotations | toJson }}
+      annotations: {{ merge (dict "tonnage.io/settings" (toJson $read | sha256sum) "tonnage.io/pauses-binding" "true") .Values.agent.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.agentPodSpec" (list . $moves $underOperator) | nindent 6 }}
       {{- if .Values.agent.hostNetwork }}

@@ -18,7 +18,13 @@ _GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
 # A write to a pod's status can change its annotations, and so can either kind of Binding.
 _POD_WRITES = "pods", "pods/status", "pods/binding", "bindings"
 _AGENTS_POD_KEYS = keys.BIND_PHASE, "hami.io/vgpu-devices-to-allocate"
-_AGENTS_NODE_KEYS = keys.LOCK, "hami.io/node-nvidia-register", "hami.io/node-nvidia-score", agent_report.KEY
+_AGENTS_NODE_KEYS = (
+    keys.LOCK,
+    keys.LOCK_CONFIRMED,
+    "hami.io/node-nvidia-register",
+    "hami.io/node-nvidia-score",
+    agent_report.KEY,
+)
 
 
 def manifests(

@@ -30,6 +30,16 @@ class Lock:
     version: int = 0
     key: str = keys.LOCK
 
+    @property
+    def is_pause(self) -> bool:
+        """Whether it names no pod, and so only keeps every scheduler from binding to the node."""
+        return self.key == keys.LOCK and bool(self.time) and not self.name
+
+    @property
+    def confirmation(self) -> str:
+        """What the node's agent writes to say that it is ready for this lock's Binding."""
+        return f"{self.version},{self.uid},{self.value}"
+
 
 def read_locks(annotations: Mapping[str, str]) -> dict[str, Lock]:
     return {key: lock for key in _STAMPS if (lock := read_lock(annotations, key))}

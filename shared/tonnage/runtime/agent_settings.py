@@ -10,6 +10,9 @@ from tonnage.model.devices import MAX_MEMORY
 from tonnage.model.errors import Invalid, quoted
 from tonnage.runtime.section import Seconds, Section, split_address
 
+# How long an agent that is told to stop waits for the pod that is on its way. A pod has 30 s by default.
+AGENT_STOP_SECONDS = 20
+
 _Scaling = Annotated[float, Meta(ge=0.01, le=100)]
 _Number = Annotated[int, Meta(ge=0, le=65535)]
 

@@ -12,6 +12,7 @@ import structlog
 import uvloop
 from structlog.typing import EventDict, Processor
 
+from tonnage.runtime.agent_settings import AGENT_STOP_SECONDS
 from tonnage.runtime.settings import LogSettings, Settings, SettingsError
 from tonnage.runtime.telemetry import telemetry
 from tonnage.runtime.tracing import trace_id
@@ -19,6 +20,8 @@ from tonnage.runtime.tracing import trace_id
 log = structlog.get_logger()
 
 _INSIST_SECONDS = 3
+# By service: how long it may go on working after the signal, to finish what others rely on.
+_FINISH_SECONDS = {"agent": AGENT_STOP_SECONDS}
 # A ledger is many small objects that live long, which the default of 700 has examined over and over.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
@@ -34,7 +37,7 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
             # What imports made is here to stay, and would be most of each full collection's pause.
             gc.freeze()
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-            uvloop.run(_until_signalled(serve, settings))
+            uvloop.run(_until_signalled(serve, settings, _FINISH_SECONDS.get(name, 0)))
     except Exception as error:
         if wrong := [leaf for leaf in leaves(error) if isinstance(leaf, SettingsError)]:
             log.error("cannot start", error=str(wrong[0]))
@@ -54,7 +57,7 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-async def _until_signalled(serve: Serve, settings: Settings) -> None:
+async def _until_signalled(serve: Serve, settings: Settings, finish_seconds: float) -> None:
     main, service = asyncio.current_task(), asyncio.ensure_future(serve(settings))
     loop = asyncio.get_running_loop()
 
@@ -66,7 +69,7 @@ async def _until_signalled(serve: Serve, settings: Settings) -> None:
 
     def stop() -> None:
         service.cancel()
-        loop.call_later(_INSIST_SECONDS, insist)
+        loop.call_later(finish_seconds + _INSIST_SECONDS, insist)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)

@@ -20,6 +20,7 @@ from tonnage.vendors.links import best_connected
 from tonnage.vendors.registration import Amount, from_json
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
+REGISTER_KEY = "hami.io/node-nvidia-register"
 SCORE_KEY = "hami.io/node-nvidia-score"
 
 
@@ -52,7 +53,7 @@ class Nvidia(Vendor):
                 default_cores=settings.default_cores,
                 runtime_class=settings.runtime_class_name,
                 container_runtime=runtime,
-                register_key="hami.io/node-nvidia-register",
+                register_key=REGISTER_KEY,
                 allocated_key=allocated("vgpu"),
                 to_allocate_key=to_allocate("vgpu"),
                 record_keys=(mig.KEY,),

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
 CardId = Annotated[str, shapes.CARD_ID, Meta(max_length=MAX_ID_LENGTH)]
 Text = Annotated[str, Meta(max_length=128)]
+CONFIRMS_LOCKS = "confirmsLocks"
 _OLD_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 
 
@@ -59,6 +60,25 @@ class _Entry(msgspec.Struct):
     profiles: Annotated[list[_MigProfile], Meta(max_length=16)] | None = msgspec.field(
         default=None, name="migProfiles"
     )
+
+
+class _Publisher(msgspec.Struct):
+    """What an entry says of the plugin that wrote it."""
+
+    confirms_locks: bool = msgspec.field(default=False, name=CONFIRMS_LOCKS)
+
+
+def confirms_locks(text: str) -> bool:
+    """Whether the plugin that wrote this registration confirms each node lock, as Tonnage's agent does.
+
+    It says so inside the registration, so that any plugin which takes its place withdraws the claim.
+    """
+    if CONFIRMS_LOCKS not in text:
+        return False
+    try:
+        return any(entry.confirms_locks for entry in from_json(text, list[_Publisher]))
+    except Invalid:
+        return False
 
 
 def from_json(text: str, kind: type[T]) -> T:

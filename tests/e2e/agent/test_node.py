@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pytest
 
@@ -9,11 +10,17 @@ from tonnage.runtime.process import leaves
 from tonnage_agent import registrar
 
 QUICK = {"rescanSeconds": 0.02}
+POD_LISTS = "/api/v1/pods(?!.*watch)"
 
 
 async def until_more(rig, method, path):
     seen = len(rig.sent(method, path))
     await until(lambda: len(rig.sent(method, path)) >= seen + 2)
+
+
+def publications(rig):
+    """The writes of the node's cards or its label."""
+    return [body for body in rig.proxy.bodies if REGISTER.encode() in body or b"tonnage.io/served" in body]
 
 
 async def health(rig):
@@ -29,7 +36,7 @@ async def until_health(rig, expected):
 
 
 async def test_it_registers_with_each_new_kubelet_and_is_ready_only_while_watched(rig):
-    await rig.start(deviceSplitCount=2)
+    await rig.start(deviceSplitCount=2, enableNumaTopology=True)
     (request,) = rig.kubelet.registrations
     assert (request.version, request.resource_name) == ("v1beta1", "nvidia.com/gpu")
     assert request.options.get_preferred_allocation_available
@@ -44,7 +51,9 @@ async def test_it_registers_with_each_new_kubelet_and_is_ready_only_while_watche
         await rig.kubelet.start(wipe=wipe)
         await rig.until_readyz("OK")
 
-    assert len(rig.kubelet.registrations) == 3
+    # From 1.37, a kubelet refuses a socket that it still takes to be connected.
+    assert len({each.endpoint for each in rig.kubelet.registrations}) == len(rig.kubelet.registrations) == 3
+    assert len(list(rig.kubelet.folder.glob("tonnage-*.sock"))) == 1
     await rig.bound("a", on=[1], mem=1000)
     assert slice_of(await rig.kubelet.allocate(rig.slot(0))) == (rig.cards[1], "1000m")
 
@@ -87,13 +96,13 @@ async def test_the_node_is_labelled_in_the_write_that_registers_its_cards(rig):
         await rig.start()
         labels = (await rig.world.kube.get(path, dict))["metadata"]["labels"]
 
-    assert (labels["tonnage.io/served"], len(rig.sent("PATCH", "/nodes/"))) == ("true", 1)
+    assert (labels["tonnage.io/served"], len(publications(rig))) == ("true", 1)
 
 
 async def test_the_node_is_patched_only_on_change_and_repaired(rig):
     await rig.start(**QUICK)
     await until_more(rig, "GET", "/nodes/")
-    assert len(rig.sent("PATCH", "/nodes/")) == 1
+    assert len(publications(rig)) == 1
 
     rule = rig.proxy.on("PATCH", "/nodes/", refuse(403))
     await rig.world.annotate_node(rig.node, {REGISTER: None})
@@ -136,7 +145,7 @@ async def test_a_failed_scan_offers_nothing_until_one_succeeds(rig):
     await rig.until_readyz("OK")
 
 
-async def test_a_cache_folder_goes_after_its_pod_and_never_on_a_failed_list(rig):
+async def test_a_cache_folder_goes_after_its_pod_without_a_list_of_pods(rig):
     await rig.start(**QUICK)
     folders = {}
     for name in ("gone", "stays"):
@@ -144,17 +153,26 @@ async def test_a_cache_folder_goes_after_its_pod_and_never_on_a_failed_list(rig)
         await rig.kubelet.allocate(rig.slot(0))
         folders[name] = rig.vgpu / "containers" / f"{pod['metadata']['uid']}_app"
         (folders[name] / "x.cache").touch()
-    rule = rig.proxy.on("GET", "/api/v1/pods", refuse(500))
-    await until(lambda: rule.hits)
+    lists = rig.proxy.on("GET", POD_LISTS, refuse(500))
 
     await rig.world.delete("gone")
-    await until_more(rig, "GET", "/api/v1/pods")
-    assert folders["gone"].exists()
-
-    rule.times = 0
     await until(lambda: not folders["gone"].exists())
-    await until_more(rig, "GET", "/api/v1/pods")
+
     assert (folders["stays"] / "x.cache").exists()
+    assert not lists.hits
+
+
+async def test_the_folder_of_a_pod_that_it_never_saw_goes_only_once_a_list_lacks_that_pod(rig):
+    await rig.start(**QUICK)
+    await rig.bound("a", mem=1000)
+    lists = rig.proxy.on("GET", POD_LISTS, refuse(500))
+    (unknown := rig.vgpu / "containers" / f"{uuid.uuid4()}_app").mkdir(parents=True)
+
+    await until(lambda: len(lists.hits) >= 2)
+    assert unknown.exists()
+
+    lists.times = 0
+    await until(lambda: not unknown.exists())
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,19 @@
 """The agent beside the real kubelet, with three cards that exist only in its inventory file."""
 
+import asyncio
 import os
 import signal
+import subprocess
 import sys
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
+from pathlib import Path
 
 import yaml
 
 from tests.node.harness.image import IMAGE
 from tests.node.harness.machine import NODE
 from tests.support.waiting import until
+from tonnage.model import keys
 from tonnage_cli.cluster import administer, create
 from tonnage_cli.manifests import NAMESPACE, rbac
 from tonnage_cli.simulation.nodes import card_id
@@ -18,6 +22,8 @@ from tonnage_cli.stack.child import Child, Program
 from tonnage_cli.stack.commands import PYTHON_ENVIRON
 from tonnage_cli.stack.ports import LOOPBACK
 
+RELEASE = "b1a435b"
+_NOT_IN_THE_RELEASE = ("CGROUP_DIR", "CDI_SPEC_DIRS")
 MEMORY = 16000
 SLOTS = 10
 # The kubelet prefers NUMA node 0, while it has a free slot.
@@ -31,6 +37,14 @@ def write_hook(hook):
     library.parent.mkdir()
     library.write_text("a stand-in for HAMi-core\n")
     (hook / "vgpu/ld.so.preload").write_text(f"{library}\n")
+
+
+def released_source(folder):
+    """The PYTHONPATH under which an agent is the released one, taken from git's history."""
+    command = ["git", "-C", Path(__file__).parents[3], "archive", RELEASE, "services", "shared"]
+    archive = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return f"{folder}/services:{folder}/shared"
 
 
 async def agent_token(stack):
@@ -55,7 +69,8 @@ async def agent_token(stack):
 class Agent:
     def __init__(self, stack, machine, ports, hook, token):
         self._stack = stack
-        self._readyz = f"{ports.url('agent')}/readyz"
+        # Each start takes the other port, so that two agents can overlap.
+        self._ports = [ports["agent"], ports["next-agent"]]
         inventory, token_file = machine.root / "cards.yaml", machine.root / "token"
         cards = [
             {"id": card, "memory": MEMORY, "numa": int(card in FAR_CARDS)} for card in (NEAR_CARD, *FAR_CARDS)
@@ -64,13 +79,14 @@ class Agent:
         token_file.write_text(token)
         self._settings = {
             "NODE_NAME": NODE,
-            "LISTEN": f"{LOOPBACK}:{ports['agent']}",
             "PLUGIN_DIR": machine.plugin_dir,
             "CGROUP_DIR": machine.cgroup_dir,
             "HOOK_PATH": hook,
             "LOCK_DIR": hook / "locks",
             "RESCAN_SECONDS": 0.3,  # It also paces the sweep of cache folders.
             "INVENTORY_FILE": inventory,
+            "ENABLE_NUMA_TOPOLOGY": True,
+            "CDI_SPEC_DIRS": machine.root / "run/cdi",
             "REFIT_URL": stack.status().urls["refit"],
             "REFIT_CA_FILE": stack.ca_file,
             "REFIT_TOKEN_FILE": token_file,
@@ -80,31 +96,70 @@ class Agent:
         config["users"][0]["user"] = {"token": token}
         self._kubeconfig = machine.root / "agent.kubeconfig"
         self._kubeconfig.write_text(yaml.safe_dump(config))
-        self._start()
+        self.start()
 
-    def _start(self, **changes):
-        environ = {f"TONNAGE_AGENT__{key}": str(value) for key, value in (self._settings | changes).items()}
+    def start(self, source=None, **changes):
+        """Starts an agent, which `child` then names. The one before it is left running, if it is."""
+        self._ports.reverse()
+        address = f"{LOOPBACK}:{self._ports[0]}"
+        settings = self._settings | {"LISTEN": address} | changes
+        if source:
+            settings = {key: value for key, value in settings.items() if key not in _NOT_IN_THE_RELEASE}
+        environ = PYTHON_ENVIRON | {f"TONNAGE_AGENT__{key}": str(value) for key, value in settings.items()}
         environ["TONNAGE_KUBE_CLIENT__KUBECONFIG"] = str(self._kubeconfig)
+        if source:
+            environ["PYTHONPATH"] = source
         command = [sys.executable, "-m", "tonnage_cli", "run", "agent"]
-        self.child = Child(self._stack, Program("agent", command, PYTHON_ENVIRON | environ, self._readyz))
+        program = Program("agent", command, environ, f"http://{address}/readyz", grace_seconds=30)
+        self.child = Child(self._stack, program)
+
+    async def restart(self, source=None, **changes):
+        """As a DaemonSet does without surge."""
+        await asyncio.to_thread(self.child.stop)
+        self.start(source, **changes)
+
+    async def surge(self):
+        """As a DaemonSet does with surge: the old agent is stopped once the new one is ready."""
+        old = self.child
+        self.start()
+        try:
+            await until(self.child.ready)
+        finally:
+            await asyncio.to_thread(old.stop)
+
+    def kill(self):
+        self.child.process.kill()
+        self.child.process.wait()
+
+    def logged(self, text):
+        """How often any agent has."""
+        return self._stack.log("agent").read_text().count(text)
 
     @asynccontextmanager
     async def changed(self, **settings):
         """While it lasts, the agent runs with these settings."""
-        self.child.stop()
-        self._start(**settings)
+        await self.restart(**settings)
         try:
             yield
         finally:
-            self.child.stop()
-            self._start()
+            await self.restart()
             await until(self.child.ready)
 
-    @contextmanager
-    def paused(self):
-        """The kubelet's next call waits, and with it the admission of every later pod."""
+    @asynccontextmanager
+    async def stalled(self, world):
+        """As if it had confirmed each lock and then hung. The kubelet's next call waits for it."""
+
+        async def confirm_locks():
+            while True:
+                node = await world.kube.get(f"/api/v1/nodes/{NODE}", dict)
+                stamp = node["metadata"]["annotations"].get(keys.LOCK_STAMP)
+                await world.annotate_node(NODE, {keys.LOCK_CONFIRMED: stamp})
+                await asyncio.sleep(0.05)
+
         os.kill(self.child.process.pid, signal.SIGSTOP)
+        confirming = asyncio.create_task(confirm_locks())
         try:
             yield
         finally:
+            confirming.cancel()
             os.kill(self.child.process.pid, signal.SIGCONT)
