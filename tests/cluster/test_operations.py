@@ -13,6 +13,7 @@ from tests.cluster.harness.traffic import arriving
 from tests.cluster.harness.waiting import until
 from tests.cluster.harness.workloads import Residents, bare_pod, is_ready, new_namespace, pods_in, summary
 from tests.support.recount import slices
+from tests.support.world import LOCK
 from tonnage_cli.cluster import create
 
 
@@ -29,14 +30,15 @@ async def residents(tonnage, kube, started):
     return started[0]
 
 
-async def test_an_upgrade_from_the_release_disturbs_nobody(installation, kube, started):
+async def test_an_upgrade_from_the_release_disturbs_nobody(installation, cluster, kube, started):
     await installation.install(released=True)
     started.append(residents := await Residents.start(kube))
     secrets = await installation.secrets()
 
-    async with arriving(kube):
+    async with arriving(kube) as traffic:
         await installation.install()
 
+    assert traffic.nodes_used() == set(cluster.nodes)
     running = {each["image"] for pod in await installation.pods() for each in pod["spec"]["containers"]}
     assert {image for image in running if image.startswith("tonnage:")} == {images.CURRENT}
     now = await installation.secrets()
@@ -71,6 +73,7 @@ async def test_killing_the_agent_fails_no_pod(tonnage, kube, residents):
             )
 
         await until("both agents to run again", restarted)
+        await tonnage.until_settled()
 
     await residents.assert_undisturbed(kube)
     await tonnage.assert_healthy()
@@ -86,7 +89,7 @@ async def kill_between_pods(tonnage, agent):
 
     async def killed():
         node.signal_container(container, "STOP")
-        busy = "hami.io/mutex.lock" in (await tonnage.node(node.name))["metadata"]["annotations"]
+        busy = LOCK in (await tonnage.node(node.name))["metadata"]["annotations"]
         node.signal_container(container, "CONT" if busy else "KILL")
         return not busy
 

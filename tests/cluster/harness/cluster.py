@@ -64,8 +64,8 @@ class Cluster:
         """For the report of a failure."""
         views = (
             "get nodes",
-            "get pods --all-namespaces --output=wide",
-            "get events --all-namespaces --field-selector=type=Warning --sort-by=lastTimestamp",
+            "get pods -A --output=wide --field-selector=status.phase!=Succeeded",
+            "get events -A --field-selector=type=Warning,reason!=Unhealthy --sort-by=lastTimestamp",
         )
         outputs = [self.run_blocking("kubectl", *view.split(), check=False).stdout for view in views]
         return "\n".join("\n".join(output.splitlines()[-60:]) + "\n" for output in outputs)

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 
 from tests.cluster.harness.node import CARD_MEMORY
 from tests.cluster.harness.waiting import PATIENCE_SECONDS, until
-from tests.cluster.harness.workloads import USERS_LABEL, bare_pod, new_namespace, summary
+from tests.cluster.harness.workloads import NODE_POLICY, USERS_LABEL, bare_pod, new_namespace, summary
 from tests.support.recount import recount
 from tonnage.kube.client import JSON, KubeError
 from tonnage_cli.cluster import create
@@ -37,6 +37,8 @@ class Traffic:
         self._path = f"/api/v1/namespaces/{namespace}/pods"
         self._stopped = asyncio.Event()
         self._reported = set()
+        # These lead to the fuller node and to the emptier one, so both get pods.
+        self._policies = itertools.cycle(("binpack", "spread"))
 
     async def until_served(self, count=3):
         """Waits until that many of the pods that are created from now on have run to their end."""
@@ -47,6 +49,9 @@ class Traffic:
             return True
 
         await until(f"{count} new pods to succeed", served)
+
+    def nodes_used(self):
+        return {self._own(name)["spec"]["nodeName"] for name in self.succeeded}
 
     def unfinished(self):
         phases = {name: self._own(name).get("status", {}).get("phase") for name in self.created}
@@ -70,10 +75,11 @@ class Traffic:
                 return
             await asyncio.gather(action(number), asyncio.sleep(seconds))
 
-    async def _create(self, name, query=""):
+    async def _create(self, name, policy="binpack", query=""):
         """Whether it was admitted. The quota's denial is an answer, and anything else an error."""
         started = time.monotonic()
-        pod = bare_pod(self.namespace, name, POD_MEMORY, script="sleep 1")
+        annotations = {NODE_POLICY: policy}
+        pod = bare_pod(self.namespace, name, POD_MEMORY, script="sleep 1", annotations=annotations)
         try:
             stored = await self._kube.post(self._path + query, pod, dict)
         except KubeError as error:
@@ -89,11 +95,11 @@ class Traffic:
     async def _arrive(self, number):
         """In pairs, so that both can pass admission when the quota has room for one."""
         names = [f"pod-{number}-{each}" for each in "ab"][: _MOST_UNFINISHED - len(self.unfinished())]
-        admitted = await asyncio.gather(*map(self._create, names))
+        admitted = await asyncio.gather(*map(self._create, names, self._policies))
         self.created += itertools.compress(names, admitted)
 
     async def _probe(self, number):
-        await self._create(f"probe-{number}", "?dryRun=All")
+        await self._create(f"probe-{number}", query="?dryRun=All")
         self.probes += 1
 
     async def _watch(self):

@@ -10,6 +10,7 @@ from tonnage_cli.cluster import create
 
 # Marks the pods whose failure fails a test.
 USERS_LABEL = "tonnage.invalid/user"
+NODE_POLICY = "hami.io/node-scheduler-policy"
 GANG_SIZE = 2
 
 _CHECK_SLICE = """
@@ -82,7 +83,9 @@ class Residents:
     @classmethod
     async def start(cls, kube):
         namespace = await new_namespace(kube, "residents")
-        server = pod_template(3000, labels={"app": "server"}, restartPolicy="Always")
+        server = pod_template(
+            3000, labels={"app": "server"}, annotations={NODE_POLICY: "spread"}, restartPolicy="Always"
+        )
         member = pod_template(6000, labels={GROUP: "train"}, annotations={SIZE: str(GANG_SIZE)})
         deployment = {"replicas": 2, "selector": {"matchLabels": {"app": "server"}}, "template": server}
         job = {"parallelism": GANG_SIZE, "completions": GANG_SIZE, "backoffLimit": 0, "template": member}
