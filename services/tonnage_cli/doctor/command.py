@@ -37,7 +37,8 @@ def doctor(
 ) -> None:
     """Check a cluster before or after the install, and name each fix.
 
-    It changes nothing, unless --smoke is given. Exits 1 if a check fails, and otherwise 2 if one could not be made.
+    It changes nothing, unless --smoke is given.
+    Exits 1 if a check fails, and otherwise 2 if one could not be made.
     """
     from tonnage_cli.doctor.examine import Choices, examine
     from tonnage_cli.doctor.smoke_pod import Smoke

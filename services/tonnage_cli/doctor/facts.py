@@ -140,15 +140,23 @@ class Facts:
 
     @cached_property
     def reports(self) -> dict[str, AgentReport]:
-        """By node. A report that an agent left on a node which is no longer the agent's is passed over."""
-        found = {}
+        """By node."""
+        return {name: each for name, each in self._read_reports.items() if isinstance(each, AgentReport)}
+
+    @cached_property
+    def unreadable_reports(self) -> dict[str, Invalid]:
+        return {name: each for name, each in self._read_reports.items() if isinstance(each, Invalid)}
+
+    @cached_property
+    def _read_reports(self) -> dict[str, AgentReport | Invalid]:
+        """A report that an agent left on a node which is no longer the agent's is passed over."""
+        found: dict[str, AgentReport | Invalid] = {}
         for node in self.nodes.get() if self.runs_outside else self.agent_nodes if self.installed else ():
             if text := node.metadata.annotations.get(agent_report.KEY):
                 try:
                     found[node.name] = read_report(text)
                 except Invalid as error:
-                    fix = "use the tonnage command of the version that is installed"
-                    raise Unknown(f"on node {node.name}, {error}", fix) from error
+                    found[node.name] = error
         return found
 
     def labels_of(self, namespace: str) -> dict[str, str] | None:

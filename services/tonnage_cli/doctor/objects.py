@@ -225,7 +225,12 @@ class OperatorOptions(_Object, frozen=True):
     runtime_class: str = ""
 
 
+class OperatorToolkit(_Object, frozen=True):
+    env: tuple[Variable, ...] = ()
+
+
 class ClusterPolicySpec(_Object, frozen=True):
+    toolkit: OperatorToolkit = field(default_factory=OperatorToolkit)
     cdi: OperatorCdi = field(default_factory=OperatorCdi)
     operator: OperatorOptions = field(default_factory=OperatorOptions)
 

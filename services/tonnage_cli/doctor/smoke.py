@@ -20,6 +20,7 @@ from tonnage_cli.doctor.smoke_pod import Smoke, named
 
 _POLL_SECONDS = 0.25
 _REMOVAL_SECONDS = 30
+_REFUSED = "fix the findings above, or choose another namespace with --pod-namespace"
 
 
 async def run_smoke(kube: Kube, facts: Facts, smoke: Smoke) -> list[Finding]:
@@ -33,7 +34,7 @@ async def run_smoke(kube: Kube, facts: Facts, smoke: Smoke) -> list[Finding]:
             findings = await trial.run()
     except (Unknown, KubeError) as error:
         unknown = error if isinstance(error, Unknown) else as_unknown(error)
-        findings = [named("slice", unchecked(unknown.reason, unknown.fix))]
+        findings = [named("slice", unchecked(unknown.reason, unknown.fix or _REFUSED))]
     return findings + trial.leftovers
 
 

@@ -46,12 +46,16 @@ def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
     if smoke.node and not any(node.name == smoke.node for node in facts.nodes.get()):
         raise Unknown(f"there is no node {smoke.node}", "choose one from `kubectl get nodes`")
     memory = str(mib // (nvidia.memory_factor or 1))
+    env = [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}]
+    if not smoke.image:
+        # As CUDA images have it. A node with no container toolkit, such as GKE's, mounts the driver there.
+        env.append({"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"})
     container = {
         "image": smoke.image or _own_image(facts),
         "imagePullPolicy": "IfNotPresent",
         # Kubernetes would expand $(NAME) in it.
         "command": ["python3", "-c", (_REDIRECT + program).replace("$", "$$"), str(mib)],
-        "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        "env": env,
         "resources": {"limits": {nvidia.resource_count_name: "1", nvidia.resource_memory_name: memory}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }

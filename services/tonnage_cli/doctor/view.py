@@ -4,6 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from tonnage_cli.doctor.findings import Finding, Report, Status, some
@@ -27,7 +28,12 @@ def draw(report: Report, width: int) -> Iterator[Text]:
     """Lines to print as they are. A fix is never wrapped, so that its command can be pasted."""
     yield plain(f"Tonnage {_STATES[report.installed]} at {report.server}.")
     yield Text()
+    first_with: dict[str, str] = {}
     for finding in report.findings:
+        # One missing permission can stop most checks, and is spelt out only once.
+        first = first_with.setdefault(finding.message, finding.check)
+        if finding.status is Status.UNCHECKED and first != finding.check:
+            finding = replace(finding, message=f"Could not check, for the same reason as {first}.", fix="")
         yield from _lines(finding, max(width - len(_INDENT), _NARROWEST_MESSAGE))
     yield Text()
     yield _summary(report)

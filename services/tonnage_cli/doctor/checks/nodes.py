@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tonnage.model.devices import NO_PLUGIN
 from tonnage_cli.doctor.facts import Facts
-from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, warning
+from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, unchecked, warning
 from tonnage_cli.doctor.fixes import helm, kubectl, label_nodes, pod_logs
 from tonnage_cli.doctor.objects import Node
 from tonnage_cli.terminal import counted
@@ -110,13 +110,17 @@ def hami_core(facts: Facts) -> Iterator[Finding]:
         yield warning(message, helm(facts, "settings.agent.enforcement=hami-core"), names)
     if names := by_state["installed"]:
         yield ok(f"It is installed on {counted(len(names), 'node')}.")
+    if unreadable := facts.unreadable_reports:
+        reason = f"an agent's report cannot be read: {next(iter(unreadable.values()))}"
+        yield unchecked(reason, "use the tonnage command of the version that is installed", unreadable)
+    reporting = {*facts.reports, *unreadable}
     if not facts.installed:
         yield skipped("The agent installs it.")
-    elif silent := [node for node in facts.nvidia_nodes if node.name not in facts.reports]:
+    elif silent := [node for node in facts.nvidia_nodes if node.name not in reporting]:
         where = counted(len(silent), "node")
         if all(node.simulated for node in silent):
             yield skipped(f"No container runs on the {where} that the stack simulates.")
         else:
             yield skipped(f"No agent reports on {where}. With --smoke, a pod tries the limit itself.")
-    elif not facts.reports:
+    elif not reporting:
         yield skipped("No node has an NVIDIA card.")

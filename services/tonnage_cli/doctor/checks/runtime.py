@@ -1,7 +1,7 @@
 """Whether the nodes' container runtimes will give the agent and the workloads their cards.
 
-Kubernetes does not show how a runtime is configured. So this goes by the agents' reports, and by what is known
-of GPU Operator and of each kind of node.
+Kubernetes does not show how a runtime is configured. So this goes by the agents' reports, and by what is
+known of GPU Operator and of each kind of node.
 """
 
 from collections import Counter
@@ -20,6 +20,10 @@ EXAMPLES = "charts/tonnage/examples"
 # By the start of a node's OS image. Both have a read-only root, and ignore cards that a variable names.
 _READ_ONLY_SYSTEMS = {"Bottlerocket": "eks-bottlerocket.yaml", "Container-Optimized OS": "gke.yaml"}
 _FIRST_CONTAINERD_WITH_CDI = (1, 7)
+_NRI_ANNOTATION = "nvidia.cdi.k8s.io/container.agent"
+_NRI_NAMESPACES = "NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES"
+# What the library says when the runtime has not put it in the container.
+_NO_NVML = "NVML Shared Library Not Found"
 _WAYS = {"envvar": "by variable", "cdi": "by CDI", "volume-mounts": "by volume mounts"}
 
 
@@ -76,7 +80,10 @@ def _systems(facts: Facts) -> Iterator[Finding]:
         users = (each.pod_spec.security_context.run_as_user for each in facts.workloads.get())
         if not facts.installed or any(users):
             message = "OpenShift assigns each pod's user itself, and must be told to let the agent run."
-            yield _needs(facts, message, helm(facts, file=f"{EXAMPLES}/openshift.yaml"))
+            example = f"{EXAMPLES}/openshift.yaml"
+            yield _needs(
+                facts, message, f"take the steps at the top of {example} and {helm(facts, file=example)}"
+            )
 
 
 def _hamis_plugin(facts: Facts) -> Iterator[Finding]:
@@ -104,25 +111,43 @@ def _gpu_operator(facts: Facts) -> Iterator[Finding]:
         return
     waiting, own_class = _without_cards(facts), policy.spec.operator.runtime_class or OPERATOR_RUNTIME_CLASS
     if waiting and policy.spec.cdi.nri_plugin_enabled:
-        message = "GPU Operator is in NRI mode, where the agent gets the driver only by an annotation."
-        yield _needs(facts, message, f"follow the NRI part of {EXAMPLES}/gpu-operator.yaml", waiting)
+        yield from _nri(facts, waiting)
     elif waiting and own_class not in (OPERATOR_RUNTIME_CLASS, _agent_class(facts)):
         message = f"GPU Operator gives the driver only to an agent with the RuntimeClass {own_class}."
         yield _needs(facts, message, helm(facts, f"agent.runtimeClassName={own_class}"), waiting)
-    # An agent that registers cards and writes no report is from before CDI was supported.
-    by_name = [
-        node
-        for node in facts.agent_nodes
-        if (_names_by_variable(facts, node) if node.name in facts.reports else facts.vendors.serves(node))
-    ]
+    by_name = [node for node in facts.agent_nodes if _names_cards_without_cdi(facts, node)]
     if facts.installed and by_name and _agent_class(facts) != "nvidia-legacy":
         message = "GPU Operator is in CDI mode and the agent is not, so GPU containers cannot start."
-        yield failed(message, helm(facts, "agent.deviceListStrategy=cdi"), (node.name for node in by_name))
+        yield failed(
+            message, helm(facts, "settings.agent.deviceListStrategy=cdi"), (node.name for node in by_name)
+        )
 
 
-def _names_by_variable(facts: Facts, node: Node) -> bool:
-    report = facts.reports[node.name]
-    return report.device_list != "cdi" and not report.problem
+def _nri(facts: Facts, waiting: Sequence[Node]) -> Iterator[Finding]:
+    """In this mode the operator adds the driver to pods that ask by annotation, from namespaces it lists."""
+    steps = []
+    policy = facts.cluster_policy.get()
+    variables = policy.spec.toolkit.env if policy else ()
+    listed = [
+        name.strip() for each in variables if each.name == _NRI_NAMESPACES for name in each.value.split(",")
+    ]
+    if facts.namespace not in listed:
+        steps.append(f"add {facts.namespace} to {_NRI_NAMESPACES} in the operator's toolkit.env")
+    if not (facts.agent and _NRI_ANNOTATION in facts.agent.spec.template.metadata.annotations):
+        key = _NRI_ANNOTATION.replace(".", r"\.")
+        steps.append(helm(facts, f"agent.podAnnotations.{key}=management.nvidia.com/gpu=all"))
+    if steps:
+        message = (
+            "GPU Operator is in NRI mode, where the agent gets the driver only if it is allowed and asks."
+        )
+        yield _needs(facts, message, ", and ".join(steps), waiting)
+
+
+def _names_cards_without_cdi(facts: Facts, node: Node) -> bool:
+    if report := facts.reports.get(node.name):
+        return report.device_list != "cdi" and not report.problem
+    # An agent that registers cards and writes no report is from before CDI was supported.
+    return facts.vendors.serves(node) and node.name not in facts.unreadable_reports
 
 
 def _default_runtime(facts: Facts) -> Iterator[Finding]:
@@ -136,7 +161,7 @@ def _default_runtime(facts: Facts) -> Iterator[Finding]:
         nodes = [
             node
             for node in nodes
-            if node.name in facts.reports and "NVML" in facts.reports[node.name].problem
+            if node.name in facts.reports and _NO_NVML in facts.reports[node.name].problem
         ]
     if nodes and "nvidia" in facts.runtime_classes.get():
         on_k3s = all("+k3s" in node.status.node_info.kubelet_version for node in nodes)
