@@ -20,8 +20,10 @@ async def serve(settings: Settings) -> None:
         connect_as_configured(settings.kube_client, qps=1000, burst=1000) as kube,
         connect(settings.nats, "admission") as client,
     ):
+        webhook = Webhook(settings, vendors, kube)
         routes = [
-            web.post("/webhook", Webhook(settings, vendors, kube).handle),
+            web.post("/webhook", webhook.handle),
+            web.post("/webhook/attempt-{number:[1-9]}", webhook.handle_attempt),
             web.post(
                 "/validate/{token}" if own.token_file else "/validate",
                 Validation(settings, vendors, kube, client).handle,

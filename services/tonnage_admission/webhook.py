@@ -4,6 +4,7 @@ from aiohttp import web
 from msgspec.structs import replace
 from opentelemetry import trace
 
+from tonnage.admission.patch import mark_reviewed
 from tonnage.admission.review import review, review_ephemeral
 from tonnage.kube.client import Absent, Kube, KubeError
 from tonnage.model.errors import Invalid, quoted
@@ -25,6 +26,14 @@ class Webhook:
 
     async def handle(self, http: web.Request) -> web.Response:
         return await answer(http, self._counted)
+
+    async def handle_attempt(self, http: web.Request) -> web.Response:
+        """As `handle`, and marks the pod so that the API server makes no further attempt."""
+        return await answer(http, self._marked)
+
+    async def _marked(self, request: Request) -> Allowed:
+        allowed = await self._counted(request)
+        return Allowed([*allowed.patch, mark_reviewed()], allowed.warnings)
 
     async def _counted(self, request: Request) -> Allowed:
         try:

@@ -8,6 +8,13 @@ from tonnage.model.objects import Container, EnvVar, FieldRef, ValueSource
 
 Operation = dict[str, object]
 
+# In `status.reason` between one webhook and the next. The API server stores no status that a client sends.
+REVIEWED = "TonnageReviewed"
+
+
+def mark_reviewed() -> Operation:
+    return {"op": "add", "path": "/status", "value": {"reason": REVIEWED}}
+
 
 def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[Operation]:
     if wanted and not present:
