@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _OURS = {"labelSelector": "app.kubernetes.io/name=tonnage"}
-_SETTINGS_READ = {
+SETTINGS_READ = {
     "scheduler": ["name"],
     "admission": ["schedulerAliases", "ignoreNamespaces", "systemNamespaces"],
     "agent": ["hookPath"],
@@ -125,7 +125,7 @@ class _Reader:
         source = f"ConfigMap {self._namespace}/tonnage-settings"
         if not (files := await ConfigMap(self._kube, self._namespace, "tonnage-settings").read()):
             raise Unknown(f"there is no {source}", "run `helm upgrade` to restore it")
-        return known_settings(files, source, _SETTINGS_READ)
+        return known_settings(files, source, SETTINGS_READ)
 
     async def workloads(self) -> Sequence[Workload]:
         if self._installation.get() is None:

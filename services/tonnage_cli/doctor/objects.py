@@ -56,6 +56,10 @@ class Node(objects.Node, frozen=True):
     def on_openshift(self) -> bool:
         return "node.openshift.io/os_id" in self.metadata.labels
 
+    def offers(self, resource: str) -> bool:
+        """Whether its kubelet lists any as allocatable, which shows that a device plugin is connected."""
+        return str(self.status.allocatable.get(resource, 0)) != "0"
+
     def shows_nvidia_cards(self, count_resource: str) -> bool:
         """By a label that is set from its hardware, or by what a device plugin has offered on it."""
         labels = self.metadata.labels

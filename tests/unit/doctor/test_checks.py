@@ -253,6 +253,7 @@ FAULTS = {
             "warning",
             "node a pool=ml",
         ),
+        "the label was removed": (facts(nodes=[node(labels={}, allocatable=0)]), "warning", "node a gpu=on"),
         "no cards": (before_install(nodes=[bare_node(labels={})]), "warning", "NODE... gpu=on"),
         "a taint": (facts(nodes=[bare_node()], pods=[]), "failed", "agent.tolerations[0].operator=Exists"),
         "no kubelet has accepted it": (facts(nodes=[node(allocatable=0)]), "failed", "component=agent"),
@@ -350,6 +351,14 @@ def test_a_fact_that_is_withheld_is_never_taken_for_a_pass(withheld):
         (f.status, f.message, f.fix) for f in report.findings
     ]
     assert report.exit_status == 2
+
+
+def test_labelling_is_not_advised_blindly_for_nodes_that_another_plugin_serves():
+    cluster = facts(nodes=[node(), bare_node("stock", labels={}, allocatable=8)])
+
+    (found,) = problems(judge(cluster))
+
+    assert "Another plugin offers the cards of 1: leave those" in found.message
 
 
 def test_a_failure_outranks_a_check_that_could_not_be_made():

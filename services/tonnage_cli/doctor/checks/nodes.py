@@ -28,7 +28,9 @@ def _after_install(facts: Facts) -> Iterator[Finding]:
     # By what is wrong and its fix, the nodes that share that.
     closed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for node in facts.nodes.get():
-        if node.name in agents or facts.vendors.serves(node):
+        # Its cards stay registered after its label is removed, and the agent has left.
+        abandoned = facts.agent and node.name in with_cards and not _has_plugin(facts, node)
+        if node.name in agents or (facts.vendors.serves(node) and not abandoned):
             if isinstance(offer := _offer(facts, node, node.name in agents), int):
                 cards, offering = cards + offer, offering + 1
             else:
@@ -77,13 +79,22 @@ def _commonest(closed: dict[tuple[str, str], list[str]]) -> Iterator[tuple[tuple
 
 def _unlabelled(facts: Facts, nodes: Sequence[Node]) -> Finding:
     names, labels = [node.name for node in nodes], _selector(facts)
+    where = counted(len(names), "node")
     if facts.installed and facts.agent is None:
-        message = f"The cards of {counted(len(names), 'node')} are unused: the agent is not installed."
-        return warning(message, f"run HAMi's plugin there, or {helm(facts, 'agent.enabled=true')}", names)
-    message = (
-        f"The agent's label {','.join(labels)} is missing from {counted(len(names), 'node')} with cards."
-    )
-    return warning(message, label_nodes(names, labels), names)
+        message = f"Tonnage has no plugin on {where} with cards, because the agent is not installed."
+        fix = f"run HAMi's plugin there, or {helm(facts, 'agent.enabled=true')}"
+    else:
+        message = f"The agent's label {','.join(labels)} is missing from {where} with cards."
+        fix = label_nodes(names, labels)
+    if taken := sum(_has_plugin(facts, node) for node in nodes):
+        message += (
+            f" Another plugin offers the cards of {taken:,}: leave those as they are, or stop it first."
+        )
+    return warning(message, fix, names)
+
+
+def _has_plugin(facts: Facts, node: Node) -> bool:
+    return node.offers(facts.settings.get().nvidia.resource_count_name)
 
 
 def _no_cards(facts: Facts) -> Finding:

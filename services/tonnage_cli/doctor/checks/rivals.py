@@ -62,11 +62,7 @@ def _turn_off(plugin: Plugin, shared: Collection[str]) -> str:
 def _on_the_host(facts: Facts, nodes: list[Node]) -> Iterator[Finding]:
     """A plugin that is no DaemonSet shows only in what the kubelet offers."""
     resource = facts.settings.get().nvidia.resource_count_name
-    found = [
-        node
-        for node in nodes
-        if REGISTER not in node.metadata.annotations and str(node.status.allocatable.get(resource, 0)) != "0"
-    ]
+    found = [node for node in nodes if REGISTER not in node.metadata.annotations and node.offers(resource)]
     if found:
         built_in = all(node.status.node_info.os_image.startswith("Bottlerocket") for node in found)
         fix = (
