@@ -70,11 +70,9 @@ class _Trial:
         return self._facts.settings.get().scheduler_names
 
     async def _follow(self, pod: Pod) -> list[Finding]:
-        mib = smoke_pod.slice_mib(self._facts)
-        simulated = {node.name for node in self._facts.nodes.get() if node.simulated}
         try:
             async with asyncio.timeout(self._smoke.seconds):
-                while (findings := smoke_pod.verdict(pod, mib, simulated)) is None:
+                while (findings := smoke_pod.verdict(self._facts, pod)) is None:
                     await asyncio.sleep(_POLL_SECONDS)
                     with suppress(Unanswered):
                         pod = await self._kube.get(self._path, Pod)

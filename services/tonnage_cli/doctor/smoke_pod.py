@@ -1,7 +1,6 @@
 """The pod that `--smoke` runs, and what its state proves. Both are pure."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -9,9 +8,11 @@ from msgspec.structs import replace
 
 from tonnage.runtime.limit_check import Result
 from tonnage_cli.doctor import probes
+from tonnage_cli.doctor.checks.runtime import EXAMPLES
 from tonnage_cli.doctor.checks.workloads import PULL_FAILURES
 from tonnage_cli.doctor.facts import Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, unchecked
+from tonnage_cli.doctor.fixes import helm, pod_logs
 from tonnage_cli.doctor.objects import ContainerState, Pod
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation.runner import ENV
@@ -23,7 +24,6 @@ _PLAIN_PYTHON = "python:3.11-slim-bookworm"
 # The kubelet copies this file into the pod's status, so no access to logs is needed.
 _REDIRECT = "import sys; sys.stdout = open('/dev/termination-log', 'w')\n"
 _OTHER_IMAGE = "name an image with python3 and glibc that the node can pull: --image IMAGE"
-_RUNTIME_FIRST = "fix the findings above, above all those of runtime and hami-core"
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,15 @@ def _own_image(facts: Facts) -> str:
     return next((each.image for each in containers if each.name == "admission"), _PLAIN_PYTHON)
 
 
-def verdict(pod: Pod, mib: int, simulated_nodes: Collection[str]) -> list[Finding] | None:
+def verdict(facts: Facts, pod: Pod) -> list[Finding] | None:
     """None while the pod may still get further."""
-    node, state = pod.spec.node_name, _state(pod)
+    node, state, mib = pod.spec.node_name, _state(pod), slice_mib(facts)
     if state.terminated and state.terminated.reason != "StartError":
         ran = ok(f"A pod with {mib:,} MiB of a card ran on {node}.")
-        return [named("slice", ran), named("limit", _limit(state.terminated.message, node))]
-    if node in simulated_nodes and pod.status.phase == "Running":
+        return [named("slice", ran), named("limit", _limit(facts, state.terminated.message, node))]
+    if pod.status.phase == "Running" and any(
+        each.name == node and each.simulated for each in facts.nodes.get()
+    ):
         return _simulated(pod, mib)
     problem = state.terminated or state.waiting
     if problem and (problem.reason in PULL_FAILURES or "executable file not found" in problem.message):
@@ -102,10 +104,10 @@ def verdict(pod: Pod, mib: int, simulated_nodes: Collection[str]) -> list[Findin
         return [named("slice", unchecked(reason, _OTHER_IMAGE, [node]))]
     if problem and problem.reason.endswith("Error"):
         message = f"The container cannot start: {sentence(problem.message or problem.reason)}"
-        return [named("slice", failed(message, _RUNTIME_FIRST, [node]))]
+        return [named("slice", failed(message, _runtime_fix(facts), [node]))]
     if pod.ended:
         message = f"The kubelet ended the pod: {sentence(pod.status.message or pod.status.reason)}"
-        return [named("slice", failed(message, _RUNTIME_FIRST, [node]))]
+        return [named("slice", failed(message, _plugin_log(facts), [node]))]
     return None
 
 
@@ -130,17 +132,42 @@ def _state(pod: Pod) -> ContainerState:
     return next(ours, ContainerState())
 
 
-def _limit(output: str, node: str) -> Finding:
+def _limit(facts: Facts, output: str, node: str) -> Finding:
     try:
         result = msgspec.json.decode(output.strip().rpartition("\n")[2], type=Result)
     except msgspec.DecodeError:
+        # HAMi-core is loaded before Python, and cannot be without the driver or glibc.
+        fix = _runtime_fix(facts) if "libcuda" in output else _OTHER_IMAGE
         message = f"The check ended without a result: {sentence(output[-300:] or 'it printed nothing')}"
-        return failed(message, f"{_RUNTIME_FIRST}; or {_OTHER_IMAGE}", [node])
+        return failed(message, fix, [node])
     if not result.held:
-        return failed(f"From inside: {sentence(result.problem)}", _RUNTIME_FIRST, [node])
+        fix = _enforcement_fix(facts) if result.cards else _runtime_fix(facts)
+        return failed(f"From inside: {sentence(result.problem)}", fix, [node])
     if result.cards != 1:
-        return failed(f"The container was granted one card, and sees {result.cards}.", _RUNTIME_FIRST, [node])
+        message = f"The container was granted one card, and sees {result.cards}."
+        return failed(message, _runtime_fix(facts), [node])
     return ok(f"From inside, the card has {result.total_mib:,} MiB, and an allocation past that was refused.")
+
+
+def _runtime_fix(facts: Facts) -> str:
+    """For a container that the runtime did not give exactly its card."""
+    unused = facts.runtime_classes.known and "nvidia" in facts.runtime_classes.get()
+    if unused and not facts.settings.get().nvidia.runtime_class_name:
+        return f"give GPU pods NVIDIA's runtime: {helm(facts, 'settings.nvidia.runtimeClassName=nvidia')}"
+    return f"check the node's driver and container toolkit, and use its platform's values in {EXAMPLES}"
+
+
+def _enforcement_fix(facts: Facts) -> str:
+    """For a container that has its card, on which the limit did not work."""
+    if not (facts.workloads.known and facts.agent):
+        return "see that the node's device plugin preloads HAMi-core"
+    values = "agent.hamiCore.install=true", "settings.agent.enforcement=hami-core"
+    return f"if agent.hamiCore.image suits the node's driver, turn it on: {helm(facts, *values)}"
+
+
+def _plugin_log(facts: Facts) -> str:
+    has_agent = facts.workloads.known and facts.agent
+    return pod_logs(facts, "agent") if has_agent else "read the log of the node's device plugin"
 
 
 def _simulated(pod: Pod, mib: int) -> list[Finding]:

@@ -38,7 +38,7 @@ def printed(text):
     ],
 )
 def test_each_end_of_the_pod_has_its_verdict(ended, expected, words):
-    findings = verdict(ended, 2048, ())
+    findings = verdict(facts(), ended)
 
     assert ", ".join(f"{each.check} {each.status}" for each in findings) == expected
     assert words in findings[-1].message
@@ -46,12 +46,23 @@ def test_each_end_of_the_pod_has_its_verdict(ended, expected, words):
 
 @pytest.mark.parametrize("going", [pod(on=""), pod(phase="Running"), in_state("waiting", reason="Creating")])
 def test_a_pod_on_its_way_has_no_verdict_and_never_passes_at_the_deadline(going):
-    assert verdict(going, 2048, ()) is None
+    assert verdict(facts(), going) is None
     assert overdue(going, 5).status == "failed"
 
 
 def test_a_simulated_node_that_gives_no_limit_fails():
-    assert [each.status for each in verdict(pod(phase="Running"), 2048, {"a"})] == ["failed"]
+    cluster = facts(nodes=[node(labels={"tonnage.io/simulated": "true"})])
+
+    assert [each.status for each in verdict(cluster, pod(phase="Running"))] == ["failed"]
+
+
+@pytest.mark.parametrize(
+    ("cards", "fix"), [(0, "settings.nvidia.runtimeClassName=nvidia"), (1, "agent.hamiCore.install=true")]
+)
+def test_a_container_without_its_card_and_one_without_its_limit_have_different_fixes(cards, fix):
+    ended = printed(json.dumps(HELD | {"held": False, "problem": "x", "cards": cards}))
+
+    assert fix in verdict(facts(runtime_classes=["nvidia"]), ended)[-1].fix
 
 
 def test_the_pod_suits_the_installation():
