@@ -102,6 +102,13 @@ FAULTS = {
             "failed",
             "--set settings.nvidia.runtimeClassName=nvidia",
         ),
+        "the same for the agent too": (
+            facts(
+                settings=settings(nvidia={"runtimeClassName": "x"}), workloads=[agent(runtimeClassName="x")]
+            ),
+            "failed",
+            "--set agent.runtimeClassName= --set settings.nvidia.runtimeClassName=",
+        ),
         "a class for the agent alone": (
             facts(workloads=[agent(runtimeClassName="nvidia")], runtime_classes=["nvidia"]),
             "failed",
@@ -255,7 +262,12 @@ FAULTS = {
         ),
         "the label was removed": (facts(nodes=[node(labels={}, allocatable=0)]), "warning", "node a gpu=on"),
         "no cards": (before_install(nodes=[bare_node(labels={})]), "warning", "NODE... gpu=on"),
-        "a taint": (facts(nodes=[bare_node()], pods=[]), "failed", "agent.tolerations[0].operator=Exists"),
+        "a taint": (
+            facts(nodes=[bare_node()], pods=[], workloads=[agent(wanted=0)]),
+            "failed",
+            "agent.tolerations[0].operator=Exists",
+        ),
+        "its pod is refused": (facts(nodes=[bare_node()], pods=[]), "failed", "workloads"),
         "no kubelet has accepted it": (facts(nodes=[node(allocatable=0)]), "failed", "component=agent"),
         "one is down": (facts(nodes=[node(), node("b", ready=False)]), "warning", "kubectl get nodes"),
     },

@@ -60,8 +60,13 @@ def _offer(facts: Facts, node: Node, is_agents: bool) -> int | tuple[str, str]:
     if (report := facts.reports.get(node.name)) and report.problem:
         return f"the agent says: {sentence(report.problem)}", logs
     if is_agents and node.name not in facts.nodes_with_agent_pod:
+        # A DaemonSet does not count the nodes whose taints it does not tolerate.
+        if sum(each.wanted for each in facts.workloads.get() if each.component == "agent") >= len(
+            facts.agent_nodes
+        ):
+            return "the agent's pod has not been created.", "fix the finding of workloads"
         tolerate = helm(facts, "agent.tolerations[0].operator=Exists")
-        return "the agent has no pod there.", f"if the workloads are ready, a taint keeps it off: {tolerate}"
+        return "a taint or an affinity keeps the agent off.", f"to tolerate every taint: {tolerate}"
     if not cards:
         return sentence(problems[0]) if problems else "none is registered.", logs
     if any(card.closed == NO_PLUGIN for card in cards):

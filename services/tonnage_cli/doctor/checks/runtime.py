@@ -56,10 +56,12 @@ def _named_classes(facts: Facts) -> Iterator[Finding]:
     agents, workloads = _agent_class(facts), facts.settings.get().nvidia.runtime_class_name
     for name in dict.fromkeys(filter(None, (agents, workloads))):
         if name not in (classes := facts.runtime_classes.get()):
-            value = "agent.runtimeClassName" if name == agents else "settings.nvidia.runtimeClassName"
+            # The chart fills each of the two from the other, so either may be the one that was set.
+            given = {"agent.runtimeClassName": agents, "settings.nvidia.runtimeClassName": workloads}
             other = "nvidia" if "nvidia" in classes else ""
+            values = [f"{value}={other}" for value, current in given.items() if current == name]
             message = f"There is no RuntimeClass {name}, so the pods that get it are refused."
-            yield failed(message, f"create it, or {helm(facts, f'{value}={other}')}")
+            yield failed(message, f"create it, or {helm(facts, *values)}")
     # CDI is the container runtime's own, and needs no class.
     by_cdi = facts.reports and all(report.device_list == "cdi" for report in facts.reports.values())
     if agents and not workloads and not by_cdi:
