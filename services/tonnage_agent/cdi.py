@@ -112,7 +112,8 @@ def derive(specs: Mapping[str, Spec], minors: Mapping[str, int], imex_channels: 
     if missing := [path for path in channels if path not in nodes]:
         raise ScanFailed(
             f"no CDI spec has {missing[0]}, which agent.imexChannels names; create that device node, and "
-            "restart the GPU Operator's toolkit pod or run `nvidia-ctk cdi generate --mode imex`"
+            "restart the GPU Operator's toolkit pod or describe it with "
+            "`nvidia-ctk cdi generate --mode imex --class imex-channel`"
         )
     shared = [*_paths(source.container_edits), *device_nodes.CONTROL, *channels]
     env = [each for each in source.container_edits.get("env") or () if each.split("=")[0] != NVIDIA.variable]

@@ -36,7 +36,8 @@ _NOT_OURS = {
 
 def read_device_config(path: Path) -> dict[str, Any]:
     """Unknown keys are left out with a warning, because later releases of HAMi's plugins share the file."""
-    content = from_hami(_unwrapped(load_yaml(path), path))
+    written = _unwrapped(load_yaml(path), path)
+    content = from_hami(written)
     known = {info.name: info.type for info in fields(DeviceConfig) if info.name != "devices"}
     if not isinstance(content, dict) or not known.keys() & content.keys():
         raise SettingsError(f"{path}: this is not HAMi's {_FILE}, for it has no section such as nvidia")
@@ -45,9 +46,9 @@ def read_device_config(path: Path) -> dict[str, Any]:
     for name in (name for name in unknown if name not in _RETIRED):
         if meant := difflib.get_close_matches(name[:100], list(known.keys() - content.keys()), 1, 0.8):
             raise SettingsError(f"{path}: unknown section {quoted(name)}; did you mean {meant[0]}?")
-    sections = {
-        name: _known(known[name], content[name], name, unknown) for name in known if content.get(name)
-    }
+    # Judged as it was written, because a section may hold nothing but the agent's settings.
+    named = [name for name in known if isinstance(written, dict) and written.get(name)]
+    sections = {name: _known(known[name], content[name], name, unknown) for name in named}
     if unknown:
         logging.getLogger(__name__).warning("%s: ignoring %s", path, quoted(", ".join(unknown), 400))
     return sections | {"agent": content.get("agent")}

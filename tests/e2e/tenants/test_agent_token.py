@@ -47,6 +47,8 @@ async def test_it_changes_only_its_own_keys_on_its_own_node_and_pods(world):
         (node, score),
         (node, annotating("deleted.tonnage.io/1")),
         (node, {"metadata": {"labels": {"tonnage.io/served": "true"}}}),
+        (node, annotating("tonnage.io/agent-report")),
+        (node, {"metadata": {"labels": {"tonnage.io/agent-runtime-class": "nvidia"}}}),
         (pod, phase),
         (pod, annotating("hami.io/vgpu-devices-to-allocate")),
     ]

@@ -34,6 +34,7 @@ int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int error) { return "an error of the stand-in driver"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(out, size, "999.1.1"); }
 
+int nvmlDeviceGetCount(unsigned *count) { return number(count, CARDS); }
 int nvmlDeviceGetCount_v2(unsigned *count) { return number(count, CARDS); }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {
@@ -41,6 +42,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {
     *card = &cards[index];
     return OK;
 }
+
+int nvmlDeviceGetHandleByIndex(unsigned index, Card **card) { return nvmlDeviceGetHandleByIndex_v2(index, card); }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
     for (unsigned index = 0; index < CARDS; index++)
@@ -54,6 +57,7 @@ int nvmlDeviceGetIndex(Card *card, unsigned *out) { return number(out, card->ind
 int nvmlDeviceGetMinorNumber(Card *card, unsigned *out) { return number(out, card->minor); }
 int nvmlDeviceIsMigDeviceHandle(Card *card, unsigned *out) { return number(out, 0); }
 int nvmlDeviceGetMigMode(Card *card, unsigned *current, unsigned *pending) { return NOT_SUPPORTED; }
+int nvmlDeviceGetComputeRunningProcesses(Card *card, unsigned *count, void *processes) { return number(count, 0); }
 
 /* The total, the free and the used bytes. */
 int nvmlDeviceGetMemoryInfo(Card *card, uint64_t memory[3]) {

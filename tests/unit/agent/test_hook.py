@@ -213,3 +213,10 @@ def test_the_lock_folder_is_there_before_any_allocation(vgpu):
     hook(vgpu).start()
 
     assert (vgpu.parent / "locks").stat().st_mode & 0o777 == 0o777
+
+
+def test_a_container_is_given_the_version_of_the_library_that_is_current_at_its_start(vgpu):
+    (vgpu / "libvgpu.so").rename(vgpu / "libvgpu.so.0123")
+    (vgpu / "libvgpu.so").symlink_to("libvgpu.so.0123")
+
+    assert mounts(prepare(vgpu))[f"{vgpu}/libvgpu.so"] == vgpu / "libvgpu.so.0123"
