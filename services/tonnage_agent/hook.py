@@ -20,8 +20,6 @@ from tonnage_agent.errors import Unservable
 from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn
 
-__all__ = ["Hook", "Setup"]
-
 _CACHE = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})_[-a-z0-9]+")
 _REMOVE_SECONDS = 20
 _OPT_OUT = "CUDA_DISABLE_CONTROL"
