@@ -138,3 +138,5 @@ async def test_nothing_moves_unless_the_pod_and_the_node_opt_in(rig, refit, anno
     assert slice_of(await rig.kubelet.allocate(rig.slot(2))) == (rig.cards[0], "1000m")
     assert refit.requests == []
     assert rig.kubelet.devices[rig.slot(2)].HasField("topology") == hints
+    if annotations:
+        await until(lambda: rig.world.kubernetes_events("NumaMisaligned"))

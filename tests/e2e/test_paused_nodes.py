@@ -1,0 +1,82 @@
+"""The scheduler's side of binding only while a node's agent serves. The tests play the agent."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+
+from tests.support.waiting import until
+from tests.support.world import BY_HAND
+from tonnage.kube.pause import LOCK_EXPIRY, PAUSE_SECONDS
+from tonnage.ledger.locks import read_lock
+from tonnage.model import keys
+from tonnage.vendors.nvidia import REGISTER_KEY
+
+
+async def annotations(world, node):
+    return (await world.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]["annotations"]
+
+
+async def node_with_a_silent_agent(world):
+    """The node, and the registration that a stock plugin would write for it."""
+    node = await world.add_node(cards=1, kubelet=False)
+    stock = (await annotations(world, node))[REGISTER_KEY]
+    agents = [card | {"confirmsLocks": True} for card in json.loads(stock)]
+    await world.annotate_node(node, {REGISTER_KEY: json.dumps(agents)})
+    return node, stock
+
+
+async def until_paused(world, node):
+    async def paused():
+        lock = read_lock(await annotations(world, node))
+        return lock is not None and lock.is_pause and lock
+
+    return await until(paused)
+
+
+async def start_binding(world, node):
+    pod = await world.add_pod("a", mem=1000, scheduler=BY_HAND)
+    await world.hold(pod, node)
+    return asyncio.create_task(world.bind(pod, node))
+
+
+async def test_a_confirmation_of_an_earlier_lock_does_not_count(world):
+    node, _ = await node_with_a_silent_agent(world)
+    binding = await start_binding(world, node)
+    await until_paused(world, node)
+    stamp = (await annotations(world, node))[keys.LOCK_STAMP]
+
+    await world.annotate_node(node, {keys.LOCK: None, keys.LOCK_CONFIRMED: stamp})
+    await until_paused(world, node)
+    assert "nodeName" not in (await world.pod("a"))["spec"]
+
+    async def serve():
+        now = await annotations(world, node)
+        if (lock := read_lock(now)) is not None:
+            change = {keys.LOCK: None} if lock.is_pause else {keys.LOCK_CONFIRMED: now[keys.LOCK_STAMP]}
+            await world.annotate_node(node, change)
+        return binding.done()
+
+    await until(serve)
+    assert await binding == ""
+
+
+async def test_a_stock_plugin_that_replaces_the_agent_gets_pods_once_the_pause_has_expired(world):
+    node, stock = await node_with_a_silent_agent(world)
+    binding = await start_binding(world, node)
+    taken = datetime.fromisoformat((await until_paused(world, node)).time)
+    assert taken + LOCK_EXPIRY <= datetime.now(UTC) + timedelta(seconds=PAUSE_SECONDS)
+
+    earlier = f"{taken - timedelta(seconds=PAUSE_SECONDS):%Y-%m-%dT%H:%M:%SZ}"
+    await world.annotate_node(node, {REGISTER_KEY: stock, keys.LOCK: earlier})
+
+    assert await binding == ""
+
+
+async def test_a_pod_goes_to_another_node_while_an_agent_does_not_answer(world):
+    silent, _ = await node_with_a_silent_agent(world)
+    await world.add_pod("a", mem=1000)
+    await until_paused(world, silent)
+
+    other = await world.add_node(cards=1)
+
+    assert (await world.running("a"))["spec"]["nodeName"] == other
