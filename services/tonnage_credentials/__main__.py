@@ -1,0 +1,47 @@
+"""The program of the chart's two pods: `python -m tonnage_credentials renew|hand-over SPEC`."""
+
+import argparse
+import os
+import sys
+from functools import partial
+
+import msgspec
+
+from tonnage.kube.client import connect_as_configured
+from tonnage.runtime.http import listen
+from tonnage.runtime.process import run_service
+from tonnage.runtime.settings import Settings, load_settings
+from tonnage_credentials.core.model import TOKENS, Spec
+from tonnage_credentials.handover import hand_over
+from tonnage_credentials.renewer import Renewer
+
+_QPS, _BURST = 20, 100
+
+
+async def _renew(spec: Spec, address: str, settings: Settings) -> None:
+    async with connect_as_configured(settings.kube_client, qps=_QPS, burst=_BURST) as kube:
+        renewer = Renewer(kube, spec)
+        async with listen(address, settings.telemetry, renewer.waiting_for):
+            await renewer.run()
+
+
+async def _hand_over(spec: Spec, settings: Settings) -> None:
+    async with connect_as_configured(settings.kube_client, qps=_QPS, burst=_BURST) as kube:
+        await hand_over(kube, spec)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tonnage_credentials")
+    parser.add_argument("task", choices=["renew", "hand-over"])
+    parser.add_argument("spec", type=partial(msgspec.json.decode, type=Spec), help="as the chart writes it")
+    parser.add_argument("--listen", default="127.0.0.1:9395", help="the address of the probes")
+    arguments = parser.parse_args()
+    # Tokens come from a Secret, by variables, since anyone who can read a pod sees its arguments.
+    given = {name: os.environ.get(f"GIVEN_TOKEN_{name.upper()}", "") for name in TOKENS}
+    spec = msgspec.structs.replace(arguments.spec, tokens=given)
+    task = partial(_renew, spec, arguments.listen) if arguments.task == "renew" else partial(_hand_over, spec)
+    return run_service("credentials", load_settings(None, os.environ), task)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""The Kubernetes objects that hold credentials: where they are, and how they are marked as ours."""
+
+from typing import Any, NamedTuple
+
+from tonnage.kube.client import Absent, Kube, segment
+from tonnage_credentials.core.model import Spec
+
+Manifest = dict[str, Any]
+
+_REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1"
+# Helm and Argo CD delete an object that has left the chart's manifest, unless it has these.
+_KEEP = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Prune=false",
+    "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+}
+
+
+class Address(NamedTuple):
+    collection: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.collection}/{segment(self.name)}"
+
+
+MUTATING = Address(f"{_REGISTRATIONS}/mutatingwebhookconfigurations", "tonnage")
+VALIDATING = Address(f"{_REGISTRATIONS}/validatingwebhookconfigurations", "tonnage")
+
+
+def secret_address(spec: Spec, name: str) -> Address:
+    return _in_namespace(spec, "secrets", name)
+
+
+def trust_address(spec: Spec) -> Address:
+    return _in_namespace(spec, "configmaps", "tonnage-trust")
+
+
+def owner_address(spec: Spec) -> Address:
+    """The object that owns the Secrets, so that Kubernetes deletes them when the chart is uninstalled.
+
+    Every version of the chart has it. With one that only this version has, a rollback would delete them.
+    """
+    return _in_namespace(spec, "serviceaccounts", "tonnage-admission")
+
+
+async def read(kube: Kube, address: Address) -> Manifest:
+    """Empty if the object does not exist."""
+    try:
+        return await kube.get(address.path, Manifest)
+    except Absent:
+        return {}
+
+
+async def update(kube: Kube, address: Address, found: Manifest, changes: Manifest) -> Manifest:
+    """Applies a merge patch, which the API server refuses if the object has changed since it was `found`."""
+    version = {"resourceVersion": found["metadata"]["resourceVersion"]}
+    return await kube.patch(address.path, changes | {"metadata": changes.get("metadata", {}) | version}, Manifest)
+
+
+def missing_marks(found: Manifest, owner: Manifest) -> Manifest:
+    """The metadata that an object still needs to outlive an upgrade, and to go with its owner."""
+    metadata, marks = found.get("metadata", {}), Manifest()
+    if not _KEEP.items() <= metadata.get("annotations", {}).items():
+        marks["annotations"] = dict(_KEEP)
+    name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
+    owners = metadata.get("ownerReferences", [])
+    if all(each["uid"] != uid for each in owners):
+        ours = {"apiVersion": "v1", "kind": "ServiceAccount", "name": name, "uid": uid}
+        marks["ownerReferences"] = [*(each for each in owners if each["name"] != name), ours]
+    return marks
+
+
+def _in_namespace(spec: Spec, resource: str, name: str) -> Address:
+    return Address(f"/api/v1/namespaces/{segment(spec.namespace)}/{resource}", name)

@@ -1,0 +1,73 @@
+"""Keeps the credentials as they should be, for as long as the chart is installed.
+
+It needs no election. Every write names the version that it read, so a second replica can only repeat work.
+"""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+
+import structlog
+
+from tonnage.kube.client import Kube, KubeError, Rejected
+from tonnage.kube.watch import Rewound, follow
+from tonnage.model.objects import Stub
+from tonnage_credentials.core.model import Spec
+from tonnage_credentials.core.plan import plan
+from tonnage_credentials.generator import RandomGenerator
+from tonnage_credentials.objects import Address
+from tonnage_credentials.store import Snapshot, addresses
+
+log = structlog.get_logger()
+
+# Between passes while no object changes, since a renewal's next step falls due with time alone.
+_IDLE_SECONDS = 60
+_RETRY_SECONDS = 2
+# At least this long between passes, in case another controller keeps undoing our writes.
+_PAUSE_SECONDS = 0.5
+
+
+class Renewer:
+    def __init__(self, kube: Kube, spec: Spec) -> None:
+        self._kube, self._spec = kube, spec
+        self._changed = asyncio.Event()
+        self._problem: str | None = "the first pass over the credentials"
+
+    def waiting_for(self) -> str | None:
+        """Why the pod is not ready."""
+        return self._problem
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for address in addresses(self._spec):
+                group.create_task(self._watch(address), name=f"watch {address.name}")
+            while True:
+                self._changed.clear()
+                succeeded = await self._reconcile()
+                await asyncio.sleep(_PAUSE_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_IDLE_SECONDS if succeeded else _RETRY_SECONDS):
+                        await self._changed.wait()
+
+    async def _reconcile(self) -> bool:
+        try:
+            snapshot = await Snapshot.take(self._kube, self._spec)
+            await snapshot.write(plan(self._spec, snapshot.state, int(time.time()), RandomGenerator()))
+        except KubeError as error:
+            lost_a_race = isinstance(error, Rejected) and error.status == 409
+            if not lost_a_race:
+                log.warning("the credentials could not be brought up to date", error=str(error))
+                self._problem = f"the API server: {error}"
+            return False
+        self._problem = None
+        return True
+
+    async def _watch(self, address: Address) -> None:
+        """Each object has a watch of its own, because RBAC can limit a watch to names only in that way."""
+        only = {"fieldSelector": f"metadata.name={address.name}"}
+        while True:
+            with suppress(Rewound):
+                changes = follow(self._kube, address.collection, Stub, only, metadata_only=True)
+                async with aclosing(changes):
+                    async for _ in changes:
+                        self._changed.set()
