@@ -25,9 +25,9 @@ async def _renew(spec: Spec, address: str, settings: Settings) -> None:
             await renewer.run()
 
 
-async def _hand_over(spec: Spec, settings: Settings) -> None:
+async def _hand_over(spec: Spec, entries: list[str], settings: Settings) -> None:
     async with connect_as_configured(settings.kube_client, qps=_QPS, burst=_BURST) as kube:
-        await hand_over(kube, spec)
+        await hand_over(kube, spec, entries)
 
 
 def main() -> int:
@@ -35,12 +35,16 @@ def main() -> int:
     parser.add_argument("task", choices=["renew", "hand-over"])
     parser.add_argument("spec", type=partial(msgspec.json.decode, type=Spec), help="as the chart writes it")
     parser.add_argument("--listen", default="127.0.0.1:9395", help="the address of the probes")
+    parser.add_argument("--entry", action="append", default=[], help="a mutating webhook of the new manifest")
     arguments = parser.parse_args()
     # Tokens come from a Secret, by variables, since anyone who can read a pod sees its arguments.
     given = {name: os.environ.get(f"GIVEN_TOKEN_{name.upper()}", "") for name in TOKENS}
     spec = msgspec.structs.replace(arguments.spec, tokens=given)
-    task = partial(_renew, spec, arguments.listen) if arguments.task == "renew" else partial(_hand_over, spec)
-    return run_service("credentials", load_settings(None, os.environ), task)
+    tasks = {
+        "renew": partial(_renew, spec, arguments.listen),
+        "hand-over": partial(_hand_over, spec, arguments.entry),
+    }
+    return run_service("credentials", load_settings(None, os.environ), tasks[arguments.task])
 
 
 if __name__ == "__main__":

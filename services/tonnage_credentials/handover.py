@@ -3,44 +3,56 @@
 It runs before the upgrade is applied, changes no credential, and may run any number of times.
 """
 
+import time
+from collections.abc import Sequence
+
 import stamina
 import structlog
 
 from tonnage.kube.client import Kube, Rejected, Unanswered
-from tonnage_credentials.core.model import Spec
+from tonnage_credentials.core.model import NATS_PASSWORDS, TOKENS, Spec, State, token_secret
+from tonnage_credentials.core.plan import plan
+from tonnage_credentials.generator import RandomGenerator
 from tonnage_credentials.objects import (
     MUTATING,
     Manifest,
     missing_marks,
     owner_address,
     read,
-    secret_address,
-    trust_address,
     update,
 )
+from tonnage_credentials.store import Snapshot, addresses
 
 log = structlog.get_logger()
 
-_OLD_ENTRY = "devices.tonnage.io"
-_NEW_ENTRIES = ("device-pods.tonnage.io", "other-pods.tonnage.io")
 # The API server names the writer of a field after the client's User-Agent.
 _FIELD_MANAGER = "tonnage"
 
 
 # A refusal is tried again too: this pod's role is only moments old, and a write may lose a race.
 @stamina.retry(on=(Rejected, Unanswered), attempts=8)
-async def hand_over(kube: Kube, spec: Spec) -> None:
+async def hand_over(kube: Kube, spec: Spec, entries: Sequence[str]) -> None:
+    """`entries` are the names of the mutating webhooks in the new manifest."""
     if not (owner := await read(kube, owner_address(spec))):
         log.info("nothing is installed yet")
         return
-    for address in (*(secret_address(spec, name) for name in spec.secrets), trust_address(spec)):
+    for address in addresses(spec, webhooks=False):
         if (found := await read(kube, address)) and (marks := missing_marks(found, owner)):
             await update(kube, address, found, {"metadata": marks})
             log.info("marked to be kept", name=address.name)
-    await _carry_ca_bundle(kube)
+    await _add_secrets(kube, spec)
+    await _carry_ca_bundle(kube, entries)
 
 
-async def _carry_ca_bundle(kube: Kube) -> None:
+async def _add_secrets(kube: Kube, spec: Spec) -> None:
+    """Makes the Secrets that the new pods mount and an older chart lacked, so that they need not wait."""
+    snapshot = await Snapshot.take(kube, spec, webhooks=False)
+    wanted = plan(spec, snapshot.state, int(time.time()), RandomGenerator())
+    names = [name for name in (NATS_PASSWORDS, *map(token_secret, TOKENS)) if name in spec.secrets]
+    await snapshot.write(State({name: wanted.secret(name) for name in names if not snapshot.state.secret(name).data}))
+
+
+async def _carry_ca_bundle(kube: Kube, names: Sequence[str]) -> None:
     """Sees to it that the webhook which fails closed has its CA at every moment of the upgrade.
 
     Every way of applying a manifest removes a field that the last manifest had and the new one lacks, so an
@@ -49,10 +61,11 @@ async def _carry_ca_bundle(kube: Kube) -> None:
     """
     found = await read(kube, MUTATING)
     entries = {entry["name"]: entry for entry in found.get("webhooks", [])}
-    if _OLD_ENTRY not in entries:
+    if not entries or entries.keys() == set(names):
         return
-    required = {key: entries[_OLD_ENTRY][key] for key in ("clientConfig", "sideEffects", "admissionReviewVersions")}
-    entries |= {name: {"name": name} | required for name in _NEW_ENTRIES}
+    model = next(iter(entries.values()))
+    required = {key: model[key] for key in ("clientConfig", "sideEffects", "admissionReviewVersions")}
+    entries |= {name: {"name": name} | required for name in names if name not in entries}
     found = await update(kube, MUTATING, found, {"webhooks": list(entries.values())})
     # Server-side apply refuses to change a field that another writer set, so we give up our claim to them.
     writers: list[Manifest] = found["metadata"].get("managedFields", [])

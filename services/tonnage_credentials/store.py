@@ -34,10 +34,11 @@ class _Versioned(msgspec.Struct):
     version: Literal[1]
 
 
-def addresses(spec: Spec) -> list[Address]:
+def addresses(spec: Spec, *, webhooks: bool = True) -> list[Address]:
     """Every object that we write."""
-    webhooks = [MUTATING, VALIDATING] if "admission" in spec.servers else [VALIDATING]
-    return [*(secret_address(spec, name) for name in spec.secrets), trust_address(spec), *webhooks]
+    registrations = [MUTATING, VALIDATING] if "admission" in spec.servers else [VALIDATING]
+    stored = [*(secret_address(spec, name) for name in spec.secrets), trust_address(spec)]
+    return [*stored, *registrations] if webhooks else stored
 
 
 class Snapshot:
@@ -49,14 +50,15 @@ class Snapshot:
             secrets={name: _secret(objects[secret_address(spec, name)]) for name in spec.secrets},
             trust=objects[trust_address(spec)].get("data", {}),
             mutating=_webhooks(objects.get(MUTATING, {})),
-            validating=_webhooks(objects[VALIDATING]),
+            validating=_webhooks(objects.get(VALIDATING, {})),
         )
 
     @classmethod
-    async def take(cls, kube: Kube, spec: Spec) -> "Snapshot":
+    async def take(cls, kube: Kube, spec: Spec, *, webhooks: bool = True) -> "Snapshot":
         """Raises `Absent` once the chart is uninstalled, so that nothing is made again."""
         owner = await kube.get(owner_address(spec).path, Manifest)
-        return cls(kube, spec, owner, {address: await read(kube, address) for address in addresses(spec)})
+        objects = {address: await read(kube, address) for address in addresses(spec, webhooks=webhooks)}
+        return cls(kube, spec, owner, objects)
 
     async def write(self, wanted: State) -> None:
         """An object that cannot be written does not hold up the rest. The first failure is raised at the end."""

@@ -1,9 +1,11 @@
-# Usage: PID_FILE CERTIFICATE. NATS reads a new certificate only when it is told to.
+# Usage: PID_FILE FILE... NATS reads new certificates and passwords only when it is told to.
 trap exit TERM
-seen=`cat "$2"`
+pid_file=$1
+shift
+seen=`cat "$@"`
 while sleep 1; do
-  now=`cat "$2"`
-  if [ "$now" != "$seen" ] && kill -HUP "`cat "$1"`"; then
+  now=`cat "$@"`
+  if [ "$now" != "$seen" ] && kill -HUP "`cat "$pid_file"`"; then
     seen=$now
   fi
 done

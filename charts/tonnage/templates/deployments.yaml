@@ -34,11 +34,10 @@ spec:
       {{- end }}
       containers:
         - {{ include "tonnage.container" (list $ $name) | indent 10 | trim }}
-            {{- range list "user" "password" }}
-            - name: TONNAGE_NATS__{{ upper . }}
+            - name: TONNAGE_NATS__USER
               valueFrom:
-                secretKeyRef: {name: tonnage-nats-{{ $name }}, key: {{ . }}}
-            {{- end }}
+                secretKeyRef: {name: tonnage-nats-{{ $name }}, key: user}
+            - {name: TONNAGE_NATS__PASSWORD_FILE, value: /etc/tonnage-nats/password}
             {{- with $token }}
             - {name: TONNAGE_{{ last . }}__TOKEN_FILE, value: /etc/tonnage-token/token}
             {{- end }}
@@ -63,6 +62,7 @@ spec:
           {{- include "tonnage.confined" . | nindent 10 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/tonnage, readOnly: true}
+            - {name: nats-user, mountPath: /etc/tonnage-nats, readOnly: true}
             {{- if $settings.nats.caFile }}
             - {name: trust, mountPath: /etc/tonnage-trust, readOnly: true}
             {{- end }}
@@ -83,6 +83,7 @@ spec:
         {{- end }}
       volumes:
         - {name: settings, configMap: {name: tonnage-settings}}
+        - {name: nats-user, secret: {secretName: tonnage-nats-{{ $name }}, defaultMode: 0440}}
         {{- if $settings.nats.caFile }}
         - {name: trust, configMap: {name: tonnage-trust, items: [{key: nats.crt, path: ca.crt}]}}
         {{- end }}

@@ -12,9 +12,8 @@ cluster {
   listen: "0.0.0.0:6222"
   # Clients would be told the pods' addresses, which the certificate does not name.
   no_advertise: true
-  authorization {user: route, password: $PASSWORD_ROUTE}
   tls {cert_file: "/etc/nats-tls/tls.crt", key_file: "/etc/nats-tls/tls.key", ca_file: "/etc/nats-tls/ca.crt"}
-  routes: [$ROUTE_0, $ROUTE_1, $ROUTE_2]
+  include "../nats-passwords/routes.conf"
 }
 {{- end }}
 include "accounts.conf"
@@ -22,7 +21,9 @@ include "accounts.conf"
 
 {{- if not .Values.nats.external.url }}
 {{- $clustered := gt (int .Values.nats.replicas) 1 }}
-{{- $files := dict "nats.conf" (printf "%s\n" (include "tonnage.natsConfig" .)) "accounts.conf" (.Files.Get "files/accounts.conf") }}
+{{- /* A file sees only the variables that it includes itself. Unlike the environment, they can be reloaded. */}}
+{{- $accounts := printf "include \"../nats-passwords/users.conf\"\n%s" (.Files.Get "files/accounts.conf") }}
+{{- $files := dict "nats.conf" (printf "%s\n" (include "tonnage.natsConfig" .)) "accounts.conf" $accounts }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -95,17 +96,6 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            {{- range list "accounting" "scheduler" "admission" "refit" "topology" "reader" "operator" "route" }}
-            - name: PASSWORD_{{ upper . }}
-              valueFrom:
-                secretKeyRef: {name: tonnage-nats-{{ . }}, key: password}
-            {{- end }}
-            {{- if $clustered }}
-            {{- range $index, $pod := include "tonnage.natsPods" . | splitList " " }}
-            - name: ROUTE_{{ $index }}
-              value: '"nats-route://route:$(PASSWORD_ROUTE)@{{ $pod }}.tonnage-nats-peers.{{ $.Release.Namespace }}.svc:6222"'
-            {{- end }}
-            {{- end }}
             {{- range .Values.nats.env }}
             - {{ toJson . }}
             {{- end }}
@@ -126,23 +116,26 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/nats, readOnly: true}
             - {name: tls, mountPath: /etc/nats-tls, readOnly: true}
+            - {name: nats-passwords, mountPath: /etc/nats-passwords, readOnly: true}
             - {name: run, mountPath: /var/run/nats}
             - {name: data, mountPath: /var/lib/nats}
         - name: reloader
           image: {{ toJson .Values.nats.image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [sh, -c, {{ .Files.Get "files/reload-nats.sh" | toJson }}, reload-nats]
-          args: [/var/run/nats/pid, /etc/nats-tls/tls.crt]
+          args: [/var/run/nats/pid, /etc/nats-tls/tls.crt, /etc/nats-tls/ca.crt, /etc/nats-passwords/users.conf, /etc/nats-passwords/routes.conf]
           resources:
             requests: {cpu: 5m, memory: 8Mi}
             limits: {memory: 32Mi}
           {{- include "tonnage.confined" . | nindent 10 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/nats-tls, readOnly: true}
+            - {name: nats-passwords, mountPath: /etc/nats-passwords, readOnly: true}
             - {name: run, mountPath: /var/run/nats, readOnly: true}
       volumes:
         - {name: config, configMap: {name: tonnage-nats}}
         - {name: tls, secret: {secretName: tonnage-nats-tls, defaultMode: 0440}}
+        - {name: nats-passwords, secret: {secretName: tonnage-nats-passwords, defaultMode: 0440}}
         - {name: run, emptyDir: {}}
         {{- if not .Values.nats.storage.persistent }}
         - {name: data, emptyDir: {sizeLimit: {{ toJson .Values.nats.storage.size }}}}

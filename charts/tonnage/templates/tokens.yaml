@@ -1,11 +1,11 @@
-{{- /* The API server's to admission, and a scraper's to accounting. Both open answers that name tenants. */}}
-{{- include "tonnage.tokens" . }}
-{{- range $name, $token := .tokens }}
----
+{{- /* The renewer copies these to the Secrets that pods mount, so those have one writer whether a token is given or not. */}}
+{{- with include "tonnage.givenTokens" . | fromJson }}
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "tonnage.metadata" (list $ (printf "tonnage-%s-token" $name)) | nindent 2 }}
+  {{- include "tonnage.metadata" (list $ "tonnage-given-tokens") | nindent 2 }}
 data:
-  token: {{ b64enc $token | quote }}
+  {{- range $name, $token := . }}
+  {{ $name }}: {{ b64enc $token | quote }}
+  {{- end }}
 {{- end }}

@@ -21,8 +21,8 @@ def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMES
     labelled = f'object.metadata.?labels["{keys.WEBHOOK}"].orValue("") == "ignore"'
     ours = f'request.namespace == "{namespace}" && {labelled}'
     entries = [
-        _entry("devices", "Fail", rules, {"asks-for-devices": asks}) | _except(own.ignore_namespaces),
-        _entry("others", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
+        _entry("device-pods", "Fail", rules, {"asks-for-devices": asks}) | _except(own.ignore_namespaces),
+        _entry("other-pods", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
         | tenant_namespaces(settings),
     ]
     common = {"clientConfig": client_config, "reinvocationPolicy": "IfNeeded"}

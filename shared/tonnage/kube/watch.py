@@ -136,7 +136,7 @@ async def follow(
         while True:
             began = asyncio.get_running_loop().time()
             try:
-                if relist or not version or (interrupted and await _behind(kube, path, version)):
+                if relist or not version or (interrupted and await _behind(kube, path, params, version)):
                     listed = await list_all(kube, path, kind, params, metadata_only=metadata_only)
                     if version and int(listed.version) < int(version):
                         raise Rewound(f"{path} has gone back from version {version} to {listed.version}")
@@ -172,9 +172,9 @@ async def changes_since(
                 yield change
 
 
-async def _behind(kube: Kube, path: str, version: str) -> bool:
+async def _behind(kube: Kube, path: str, params: Params | None, version: str) -> bool:
     """A server that was restored to before `version` would accept the watch, and leave it silent."""
-    page = await kube.get(path, _Positioned, {"limit": "1"}, accept=METADATA_LIST)
+    page = await kube.get(path, _Positioned, {**(params or {}), "limit": "1"}, accept=METADATA_LIST)
     return int(page.metadata.version) < int(version)
 
 

@@ -16,7 +16,7 @@ def test_only_device_pods_fail_closed_and_never_at_the_secret_path():
 
     closed = [[entry["name"] for entry in each if entry["failurePolicy"] == "Fail"] for each in entries]
 
-    assert closed == [["devices.tonnage.io"], []]
+    assert closed == [["device-pods.tonnage.io"], []]
 
 
 @pytest.mark.parametrize(
