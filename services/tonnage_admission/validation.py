@@ -22,6 +22,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
 from tonnage.model.policy import Policy
 from tonnage.runtime import metrics
+from tonnage.runtime.rotation import previous_value
 from tonnage.runtime.settings import Settings, SettingsError
 from tonnage.vendors.registry import Vendors
 from tonnage_admission.exchange import Allowed, Request, answer, read
@@ -47,7 +48,8 @@ class Validation:
     async def handle(self, http: web.Request) -> web.Response:
         sent = http.match_info.get("token", "").encode(errors="surrogateescape")
         try:
-            if hmac.compare_digest(sent, self._token()):
+            previous = previous_value(self._settings.admission.token_file).encode()
+            if hmac.compare_digest(sent, self._token()) or (previous and hmac.compare_digest(sent, previous)):
                 return await answer(http, self._decide)
         except SettingsError as error:
             log.warning("no token is accepted", error=str(error))

@@ -38,6 +38,14 @@ class Api:
     token: str
 
     def __call__(self, method, path, body=None):
+        return json.loads(self._send(method, path, body))
+
+    def changes(self, collection, since):
+        """Each version that the collection's objects have had since that resource version."""
+        text = self._send("GET", f"{collection}?watch=true&resourceVersion={since}&timeoutSeconds=1", None)
+        return [json.loads(line)["object"] for line in text.splitlines()]
+
+    def _send(self, method, path, body):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
         trust = ssl.create_default_context(cafile=self.ca_file)
@@ -45,9 +53,9 @@ class Api:
         with closing(http.client.HTTPSConnection(host, context=trust, timeout=60)) as connection:
             connection.request(method, path, body and json.dumps(body), headers)
             response = connection.getresponse()
-            answer = json.load(response)
+            answer = response.read()
         if response.status >= 400:
-            raise Denied(response.status, answer["message"])
+            raise Denied(response.status, json.loads(answer)["message"])
         return answer
 
     def secret(self, name):

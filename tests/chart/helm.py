@@ -3,12 +3,17 @@
 import functools
 import json
 import subprocess
+import time
 from pathlib import Path
 
+import msgspec
 import yaml
 
 from tonnage.runtime.settings import load_settings
 from tonnage_cli.stack.programs import find
+from tonnage_credentials.core.model import Spec, State
+from tonnage_credentials.core.plan import plan
+from tonnage_credentials.generator import RandomGenerator
 
 CHART = Path(__file__).parents[2] / "charts" / "tonnage"
 # Not the settings' default, so that a namespace which the chart fails to pass on shows.
@@ -29,7 +34,7 @@ def helm(*arguments, values=None):
 
 
 class Rendered(dict):
-    """Objects by kind and name."""
+    """Objects by kind and name. Those of Helm's hooks are apart, in `hooks`."""
 
     def names(self, kind):
         return {name for other, name in self if other == kind}
@@ -37,6 +42,15 @@ class Rendered(dict):
     def pod(self, component):
         kind = {"agent": "DaemonSet", "nats": "StatefulSet"}.get(component, "Deployment")
         return self[kind, f"tonnage-{component}"]["spec"]["template"]["spec"]
+
+    def credentials(self):
+        """What the renewer is asked to make."""
+        return msgspec.json.decode(self.pod("credentials")["containers"][0]["args"][-1], type=Spec)
+
+    def secrets(self):
+        """By name, the data of the Secrets that the renewer would make in an empty cluster."""
+        state = plan(self.credentials(), State(), int(time.time()), RandomGenerator())
+        return {name: secret.data for name, secret in state.secrets.items()}
 
     def settings(self, folder, component=None):
         """As the service reads them, with the literal variables of its container."""
@@ -54,6 +68,10 @@ def render(values=None, kube_version="1.34.3"):
 def _render(values, kube_version):
     text = helm("template", "tonnage", CHART, "--kube-version", kube_version, values=json.loads(values))
     objects = [each for each in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
-    rendered = Rendered(((each["kind"], each["metadata"]["name"]), each) for each in objects)
-    assert len(rendered) == len(objects)
+    rendered, hooks = Rendered(), Rendered()
+    for each in objects:
+        is_hook = "helm.sh/hook" in each["metadata"].get("annotations", {})
+        (hooks if is_hook else rendered)[each["kind"], each["metadata"]["name"]] = each
+    assert len(rendered) + len(hooks) == len(objects)
+    rendered.hooks = hooks
     return rendered

@@ -23,6 +23,7 @@ from tonnage_cli.stack.ports import LOOPBACK
 from tonnage_cli.stack.programs import find
 
 _ENTRYPOINT = [sys.executable, "-m", "tonnage_cli"]
+_IN_THE_IMAGE = {"python": sys.executable}
 _LISTENER = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1):(\d+)")
 _SERVICE = re.compile(rf"(?:([-\w]+)\.)?([-\w]+)\.{NAMESPACE}\.svc:(\d+)")
 
@@ -50,7 +51,9 @@ class RunningPod:
     # Spreads the clients over a Service's pods.
     _turns = itertools.count()
 
-    def __init__(self, pod, api, network, stack):
+    def __init__(self, pod, api, network, stack, source=None):
+        """`source` is a checkout whose code runs in place of the working tree's."""
+        self._path = {"PYTHONPATH": f"{source}/shared:{source}/services"} if source else {}
         self.pod, self.name = pod, pod["metadata"]["name"]
         self.children = []
         self._api, self._network, self._stack = api, network, stack
@@ -72,6 +75,16 @@ class RunningPod:
     def stop(self):
         while self.children:
             self.children.pop().stop()
+
+    def run_to_completion(self):
+        """Runs a Job's pod, and reports how it ended as a kubelet would."""
+        self.start()
+        try:
+            failed = any(child.process.wait(100) for child in self.children)
+        finally:
+            self.stop()
+        phase = {"status": {"phase": "Failed" if failed else "Succeeded"}}
+        self._api("PATCH", f"{HOME}/pods/{self.name}/status", phase)
 
     def passes(self, probe):
         """Whether every container passes that probe. Raises if one has exited."""
@@ -108,7 +121,7 @@ class RunningPod:
 
     def _for_volume(self, name, text):
         for container in self.pod["spec"]["containers"]:
-            if any(mount["name"] == name for mount in container["volumeMounts"]):
+            if any(mount["name"] == name for mount in container.get("volumeMounts", [])):
                 text = self._localize(container, text)
         if name == "kube-scheduler":
             config = yaml.safe_load(text)
@@ -123,7 +136,7 @@ class RunningPod:
         text = _LISTENER.sub(lambda match: f"{LOOPBACK}:{self.port(int(match[1]))}", text)
         text = _SERVICE.sub(service, text).replace("=0.0.0.0", f"={LOOPBACK}")
         text = re.sub(r"(?<=--secure-port=)\d+", lambda match: str(self.port(int(match[0]))), text)
-        for mount in container["volumeMounts"]:
+        for mount in container.get("volumeMounts", []):
             if "hostPath" not in self._volumes[mount["name"]]:
                 path = rf"(?<![-\w/]){re.escape(mount['mountPath'])}(?![-\w])"
                 text = re.sub(path, str(self._folder / mount["name"]), text)
@@ -158,9 +171,12 @@ class RunningPod:
         env = self._environment(container)
         command = container.get("command")
         words = [self._localize(container, _expand(w, env)) for w in (command or [])[1:] + container["args"]]
-        program = [find(command[0])] if command else _ENTRYPOINT
+        if container["name"] == "credentials":
+            # The addresses in its spec end up in Secrets, and are changed in the pods that mount those.
+            words[-1] = container["args"][-1]
+        program = [_IN_THE_IMAGE.get(command[0]) or find(command[0])] if command else _ENTRYPOINT
         name = f"{self.name}-{container['name']}"
-        return Program(name, [*program, *words], PYTHON_ENVIRON | env | self._identity(), grace_seconds=0)
+        return Program(name, [*program, *words], PYTHON_ENVIRON | self._path | env | self._identity(), grace_seconds=0)
 
     def _get(self, probe):
         address = LOOPBACK, self.port(probe["port"])

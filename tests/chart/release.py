@@ -2,6 +2,7 @@
 
 import dataclasses
 import tempfile
+from concurrent import futures
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -23,13 +24,15 @@ from tonnage_cli.stack.ports import Ports
 AGENT_NODE = "real-agent"
 FABRIC_NODES = ["fabric-0", "fabric-1"]
 COMPONENT = "app.kubernetes.io/component"
-REPLICAS = {"accounting": 2, "admission": 2, "agent": 1, "nats": 3, "refit": 2, "scheduler": 2, "topology": 2}
+REPLICAS = dict.fromkeys(("accounting", "admission", "refit", "scheduler", "topology"), 2)
+REPLICAS |= {"agent": 1, "credentials": 1, "nats": 3}
 
 
 class Release:
     def __init__(self, stack, exits):
         self.stack, self.host = stack, stack.root / "host"
         self.pods = {}
+        self.hooks_run = 0
         self._exits = exits
         self._ports = exits.enter_context(closing(Ports()))
         self._commands = Commands(stack, self._ports, Settings())
@@ -57,9 +60,24 @@ class Release:
             "access": {"readers": [{"kind": "User", "name": "ada"}]},
         }
 
-    def helm(self, *arguments, **changes):
-        flags = "--kubeconfig", self.stack.kubeconfig
-        return helm(*arguments, "tonnage", CHART, *flags, values=self.values | changes)
+    def helm(self, *arguments, chart=CHART, **changes):
+        return self.with_hooks(*arguments, "tonnage", chart, values=self.values | changes)
+
+    def with_hooks(self, *arguments, values=None):
+        """Runs helm, and meanwhile the pod of any hook that it waits for."""
+        with futures.ThreadPoolExecutor() as pool:
+            running = pool.submit(helm, *arguments, "--kubeconfig", self.stack.kubeconfig, values=values)
+            while not futures.wait([running], 0.1).done:
+                self.run_hooks()
+            return running.result()
+
+    def run_hooks(self):
+        """Whether there was a pod to run."""
+        pending = self._pods_of("handover", "&fieldSelector=status.phase=Pending")
+        for pod in pending:
+            RunningPod(pod, self.api, Network(self.api, self._ports, []), self.stack).run_to_completion()
+            self.hooks_run += 1
+        return bool(pending)
 
     def pod(self, component):
         return self.pods[component][0]
@@ -107,24 +125,74 @@ class Release:
         binding = {"metadata": {"name": agent["metadata"]["name"]}, "target": {"name": AGENT_NODE}}
         self.api("POST", f"{HOME}/bindings", binding)
         self.network = Network(self.api, self._ports, chosen)
+        # The others cannot start before it has made their Secrets.
+        self._run(made["credentials"][0], self.network)
+        self._until_ready("credentials")
         for pod in chosen:
-            running = RunningPod(pod, self.api, self.network, self.stack)
-            self.pods.setdefault(pod["metadata"]["labels"][COMPONENT], []).append(running)
-            self._exits.callback(running.stop)
-            running.start()
-        address = self.api("GET", f"{HOME}/services/tonnage-admission")["spec"]["clusterIP"]
-        self._routes[f"{address}:443"] = self.network.resolve("tonnage-admission", 443)
-        for name, pods in self.pods.items():
-            # The agent is ready only once a kubelet watches it.
-            probe = "livenessProbe" if name == "agent" else "readinessProbe"
-            try:
-                wait(lambda pods=pods, probe=probe: all(pod.passes(probe) for pod in pods), 90)
-            except AssertionError:
-                raise AssertionError(f"{name} fails its {probe}: {self.logs(name)[-2000:]}") from None
+            if pod is not made["credentials"][0]:
+                self._run(pod, self.network)
+        self._route_to_admission(self.network)
+        for name in self.pods:
+            self._until_ready(name)
         self.stack.publish(Status({}, {}))
+
+    def replace(self, component, source=None):
+        """Runs a pod of the Deployment's present template, in place of those that ran."""
+
+        def current():
+            path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/tonnage-{component}"
+            wanted = self.api("GET", path)["spec"]["template"]
+            for pod in self._pods_of(component):
+                ours, theirs = pod["spec"]["containers"][0], wanted["spec"]["containers"][0]
+                same = all(ours.get(key) == theirs.get(key) for key in ("args", "env"))
+                if same and pod["metadata"].get("annotations") == wanted["metadata"]["annotations"]:
+                    return pod
+            return None
+
+        pod, old = wait(current), self.pods.pop(component, [])
+        # A pod that ran before would be given the same ports.
+        for running in (running for running in old if running.name == pod["metadata"]["name"]):
+            running.stop()
+        network = Network(self.api, self._ports, [pod, *self._pods_of("nats")])
+        self._run(pod, network, source)
+        self._until_ready(component)
+        if component == "admission":
+            self._route_to_admission(network)
+        return old
+
+    def stop(self, component):
+        for running in self.pods.pop(component, []):
+            running.stop()
+
+    def mount(self, *components):
+        """Brings changed Secrets and ConfigMaps into the pods, which a kubelet does within about a minute."""
+        for name in components or self.pods:
+            for running in self.pods[name]:
+                running.mount()
 
     def logs(self, component):
         return "".join(log.read_text() for log in self.stack.root.glob(f"logs/tonnage-{component}-*.log"))
+
+    def _pods_of(self, component, query=""):
+        return self.api("GET", f"{HOME}/pods?labelSelector={COMPONENT}={component}{query}")["items"]
+
+    def _run(self, pod, network, source=None):
+        running = RunningPod(pod, self.api, network, self.stack, source)
+        self.pods.setdefault(pod["metadata"]["labels"][COMPONENT], []).append(running)
+        self._exits.callback(running.stop)
+        running.start()
+
+    def _route_to_admission(self, network):
+        address = self.api("GET", f"{HOME}/services/tonnage-admission")["spec"]["clusterIP"]
+        self._routes[f"{address}:443"] = network.resolve("tonnage-admission", 443)
+
+    def _until_ready(self, name):
+        # The agent is ready only once a kubelet watches it.
+        probe = "livenessProbe" if name == "agent" else "readinessProbe"
+        try:
+            wait(lambda: all(pod.passes(probe) for pod in self.pods[name]), 90)
+        except AssertionError:
+            raise AssertionError(f"{name} fails its {probe}: {self.logs(name)[-2000:]}") from None
 
     def _all_pods(self):
         found = {}
@@ -139,7 +207,7 @@ class Release:
 
 
 @contextmanager
-def installed():
+def empty_cluster():
     # It holds sockets, whose paths must be short.
     with tempfile.TemporaryDirectory(prefix="chart-", dir="/tmp") as folder, ExitStack() as exits:
         stack = Stack(Path(folder))
@@ -147,6 +215,12 @@ def installed():
         release = Release(stack, exits)
         release.start_control_plane()
         release.api("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+        yield release
+
+
+@contextmanager
+def installed():
+    with empty_cluster() as release:
         release.helm("install")
         release.add_nodes()
         release.start_pods()

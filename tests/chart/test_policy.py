@@ -107,7 +107,7 @@ async def test_only_device_pods_need_the_webhook(release, world):
     admission.stop()
     try:
         await world.add_pod("plain", container(gpu=0))
-        with pytest.raises(Denied, match=r'failed calling webhook "devices\.tonnage\.io"') as refusal:
+        with pytest.raises(Denied, match=r'failed calling webhook "device-pods\.tonnage\.io"') as refusal:
             release.api("POST", world.pods_path, world.manifest("device", mem=1))
         assert release.api.secret("tonnage-admission-token")["token"] not in str(refusal.value)
     finally:

@@ -75,6 +75,6 @@ imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 command: [python, -m, tonnage_credentials]
 args: {{ append (last .) $spec | toJson }}
 {{- /* The default is repeated here for an upgrade with --reuse-values. */}}
-resources: {{ ($root.Values.credentials).resources | default (fromYaml "{requests: {cpu: 0, memory: 0}, limits: {memory: 256Mi}}") | toJson }}
+resources: {{ ($root.Values.credentials).resources | default (fromYaml `{requests: {cpu: "0", memory: "0"}, limits: {memory: 256Mi}}`) | toJson }}
 {{ include "tonnage.confined" $root }}
 {{- end }}

@@ -11,13 +11,16 @@ import structlog
 from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.errors import ConnectionReconnectingError, OutboundBufferLimitError
+from nats.errors import AuthorizationError, ConnectionReconnectingError, OutboundBufferLimitError
 from nats.errors import Error as NatsError
 
 from tonnage.runtime.cancellation import cancellable
+from tonnage.runtime.rotation import previous_value
 from tonnage.runtime.settings import NatsSettings, SettingsError
 
 log = structlog.get_logger()
+
+_REFUSED = "authorization violation"
 
 _SUCCESSOR_CHECK_SECONDS = 10.0
 _DIAL_SECONDS = 2.0
@@ -30,6 +33,11 @@ class NotConnected(NatsError):
 
 class _Client(Client):
     """Some of this reaches into nats-py. Each override has a test on a real server."""
+
+    def __init__(self, settings: NatsSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._refused_password: str | None = None
 
     async def subscribe(  # type: ignore[override]
         self,
@@ -71,6 +79,32 @@ class _Client(Client):
                 reply.set_exception(ConnectionReconnectingError())
                 reply.exception()  # Nobody awaits one that could not be sent.
         await super()._attempt_reconnect()
+
+    async def _process_connect_init(self) -> None:
+        """Reads the password and the CAs again for each connection, since both are renewed while we run."""
+        try:
+            login = credentials(self._settings)
+        except SettingsError as error:
+            log.warning("keeping the old NATS credentials", error=str(error))
+        else:
+            # During a renewal the server may still want the old password, so the two are tried in turn.
+            if login["password"] == self._refused_password:
+                login["password"] = previous_value(self._settings.password_file) or login["password"]
+            self.options |= login
+        try:
+            await super()._process_connect_init()
+        except NatsError as error:
+            if _REFUSED in str(error).lower():
+                self._refused_password = self.options["password"]
+            raise
+
+    async def _process_err(self, err_msg: str) -> None:
+        """A server drops a client whose password it has replaced. nats-py would not try again."""
+        if _REFUSED in err_msg:
+            self._refused_password = self.options["password"]
+            await self._process_op_err(AuthorizationError())
+        else:
+            await super()._process_err(err_msg)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         """The server passes on subjects and headers that nats-py cannot parse, and it would stop reading."""
@@ -116,7 +150,8 @@ async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
     A NATS pod is replaced when its node is lost. If the node comes back with the old server still running,
     the clients that never left it would stay apart from the rest.
     """
-    ours, url, probe = dict(client._server_info), client.connected_url, _Client()
+    ours, url, probe = dict(client._server_info), client.connected_url, _Client(settings)
+    probe._refused_password = client._refused_password
     if url is None or "cluster" in ours:
         return False
     try:
@@ -147,7 +182,7 @@ async def _close(client: _Client) -> None:
 @asynccontextmanager
 async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
     """Yields at once and connects in the background, so a service can report that it is waiting."""
-    client, servers, options = _Client(), _servers(settings), credentials(settings)
+    client, servers, options = _Client(settings), _servers(settings), credentials(settings)
     last_error = ""
 
     async def on_error(error: Exception) -> None:
