@@ -4,6 +4,7 @@ import dataclasses
 import tempfile
 from concurrent import futures
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -137,7 +138,7 @@ class Release:
         self.stack.publish(Status({}, {}))
 
     def replace(self, component, source=None):
-        """Runs a pod of the Deployment's present template, in place of those that ran."""
+        """Runs a pod of the Deployment's present template. Returns those that ran before, still running."""
 
         def current():
             path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/tonnage-{component}"
@@ -150,10 +151,9 @@ class Release:
             return None
 
         pod, old = wait(current), self.pods.pop(component, [])
-        # A pod that ran before would be given the same ports.
-        for running in (running for running in old if running.name == pod["metadata"]["name"]):
-            running.stop()
-        network = Network(self.api, self._ports, [pod, *self._pods_of("nats")])
+        # Its settings name these Services, whether or not anything runs behind them.
+        others = [wait(partial(self._pods_of, name))[0] for name in ("nats", "refit")]
+        network = Network(self.api, self._ports, [pod, *others])
         self._run(pod, network, source)
         self._until_ready(component)
         if component == "admission":
