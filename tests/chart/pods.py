@@ -170,10 +170,9 @@ class RunningPod:
     def _program(self, container):
         env = self._environment(container)
         command = container.get("command")
-        words = [self._localize(container, _expand(w, env)) for w in (command or [])[1:] + container["args"]]
-        if container["name"] == "credentials":
-            # The addresses in its spec end up in Secrets, and are changed in the pods that mount those.
-            words[-1] = container["args"][-1]
+        words = [_expand(word, env) for word in (command or [])[1:] + container["args"]]
+        # The addresses in the renewer's spec end up in Secrets, and are changed in the pods that mount those.
+        words = [word if word.startswith("{") else self._localize(container, word) for word in words]
         program = [_IN_THE_IMAGE.get(command[0]) or find(command[0])] if command else _ENTRYPOINT
         name = f"{self.name}-{container['name']}"
         return Program(name, [*program, *words], PYTHON_ENVIRON | self._path | env | self._identity(), grace_seconds=0)
