@@ -171,7 +171,15 @@ certificates:
     enabled: false
     issuerRef: {}  # empty, the chart adds a CA issuer of its own
 
-# Empty, each is random and kept across upgrades. Set them where a tool applies `helm template`.
+# The pod that makes and renews certificates, passwords and tokens. It runs wherever admission may.
+credentials:
+  # It is nearly always idle, and must fit on a full cluster, since the other pods cannot start without its Secrets.
+  resources:
+    requests: {cpu: "0", memory: "0"}
+    limits: {memory: 256Mi}
+  podAnnotations: {}
+
+# Empty, each is made in the cluster.
 tokens:
   admission: ""
   metrics: ""

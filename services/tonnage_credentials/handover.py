@@ -49,7 +49,9 @@ async def _add_secrets(kube: Kube, spec: Spec) -> None:
     snapshot = await Snapshot.take(kube, spec, webhooks=False)
     wanted = plan(spec, snapshot.state, int(time.time()), RandomGenerator())
     names = [name for name in (NATS_PASSWORDS, *map(token_secret, TOKENS)) if name in spec.secrets]
-    await snapshot.write(State({name: wanted.secret(name) for name in names if not snapshot.state.secret(name).data}))
+    await snapshot.write(
+        State({name: wanted.secret(name) for name in names if not snapshot.state.secret(name).data})
+    )
 
 
 async def _carry_ca_bundle(kube: Kube, names: Sequence[str]) -> None:

@@ -56,7 +56,9 @@ async def read(kube: Kube, address: Address) -> Manifest:
 async def update(kube: Kube, address: Address, found: Manifest, changes: Manifest) -> Manifest:
     """Applies a merge patch, which the API server refuses if the object has changed since it was `found`."""
     version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-    return await kube.patch(address.path, changes | {"metadata": changes.get("metadata", {}) | version}, Manifest)
+    return await kube.patch(
+        address.path, changes | {"metadata": changes.get("metadata", {}) | version}, Manifest
+    )
 
 
 def missing_marks(found: Manifest, owner: Manifest) -> Manifest:

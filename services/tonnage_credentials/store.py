@@ -104,7 +104,9 @@ class Snapshot:
             metadata["annotations"] = metadata.get("annotations", {}) | annotations
         if not found:
             metadata |= {"name": address.name, "labels": _LABELS}
-            await self._kube.post(address.collection, on_create | {"metadata": metadata, "data": data}, Manifest)
+            await self._kube.post(
+                address.collection, on_create | {"metadata": metadata, "data": data}, Manifest
+            )
             log.info("created", name=address.name)
         elif data or metadata:
             await update(self._kube, address, found, {"metadata": metadata, "data": data})

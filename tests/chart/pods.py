@@ -175,7 +175,9 @@ class RunningPod:
         words = [word if word.startswith("{") else self._localize(container, word) for word in words]
         program = [_IN_THE_IMAGE.get(command[0]) or find(command[0])] if command else _ENTRYPOINT
         name = f"{self.name}-{container['name']}"
-        return Program(name, [*program, *words], PYTHON_ENVIRON | self._path | env | self._identity(), grace_seconds=0)
+        return Program(
+            name, [*program, *words], PYTHON_ENVIRON | self._path | env | self._identity(), grace_seconds=0
+        )
 
     def _get(self, probe):
         address = LOOPBACK, self.port(probe["port"])

@@ -11,7 +11,7 @@ from tonnage.runtime.settings import Settings
 
 # What the chart derives, or takes from another value.
 SET_BY_THE_CHART = {
-    "nats": ("url", "user", "password", "caFile"),
+    "nats": ("url", "user", "password", "passwordFile", "caFile"),
     "telemetry": ("listen", "tokenFile", "cardMetrics", "otlpEndpoint", "traceRatio"),
     "kubeClient": ("kubeconfig",),
     "devices": ("configFile",),

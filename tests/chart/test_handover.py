@@ -18,7 +18,9 @@ MUTATING = f"{REGISTRATIONS}/mutatingwebhookconfigurations"
 VALIDATING = f"{REGISTRATIONS}/validatingwebhookconfigurations"
 DEVICE_POD = {
     "metadata": {"name": "probe"},
-    "spec": {"containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}]},
+    "spec": {
+        "containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}]
+    },
 }
 
 
@@ -33,7 +35,9 @@ def stored(cluster):
     """By name, the UID and data of each object that holds credentials."""
     query = "?labelSelector=app.kubernetes.io/name=tonnage"
     items = cluster.api("GET", f"{HOME}/secrets{query}")["items"]
-    items += cluster.api("GET", f"{HOME}/configmaps{query}&fieldSelector=metadata.name=tonnage-trust")["items"]
+    items += cluster.api("GET", f"{HOME}/configmaps{query}&fieldSelector=metadata.name=tonnage-trust")[
+        "items"
+    ]
     return {item["metadata"]["name"]: (item["metadata"]["uid"], item["data"]) for item in items}
 
 
@@ -44,7 +48,9 @@ def entries(cluster, kind=MUTATING):
 def outcome(cluster):
     """The scheduler that a device pod would get, or else why it would be refused."""
     try:
-        return cluster.api("POST", "/api/v1/namespaces/default/pods?dryRun=All", DEVICE_POD)["spec"]["schedulerName"]
+        return cluster.api("POST", "/api/v1/namespaces/default/pods?dryRun=All", DEVICE_POD)["spec"][
+            "schedulerName"
+        ]
     except Denied as denied:
         return str(denied)
 
@@ -75,7 +81,9 @@ def every_pod_admitted(cluster):
     assert outcomes == {"tonnage-scheduler"}
     assert versions
     assert all([entry["failurePolicy"] for entry in each].count("Fail") == 1 for each in active)
-    assert [entry["name"] for each in active for entry in each if "caBundle" not in entry["clientConfig"]] == []
+    assert [
+        entry["name"] for each in active for entry in each if "caBundle" not in entry["clientConfig"]
+    ] == []
 
 
 def until_gone(cluster):

@@ -1,7 +1,5 @@
 """The chart's rules, profile and webhook are those of tonnage_cli.manifests, whatever the settings."""
 
-from base64 import b64decode
-
 import pytest
 import yaml
 from msgspec.structs import fields
@@ -116,6 +114,10 @@ def test_each_service_has_its_own_rules_and_no_others(chart, settings):
         ("ClusterRoleBinding", "tonnage-volume-scheduler"),
         ("Role", "tonnage-failover"),
         ("RoleBinding", "tonnage-failover"),
+        *(
+            (kind, "tonnage-credentials")
+            for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+        ),
         ("Role", "tonnage-kube-scheduler"),
         ("RoleBinding", "tonnage-kube-scheduler"),
         *((kind, f"tonnage-{user}") for kind in ("Role", "ClusterRole") for user in ("reader", "operator")),
@@ -154,17 +156,16 @@ def test_only_a_kube_scheduler_that_can_cut_a_backoff_short_gets_a_long_one(clus
 
 
 def test_the_webhooks(chart, settings):
-    token = b64decode(chart["Secret", "tonnage-admission-token"]["data"]["token"]).decode()
+    """The renewer adds the CA, and the path that holds the token."""
 
-    def client(path):
-        service = {"name": "tonnage-admission", "namespace": NAMESPACE, "path": path, "port": 443}
-        return {"service": service, "caBundle": chart["Secret", "tonnage-admission-tls"]["data"]["ca.crt"]}
+    def client(**path):
+        return {"service": {"name": "tonnage-admission", "namespace": NAMESPACE, "port": 443} | path}
 
     assert unlabelled(chart["MutatingWebhookConfiguration", "tonnage"]) == webhook.mutating(
-        client("/webhook"), settings, NAMESPACE
+        client(path="/webhook"), settings, NAMESPACE
     )
     assert unlabelled(chart["ValidatingWebhookConfiguration", "tonnage"]) == webhook.validating(
-        client(f"/validate/{token}"), settings, NAMESPACE
+        client(), settings, NAMESPACE
     )
 
 

@@ -51,7 +51,9 @@ def let_overlap_pass(release, name, step):
 def served(pod, server, authority):
     """The certificate that it presents, if it is that CA's and for its Service's name."""
     trust = ssl.create_default_context(cadata=authority)
-    with socket.create_connection(("127.0.0.1", pod.port("client" if server == "nats" else "https")), 20) as plain:
+    with socket.create_connection(
+        ("127.0.0.1", pod.port("client" if server == "nats" else "https")), 20
+    ) as plain:
         while server == "nats" and plain.recv(1) not in (b"\n", b""):
             pass
         try:
@@ -138,7 +140,9 @@ async def test_a_new_ca_new_passwords_and_a_new_token_take_effect(release, world
     wait(lambda: all(connections(release).get(name) not in (None, before[name]) for name in CLIENTS))
 
     # Step 3: the old CA is trusted no longer.
-    wait(lambda: secret(release, "nats-reader")["ca.crt"] == secret(release, "nats-tls")["ca.crt"] == authority)
+    wait(
+        lambda: secret(release, "nats-reader")["ca.crt"] == secret(release, "nats-tls")["ca.crt"] == authority
+    )
     wait(lambda: len({client["caBundle"] for client in webhooks(release)}) == 1)
     release.mount()
     assert admitted() and validated()

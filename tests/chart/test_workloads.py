@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from base64 import b64decode
 
 import pytest
 import yaml
@@ -54,7 +53,7 @@ def test_the_defaults():
     names = {f"tonnage-{name}" for name in SERVICES}
 
     assert {name: chart["Deployment", name]["spec"]["replicas"] for name in names} == dict.fromkeys(names, 2)
-    assert chart.names("Deployment") == chart.names("PodDisruptionBudget") == names
+    assert chart.names("Deployment") - {"tonnage-credentials"} == chart.names("PodDisruptionBudget") == names
     assert chart.names("Service") == {
         f"tonnage-{name}" for name in ("admission", "refit", "nats", "nats-peers")
     }
@@ -69,19 +68,20 @@ def test_the_defaults():
 
 def test_one_nats_server_accepts_its_configuration(tmp_path):
     chart = render()
-    for name, text in chart["ConfigMap", "tonnage-nats"]["data"].items():
-        (tmp_path / name).write_text(text.replace("/etc/nats-tls", str(tmp_path)))
-    for name, data in chart["Secret", "tonnage-nats-tls"]["data"].items():
-        (tmp_path / name).write_bytes(b64decode(data))
-    sources = {
-        e["name"]: e["valueFrom"].get("secretKeyRef") for e in chart.pod("nats")["containers"][0]["env"]
+    secrets = chart.secrets()
+    folders = {
+        "nats": chart["ConfigMap", "tonnage-nats"]["data"],
+        "nats-tls": secrets["tonnage-nats-tls"],
+        "nats-passwords": secrets["tonnage-nats-passwords"],
     }
-    env = {name: b64decode(chart["Secret", s["name"]]["data"][s["key"]]) for name, s in sources.items() if s}
-
-    env["POD_NAME"] = "tonnage-nats-0"
+    for folder, files in folders.items():
+        (tmp_path / folder).mkdir()
+        for name, text in files.items():
+            (tmp_path / folder / name).write_text(text.replace("/etc/nats", f"{tmp_path}/nats"))
+    env = {"POD_NAME": "tonnage-nats-0"}
 
     checked = subprocess.run(
-        [find("nats-server"), "-t", "-c", tmp_path / "nats.conf"], env=env, capture_output=True
+        [find("nats-server"), "-t", "-c", tmp_path / "nats" / "nats.conf"], env=env, capture_output=True
     )
 
     assert checked.returncode == 0, checked.stderr
@@ -92,7 +92,10 @@ def test_the_least(tmp_path):
     settings = chart.settings(tmp_path)
 
     assert {key for key in chart if "Role" not in key[0] and key[0] != "ServiceAccount"} == {
-        *(("Deployment", f"tonnage-{name}") for name in ("accounting", "scheduler", "admission")),
+        *(
+            ("Deployment", f"tonnage-{name}")
+            for name in ("accounting", "scheduler", "admission", "credentials")
+        ),
         ("ConfigMap", "tonnage-settings"),
         ("ConfigMap", "tonnage-kube-scheduler"),
         ("Service", "tonnage-admission"),
@@ -102,12 +105,15 @@ def test_the_least(tmp_path):
         ("ValidatingWebhookConfiguration", "tonnage"),
         ("ValidatingAdmissionPolicy", "tonnage-cdi"),
         ("ValidatingAdmissionPolicyBinding", "tonnage-cdi"),
-        ("Secret", "tonnage-admission-token"),
-        ("Secret", "tonnage-metrics-token"),
     }
+    assert set(chart.secrets()) == {"tonnage-admission-token", "tonnage-metrics-token"}
     assert [name for _, name in chart if name.endswith(("agent", "refit", "topology", "nats"))] == []
     assert (settings.nats.url, settings.nats.ca_file, settings.agent.refit_url) == ("nats://bus:4222", "", "")
-    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == ["settings", "caller-token"]
+    assert [each["name"] for each in chart.pod("accounting")["volumes"]] == [
+        "settings",
+        "nats-user",
+        "caller-token",
+    ]
     assert chart["Certificate", "tonnage-admission"]["spec"]["issuerRef"] == {
         "kind": "ClusterIssuer",
         "name": "ours",
@@ -130,14 +136,15 @@ def test_only_what_a_pod_declares_listens_beyond_loopback(values, tmp_path):
 
 def test_each_pod_gets_only_its_own_secrets():
     chart = render()
+    secrets = chart.secrets()
     for name, own in {**{name: {f"tonnage-nats-{name}"} for name in SERVICES}, "agent": set()}.items():
         pod = json.dumps(chart.pod(name))
-        own |= {f"tonnage-{name}-tls", f"tonnage-{name}-token"} & chart.names("Secret")
+        own |= {f"tonnage-{name}-tls", f"tonnage-{name}-token"} & secrets.keys()
         own |= {"tonnage-metrics-token"} if name == "accounting" else set()
 
-        assert {secret for secret in chart.names("Secret") if f'"{secret}"' in pod} == own
+        assert {secret for secret in secrets if f'"{secret}"' in pod} == own
     assert chart.pod("nats")["automountServiceAccountToken"] is False
-    passwords = {chart["Secret", name]["data"].get("password") for name in chart.names("Secret")} - {None}
+    passwords = {data.get("password") for data in secrets.values()} - {None}
     assert len(passwords) == 8
 
 
@@ -272,7 +279,7 @@ def test_cert_manager_issues_what_the_pods_mount():
     for name in ("admission", "refit"):
         spec = chart["Certificate", f"tonnage-{name}"]["spec"]
         assert spec["secretName"] == volume(chart.pod(name), "tls")["secret"]["secretName"]
-        assert spec["secretName"] not in chart.names("Secret")
+        assert spec["secretName"] not in chart.secrets()
         assert spec["dnsNames"] == [f"tonnage-{name}.{NAMESPACE}.svc"]
         issuer = chart["Issuer", spec["issuerRef"]["name"]]["spec"]
         assert issuer == {"ca": {"secretName": chart["Certificate", "tonnage-issuer"]["spec"]["secretName"]}}
@@ -288,10 +295,7 @@ def test_an_external_server_with_its_own_ca(tmp_path):
     external = {"url": "tls://bus.example:4222", "ca": "its CA\n"}
     chart = render({"nats": {"external": external}, "settings": {"accounting": {"streamReplicas": 5}}})
     settings = chart.settings(tmp_path)
-    secret = {
-        key: b64decode(value).decode()
-        for key, value in chart["Secret", "tonnage-nats-reader"]["data"].items()
-    }
+    secret = chart.secrets()["tonnage-nats-reader"]
 
     assert secret | {"password": ""} == {
         "url": external["url"],
@@ -299,11 +303,10 @@ def test_an_external_server_with_its_own_ca(tmp_path):
         "user": "reader",
         "password": "",
     }
-    assert chart["ConfigMap", "tonnage-trust"]["data"]["nats.crt"] == "its CA\n"
+    assert chart.credentials().nats.ca == "its CA\n"
     assert (settings.nats.ca_file, settings.accounting.stream_replicas) == ("/etc/tonnage-trust/ca.crt", 5)
-    assert [
-        key for key in chart if key[1] in ("tonnage-nats", "tonnage-nats-tls", "tonnage-nats-route")
-    ] == []
+    assert [key for key in chart if key[1] == "tonnage-nats"] == []
+    assert not chart.secrets().keys() & {f"tonnage-nats-{name}" for name in ("tls", "route", "passwords")}
 
 
 def test_the_network_policies():

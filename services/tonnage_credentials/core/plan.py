@@ -65,7 +65,9 @@ def _with_passwords(spec: Spec, state: State, now: int, generator: Generator) ->
         # Any other password is replaced when its Secret is deleted, and then at once.
         if spec.bundles_nats and user not in (*PEOPLE, nats_config.ROUTE_USER):
             copy = state.secret(NATS_PASSWORDS).data.get(user, "")
-            secret, accepted[user] = renew(stored, "password", now, generator, copy=copy, lifetime=spec.lifetime)
+            secret, accepted[user] = renew(
+                stored, "password", now, generator, copy=copy, lifetime=spec.lifetime
+            )
         else:
             secret, accepted[user] = renew(stored, "password", now, generator)
         data = _with_address(spec, secret.data) if user in PEOPLE else secret.data
@@ -101,12 +103,16 @@ def _with_certificates(spec: Spec, state: State, now: int, generator: Generator)
         secrets[name] = authority.server(state.secret(name), hosts)
     for name in people:
         data = state.secret(name).data
-        secrets[name] = replace(secrets[name], data=data | {"ca.crt": authority.bundle(data.get("ca.crt", ""))})
+        secrets[name] = replace(
+            secrets[name], data=data | {"ca.crt": authority.bundle(data.get("ca.crt", ""))}
+        )
 
     def filled(entries: dict[str, Webhook]) -> dict[str, Webhook]:
         if not fills_webhooks:
             return entries
-        return {name: replace(old, ca_bundle=authority.bundle(old.ca_bundle)) for name, old in entries.items()}
+        return {
+            name: replace(old, ca_bundle=authority.bundle(old.ca_bundle)) for name, old in entries.items()
+        }
 
     trust = state.trust | {key: authority.bundle(state.trust.get(key, "")) for key in trust_keys}
     return State(secrets, trust, filled(state.mutating), filled(state.validating))

@@ -196,7 +196,9 @@ def test_a_certificate_from_another_issuer_is_served_until_ours_is_trusted(fresh
     other = settled(REGISTERED, START)
     state = edited(fresh, "tonnage-admission-tls", data(other)["tonnage-admission-tls"])
     state = replace(state, mutating=other.mutating)
-    state = replace(state, validating={"v": replace(fresh.validating["v"], ca_bundle=other.trust["nats.crt"])})
+    state = replace(
+        state, validating={"v": replace(fresh.validating["v"], ca_bundle=other.trust["nats.crt"])}
+    )
 
     state = live(state, minutes(START + 3600, 15))
 
@@ -216,7 +218,10 @@ def test_stored_text_is_kept_byte_for_byte_whatever_its_line_ends(fresh):
         return text.strip().replace("\n", "\r\n") + "\r\n"
 
     state = fresh
-    for name, keys in {AUTHORITY: ["tls.crt", "tls.key"], "tonnage-nats-reader": ["ca.crt", "password"]}.items():
+    for name, keys in {
+        AUTHORITY: ["tls.crt", "tls.key"],
+        "tonnage-nats-reader": ["ca.crt", "password"],
+    }.items():
         state = edited(state, name, {key: crlf(data(fresh)[name][key]) for key in keys})
     # As the released chart left them: without a record of their age.
     state = replace(state, secrets={name: Secret(each) for name, each in data(state).items()})
