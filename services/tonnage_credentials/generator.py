@@ -49,7 +49,7 @@ class RandomGenerator:
         return _pair(certificate, key)
 
     def password(self) -> str:
-        """Lower case, as a webhook's path must be. NATS would read a leading digit as the start of a number."""
+        """Lower case, as a webhook's path must be. NATS would take a leading digit for a number."""
         return "p" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(47))
 
 

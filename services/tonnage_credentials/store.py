@@ -61,7 +61,7 @@ class Snapshot:
         return cls(kube, spec, owner, objects)
 
     async def write(self, wanted: State) -> None:
-        """An object that cannot be written does not hold up the rest. The first failure is raised at the end."""
+        """An object that cannot be written holds up no other. The first failure is raised at the end."""
         secrets = dict(wanted.secrets)
         if AUTHORITY in secrets:
             # Nothing may be signed by a CA that has not been stored.

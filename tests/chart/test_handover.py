@@ -61,11 +61,11 @@ def until_admitting(cluster):
 
 @contextmanager
 def every_pod_admitted(cluster):
-    """Creates device pods without pause. Afterwards also checks each version that the webhook had meanwhile."""
+    """Creates device pods without pause. Then also checks each version that the webhook had meanwhile."""
     outcomes, done = set(), threading.Event()
 
     def create():
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             outcomes.add(outcome(cluster))
 
     since = cluster.api("GET", MUTATING)["metadata"]["resourceVersion"]

@@ -105,16 +105,13 @@ async def test_deleted_certificates_are_issued_again_and_served(release):
 
 
 async def test_a_new_ca_new_passwords_and_a_new_token_take_effect(release, world):
-    def admitted():
+    def assert_both_webhooks_answer():
         pod = release.api("POST", f"{world.pods_path}?dryRun=All", world.manifest("probe", mem=1))
-        return pod["spec"]["schedulerName"] == "tonnage-scheduler"
-
-    def validated():
-        """That webhook fails open, so only a denial shows that it is reached."""
+        assert pod["spec"]["schedulerName"] == "tonnage-scheduler"
+        # The validating one fails open, so only a denial shows that it was reached.
         quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "16Gi"}}}
         with pytest.raises(Denied, match=r"quotas\.tonnage\.io"):
             release.api("POST", f"/api/v1/namespaces/{world.namespace}/resourcequotas?dryRun=All", quota)
-        return True
 
     await world.add_node()
     renewed = [*(f"nats-{name}" for name in CLIENTS), "admission-token"]
@@ -124,9 +121,9 @@ async def test_a_new_ca_new_passwords_and_a_new_token_take_effect(release, world
     # Step 1: clients learn of the new CA and passwords, while the servers still have the old ones.
     let_overlap_pass(release, "ca", "trustedAt")
     wait(lambda: all(secret(release, f"{server}-tls")["ca.crt"].count("BEGIN") == 2 for server in SERVERS))
-    assert admitted() and validated()
+    assert_both_webhooks_answer()
     release.mount(*CLIENTS, "agent")
-    assert admitted() and validated()
+    assert_both_webhooks_answer()
 
     # Step 2: the servers change. NATS drops every service, and each comes back under the new CA.
     before = connections(release)
@@ -145,7 +142,7 @@ async def test_a_new_ca_new_passwords_and_a_new_token_take_effect(release, world
     )
     wait(lambda: len({client["caBundle"] for client in webhooks(release)}) == 1)
     release.mount()
-    assert admitted() and validated()
+    assert_both_webhooks_answer()
     assert authority != old["ca"]["tls.crt"]
     with pytest.raises(NatsError, match="Authorization Violation"):
         async with connected(release, "scheduler", password=old["nats-scheduler"]["password"]):

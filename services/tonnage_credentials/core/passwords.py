@@ -1,4 +1,4 @@
-"""Passwords and tokens: values that two parties must agree on, though each learns of a change in its own time.
+"""Passwords and tokens: two parties must agree on each, but learn of a change at different times.
 
 One party reads the Secret and can work with two values. The other has a copy of exactly one: NATS's
 configuration has each password, and the webhook's path has admission's token. So a value is replaced in three
