@@ -108,7 +108,10 @@ async def serve(settings: Settings) -> None:
                     await handover.leave()
 
         async with listen(own.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
-            for part in (inventory, node_watch, bindings, recorder):
+            for part in (node_watch, bindings, recorder):
                 tasks.create_task(part.run())
-            async with handover.sole_agent(fit_to_serve=lambda: not inventory.waiting_for()):
-                await serve_the_node()
+            # Apart from those, so that the node is still paused when a scan's failure ends the agent.
+            async with asyncio.TaskGroup() as scans:
+                scans.create_task(inventory.run())
+                async with handover.sole_agent(fit_to_serve=lambda: not inventory.waiting_for()):
+                    await serve_the_node()

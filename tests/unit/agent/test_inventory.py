@@ -28,8 +28,8 @@ async def test_the_registration_is_scaled_and_in_hamis_form(tmp_path):
 
     assert write_registration(cards) == (
         '[{"id":"a","count":4,"devmem":1500,"devcore":115,"type":"NVIDIA-Tesla T4","mode":"hami-core",'
-        '"health":true},{"id":"b","index":1,"count":4,"devmem":15,"devcore":115,"type":"NVIDIA GPU",'
-        '"numa":1,"mode":"hami-core"}]'
+        '"health":true,"confirmsLocks":true},{"id":"b","index":1,"count":4,"devmem":15,"devcore":115,'
+        '"type":"NVIDIA GPU","numa":1,"mode":"hami-core","confirmsLocks":true}]'
     )
     annotations = {"hami.io/node-nvidia-register": write_registration(cards), SCORE_KEY: write_scores(links)}
     read = Nvidia(NvidiaSettings()).discover(Node(Metadata(annotations=annotations)), [])

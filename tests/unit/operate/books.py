@@ -75,7 +75,7 @@ def explainer(ledger, offers=None):
     replica = SimpleNamespace(wait_until_synced=synced, planner=ledger)
     waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
     pending = SimpleNamespace(waiting=waiting, demand=lambda pod: VENDORS.demand(pod, Policy()))
-    locks, gangs = SimpleNamespace(stuck=lambda demand: set()), SimpleNamespace(muster=None)
+    locks, gangs = SimpleNamespace(stuck=lambda demand: set(), paused_nodes=[]), SimpleNamespace(muster=None)
     return Explainer(VENDORS, Settings(), replica, locks, pending, gangs)
 
 
