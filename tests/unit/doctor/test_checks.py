@@ -24,8 +24,9 @@ from tests.unit.doctor.clusters import (
     settings,
     workload,
 )
+from tonnage.model.objects import Metadata
 from tonnage_cli.doctor.checks import CHECKS, judge, run_check
-from tonnage_cli.doctor.facts import DryRun, Facts, Unknown
+from tonnage_cli.doctor.facts import DryRun, Facts, Installation, Unknown
 from tonnage_cli.doctor.findings import Report
 from tonnage_cli.doctor.objects import WebhookConfiguration
 from tonnage_cli.doctor.view import draw
@@ -34,6 +35,7 @@ ROOT = Path(__file__).parents[3]
 UPGRADE = "helm upgrade prod charts/tonnage -n gpus --reset-then-reuse-values"
 HAMI = {"component": "hami-device-plugin"}
 HAMI_WEBHOOK = {"metadata": {"name": "hami-webhook"}, "webhooks": [{"name": "vgpu.hami.io"}]}
+INJECTED = WebhookConfiguration(Metadata(annotations={"cert-manager.io/inject-ca-from": "gpus/x"}))
 NO_NVML = {"problem": "NVML Shared Library Not Found"}
 CDI = {"device_list": "cdi"}
 BOTTLEROCKET = "Bottlerocket OS 1.39.1 (aws-k8s-1.31-nvidia)"
@@ -224,6 +226,11 @@ FAULTS = {
             facts(slice_pod=unreachable("x509: unknown authority")),
             "failed",
             "component=credentials",
+        ),
+        "cert-manager's CA": (
+            facts(slice_pod=unreachable("x509: expired"), installation=Installation("gpus", "", INJECTED)),
+            "failed",
+            "describe certificate tonnage-admission",
         ),
         "no pod": (
             facts(slice_pod=unreachable("no endpoints"), workloads=[workload("admission", ready=0)]),

@@ -56,7 +56,12 @@ def _reach(facts: Facts, answer: DryRun) -> str:
     if facts.runs_outside:
         return "start the admission service, or read its log"
     if "x509" in answer.refusal or "certificate" in answer.refusal:
-        return f"its certificate is not trusted; see why with {pod_logs(facts, 'credentials')}"
+        installation = facts.installation.get()
+        if installation and "cert-manager.io/inject-ca-from" in installation.webhooks.metadata.annotations:
+            look = kubectl("-n", facts.namespace, "describe", "certificate", "tonnage-admission")
+        else:
+            look = pod_logs(facts, "credentials")
+        return f"its certificate is not trusted; see why with {look}"
     if not any(each.component == "admission" and each.ready for each in facts.workloads.get()):
         return f"no admission pod is ready; see why with {pod_logs(facts, 'admission')}"
     if "-gke" in facts.version:

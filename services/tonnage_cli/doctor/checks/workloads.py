@@ -9,6 +9,7 @@ from tonnage_cli.doctor.objects import Pod, Workload
 from tonnage_cli.terminal import counted
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
+_SCALABLE = "accounting", "scheduler", "admission", "refit", "topology"
 PULL_FAILURES = "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"
 _IMAGE_VALUES = {
     "kube-scheduler": "kubeScheduler.image.repository",
@@ -58,7 +59,9 @@ def readiness(facts: Facts) -> Iterator[Finding]:
 
 def _unready(facts: Facts, workload: Workload) -> Iterator[Finding]:
     if workload.spec.replicas == 0:
-        yield failed(f"{workload.label} is scaled to 0.", helm(facts, _replicas_value(workload)))
+        # No value can scale the others to 0, so an upgrade alone restores them.
+        values = [f"{workload.component}.replicas=2"] if workload.component in _SCALABLE else []
+        yield failed(f"{workload.label} is scaled to 0.", helm(facts, *values))
     elif workload.ready < workload.wanted:
         selector = workload.spec.selector.match_labels.items()
         pods = [pod for pod in facts.pods.get() if selector <= pod.metadata.labels.items()]
@@ -69,10 +72,6 @@ def _unready(facts: Facts, workload: Workload) -> Iterator[Finding]:
         )
         nodes = set(filter(None, (pod.spec.node_name for pod in waiting)))
         yield (warning if workload.ready else failed)(message, fix, nodes)
-
-
-def _replicas_value(workload: Workload) -> str:
-    return f"{workload.component}.replicas={1 if workload.component in ('nats', 'credentials') else 2}"
 
 
 def _diagnose(facts: Facts, waiting: Sequence[Pod]) -> tuple[str, str]:
