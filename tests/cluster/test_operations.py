@@ -3,18 +3,14 @@
 The tests run in order on one cluster, and each can also run alone.
 """
 
-import json
-
 import pytest
 
 from tests.cluster.harness import images
-from tests.cluster.harness.node import NUMA_OF_CARDS
+from tests.cluster.harness.refit import assert_a_pod_is_refitted
 from tests.cluster.harness.traffic import arriving
 from tests.cluster.harness.waiting import until
-from tests.cluster.harness.workloads import Residents, bare_pod, is_ready, new_namespace, pods_in, summary
-from tests.support.recount import slices
+from tests.cluster.harness.workloads import Residents, is_ready
 from tests.support.world import LOCK
-from tonnage_cli.cluster import create
 
 
 @pytest.fixture(scope="module")
@@ -100,13 +96,9 @@ async def test_binding_resumes_after_the_node_of_nats_is_lost(tonnage, cluster, 
     [nats] = await tonnage.pods("nats")
     node = cluster.nodes[nats["spec"]["nodeName"]]
 
-    async def noticed():
-        conditions = (await tonnage.node(node.name))["status"]["conditions"]
-        return {each["type"]: each["status"] for each in conditions}["Ready"] == "Unknown"
-
     async with arriving(kube):
         with node.lost():
-            await until(f"Kubernetes to notice that {node.name} is lost", noticed)
+            await tonnage.until_unreachable(node.name)
             # Under a quota of their own: the pods on the lost node may be running, so they keep their share.
             async with arriving(kube):
                 pass
@@ -116,21 +108,5 @@ async def test_binding_resumes_after_the_node_of_nats_is_lost(tonnage, cluster, 
 
 
 async def test_a_pod_is_refitted_through_the_service(tonnage, cluster, kube):
-    namespace = await new_namespace(kube, "aligned")
-    # The scheduler prefers the NUMA node with two cards, and the kubelet the one with the lower number.
-    annotations = {"hami.io/gpu-scheduler-policy": "numa", "hami.io/numa-alignment": "strict"}
-    await create(kube, bare_pod(namespace, "aligned", 500, annotations=annotations))
-
-    async def running():
-        [pod] = await pods_in(kube, namespace)
-        assert is_ready(pod), summary(pod)
-        return pod
-
-    pod = await until("the pod to run", running)
-
-    near_card = cluster.nodes[pod["spec"]["nodeName"]].cards[NUMA_OF_CARDS.index(0)]
-    assert slices(pod) == {"app": [(near_card, 500, 0)]}
-    assert near_card in (await cluster.run("kubectl", "logs", f"--namespace={namespace}", "aligned")).stdout
-    events = await cluster.run("tonnage", "events", f"--namespace={namespace}", "--output=json")
-    assert "claim.moved" in [json.loads(line)["event"] for line in events.stdout.splitlines()]
+    await assert_a_pod_is_refitted(cluster, kube)
     await tonnage.assert_healthy()

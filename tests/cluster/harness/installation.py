@@ -1,6 +1,7 @@
 """Tonnage as it is installed in the cluster: what an operator looks at, and does to it."""
 
 import json
+from collections import defaultdict
 
 from tests.cluster.harness import chart
 from tests.cluster.harness.waiting import PATIENCE_SECONDS, until
@@ -47,6 +48,22 @@ class Installation:
             return True
 
         await until("Tonnage to settle", settled)
+
+    async def until_unreachable(self, node):
+        async def noticed():
+            conditions = (await self.node(node))["status"]["conditions"]
+            return {each["type"]: each["status"] for each in conditions}["Ready"] == "Unknown"
+
+        await until(f"Kubernetes to notice that {node} is lost", noticed)
+
+    async def doctor(self, *options):
+        """Its exit status, and the statuses of its findings by check."""
+        done = await self.cluster.run("tonnage", "doctor", "--output=json", *options, check=False)
+        print(done.stdout, done.stderr)
+        statuses = defaultdict(set)
+        for finding in json.loads(done.stdout)["findings"]:
+            statuses[finding["check"]].add(finding["status"])
+        return done.returncode, statuses
 
     async def assert_healthy(self):
         await self.until_settled()

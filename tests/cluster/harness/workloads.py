@@ -12,6 +12,7 @@ from tonnage_cli.cluster import create
 USERS_LABEL = "tonnage.invalid/user"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 GANG_SIZE = 2
+_NOTEBOOK, _SERVER, _MEMBER = 2000, 3000, 6000  # MiB
 
 _CHECK_SLICE = """
 echo "$NVIDIA_VISIBLE_DEVICES $CUDA_DEVICE_MEMORY_LIMIT_0"
@@ -77,6 +78,9 @@ def summary(pod):
 class Residents:
     """Long-running work that must notice nothing: a bare pod, a Deployment, and a gang that is a Job."""
 
+    # MiB, all of them together.
+    memory = _NOTEBOOK + 2 * _SERVER + GANG_SIZE * _MEMBER
+
     def __init__(self, namespace, containers):
         self._namespace, self._containers = namespace, containers
 
@@ -84,12 +88,12 @@ class Residents:
     async def start(cls, kube):
         namespace = await new_namespace(kube, "residents")
         server = pod_template(
-            3000, labels={"app": "server"}, annotations={NODE_POLICY: "spread"}, restartPolicy="Always"
+            _SERVER, labels={"app": "server"}, annotations={NODE_POLICY: "spread"}, restartPolicy="Always"
         )
-        member = pod_template(6000, labels={GROUP: "train"}, annotations={SIZE: str(GANG_SIZE)})
+        member = pod_template(_MEMBER, labels={GROUP: "train"}, annotations={SIZE: str(GANG_SIZE)})
         deployment = {"replicas": 2, "selector": {"matchLabels": {"app": "server"}}, "template": server}
         job = {"parallelism": GANG_SIZE, "completions": GANG_SIZE, "backoffLimit": 0, "template": member}
-        await create(kube, bare_pod(namespace, "notebook", 2000))
+        await create(kube, bare_pod(namespace, "notebook", _NOTEBOOK))
         for version, kind, name, spec in (
             ("apps/v1", "Deployment", "server", deployment),
             ("batch/v1", "Job", "train", job),
