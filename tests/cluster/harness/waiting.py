@@ -17,9 +17,9 @@ def wait_until(what, check):
         time.sleep(_PAUSE_SECONDS)
 
 
-async def until(what, check):
+async def until(what, check, seconds=PATIENCE_SECONDS):
     """The first true answer from `check`. It may also fail an assertion, which is raised if time runs out."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         try:
             answer = check()
@@ -28,5 +28,5 @@ async def until(what, check):
             return answer
         except AssertionError as error:
             if time.monotonic() > deadline:
-                raise AssertionError(f"waited {PATIENCE_SECONDS} s in vain for {what}: {error}") from error
+                raise AssertionError(f"waited {seconds} s in vain for {what}: {error}") from error
         await asyncio.sleep(_PAUSE_SECONDS)
