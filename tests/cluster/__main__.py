@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.cluster.harness import images, programs, release
+from tests.cluster.harness import images, policies, programs
 from tests.cluster.harness.cluster import FOLDER_VARIABLE
 from tests.containers.engine.isolation import run_as_root, run_isolated
 from tests.containers.support import ROOT
@@ -45,8 +45,9 @@ def inner_command(options, pytest_arguments):
 
 def main():
     options, pytest_arguments = parse_arguments()
-    release.source()
-    programs.install_all()
+    programs.install_all(*images.all_wheels())
+    if options.all:
+        policies.install()
     with tempfile.TemporaryDirectory(prefix="tonnage-cluster-") as name:
         folder = Path(name).resolve()
         (folder / "logs").mkdir()

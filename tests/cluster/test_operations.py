@@ -98,10 +98,9 @@ async def test_binding_resumes_after_the_node_of_nats_is_lost(tonnage, cluster, 
 
     async with arriving(kube):
         with node.lost():
-            await tonnage.until_unreachable(node.name)
             # Under a quota of their own: the pods on the lost node may be running, so they keep their share.
             async with arriving(kube):
-                pass
+                await tonnage.until_unreachable(node.name)
 
     await residents.assert_undisturbed(kube)
     await tonnage.assert_healthy()

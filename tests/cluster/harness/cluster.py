@@ -22,6 +22,10 @@ FOLDER_VARIABLE = "CLUSTER_TEST_FOLDER"
 _NODE_COUNT = 2
 
 
+def run_folder():
+    return Path(os.environ[FOLDER_VARIABLE])
+
+
 class Cluster:
     def __init__(self, folder, kubeconfig, nodes, log_folder):
         self.kubeconfig, self.logs = kubeconfig, log_folder
@@ -74,19 +78,18 @@ class Cluster:
 @contextmanager
 def running_cluster(name, network=IPV4):
     """Once DNS answers on both nodes. `name` is that of its folder of logs."""
-    run_folder = Path(os.environ[FOLDER_VARIABLE])
-    folder = Path(tempfile.mkdtemp(prefix="c", dir=run_folder))
+    folder = Path(tempfile.mkdtemp(prefix="c", dir=run_folder()))
     numbers = range(1, _NODE_COUNT + 1)
     with ExitStack() as stack:
         # In memory, since a disk can take a minute to write and delete the nodes' unpacked images.
         subprocess.run(["mount", "-n", "-t", "tmpfs", "cluster", folder], check=True, timeout=30)
         stack.callback(subprocess.run, ["umount", "-n", "--lazy", folder], check=True, timeout=60)
         (log_folder := folder / "logs").mkdir()
-        stack.callback(shutil.copytree, log_folder, run_folder / "logs" / name)
+        stack.callback(shutil.copytree, log_folder, run_folder() / "logs" / name)
         stack.enter_context(bridge(network, _NODE_COUNT))
         control_plane = ControlPlane(folder / "control-plane", network)
         stack.enter_context(control_plane.running(map(node_name, numbers), log_folder))
-        nodes = [Node(run_folder, folder, number, network) for number in numbers]
+        nodes = [Node(run_folder(), folder, number, network) for number in numbers]
         for node in nodes:
             stack.enter_context(node.running(control_plane, _NODE_COUNT))
         stack.enter_context(logs.collecting(nodes, log_folder))

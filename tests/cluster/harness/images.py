@@ -85,18 +85,18 @@ class _Storage:
         writers = (engine_images, _write_stand_ins, _add_shell, _add_go_program)
         recipes = [inspect.getsource(each) for each in writers]
         inputs = [str(pinned(name)) for name in ("kube-scheduler", "nats-server", "coredns")]
-        inputs += [wheels.label for wheels in _wheels()] + _stand_in_names()
+        inputs += [wheels.label for wheels in all_wheels()] + _stand_in_names()
         return f"cluster-images-{hashlib.sha256(repr([recipes, inputs]).encode()).hexdigest()[:12]}"
 
     def install(self, prefix):
         with tempfile.TemporaryDirectory(prefix="tonnage-build-") as folder:
             shelf = Shelf(Path(folder))
-            write_base(shelf, [programs.installed(wheels) for wheels in _wheels()], _BASE)
+            write_base(shelf, [programs.installed(wheels) for wheels in all_wheels()], _BASE)
             _write_stand_ins(shelf)
             _run_script(". ./import.sh", Path(folder), prefix)
 
 
-def _wheels():
+def all_wheels():
     return [Wheels(release.source()), Wheels(ROOT)]
 
 

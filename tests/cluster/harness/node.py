@@ -72,6 +72,10 @@ class Node:
         finally:
             ip("link", "set", self.name, "up")
 
+    def in_network(self, *command):
+        """The command line that runs `command` in the node's network namespace."""
+        return ["nsenter", f"--target={self._process.pid}", "--net", *map(str, command)]
+
     def signal_container(self, container_id, signal):
         """`signal` is a name such as KILL. It goes to the container's first process."""
         ctr = [self._run_folder / "programs/bin/ctr", f"--address={self.root}/run/containerd/containerd.sock"]

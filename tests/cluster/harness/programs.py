@@ -29,11 +29,11 @@ def pinned(name):
     return programs.installed(_PINNED[name]) / "bin" / name
 
 
-def install_all():
-    """Downloads side by side. Inside the cluster's namespaces there is no network."""
+def install_all(*others):
+    """Installs side by side, with any other sources. Inside the cluster's namespaces there is no network."""
     debian = [DebianPackage(name) for name in (*DEBIAN_PACKAGES, "busybox-static")]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(programs.installed, dict.fromkeys([*_PINNED.values(), _CNI, *debian])))
+        list(pool.map(programs.installed, dict.fromkeys([*_PINNED.values(), *others, _CNI, *debian])))
 
 
 def init():

@@ -5,12 +5,11 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import yaml
 
 from tests.cluster.harness import chart, images
-from tests.cluster.harness.cluster import FOLDER_VARIABLE, running_cluster
+from tests.cluster.harness.cluster import run_folder, running_cluster
 from tests.cluster.harness.network import IPV4, IPV6
 from tests.containers.engine.isolation import TARGET
 
@@ -27,7 +26,7 @@ The cluster is ready, and Ctrl-C ends it. From another terminal:
 
 
 def main(family, *command):
-    folder = Path(os.environ[FOLDER_VARIABLE])
+    folder = run_folder()
     with running_cluster("session", {"ipv4": IPV4, "ipv6": IPV6}[family]) as cluster:
         (values := folder / "values.yaml").write_text(yaml.safe_dump(chart.VALUES))
         for name, released in {"install-current": False, "install-released": True}.items():

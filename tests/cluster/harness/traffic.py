@@ -23,7 +23,8 @@ QUOTA = 3 * POD_MEMORY
 _MOST_UNFINISHED = 5
 _OVER_QUOTA = "exceeding resource quota"
 _ARRIVAL_SECONDS = 1
-_PROBE_SECONDS = 0.25
+_PROBE_SECONDS = 0.4
+_BURST, _BURST_EVERY = 6, 8
 
 
 class Traffic:
@@ -99,8 +100,10 @@ class Traffic:
         self.created += itertools.compress(names, admitted)
 
     async def _probe(self, number):
-        await self._create(f"probe-{number}", query="?dryRun=All")
-        self.probes += 1
+        """Some go out together, which makes the API server hold connections to every replica."""
+        names = [f"probe-{number}-{each}" for each in range(1 if number % _BURST_EVERY else _BURST)]
+        await asyncio.gather(*(self._create(name, query="?dryRun=All") for name in names))
+        self.probes += len(names)
 
     async def _watch(self):
         """A watch shows every state that the API server has stored, in order, so no moment is missed."""

@@ -7,6 +7,7 @@ Only the two with Python have a shell.
 import io
 import re
 import shlex
+import shutil
 import struct
 import subprocess
 import sys
@@ -127,6 +128,7 @@ def _add_python(image: Image) -> None:
     """This interpreter, at its own paths."""
     python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     image.program("bin/sh", busybox())
+    image.program("bin/rm", Path(shutil.which("rm")))  # The agent runs it.
     image.program(str(python), python)
     image.link("usr/local/bin/python3", python)
     image.tree(library, str(library))
