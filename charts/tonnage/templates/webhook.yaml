@@ -14,14 +14,14 @@ annotations:
 {{- end }}
 
 {{- /*
-(root, name, path, failure policy): what every entry has. The renewer (credentials.yaml) fills in its caBundle, unless
+(root, name, path, failure policy, and perhaps seconds): what every entry has. The renewer (credentials.yaml) fills in its caBundle, unless
 cert-manager does, and the path of a validating entry, which holds a token.
 */}}
 {{- define "tonnage.webhookEntry" -}}
 {{- $root := first . -}}
 name: {{ index . 1 }}.tonnage.io
-failurePolicy: {{ last . }}
-timeoutSeconds: {{ eq (last .) "Fail" | ternary 10 3 }}
+failurePolicy: {{ index . 3 }}
+timeoutSeconds: {{ index (append . 3) 4 }}
 admissionReviewVersions: [v1]
 sideEffects: None
 clientConfig:
@@ -52,7 +52,17 @@ those with a caBundle, which an upgrade from it removes.
 {{- $asks := include "tonnage.asksForDevices" . }}
 {{- $exempt := include "tonnage.namespaceSelector" (list . "exempt") }}
 {{- $system := include "tonnage.namespaceSelector" (list . "system") -}}
-- {{ include "tonnage.webhookEntry" (list . "device-pods" "/webhook" "Fail") | indent 2 | trim }}
+{{- $marked := `object.?status.?reason.orValue("") == "TonnageReviewed"` }}
+{{- $unmarked := dict "name" "not-marked" "expression" (printf "!(%s)" $marked) }}
+{{- /* Each is its name, path, failure policy, seconds and further condition. */}}
+{{- range list
+  (list "marked-pods" "/webhook" "Fail" 10 (dict "name" "marked" "expression" $marked))
+  (list "attempt-1" "/webhook/attempt-1" "Ignore" 3 dict)
+  (list "attempt-2" "/webhook/attempt-2" "Ignore" 4 $unmarked)
+  (list "attempt-3" "/webhook/attempt-3" "Ignore" 5 $unmarked)
+  (list "device-pods" "/webhook" "Fail" 10 $unmarked)
+}}
+- {{ include "tonnage.webhookEntry" (prepend (initial .) $) | indent 2 | trim }}
   reinvocationPolicy: IfNeeded
   rules:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
@@ -60,6 +70,10 @@ those with a caBundle, which an upgrade from it removes.
   namespaceSelector: {{ $exempt }}
   matchConditions:
     - {name: asks-for-devices, expression: {{ toRawJson $asks }}}
+    {{- with last . }}
+    - {{ toRawJson . }}
+    {{- end }}
+{{- end }}
 - {{ include "tonnage.webhookEntry" (list . "other-pods" "/webhook" "Ignore") | indent 2 | trim }}
   reinvocationPolicy: IfNeeded
   rules:

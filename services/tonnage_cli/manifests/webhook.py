@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from tonnage.admission.patch import REVIEWED
 from tonnage.model import keys
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -11,6 +12,9 @@ from tonnage_cli.manifests import NAMESPACE, Manifest
 _FAIL_CLOSED_SECONDS = 10
 # What a pod with no card waits while the service hangs.
 _FAIL_OPEN_SECONDS = 3
+# Together they outlast the few seconds for which a lost node's replica stays in the Service. With the entries
+# that follow, they must stay under the 34 s that the API server gives a whole create.
+_ATTEMPT_SECONDS = 3, 4, 5
 
 
 def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
@@ -26,7 +30,37 @@ def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMES
         | tenant_namespaces(settings),
     ]
     common = {"clientConfig": client_config, "reinvocationPolicy": "IfNeeded"}
-    return _configuration("Mutating", [entry | common for entry in entries], namespace)
+    devices, others = (entry | common for entry in entries)
+    # A URL names one server, so a second attempt would meet the same fate as the first.
+    attempts = _with_attempts(devices) if "service" in client_config else [devices]
+    return _configuration("Mutating", [*attempts, others], namespace)
+
+
+def _with_attempts(entry: Manifest) -> list[Manifest]:
+    """Entries that try the Service several times before `entry` fails closed.
+
+    The API server never repeats a call, and a call that went to a lost node just times out. So each attempt is
+    an entry that fails open. One that is answered marks the pod's status, which makes the later entries pass
+    over the pod, and which the API server discards before it stores the pod. A client can send that mark too,
+    so a pod that arrives with it meets an entry that fails closed.
+    """
+    marked = f'object.?status.?reason.orValue("") == "{REVIEWED}"'
+    only_marked = [*entry["matchConditions"], {"name": "marked", "expression": marked}]
+    unmarked = [*entry["matchConditions"], {"name": "not-marked", "expression": f"!({marked})"}]
+    entries = [entry | {"name": "marked-pods.tonnage.io", "matchConditions": only_marked}]
+    for number, seconds in enumerate(_ATTEMPT_SECONDS, 1):
+        # The API server keeps connections for each path, so a later attempt inherits no dead ones.
+        service = entry["clientConfig"]["service"] | {"path": f"/webhook/attempt-{number}"}
+        attempt = {
+            "name": f"attempt-{number}.tonnage.io",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": seconds,
+            "clientConfig": entry["clientConfig"] | {"service": service},
+            # The first also takes a marked pod, so that it sees the pod again if another webhook changes it.
+            "matchConditions": entry["matchConditions"] if number == 1 else unmarked,
+        }
+        entries.append(entry | attempt)
+    return [*entries, entry | {"matchConditions": unmarked}]
 
 
 def validating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
