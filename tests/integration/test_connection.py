@@ -1,7 +1,9 @@
 """What every service's connection does with its settings, its permissions and what it is sent."""
 
 import asyncio
+import socket
 import subprocess
+import threading
 from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -174,3 +176,24 @@ async def test_a_client_leaves_a_server_that_has_been_replaced(monkeypatch, name
                 await until(lambda: dialled.count("new") >= 4 and client.is_connected)
 
                 assert client._server_info["port"] == ports["new" if moves else "old"]
+
+
+@pytest.mark.parametrize("hangs", [True, False], ids=["hangs", "fails for now"])
+async def test_a_server_is_found_again_while_dns_is_away(nats_url, monkeypatch, hangs):
+    real, away, over = socket.getaddrinfo, threading.Event(), threading.Event()
+
+    def look_up(host, *arguments, **options):
+        if away.is_set():
+            over.wait(60 if hangs else 0)
+            raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+        return real("127.0.0.1", *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    settings = NatsSettings(nats_url.replace("127.0.0.1", "nats.invalid"))
+    try:
+        for _ in range(2):
+            async with connect(settings, "test") as client:
+                await until(lambda client=client: client.is_connected, 20)
+            away.set()
+    finally:
+        over.set()

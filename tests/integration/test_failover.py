@@ -222,3 +222,18 @@ async def test_one_replica_is_moved_once_when_a_second_node_comes_back(ours):
     await ours.check(spread)
     await ours.check(Spread(ours.kube, ours.pods), 2)
     assert await ours.leaving() == ["admission-b"]
+
+
+async def test_no_replica_is_moved_during_a_rollout(ours):
+    node, drained, spread = await ours.node(), await ours.node(), Spread(ours.kube, ours.pods)
+    await ours.cordon(drained)
+    for name in ("admission-a", "admission-b"):
+        await ours.pod(name, node)
+    await ours.check(spread)
+
+    newer = {"metadata": {"labels": {"pod-template-hash": "newer"}}}
+    await ours.kube.patch(f"{ours.world.pods_path}/admission-b", newer, dict)
+    await ours.cordon(drained, False)
+    await ours.check(spread)
+
+    assert await ours.leaving() == []

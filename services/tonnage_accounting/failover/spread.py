@@ -36,7 +36,7 @@ class Spread:
         for service, pods in services.items():
             if len({pod.spec.node_name for pod in pods} - {""}) > 1:
                 self._tried[service] = set()
-            elif len(pods) > 1 and all(pod.spec.node_name for pod in pods):
+            elif len(pods) > 1 and all(pod.spec.node_name for pod in pods) and not _rolling_out(pods):
                 await self._check_crowded(service, pods)
 
     async def _check_crowded(self, service: str, pods: list[OwnPod]) -> None:
@@ -48,3 +48,8 @@ class Spread:
             await self._kube.evict(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid, dry_run=False)
             self._tried[service] = available
             log.info("evicted a replica, so that its service runs on two nodes", pod=pod.metadata.name)
+
+
+def _rolling_out(pods: list[OwnPod]) -> bool:
+    """The Deployment is then about to remove a pod, and with our eviction none might be left."""
+    return len({pod.metadata.labels.get("pod-template-hash") for pod in pods}) > 1

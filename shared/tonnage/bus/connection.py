@@ -2,18 +2,21 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import structlog
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client, Srv
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import AuthorizationError, ConnectionReconnectingError, OutboundBufferLimitError
 from nats.errors import Error as NatsError
 
+from tonnage.bus.addresses import addresses_of
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.rotation import previous_value
 from tonnage.runtime.settings import NatsSettings, SettingsError
@@ -71,6 +74,18 @@ class _Client(Client):
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
 
+    async def _connect_to_server(self, s: Srv) -> None:
+        """Dials the name's addresses in turn. The certificate is still checked against the name."""
+        s.last_attempt = time.monotonic()
+        *others, last = (
+            replace(s, uri=s.uri._replace(netloc=_netloc(address, s.uri.port)))
+            for address in await addresses_of(s.uri.hostname or "")
+        )
+        for server in others:
+            with suppress(OSError):
+                return await super()._connect_to_server(server)
+        return await super()._connect_to_server(last)
+
     async def _attempt_reconnect(self) -> None:
         self.hang_up()
         # Requests that are under way would otherwise wait out their timeouts.
@@ -112,6 +127,10 @@ class _Client(Client):
             await super()._process_msg(sid, subject, reply, data, headers)
         except (ValueError, IndexError):
             await self._error_cb(NatsError("a message with a malformed subject or header was dropped"))
+
+
+def _netloc(address: str, port: int | None) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
 def credentials(settings: NatsSettings) -> dict[str, Any]:
