@@ -18,12 +18,14 @@ settings:
 # The text of HAMi's device-config.yaml: --set-file deviceConfig=device-config.yaml
 deviceConfig: ""
 
+# Each service's pod requests the same CPU, so that on a full cluster any successor fits the room that any old pod
+# leaves. The agent's requests less, so that none of them fits its room.
 # A kubeClient limit of 0 leaves the service's own.
 accounting:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 30m, memory: 128Mi}
     limits: {memory: 2Gi}
   env: []
   nodeSelector: {}
@@ -36,7 +38,7 @@ scheduler:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 2Gi}
   env: []
   nodeSelector: {}
@@ -52,14 +54,14 @@ kubeScheduler:
   kubeClient: {qps: 200, burst: 400}
   extraArgs: []
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 64Mi}
 
 admission:
   replicas: 2
   port: 9443
   hostNetwork: false
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 30m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}
@@ -72,7 +74,7 @@ refit:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 10m, memory: 128Mi}
+    requests: {cpu: 30m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}
@@ -102,7 +104,7 @@ topology:
   volumeMounts: []
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 10m, memory: 128Mi}
+    requests: {cpu: 30m, memory: 128Mi}
     limits: {memory: 1Gi}
   env: []
   nodeSelector: {}
@@ -156,7 +158,7 @@ nats:
     ca: ""
     existingSecrets: false
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 25m, memory: 64Mi}
     limits: {memory: 1Gi}
   env: []
   nodeSelector: {}

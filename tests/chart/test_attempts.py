@@ -34,8 +34,8 @@ async def test_one_answer_is_enough_and_its_mark_is_never_stored(world):
 
 async def test_a_forged_mark_spares_no_pod_its_review(release, world):
     path, admission = f"{world.pods_path}?dryRun=All", release.pod("admission")
+    pinned = world.manifest("p", labels={"hami.io/webhook": "ignore"}, spec={"nodeName": "none"})
     with pytest.raises(Rejected, match="pod has node assigned"):
-        pinned = world.manifest("p", labels={"hami.io/webhook": "ignore"}, spec={"nodeName": "none"})
         await world.kube.post(path, pinned | FORGED, dict)
 
     admission.stop()

@@ -103,3 +103,13 @@ def test_every_container_has_the_pull_policy():
 
     assert len(policies) >= 10
     assert [key for key, policy in policies.items() if policy != "Never"] == []
+
+
+def test_any_services_pod_fits_the_cpu_that_another_leaves_but_not_the_agents():
+    def millicores(name):
+        amounts = (each["resources"]["requests"]["cpu"] for each in render().pod(name)["containers"])
+        return sum(int(amount.removesuffix("m")) for amount in amounts)
+
+    (each,) = {millicores(name) for name in (*SERVICES, "nats")}
+
+    assert millicores("agent") < each

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from uuid import uuid4
 
 from tests.cluster.harness import images
 from tests.cluster.harness.traffic import arriving
@@ -140,20 +141,31 @@ def millicores(text):
     return int(text[:-1]) if text.endswith("m") else 1000 * int(text)
 
 
-async def test_an_upgrade_needs_no_spare_cpu_or_host_port_and_evicts_nobody(tonnage, cluster, kube):
+async def upgrade_every_pod(tonnage, kube, values):
+    before = {pod["metadata"]["uid"] for pod in await tonnage.pods()}
+    async with creates_never_err(kube, await new_namespace(kube, "upgrade")):
+        await tonnage.install(values | {"podLabels": {"revision": uuid4().hex}})
+    assert before.isdisjoint(pod["metadata"]["uid"] for pod in await tonnage.pods())
+
+
+async def test_an_upgrade_needs_no_spare_cpu_and_evicts_nobody(tonnage, cluster, kube):
+    namespace = await fill(tonnage, kube)
+    try:
+        await upgrade_every_pod(tonnage, kube, {})
+
+        assert [is_ready(pod) for pod in await pods_in(kube, namespace)] == [True] * len(cluster.nodes)
+    finally:
+        await kube.delete(f"/api/v1/namespaces/{namespace}/pods")
+    await tonnage.assert_healthy()
+
+
+async def test_an_upgrade_needs_no_spare_host_port_and_leaves_the_replicas_apart(tonnage, kube):
     values = {"admission.hostNetwork": True}
     await tonnage.install(values)
+
+    await upgrade_every_pod(tonnage, kube, values)
+
     await until_spread(tonnage)
-    namespace = await fill(tonnage, kube)
-    before = {pod["metadata"]["uid"] for pod in await tonnage.pods()}
-
-    async with creates_never_err(kube, namespace):
-        await tonnage.install(values | {"podLabels": {"revision": "second"}})
-
-    assert before.isdisjoint(pod["metadata"]["uid"] for pod in await tonnage.pods())
-    assert [is_ready(pod) for pod in await pods_in(kube, namespace)] == [True] * len(cluster.nodes)
-    await kube.delete(f"/api/v1/namespaces/{namespace}/pods")
-    await tonnage.assert_healthy()
 
 
 async def test_the_last_node_can_be_drained(tonnage, cluster):

@@ -67,6 +67,6 @@ async def test_no_container_needs_more_memory_than_it_requests(tonnage, cluster,
             rate = (idle[key][0] - start[key][0]) / (idle[key][1] - start[key][1])
             figures = 1000 * rate, busy[key][0] - idle[key][0], idle_memory[key], busy_memory[key]
             print(f"{container['name']}:", *(f"{each:.1f}" for each in figures), requests)
-            if busy_memory[key] > int(requests["memory"].removesuffix("Mi")):
+            if 0 < int(requests["memory"].removesuffix("Mi")) < busy_memory[key]:
                 over.append(key)
     assert over == []

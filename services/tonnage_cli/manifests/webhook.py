@@ -39,10 +39,10 @@ def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMES
 def _with_attempts(entry: Manifest) -> list[Manifest]:
     """Entries that try the Service several times before `entry` fails closed.
 
-    The API server never repeats a call, and a call that went to a lost node just times out. So each attempt is
-    an entry that fails open. One that is answered marks the pod's status, which makes the later entries pass
-    over the pod, and which the API server discards before it stores the pod. A client can send that mark too,
-    so a pod that arrives with it meets an entry that fails closed.
+    The API server never repeats a call, and a call that went to a lost node just times out. So each attempt
+    is an entry that fails open. One that is answered marks the pod's status, which makes the later entries
+    pass over the pod, and which the API server discards before it stores the pod. A client can send that mark
+    too, so a pod that arrives with it meets an entry that fails closed.
     """
     marked = f'object.?status.?reason.orValue("") == "{REVIEWED}"'
     only_marked = [*entry["matchConditions"], {"name": "marked", "expression": marked}]
