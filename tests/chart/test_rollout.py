@@ -44,9 +44,8 @@ def test_no_users_pod_outranks_ours_and_only_the_agent_evicts():
     classes = {name: chart["PriorityClass", pod["priorityClassName"]] for name, pod in pods(chart).items()}
 
     assert {each["value"] for each in classes.values()} == {1_000_000_000}
-    assert [name for name, each in classes.items() if each["preemptionPolicy"] != "Never"] == [
-        "tonnage-agent"
-    ]
+    evicting = {name for name, each in classes.items() if each["preemptionPolicy"] != "Never"}
+    assert evicting == chart.names("DaemonSet")
     assert render({"nats": {"priorityClassName": "mine"}}).pod("nats")["priorityClassName"] == "mine"
 
 

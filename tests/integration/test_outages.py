@@ -125,3 +125,16 @@ async def test_a_server_that_has_caught_up_stores_what_is_appended_next(tmp_path
         spawn(journal.run())
 
         await until(lambda: all_have(3))
+
+
+async def test_looking_for_a_successor_logs_nothing(one, monkeypatch, caplog):
+    monkeypatch.setattr("tonnage.bus.connection._SUCCESSOR_CHECK_SECONDS", 0.05)
+
+    async def looked_often():
+        return (await one.monitor("nats-0", "varz")).get("total_connections", 0) > 5
+
+    async with one.client("test") as client:
+        await until(looked_often)
+
+        assert (client.stats["reconnects"], caplog.messages) == (0, [])
+    assert "[ERR]" not in one.processes.stack.log("nats-0").read_text()

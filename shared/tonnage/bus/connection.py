@@ -182,6 +182,8 @@ async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
     except (NatsError, OSError, SettingsError):
         return False
     finally:
+        # An orderly close under TLS makes asyncio log a warning.
+        probe.hang_up()
         await _close(probe)
     theirs = probe._server_info
     same_name = theirs.get("server_name") == ours.get("server_name")
