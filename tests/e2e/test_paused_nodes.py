@@ -73,10 +73,13 @@ async def test_a_stock_plugin_that_replaces_the_agent_gets_pods_once_the_pause_h
 
 
 async def test_a_pod_goes_to_another_node_while_an_agent_does_not_answer(world):
+    other = await world.add_node(cards=1)
+    await world.add_pod("filler", mem=16000)
+    await world.running("filler")
     silent, _ = await node_with_a_silent_agent(world)
     await world.add_pod("a", mem=1000)
     await until_paused(world, silent)
 
-    other = await world.add_node(cards=1)
+    await world.delete("filler")
 
     assert (await world.running("a"))["spec"]["nodeName"] == other

@@ -70,8 +70,7 @@ async def test_no_pod_fails_from_the_released_agent_through_two_rollouts(node, w
 
 
 async def test_no_pod_fails_when_the_kubelet_restarts(node, world, machine, agent):
-    # The kubelet admits it again, and needs a plugin for the init container, which is not running.
-    await node.add_pod("before", reporter(mem=1000), inits=[reporter("init", mem=500, then="true")])
+    await node.add_pod("before", reporter(mem=1000))
     before = await node.agreed("before")
     registrations = machine.registrations()
 

@@ -5,7 +5,7 @@ JOURNAL, REPLICA = "bus/journal.py", "bus/replica.py"
 TERM, JANITOR, SETTLER = "tonnage_accounting/term.py", "janitor.py", "settler.py"
 BINDER, LOCKS, RECOUNT = "binder.py", "tonnage_scheduler/locks.py", "ledger/recount.py"
 GANGS, EARMARKS, VICTIMS = "ledger/gangs.py", "ledger/earmarks.py", "ledger/victims.py"
-MUSTER, PREEMPTOR = "muster.py", "preemptor.py"
+MUSTER, PREEMPTOR, ROUNDS = "muster.py", "preemptor.py", "tonnage_scheduler/rounds.py"
 
 
 def never(file, condition):
@@ -171,7 +171,7 @@ _BY_PLOT = {
                 _SEATED,
                 "    for member in (m for m in members if m.uid in claims):\n        desk.terms",
             ),
-            ("rounds.py", 'raise Unavailable(f"member {meta.name} holds no cards")', "return"),
+            (ROUNDS, 'raise Unavailable(f"member {meta.name} holds no cards")', "return"),
             (REQUESTS, ">= gang.size", ">= 1"),
         ],
         "seats-resumed": [(TERM, "self._writer.learn(self._resume)", "pass")],
