@@ -25,6 +25,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]  # It would write under /op
 sandbox_image = "{image}"
 restrict_oom_score_adj = true  # Root may lack CAP_SYS_RESOURCE.
 disable_apparmor = true  # It would load a profile for the whole machine.
+enable_cdi = true
+cdi_spec_dirs = ["/run/cdi"]
 [plugins."io.containerd.grpc.v1.cri".cni]
 conf_dir = "{root}/cni"
 """
@@ -132,7 +134,7 @@ def running_machine(root, kubeconfig):
 
 
 def _furnish(root):
-    for folder in ("bin", "cni", "lib", "log", "run"):
+    for folder in ("bin", "cni", "lib", "log", "run", "run/cdi"):
         (root / folder).mkdir()
     for name, path in programs.node_programs().items():
         (root / "bin" / name).symlink_to(path)
