@@ -1,8 +1,11 @@
 """What the agent says on its node, and how it finds the runtime under which it has NVML."""
 
+import copy
+
 import pynvml
 import pytest
 
+from tests.chart.helm import render
 from tests.support.cdi import write_operator_spec
 from tests.support.waiting import until
 from tonnage.model.agent_report import KEY, RUNTIME_CLASS_LABEL, AgentReport, read_report
@@ -53,7 +56,8 @@ async def test_the_report_follows_the_node(rig):
 
     (rig.vgpu / "libvgpu.so").unlink()
     write_operator_spec(rig.folder / "cdi", minors=[9])
-    problem = f"the agent is waiting for a healthy card; card {rig.cards[0]}: NVIDIA's CDI spec lacks its device node"
+    why = f"card {rig.cards[0]}: NVIDIA's CDI spec lacks its device node"
+    problem = f"the agent is waiting for a healthy card; {why}"
     await until(lambda: is_(device_list="cdi", hami_core="missing", problem=problem))
 
 
@@ -91,3 +95,36 @@ async def test_a_card_that_the_nodes_configuration_holds_back_reaches_no_kubelet
     assert list(rig.kubelet.devices) == [rig.slot(1), rig.slot(3)]
     registered = (await rig.node_annotations())["hami.io/node-nvidia-register"]
     assert [card in registered for card in rig.cards] == [False, True, False, True]
+
+
+@pytest.mark.usefixtures("runtime_class")
+async def test_kubernetes_swaps_the_charts_agents_on_a_labelled_node_and_on_no_other(world):
+    plain, operated = await world.add_node(), await world.add_node()
+    home, rendered = "namespaces/tonnage", render({"agent": {"nodeSelector": {"test": world.namespace}}})
+    names = rendered.names("DaemonSet")
+
+    async def agents_are(expected):
+        pods = (await world.kube.get(f"/api/v1/{home}/pods", dict))["items"]
+        found = [(pod["spec"].get("nodeName", ""), pod["spec"].get("runtimeClassName", "")) for pod in pods]
+        assert sorted(each for each in found if each[0] in world.nodes) == sorted(expected.items())
+        return True
+
+    async def label(value):
+        change = {"metadata": {"labels": {RUNTIME_CLASS_LABEL: value}}}
+        await world.kube.patch(f"/api/v1/nodes/{operated}", change, dict)
+
+    for name in names:
+        # The local stack has none of the chart's priority classes.
+        daemon_set = copy.deepcopy(rendered["DaemonSet", name]) | {"metadata": {"name": name}}
+        del daemon_set["spec"]["template"]["spec"]["priorityClassName"]
+        await world.kube.post(f"/apis/apps/v1/{home}/daemonsets", daemon_set, dict)
+    try:
+        await until(lambda: agents_are({plain: "", operated: ""}))
+        await label("nvidia")
+        await until(lambda: agents_are({plain: "", operated: "nvidia"}))
+        await label(None)
+        await until(lambda: agents_are({plain: "", operated: ""}))
+    finally:
+        for name in names:
+            await world.kube.delete(f"/apis/apps/v1/{home}/daemonsets/{name}")
+        await until(lambda: agents_are({}))

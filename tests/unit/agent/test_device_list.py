@@ -49,7 +49,7 @@ def test_by_default_cards_are_named_by_the_variable_until_the_operator_turns_cdi
     node.scan()
     answer = node.answer()
     assert variables(answer) == {"NVIDIA_VISIBLE_DEVICES": "a"}
-    assert not (answer.cdi_devices or answer.devices or answer.mounts)
+    assert [*answer.cdi_devices, *answer.devices, *answer.mounts] == []
 
     write_operator_spec(node.cdi)
     node.scan()
