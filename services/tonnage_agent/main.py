@@ -51,14 +51,10 @@ async def serve(settings: Settings) -> None:
     if VENDOR not in vendors:
         raise SettingsError("the agent serves NVIDIA cards, and the settings turn nvidia off")
     spec, period = vendors[VENDOR].spec, own.rescan_seconds * _SCANS_PER_CHECK
-    source, device_list = (
-        InventoryFile(own.inventory_file) if own.inventory_file else Nvml(own),
-        DeviceList(own),
-    )
-    inventory, hook = (
-        Inventory(source, own, device_list),
-        Hook(own, device_list, settings.nvidia.gpu_core_policy),
-    )
+    source = InventoryFile(own.inventory_file) if own.inventory_file else Nvml(own)
+    device_list = DeviceList(own)
+    inventory = Inventory(source, own, device_list)
+    hook = Hook(own, device_list, settings.nvidia.gpu_core_policy)
     reporter = Reporter(own, inventory, device_list, hook)
     await reporter.start_inventory(settings.kube_client)
     async with connect_as_configured(settings.kube_client, qps=100, burst=200) as kube:
