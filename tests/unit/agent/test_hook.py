@@ -110,7 +110,8 @@ async def test_the_sweep_keeps_new_folders_foreign_ones_and_what_links_lead_to(v
         prepare(vgpu)
         return set()
 
-    await sweep(hook(vgpu), SimpleNamespace(pod_uids=list_while_a_pod_starts), vgpu / "no-cgroups")
+    cluster, watch = SimpleNamespace(pod_uids=list_while_a_pod_starts), SimpleNamespace(pods={}, deleted={})
+    await sweep(hook(vgpu), cluster, watch, vgpu / "no-cgroups")
 
     assert sorted(path.name for path in old.parent.iterdir()) == [f"{UID}_app", "notes"]
     assert [path.name for path in (vgpu / "variables").iterdir()] == [f"{UID}_app"]
