@@ -52,7 +52,7 @@ def test_the_api_server_accepts_the_other_shapes(release):
             manifest["apiVersion"],
             f"/namespaces/{NAMESPACE}" * ("namespace" in manifest["metadata"]),
         )
-        plural = f"{kind.lower()}s".replace("policys", "policies")
+        plural = f"{kind.lower()}s".replace("policys", "policies").replace("classs", "classes")
         root = "apis" if "/" in version else "api"
         path = f"/{root}/{version}{scope}/{plural}?dryRun=All&fieldValidation=Strict"
         renamed = manifest | {"metadata": manifest["metadata"] | {"name": f"other-{name}"}}
