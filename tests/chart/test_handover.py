@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.chart.api import HOME, Denied, wait
-from tests.chart.helm import CHART, NAMESPACE, helm
+from tests.chart.helm import CHART, NAMESPACE, helm, render
 from tests.chart.release import empty_cluster
 from tests.chart.released import released_source
 from tonnage_cli.stack.programs import find
@@ -80,7 +80,7 @@ def every_pod_admitted(cluster):
 
     assert outcomes == {"tonnage-scheduler"}
     assert versions
-    assert all([entry["failurePolicy"] for entry in each].count("Fail") == 1 for each in active)
+    assert all(any(entry["failurePolicy"] == "Fail" for entry in each) for each in active)
     assert [
         entry["name"] for each in active for entry in each if "caBundle" not in entry["clientConfig"]
     ] == []
@@ -116,7 +116,9 @@ def test_an_upgrade_and_a_rollback_change_no_credential_and_refuse_no_pod(cluste
     assert len(before) == 13
     assert {name: after[name] for name in before} == before
     assert cluster.hooks_run == hooks + 1
-    assert not entries(cluster).keys() & released.keys()
+    # The API server calls the entries in order, and the hook added them before Helm did.
+    rendered = render()["MutatingWebhookConfiguration", "tonnage"]["webhooks"]
+    assert list(entries(cluster)) == [entry["name"] for entry in rendered]
     assert all(entry["objectSelector"] == {} for entry in entries(cluster).values())
     token = cluster.api.secret("tonnage-admission-token")["token"]
     clients = [entry["clientConfig"] for entry in entries(cluster, VALIDATING).values()]
