@@ -10,7 +10,7 @@ import pytest
 from tests.chart.api import HOME, Denied, wait
 from tests.chart.helm import CHART, NAMESPACE, helm, render
 from tests.chart.release import empty_cluster
-from tests.chart.released import released_source
+from tests.support.release import released_source
 from tonnage_cli.stack.programs import find
 
 REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1"

@@ -1,7 +1,7 @@
 """No pod fails because the agent or the kubelet is replaced."""
 
 from tests.e2e.operate.cli import text
-from tests.node.harness.agent import released_source
+from tests.node.harness.agent import released_python_path
 from tests.node.harness.arrivals import pods_arriving
 from tests.node.harness.machine import NODE
 from tests.node.harness.node import reporter
@@ -54,8 +54,8 @@ async def test_an_agent_that_is_stopped_first_serves_the_pod_on_its_way(node, wo
     assert (await node.agreed("b"))["app"][1] == 3000
 
 
-async def test_no_pod_fails_from_the_released_agent_through_two_rollouts(node, world, agent, tmp_path):
-    await agent.restart(released_source(tmp_path))
+async def test_no_pod_fails_from_the_released_agent_through_two_rollouts(node, world, agent):
+    await agent.restart(released_python_path())
     await until(agent.child.ready)
     # The released agent does not end the pause that ours has left.
     await world.annotate_node(NODE, {keys.LOCK: None})

@@ -2,10 +2,11 @@
 
 import json
 
-from tests.cluster.harness import images, release
+from tests.cluster.harness import images
 from tests.cluster.harness.node import INVENTORY_FILE
 from tests.cluster.harness.waiting import PATIENCE_SECONDS
 from tests.containers.support import ROOT
+from tests.support.release import released_source
 
 NAMESPACE = "tonnage"
 # The only values that differ from the defaults describe the nodes: cards from a file, on two NUMA nodes.
@@ -14,7 +15,7 @@ VALUES = {"settings": {"agent": {"inventoryFile": INVENTORY_FILE, "enableNumaTop
 
 def helm_arguments(released=False):
     """For `helm`, which must also be given VALUES. It installs, or upgrades what is there."""
-    chart = (release.source() if released else ROOT) / "charts/tonnage"
+    chart = (released_source() if released else ROOT) / "charts/tonnage"
     words = ["upgrade", "--install", "tonnage", chart, f"--namespace={NAMESPACE}", "--create-namespace"]
     words += ["--wait", f"--timeout={2 * PATIENCE_SECONDS}s"]
     return [*map(str, words), *([f"--set=image.tag={images.RELEASED_TAG}"] if released else [])]

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import yaml
 
-from tests.cluster.harness import release
 from tests.cluster.harness.programs import KUBERNETES, pinned
 from tests.containers.engine import images as engine_images
 from tests.containers.engine.daemon import run_with_engine
@@ -26,11 +25,12 @@ from tests.containers.engine.programs import Wheels
 from tests.containers.support import PROJECT, ROOT
 from tests.node.harness.image import IDLE
 from tests.node.harness.programs import busybox
+from tests.support.release import COMMIT, released_source
 from tonnage_cli.errors import CommandError
 from tonnage_cli.stack import programs
 
 CURRENT = f"tonnage:{PROJECT['project']['version']}"
-RELEASED_TAG = release.COMMIT
+RELEASED_TAG = COMMIT
 WORKLOAD = "tonnage.invalid/workload:1"
 COREDNS = "tonnage.invalid/coredns:1"
 _BASE = "tonnage.invalid/base:1"
@@ -42,7 +42,7 @@ def build(archive):
     """Writes every image into one archive. Layers that have not changed come from the cache."""
     stand_ins = _stand_in_names()
     storage = programs.installed(_Storage())
-    builds = {f"tonnage:{RELEASED_TAG}": release.source(), CURRENT: ROOT}
+    builds = {f"tonnage:{RELEASED_TAG}": released_source(), CURRENT: ROOT}
     print("Building the images", file=sys.stderr)
     with (storage / "lock").open("w") as lock, tempfile.TemporaryDirectory(prefix="tonnage-build-") as folder:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Only one engine at a time can use the storage.
@@ -97,7 +97,7 @@ class _Storage:
 
 
 def all_wheels():
-    return [Wheels(release.source()), Wheels(ROOT)]
+    return [Wheels(released_source()), Wheels(ROOT)]
 
 
 def _defaults(source):
@@ -111,7 +111,7 @@ def _defaults(source):
 
 
 def _stand_in_names():
-    return sorted({WORKLOAD, COREDNS, *_defaults(ROOT).values(), *_defaults(release.source()).values()})
+    return sorted({WORKLOAD, COREDNS, *_defaults(ROOT).values(), *_defaults(released_source()).values()})
 
 
 def _write_stand_ins(shelf):
@@ -123,7 +123,7 @@ def _write_stand_ins(shelf):
         image.program("usr/local/bin/dynamic-cat", Path(shutil.which("cat")))
     with shelf.image("COREDNS", 'ENTRYPOINT ["coredns"]', name=COREDNS) as image:
         _add_go_program(image, "coredns")
-    charts = {pair for source in (release.source(), ROOT) for pair in _defaults(source).items()}
+    charts = {pair for source in (released_source(), ROOT) for pair in _defaults(source).items()}
     for number, (kind, name) in enumerate(sorted(charts)):
         with shelf.image(f"{kind}_{number}", name=name) as image:
             if kind == "KUBE_SCHEDULER":

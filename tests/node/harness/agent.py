@@ -3,15 +3,14 @@
 import asyncio
 import os
 import signal
-import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import yaml
 
 from tests.node.harness.image import IMAGE
 from tests.node.harness.machine import NODE
+from tests.support.release import released_source
 from tests.support.waiting import until
 from tonnage.model import keys
 from tonnage_cli.cluster import administer, create
@@ -22,7 +21,6 @@ from tonnage_cli.stack.child import Child, Program
 from tonnage_cli.stack.commands import PYTHON_ENVIRON
 from tonnage_cli.stack.ports import LOOPBACK
 
-RELEASE = "b1a435b"
 _NOT_IN_THE_RELEASE = ("CGROUP_DIR", "CDI_SPEC_DIRS")
 MEMORY = 16000
 SLOTS = 10
@@ -39,12 +37,9 @@ def write_hook(hook):
     (hook / "vgpu/ld.so.preload").write_text(f"{library}\n")
 
 
-def released_source(folder):
-    """The PYTHONPATH under which an agent is the released one, taken from git's history."""
-    command = ["git", "-C", Path(__file__).parents[3], "archive", RELEASE, "services", "shared"]
-    archive = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return f"{folder}/services:{folder}/shared"
+def released_python_path():
+    """The PYTHONPATH under which an agent is the released one."""
+    return f"{released_source()}/services:{released_source()}/shared"
 
 
 async def agent_token(stack):

@@ -1,13 +1,14 @@
-"""The last release's source, from git history: the chart and the image that users upgrade from."""
+"""The last release's source, from git history: what users upgrade from."""
 
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
-from tests.containers.support import ROOT
 from tonnage_cli.errors import CommandError
 from tonnage_cli.stack import programs
 
 COMMIT = "b1a435b"
+_CHECKOUT = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,9 @@ class _Source:
     label = f"release-{COMMIT}"
 
     def install(self, prefix):
-        archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True, timeout=120)
+        archive = subprocess.run(
+            ["git", "-C", _CHECKOUT, "archive", COMMIT], capture_output=True, timeout=120
+        )
         if archive.returncode:
             raise CommandError(
                 f"the upgrade starts from commit {COMMIT}, which git cannot read here"
@@ -24,5 +27,6 @@ class _Source:
         subprocess.run(["tar", "-x", "-C", prefix], input=archive.stdout, check=True, timeout=120)
 
 
-def source():
+def released_source():
+    """Its folder in the cache."""
     return programs.installed(_Source())
