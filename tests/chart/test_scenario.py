@@ -63,7 +63,8 @@ async def test_the_agent_has_a_container_refitted_and_gives_it_hami_core(release
         await kubelet.stop()
 
     library = release.host / "local" / "vgpu" / "libvgpu.so"
-    assert (kubelet.mounts[str(library)], library.read_text()) == ((str(library), True), "HAMi-core")
+    assert kubelet.mounts[str(library)] == (str(library.resolve()), True)
+    assert library.read_text() == "HAMi-core"
     await until(lambda: world.heard("claim.moved"))
     assert list((await world.claims())["p"]["cards"]) == [new]
     await world.until_unlocked(AGENT_NODE)
