@@ -19,7 +19,9 @@ _COMMIT = "reply = await self.accounts.commit(meta.uid, job.node, meta.version)\
 _COMMIT += "        if reply.refused in (Refused.NO_HOLD"
 _REUSE = "if (held := self._claim(job)) and held.version and held.node == job.node: "
 _REUSE += "return Reply(claim=held, cards=self.replica.planner.books.nodes[job.node].cards)"
-_UNMOVE = "claim = replace(claim, state=State.BOUND, target=(), cards=peak(claim.grants))"
+_UNMOVE = (
+    "claim = replace(claim, state=State.BOUND, target=(), cards=held(claim.grants, init_done=claim.shrunk))"
+)
 _FIT = "books.site(node, books.room(pod.namespace, traits))"
 _TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
 _POST = "await self._post(job, self._b"
