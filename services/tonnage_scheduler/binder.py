@@ -108,9 +108,9 @@ class Binder:
             await self._reserve(job, demand)
         leave = partial(self.detours.leave_if_slow, job.pod, demand, job.node)
         async with self.locks.turn(job.node, leave) if locks else nullcontext():
-            await self._bind_in_turn(job, demand, locks)
+            await self._bind_in_turn(job, demand)
 
-    async def _bind_in_turn(self, job: _Bind, demand: Demand, locks: tuple[str, ...]) -> None:
+    async def _bind_in_turn(self, job: _Bind, demand: Demand) -> None:
         """Each round has its own commit, so the ledger knows the version of every Binding that may land."""
         trouble = "it kept changing"
         for round_ in range(_ROUNDS):
@@ -120,7 +120,7 @@ class Binder:
             # Its annotations may have grown since filter.
             check_room(job.pod, demand, self.replica.planner.books.nodes.values())
             try:
-                await self.locks.take(job.node, job.pod.metadata, locks)
+                await self.locks.take(job.node, job.pod.metadata, demand)
                 if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:
                     await self._post(job, self._binding_metadata(job, reply.claim, reply))
                     return

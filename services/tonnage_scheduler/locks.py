@@ -1,7 +1,7 @@
 """Takes node locks, in turn. The device plugin unlocks, or else accounting does, on evidence.
 
-On a node that Tonnage's agent serves, a lock is good for a Binding only once the agent has confirmed it. The
-kubelet takes up to 10 s to report that a plugin has gone, and fails every pod that it is sent meanwhile.
+On a node that Tonnage's agent serves, a pod with NVIDIA cards is bound only once the agent has confirmed its
+lock. The kubelet takes up to 10 s to report that a plugin has gone, and fails such pods meanwhile.
 """
 
 import asyncio
@@ -150,11 +150,14 @@ class Locks:
             else:
                 del self._queues[node]
 
-    async def take(self, node: str, pod: Metadata, wanted: Sequence[str]) -> None:
+    async def take(self, node: str, pod: Metadata, demand: Demand) -> None:
         """Locks the node for a Binding that will carry the pod's version. Call it during a `turn`.
 
         All of the locks are taken in one patch, so no pod holds one while it waits for another.
         """
+        wanted = self._vendors.locks(demand.asks)
+        # Other vendors' plugins share the lock, and serve their pods whatever has become of the agent.
+        for_agent = any(vendor.spec.register_key == REGISTER_KEY for vendor in self._vendors.of(demand.asks))
         while wanted:
             # Without a version to compare, the patch would overwrite whatever lock is there.
             if (view := self._views.get(node)) is None:
@@ -169,9 +172,9 @@ class Locks:
                     await self._wait(node, other)
             elif not all(key in view.locks and view.locks[key].version >= pod.version for key in wanted):
                 taken = await self._swap(node, view, _locks_for(pod, wanted))
-                if taken and view.confirmed is None:
+                if taken and (view.confirmed is None or not for_agent):
                     return
-            elif keys.LOCK in wanted and view.unconfirmed:
+            elif for_agent and view.unconfirmed:
                 with (
                     metrics.timed(metrics.LOCK_WAIT, stage="agent"),
                     step("wait for the agent", kind=SpanKind.INTERNAL),

@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from tests.support.waiting import until
-from tests.support.world import BY_HAND
+from tests.support.world import BY_HAND, container
 from tonnage.kube.pause import LOCK_EXPIRY, PAUSE_SECONDS
 from tonnage.ledger.locks import read_lock
 from tonnage.model import keys
@@ -16,9 +16,10 @@ async def annotations(world, node):
     return (await world.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]["annotations"]
 
 
-async def node_with_a_silent_agent(world):
+async def node_with_a_silent_agent(world, **options):
     """The node, and the registration that a stock plugin would write for it."""
-    node = await world.add_node(cards=1, kubelet=False)
+    node = await world.add_node(cards=1, kubelet=False, **options)
+    await world.until_placeable(node)
     stock = (await annotations(world, node))[REGISTER_KEY]
     agents = [card | {"confirmsLocks": True} for card in json.loads(stock)]
     await world.annotate_node(node, {REGISTER_KEY: json.dumps(agents)})
@@ -83,3 +84,14 @@ async def test_a_pod_goes_to_another_node_while_an_agent_does_not_answer(world):
     await world.delete("filler")
 
     assert (await world.running("a"))["spec"]["nodeName"] == other
+
+
+async def test_another_vendors_pod_does_not_wait_for_the_agent(world):
+    registration = {"hami.io/node-dcu-register": "DCU-a,10,16000,100,DCU-K100,0,true:"}
+    node, _ = await node_with_a_silent_agent(
+        world, annotations=registration, resources={"hygon.com/dcunum": 10}
+    )
+    limits = {"hygon.com/dcunum": 1, "hygon.com/dcumem": 1000, "hygon.com/dcucores": 10}
+    pod = await world.add_pod("a", container(gpu=0, **limits), scheduler=BY_HAND)
+
+    assert await world.bind(pod, node) == ""

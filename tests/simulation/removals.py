@@ -23,7 +23,7 @@ _UNMOVE = (
     "claim = replace(claim, state=State.BOUND, target=(), cards=held(claim.grants, init_done=claim.shrunk))"
 )
 _FIT = "books.site(node, books.room(pod.namespace, traits))"
-_TAKE = "await self.locks.take(job.node, job.pod.metadata, locks)"
+_TAKE = "await self.locks.take(job.node, job.pod.metadata, demand)"
 _POST = "await self._post(job, self._b"
 _LOAD = "versions = {kind: await self._load(kind) for kind in _PATHS}"
 _SETTLE = "self._kube.patch(path, patch, Pod, background=True)"
