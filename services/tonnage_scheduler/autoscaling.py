@@ -7,8 +7,6 @@ judged as loaded as they are. Any other node is a template for a new one, whose 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from tonnage.bus.replica import Replica
 from tonnage.ledger.books import NodeChange, QuotaChange
 from tonnage.ledger.planner import Planner
@@ -16,7 +14,7 @@ from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.reasons import Reason
-from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, template_cards
+from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, as_new, for_new_cards, template_cards
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.filter import Verdict, as_text
 from tonnage_scheduler.pending import Pending
@@ -68,16 +66,13 @@ class Autoscaling:
         planner.books.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         with real.what_if(real.without([meta.uid])):
             planner.books.used[meta.namespace] = real.used.get(meta.namespace, {})
-        verdict = _judge(planner, pod, _with_dashes(demand), [node.metadata.name for node in templates])
+        verdict = _judge(planner, pod, for_new_cards(demand), [node.metadata.name for node in templates])
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
 
     def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
         """A template that was copied from a real node registers its cards. Others are read from labels."""
         found = self.vendors.inventory(template)[0] or self._from_labels(template, demand)
-        if found is None:
-            return None
-        cards = tuple(replace(card, type=card.type.replace(" ", "-")) for card in found.cards)
-        return replace(found, cards=cards)
+        return as_new(found) if found else None
 
     def _from_labels(self, template: Node, demand: Demand) -> Inventory | None:
         if _NVIDIA not in self.vendors:
@@ -98,15 +93,3 @@ def _judge(planner: Planner, pod: Pod, demand: Demand, names: Sequence[str]) -> 
     if plans:
         return Verdict([plan.node for plan in plans], {})
     return Verdict([], refusals(planner, pod, demand, names))
-
-
-def _with_dashes(demand: Demand) -> Demand:
-    """Spells the models that a pod selects as a label must, so that `Tesla T4` finds `Tesla-T4`."""
-
-    def dashed(models: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(model.replace(" ", "-") for model in models)
-
-    selectors = (ask.selector for ask in demand.asks)
-    spelt = (replace(old, types=dashed(old.types), not_types=dashed(old.not_types)) for old in selectors)
-    asks = tuple(replace(ask, selector=new) for ask, new in zip(demand.asks, spelt, strict=True))
-    return replace(demand, asks=asks)

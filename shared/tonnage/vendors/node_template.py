@@ -1,4 +1,4 @@
-"""The NVIDIA cards that a node would have, read from an autoscaler's template for it.
+"""The cards that a node would have, read from an autoscaler's template for it.
 
 A node group at zero has no node to copy, so its template has no registration annotation. It has only what the
 cloud and the operator say of the machine: labels and a capacity.
@@ -7,10 +7,13 @@ cloud and the operator say of the machine: labels and a capacity.
 import re
 from dataclasses import dataclass
 
-from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
+from msgspec.structs import replace
+
+from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card, Demand, Inventory, Selector
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Node
 from tonnage.vendors.capacity import whole
+from tonnage.vendors.selectors import NO_CARD
 from tonnage.vendors.spec import VendorSpec
 
 # GPU Feature Discovery's labels. Its product is the driver's name for the card, with dashes for spaces.
@@ -84,6 +87,36 @@ def template_cards(node: Node, spec: VendorSpec, sharing: Sharing) -> TemplateCa
         for index in range(count)
     )
     return TemplateCards(cards, sized=offered > 0)
+
+
+def as_new(inventory: Inventory) -> Inventory:
+    """A new node's cards. They have none of the faults or cordons of the node that the template copies."""
+    cards, allocatable = [], dict(inventory.allocatable)
+    for card in inventory.cards:
+        cards.append(replace(card, type=_dashed(card.type), healthy=not card.closed, cordoned=False))
+        # The kubelet does not count a failed card's slots.
+        if card.failed and card.vendor in allocatable:
+            allocatable[card.vendor] += card.slots
+    return replace(inventory, cards=tuple(cards), allocatable=allocatable)
+
+
+def for_new_cards(demand: Demand) -> Demand:
+    """The demand, to be judged against `as_new`.
+
+    A template may repeat the ids of a real node's cards, but no new card will have one. Otherwise a pod that
+    waits for one particular card would have the autoscaler add node after node.
+    """
+
+    def renewed(old: Selector) -> Selector:
+        types, not_types = tuple(map(_dashed, old.types)), tuple(map(_dashed, old.not_types))
+        return replace(old, types=types, not_types=not_types, ids=(NO_CARD,) if old.ids else (), not_ids=())
+
+    return replace(demand, asks=tuple(replace(ask, selector=renewed(ask.selector)) for ask in demand.asks))
+
+
+def _dashed(model: str) -> str:
+    """Spells a model as a label must, so that `Tesla T4` finds `Tesla-T4`."""
+    return model.replace(" ", "-")
 
 
 def _count(node: Node, spec: VendorSpec) -> int:

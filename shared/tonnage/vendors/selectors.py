@@ -9,7 +9,7 @@ TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _MAX_LENGTH = 16_384
 _MODES = ("hami-core", "mig", "mps")
-_NO_CARD = ","  # no id can hold a comma
+NO_CARD = ","  # no id can hold a comma
 
 
 def read_selector(annotations: Annotations, keys: SelectorKeys, *, strict: bool) -> Selector:
@@ -32,7 +32,7 @@ def read_selector(annotations: Annotations, keys: SelectorKeys, *, strict: bool)
     return Selector(
         types=items(text(keys.types).upper()),
         not_types=items(text(keys.not_types).upper()),
-        ids=ids or ((_NO_CARD,) if lists else ()),
+        ids=ids or ((NO_CARD,) if lists else ()),
         not_ids=tuple(id_ for key in keys.not_ids for id_ in items(text(key))),
         mode=mode,
         same_numa=flag(annotations, keys.same_numa, strict=strict),

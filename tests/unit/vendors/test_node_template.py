@@ -1,14 +1,21 @@
-"""The cards that are read from an autoscaler's template for a node group at zero."""
+"""The cards that are read from an autoscaler's template for a node group."""
 
+import msgspec
 import pytest
 
+from tonnage.ledger.books import NodeChange
+from tonnage.ledger.planner import Planner
+from tonnage.model import keys
+from tonnage.model.devices import Policy
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Metadata, Node, NodeStatus
+from tonnage.model.objects import Metadata, Node, NodeStatus, Pod
 from tonnage.runtime.settings import Settings
-from tonnage.vendors.node_template import Sharing, template_cards
+from tonnage.vendors.node_template import Sharing, as_new, for_new_cards, template_cards
 from tonnage.vendors.registry import Vendors
+from tonnage_cli.simulation.nodes import REGISTER, card_id, simulated_node
 
-SPEC = Vendors(Settings())["NVIDIA"].spec
+VENDORS = Vendors(Settings())
+SPEC = VENDORS["NVIDIA"].spec
 GKE, EKS = "cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator"
 COUNT, MEMORY, PRODUCT = (f"nvidia.com/gpu.{name}" for name in ("count", "memory", "product"))
 PLAIN = Sharing(10, 1, 1)
@@ -56,3 +63,33 @@ def test_an_unknown_model_has_no_size_and_a_node_without_a_count_has_no_cards():
 def test_a_number_that_cannot_be_right_names_the_label(labels, count, named):
     with pytest.raises(Invalid, match=named):
         read(labels, gpu=count)
+
+
+def fits_a_copy_of(node, annotations=None):
+    """Whether a pod that asks for one card fits a template that was copied from the node."""
+    container = {"name": "app", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    pod = {"metadata": {"annotations": annotations or {}}, "spec": {"containers": [container]}}
+    demand = for_new_cards(VENDORS.demand(msgspec.convert(pod, Pod), Policy()))
+    planner = Planner(VENDORS)
+    planner.books.apply(NodeChange("new", as_new(VENDORS.inventory(msgspec.convert(node, Node))[0])))
+    return bool(planner.plans("", "default", demand, ["new"]))
+
+
+def test_a_new_node_has_none_of_the_cards_that_a_pod_names_by_id():
+    node, card = simulated_node("real", cards=1), card_id("real", 0)
+
+    assert not fits_a_copy_of(node, {"nvidia.com/use-gpuuuid": card})
+    assert fits_a_copy_of(node, {"nvidia.com/nouse-gpuuuid": card})
+
+
+def test_a_new_node_has_no_cordon_and_no_failed_card_but_needs_a_plugin():
+    node = simulated_node("real", cards=1)
+    annotations = node["metadata"]["annotations"]
+    annotations[keys.CORDON] = "0"
+    assert fits_a_copy_of(node)
+
+    node["status"]["allocatable"]["nvidia.com/gpu"] = "0"
+    assert not fits_a_copy_of(node)
+
+    annotations[REGISTER] = annotations[REGISTER].replace('"health":true', '"health":false')
+    assert fits_a_copy_of(node)
