@@ -86,16 +86,18 @@ class Inventory:
         """A scan without the cards that the settings hold back, and with the others ready to be given out."""
         scan = await self._source.scan()
         self._unseen_uuids -= {gpu.id.lower() for gpu in scan.gpus}
-        gpus = [gpu for gpu in scan.gpus if not self._held_back(gpu)]
-        if mig := [gpu.id for gpu in gpus if gpu.mig]:
+        if mig := [gpu.id for gpu in scan.gpus if gpu.mig and not self._held_back(gpu)]:
             raise SettingsError(
                 f"MIG is enabled on {', '.join(mig)}, and this agent does not serve MIG cards; "
                 "run HAMi's device plugin on this node instead, or disable MIG"
             )
+        # Every card is made ready, because the containers on one that is now held back may have to restart.
         gpus = [
-            replace(gpu, memory=gpu.memory or self._settings.pre_configured_device_memory) for gpu in gpus
+            replace(gpu, memory=gpu.memory or self._settings.pre_configured_device_memory)
+            for gpu in await asyncio.to_thread(self._device_list.prepare, scan.gpus)
+            if not self._held_back(gpu)
         ]
-        sized = await asyncio.to_thread(self._device_list.prepare, [gpu for gpu in gpus if gpu.memory])
+        sized = [gpu for gpu in gpus if gpu.memory]
         problems = {gpu.id: _NO_MEMORY for gpu in gpus if not gpu.memory}
         problems |= {gpu.id: gpu.problem for gpu in sized if gpu.problem}
         for card, problem in problems.items() - self._problems.items():

@@ -1,6 +1,9 @@
+import json
+
 import msgspec
 import pytest
 
+from tests.support.cdi import write_operator_spec
 from tonnage.model.objects import Metadata, Node
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import SettingsError
@@ -35,6 +38,16 @@ async def test_the_registration_is_scaled_and_in_hamis_form(tmp_path):
     read = Nvidia(NvidiaSettings()).discover(Node(Metadata(annotations=annotations)), [])
     assert (read.cards, read.links) == (cards, links)
     assert write_scores({"a": {}}) is None
+
+
+async def test_a_card_that_is_held_back_keeps_its_cdi_device_for_the_containers_that_have_it(tmp_path):
+    write_operator_spec(tmp_path / "cdi")
+    text = "cards: [{id: a, memory: 1}, {id: b, memory: 1}]"
+    inventory = await started(tmp_path, text, filterDevices={"index": [0]})
+
+    spec = json.loads((tmp_path / "cdi/tonnage.io-gpu.json").read_text())
+    assert [device["name"] for device in spec["devices"]] == ["a", "b"]
+    assert list(inventory.cards) == ["b"]
 
 
 async def test_followers_are_woken_only_by_a_change(tmp_path):
