@@ -152,6 +152,18 @@ def test_the_per_node_settings_reach_the_agent_and_a_change_restarts_it():
         render({"agent": {"nodeConfig": "config.json"}})
 
 
+@pytest.mark.parametrize("in_config_map", [False, True])
+def test_per_node_settings_that_no_agent_could_parse_stop_the_upgrade(in_config_map):
+    def rendered(text):
+        text = json.dumps({"data": {"config.json": text}}) if in_config_map else text
+        return render({"agent": {"nodeConfig": text}})["ConfigMap", "tonnage-node-config"]["data"]
+
+    text = json.dumps({"nodeconfig": [{"name": "gpu-1", "devicesplitcount": 4}]}, indent="\t")
+    assert "gpu-1" in rendered("\ufeff" + text.replace("\n", "\r\n"))["config.json"]
+    with pytest.raises(Refused, match=r"agent.nodeConfig cannot be parsed: .*line \d"):
+        rendered(text.replace('"gpu-1",', '"gpu-1"'))
+
+
 def test_each_version_of_hami_core_keeps_a_file_of_its_own(tmp_path):
     (image := tmp_path / "image").mkdir()
     (host := tmp_path / "host").mkdir()

@@ -39,3 +39,15 @@ the agent's label has only the second, and any other node only the first.
 {{- end }}
 {{- toYaml $spec }}
 {{- end }}
+
+{{/* (the text of agent.nodeConfig): refuses a file that no agent could parse, before it replaces one that works. */}}
+{{- define "tonnage.checkNodeConfig" -}}
+{{- if not (contains "nodeconfig" (lower .)) }}
+  {{- fail "agent.nodeConfig has no list called nodeconfig; give it the text of HAMi's config.json, saved as UTF-8, with --set-file" }}
+{{- end }}
+{{- /* Like the agent, it takes JSON or YAML, bare or in a ConfigMap. */}}
+{{- $text := dig "data" "config.json" . (fromYaml .) | trimPrefix "\ufeff" }}
+{{- if and (fromJson $text).Error (fromYaml $text).Error }}
+  {{- fail (printf "agent.nodeConfig cannot be parsed: %s" (fromYaml $text).Error) }}
+{{- end }}
+{{- end }}

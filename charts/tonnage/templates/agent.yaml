@@ -37,9 +37,7 @@ lacks the annotation below does not, so its successor must start first and pause
   {{- end }}
 {{- end }}
 {{- with .Values.agent.nodeConfig }}
-{{- if not (contains "nodeconfig" (lower .)) }}
-{{- fail "agent.nodeConfig has no list called nodeconfig; give it the text of HAMi's config.json, with --set-file" }}
-{{- end }}
+{{- include "tonnage.checkNodeConfig" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
