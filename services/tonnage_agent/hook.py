@@ -63,7 +63,8 @@ class Hook:
         return replace(devices, env=devices.env | limited.env, mounts=devices.mounts + limited.mounts)
 
     def _limit(self, turn: Turn, cards: Cards) -> Setup:
-        env, problem, whole = limits.environment(turn, self._settings), self.problem(), _whole(turn, cards)
+        env = limits.environment(turn, cards, self._settings)
+        problem, whole = self.problem(), _whole(turn, cards)
         if problem and not whole:
             raise Unservable(problem)
         if problem or self._settings.enforcement == "none":

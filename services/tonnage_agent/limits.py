@@ -9,7 +9,9 @@ from collections.abc import Mapping
 
 from tonnage.model.objects import EnvVar
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.vendors.slice_notes import in_drivers_order
 from tonnage_agent.errors import Unservable
+from tonnage_agent.replicas import Cards
 from tonnage_agent.turns import Turn
 
 CARDS = "NVIDIA_VISIBLE_DEVICES"
@@ -29,11 +31,14 @@ _CACHE_PATH = re.compile(r"(?:/\w[-.\w]*)*/vgpu/[-\w]+\.cache", re.ASCII)
 _OUR_ANNOTATION = re.compile(r"metadata\.annotations\['((?:[-a-z0-9.]+\.)?tonnage\.io/[^']+)'\]")
 
 
-def environment(turn: Turn, settings: AgentSettings) -> dict[str, str]:
+def environment(turn: Turn, cards: Cards, settings: AgentSettings) -> dict[str, str]:
     env = {CARDS: ",".join(turn.cards), CORES: str(turn.grants[0].cores)}
-    for index, grant in enumerate(turn.grants):
+    for index, grant in enumerate(in_drivers_order(turn.grants, cards)):
         # To HAMi-core, 0 means no limit.
         env |= {f"{MEMORY}_{index}": f"{max(grant.memory, 1)}m", f"{CORES}_{index}": str(grant.cores)}
+    if len({grant.memory for grant in turn.grants}) > 1:
+        # Otherwise CUDA puts the fastest card first, and it would get another card's limit.
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     env[CORE_POLICY] = "disable" if settings.disable_core_limit else "default"
     if settings.device_memory_scaling > 1:
         env["CUDA_OVERSUBSCRIBE"] = "true"

@@ -5,6 +5,8 @@ import pytest
 
 from tests.unit.agent.builders import TURNS, UID, cards, container, pod
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.vendors.config import DeviceConfig
+from tonnage.vendors.registry import Vendors
 from tonnage_agent.device_list import DeviceList
 from tonnage_agent.errors import Unservable
 from tonnage_agent.hook import Hook
@@ -68,6 +70,29 @@ def test_only_a_container_with_whole_cards_may_opt_out_of_the_preload(vgpu, size
     served = pod(f"a,NVIDIA,{size}:;", container(env=[{"name": "CUDA_DISABLE_CONTROL", "value": value}]))
 
     assert ("/etc/ld.so.preload" in mounts(prepare(vgpu, served))) == preloaded
+
+
+def test_unequal_limits_are_numbered_as_the_driver_numbers_the_cards(vgpu):
+    env = prepare(vgpu, pod("b,NVIDIA,8000,0:a,NVIDIA,2000,0:;", container(count=2)), 2).env
+
+    assert (env["CUDA_DEVICE_MEMORY_LIMIT_0"], env["CUDA_DEVICE_MEMORY_LIMIT_1"]) == ("2000m", "8000m")
+    assert env["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    assert "CUDA_DEVICE_ORDER" not in prepare(vgpu).env
+
+
+def test_limits_that_a_manifest_reads_from_the_binding_are_in_the_same_order(vgpu):
+    def noted(name, key):
+        field = {"fieldPath": f"metadata.annotations['{key}.slice.tonnage.io/app']"}
+        return {"name": name, "valueFrom": {"fieldRef": field}}
+
+    env = [noted(f"CUDA_DEVICE_MEMORY_LIMIT_{index}", f"memory-{index}") for index in (0, 1)]
+    app = container(count=2, env=[*env, noted("NVIDIA_VISIBLE_DEVICES", "cards")])
+    devices = "b,NVIDIA,8000,0:a,NVIDIA,2000,0:;"
+    turn = TURNS.next(pod(devices, app), 2)
+    notes = Vendors(DeviceConfig()).encode(turn.pod, "n", turn.grants, cards(a=0, b=0).values(), 0)
+
+    variables = mounts(prepare(vgpu, pod(devices, app, annotations=notes), 2))["/overrideEnv"].read_text()
+    assert {"CUDA_DEVICE_MEMORY_LIMIT_0=2000m", "CUDA_DEVICE_MEMORY_LIMIT_1=8000m"} <= set(variables.split())
 
 
 def test_a_licence_is_mounted_if_there_is_one(vgpu):
