@@ -76,7 +76,8 @@ def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors
         if container.name not in old:
             if granted:
                 _check_not_privileged(container)
-            _edit_env(container, f"/spec/ephemeralContainers/{index}", Defaults(), (), vendors, edits)
+            path = f"/spec/ephemeralContainers/{index}"
+            _edit_env(container, path, Defaults(), (), pod.spec.runtime_class_name, vendors, edits)
     return Admitted(edits.patch, None, edits.warnings, pod)
 
 
@@ -87,7 +88,7 @@ def _without_grant(
     for (path, container), own in zip(_containers(pod), defaults, strict=True):
         asked = plugin_runtimes(container, settings, vendors)
         kept_off |= bool(asked)
-        _edit_env(container, path, own, asked, vendors, edits)
+        _edit_env(container, path, own, asked, pod.spec.runtime_class_name, vendors, edits)
     if kept_off:
         edits.patch += keep_off_served_nodes(pod)
         edits.warnings.append(
@@ -101,6 +102,7 @@ def _with_grant(
     pod: Pod, demand: Demand, defaults: list[Defaults], settings: Settings, vendors: Vendors, edits: _Edits
 ) -> Admitted:
     _check_alignment(pod)
+    runtime_class = _runtime_class(pod, demand, vendors)
     annotations: dict[str, str] = {}
     for position, ((path, container), own) in enumerate(zip(_containers(pod), defaults, strict=True)):
         _check_not_privileged(container)
@@ -113,7 +115,7 @@ def _with_grant(
             )
         for ask, spec in asks:
             hold_limits(container, ask, spec, pod.metadata.annotations, settings, own)
-        _edit_env(container, path, own, asked, vendors, edits)
+        _edit_env(container, path, own, asked, runtime_class, vendors, edits)
         annotations |= own.annotations
     edits.warnings += _untold(demand, vendors)
     edits.patch += annotate(pod.metadata.annotations, annotations)
@@ -172,10 +174,12 @@ def _edit_env(
     path: str,
     defaults: Defaults,
     asked: Collection[ContainerRuntime],
+    runtime_class: str | None,
     vendors: Vendors,
     edits: _Edits,
 ) -> None:
-    hidden = confine(container, dict.fromkeys(vendor.spec.container_runtime for vendor in vendors), asked)
+    runtimes = dict.fromkeys(vendor.spec.container_runtime for vendor in vendors)
+    hidden = confine(container, runtimes, asked, runtime_class)
     wanted = {name: EnvVar(name, value) for name, value in (defaults.env | hidden).items()}
     wanted |= {name: from_annotation(name, key) for name, key in defaults.env_from_annotations.items()}
     edits.patch += edit_env(container, path, wanted, defaults.dropped_env)
@@ -212,12 +216,17 @@ def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
             yield f"several containers ask for {spec.word} cards; its plugin is told the cards of only one"
 
 
+def _runtime_class(pod: Pod, demand: Demand, vendors: Vendors) -> str | None:
+    """The pod's own, or else the one that the settings give a vendor of its cards."""
+    classes = (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)
+    return pod.spec.runtime_class_name or next(filter(None, classes), None)
+
+
 def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
     name = settings.scheduler.name
     if pod.spec.scheduler_name != name:
         edits.patch.append({"op": "add", "path": "/spec/schedulerName", "value": name})
-    classes = (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)
-    runtime = pod.spec.runtime_class_name or next(filter(None, classes), None)
+    runtime = _runtime_class(pod, demand, vendors)
     if runtime and not pod.spec.runtime_class_name:
         edits.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime})
     return replace(pod, spec=replace(pod.spec, scheduler_name=name, runtime_class_name=runtime))

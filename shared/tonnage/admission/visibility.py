@@ -12,7 +12,10 @@ from tonnage.vendors.container_runtimes import ContainerRuntime
 
 
 def confine(
-    container: Container, runtimes: Collection[ContainerRuntime], asked: Collection[ContainerRuntime]
+    container: Container,
+    runtimes: Collection[ContainerRuntime],
+    asked: Collection[ContainerRuntime],
+    runtime_class: str | None,
 ) -> dict[str, str]:
     """The variables that leave the container only what the plugins of the `asked` runtimes give it."""
     hidden: dict[str, str] = {}
@@ -22,7 +25,7 @@ def confine(
     _check_mounts(container, tuple(folder for runtime in runtimes for folder in runtime.mounted_lists))
     for runtime in runtimes:
         if runtime not in asked and runtime.variable and not _hides_its_own(container, runtime):
-            hidden[runtime.variable] = runtime.no_cards[0]
+            hidden[runtime.variable] = (runtime_class and runtime.no_cards_under_class) or runtime.no_cards[0]
     return hidden
 
 

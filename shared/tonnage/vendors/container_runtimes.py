@@ -15,9 +15,11 @@ class ContainerRuntime:
     mounted_lists: tuple[str, ...] = ()
     # How the variables start by which a plugin limits a slice, or by which a container could lift that.
     limit_variables: tuple[str, ...] = ()
+    # What admission sets in a pod that has a RuntimeClass, if only one of `no_cards` is safe there.
+    no_cards_under_class: str = ""
 
 
-# `none` adds the driver's libraries, and `void` adds nothing.
+# `none` adds the driver's libraries, and `void` adds nothing. The GPU Operator's class rejects `none`.
 NVIDIA = ContainerRuntime(
     "NVIDIA_VISIBLE_DEVICES",
     ("void", "none"),
@@ -31,6 +33,7 @@ NVIDIA = ContainerRuntime(
         "CUDA_REDIRECT",
         "ACTIVE_OOM_KILLER",
     ),
+    no_cards_under_class="void",
 )
 AMD = ContainerRuntime(
     "AMD_VISIBLE_DEVICES",

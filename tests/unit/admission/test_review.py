@@ -151,6 +151,24 @@ def test_environment(nvidia, app, expected):
     assert admit(pod_json(app), nvidia=nvidia)["spec"]["containers"][0]["env"] == expected["env"]
 
 
+@pytest.mark.parametrize(
+    ("app", "own_class", "given_class", "value"),
+    [
+        (gpu(1), "", "", "none"),
+        (gpu(1), "", "nvidia", "void"),
+        (gpu(1), "nvidia", "", "void"),
+        (container(), "nvidia", "", "void"),
+        (container(), "", "nvidia", "none"),
+    ],
+)
+def test_overwrite_env_sets_no_value_that_a_runtime_class_may_reject(app, own_class, given_class, value):
+    pod = pod_json(app, container() | {"name": "helper"})
+    pod["spec"] |= {"runtimeClassName": own_class} if own_class else {}
+    result = admit_whole(pod, nvidia={"overwriteEnv": True, "runtimeClassName": given_class})
+
+    assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": value} in result["spec"]["containers"][1]["env"]
+
+
 def test_the_variable_that_takes_effect_is_the_one_overwritten():
     hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}
     indirect = {"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}
