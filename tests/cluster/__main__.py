@@ -12,7 +12,7 @@ from tests.cluster.harness.cluster import FOLDER_VARIABLE
 from tests.containers.engine.isolation import run_as_root, run_isolated
 from tests.containers.support import ROOT
 
-_HERE = Path(__file__).parent
+_IN_CI = "tests/cluster/test_traffic.py tests/cluster/test_operations.py"
 
 
 def parse_arguments():
@@ -37,7 +37,7 @@ def inner_command(options, pytest_arguments):
     if options.up is not None:
         family = "ipv6" if options.ipv6 else "ipv4"
         return [sys.executable, "-m", "tests.cluster.harness.session", family, *options.up]
-    paths = _HERE if options.all else _HERE / "test_operations.py"
+    paths = "tests/cluster" if options.all else _IN_CI
     # Every wait has a limit of its own.
     settings = ["-o", f"testpaths={paths}", "-o", "timeout=3600", "--verbose", "--durations=0"]
     return [sys.executable, "-m", "pytest", *settings, *pytest_arguments]
