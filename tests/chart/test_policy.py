@@ -3,7 +3,7 @@
 import pytest
 
 from tests.chart.api import HOME, Denied, wait
-from tests.chart.helm import NAMESPACE
+from tests.chart.helm import NAMESPACE, render
 from tests.chart.release import REPLICAS
 from tests.support.world import BY_HAND, container
 from tonnage.vendors.config import DeviceConfig
@@ -117,16 +117,26 @@ async def test_only_device_pods_need_the_webhook(release, world):
     assert (await world.add_pod("device", mem=1))["spec"]["schedulerName"] == "tonnage-scheduler"
 
 
+async def test_our_priority_classes_serve_no_other_namespace(release, world):
+    classes = render().names("PriorityClass")
+    assert {release.pod(name).pod["spec"]["priorityClassName"] for name in REPLICAS} == classes
+
+    for name in classes:
+        for cards in (0, 1):
+            pod = world.manifest("p", gpu=cards, spec={"priorityClassName": name})
+            with pytest.raises(Denied, match="only for Tonnage's own pods"):
+                release.api("POST", world.pods_path, pod)
+
+
 def test_all_pods_but_the_agent_meet_the_restricted_standard(release):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     release.api("POST", "/api/v1/namespaces", {"metadata": {"name": "restricted", "labels": labels}})
     release.api.new_account("any", "restricted", role=None)
     violators = []
     for name in REPLICAS:
-        pod = {
-            "metadata": {"name": name},
-            "spec": release.pod(name).pod["spec"] | {"serviceAccountName": "any"},
-        }
+        spec = release.pod(name).pod["spec"] | {"serviceAccountName": "any"}
+        spec |= {"priorityClassName": None, "priority": None, "preemptionPolicy": None}
+        pod = {"metadata": {"name": name}, "spec": spec}
         try:
             release.api("POST", "/api/v1/namespaces/restricted/pods?dryRun=All", pod)
         except Denied as denied:

@@ -105,6 +105,8 @@ def test_the_least(tmp_path):
         ("ValidatingWebhookConfiguration", "tonnage"),
         ("ValidatingAdmissionPolicy", "tonnage-cdi"),
         ("ValidatingAdmissionPolicyBinding", "tonnage-cdi"),
+        ("ValidatingAdmissionPolicy", "tonnage-priority"),
+        ("ValidatingAdmissionPolicyBinding", "tonnage-priority"),
     }
     assert set(chart.secrets()) == {"tonnage-admission-token", "tonnage-metrics-token"}
     assert [name for _, name in chart if name.endswith(("agent", "refit", "topology", "nats"))] == []

@@ -56,6 +56,20 @@ tonnage-agent:
       && key in [''tonnage.io/served'', ''tonnage.io/agent-runtime-class'']) || !(variables.afterLabels[?key] !=
       variables.beforeLabels[?key]))', reason: Forbidden, message: the agent may change only its own annotations
       and label}
+tonnage-priority:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods]
+  matchConditions: []
+  variables:
+  - {name: name, expression: 'object.spec.?priorityClassName.orValue('''')'}
+  validations:
+  - {expression: '!(variables.name in [''tonnage-services'', ''tonnage-agent''])', reason: Forbidden, message: the
+      PriorityClasses tonnage-services and tonnage-agent are only for Tonnage's own pods}
 tonnage-cdi:
   failurePolicy: Fail
   matchConstraints:

@@ -13,6 +13,8 @@
 {{- $bindings := dict }}
 {{- $system := include "tonnage.namespaceSelector" (list . "system") | fromJson }}
 {{- $_ := set $bindings "tonnage-cdi" (dict "validationActions" (list "Deny") "matchResources" (dict "namespaceSelector" $system)) }}
+{{- $elsewhere := dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list .Release.Namespace))) }}
+{{- $_ := set $bindings "tonnage-priority" (dict "validationActions" (list "Deny") "matchResources" (dict "namespaceSelector" $elsewhere)) }}
 {{- if .Values.allocationPolicy.enabled }}
   {{- $_ := set $bindings "tonnage-allocations" (dict "validationActions" .Values.allocationPolicy.actions) }}
 {{- end }}

@@ -17,6 +17,7 @@ _VERSION = "admissionregistration.k8s.io/v1"
 _GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
 # A write to a pod's status can change its annotations, and so can either kind of Binding.
 _POD_WRITES = "pods", "pods/status", "pods/binding", "bindings"
+_PRIORITY_CLASSES = "tonnage-services", "tonnage-agent"
 _AGENTS_POD_KEYS = keys.BIND_PHASE, "hami.io/vgpu-devices-to-allocate"
 _AGENTS_NODE_KEYS = (
     keys.LOCK,
@@ -52,6 +53,9 @@ def manifests(
         binding = {"policyName": name, "validationActions": ["Deny"]}
         if name == "tonnage-cdi":
             binding["matchResources"] = tenant_namespaces(settings)
+        if name == "tonnage-priority":
+            elsewhere = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]}
+            binding["matchResources"] = {"namespaceSelector": {"matchExpressions": [elsewhere]}}
         for kind, its in (("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)):
             found.append({"apiVersion": _VERSION, "kind": kind, "metadata": {"name": name}, "spec": its})
     return found
@@ -59,7 +63,12 @@ def manifests(
 
 def specs() -> dict[str, Manifest]:
     """By name. Each `$BLANK` stands for a CEL list of strings."""
-    return {"tonnage-allocations": _allocations(), "tonnage-agent": _agent(), "tonnage-cdi": _cdi()}
+    return {
+        "tonnage-allocations": _allocations(),
+        "tonnage-agent": _agent(),
+        "tonnage-priority": _priority(),
+        "tonnage-cdi": _cdi(),
+    }
 
 
 def _allocations() -> Manifest:
@@ -106,6 +115,19 @@ def _agent() -> Manifest:
                 )
             ),
             "the agent may change only its own annotations and label",
+        ),
+    )
+
+
+def _priority() -> Manifest:
+    """Any pod may name any PriorityClass, and with one of ours it would outrank every other tenant's."""
+    return _spec(
+        _rule(["CREATE"], ("pods",)),
+        {},
+        {"name": "object.spec.?priorityClassName.orValue('')"},
+        _denial(
+            f"!(variables.name in {_list(_PRIORITY_CLASSES)})",
+            f"the PriorityClasses {' and '.join(_PRIORITY_CLASSES)} are only for Tonnage's own pods",
         ),
     )
 
