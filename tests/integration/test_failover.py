@@ -4,13 +4,16 @@ import socket
 from contextlib import ExitStack, suppress
 
 import pytest
+from aiohttp import web
 
 from tests.support.waiting import until
 from tonnage.kube.client import Absent, Rejected, node_path
 from tonnage.model import keys
+from tonnage_accounting.failover import lost_nodes
 from tonnage_accounting.failover.drains import Drains
 from tonnage_accounting.failover.lost_nodes import MARK, LostNodes
 from tonnage_accounting.failover.own_pods import OwnPods
+from tonnage_accounting.failover.probes import answers
 from tonnage_accounting.failover.spread import Spread
 
 
@@ -94,7 +97,7 @@ class Installation:
 
 @pytest.fixture
 async def ours(world, spawn, monkeypatch):
-    monkeypatch.setattr("tonnage_accounting.failover.lost_nodes._PROBE_SECONDS", 0.2)
+    monkeypatch.setattr("tonnage_accounting.failover.probes._CONNECT_SECONDS", 0.2)
     with ExitStack() as exits:
         installation = Installation(world, exits)
         spawn(installation.pods.run())
@@ -131,6 +134,65 @@ async def test_silence_takes_out_neither_the_last_pod_nor_one_that_never_answere
     await ours.check(watcher, 3)
 
     assert list((await ours.ready()).values()) == [True] * 5
+
+
+async def test_two_nodes_that_lose_each_other_do_not_mark_both_pods(ours, monkeypatch):
+    node, watcher = await ours.node(), LostNodes(ours.kube, ours.pods)
+    far, _near = await ours.pod("admission-a", node), await ours.pod("admission-b", node)
+    await ours.check(watcher)
+    far.go_silent()
+    await ours.check(watcher)
+    probes = []
+
+    async def while_the_far_side_marks_ours(address, port):
+        probes.append(port)
+        # This round's second probe of that pod is the last one before it would be marked.
+        if port == far.port and probes.count(port) == 2:
+            await ours.report("admission-b", {"type": "Ready", "status": "False", "reason": MARK})
+        return await answers(address, port)
+
+    monkeypatch.setattr(lost_nodes, "answers", while_the_far_side_marks_ours)
+    await ours.check(watcher)
+
+    assert await ours.ready() == {"admission-a": True, "admission-b": MARK}
+
+
+async def test_a_second_mark_does_not_inherit_the_age_of_one_that_the_kubelet_removed(ours):
+    node, watcher = await ours.node(), LostNodes(ours.kube, ours.pods, kubelet_seconds=600)
+    (await ours.pod("nats-0", node, replaceable=True)).go_silent()
+    mark = {"type": "Ready", "status": "False", "reason": MARK}
+    await ours.report("nats-0", mark | {"lastTransitionTime": "2026-01-01T00:00:00Z"})
+    await ours.check(watcher)
+    (contact,) = watcher._contacts.values()
+    contact.marked_since -= 600
+
+    await ours.report("nats-0", mark | {"lastTransitionTime": "2026-01-01T00:00:10Z"})
+    await ours.check(watcher)
+
+    assert await ours.ready() == {"nats-0": MARK}
+
+
+@pytest.mark.parametrize(("status", "left"), [(503, {}), (200, {"nats-0": None})], ids=["proxy", "server"])
+async def test_behind_a_mesh_nats_is_replaced_once_kubernetes_reports_the_loss(ours, status, left):
+    async def health(_request):
+        return web.Response(status=status)
+
+    node, watcher = await ours.node(), LostNodes(ours.kube, ours.pods)
+    endpoint = await ours.pod("nats-0", node, replaceable=True)
+    await (runner := web.ServerRunner(web.Server(health))).setup()
+    try:
+        await web.SockSite(runner, endpoint.socket).start()
+        await ours.report("nats-0", {"type": "Ready", "status": "False"})
+        await ours.check(watcher)
+        assert await ours.ready() == {"nats-0": None}
+
+        unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        await ours.kube.patch(f"{node_path(node)}/status", unknown, dict)
+        await ours.check(watcher)
+    finally:
+        await runner.cleanup()
+
+    assert await ours.ready() == left
 
 
 async def test_a_lone_nats_server_is_replaced_once_its_mark_stands(ours):

@@ -19,6 +19,7 @@ from tonnage.model.objects import Stub
 from tonnage.runtime.clock import timestamp
 from tonnage_accounting.failover.nodes import node_of, some_nodes
 from tonnage_accounting.failover.own_pods import OwnPod, OwnPods
+from tonnage_accounting.failover.probes import answers, nats_is_healthy
 from tonnage_accounting.failover.rounds import repeat
 
 log = structlog.get_logger()
@@ -27,7 +28,6 @@ MARK = "TonnageUnreachable"
 # Admission's and refit's, and NATS's, whose client port would log each probe. The network policies allow it.
 _PORTS = "https", "monitor"
 _PAUSE_SECONDS = 0.5
-_PROBE_SECONDS = 1.0
 _MISSES = 2
 # A kubelet corrects its pods' conditions every 10 s.
 _KUBELET_SECONDS = 12.0
@@ -43,19 +43,8 @@ class _Contact:
     # Once for each silence, or two replicas that are cut off from each other would take turns for ever.
     may_mark: bool = True
     marked_since: float | None = None
-
-
-async def answers(address: str, port: int) -> bool:
-    """Whether a kernel is there. It accepts or refuses at once, however busy or dead the program is."""
-    try:
-        async with asyncio.timeout(_PROBE_SECONDS):
-            transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, address, port)
-    except ConnectionRefusedError:
-        return True
-    except OSError:
-        return False
-    transport.close()
-    return True
+    # The time that the mark itself shows, which tells it from a later one.
+    mark_time: str | None = None
 
 
 class LostNodes:
@@ -96,16 +85,21 @@ class LostNodes:
         else:
             contact.misses += 1
             self._nodes_may_be_labelled |= _replaceable(pod)
-        if pod.condition("Ready").get("reason") != MARK:
+        ready = pod.condition("Ready")
+        if ready.get("reason") != MARK:
             contact.marked_since = None
-        elif contact.marked_since is None:
+        elif contact.marked_since is None or contact.mark_time != ready.get("lastTransitionTime"):
+            # The kubelet may have removed one mark, and the other replica set the next, between two rounds.
             contact.marked_since = asyncio.get_running_loop().time()
+            contact.mark_time = ready.get("lastTransitionTime")
 
     async def _remedy(self, pod: OwnPod, another_serves: bool) -> _Remedy | None:
         contact = self._contact(pod)
         if not contact.misses:
             if contact.marked_since is not None and pod.condition("ContainersReady").get("status") == "True":
                 return partial(self._unmark, pod)
+            if _replaceable(pod) and await self._only_a_proxy_answers(pod):
+                return partial(self._replace, pod)
             return self._unlabel_nodes if _replaceable(pod) and self._nodes_may_be_labelled else None
         if contact.misses < _MISSES:
             return None
@@ -121,9 +115,27 @@ class LostNodes:
         if (since := self._contact(pod).marked_since) is not None:
             return asyncio.get_running_loop().time() - since >= self._kubelet_seconds
         # It never answered here, as when this replica started after the loss. Then Kubernetes must say so.
-        return not pod.ready and (node := await node_of(self._kube, pod)) is not None and node.not_ready
+        return not pod.ready and await self._node_is_not_ready(pod)
+
+    async def _only_a_proxy_answers(self, pod: OwnPod) -> bool:
+        """Behind a service mesh no probe is ever missed, so Kubernetes must report the loss."""
+        # The node controller changes only the first of these conditions, where a kubelet changes both.
+        states = [pod.condition(kind).get("status") for kind in ("Ready", "ContainersReady")]
+        if states != ["False", "True"] or not await self._node_is_not_ready(pod):
+            return False
+        return (port := pod.port(*_PORTS)) is not None and not await nats_is_healthy(pod.status.address, port)
+
+    async def _node_is_not_ready(self, pod: OwnPod) -> bool:
+        return (node := await node_of(self._kube, pod)) is not None and node.not_ready
+
+    async def _another_is_ready(self, pod: OwnPod) -> bool:
+        others = (each for each in await self._pods.fresh() if each.metadata.uid != pod.metadata.uid)
+        return any(each.ready and each.component == pod.component for each in others)
 
     async def _mark(self, pod: OwnPod) -> None:
+        # When two nodes lose each other, the replica on the far side marks our side's pod during our probe.
+        if not (_replaceable(pod) or await self._another_is_ready(pod)):
+            return
         await self._set_ready(
             pod, {"status": "False", "reason": MARK, "message": "It has stopped answering."}
         )
