@@ -43,7 +43,7 @@ class Installation:
     async def node(self):
         return await self.world.add_node(kubelet=False)
 
-    async def pod(self, name, node, *, replaceable=False):
+    async def pod(self, name, node, *, replaceable=False, **more_spec):
         component, endpoint = name.partition("-")[0], Endpoint(self.exits)
         port = {"name": {"nats": "monitor"}.get(component, "https"), "containerPort": endpoint.port}
         labels = {"app.kubernetes.io/name": "tonnage", "app.kubernetes.io/component": component}
@@ -53,7 +53,7 @@ class Installation:
             "annotations": {keys.REPLACEABLE: str(replaceable).lower()},
         }
         spec = {"containers": [{"name": "app", "image": "none", "ports": [port]}], "nodeName": node}
-        spec |= {"schedulerName": "none", "nodeSelector": {"test": self.world.namespace}}
+        spec |= {"schedulerName": "none", "nodeSelector": {"test": self.world.namespace}, **more_spec}
         await self.kube.post(self.world.pods_path, {"metadata": metadata, "spec": spec}, dict)
         if node:
             await self.report(name, {"type": "Ready", "status": "True"})
@@ -267,6 +267,20 @@ async def test_a_drain_waits_a_while_for_room_on_a_full_node(ours, patience, dra
     assert await ours.drainable() == drainable
 
 
+async def test_a_drain_waits_when_there_are_more_nodes_than_are_read(ours, monkeypatch):
+    monkeypatch.setattr("tonnage_accounting.failover.nodes._MOST", 1)
+    tainted, _full, node = sorted([await ours.node() for _ in range(3)])
+    taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+    await ours.kube.patch(node_path(tainted), {"spec": {"taints": taints}}, dict)
+    await ours.pod("admission-a", node)
+    await ours.pod("admission-b", "")
+    await ours.cordon(node)
+
+    await ours.check(Drains(ours.kube, ours.pods))
+
+    assert await ours.drainable() == set()
+
+
 async def test_one_replica_is_moved_once_when_a_second_node_comes_back(ours):
     node, drained, spread = await ours.node(), await ours.node(), Spread(ours.kube, ours.pods)
     await ours.cordon(drained)
@@ -299,3 +313,26 @@ async def test_no_replica_is_moved_during_a_rollout(ours):
     await ours.check(spread)
 
     assert await ours.leaving() == []
+
+
+async def test_no_replica_is_moved_that_could_only_come_back(ours):
+    node, new, spread = await ours.node(), await ours.node(), Spread(ours.kube, ours.pods)
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    only_here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    together = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+    ties = {
+        "admission": {"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": [only_here]}}}},
+        "refit": {"affinity": {"podAffinity": {required: [together]}}},
+        "topology": {"volumes": [{"name": "slurm", "persistentVolumeClaim": {"claimName": "slurm"}}]},
+        "scheduler": {},
+    }
+    await ours.cordon(new)
+    for service, spec in ties.items():
+        for name in "ab":
+            await ours.pod(f"{service}-{name}", node, **spec)
+    await ours.check(spread)
+
+    await ours.cordon(new, False)
+    await ours.check(spread)
+
+    assert await ours.leaving() == ["scheduler-b"]

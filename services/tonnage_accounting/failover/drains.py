@@ -11,7 +11,7 @@ import structlog
 from tonnage.kube.client import METADATA, Kube
 from tonnage.model import keys
 from tonnage.model.objects import Stub
-from tonnage_accounting.failover.nodes import node_of, other_nodes_for
+from tonnage_accounting.failover.nodes import has_no_other_node, node_of
 from tonnage_accounting.failover.own_pods import OwnPod, OwnPods, accounting_last
 from tonnage_accounting.failover.rounds import repeat
 
@@ -48,7 +48,7 @@ class Drains:
                 await self._label([pod for pod in concerned if _released(pod)], None)
             elif held := [pod for pod in concerned if not _released(pod)]:
                 since = self._blocked_since[name] = before.get(name, now)
-                if now - since >= self._patience or not await other_nodes_for(self._kube, held[0]):
+                if now - since >= self._patience or await has_no_other_node(self._kube, held[0]):
                     log.warning(
                         "no other node can take Tonnage's pods; letting the drain evict them", node=name
                     )

@@ -1,60 +1,47 @@
 """The few questions that failover asks about nodes. None of them reads a large cluster's whole list."""
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from tonnage.kube.client import Kube, Params
-from tonnage.model.objects import Node, NodeSpec
-from tonnage_accounting.failover.own_pods import OwnPod, Toleration
+from tonnage.scheduling.node_rules import mismatch, node_choice
+from tonnage.scheduling.objects import FullNode
+from tonnage_accounting.failover.own_pods import OwnPod
 
 _MOST = 50
 
 
-class _Taint(Struct, frozen=True):
-    key: str
-    effect: str
-    value: str = ""
-
-    def tolerated_by(self, toleration: Toleration) -> bool:
-        return (
-            toleration.effect in ("", self.effect)
-            and toleration.key in ("", self.key)
-            and (toleration.operator == "Exists" or toleration.value == self.value)
-        )
-
-
-class _Spec(NodeSpec, frozen=True):
-    taints: tuple[_Taint, ...] = ()
-
-
-class TaintedNode(Node, frozen=True):
-    spec: _Spec = field(default_factory=_Spec)
-
-
 class _Page(Struct):
-    items: list[TaintedNode] | None = None
+    items: list[FullNode] | None = None
 
 
-async def some_nodes(kube: Kube, selectors: Params) -> list[TaintedNode]:
+async def some_nodes(kube: Kube, selectors: Params) -> list[FullNode]:
     return (await kube.get("/api/v1/nodes", _Page, {**selectors, "limit": str(_MOST)})).items or []
 
 
-async def node_of(kube: Kube, pod: OwnPod) -> TaintedNode | None:
+async def node_of(kube: Kube, pod: OwnPod) -> FullNode | None:
     """By a list, since accounting may list nodes but not get them."""
     return next(iter(await some_nodes(kube, {"fieldSelector": f"metadata.name={pod.spec.node_name}"})), None)
 
 
 async def other_nodes_for(kube: Kube, pod: OwnPod) -> set[str]:
-    """Some nodes besides its own that are ready, not cordoned, and within its selector and tolerations."""
+    """Some nodes besides its own that are ready, and that its selector, affinity and tolerations allow."""
+    return _usable(pod, await _candidates(kube, pod))
+
+
+async def has_no_other_node(kube: Kube, pod: OwnPod) -> bool:
+    """False if there are too many nodes to tell."""
+    candidates = await _candidates(kube, pod)
+    return len(candidates) < _MOST and not _usable(pod, candidates)
+
+
+async def _candidates(kube: Kube, pod: OwnPod) -> list[FullNode]:
     selectors = {
         "fieldSelector": f"spec.unschedulable=false,metadata.name!={pod.spec.node_name}",
-        "labelSelector": ",".join(f"{key}={value}" for key, value in pod.spec.node_selector.items()),
+        "labelSelector": ",".join(f"{key}={value}" for key, value in node_choice(pod.spec).labels),
     }
-    return {
-        node.metadata.name
-        for node in await some_nodes(kube, selectors)
-        if not node.not_ready
-        and all(
-            taint.effect == "PreferNoSchedule" or any(map(taint.tolerated_by, pod.spec.tolerations))
-            for taint in node.spec.taints
-        )
-    }
+    return await some_nodes(kube, selectors)
+
+
+def _usable(pod: OwnPod, nodes: list[FullNode]) -> set[str]:
+    choice = node_choice(pod.spec)
+    return {node.metadata.name for node in nodes if not node.not_ready and not mismatch(choice, node)}

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from tonnage.kube.client import Kube, pod_path, segment
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
 from tonnage.model.objects import Stub
+from tonnage.scheduling.objects import FullPodSpec
 
 _COMPONENT = "app.kubernetes.io/component"
 _COMPONENTS = "accounting,admission,nats,refit,scheduler,topology"
@@ -24,18 +25,8 @@ class _Container(Struct, frozen=True):
     ports: tuple[_Port, ...] = ()
 
 
-class Toleration(Struct, frozen=True):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-
-class _Spec(Struct, frozen=True, rename="camel"):
-    node_name: str = ""
-    node_selector: dict[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()
-    containers: tuple[_Container, ...] = ()
+class _Spec(FullPodSpec, frozen=True):
+    containers: tuple[_Container, ...] = ()  # type: ignore[assignment]
 
 
 class _Status(Struct, frozen=True):

@@ -30,8 +30,7 @@ class Spread:
     async def check(self) -> None:
         services: dict[str, list[OwnPod]] = {}
         for pod in accounting_last(self._pods.watched()):
-            # A NATS server may be tied to its node by a volume.
-            if not pod.leaving and pod.component != "nats":
+            if not pod.leaving and not _tied(pod):
                 services.setdefault(pod.component, []).append(pod)
         for service, pods in services.items():
             if len({pod.spec.node_name for pod in pods} - {""}) > 1:
@@ -48,6 +47,12 @@ class Spread:
             await self._kube.evict(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid, dry_run=False)
             self._tried[service] = available
             log.info("evicted a replica, so that its service runs on two nodes", pod=pod.metadata.name)
+
+
+def _tied(pod: OwnPod) -> bool:
+    """Whether it has data on its node, or its successor might have to come back there."""
+    has_claim = any(volume.persistent_volume_claim for volume in pod.spec.volumes or ())
+    return pod.component == "nats" or has_claim or bool(pod.spec.terms("podAffinity"))
 
 
 def _rolling_out(pods: list[OwnPod]) -> bool:
