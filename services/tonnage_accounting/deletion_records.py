@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Mapping
 from functools import partial
 
+from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path
-from tonnage.ledger.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
 from tonnage.ledger.deletions import Deletions
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Stub
-from tonnage.model.recent import Recent
-from tonnage.runtime.chores import Jobs
+from tonnage.runtime.work_queue import KeyedTasks
 
 _TICK_SECONDS = 0.1
 # A write is repeated if the watch has not shown it by then.
@@ -23,8 +23,8 @@ class DeletionRecords:
         self._kube = kube
         self._deletions = deletions
         # By node, pod UID, and whether the write was a removal: when it was made.
-        self._written: Recent[tuple[str, str, bool], float] = Recent(16_384)
-        self._jobs = Jobs("record deletions", limit=16, expected=KubeError)
+        self._written: BoundedDict[tuple[str, str, bool], float] = BoundedDict(16_384)
+        self._jobs = KeyedTasks("record deletions", limit=16, expected=KubeError)
 
     async def run(self) -> None:
         async with self._jobs:

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from tonnage.ledger.books import Books, State
-from tonnage.ledger.machine import Ledger
+from tonnage.accounts.accounts import Accounts, State
+from tonnage.ledger.ledger import Ledger
 from tonnage.runtime import metrics
-from tonnage_accounting.auditor import Auditor
+from tonnage_accounting.resync import Resync
 
 
 class Gauges:
     def __init__(self) -> None:
         self._ledger: Ledger | None = None
-        self._auditor: Auditor | None = None
+        self._auditor: Resync | None = None
         metrics.TAKEOVERS.add(0)
         metrics.gauge(
             "tonnage.ledger.writer", "1 on the replica that serves", lambda: int(bool(self._ledger))
@@ -36,11 +36,11 @@ class Gauges:
             lambda each: each.failures.pods(),
         )
 
-    def books(self) -> Books | None:
-        return self._ledger.books if self._ledger else None
+    def accounts(self) -> Accounts | None:
+        return self._ledger.accounts if self._ledger else None
 
     @contextmanager
-    def showing(self, ledger: Ledger, auditor: Auditor) -> Iterator[None]:
+    def showing(self, ledger: Ledger, auditor: Resync) -> Iterator[None]:
         metrics.TAKEOVERS.add(1)
         self._ledger, self._auditor = ledger, auditor
         try:
@@ -59,7 +59,7 @@ class Gauges:
 
 
 def _by_state(ledger: Ledger) -> dict[str, int]:
-    counts = Counter(claim.state for claim in ledger.books.claims.values())
+    counts = Counter(claim.state for claim in ledger.accounts.claims.values())
     return {state.value: counts[state] for state in State}
 
 
@@ -68,9 +68,9 @@ def _unsettled(ledger: Ledger) -> int:
 
 
 def _deleted(ledger: Ledger) -> int:
-    return sum(claim.deleted for claim in ledger.books.claims.values())
+    return sum(claim.deleted for claim in ledger.accounts.claims.values())
 
 
 def _withheld(ledger: Ledger) -> int:
     # With no cards, it is a pod of another plugin, on a node that is not ours.
-    return sum(claim.withheld and bool(claim.cards) for claim in ledger.books.claims.values())
+    return sum(claim.withheld and bool(claim.cards) for claim in ledger.accounts.claims.values())

@@ -9,7 +9,7 @@ from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage_accounting import failover
 from tonnage_accounting.gauges import Gauges
-from tonnage_accounting.term import Term
+from tonnage_accounting.leader import Leader
 
 
 async def serve(settings: Settings) -> None:
@@ -18,14 +18,19 @@ async def serve(settings: Settings) -> None:
         recorder = Recorder(kube, "tonnage-accounting")
         gauges = Gauges()
         async with (
-            listen(settings.accounting.listen, settings.telemetry, candidate.waiting_for, books=gauges.books),
+            listen(
+                settings.accounting.listen,
+                settings.telemetry,
+                candidate.waiting_for,
+                accounts=gauges.accounts,
+            ),
             asyncio.TaskGroup() as group,
         ):
             group.create_task(recorder.run(), name="events")
             if settings.accounting.failover:
                 group.create_task(failover.run(kube, settings.accounting.lease_namespace), name="failover")
             await candidate.run(
-                lambda client, on_serving: Term(
+                lambda client, on_serving: Leader(
                     settings, kube, client, recorder, gauges, candidate.in_office, candidate.notes
                 ).run(on_serving)
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import structlog
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
-from tonnage.ledger.machine import Ledger
+from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.quota_use import stale_use
 from tonnage.model.objects import Metadata, Stub
 
@@ -41,7 +41,7 @@ class QuotaStatus:
 
     def _due(self) -> list[tuple[str, str]]:
         """The namespace and name of each quota whose status may be out of date."""
-        quotas, used = self._ledger.quotas, self._ledger.books.used
+        quotas, used = self._ledger.quotas, self._ledger.accounts.used
         due = [name for name in quotas if name in self._changed or used.get(name) != self._compared.get(name)]
         self._changed, self._compared = set(), {name: used.get(name) for name in quotas}
         return [(namespace, name) for namespace in due for name in quotas[namespace]]
@@ -59,7 +59,7 @@ class QuotaStatus:
 
     async def _write(self, namespace: str, name: str) -> None:
         stored = self._ledger.quotas.get(namespace, {}).get(name)
-        if stored is None or not (used := stale_use(stored, self._ledger.books, self._ledger.vendors)):
+        if stored is None or not (used := stale_use(stored, self._ledger.accounts, self._ledger.vendors)):
             return
         path = f"/api/v1/namespaces/{segment(namespace)}/resourcequotas/{segment(name)}/status"
         await self._kube.patch(path, {"status": {"used": used}}, Stub, accept=METADATA, background=True)

@@ -7,7 +7,7 @@ from itertools import islice
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
 from tonnage.model import keys
 from tonnage.model.objects import Node, Stub
-from tonnage.runtime.chores import Jobs
+from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
 
 _TICK_SECONDS = 0.1
@@ -22,7 +22,7 @@ class ServedLabel:
         self._vendors = vendors
         # By node whose label is wrong: the value that it should have.
         self._wanted: dict[str, str | None] = {}
-        self._jobs = Jobs("label nodes", limit=_AT_ONCE, expected=KubeError)
+        self._jobs = KeyedTasks("label nodes", limit=_AT_ONCE, expected=KubeError)
 
     def seen(self, node: Node) -> None:
         wanted = "true" if self._vendors.serves(node) else None

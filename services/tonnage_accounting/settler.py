@@ -8,11 +8,11 @@ import asyncio
 from functools import partial
 from uuid import uuid4
 
+from tonnage.api.accounting import Expire, Gone, Seen, Unwritable
 from tonnage.kube.client import Absent, Kube, KubeError, Rejected, pod_path
-from tonnage.ledger.commands import Expire, Gone, Seen, Unwritable
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Pod
-from tonnage.runtime.chores import Jobs
+from tonnage.runtime.work_queue import KeyedTasks
 from tonnage_accounting.writer import Writer
 
 _TICK_SECONDS = 0.1
@@ -25,7 +25,7 @@ class Settler:
     def __init__(self, kube: Kube, writer: Writer) -> None:
         self._kube = kube
         self._writer = writer
-        self._jobs = Jobs("settle", limit=32, expected=KubeError)
+        self._jobs = KeyedTasks("settle", limit=32, expected=KubeError)
 
     async def run(self) -> None:
         """Expires holds, and settles the Bindings that are overdue."""

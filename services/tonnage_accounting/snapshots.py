@@ -6,13 +6,13 @@ from uuid import uuid4
 
 import msgspec
 
-from tonnage.bus.feed import NodeAccount, Page, Query, QuotaAccount, quota_account
+from tonnage.accounts.accounts import Claim, SampleChange
+from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount, quota_account
 from tonnage.bus.journal import Journal
-from tonnage.bus.rpc import SingleFile, Unavailable
-from tonnage.ledger.books import Claim, SampleChange
-from tonnage.ledger.machine import Ledger
+from tonnage.bus.rpc import SerialQueue, Unavailable
+from tonnage.ledger.ledger import Ledger
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import Invalid
-from tonnage.model.recent import Recent
 
 _Entry = NodeAccount | QuotaAccount | Claim | SampleChange
 
@@ -27,8 +27,8 @@ class Snapshots:
     def __init__(self, ledger: Ledger, journal: Journal) -> None:
         self._ledger = ledger
         self._journal = journal
-        self._open: Recent[str, tuple[int, list[_Entry], float]] = Recent(_OPEN_SNAPSHOTS)
-        self._file = SingleFile(_AT_ONCE, "too many queries are waiting")
+        self._open: BoundedDict[str, tuple[int, list[_Entry], float]] = BoundedDict(_OPEN_SNAPSHOTS)
+        self._file = SerialQueue(_AT_ONCE, "too many queries are waiting")
 
     async def answer(self, query: Query) -> Page:
         # A reader that has begun does not queue again. There are few, and each has one cursor.
@@ -66,17 +66,17 @@ class Snapshots:
         )
 
     def _entries(self, query: Query) -> Iterator[_Entry]:
-        books, everything = self._ledger.books, not query.node and not query.namespace
-        for name in sorted({*books.nodes, *books.loads}):
+        accounts, everything = self._ledger.accounts, not query.node and not query.namespace
+        for name in sorted({*accounts.nodes, *accounts.loads}):
             if everything or name == query.node:
                 yield NodeAccount(
-                    name, books.nodes.get(name), books.loads.get(name, {}), books.spare.get(name)
+                    name, accounts.nodes.get(name), accounts.loads.get(name, {}), accounts.spare.get(name)
                 )
-        for name in sorted({*books.limits, *books.used, *self._ledger.quotas}):
+        for name in sorted({*accounts.limits, *accounts.used, *self._ledger.quotas}):
             if everything or name == query.namespace:
                 yield quota_account(self._ledger, name)
-        for claim in books.claims.values():
+        for claim in accounts.claims.values():
             if query.node in ("", claim.node) and query.namespace in ("", claim.namespace):
                 yield claim
         if everything:
-            yield from (SampleChange(slot, shape) for slot, shape in books.sample.items())
+            yield from (SampleChange(slot, shape) for slot, shape in accounts.sample.items())

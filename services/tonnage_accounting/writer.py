@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import structlog
 from msgspec.structs import replace
 
+from tonnage.api.accounting import Commit, Earmark, Evidence, Move, Reply, Reprice, Request, ReserveGang
 from tonnage.bus.journal import Journal
-from tonnage.bus.rpc import SingleFile
+from tonnage.bus.rpc import SerialQueue
 from tonnage.kube.events import Kind, Recorder
-from tonnage.ledger.commands import Commit, Earmark, Evidence, Move, Reply, Reprice, Request, ReserveGang
 from tonnage.ledger.events import Event
 from tonnage.ledger.gangs import Rehearsed, needs_rehearsal
-from tonnage.ledger.machine import Ledger, Result
+from tonnage.ledger.ledger import Ledger, Result
 from tonnage.model.objects import Metadata
 
 log = structlog.get_logger()
@@ -37,17 +37,17 @@ class Writer:
         self._recorder = recorder
         self._serving = False
         self._must_reprice = asyncio.Event()
-        self._rehearsals = SingleFile(_LARGE_GANGS_WAITING, "too many large gangs are being reserved")
+        self._rehearsals = SerialQueue(_LARGE_GANGS_WAITING, "too many large gangs are being reserved")
 
     def open(self) -> None:
         """Ends the takeover. Replicas load what was learned until now, so none of it is journalled."""
         self._serving = True
-        books = self.ledger.books
-        message = (
-            f"took over with {len(books.nodes)} nodes and {len(books.claims)} claims; holds were dropped"
-        )
+        accounts = self.ledger.accounts
+        message = f"took over with {len(accounts.nodes)} nodes and {len(accounts.claims)} claims; holds were dropped"
         self._journal.add([], [Event("ledger.opened", message)])
-        log.info("ledger opened", nodes=len(books.nodes), claims=len(books.claims), epoch=self._journal.epoch)
+        log.info(
+            "ledger opened", nodes=len(accounts.nodes), claims=len(accounts.claims), epoch=self._journal.epoch
+        )
 
     def learn(self, evidence: Evidence) -> None:
         self._apply(evidence)

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, field
 
 from tonnage.admission.patch import Operation
 from tonnage.model.errors import Invalid
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 from tonnage.runtime.http import json_response, read_json
 
 log = structlog.get_logger()

@@ -7,24 +7,24 @@ from dataclasses import replace
 
 import structlog
 
+from tonnage.api.refit import RefitRequest
+from tonnage.deviceplugin.node_lock import Lock
 from tonnage.kube.client import KubeError, Unanswered
 from tonnage.kube.events import Recorder
-from tonnage.ledger.locks import Lock
 from tonnage.model import keys
 from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
-from tonnage.model.refit import RefitRequest
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage_agent import replicas
+from tonnage_agent import device_ids
 from tonnage_agent.caller import STATUS_SECONDS, Caller
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.cluster import Cluster, passing
+from tonnage_agent.container_allocation import Turn, Turns, check_pod
 from tonnage_agent.container_setup import Setup
 from tonnage_agent.errors import NotMoved, Refused, Unservable
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 from tonnage_agent.refit import request_move
 from tonnage_agent.rivals import Rivals
-from tonnage_agent.turns import Turn, Turns, check_pod
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ class Allocator:
         turns: Turns,
         hook: Hook,
         recorder: Recorder,
-        cards: Callable[[], replicas.Cards],
+        cards: Callable[[], device_ids.Cards],
     ) -> None:
         self._settings = settings
         self._cluster = cluster
@@ -59,7 +59,7 @@ class Allocator:
     async def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
         try:
             async with self._calling_pod(size, patience=0) as (lock, pod):
-                candidates = replicas.behind([*available, *required], self._cards())
+                candidates = device_ids.behind([*available, *required], self._cards())
                 turn = await self._align(lock, self._turns.next(pod, size), candidates)
         except Unservable:
             raise
@@ -67,13 +67,13 @@ class Allocator:
             # An error here would fail the pod, and Allocate checks everything again.
             log.info("no preference", reason=str(error))
             return []
-        return replicas.prefer(turn.cards, available, required, size, self._cards())
+        return device_ids.prefer(turn.cards, available, required, size, self._cards())
 
     async def allocate(self, picked: Sequence[str]) -> Setup:
         try:
             async with self._calling_pod(len(picked), patience=STATUS_SECONDS) as (lock, pod):
                 # The picks may be an init container's, used again, so they show only the NUMA nodes.
-                candidates = replicas.beside(picked, self._cards())
+                candidates = device_ids.beside(picked, self._cards())
                 turn = await self._align(lock, self._turns.next(pod, len(picked)), candidates)
                 turn, setup = await self._consume(lock, turn, candidates)
         except Unservable:
@@ -120,7 +120,7 @@ class Allocator:
         return (
             self._settings.enable_numa_topology
             and _wants_alignment(turn)
-            and not replicas.aligned(turn.cards, candidates, self._cards())
+            and not device_ids.aligned(turn.cards, candidates, self._cards())
         )
 
     async def _align(self, lock: Lock, turn: Turn, candidates: Sequence[Card]) -> Turn:

@@ -13,9 +13,9 @@ from math import inf
 
 import structlog
 
+from tonnage.deviceplugin.node_lock import Lock, read_lock
 from tonnage.kube.client import KubeError, Rejected
 from tonnage.kube.pause import PAUSE_SECONDS, pause_annotations
-from tonnage.ledger.locks import Lock, read_lock
 from tonnage.model import keys
 from tonnage.model.objects import Metadata
 from tonnage_agent.cluster import Cluster

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import structlog
 
-from tonnage.ledger.deleted_pod import (
+from tonnage.deviceplugin.deleted_pod import (
     DeletedPod,
     annotation_key,
     read_deleted_pods,
     seconds_left,
     write_deleted_pod,
 )
-from tonnage.ledger.sighting import sight
+from tonnage.ledger.pod_info import sight
 from tonnage.model.charge import held
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards import VENDOR
-from tonnage_agent.replicas import Cards
+from tonnage_agent.device_ids import Cards
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
     except Invalid:
         return None  # The agent serves no pod whose cards it cannot read.
     loads = held(grants, init_done=seen.shrunk)
-    quota = vendors.tariff.cost(grants, cards, init_done=seen.shrunk)
+    quota = vendors.quota_charges.cost(grants, cards, init_done=seen.shrunk)
     seconds = seconds_left(seen)
     return DeletedPod(seen.namespace, seen.name, seconds, loads, quota, seen.traits)
 

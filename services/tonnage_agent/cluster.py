@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import stamina
 
+from tonnage.deviceplugin.node_lock import Lock, read_lock
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.kube.watch import Changed, Deleted, Listed, Rewound, follow, list_all
-from tonnage.ledger.locks import Lock, read_lock
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Node, Pod, Stub
 from tonnage_agent.errors import Refused

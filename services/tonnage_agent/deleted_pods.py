@@ -1,6 +1,6 @@
 """Keeps a pod that was deleted by force charged for exactly as long as its containers run.
 
-The charge is a record on the node, in the format of `tonnage.ledger.deleted_pod`.
+The charge is a record on the node, in the format of `tonnage.deviceplugin.deleted_pod`.
 """
 
 import asyncio
@@ -9,9 +9,7 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from tonnage.kube.client import KubeError, Rejected
-from tonnage.kube.events import Recorder
-from tonnage.ledger.deleted_pod import (
+from tonnage.deviceplugin.deleted_pod import (
     LEAST_SECONDS,
     RENEWAL_SECONDS,
     DeletedPod,
@@ -19,6 +17,8 @@ from tonnage.ledger.deleted_pod import (
     read_deleted_pods,
     write_deleted_pod,
 )
+from tonnage.kube.client import KubeError, Rejected
+from tonnage.kube.events import Recorder
 from tonnage.model.objects import Metadata
 from tonnage.runtime.clock import timestamp
 from tonnage_agent.cgroups import Unreadable, running_pods

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
 from tonnage.runtime.sources import SettingsError, load_yaml
 from tonnage_agent.blocking import Lanes
@@ -16,7 +16,7 @@ from tonnage_agent.errors import ScanFailed
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     # With a replica's suffix, it must fit the kubelet's 63 characters.
-    id: Annotated[str, shapes.DEVICE_ID, Meta(max_length=59)]
+    id: Annotated[str, patterns.DEVICE_ID, Meta(max_length=59)]
     memory: Annotated[int, Meta(ge=1, le=MAX_MEMORY)]
     numa: Annotated[int, Meta(ge=-1, le=1023)] = 0
     type: Annotated[str, Meta(min_length=1, max_length=96)] = "NVIDIA GPU"
@@ -39,7 +39,7 @@ class InventoryFile:
         except SettingsError as error:
             raise ScanFailed(f"agent.inventoryFile {error}") from error
         except (OSError, ValueError) as error:
-            raise ScanFailed(f"agent.inventoryFile {self._path!r}: {shapes.in_words(error)}") from error
+            raise ScanFailed(f"agent.inventoryFile {self._path!r}: {patterns.in_words(error)}") from error
 
     def _read(self) -> Scan:
         entries = msgspec.convert(load_yaml(Path(self._path)), _File).cards

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from tonnage.model.objects import EnvVar
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.vendors.slice_notes import in_drivers_order
+from tonnage_agent.container_allocation import Turn
+from tonnage_agent.device_ids import Cards
 from tonnage_agent.errors import Unservable
-from tonnage_agent.replicas import Cards
-from tonnage_agent.turns import Turn
 
 CARDS = "NVIDIA_VISIBLE_DEVICES"
 MEMORY = "CUDA_DEVICE_MEMORY_LIMIT"

@@ -17,10 +17,11 @@ from tonnage_agent.caller import Caller
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.charges import Charges
 from tonnage_agent.cluster import Cluster
+from tonnage_agent.container_allocation import Turns
 from tonnage_agent.deleted_pods import DeletedPods
 from tonnage_agent.device_list import DeviceList
+from tonnage_agent.hami_core import Hook
 from tonnage_agent.handover import Handover
-from tonnage_agent.hook import Hook
 from tonnage_agent.inventory import Inventory
 from tonnage_agent.inventory_file import InventoryFile
 from tonnage_agent.kubelet_pods import Kubelet
@@ -34,7 +35,6 @@ from tonnage_agent.publisher import Publisher
 from tonnage_agent.registrar import Registrar
 from tonnage_agent.rivals import Rivals
 from tonnage_agent.sweeper import keep_sweeping
-from tonnage_agent.turns import Turns
 
 log = structlog.get_logger()
 

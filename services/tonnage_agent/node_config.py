@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from tonnage.model.errors import quoted
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.sources import SettingsError, parse_yaml
 

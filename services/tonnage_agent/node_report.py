@@ -15,7 +15,7 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import KubeClientSettings, SettingsError
 from tonnage_agent.device_list import MOUNTED_LIST, DeviceList
 from tonnage_agent.errors import NvmlMissing
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 from tonnage_agent.inventory import Inventory
 
 log = structlog.get_logger()

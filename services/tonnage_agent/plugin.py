@@ -11,9 +11,9 @@ from tonnage.model.devices import Card
 from tonnage_agent import api
 from tonnage_agent.allocator import Allocator
 from tonnage_agent.cards import NO_NUMA
+from tonnage_agent.device_ids import replicas_of
 from tonnage_agent.errors import Refused
 from tonnage_agent.inventory import Inventory
-from tonnage_agent.replicas import replicas_of
 
 log = structlog.get_logger()
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from tonnage.kube.watch import Deleted, Listed
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Pod
-from tonnage.model.recent import Recent
 from tonnage_agent.cluster import Cluster
 from tonnage_agent.rivals import Rivals
 
@@ -20,7 +20,7 @@ class PodWatch:
         # By UID. None until they have been listed.
         self.pods: dict[str, Pod] | None = None
         # The UIDs of the last pods that it saw go.
-        self.deleted: Recent[str, None] = Recent(_REMEMBERED)
+        self.deleted: BoundedDict[str, None] = BoundedDict(_REMEMBERED)
 
     async def run(self, on_seen: Callable[[Pod], None]) -> None:
         async for change in self._cluster.follow_pods():

@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from tonnage.model.refit import RefitRequest, RefitResponse
+from tonnage.api.refit import RefitRequest, RefitResponse
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_agent.errors import NotMoved
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from tonnage.model import keys
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.devices import Ask, Role
 from tonnage.model.objects import Pod
-from tonnage.model.recent import Recent
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards import VENDOR
 from tonnage_agent.kubelet_pods import KubeletPods
@@ -23,10 +23,10 @@ class Rivals:
         self._vendors = vendors
         self._allocated_key = vendors[VENDOR].spec.allocated_key
         # Pods that ask for cards and show no sign of admission, in the order that the kubelet takes them.
-        self._unadmitted: Recent[str, Pod] = Recent(_REMEMBERED)
-        self._deleted_at: Recent[str, float] = Recent(_REMEMBERED)
+        self._unadmitted: BoundedDict[str, Pod] = BoundedDict(_REMEMBERED)
+        self._deleted_at: BoundedDict[str, float] = BoundedDict(_REMEMBERED)
         # Pods that have had their last answer. Their status may not show it yet.
-        self._answered: Recent[str, None] = Recent(_REMEMBERED)
+        self._answered: BoundedDict[str, None] = BoundedDict(_REMEMBERED)
         self._listed = False
 
     def asks(self, pod: Pod, count: int) -> list[Ask]:

@@ -10,7 +10,7 @@ import structlog
 from tonnage.kube.client import KubeError
 from tonnage_agent.cgroups import Unreadable, running_pods
 from tonnage_agent.cluster import Cluster
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 from tonnage_agent.pod_watch import PodWatch
 
 log = structlog.get_logger()

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from tonnage.api.refit import RefitRequest
+from tonnage.deviceplugin.possible_cards import add_possible_cards
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, pod_path
-from tonnage.ledger.possible_cards import add_possible_cards
 from tonnage.model import keys
 from tonnage.model.objects import Pod, Stub
-from tonnage.model.refit import RefitRequest
-from tonnage.runtime.chores import Chores
+from tonnage.runtime.work_queue import WorkQueue
 
 _RETRY_SECONDS = 0.05
 _PATIENCE_SECONDS = 120
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 120
 class Fallback:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._late = Chores("possible cards", limit=1024, workers=4, expected=TimeoutError)
+        self._late = WorkQueue("possible cards", limit=1024, workers=4, expected=TimeoutError)
 
     async def run(self) -> None:
         await self._late.run()

@@ -5,16 +5,16 @@ from functools import partial
 
 from nats.aio.client import Client
 
+from tonnage.api.accounting import Move, Refused, Release
+from tonnage.api.refit import RefitRequest
 from tonnage.bus.accounting import ask
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import METADATA, Kube, Rejected, pod_path
-from tonnage.ledger.commands import Move, Refused, Release
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod, Stub
 from tonnage.model.policy import Policy, parse_gpu_policy
-from tonnage.model.refit import RefitRequest
-from tonnage.runtime.chores import Chores
 from tonnage.runtime.settings import Settings
+from tonnage.runtime.work_queue import WorkQueue
 from tonnage.vendors.registry import Vendors
 from tonnage_refit.segments import move_for, patch_for, segment
 
@@ -29,7 +29,7 @@ class Mover:
         self._client = client
         self._vendors = Vendors(settings)
         self._policy = Policy(gpu=parse_gpu_policy(settings.scheduler.gpu_policy))
-        self._chores = Chores("releases", limit=1024, workers=4, expected=Unavailable)
+        self._chores = WorkQueue("releases", limit=1024, workers=4, expected=Unavailable)
 
     async def run(self) -> None:
         await self._chores.run()

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import structlog
 from aiohttp import web
 
+from tonnage.api.refit import RefitRequest, RefitResponse
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import KubeError
 from tonnage.kube.events import Recorder
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata
-from tonnage.model.refit import RefitRequest, RefitResponse
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
 from tonnage_refit.callers import Callers, Stranger

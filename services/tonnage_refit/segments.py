@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tonnage.ledger.commands import Move
+from tonnage.api.accounting import Move
+from tonnage.api.refit import RefitRequest
 from tonnage.model.devices import Grant
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
-from tonnage.model.refit import RefitRequest
 from tonnage.vendors.device_list import write_device_list
 from tonnage.vendors.registry import Vendors
 from tonnage.vendors.slice_notes import reads_its_cards

@@ -7,13 +7,13 @@ judged as loaded as they are. Any other node is a template for a new one, whose 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from tonnage.accounts.accounts import NodeChange, QuotaChange
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import NodeChange, QuotaChange
-from tonnage.ledger.planner import Planner
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.reasons import Reason
+from tonnage.scheduling.planner import Planner
 from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, as_new, for_new_cards, template_cards
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.filter import Verdict, as_text
@@ -52,20 +52,20 @@ class Autoscaling:
 
     def _exists(self, node: Node) -> bool:
         name = node.metadata.name
-        return name in self.real_nodes or name in self.replica.planner.books.nodes
+        return name in self.real_nodes or name in self.replica.planner.accounts.nodes
 
     def _on_templates(self, pod: Pod, demand: Demand, templates: Sequence[Node]) -> Verdict:
-        planner, real, meta = Planner(self.vendors), self.replica.planner.books, pod.metadata
+        planner, real, meta = Planner(self.vendors), self.replica.planner.accounts, pod.metadata
         unusable: dict[str, str] = {}
         for node in templates:
             try:
-                planner.books.apply(NodeChange(node.metadata.name, self._inventory(node, demand)))
+                planner.accounts.apply(NodeChange(node.metadata.name, self._inventory(node, demand)))
             except Invalid as error:
                 unusable[node.metadata.name] = f"{Reason.UNREGISTERED} ({as_text(error)})"
         # No new node helps a pod that is out of quota.
-        planner.books.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
+        planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         with real.what_if(real.without([meta.uid])):
-            planner.books.used[meta.namespace] = real.used.get(meta.namespace, {})
+            planner.accounts.used[meta.namespace] = real.used.get(meta.namespace, {})
         verdict = _judge(planner, pod, for_new_cards(demand), [node.metadata.name for node in templates])
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
 

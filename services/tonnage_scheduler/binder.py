@@ -9,22 +9,22 @@ from functools import partial
 import msgspec
 import structlog
 
+from tonnage.accounts.accounts import Claim, State
+from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import Claim, State
-from tonnage.ledger.commands import Refused, Release, Reply
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.scopes import scope_annotations
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.annotation_room import check_room
 from tonnage_scheduler.detours import Detours
 from tonnage_scheduler.labels import Labels, node_label
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.locks import Locks, LockStuck
 from tonnage_scheduler.pending import Pending
 from tonnage_scheduler.rounds import GangFailed, Rounds
@@ -52,7 +52,7 @@ class Binder:
     kube: Kube
     vendors: Vendors
     replica: Replica
-    accounts: Accounts
+    ledger_client: LedgerClient
     locks: Locks
     pending: Pending
     labels: Labels
@@ -73,11 +73,11 @@ class Binder:
             async with asyncio.timeout(self.timeout):
                 await self._bind(job, pod)
         except asyncio.CancelledError:
-            self.accounts.release_later(Release(pod.uid, node, job.moved_by))
+            self.ledger_client.release_later(Release(pod.uid, node, job.moved_by))
             raise
         except (BindFailed, GangFailed, Invalid, KubeError, LockStuck, TimeoutError, Unavailable) as error:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
-            await self.accounts.release(Release(pod.uid, node, job.moved_by))
+            await self.ledger_client.release(Release(pod.uid, node, job.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
             self.recorder.record("Pod", pod, "BindingFailed", message, warning=True)
             raise BindFailed(message) from error
@@ -118,7 +118,7 @@ class Binder:
                 return
             job.pod = max(job.pod, self.pending.view(job.pod.metadata.uid) or job.pod, key=_version)
             # Its annotations may have grown since filter.
-            check_room(job.pod, demand, self.replica.planner.books.nodes.values())
+            check_room(job.pod, demand, self.replica.planner.accounts.nodes.values())
             try:
                 await self.locks.take(job.node, job.pod.metadata, demand)
                 if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:
@@ -137,10 +137,10 @@ class Binder:
     async def _commit(self, job: _Bind, demand: Demand) -> Reply | None:
         """None if the ledger has seen a newer view of the pod."""
         meta = job.pod.metadata
-        reply = await self.accounts.commit(meta.uid, job.node, meta.version)
+        reply = await self.ledger_client.commit(meta.uid, job.node, meta.version)
         if reply.refused in (Refused.NO_HOLD, Refused.NO_FIT):
             await self._reserve(job, demand)
-            reply = await self.accounts.commit(meta.uid, job.node, meta.version)
+            reply = await self.ledger_client.commit(meta.uid, job.node, meta.version)
         if reply.refused in (Refused.STALE, Refused.BOUND, Refused.NO_HOLD):
             return None
         if reply.refused is not None:
@@ -148,15 +148,15 @@ class Binder:
         return reply
 
     async def _reserve(self, job: _Bind, demand: Demand) -> None:
-        held, attempt = self._claim(job), self.accounts.new_attempt()
-        reply = await self.accounts.reserve(job.pod.metadata, job.node, demand, self.timeout, attempt)
+        held, attempt = self._claim(job), self.ledger_client.new_attempt()
+        reply = await self.ledger_client.reserve(job.pod.metadata, job.node, demand, self.timeout, attempt)
         if reply.refused in (Refused.NO_FIT, Refused.GONE) or (reply.refused and reply.claim is None):
             raise BindFailed(f"cannot place the pod on node {job.node}: {reply.message}")
         if reply.refused is None:
             job.moved_by = attempt if held is not None and held.node != job.node else ""
 
     def _claim(self, job: _Bind) -> Claim | None:
-        claim = self.replica.planner.books.claims.get(job.pod.metadata.uid)
+        claim = self.replica.planner.accounts.claims.get(job.pod.metadata.uid)
         return claim if claim is not None and claim.state in (State.HELD, State.BINDING) else None
 
     async def _reread(self, job: _Bind) -> bool:

@@ -10,14 +10,14 @@ from contextlib import aclosing
 
 from msgspec.structs import force_setattr, replace
 
+from tonnage.accounts.accounts import Claim
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
-from tonnage.ledger.books import Claim
 from tonnage.model.errors import Invalid
-from tonnage.scheduling.node_rules import Footprint
-from tonnage.scheduling.objects import FullNode, FullPod
-from tonnage.scheduling.residents import Resident, Residents, resident
+from tonnage.scheduling.kubernetes.node_rules import Footprint
+from tonnage.scheduling.kubernetes.objects import FullNode, FullPod
+from tonnage.scheduling.kubernetes.residents import Resident, Residents, resident
 
 _IDLE_SECONDS = 300
 _LIST_SECONDS = 15

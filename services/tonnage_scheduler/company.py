@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from tonnage.ledger.books import Books, Claim, State
+from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.explain.diagnosis import NAMED
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
 from tonnage.model.objects import Pod
-from tonnage.placement.survey import NAMED
 from tonnage_scheduler.gangs import Gangs
 
 
@@ -28,7 +28,7 @@ def gang_report(gangs: Gangs, pod: Pod) -> GangReport | None:
     if gang is None:
         return None
     key = pod.metadata.namespace, gang.name
-    claims = [claim for claim in muster.replica.planner.books.members(*key) if not claim.leaving]
+    claims = [claim for claim in muster.replica.planner.accounts.members(*key) if not claim.leaving]
     band = muster.pending.roster.bands.get(key)
     domains = {
         label: sorted({muster.fabric.value(claim.node, label) for claim in claims} - {""})[:NAMED]
@@ -38,15 +38,16 @@ def gang_report(gangs: Gangs, pod: Pod) -> GangReport | None:
     return GangReport(gang.name, gang.size, len(band.recruits) if band else 0, bound, domains)
 
 
-def victim_names(books: Books, claim: Claim | None) -> list[str]:
-    victims = (books.claims.get(uid) for uid in (claim.victims if claim else ()))
+def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
+    victims = (accounts.claims.get(uid) for uid in (claim.victims if claim else ()))
     return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
 
 
-def preemption_note(pod: Pod, books: Books, *, enabled: bool) -> str:
+def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
     """For a refused pod. Empty if no pod with cards has a lower priority."""
     if not any(
-        claim.state is State.BOUND and claim.priority < pod.spec.priority for claim in books.claims.values()
+        claim.state is State.BOUND and claim.priority < pod.spec.priority
+        for claim in accounts.claims.values()
     ):
         return ""
     if not enabled:

@@ -6,13 +6,13 @@ Filter passes over a node whose lock is slow, but a burst of pods is filtered be
 from contextlib import suppress
 from dataclasses import dataclass
 
+from tonnage.accounts.accounts import State
+from tonnage.api.accounting import Refused
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
-from tonnage.ledger.books import State
-from tonnage.ledger.commands import Refused
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
-from tonnage_scheduler.accounts import Accounts
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks, LockStuck
 from tonnage_scheduler.pending import Pending
@@ -24,7 +24,7 @@ _CATCH_UP_SECONDS = 0.25
 @dataclass(frozen=True)
 class Detours:
     replica: Replica
-    accounts: Accounts
+    ledger_client: LedgerClient
     locks: Locks
     pending: Pending
     line: Line
@@ -44,8 +44,8 @@ class Detours:
             for _ in range(_ATTEMPTS):
                 if (other := self._other_node(pod, demand, node)) is None:
                     return
-                reply = await self.accounts.reserve(
-                    pod.metadata, other, demand, self.hold_seconds, self.accounts.new_attempt()
+                reply = await self.ledger_client.reserve(
+                    pod.metadata, other, demand, self.hold_seconds, self.ledger_client.new_attempt()
                 )
                 if reply.refused is None:
                     raise LockStuck(
@@ -61,7 +61,7 @@ class Detours:
         if node not in (slow := self.locks.slow(demand)) or not self.replica.synced.is_set():
             return None
         # Once a Binding may have been sent, the cards stay where they are.
-        if (claim := planner.books.claims.get(meta.uid)) is None or claim.state is not State.HELD:
+        if (claim := planner.accounts.claims.get(meta.uid)) is None or claim.state is not State.HELD:
             return None
         with self.line.behind(pod.spec.priority):
             plan = planner.plan(meta.uid, meta.namespace, demand, self.pending.offered(meta.uid), slow)

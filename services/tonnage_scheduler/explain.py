@@ -10,9 +10,12 @@ import structlog
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tonnage.accounts.accounts import Accounts, Claim, State
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import SingleFile, Unavailable
-from tonnage.ledger.books import Books, Claim, State
+from tonnage.bus.rpc import SerialQueue, Unavailable
+from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, Group, Miss, Steps, survey
+from tonnage.explain.kube_scheduler_message import Objection, objections
+from tonnage.explain.suggestions import Adviser, Suggestion, Tenant
 from tonnage.model.devices import Ask, Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import gang_name
@@ -20,13 +23,10 @@ from tonnage.model.message import Message
 from tonnage.model.objects import Pod, PodStatus
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
-from tonnage.placement.advice import Adviser, Suggestion, Tenant
 from tonnage.placement.refusal import Refusal
-from tonnage.placement.survey import NAMED, Fleet, Group, Miss, Steps, Survey, survey
-from tonnage.placement.verdicts import Objection, objections
 from tonnage.runtime.settings import Settings
+from tonnage.vendors.quota_charges import enlarge
 from tonnage.vendors.registry import Vendors
-from tonnage.vendors.tariff import enlarge
 from tonnage_scheduler.company import GangReport, gang_report, preemption_note, victim_names
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.locks import Locks
@@ -133,22 +133,24 @@ class Explainer:
         self._vendors, self._names = vendors, settings.scheduler_names
         self._gangs, self._preempts = gangs, settings.preemption.enabled
         self._replica, self._locks, self._pending = replica, locks, pending
-        self._file = SingleFile(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
+        self._file = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
     async def answer(self, request: Explain) -> Explanation:
         await self._replica.wait_until_synced(1)
         told, pod = await self._answer(request), request.pod
-        books = self._replica.planner.books
+        accounts = self._replica.planner.accounts
         if told.state in ("bound", "gang"):
-            told = replace(told, remarks=await _finish(_unsurveyed(told, pod, books)))
+            told = replace(told, remarks=await _finish(_unsurveyed(told, pod, accounts)))
         meta = pod.metadata
-        failures = on_failed_cards(books, meta.uid, meta.namespace, gang_name(meta))
+        failures = on_failed_cards(accounts, meta.uid, meta.namespace, gang_name(meta))
         return replace(
             told,
             remarks=failures + self._on_pauses(told) + told.remarks,
             gang=gang_report(self._gangs, pod),
-            victims=victim_names(books, told.claim),
-            preemption=preemption_note(pod, books, enabled=self._preempts) if told.state == "refused" else "",
+            victims=victim_names(accounts, told.claim),
+            preemption=preemption_note(pod, accounts, enabled=self._preempts)
+            if told.state == "refused"
+            else "",
         )
 
     def _on_pauses(self, told: Explanation) -> list[Remark]:
@@ -160,18 +162,18 @@ class Explainer:
         return on_paused_nodes(paused if told.state in ("refused", "gang") else [])
 
     async def _answer(self, request: Explain) -> Explanation:
-        pod, books = request.pod, self._replica.planner.books
+        pod, accounts = request.pod, self._replica.planner.accounts
         try:
             demand, problem = self._pending.demand(pod), ""
         except Invalid as error:
             demand, problem = None, str(error)
-        claim = books.claims.get(pod.metadata.uid)
+        claim = accounts.claims.get(pod.metadata.uid)
         asks = demand.asks if demand else self._vendors.asks(pod, running=True)
         if plain := standing(pod, claim, problem, bool(asks), self._names):
             return Explanation(*plain, asks, claim, pod.verdict)
         if demand is None:
             raise Invalid("the pod asks for no device")
-        if demand.gang and not books.begun(pod.metadata.namespace, demand.gang.name):
+        if demand.gang and not accounts.begun(pod.metadata.namespace, demand.gang.name):
             return self._member(request, demand, demand.gang.name)
         entry = self._pending.waiting.get(pod.metadata.uid)
         offered = entry.offered if entry else None
@@ -181,7 +183,7 @@ class Explainer:
         if offered is None and request.need_offer:
             raise Unavailable(NO_OFFER)
         return await self._work(
-            Case(pod, demand, offered, self._locks.stuck(demand)).explain(self._vendors, books)
+            Case(pod, demand, offered, self._locks.stuck(demand)).explain(self._vendors, accounts)
         )
 
     def _member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
@@ -212,12 +214,12 @@ async def _finish(steps: Steps[T]) -> T:
         raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 
 
-def _unsurveyed(told: Explanation, pod: Pod, books: Books) -> Steps[list[Remark]]:
+def _unsurveyed(told: Explanation, pod: Pod, accounts: Accounts) -> Steps[list[Remark]]:
     """The remarks for a pod that has its node, or that waits with its gang."""
     if told.state == "bound":
-        own = {name: books.nodes[name] for name in (pod.spec.node_name,) if name in books.nodes}
+        own = {name: accounts.nodes[name] for name in (pod.spec.node_name,) if name in accounts.nodes}
         return (yield from on_closed_nodes(own, told.asks, own))
-    nodes, claims = dict(books.nodes), list(books.claims.values())
+    nodes, claims = dict(accounts.nodes), list(accounts.claims.values())
     closed = yield from on_closed_nodes(nodes, told.asks, ())
     return closed + (yield from on_deleted_pods(claims, nodes, pod.metadata.namespace))
 
@@ -272,13 +274,13 @@ class Case:
     offered: Collection[str] | None
     stuck: Collection[str]
 
-    def explain(self, vendors: Vendors, books: Books) -> Steps[Explanation]:
+    def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
         """The books are copied in the first step, so they may change between steps."""
         pod, namespace = self.pod, self.pod.metadata.namespace
-        fleet = Fleet(
-            vendors, dict(books.nodes), dict(books.loads), books.room(namespace, self.demand.traits)
+        fleet = ClusterSnapshot(
+            vendors, dict(accounts.nodes), dict(accounts.loads), accounts.room(namespace, self.demand.traits)
         )
-        claims = list(books.claims.values())
+        claims = list(accounts.claims.values())
         tenants = partial(_tenants, claims, namespace)
         nodes = sorted(fleet.nodes if self.offered is None else self.offered)
         ruled_out = sorted(fleet.nodes.keys() - set(nodes))
@@ -310,7 +312,9 @@ class Case:
             remarks=remarks,
         )
 
-    def _remarks(self, fleet: Fleet, claims: list[Claim], gaps: list[QuotaGap]) -> Steps[list[Remark]]:
+    def _remarks(
+        self, fleet: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
+    ) -> Steps[list[Remark]]:
         accounts, asks = {gap.resource for gap in gaps}, self.demand.asks
         lacking = {each.limit.of or each.resource for each in fleet.room if each.resource in accounts}
         tried = fleet.nodes if self.offered is None else self.offered
@@ -339,11 +343,11 @@ class Case:
             return "refused", "No node has registered any cards."
         return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
 
-    def _gaps(self, fleet: Fleet, found: Survey) -> list[QuotaGap]:
+    def _gaps(self, fleet: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
         if found.fitting:
             return []
         largest = enlarge({}, (card for node in fleet.nodes.values() for card in node.cards))
-        least = fleet.vendors.tariff.least_on(self.demand.asks, largest)
+        least = fleet.vendors.quota_charges.least_on(self.demand.asks, largest)
         cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
         return [
             QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil
 
+from tonnage.api.accounting import Refused
 from tonnage.bus.replica import LEDGER_AWAY, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
-from tonnage.ledger.commands import Refused
-from tonnage.ledger.planner import Plan
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang
 from tonnage.model.host import requested
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
+from tonnage.scheduling.planner import Plan
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.crowd import Crowd
 from tonnage_scheduler.gangs import Gangs, Seated, Waits
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
@@ -44,7 +44,7 @@ class Verdict:
 class Filter:
     vendors: Vendors
     replica: Replica
-    accounts: Accounts
+    ledger_client: LedgerClient
     locks: Locks
     pending: Pending
     line: Line
@@ -110,8 +110,8 @@ class Filter:
             if not isinstance(plan, Plan):
                 self._wait(pod, demand, offered, plan)
                 return Verdict([], plan)
-            reply = await self.accounts.reserve(
-                meta, plan.node, demand, self.hold_seconds, self.accounts.new_attempt()
+            reply = await self.ledger_client.reserve(
+                meta, plan.node, demand, self.hold_seconds, self.ledger_client.new_attempt()
             )
             if reply.refused is None:
                 self.pending.placed(pod, offered)
@@ -153,11 +153,11 @@ class Filter:
         ]
 
     def _breaks_a_gang(self, uids: Collection[str]) -> bool:
-        books = self.replica.planner.books
-        claims = (books.claims[uid] for uid in uids if uid in books.claims)
+        accounts = self.replica.planner.accounts
+        claims = (accounts.claims[uid] for uid in uids if uid in accounts.claims)
         gangs = {(claim.namespace, claim.gang) for claim in claims if claim.gang and not claim.leaving}
         return any(
-            each.uid not in uids and not each.leaving for gang in gangs for each in books.members(*gang)
+            each.uid not in uids and not each.leaving for gang in gangs for each in accounts.members(*gang)
         )
 
     def _ranks(self, pod: Pod, offered: Sequence[str]) -> dict[str, float]:
@@ -188,7 +188,7 @@ class Filter:
         find = partial(self.locks.avoiding, demand, plan_without)
         if (plan := find()) is None:
             return refusals(planner, pod, demand, offered)
-        if meta.uid in planner.books.claims:
+        if meta.uid in planner.accounts.claims:
             return plan
         with self.line.behind(pod.spec.priority) as others_first:
             return (find() or refusals(planner, pod, demand, offered)) if others_first else plan

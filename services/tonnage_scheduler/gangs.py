@@ -10,7 +10,7 @@ from tonnage.kube.events import Recorder
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
-from tonnage.runtime.chores import Jobs
+from tonnage.runtime.work_queue import KeyedTasks
 from tonnage_scheduler.muster import Muster
 from tonnage_scheduler.roster import Band, Recruit
 from tonnage_scheduler.rounds import Rounds
@@ -76,7 +76,7 @@ class Gangs:
         return self.muster.lacks(band) or band.why or "has room, and waits for kube-scheduler"
 
     async def run(self) -> None:
-        roster, wakes = self.muster.pending.roster, Jobs("gang wakes", limit=32, expected=KubeError)
+        roster, wakes = self.muster.pending.roster, KeyedTasks("gang wakes", limit=32, expected=KubeError)
         async with wakes:
             while True:
                 await roster.manned()

@@ -10,9 +10,9 @@ import structlog
 from tonnage.kube.client import METADATA, Kube, KubeError, Unanswered, pod_path
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.model import keys
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Metadata, Stub
-from tonnage.model.recent import Recent
-from tonnage.runtime.chores import Chores
+from tonnage.runtime.work_queue import WorkQueue
 
 log = structlog.get_logger()
 
@@ -29,8 +29,8 @@ def node_label(node: str) -> dict[str, str]:
 class Labels:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._chores = Chores("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
-        self._bare: Recent[str, tuple[Metadata, dict[str, str]]] = Recent(_MAX_PODS)
+        self._chores = WorkQueue("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
+        self._bare: BoundedDict[str, tuple[Metadata, dict[str, str]]] = BoundedDict(_MAX_PODS)
 
     def add(self, pod: Metadata, node: str) -> None:
         if labels := node_label(node):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
+from tonnage.accounts.accounts import Change, ClaimChange
+from tonnage.accounts.charging import hold
+from tonnage.api.accounting import Reserve
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import Change, ClaimChange
-from tonnage.ledger.commands import Reserve
-from tonnage.ledger.holds import hold
-from tonnage.ledger.planner import Plan
+from tonnage.scheduling.planner import Plan
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending, Waiting
@@ -34,7 +34,7 @@ class Line:
 
     def plan(self, entry: Waiting) -> Plan | None:
         planner, meta = self.replica.planner, entry.pod.metadata
-        offered = self.pending.shared(planner.books.nodes) if entry.offered is None else entry.offered
+        offered = self.pending.shared(planner.accounts.nodes) if entry.offered is None else entry.offered
         stuck = self.locks.stuck(entry.demand)
         found = planner.plan_again(meta.uid, meta.namespace, entry.demand, offered, stuck, entry.nowhere)
         if isinstance(found, Plan):
@@ -54,7 +54,7 @@ class Line:
         seats: list[Change] = []
         tries = self._tries(due, absent, chosen)
         while True:
-            with self.replica.planner.books.what_if(seats) as suppose:
+            with self.replica.planner.accounts.what_if(seats) as suppose:
                 tried = _seat(tries, _TRIES_AT_ONCE, suppose, seats)
             if tried < _TRIES_AT_ONCE:
                 break
@@ -73,7 +73,7 @@ class Line:
             now = asyncio.get_running_loop().time()
             ahead = [e for e in self.pending.waiting.values() if e.priority > priority and e.expected(now)]
         chosen: list[Waiting] = []
-        with self.replica.planner.books.what_if() as suppose:
+        with self.replica.planner.accounts.what_if() as suppose:
             if ahead:
                 ahead.sort(key=lambda entry: -entry.priority)
                 _seat(self._tries(ahead, 0, chosen), _TRIES_IN_A_FILTER, suppose, [])
@@ -102,8 +102,10 @@ class Line:
                 # Without its offer, there is no telling whether kube-scheduler would allow that node.
                 if len(chosen) > standing and entry.offered is not None:
                     request = Reserve(meta.uid, meta.namespace, meta.name, plan.node, entry.demand)
-                    books = self.replica.planner.books
-                    seat = ClaimChange(meta.uid, hold(books, self.vendors.tariff, request, plan.grants))
+                    accounts = self.replica.planner.accounts
+                    seat = ClaimChange(
+                        meta.uid, hold(accounts, self.vendors.quota_charges, request, plan.grants)
+                    )
             yield seat
 
 

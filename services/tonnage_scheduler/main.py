@@ -4,19 +4,18 @@ import asyncio
 
 from nats.aio.client import Client
 
+from tonnage.accounts.accounts import Accounts
 from tonnage.bus import rpc
 from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import Books
-from tonnage.placement.domains import TIERS, Fabric
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
+from tonnage.scheduling.domains import TIERS, Fabric
 from tonnage.vendors.node_template import Sharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
-from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.autoscaling import Autoscaling
 from tonnage_scheduler.binder import Binder
 from tonnage_scheduler.crowd import Crowd
@@ -25,6 +24,7 @@ from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gangs import Gangs
 from tonnage_scheduler.labels import Labels
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.muster import Muster
@@ -48,31 +48,40 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     replica = Replica(client, vendors, more_room.set)
     locks = Locks(kube, vendors, own.lock_wait_seconds, more_room.set)
     pending = Pending(kube, vendors, replica, settings, more_room.set)
-    accounts, labels, recorder = Accounts(client, replica), Labels(kube), Recorder(kube, own.name)
+    ledger_client, labels, recorder = LedgerClient(client, replica), Labels(kube), Recorder(kube, own.name)
     line = Line(vendors, replica, locks, pending, more_room)
     muster = Muster(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
-    rounds = Rounds(kube, accounts, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
+    rounds = Rounds(kube, ledger_client, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
     gangs, waker = Gangs(muster, rounds, recorder), Waker(kube, line)
     preemptor = Preemptor(
-        kube, line, waker, accounts, recorder, own.hold_seconds, settings.preemption.wait_seconds
+        kube, line, waker, ledger_client, recorder, own.hold_seconds, settings.preemption.wait_seconds
     )
     questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
     agent = settings.agent
     sharing = Sharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
     extender = Extender(
         Filter(
-            vendors, replica, accounts, locks, pending, line, Crowd(line), gangs, recorder, own.hold_seconds
+            vendors,
+            replica,
+            ledger_client,
+            locks,
+            pending,
+            line,
+            Crowd(line),
+            gangs,
+            recorder,
+            own.hold_seconds,
         ),
         Binder(
             kube,
             vendors,
             replica,
-            accounts,
+            ledger_client,
             locks,
             pending,
             labels,
             rounds,
-            Detours(replica, accounts, locks, pending, line, own.hold_seconds),
+            Detours(replica, ledger_client, locks, pending, line, own.hold_seconds),
             recorder,
             own.bind_timeout_seconds,
         ),
@@ -86,8 +95,8 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             return "the ledger"
         return kube.waiting_for() if locks.listed and pending.listed else "the API server"
 
-    def books() -> Books | None:
-        return replica.planner.books if replica.synced.is_set() else None
+    def accounts() -> Accounts | None:
+        return replica.planner.accounts if replica.synced.is_set() else None
 
     gauges.register(replica, locks, pending)
     async with (
@@ -99,11 +108,11 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             extender.routes(),
             max_body=MAX_BODY,
             max_waiting=MAX_WAITING,
-            books=books,
+            accounts=accounts,
             also=(own.autoscaler_listen, extender.autoscaler_routes()) if own.autoscaler_listen else None,
         ),
     ):
-        for part in (replica, locks, pending, accounts, labels, recorder, waker, gangs, questions):
+        for part in (replica, locks, pending, ledger_client, labels, recorder, waker, gangs, questions):
             group.create_task(part.run(), name=type(part).__name__)
         if settings.preemption.enabled:
             group.create_task(preemptor.run(), name="Preemptor")

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
+from tonnage.accounts.accounts import Claim, ClaimChange
 from tonnage.bus.replica import Replica
-from tonnage.ledger.books import Claim, ClaimChange
-from tonnage.ledger.seating import Member, Seating
 from tonnage.model.gang import Gang
-from tonnage.placement.domains import Fabric
+from tonnage.scheduling.domains import Fabric
+from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
 from tonnage_scheduler.roster import Band, Recruit
@@ -29,7 +29,7 @@ class Muster:
     fabric: Fabric
 
     def begun(self, band: Band) -> bool:
-        return self.replica.planner.books.begun(band.namespace, band.name)
+        return self.replica.planner.accounts.begun(band.namespace, band.name)
 
     def lacks(self, band: Band) -> str:
         """What it waits for, other than room."""
@@ -49,7 +49,7 @@ class Muster:
         began = _now()
         if band.why and began < band.try_after:
             return None
-        with self.replica.planner.books.what_if() as suppose:
+        with self.replica.planner.accounts.what_if() as suppose:
             ahead = None
             for older in islice(self._ahead_of(band), _OLDER_GANGS):
                 if not isinstance(claims := self._seat(older, list(older.recruits.values())), str):
@@ -72,10 +72,10 @@ class Muster:
 
     def nearby(self, band: Band, recruit: Recruit) -> frozenset[str]:
         """The nodes for a member of a gang that has begun."""
-        books, member = self.replica.planner.books, self._member(recruit, ())
-        others = books.members(band.namespace, band.name)
-        anchors = [claim.node for claim in others if books.stays(claim)]
-        own = books.claims.get(member.uid)
+        accounts, member = self.replica.planner.accounts, self._member(recruit, ())
+        others = accounts.members(band.namespace, band.name)
+        anchors = [claim.node for claim in others if accounts.stays(claim)]
+        own = accounts.claims.get(member.uid)
         # A seat from a round that another has replaced may be in the wrong domain.
         if (
             own is not None
@@ -116,12 +116,12 @@ class Muster:
     def _member(self, recruit: Recruit, avoid: Collection[str]) -> Member:
         nodes = recruit.offered
         if nodes is None:
-            nodes = self.pending.shared(self.replica.planner.books.nodes)
+            nodes = self.pending.shared(self.replica.planner.accounts.nodes)
         shunned = self.locks.stuck(recruit.demand).union(avoid)
         return recruit.on(self.pending.shared(nodes - shunned) if shunned else nodes)
 
-    def _seating(self, band: Band, gang: Gang) -> Seating:
-        return Seating(self.replica.planner, self.fabric, band.namespace, gang)
+    def _seating(self, band: Band, gang: Gang) -> GangPlacer:
+        return GangPlacer(self.replica.planner, self.fabric, band.namespace, gang)
 
     @staticmethod
     def _ready(band: Band) -> list[Recruit]:

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from tonnage.accounts.accounts import Claim
+from tonnage.api.accounting import Earmark, Release
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import METADATA, Kube, KubeError, annotating, pod_path
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import Claim
-from tonnage.ledger.commands import Earmark, Release
-from tonnage.ledger.notes import earmark_note, seat_note
+from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod, Stub
-from tonnage.model.recent import Recent
-from tonnage_scheduler.accounts import Accounts
 from tonnage_scheduler.evictions import evict, protected
+from tonnage_scheduler.ledger_client import LedgerClient
 
 log = structlog.get_logger()
 
@@ -31,9 +31,9 @@ _PAUSE_SECONDS = 2.0
 class Ousting:
     kube: Kube
     replica: Replica
-    accounts: Accounts
+    ledger_client: LedgerClient
     recorder: Recorder
-    spared: Recent[str, float]
+    spared: BoundedDict[str, float]
     wait_seconds: float
     pod: Pod
     request: Earmark
@@ -44,7 +44,7 @@ class Ousting:
 
     async def earmark(self) -> bool:
         try:
-            return (await self.accounts.earmark(self.request)).refused is None
+            return (await self.ledger_client.earmark(self.request)).refused is None
         except (Invalid, Unavailable) as error:
             log.warning("no earmark", pod=self.pod.metadata.name, error=str(error))
             return False
@@ -80,11 +80,11 @@ class Ousting:
         return [each for each in members if not each.leaving and not self._asked.get(each.uid)]
 
     def _own(self) -> Claim | None:
-        return self.replica.planner.books.claims.get(self.pod.metadata.uid)
+        return self.replica.planner.accounts.claims.get(self.pod.metadata.uid)
 
     def _victims(self) -> list[Claim]:
         """Those that still stand in its way, while it has this earmark."""
-        claims, own = self.replica.planner.books.claims, self._own()
+        claims, own = self.replica.planner.accounts.claims, self._own()
         return [claims[uid] for uid in own.victims if uid in claims] if own else []
 
     async def _evict(self, victims: list[Claim]) -> bool:
@@ -136,7 +136,7 @@ class Ousting:
         with suppress(KubeError):
             await self._note(None)
         hold = self.request.reservation
-        await self.accounts.release(Release(hold.uid, hold.node, hold.attempt))
+        await self.ledger_client.release(Release(hold.uid, hold.node, hold.attempt))
 
 
 def _now() -> float:

@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
-from tonnage.ledger.planner import Nowhere
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import gang_name
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
-from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
+from tonnage.scheduling.planner import UnschedulableMemo
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.annotation_room import check_room
 from tonnage_scheduler.roster import Band, Roster
@@ -35,7 +35,7 @@ class Waiting:
     offered: frozenset[str] | None
     wakes: int = 0  # since it was last refused
     wake_after: float = 0
-    nowhere: Nowhere | None = None
+    nowhere: UnschedulableMemo | None = None
     words: Words | None = None
     refused_at: float = 0
     preempt_after: float = 0
@@ -60,7 +60,7 @@ class Pending:
         on_adopted: Callable[[], None],
     ) -> None:
         settings = all_settings.scheduler
-        self.waiting: Recent[str, Waiting] = Recent(_MAX_PODS)
+        self.waiting: BoundedDict[str, Waiting] = BoundedDict(_MAX_PODS)
         self.top_priority = _LOWEST_PRIORITY  # no waiting pod has a higher one
         self.listed = False
         self.roster = Roster()
@@ -70,8 +70,8 @@ class Pending:
         self._names = all_settings.scheduler_names
         self._policy = Policy(settings.node_policy, parse_gpu_policy(settings.gpu_policy))
         self._on_adopted = on_adopted
-        self._views: Recent[str, Pod] = Recent(_MAX_PODS)
-        self._offered: Recent[str, frozenset[str]] = Recent(_MAX_PODS)
+        self._views: BoundedDict[str, Pod] = BoundedDict(_MAX_PODS)
+        self._offered: BoundedDict[str, frozenset[str]] = BoundedDict(_MAX_PODS)
         # Every pod that had no node at that version, as far as the watch has come.
         self._present: set[str] = set()
         self._version = 0
@@ -80,7 +80,7 @@ class Pending:
     def demand(self, pod: Pod) -> Demand | None:
         """None for a pod that asks for no device. Raises `Invalid` for one that can never be bound."""
         if (demand := self._vendors.demand(pod, self._policy)) is not None:
-            check_room(pod, demand, self._replica.planner.books.nodes.values())
+            check_room(pod, demand, self._replica.planner.accounts.nodes.values())
         return demand
 
     def policy(self, pod: Pod) -> Policy:

@@ -10,20 +10,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tonnage.accounts.accounts import State
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import SingleFile, Unavailable
-from tonnage.ledger.books import State
+from tonnage.bus.rpc import SerialQueue, Unavailable
 from tonnage.model.devices import Demand, Grant
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.message import Message
 from tonnage.model.reasons import Reason
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.creation import Denied, Namespace
-from tonnage.scheduling.node_rules import mismatch, node_choice
-from tonnage.scheduling.objects import FullNode, FullPod
-from tonnage.scheduling.offer import preferences, ruled_out, unmodelled
-from tonnage.scheduling.pod_rules import Census
-from tonnage.scheduling.residents import resident
+from tonnage.scheduling.kubernetes.creation import Denied, Namespace
+from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice
+from tonnage.scheduling.kubernetes.objects import FullNode, FullPod
+from tonnage.scheduling.kubernetes.offer import preferences, ruled_out, unmodelled
+from tonnage.scheduling.kubernetes.pod_rules import Census
+from tonnage.scheduling.kubernetes.residents import resident
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.locks import Locks
 from tonnage_scheduler.pending import Pending
@@ -64,8 +64,8 @@ class Placer:
     pending: Pending
     cluster: ClusterWatch
     rehearsal: Rehearsal
-    _file: SingleFile = field(
-        default_factory=partial(SingleFile, _AT_ONCE, "too many placements are waiting")
+    _file: SerialQueue = field(
+        default_factory=partial(SerialQueue, _AT_ONCE, "too many placements are waiting")
     )
 
     async def answer(self, request: Place) -> Placement:
@@ -79,11 +79,11 @@ class Placer:
 
     async def _answer(self, request: Place, asked_at: float) -> Placement:
         await self.cluster.listed()
-        meta, books = request.pod.metadata, self.replica.planner.books
-        if (claim := books.claims.get(meta.uid)) and claim.state in (State.BOUND, State.MOVING):
+        meta, accounts = request.pod.metadata, self.replica.planner.accounts
+        if (claim := accounts.claims.get(meta.uid)) and claim.state in (State.BOUND, State.MOVING):
             return Placement(claim.node, claim.grants)
         pod = replace(request.pod, metadata=replace(meta, namespace=meta.namespace or "default"))
-        names = list(books.nodes) if request.nodes is None else request.nodes
+        names = list(accounts.nodes) if request.nodes is None else request.nodes
         try:
             namespace = await self.rehearsal.namespace(pod.metadata.namespace, asked_at)
             if meta.uid not in self.cluster.unbound:
@@ -118,7 +118,7 @@ class Placer:
         self, pod: FullPod, namespace: Namespace, nodes: Mapping[str, FullNode], names: Collection[str]
     ) -> dict[str, str]:
         planner = self.replica.planner
-        self.cluster.assume(planner.books.claims, besides=pod.metadata.uid)
+        self.cluster.assume(planner.accounts.claims, besides=pod.metadata.uid)
         own = resident(pod, planner.vendors.resource_names)
         census = Census(pod, own, namespace.metadata.labels, nodes, self.cluster.residents)
         absent = {name: Reason.UNREGISTERED.value for name in names if name not in nodes}
@@ -156,7 +156,7 @@ class Placer:
 
     def _with_closure(self, node: str, reason: str) -> str:
         """A closed node's cards are refused as unhealthy, which alone would mislead."""
-        inventory = self.replica.planner.books.nodes.get(node)
+        inventory = self.replica.planner.accounts.nodes.get(node)
         closed = (
             inventory
             and Reason.UNHEALTHY in reason

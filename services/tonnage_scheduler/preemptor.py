@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
+from tonnage.accounts.accounts import Change, ClaimChange
+from tonnage.accounts.charging import hold
+from tonnage.api.accounting import Earmark, Reserve
+from tonnage.explain.diagnosis import ClusterSnapshot
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
-from tonnage.ledger.books import Change, ClaimChange
-from tonnage.ledger.commands import Earmark, Reserve
-from tonnage.ledger.holds import hold
-from tonnage.ledger.victims import Choice, Hunt
-from tonnage.model.recent import Recent
-from tonnage.placement.survey import Fleet
-from tonnage.runtime.chores import Jobs
-from tonnage_scheduler.accounts import Accounts
+from tonnage.model.bounded_dict import BoundedDict
+from tonnage.runtime.work_queue import KeyedTasks
+from tonnage.scheduling.preemption import Choice, VictimSelector
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.line import Line
 from tonnage_scheduler.ousting import Ousting
 from tonnage_scheduler.pending import Waiting
@@ -33,16 +33,16 @@ class Preemptor:
     kube: Kube
     line: Line
     waker: Waker
-    accounts: Accounts
+    ledger_client: LedgerClient
     recorder: Recorder
     hold_seconds: float
     wait_seconds: float
     # By UID: until when a pod is not to be chosen again.
-    _spared: Recent[str, float] = field(default_factory=partial(Recent, 65_536))
+    _spared: BoundedDict[str, float] = field(default_factory=partial(BoundedDict, 65_536))
     _under_way: set[str] = field(default_factory=set)
 
     async def run(self) -> None:
-        jobs = Jobs("preemption", limit=_AT_ONCE, expected=KubeError)
+        jobs = KeyedTasks("preemption", limit=_AT_ONCE, expected=KubeError)
         async with jobs:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
@@ -58,14 +58,14 @@ class Preemptor:
     def _candidates(self) -> list[Waiting]:
         now, entries = _now(), self.line.pending.waiting.values()
         due = [e for e in entries if now >= e.preempt_after and e.pod.metadata.uid not in self._under_way]
-        claims = self.line.replica.planner.books.claims.values()
+        claims = self.line.replica.planner.accounts.claims.values()
         lowest = min((claim.priority for claim in claims if claim.grants), default=0) if due else 0
         for entry in due:
             entry.preempt_after = now + _RETRY_SECONDS
         able = (e for e in due if e.priority > lowest and e.pod.spec.preemption_policy != "Never")
         return sorted(able, key=lambda entry: -entry.priority)
 
-    async def _consider(self, entry: Waiting, jobs: Jobs) -> bool:
+    async def _consider(self, entry: Waiting, jobs: KeyedTasks) -> bool:
         """False if no eviction would help."""
         meta, fresh = entry.pod.metadata, _now() <= entry.refused_at + _FRESH_SECONDS
         if len(self._under_way) >= _AT_ONCE or (choice := await self._choice(entry)) is None:
@@ -75,13 +75,13 @@ class Preemptor:
             if _now() >= entry.wake_after:
                 await self.waker.wake(entry)
             return True
-        seconds, attempt = self.hold_seconds, self.accounts.new_attempt()
+        seconds, attempt = self.hold_seconds, self.ledger_client.new_attempt()
         pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, entry.demand, seconds, attempt)
         request = Earmark(pod, tuple(victim.uid for victim in choice.victims))
         ousting = Ousting(
             self.kube,
             self.line.replica,
-            self.accounts,
+            self.ledger_client,
             self.recorder,
             self._spared,
             self.wait_seconds,
@@ -96,37 +96,37 @@ class Preemptor:
 
     async def _choice(self, entry: Waiting) -> Choice | None:
         planner, meta = self.line.replica.planner, entry.pod.metadata
-        books = planner.books
-        offered = frozenset(books.nodes) if entry.offered is None else entry.offered
+        accounts = planner.accounts
+        offered = frozenset(accounts.nodes) if entry.offered is None else entry.offered
         offered -= self.line.locks.stuck(entry.demand)
-        if (own := books.claims.get(meta.uid)) is not None:
+        if (own := accounts.claims.get(meta.uid)) is not None:
             # An earlier process, or an earlier writer, began this preemption.
-            victims = [books.claims[uid] for uid in own.victims if uid in books.claims]
+            victims = [accounts.claims[uid] for uid in own.victims if uid in accounts.claims]
             return Choice(own.node, victims) if victims and own.node in offered else None
-        with books.what_if(self._once_victims_end()):
+        with accounts.what_if(self._once_victims_end()):
             if planner.plan(meta.uid, meta.namespace, entry.demand, offered):
                 return None
-        now, room = _now(), books.room(meta.namespace, entry.demand.traits)
-        spared = books.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
-        fleet = Fleet(planner.vendors, dict(books.nodes), dict(books.loads), room)
-        hunt = Hunt(fleet, meta.namespace, entry.demand, entry.priority)
-        return await finish(hunt.choose(list(books.claims.values()), offered, spared))
+        now, room = _now(), accounts.room(meta.namespace, entry.demand.traits)
+        spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
+        fleet = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
+        hunt = VictimSelector(fleet, meta.namespace, entry.demand, entry.priority)
+        return await finish(hunt.choose(list(accounts.claims.values()), offered, spared))
 
     def _once_victims_end(self) -> list[Change]:
         """What other preemptions will leave over may be enough."""
         planner = self.line.replica.planner
-        changes = planner.books.without(planner.books.victims)
-        for uid in sorted(set(planner.books.victims.values()) & self.line.pending.waiting.keys()):
-            claim = planner.books.claims[uid]
+        changes = planner.accounts.without(planner.accounts.victims)
+        for uid in sorted(set(planner.accounts.victims.values()) & self.line.pending.waiting.keys()):
+            claim = planner.accounts.claims[uid]
             request = Reserve(
                 uid, claim.namespace, claim.name, claim.node, self.line.pending.waiting[uid].demand
             )
             changes.append(
-                ClaimChange(uid, hold(planner.books, planner.vendors.tariff, request, claim.grants))
+                ClaimChange(uid, hold(planner.accounts, planner.vendors.quota_charges, request, claim.grants))
             )
         return changes
 
-    async def _see_through(self, entry: Waiting, ousting: Ousting, jobs: Jobs) -> None:
+    async def _see_through(self, entry: Waiting, ousting: Ousting, jobs: KeyedTasks) -> None:
         uid = entry.pod.metadata.uid
         self._under_way.add(uid)
         try:

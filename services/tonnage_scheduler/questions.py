@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tonnage.bus import rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import rpc
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings

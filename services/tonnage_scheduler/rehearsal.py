@@ -12,13 +12,13 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Absent, Kube, KubeError, segment
 from tonnage.kube.watch import list_all
 from tonnage.model import keys
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import quoted
 from tonnage.model.objects import Metadata, ResourceQuota, Stub
-from tonnage.model.recent import Recent
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling import builtin_quota, creation
-from tonnage.scheduling.creation import Denied, Namespace
-from tonnage.scheduling.objects import FullPod, LimitRange, PriorityClass, RuntimeClass
+from tonnage.scheduling.kubernetes import builtin_quota, creation
+from tonnage.scheduling.kubernetes.creation import Denied, Namespace
+from tonnage.scheduling.kubernetes.objects import FullPod, LimitRange, PriorityClass, RuntimeClass
 from tonnage.vendors.registry import Vendors
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Rehearsal:
         self._kube = kube.slowed(_QPS, _QPS)
         self._settings, self._vendors = settings, vendors
         # By name: when its reading began, and what was read.
-        self._read: Recent[str, tuple[float, Namespace]] = Recent(_KEPT_NAMESPACES)
+        self._read: BoundedDict[str, tuple[float, Namespace]] = BoundedDict(_KEPT_NAMESPACES)
         self._classes: list[PriorityClass] = []  # read along with each namespace
 
     async def namespace(self, name: str, since: float) -> Namespace:

@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tonnage.ledger.books import Books, Claim
+from tonnage.accounts.accounts import Accounts, Claim
+from tonnage.explain.diagnosis import NAMED, Steps, listed
 from tonnage.ledger.failures import failed_under, is_uncertain
 from tonnage.model import keys
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
-from tonnage.placement.survey import NAMED, Steps, listed
 from tonnage.vendors.registry import Vendors
 
 _CLAIMS_A_STEP = 2000
@@ -27,16 +27,16 @@ class Remark(Struct, frozen=True):
     names: list[str] = []  # the first few cards, nodes, containers or pods that it is about
 
 
-def on_failed_cards(books: Books, uid: str, namespace: str, gang: str) -> list[Remark]:
+def on_failed_cards(accounts: Accounts, uid: str, namespace: str, gang: str) -> list[Remark]:
     """Those under the pod itself, then those under the other members of its gang."""
-    own = [books.claims[uid]] if uid in books.claims else []
-    others = [claim for claim in books.members(namespace, gang) if claim.uid != uid] if gang else []
+    own = [accounts.claims[uid]] if uid in accounts.claims else []
+    others = [claim for claim in accounts.members(namespace, gang) if claim.uid != uid] if gang else []
     remarks = []
     for claim in (*own, *others):
-        if ids := failed_under(claim, books):
+        if ids := failed_under(claim, accounts):
             under = "this pod" if claim.uid == uid else f"{claim.name}, another member of its gang"
             text = f"Card {listed(ids)} on {claim.node} has failed, under {under}."
-            if is_uncertain(claim, books):
+            if is_uncertain(claim, accounts):
                 text = f"A card on {claim.node} has failed, perhaps under {under}."
             remarks.append(Remark("failed-card", text, ids[:NAMED]))
     return remarks[:NAMED]

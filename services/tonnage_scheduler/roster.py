@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from tonnage.ledger.seating import Member
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
+from tonnage.scheduling.gang_placement import Member
 
 # Past this, a further pod waits as if its gang lacked a member.
 _MAX_PODS = 50_000

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import structlog
 
+from tonnage.accounts.accounts import Claim
+from tonnage.api.accounting import Refused, ReleaseGang, Reserve, ReserveGang
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, annotating, pod_path
-from tonnage.ledger.books import Claim
-from tonnage.ledger.commands import Refused, ReleaseGang, Reserve, ReserveGang
-from tonnage.ledger.notes import seat_note
+from tonnage.ledger.recovery import seat_note
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
-from tonnage_scheduler.accounts import Accounts
+from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.muster import Muster
 from tonnage_scheduler.roster import Band, Recruit, Round
 
@@ -35,14 +35,16 @@ class GangFailed(Exception):
 @dataclass(frozen=True)
 class Rounds:
     kube: Kube
-    accounts: Accounts
+    ledger_client: LedgerClient
     muster: Muster
     timeout: float
     bind_timeout: float
 
     async def start(self, band: Band, seats: Sequence[Claim]) -> None:
         deadline = asyncio.get_running_loop().time() + self.timeout
-        band.round = Round(self.accounts.new_attempt(), {claim.uid: claim.node for claim in seats}, deadline)
+        band.round = Round(
+            self.ledger_client.new_attempt(), {claim.uid: claim.node for claim in seats}, deadline
+        )
         await self._reserve(band, band.round, self.timeout + _MARGIN_SECONDS)
 
     async def reseat(self, band: Band, round_: Round, uid: str) -> None:
@@ -72,7 +74,7 @@ class Rounds:
         """Around a member's bind, which waits here until all have come."""
         band = self.muster.pending.roster.band_of(pod.uid)
         if band is None or (round_ := band.round) is None or pod.uid not in round_.seats:
-            if not self.muster.replica.planner.books.begun(pod.namespace, gang):
+            if not self.muster.replica.planner.accounts.begun(pod.namespace, gang):
                 raise GangFailed(f"gang {gang} holds no cards now, and will be placed again")
             yield
             return
@@ -124,7 +126,7 @@ class Rounds:
 
     async def _note_seat(self, recruit: Recruit, slots: asyncio.Semaphore) -> None:
         meta = recruit.pod.metadata
-        if (claim := self.muster.replica.planner.books.claims.get(meta.uid)) is None:
+        if (claim := self.muster.replica.planner.accounts.claims.get(meta.uid)) is None:
             raise Unavailable(f"member {meta.name} holds no cards")
         patch = annotating(meta.uid, {keys.GANG_SEAT: seat_note(claim)})
         async with slots:
@@ -139,7 +141,7 @@ class Rounds:
             name, demand = band.recruits[uid].pod.metadata.name, band.recruits[uid].demand
             members.append(Reserve(uid, band.namespace, name, node, demand, seconds, round_.attempt))
         try:
-            reply = await self.accounts.reserve_gang(ReserveGang(tuple(members)))
+            reply = await self.ledger_client.reserve_gang(ReserveGang(tuple(members)))
             await self.muster.replica.catch_up(reply, _CATCH_UP_SECONDS)
         except asyncio.CancelledError:
             self.abandon(band, round_, "was interrupted")
@@ -155,7 +157,7 @@ class Rounds:
     def _end(self, band: Band, round_: Round) -> None:
         if self.muster.begun(band) or not round_.seats.keys() <= band.recruits.keys():
             # If it has not begun after all, the ledger releases it; if it has, the rest roll forward.
-            self.accounts.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
+            self.ledger_client.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
             band.round = None
             self.muster.pending.roster.tidy(band)
         else:
@@ -163,7 +165,7 @@ class Rounds:
             self._give_up(band, round_, list(round_.seats.values()))
 
     def _give_up(self, band: Band, round_: Round, failed: Sequence[str]) -> None:
-        self.accounts.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
+        self.ledger_client.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
         now = asyncio.get_running_loop().time()
         band.failures += bool(failed)
         band.avoid.update(failed)

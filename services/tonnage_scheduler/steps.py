@@ -3,7 +3,7 @@
 import asyncio
 from typing import TypeVar
 
-from tonnage.placement.survey import Steps
+from tonnage.explain.diagnosis import Steps
 
 T = TypeVar("T")
 

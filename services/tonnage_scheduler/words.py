@@ -3,11 +3,11 @@
 from array import array
 from collections.abc import Collection, Mapping
 
-from tonnage.ledger.planner import Planner
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.placement.refusal import explain
+from tonnage.scheduling.planner import Planner
 
 _LOCKED = f"{Reason.LOCKED} (its device plugin has not taken the last pod sent to it)"
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
 from tonnage_topology.core.payload import Payload

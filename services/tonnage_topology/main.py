@@ -6,7 +6,8 @@ from functools import partial
 
 from nats.aio.client import Client
 
-from tonnage.bus import rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import rpc
 from tonnage.election import Candidate
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.configmap import ConfigMap
@@ -16,7 +17,7 @@ from tonnage.runtime.settings import Settings, SettingsError, TopologySettings
 from tonnage_topology.core.payload import MAX_PAYLOAD_BYTES
 from tonnage_topology.engines.base import Context
 from tonnage_topology.events import announce
-from tonnage_topology.frontdesk import Answer, Call, FrontDesk
+from tonnage_topology.handlers import Answer, Call, FrontDesk
 from tonnage_topology.nodes import NodeCache
 from tonnage_topology.passes import Pass, configured
 from tonnage_topology.reconciler import Reconciler

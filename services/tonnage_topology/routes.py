@@ -9,7 +9,7 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.runtime.http import read_body
 from tonnage_topology.core.payload import parse_json, read_payload
-from tonnage_topology.frontdesk import Answer, Call
+from tonnage_topology.handlers import Answer, Call
 
 
 def routes(ask: Callable[[Call], Awaitable[Answer]]) -> list[web.RouteDef]:

@@ -9,8 +9,8 @@ import time
 import msgspec
 
 from tests.builders import ALLOCATED, VENDORS, card, container, gpu, node, pod, quota_json
-from tonnage.ledger.commands import Earmark, Gone, Relisted, Reprice, Reserve, ReserveGang, Resume, Seen
-from tonnage.ledger.machine import Ledger
+from tonnage.api.accounting import Earmark, Gone, Relisted, Reprice, Reserve, ReserveGang, Resume, Seen
+from tonnage.ledger.ledger import Ledger
 from tonnage.model import keys
 from tonnage.model.objects import Pod, ResourceQuota
 from tonnage.model.policy import Policy

@@ -10,7 +10,7 @@ from functools import partial
 from tests.chaos.processes import Processes
 from tests.chart.helm import CHART
 from tests.support.waiting import until
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage.bus.connection import connect
 from tonnage.runtime.settings import NatsSettings
 from tonnage_cli.stack import credentials

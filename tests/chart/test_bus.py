@@ -9,7 +9,7 @@ import pytest
 
 from tests.chart.bus import ask, connected
 from tests.support.waiting import until
-from tonnage.bus import subjects
+from tonnage.api import subjects
 
 APPEND, FEED = (subject.replace("*", "term") for subject in (subjects.JOURNAL_APPEND, subjects.JOURNAL_FEED))
 WRITES = [subjects.RESERVE, subjects.COMMIT, subjects.RELEASE, subjects.MOVE, APPEND]

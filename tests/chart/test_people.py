@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.waiting import until
 from tests.support.world import container
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage_cli.stack.programs import find
 
 OPENED = "tonnage.events.ledger.opened"

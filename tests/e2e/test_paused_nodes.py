@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
+from tonnage.deviceplugin.node_lock import read_lock
 from tonnage.kube.pause import LOCK_EXPIRY, PAUSE_SECONDS
-from tonnage.ledger.locks import read_lock
 from tonnage.model import keys
 from tonnage.vendors.nvidia import REGISTER_KEY
 

@@ -19,7 +19,7 @@ from tests.fuzz.targets.topology import PAYLOAD
 from tests.support.vendors import ROWS
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage.kube.client import Rejected
 from tonnage.model.errors import Invalid
 from tonnage_cli.cluster import create

@@ -14,7 +14,7 @@ from tonnage.vendors.config import NvidiaSettings
 from tonnage.vendors.nvidia import SCORE_KEY, Nvidia
 from tonnage_agent.cards import write_registration, write_scores
 from tonnage_agent.device_list import DeviceList
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 
 LIMIT_MIB = 2048
 

@@ -11,7 +11,8 @@ import pytest
 from nats.errors import Error as NatsError
 
 from tests.support.waiting import until
-from tonnage.bus import connection, rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import connection, rpc
 from tonnage.bus.connection import connect, credentials
 from tonnage.model.message import Message
 from tonnage.runtime.settings import NatsSettings, SettingsError

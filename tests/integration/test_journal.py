@@ -7,14 +7,15 @@ import pytest
 
 from tests.builders import VENDORS
 from tests.support.waiting import until
-from tonnage.bus import rpc, subjects
-from tonnage.bus.feed import Query
+from tonnage.accounts.accounts import Accounts, Claim, ClaimChange, State
+from tonnage.api import subjects
+from tonnage.api.accounting import Commit, Move, Reply
+from tonnage.api.feed import Query
+from tonnage.bus import rpc
 from tonnage.bus.journal import Fenced, Journal
 from tonnage.bus.replica import Replica
 from tonnage.kube.lease import Lease, LeaseLost
-from tonnage.ledger.books import Books, Claim, ClaimChange, State
-from tonnage.ledger.commands import Commit, Move, Reply
-from tonnage.ledger.machine import Result
+from tonnage.ledger.ledger import Result
 from tonnage.model.devices import Load
 from tonnage.model.errors import Invalid
 from tonnage.vendors.config import DeviceConfig
@@ -33,14 +34,16 @@ class Writer:
     """A journal and its books, without the ledger's rules."""
 
     def __init__(self, client):
-        self.client, self.books, self.journal = client, Books(), Journal(client)
+        self.client, self.accounts, self.journal = client, Accounts(), Journal(client)
 
     def write(self, uid, value):
-        self.books.apply(change := ClaimChange(uid, value))
+        self.accounts.apply(change := ClaimChange(uid, value))
         self.journal.add([change], [])
 
     def reply(self, uid):
-        return Reply(claim=self.books.claims.get(uid), epoch=self.journal.epoch, version=self.journal.version)
+        return Reply(
+            claim=self.accounts.claims.get(uid), epoch=self.journal.epoch, version=self.journal.version
+        )
 
 
 @pytest.fixture
@@ -51,7 +54,7 @@ def new_writer(new_client, spawn):
         if run:
             writer.running = spawn(writer.journal.run())
         if serve:
-            ledger = SimpleNamespace(books=writer.books, quotas={}, vendors=VENDORS)
+            ledger = SimpleNamespace(accounts=writer.accounts, quotas={}, vendors=VENDORS)
             endpoints = {subjects.QUERY: rpc.Endpoint(Query, Snapshots(ledger, writer.journal).answer)}
             ready = asyncio.Event()
             spawn(rpc.serve(writer.client, "test", endpoints, ready.set))
@@ -73,10 +76,10 @@ def new_replica(new_client, spawn):
 
 
 async def until_equal(replica, writer):
-    await until(lambda: replica.planner.books.claims == writer.books.claims)
-    assert (replica.planner.books.loads, replica.planner.books.used) == (
-        writer.books.loads,
-        writer.books.used,
+    await until(lambda: replica.planner.accounts.claims == writer.accounts.claims)
+    assert (replica.planner.accounts.loads, replica.planner.accounts.used) == (
+        writer.accounts.loads,
+        writer.accounts.used,
     )
 
 
@@ -212,9 +215,9 @@ async def test_a_reply_is_seen_at_once_and_older_changes_do_not_undo_it(new_writ
     replica.learn("p", stale)
     replica.learn("q", Reply(claim=claim("q"), epoch=writer.journal.epoch + 1, version=99))
 
-    assert replica.planner.books.claims == {"p": claim("p", 2)}
+    assert replica.planner.accounts.claims == {"p": claim("p", 2)}
     applied = []
-    replica.planner.books.apply = applied.append
+    replica.planner.accounts.apply = applied.append
     spawn(writer.journal.run())
     await replica.catch_up(writer.reply("p"), 30)
     assert applied == []

@@ -9,7 +9,7 @@ from nats.errors import ConnectionReconnectingError
 
 from tests.chaos.bus import running_bus
 from tests.support.waiting import until
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage.bus.journal import Fenced, Journal
 
 

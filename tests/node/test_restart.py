@@ -6,7 +6,7 @@ from tests.node.harness.arrivals import pods_arriving
 from tests.node.harness.machine import NODE
 from tests.node.harness.node import reporter
 from tests.support.waiting import until
-from tonnage.ledger.locks import read_lock
+from tonnage.deviceplugin.node_lock import read_lock
 from tonnage.model import keys
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tests.overload.tenants import Tenant
 from tests.support.waiting import until
-from tonnage.bus import subjects
-from tonnage.ledger.books import SAMPLE_SIZE
+from tonnage.accounts.accounts import SAMPLE_SIZE
+from tonnage.api import subjects
 
 MIB = 1 << 20
 _TENANTS = 25

@@ -16,7 +16,7 @@ import nats
 from tests.overload.light_api import LightApi
 from tests.support.replicas import replica
 from tests.support.waiting import until
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage_cli.cluster import administer
 from tonnage_cli.stack.control import running_stack
 from tonnage_cli.stack.ports import Ports

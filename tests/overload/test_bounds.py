@@ -10,8 +10,8 @@ import pytest
 from tests.builders import card, node_json
 from tests.support.waiting import until
 from tests.unit.operate.books import ledger_of
+from tonnage.api.feed import Page, Query
 from tonnage.bus import rpc
-from tonnage.bus.feed import Page, Query
 from tonnage.model.message import Message
 from tonnage_accounting.snapshots import Snapshots
 

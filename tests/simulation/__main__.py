@@ -12,8 +12,8 @@ import stamina
 import structlog
 
 from tests.simulation.plots import PLOTS, plot_of
-from tests.simulation.removals import REMOVALS
-from tests.simulation.safeguards import remove
+from tests.simulation.safeguards import REMOVALS
+from tests.simulation.world import World
 
 _SEEDS_A_PROCESS = 200
 
@@ -30,8 +30,6 @@ def configure_logs(shown):
 
 
 def run(seed, verbose=False):
-    from tests.simulation.world import World  # only now, since a safeguard is removed on import
-
     return World(seed, verbose).run()
 
 
@@ -46,7 +44,7 @@ def main():
     parser.add_argument("--without", choices=REMOVALS, metavar="SAFEGUARD")
     options = parser.parse_args()
     if options.without:
-        remove(options.without)
+        REMOVALS[options.without].apply()
     configure_logs(shown=options.replay is not None)
     if options.replay is not None:
         outcome = run(options.replay, verbose=True)

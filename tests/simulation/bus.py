@@ -10,9 +10,9 @@ from nats.js import JetStreamContext
 from nats.nuid import NUID
 
 from tests.simulation.weather import Pipe
-from tonnage.bus import subjects
+from tonnage.api import subjects
+from tonnage.api.accounting import Commit, Reserve
 from tonnage.bus.accounting import SUBJECTS
-from tonnage.ledger.commands import Commit, Reserve
 
 # A single fault here ends a term.
 _GENTLE = 0, 0, 0, 0.01, 0.05

@@ -76,11 +76,11 @@ class Checker:
             return
         self._checked = state
         if writer:
-            self.gangs.after_step(writer.ledger.books)
-            self._preemption.after_step(writer.ledger.books)
+            self.gangs.after_step(writer.ledger.accounts)
+            self._preemption.after_step(writer.ledger.accounts)
         # An unplaced pod could be anywhere, so its vendor grants nothing until it is found.
         excused = {uid for uids in writer.ledger._desk.unplaced.values() for uid in uids} if writer else ()
-        totals = writer and _totals(writer.ledger.books)
+        totals = writer and _totals(writer.ledger.accounts)
 
         def shortfall(charges):
             held = self.truth + (self.unseen.owed_by(writer) if writer else Counter())
@@ -88,7 +88,9 @@ class Checker:
                 held.subtract(self.charges.get(uid, {}))
                 held.update({} if uid in excused else charge)
             return (
-                _counted(held - totals, writer.ledger.books, writer.ledger._desk.unpriced) if writer else {}
+                _counted(held - totals, writer.ledger.accounts, writer.ledger._desk.unpriced)
+                if writer
+                else {}
             )
 
         def hurts(pod):
@@ -110,13 +112,15 @@ class Checker:
             f"replica {n}": r and r.planner for n, r in enumerate(replicas)
         }
         for name, ledger in ledgers.items():
-            if ledger is None or _totals(ledger.books) != _counted(self.truth, ledger.books):
+            if ledger is None or _totals(ledger.accounts) != _counted(self.truth, ledger.accounts):
                 return f"{name} differs from the recount"
-            if {uid: c.state for uid, c in ledger.books.claims.items()} != dict.fromkeys(
+            if {uid: c.state for uid, c in ledger.accounts.claims.items()} != dict.fromkeys(
                 self.charges, "bound"
             ):
                 return f"{name} has claims that are not bound pods'"
-            if any(_limits(ledger.books, namespace) != each[-1] for namespace, each in self._limits.items()):
+            if any(
+                _limits(ledger.accounts, namespace) != each[-1] for namespace, each in self._limits.items()
+            ):
                 return f"{name} has other limits"
         if locked := [key[1] for key, node in world.store.objects["nodes"].items() if LOCK in notes_of(node)]:
             return f"{locked[0]} is locked"
@@ -200,13 +204,13 @@ class Checker:
             self._recount(write)
         if write.kind == "pods":
             self.gangs.written(write)
-            self._preemption.written(write, (writer := self._writer()) and writer.ledger.books)
+            self._preemption.written(write, (writer := self._writer()) and writer.ledger.accounts)
 
     def _note_quota(self, pod):
         """A pod that holds nothing cannot be granted by an older quota than the writer has heard of."""
         uid, namespace, writer = uid_of(pod), key_of(pod)[0], self._writer()
-        if writer and uid not in writer.ledger.books.claims and uid not in writer.ledger._desk.doubts:
-            self._since[uid] = self._limits[namespace].index(_limits(writer.ledger.books, namespace))
+        if writer and uid not in writer.ledger.accounts.claims and uid not in writer.ledger._desk.doubts:
+            self._since[uid] = self._limits[namespace].index(_limits(writer.ledger.accounts, namespace))
 
     def _recount(self, write):
         pod, uid = write.new, uid_of(write.old)
@@ -289,20 +293,22 @@ def _cpus(pod):
     return sum(int(each["resources"]["limits"]["cpu"]) for each in containers(pod))
 
 
-def _counted(amounts, books, unpriced=()):
+def _counted(amounts, accounts, unpriced=()):
     """A narrowed account exists only once the ledger knows of its quota, and has priced its claims."""
-    known = {(owner, name) for owner, some in books.limits.items() if owner not in unpriced for name in some}
+    known = {
+        (owner, name) for owner, some in accounts.limits.items() if owner not in unpriced for name in some
+    }
     kept = (key for key in amounts if not is_narrowed(key) or key in known)
     return Counter({key: amounts[key] for key in kept})
 
 
-def _totals(books):
-    totals = Counter({(owner, name): n for owner, used in books.used.items() for name, n in used.items()})
-    for loads in books.loads.values():
+def _totals(accounts):
+    totals = Counter({(owner, name): n for owner, used in accounts.used.items() for name, n in used.items()})
+    for loads in accounts.loads.values():
         for card, load in loads.items():
             totals.update({(card, 0): load.slots, (card, 1): load.memory, (card, 2): load.cores})
     return totals
 
 
-def _limits(books, namespace):
-    return {name: limit.amount for name, limit in books.limits.get(namespace, {}).items()}
+def _limits(accounts, namespace):
+    return {name: limit.amount for name, limit in accounts.limits.get(namespace, {}).items()}

@@ -62,9 +62,9 @@ class GangChecker:
         if landed:
             self._check_seats(pod)
 
-    def after_step(self, books):
+    def after_step(self, accounts):
         for name, _, owed in self._owed():
-            if seatless := [uid_of(pod) for pod in owed if uid_of(pod) not in books.claims]:
+            if seatless := [uid_of(pod) for pod in owed if uid_of(pod) not in accounts.claims]:
                 raise Broken("gang", f"gang {name} has begun, and its member {seatless[0]} holds nothing")
 
     def unrest(self):

@@ -22,19 +22,19 @@ class PreemptionChecker:
         self._books, self._victims = None, {}  # the last writer's
         self._paid = set()  # the preemptors for which a pod has been evicted
 
-    def after_step(self, books):
-        if books is not self._books:
-            self._check_kept(books)
-        self._books, self._victims = books, dict(books.victims)
-        self._paid &= books.claims.keys()
-        for victim, uid in books.victims.items():
+    def after_step(self, accounts):
+        if accounts is not self._books:
+            self._check_kept(accounts)
+        self._books, self._victims = accounts, dict(accounts.victims)
+        self._paid &= accounts.claims.keys()
+        for victim, uid in accounts.victims.items():
             if uid not in self._evictors[victim]:
                 self._evictors[victim].add(uid)
                 self._preemptors.add(uid)
-                self._check_whole(self._pods[victim], books.claims[uid].victims)
-                self._chosen[victim] = books.claims[uid].victims, self._schedulers()
+                self._check_whole(self._pods[victim], accounts.claims[uid].victims)
+                self._chosen[victim] = accounts.claims[uid].victims, self._schedulers()
 
-    def written(self, write, books):
+    def written(self, write, accounts):
         pod = self._pods[uid_of(write.new or write.old)] = write.new or write.old
         if write.actor == "eviction":
             self._world.weather.tally["eviction"] += 1
@@ -44,9 +44,9 @@ class PreemptionChecker:
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
         elif write.old and NOTE in notes_of(write.old) and NOTE not in notes_of(pod):
             self._paid.discard(uid_of(pod))
-        elif books and write.old and not node_of(write.old) and node_of(pod):
-            for uid in sorted(self._preemptors & books.claims.keys() - self._checker.charges.keys()):
-                self._check_room(pod, books.claims[uid])
+        elif accounts and write.old and not node_of(write.old) and node_of(pod):
+            for uid in sorted(self._preemptors & accounts.claims.keys() - self._checker.charges.keys()):
+                self._check_room(pod, accounts.claims[uid])
 
     def unrest(self, waiting):
         """A gang or a budget can rightly stand in a preemptor's way, so those pods are taken to stay."""
@@ -73,11 +73,11 @@ class PreemptionChecker:
             if each.service == "scheduler" and not each.task.done() and not each.task.cancelling()
         ]
 
-    def _check_kept(self, books):
+    def _check_kept(self, accounts):
         """A new writer keeps the room that was made, unless users have taken it away."""
         if not self._world.users.steady or self._checker.in_doubt():
             return
-        for uid in sorted(self._paid & set(self._victims.values()) - books.claims.keys()):
+        for uid in sorted(self._paid & set(self._victims.values()) - accounts.claims.keys()):
             if self._world.store.current(pod := self._pods[uid]) and not node_of(pod):
                 raise Broken("preemption", f"pods were evicted for pod {uid}, and a takeover lost its room")
 

@@ -1,6 +1,6 @@
 """Shows that the simulation can fail: python -m tests.simulation.safeguards [NAME...]
 
-Each safeguard is taken out of the source as it is imported, and seeds are run until one finds the fault.
+Each safeguard's functions are replaced by careless ones, and seeds are run until one finds the fault.
 """
 
 import argparse
@@ -9,35 +9,26 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
-from tests.simulation.removals import PLOT_FOR, REMOVALS
+from tests.simulation.removal import all_removals
 
-
-def without(name, path, source):
-    for file, old, new in REMOVALS[name]:
-        if path.endswith(f"/{file}"):
-            assert source.count(old) == 1, f"{name}: {file} must have {old!r} once"
-            source = source.replace(old, new)
-    return source
-
-
-def remove(name):
-    """Call it before any of the product is imported."""
-    compiled = SourceFileLoader.get_code
-
-    def get_code(loader, module):
-        if not any(loader.path.endswith(f"/{file}") for file, _, _ in REMOVALS[name]):
-            return compiled(loader, module)
-        return loader.source_to_code(without(name, loader.path, loader.get_source(module)), loader.path)
-
-    SourceFileLoader.get_code = get_code
+REMOVALS = all_removals()
 
 
 def hunt(name, seeds):
     """The first failure. Only one that names a promise counts: an exception shows a clumsy removal."""
-    options = ["--without", name, "--plot", PLOT_FOR[name], "--seeds", str(seeds), "--jobs", "1", "--stop"]
+    options = [
+        "--without",
+        name,
+        "--plot",
+        REMOVALS[name].plot,
+        "--seeds",
+        str(seeds),
+        "--jobs",
+        "1",
+        "--stop",
+    ]
     command = [sys.executable, "-m", "tests.simulation", *options]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2])
     return done.stdout.partition("\n")[0] if done.returncode else "no seed failed"

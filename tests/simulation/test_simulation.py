@@ -1,6 +1,7 @@
 """Each test runs the simulation as a command, since it replaces clocks and sources for its whole process."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.plots import PLOTS, plot_of
-from tests.simulation.removals import REMOVALS
-from tests.simulation.safeguards import hunt, is_found, without
+from tests.simulation.safeguards import REMOVALS, hunt, is_found
 
 ROOT = Path(__file__).parents[2]
 SEEDS = 154  # about a minute of one core
@@ -59,9 +59,8 @@ def test_it_finds_the_fault_when_a_safeguard_is_removed(name):
 
 
 @pytest.mark.parametrize("name", REMOVALS)
-def test_every_removal_still_applies_to_the_source(name):
-    for file, _, _ in REMOVALS[name]:
-        [path] = [path for folder in ("shared", "services") for path in (ROOT / folder).rglob(file)]
-        edited = without(name, str(path), path.read_text())
-        assert edited != path.read_text()
-        compile(edited, path, "exec")
+def test_every_removal_replaces_functions_that_exist(name):
+    assert REMOVALS[name].plot in PLOTS
+    assert REMOVALS[name].replacements
+    for dotted in REMOVALS[name].replacements:
+        assert callable(pkgutil.resolve_name(dotted))

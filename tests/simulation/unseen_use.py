@@ -24,7 +24,7 @@ class UnseenUse:
 
     def deleted_by_force(self, pod, charge, writer):
         self._world.weather.tally["deletion by force"] += 1
-        if writer and uid_of(pod) in writer.ledger.books.claims:
+        if writer and uid_of(pod) in writer.ledger.accounts.claims:
             until = self._world.loop.now + pod["spec"]["terminationGracePeriodSeconds"]
             self._deleted[uid_of(pod)] = _Deleted(node_of(pod), charge, until)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import fields
 
-from tonnage.bus import subjects
-from tonnage.ledger.commands import Refused
+from tonnage.api import subjects
+from tonnage.api.accounting import Refused
 from tonnage.model import keys
 from tonnage.model.reasons import Reason
 from tonnage.runtime.settings import Settings

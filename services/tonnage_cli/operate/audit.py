@@ -9,9 +9,9 @@ from nats.aio.client import Client
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
+from tonnage.accounts.accounts import State
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import list_all
-from tonnage.ledger.books import State
 from tonnage.model.message import Message
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
@@ -81,15 +81,15 @@ async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -
     ledger = await read_ledger(bus) if bus else None
     # In a thread, so that NATS is still answered while a large cluster is counted.
     found = await asyncio.to_thread(recount, vendors, nodes.items, pods.items, quotas.items)
-    books = found.books
+    accounts = found.accounts
     return Report(
         installed=ledger is not None,
         settings=source,
-        nodes=len(books.nodes),
-        cards=sum(len(node.cards) for node in books.nodes.values()),
-        pods=len(books.claims),
+        nodes=len(accounts.nodes),
+        cards=sum(len(node.cards) for node in accounts.nodes.values()),
+        pods=len(accounts.claims),
         in_flight=sum(claim.state is not State.BOUND for claim in ledger.claims) if ledger else 0,
-        drift=sorted(differences(ledger, books), key=astuple) if ledger else [],
+        drift=sorted(differences(ledger, accounts), key=astuple) if ledger else [],
         problems=found.problems,
     )
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from tonnage.model.devices import Load
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate.staying import Stay
+from tonnage_cli.operate.reconnect import Stay
 from tonnage_cli.operate.stream import EventStream, Place
 from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import counted, err, plain, print_json, report_console

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from tonnage.bus import rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import rpc
 from tonnage.kube.client import Absent, Kube, pod_path
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError

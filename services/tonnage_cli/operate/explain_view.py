@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
+from tonnage.explain import diagnosis
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
-from tonnage.placement import survey
 from tonnage_cli.terminal import counted, plain
 from tonnage_scheduler.company import GangReport
 from tonnage_scheduler.explain import Explanation
@@ -117,7 +117,7 @@ def _ruled_out(told: Explanation) -> Iterator[str]:
         yield f"those with cards: {_some(told.ruled_out, len(told.ruled_out))}"
 
 
-def _refusals(groups: Sequence[survey.Group]) -> Iterator[str]:
+def _refusals(groups: Sequence[diagnosis.Group]) -> Iterator[str]:
     several = len({group.container for group in groups} - {""}) > 1
     meanings: dict[str, str] = {reason.value: text for reason, text in MEANINGS.items()}
     for group in groups[:_GROUPS]:
@@ -131,7 +131,7 @@ def _refusals(groups: Sequence[survey.Group]) -> Iterator[str]:
         yield f"{counted(rest, 'more node')}, for other mixes of reasons"
 
 
-def _missed(miss: survey.Miss) -> str:
+def _missed(miss: diagnosis.Miss) -> str:
     lacking = [
         f"{miss.memory} MiB",
         counted(miss.cores, "core"),

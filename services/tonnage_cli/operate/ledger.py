@@ -4,8 +4,9 @@ import stamina
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from tonnage.bus import rpc, subjects
-from tonnage.bus.feed import Page, Query
+from tonnage.api import subjects
+from tonnage.api.feed import Page, Query
+from tonnage.bus import rpc
 from tonnage.model.errors import Invalid
 
 _PAGE_SECONDS = 5

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from tonnage.bus.feed import Page
+from tonnage.api.feed import Page
 from tonnage.ledger.quota_use import Requested
 from tonnage.model.message import Message
 from tonnage_cli import remote

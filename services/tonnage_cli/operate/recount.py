@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tonnage.bus.feed import Page
-from tonnage.ledger.books import Books, Claim, ClaimChange, State
-from tonnage.ledger.commands import Observed, Reprice, Seen
-from tonnage.ledger.deleted_pod import annotation_key, read_deleted_pods
+from tonnage.accounts.accounts import Accounts, Claim, ClaimChange, State
+from tonnage.api.accounting import Observed, Reprice, Seen
+from tonnage.api.feed import Page
+from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods
 from tonnage.ledger.failures import failed_under
-from tonnage.ledger.machine import Ledger
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.devices import IDLE, Card, Inventory, Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
@@ -47,7 +47,7 @@ class Problem(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Recount:
-    books: Books
+    accounts: Accounts
     problems: list[Problem]
 
 
@@ -72,16 +72,24 @@ def recount(
     for namespace, some in sorted(ledger.quotas.items()):
         for name, stored in sorted(some.items()):
             problems += [Problem("quota", f"{namespace}/{name}", each) for each in stored.problems]
-    books = ledger.books
+    accounts = ledger.accounts
     # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
-    with books.what_if(books.without([uid for uid, claim in books.claims.items() if claim.withheld])):
+    with accounts.what_if(
+        accounts.without([uid for uid, claim in accounts.claims.items() if claim.withheld])
+    ):
         return Recount(
-            books,
-            [*_overbooked(books), *_failed(books), *_over_quota(books), *_long_deleted(nodes), *problems],
+            accounts,
+            [
+                *_overbooked(accounts),
+                *_failed(accounts),
+                *_over_quota(accounts),
+                *_long_deleted(nodes),
+                *problems,
+            ],
         )
 
 
-def differences(ledger: Page, counted: Books) -> set[Drift]:
+def differences(ledger: Page, counted: Accounts) -> set[Drift]:
     """At one look. Some are only the time between reading the one and the other."""
     found = set(_pods({claim.uid: claim for claim in ledger.claims}, counted.claims))
     inventories = {node.name: node.inventory for node in ledger.nodes}
@@ -111,7 +119,7 @@ def _pods(ours: Mapping[str, Claim], theirs: Mapping[str, Claim]) -> Iterator[Dr
 
 def _totals(ledger: Page) -> Iterator[Drift]:
     """The totals that the ledger grants by, against the sum of its own claims. Both are of one instant."""
-    summed = Books()
+    summed = Accounts()
     for claim in ledger.claims:
         summed.apply(ClaimChange(claim.uid, claim))
     loads = {node.name: node.used for node in ledger.nodes}
@@ -128,14 +136,14 @@ def _totals(ledger: Page) -> Iterator[Drift]:
             )
 
 
-def _overbooked(books: Books) -> Iterator[Problem]:
+def _overbooked(accounts: Accounts) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
-    for claim in books.claims.values():
+    for claim in accounts.claims.values():
         for id_ in claim.cards:
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
     for (node, id_), pods in sorted(tenants.items()):
-        cards = books.nodes[node].cards if node in books.nodes else ()
-        load, named = books.loads[node].get(id_, IDLE), sorted(pods)[:_NAMED]
+        cards = accounts.nodes[node].cards if node in accounts.nodes else ()
+        load, named = accounts.loads[node].get(id_, IDLE), sorted(pods)[:_NAMED]
         if (card := next((card for card in cards if card.id == id_), None)) is None:
             message = f"pods hold {_load(load)} of a card that the node does not list"
             yield Problem("unlisted-card", f"{node}/{id_}", message, named)
@@ -143,12 +151,12 @@ def _overbooked(books: Books) -> Iterator[Problem]:
             yield Problem("overbooked", f"{node}/{id_}", _excess(load, card), named)
 
 
-def _failed(books: Books) -> Iterator[Problem]:
+def _failed(accounts: Accounts) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
-    for claim in books.claims.values():
-        for id_ in failed_under(claim, books):
+    for claim in accounts.claims.values():
+        for id_ in failed_under(claim, accounts):
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
-    for node, inventory in sorted(books.nodes.items()):
+    for node, inventory in sorted(accounts.nodes.items()):
         for card in (card for card in inventory.cards if card.failed):
             pods = sorted(tenants.get((node, card.id), ()))[:_NAMED]
             yield Problem("failed-card", f"{node}/{card.id}", "its plugin reports it as unhealthy", pods)
@@ -176,9 +184,9 @@ def _excess(load: Load, card: Card) -> str:
     return f"pods hold {', '.join(over) or 'the same part of it twice'}"
 
 
-def _over_quota(books: Books) -> Iterator[Problem]:
-    for namespace in sorted(books.limits):
-        for room in books.room(namespace):
+def _over_quota(accounts: Accounts) -> Iterator[Problem]:
+    for namespace in sorted(accounts.limits):
+        for room in accounts.room(namespace):
             if room.free < 0:
                 limit = room.limit
                 message = (

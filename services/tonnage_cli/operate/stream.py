@@ -14,7 +14,7 @@ from nats.errors import Error as NatsError
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from tonnage.bus import subjects
+from tonnage.api import subjects
 from tonnage.runtime.cancellation import cancellable
 from tonnage_cli.errors import CommandError
 

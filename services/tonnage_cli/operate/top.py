@@ -10,7 +10,7 @@ from rich.live import Live
 from tonnage.runtime.clock import timestamp
 from tonnage_cli import remote
 from tonnage_cli.operate.ledger import read_ledger
-from tonnage_cli.operate.staying import Stay
+from tonnage_cli.operate.reconnect import Stay
 from tonnage_cli.operate.top_view import MOST_CARDS, draw
 from tonnage_cli.operate.usage import Choice, Usage, usage
 from tonnage_cli.options import Format, Target

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tonnage.bus.feed import NodeAccount, Page
-from tonnage.ledger.books import Claim, State
+from tonnage.accounts.accounts import Claim, State
+from tonnage.api.feed import NodeAccount, Page
 from tonnage.model.devices import IDLE, NO_PLUGIN, Card, Load
 from tonnage.model.message import Message
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
-from tonnage.bus import rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import rpc
 from tonnage.kube.client import Kube, Rejected
 from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors

@@ -9,7 +9,8 @@ import msgspec
 import typer
 from msgspec.structs import replace
 
-from tonnage.bus import rpc, subjects
+from tonnage.api import subjects
+from tonnage.bus import rpc
 from tonnage.model.errors import Invalid
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tonnage.model.gang import Gang
-from tonnage.scheduling.objects import FullPod
-from tonnage.scheduling.residents import Resident
+from tonnage.scheduling.kubernetes.objects import FullPod
+from tonnage.scheduling.kubernetes.residents import Resident
 
 
 @dataclass(frozen=True, slots=True)

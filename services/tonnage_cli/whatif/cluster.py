@@ -6,18 +6,18 @@ from dataclasses import replace as copy_with
 import numpy as np
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Claim
-from tonnage.ledger.commands import Check, Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
-from tonnage.ledger.machine import Ledger
-from tonnage.ledger.planner import Planner
-from tonnage.ledger.seating import Member, Seating
+from tonnage.accounts.accounts import Claim
+from tonnage.api.accounting import Check, Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.devices import Demand
 from tonnage.model.host import requested
 from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
-from tonnage.placement.domains import TIERS, Fabric
-from tonnage.scheduling.creation import Denied
-from tonnage.scheduling.objects import FullPod
+from tonnage.scheduling.domains import TIERS, Fabric
+from tonnage.scheduling.gang_placement import GangPlacer, Member
+from tonnage.scheduling.kubernetes.creation import Denied
+from tonnage.scheduling.kubernetes.objects import FullPod
+from tonnage.scheduling.planner import Planner
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.whatif.api_server import QuotaUse
 from tonnage_cli.whatif.arrivals import Arrival, Party
@@ -78,7 +78,7 @@ class Cluster:
                 pods.append(each)
         if len(pods) < gang.size:
             return why
-        seating = Seating(self._planner, self.fabric, party.namespace, gang)
+        seating = GangPlacer(self._planner, self.fabric, party.namespace, gang)
         nodes = self._start(seating, pods[: gang.size])
         if isinstance(nodes, str):
             return nodes
@@ -103,7 +103,7 @@ class Cluster:
         self._quota_use.charge(arrival.pod)
         return ""
 
-    def _start(self, seating: Seating, pods: Sequence[Arrival]) -> list[str] | str:
+    def _start(self, seating: GangPlacer, pods: Sequence[Arrival]) -> list[str] | str:
         for each in pods:
             self._apply(Seen(each.pod))
         members = {member.uid: member for member in self._members(pods)}
@@ -120,7 +120,7 @@ class Cluster:
         return started
 
     def _seats(
-        self, seating: Seating, pods: Sequence[Arrival], members: dict[str, Member]
+        self, seating: GangPlacer, pods: Sequence[Arrival], members: dict[str, Member]
     ) -> list[Claim] | str:
         """As in a cluster, each member is judged beside those before it, and reseated if they rule it out."""
         claims, passed = seating.seat(list(members.values())), []
@@ -174,9 +174,9 @@ class Cluster:
 
     def _held_on(self, node: str) -> float:
         """A card counts by the larger share of its memory and its cores; without either, by its slots."""
-        books, total = self.ledger.books, 0.0
-        for card in books.nodes[node].cards:
-            if load := books.loads.get(node, {}).get(card.id):
+        accounts, total = self.ledger.accounts, 0.0
+        for card in accounts.nodes[node].cards:
+            if load := accounts.loads.get(node, {}).get(card.id):
                 share = max(load.memory / max(card.memory, 1), load.cores / max(card.cores, 1))
                 total += share or load.slots / card.slots
         return total
@@ -197,7 +197,7 @@ class Cluster:
     def _apply(self, command: Request | Evidence) -> Reply:
         result = self.ledger.apply(command, 0)
         for change in result.changes:
-            self._planner.books.apply(change)
+            self._planner.accounts.apply(change)
         return result.reply
 
 

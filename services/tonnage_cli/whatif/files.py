@@ -13,7 +13,7 @@ import msgspec
 import yaml
 
 from tonnage.model.errors import quoted
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 from tonnage_cli.errors import CommandError
 
 T = TypeVar("T")

@@ -10,13 +10,13 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.model.recent import Recent
-from tonnage.placement.survey import complete
-from tonnage.scheduling.creation import Namespace
-from tonnage.scheduling.node_rules import NodeChoice, mismatch, node_choice
-from tonnage.scheduling.pod_rules import Census, PodRules
-from tonnage.scheduling.residents import Resident, Residents
-from tonnage.scheduling.resources import amount
+from tonnage.explain.diagnosis import complete
+from tonnage.model.bounded_dict import BoundedDict
+from tonnage.scheduling.kubernetes.creation import Namespace
+from tonnage.scheduling.kubernetes.node_rules import NodeChoice, mismatch, node_choice
+from tonnage.scheduling.kubernetes.pod_rules import Census, PodRules
+from tonnage.scheduling.kubernetes.residents import Resident, Residents
+from tonnage.scheduling.kubernetes.resources import amount
 from tonnage_cli.whatif.arrivals import Arrival
 from tonnage_cli.whatif.nodes import Machine
 
@@ -34,7 +34,7 @@ class KubeScheduler:
         self._from_sheet = any(machine.from_sheet for machine in machines)
         self._namespaces = namespaces
         self._residents = Residents()
-        self._accepted: Recent[NodeChoice, NDArray[np.bool_]] = Recent(_KEPT_CHOICES)
+        self._accepted: BoundedDict[NodeChoice, NDArray[np.bool_]] = BoundedDict(_KEPT_CHOICES)
         # By resource: what each node has in all, and what it has left.
         self._whole: dict[str, NDArray[np.float64]] = {}
         self._free: dict[str, NDArray[np.float64]] = {}

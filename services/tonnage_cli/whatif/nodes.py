@@ -11,8 +11,8 @@ from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.host import host_of
 from tonnage.model.objects import Metadata, NodeStatus
-from tonnage.scheduling.objects import FullNode
-from tonnage.scheduling.resources import amounts
+from tonnage.scheduling.kubernetes.objects import FullNode
+from tonnage.scheduling.kubernetes.resources import amounts
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.files import File, Row

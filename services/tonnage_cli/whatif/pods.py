@@ -16,9 +16,9 @@ from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.creation import Denied
-from tonnage.scheduling.objects import FullContainer, FullPod, FullPodSpec
-from tonnage.scheduling.residents import resident
+from tonnage.scheduling.kubernetes.creation import Denied
+from tonnage.scheduling.kubernetes.objects import FullContainer, FullPod, FullPodSpec
+from tonnage.scheduling.kubernetes.residents import resident
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.api_server import Policies, read_policies

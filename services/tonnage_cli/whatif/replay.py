@@ -73,7 +73,7 @@ def _once(
         round(cluster.allocated, 3),
         placed,
         scenario.pods - placed,
-        capacity - sum(map(len, cluster.ledger.books.loads.values())),
+        capacity - sum(map(len, cluster.ledger.accounts.loads.values())),
         list(curve.items()),
     )
     return outcome, spans

@@ -8,7 +8,7 @@ from random import Random
 
 from tonnage.model.errors import quoted
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.offer import unmodelled
+from tonnage.scheduling.kubernetes.offer import unmodelled
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.terminal import counted

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tonnage.model import keys
-from tonnage.placement.domains import TIERS
+from tonnage.scheduling.domains import TIERS
 
 Labels = Mapping[str, str]
 

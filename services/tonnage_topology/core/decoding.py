@@ -7,7 +7,7 @@ import msgspec
 from msgspec import inspect
 
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 
 S = TypeVar("S", bound=msgspec.Struct)
 

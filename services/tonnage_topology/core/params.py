@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.errors import Invalid
 from tonnage_topology.core.decoding import Loose
 from tonnage_topology.core.from_labels import CLIQUE
@@ -12,7 +12,7 @@ from tonnage_topology.core.graph import MAX_TIERS
 from tonnage_topology.core.names import check_label_key, check_label_value
 
 Keys = Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS)]
-ObjectName = Annotated[str, shapes.NAME, Meta(max_length=253)]
+ObjectName = Annotated[str, patterns.NAME, Meta(max_length=253)]
 Plugin = Literal["topology/tree", "topology/block", "topology/flat"]
 # Slower than this, one pass would keep every other waiting for days.
 _MIN_QPS = 0.1
@@ -167,6 +167,6 @@ class SlinkyParams(Layouts, frozen=True, kw_only=True):
     namespace: ObjectName
     pod_selector: PodSelector
     topology_configmap_name: ObjectName
-    topology_config_path: Annotated[str, shapes.DATA_KEY]
+    topology_config_path: Annotated[str, patterns.DATA_KEY]
     use_dynamic_nodes: bool = False
     config_update_mode: Literal["none", "skeleton-only"] | None = None

@@ -2,9 +2,8 @@
 
 from nats.aio.client import Client
 
-from tonnage.bus import subjects
-from tonnage.bus.rpc import call
-from tonnage.ledger.commands import (
+from tonnage.api import subjects
+from tonnage.api.accounting import (
     Check,
     Commit,
     Earmark,
@@ -16,6 +15,7 @@ from tonnage.ledger.commands import (
     Reserve,
     ReserveGang,
 )
+from tonnage.bus.rpc import call
 
 SUBJECTS: dict[type[Request], str] = {
     Reserve: subjects.RESERVE,

@@ -13,9 +13,9 @@ from nats.errors import Error as NatsError
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from tonnage.bus import subjects
-from tonnage.bus.feed import HEARTBEAT_SECONDS, Batch
-from tonnage.ledger.books import Change
+from tonnage.accounts.accounts import Change
+from tonnage.api import subjects
+from tonnage.api.feed import HEARTBEAT_SECONDS, Batch
 from tonnage.ledger.events import Event
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.clock import timestamp

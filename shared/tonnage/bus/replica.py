@@ -10,14 +10,14 @@ import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from tonnage.bus import subjects
+from tonnage.accounts.accounts import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.api import subjects
+from tonnage.api.accounting import Reply
+from tonnage.api.feed import HEARTBEAT_SECONDS, Batch, Page, Query
 from tonnage.bus.connection import until_connected
-from tonnage.bus.feed import HEARTBEAT_SECONDS, Batch, Page, Query
 from tonnage.bus.rpc import Unavailable, call
-from tonnage.ledger.books import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
-from tonnage.ledger.commands import Reply
-from tonnage.ledger.planner import Planner
 from tonnage.model.errors import Invalid
+from tonnage.scheduling.planner import Planner
 from tonnage.vendors.registry import Vendors
 
 log = structlog.get_logger()
@@ -109,14 +109,14 @@ class Replica:
         while True:
             page = await call(self._client, subjects.QUERY, query, Page, _PAGE_TIMEOUT)
             for node in page.nodes:
-                planner.books.apply(NodeChange(node.name, node.inventory))
-                planner.books.apply(HostChange(node.name, node.spare))
+                planner.accounts.apply(NodeChange(node.name, node.inventory))
+                planner.accounts.apply(HostChange(node.name, node.spare))
             for sampled in page.sample:
-                planner.books.apply(sampled)
+                planner.accounts.apply(sampled)
             for quota in page.quotas:
-                planner.books.apply(QuotaChange(quota.namespace, quota.limits))
+                planner.accounts.apply(QuotaChange(quota.namespace, quota.limits))
             for claim in page.claims:
-                planner.books.apply(ClaimChange(claim.uid, claim))
+                planner.accounts.apply(ClaimChange(claim.uid, claim))
             if not page.cursor:
                 break
             query = Query(cursor=page.cursor)
@@ -124,7 +124,7 @@ class Replica:
         self.synced.set()
         self._advanced.set()
         self._on_more_room()
-        log.info("ledger loaded", nodes=len(planner.books.nodes), claims=len(planner.books.claims))
+        log.info("ledger loaded", nodes=len(planner.accounts.nodes), claims=len(planner.accounts.claims))
 
     async def _follow(self) -> None:
         decoder = msgspec.json.Decoder(Batch)
@@ -151,7 +151,7 @@ class Replica:
             self._advanced.set()
 
     def _apply(self, change: Change) -> None:
-        undo = self.planner.books.apply(change)
+        undo = self.planner.accounts.apply(change)
         if isinstance(change, HostChange | SampleChange):
             return
         if isinstance(change, ClaimChange) and isinstance(undo, ClaimChange):

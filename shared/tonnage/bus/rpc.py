@@ -51,7 +51,7 @@ class _InHand:
     size: int = 0
 
 
-class SingleFile:
+class SerialQueue:
     """For answers that take long to work out: all else gets a turn between any two, and few may wait."""
 
     def __init__(self, limit: int, refusal: str) -> None:

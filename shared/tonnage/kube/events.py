@@ -11,7 +11,7 @@ import msgspec
 
 from tonnage.kube.client import Kube, KubeError, segment
 from tonnage.model.objects import Metadata
-from tonnage.runtime.chores import Chores
+from tonnage.runtime.work_queue import WorkQueue
 
 Kind = Literal["Pod", "Node", "ResourceQuota"]
 
@@ -26,8 +26,8 @@ class Recorder:
     def __init__(self, kube: Kube, component: str) -> None:
         self._kube = kube
         self._component = component
-        self._warnings = Chores("warnings", limit=2048, workers=2, expected=KubeError)
-        self._routine = Chores("events", limit=16_384, workers=2, expected=KubeError)
+        self._warnings = WorkQueue("warnings", limit=2048, workers=2, expected=KubeError)
+        self._routine = WorkQueue("events", limit=16_384, workers=2, expected=KubeError)
         self._lull_at = 0.0
 
     async def run(self) -> None:

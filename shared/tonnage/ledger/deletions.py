@@ -11,10 +11,10 @@ from functools import reduce
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Claim, State
-from tonnage.ledger.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
-from tonnage.ledger.desk import Desk
-from tonnage.ledger.sighting import Sighting
+from tonnage.accounts.accounts import Claim, State
+from tonnage.deviceplugin.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
+from tonnage.ledger.pod_info import PodInfo
+from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering
 from tonnage.model.objects import Metadata
 
@@ -29,7 +29,7 @@ class _Charge:
 
 
 class Deletions:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: WriterState) -> None:
         self._desk = desk
         # By pod UID, then by node. A pod in doubt may have been bound to any of several.
         self._charges: dict[str, dict[str, _Charge]] = {}
@@ -41,7 +41,7 @@ class Deletions:
     def __contains__(self, uid: str) -> bool:
         return uid in self._charges
 
-    def pod_vanished(self, uid: str, last_seen: Sighting | None, claims: Sequence[Claim], now: float) -> None:
+    def pod_vanished(self, uid: str, last_seen: PodInfo | None, claims: Sequence[Claim], now: float) -> None:
         """Carries on the charge of `claims`, which a pod had when it was deleted without having ended."""
         for node in sorted({claim.node for claim in claims if claim.cards} & self._desk.nodes):
             claim = reduce(_larger, (claim for claim in claims if claim.node == node))
@@ -111,7 +111,7 @@ class Deletions:
             # Our own write can land after the charge has ended. Only the agent's word begins it again.
             if record.seen_running:
                 self._charge(uid, node, record, now)
-        elif uid not in desk.pods and (uid in self._charges or uid not in desk.books.claims):
+        elif uid not in desk.pods and (uid in self._charges or uid not in desk.accounts.claims):
             self._charge(uid, node, record, now)
 
     def _charge(self, uid: str, node: str, record: DeletedPod, now: float) -> None:

@@ -9,77 +9,77 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Change, Claim, ClaimChange, NodeChange, QuotaChange, State
-from tonnage.ledger.commands import Earmark, Refused, Reply, Reserve
-from tonnage.ledger.desk import Desk, Terms
-from tonnage.ledger.holds import hold
-from tonnage.ledger.requests import ASTRAY, barred, choose
+from tonnage.accounts.accounts import Change, Claim, ClaimChange, NodeChange, QuotaChange, State
+from tonnage.accounts.charging import hold
+from tonnage.api.accounting import Earmark, Refused, Reply, Reserve
+from tonnage.ledger.reservations import ASTRAY, barred, choose
+from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.devices import IDLE
 from tonnage.placement.refusal import Refusal, describe
 
 
-def earmark(desk: Desk, request: Earmark, now: float) -> Reply:
-    books, pod = desk.books, desk.as_seen(request.reservation)
+def earmark(desk: WriterState, request: Earmark, now: float) -> Reply:
+    accounts, pod = desk.accounts, desk.as_seen(request.reservation)
     if refusal := barred(desk, pod):
         return refusal
-    old = books.claims.get(pod.uid)
+    old = accounts.claims.get(pod.uid)
     if (seen := desk.pods.get(pod.uid)) is None:
         return Reply(Refused.UNSEEN, "the ledger has not yet seen the pod", old)
     if not seen.preempts:
         return Reply(Refused.PROTECTED, "the pod's preemptionPolicy is Never", old)
     if desk.astray(pod.namespace, pod.demand.gang, (pod.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, old)
-    victims = [books.claims[uid] for uid in dict.fromkeys(request.victims) if uid in books.claims]
+    victims = [accounts.claims[uid] for uid in dict.fromkeys(request.victims) if uid in accounts.claims]
     if why := _protected(desk, pod.uid, seen.priority, victims):
         return Reply(Refused.PROTECTED, why, old)
-    with books.what_if(books.without(victim.uid for victim in victims)):
+    with accounts.what_if(accounts.without(victim.uid for victim in victims)):
         grants = choose(desk, pod)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
-    desk.terms[pod.uid] = Terms.of(pod, now)
-    claim = _beyond(hold(books, desk.vendors.tariff, pod, grants), victims)
+    desk.terms[pod.uid] = Reservation.of(pod, now)
+    claim = _beyond(hold(accounts, desk.vendors.quota_charges, pod, grants), victims)
     _put(desk, claim)
     return Reply(claim=claim)
 
 
-def follow_victims(desk: Desk, changes: Sequence[Change], now: float) -> None:
+def follow_victims(desk: WriterState, changes: Sequence[Change], now: float) -> None:
     """Call it at the end of every command, and before any grant that follows a claim's change within one."""
-    books = desk.books
-    if not books.victims:
+    accounts = desk.accounts
+    if not accounts.victims:
         return
     if any(isinstance(change, NodeChange | QuotaChange) for change in changes):
-        uids = set(books.victims.values())
+        uids = set(accounts.victims.values())
     else:
         changed = (change.uid for change in changes if isinstance(change, ClaimChange))
-        uids = {books.victims[uid] for uid in changed if uid in books.victims}
-    for old in map(books.claims.__getitem__, sorted(uids)):
+        uids = {accounts.victims[uid] for uid in changed if uid in accounts.victims}
+    for old in map(accounts.claims.__getitem__, sorted(uids)):
         terms = desk.terms[old.uid]
         request = desk.as_seen(Reserve(old.uid, old.namespace, old.name, old.node, terms.demand))
-        victims = [books.claims[uid] for uid in old.victims if uid in books.claims]
+        victims = [accounts.claims[uid] for uid in old.victims if uid in accounts.claims]
         if not victims:
             terms.deadline = now + terms.hold_seconds
-        _put(desk, _beyond(hold(books, desk.vendors.tariff, request, old.grants), victims))
+        _put(desk, _beyond(hold(accounts, desk.vendors.quota_charges, request, old.grants), victims))
 
 
-def _put(desk: Desk, claim: Claim) -> None:
+def _put(desk: WriterState, claim: Claim) -> None:
     if claim.victims:
         desk.put(claim, f"it waits for {len(claim.victims)} preempted pod(s) to end", "earmarked")
     else:
         desk.put(claim, "reserved, now that the pods that it preempted have ended")
 
 
-def _protected(desk: Desk, uid: str, priority: int, victims: Sequence[Claim]) -> str:
-    books, named = desk.books, {victim.uid for victim in victims}
+def _protected(desk: WriterState, uid: str, priority: int, victims: Sequence[Claim]) -> str:
+    accounts, named = desk.accounts, {victim.uid for victim in victims}
     for victim in victims:
         name = f"{victim.namespace}/{victim.name}"
         if victim.state not in (State.BOUND, State.MOVING):
             return f"{name} is not bound"
-        if books.victims.get(victim.uid, uid) != uid:
+        if accounts.victims.get(victim.uid, uid) != uid:
             return f"{name} is already another pod's victim"
         if not victim.leaving and victim.priority >= priority:
             return f"{name} is not of lower priority"
     for namespace, gang in sorted({(v.namespace, v.gang) for v in victims if v.gang and not v.leaving}):
-        if any(each.uid not in named and not each.leaving for each in books.members(namespace, gang)):
+        if any(each.uid not in named and not each.leaving for each in accounts.members(namespace, gang)):
             return f"gang {namespace}/{gang} can only be preempted whole"
     return ""
 

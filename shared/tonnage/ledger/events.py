@@ -2,7 +2,7 @@
 
 from msgspec import UNSET, UnsetType
 
-from tonnage.ledger.books import Claim
+from tonnage.accounts.accounts import Claim
 from tonnage.model.devices import Load
 from tonnage.model.message import Message
 

@@ -5,12 +5,12 @@ A quota may be lowered, a card may vanish, and an init container may run again.
 
 from collections.abc import Iterable
 
-from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
+from tonnage.ledger.state import WriterState
 
 
 class Excess:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: WriterState) -> None:
         self._desk = desk
         # What was last reported: by node its cards, and by namespace its accounts.
         self._cards: dict[str, set[str]] = {}
@@ -34,7 +34,7 @@ class Excess:
                 self._report_accounts(namespace)
 
     def _report_cards(self, node: str) -> None:
-        loads, cards = self._desk.books.loads.get(node, {}), self._desk.books.cards(node)
+        loads, cards = self._desk.accounts.loads.get(node, {}), self._desk.accounts.cards(node)
         over = {id_ for id_, load in loads.items() if id_ not in cards or load.exceeds(cards[id_])}
         for id_ in _newly(self._cards, node, over):
             message = f"pods hold more of card {id_} than the node registers"
@@ -43,7 +43,7 @@ class Excess:
             )
 
     def _report_accounts(self, namespace: str) -> None:
-        over = {room.resource: room for room in self._desk.books.room(namespace) if room.free < 0}
+        over = {room.resource: room for room in self._desk.accounts.room(namespace) if room.free < 0}
         for account in _newly(self._accounts, namespace, set(over)):
             limit = over[account].limit
             used = limit.amount - over[account].free

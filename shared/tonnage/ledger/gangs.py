@@ -10,17 +10,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Claim, ClaimChange, State
-from tonnage.ledger.commands import Refused, ReleaseGang, Reply, Reserve, ReserveGang
-from tonnage.ledger.desk import Desk, Terms
-from tonnage.ledger.holds import hold
-from tonnage.ledger.requests import ASTRAY, barred, fit_on, kept
+from tonnage.accounts.accounts import Claim, ClaimChange, State
+from tonnage.accounts.charging import hold
+from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
+from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
+from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.charge import peak
 from tonnage.model.devices import IDLE
 from tonnage.model.quota import shortfall
-from tonnage.placement.backtrack import Effort
-from tonnage.placement.fit import Grants, Site
+from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.fit import Grants
 from tonnage.placement.refusal import Refusal, describe
+from tonnage.placement.search import NodeUsage
 
 # The most containers that one command fits afresh.
 _MOST_FITS = 128
@@ -30,7 +31,7 @@ _MOST_FITS = 128
 class Rehearsed:
     """The cards that were found for one member, and its node as it then was."""
 
-    site: Site
+    site: NodeUsage
     grants: Grants
 
 
@@ -38,15 +39,15 @@ def needs_rehearsal(request: ReserveGang) -> bool:
     return sum(len(member.demand.asks) for member in request.members) > _MOST_FITS
 
 
-def rehearse(desk: Desk, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
+def rehearse(desk: WriterState, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
     """By member's UID, up to the first that does not fit. Other commands may be applied between any two."""
-    books, members = desk.books, [desk.as_seen(member) for member in request.members]
+    accounts, members = desk.accounts, [desk.as_seen(member) for member in request.members]
     if any(barred(desk, member) for member in members):
         return
     claims, replaced = _kept_and_replaced(desk, request, members)
-    with books.what_if(books.without(replaced)):
-        sites = {member.node: books.site(member.node, ()) for member in members}
-        room = books.room(request.namespace)
+    with accounts.what_if(accounts.without(replaced)):
+        sites = {member.node: accounts.site(member.node, ()) for member in members}
+        room = accounts.room(request.namespace)
     spent: Counter[str] = Counter()
     for member in (member for member in members if member.uid not in claims):
         own = (each for each in room if each.limit.covers(member.demand.traits))
@@ -54,34 +55,34 @@ def rehearse(desk: Desk, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]
         site = replace(sites[member.node], room=left)
         if isinstance(grants := fit_on(desk, member.demand, site), Refusal) or site.inventory is None:
             return
-        spent.update(desk.vendors.tariff.cost(grants, site.inventory.by_id, left))
+        spent.update(desk.vendors.quota_charges.cost(grants, site.inventory.by_id, left))
         taken = {card: site.loads.get(card, IDLE) + load for card, load in peak(grants).items()}
         sites[member.node] = replace(site, loads={**site.loads, **taken})
         yield member.uid, Rehearsed(site, grants)
 
 
 def reserve_gang(
-    desk: Desk, request: ReserveGang, now: float, rehearsed: Mapping[str, Rehearsed] | None
+    desk: WriterState, request: ReserveGang, now: float, rehearsed: Mapping[str, Rehearsed] | None
 ) -> Reply:
-    books, members = desk.books, [desk.as_seen(member) for member in request.members]
+    accounts, members = desk.accounts, [desk.as_seen(member) for member in request.members]
     for member in members:
         if refusal := barred(desk, member):
             return Reply(refusal.refused, f"member {member.name}: {refusal.message}")
     if desk.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
         return Reply(Refused.NO_FIT, ASTRAY)
     claims, replaced = _kept_and_replaced(desk, request, members)
-    fits, effort = 0, None if rehearsed is None else Effort()
-    with books.what_if(books.without(replaced)) as suppose:
+    fits, effort = 0, None if rehearsed is None else SearchBudget()
+    with accounts.what_if(accounts.without(replaced)) as suppose:
         for member in (member for member in members if member.uid not in claims):
-            site = books.site(member.node, books.room(member.namespace, member.demand.traits))
+            site = accounts.site(member.node, accounts.room(member.namespace, member.demand.traits))
             if (claim := _as_rehearsed(desk, member, site, rehearsed or {})) is None:
                 if rehearsed is not None and fits > _MOST_FITS:
                     return Reply(Refused.NO_FIT, "too many of its nodes changed while it was being fitted")
                 fits += len(member.demand.asks)
                 if isinstance(grants := fit_on(desk, member.demand, site, effort), Refusal):
                     return _unseated(member, grants)
-                claim = hold(books, desk.vendors.tariff, member, grants)
-            if not books.can_host(claim.node, claim.host):
+                claim = hold(accounts, desk.vendors.quota_charges, member, grants)
+            if not accounts.can_host(claim.node, claim.host):
                 return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
             claims[member.uid] = claim
             suppose(ClaimChange(claim.uid, claim))
@@ -89,42 +90,42 @@ def reserve_gang(
         if uid not in claims:
             desk.drop(uid, "its gang was reserved without it")
     for member in members:
-        desk.terms[member.uid] = Terms.of(member, now)
+        desk.terms[member.uid] = Reservation.of(member, now)
         desk.put(claims[member.uid], f"reserved, with all of gang {request.gang}")
     return Reply()
 
 
-def release_gang(desk: Desk, request: ReleaseGang) -> Reply:
+def release_gang(desk: WriterState, request: ReleaseGang) -> Reply:
     """Once a Binding has been allowed, the rest keep their holds."""
     desk.cancelled[request.attempt] = None
-    if not desk.books.begun(request.namespace, request.gang):
-        for claim in desk.books.members(request.namespace, request.gang):
+    if not desk.accounts.begun(request.namespace, request.gang):
+        for claim in desk.accounts.members(request.namespace, request.gang):
             if claim.state is State.HELD and desk.terms[claim.uid].attempt == request.attempt:
                 desk.drop(claim.uid, f"gang {request.gang} did not start")
     return Reply()
 
 
 def _kept_and_replaced(
-    desk: Desk, request: ReserveGang, members: Sequence[Reserve]
+    desk: WriterState, request: ReserveGang, members: Sequence[Reserve]
 ) -> tuple[dict[str, Claim], list[str]]:
     """The holds that stay as they are, by UID; and the UIDs of the gang's other pods."""
-    books = desk.books
+    accounts = desk.accounts
     # An earmark is charged for less than its cards, so the others could not be fitted around it.
-    keepers = (m for m in members if m.uid in books.claims and not books.claims[m.uid].victims)
+    keepers = (m for m in members if m.uid in accounts.claims and not accounts.claims[m.uid].victims)
     claims = {member.uid: claim for member in keepers if (claim := kept(desk, member))}
     held = (
-        claim.uid for claim in books.members(request.namespace, request.gang) if claim.state is State.HELD
+        claim.uid for claim in accounts.members(request.namespace, request.gang) if claim.state is State.HELD
     )
     return claims, sorted({*held, *(member.uid for member in members)} - claims.keys())
 
 
 def _as_rehearsed(
-    desk: Desk, member: Reserve, site: Site, rehearsed: Mapping[str, Rehearsed]
+    desk: WriterState, member: Reserve, site: NodeUsage, rehearsed: Mapping[str, Rehearsed]
 ) -> Claim | None:
     found = rehearsed.get(member.uid)
     if found is None or (found.site.inventory, found.site.loads) != (site.inventory, site.loads):
         return None
-    claim = hold(desk.books, desk.vendors.tariff, member, found.grants)
+    claim = hold(desk.accounts, desk.vendors.quota_charges, member, found.grants)
     return None if shortfall(claim.quota, site.room) else claim
 
 

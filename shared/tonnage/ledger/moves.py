@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Claim, State
-from tonnage.ledger.commands import Move, Refused, Reply
-from tonnage.ledger.desk import Desk
-from tonnage.ledger.requests import UNPRICED, site_without
+from tonnage.accounts.accounts import Claim, State
+from tonnage.api.accounting import Move, Refused, Reply
+from tonnage.ledger.reservations import UNPRICED, site_without
+from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering, held, in_container_order
 from tonnage.model.devices import Ask, Grant, Role
-from tonnage.placement.fit import Grants, Site
+from tonnage.placement.fit import Grants
 from tonnage.placement.refusal import Refusal, describe
-from tonnage.placement.search import Search
+from tonnage.placement.search import NodeUsage, Search
 
 
-def move(desk: Desk, request: Move, now: float) -> Reply:
+def move(desk: WriterState, request: Move, now: float) -> Reply:
     """The reply's claim has a `target`, unless the container is on allowed cards already."""
     found = _movable(desk, request)
     if isinstance(found, Reply):
@@ -32,7 +32,7 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
     cards = held(target, init_done=claim.shrunk)
-    charge = desk.vendors.tariff.cost(target, desk.books.cards(claim.node), init_done=claim.shrunk)
+    charge = desk.vendors.quota_charges.cost(target, desk.accounts.cards(claim.node), init_done=claim.shrunk)
     quota = {name: max(claim.quota.get(name, 0), charge.get(name, 0)) for name in claim.quota | charge}
     claim = replace(
         claim,
@@ -48,8 +48,8 @@ def move(desk: Desk, request: Move, now: float) -> Reply:
     return Reply(claim=claim)
 
 
-def _movable(desk: Desk, request: Move) -> tuple[Claim, Ask] | Reply:
-    claim, seen = desk.books.claims.get(request.uid), desk.pods.get(request.uid)
+def _movable(desk: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
+    claim, seen = desk.accounts.claims.get(request.uid), desk.pods.get(request.uid)
     if request.uid in desk.gone:
         return Reply(Refused.GONE, "the pod has ended or was deleted")
     if seen is None or seen.version < request.version:
@@ -68,14 +68,14 @@ def _movable(desk: Desk, request: Move) -> tuple[Claim, Ask] | Reply:
     ask = next((a for a in seen.asks if (a.container, a.vendor) == (request.container, request.vendor)), None)
     if ask is None or (claim.shrunk and ask.role is Role.INIT):
         return Reply(Refused.UNMOVABLE, "that container holds no cards of that vendor", claim)
-    cards = desk.books.nodes[claim.node].cards if claim.node in desk.books.nodes else ()
+    cards = desk.accounts.nodes[claim.node].cards if claim.node in desk.accounts.nodes else ()
     divided = any(card.stacks and card.id in (*request.allowed, *claim.cards) for card in cards)
     if divided or not desk.vendors[ask.vendor].spec.movable:
         return Reply(Refused.UNMOVABLE, "only NVIDIA slices outside MIG mode can be moved", claim)
     return claim, ask
 
 
-def _choose(desk: Desk, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
+def _choose(desk: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
     site = site_without(desk, claim, desk.traits(claim.uid))
     # What the pod has is its own even under a quota that was lowered since; only growth needs room.
     room = tuple(replace(each, free=max(each.free, claim.quota.get(each.resource, 0))) for each in site.room)
@@ -87,7 +87,9 @@ def _choose(desk: Desk, request: Move, claim: Claim, ask: Ask) -> Grants | Refus
     ask = replace(ask, selector=replace(request.selector, not_ids=request.selector.not_ids + barred))
     others = [grant for grant in claim.grants if not _is_for(grant, ask)]
     counted = [grant for grant in others if not (claim.shrunk and grant.role is Role.INIT)]
-    found = Search(ask, request.policy, Site(site.inventory, site.loads, room), counted, desk.vendors).best()
+    found = Search(
+        ask, request.policy, NodeUsage(site.inventory, site.loads, room), counted, desk.vendors
+    ).best()
     return found if isinstance(found, Refusal) else in_container_order([*others, *found])
 
 

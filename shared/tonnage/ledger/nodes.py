@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tonnage.ledger.books import NodeChange
-from tonnage.ledger.desk import Desk
+from tonnage.accounts.accounts import NodeChange
 from tonnage.ledger.events import Event
-from tonnage.ledger.hosts import Hosts
+from tonnage.ledger.node_resources import Hosts
 from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas
+from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Card
 from tonnage.model.objects import Metadata, Node
 
 
 class Nodes:
-    def __init__(self, desk: Desk, pods: Pods, hosts: Hosts, quotas: Quotas) -> None:
+    def __init__(self, desk: WriterState, pods: Pods, hosts: Hosts, quotas: Quotas) -> None:
         self._desk = desk
         self._pods = pods
         self._hosts = hosts
@@ -32,11 +32,11 @@ class Nodes:
             desk.labels[name] = node.metadata.labels
         else:
             desk.labels.pop(name, None)
-        if inventory != desk.books.nodes.get(name):
-            before = desk.books.cards(name)
+        if inventory != desk.accounts.nodes.get(name):
+            before = desk.accounts.cards(name)
             desk.write(NodeChange(name, inventory))
             desk.outcome.nodes.add(name)
-            after = desk.books.cards(name)
+            after = desk.accounts.cards(name)
             self._pods.cards_changed(name, resized=_sizes(before) != _sizes(after))
             self._count_types(before.values(), after.values())
         self._hosts.node_seen(node)

@@ -5,27 +5,27 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from tonnage.ledger.books import Claim, ClaimChange, State
+from tonnage.accounts.accounts import Claim, ClaimChange, State
+from tonnage.ledger.bound_pods import recount, withhold
 from tonnage.ledger.deletions import Deletions
-from tonnage.ledger.desk import Desk
 from tonnage.ledger.events import Event
-from tonnage.ledger.recount import recount, withhold
-from tonnage.ledger.requests import give_up
-from tonnage.ledger.sample import Sampler
-from tonnage.ledger.sighting import Known, Sighting, sight
+from tonnage.ledger.pod_info import Known, PodInfo, sight
+from tonnage.ledger.reservations import give_up
+from tonnage.ledger.state import WriterState
+from tonnage.ledger.workload_sample import Sampler
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Metadata, Pod
-from tonnage.model.recent import Recent
 
 _SPECS_KEPT = 1024
 _INIT_AGAIN = "its init containers are running again, so it is charged for them again"
 
 
 class Pods:
-    def __init__(self, desk: Desk, deletions: Deletions) -> None:
+    def __init__(self, desk: WriterState, deletions: Deletions) -> None:
         self._desk = desk
         self._deletions = deletions
         self.sampler = Sampler(desk)
-        self._known: Known = Recent(_SPECS_KEPT)
+        self._known: Known = BoundedDict(_SPECS_KEPT)
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
         self._depends: defaultdict[str, set[str]] = defaultdict(set)
@@ -42,7 +42,7 @@ class Pods:
         if uid in desk.gone or (before is not None and before.version >= pod.metadata.version):
             return
         view = sight(pod, desk.vendors, self._known)
-        if not view.asks and uid not in desk.books.claims:
+        if not view.asks and uid not in desk.accounts.claims:
             return
         if view.ended:
             self._forget(uid, "the pod has ended", seen_to_end=True)
@@ -77,9 +77,11 @@ class Pods:
         if ended:
             self._deletions.pod_ended(meta.uid, pod.spec.node_name, now)
         elif meta.uid not in self._deletions:
-            doubts = [desk.books.claims[_doubt_key(meta.uid, node)] for node in desk.doubts.get(meta.uid, ())]
+            doubts = [
+                desk.accounts.claims[_doubt_key(meta.uid, node)] for node in desk.doubts.get(meta.uid, ())
+            ]
             self._end_doubt(meta.uid)
-            own = desk.books.claims.get(meta.uid)
+            own = desk.accounts.claims.get(meta.uid)
             claims = [own, *doubts] if own and own.state is not State.HELD else doubts
             self._deletions.pod_vanished(meta.uid, known, claims, now)
         self._forget(meta.uid, "the pod was deleted", seen_to_end=ended)
@@ -116,7 +118,7 @@ class Pods:
             return
         # Its annotations say nothing of the write that may be on its way.
         claim = withhold(
-            replace(view, allocations={}), node, desk.books.cards(node), desk.vendors, shrunk=False
+            replace(view, allocations={}), node, desk.accounts.cards(node), desk.vendors, shrunk=False
         )
         desk.doubts.setdefault(uid, set()).add(node)
         key = _doubt_key(uid, node)
@@ -128,7 +130,7 @@ class Pods:
         desk = self._desk
         if (view := desk.pods.get(uid)) is None or view.version != version:
             return
-        claim = desk.books.claims.get(uid)
+        claim = desk.accounts.claims.get(uid)
         if claim is not None and claim.state is State.BINDING and claim.version <= version:
             desk.drop(uid, "the pod is too large to be bound")
         elif uid in desk.moves:
@@ -149,9 +151,9 @@ class Pods:
             if node in nodes:
                 self.doubt(uid, node)
 
-    def _bound(self, view: Sighting, *, unchanged: bool = False) -> None:
-        desk, cards = self._desk, self._desk.books.cards(view.node)
-        earlier = basis = desk.books.claims.get(view.uid)
+    def _bound(self, view: PodInfo, *, unchanged: bool = False) -> None:
+        desk, cards = self._desk, self._desk.accounts.cards(view.node)
+        earlier = basis = desk.accounts.claims.get(view.uid)
         # The first view after a takeover may show an earlier writer's move, which is no edit. Nor is it one
         # when the same text comes to more, now that its card is there to size it by.
         if earlier and (view.uid in desk.doubts or self._unsized.pop(view.uid, None) == view.allocations):
@@ -191,17 +193,17 @@ class Pods:
             self._report(view, problem if claim.cards else "")
 
     def _roll_forward(self, bound: Claim) -> None:
-        for member in self._desk.books.members(bound.namespace, bound.gang):
+        for member in self._desk.accounts.members(bound.namespace, bound.gang):
             if (terms := self._desk.terms.get(member.uid)) is not None:
                 terms.started = True
 
-    def _unbound(self, view: Sighting, now: float) -> None:
+    def _unbound(self, view: PodInfo, now: float) -> None:
         desk = self._desk
-        claim = desk.books.claims.get(view.uid)
+        claim = desk.accounts.claims.get(view.uid)
         if claim is None or claim.state is not State.BINDING or view.version <= claim.version:
             return
         terms = desk.terms[view.uid]
-        if now >= terms.deadline and not desk.books.begun(claim.namespace, claim.gang, besides=claim.uid):
+        if now >= terms.deadline and not desk.accounts.begun(claim.namespace, claim.gang, besides=claim.uid):
             give_up(desk, view.uid, "its Binding did not land, and no longer can")
         else:
             # Its sender is about to get a 409 and try again, or its gang needs it, so it keeps its place.
@@ -216,7 +218,7 @@ class Pods:
         for node in sorted(self._desk.doubts.pop(uid, ())):
             self._desk.write(ClaimChange(_doubt_key(uid, node), None))
 
-    def _set_depends(self, view: Sighting, depends: bool) -> None:
+    def _set_depends(self, view: PodInfo, depends: bool) -> None:
         if depends:
             self._depends[view.node].add(view.uid)
         elif view.node in self._depends:
@@ -224,7 +226,7 @@ class Pods:
             if not self._depends[view.node]:
                 del self._depends[view.node]
 
-    def _report(self, view: Sighting, problem: str) -> None:
+    def _report(self, view: PodInfo, problem: str) -> None:
         if not problem:
             self._reported.pop(view.uid, None)
         elif self._reported.get(view.uid) != problem:
@@ -232,7 +234,7 @@ class Pods:
             self._desk.outcome.events.append(_about(view, "pod.invalid", problem))
 
 
-def _about(pod: Sighting, event: str, message: str) -> Event:
+def _about(pod: PodInfo, event: str, message: str) -> Event:
     return Event(event, message, namespace=pod.namespace, pod=pod.name, uid=pod.uid, node=pod.node)
 
 

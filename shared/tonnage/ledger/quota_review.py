@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 
-from tonnage.ledger.limits import LONGEST_NARROWING, PREFIX, amounts, is_bytes, models_of, narrowing
+from tonnage.accounts.quota_limits import LONGEST_NARROWING, PREFIX, amounts, is_bytes, models_of, narrowing
 from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
@@ -46,12 +46,12 @@ def review_quota(quota: ResourceQuota, vendors: Vendors) -> QuotaReview:
 
 
 def _wrong_keys(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
-    enforced = tuple(PREFIX + resource for resource in vendors.tariff.resources)
+    enforced = tuple(PREFIX + resource for resource in vendors.quota_charges.resources)
     owners = {resource: vendor for vendor in vendors for resource in vendor.spec.resources}
     unknown = (key for key in quota.spec.hard if key not in enforced and _may_be_ours(key))
     for key in islice(unknown, _MOST_COMPARED):
         resource = key.removeprefix(PREFIX)
-        if resource in vendors.tariff.resources:
+        if resource in vendors.quota_charges.resources:
             yield f"{key} limits nothing; write {PREFIX}{resource}"
         elif resource in owners:
             choices = " or ".join(PREFIX + name for name in owners[resource].spec.quota_resources if name)
@@ -86,11 +86,11 @@ def _letters(key: str) -> str:
 
 
 def _wrong_units(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
-    for resource, amount in amounts(quota, vendors.tariff).items():
-        vendor, text = vendors.tariff.resources[resource], quota.spec.hard[PREFIX + resource]
+    for resource, amount in amounts(quota, vendors.quota_charges).items():
+        vendor, text = vendors.quota_charges.resources[resource], quota.spec.hard[PREFIX + resource]
         if resource == vendor.spec.memory_resource and is_bytes(text) and not vendor.spec.takes_bytes:
             yield f"{PREFIX}{resource} is {quoted(text)}, but {_rewritten(amount, vendor)}"
-    for resource, vendor in vendors.tariff.resources.items():
+    for resource, vendor in vendors.quota_charges.resources.items():
         text = quota.spec.hard.get(REQUESTS + resource, 0)
         if resource == vendor.spec.memory_resource and is_bytes(text) and not vendor.spec.takes_bytes:
             mebibytes = math.floor((quantity(text) or 0) / 2**20)
@@ -106,7 +106,7 @@ def _rewritten(mebibytes: int, vendor: Vendor) -> str:
 
 
 def _wrong_narrowing(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
-    meta, limited = quota.metadata, bool(amounts(quota, vendors.tariff))
+    meta, limited = quota.metadata, bool(amounts(quota, vendors.quota_charges))
     if keys.DEVICE_TYPE in meta.annotations:
         if not models_of(quota):
             yield f"{keys.DEVICE_TYPE} names no model; write one, such as H100, or remove it"
@@ -127,7 +127,7 @@ def _wrong_narrowing(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
 
 
 def _counted_by_kubernetes(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
-    for resource, vendor in vendors.tariff.resources.items():
+    for resource, vendor in vendors.quota_charges.resources.items():
         alone = REQUESTS + resource in quota.spec.hard and PREFIX + resource not in quota.spec.hard
         if alone and resource != vendor.spec.count_resource:
             yield (

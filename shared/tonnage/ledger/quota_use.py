@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tonnage.ledger.books import Books
-from tonnage.ledger.limits import MAX_LIMIT, PREFIX, is_bytes, unit
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.quota_limits import MAX_LIMIT, PREFIX, is_bytes, unit
 from tonnage.ledger.quota_review import REQUESTS
 from tonnage.ledger.quotas import StoredQuota
 from tonnage.vendors.amounts import quantity
@@ -27,18 +27,18 @@ class Requested(Struct, frozen=True):
     limit: int
 
 
-def stale_use(stored: StoredQuota, books: Books, vendors: Vendors) -> dict[str, str]:
+def stale_use(stored: StoredQuota, accounts: Accounts, vendors: Vendors) -> dict[str, str]:
     """The entries of `status.used` that differ from the books, each in the unit of its limit, rounded up."""
     quota, stale = stored.quota, {}
     used, enforced = (
-        books.used.get(quota.metadata.namespace, {}),
-        books.limits.get(quota.metadata.namespace, {}),
+        accounts.used.get(quota.metadata.namespace, {}),
+        accounts.limits.get(quota.metadata.namespace, {}),
     )
     for account, limit in stored.limits.items():
         resource = limit.of or account
         # A limit that had to be widened counts all of its resource.
         amount = used.get(account if account in enforced else resource, 0)
-        key, vendor = PREFIX + resource, vendors.tariff.resources[resource]
+        key, vendor = PREFIX + resource, vendors.quota_charges.resources[resource]
         hard = quota.spec.hard[key]
         if resource == vendor.spec.memory_resource and is_bytes(hard):
             text = f"{amount}Mi"
@@ -55,8 +55,8 @@ def requested(stored: StoredQuota, vendors: Vendors) -> Iterator[Requested]:
     for key in stored.requests:
         used, limit = quota.status.used.get(key, 0), quota.spec.hard[key]
         resource = key.removeprefix(REQUESTS)
-        vendor = vendors.tariff.resources.get(resource)
+        vendor = vendors.quota_charges.resources.get(resource)
         # Kubernetes compares the numbers as they are, so to it 16Gi is that many of what pods write.
         each = unit(resource, limit if vendor.spec.takes_bytes else 1, vendor) if vendor else 1
         amounts = (min(math.ceil((quantity(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
-        yield Requested(key, quota.metadata.name, vendors.tariff.unit(resource), *amounts)
+        yield Requested(key, quota.metadata.name, vendors.quota_charges.unit(resource), *amounts)

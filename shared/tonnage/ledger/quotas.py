@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tonnage.ledger.books import QuotaChange
-from tonnage.ledger.desk import Desk
+from tonnage.accounts.accounts import QuotaChange
+from tonnage.accounts.quota_limits import MOST_NARROWED, lowest_of, read_limits
 from tonnage.ledger.events import Event
-from tonnage.ledger.limits import MOST_NARROWED, lowest_of, read_limits
 from tonnage.ledger.quota_review import REQUESTS, review_quota
+from tonnage.ledger.state import WriterState
 from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
@@ -30,7 +30,7 @@ class StoredQuota:
 
 
 class Quotas:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: WriterState) -> None:
         self._desk = desk
         # By namespace, then by name.
         self.stored: dict[str, dict[str, StoredQuota]] = {}
@@ -50,7 +50,7 @@ class Quotas:
             return
         stored = StoredQuota(
             quota,
-            read_limits(quota, vendors.tariff),
+            read_limits(quota, vendors.quota_charges),
             [
                 key
                 for key in quota.spec.hard
@@ -83,7 +83,7 @@ class Quotas:
     def _set_limits(self, namespace: str) -> None:
         desk, stored = self._desk, self.stored.get(namespace, {})
         lowest, widened = lowest_of({name: each.limits for name, each in stored.items()})
-        before = desk.books.limits.get(namespace, {})
+        before = desk.accounts.limits.get(namespace, {})
         desk.write(QuotaChange(namespace, lowest))
         if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):
             desk.price_namespace_again(namespace)

@@ -32,7 +32,7 @@ class Headroom(Struct, frozen=True):
     limit: Limit
 
 
-Room = tuple[Headroom, ...]
+QuotaHeadroom = tuple[Headroom, ...]
 
 
 class Shortfall(Struct, frozen=True):
@@ -50,7 +50,7 @@ class Shortfall(Struct, frozen=True):
         )
 
 
-def shortfall(charge: Amounts, room: Room) -> Shortfall | None:
+def shortfall(charge: Amounts, room: QuotaHeadroom) -> Shortfall | None:
     """The first limit that `charge` breaks. A limit of 0 blocks even 0 cores, which means uncapped."""
     for headroom in room:
         limit = headroom.limit

@@ -11,7 +11,7 @@ from tonnage.model.devices import IDLE, Ask, Card, Grant, Role
 from tonnage.model.policy import Policy
 from tonnage.placement import rules
 from tonnage.placement.refusal import Refusal
-from tonnage.placement.search import Search, Site
+from tonnage.placement.search import NodeUsage, Search
 from tonnage.vendors.registry import Vendors
 
 # This is bin packing, and kube-scheduler waits for it, so it is bounded. The unit is one look at one card.
@@ -22,7 +22,7 @@ _MAX_SUM = 1 << 18
 
 
 @dataclass(slots=True)
-class Effort:
+class SearchBudget:
     """What is left for one pod, over all of the nodes that are tried for it."""
 
     looks: int = _LOOKS_PER_POD
@@ -38,10 +38,10 @@ class Effort:
 
 
 def rearrange(
-    asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, effort: Effort | None
+    asks: Sequence[Ask], policy: Policy, site: NodeUsage, vendors: Vendors, effort: SearchBudget | None
 ) -> Sequence[Grant]:
     """For one vendor's asks. Empty if no arrangement was found."""
-    effort = effort or Effort()
+    effort = effort or SearchBudget()
     effort.ran_out = effort.first_looks <= 0
     if effort.ran_out or site.inventory is None:
         return ()
@@ -57,7 +57,9 @@ def rearrange(
 
 
 class _Tree:
-    def __init__(self, asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors, most: int) -> None:
+    def __init__(
+        self, asks: Sequence[Ask], policy: Policy, site: NodeUsage, vendors: Vendors, most: int
+    ) -> None:
         self.looks = 0
         self._policy, self._site, self._vendors, self._most = policy, site, vendors, most
         cards = site.inventory.cards if site.inventory else ()

@@ -6,18 +6,18 @@ from tonnage.model.charge import in_container_order, slots_at_once
 from tonnage.model.devices import Ask, Demand, Grant
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
-from tonnage.placement.backtrack import Effort, rearrange
+from tonnage.placement.backtrack import SearchBudget, rearrange
 from tonnage.placement.refusal import Refusal
-from tonnage.placement.search import Search, Site
+from tonnage.placement.search import NodeUsage, Search
 from tonnage.vendors.hooks import Scene
 from tonnage.vendors.registry import Vendors
-
-__all__ = ["Grants", "Site", "beyond_kubelet", "fit", "merit"]
 
 Grants = tuple[Grant, ...]
 
 
-def fit(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None = None) -> Grants | Refusal:
+def fit(
+    demand: Demand, site: NodeUsage, vendors: Vendors, effort: SearchBudget | None = None
+) -> Grants | Refusal:
     """The pod's slices on this node, or why it has none."""
     grants = _on_cards(demand, site, vendors, effort)
     if isinstance(grants, Refusal) or not (word := beyond_kubelet(grants, site)):
@@ -25,7 +25,7 @@ def fit(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None = No
     return Refusal(Reason.KUBELET.value, next(ask for ask in demand.asks if ask.vendor == word))
 
 
-def beyond_kubelet(grants: Grants, site: Site) -> str:
+def beyond_kubelet(grants: Grants, site: NodeUsage) -> str:
     """A vendor for which the kubelet would fail the pod, as it has too few devices left; or nothing.
 
     It may list fewer than the cards have slots: while a plugin restarts, or after a card has failed.
@@ -45,7 +45,9 @@ def beyond_kubelet(grants: Grants, site: Site) -> str:
     return ""
 
 
-def _on_cards(demand: Demand, site: Site, vendors: Vendors, effort: Effort | None) -> Grants | Refusal:
+def _on_cards(
+    demand: Demand, site: NodeUsage, vendors: Vendors, effort: SearchBudget | None
+) -> Grants | Refusal:
     """Places the containers one at a time, in order. If one then finds no room, tries other arrangements."""
     if len(demand.asks) == 1:
         alone = Search(demand.asks[0], demand.policy, site, (), vendors).best()
@@ -64,7 +66,7 @@ def _on_cards(demand: Demand, site: Site, vendors: Vendors, effort: Effort | Non
     return in_container_order(grants)
 
 
-def merit(grants: Grants, policy: Policy, site: Site, vendors: Vendors) -> float:
+def merit(grants: Grants, policy: Policy, site: NodeUsage, vendors: Vendors) -> float:
     """How much better than any other node its vendors think that these cards make this one."""
     total, node = 0.0, site.inventory
     for vendor in vendors.of(grants):
@@ -75,7 +77,9 @@ def merit(grants: Grants, policy: Policy, site: Site, vendors: Vendors) -> float
     return total
 
 
-def _in_order(asks: Sequence[Ask], policy: Policy, site: Site, vendors: Vendors) -> Sequence[Grant] | Refusal:
+def _in_order(
+    asks: Sequence[Ask], policy: Policy, site: NodeUsage, vendors: Vendors
+) -> Sequence[Grant] | Refusal:
     grants: list[Grant] = []
     for ask in asks:
         found = Search(ask, policy, site, grants, vendors).best()

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tonnage.model.charge import Loads, beside, in_container_order
 from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
 from tonnage.model.policy import Policy
-from tonnage.model.quota import Room, Shortfall, shortfall
+from tonnage.model.quota import QuotaHeadroom, Shortfall, shortfall
 from tonnage.model.reasons import Reason
 from tonnage.placement import rules
 from tonnage.placement.order import in_order
@@ -23,21 +23,21 @@ from tonnage.vendors.registry import Vendors
 _MAX_SETS = 1000
 
 
-class Site(Struct, frozen=True):
+class NodeUsage(Struct, frozen=True):
     """What a pod is fitted into: a node's cards, what other pods hold of them, and its namespace's room."""
 
     inventory: Inventory | None
     loads: Loads
-    room: Room
+    room: QuotaHeadroom
 
 
 class Search:
     """For one container, with the pod's `others` where they are. Those come in container order."""
 
     def __init__(
-        self, ask: Ask, policy: Policy, site: Site, others: Sequence[Grant], vendors: Vendors
+        self, ask: Ask, policy: Policy, site: NodeUsage, others: Sequence[Grant], vendors: Vendors
     ) -> None:
-        self._ask, self._room, self._tariff = ask, site.room, vendors.tariff
+        self._ask, self._room, self._tariff = ask, site.room, vendors.quota_charges
         self._vendor = vendors[ask.vendor]
         self._registered = site.inventory is not None
         own, loads = [grant for grant in others if grant.vendor == ask.vendor], site.loads

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.devices import MAX_MEMORY
 from tonnage.model.errors import Invalid, quoted
 from tonnage.runtime.section import Seconds, Section, split_address
@@ -20,7 +20,7 @@ _Number = Annotated[int, Meta(ge=0, le=65535)]
 class DeviceFilter(Section, frozen=True):
     """Cards that the agent does not offer, such as one that drives a display."""
 
-    uuid: tuple[Annotated[str, shapes.DEVICE_ID], ...] = ()
+    uuid: tuple[Annotated[str, patterns.DEVICE_ID], ...] = ()
     index: tuple[_Number, ...] = ()
 
 
@@ -31,7 +31,7 @@ class AgentSettings(Section, frozen=True):
     pod_resources_dir: str = ""
     cgroup_dir: str = "/sys/fs/cgroup"
     hook_path: str = "/usr/local"
-    library_file: Annotated[str, shapes.FILE_NAME] = "libvgpu.so"
+    library_file: Annotated[str, patterns.FILE_NAME] = "libvgpu.so"
     lock_dir: str = "/tmp/vgpulock"
     inventory_file: str = ""
     node_config_file: str = ""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from itertools import islice
 
-from tonnage.ledger.books import Books, Claim
+from tonnage.accounts.accounts import Accounts, Claim
 from tonnage.model.devices import IDLE, Card, Grant, Load, Role
 
 _MIB = 1 << 20
@@ -34,13 +34,13 @@ _OF_SLICES: dict[str, tuple[str, Callable[[Load], float]]] = {
 }
 
 
-def card_metrics(books: Books, *, tenants: bool = True) -> Iterator[str]:
+def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
     """All of one instant, however long the caller takes over them.
 
     Without `tenants`, no series names a pod, a namespace or a quota.
     """
-    nodes, loads, claims = dict(books.nodes), dict(books.loads), list(books.claims.values())
-    limits, used = dict(books.limits), dict(books.used)
+    nodes, loads, claims = dict(accounts.nodes), dict(accounts.loads), list(accounts.claims.values())
+    limits, used = dict(accounts.limits), dict(accounts.used)
     for name, (description, value) in _OF_CARDS.items():
         cards = (
             (_card_labels(name, node, card), value(card, loads.get(node, {}).get(card.id, IDLE)))

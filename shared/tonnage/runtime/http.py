@@ -13,8 +13,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tonnage.ledger.books import Books
-from tonnage.model.shapes import in_words
+from tonnage.accounts.accounts import Accounts
+from tonnage.model.patterns import in_words
 from tonnage.runtime.connections import Connection, Connections
 from tonnage.runtime.scrape import Scrapes
 from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
@@ -81,7 +81,7 @@ async def listen(
     max_body: int = 1024,
     max_waiting: int = MAX_WAITING,
     tls: ssl.SSLContext | None = None,
-    books: Callable[[], Books | None] = lambda: None,
+    accounts: Callable[[], Accounts | None] = lambda: None,
     also: tuple[str, Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[None]:
     """`books` gives the ledger, whenever this process has a current one.
@@ -101,7 +101,7 @@ async def listen(
             else web.Response(status=503, text=f"waiting for {what}\n")
         )
 
-    scrape = Scrapes(telemetry, books).answer
+    scrape = Scrapes(telemetry, accounts).answer
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
     most = _connections_allowed()
     for_telemetry = most // 8

@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from tonnage.ledger.books import Books
+from tonnage.accounts.accounts import Accounts
 from tonnage.runtime import metrics
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.runtime.settings import SettingsError, TelemetrySettings
@@ -24,8 +24,8 @@ _SCRAPE_SECONDS = 60
 class Scrapes:
     """Answers a process's scrapes. With a token file, only its bearer is told of tenants."""
 
-    def __init__(self, settings: TelemetrySettings, books: Callable[[], Books | None]) -> None:
-        self._books = books if settings.card_metrics else lambda: None
+    def __init__(self, settings: TelemetrySettings, accounts: Callable[[], Accounts | None]) -> None:
+        self._books = accounts if settings.card_metrics else lambda: None
         self._token_file = Path(settings.token_file) if settings.token_file else None
         # Callers with the token are counted apart, so that those without cannot keep them out.
         self._in_progress = Counter[bool]()
@@ -67,8 +67,8 @@ class Scrapes:
             async with asyncio.timeout(_SCRAPE_SECONDS):
                 await response.prepare(request)
                 await response.write(metrics.exposition())
-                books = self._books()
-                for text in card_metrics(books, tenants=tenants) if books else ():
+                accounts = self._books()
+                for text in card_metrics(accounts, tenants=tenants) if accounts else ():
                     await response.write(text.encode())
                     # A large cluster has megabytes of these, and no decision may wait for them.
                     await asyncio.sleep(0)

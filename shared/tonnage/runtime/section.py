@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.errors import Invalid, quoted
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
-Name = Annotated[str, shapes.NAME, Meta(max_length=253)]
+Name = Annotated[str, patterns.NAME, Meta(max_length=253)]
 
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import NodePolicy, parse_gpu_policy
 from tonnage.runtime.agent_settings import AgentSettings
@@ -26,7 +26,7 @@ class LogSettings(Section, frozen=True):
 
 
 class NatsSettings(Section, frozen=True):
-    url: Annotated[str, shapes.NATS_URL] = "nats://127.0.0.1:4222"
+    url: Annotated[str, patterns.NATS_URL] = "nats://127.0.0.1:4222"
     user: str = ""
     password: str = ""
     password_file: str = ""
@@ -40,7 +40,7 @@ class TelemetrySettings(Section, frozen=True):
     listen: str = ""
     token_file: str = ""
     card_metrics: bool = True
-    otlp_endpoint: Annotated[str, shapes.HTTP_URL] = ""
+    otlp_endpoint: Annotated[str, patterns.HTTP_URL] = ""
     trace_ratio: Annotated[float, Meta(ge=0, le=1)] = 1
 
     def __post_init__(self) -> None:
@@ -90,7 +90,7 @@ class SchedulerSettings(Section, frozen=True):
 
 class GangSettings(Section, frozen=True):
     timeout_seconds: Seconds = 30
-    tiers: tuple[Annotated[str, shapes.ANNOTATION_KEY], ...] = ()
+    tiers: tuple[Annotated[str, patterns.ANNOTATION_KEY], ...] = ()
 
 
 class PreemptionSettings(Section, frozen=True):
@@ -119,7 +119,7 @@ class RefitSettings(Section, frozen=True):
     cert_file: str = ""
     key_file: str = ""
     # As namespace/name.
-    service_accounts: tuple[Annotated[str, shapes.SERVICE_ACCOUNT], ...] = ("tonnage/tonnage-agent",)
+    service_accounts: tuple[Annotated[str, patterns.SERVICE_ACCOUNT], ...] = ("tonnage/tonnage-agent",)
 
     def __post_init__(self) -> None:
         split_address(self.listen)

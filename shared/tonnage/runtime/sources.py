@@ -13,7 +13,7 @@ import yaml
 from msgspec.structs import FieldInfo, fields
 
 from tonnage.model.errors import no_break_hint, quoted
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
 from tonnage.model.errors import Invalid
 
 # An empty name turns its resource off, and an empty count resource its vendor.
 _Resource = Annotated[str, Meta(max_length=253)]
-_Key = Annotated[str, shapes.ANNOTATION_KEY]
-_Word = Annotated[str, shapes.VENDOR_WORD]
+_Key = Annotated[str, patterns.ANNOTATION_KEY]
+_Word = Annotated[str, patterns.VENDOR_WORD]
 _Memory = Annotated[int, Meta(ge=0, le=MAX_MEMORY)]
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 
@@ -172,7 +172,7 @@ class CustomVendor(_Config, frozen=True):
     memory_factor: _Memory = 1
     default_cores: _Percent = 0
     runtime_class_name: str = ""
-    visible_devices_env: Annotated[str, shapes.VARIABLE] = ""
+    visible_devices_env: Annotated[str, patterns.VARIABLE] = ""
     source: Literal["annotation", "capacity"] = "annotation"
     lock: bool = True
     # Empty, these follow from the name.

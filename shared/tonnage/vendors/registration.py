@@ -6,14 +6,14 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta
 
-from tonnage.model import shapes
+from tonnage.model import patterns
 from tonnage.model.devices import MAX_CARDS, MAX_ID_LENGTH, Card, Profile, Unit
 from tonnage.model.errors import Invalid, quoted
 
 T = TypeVar("T")
 
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
-CardId = Annotated[str, shapes.CARD_ID, Meta(max_length=MAX_ID_LENGTH)]
+CardId = Annotated[str, patterns.CARD_ID, Meta(max_length=MAX_ID_LENGTH)]
 Text = Annotated[str, Meta(max_length=128)]
 CONFIRMS_LOCKS = "confirmsLocks"
 _OLD_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
@@ -85,7 +85,7 @@ def from_json(text: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(shapes.in_words(error)) from error
+        raise Invalid(patterns.in_words(error)) from error
 
 
 def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
@@ -96,7 +96,7 @@ def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
         try:
             entries = msgspec.convert(_split_old_form(text), list[_Entry], strict=False)
         except msgspec.ValidationError as error:
-            raise Invalid(shapes.in_words(error)) from error
+            raise Invalid(patterns.in_words(error)) from error
     return in_index_order([_card(entry, vendor) for entry in entries])
 
 

@@ -19,8 +19,8 @@ from tonnage.vendors.base import Vendor
 from tonnage.vendors.catalog import enabled
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.hooks import Allocation
+from tonnage.vendors.quota_charges import QuotaCharges
 from tonnage.vendors.selectors import read_selector
-from tonnage.vendors.tariff import Tariff
 
 _MAX_SELECTOR_BYTES = 256 << 10
 
@@ -29,7 +29,7 @@ class Vendors:
     def __init__(self, config: DeviceConfig) -> None:
         self._by_word = {v.spec.word: v for v in sorted(enabled(config), key=lambda vendor: vendor.spec.word)}
         self._by_resource = {name: vendor.spec.word for vendor in self for name in vendor.spec.resources}
-        self.tariff = Tariff(self._by_word)
+        self.quota_charges = QuotaCharges(self._by_word)
 
     def __iter__(self) -> Iterator[Vendor]:
         return iter(self._by_word.values())

@@ -13,8 +13,8 @@ from nats.errors import NoRespondersError
 from tests.benchmarks.speed import bare, workload
 from tests.benchmarks.speed.cluster import together
 from tests.builders import VENDORS
-from tonnage.bus import subjects
-from tonnage.ledger.commands import Release, Reply, Reserve
+from tonnage.api import subjects
+from tonnage.api.accounting import Release, Reply, Reserve
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage_cli.cluster import wait_for

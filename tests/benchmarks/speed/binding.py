@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from tests.benchmarks.speed import workload
 from tests.benchmarks.speed.cluster import PODS
 from tests.benchmarks.speed.plugin import Plugins
+from tonnage.deviceplugin.node_lock import read_locks
 from tonnage.kube.client import node_path
 from tonnage.kube.watch import Changed, follow, list_all
-from tonnage.ledger.locks import read_locks
 from tonnage.model import keys
 from tonnage.model.objects import Stub
 from tonnage_cli.simulation.objects import Pod

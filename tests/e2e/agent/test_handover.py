@@ -9,7 +9,7 @@ from contextlib import closing
 from tests.e2e.agent.rig import REGISTER, slice_of
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
-from tonnage.ledger.locks import read_lock
+from tonnage.deviceplugin.node_lock import read_lock
 
 
 async def paused(rig):

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from tests.e2e.agent.refit_mock import moved, new_keys
 from tests.support.waiting import until
-from tonnage.model.refit import RefitRequest
+from tonnage.api.refit import RefitRequest
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_agent.errors import NotMoved
 from tonnage_agent.refit import request_move

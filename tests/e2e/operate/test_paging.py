@@ -8,8 +8,9 @@ import nats
 from tests.builders import card, node_json
 from tests.e2e.operate.cli import text
 from tests.unit.operate.books import ledger_of, tenant
-from tonnage.bus import rpc, subjects
-from tonnage.bus.feed import Query
+from tonnage.api import subjects
+from tonnage.api.feed import Query
+from tonnage.bus import rpc
 from tonnage_accounting.snapshots import Snapshots
 
 

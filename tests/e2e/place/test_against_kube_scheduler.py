@@ -12,7 +12,7 @@ from tests.e2e.place.asking import add_quota, fate, place, required
 from tests.support.waiting import until
 from tests.support.world import container
 from tests.unit.whatif.inputs import listed
-from tonnage.scheduling import node_rules, pod_rules
+from tonnage.scheduling.kubernetes import node_rules, pod_rules
 
 NODES, PODS = 8, 40
 HOST = "kubernetes.io/hostname"

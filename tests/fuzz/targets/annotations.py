@@ -8,21 +8,21 @@ import msgspec
 
 from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, VENDORS, card, demand, gpu, inventory, pod
 from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, target
-from tonnage.ledger.limits import amounts
-from tonnage.ledger.locks import read_locks, write_lock
+from tonnage.accounts.quota_limits import amounts
+from tonnage.deviceplugin.node_lock import read_locks, write_lock
+from tonnage.explain.kube_scheduler_message import Objection, objections
 from tonnage.model import keys
 from tonnage.model.devices import Selector
 from tonnage.model.objects import QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy, read_policy
 from tonnage.model.quantity import parse_quantity
 from tonnage.model.reasons import Reason, reasons_in
-from tonnage.placement.verdicts import Objection, objections
 from tonnage.vendors.device_list import read_device_list, suspects, write_device_list
 from tonnage.vendors.selectors import read_selector
-from tonnage_accounting.janitor import _expired
-from tonnage_agent import replicas
+from tonnage_accounting.lock_reaper import _expired
+from tonnage_agent import device_ids
+from tonnage_agent.container_allocation import Turns
 from tonnage_agent.errors import Refused, Unservable
-from tonnage_agent.turns import Turns
 from tonnage_cli.simulation import formats
 
 APPS = gpu(4096, gpucores=30), {"name": "plain"}, gpu(1000, "second", gpu=2)
@@ -37,7 +37,7 @@ TIME = "2026-03-01T09:30:00.5+01:00"
 def quantity(data):
     text = as_text(data)
     hard = {f"limits.{name}": text for name in VENDORS.resource_names}
-    limits = amounts(ResourceQuota(spec=QuotaSpec(hard)), VENDORS.tariff)
+    limits = amounts(ResourceQuota(spec=QuotaSpec(hard)), VENDORS.quota_charges)
     assert limits
     assert all(-(2**53) <= amount <= 2**53 for amount in limits.values())
     value = parse_quantity(text)
@@ -123,15 +123,15 @@ def agent_turns(data):
 def replica_ids(data):
     given, cards = pairs_in(data), {each.id: each for each in CARDS}
     held, free, required = (given.get(key, "").split()[:640] for key in ("held", "free", "required"))
-    chosen = replicas.prefer(held, free, required, len(held), cards)
+    chosen = device_ids.prefer(held, free, required, len(held), cards)
     assert chosen[: len(required)] == required
     assert set(chosen) <= {*free, *required}
     assert len(set(chosen) - set(required)) == len(chosen) - len(required)
-    near = replicas.beside(free, cards)
-    assert replicas.aligned([each.id for each in replicas.behind(free, cards)], near, cards)
+    near = device_ids.beside(free, cards)
+    assert device_ids.aligned([each.id for each in device_ids.behind(free, cards)], near, cards)
     for id_ in held:
-        own = replicas.replicas_of(msgspec.structs.replace(CARDS[0], id=id_))
-        assert set(map(replicas.card_of, own)) == {id_}
+        own = device_ids.replicas_of(msgspec.structs.replace(CARDS[0], id=id_))
+        assert set(map(device_ids.card_of, own)) == {id_}
 
 
 @target(

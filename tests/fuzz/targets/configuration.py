@@ -9,7 +9,7 @@ import msgspec
 from tests.fuzz.target import lines_of, target
 from tests.unit.runtime import test_device_config, test_settings
 from tonnage.model.errors import Invalid
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 from tonnage.runtime.device_config import from_hami
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml, read_settings

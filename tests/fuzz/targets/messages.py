@@ -11,16 +11,16 @@ from tests.fuzz.target import as_bytes, as_text, check_travels, received, target
 from tests.fuzz.targets.objects import POD, check_books
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench
-from tonnage.bus.feed import Batch
-from tonnage.ledger.books import ClaimChange, NodeChange, QuotaChange
-from tonnage.ledger.commands import Check, Commit, Move, Release, Reply, Reserve
-from tonnage.ledger.planner import Planner
+from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.api.accounting import Check, Commit, Move, Release, Reply, Reserve
+from tonnage.api.feed import Batch
+from tonnage.api.refit import RefitRequest
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.policy import Policy
-from tonnage.model.refit import RefitRequest
 from tonnage.placement.refusal import explain
 from tonnage.runtime.card_metrics import card_metrics
+from tonnage.scheduling.planner import Planner
 from tonnage_cli.operate.events import Wanted, line
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
@@ -71,26 +71,30 @@ def ledger_requests(data):
     """A vendor's node, then a request on each line. Nothing is overbooked, and a refusal changes nothing."""
     name, *lines = data.split(b"\n")
     bench = Bench(ROWS[as_text(name)].node()) if as_text(name) in ROWS else bench_of()
-    replica, books = bench.planner().books, bench.books
+    replica, accounts = bench.planner().accounts, bench.accounts
     for kind, _, body in (each.partition(b" ") for each in lines):
-        request, before = received(body, REQUESTS.get(kind, Check)), dict(books.claims)
+        request, before = received(body, REQUESTS.get(kind, Check)), dict(accounts.claims)
         try:
             result = bench.ledger.apply(request, 0)
         except Invalid:
-            assert books.claims == before
+            assert accounts.claims == before
             raise
         check_travels(result.reply, Reply)
-        assert not result.reply.refused or books.claims == before
+        assert not result.reply.refused or accounts.claims == before
         for change in received(as_bytes(Batch(1, 1, result.changes)), Batch).changes:
             replica.apply(change)
-        assert (replica.claims, replica.loads, replica.used) == (books.claims, books.loads, books.used)
+        assert (replica.claims, replica.loads, replica.used) == (
+            accounts.claims,
+            accounts.loads,
+            accounts.used,
+        )
         assert bench.ledger.exceeded() == {"card": 0, "quota": 0}
     check_books(bench)
 
 
 def _everything(bench):
     kinds = zip((NodeChange, QuotaChange, ClaimChange), ("nodes", "limits", "claims"), strict=True)
-    return [kind(*entry) for kind, name in kinds for entry in getattr(bench.books, name).items()]
+    return [kind(*entry) for kind, name in kinds for entry in getattr(bench.accounts, name).items()]
 
 
 def _with_an_instance():
@@ -106,12 +110,12 @@ def _with_an_instance():
 def journal_batch(data):
     """A replica goes on planning and reporting, and a change can be undone."""
     planner = Planner(VENDORS)
-    with planner.books.what_if(received(data, Batch).changes):
+    with planner.accounts.what_if(received(data, Batch).changes):
         plans = planner.plans("u", "ml", WANTED, ["n1"])
         refused = explain(planner.refusals("u", "ml", WANTED, ["n1"]))
-        assert plans or refused or planner.books.nodes
-        assert all(text.endswith("\n") for text in card_metrics(planner.books))
-    assert (planner.books.nodes, planner.books.claims, planner.books.used) == ({}, {}, {})
+        assert plans or refused or planner.accounts.nodes
+        assert all(text.endswith("\n") for text in card_metrics(planner.accounts))
+    assert (planner.accounts.nodes, planner.accounts.claims, planner.accounts.used) == ({}, {}, {})
 
 
 def _plan(pod, offered, bench):
@@ -161,7 +165,7 @@ EXPLAIN = {
 def explain_request(data):
     pod = received(data, Explain).pod
     if (wanted := VENDORS.demand(pod, Policy())) is not None:
-        steps = Case(pod, wanted, None, ()).explain(VENDORS, bench_of().books)
+        steps = Case(pod, wanted, None, ()).explain(VENDORS, bench_of().accounts)
         try:
             while True:
                 next(steps)

@@ -10,10 +10,10 @@ from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, receiv
 from tests.support.vendors import CUSTOM_SETTINGS, ROWS
 from tests.unit.admission.test_review import patched
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
+from tonnage.accounts.accounts import Claim
 from tonnage.admission.review import review
+from tonnage.api.accounting import Seen
 from tonnage.kube.decoding import decode
-from tonnage.ledger.books import Claim
-from tonnage.ledger.commands import Seen
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod, ResourceQuota, Stub
@@ -53,7 +53,7 @@ POD = pod_json(
 
 
 def check_books(bench):
-    for kind, entries in ((Inventory, bench.books.nodes), (Claim, bench.books.claims)):
+    for kind, entries in ((Inventory, bench.accounts.nodes), (Claim, bench.accounts.claims)):
         for entry in entries.values():
             check_travels(entry, kind)
 
@@ -69,7 +69,7 @@ def serve(bench, *apps, **fields):
     assert (plan is None) == bool(placed.refusal)
     assert not [event for event in bench.events if event.event in ("pod.invalid", "card.exceeded")]
     if placed.claim:
-        assert bench.restarted(placed.pod).books.claims[placed.claim.uid].cards == placed.claim.cards
+        assert bench.restarted(placed.pod).accounts.claims[placed.claim.uid].cards == placed.claim.cards
     check_books(bench)
 
 
@@ -122,9 +122,9 @@ def allocation(data):
     for name, apps in (("one", [odd]), ("two", [odd, row.container()])):
         bench.see(pod_json(*apps, name=name, node="n1", annotations=annotations))
     check_books(bench)
-    assert bench.books.claims["two"].quota[row.quota] > 0
+    assert bench.accounts.claims["two"].quota[row.quota] > 0
     bench.planner().plan("new", "ml", EVERY_VENDOR.demand(_pod(row.container()), Policy()), ["n1"])
-    if "one" not in bench.books.claims or bench.books.claims["one"].withheld:
+    if "one" not in bench.accounts.claims or bench.accounts.claims["one"].withheld:
         raise Invalid("it asks for nothing, or its cards are unknown")
 
 

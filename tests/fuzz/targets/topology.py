@@ -16,7 +16,7 @@ from tonnage_topology.core.infiniband import read_capture, to_graph
 from tonnage_topology.core.model import read_model
 from tonnage_topology.core.node_labels import Keys, plan_labels
 from tonnage_topology.core.payload import Payload, parse_json, read_payload
-from tonnage_topology.frontdesk import Call
+from tonnage_topology.handlers import Call
 
 MODEL = """\
 switches:

@@ -4,7 +4,7 @@ from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
-from tonnage_agent.turns import Turns
+from tonnage_agent.container_allocation import Turns
 
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"

@@ -11,7 +11,7 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_agent.cards import Gpu
 from tonnage_agent.device_list import DeviceList
 from tonnage_agent.errors import ScanFailed, Unservable
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 
 GPUS = [Gpu("a", 0, 16000, "A30", 0, minor=1), Gpu("b", 1, 16000, "A30", 0, minor=0)]
 

@@ -9,7 +9,7 @@ from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.device_list import DeviceList
 from tonnage_agent.errors import Unservable
-from tonnage_agent.hook import Hook
+from tonnage_agent.hami_core import Hook
 from tonnage_agent.sweeper import sweep
 
 SLICE = "a,NVIDIA,100,10:;"

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.unit.agent.builders import cards
-from tonnage_agent.replicas import aligned, beside, prefer
+from tonnage_agent.device_ids import aligned, beside, prefer
 
 CARDS = cards(a=0, b=0, c=1, d=1, x=-1)
 

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.unit.agent.builders import TO_ALLOCATE, TURNS, UID, container, pod
-from tonnage.ledger.locks import Lock
+from tonnage.deviceplugin.node_lock import Lock
 from tonnage.vendors.config import DeviceConfig, NvidiaSettings
 from tonnage.vendors.registry import Vendors
+from tonnage_agent.container_allocation import Turns, check_pod
 from tonnage_agent.errors import Refused, Unservable
-from tonnage_agent.turns import Turns, check_pod
 
 A, B = "a,NVIDIA,100,10:", "b,NVIDIA,200,20:"
 LOCK = Lock("", "", "ml", "a", UID)

@@ -16,8 +16,8 @@ from tests.builders import ALLOCATED, VENDORS, card, container, exited, gpu, nod
 from tests.unit.ledger import audit
 from tests.unit.ledger.api_server import KINDS, Binding, key, version
 from tests.unit.ledger.world import HOLD, SETTLE_AFTER, World
-from tonnage.ledger.commands import Commit, Release, Reserve
-from tonnage.ledger.locks import read_lock
+from tonnage.api.accounting import Commit, Release, Reserve
+from tonnage.deviceplugin.node_lock import read_lock
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 
@@ -98,7 +98,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(index=picks, node=nodes, delivery=deliveries, undo_delivery=deliveries, rival=st.booleans())
     def filter_and_undo(self, index, node, delivery, undo_delivery, rival):
-        holds = [uid for uid, claim in self.world.ledger.books.claims.items() if claim.state == "held"]
+        holds = [uid for uid, claim in self.world.ledger.accounts.claims.items() if claim.state == "held"]
         request = self._reserve(pick(holds or self.world.specs, index), node, delivery)
         for other in CARDS if rival else ():
             self.submit("ml", f"rival-{other}", ([], [gpu(6000, gpu=2)]), other, "filter", lagging=False)
@@ -240,7 +240,7 @@ class Cluster(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         self.world.check_always()
-        self.world.reached["withheld"] += any(c.withheld for c in self.world.ledger.books.claims.values())
+        self.world.reached["withheld"] += any(c.withheld for c in self.world.ledger.accounts.claims.values())
 
     def teardown(self):
         if sys.exception() is None:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
-from tonnage.ledger.commands import (
+from tonnage.api.accounting import (
     Commit,
     Expire,
     Gone,
@@ -18,12 +18,12 @@ from tonnage.ledger.commands import (
     Resume,
     Seen,
 )
-from tonnage.ledger.machine import Ledger, Result
+from tonnage.ledger.ledger import Ledger, Result
 from tonnage.model.objects import PodStatus
 
 
-def state(books):
-    parts = (books.nodes, books.limits, books.claims, books.loads, books.used)
+def state(accounts):
+    parts = (accounts.nodes, accounts.limits, accounts.claims, accounts.loads, accounts.used)
     return [dict(part) for part in parts[:3]] + deepcopy(list(parts[3:]))
 
 
@@ -54,7 +54,7 @@ class Driver:
 
     def __init__(self):
         self.ledger = Ledger(VENDORS, settle_after=10)
-        self.books = self.ledger.books
+        self.accounts = self.ledger.accounts
         self.now = 0
         self.see(node(card("GPU-a"), card("GPU-b")), node(card("GPU-c"), name="n2"))
 
@@ -83,16 +83,16 @@ class Driver:
 
     @property
     def state(self):
-        return state(self.books)
+        return state(self.accounts)
 
     @property
     def claims(self):
-        return {uid: (claim.state, claim.node) for uid, claim in self.books.claims.items()}
+        return {uid: (claim.state, claim.node) for uid, claim in self.accounts.claims.items()}
 
     @property
     def memory(self):
         """MiB charged, by card."""
-        return {id_: load.memory for loads in self.books.loads.values() for id_, load in loads.items()}
+        return {id_: load.memory for loads in self.accounts.loads.values() for id_, load in loads.items()}
 
     @property
     def events(self):

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, exited, gpu, node, pod, quota
 from tests.unit.ledger.driver import Driver, stopped
-from tonnage.ledger import commands
-from tonnage.ledger.notes import earmark_note, seat_note
+from tonnage.api import accounting
+from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
@@ -50,45 +50,45 @@ class Walk:
             gang = each.metadata.labels[keys.POD_GROUP]
             members = [other for other in self.pods.values() if other.metadata.labels[keys.POD_GROUP] == gang]
             if gang and len(members) == 2:
-                self.ask(commands.ReserveGang(tuple(map(self.request, members))))
+                self.ask(accounting.ReserveGang(tuple(map(self.request, members))))
 
     def earmark(self):
         victims = tuple(each.metadata.uid for each in self.some(bound=True, most=3))
         for each in self.some(bound=False):
-            claim = self.ask(commands.Earmark(self.request(each), victims))
+            claim = self.ask(accounting.Earmark(self.request(each), victims))
             if claim and claim.victims:
                 self.ledger.see(self.store(each, notes={keys.EARMARK: earmark_note(claim)}))
 
     def bind(self):
         """The Binding lands, or is lost, or is not sent yet."""
-        held = [c for c in self.ledger.books.claims.values() if c.uid in self.pods and c.state != "bound"]
+        held = [c for c in self.ledger.accounts.claims.values() if c.uid in self.pods and c.state != "bound"]
         for claim in self.random.sample(held, min(len(held), 1)):
             each = self.pods[claim.uid]
             if claim.gang:
                 self.ledger.see(each := self.store(each, notes={keys.GANG_SEAT: seat_note(claim)}))
-            allowed = self.ask(commands.Commit(claim.uid, claim.node, each.metadata.version))
+            allowed = self.ask(accounting.Commit(claim.uid, claim.node, each.metadata.version))
             if allowed and self.random.random() < 0.7:
                 text = "".join(f"{grant.card},NVIDIA,{grant.memory},0:;" for grant in allowed.grants)
                 self.ledger.see(self.store(each, notes={ALLOCATED: text}, spec={"node_name": claim.node}))
 
     def release(self):
         for request in self.sent[-self.random.randint(1, 6) :][:1]:
-            self.ask(commands.Release(request.uid, request.node, self.random.choice(["", request.attempt])))
+            self.ask(accounting.Release(request.uid, request.node, self.random.choice(["", request.attempt])))
 
     def change(self, *, watched=True):
         for each in self.some(bound=self.random.random() < 0.7):
             if self.random.random() < 0.5:
-                evidence = self.random.choice([commands.Gone, stopped])(self.pods.pop(each.metadata.uid))
+                evidence = self.random.choice([accounting.Gone, stopped])(self.pods.pop(each.metadata.uid))
             else:
                 status = pod(status=exited("init")).status if each.spec.node_name else each.status
-                evidence = commands.Seen(self.store(replace(each, status=status)))
+                evidence = accounting.Seen(self.store(replace(each, status=status)))
             if watched:
                 self.ledger.apply(evidence)
 
     def relist(self):
         for _ in range(4):
             self.change(watched=False)
-        self.ledger.apply(commands.Relisted(Pod, self.some(most=len(self.pods)), self.version))
+        self.ledger.apply(accounting.Relisted(Pod, self.some(most=len(self.pods)), self.version))
 
     def wait(self):
         self.ledger.wait(self.random.choice([1, 11]))
@@ -97,17 +97,19 @@ class Walk:
         self.ledger, narrowed = Driver(), quota("h100", gpumem=LIMITS[H100])
         marked = replace(narrowed.metadata, annotations={keys.DEVICE_TYPE: "H100"})
         self.ledger.see(node(card("GPU-c", type="NVIDIA H100"), name="n2"))
-        self.ledger.apply(commands.Loaded(self.some(most=len(self.pods))))
-        self.ledger.apply(commands.Loaded([quota(gpumem=LIMITS[MEMORY]), replace(narrowed, metadata=marked)]))
+        self.ledger.apply(accounting.Loaded(self.some(most=len(self.pods))))
+        self.ledger.apply(
+            accounting.Loaded([quota(gpumem=LIMITS[MEMORY]), replace(narrowed, metadata=marked)])
+        )
         for each in self.some():
-            self.ledger.apply(commands.Doubt(each.metadata.uid, each.spec.node_name or "n2"))
-        self.ledger.apply(commands.Resume(60, 30))
-        self.reached["earmark resumed"] += bool(self.ledger.books.victims)
+            self.ledger.apply(accounting.Doubt(each.metadata.uid, each.spec.node_name or "n2"))
+        self.ledger.apply(accounting.Resume(60, 30))
+        self.reached["earmark resumed"] += bool(self.ledger.accounts.victims)
 
     def check(self):
         """The limits hold now, and will once every earmark has all that it was promised."""
-        claims = [claim for claim in self.ledger.books.claims.values() if claim.uid in self.pods]
-        staying = [claim for claim in claims if claim.uid not in self.ledger.books.victims]
+        claims = [claim for claim in self.ledger.accounts.claims.values() if claim.uid in self.pods]
+        staying = [claim for claim in claims if claim.uid not in self.ledger.accounts.victims]
         now = sum((Counter(claim.quota) for claim in claims if claim.namespace == "ml"), Counter())
         later = Counter()
         for claim in claims:
@@ -128,7 +130,7 @@ class Walk:
     def request(self, each):
         meta, wanted = each.metadata, VENDORS.demand(each, Policy())
         where, attempt = self.random.choice(["n1", "n2"]), f"try{len(self.sent)}"
-        self.sent.append(commands.Reserve(meta.uid, meta.namespace, meta.name, where, wanted, 30, attempt))
+        self.sent.append(accounting.Reserve(meta.uid, meta.namespace, meta.name, where, wanted, 30, attempt))
         return self.sent[-1]
 
     def container(self, name):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.builders import CORES, MEMORY, REGISTER, card, node, quota
 from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Gone, Refused, Relisted
+from tonnage.api.accounting import Gone, Refused, Relisted
 from tonnage.model.objects import Node, ResourceQuota
 from tonnage.model.quota import Limit
 
@@ -17,7 +17,7 @@ TIGHT, LOOSE = quota("tight", gpumem=1000), quota("loose", gpumem=5000, gpucores
 @pytest.mark.parametrize("quotas", list(permutations([TIGHT, LOOSE])))
 def test_several_quotas_give_the_minimum_of_each_resource(ledger, quotas):
     ledger.see(*quotas)
-    assert ledger.books.limits == {"ml": {MEMORY: Limit(1000, "tight"), CORES: Limit(50, "loose")}}
+    assert ledger.accounts.limits == {"ml": {MEMORY: Limit(1000, "tight"), CORES: Limit(50, "loose")}}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_several_quotas_give_the_minimum_of_each_resource(ledger, quotas):
 def test_deleting_one_quota_leaves_the_other(ledger, deleted, left):
     ledger.see(TIGHT, LOOSE)
     ledger.apply(Gone(deleted))
-    assert ledger.books.limits == {"ml": left}
+    assert ledger.accounts.limits == {"ml": left}
 
 
 @pytest.mark.parametrize("zero", [quota(gpumem=0), quota(gpucores=0)])
@@ -43,7 +43,7 @@ def test_a_relist_that_swaps_quotas_never_leaves_the_namespace_without_one(ledge
     ledger.see(TIGHT, quota(namespace="web", gpumem=1))
     ledger.apply(Relisted(ResourceQuota, [LOOSE], 9))
     assert all(change.limits for change in ledger.last.changes if change.namespace == "ml")
-    assert ledger.books.limits == {"ml": {MEMORY: Limit(5000, "loose"), CORES: Limit(50, "loose")}}
+    assert ledger.accounts.limits == {"ml": {MEMORY: Limit(5000, "loose"), CORES: Limit(50, "loose")}}
 
 
 def test_a_lowered_quota_is_reported_once_grants_nothing_and_evicts_nothing(ledger):
@@ -81,7 +81,7 @@ def test_a_malformed_node_affects_only_itself_and_is_reported_once(ledger):
         ledger.see(view)
         told.append([(event.event, event.node) for event in ledger.last.events])
     assert told == [[("node.invalid", "n1")], [], [], [("node.invalid", "n1")]]
-    assert list(ledger.books.nodes) == ["n2"]
+    assert list(ledger.accounts.nodes) == ["n2"]
 
 
 def test_a_registration_in_another_order_changes_nothing(ledger):
@@ -92,4 +92,4 @@ def test_a_registration_in_another_order_changes_nothing(ledger):
 def test_a_relist_finds_deleted_and_added_nodes(ledger):
     ledger.apply(Relisted(Node, [node(card("GPU-c"), name="n2"), node(card("GPU-d"), name="n3")], 9))
     assert [change.name for change in ledger.last.changes] == ["n3", "n1"]
-    assert sorted(ledger.books.nodes) == ["n2", "n3"]
+    assert sorted(ledger.accounts.nodes) == ["n2", "n3"]

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from tests.builders import MEMORY, card, gpu, node, pod, quota
 from tests.unit.ledger.driver import Driver, running, stopped, takeover
-from tonnage.ledger.commands import Doubt, Gone, Relisted, Seen
-from tonnage.ledger.deleted_pod import annotation_key, write_deleted_pod
+from tonnage.api.accounting import Doubt, Gone, Relisted, Seen
+from tonnage.deviceplugin.deleted_pod import annotation_key, write_deleted_pod
 from tonnage.model.devices import Load
 from tonnage.model.objects import Metadata, Node, Pod, QuotaSpec
 
@@ -34,9 +34,9 @@ def force(ledger, made):
 
 def is_charged_for(ledger, seconds):
     ledger.wait(seconds - 0.01)
-    assert (ledger.memory, ledger.books.used["ml"][MEMORY]) == (CHARGED, 4000)
+    assert (ledger.memory, ledger.accounts.used["ml"][MEMORY]) == (CHARGED, 4000)
     ledger.wait(0.02)
-    assert (ledger.memory, ledger.books.used) == ({}, {})
+    assert (ledger.memory, ledger.accounts.used) == ({}, {})
 
 
 @pytest.mark.parametrize(("grace", "seconds"), [(30, 30), (600, 600), (1, 2), (0, 2)])
@@ -116,7 +116,7 @@ def test_a_new_writer_charges_from_the_record_and_under_the_pods_scopes(ledger):
     record = force(ledger, with_grace(45))
     scoped = replace(quota(), spec=QuotaSpec({f"limits.{MEMORY}": "9000"}, scopes=("BestEffort",)))
     successor = takeover(node_with(p=record), scoped)
-    assert successor.books.used["ml"][f"{MEMORY}[BestEffort]"] == 4000
+    assert successor.accounts.used["ml"][f"{MEMORY}[BestEffort]"] == 4000
     is_charged_for(successor, 45)
 
 
@@ -124,7 +124,7 @@ def test_a_record_of_a_pod_that_exists_changes_nothing(ledger):
     record = replace(force(ledger, with_grace(1)), cards={}, quota={})
     successor = takeover(node_with(p=record), running(ON_A))
     successor.wait(100)
-    assert (successor.memory, successor.books.claims["p"].deleted) == (CHARGED, False)
+    assert (successor.memory, successor.accounts.claims["p"].deleted) == (CHARGED, False)
 
 
 def test_a_malformed_record_is_removed(ledger):
@@ -179,4 +179,4 @@ def test_its_share_of_a_models_cores_is_kept_though_its_slices_are_not(ledger):
     ledger.see(node(card("GPU-a", type="H100"), card("GPU-b")), replace(for_h100, metadata=marked))
     devices = "GPU-a,NVIDIA,1000,1:;GPU-a,NVIDIA,8000,0:;GPU-b,NVIDIA,1000,5:;"
     force(ledger, running(devices, gpu(1000, "a", gpucores=1), gpu(8000, "b"), gpu(1000, "c", gpucores=5)))
-    assert ledger.books.used["ml"]["nvidia.com/gpucores[H100]"] == 51
+    assert ledger.accounts.used["ml"]["nvidia.com/gpucores[H100]"] == 51

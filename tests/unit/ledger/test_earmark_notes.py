@@ -5,8 +5,8 @@ import pytest
 from tests.builders import gpu, pod, quota
 from tests.unit.ledger.driver import stopped, takeover
 from tests.unit.ledger.test_earmarks import DELETING, earmark, ranked, victim
-from tonnage.ledger.commands import Doubt, Loaded, Resume
-from tonnage.ledger.notes import earmark_note
+from tonnage.api.accounting import Doubt, Loaded, Resume
+from tonnage.ledger.recovery import earmark_note
 from tonnage.model import keys
 
 NOTE = "n2,0:GPU-c;v,w"
@@ -23,13 +23,13 @@ def test_the_new_writer_has_the_very_earmark_that_was_noted(ledger):
     before = earmark(ledger, "v", "w", on="n1").claim
 
     # GPU-a has come free meanwhile.
-    assert takeover(preemptor(earmark_note(before)), *victims).books.claims["p"] == before
+    assert takeover(preemptor(earmark_note(before)), *victims).accounts.claims["p"] == before
 
 
 def test_what_a_victim_has_already_left_is_kept():
     ledger = takeover(preemptor(), victim("w", **DELETING))
 
-    assert (ledger.books.victims, ledger.reserve("thief", 2001, "n2").refused) == ({"w": "p"}, "no-fit")
+    assert (ledger.accounts.victims, ledger.reserve("thief", 2001, "n2").refused) == ({"w": "p"}, "no-fit")
     ledger.apply(stopped(victim("w")))
     assert ledger.commit(on="n2").refused is None
 
@@ -48,7 +48,7 @@ def test_it_outlasts_a_failed_bind():
 
     ledger.release(on="n2")
 
-    assert ledger.books.victims == {"w": "p"}
+    assert ledger.accounts.victims == {"w": "p"}
 
 
 def test_it_waits_for_a_pod_in_doubt(ledger):
@@ -59,7 +59,7 @@ def test_it_waits_for_a_pod_in_doubt(ledger):
 
     ledger.see(pod(gpu(8000), name="other", version=2))
 
-    assert ledger.books.victims == {"w": "p"}
+    assert ledger.accounts.victims == {"w": "p"}
 
 
 @pytest.mark.parametrize("cards", ["ab", "ba"])
@@ -67,7 +67,7 @@ def test_each_container_gets_its_own_cards_back(ledger, cards):
     containers = gpu(2000, "small"), gpu(9000, "large")
     note = f"n1,0:GPU-{cards[0]},1:GPU-{cards[1]};gone"
 
-    claim = takeover(pod(*containers, annotations={keys.EARMARK: note})).books.claims["p"]
+    claim = takeover(pod(*containers, annotations={keys.EARMARK: note})).accounts.claims["p"]
 
     assert {g.memory: g.card for g in claim.grants} == {2000: f"GPU-{cards[0]}", 9000: f"GPU-{cards[1]}"}
 
@@ -84,7 +84,7 @@ def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
     ledger.apply(Loaded([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))
     ledger.apply(Doubt("v", "n2"))
     ledger.apply(Resume(60, 30))
-    assert set(ledger.books.victims) == {"v"}
+    assert set(ledger.accounts.victims) == {"v"}
 
     ledger.apply(stopped(victim("v", 4000)))
 
@@ -101,4 +101,4 @@ def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
 def test_a_note_gets_nothing_that_a_request_would_not(items):
     ledger = takeover(*items, victim("w"))
 
-    assert (list(ledger.claims), ledger.books.victims) == (["w"], {})
+    assert (list(ledger.claims), ledger.accounts.victims) == (["w"], {})

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, card, demand, gpu, node, pod, quota
 from tests.unit.ledger.driver import stopped
-from tonnage.ledger.commands import Earmark, Gone, Relisted, Reserve, ReserveGang
+from tonnage.api.accounting import Earmark, Gone, Relisted, Reserve, ReserveGang
 from tonnage.model import keys
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
@@ -41,12 +41,12 @@ def earmarked(crowded):
 
 def test_nothing_that_it_needs_is_free_at_any_moment(earmarked):
     for name in "vw":
-        assert (earmarked.memory, earmarked.books.used["ml"][MEMORY]) == ({"GPU-c": 14_000}, 14_000)
+        assert (earmarked.memory, earmarked.accounts.used["ml"][MEMORY]) == ({"GPU-c": 14_000}, 14_000)
         assert earmarked.reserve("thief", 2001, "n2").refused == "no-fit"
         assert earmarked.commit(on="n2").refused == "no-fit"
         earmarked.apply(stopped(victim(name)))
 
-    assert (earmarked.memory, earmarked.books.victims) == ({"GPU-c": 14_000}, {})
+    assert (earmarked.memory, earmarked.accounts.victims) == ({"GPU-c": 14_000}, {})
     assert earmarked.commit(on="n2").refused is None
 
 
@@ -119,7 +119,7 @@ def test_quota_that_a_victim_leaves_on_another_node_is_kept_too(crowded):
 
     crowded.apply(stopped(victim("v")))
 
-    assert crowded.books.used["ml"][MEMORY] == 14_000
+    assert crowded.accounts.used["ml"][MEMORY] == 14_000
     assert crowded.reserve("thief", 1).refused == "no-fit"
 
 
@@ -136,7 +136,7 @@ def test_a_victim_of_another_namespace_leaves_no_quota(crowded):
 
     earmark(crowded, "v", "stranger")
 
-    assert crowded.books.used["ml"][MEMORY] == 14_000
+    assert crowded.accounts.used["ml"][MEMORY] == 14_000
 
 
 @pytest.mark.parametrize("end", ["deleted", "expired", "released"])
@@ -147,7 +147,7 @@ def test_it_ends_with_its_pod_or_in_time(earmarked, end):
         earmarked.release(on="n2")
     else:
         earmarked.wait(30)
-    assert (earmarked.memory, earmarked.books.victims) == ({"GPU-c": 12_000}, {})
+    assert (earmarked.memory, earmarked.accounts.victims) == ({"GPU-c": 12_000}, {})
 
     earmarked.apply(stopped(victim("v")))
     assert list(earmarked.claims) == ["w"]
@@ -170,7 +170,7 @@ def test_an_undone_reservation_does_not_bring_back_an_earmark(earmarked):
 
     earmarked.release(attempt="elsewhere")
 
-    assert (earmarked.claims, earmarked.books.victims) == ({}, {})
+    assert (earmarked.claims, earmarked.accounts.victims) == ({}, {})
 
 
 def test_a_hold_that_a_relist_restores_does_not_take_what_the_victims_leave(crowded):
@@ -202,7 +202,7 @@ def test_a_model_quota_that_comes_later_counts_it(crowded):
 
     crowded.see(replace(made, metadata=replace(made.metadata, annotations={keys.DEVICE_TYPE: "A100"})))
 
-    assert crowded.books.used["ml"][f"{MEMORY}[A100]"] == 12_000 + 14_000
+    assert crowded.accounts.used["ml"][f"{MEMORY}[A100]"] == 12_000 + 14_000
 
 
 def test_a_members_earmark_does_not_let_its_gang_overbook(ledger):
@@ -222,7 +222,7 @@ def test_no_replacement_joins_a_gang_that_is_about_to_be_evicted(ledger):
         "annotations": {keys.GANG_SIZE: "1", ALLOCATED: "GPU-c,NVIDIA,16000,0:;"},
     }
     ledger.see(pod(gpu(16_000), name="v", node="n2", **marks), ranked(pod(gpu(8000), name="p"), 10))
-    assert ledger.books.begun("ml", "g")
+    assert ledger.accounts.begun("ml", "g")
 
     ledger.apply(Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(8000))), ("v",)))
 

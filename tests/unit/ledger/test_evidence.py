@@ -4,8 +4,8 @@ import pytest
 
 from tests.builders import MEMORY, card, container, demand, gpu, node, pod
 from tests.unit.ledger.driver import running, stopped
-from tonnage.ledger.commands import Doubt, Gone, Refused, Relisted, Reserve
-from tonnage.ledger.locks import Lock
+from tonnage.api.accounting import Doubt, Gone, Refused, Relisted, Reserve
+from tonnage.deviceplugin.node_lock import Lock
 from tonnage.model.objects import Metadata, Pod
 
 ON_A = "GPU-a,NVIDIA,4000,0:;"
@@ -111,7 +111,7 @@ def test_a_relist_frees_what_it_lacks_unless_that_is_newer_than_the_list(ledger)
     ledger.see(kept, running(ON_A, name="deleted", version=10), running(ON_A, name="newer", version=11))
     ledger.reserve("not-yet-seen")
     ledger.apply(Relisted(Pod, [kept, added], 10))
-    assert [uid for uid, claim in ledger.books.claims.items() if claim.deleted] == ["deleted"]
+    assert [uid for uid, claim in ledger.accounts.claims.items() if claim.deleted] == ["deleted"]
     ledger.wait(29)
     ledger.reserve("not-yet-seen")
     ledger.wait(1)
@@ -129,7 +129,7 @@ def doubted(ledger):
 def test_a_doubted_pod_is_charged_on_every_card_and_granted_nothing(doubted):
     doubted.wait(100_000)
     assert doubted.memory == {"GPU-a": 4000, "GPU-b": 4000}
-    assert (doubted.books.used["ml"][MEMORY], doubted.overdue) == (4000, ["p"])
+    assert (doubted.accounts.used["ml"][MEMORY], doubted.overdue) == (4000, ["p"])
     assert (doubted.reserve().refused, doubted.commit().refused) == (Refused.UNSETTLED, Refused.UNSETTLED)
 
 

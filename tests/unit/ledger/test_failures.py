@@ -6,7 +6,7 @@ from tests.builders import card, node
 from tests.support.vendors import ROWS
 from tests.unit.ledger.driver import running, stopped, takeover
 from tests.unit.vendors.bench import Bench
-from tonnage.ledger.commands import Seen
+from tonnage.api.accounting import Seen
 from tonnage.ledger.failures import failure_of
 from tonnage.model import keys
 from tonnage.model.objects import Node
@@ -65,4 +65,4 @@ def test_where_a_node_only_counts_its_failed_cards_each_pod_may_have_one():
     made["status"]["allocatable"] = made["status"]["allocatable"] | {row.count: "3"}
     bench.apply(Seen(msgspec.convert(made, Node)))
 
-    assert all("does not say whether it is this pod's" in failure_of(each, bench.books) for each in claims)
+    assert all("does not say whether it is this pod's" in failure_of(each, bench.accounts) for each in claims)

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
 from tests.unit.ledger.driver import takeover
-from tonnage.ledger.books import HostChange
-from tonnage.ledger.commands import Doubt, Earmark, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
+from tonnage.accounts.accounts import HostChange
+from tonnage.api.accounting import Doubt, Earmark, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, read_gang
@@ -74,7 +74,7 @@ def test_every_member_is_charged(ledger):
     assert ledger.apply(gang(a="n1", b="n1", c="n2")).refused is None
 
     assert ledger.memory == {"GPU-a": WHOLE, "GPU-b": WHOLE, "GPU-c": WHOLE}
-    assert ledger.books.used["ml"][MEMORY] == 3 * WHOLE
+    assert ledger.accounts.used["ml"][MEMORY] == 3 * WHOLE
 
 
 def test_a_repeat_changes_nothing_but_the_deadline(held):
@@ -112,7 +112,7 @@ def test_one_member_refused_leaves_the_books_as_they_were(held, first, request_,
 
 @pytest.mark.parametrize(("cpu", "refused"), [(1999, "no-fit"), (2000, None)])
 def test_the_members_share_their_nodes_cpu(ledger, cpu, refused):
-    ledger.books.apply(HostChange("n1", Host(cpu, 0)))
+    ledger.accounts.apply(HostChange("n1", Host(cpu, 0)))
 
     reply = ledger.apply(ReserveGang(tuple(member(uid, host=Host(1000, 0)) for uid in "ab")))
 
@@ -205,7 +205,7 @@ def test_a_member_that_is_being_deleted_does_not_let_the_next_run_start_alone(le
 def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
     seated = member_pod("b", notes={keys.GANG_SEAT: "n1,0:GPU-a"})
     ledger = takeover(seated, bound("a", "GPU-b"))
-    assert (ledger.claims["b"], list(ledger.books.claims["b"].cards)) == (("held", "n1"), ["GPU-a"])
+    assert (ledger.claims["b"], list(ledger.accounts.claims["b"].cards)) == (("held", "n1"), ["GPU-a"])
 
     ledger.wait(59)
     ledger.apply(Resume(60, 30))
@@ -220,7 +220,7 @@ def test_a_seat_is_the_very_card_that_it_was():
 
     ledgers = [takeover(other, member_pod("b", notes={keys.GANG_SEAT: f"n1,0:{id_}"})) for id_ in cards]
 
-    assert [id_ for ledger in ledgers for id_ in ledger.books.claims["b"].cards] == cards
+    assert [id_ for ledger in ledgers for id_ in ledger.accounts.claims["b"].cards] == cards
 
 
 def test_a_gang_that_has_not_begun_gets_no_seats_back():

@@ -7,8 +7,8 @@ import pytest
 
 from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json
 from tests.unit.ledger.driver import Driver, running
-from tonnage.ledger.books import SAMPLE_SIZE
-from tonnage.ledger.commands import Gone, Loaded, Relisted, Reserve, Resume
+from tonnage.accounts.accounts import SAMPLE_SIZE
+from tonnage.api.accounting import Gone, Loaded, Relisted, Reserve, Resume
 from tonnage.model.host import Host, requested
 from tonnage.model.objects import Node, Pod, PodSpec
 from tonnage.model.policy import Policy
@@ -68,24 +68,24 @@ def test_a_pod_requests_what_kube_scheduler_counts(spec, expected):
 )
 def test_a_pod_without_cards_counts_while_it_is_on_the_node(ledger, leave):
     ledger.see(pod(app("1", "1Gi"), name="web"))
-    assert ledger.books.free_host("n1") == Host(8000, 16384)
+    assert ledger.accounts.free_host("n1") == Host(8000, 16384)
 
     ledger.see(pod(app("1", "1Gi"), name="web", node="n1"), pod(app("3", "1Gi"), name="web", node="n1"))
-    assert ledger.books.free_host("n1") == Host(5000, 15360)
+    assert ledger.accounts.free_host("n1") == Host(5000, 15360)
 
     ledger.apply(leave)
-    assert ledger.books.free_host("n1") == Host(8000, 16384)
+    assert ledger.accounts.free_host("n1") == Host(8000, 16384)
 
 
 def test_a_node_without_cards_is_not_journalled_until_it_has_some(ledger):
     ledger.see(with_cpus(name="cpu"), pod(app("3"), node="cpu"))
-    assert (ledger.last.changes, ledger.books.free_host("cpu")) == ([], None)
+    assert (ledger.last.changes, ledger.accounts.free_host("cpu")) == ([], None)
 
     ledger.see(with_cpus(card("GPU-z"), name="cpu"))
-    assert ledger.books.free_host("cpu") == Host(5000, 16384)
+    assert ledger.accounts.free_host("cpu") == Host(5000, 16384)
 
     ledger.apply(Gone(with_cpus(name="cpu")))
-    assert "cpu" not in ledger.books.spare
+    assert "cpu" not in ledger.accounts.spare
 
 
 def test_a_tight_pod_counts_from_its_hold_and_only_once(ledger):
@@ -93,13 +93,13 @@ def test_a_tight_pod_counts_from_its_hold_and_only_once(ledger):
     demand = ledger.ledger._desk.vendors.demand(pod(wanted, annotations={NODE_POLICY: "tight"}), Policy())
 
     ledger.apply(Reserve("p", "ml", "p", "n1", demand))
-    assert ledger.books.free_host("n1").cpu == 6000
+    assert ledger.accounts.free_host("n1").cpu == 6000
 
     ledger.see(pod(wanted, node="n1", version=2, annotations={ALLOCATED: "GPU-a,NVIDIA,4000,0:;"}))
-    assert ledger.books.free_host("n1").cpu == 6000
+    assert ledger.accounts.free_host("n1").cpu == 6000
 
     ledger.apply(Gone(pod()))
-    assert ledger.books.free_host("n1").cpu == 8000
+    assert ledger.accounts.free_host("n1").cpu == 8000
 
 
 def test_the_sample_follows_the_newest_pods_in_whatever_order_they_are_listed():
@@ -109,8 +109,8 @@ def test_the_sample_follows_the_newest_pods_in_whatever_order_they_are_listed():
     watched.see(*pods)
     listed.see(*Random(1).sample(pods, len(pods)))
 
-    assert listed.books.sample == watched.books.sample
-    assert [shape.ask.memory for shape in watched.books.sample.values()] == [2000] * SAMPLE_SIZE
+    assert listed.accounts.sample == watched.accounts.sample
+    assert [shape.ask.memory for shape in watched.accounts.sample.values()] == [2000] * SAMPLE_SIZE
 
 
 def test_a_takeover_leaves_the_sample_that_seeing_each_pod_would():
@@ -121,4 +121,4 @@ def test_a_takeover_leaves_the_sample_that_seeing_each_pod_would():
     loaded.apply(Loaded(pods))
     loaded.apply(Resume(60, 30))
 
-    assert loaded.books.sample == seen.books.sample != {}
+    assert loaded.accounts.sample == seen.accounts.sample != {}

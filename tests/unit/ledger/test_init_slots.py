@@ -12,7 +12,7 @@ INIT_ONLY = running("GPU-a,NVIDIA,9000,0:;;", container(), inits=[INIT], status=
 
 def test_the_slot_of_a_finished_init_container_is_not_granted_again(ledger):
     ledger.see(node(card("GPU-a", count=1)), INIT_ONLY)
-    assert (ledger.books.loads["n1"], ledger.books.used) == (
+    assert (ledger.accounts.loads["n1"], ledger.accounts.used) == (
         {"GPU-a": Load(1, 0, 0, idle=1)},
         {"ml": {COUNT: 1}},
     )
@@ -21,7 +21,7 @@ def test_the_slot_of_a_finished_init_container_is_not_granted_again(ledger):
 
 def test_the_slot_counts_against_a_quota_even_if_its_card_is_unknown(ledger):
     ledger.see(running(None, container(), inits=[INIT], status=DONE))
-    assert ledger.books.used == {"ml": {COUNT: 1}}
+    assert ledger.accounts.used == {"ml": {COUNT: 1}}
 
 
 def test_an_idle_slot_does_not_keep_a_pod_from_having_the_card_to_itself(ledger):
@@ -31,13 +31,13 @@ def test_an_idle_slot_does_not_keep_a_pod_from_having_the_card_to_itself(ledger)
 
 def test_a_slot_that_a_later_container_takes_over_is_counted_once(ledger):
     ledger.see(running("GPU-a,NVIDIA,9000,0:;GPU-b,NVIDIA,4000,0:;", inits=[INIT], status=DONE))
-    assert ledger.books.loads["n1"] == {"GPU-b": Load(1, 4000, 0)}
+    assert ledger.accounts.loads["n1"] == {"GPU-b": Load(1, 4000, 0)}
 
 
 def test_of_a_larger_init_container_only_the_surplus_is_idle(ledger):
     devices = "GPU-a,NVIDIA,9000,0:GPU-b,NVIDIA,9000,0:;GPU-b,NVIDIA,4000,0:;"
     ledger.see(running(devices, inits=[gpu(9000, "init", gpu=2)], status=DONE))
-    assert ledger.books.loads["n1"] == {"GPU-a": Load(1, 0, 0, idle=1), "GPU-b": Load(1, 4000, 0)}
+    assert ledger.accounts.loads["n1"] == {"GPU-a": Load(1, 0, 0, idle=1), "GPU-b": Load(1, 4000, 0)}
 
 
 @pytest.mark.parametrize(("action", "memory"), [("RestartAllContainers", 9000), ("Restart", 4000)])

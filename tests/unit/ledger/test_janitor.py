@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from tests import builders
-from tonnage.ledger.commands import Gone, Seen
-from tonnage.ledger.locks import read_lock, write_lock
-from tonnage.ledger.machine import Ledger
+from tonnage.api.accounting import Gone, Seen
+from tonnage.deviceplugin.node_lock import read_lock, write_lock
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Pod
-from tonnage_accounting.janitor import Janitor, _Locked
+from tonnage_accounting.lock_reaper import LockReaper, _Locked
 
 POD = {"node": "n", "version": 6}
 
@@ -26,7 +26,7 @@ POD = {"node": "n", "version": 6}
 )
 def test_the_lock_of_a_pod_that_vanished_outlasts_its_kubelets_allocate(evidence, verdicts):
     ledger = Ledger(builders.VENDORS, 10)
-    janitor = Janitor(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
+    janitor = LockReaper(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
     locked = _Locked(read_lock(write_lock("2026-01-01T00:00:00Z", "ml", "p", "p", 5)), "1", 0, 3)
 
     ledger.apply(evidence, 100)
@@ -39,7 +39,7 @@ def test_the_lock_of_a_pod_that_vanished_outlasts_its_kubelets_allocate(evidence
 )
 def test_a_plugin_that_reports_success_has_a_second_to_unlock_unless_the_pod_has_started(status, waits):
     ledger = Ledger(builders.VENDORS, 10)
-    janitor = Janitor(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
+    janitor = LockReaper(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
     locked = _Locked(read_lock(write_lock("2026-01-01T00:00:00Z", "ml", "p", "p", 5)), "1", 0, 3)
     notes = {"hami.io/bind-phase": "success"}
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.builders import VENDORS, card, container, node, pod
 from tests.unit.ledger.driver import Driver, running
-from tonnage.ledger.commands import Seen
-from tonnage.ledger.machine import Ledger
+from tonnage.api.accounting import Seen
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node
 
 DRS = {"devices": [{"index": "0", "capacity": 6}], "profiles": {"3g.20gb": "1", "6g.40gb": "2"}}
@@ -29,7 +29,7 @@ CASES = {
 def after(*items):
     ledger = Ledger(VENDORS, 10)
     events = [event.event for item in items for event in ledger.apply(Seen(item), 0).events]
-    return ledger.books.claims, "pod.invalid" in events
+    return ledger.accounts.claims, "pod.invalid" in events
 
 
 @pytest.mark.parametrize("name", CASES)

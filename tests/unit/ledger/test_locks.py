@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.builders import VENDORS, gpu, pod
-from tonnage.ledger.locks import Lock, read_lock, spent, write_lock
-from tonnage.ledger.sighting import sight
+from tonnage.deviceplugin.node_lock import Lock, read_lock, spent, write_lock
+from tonnage.ledger.pod_info import sight
 
 KEY, STAMP = "hami.io/mutex.lock", "tonnage.io/lock-stamp"
 TIME = "2026-03-01T09:30:00Z"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.builders import MEMORY, card, container, exited, gpu, node, quota
 from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Doubt, Gone, Move
+from tonnage.api.accounting import Doubt, Gone, Move
 from tonnage.model.devices import Selector
 
 ON_A, ON_B = "GPU-a,NVIDIA,4000,0:;", "GPU-b,NVIDIA,4000,0:;"
@@ -21,7 +21,7 @@ def move(ledger, container=0, to="b", version=2, on="n1", **rest):
 
 
 def used(ledger):
-    return ledger.books.used["ml"][MEMORY]
+    return ledger.accounts.used["ml"][MEMORY]
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_deletion_frees_both(moving):
     moving.apply(Gone(running(ON_A)))
     moving.wait(60)
 
-    assert (moving.memory, moving.books.used, moving.overdue) == ({}, {}, [])
+    assert (moving.memory, moving.accounts.used, moving.overdue) == ({}, {}, [])
     assert move(moving).refused == "gone"
 
 
@@ -206,7 +206,7 @@ def test_it_reads_no_other_node(ledger):
         __iter__ = items = values = keys = None
 
     ledger.see(running(ON_A), *(node(card(f"GPU-{n}"), name=f"other{n}") for n in range(50)))
-    ledger.books.nodes = OneNode(ledger.books.nodes)
+    ledger.accounts.nodes = OneNode(ledger.accounts.nodes)
 
     assert move(ledger).refused is None
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod_json, quota, quota_json
 from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Check, Commit, Doubt, Gone, Move, Reprice, Reserve, Seen
+from tonnage.api.accounting import Check, Commit, Doubt, Gone, Move, Reprice, Reserve, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Pod, QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy
@@ -30,7 +30,7 @@ def pod_with(spec, **fields):
 
 def used(ledger):
     """Of each limit, by the quota that sets it."""
-    return {each.limit.source: each.limit.amount - each.free for each in ledger.books.room("ml")}
+    return {each.limit.source: each.limit.amount - each.free for each in ledger.accounts.room("ml")}
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_move_between_models_is_charged_to_both_until_it_is_settled(ledger, la
 )
 def test_a_narrowing_that_cannot_be_kept_counts_everything(ledger, made, events):
     ledger.see(made)
-    assert (ledger.events, list(ledger.books.limits["ml"])) == (events, [MEMORY])
+    assert (ledger.events, list(ledger.accounts.limits["ml"])) == (events, [MEMORY])
 
     assert ledger.reserve(memory=4001, card="GPU-a").refused == "no-fit"
 
@@ -222,7 +222,7 @@ def test_a_scope_counts_and_refuses_the_pods_that_kubernetes_would(ledger, scope
     for name, spec in SPECS.items():
         ledger.see(pod_with(spec | {"nodeName": "n1"}, name=name, annotations={ALLOCATED: ON_A100}))
     assert {
-        uid for uid, claim in ledger.books.claims.items() if any("[" in key for key in claim.quota)
+        uid for uid, claim in ledger.accounts.claims.items() if any("[" in key for key in claim.quota)
     } == counted
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from tests.builders import demand, gpu, pod
 from tests.unit.ledger.driver import stopped, takeover
 from tests.unit.ledger.test_earmarks import ranked, victim
+from tonnage.api.accounting import Earmark, Reserve
 from tonnage.kube.client import Rejected
-from tonnage.ledger.commands import Earmark, Reserve
 from tonnage.model import keys
-from tonnage.model.recent import Recent
+from tonnage.model.bounded_dict import BoundedDict
 from tonnage_scheduler.ousting import Ousting
 
 URGENT, LOW = ranked(pod(gpu(14_000)), 10), victim("v")
@@ -22,7 +22,7 @@ class Scene:
         self.planner = takeover(URGENT, LOW)
         request = Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(14_000)), 0.03, "try"), ("v",))
         recorder = SimpleNamespace(record=lambda *event, **how: None)
-        self.ousting = Ousting(self, self, self, recorder, Recent(8), wait_seconds, URGENT, request)
+        self.ousting = Ousting(self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request)
 
     async def play(self):
         assert await self.ousting.earmark()

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tests.unit.ledger.driver import state
-from tonnage.ledger.books import Claim, ClaimChange, NodeChange, QuotaChange, State
-from tonnage.ledger.planner import Nowhere, Plan, Planner
+from tonnage.accounts.accounts import Claim, ClaimChange, NodeChange, QuotaChange, State
 from tonnage.model.devices import Load
 from tonnage.model.quota import Limit
 from tonnage.placement.fit import fit
 from tonnage.placement.refusal import Refusal
+from tonnage.scheduling.planner import Plan, Planner, UnschedulableMemo
 
 NODES = ["n1", "n2", "n3"]
 
@@ -26,7 +26,7 @@ def claim(uid, node, memory, state=State.BOUND):
 def planner_with(*changes):
     planner = Planner(VENDORS)
     for change in [*(NodeChange(name, inventory(card("GPU-a"))) for name in NODES), *changes]:
-        planner.books.apply(change)
+        planner.accounts.apply(change)
     return planner
 
 
@@ -56,18 +56,18 @@ def test_the_next_node_is_tried_when_the_best_fails_the_exact_fit():
 def test_a_pod_is_not_kept_out_by_its_own_hold_and_stays_where_it_is():
     limit = QuotaChange("ml", {MEMORY: Limit(17_000, "q")})
     planner = planner_with(limit, claim("a", "n1", 1000), claim("p", "n3", 15_000, State.HELD))
-    before = state(planner.books)
+    before = state(planner.accounts)
     assert planner.plan("p", "ml", demand(gpu(15_000)), NODES).node == "n3"
     assert planner.plan("p", "ml", demand(gpu(15_000)), ["n1", "n2"]).node == "n1"
-    assert state(planner.books) == before
+    assert state(planner.accounts) == before
 
 
 @pytest.mark.parametrize(("victims", "fits"), [([], False), (["small", "cpu-only"], False), (["big"], True)])
 def test_whether_evictions_would_free_a_fitting_slice(victims, fits):
     planner = planner_with(claim("small", "n1", 1000), claim("big", "n1", 12_000))
-    before = state(planner.books)
+    before = state(planner.accounts)
     assert planner.fits_without("p", "ml", demand(gpu(8000)), "n1", victims) is fits
-    assert state(planner.books) == before
+    assert state(planner.accounts) == before
 
 
 nodes, uids = st.sampled_from(NODES), st.sampled_from("pqr")
@@ -91,14 +91,16 @@ DEMANDS = [
 def test_cached_answers_equal_a_fresh_fit_after_any_changes(steps):
     planner = planner_with()
     for change, uid in steps:
-        planner.books.apply(change)
-        books = planner_with(*(NodeChange(name, planner.books.nodes.get(name)) for name in NODES)).books
-        books.limits = copy(planner.books.limits)
-        for other in planner.books.claims.values():
+        planner.accounts.apply(change)
+        accounts = planner_with(
+            *(NodeChange(name, planner.accounts.nodes.get(name)) for name in NODES)
+        ).accounts
+        accounts.limits = copy(planner.accounts.limits)
+        for other in planner.accounts.claims.values():
             if other.uid != uid or other.state in (State.BOUND, State.MOVING):
-                books.apply(ClaimChange(other.uid, other))
+                accounts.apply(ClaimChange(other.uid, other))
         for wanted in DEMANDS:
-            fresh = {name: fit(wanted, books.site(name, books.room("ml")), VENDORS) for name in NODES}
+            fresh = {name: fit(wanted, accounts.site(name, accounts.room("ml")), VENDORS) for name in NODES}
             refused = {name: found for name, found in fresh.items() if isinstance(found, Refusal)}
             plan = planner.plan(uid, "ml", wanted, NODES)
             assert planner.refusals(uid, "ml", wanted, NODES) == refused
@@ -114,11 +116,11 @@ def test_trying_only_what_has_changed_misses_no_room(steps):
     planner = planner_with(*(claim(uid, node, 16_000) for uid, node in zip("pqr", NODES, strict=True)))
     last = dict.fromkeys(DEMANDS)
     for change, offered, avoid in steps:
-        planner.books.apply(change)
+        planner.accounts.apply(change)
         for wanted in DEMANDS:
             found = planner.plan_again("w", "ml", wanted, offered, avoid, last[wanted])
             assert isinstance(found, Plan) == bool(planner.plan("w", "ml", wanted, offered, avoid))
-            if isinstance(found, Nowhere):
+            if isinstance(found, UnschedulableMemo):
                 last[wanted] = found
 
 
@@ -135,9 +137,9 @@ def test_trying_only_what_has_changed_misses_no_room(steps):
 def test_a_pod_that_fitted_nowhere_finds_new_room(before, offered, avoid, after):
     planner, wanted = planner_with(*before), demand(gpu(8000))
     last = planner.plan_again("w", "ml", wanted, frozenset(offered), avoid, None)
-    assert isinstance(last, Nowhere)
+    assert isinstance(last, UnschedulableMemo)
     for change in after:
-        planner.books.apply(change)
+        planner.accounts.apply(change)
     assert isinstance(planner.plan_again("w", "ml", wanted, frozenset(NODES), [], last), Plan)
 
 

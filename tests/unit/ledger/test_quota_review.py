@@ -5,7 +5,7 @@ import pytest
 
 from tests.builders import VENDORS, demand, gpu
 from tests.unit.ledger.driver import running
-from tonnage.ledger.commands import Check
+from tonnage.api.accounting import Check
 from tonnage.ledger.quota_review import review_quota
 from tonnage.ledger.quota_use import requested, stale_use
 from tonnage.model.objects import ResourceQuota
@@ -77,13 +77,13 @@ def test_a_cost_that_depends_on_the_card_is_told_as_a_floor(ledger):
     ledger.see(made({"limits.nvidia.com/gpucores": "0"}))
     assert "needs at least 1 of" in ledger.apply(Check("ml", demand(gpu(8000)))).message
     assert "needs 30 of" in ledger.apply(Check("ml", demand(gpu(8000, gpucores=30)))).message
-    largest = {"NVIDIA": ledger.books.cards("n1")["GPU-a"]}
-    assert VENDORS.tariff.least_on(demand(gpu(8000)).asks, largest)["nvidia.com/gpucores"] == 50
+    largest = {"NVIDIA": ledger.accounts.cards("n1")["GPU-a"]}
+    assert VENDORS.quota_charges.least_on(demand(gpu(8000)).asks, largest)["nvidia.com/gpucores"] == 50
 
 
 def test_a_stored_size_in_bytes_means_that_size_and_is_reported(ledger):
     ledger.see(made({MEMORY: "16Gi"}))
-    assert (ledger.books.limits["ml"]["nvidia.com/gpumem"].amount, ledger.events) == (
+    assert (ledger.accounts.limits["ml"]["nvidia.com/gpumem"].amount, ledger.events) == (
         16_384,
         ["quota.invalid"],
     )
@@ -104,4 +104,4 @@ def test_a_stored_size_in_bytes_means_that_size_and_is_reported(ledger):
 )
 def test_only_our_own_keys_that_are_out_of_date_are_written(ledger, hard, used, stale):
     ledger.see(running("GPU-a,NVIDIA,4000,0:;", gpu(4000)), made(hard, used))
-    assert stale_use(ledger.ledger.quotas["ml"]["q"], ledger.books, VENDORS) == stale
+    assert stale_use(ledger.ledger.quotas["ml"]["q"], ledger.accounts, VENDORS) == stale

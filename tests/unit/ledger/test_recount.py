@@ -31,8 +31,8 @@ def on_a(*amounts):
 )
 def test_init_containers_and_sidecars(ledger, inits, devices, status, load):
     ledger.see(running(devices, inits=inits, status=status))
-    used = ledger.books.used["ml"]
-    assert (ledger.books.loads, used[MEMORY], used[COUNT]) == (
+    used = ledger.accounts.used["ml"]
+    assert (ledger.accounts.loads, used[MEMORY], used[COUNT]) == (
         {"n1": {"GPU-a": load}},
         load.memory,
         load.slots,
@@ -41,7 +41,7 @@ def test_init_containers_and_sidecars(ledger, inits, devices, status, load):
 
 def test_quota_adds_up_the_peak_of_each_card(ledger):
     ledger.see(running("GPU-b,NVIDIA,9000,10:;GPU-a,NVIDIA,4000,30:;", inits=[INIT]))
-    assert ledger.books.used == {"ml": {COUNT: 2, MEMORY: 13_000, CORES: 40}}
+    assert ledger.accounts.used == {"ml": {COUNT: 2, MEMORY: 13_000, CORES: 40}}
 
 
 def test_the_shrink_is_told_once_and_undone_when_init_containers_run_again(ledger):
@@ -96,7 +96,7 @@ def test_an_edit_never_lowers_a_claim_and_is_reported_once(binding, edited, memo
         binding.see(running(devices, version=version))
         reports.append(binding.events.count("pod.invalid"))
         assert binding.memory == ({"GPU-a": 4000} if devices == ON_A else memory)
-        assert binding.books.used["ml"][MEMORY] == sum(binding.memory.values())
+        assert binding.accounts.used["ml"][MEMORY] == sum(binding.memory.values())
     assert reports == [1, 0, 0, 1]
 
 
@@ -114,7 +114,7 @@ def test_a_share_that_is_edited_down_stays_charged_in_full(ledger):
 
 def test_an_edit_made_before_a_restart_cannot_go_below_the_request(ledger):
     ledger.see(running(on_a(1), gpu(4000, gpucores=30)))
-    assert ledger.books.loads == {"n1": {"GPU-a": Load(1, 4000, 30)}}
+    assert ledger.accounts.loads == {"n1": {"GPU-a": Load(1, 4000, 30)}}
 
 
 @pytest.mark.parametrize(
@@ -130,16 +130,16 @@ def test_an_edit_made_before_a_restart_cannot_go_below_the_request(ledger):
 )
 def test_an_unreadable_allocation_withholds_the_request(ledger, devices, app, memory, charged):
     ledger.see(node(card("GPU-a"), card("GPU-b", 8000)), running(devices, app))
-    assert (ledger.memory, ledger.books.used["ml"][MEMORY]) == (memory, charged)
+    assert (ledger.memory, ledger.accounts.used["ml"][MEMORY]) == (memory, charged)
     assert ledger.events == ["claim.bound", "pod.invalid"]
 
 
 def test_a_withheld_pod_shrinks_like_any_other(ledger):
     ledger.see(running(None, inits=[INIT]))
     assert ledger.memory == {"GPU-a": 9000, "GPU-b": 9000}
-    assert ledger.books.used["ml"][MEMORY] >= 9000
+    assert ledger.accounts.used["ml"][MEMORY] >= 9000
     ledger.see(running(None, inits=[INIT], status=exited("init"), version=3))
-    assert (ledger.memory, ledger.books.used["ml"][MEMORY]) == ({"GPU-a": 4000, "GPU-b": 4000}, 4000)
+    assert (ledger.memory, ledger.accounts.used["ml"][MEMORY]) == ({"GPU-a": 4000, "GPU-b": 4000}, 4000)
 
 
 def test_a_request_in_bytes_that_got_past_admission_closes_the_card(ledger):
@@ -151,7 +151,7 @@ def test_a_request_in_bytes_that_got_past_admission_closes_the_card(ledger):
 def test_a_pod_with_more_slices_than_a_claim_may_list_is_withheld(ledger, count, withheld):
     devices = ("GPU-a,NVIDIA,1,0:" * count + ";") * 2
     ledger.see(running(devices, gpu(1, gpu=count), gpu(1, "second", gpu=count)))
-    assert ledger.books.claims["p"].withheld is withheld
+    assert ledger.accounts.claims["p"].withheld is withheld
 
 
 def test_withholding_follows_the_nodes_cards_until_it_is_repaired(ledger):

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from tests.builders import CORES, COUNT, MEMORY, card, container, demand, gpu, node, pod, quota
 from tests.unit.ledger.driver import running
-from tonnage.ledger.books import Claim, State
-from tonnage.ledger.commands import Check, Gone, Refused, Reserve
+from tonnage.accounts.accounts import Claim, State
+from tonnage.api.accounting import Check, Gone, Refused, Reserve
 from tonnage.model.devices import Demand, Grant, Load, Role
 from tonnage.model.errors import Invalid
 
@@ -16,7 +16,7 @@ def test_reserve_holds_cards_and_quota_in_one_step(ledger):
     grant = Grant(0, Role.APP, "NVIDIA", "GPU-c", 4000, 30)
     cards, charge = {"GPU-c": Load(1, 4000, 30)}, {COUNT: 1, MEMORY: 4000, CORES: 30}
     assert reply.claim == Claim("p", "ml", "p", "n2", State.HELD, (grant,), cards, charge)
-    assert (ledger.books.loads, ledger.books.used) == ({"n2": cards}, {"ml": charge})
+    assert (ledger.accounts.loads, ledger.accounts.used) == ({"n2": cards}, {"ml": charge})
     assert ledger.events == ["claim.held"]
 
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tests.builders import MEMORY, demand, gpu
 from tests.unit.ledger.driver import state
 from tests.unit.ledger.fleet import WHOLE, Room
-from tonnage.ledger.books import ClaimChange, HostChange
-from tonnage.ledger.seating import Member, Seating
+from tonnage.accounts.accounts import ClaimChange, HostChange
 from tonnage.model.gang import Gang
 from tonnage.model.host import Host
-from tonnage.placement.domains import Fabric
+from tonnage.scheduling.domains import Fabric
+from tonnage.scheduling.gang_placement import GangPlacer, Member
 
 LEAF, SPINE = "fabric.topograph.run/tier-0", "fabric.topograph.run/tier-1"
 CARD = demand(gpu(WHOLE))
@@ -34,12 +34,12 @@ def tree(room):
 
 
 def members(room, demands):
-    offered = frozenset(room.books.nodes)
+    offered = frozenset(room.accounts.nodes)
     return [Member(f"m{number}", f"m{number}", each, offered) for number, each in enumerate(demands)]
 
 
 def seating(room, size, **topology):
-    return Seating(room.planner, Fabric(room.labels), "ml", Gang("g", size, **topology))
+    return GangPlacer(room.planner, Fabric(room.labels), "ml", Gang("g", size, **topology))
 
 
 def seat(room, demands, anchors=(), **topology):
@@ -85,15 +85,15 @@ def test_a_label_that_no_node_has(tree):
 def test_the_books_are_left_as_they_were_and_its_own_holds_are_not_in_its_way(tree):
     plan, gang = seating(tree, 6, required=LEAF), members(tree, [CARD] * 6)
     for claim in (first := plan.seat(gang)):
-        tree.books.apply(ClaimChange(claim.uid, claim))
-    before = state(tree.books)
+        tree.accounts.apply(ClaimChange(claim.uid, claim))
+    before = state(tree.accounts)
 
-    assert (plan.seat(gang), state(tree.books)) == (first, before)
+    assert (plan.seat(gang), state(tree.accounts)) == (first, before)
 
 
 def test_each_node_takes_only_the_members_that_its_cpu_can(tree):
-    for name in tree.books.nodes:
-        tree.books.apply(HostChange(name, Host(1000 if name[:2] == "xa" else 1500, 0)))
+    for name in tree.accounts.nodes:
+        tree.accounts.apply(HostChange(name, Host(1000 if name[:2] == "xa" else 1500, 0)))
     hungry = replace(CARD, host=Host(1000, 0))
 
     assert sorted(seat(tree, [hungry] * 2, required=LEAF)) in (["xb1", "xb2"], ["yd1", "yd2"])
@@ -193,7 +193,7 @@ def against_brute_force(seeds, *, alike):
     for seed in seeds:
         room, shapes = random_case(seed, alike=alike)
         free = {}
-        for name, inventory in room.books.nodes.items():
+        for name, inventory in room.accounts.nodes.items():
             free.setdefault(name[:2], []).append([room.free(id_) for id_ in inventory.by_id])
         fitting = [leaf for leaf, nodes in free.items() if packs(nodes, sorted(shapes, reverse=True))]
         found = seat(room, [demand(gpu(memory, gpu=count)) for memory, count in shapes], required=LEAF)

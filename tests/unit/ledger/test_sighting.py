@@ -1,7 +1,7 @@
 """A pod's request is read once for all pods with its spec, unless annotations have a say in it."""
 
 from tests.builders import VENDORS, gpu, pod
-from tonnage.ledger.sighting import sight
+from tonnage.ledger.pod_info import sight
 
 SHARED = {"name": "app", "resources": {"limits": {"metax-tech.com/sgpu": "1", "metax-tech.com/vcore": "30"}}}
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tests.builders import MEMORY, VENDORS, demand, gpu
 from tests.unit.ledger.fleet import WHOLE, Room
-from tonnage.ledger.books import State
-from tonnage.ledger.victims import Hunt
+from tonnage.accounts.accounts import State
+from tonnage.explain.diagnosis import ClusterSnapshot
 from tonnage.model.gang import Gang
-from tonnage.placement.survey import Fleet
+from tonnage.scheduling.preemption import VictimSelector
 
 
 @pytest.fixture
@@ -21,9 +21,13 @@ def room():
 
 def hunt(room, wanted, offered=None, spared=()):
     """The choice, and how many steps it took."""
-    books, count = room.books, 0
-    fleet = Fleet(VENDORS, dict(books.nodes), dict(books.loads), books.room("ml", wanted.traits))
-    steps = Hunt(fleet, "ml", wanted, 10).choose(list(books.claims.values()), offered or books.nodes, spared)
+    accounts, count = room.accounts, 0
+    fleet = ClusterSnapshot(
+        VENDORS, dict(accounts.nodes), dict(accounts.loads), accounts.room("ml", wanted.traits)
+    )
+    steps = VictimSelector(fleet, "ml", wanted, 10).choose(
+        list(accounts.claims.values()), offered or accounts.nodes, spared
+    )
     try:
         while True:
             next(steps)
@@ -163,7 +167,7 @@ def random_case(seed):
         cards += [f"{name}-{number}" for number in range(count)]
     for number in range(30):
         on, memory = random.choice(cards), random.choice((2000, 4000, 6000, 8000, 12_000))
-        if memory <= room.free(on) and len(room.books.claims) < 8:
+        if memory <= room.free(on) and len(room.accounts.claims) < 8:
             room.run(
                 f"p{number}",
                 on,
@@ -178,17 +182,19 @@ def random_case(seed):
 
 def suffices(room, wanted, node, going):
     """By arithmetic alone."""
-    [ask], left = wanted.asks, [claim for claim in room.books.claims.values() if claim not in going]
-    used = (sum(c.cards[id_].memory for c in left if id_ in c.cards) for id_ in room.books.nodes[node].by_id)
+    [ask], left = wanted.asks, [claim for claim in room.accounts.claims.values() if claim not in going]
+    used = (
+        sum(c.cards[id_].memory for c in left if id_ in c.cards) for id_ in room.accounts.nodes[node].by_id
+    )
     charged = ask.count * ask.memory + sum(c.quota[MEMORY] for c in left if c.namespace == "ml")
     return sum(each + ask.memory <= WHOLE for each in used) >= ask.count and all(
-        charged <= limit.amount for limit in room.books.limits.get("ml", {}).values()
+        charged <= limit.amount for limit in room.accounts.limits.get("ml", {}).values()
     )
 
 
 def allowed(room, going):
     gangs = {(claim.namespace, claim.gang) for claim in going if claim.gang and not claim.leaving}
-    whole = all(each in going or each.leaving for gang in gangs for each in room.books.members(*gang))
+    whole = all(each in going or each.leaving for gang in gangs for each in room.accounts.members(*gang))
     return whole and all(claim.leaving or claim.priority < 10 for claim in going)
 
 
@@ -201,7 +207,7 @@ def against_brute_force(seeds):
     """For each case in which evictions are needed and would help: the harm chosen, and the least."""
     for seed in seeds:
         room, wanted = random_case(seed)
-        claims, nodes = list(room.books.claims.values()), room.books.nodes
+        claims, nodes = list(room.accounts.claims.values()), room.accounts.nodes
         if any(suffices(room, wanted, node, ()) for node in nodes):
             continue
         sets = (going for size in range(len(claims)) for going in combinations(claims, size + 1))

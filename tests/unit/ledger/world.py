@@ -9,10 +9,10 @@ from tests.builders import ALLOCATED, REGISTER, VENDORS
 from tests.unit.ledger import audit
 from tests.unit.ledger.api_server import KINDS, ApiServer, Binding, ended
 from tests.unit.ledger.driver import apply_whole, state
-from tonnage.ledger.books import Books, Change
-from tonnage.ledger.commands import Commit, Doubt, Expire, Reserve
-from tonnage.ledger.locks import read_lock, spent, write_lock
-from tonnage.ledger.machine import Ledger
+from tonnage.accounts.accounts import Accounts, Change
+from tonnage.api.accounting import Commit, Doubt, Expire, Reserve
+from tonnage.deviceplugin.node_lock import read_lock, spent, write_lock
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node, ResourceQuota
 
 SETTLE_AFTER, HOLD = 10, 30
@@ -29,7 +29,7 @@ class World:
         self.take_over()
 
     def take_over(self, between_lists=lambda: None):
-        self.ledger, self.replica = Ledger(VENDORS, SETTLE_AFTER), Books()
+        self.ledger, self.replica = Ledger(VENDORS, SETTLE_AFTER), Accounts()
         self.known = {}  # by kind: the objects as the writer last heard of them
         self.replies = []  # to settling patches, still on their way
         locks = {node: read_lock(annotations) for node, annotations in self.locks.items()}
@@ -55,19 +55,19 @@ class World:
             self.apply(notice)
 
     def ask(self, request, *, twice=False):
-        before = state(self.ledger.books)
+        before = state(self.ledger.accounts)
         result = self.apply(request)
         reply = result.reply
         self.reached[f"{type(request).__name__} {reply.refused or 'ok'}"] += 1
         if reply.refused:
-            assert (result.changes, result.events, state(self.ledger.books)) == ([], [], before)
+            assert (result.changes, result.events, state(self.ledger.accounts)) == ([], [], before)
         elif isinstance(request, Reserve | Commit) or (reply.claim and result.changes):
             # An undo that brings back an earlier hold is a grant too.
             self._check_grant(reply.claim)
         if twice:
-            after = state(self.ledger.books)
+            after = state(self.ledger.accounts)
             again = self.apply(request)
-            assert (again.reply, again.changes, state(self.ledger.books)) == (reply, [], after)
+            assert (again.reply, again.changes, state(self.ledger.accounts)) == (reply, [], after)
         return reply
 
     def lock(self, node, uid, version):
@@ -97,15 +97,15 @@ class World:
             self.apply(self.replies.pop())
 
     def check_always(self):
-        books = self.ledger.books
-        assert state(self.replica) == state(books)
+        accounts = self.ledger.accounts
+        assert state(self.replica) == state(accounts)
         cards, quota = defaultdict(Counter), defaultdict(Counter)
-        for claim in books.claims.values():
+        for claim in accounts.claims.values():
             cards[claim.node] += audit.as_tally(claim.cards)
             quota[claim.namespace] += Counter(claim.quota)
         self._check_totals(cards, quota)
         for binding, held in self._at_stake():
-            claim = books.claims.get(binding.uid) or books.claims[f"{binding.uid}/{binding.node}"]
+            claim = accounts.claims.get(binding.uid) or accounts.claims[f"{binding.uid}/{binding.node}"]
             assert (claim.node, claim.state == "held") == (binding.node, False)
             assert held <= audit.as_tally(claim.cards)
             assert audit.against_quota(held) <= Counter(claim.quota)
@@ -136,7 +136,7 @@ class World:
                 quota[pod["metadata"]["namespace"]] += audit.against_quota(billed)
                 states[uid] = "bound"
         self._check_totals(cards, quota)
-        assert {uid: claim.state for uid, claim in self.ledger.books.claims.items()} == states
+        assert {uid: claim.state for uid, claim in self.ledger.accounts.claims.items()} == states
         assert self.ledger.overdue(self.now + HOLD) == []
 
     def _clear_if_spent(self, node):
@@ -155,7 +155,7 @@ class World:
         for binding in {*self.api.landed.values(), *filter(self.api.would_accept, self.bindings)}:
             if (pod := pods.get(binding.uid)) is None or ended(pod):
                 continue
-            held, claim = audit.tally(pod, binding.devices), self.ledger.books.claims.get(binding.uid)
+            held, claim = audit.tally(pod, binding.devices), self.ledger.accounts.claims.get(binding.uid)
             # With neither a readable allocation nor the card's registration, nobody could know the charge.
             if (claim and not claim.withheld) or {card for card, _ in held} <= set(self._cards(binding.node)):
                 yield binding, held
@@ -168,7 +168,7 @@ class World:
             assert len(got) == len(set(got) & set(allowed)) == count
         own = audit.tally(pod, devices)
         promised = {binding.uid: (binding, held) for binding, held in self._at_stake()}
-        for other in self.ledger.books.claims.values():
+        for other in self.ledger.accounts.claims.values():
             if other.state == "held" or other.uid == claim.uid:
                 text = audit.device_list(self.specs[other.uid], other.grants)
                 promised[other.uid] = (
@@ -192,9 +192,9 @@ class World:
             assert limit is None or (limit > 0 and in_namespace[resource] <= limit)
 
     def _check_totals(self, cards, quota):
-        books = self.ledger.books
-        assert {n: +audit.as_tally(loads) for n, loads in books.loads.items()} == _without_empty(cards)
-        assert books.used == _without_empty(quota)
+        accounts = self.ledger.accounts
+        assert {n: +audit.as_tally(loads) for n, loads in accounts.loads.items()} == _without_empty(cards)
+        assert accounts.used == _without_empty(quota)
 
 
 def _without_empty(totals):

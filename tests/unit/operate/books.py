@@ -7,9 +7,9 @@ import msgspec
 from rich.console import Console
 
 from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
-from tonnage.bus.feed import NodeAccount, Page, quota_account
-from tonnage.ledger.commands import Reserve, Seen
-from tonnage.ledger.machine import Ledger
+from tonnage.api.accounting import Reserve, Seen
+from tonnage.api.feed import NodeAccount, Page, quota_account
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
@@ -41,16 +41,19 @@ def reserve(ledger, pod, node):
 
 
 def page_of(ledger):
-    books = ledger.books
-    nodes = [NodeAccount(n, books.nodes.get(n), books.loads.get(n, {})) for n in {*books.nodes, *books.loads}]
-    names = sorted({*books.limits, *books.used, *ledger.quotas})
+    accounts = ledger.accounts
+    nodes = [
+        NodeAccount(n, accounts.nodes.get(n), accounts.loads.get(n, {}))
+        for n in {*accounts.nodes, *accounts.loads}
+    ]
+    names = sorted({*accounts.limits, *accounts.used, *ledger.quotas})
     quotas = [quota_account(ledger, n) for n in names]
-    return Page(1, 1, sorted(nodes, key=lambda node: node.name), quotas, list(books.claims.values()), "")
+    return Page(1, 1, sorted(nodes, key=lambda node: node.name), quotas, list(accounts.claims.values()), "")
 
 
 def steps(ledger, pod, offered=None, stuck=()):
     return Case(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck).explain(
-        VENDORS, ledger.books
+        VENDORS, ledger.accounts
     )
 
 

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, REGISTER, VENDORS, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import ledger_of, page_of, reserve, tenant
-from tonnage.ledger.commands import Move
-from tonnage.ledger.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
+from tonnage.api.accounting import Move
+from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
 from tonnage.model.devices import Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage_cli.errors import CommandError
@@ -30,7 +30,7 @@ def test_holds_and_moves_are_no_drift():
     assert reserve(ledger, pod_json(gpu(1000), name="q"), "n1")
     assert ledger.apply(Move("p", "n1", 1, 0, "NVIDIA", ("b",)), 0).reply.claim.state == "moving"
 
-    assert (differences(page_of(ledger), counted().books), counted().problems) == (set(), [])
+    assert (differences(page_of(ledger), counted().accounts), counted().problems) == (set(), [])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_holds_and_moves_are_no_drift():
     ],
 )
 def test_each_kind_of_drift(truth, expected):
-    (drift,) = differences(page_of(ledger_of([NODE], [POD], [QUOTA])), counted(**truth).books)
+    (drift,) = differences(page_of(ledger_of([NODE], [POD], [QUOTA])), counted(**truth).accounts)
 
     assert (drift.kind, drift.name) == expected
     assert drift.ledger != drift.recount
@@ -54,14 +54,14 @@ def test_a_bound_pod_that_the_ledger_only_holds_is_drift():
     ledger = ledger_of([NODE], [], [QUOTA])
     assert reserve(ledger, pod_json(gpu(9000)), "n1")
 
-    assert names(differences(page_of(ledger), counted().books)) == [("pod", "ml/p")]
+    assert names(differences(page_of(ledger), counted().accounts)) == [("pod", "ml/p")]
 
 
 def test_totals_that_are_not_the_sum_of_the_claims():
     ledger = ledger_of([NODE], [POD], [QUOTA])
-    ledger.books.loads, ledger.books.used = {}, {"ml": {MEMORY: 1}}
+    ledger.accounts.loads, ledger.accounts.used = {}, {"ml": {MEMORY: 1}}
 
-    assert names(differences(page_of(ledger), counted().books)) == [
+    assert names(differences(page_of(ledger), counted().accounts)) == [
         ("card-total", "n1/a"),
         ("quota-total", "ml"),
     ]
@@ -104,7 +104,7 @@ def test_a_deleted_pod_is_counted_and_one_with_a_long_wait_is_a_problem(seconds,
     record = DeletedPod("ml", "p", seconds, {"a": Load(1, 9000, 0)}, {MEMORY: 9000})
     found = counted([node_json(card("a"), annotations={annotation_key("p"): write_deleted_pod(record)})], [])
 
-    assert ([each.kind for each in found.problems], found.books.used) == (kinds, {"ml": {MEMORY: 9000}})
+    assert ([each.kind for each in found.problems], found.accounts.used) == (kinds, {"ml": {MEMORY: 9000}})
 
 
 def test_an_unreadable_allocation_is_reported_and_overbooks_nothing():

@@ -8,7 +8,7 @@ import pytest
 from tests.builders import VENDORS, pod_json
 from tests.support.vendors import BUILT_IN, MANY
 from tests.unit.operate.books import explained, ledger_of, page_of, printed, reserve
-from tonnage.ledger.commands import Release
+from tonnage.api.accounting import Release
 from tonnage.model.objects import Container
 from tonnage_cli.operate.explain_view import draw
 from tonnage_cli.operate.top_view import draw as draw_top
@@ -49,9 +49,9 @@ def carry_out(suggestion, row, container, hard, most):
             assert change.kind == "node"
             most = 0
     ledger = filled(row, most=most)
-    for name in [f"ml/{uid}" for uid in ledger.books.claims] if leaving is None else leaving:
+    for name in [f"ml/{uid}" for uid in ledger.accounts.claims] if leaving is None else leaving:
         ledger.apply(Release(name.removeprefix("ml/"), "n1"), 0)
-    ledger.books.limits = ledger_of(quotas=[quota(hard)]).books.limits
+    ledger.accounts.limits = ledger_of(quotas=[quota(hard)]).accounts.limits
     return reserve(ledger, pod_json(admitted(container, row)), suggestion.node)
 
 

@@ -6,9 +6,9 @@ import pytest
 from tests.builders import CORES, GPU_POLICY, MEMORY, card, container, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, explainer, finish, ledger_of, printed, reserve, steps, tenant
 from tonnage.bus.rpc import Unavailable
+from tonnage.explain.diagnosis import Group, Miss
+from tonnage.explain.kube_scheduler_message import Objection, objections
 from tonnage.model.reasons import Reason
-from tonnage.placement.survey import Group, Miss
-from tonnage.placement.verdicts import Objection, objections
 from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS, draw
 from tonnage_scheduler import explain as service
@@ -156,7 +156,7 @@ def test_nothing_is_suggested_that_would_not_fit():
 def test_it_works_on_one_instant_and_changes_nothing():
     ledger, pod = ledger_of(NODES, TENANTS), pod_json(gpu(7500, gpucores=50))
     before, work = explained(ledger, pod), steps(ledger, pod)
-    assert set(ledger.books.claims) == {"a", "b", "c", "d"}
+    assert set(ledger.accounts.claims) == {"a", "b", "c", "d"}
 
     next(work)
     assert reserve(ledger, pod_json(gpu(6000), name="late"), "n1")
@@ -165,11 +165,11 @@ def test_it_works_on_one_instant_and_changes_nothing():
 
 
 async def test_at_5000_nodes_others_run_between_every_two_fits(monkeypatch):
-    from tonnage.placement import survey
+    from tonnage.explain import diagnosis
 
     ledger, fits, gaps = ledger_of(node_json(card(f"c{n}"), name=f"n{n}") for n in range(5000)), [], []
-    real = survey.fit
-    monkeypatch.setattr(survey, "fit", lambda *arguments: fits.append(None) or real(*arguments))
+    real = diagnosis.fit
+    monkeypatch.setattr(diagnosis, "fit", lambda *arguments: fits.append(None) or real(*arguments))
     answer = asyncio.create_task(explainer(ledger).answer(Explain(judged(pod_json(gpu(16001))))))
 
     while not answer.done():

@@ -8,7 +8,7 @@ from rich.console import Group
 
 from tests.builders import CORES, MEMORY, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, ledger_of, page_of, printed, reserve, tenant
-from tonnage.ledger.books import ClaimChange
+from tonnage.accounts.accounts import ClaimChange
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar
@@ -89,8 +89,8 @@ def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
 
 def test_a_pod_deleted_by_force_is_shown_beside_its_replacement():
     ledger = ledger_of([node_json(card("a0"))], [tenant("p", "a0", 6000)])
-    old = msgspec.structs.replace(ledger.books.claims["p"], uid="old", grants=(), deleted=True)
-    ledger.books.apply(ClaimChange("old", old))
+    old = msgspec.structs.replace(ledger.accounts.claims["p"], uid="old", grants=(), deleted=True)
+    ledger.accounts.apply(ClaimChange("old", old))
 
     found = usage(page_of(ledger), Choice())
 

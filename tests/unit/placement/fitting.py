@@ -2,14 +2,15 @@
 
 from tests.builders import VENDORS, demand, inventory
 from tonnage.model.quota import Headroom, Limit
-from tonnage.placement.fit import Site, fit
+from tonnage.placement.fit import fit
 from tonnage.placement.refusal import Refusal
+from tonnage.placement.search import NodeUsage
 
 
 def attempt(cards, *apps, loads=None, free=None, on_node=None, **pod):
     """`free` is what is left of each quota, out of 50,000. `on_node` are the node's annotations."""
     room = tuple(Headroom(name, left, Limit(50_000, "q")) for name, left in (free or {}).items())
-    site = Site(inventory(*cards, annotations=on_node), loads or {}, room)
+    site = NodeUsage(inventory(*cards, annotations=on_node), loads or {}, room)
     return fit(demand(*apps, **pod), site, VENDORS)
 
 

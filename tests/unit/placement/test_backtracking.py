@@ -8,12 +8,13 @@ import pytest
 
 from tests.builders import GPU_POLICY, MEMORY, VENDORS, card, demand, gpu, inventory
 from tests.unit.placement.fitting import attempt, outcome
-from tonnage.ledger import planner
-from tonnage.ledger.books import NodeChange
+from tonnage.accounts.accounts import NodeChange
 from tonnage.placement import rules
-from tonnage.placement.backtrack import Effort
-from tonnage.placement.fit import Site, fit
+from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.fit import fit
 from tonnage.placement.refusal import Refusal
+from tonnage.placement.search import NodeUsage
+from tonnage.scheduling import planner
 from tonnage.vendors import nvidia
 
 AB = [card("a", 16_000), card("b", 8000)]
@@ -88,7 +89,7 @@ def hopeless(cards, count=1, **pod):
     scores = json.dumps([{"uuid": a, "score": {b: int(a) * int(b) for b in ids}} for a in ids])
     node = inventory(*(card(id_, 29_000 + int(id_)) for id_ in ids), annotations={nvidia.SCORE_KEY: scores})
     containers = [gpu(100 + n, f"c{n}", gpu=count, gpucores=34) for n in range(2 * cards // count + 1)]
-    return demand(*containers, **pod), Site(node, {}, ())
+    return demand(*containers, **pod), NodeUsage(node, {}, ())
 
 
 @pytest.mark.parametrize(("cards", "count"), [(8, 1), (16, 8), (64, 32)])
@@ -108,12 +109,12 @@ def test_the_search_does_not_rank_every_set_of_cards_at_every_step(monkeypatch):
 
 
 def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_it_is_spent(monkeypatch):
-    (wanted, site), effort = hopeless(8), Effort()
+    (wanted, site), effort = hopeless(8), SearchBudget()
     looks = count_calls(monkeypatch, rules, "occupied")
     assert all(isinstance(fit(wanted, site, VENDORS, effort), Refusal) for _ in range(20))
     assert effort.looks <= 0
     assert len(looks) <= 30_000 + 20 * 3 * len(wanted.asks) * 8
-    easy = fit(demand(*apps(6000, 16_000)), Site(inventory(*AB[::-1]), {}, ()), VENDORS, effort)
+    easy = fit(demand(*apps(6000, 16_000)), NodeUsage(inventory(*AB[::-1]), {}, ()), VENDORS, effort)
     assert [grant.card for grant in easy] == ["b", "a"]
 
 
@@ -126,17 +127,20 @@ def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_i
     ],
 )
 def test_a_plainly_hopeless_node_costs_little_effort(differ, limits):
-    effort, site = Effort(), Site(inventory(*(card(str(n), 29_000 + n * differ) for n in range(6))), {}, ())
+    effort, site = (
+        SearchBudget(),
+        NodeUsage(inventory(*(card(str(n), 29_000 + n * differ) for n in range(6))), {}, ()),
+    )
     wanted = demand(*(gpu(1, f"c{n}", **limits) for n in range(13)))
     assert isinstance(fit(wanted, site, VENDORS, effort), Refusal)
-    assert effort.looks > Effort().looks - 1000
+    assert effort.looks > SearchBudget().looks - 1000
 
 
 def test_a_search_that_the_pods_effort_cut_short_goes_on_at_the_next_filter(monkeypatch):
-    monkeypatch.setattr(planner, "Effort", lambda looks=0, first_looks=1: Effort(looks, first_looks))
-    books = (planning := planner.Planner(VENDORS)).books
-    books.apply(NodeChange("hopeless", inventory(card("a", 16_000), card("b", 5999))))
-    books.apply(NodeChange("needs a search", inventory(*AB[::-1])))
+    monkeypatch.setattr(planner, "Effort", lambda looks=0, first_looks=1: SearchBudget(looks, first_looks))
+    accounts = (planning := planner.Planner(VENDORS)).accounts
+    accounts.apply(NodeChange("hopeless", inventory(card("a", 16_000), card("b", 5999))))
+    accounts.apply(NodeChange("needs a search", inventory(*AB[::-1])))
     wanted, nodes = demand(*apps(6000, 16_000)), ["hopeless", "needs a search"]
 
     assert planning.plan("p", "ml", wanted, nodes) is None

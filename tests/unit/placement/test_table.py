@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from tests.builders import NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tonnage.model.devices import Load
-from tonnage.placement.fit import Site, fit
+from tonnage.placement.fit import fit
 from tonnage.placement.refusal import Refusal
-from tonnage.placement.table import Table
+from tonnage.placement.search import NodeUsage
+from tonnage.scheduling.node_ranking import NodeRanking
 
 NAMES = ["n1", "n2", "n3", "n4"]
 # Few distinct amounts, so that exact fits are common.
@@ -40,10 +41,10 @@ def node_score(entries):
 @settings(max_examples=300)
 @given(updates, st.lists(apps, min_size=1, max_size=2), st.sampled_from(["binpack", "spread"]))
 def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, policy):
-    table, sites, scores = Table(), {}, {}
+    table, sites, scores = NodeRanking(), {}, {}
     for name, entries in updates:
         held = {str(i): load for i, (_, load) in enumerate(entries)}
-        sites[name] = Site(inventory(*(card(str(i), **c) for i, (c, _) in enumerate(entries))), held, ())
+        sites[name] = NodeUsage(inventory(*(card(str(i), **c) for i, (c, _) in enumerate(entries))), held, ())
         scores[name] = node_score(entries) * (-1 if policy == "binpack" else 1)
         table.grid.update(name, sites[name].inventory, held)
     wanted = demand(*apps, annotations={NODE_POLICY: policy})
@@ -55,7 +56,7 @@ def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, pol
 
 
 def test_nodes_that_plainly_cannot_fit_are_ruled_out():
-    table, two = Table(), inventory(card("a"), card("b"))
+    table, two = NodeRanking(), inventory(card("a"), card("b"))
     table.grid.update("fits", two, {"a": Load(9, 12_000, 50)})
     table.grid.update("slots", two, {"a": Load(10, 0, 0)})
     table.grid.update("memory", two, {"a": Load(1, 12_001, 0)})
@@ -69,7 +70,7 @@ def test_nodes_that_plainly_cannot_fit_are_ruled_out():
 
 
 def test_asks_that_come_again_see_every_change_since():
-    table, one, wanted = Table(), inventory(card("a")), demand(gpu(4000))
+    table, one, wanted = NodeRanking(), inventory(card("a")), demand(gpu(4000))
     names = ["filled", "freed", "deleted", "other"]
     for name in names:
         table.grid.update(name, one, {"a": Load(1, 13_000 if name == "freed" else len(name), 0)})
@@ -83,7 +84,7 @@ def test_asks_that_come_again_see_every_change_since():
 
 
 def test_growing_keeps_every_node():
-    table, names = Table(), [f"n{number}" for number in range(100)]
+    table, names = NodeRanking(), [f"n{number}" for number in range(100)]
     for number, name in enumerate(names):
         table.grid.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
     table.grid.update("wide", inventory(*map(card, "abcdefgh")), {})
@@ -91,7 +92,7 @@ def test_growing_keeps_every_node():
 
 
 def test_endless_card_types_are_not_all_kept_and_rule_out_no_node_that_fits():
-    table, names = Table(), [f"n{number}" for number in range(1100)]
+    table, names = NodeRanking(), [f"n{number}" for number in range(1100)]
     for name in names:
         table.grid.update(name, inventory(card("a", type=f"NVIDIA {name}")), {})
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.builders import GPU_POLICY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
-from tonnage.ledger.books import Claim, ClaimChange, HostChange, NodeChange, SampleChange, State
-from tonnage.ledger.planner import Planner
+from tonnage.accounts.accounts import Claim, ClaimChange, HostChange, NodeChange, SampleChange, State
 from tonnage.model.devices import Load, Shape
 from tonnage.model.host import Host
+from tonnage.scheduling.planner import Planner
 
 TIGHT = {NODE_POLICY: "tight"}
 
@@ -32,18 +32,20 @@ def cluster(workload, **nodes):
 def set_node(planner, name, cpus, frees):
     model = "NVIDIA T4" if name.startswith("t4") else "NVIDIA A100"
     loads = {str(index): Load(1, 16_000 - free, 0) for index, free in enumerate(frees) if free < 16_000}
-    planner.books.apply(NodeChange(name, inventory(*(card(str(n), type=model) for n in range(len(frees))))))
-    planner.books.apply(HostChange(name, Host(cpus * 1000, 1000)))
-    planner.books.apply(ClaimChange(name, Claim(name, "ml", name, name, State.BOUND, (), loads, {})))
+    planner.accounts.apply(
+        NodeChange(name, inventory(*(card(str(n), type=model) for n in range(len(frees)))))
+    )
+    planner.accounts.apply(HostChange(name, Host(cpus * 1000, 1000)))
+    planner.accounts.apply(ClaimChange(name, Claim(name, "ml", name, name, State.BOUND, (), loads, {})))
 
 
 def sample(planner, workload):
     for slot, each in enumerate(workload):
-        planner.books.apply(SampleChange(slot, Shape(each.asks[0], each.host)))
+        planner.accounts.apply(SampleChange(slot, Shape(each.asks[0], each.host)))
 
 
 def best(planner, pod):
-    return planner.plan("p", "ml", pod, list(planner.books.nodes)).node
+    return planner.plan("p", "ml", pod, list(planner.accounts.nodes)).node
 
 
 @pytest.mark.parametrize(("usual", "expected"), [(6000, "b"), (2000, "a")])
@@ -92,7 +94,7 @@ def test_it_learns_in_time_of_a_change_that_few_samples_show():
     assert best(planner, wants(4000)) == "b"
 
     sample(planner, [wants(2000)] * 7)
-    planner.books.sample.pop(7)
+    planner.accounts.sample.pop(7)
 
     choices = [best(planner, wants(4000)) for _ in range(1100)]
     assert (choices[0], choices[-1]) == ("b", "a")

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from aiohttp import web
 
 from tests.support.waiting import until
-from tonnage.ledger.books import Books
+from tonnage.accounts.accounts import Accounts
 from tonnage.runtime import connections, http, scrape
 from tonnage.runtime.settings import TelemetrySettings
 from tonnage_cli.stack.ports import Ports
@@ -72,7 +72,7 @@ async def closed(reader):
 
 
 @asynccontextmanager
-async def serving(*, telemetry=None, books=Books, max_waiting=http.MAX_WAITING, tls=None, **limits):
+async def serving(*, telemetry=None, accounts=Accounts, max_waiting=http.MAX_WAITING, tls=None, **limits):
     """Each of `limits` replaces the constant of that name."""
     async with AsyncExitStack() as stack:
         for name, value in limits.items():
@@ -94,7 +94,7 @@ async def serving(*, telemetry=None, books=Books, max_waiting=http.MAX_WAITING, 
                 max_body=MAX_BODY,
                 max_waiting=max_waiting,
                 tls=tls,
-                books=books,
+                accounts=accounts,
             )
         )
         yield server

@@ -27,7 +27,7 @@ def with_a_pod(token_file, **limits):
     ledger = Driver()
     ledger.see(running("GPU-a,NVIDIA,4000,0:;"))
     return serving(
-        telemetry=TelemetrySettings(token_file=str(token_file)), books=lambda: ledger.books, **limits
+        telemetry=TelemetrySettings(token_file=str(token_file)), accounts=lambda: ledger.accounts, **limits
     )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import pytest
 
-from tonnage.model.shapes import in_words
+from tonnage.model.patterns import in_words
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 
 SAMPLE = """\

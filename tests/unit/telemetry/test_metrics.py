@@ -19,7 +19,7 @@ def test_a_models_name_stays_one_label():
     ledger, name = Driver(), 'NVIDIA "x"}\\\nhami_fake 1'
     ledger.see(node(card("GPU-z", type=name), name="n3"))
 
-    found = samples("".join(card_metrics(ledger.books)))
+    found = samples("".join(card_metrics(ledger.accounts)))
 
     assert {s.labels["device_type"] for s in found if s.labels.get("node") == "n3"} == {name}
     assert "hami_fake" not in {s.name for s in found}
@@ -28,7 +28,7 @@ def test_a_models_name_stays_one_label():
 def test_a_scrape_shows_one_instant_although_the_books_move_under_it():
     ledger = Driver()
     ledger.see(running("GPU-a,NVIDIA,4000,0:;"))
-    whole, pieces = "".join(card_metrics(ledger.books)), card_metrics(ledger.books)
+    whole, pieces = "".join(card_metrics(ledger.accounts)), card_metrics(ledger.accounts)
 
     first = next(pieces)
     ledger.see(running("GPU-b,NVIDIA,9,0:;", gpu(9), name="later"), node(name="n2"))

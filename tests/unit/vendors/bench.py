@@ -8,12 +8,12 @@ import msgspec
 from tests.builders import pod_json
 from tests.support.vendors import CUSTOM_SETTINGS
 from tests.unit.admission.test_review import admit
-from tonnage.ledger.books import ClaimChange, NodeChange, QuotaChange
-from tonnage.ledger.commands import Commit, Gone, Reserve, Seen
-from tonnage.ledger.machine import Ledger
-from tonnage.ledger.planner import Planner
+from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.api.accounting import Commit, Gone, Reserve, Seen
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
+from tonnage.scheduling.planner import Planner
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
 
@@ -81,7 +81,7 @@ class Bench:
         self.nodes, self.hard, self.settings = nodes, hard, settings
         self.vendors = Vendors(msgspec.convert(settings, DeviceConfig)) if settings else EVERY_VENDOR
         self.ledger = Ledger(self.vendors, settle_after=10)
-        self.books = self.ledger.books
+        self.accounts = self.ledger.accounts
         self.pods, self.events, self._made = {}, [], 0
         for node in nodes:
             self.see(node, Node)
@@ -122,8 +122,8 @@ class Bench:
         written = self.vendors.encode(pod, on, reply.claim.grants, reply.cards, int(NANOSECONDS))
         made["spec"]["nodeName"], made["metadata"]["resourceVersion"] = on, "2"
         self.see(bound := annotated(made, written))
-        assert self.books.claims[uid].cards == reply.claim.cards
-        return Placed("", bound, written, self.books.claims[uid])
+        assert self.accounts.claims[uid].cards == reply.claim.cards
+        return Placed("", bound, written, self.accounts.claims[uid])
 
     def finish_inits(self, placed):
         pod = placed.pod
@@ -140,19 +140,19 @@ class Bench:
         return fresh
 
     def planner(self):
-        planner, books = Planner(self.vendors), self.books
+        planner, accounts = Planner(self.vendors), self.accounts
         for kind, entries in (
-            (NodeChange, books.nodes),
-            (QuotaChange, books.limits),
-            (ClaimChange, books.claims),
+            (NodeChange, accounts.nodes),
+            (QuotaChange, accounts.limits),
+            (ClaimChange, accounts.claims),
         ):
             for key, value in entries.items():
-                planner.books.apply(kind(key, value))
+                planner.accounts.apply(kind(key, value))
         return planner
 
     def best_node(self, *apps, **fields):
         demand = self.vendors.demand(msgspec.convert(self.new_pod(*apps, **fields), Pod), Policy())
-        plan = self.planner().plan("new", "ml", demand, list(self.books.nodes))
+        plan = self.planner().plan("new", "ml", demand, list(self.accounts.nodes))
         return plan and plan.node
 
     @property

@@ -18,9 +18,9 @@ from tests.builders import (
     node,
     pod,
 )
-from tonnage.ledger.books import Change
-from tonnage.ledger.commands import Seen
-from tonnage.ledger.machine import Ledger
+from tonnage.accounts.accounts import Change
+from tonnage.api.accounting import Seen
+from tonnage.ledger.ledger import Ledger
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy
@@ -88,5 +88,5 @@ def test_any_bound_pod_is_charged_at_least_its_request(limits, devices):
     ledger.apply(Seen(node(card("GPU-a"))), 0)
     apps = container(**{"gpu": 1} | limits), gpu(1000, "second")
     changes = ledger.apply(Seen(pod(*apps, node="n1", annotations={ALLOCATED: devices})), 0).changes
-    assert sum(load.memory for load in ledger.books.loads["n1"].values()) >= 1000
+    assert sum(load.memory for load in ledger.accounts.loads["n1"].values()) >= 1000
     assert over_the_wire(changes, list[Change]) == changes

@@ -42,7 +42,7 @@ def test_pods_are_granted_until_the_quota_is_spent(row):
     *granted, refused = (bench.run(row.container()) for _ in range(4))
     assert [placed.refusal for placed in granted] == ["", "", ""]
     assert QUOTA in refused.refusal
-    assert bench.books.used["ml"][row.quota] == 3 * row.cost * row.unit
+    assert bench.accounts.used["ml"][row.quota] == 3 * row.cost * row.unit
     bench.delete(granted[0])
     assert not bench.run(row.container()).refusal
 
@@ -59,7 +59,7 @@ def test_no_slice_is_free_of_a_cores_quota(row):
     app["resources"]["limits"].pop(resource, None)
     app["resources"]["limits"].setdefault(row.count, "1")
     assert not bench.run(app).refusal
-    assert (bench.books.used["ml"].get(resource, 0) > 0) == bool(resource)
+    assert (bench.accounts.used["ml"].get(resource, 0) > 0) == bool(resource)
 
 
 @pytest.mark.parametrize("many", [False, True])
@@ -68,7 +68,7 @@ def test_a_request_needs_its_whole_cost(row, many):
     short, enough = (Bench(row.node(), hard=row.hard(limit)) for limit in (cost - 1, cost))
     assert short.best_node(app) is None
     assert QUOTA in short.run(app).refusal
-    assert not short.books.claims
+    assert not short.accounts.claims
     assert enough.best_node(app) == "n1"
     assert enough.run(app).claim.quota[row.quota] == cost * row.unit
 
@@ -103,12 +103,14 @@ def test_a_restart_rebuilds_the_same_claims(row):
             first, second = (run(bench, row, shape) for _ in range(2))
             bench.finish_inits(first)
             fresh = bench.restarted()
-            assert (fresh.books.claims, fresh.complaints, bench.complaints) == (bench.books.claims, [], []), (
-                shape
-            )
+            assert (fresh.accounts.claims, fresh.complaints, bench.complaints) == (
+                bench.accounts.claims,
+                [],
+                [],
+            ), shape
             unpadded = "".join(f"{part};" for part in second.written[row.allocated].split(";") if part)
             fresh = bench.restarted(annotated(second.pod, {row.allocated: unpadded}))
-            assert (list(fresh.books.claims.values()), fresh.complaints) == ([second.claim], []), shape
+            assert (list(fresh.accounts.claims.values()), fresh.complaints) == ([second.claim], []), shape
 
 
 def test_finished_init_containers_are_no_longer_charged_unless_the_node_keeps_their_cards(row):
@@ -116,7 +118,7 @@ def test_finished_init_containers_are_no_longer_charged_unless_the_node_keeps_th
     bench.finish_inits(bench.run(row.container(), inits=[row.container("init", many=True)]))
     # The node keeps these until the pod ends: parts of a card, and whatever its kubelet counts as devices.
     kept = row.quota == row.count or row.name == "mig" or row.quota in row.each
-    assert bench.books.used["ml"][row.quota] == (row.many_cost if kept else row.cost) * row.unit
+    assert bench.accounts.used["ml"][row.quota] == (row.many_cost if kept else row.cost) * row.unit
 
 
 @pytest.mark.parametrize("shape", [("", "m"), ("s", "d")])
@@ -126,7 +128,7 @@ def test_a_cut_or_missing_list_never_undercounts(row, shape):
     text = placed.written[row.allocated].rstrip(";")
     for cut in [None, *(text[:length] for length in range(0, len(text), 5)), text[:-1], text[:-2]]:
         fresh = bench.restarted(annotated(placed.pod, {row.allocated: cut}))
-        (claim,) = fresh.books.claims.values()
+        (claim,) = fresh.accounts.claims.values()
         assert any(row.allocated in complaint for complaint in fresh.complaints), cut
         assert all(claim.quota[name] >= amount for name, amount in placed.claim.quota.items()), cut
         for card, load in placed.claim.cards.items():

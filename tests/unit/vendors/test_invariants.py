@@ -12,10 +12,10 @@ from tonnage.model.devices import IDLE
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
-from tonnage.placement.table import Table
-from tonnage.vendors.tariff import enlarge
+from tonnage.scheduling.node_ranking import NodeRanking
+from tonnage.vendors.quota_charges import enlarge
 
-TARIFF = EVERY_VENDOR.tariff
+TARIFF = EVERY_VENDOR.quota_charges
 # Requests that a row's own limits, scaled, do not reach.
 OTHER_LIMITS = {
     "nvidia": [{"nvidia.com/gpu": "2", "nvidia.com/gpumem-percentage": "33"}],
@@ -65,7 +65,7 @@ def inits_and_apps(containers):
 def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
     row = ROWS[name]
     bench = Bench(row.node(cards=data.draw(st.sampled_from([4, 2, 8]))))
-    node = bench.books.nodes["n1"]
+    node = bench.accounts.nodes["n1"]
     for containers, annotations, fate in data.draw(st.lists(pods(row), min_size=4, max_size=8)):
         inits, apps = inits_and_apps(containers)
         try:
@@ -73,8 +73,8 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
             demand = EVERY_VENDOR.demand(pod, Policy())
         except Invalid:
             continue
-        table = Table()
-        table.grid.update("n1", node, bench.books.loads.get("n1", {}))
+        table = NodeRanking()
+        table.grid.update("n1", node, bench.accounts.loads.get("n1", {}))
         placed = bench.run(*apps, inits=inits, annotations=annotations, webhook=False)
         if placed.refusal:
             continue
@@ -85,7 +85,7 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
         for resource, amount in placed.claim.quota.items():
             assert least.get(resource, 0) <= amount <= most[resource]
         for card in node.cards:
-            load = bench.books.loads["n1"].get(card.id, IDLE)
+            load = bench.accounts.loads["n1"].get(card.id, IDLE)
             assert min(card.slots - load.slots, card.memory - load.memory, card.cores - load.cores) >= 0
             assert len(set(load.units)) == len(load.units)
         if fate == "shrinks":
@@ -93,4 +93,4 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
         elif fate == "ends":
             bench.delete(placed)
     fresh = bench.restarted()
-    assert (fresh.books.claims, fresh.complaints, bench.complaints) == (bench.books.claims, [], [])
+    assert (fresh.accounts.claims, fresh.complaints, bench.complaints) == (bench.accounts.claims, [], [])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
-from tonnage.ledger.books import Claim
+from tonnage.accounts.accounts import Claim
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
@@ -72,7 +72,7 @@ def spoilt(text):
 
 
 def can_be_journalled(bench):
-    for kind, entries in ((Inventory, bench.books.nodes), (Claim, bench.books.claims)):
+    for kind, entries in ((Inventory, bench.accounts.nodes), (Claim, bench.accounts.claims)):
         for entry in entries.values():
             assert msgspec.json.decode(msgspec.json.encode(entry), type=kind) == entry
 
@@ -118,7 +118,7 @@ def test_junk_in_any_field_of_an_allocation_leaves_the_pod_charged(name):
         for text in spoilt(placed.written[key]):
             fresh = bench.restarted(annotated(placed.pod, {key: text}))
             can_be_journalled(fresh)
-            assert fresh.books.used["ml"][row.quota] > 0, text
+            assert fresh.accounts.used["ml"][row.quota] > 0, text
 
 
 @settings(max_examples=150)

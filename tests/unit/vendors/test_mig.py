@@ -74,7 +74,7 @@ def test_one_pod(bench, inits, apps, expected):
 def test_the_profile_is_charged_whatever_cores_were_asked_for(bench):
     placed = bench.run(gpu(100, gpucores=60))
     assert placed.claim.quota == {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 5120, "nvidia.com/gpucores": 15}
-    assert bench.restarted().books.claims == bench.books.claims
+    assert bench.restarted().accounts.claims == bench.accounts.claims
     assert bench.run(gpu(100, gpucores=86)).outcome == "1/1 CardInsufficientCore"
 
 
@@ -111,7 +111,7 @@ def test_hamis_unpadded_indexes_and_the_plugins_additions_are_read(bench):
     theirs = [entry | made | {"containerIndex": index} for index, entry in enumerate(listed)]
     notes = {KEY: json.dumps(theirs[::-1]), ALLOCATED: placed.written[ALLOCATED].lstrip(";")}
     fresh = bench.restarted(annotated(placed.pod, notes))
-    assert (fresh.books.claims, fresh.complaints) == (bench.books.claims, [])
+    assert (fresh.accounts.claims, fresh.complaints) == (bench.accounts.claims, [])
 
 
 def test_a_card_that_left_mig_mode_is_closed_while_it_has_instances(bench):

@@ -3,13 +3,13 @@
 import msgspec
 import pytest
 
-from tonnage.ledger.books import NodeChange
-from tonnage.ledger.planner import Planner
+from tonnage.accounts.accounts import NodeChange
 from tonnage.model import keys
 from tonnage.model.devices import Policy
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Node, NodeStatus, Pod
 from tonnage.runtime.settings import Settings
+from tonnage.scheduling.planner import Planner
 from tonnage.vendors.node_template import Sharing, as_new, for_new_cards, template_cards
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.simulation.nodes import REGISTER, card_id, simulated_node
@@ -71,7 +71,7 @@ def fits_a_copy_of(node, annotations=None):
     pod = {"metadata": {"annotations": annotations or {}}, "spec": {"containers": [container]}}
     demand = for_new_cards(VENDORS.demand(msgspec.convert(pod, Pod), Policy()))
     planner = Planner(VENDORS)
-    planner.books.apply(NodeChange("new", as_new(VENDORS.inventory(msgspec.convert(node, Node))[0])))
+    planner.accounts.apply(NodeChange("new", as_new(VENDORS.inventory(msgspec.convert(node, Node))[0])))
     return bool(planner.plans("", "default", demand, ["new"]))
 
 

@@ -7,8 +7,8 @@ import pytest
 from tests.builders import NODE_POLICY
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench, annotated, asking, edited, plain
-from tonnage.ledger import planner
 from tonnage.placement.fit import fit
+from tonnage.scheduling import planner
 
 WHOLE_CARDS = ["metax", "enflame", "kunlun", "neuron"]
 both_policies = pytest.mark.parametrize("policy", ["binpack", "spread"])
@@ -47,7 +47,7 @@ def test_a_node_takes_no_more_pods_than_it_has_working_cards(name, busy):
 @pytest.mark.parametrize("name", ["metax", "cambricon", "biren"])
 def test_too_many_cards_close_the_node_and_are_reported(name):
     bench = Bench(ROWS[name].node(cards=65))
-    assert not bench.books.nodes
+    assert not bench.accounts.nodes
     assert ["65 cards, and a node may have 64" in text for text in bench.complaints] == [True]
 
 
@@ -71,7 +71,7 @@ def test_a_node_offers_the_cards_of_every_vendor_and_one_bad_list_costs_only_its
 def test_two_vendors_never_share_the_account_of_one_id():
     amd, hygon = ROWS["amd"], ROWS["hygon"]
     bench = Bench(annotated(amd.node(cards=1), hygon.node(cards=2)["metadata"]["annotations"]))
-    assert [(card.vendor, card.id) for card in bench.books.nodes["n1"].cards] == [("AMD", "n1-card-0")]
+    assert [(card.vendor, card.id) for card in bench.accounts.nodes["n1"].cards] == [("AMD", "n1-card-0")]
     assert bench.complaints == ["DCU cards are not offered: another vendor has the id n1-card-0"]
 
 
@@ -147,7 +147,7 @@ def test_a_neuron_device_with_more_cores_than_a_mask_can_hold_is_reported():
     node = ROWS["neuron"].node(cards=1)
     node["status"]["capacity"]["aws.amazon.com/neuroncore"] = "32"
     bench = Bench(node)
-    assert (bench.books.nodes, ["32 cores" in text for text in bench.complaints]) == ({}, [True])
+    assert (bench.accounts.nodes, ["32 cores" in text for text in bench.complaints]) == ({}, [True])
 
 
 @pytest.mark.parametrize("name", WHOLE_CARDS)
@@ -162,9 +162,9 @@ def test_a_card_that_drops_out_of_the_capacity_under_its_pod_is_still_owed(name)
 @pytest.mark.parametrize(("name", "cores"), [("cambricon", 100), ("mthreads", 16)])
 def test_shared_cards_are_offered_only_as_far_as_their_cores_are_allocatable(name, cores):
     bench = Bench(node := ROWS[name].node())
-    resource = bench.vendors[bench.books.nodes["n1"].cards[0].vendor].spec.cores_resource
+    resource = bench.vendors[bench.accounts.nodes["n1"].cards[0].vendor].spec.cores_resource
     node["status"]["allocatable"] = node["status"]["allocatable"] | {resource: str(3 * cores)}
-    assert [card.healthy for card in Bench(node).books.nodes["n1"].cards] == [True, True, True, False]
+    assert [card.healthy for card in Bench(node).accounts.nodes["n1"].cards] == [True, True, True, False]
 
 
 @pytest.mark.parametrize("name", WHOLE_CARDS)

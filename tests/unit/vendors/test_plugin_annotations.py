@@ -166,4 +166,4 @@ def test_amds_listed_compute_units_are_charged_where_they_are_more_than_was_aske
     row = ROWS["amd"]
     bench = Bench(row.node(cards=1))
     pod = annotated(bench.run(row.container()).pod, {row.allocated: "n1-card-0,MI300X,8000,152:;"})
-    assert bench.restarted(pod).books.used["ml"]["amd.com/gpucores"] == 50
+    assert bench.restarted(pod).accounts.used["ml"]["amd.com/gpucores"] == 50

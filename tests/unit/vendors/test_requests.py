@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.builders import CORES, GPU_POLICY, MEMORY, NODE_POLICY, VENDORS, container, demand, gpu, pod, quota
-from tonnage.ledger.limits import amounts as stated_limits
+from tonnage.accounts.quota_limits import amounts as stated_limits
 from tonnage.model.devices import Demand, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy
@@ -142,5 +142,5 @@ def test_bad_weights_are_an_error(weights):
     ],
 )
 def test_quota_limits(factor, amounts, limits):
-    tariff = Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=factor))).tariff
-    assert stated_limits(quota(**amounts), tariff) == limits
+    quota_charges = Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=factor))).quota_charges
+    assert stated_limits(quota(**amounts), quota_charges) == limits

@@ -1,0 +1,73 @@
+"""The scheduler's requests to accounting. Each reply also brings the local replica up to date."""
+
+import asyncio
+from functools import partial
+from itertools import count
+from uuid import uuid4
+
+import stamina
+from nats.aio.client import Client
+
+from tonnage.api.accounting import Commit, Earmark, Release, ReleaseGang, Reply, Reserve, ReserveGang
+from tonnage.bus.accounting import ask
+from tonnage.bus.replica import Replica
+from tonnage.bus.rpc import Unavailable
+from tonnage.model.devices import Demand
+from tonnage.model.objects import Metadata
+from tonnage.runtime.work_queue import WorkQueue
+
+_TIMEOUT = 2.0
+
+
+class LedgerClient:
+    def __init__(self, client: Client, replica: Replica) -> None:
+        self._client = client
+        self._replica = replica
+        self._name, self._attempts = uuid4().hex, count()
+        self._chores = WorkQueue("releases", limit=4096, workers=8, expected=Unavailable)
+
+    def new_attempt(self) -> str:
+        return f"{self._name}-{next(self._attempts)}"
+
+    async def run(self) -> None:
+        await self._chores.run()
+
+    async def reserve(self, pod: Metadata, node: str, demand: Demand, seconds: float, attempt: str) -> Reply:
+        try:
+            return await self._ask(Reserve(pod.uid, pod.namespace, pod.name, node, demand, seconds, attempt))
+        except (Unavailable, asyncio.CancelledError):
+            # It may have been granted, or may be yet.
+            self.release_later(Release(pod.uid, node, attempt))
+            raise
+
+    async def reserve_gang(self, request: ReserveGang) -> Reply:
+        return await ask(self._client, request, _TIMEOUT)
+
+    async def earmark(self, request: Earmark) -> Reply:
+        reply = await ask(self._client, request, _TIMEOUT)
+        self._replica.learn(request.reservation.uid, reply)
+        return reply
+
+    async def commit(self, uid: str, node: str, version: int) -> Reply:
+        return await self._ask(Commit(uid, node, version))
+
+    async def release(self, request: Release) -> None:
+        try:
+            await self._ask(request)
+        except Unavailable:
+            self.release_later(request)
+
+    def release_later(self, request: Release | ReleaseGang) -> None:
+        """If this is lost too, the hold expires."""
+        self._chores.add(partial(self._insist, request))
+
+    async def _insist(self, request: Release | ReleaseGang) -> None:
+        async for attempt in stamina.retry_context(Unavailable, attempts=4, wait_initial=0.25):
+            with attempt:
+                await self._ask(request)
+
+    async def _ask(self, request: Reserve | Commit | Release | ReleaseGang) -> Reply:
+        reply = await ask(self._client, request, _TIMEOUT)
+        if not isinstance(request, ReleaseGang):
+            self._replica.learn(request.uid, reply)
+        return reply

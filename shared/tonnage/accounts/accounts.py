@@ -1,0 +1,227 @@
+"""The accounts themselves: nodes, limits and claims, and the totals derived from the claims.
+
+The writer and every replica change them only through `Books.apply`, so they add up alike.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Struct
+
+from tonnage.model.devices import IDLE, Card, Grant, Inventory, Load, Shape
+from tonnage.model.host import NOTHING, Host, add_to
+from tonnage.model.quota import Headroom, Limit, QuotaHeadroom
+from tonnage.model.scopes import Traits
+from tonnage.placement.search import NodeUsage
+
+_Amount = TypeVar("_Amount", int, Load)
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+SAMPLE_SIZE = 256
+
+
+class State(StrEnum):
+    HELD = "held"
+    BINDING = "binding"
+    BOUND = "bound"
+    MOVING = "moving"
+
+
+class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """What one pod holds."""
+
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    state: State
+    grants: tuple[Grant, ...]
+    # The charge: the grants' peak, unless the pod's annotations gave reason to count more.
+    cards: dict[str, Load]
+    quota: dict[str, int]
+    # While binding or moving, the highest pod resourceVersion that the write may carry.
+    version: int = 0
+    # Its init containers have finished, and are no longer charged.
+    shrunk: bool = False
+    # Its cards are unknown, so its request is charged to each card that it might have.
+    withheld: bool = False
+    # The grants that a move may give it. They are charged too, until the outcome is known.
+    target: tuple[Grant, ...] = ()
+    # What it requests of its node's CPU and memory. Until it is bound, only some pods say.
+    host: Host = NOTHING
+    gang: str = ""
+    # Known once it is bound.
+    priority: int = 0
+    leaving: bool = False  # it is being deleted
+    # Of an earmark: the pods that must end first. What they hold is left out of its charge.
+    victims: tuple[str, ...] = ()
+    # Its pod was deleted by force, and its containers may still be running.
+    deleted: bool = False
+
+
+class _Change(Struct, frozen=True, tag_field="kind"):
+    """Sets one entry to a whole new value, so a change that is applied twice does no harm."""
+
+
+class NodeChange(_Change, frozen=True, tag="node"):
+    name: str
+    inventory: Inventory | None
+
+
+class QuotaChange(_Change, frozen=True, tag="quota"):
+    namespace: str
+    limits: dict[str, Limit]
+
+
+class ClaimChange(_Change, frozen=True, tag="claim"):
+    uid: str
+    claim: Claim | None
+
+
+class HostChange(_Change, frozen=True, tag="host"):
+    name: str
+    spare: Host | None  # the node's allocatable, less the requests of pods that have no claim
+
+
+class SampleChange(_Change, frozen=True, tag="sample"):
+    slot: Annotated[int, Meta(ge=0, lt=SAMPLE_SIZE)]
+    shape: Shape | None
+
+
+Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
+
+
+class Accounts:
+    def __init__(self, on_node_touched: Callable[[str], object] = lambda node: None) -> None:
+        self.nodes: dict[str, Inventory] = {}
+        self.limits: dict[str, dict[str, Limit]] = {}
+        self.claims: dict[str, Claim] = {}
+        # The inner mappings are replaced and never edited, so a shallow copy is a snapshot.
+        self.loads: dict[str, dict[str, Load]] = {}
+        self.used: dict[str, dict[str, int]] = {}
+        self.spare: dict[str, Host] = {}
+        self.sample: dict[int, Shape] = {}
+        self.samples_taken = 0
+        self.narrowed: set[str] = set()  # the namespaces with a limit on only some cards or pods
+        self.victims: dict[str, str] = {}  # with whom each gives way to
+        self._gangs: dict[tuple[str, str], set[str]] = {}
+        self._hosted: dict[str, Host] = {}
+        self._touched = on_node_touched
+
+    def apply(self, change: Change) -> Change:
+        """Returns the change that undoes it."""
+        match change:
+            case ClaimChange():
+                old = _swap(self.claims, change.uid, change.claim)
+                if old is not None:
+                    self._charge(old, refund=True)
+                if change.claim is not None:
+                    self._charge(change.claim, refund=False)
+                return ClaimChange(change.uid, old)
+            case NodeChange(name, inventory):
+                self._touched(name)
+                return NodeChange(name, _swap(self.nodes, name, inventory))
+            case QuotaChange(namespace, limits):
+                self.narrowed.discard(namespace)
+                if any(limit.of for limit in limits.values()):
+                    self.narrowed.add(namespace)
+                return QuotaChange(namespace, _swap(self.limits, namespace, limits) or {})
+            case HostChange(name, spare):
+                if (before := _swap(self.spare, name, spare)) != spare:
+                    self._touched(name)
+                return HostChange(name, before)
+            case SampleChange(slot, shape):
+                self.samples_taken += 1
+                return SampleChange(slot, _swap(self.sample, slot, shape))
+
+    @contextmanager
+    def what_if(self, changes: Iterable[Change] = ()) -> Iterator[Callable[[Change], None]]:
+        """Applies the changes, and any passed to the function that it yields, until the block ends."""
+        undo = [self.apply(change) for change in changes]
+        try:
+            yield lambda change: undo.append(self.apply(change))
+        finally:
+            for change in reversed(undo):
+                self.apply(change)
+
+    def without(self, uids: Iterable[str]) -> list[Change]:
+        return [ClaimChange(uid, None) for uid in uids if uid in self.claims]
+
+    def room(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
+        """Under the limits that count a pod with these traits; by default, under all."""
+        if namespace not in self.limits:
+            return ()
+        used = self.used.get(namespace, {})
+        return tuple(
+            Headroom(resource, limit.amount - used.get(resource, 0), limit)
+            for resource, limit in self.limits[namespace].items()
+            if traits is None or limit.covers(traits)
+        )
+
+    def cards(self, node: str) -> Mapping[str, Card]:
+        """The cards that a node registers, by id."""
+        return self.nodes[node].by_id if node in self.nodes else {}
+
+    def site(self, node: str, room: QuotaHeadroom) -> NodeUsage:
+        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), room)
+
+    def free_host(self, node: str) -> Host | None:
+        spare = self.spare.get(node)
+        return spare and spare - self._hosted.get(node, NOTHING)
+
+    def can_host(self, node: str, wanted: Host) -> bool:
+        free = self.free_host(node)
+        return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
+
+    def members(self, namespace: str, gang: str) -> list[Claim]:
+        return [self.claims[uid] for uid in sorted(self._gangs.get((namespace, gang), ()))]
+
+    def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
+        """Whether a member is bound and staying, or its Binding has been allowed."""
+        members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
+        return any(self.stays(claim) and claim.uid != besides for claim in members)
+
+    def stays(self, claim: Claim) -> bool:
+        """A victim does not count, or the first replacement would join a gang that is about to go."""
+        return claim.state is not State.HELD and not claim.leaving and claim.uid not in self.victims
+
+    def _index(self, claim: Claim, *, refund: bool) -> None:
+        for victim in claim.victims:
+            # Replies and the journal can bring a replica two earmarks for a moment.
+            if not refund or self.victims.get(victim) == claim.uid:
+                _swap(self.victims, victim, None if refund else claim.uid)
+        if claim.gang:
+            members = self._gangs.setdefault((claim.namespace, claim.gang), set())
+            (members.discard if refund else members.add)(claim.uid)
+            if not members:
+                del self._gangs[claim.namespace, claim.gang]
+
+    def _charge(self, claim: Claim, *, refund: bool) -> None:
+        _add(self.loads, claim.node, claim.cards, IDLE, refund)
+        _add(self.used, claim.namespace, claim.quota, 0, refund)
+        if claim.host != NOTHING:
+            add_to(self._hosted, claim.node, NOTHING - claim.host if refund else claim.host)
+        if claim.gang or claim.victims:
+            self._index(claim, refund=refund)
+        self._touched(claim.node)
+
+
+def _swap(entries: dict[_Key, _Value], key: _Key, value: _Value | None) -> _Value | None:
+    old = entries.pop(key, None)
+    if value:
+        entries[key] = value
+    return old
+
+
+def _add(
+    totals: dict[str, dict[str, _Amount]], key: str, amounts: dict[str, _Amount], zero: _Amount, refund: bool
+) -> None:
+    updated = totals[key].copy() if key in totals else {}
+    for name, amount in amounts.items():
+        before = updated.pop(name, zero)
+        if (after := before - amount if refund else before + amount) != zero:
+            updated[name] = after
+    _swap(totals, key, updated)

@@ -1,0 +1,51 @@
+"""The claim that a set of grants comes to, for the writer and for those who plan on a replica."""
+
+from msgspec.structs import replace
+
+from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.api.accounting import Reserve
+from tonnage.model.charge import covering, peak
+from tonnage.model.devices import Grant
+from tonnage.model.host import NOTHING
+from tonnage.model.scopes import Traits
+from tonnage.vendors.quota_charges import QuotaCharges
+
+
+def hold(
+    accounts: Accounts, quota_charges: QuotaCharges, request: Reserve, grants: tuple[Grant, ...]
+) -> Claim:
+    demand = request.demand
+    claim = Claim(
+        request.uid,
+        request.namespace,
+        request.name,
+        request.node,
+        State.HELD,
+        grants,
+        peak(grants),
+        quota_charges.cost(grants, accounts.cards(request.node)),
+        host=demand.host or NOTHING,
+        gang=demand.gang.name if demand.gang else "",
+    )
+    return (
+        priced(accounts, quota_charges, claim, demand.traits)
+        if request.namespace in accounts.narrowed
+        else claim
+    )
+
+
+def priced(accounts: Accounts, quota_charges: QuotaCharges, claim: Claim, traits: Traits) -> Claim:
+    """With its share of each limit that counts only some cards or pods, as the limits and cards now are."""
+    cards, room = accounts.cards(claim.node), accounts.room(claim.namespace, traits)
+    if claim.state in (State.HELD, State.BINDING) and claim.grants:
+        return replace(claim, quota=quota_charges.cost(claim.grants, cards, room))
+    plain = {name: amount for name, amount in claim.quota.items() if name in quota_charges.resources}
+    billed = quota_charges.billed(claim.grants, cards, init_done=claim.shrunk)
+    if claim.state is not State.MOVING:
+        return replace(claim, quota=quota_charges.shares(plain, covering(claim.cards, billed), cards, room))
+    # It holds both sets of cards, but will use only one.
+    old = quota_charges.shares(plain, billed, cards, room)
+    new = quota_charges.shares(
+        plain, quota_charges.billed(claim.target, cards, init_done=claim.shrunk), cards, room
+    )
+    return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})

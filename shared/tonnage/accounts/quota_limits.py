@@ -1,0 +1,89 @@
+"""From a namespace's ResourceQuotas to the limit on each of its accounts."""
+
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from tonnage.model import keys
+from tonnage.model.objects import ResourceQuota
+from tonnage.model.quota import Limit
+from tonnage.model.scopes import describe, read_models
+from tonnage.vendors.amounts import quantity
+from tonnage.vendors.base import Vendor
+from tonnage.vendors.quota_charges import QuotaCharges
+
+# Every claim under a narrowed account repeats its name, and must fit in a message. Past either of these, a
+# limit counts every pod and card, which errs on the safe side.
+LONGEST_NARROWING = 512
+MOST_NARROWED = 64
+
+MAX_LIMIT = 2**53
+# Counted in MiB, this would be thousands of the largest cards. Counted in bytes, it is a small slice.
+_LEAST_BYTES = 500_000_000
+
+PREFIX = "limits."
+
+
+def read_limits(quota: ResourceQuota, quota_charges: QuotaCharges) -> dict[str, Limit]:
+    """The limits that one ResourceQuota sets, by account."""
+    name, stated, which = quota.metadata.name, amounts(quota, quota_charges), narrowing(quota)
+    if not 0 < len(which) <= LONGEST_NARROWING:
+        return {resource: Limit(amount, name) for resource, amount in stated.items()}
+    models, scopes = models_of(quota), quota.spec.all_scopes
+    return {f"{of}[{which}]": Limit(amount, name, of, models, scopes) for of, amount in stated.items()}
+
+
+def amounts(quota: ResourceQuota, quota_charges: QuotaCharges) -> dict[str, int]:
+    """By resource: how much one ResourceQuota allows, with memory in MiB."""
+    found = {}
+    for resource, vendor in quota_charges.resources.items():
+        if (text := quota.spec.hard.get(PREFIX + resource)) is not None:
+            # The API server stores only quantities, so one that cannot be parsed is too large.
+            value = quantity(text)
+            amount = MAX_LIMIT if value is None else math.floor(value * unit(resource, text, vendor))
+            found[resource] = min(max(amount, 0), MAX_LIMIT)
+    return found
+
+
+def unit(resource: str, text: str | int, vendor: Vendor) -> Fraction:
+    """What 1 stands for in a limit that is written as `text`: so many MiB, or else one card or core."""
+    if resource != vendor.spec.memory_resource:
+        return Fraction(1)
+    value = quantity(text) or Fraction(1)
+    return Fraction(1, 2**20) if is_bytes(text) else vendor.mebibytes(value) / value
+
+
+def is_bytes(text: str | int) -> bool:
+    """Whether a memory limit is a size such as `16Gi`. Read as that many MiB, it would limit nothing."""
+    value = quantity(text) or Fraction(0)
+    # The API server respells 0.4Gi as 429496729600m.
+    respelt = value.denominator > 1 and value >= 2**20
+    return respelt or str(text).endswith(("Mi", "Gi", "Ti", "Pi", "Ei")) or value >= _LEAST_BYTES
+
+
+def models_of(quota: ResourceQuota) -> tuple[str, ...]:
+    return read_models(quota.metadata.annotations.get(keys.DEVICE_TYPE, ""))
+
+
+def narrowing(quota: ResourceQuota) -> str:
+    """What its accounts have in brackets. It is empty for a quota that counts every pod and card."""
+    scopes = sorted(map(describe, quota.spec.all_scopes))
+    return "; ".join(filter(None, ("|".join(models_of(quota)), *scopes)))
+
+
+def lowest_of(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], set[str]]:
+    """The limits of a namespace with these quotas; and the names of those that had to be widened."""
+    lowest = _lowest(pair for name in sorted(quotas) for pair in quotas[name].items())
+    excess = [lowest.pop(name) for name in [name for name in lowest if lowest[name].of][MOST_NARROWED:]]
+    if not excess:
+        return lowest, set()
+    widened = ((limit.of, Limit(limit.amount, limit.source)) for limit in excess)
+    return _lowest([*lowest.items(), *widened]), {limit.source for limit in excess}
+
+
+def _lowest(limits: Iterable[tuple[str, Limit]]) -> dict[str, Limit]:
+    lowest: dict[str, Limit] = {}
+    for account, limit in limits:
+        if account not in lowest or limit.amount < lowest[account].amount:
+            lowest[account] = limit
+    return lowest

@@ -1,0 +1,87 @@
+"""Node locks, through which device plugins learn which pod they are serving, and when each may be cleared."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tonnage.ledger.pod_info import PodInfo
+from tonnage.model import keys
+
+_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
+_NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
+_LOCK = re.compile(rf"({_TIME})(?:,({_NAME}),({_NAME}))?", re.ASCII)
+_STAMP = re.compile(r"([0-9]{1,20}),([^,]{1,253}),(.*)")
+_STAMPS = {
+    keys.LOCK: keys.LOCK_STAMP,
+    keys.MLU_LOCK: keys.MLU_LOCK_STAMP,
+    keys.VENDORS_LOCK: keys.VENDORS_LOCK_STAMP,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Lock:
+    value: str
+    time: str = ""  # empty if the value cannot be parsed
+    # The pod. An old plugin's lock names none, and Cambricon's only in the stamp.
+    namespace: str = ""
+    name: str = ""
+    # From the stamp beside the lock, so known only for locks that Tonnage took.
+    uid: str = ""
+    version: int = 0
+    key: str = keys.LOCK
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether it names no pod, and so only keeps every scheduler from binding to the node."""
+        return self.key == keys.LOCK and bool(self.time) and not self.name
+
+    @property
+    def confirmation(self) -> str:
+        """What the node's agent writes to say that it is ready for this lock's Binding."""
+        return f"{self.version},{self.uid},{self.value}"
+
+
+def read_locks(annotations: Mapping[str, str]) -> dict[str, Lock]:
+    return {key: lock for key in _STAMPS if (lock := read_lock(annotations, key))}
+
+
+def read_lock(annotations: Mapping[str, str], key: str = keys.LOCK) -> Lock | None:
+    value = annotations.get(key)
+    if value is None:
+        return None
+    lock = _LOCK.fullmatch(value)
+    if lock is None:
+        return Lock(value, key=key)
+    stamp = _STAMP.fullmatch(annotations.get(_STAMPS[key], ""))
+    # A plugin that unlocks leaves the stamp behind, so a stamp counts only for the value that it repeats.
+    if stamp and (full := _LOCK.fullmatch(stamp[3])) and _value(stamp[3], key) == value:
+        return Lock(value, lock[1], full[2] or "", full[3] or "", stamp[2], int(stamp[1]), key)
+    return Lock(value, lock[1], lock[2] or "", lock[3] or "", key=key)
+
+
+def write_lock(
+    time: str, namespace: str, name: str, uid: str, version: int, key: str = keys.LOCK
+) -> dict[str, str]:
+    """The annotations that lock a node for a Binding which will carry the pod's `version`."""
+    full = f"{time},{namespace},{name}"
+    return {key: _value(full, key), _STAMPS[key]: f"{version},{uid},{full}"}
+
+
+def _value(full: str, key: str) -> str:
+    """Cambricon's plugin takes a bare time."""
+    return full.partition(",")[0] if key == keys.MLU_LOCK else full
+
+
+def spent(lock: Lock, node: str, pod: PodInfo) -> str | None:
+    """Why no plugin can need the lock any more, if this view of the pod that it names proves so."""
+    if pod.ended:
+        return "its pod has ended"
+    if lock.uid and pod.uid != lock.uid:
+        return "its pod is gone"
+    if pod.node and pod.node != node:
+        return "its pod is on another node"
+    if pod.node:
+        # Another vendor's success says nothing of Cambricon's plugin.
+        done = pod.started if lock.key == keys.MLU_LOCK else pod.allocated
+        return "its pod is past allocation" if done else None
+    return "its Binding can no longer land" if lock.uid and pod.version > lock.version else None

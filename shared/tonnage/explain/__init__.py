@@ -1,0 +1,1 @@
+"""Works out why a pod waits, and what would let it start."""

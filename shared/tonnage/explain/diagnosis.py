@@ -1,0 +1,175 @@
+"""Tries a pod on every node, and says how each refused it and by how much."""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from tonnage.model.charge import Loads, beside
+from tonnage.model.devices import IDLE, Ask, Card, Demand, Grant, Inventory, Load
+from tonnage.model.quota import QuotaHeadroom
+from tonnage.model.reasons import Reason
+from tonnage.placement import rules
+from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.fit import Grants, fit
+from tonnage.placement.refusal import Refusal
+from tonnage.placement.search import NodeUsage
+from tonnage.vendors.registry import Vendors
+
+T = TypeVar("T")
+# Work that pauses after every fit, so that whoever drives it can serve others meanwhile.
+Steps: TypeAlias = Generator[None, None, T]
+
+NAMED = 20
+# For a pod that is only imagined. A fit cannot pause, and what a short search finds, a full one finds too.
+TRIAL_LOOKS = 500
+_TALLY = re.compile(r"(\d+)/\d+ (\w+)")
+
+
+def complete(steps: Steps[T]) -> T:
+    """For a caller that has nobody else to serve."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+class Group(Struct, frozen=True):
+    """Nodes that refused one container for the same reasons."""
+
+    reasons: dict[str, int]  # with how many cards each refused; 0 where it is about the node
+    container: str
+    count: int
+    nodes: list[str]  # the first few
+
+
+class Miss(Struct, frozen=True):
+    """What a node lacks on the worst of the cards that would serve a container best."""
+
+    node: str
+    container: str
+    cards: list[str]
+    memory: int
+    cores: int
+    slots: int
+    share: float  # the three together, as a part of the card
+
+
+@dataclass(frozen=True)
+class ClusterSnapshot:
+    """One instant of the ledger, as one namespace meets it."""
+
+    vendors: Vendors
+    nodes: Mapping[str, Inventory]
+    loads: Mapping[str, Loads]
+    room: QuotaHeadroom
+
+    def site(self, node: str, room: QuotaHeadroom = ()) -> NodeUsage:
+        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), room)
+
+    def fit(self, demand: Demand, site: NodeUsage, effort: SearchBudget) -> Steps[Grants | Refusal]:
+        yield
+        return fit(demand, site, self.vendors, effort)
+
+    def first_fit(self, demand: Demand, nodes: Iterable[str], room: QuotaHeadroom) -> Steps[str | None]:
+        effort = SearchBudget(TRIAL_LOOKS)
+        for node in nodes:
+            if not isinstance((yield from self.fit(demand, self.site(node, room), effort)), Refusal):
+                return node
+        return None
+
+
+@dataclass
+class Diagnosis:
+    fitting: list[str] = field(default_factory=list)
+    # By node: what the pod would cost there, where only the quota is in the way.
+    costs: dict[str, dict[str, int]] = field(default_factory=dict)
+    misses: list[Miss] = field(default_factory=list)
+    # By container and reasons.
+    refused: dict[tuple[str, tuple[str, ...]], list[str]] = field(default_factory=dict)
+    _cards: dict[tuple[str, tuple[str, ...]], Counter[str]] = field(default_factory=dict)
+
+    def add(self, node: str, refusal: Refusal) -> None:
+        counts = {name: int(count) for count, name in _TALLY.findall(refusal.reasons)} or {refusal.reasons: 0}
+        key = refusal.ask.name if refusal.ask else "", tuple(sorted(counts))
+        self.refused.setdefault(key, []).append(node)
+        self._cards.setdefault(key, Counter()).update(counts)
+
+    def groups(self) -> list[Group]:
+        """The largest first."""
+        groups = (
+            Group(dict(sorted(self._cards[key].items())), key[0], len(nodes), nodes[:NAMED])
+            for key, nodes in self.refused.items()
+        )
+        return sorted(groups, key=lambda group: -group.count)
+
+    def nearest(self) -> Miss | None:
+        """None if some node lacks nothing."""
+        if self.fitting or self.costs:
+            return None
+        return min(self.misses, key=lambda miss: miss.share, default=None)
+
+
+def survey(fleet: ClusterSnapshot, demand: Demand, nodes: Iterable[str]) -> Steps[Diagnosis]:
+    found, effort = Diagnosis(), SearchBudget()
+    for node in nodes:
+        outcome = yield from fleet.fit(demand, fleet.site(node, fleet.room), effort)
+        if not isinstance(outcome, Refusal):
+            found.fitting.append(node)
+            continue
+        found.add(node, outcome)
+        if outcome.shortfall is not None:
+            # The quota is checked before a card's room, and so hides what else is wrong.
+            outcome = yield from fleet.fit(demand, fleet.site(node), effort)
+        if not isinstance(outcome, Refusal):
+            found.costs[node] = fleet.vendors.quota_charges.cost(outcome, fleet.nodes[node].by_id, fleet.room)
+        elif outcome.ask and (miss := (yield from _miss(fleet, demand, outcome.ask, node, effort))):
+            found.misses.append(miss)
+    return found
+
+
+def _miss(
+    fleet: ClusterSnapshot, demand: Demand, ask: Ask, node: str, effort: SearchBudget
+) -> Steps[Miss | None]:
+    """None where more room would not help, for the cards are too few or of the wrong kind."""
+    earlier: Sequence[Grant] = ()
+    site, vendor = fleet.site(node), fleet.vendors[ask.vendor]
+    if asks := tuple(a for a in demand.asks if a.vendor == ask.vendor and a.container < ask.container):
+        placed = yield from fleet.fit(Demand(asks, demand.policy), site, effort)
+        earlier = () if isinstance(placed, Refusal) else placed
+    own = beside(ask.container, ask.role, earlier)
+    gaps = []
+    for card in fleet.nodes[node].cards:
+        if card.vendor == ask.vendor and rules.unsuitable(card, ask.selector) is None:
+            load = site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)
+            if not isinstance(grant := vendor.size(ask, card), Reason):
+                gaps.append((card, _gap(card, load + grant.load)))
+    best = sorted(gaps, key=lambda pair: _share(*pair))[: ask.count]
+    short = [(card, gap) for card, gap in best if gap != IDLE]
+    if len(best) < ask.count or not short:
+        return None
+    card, gap = short[-1]
+    for _, other in short:
+        gap |= other
+    ids = [card.id for card, _ in short]
+    return Miss(node, ask.name, ids, gap.memory, gap.cores, gap.slots, round(_share(card, gap), 6))
+
+
+def _gap(card: Card, load: Load) -> Load:
+    return Load(
+        max(load.slots - card.slots, 0), max(load.memory - card.memory, 0), max(load.cores - card.cores, 0)
+    )
+
+
+def _share(card: Card, gap: Load) -> float:
+    parts = (gap.slots, card.slots), (gap.memory, card.memory), (gap.cores, card.cores)
+    return sum(part / max(whole, 1) for part, whole in parts)

@@ -1,0 +1,288 @@
+"""What would make a refused pod fit. Nothing is suggested until the real fit has accepted it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tonnage.explain.diagnosis import NAMED, TRIAL_LOOKS, ClusterSnapshot, Diagnosis, Steps, listed
+from tonnage.explain.smaller_request import Dial, Shrinker, Smaller, demand_of
+from tonnage.model import keys
+from tonnage.model.charge import Loads
+from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
+from tonnage.model.objects import Pod
+from tonnage.model.policy import Policy
+from tonnage.model.quota import Amounts, Headroom, QuotaHeadroom, shortfall
+from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.refusal import Refusal
+from tonnage.placement.search import NodeUsage
+
+_PER_KIND = 4  # nodes tried, of each way of being close
+_GROUPS = 16
+_DIALS: tuple[Dial, ...] = ("memory", "cores", "count")
+
+
+class Change(Struct, frozen=True):
+    kind: Literal["limit", "annotation", "quota", "pods", "cards", "node", "unlock", "constraints"]
+    text: str
+    key: str = ""  # a resource or an annotation
+    value: int = 0  # as it would be written; or how many pods, cards or nodes
+    names: list[str] = []  # of containers, a quota, or the first few pods, cards or nodes
+
+
+class Suggestion(Struct, frozen=True):
+    """With all of these changes, the pod fits this node."""
+
+    node: str
+    changes: list[Change]
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    name: str  # as NAMESPACE/POD
+    cards: Loads
+    quota: Amounts  # what it costs the waiting pod's namespace
+
+
+@dataclass(frozen=True)
+class Adviser:
+    fleet: ClusterSnapshot
+    pod: Pod
+    demand: Demand
+    found: Diagnosis
+    tenants: Callable[[Sequence[str]], Steps[Mapping[str, list[Tenant]]]]
+
+    def advise(self, locked: Sequence[str], ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
+        """`locked` nodes have room. `ruled_out` ones were not offered."""
+        near = self._shortlist()
+        suggestions = [
+            *(yield from self._more_quota()),
+            *(yield from self._unlocked(locked)),
+            *(yield from self._elsewhere(ruled_out)),
+            *(yield from self._smaller(near)),
+            *(yield from self._less_choosy()),
+            *(yield from self._repaired()),
+            *(yield from self._vacated(near)),
+        ]
+        if not (self.found.costs or locked):
+            suggestions += yield from self._new_node(near)
+        return suggestions
+
+    def _shortlist(self) -> list[str]:
+        found = self.found
+        orders = (
+            sorted(found.misses, key=lambda miss: miss.share),
+            sorted(found.misses, key=lambda miss: (bool(miss.cores or miss.slots), miss.memory)),
+            sorted(found.misses, key=lambda miss: (bool(miss.memory or miss.slots), miss.cores)),
+        )
+        near = list(found.costs)[:_PER_KIND] + [miss.node for order in orders for miss in order[:_PER_KIND]]
+        groups = sorted(found.refused.values(), key=len, reverse=True)[:_GROUPS]
+        near += (min(nodes, key=lambda node: len(self.fleet.loads.get(node, ()))) for nodes in groups)
+        return [node for node in dict.fromkeys(near) if node in self.fleet.nodes]
+
+    def _checked(
+        self, changes: list[Change], demand: Demand, node: str, site: NodeUsage, looks: int = TRIAL_LOOKS
+    ) -> Steps[list[Suggestion]]:
+        """One suggestion, with a higher quota if it needs that too; or none."""
+        outcome = yield from self.fleet.fit(demand, site, SearchBudget(looks))
+        if isinstance(outcome, Refusal) and outcome.shortfall is not None:
+            grants = yield from self.fleet.fit(
+                demand, NodeUsage(site.inventory, site.loads, ()), SearchBudget(looks)
+            )
+            if not isinstance(grants, Refusal):
+                cost = self.fleet.vendors.quota_charges.cost(grants, self.fleet.nodes[node].by_id, site.room)
+                room, raises = self._raised(site.room, cost)
+                changes = changes + raises
+                outcome = yield from self.fleet.fit(
+                    demand, NodeUsage(site.inventory, site.loads, room), SearchBudget(looks)
+                )
+        return [] if isinstance(outcome, Refusal) else [Suggestion(node, changes)]
+
+    def _as_it_is(self, changes: list[Change], demand: Demand, node: str) -> Steps[list[Suggestion]]:
+        return self._checked(
+            changes, demand, node, self.fleet.site(node, self.fleet.room), SearchBudget().looks
+        )
+
+    def _raised(self, room: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
+        units = {v.spec.memory_resource: v.mebibytes(Fraction(1)) for v in self.fleet.vendors}
+        after, changes = [], []
+        for each in room:
+            if shortfall(cost, (each,)):
+                resource = each.limit.of or each.resource
+                used, unit = each.limit.amount - each.free, units.get(resource, Fraction(1))
+                value = max(math.ceil((used + cost[each.resource]) / unit), 1)
+                limit = replace(each.limit, amount=int(value * unit))
+                each = Headroom(each.resource, limit.amount - used, limit)
+                text = f"raise limits.{resource} in quota {limit.source} to {value}"
+                changes.append(Change("quota", text, resource, value, [limit.source]))
+            after.append(each)
+        return tuple(after), changes
+
+    def _more_quota(self) -> Steps[list[Suggestion]]:
+        if not (costs := self.found.costs):
+            return []
+        return (yield from self._as_it_is([], self.demand, min(costs, key=lambda n: sum(costs[n].values()))))
+
+    def _unlocked(self, locked: Sequence[str]) -> Steps[list[Suggestion]]:
+        if not locked:
+            return []
+        text = f"check the device plugin on {locked[0]}, which has not taken the last pod sent to it"
+        change = Change("unlock", text, "", len(locked), list(locked[:NAMED]))
+        return (yield from self._as_it_is([change], self.demand, locked[0]))
+
+    def _elsewhere(self, ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
+        if (node := (yield from self.fleet.first_fit(self.demand, ruled_out, ()))) is None:
+            return []
+        text = f"get kube-scheduler to accept {node}, which it ruled out"
+        if self.fleet.nodes[node].unschedulable:
+            text += "; it is cordoned"
+        return (yield from self._as_it_is([Change("constraints", text, "", 1, [node])], self.demand, node))
+
+    def _smaller(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+        ways: list[list[Smaller]] = []
+        # Only if no request gets past the quota is it worth changing both.
+        for room in dict.fromkeys((self.fleet.room, () if not self.found.costs else self.fleet.room)):
+            for vendor in self.fleet.vendors.of(self.demand.asks):
+                shrinker, own = Shrinker(self.fleet, vendor, self._policy, near, room), {}
+                for dial in _DIALS:
+                    own[dial] = yield from shrinker.largest(self.pod, dial)
+                ways += ([smaller] for smaller in own.values() if smaller)
+                if not (own["memory"] or own["cores"]) and (pair := (yield from shrinker.both(self.pod))):
+                    ways.append(pair)
+            if ways:
+                break
+        suggestions = []
+        for way in ways:
+            if demand := demand_of(self.fleet, way[-1].pod, self._policy):
+                suggestions += yield from self._as_it_is(list(map(_limit, way)), demand, way[-1].node)
+        return suggestions
+
+    def _less_choosy(self) -> Steps[list[Suggestion]]:
+        refused = [node for nodes in self.found.refused.values() for node in nodes]
+        meta, suggestions = self.pod.metadata, []
+        for key in () if self.found.costs else self._choosy_keys():
+            yield
+            rest = {name: value for name, value in meta.annotations.items() if name != key}
+            demand = demand_of(
+                self.fleet, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy
+            )
+            if demand is None or demand == self.demand:
+                continue
+            if node := (yield from self.fleet.first_fit(demand, refused, ())):
+                change = Change("annotation", f"remove the pod's annotation {key}", key)
+                suggestions += yield from self._as_it_is([change], demand, node)
+        return suggestions
+
+    def _choosy_keys(self) -> list[str]:
+        """Those in its vendors' domains. A pod can have any number of others."""
+        domains = {"hami.io"}
+        for vendor in self.fleet.vendors.of(self.demand.asks):
+            names = (*vendor.spec.resources, *vendor.spec.selector_keys.ids)
+            domains |= {name.partition("/")[0] for name in names}
+        own = (key for key in self.pod.metadata.annotations if key.partition("/")[0] in domains)
+        return sorted(key for key in own if key not in (keys.NODE_POLICY, keys.SCORING_WEIGHTS))[:64]
+
+    @property
+    def _policy(self) -> Policy:
+        """To fall back on where an annotation is removed."""
+        policy = self.demand.policy
+        own = keys.GPU_POLICY in self.pod.metadata.annotations
+        return replace(policy, gpu=Policy().gpu) if own else policy
+
+    def _repaired(self) -> Steps[list[Suggestion]]:
+        effort = SearchBudget(TRIAL_LOOKS)
+        for node in (node for nodes in self.found.refused.values() for node in nodes):
+            yield
+            inventory = self.fleet.nodes.get(node)
+            closed = {c.id: c for c in inventory.cards if c.cordoned or not c.healthy} if inventory else {}
+            if inventory is None or not closed or node in self.found.costs:
+                continue
+            loads, whole = self.fleet.loads.get(node, {}), _opened(inventory, list(closed))
+            grants = yield from self.fleet.fit(self.demand, NodeUsage(whole, loads, ()), effort)
+            if not isinstance(grants, Refusal) and (ids := sorted({g.card for g in grants} & closed.keys())):
+                text = _how_to_open(node, [closed[id_] for id_ in ids])
+                change, site = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
+                return (
+                    yield from self._checked(
+                        [change], self.demand, node, NodeUsage(site, loads, self.fleet.room)
+                    )
+                )
+        return []
+
+    def _vacated(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+        """The fewest pods found whose ending would do. None of them can be left out."""
+        best: list[Suggestion] = []
+        for node, tenants in (yield from self.tenants(near[: 2 * _PER_KIND])).items():
+            for room in dict.fromkeys((self.fleet.room, ())):
+                if leaving := (yield from self._leaving(node, tenants, room)):
+                    names = sorted(tenant.name for tenant in leaving)
+                    text = f"wait for {listed(names)} to end"
+                    change = Change("pods", text, "", len(names), names[:NAMED])
+                    site = self._without(node, leaving, self.fleet.room)
+                    best += yield from self._checked([change], self.demand, node, site)
+                    break
+        return sorted(best, key=lambda each: (len(each.changes), each.changes[0].value))[:1]
+
+    def _leaving(self, node: str, tenants: list[Tenant], room: QuotaHeadroom) -> Steps[list[Tenant]]:
+        effort = SearchBudget(TRIAL_LOOKS)
+
+        def enough(leaving: list[Tenant]) -> Steps[bool]:
+            outcome = yield from self.fleet.fit(self.demand, self._without(node, leaving, room), effort)
+            return not isinstance(outcome, Refusal)
+
+        if not (yield from enough(tenants)):
+            return []
+        leaving = tenants
+        for tenant in sorted(tenants, key=lambda each: sum(load.memory for load in each.cards.values())):
+            if (yield from enough(rest := [other for other in leaving if other is not tenant])):
+                leaving = rest
+        return leaving
+
+    def _without(self, node: str, leaving: list[Tenant], room: QuotaHeadroom) -> NodeUsage:
+        loads, refund = dict(self.fleet.loads.get(node, {})), Counter[str]()
+        for tenant in leaving:
+            refund.update(tenant.quota)
+            for card, load in tenant.cards.items():
+                loads[card] -= load
+        freed = tuple(replace(each, free=each.free + refund[each.resource]) for each in room)
+        return NodeUsage(self.fleet.nodes[node], loads, freed)
+
+    def _new_node(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+        for node in near:
+            change = Change("node", f"add a node like {node}", "", 1, [node])
+            site = NodeUsage(self.fleet.nodes[node], {}, self.fleet.room)
+            if found := (yield from self._checked([change], self.demand, node, site)):
+                return found
+        return []
+
+
+def _limit(smaller: Smaller) -> Change:
+    where = f"container{'s' * (len(smaller.containers) > 1)} {listed(smaller.containers)}"
+    text = f"set {smaller.resource} to {smaller.value} in {where}"
+    return Change("limit", text, smaller.resource, smaller.value, smaller.containers)
+
+
+def _how_to_open(node: str, cards: Sequence[Card]) -> str:
+    steps = [
+        f"get the device plugin on {node} registered" if why == NO_PLUGIN else f"make node {node} Ready"
+        for why in sorted({card.closed for card in cards} - {""})
+    ]
+    verbs = {"uncordon" for card in cards if card.cordoned} | {"repair" for card in cards if card.failed}
+    if ids := [card.id for card in cards if card.cordoned or card.failed]:
+        steps.append(f"{' and '.join(sorted(verbs))} {listed(ids)} on {node}")
+    return " and ".join(steps)
+
+
+def _opened(inventory: Inventory, ids: list[str]) -> Inventory:
+    """The kubelet does not count an unhealthy card's slots as allocatable, and does once it is repaired."""
+    cards, allocatable = [], dict(inventory.allocatable)
+    for card in inventory.cards:
+        cards.append(replace(card, healthy=True, cordoned=False, closed="") if card.id in ids else card)
+        if card.id in ids and not card.healthy and card.vendor in allocatable:
+            allocatable[card.vendor] += card.slots
+    return replace(inventory, cards=tuple(cards), allocatable=allocatable)

@@ -1,0 +1,50 @@
+"""What each node with cards has left of its CPU and memory, after the pods that hold no cards."""
+
+from collections.abc import Set
+
+from tonnage.accounts.accounts import HostChange
+from tonnage.ledger.state import WriterState
+from tonnage.model.host import NOTHING, Host, add_to, host_of, requested
+from tonnage.model.objects import Node, Pod
+
+
+class Hosts:
+    def __init__(self, desk: WriterState) -> None:
+        self._desk = desk
+        self._allocatable: dict[str, Host] = {}
+        self._taken: dict[str, Host] = {}
+        # By pod UID: its node and its request.
+        self._tenants: dict[str, tuple[str, Host]] = {}
+
+    def node_seen(self, node: Node) -> None:
+        name, allocatable = node.metadata.name, host_of(node.status.allocatable)
+        if name in self._desk.accounts.nodes and allocatable != NOTHING:
+            self._allocatable[name] = allocatable
+        else:
+            self._allocatable.pop(name, None)
+        self._publish(name)
+
+    def pod_seen(self, pod: Pod) -> None:
+        """Call it once the pod has its claim, if it is to have one."""
+        uid, node, desk = pod.metadata.uid, pod.spec.node_name, self._desk
+        if not node or pod.ended or uid in desk.accounts.claims or uid in desk.gone:
+            self.pod_gone(uid)
+        elif (tenant := (node, requested(pod.spec))) != (before := self._tenants.get(uid)):
+            self._tenants[uid] = tenant
+            self._take(node, tenant[1] - (before[1] if before else NOTHING))
+
+    def pod_gone(self, uid: str) -> None:
+        if (tenant := self._tenants.pop(uid, None)) is not None:
+            self._take(tenant[0], NOTHING - tenant[1])
+
+    def known(self) -> Set[str]:
+        """The UIDs of the pods that are counted here."""
+        return self._tenants.keys()
+
+    def _take(self, node: str, more: Host) -> None:
+        add_to(self._taken, node, more)
+        self._publish(node)
+
+    def _publish(self, node: str) -> None:
+        allocatable = self._allocatable.get(node)
+        self._desk.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NOTHING)))

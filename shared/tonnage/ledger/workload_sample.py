@@ -1,0 +1,63 @@
+"""Keeps a sample of the newest device pods, placed or not, from which `tight` learns the workload."""
+
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from tonnage.accounts.accounts import SAMPLE_SIZE, SampleChange
+from tonnage.ledger.pod_info import PodInfo
+from tonnage.ledger.state import WriterState
+from tonnage.model.devices import ANY_CARD, Ask, Role, Selector, Shape
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.vendors.selectors import read_selector
+
+_MOST_TYPES = 8
+_LONGEST_TYPE = 64
+
+
+class Sampler:
+    """A pod's UID picks its slot, and the newest keeps it, so a takeover's list may come in any order."""
+
+    def __init__(self, desk: WriterState) -> None:
+        self._desk = desk
+        self._versions = [0] * SAMPLE_SIZE
+        self._deferred: dict[int, tuple[Pod, PodInfo]] = {}
+
+    def offer(self, pod: Pod, view: PodInfo) -> None:
+        slot = crc32(view.uid.encode()) % SAMPLE_SIZE
+        if not view.asks or view.version <= self._versions[slot]:
+            return
+        self._versions[slot] = view.version
+        if self._desk.outcome.quiet:
+            self._deferred[slot] = pod, view
+        else:
+            self._deferred.pop(slot, None)
+            self._write(slot, pod, view)
+
+    def flush(self) -> None:
+        """Of a takeover's list, only the last in each slot is worth the work."""
+        for slot, (pod, view) in self._deferred.items():
+            self._write(slot, pod, view)
+        self._deferred.clear()
+
+    def _write(self, slot: int, pod: Pod, view: PodInfo) -> None:
+        ask = max(view.asks, key=_size)
+        ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
+        self._desk.write(SampleChange(slot, Shape(ask, view.host)))
+
+    def _types(self, pod: Pod, ask: Ask) -> Selector:
+        keys = self._desk.vendors[ask.vendor].spec.selector_keys
+        try:
+            own = read_selector(pod.metadata.annotations, keys, strict=False)
+        except Invalid:
+            return ANY_CARD
+        return own if own is ANY_CARD else Selector(_few(own.types), _few(own.not_types))
+
+
+def _size(ask: Ask) -> tuple[bool, int, int]:
+    return ask.role is not Role.INIT, ask.count, ask.memory
+
+
+def _few(types: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each[:_LONGEST_TYPE] for each in types[:_MOST_TYPES])

@@ -1,0 +1,132 @@
+"""The node policy `tight`: how much more GPU a pod would strand on each node, for the recent workload.
+
+Free GPU is stranded for a pod that could not use it: its card is too full, or its node lacks cards, CPU or
+memory. That much is fragmentation gradient descent (Weng and others, USENIX ATC 2023). To it is added a part
+of the free GPU that the node's CPU or memory could not feed, however the pods came.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.devices import Ask, Role, Shape
+from tonnage.model.host import Host
+from tonnage.scheduling.node_arrays import CORES, KIND, MEMORY, SIZE, NodeArrays, Rows
+from tonnage.scheduling.workload_profile import Floats, WorkloadProfile
+
+# Packing is much the same anywhere from 0.1 to 0.5.
+_UNFED_WEIGHT = 0.2
+# Costs closer than this are a tie, which the node with the least free GPU wins.
+_STEP = 1e-4
+_CACHED_SHAPES = 256
+# Past this many slices, a pod is priced by its first ones.
+_MOST_SLICES = 16
+
+_Cards = NDArray[np.int64]
+
+
+class Fragmentation:
+    def __init__(self, grid: NodeArrays) -> None:
+        self._grid = grid
+        self._sample: Collection[Shape] = ()
+        self._layout = -1, -1
+        # By a pod's shape, for each row: the cost, and the row's version for which it holds.
+        self._costs: BoundedDict[tuple[tuple[Ask, ...], Host], tuple[NDArray[np.float64], _Cards]]
+        self._costs = BoundedDict(_CACHED_SHAPES)
+
+    def learn(self, sample: Collection[Shape]) -> None:
+        self._sample, self._layout = sample, (-1, -1)
+
+    def costs(self, asks: tuple[Ask, ...], host: Host, rows: Rows) -> NDArray[np.float64]:
+        """In whole cards. Only rows that have changed since a pod of this shape last came are worked out."""
+        versions = self._grid.versions
+        if self._layout != (len(versions), len(self._grid.kinds)):
+            self._start_again()
+        known = self._costs.get((asks, host)) or (np.zeros(len(versions)), np.full(len(versions), -1))
+        costs, held_at = self._costs[asks, host] = known
+        if (stale := rows[held_at[rows] != versions[rows]]).size:
+            costs[stale], held_at[stale] = self._price(asks, host, stale), versions[stale]
+        return costs[rows]
+
+    def _start_again(self) -> None:
+        height = len(self._grid.versions)
+        self._layout = height, len(self._grid.kinds)
+        self._mix = WorkloadProfile(self._sample, self._grid)
+        self._costs.clear()
+        # By group and row: how many cards would take a pod of the group, and the free GPU on those.
+        self._open, self._usable = np.zeros((2, len(self._mix.weights), height), np.float32)
+        self._free, self._stranded = np.zeros((2, height), np.float32)
+        self._surveyed_at = np.full(height, -1)
+
+    def _survey(self, rows: Rows) -> None:
+        cards = self._grid.cards[:, :, rows]
+        opened, usable = np.zeros((2, len(self._mix.weights), len(rows)), np.float32)
+        free = np.zeros(len(rows), np.float32)
+        for position in range(cards.shape[1]):
+            takes, room = self._offer(cards[:, position])
+            opened += takes
+            usable += takes * room
+            free += room
+        self._open[:, rows], self._usable[:, rows], self._free[rows] = opened, usable, free
+        self._stranded[rows] = self._measure(opened, usable, free, self._grid.hosts[:, rows])
+        self._surveyed_at[rows] = self._grid.versions[rows]
+
+    def _price(self, asks: tuple[Ask, ...], host: Host, rows: Rows) -> NDArray[np.float64]:
+        if (changed := rows[self._surveyed_at[rows] != self._grid.versions[rows]]).size:
+            self._survey(changed)
+        opened, usable, free = self._open.take(rows, 1), self._usable.take(rows, 1), self._free[rows]
+        for before, after in self._slices(asks, rows):
+            for card, sign in ((before, -1), (after, 1)):
+                takes, room = self._offer(card)
+                opened += takes * np.float32(sign)
+                usable += takes * (sign * room)
+                free += sign * room
+        hosts = self._grid.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
+        growth = self._measure(opened, usable, free, hosts) - self._stranded[rows]
+        tie_break = self._free[rows].astype(np.float64) / 1000
+        costs: NDArray[np.float64] = _STEP * (np.round(growth / _STEP) + tie_break)
+        return costs
+
+    def _slices(self, asks: tuple[Ask, ...], rows: Rows) -> Iterator[tuple[_Cards, _Cards]]:
+        """For each slice: the fullest card in each row that would take it, before and after."""
+        lasting = [ask for ask in asks if ask.role is not Role.INIT] or asks[:1]
+        cards, each_row, left = self._grid.cards.take(rows, 2), np.arange(len(rows)), _MOST_SLICES
+        for ask in lasting:
+            memory = np.broadcast_to(ask.memory or cards[SIZE] * ask.percent // 100, cards[SIZE].shape)
+            order = np.where(self._grid.roomy(ask, cards), cards[MEMORY], np.iinfo(np.int64).max)
+            for _ in range(min(ask.count, left)):
+                chosen = order.argmin(axis=0)
+                order[chosen, each_row] = np.iinfo(np.int64).max
+                before = cards[:, chosen, each_row]
+                after = before.copy()
+                after[MEMORY] -= memory[chosen, each_row]
+                after[CORES] -= ask.cores
+                # Of a card that is not measured in memory, a pod is taken to use all.
+                after[KIND] *= after[SIZE] > 0
+                cards[:, chosen, each_row] = after
+                left -= 1
+                yield before, after
+
+    def _offer(self, card: _Cards) -> tuple[NDArray[np.bool_], Floats]:
+        """Of one card in each row: whether it would take a pod of each group, and its free share."""
+        mix = self._mix
+        size, memory, cores = (card[column].astype(np.float32) for column in (SIZE, MEMORY, CORES))
+        room = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
+        # The largest percentage that, rounded down as a grant is, would still fit.
+        percent = (((card[MEMORY] + 1) * 100 - 1) // np.maximum(card[SIZE], 1)).astype(np.float32)
+        takes = mix.accepted.take(card[KIND], 1)
+        takes &= memory >= mix.memory
+        takes &= percent >= mix.percent
+        takes &= cores >= mix.cores
+        return takes, room
+
+    def _measure(self, opened: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
+        mix = self._mix
+        runs = (opened >= mix.count) & (hosts[0] >= mix.cpu) & (hosts[1] >= mix.host_memory)
+        unfed = np.maximum(free - (np.maximum(hosts, 0) / mix.appetite).min(axis=0), 0)
+        # Not a matrix product, which would wake BLAS's threads.
+        served = np.einsum("g,gr->r", mix.weights, usable * runs)
+        stranded: Floats = free - served + _UNFED_WEIGHT * unfed
+        return stranded

@@ -1,0 +1,114 @@
+"""Every node's free capacity in NumPy arrays, one row a node, which each change updates in place."""
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from tonnage.model.charge import Loads
+from tonnage.model.devices import IDLE, Ask, Card, Inventory, Selector
+from tonnage.model.host import Host
+from tonnage.placement import rules
+from tonnage.vendors.quota_charges import enlarge
+
+KIND, SIZE, MEMORY, CORES, SLICES, SLOTS = range(6)
+Rows = NDArray[np.intp]
+
+_UNKNOWN = Host(2**31, 2**31)
+# Plugins choose these names. Past this many, the rest are told apart only by the exact fit.
+_MAX_KINDS = 1024
+
+
+class NodeArrays:
+    """Row 0 stays empty and stands for every node without cards."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.names = [""]
+        # By column, card and row. A card that takes no more pods is of kind 0.
+        self.cards = np.zeros((6, 1, 16), np.int64)
+        self.hosts = np.zeros((2, 16), np.float32)  # free CPU and memory
+        self.fullness = np.zeros(16)  # from 0 to 30
+        self.versions = np.zeros(16, np.int64)  # a row's rises at each update
+        self.largest: dict[str, Card] = {}  # by vendor, of all the cards that there have been
+        self.smallest: dict[str, Card] = {}
+        self.stacking: set[str] = set()
+        # By vendor, type and mode: its number, counted from 1, and a card that stands for it.
+        self.kinds: dict[tuple[str, ...], tuple[int, Card]] = {}
+        # By node: its cards, their kinds, and their slots, cores and memory in all.
+        self._inventories: dict[str, tuple[Inventory, list[int], list[int]]] = {}
+        self._vacant: list[int] = []
+
+    def update(self, name: str, inventory: Inventory | None, loads: Loads, host: Host | None = None) -> None:
+        if inventory is None:
+            self._inventories.pop(name, None)
+            if (row := self.rows.pop(name, None)) is not None:
+                self.cards[:, :, row] = 0
+                self.versions[row] += 1
+                self._vacant.append(row)
+            return
+        row = self._row(name, len(inventory.cards))
+        if name not in self._inventories or self._inventories[name][0] is not inventory:
+            sizes = zip(*((card.slots, card.cores, card.memory) for card in inventory.cards), strict=True)
+            self._inventories[name] = inventory, list(map(self._kind, inventory.cards)), list(map(sum, sizes))
+            self.cards[:, :, row] = 0
+            self._note_sizes(inventory)
+        values, slots, cores, memory = [], 0, 0, 0
+        _, kinds, total = self._inventories[name]
+        for card, kind in zip(inventory.cards, kinds, strict=True):
+            load = loads.get(card.id, IDLE)
+            spare = card.slots - load.slots
+            is_open = card.healthy and not card.cordoned and spare > 0
+            # An instance can have fewer cores than were asked for.
+            free, slices = (100, spare) if card.stacks else (card.cores - load.cores, 1)
+            values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices, spare))
+            slots, cores, memory = slots + load.slots, cores + load.cores, memory + load.memory
+        self.cards[:, : len(values), row].T[:] = values
+        self.hosts[0, row], self.hosts[1, row] = (host or _UNKNOWN).cpu, (host or _UNKNOWN).memory
+        shares = zip((slots, cores, memory), total, strict=True)
+        self.fullness[row] = 10 * sum(part / whole for part, whole in shares if whole)
+        self.versions[row] += 1
+
+    def roomy(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """By card and row, of some rows of `cards`: whether the card might take one slice."""
+        roomy: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
+        roomy &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
+        roomy &= cards[CORES] >= ask.cores
+        return roomy
+
+    def accepted(self, vendor: str, selector: Selector) -> NDArray[np.bool_]:
+        """By kind: whether the selector might take such a card."""
+        kinds = (
+            card.vendor == vendor and (len(key) == 1 or rules.type_accepted(card, selector))
+            for key, (_, card) in self.kinds.items()
+        )
+        return np.array([False, *kinds])
+
+    def _kind(self, card: Card) -> int:
+        key: tuple[str, ...] = card.vendor, card.type, card.mode
+        if key not in self.kinds and len(self.kinds) >= _MAX_KINDS:
+            key = (card.vendor,)
+        return self.kinds.setdefault(key, (len(self.kinds) + 1, replace(card, profiles=())))[0]
+
+    def _note_sizes(self, inventory: Inventory) -> None:
+        enlarge(self.largest, inventory.cards)
+        for card in inventory.cards:
+            if card.memory < self.smallest.setdefault(card.vendor, card).memory:
+                self.smallest[card.vendor] = card
+            if card.stacks:
+                self.stacking.add(card.vendor)
+
+    def _row(self, name: str, cards: int) -> int:
+        if name not in self.rows:
+            if not self._vacant:
+                self._vacant.append(len(self.names))
+                self.names.append("")
+            row = self.rows[name] = self._vacant.pop()
+            self.names[row] = name
+        _, width, height = self.cards.shape
+        taller = height if len(self.names) > height else 0
+        if taller or cards > width:
+            self.cards = np.pad(self.cards, ((0, 0), (0, max(cards - width, 0)), (0, taller)))
+            self.hosts = np.pad(self.hosts, ((0, 0), (0, taller)))
+            self.fullness = np.pad(self.fullness, (0, taller))
+            self.versions = np.pad(self.versions, (0, taller))
+        return self.rows[name]
