@@ -17,8 +17,8 @@ from tonnage.scheduling.planner import Planner
 from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, as_new, for_new_cards, template_cards
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.filter import Verdict, as_text
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.words import refusals
+from tonnage_scheduler.queue.pods import PendingPods
+from tonnage_scheduler.refusal_messages import refusals
 
 _NVIDIA = "NVIDIA"
 _SYNC_SECONDS = 1.0
@@ -30,7 +30,7 @@ MAX_NODES = 10_000
 class Autoscaling:
     vendors: Vendors
     replica: Replica
-    pending: Pending
+    pending: PendingPods
     # The names of the nodes that exist.
     real_nodes: Container[str]
     sharing: Sharing

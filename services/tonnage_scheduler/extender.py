@@ -16,7 +16,7 @@ from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
 from tonnage_scheduler.autoscaling import MAX_NODES, Autoscaling
-from tonnage_scheduler.binder import Binder, BindFailed
+from tonnage_scheduler.binding.binder import Binder, BindFailed
 from tonnage_scheduler.filter import Filter, as_text
 
 # The largest pod with 5,000 names of the greatest length takes under 5 MiB. The rest is for whole nodes.

@@ -17,13 +17,13 @@ from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.scheduling.planner import Plan
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.crowd import Crowd
-from tonnage_scheduler.gangs import Gangs, Seated, Waits
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.gang.filter import GangFilter, Seated, Waits
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.line import Line
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.words import refusals
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.pods import PendingPods
+from tonnage_scheduler.queue.refusal_cache import RefusalCache
+from tonnage_scheduler.refusal_messages import refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
@@ -45,11 +45,11 @@ class Filter:
     vendors: Vendors
     replica: Replica
     ledger_client: LedgerClient
-    locks: Locks
-    pending: Pending
-    line: Line
-    crowd: Crowd
-    gangs: Gangs
+    locks: NodeLocks
+    pending: PendingPods
+    line: SchedulingQueue
+    crowd: RefusalCache
+    gangs: GangFilter
     recorder: Recorder
     hold_seconds: float
 

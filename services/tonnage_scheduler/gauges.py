@@ -2,11 +2,11 @@
 
 from tonnage.bus.replica import Replica
 from tonnage.runtime.metrics import gauge
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.queue.pods import PendingPods
 
 
-def register(replica: Replica, locks: Locks, pending: Pending) -> None:
+def register(replica: Replica, locks: NodeLocks, pending: PendingPods) -> None:
     gauge(
         "tonnage.replica.lag", "Time since its copy of the ledger was current", lambda: replica.lag, unit="s"
     )

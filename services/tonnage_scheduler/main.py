@@ -17,22 +17,22 @@ from tonnage.vendors.node_template import Sharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
 from tonnage_scheduler.autoscaling import Autoscaling
-from tonnage_scheduler.binder import Binder
-from tonnage_scheduler.crowd import Crowd
-from tonnage_scheduler.detours import Detours
+from tonnage_scheduler.binding.binder import Binder
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.binding.pod_labels import PodLabeler
+from tonnage_scheduler.binding.reroute import Rerouter
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
-from tonnage_scheduler.gangs import Gangs
-from tonnage_scheduler.labels import Labels
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.line import Line
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.muster import Muster
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.preemptor import Preemptor
-from tonnage_scheduler.questions import Questions
-from tonnage_scheduler.rounds import Rounds
-from tonnage_scheduler.waker import Waker
+from tonnage_scheduler.preemption.controller import PreemptionController
+from tonnage_scheduler.questions.endpoints import Questions
+from tonnage_scheduler.queue.activator import Activator
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.pods import PendingPods
+from tonnage_scheduler.queue.refusal_cache import RefusalCache
 
 
 async def serve(settings: Settings) -> None:
@@ -46,14 +46,18 @@ async def serve(settings: Settings) -> None:
 async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     own, vendors, more_room = settings.scheduler, Vendors(settings), asyncio.Event()
     replica = Replica(client, vendors, more_room.set)
-    locks = Locks(kube, vendors, own.lock_wait_seconds, more_room.set)
-    pending = Pending(kube, vendors, replica, settings, more_room.set)
-    ledger_client, labels, recorder = LedgerClient(client, replica), Labels(kube), Recorder(kube, own.name)
-    line = Line(vendors, replica, locks, pending, more_room)
-    muster = Muster(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
-    rounds = Rounds(kube, ledger_client, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
-    gangs, waker = Gangs(muster, rounds, recorder), Waker(kube, line)
-    preemptor = Preemptor(
+    locks = NodeLocks(kube, vendors, own.lock_wait_seconds, more_room.set)
+    pending = PendingPods(kube, vendors, replica, settings, more_room.set)
+    ledger_client, labels, recorder = (
+        LedgerClient(client, replica),
+        PodLabeler(kube),
+        Recorder(kube, own.name),
+    )
+    line = SchedulingQueue(vendors, replica, locks, pending, more_room)
+    muster = GangAdmission(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
+    rounds = GangPermit(kube, ledger_client, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
+    gangs, waker = GangFilter(muster, rounds, recorder), Activator(kube, line)
+    preemptor = PreemptionController(
         kube, line, waker, ledger_client, recorder, own.hold_seconds, settings.preemption.wait_seconds
     )
     questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
@@ -67,7 +71,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             locks,
             pending,
             line,
-            Crowd(line),
+            RefusalCache(line),
             gangs,
             recorder,
             own.hold_seconds,
@@ -81,7 +85,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             pending,
             labels,
             rounds,
-            Detours(replica, ledger_client, locks, pending, line, own.hold_seconds),
+            Rerouter(replica, ledger_client, locks, pending, line, own.hold_seconds),
             recorder,
             own.bind_timeout_seconds,
         ),

@@ -11,7 +11,7 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.explain_view import draw
 from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import print_json, report_console
-from tonnage_scheduler.explain import NO_OFFER, SECONDS, Explain, Explanation, JudgedPod
+from tonnage_scheduler.questions.explain import NO_OFFER, SECONDS, Explain, Explanation, JudgedPod
 
 # NATS picks a replica at random, and one of them knows which nodes kube-scheduler offered.
 _TRIES = 20

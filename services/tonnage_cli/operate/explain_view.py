@@ -9,8 +9,8 @@ from tonnage.explain import diagnosis
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage_cli.terminal import counted, plain
-from tonnage_scheduler.company import GangReport
-from tonnage_scheduler.explain import Explanation
+from tonnage_scheduler.questions.explain import Explanation
+from tonnage_scheduler.questions.related_pods import GangReport
 
 MEANINGS = {
     Reason.UNREGISTERED: "no cards are registered",

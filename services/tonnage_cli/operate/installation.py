@@ -22,7 +22,7 @@ from tonnage.runtime.sources import parse_yaml
 from tonnage.vendors.config import DeviceConfig
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.bus import Address, connected
-from tonnage_scheduler.explain import JudgedPod
+from tonnage_scheduler.questions.explain import JudgedPod
 
 _WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 _NAMESPACE = "tonnage.io/namespace"

@@ -24,8 +24,8 @@ from tonnage.scheduling.planner import Planner
 from tonnage_cli.operate.events import Wanted, line
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
-from tonnage_scheduler.explain import Case, Explain, Explanation
 from tonnage_scheduler.extender import _BindArgs, _FilterArgs, _PreemptArgs
+from tonnage_scheduler.questions.explain import Case, Explain, Explanation
 
 NODE = node_json(card("GPU-a"), card("GPU-b", numa=1))
 LISTS = dict.fromkeys((ALLOCATED, "hami.io/vgpu-devices-to-allocate"), "GPU-a,NVIDIA,9000,0:;")

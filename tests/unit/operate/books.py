@@ -13,7 +13,7 @@ from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage_scheduler.explain import Case, Explainer, JudgedPod
+from tonnage_scheduler.questions.explain import Case, Explainer, JudgedPod
 
 
 def ledger_of(nodes=(), pods=(), quotas=()):

@@ -11,8 +11,8 @@ from tonnage.explain.kube_scheduler_message import Objection, objections
 from tonnage.model.reasons import Reason
 from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS, draw
-from tonnage_scheduler import explain as service
-from tonnage_scheduler.explain import Explain, JudgedPod, QuotaGap
+from tonnage_scheduler.questions import explain as service
+from tonnage_scheduler.questions.explain import Explain, JudgedPod, QuotaGap
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
 TENANTS = [

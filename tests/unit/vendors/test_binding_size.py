@@ -7,7 +7,7 @@ from tests.support.vendors import MANY, ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, plain
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
-from tonnage_scheduler.annotation_room import binding_size
+from tonnage_scheduler.binding.annotation_size import binding_size
 
 # Some vendors' card ids start with the node's name, and this is the longest there can be.
 NODE = "n" * 253

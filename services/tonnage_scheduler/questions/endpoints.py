@@ -8,13 +8,13 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.explain import Explain, Explainer
-from tonnage_scheduler.gangs import Gangs
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.place import Place, Placer
-from tonnage_scheduler.rehearsal import Rehearsal
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.questions.cluster_watch import ClusterWatch
+from tonnage_scheduler.questions.explain import Explain, Explainer
+from tonnage_scheduler.questions.place import Place, Placer
+from tonnage_scheduler.questions.pod_creation import CreationPreview
+from tonnage_scheduler.queue.pods import PendingPods
 
 
 class Questions:
@@ -24,12 +24,14 @@ class Questions:
         vendors: Vendors,
         settings: Settings,
         replica: Replica,
-        locks: Locks,
-        pending: Pending,
-        gangs: Gangs,
+        locks: NodeLocks,
+        pending: PendingPods,
+        gangs: GangFilter,
     ) -> None:
         self._cluster = ClusterWatch(kube, vendors.resource_names)
-        placer = Placer(settings, replica, locks, pending, self._cluster, Rehearsal(kube, settings, vendors))
+        placer = Placer(
+            settings, replica, locks, pending, self._cluster, CreationPreview(kube, settings, vendors)
+        )
         explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),

@@ -15,9 +15,9 @@ from tonnage.ledger.recovery import seat_note
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.gang.groups import Attempt, PodGroup, Recruit
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.muster import Muster
-from tonnage_scheduler.roster import Band, Recruit, Round
 
 log = structlog.get_logger()
 
@@ -33,21 +33,21 @@ class GangFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Rounds:
+class GangPermit:
     kube: Kube
     ledger_client: LedgerClient
-    muster: Muster
+    muster: GangAdmission
     timeout: float
     bind_timeout: float
 
-    async def start(self, band: Band, seats: Sequence[Claim]) -> None:
+    async def start(self, band: PodGroup, seats: Sequence[Claim]) -> None:
         deadline = asyncio.get_running_loop().time() + self.timeout
-        band.round = Round(
+        band.round = Attempt(
             self.ledger_client.new_attempt(), {claim.uid: claim.node for claim in seats}, deadline
         )
         await self._reserve(band, band.round, self.timeout + _MARGIN_SECONDS)
 
-    async def reseat(self, band: Band, round_: Round, uid: str) -> None:
+    async def reseat(self, band: PodGroup, round_: Attempt, uid: str) -> None:
         """kube-scheduler no longer offers that member its node, often because of where the others went."""
         moving = [band.recruits[each] for each in round_.seats if each not in round_.passed]
         found = self.muster.reseat(band, moving, [round_.seats[each] for each in round_.passed])
@@ -58,7 +58,7 @@ class Rounds:
         round_.seats |= {claim.uid: claim.node for claim in found}
         await self._reserve(band, round_, self.timeout + _MARGIN_SECONDS)
 
-    def check(self, band: Band, round_: Round) -> None:
+    def check(self, band: PodGroup, round_: Attempt) -> None:
         """Ends a round that can no longer be completed."""
         if not round_.seats.keys() <= band.recruits.keys():
             self.abandon(band, round_, "lost a member")
@@ -89,7 +89,7 @@ class Rounds:
             elif not round_.binds and band.round is round_:
                 self._end(band, round_)
 
-    def abandon(self, band: Band, round_: Round, why: str, failed: Sequence[str] = ()) -> None:
+    def abandon(self, band: PodGroup, round_: Attempt, why: str, failed: Sequence[str] = ()) -> None:
         """With `failed` nodes, the gang avoids those next time, and rests first."""
         if round_.decided.is_set():
             return
@@ -98,7 +98,7 @@ class Rounds:
         round_.decided.set()
         self._give_up(band, round_, failed)
 
-    async def _arrive(self, band: Band, round_: Round, pod: Metadata, node: str) -> None:
+    async def _arrive(self, band: PodGroup, round_: Attempt, pod: Metadata, node: str) -> None:
         if round_.seats[pod.uid] != node:
             self.abandon(band, round_, f"had member {pod.name} sent to another node than its own")
         first = pod.uid not in round_.arrived
@@ -109,7 +109,7 @@ class Rounds:
         if round_.failure:
             raise GangFailed(f"gang {band.name} {round_.failure}")
 
-    async def _open(self, band: Band, round_: Round) -> None:
+    async def _open(self, band: PodGroup, round_: Attempt) -> None:
         """The holds must outlast the queues for the nodes, and the seats a takeover."""
         await self._reserve(band, round_, self.bind_timeout)
         if round_.decided.is_set():
@@ -132,7 +132,7 @@ class Rounds:
         async with slots:
             self.muster.pending.placed(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Pod))
 
-    async def _reserve(self, band: Band, round_: Round, seconds: float) -> None:
+    async def _reserve(self, band: PodGroup, round_: Attempt, seconds: float) -> None:
         self.check(band, round_)
         if round_.decided.is_set():
             return
@@ -154,7 +154,7 @@ class Rounds:
                 why = "lost its room to other pods" if taken else f"was not reserved: {reply.message}"
                 self.abandon(band, round_, why)
 
-    def _end(self, band: Band, round_: Round) -> None:
+    def _end(self, band: PodGroup, round_: Attempt) -> None:
         if self.muster.begun(band) or not round_.seats.keys() <= band.recruits.keys():
             # If it has not begun after all, the ledger releases it; if it has, the rest roll forward.
             self.ledger_client.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
@@ -164,7 +164,7 @@ class Rounds:
             band.why = "had no member bound"
             self._give_up(band, round_, list(round_.seats.values()))
 
-    def _give_up(self, band: Band, round_: Round, failed: Sequence[str]) -> None:
+    def _give_up(self, band: PodGroup, round_: Attempt, failed: Sequence[str]) -> None:
         self.ledger_client.release_later(ReleaseGang(band.namespace, band.name, round_.attempt))
         now = asyncio.get_running_loop().time()
         band.failures += bool(failed)

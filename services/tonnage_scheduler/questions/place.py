@@ -24,12 +24,12 @@ from tonnage.scheduling.kubernetes.objects import FullNode, FullPod
 from tonnage.scheduling.kubernetes.offer import preferences, ruled_out, unmodelled
 from tonnage.scheduling.kubernetes.pod_rules import Census
 from tonnage.scheduling.kubernetes.residents import resident
-from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.rehearsal import Rehearsal
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.questions.cluster_watch import ClusterWatch
+from tonnage_scheduler.questions.pod_creation import CreationPreview
+from tonnage_scheduler.queue.pods import PendingPods
+from tonnage_scheduler.refusal_messages import refusals
 from tonnage_scheduler.steps import finish
-from tonnage_scheduler.words import refusals
 
 _NAMED_NODES = 20
 _AT_ONCE = 256
@@ -60,10 +60,10 @@ class Placement(Message, frozen=True):
 class Placer:
     settings: Settings
     replica: Replica
-    locks: Locks
-    pending: Pending
+    locks: NodeLocks
+    pending: PendingPods
     cluster: ClusterWatch
-    rehearsal: Rehearsal
+    rehearsal: CreationPreview
     _file: SerialQueue = field(
         default_factory=partial(SerialQueue, _AT_ONCE, "too many placements are waiting")
     )

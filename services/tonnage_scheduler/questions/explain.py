@@ -27,11 +27,10 @@ from tonnage.placement.refusal import Refusal
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.quota_charges import enlarge
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.company import GangReport, gang_report, preemption_note, victim_names
-from tonnage_scheduler.gangs import Gangs
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.remarks import (
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.questions.related_pods import GangReport, gang_report, preemption_note, victim_names
+from tonnage_scheduler.questions.remarks import (
     Remark,
     on_closed_nodes,
     on_deleted_pods,
@@ -39,6 +38,7 @@ from tonnage_scheduler.remarks import (
     on_paused_nodes,
     on_quota,
 )
+from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.steps import finish
 
 T = TypeVar("T")
@@ -126,9 +126,9 @@ class Explainer:
         vendors: Vendors,
         settings: Settings,
         replica: Replica,
-        locks: Locks,
-        pending: Pending,
-        gangs: Gangs,
+        locks: NodeLocks,
+        pending: PendingPods,
+        gangs: GangFilter,
     ) -> None:
         self._vendors, self._names = vendors, settings.scheduler_names
         self._gangs, self._preempts = gangs, settings.preemption.enabled

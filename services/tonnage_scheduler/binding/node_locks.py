@@ -84,7 +84,7 @@ class _Queue:
         return next(iter(self.waiters))
 
 
-class Locks:
+class NodeLocks:
     def __init__(
         self, kube: Kube, vendors: Vendors, wait_seconds: float, on_unstuck: Callable[[], None]
     ) -> None:

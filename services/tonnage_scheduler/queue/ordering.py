@@ -12,8 +12,8 @@ from tonnage.api.accounting import Reserve
 from tonnage.bus.replica import Replica
 from tonnage.scheduling.planner import Plan
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending, Waiting
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.queue.pods import PendingPods, QueuedPod
 
 BATCH = 64
 # Thousands of pods may wait, no two alike, and no filter is answered while they are tried.
@@ -23,16 +23,16 @@ _TRIES_IN_A_FILTER = 256
 
 
 @dataclass
-class Line:
+class SchedulingQueue:
     vendors: Vendors
     replica: Replica
-    locks: Locks
-    pending: Pending
+    locks: NodeLocks
+    pending: PendingPods
     more_room: asyncio.Event
     # Some pod that fits is being looked for, or has been woken and has not come back.
     moving: bool = False
 
-    def plan(self, entry: Waiting) -> Plan | None:
+    def plan(self, entry: QueuedPod) -> Plan | None:
         planner, meta = self.replica.planner, entry.pod.metadata
         offered = self.pending.shared(planner.accounts.nodes) if entry.offered is None else entry.offered
         stuck = self.locks.stuck(entry.demand)
@@ -42,7 +42,7 @@ class Line:
         entry.nowhere = found
         return None
 
-    async def to_wake(self) -> list[Waiting]:
+    async def to_wake(self) -> list[QueuedPod]:
         """As many as fit together, so that room for one does not wake a thousand."""
         now = asyncio.get_running_loop().time()
         entries = self.pending.waiting.values()
@@ -50,7 +50,7 @@ class Line:
         # A pod that was woken and stays away may never come, so each such pod lets one more be tried.
         absent = sum(entry.wakes > 0 for entry in entries)
         self.moving = True
-        chosen: list[Waiting] = []
+        chosen: list[QueuedPod] = []
         seats: list[Change] = []
         tries = self._tries(due, absent, chosen)
         while True:
@@ -63,7 +63,7 @@ class Line:
         return chosen
 
     @contextmanager
-    def behind(self, priority: int) -> Iterator[list[Waiting]]:
+    def behind(self, priority: int) -> Iterator[list[QueuedPod]]:
         """Within it, the replica has no room that a more important pod is about to be offered.
 
         kube-scheduler tries that pod first, but often before the replica has heard that the room is free.
@@ -72,7 +72,7 @@ class Line:
         if priority < self.pending.top_priority and (self.moving or self.more_room.is_set()):
             now = asyncio.get_running_loop().time()
             ahead = [e for e in self.pending.waiting.values() if e.priority > priority and e.expected(now)]
-        chosen: list[Waiting] = []
+        chosen: list[QueuedPod] = []
         with self.replica.planner.accounts.what_if() as suppose:
             if ahead:
                 ahead.sort(key=lambda entry: -entry.priority)
@@ -80,7 +80,7 @@ class Line:
             yield chosen
 
     def _tries(
-        self, entries: Iterable[Waiting], standing: int, chosen: list[Waiting]
+        self, entries: Iterable[QueuedPod], standing: int, chosen: list[QueuedPod]
     ) -> Iterator[Change | None]:
         """Adds those that fit to `chosen`, and yields the cards that each would take, if any.
 

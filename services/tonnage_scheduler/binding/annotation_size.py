@@ -29,7 +29,7 @@ _NOTES = (keys.WOKEN, keys.GANG_SEAT, keys.EARMARK)
 _BYTES_OF_NOTES = 2048
 
 
-def check_room(pod: Pod, demand: Demand, nodes: Iterable[Inventory]) -> None:
+def check_annotation_size(pod: Pod, demand: Demand, nodes: Iterable[Inventory]) -> None:
     """Raises `Invalid` unless the pod could be bound to any of `nodes` with `SPARE` bytes left."""
     # Nearly every pod has room whatever its cards are called, which saves reading them all.
     if _excess(pod, demand, MAX_ID_LENGTH) <= 0:

@@ -13,8 +13,8 @@ import structlog
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotating, pod_path
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Stub
-from tonnage_scheduler.line import BATCH, Line
-from tonnage_scheduler.pending import Waiting
+from tonnage_scheduler.queue.ordering import BATCH, SchedulingQueue
+from tonnage_scheduler.queue.pods import QueuedPod
 
 log = structlog.get_logger()
 
@@ -26,9 +26,9 @@ MAX_WAKES = 6
 
 
 @dataclass(frozen=True)
-class Waker:
+class Activator:
     kube: Kube
-    line: Line
+    line: SchedulingQueue
 
     async def run(self) -> None:
         line = self.line
@@ -50,7 +50,7 @@ class Waker:
             for entry in chosen:
                 group.create_task(self.wake(entry))
 
-    async def wake(self, entry: Waiting) -> None:
+    async def wake(self, entry: QueuedPod) -> None:
         meta, pending = entry.pod.metadata, self.line.pending
         entry.wakes += 1
         entry.wake_after = asyncio.get_running_loop().time() + 2 ** min(entry.wakes + 1, MAX_WAKES)

@@ -9,7 +9,7 @@ from tonnage.explain.diagnosis import NAMED
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
 from tonnage.model.objects import Pod
-from tonnage_scheduler.gangs import Gangs
+from tonnage_scheduler.gang.filter import GangFilter
 
 
 class GangReport(Struct, frozen=True):
@@ -21,7 +21,7 @@ class GangReport(Struct, frozen=True):
     domains: dict[str, list[str]]
 
 
-def gang_report(gangs: Gangs, pod: Pod) -> GangReport | None:
+def gang_report(gangs: GangFilter, pod: Pod) -> GangReport | None:
     gang, muster = None, gangs.muster
     with suppress(Invalid):
         gang = read_gang(pod.metadata)

@@ -12,22 +12,22 @@ from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
+from tonnage_scheduler.binding.node_locks import LockStuck, NodeLocks
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.line import Line
-from tonnage_scheduler.locks import Locks, LockStuck
-from tonnage_scheduler.pending import Pending
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.pods import PendingPods
 
 _ATTEMPTS = 8
 _CATCH_UP_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Detours:
+class Rerouter:
     replica: Replica
     ledger_client: LedgerClient
-    locks: Locks
-    pending: Pending
-    line: Line
+    locks: NodeLocks
+    pending: PendingPods
+    line: SchedulingQueue
     hold_seconds: float
 
     async def leave_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:

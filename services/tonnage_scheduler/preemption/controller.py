@@ -14,11 +14,11 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.scheduling.preemption import Choice, VictimSelector
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.line import Line
-from tonnage_scheduler.ousting import Ousting
-from tonnage_scheduler.pending import Waiting
+from tonnage_scheduler.preemption.executor import PreemptionExecutor
+from tonnage_scheduler.queue.activator import Activator
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.pods import QueuedPod
 from tonnage_scheduler.steps import finish
-from tonnage_scheduler.waker import Waker
 
 _TICK_SECONDS = 0.25
 # How long it is before a pod for which nobody could be evicted is looked at again.
@@ -29,10 +29,10 @@ _AT_ONCE = 256
 
 
 @dataclass
-class Preemptor:
+class PreemptionController:
     kube: Kube
-    line: Line
-    waker: Waker
+    line: SchedulingQueue
+    waker: Activator
     ledger_client: LedgerClient
     recorder: Recorder
     hold_seconds: float
@@ -55,7 +55,7 @@ class Preemptor:
                     elif not await self._consider(entry, jobs):
                         hopeless.add(shape)
 
-    def _candidates(self) -> list[Waiting]:
+    def _candidates(self) -> list[QueuedPod]:
         now, entries = _now(), self.line.pending.waiting.values()
         due = [e for e in entries if now >= e.preempt_after and e.pod.metadata.uid not in self._under_way]
         claims = self.line.replica.planner.accounts.claims.values()
@@ -65,7 +65,7 @@ class Preemptor:
         able = (e for e in due if e.priority > lowest and e.pod.spec.preemption_policy != "Never")
         return sorted(able, key=lambda entry: -entry.priority)
 
-    async def _consider(self, entry: Waiting, jobs: KeyedTasks) -> bool:
+    async def _consider(self, entry: QueuedPod, jobs: KeyedTasks) -> bool:
         """False if no eviction would help."""
         meta, fresh = entry.pod.metadata, _now() <= entry.refused_at + _FRESH_SECONDS
         if len(self._under_way) >= _AT_ONCE or (choice := await self._choice(entry)) is None:
@@ -78,7 +78,7 @@ class Preemptor:
         seconds, attempt = self.hold_seconds, self.ledger_client.new_attempt()
         pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, entry.demand, seconds, attempt)
         request = Earmark(pod, tuple(victim.uid for victim in choice.victims))
-        ousting = Ousting(
+        ousting = PreemptionExecutor(
             self.kube,
             self.line.replica,
             self.ledger_client,
@@ -94,7 +94,7 @@ class Preemptor:
             entry.preempt_after = _now() + 4 * _TICK_SECONDS
         return True
 
-    async def _choice(self, entry: Waiting) -> Choice | None:
+    async def _choice(self, entry: QueuedPod) -> Choice | None:
         planner, meta = self.line.replica.planner, entry.pod.metadata
         accounts = planner.accounts
         offered = frozenset(accounts.nodes) if entry.offered is None else entry.offered
@@ -126,7 +126,7 @@ class Preemptor:
             )
         return changes
 
-    async def _see_through(self, entry: Waiting, ousting: Ousting, jobs: KeyedTasks) -> None:
+    async def _see_through(self, entry: QueuedPod, ousting: PreemptionExecutor, jobs: KeyedTasks) -> None:
         uid = entry.pod.metadata.uid
         self._under_way.add(uid)
         try:

@@ -18,9 +18,9 @@ from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.planner import UnschedulableMemo
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.annotation_room import check_room
-from tonnage_scheduler.roster import Band, Roster
-from tonnage_scheduler.words import Words
+from tonnage_scheduler.binding.annotation_size import check_annotation_size
+from tonnage_scheduler.gang.groups import PodGroup, PodGroups
+from tonnage_scheduler.refusal_messages import PackedMessages
 
 # Past this, the oldest are left to kube-scheduler's own retry every five minutes.
 _MAX_PODS = 50_000
@@ -28,7 +28,7 @@ _LOWEST_PRIORITY = -(2**31)
 
 
 @dataclass(slots=True)
-class Waiting:
+class QueuedPod:
     pod: Pod
     demand: Demand
     # The nodes that kube-scheduler last offered; None if it offered them to an earlier process.
@@ -36,7 +36,7 @@ class Waiting:
     wakes: int = 0  # since it was last refused
     wake_after: float = 0
     nowhere: UnschedulableMemo | None = None
-    words: Words | None = None
+    words: PackedMessages | None = None
     refused_at: float = 0
     preempt_after: float = 0
     eager: bool = False  # it was woken for a fresh offer, with which to preempt
@@ -50,7 +50,7 @@ class Waiting:
         return self.wakes == 0 or (self.wakes == 1 and now < self.wake_after)
 
 
-class Pending:
+class PendingPods:
     def __init__(
         self,
         kube: Kube,
@@ -60,10 +60,10 @@ class Pending:
         on_adopted: Callable[[], None],
     ) -> None:
         settings = all_settings.scheduler
-        self.waiting: BoundedDict[str, Waiting] = BoundedDict(_MAX_PODS)
+        self.waiting: BoundedDict[str, QueuedPod] = BoundedDict(_MAX_PODS)
         self.top_priority = _LOWEST_PRIORITY  # no waiting pod has a higher one
         self.listed = False
-        self.roster = Roster()
+        self.roster = PodGroups()
         self._kube = kube
         self._vendors = vendors
         self._replica = replica
@@ -80,7 +80,7 @@ class Pending:
     def demand(self, pod: Pod) -> Demand | None:
         """None for a pod that asks for no device. Raises `Invalid` for one that can never be bound."""
         if (demand := self._vendors.demand(pod, self._policy)) is not None:
-            check_room(pod, demand, self._replica.planner.accounts.nodes.values())
+            check_annotation_size(pod, demand, self._replica.planner.accounts.nodes.values())
         return demand
 
     def policy(self, pod: Pod) -> Policy:
@@ -113,7 +113,7 @@ class Pending:
         self.top_priority = max(self.top_priority if self.waiting else _LOWEST_PRIORITY, pod.spec.priority)
         now = asyncio.get_running_loop().time()
         if entry is None:
-            self.waiting[pod.metadata.uid] = Waiting(pod, demand, offered, refused_at=now)
+            self.waiting[pod.metadata.uid] = QueuedPod(pod, demand, offered, refused_at=now)
         else:
             # Changed in place, so that it keeps its turn.
             if entry.demand != demand:
@@ -123,7 +123,7 @@ class Pending:
                 entry.eager, entry.preempt_after = False, 0
         return entry is None
 
-    def enrol(self, pod: Pod, demand: Demand | None) -> Band | None:
+    def enrol(self, pod: Pod, demand: Demand | None) -> PodGroup | None:
         """None for a pod that is in no gang, or is no longer pending."""
         if demand is None or demand.gang is None or pod.ended or self._has_left(pod):
             self.roster.leave(pod.metadata.uid)
@@ -195,5 +195,5 @@ class Pending:
             elif self._ours(pod) and uid not in self.waiting and uid not in self._views:
                 with suppress(Invalid):
                     if (demand := self.demand(pod)) is not None:
-                        self.waiting[uid] = Waiting(pod, demand, None)
+                        self.waiting[uid] = QueuedPod(pod, demand, None)
         self._on_adopted()

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
-from tonnage_scheduler.line import Line
-from tonnage_scheduler.words import Words, refusals
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.refusal_messages import PackedMessages, refusals
 
 _MANY = 100
 # How long it is between any two pods' new words: the greater of these.
@@ -20,8 +20,8 @@ _SECONDS_A_NODE = 0.001
 
 
 @dataclass
-class Crowd:
-    line: Line
+class RefusalCache:
+    line: SchedulingQueue
     _reword_at: float = 0
 
     def refuse_again(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> dict[str, str] | None:
@@ -38,7 +38,7 @@ class Crowd:
             return None
         if entry.words.nodes is not nodes:
             new = refusals(self.line.replica.planner, pod, demand, nodes - entry.words.nodes)
-            entry.words = Words(nodes, entry.words.by_node() | new)
+            entry.words = PackedMessages(nodes, entry.words.by_node() | new)
         return entry.words.by_node()
 
     def refused(self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, str]) -> bool:
@@ -49,5 +49,5 @@ class Crowd:
         if (entry := pending.waiting.get(pod.metadata.uid)) is not None:
             # Its fits are still cached, so this is the cheap time to record that they failed.
             keep = len(pending.waiting) > _MANY and not self.line.plan(entry)
-            entry.words = Words(nodes, words) if keep else None
+            entry.words = PackedMessages(nodes, words) if keep else None
         return first

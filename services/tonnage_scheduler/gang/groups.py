@@ -28,7 +28,7 @@ class Recruit:
 
 
 @dataclass(slots=True)
-class Round:
+class Attempt:
     """One try at starting a gang, from its reservation to the end of its last bind."""
 
     attempt: str
@@ -42,13 +42,13 @@ class Round:
 
 
 @dataclass(slots=True)
-class Band:
+class PodGroup:
     namespace: str
     name: str
     age: tuple[str, int]  # of its first member; the version tells apart those of one second
     recruits: dict[str, Recruit] = field(default_factory=dict)
     joined_at: float = 0
-    round: Round | None = None
+    round: Attempt | None = None
     # What its failed rounds have taught.
     avoid: set[str] = field(default_factory=set)
     failures: int = 0
@@ -66,10 +66,10 @@ class Band:
         return -priority, self.age, self.namespace, self.name
 
 
-class Roster:
+class PodGroups:
     def __init__(self) -> None:
-        self.bands: dict[tuple[str, str], Band] = {}
-        self._by_uid: dict[str, Band] = {}
+        self.bands: dict[tuple[str, str], PodGroup] = {}
+        self._by_uid: dict[str, PodGroup] = {}
         self._joined = asyncio.Event()
 
     async def manned(self) -> None:
@@ -78,15 +78,15 @@ class Roster:
             self._joined.clear()
             await self._joined.wait()
 
-    def band_of(self, uid: str) -> Band | None:
+    def band_of(self, uid: str) -> PodGroup | None:
         return self._by_uid.get(uid)
 
-    def enrol(self, pod: Pod, demand: Demand, gang: Gang) -> Band:
+    def enrol(self, pod: Pod, demand: Demand, gang: Gang) -> PodGroup:
         meta = pod.metadata
         key, age = (meta.namespace, gang.name), (meta.creation_timestamp or "", meta.version)
         if (known := self._by_uid.get(meta.uid)) is not None and known.name != gang.name:
             self.leave(meta.uid)
-        band = self.bands.get(key) or Band(*key, age)
+        band = self.bands.get(key) or PodGroup(*key, age)
         if (recruit := band.recruits.get(meta.uid)) is not None:
             if recruit.pod.metadata.version <= meta.version:
                 band.tried = band.tried if recruit.demand == demand else None
@@ -105,7 +105,7 @@ class Roster:
             band.tried = None
             self.tidy(band)
 
-    def tidy(self, band: Band) -> None:
+    def tidy(self, band: PodGroup) -> None:
         key = band.namespace, band.name
         if not band.recruits and band.round is None and self.bands.get(key) is band:
             del self.bands[key]

@@ -18,7 +18,7 @@ def refusals(planner: Planner, pod: Pod, demand: Demand, offered: Collection[str
     return found if len(found) == len(offered) else dict.fromkeys(offered, _LOCKED) | found
 
 
-class Words:
+class PackedMessages:
     """Refusals, kept in two bytes a node."""
 
     __slots__ = ("_codes", "_sentences", "nodes")

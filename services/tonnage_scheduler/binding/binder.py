@@ -21,13 +21,13 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.scopes import scope_annotations
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.annotation_room import check_room
-from tonnage_scheduler.detours import Detours
-from tonnage_scheduler.labels import Labels, node_label
+from tonnage_scheduler.binding.annotation_size import check_annotation_size
+from tonnage_scheduler.binding.node_locks import LockStuck, NodeLocks
+from tonnage_scheduler.binding.pod_labels import PodLabeler, node_label
+from tonnage_scheduler.binding.reroute import Rerouter
+from tonnage_scheduler.gang.permit import GangFailed, GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.locks import Locks, LockStuck
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.rounds import GangFailed, Rounds
+from tonnage_scheduler.queue.pods import PendingPods
 
 log = structlog.get_logger()
 
@@ -53,11 +53,11 @@ class Binder:
     vendors: Vendors
     replica: Replica
     ledger_client: LedgerClient
-    locks: Locks
-    pending: Pending
-    labels: Labels
-    rounds: Rounds
-    detours: Detours
+    locks: NodeLocks
+    pending: PendingPods
+    labels: PodLabeler
+    rounds: GangPermit
+    detours: Rerouter
     recorder: Recorder
     timeout: float
     _active: set[str] = field(default_factory=set, init=False)
@@ -118,7 +118,7 @@ class Binder:
                 return
             job.pod = max(job.pod, self.pending.view(job.pod.metadata.uid) or job.pod, key=_version)
             # Its annotations may have grown since filter.
-            check_room(job.pod, demand, self.replica.planner.accounts.nodes.values())
+            check_annotation_size(job.pod, demand, self.replica.planner.accounts.nodes.values())
             try:
                 await self.locks.take(job.node, job.pod.metadata, demand)
                 if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:

@@ -26,7 +26,7 @@ def node_label(node: str) -> dict[str, str]:
     return {keys.ASSIGNED_NODE: node} if len(node) <= _MAX_LABEL else {}
 
 
-class Labels:
+class PodLabeler:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._chores = WorkQueue("labels", limit=_MAX_PODS, workers=4, expected=KubeError)

@@ -28,7 +28,7 @@ _QPS = 100
 _KEPT_NAMESPACES = 16
 
 
-class Rehearsal:
+class CreationPreview:
     def __init__(self, kube: Kube, settings: Settings, vendors: Vendors) -> None:
         self._kube = kube.slowed(_QPS, _QPS)
         self._settings, self._vendors = settings, vendors

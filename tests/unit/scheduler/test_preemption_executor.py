@@ -9,7 +9,7 @@ from tonnage.api.accounting import Earmark, Reserve
 from tonnage.kube.client import Rejected
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage_scheduler.ousting import Ousting
+from tonnage_scheduler.preemption.executor import PreemptionExecutor
 
 URGENT, LOW = ranked(pod(gpu(14_000)), 10), victim("v")
 
@@ -22,7 +22,9 @@ class Scene:
         self.planner = takeover(URGENT, LOW)
         request = Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(14_000)), 0.03, "try"), ("v",))
         recorder = SimpleNamespace(record=lambda *event, **how: None)
-        self.ousting = Ousting(self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request)
+        self.ousting = PreemptionExecutor(
+            self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request
+        )
 
     async def play(self):
         assert await self.ousting.earmark()

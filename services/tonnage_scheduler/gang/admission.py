@@ -10,9 +10,9 @@ from tonnage.bus.replica import Replica
 from tonnage.model.gang import Gang
 from tonnage.scheduling.domains import Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
-from tonnage_scheduler.locks import Locks
-from tonnage_scheduler.pending import Pending
-from tonnage_scheduler.roster import Band, Recruit
+from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.gang.groups import PodGroup, Recruit
+from tonnage_scheduler.queue.pods import PendingPods
 
 # An older gang keeps its turn for this long while kube-scheduler has yet to bring its last members.
 _GRACE_SECONDS = 5.0
@@ -22,16 +22,16 @@ _REST_FACTOR = 20
 
 
 @dataclass(frozen=True)
-class Muster:
+class GangAdmission:
     replica: Replica
-    locks: Locks
-    pending: Pending
+    locks: NodeLocks
+    pending: PendingPods
     fabric: Fabric
 
-    def begun(self, band: Band) -> bool:
+    def begun(self, band: PodGroup) -> bool:
         return self.replica.planner.accounts.begun(band.namespace, band.name)
 
-    def lacks(self, band: Band) -> str:
+    def lacks(self, band: PodGroup) -> str:
         """What it waits for, other than room."""
         gangs = {recruit.gang for recruit in band.recruits.values()}
         if len(gangs) > 1:
@@ -44,7 +44,7 @@ class Muster:
             return f"waits for kube-scheduler to offer nodes to member {absent.pod.metadata.name}"
         return band.why if _now() < band.rest_until else ""
 
-    def seats(self, band: Band) -> list[Claim] | None:
+    def seats(self, band: PodGroup) -> list[Claim] | None:
         """For a gang that `lacks` nothing. If there are none, `band.why` says why."""
         began = _now()
         if band.why and began < band.try_after:
@@ -66,11 +66,11 @@ class Muster:
         band.try_after = _now() + _REST_FACTOR * (_now() - began)
         return None
 
-    def reseat(self, band: Band, moving: list[Recruit], staying: Collection[str]) -> list[Claim] | str:
+    def reseat(self, band: PodGroup, moving: list[Recruit], staying: Collection[str]) -> list[Claim] | str:
         members = [self._member(recruit, ()) for recruit in moving]
         return self._seating(band, moving[0].gang).seat(members, staying)
 
-    def nearby(self, band: Band, recruit: Recruit) -> frozenset[str]:
+    def nearby(self, band: PodGroup, recruit: Recruit) -> frozenset[str]:
         """The nodes for a member of a gang that has begun."""
         accounts, member = self.replica.planner.accounts, self._member(recruit, ())
         others = accounts.members(band.namespace, band.name)
@@ -91,12 +91,12 @@ class Muster:
         """Changes with anything that could give a gang room."""
         return self.replica.position, self.locks.relabelled, self.locks.stuck_nodes
 
-    def _ahead_of(self, band: Band) -> list[Band]:
+    def _ahead_of(self, band: PodGroup) -> list[PodGroup]:
         turn, instant = band.turn, self.instant
         bands = (b for b in self.pending.roster.bands.values() if b.round is None and b.tried != instant)
         return sorted((b for b in bands if b.turn < turn and self._expected(b)), key=lambda b: b.turn)
 
-    def _expected(self, band: Band) -> bool:
+    def _expected(self, band: PodGroup) -> bool:
         """Whether it would come for the room, if it were left some."""
         recruits, now = band.recruits.values(), _now()
         if self.begun(band) or any(each.wakes > 1 for each in recruits) or now < band.rest_until:
@@ -104,7 +104,7 @@ class Muster:
         whole = all(len(recruits) >= each.gang.size for each in recruits)
         return not self.lacks(band) or (whole and now < band.joined_at + _GRACE_SECONDS)
 
-    def _seat(self, band: Band, recruits: list[Recruit]) -> list[Claim] | str:
+    def _seat(self, band: PodGroup, recruits: list[Recruit]) -> list[Claim] | str:
         seating = self._seating(band, recruits[0].gang)
         recruits = recruits[: recruits[0].gang.size]
         avoid = set(band.avoid).union(*(self.locks.slow(recruit.demand) for recruit in recruits))
@@ -120,11 +120,11 @@ class Muster:
         shunned = self.locks.stuck(recruit.demand).union(avoid)
         return recruit.on(self.pending.shared(nodes - shunned) if shunned else nodes)
 
-    def _seating(self, band: Band, gang: Gang) -> GangPlacer:
+    def _seating(self, band: PodGroup, gang: Gang) -> GangPlacer:
         return GangPlacer(self.replica.planner, self.fabric, band.namespace, gang)
 
     @staticmethod
-    def _ready(band: Band) -> list[Recruit]:
+    def _ready(band: PodGroup) -> list[Recruit]:
         return [recruit for recruit in band.recruits.values() if recruit.offered is not None]
 
 

@@ -11,10 +11,10 @@ from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
 from tonnage.runtime.work_queue import KeyedTasks
-from tonnage_scheduler.muster import Muster
-from tonnage_scheduler.roster import Band, Recruit
-from tonnage_scheduler.rounds import Rounds
-from tonnage_scheduler.waker import MAX_WAKES, nudge
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.gang.groups import PodGroup, Recruit
+from tonnage_scheduler.gang.permit import GangPermit
+from tonnage_scheduler.queue.activator import MAX_WAKES, nudge
 
 _TICK_SECONDS = 0.1
 
@@ -37,9 +37,9 @@ class Waits:
 
 
 @dataclass(frozen=True)
-class Gangs:
-    muster: Muster
-    rounds: Rounds
+class GangFilter:
+    muster: GangAdmission
+    rounds: GangPermit
     recorder: Recorder
 
     async def filter(
@@ -68,7 +68,7 @@ class Gangs:
         if band is not None and (recruit := band.recruits.get(pod.metadata.uid)) is not None:
             recruit.offered, recruit.parked, recruit.wakes, recruit.wake_after = None, True, 0, 0
 
-    def waits_for(self, band: Band) -> str:
+    def waits_for(self, band: PodGroup) -> str:
         if (round_ := band.round) is not None:
             return (
                 f"holds its cards, and {len(round_.arrived)} of its {len(round_.seats)} members are in bind"
@@ -86,7 +86,7 @@ class Gangs:
                         wakes.start(recruit.pod.metadata.uid, partial(self._wake, recruit))
                     await asyncio.sleep(0)
 
-    def _verdict(self, band: Band, recruit: Recruit, offered: frozenset[str]) -> Seated | Waits:
+    def _verdict(self, band: PodGroup, recruit: Recruit, offered: frozenset[str]) -> Seated | Waits:
         meta, round_ = recruit.pod.metadata, band.round
         if round_ is not None and not round_.decided.is_set() and round_.seats.get(meta.uid) in offered:
             round_.passed.add(meta.uid)
@@ -101,7 +101,7 @@ class Gangs:
             self.recorder.record("Pod", meta, "FilteringFailed", why, warning=True)
         return Waits(why)
 
-    def _due(self, band: Band) -> list[Recruit]:
+    def _due(self, band: PodGroup) -> list[Recruit]:
         """Those that would get further if they came to filter now."""
         muster, now = self.muster, asyncio.get_running_loop().time()
         if (round_ := band.round) is not None and not round_.decided.is_set():

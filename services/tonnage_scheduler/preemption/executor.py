@@ -18,8 +18,8 @@ from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod, Stub
-from tonnage_scheduler.evictions import evict, protected
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.preemption.disruption_budgets import evict, protected
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ _PAUSE_SECONDS = 2.0
 
 
 @dataclass
-class Ousting:
+class PreemptionExecutor:
     kube: Kube
     replica: Replica
     ledger_client: LedgerClient

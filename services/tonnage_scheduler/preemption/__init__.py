@@ -1,0 +1,1 @@
+"""Preemption: evicting pods of lower priority so that a waiting pod fits."""
