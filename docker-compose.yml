@@ -1,4 +1,4 @@
-# The stack of `tonnage up`, one container a program. docs/compose.md is the manual.
+# The stack of `tonnage up`, one container a program. docs/tasks/run-in-docker.md is the manual.
 # Flags and settings repeat tonnage_cli/stack/blueprint.py, which gives the reasons; a test holds them equal.
 name: tonnage
 

@@ -1,4 +1,4 @@
-# Publishes the image and the chart when a version tag, such as v0.1.0, is pushed. docs/publishing.md has the set-up.
+# Publishes the image and the chart when a version tag, such as v0.1.0, is pushed. docs/tasks/publish.md has the set-up.
 name: Publish
 
 on:

@@ -36,7 +36,7 @@ class Route:
 
 
 def find_route(target: Target, environ: Mapping[str, str]) -> Route:
-    """docs/commands.md gives the order."""
+    """docs/reference/commands.md gives the order."""
     chosen = target.kubeconfig is not None or bool(target.context)
     if target.directory is not None:
         if chosen:

@@ -34,7 +34,7 @@ def test_every_declared_value_is_read():
 
 
 def test_every_value_is_documented():
-    text = (ROOT / "docs" / "install.md").read_text()
+    text = (ROOT / "docs/reference/helm-values.md").read_text()
 
     def spellings(path):
         name, _, rest = path.partition(".")

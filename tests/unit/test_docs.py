@@ -42,6 +42,6 @@ PLUGIN_KEYS = {
     ],
 )
 def test_every_name_is_documented(page, names):
-    text = (DOCS / page).read_text()
+    text = (DOCS / "reference" / page).read_text()
 
     assert [name for name in names if name not in text] == []

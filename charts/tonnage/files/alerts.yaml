@@ -1,4 +1,4 @@
-# Prometheus rules. docs/operating.md has an entry for each.
+# Prometheus rules. docs/tasks/troubleshoot.md has an entry for each.
 groups:
 - name: tonnage
   rules:

@@ -1,4 +1,4 @@
-"""What each provider and engine can be told. docs/topology.md describes them."""
+"""What each provider and engine can be told. docs/reference/topology.md describes them."""
 
 from typing import Annotated, Literal
 

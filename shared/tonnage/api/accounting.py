@@ -1,4 +1,4 @@
-"""What the ledger can be asked or told, and what it answers. docs/messages.md describes the requests."""
+"""The requests to the ledger and its replies. docs/reference/messages.md describes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Every NATS subject and stream. docs/messages.md describes them."""
+"""Every NATS subject and stream. docs/reference/messages.md describes them."""
 
 RESERVE = "tonnage.accounting.reserve"
 COMMIT = "tonnage.accounting.commit"

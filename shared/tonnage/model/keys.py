@@ -1,4 +1,4 @@
-"""Annotation and label keys that all vendors share. docs/pods-and-nodes.md describes them."""
+"""Annotation and label keys that all vendors share. docs/reference/pods-and-nodes.md describes them."""
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
 GPU_POLICY = "hami.io/gpu-scheduler-policy"

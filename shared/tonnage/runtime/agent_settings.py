@@ -1,4 +1,4 @@
-"""The node agent's settings. docs/agent.md describes them."""
+"""The node agent's settings. docs/reference/agent.md describes them."""
 
 from pathlib import Path
 from typing import Annotated, Literal

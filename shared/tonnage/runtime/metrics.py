@@ -1,4 +1,4 @@
-"""What the services count and time. docs/telemetry.md describes each metric."""
+"""What the services count and time. docs/reference/telemetry.md describes each metric."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Every setting, with its default and its bounds. docs/settings.md describes them."""
+"""Every setting, with its default and its bounds. docs/reference/settings.md describes them."""
 
 from collections.abc import Mapping
 from pathlib import Path

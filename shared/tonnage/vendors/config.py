@@ -1,4 +1,4 @@
-"""The vendors' settings, named as in HAMi's device-config.yaml. docs/vendors.md describes them."""
+"""The vendors' settings, named as in HAMi's device-config.yaml. docs/reference/vendors.md describes them."""
 
 from typing import Annotated, Literal
 

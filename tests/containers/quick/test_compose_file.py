@@ -151,7 +151,7 @@ def test_grafana_is_given_prometheus_and_the_dashboard():
 
 
 def test_every_variable_is_documented():
-    manual = (ROOT / "docs/compose.md").read_text()
+    manual = (ROOT / "docs/tasks/run-in-docker.md").read_text()
 
     found = set(VARIABLE.findall(TEXT))
     assert [name for name, _ in found if f"`{name}`" not in manual] == []

@@ -11,7 +11,7 @@ import pytest
 from tests.support.waiting import until
 from tonnage_cli.stack.programs import find
 
-PAGE = (Path(__file__).parents[3] / "docs/nats-recipes.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/tasks/query-with-nats.md").read_text()
 
 
 @pytest.fixture(scope="module", autouse=True)

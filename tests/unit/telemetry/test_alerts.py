@@ -74,6 +74,6 @@ def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
 
 
 def test_each_alert_has_an_entry_in_the_manual():
-    text = (FILES.parents[2] / "docs/operating.md").read_text()
+    text = (FILES.parents[2] / "docs/tasks/troubleshoot.md").read_text()
 
     assert [name for name in ALERTS if f"\n### {name}\n" not in text] == []

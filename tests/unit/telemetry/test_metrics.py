@@ -67,7 +67,7 @@ def test_every_metric_is_documented():
     )
     ours = re.findall(r'(?:gauge|_timer|create_counter)\(\s*"(tonnage\.[\w.]+)"', source)
     names = {*(name.replace(".", "_") for name in ours), *re.findall(r'"(hami_\w+)"', source)}
-    text = (ROOT / "docs/telemetry.md").read_text()
+    text = (ROOT / "docs/reference/telemetry.md").read_text()
 
     assert len(names) > 25
     assert [name for name in names if f"`{name}" not in text] == []

@@ -11,7 +11,7 @@ from tonnage_cli.simulation.nodes import REGISTER
 from tonnage_cli.terminal import counted
 
 _HAMI_WEBHOOK = "vgpu.hami.io"
-_MIGRATION = "docs/migrating-from-hami.md"
+_MIGRATION = "docs/tasks/migrate-from-hami.md"
 
 
 def device_plugins(facts: Facts) -> Iterator[Finding]:
