@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from tonnage.kube.client import Kube, Params
+from tonnage.model.full_objects import FullNode
 from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice
-from tonnage.scheduling.kubernetes.objects import FullNode
 from tonnage_accounting.failover.own_pods import OwnPod
 
 _MOST = 50

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 
 from tonnage.kube.client import Kube, pod_path, segment
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
+from tonnage.model.full_objects import FullPodSpec
 from tonnage.model.objects import Stub
-from tonnage.scheduling.kubernetes.objects import FullPodSpec
 
 _COMPONENT = "app.kubernetes.io/component"
 _COMPONENTS = "accounting,admission,nats,refit,scheduler,topology"

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 
 from tonnage.api import subjects
+from tonnage.api.explain import NO_OFFER, TIMEOUT_SECONDS, Explain, Explanation, JudgedPod
 from tonnage.bus import rpc
 from tonnage.kube.client import Absent, Kube, pod_path
 from tonnage_cli import remote
@@ -11,7 +12,6 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.explain_view import draw
 from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import print_json, report_console
-from tonnage_scheduler.questions.explain import NO_OFFER, SECONDS, Explain, Explanation, JudgedPod
 
 # NATS picks a replica at random, and one of them knows which nodes kube-scheduler offered.
 _TRIES = 20
@@ -36,11 +36,13 @@ def explain_pod(target: Target, name: str, output: Format) -> None:
 async def ask(client: Client, pod: JudgedPod) -> Explanation:
     for _ in range(_TRIES):
         try:
-            return await rpc.call(client, subjects.EXPLAIN, Explain(pod, True), Explanation, SECONDS + 5)
+            return await rpc.call(
+                client, subjects.EXPLAIN, Explain(pod, True), Explanation, TIMEOUT_SECONDS + 5
+            )
         except rpc.Unavailable as error:
             if str(error) != NO_OFFER:
                 raise
-    return await rpc.call(client, subjects.EXPLAIN, Explain(pod), Explanation, SECONDS + 5)
+    return await rpc.call(client, subjects.EXPLAIN, Explain(pod), Explanation, TIMEOUT_SECONDS + 5)
 
 
 async def _read_pod(kube: Kube, namespace: str, name: str) -> JudgedPod:

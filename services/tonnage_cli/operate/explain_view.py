@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
+from tonnage.api.explain import Explanation, GangReport
 from tonnage.explain import diagnosis
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage_cli.terminal import counted, plain
-from tonnage_scheduler.questions.explain import Explanation
-from tonnage_scheduler.questions.related_pods import GangReport
 
 MEANINGS = {
     Reason.UNREGISTERED: "no cards are registered",

@@ -12,6 +12,7 @@ import yaml
 from msgspec import Struct
 from nats.aio.client import Client
 
+from tonnage.api.explain import JudgedPod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.forward import forwarded
@@ -22,7 +23,6 @@ from tonnage.runtime.sources import parse_yaml
 from tonnage.vendors.config import DeviceConfig
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.bus import Address, connected
-from tonnage_scheduler.questions.explain import JudgedPod
 
 _WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 _NAMESPACE = "tonnage.io/namespace"

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tonnage.admission.review import review
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
+from tonnage.model.full_objects import FullPod, LimitRange, PriorityClass, RuntimeClass
 from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes import builtin_quota, creation
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
-from tonnage.scheduling.kubernetes.objects import FullPod, LimitRange, PriorityClass, RuntimeClass
 from tonnage.scheduling.kubernetes.resources import amounts
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError

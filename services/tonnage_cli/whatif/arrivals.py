@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Gang
-from tonnage.scheduling.kubernetes.objects import FullPod
 from tonnage.scheduling.kubernetes.residents import Resident
 
 

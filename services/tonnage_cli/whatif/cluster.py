@@ -10,13 +10,13 @@ from tonnage.accounts.accounts import Claim
 from tonnage.api.accounting import Check, Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
 from tonnage.ledger.ledger import Ledger
 from tonnage.model.devices import Demand
+from tonnage.model.full_objects import FullPod
 from tonnage.model.host import requested
 from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
 from tonnage.scheduling.domains import TIERS, Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage.scheduling.kubernetes.creation import Denied
-from tonnage.scheduling.kubernetes.objects import FullPod
 from tonnage.scheduling.planner import Planner
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.whatif.api_server import QuotaUse

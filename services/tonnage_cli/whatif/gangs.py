@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
+from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import MAX_GANG, Gang, gang_name, read_gang
 from tonnage.model.objects import Metadata
-from tonnage.scheduling.kubernetes.objects import FullPod
 from tonnage_cli.whatif.arrivals import Arrival, Party, Unit
 from tonnage_cli.whatif.files import Row
 from tonnage_cli.whatif.switches import label_key

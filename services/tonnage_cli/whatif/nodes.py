@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
 from tonnage.model.errors import Invalid, quoted
+from tonnage.model.full_objects import FullNode
 from tonnage.model.host import host_of
 from tonnage.model.objects import Metadata, NodeStatus
-from tonnage.scheduling.kubernetes.objects import FullNode
 from tonnage.scheduling.kubernetes.resources import amounts
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError

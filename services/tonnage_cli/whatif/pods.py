@@ -13,11 +13,11 @@ from tonnage.model import keys
 from tonnage.model.charge import peak
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.model.errors import Invalid, quoted
+from tonnage.model.full_objects import FullContainer, FullPod, FullPodSpec
 from tonnage.model.objects import Metadata, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes.creation import Denied
-from tonnage.scheduling.kubernetes.objects import FullContainer, FullPod, FullPodSpec
 from tonnage.scheduling.kubernetes.residents import resident
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError

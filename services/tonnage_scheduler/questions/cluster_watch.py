@@ -15,8 +15,8 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
 from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import FullNode, FullPod
 from tonnage.scheduling.kubernetes.node_rules import Footprint
-from tonnage.scheduling.kubernetes.objects import FullNode, FullPod
 from tonnage.scheduling.kubernetes.residents import Resident, Residents, resident
 
 _IDLE_SECONDS = 300

@@ -3,6 +3,8 @@
 from typing import Any
 
 from tonnage.api import subjects
+from tonnage.api.explain import Explain
+from tonnage.api.place import Place
 from tonnage.bus import rpc
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
@@ -11,8 +13,8 @@ from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.questions.cluster_watch import ClusterWatch
-from tonnage_scheduler.questions.explain import Explain, Explainer
-from tonnage_scheduler.questions.place import Place, Placer
+from tonnage_scheduler.questions.explain import Explainer
+from tonnage_scheduler.questions.place import Placer
 from tonnage_scheduler.questions.pod_creation import CreationPreview
 from tonnage_scheduler.queue.pods import PendingPods
 

@@ -11,16 +11,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from tonnage.accounts.accounts import State
+from tonnage.api.place import Place, Placement
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SerialQueue, Unavailable
-from tonnage.model.devices import Demand, Grant
+from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.message import Message
+from tonnage.model.full_objects import FullNode, FullPod
 from tonnage.model.reasons import Reason
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
 from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice
-from tonnage.scheduling.kubernetes.objects import FullNode, FullPod
 from tonnage.scheduling.kubernetes.offer import preferences, ruled_out, unmodelled
 from tonnage.scheduling.kubernetes.pod_rules import Census
 from tonnage.scheduling.kubernetes.residents import resident
@@ -35,25 +35,6 @@ _NAMED_NODES = 20
 _AT_ONCE = 256
 _SECONDS = 25
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
-
-
-class Place(Message, frozen=True):
-    pod: FullPod
-    nodes: list[str] | None = None  # by default, every node that has cards
-
-
-class Placement(Message, frozen=True):
-    # Set only if the pod would be given a node.
-    node: str | None = None
-    grants: tuple[Grant, ...] = ()
-    # If there is no room: each reason, with the first few nodes to which it applies.
-    refused: dict[str, list[str]] = {}
-    # What could not be worked out, and could change whether the pod starts.
-    unknown: list[str] = []
-    # In place of `node` while its place is unknown: where the pod would go if that is not in its way.
-    candidate: str | None = None
-    # For a pod with preferences: the first few other nodes that fit, since kube-scheduler may choose one.
-    alternatives: list[str] = []
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from tonnage.kube.watch import list_all
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import quoted
+from tonnage.model.full_objects import FullPod, LimitRange, PriorityClass, RuntimeClass
 from tonnage.model.objects import Metadata, ResourceQuota, Stub
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes import builtin_quota, creation
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
-from tonnage.scheduling.kubernetes.objects import FullPod, LimitRange, PriorityClass, RuntimeClass
 from tonnage.vendors.registry import Vendors
 
 T = TypeVar("T")

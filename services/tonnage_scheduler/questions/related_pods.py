@@ -2,23 +2,13 @@
 
 from contextlib import suppress
 
-from msgspec import Struct
-
-from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.accounts.accounts import State
+from tonnage.api.explain import GangReport
 from tonnage.explain.diagnosis import NAMED
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
 from tonnage.model.objects import Pod
 from tonnage_scheduler.gang.filter import GangFilter
-
-
-class GangReport(Struct, frozen=True):
-    name: str
-    size: int
-    pending: int
-    bound: int
-    # By each topology key that it names: the values that its members' nodes have.
-    domains: dict[str, list[str]]
 
 
 def gang_report(gangs: GangFilter, pod: Pod) -> GangReport | None:
@@ -36,25 +26,3 @@ def gang_report(gangs: GangFilter, pod: Pod) -> GangReport | None:
     }
     bound = sum(claim.state in (State.BOUND, State.MOVING) for claim in claims)
     return GangReport(gang.name, gang.size, len(band.recruits) if band else 0, bound, domains)
-
-
-def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
-    victims = (accounts.claims.get(uid) for uid in (claim.victims if claim else ()))
-    return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
-
-
-def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
-    """For a refused pod. Empty if no pod with cards has a lower priority."""
-    if not any(
-        claim.state is State.BOUND and claim.priority < pod.spec.priority
-        for claim in accounts.claims.values()
-    ):
-        return ""
-    if not enabled:
-        return "Pods of lower priority hold cards, but preemption.enabled is not set."
-    if pod.spec.preemption_policy == "Never":
-        return "Pods of lower priority hold cards, but its preemptionPolicy is Never."
-    return (
-        "No pods of lower priority have been found that would leave it room, "
-        "and that their disruption budgets and gangs let go."
-    )

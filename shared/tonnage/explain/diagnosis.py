@@ -6,8 +6,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
-from msgspec import Struct
-
+from tonnage.api.explain import Group, Miss
 from tonnage.model.charge import Loads, beside
 from tonnage.model.devices import IDLE, Ask, Card, Demand, Grant, Inventory, Load
 from tonnage.model.quota import QuotaHeadroom
@@ -41,27 +40,6 @@ def complete(steps: Steps[T]) -> T:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-class Group(Struct, frozen=True):
-    """Nodes that refused one container for the same reasons."""
-
-    reasons: dict[str, int]  # with how many cards each refused; 0 where it is about the node
-    container: str
-    count: int
-    nodes: list[str]  # the first few
-
-
-class Miss(Struct, frozen=True):
-    """What a node lacks on the worst of the cards that would serve a container best."""
-
-    node: str
-    container: str
-    cards: list[str]
-    memory: int
-    cores: int
-    slots: int
-    share: float  # the three together, as a part of the card
 
 
 @dataclass(frozen=True)

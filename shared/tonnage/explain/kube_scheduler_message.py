@@ -2,8 +2,7 @@
 
 import re
 
-from msgspec import Struct
-
+from tonnage.api.explain import Objection
 from tonnage.model.reasons import Reason
 
 _OPENING = re.compile(r"0/\d+ nodes are available: ")
@@ -14,11 +13,6 @@ _POSTSCRIPT = re.compile(
 _DETAILS = re.compile(r" \((?:container |gang |its device plugin )[^()]*\)")
 _ITEM = re.compile(r"(?:\A|, )(\d{1,9}) ")
 _OURS = re.compile(rf"(\d+/\d+ )?({'|'.join(Reason)})\b")
-
-
-class Objection(Struct, frozen=True):
-    reason: str
-    count: int  # of nodes; 0 where it is about the pod
 
 
 def objections(message: str) -> tuple[list[Objection], bool]:

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from tonnage.api.explain import Change, Suggestion
 from tonnage.explain.diagnosis import NAMED, TRIAL_LOOKS, ClusterSnapshot, Diagnosis, Steps, listed
 from tonnage.explain.smaller_request import Dial, Shrinker, Smaller, demand_of
 from tonnage.model import keys
@@ -25,21 +24,6 @@ from tonnage.placement.search import NodeUsage
 _PER_KIND = 4  # nodes tried, of each way of being close
 _GROUPS = 16
 _DIALS: tuple[Dial, ...] = ("memory", "cores", "count")
-
-
-class Change(Struct, frozen=True):
-    kind: Literal["limit", "annotation", "quota", "pods", "cards", "node", "unlock", "constraints"]
-    text: str
-    key: str = ""  # a resource or an annotation
-    value: int = 0  # as it would be written; or how many pods, cards or nodes
-    names: list[str] = []  # of containers, a quota, or the first few pods, cards or nodes
-
-
-class Suggestion(Struct, frozen=True):
-    """With all of these changes, the pod fits this node."""
-
-    node: str
-    changes: list[Change]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ import msgspec
 from tests.builders import ALLOCATED, GPU_POLICY, NODE_POLICY, VENDORS, card, demand, gpu, inventory, pod
 from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, target
 from tonnage.accounts.quota_limits import amounts
+from tonnage.api.explain import Objection
 from tonnage.deviceplugin.node_lock import read_locks, write_lock
-from tonnage.explain.kube_scheduler_message import Objection, objections
+from tonnage.explain.kube_scheduler_message import objections
 from tonnage.model import keys
 from tonnage.model.devices import Selector
 from tonnage.model.objects import QuotaSpec, ResourceQuota

@@ -13,8 +13,10 @@ from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench
 from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
 from tonnage.api.accounting import Check, Commit, Move, Release, Reply, Reserve
+from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch
 from tonnage.api.refit import RefitRequest
+from tonnage.explain.explanation import WaitingPod
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.policy import Policy
@@ -25,7 +27,6 @@ from tonnage_cli.operate.events import Wanted, line
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
 from tonnage_scheduler.extender import _BindArgs, _FilterArgs, _PreemptArgs
-from tonnage_scheduler.questions.explain import Case, Explain, Explanation
 
 NODE = node_json(card("GPU-a"), card("GPU-b", numa=1))
 LISTS = dict.fromkeys((ALLOCATED, "hami.io/vgpu-devices-to-allocate"), "GPU-a,NVIDIA,9000,0:;")
@@ -165,7 +166,7 @@ EXPLAIN = {
 def explain_request(data):
     pod = received(data, Explain).pod
     if (wanted := VENDORS.demand(pod, Policy())) is not None:
-        steps = Case(pod, wanted, None, ()).explain(VENDORS, bench_of().accounts)
+        steps = WaitingPod(pod, wanted, None, ()).explain(VENDORS, bench_of().accounts)
         try:
             while True:
                 next(steps)

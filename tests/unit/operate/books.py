@@ -8,12 +8,14 @@ from rich.console import Console
 
 from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
 from tonnage.api.accounting import Reserve, Seen
+from tonnage.api.explain import JudgedPod
 from tonnage.api.feed import NodeAccount, Page, quota_account
+from tonnage.explain.explanation import WaitingPod
 from tonnage.ledger.ledger import Ledger
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage_scheduler.questions.explain import Case, Explainer, JudgedPod
+from tonnage_scheduler.questions.explain import Explainer
 
 
 def ledger_of(nodes=(), pods=(), quotas=()):
@@ -52,7 +54,7 @@ def page_of(ledger):
 
 
 def steps(ledger, pod, offered=None, stuck=()):
-    return Case(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck).explain(
+    return WaitingPod(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck).explain(
         VENDORS, ledger.accounts
     )
 

@@ -5,14 +5,13 @@ import pytest
 
 from tests.builders import CORES, GPU_POLICY, MEMORY, card, container, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, explainer, finish, ledger_of, printed, reserve, steps, tenant
+from tonnage.api.explain import Explain, Group, JudgedPod, Miss, Objection, QuotaGap
 from tonnage.bus.rpc import Unavailable
-from tonnage.explain.diagnosis import Group, Miss
-from tonnage.explain.kube_scheduler_message import Objection, objections
+from tonnage.explain import explanation
+from tonnage.explain.kube_scheduler_message import objections
 from tonnage.model.reasons import Reason
 from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS, draw
-from tonnage_scheduler.questions import explain as service
-from tonnage_scheduler.questions.explain import Explain, JudgedPod, QuotaGap
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
 TENANTS = [
@@ -188,7 +187,7 @@ async def test_a_crowd_is_turned_away_and_a_fault_is_only_an_error(monkeypatch):
     answers = await asyncio.gather(*(own.answer(request) for _ in range(6)), return_exceptions=True)
     assert [isinstance(answer, Unavailable) for answer in answers] == [False] * 4 + [True] * 2
 
-    monkeypatch.setattr(service, "survey", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(explanation, "survey", lambda *arguments: 1 / 0)
     with pytest.raises(Unavailable, match="ZeroDivisionError"):
         await own.answer(request)
 

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.model.objects import Metadata, ResourceQuota, Resources
-from tonnage.model.quantity import parse_quantity
-from tonnage.scheduling.kubernetes.objects import (
+from tonnage.model.full_objects import (
     AffinityTerm,
     FullContainer,
     FullPod,
@@ -21,6 +19,8 @@ from tonnage.scheduling.kubernetes.objects import (
     RuntimeClass,
     Toleration,
 )
+from tonnage.model.objects import Metadata, ResourceQuota, Resources
+from tonnage.model.quantity import parse_quantity
 from tonnage.scheduling.kubernetes.resources import amount, amounts, pod_limits, pod_requests, requests_of
 
 # Every pod is given these, so that it outlasts a short outage of its node.

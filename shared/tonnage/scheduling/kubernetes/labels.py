@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from tonnage.scheduling.kubernetes.objects import LabelSelector, Requirement
+from tonnage.model.full_objects import LabelSelector, Requirement
 
 Labels = Mapping[str, str]
 # All of them must hold, so an empty one selects everything.

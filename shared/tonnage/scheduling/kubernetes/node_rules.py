@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
-from tonnage.scheduling.kubernetes.labels import selects
-from tonnage.scheduling.kubernetes.objects import (
+from tonnage.model.full_objects import (
     FullNode,
     FullPodSpec,
     NodeSelector,
@@ -18,6 +17,7 @@ from tonnage.scheduling.kubernetes.objects import (
     Taint,
     Toleration,
 )
+from tonnage.scheduling.kubernetes.labels import selects
 from tonnage.scheduling.kubernetes.resources import amount, pod_requests
 
 CORDONED = "node(s) were unschedulable"

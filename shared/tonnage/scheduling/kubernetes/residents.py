@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from tonnage.model.full_objects import AffinityTerm, FullPod
 from tonnage.scheduling.kubernetes.labels import Labels, Requirements, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import Footprint, Taken, footprint
-from tonnage.scheduling.kubernetes.objects import AffinityTerm, FullPod
 
 _Key = TypeVar("_Key")
 _NOTHING_TAKEN = Taken()

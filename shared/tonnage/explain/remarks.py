@@ -1,11 +1,9 @@
 """What an explanation adds about things that a pod's owner cannot see in the pod or in a refusal."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal
-
-from msgspec import Struct
 
 from tonnage.accounts.accounts import Accounts, Claim
+from tonnage.api.explain import Remark
 from tonnage.explain.diagnosis import NAMED, Steps, listed
 from tonnage.ledger.failures import failed_under, is_uncertain
 from tonnage.model import keys
@@ -19,12 +17,6 @@ _CLOSED_BECAUSE = {
     NO_PLUGIN: "no device plugin has registered with the kubelet",
     _CORDONED: _CORDONED,
 }
-
-
-class Remark(Struct, frozen=True):
-    kind: Literal["failed-card", "closed-node", "card-count", "uncapped", "deleted-pod"]
-    text: str
-    names: list[str] = []  # the first few cards, nodes, containers or pods that it is about
 
 
 def on_failed_cards(accounts: Accounts, uid: str, namespace: str, gang: str) -> list[Remark]:

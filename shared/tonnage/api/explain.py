@@ -1,0 +1,141 @@
+"""The wire messages of `explain`, which asks the scheduler why a pod waits."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from tonnage.accounts.accounts import Claim
+from tonnage.model.devices import Ask
+from tonnage.model.message import Message
+from tonnage.model.objects import Pod, PodStatus
+
+TIMEOUT_SECONDS = 25
+
+
+NO_OFFER = "this replica was not offered the pod"
+
+
+PodState = Literal[
+    "refused",
+    "ruled-out",
+    "fits",
+    "held",
+    "bound",
+    "ended",
+    "gated",
+    "no-device",
+    "invalid",
+    "other-scheduler",
+    "gang",
+    "preempting",
+]
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+class _Status(PodStatus, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class JudgedPod(Pod, frozen=True):
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def verdict(self) -> str:
+        """kube-scheduler's last word on why it has no node."""
+        found = (c.message for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False"))
+        return next(found, "")[:16_384]
+
+
+class Explain(Message, frozen=True):
+    pod: JudgedPod
+    # Only the replica that kube-scheduler calls knows which nodes it offered. Others then answer 503.
+    need_offer: bool = False
+
+
+class Objection(Struct, frozen=True):
+    reason: str
+    count: int  # of nodes; 0 where it is about the pod
+
+
+class Group(Struct, frozen=True):
+    """Nodes that refused one container for the same reasons."""
+
+    reasons: dict[str, int]  # with how many cards each refused; 0 where it is about the node
+    container: str
+    count: int
+    nodes: list[str]  # the first few
+
+
+class Miss(Struct, frozen=True):
+    """What a node lacks on the worst of the cards that would serve a container best."""
+
+    node: str
+    container: str
+    cards: list[str]
+    memory: int
+    cores: int
+    slots: int
+    share: float  # the three together, as a part of the card
+
+
+class Change(Struct, frozen=True):
+    kind: Literal["limit", "annotation", "quota", "pods", "cards", "node", "unlock", "constraints"]
+    text: str
+    key: str = ""  # a resource or an annotation
+    value: int = 0  # as it would be written; or how many pods, cards or nodes
+    names: list[str] = []  # of containers, a quota, or the first few pods, cards or nodes
+
+
+class Suggestion(Struct, frozen=True):
+    """With all of these changes, the pod fits this node."""
+
+    node: str
+    changes: list[Change]
+
+
+class Remark(Struct, frozen=True):
+    kind: Literal["failed-card", "closed-node", "card-count", "uncapped", "deleted-pod"]
+    text: str
+    names: list[str] = []  # the first few cards, nodes, containers or pods that it is about
+
+
+class GangReport(Struct, frozen=True):
+    name: str
+    size: int
+    pending: int
+    bound: int
+    # By each topology key that it names: the values that its members' nodes have.
+    domains: dict[str, list[str]]
+
+
+class QuotaGap(Struct, frozen=True):
+    resource: str
+    needed: int
+    free: int
+    limit: int
+    source: str
+
+
+class Explanation(Message, frozen=True):
+    state: PodState
+    message: str
+    asks: tuple[Ask, ...] = ()
+    claim: Claim | None = None
+    verdict: str = ""
+    objections: list[Objection] = []
+    offered: int | None = None  # None if it is not known, and every node with cards was tried
+    ruled_out: list[str] = []  # the first few nodes with cards that were not offered
+    fitting: list[str] = []
+    groups: list[Group] = []
+    quota: list[QuotaGap] = []
+    nearest: Miss | None = None
+    suggestions: list[Suggestion] = []
+    gang: GangReport | None = None
+    victims: list[str] = []  # the first few pods whose end it waits for
+    preemption: str = ""  # why it preempts nobody
+    remarks: list[Remark] = []

@@ -1,0 +1,201 @@
+"""Puts together the explanation of why a pod waits, from the pod and the accounts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.api.explain import (
+    Explanation,
+    JudgedPod,
+    PodState,
+    QuotaGap,
+    Remark,
+    Suggestion,
+)
+from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, Steps, survey
+from tonnage.explain.kube_scheduler_message import objections
+from tonnage.explain.remarks import (
+    on_closed_nodes,
+    on_deleted_pods,
+    on_quota,
+)
+from tonnage.explain.suggestions import Adviser, Tenant
+from tonnage.model.devices import Demand
+from tonnage.model.objects import Pod
+from tonnage.model.quota import shortfall
+from tonnage.model.reasons import Reason
+from tonnage.placement.refusal import Refusal
+from tonnage.vendors.quota_charges import enlarge
+from tonnage.vendors.registry import Vendors
+
+_GROUPS = 50
+
+
+_CLAIMS_A_STEP = 2000
+
+
+def state_unless_waiting(
+    pod: JudgedPod, claim: Claim | None, problem: str, wants_cards: bool, schedulers: Sequence[str]
+) -> tuple[PodState, str] | None:
+    """The answer for a pod that is not waiting for cards."""
+    spec = pod.spec
+    if pod.ended:
+        why = pod.status.phase if pod.status.phase in ("Succeeded", "Failed") else "deleted"
+        return "ended", f"It has ended ({why}), and needs no cards."
+    if not wants_cards and not problem:
+        where = f" It is on {spec.node_name}." if spec.node_name else ""
+        return "no-device", f"It asks for no device that Tonnage manages.{where}"
+    if node := spec.node_name or (claim.node if claim and claim.state in (State.BOUND, State.MOVING) else ""):
+        unknown = (
+            " Its cards are unknown, since its allocation cannot be read." if claim and claim.withheld else ""
+        )
+        return "bound", f"It is on {node}, in phase {pod.status.phase or 'Pending'}.{unknown}"
+    if claim is not None:
+        return _holding(claim)
+    if spec.scheduler_name and spec.scheduler_name not in schedulers:
+        return "other-scheduler", f"It is for the scheduler {spec.scheduler_name}, not for {schedulers[0]}."
+    if problem:
+        return "invalid", f"Its request is invalid: {problem}."
+    if spec.scheduling_gates:
+        return (
+            "gated",
+            f"It waits for its scheduling gates: {', '.join(g.name for g in spec.scheduling_gates)}.",
+        )
+    return None
+
+
+def _holding(claim: Claim) -> tuple[PodState, str]:
+    if claim.victims:
+        return (
+            "preempting",
+            f"Cards are earmarked for it on {claim.node}, once the pods that it preempts end.",
+        )
+    waits = (
+        "it waits for its gang, and its turn at the node" if claim.gang else "it waits its turn at the node"
+    )
+    next_step = waits if claim.state is State.HELD else "its Binding is on its way"
+    return "held", f"Cards are held for it on {claim.node}, and {next_step}."
+
+
+@dataclass(frozen=True)
+class WaitingPod:
+    pod: JudgedPod
+    demand: Demand
+    offered: Collection[str] | None
+    stuck: Collection[str]
+
+    def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
+        """The books are copied in the first step, so they may change between steps."""
+        pod, namespace = self.pod, self.pod.metadata.namespace
+        fleet = ClusterSnapshot(
+            vendors, dict(accounts.nodes), dict(accounts.loads), accounts.room(namespace, self.demand.traits)
+        )
+        claims = list(accounts.claims.values())
+        tenants = partial(_tenants, claims, namespace)
+        nodes = sorted(fleet.nodes if self.offered is None else self.offered)
+        ruled_out = sorted(fleet.nodes.keys() - set(nodes))
+        found = yield from survey(fleet, self.demand, nodes)
+        fitting = [node for node in found.fitting if node not in self.stuck]
+        locked = [node for node in found.fitting if node in self.stuck]
+        suggestions: list[Suggestion] = []
+        if not fitting:
+            adviser = Adviser(fleet, pod, self.demand, found, tenants)
+            # An objection to the pod itself, such as a missing volume, is no fault of any node's.
+            about_pod = any(not each.count for each in objections(pod.verdict)[0])
+            suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
+        for node in locked:
+            found.add(node, Refusal(Reason.LOCKED.value))
+        gaps = self._gaps(fleet, found)
+        remarks = [] if fitting else (yield from self._remarks(fleet, claims, gaps))
+        return Explanation(
+            *self._headline(len(fitting), len(nodes)),
+            self.demand.asks,
+            verdict=pod.verdict,
+            objections=objections(pod.verdict)[0],
+            offered=None if self.offered is None else len(nodes),
+            ruled_out=ruled_out[:NAMED],
+            fitting=fitting[:NAMED],
+            groups=found.groups()[:_GROUPS],
+            quota=gaps,
+            nearest=found.nearest(),
+            suggestions=suggestions,
+            remarks=remarks,
+        )
+
+    def _remarks(
+        self, fleet: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
+    ) -> Steps[list[Remark]]:
+        accounts, asks = {gap.resource for gap in gaps}, self.demand.asks
+        lacking = {each.limit.of or each.resource for each in fleet.room if each.resource in accounts}
+        tried = fleet.nodes if self.offered is None else self.offered
+        return [
+            *(yield from on_closed_nodes(fleet.nodes, asks, self.offered or ())),
+            *on_quota(fleet.vendors, asks, lacking),
+            *(yield from on_deleted_pods(claims, tried, self.pod.metadata.namespace if gaps else None)),
+        ]
+
+    def _headline(self, fitting: int, tried: int) -> tuple[PodState, str]:
+        which = "with cards" if self.offered is None else "that kube-scheduler offered"
+        if fitting and self.offered is None and not self.pod.verdict:
+            return (
+                "fits",
+                f"It fits {fitting} of the {tried} nodes {which}, but kube-scheduler has not tried it.",
+            )
+        if fitting:
+            rest = "if its other needs allow" if self.offered is None else "when it next tries"
+            return (
+                "fits",
+                f"It fits {fitting} of the {tried} nodes {which}, so kube-scheduler can place it {rest}.",
+            )
+        if tried:
+            return "refused", f"It fits no node, of {tried} {which}."
+        if self.offered is None:
+            return "refused", "No node has registered any cards."
+        return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
+
+    def _gaps(self, fleet: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
+        if found.fitting:
+            return []
+        largest = enlarge({}, (card for node in fleet.nodes.values() for card in node.cards))
+        least = fleet.vendors.quota_charges.least_on(self.demand.asks, largest)
+        cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
+        return [
+            QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)
+            for each in fleet.room
+            if (short := shortfall(cost, (each,)))
+        ]
+
+
+def _tenants(claims: list[Claim], namespace: str, nodes: Sequence[str]) -> Steps[Mapping[str, list[Tenant]]]:
+    found: dict[str, list[Tenant]] = {node: [] for node in nodes}
+    for count, claim in enumerate(claims):
+        if claim.node in found:
+            quota = claim.quota if claim.namespace == namespace else {}
+            name = f"{claim.namespace}/{claim.name}{' (deleted)' * claim.deleted}"
+            found[claim.node].append(Tenant(name, claim.cards, quota))
+        if count % _CLAIMS_A_STEP == 0:
+            yield
+    return found
+
+
+def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
+    victims = (accounts.claims.get(uid) for uid in (claim.victims if claim else ()))
+    return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
+
+
+def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
+    """For a refused pod. Empty if no pod with cards has a lower priority."""
+    if not any(
+        claim.state is State.BOUND and claim.priority < pod.spec.priority
+        for claim in accounts.claims.values()
+    ):
+        return ""
+    if not enabled:
+        return "Pods of lower priority hold cards, but preemption.enabled is not set."
+    if pod.spec.preemption_policy == "Never":
+        return "Pods of lower priority hold cards, but its preemptionPolicy is Never."
+    return (
+        "No pods of lower priority have been found that would leave it room, "
+        "and that their disruption budgets and gangs let go."
+    )
