@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from tonnage.accounts.accounts import Accounts, State
+from tonnage.accounts.accounts import Accounts
 from tonnage.ledger.ledger import Ledger
+from tonnage.model.claims import State
 from tonnage.runtime import metrics
 from tonnage_accounting.resync import Resync
 

@@ -8,7 +8,6 @@ from typing import Any
 from nats.aio.client import Client
 
 from tonnage.api import subjects
-from tonnage.api.accounting import Doubt, Gone, Loaded, Observed, Relisted, Resume, Seen
 from tonnage.api.feed import Query
 from tonnage.bus import rpc
 from tonnage.bus.accounting import SUBJECTS
@@ -17,6 +16,15 @@ from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
 from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import (
+    Gone,
+    PodInDoubt,
+    Relisted,
+    RestoreHolds,
+    Seen,
+    TakeoverPage,
+    WatchedObject,
+)
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
@@ -33,7 +41,7 @@ from tonnage_accounting.snapshots import Snapshots
 from tonnage_accounting.writer import Writer
 
 # Nodes before pods: a Binding that the pod list misses was sent under a lock that the node list shows.
-_PATHS: dict[type[Observed], str] = {
+_PATHS: dict[type[WatchedObject], str] = {
     Node: "/api/v1/nodes",
     Pod: "/api/v1/pods",
     ResourceQuota: "/api/v1/resourcequotas",
@@ -57,7 +65,7 @@ class Leader:
     ) -> None:
         self._gauges = gauges
         self._schedulers = settings.scheduler_names
-        self._resume = Resume(settings.scheduler.bind_timeout_seconds, settings.scheduler.hold_seconds)
+        self._resume = RestoreHolds(settings.scheduler.bind_timeout_seconds, settings.scheduler.hold_seconds)
         vendors = Vendors(settings)
         self._replicas = settings.accounting.stream_replicas
         self._kube = kube
@@ -103,9 +111,9 @@ class Leader:
             with self._gauges.showing(self._writer.ledger, self._auditor):
                 await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)
 
-    async def _load(self, kind: type[Observed]) -> str:
-        def learn(items: list[Observed]) -> None:
-            self._writer.learn(Loaded(items))
+    async def _load(self, kind: type[WatchedObject]) -> str:
+        def learn(items: list[WatchedObject]) -> None:
+            self._writer.learn(TakeoverPage(items))
             for item in items:
                 if isinstance(item, Node):
                     self._node_seen(item)
@@ -117,7 +125,7 @@ class Leader:
             self._missed.pods_seen(int(version))
         return version
 
-    async def _watch(self, kind: type[Observed], version: str) -> None:
+    async def _watch(self, kind: type[WatchedObject], version: str) -> None:
         async with aclosing(follow(self._kube, _PATHS[kind], kind, version=version)) as notices:
             async for notice in notices:
                 match notice:
@@ -133,7 +141,7 @@ class Leader:
     async def _relisted(self, listed: Relisted) -> None:
         if listed.kind is Node:
             self._janitor.keep_only({node.metadata.name for node in listed.items})
-        for count, evidence in enumerate(self._writer.ledger.evidence_in(listed), 1):
+        for count, evidence in enumerate(self._writer.ledger.observations_in(listed), 1):
             self._learn(evidence)
             if count % _RELISTED_AT_ONCE == 0:
                 await asyncio.sleep(0)
@@ -167,7 +175,7 @@ class Leader:
         # Another scheduler's pod is settled too, in case it calls our bind, but nobody waits on it.
         ours = [("", pod) for pod in unlocked if pod.scheduler in self._schedulers]
         for node, pod in locked + ours:
-            self._writer.learn(Doubt(pod.uid, node))
+            self._writer.learn(PodInDoubt(pod.uid, node))
         unlocked.sort(key=lambda pod: pod.scheduler not in self._schedulers)
         with suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_SECONDS), asyncio.TaskGroup() as group:

@@ -9,12 +9,12 @@ from math import inf
 
 import structlog
 
-from tonnage.accounts.accounts import State
 from tonnage.deviceplugin.node_lock import Lock, read_locks, spent
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.kube.pause import LOCK_EXPIRY
 from tonnage.ledger.pod_info import sight
 from tonnage.model import keys
+from tonnage.model.claims import State
 from tonnage.model.objects import Metadata, Pod, Stub
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
@@ -104,7 +104,7 @@ class LockReaper:
         if ledger.knows_gone(lock.uid):
             locked.vanished_at, locked.ask_at = min(locked.vanished_at, now), inf
             return "its pod is gone" if now >= locked.vanished_at + _VANISHED_SECONDS else None
-        pod = ledger.sighting(lock.uid)
+        pod = ledger.pod_info(lock.uid)
         if pod and pod.node and now >= locked.alone_since + _STRAGGLER_SECONDS:
             return "its pod's other plugins have had their time"
         if pod and pod.node == node and pod.allocated and not pod.started:

@@ -11,9 +11,9 @@ from contextlib import aclosing
 import msgspec
 import structlog
 
-from tonnage.api.accounting import Gone, Seen
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.watch import Deleted, changes_since
+from tonnage.ledger.observations import Gone, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Pod
 from tonnage_accounting.writer import Writer

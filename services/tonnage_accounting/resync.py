@@ -4,9 +4,9 @@ import asyncio
 
 import structlog
 
-from tonnage.api.accounting import Gone, Seen
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.watch import list_all
+from tonnage.ledger.observations import Gone, Seen
 from tonnage.model.objects import Metadata, Pod
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.writer import Writer
@@ -52,7 +52,7 @@ class Resync:
     async def _repair(self, present: set[str], pods: list[Pod], version: int) -> int:
         """Tells the ledger of each pod on which it is behind the list, and returns how many there were."""
         ledger = self._writer.ledger
-        lost = [seen for seen in ledger.sightings() if seen.uid not in present and seen.version <= version]
+        lost = [seen for seen in ledger.pod_infos() if seen.uid not in present and seen.version <= version]
         missed = [Metadata(seen.name, seen.namespace, seen.uid) for seen in lost]
         for meta in missed:
             self._writer.learn(Gone(Pod(meta)))
@@ -68,7 +68,7 @@ class Resync:
 
     def _missed(self, pod: Pod) -> bool:
         ledger, meta = self._writer.ledger, pod.metadata
-        if (seen := ledger.sighting(meta.uid)) is not None:
+        if (seen := ledger.pod_info(meta.uid)) is not None:
             return seen.version < meta.version
         return (
             not pod.ended and not ledger.knows_gone(meta.uid) and bool(self._vendors.asks(pod, running=True))

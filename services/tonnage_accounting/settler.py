@@ -8,8 +8,8 @@ import asyncio
 from functools import partial
 from uuid import uuid4
 
-from tonnage.api.accounting import Expire, Gone, Seen, Unwritable
 from tonnage.kube.client import Absent, Kube, KubeError, Rejected, pod_path
+from tonnage.ledger.observations import Expire, Gone, PodUnwritable, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Pod
 from tonnage.runtime.work_queue import KeyedTasks
@@ -75,7 +75,7 @@ class Settler:
             if not _too_large(error):
                 raise
         self._writer.learn(Seen(pod))
-        self._writer.learn(Unwritable(pod.metadata.uid, pod.metadata.version))
+        self._writer.learn(PodUnwritable(pod.metadata.uid, pod.metadata.version))
         return pod
 
 

@@ -6,12 +6,14 @@ from uuid import uuid4
 
 import msgspec
 
-from tonnage.accounts.accounts import Claim, SampleChange
-from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount, quota_account
+from tonnage.accounts.accounts import SampleChange
+from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue, Unavailable
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.quota_use import quota_account
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 
 _Entry = NodeAccount | QuotaAccount | Claim | SampleChange

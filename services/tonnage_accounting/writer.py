@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import structlog
 from msgspec.structs import replace
 
-from tonnage.api.accounting import Commit, Earmark, Evidence, Move, Reply, Reprice, Request, ReserveGang
+from tonnage.api.accounting import Commit, Earmark, Move, Reply, Request, ReserveGang
+from tonnage.api.events import Event
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue
 from tonnage.kube.events import Kind, Recorder
-from tonnage.ledger.events import Event
 from tonnage.ledger.gangs import Rehearsed, needs_rehearsal
 from tonnage.ledger.ledger import Ledger, Result
+from tonnage.ledger.observations import Observation, Reprice
 from tonnage.model.objects import Metadata
 
 log = structlog.get_logger()
@@ -49,7 +50,7 @@ class Writer:
             "ledger opened", nodes=len(accounts.nodes), claims=len(accounts.claims), epoch=self._journal.epoch
         )
 
-    def learn(self, evidence: Evidence) -> None:
+    def learn(self, evidence: Observation) -> None:
         self._apply(evidence)
 
     async def reprice(self) -> None:
@@ -83,7 +84,9 @@ class Writer:
                 await asyncio.sleep(0)
             return self._apply(request, rehearsed)
 
-    def _apply(self, command: Request | Evidence, rehearsed: Mapping[str, Rehearsed] | None = None) -> Result:
+    def _apply(
+        self, command: Request | Observation, rehearsed: Mapping[str, Rehearsed] | None = None
+    ) -> Result:
         result = self.ledger.apply(command, asyncio.get_running_loop().time(), rehearsed)
         problems = [event for event in result.events if not event.event.startswith("claim.")]
         if self._serving:

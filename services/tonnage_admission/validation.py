@@ -12,12 +12,12 @@ from aiohttp import web
 from msgspec import field
 from nats.aio.client import Client
 
+from tonnage.accounts.quota_review import review_quota
 from tonnage.admission.opt_out import asks_a_plugin, opts_out
 from tonnage.api.accounting import Check
 from tonnage.bus.accounting import ask
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Absent, Kube, KubeError, pod_path
-from tonnage.ledger.quota_review import review_quota
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
 from tonnage.model.policy import Policy

@@ -9,8 +9,9 @@ import time
 import msgspec
 
 from tests.builders import ALLOCATED, VENDORS, card, container, gpu, node, pod, quota_json
-from tonnage.api.accounting import Earmark, Gone, Relisted, Reprice, Reserve, ReserveGang, Resume, Seen
+from tonnage.api.accounting import Earmark, Reserve, ReserveGang
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Gone, Relisted, Reprice, RestoreHolds, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Pod, ResourceQuota
 from tonnage.model.policy import Policy
@@ -22,7 +23,7 @@ NATS_MESSAGE = 1 << 20
 class Timed:
     def __init__(self):
         self.ledger = Ledger(VENDORS, 10)
-        self.ledger.apply(Resume(60, 30), 0)
+        self.ledger.apply(RestoreHolds(60, 30), 0)
 
     def run(self, name, commands):
         times, reply = [], None
@@ -115,7 +116,7 @@ def main():
         timed.run(f"A gang of {len(gang.members)} {name}", [gang])
         for member in gang.members:
             timed.ledger.apply(Gone(pod(name=member.name)), 0)
-    timed.run("A fresh list that has lost every pod", timed.ledger.evidence_in(Relisted(Pod, [], 10)))
+    timed.run("A fresh list that has lost every pod", timed.ledger.observations_in(Relisted(Pod, [], 10)))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 
 from tests.builders import VENDORS
 from tests.support.waiting import until
-from tonnage.accounts.accounts import Accounts, Claim, ClaimChange, State
+from tonnage.accounts.accounts import Accounts, ClaimChange
 from tonnage.api import subjects
 from tonnage.api.accounting import Commit, Move, Reply
 from tonnage.api.feed import Query
@@ -16,6 +16,7 @@ from tonnage.bus.journal import Fenced, Journal
 from tonnage.bus.replica import Replica
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.ledger.ledger import Result
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Load
 from tonnage.model.errors import Invalid
 from tonnage.vendors.config import DeviceConfig

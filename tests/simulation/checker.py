@@ -79,7 +79,7 @@ class Checker:
             self.gangs.after_step(writer.ledger.accounts)
             self._preemption.after_step(writer.ledger.accounts)
         # An unplaced pod could be anywhere, so its vendor grants nothing until it is found.
-        excused = {uid for uids in writer.ledger._desk.unplaced.values() for uid in uids} if writer else ()
+        excused = {uid for uids in writer.ledger._state.unplaced.values() for uid in uids} if writer else ()
         totals = writer and _totals(writer.ledger.accounts)
 
         def shortfall(charges):
@@ -88,7 +88,7 @@ class Checker:
                 held.subtract(self.charges.get(uid, {}))
                 held.update({} if uid in excused else charge)
             return (
-                _counted(held - totals, writer.ledger.accounts, writer.ledger._desk.unpriced)
+                _counted(held - totals, writer.ledger.accounts, writer.ledger._state.unpriced)
                 if writer
                 else {}
             )
@@ -172,7 +172,7 @@ class Checker:
         return self._capacity(key, self._since[uid_of(pod)])
 
     def in_doubt(self):
-        return bool(self._writer().ledger._desk.doubts)
+        return bool(self._writer().ledger._state.doubts)
 
     def node_deleted(self, node):
         """Its machine is gone, so its pods hold nothing."""
@@ -209,7 +209,7 @@ class Checker:
     def _note_quota(self, pod):
         """A pod that holds nothing cannot be granted by an older quota than the writer has heard of."""
         uid, namespace, writer = uid_of(pod), key_of(pod)[0], self._writer()
-        if writer and uid not in writer.ledger.accounts.claims and uid not in writer.ledger._desk.doubts:
+        if writer and uid not in writer.ledger.accounts.claims and uid not in writer.ledger._state.doubts:
             self._since[uid] = self._limits[namespace].index(_limits(writer.ledger.accounts, namespace))
 
     def _recount(self, write):

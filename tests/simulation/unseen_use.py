@@ -47,6 +47,6 @@ class UnseenUse:
         self._deleted = {uid: d for uid, d in self._deleted.items() if now < d.until and d.node in nodes}
         owed = sum((each.charge for each in self._deleted.values()), Counter())
         for uid, (version, more) in self._again.items():
-            if (seen := writer.ledger.sighting(uid)) and seen.version >= version:
+            if (seen := writer.ledger.pod_info(uid)) and seen.version >= version:
                 owed += more
         return owed

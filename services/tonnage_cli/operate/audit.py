@@ -9,9 +9,9 @@ from nats.aio.client import Client
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
-from tonnage.accounts.accounts import State
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import list_all
+from tonnage.model.claims import State
 from tonnage.model.message import Message
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors

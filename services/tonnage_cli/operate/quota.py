@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from tonnage.api.feed import Page
-from tonnage.ledger.quota_use import Requested
+from tonnage.api.feed import Page, Requested
 from tonnage.model.message import Message
 from tonnage_cli import remote
 from tonnage_cli.operate.bars import bar

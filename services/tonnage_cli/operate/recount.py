@@ -7,12 +7,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Accounts, Claim, ClaimChange, State
-from tonnage.api.accounting import Observed, Reprice, Seen
+from tonnage.accounts.accounts import Accounts, ClaimChange
+from tonnage.accounts.card_failures import failed_cards_of
 from tonnage.api.feed import Page
 from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods
-from tonnage.ledger.failures import failed_under
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Reprice, Seen, WatchedObject
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE, Card, Inventory, Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
@@ -56,7 +57,7 @@ def recount(
 ) -> Recount:
     ledger, problems = Ledger(vendors, settle_after=0), list[Problem]()
     # With the quotas known first, each pod is priced once.
-    items: list[Observed] = [*nodes, *quotas, *pods]
+    items: list[WatchedObject] = [*nodes, *quotas, *pods]
     for item in items:
         for event in ledger.apply(Seen(item), 0).events:
             if event.event == "pod.invalid":
@@ -154,7 +155,7 @@ def _overbooked(accounts: Accounts) -> Iterator[Problem]:
 def _failed(accounts: Accounts) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
     for claim in accounts.claims.values():
-        for id_ in failed_under(claim, accounts):
+        for id_ in failed_cards_of(claim, accounts):
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
     for node, inventory in sorted(accounts.nodes.items()):
         for card in (card for card in inventory.cards if card.failed):

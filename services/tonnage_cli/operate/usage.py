@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.api.feed import NodeAccount, Page
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE, NO_PLUGIN, Card, Load
 from tonnage.model.message import Message
 

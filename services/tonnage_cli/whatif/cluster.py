@@ -6,9 +6,10 @@ from dataclasses import replace as copy_with
 import numpy as np
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim
-from tonnage.api.accounting import Check, Commit, Evidence, Gone, Reply, Request, Reserve, ReserveGang, Seen
+from tonnage.api.accounting import Check, Commit, Reply, Request, Reserve, ReserveGang
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Gone, Observation, Seen
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
 from tonnage.model.host import requested
@@ -194,7 +195,7 @@ class Cluster:
         self._apply(Seen(Pod(meta, replace(pod.spec, node_name=node))))
         self._kube.add(arrival.uid, node, arrival.resident)
 
-    def _apply(self, command: Request | Evidence) -> Reply:
+    def _apply(self, command: Request | Observation) -> Reply:
         result = self.ledger.apply(command, 0)
         for change in result.changes:
             self._planner.accounts.apply(change)

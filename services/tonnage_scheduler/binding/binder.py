@@ -9,13 +9,13 @@ from functools import partial
 import msgspec
 import structlog
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.model import keys
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod

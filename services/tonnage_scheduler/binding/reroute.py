@@ -6,10 +6,10 @@ Filter passes over a node whose lock is slow, but a burst of pods is filtered be
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tonnage.accounts.accounts import State
 from tonnage.api.accounting import Refused
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage_scheduler.binding.node_locks import LockStuck, NodeLocks

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
-from tonnage.accounts.accounts import Claim, ClaimChange
+from tonnage.accounts.accounts import ClaimChange
 from tonnage.bus.replica import Replica
+from tonnage.model.claims import Claim
 from tonnage.model.gang import Gang
 from tonnage.scheduling.domains import Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member

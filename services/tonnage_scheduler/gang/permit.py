@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import structlog
 
-from tonnage.accounts.accounts import Claim
 from tonnage.api.accounting import Refused, ReleaseGang, Reserve, ReserveGang
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError, annotating, pod_path
 from tonnage.ledger.recovery import seat_note
 from tonnage.model import keys
+from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage_scheduler.gang.admission import GangAdmission

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
-from tonnage.accounts.accounts import Claim
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.watch import list_all
+from tonnage.model.claims import Claim
 from tonnage.model.objects import Stub
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from tonnage.accounts.accounts import Claim
 from tonnage.api.accounting import Earmark, Release
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
@@ -16,6 +15,7 @@ from tonnage.kube.events import Recorder
 from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod, Stub
 from tonnage_scheduler.ledger_client import LedgerClient

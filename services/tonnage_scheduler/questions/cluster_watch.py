@@ -10,10 +10,10 @@ from contextlib import aclosing
 
 from msgspec.structs import force_setattr, replace
 
-from tonnage.accounts.accounts import Claim
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
 from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullNode, FullPod
 from tonnage.scheduling.kubernetes.node_rules import Footprint

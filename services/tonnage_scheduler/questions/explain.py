@@ -6,7 +6,7 @@ from typing import TypeVar
 import structlog
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Accounts, State
+from tonnage.accounts.accounts import Accounts
 from tonnage.api.explain import (
     NO_OFFER,
     TIMEOUT_SECONDS,
@@ -25,6 +25,7 @@ from tonnage.explain.remarks import (
     on_failed_cards,
     on_paused_nodes,
 )
+from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import gang_name

@@ -10,10 +10,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import State
 from tonnage.api.place import Place, Placement
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SerialQueue, Unavailable
+from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullNode, FullPod

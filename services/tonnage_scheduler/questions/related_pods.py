@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from tonnage.accounts.accounts import State
 from tonnage.api.explain import GangReport
 from tonnage.explain.diagnosis import NAMED
+from tonnage.model.claims import State
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
 from tonnage.model.objects import Pod

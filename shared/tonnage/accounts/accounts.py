@@ -5,12 +5,12 @@ The writer and every replica change them only through `Books.apply`, so they add
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from enum import StrEnum
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
-from tonnage.model.devices import IDLE, Card, Grant, Inventory, Load, Shape
+from tonnage.model.claims import Claim, State
+from tonnage.model.devices import IDLE, Card, Inventory, Load, Shape
 from tonnage.model.host import NOTHING, Host, add_to
 from tonnage.model.quota import Headroom, Limit, QuotaHeadroom
 from tonnage.model.scopes import Traits
@@ -21,45 +21,6 @@ _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 SAMPLE_SIZE = 256
-
-
-class State(StrEnum):
-    HELD = "held"
-    BINDING = "binding"
-    BOUND = "bound"
-    MOVING = "moving"
-
-
-class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """What one pod holds."""
-
-    uid: str
-    namespace: str
-    name: str
-    node: str
-    state: State
-    grants: tuple[Grant, ...]
-    # The charge: the grants' peak, unless the pod's annotations gave reason to count more.
-    cards: dict[str, Load]
-    quota: dict[str, int]
-    # While binding or moving, the highest pod resourceVersion that the write may carry.
-    version: int = 0
-    # Its init containers have finished, and are no longer charged.
-    shrunk: bool = False
-    # Its cards are unknown, so its request is charged to each card that it might have.
-    withheld: bool = False
-    # The grants that a move may give it. They are charged too, until the outcome is known.
-    target: tuple[Grant, ...] = ()
-    # What it requests of its node's CPU and memory. Until it is bound, only some pods say.
-    host: Host = NOTHING
-    gang: str = ""
-    # Known once it is bound.
-    priority: int = 0
-    leaving: bool = False  # it is being deleted
-    # Of an earmark: the pods that must end first. What they hold is left out of its charge.
-    victims: tuple[str, ...] = ()
-    # Its pod was deleted by force, and its containers may still be running.
-    deleted: bool = False
 
 
 class _Change(Struct, frozen=True, tag_field="kind"):

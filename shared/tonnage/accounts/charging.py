@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.accounts.accounts import Accounts
 from tonnage.api.accounting import Reserve
 from tonnage.model.charge import covering, peak
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Grant
 from tonnage.model.host import NOTHING
 from tonnage.model.scopes import Traits

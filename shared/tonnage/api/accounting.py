@@ -1,18 +1,15 @@
 """The requests to the ledger and its replies. docs/reference/messages.md describes them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, field
 
-from tonnage.accounts.accounts import Claim
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Card, Demand, Selector
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import MAX_GANG
 from tonnage.model.message import Message, Name
-from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import Traits
 
@@ -132,68 +129,4 @@ class Reply(Message, frozen=True):
     traits: Traits = ()  # of a commit: those under which the quota was checked, which the Binding records
 
 
-Observed = Node | Pod | ResourceQuota
-
-
-@dataclass(frozen=True, slots=True)
-class Seen:
-    item: Observed
-
-
-@dataclass(frozen=True, slots=True)
-class Gone:
-    item: Observed
-
-
-@dataclass(frozen=True, slots=True)
-class Relisted:
-    """All objects of one kind that existed at `version`. `Ledger.evidence_in` takes it apart."""
-
-    kind: type[Observed]
-    items: Sequence[Observed]
-    version: int
-
-
-@dataclass(frozen=True, slots=True)
-class Loaded:
-    """Part of a takeover's list. Nobody follows the ledger yet, so only what is wrong is told."""
-
-    items: Sequence[Observed]
-
-
-@dataclass(frozen=True, slots=True)
-class Doubt:
-    """An earlier writer may have let this pod, as last seen, be bound to `node` or moved there."""
-
-    uid: str
-    node: str  # empty where no lock says which
-
-
-@dataclass(frozen=True, slots=True)
-class Unwritable:
-    """The pod, as last seen, is too large for the least write. So no Binding or move can land either."""
-
-    uid: str
-    version: int
-
-
-@dataclass(frozen=True, slots=True)
-class Resume:
-    """A takeover's lists are complete, so it is known which gangs have begun, and which victims are left."""
-
-    seat_seconds: float
-    earmark_seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class Expire:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class Reprice:
-    """Go on with the claims that a change of quotas has left to be priced again."""
-
-
 Request = Reserve | Commit | Release | Move | Check | ReserveGang | ReleaseGang | Earmark
-Evidence = Seen | Gone | Loaded | Doubt | Unwritable | Resume | Expire | Reprice

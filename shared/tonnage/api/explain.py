@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from tonnage.accounts.accounts import Claim
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Ask
 from tonnage.model.message import Message
 from tonnage.model.objects import Pod, PodStatus

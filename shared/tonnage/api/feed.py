@@ -1,13 +1,11 @@
 """The ledger as its readers get it: pages of a snapshot, then the journal's batches."""
 
-from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.accounts.accounts import Change, Claim, SampleChange
-from tonnage.ledger.ledger import Ledger
-from tonnage.ledger.quota_use import Requested, requested
+from tonnage.accounts.accounts import Change, SampleChange
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, Load
 from tonnage.model.host import Host
 from tonnage.model.message import Message
@@ -15,8 +13,6 @@ from tonnage.model.quota import Limit
 
 # The writer appends at least this often, so that silence means that it is gone.
 HEARTBEAT_SECONDS = 1.0
-# So that the account of one namespace fits in a message.
-_MOST_LISTED = 256
 
 
 class Batch(Message, frozen=True):
@@ -47,6 +43,16 @@ class QuotaProblem(Struct, frozen=True):
     message: str
 
 
+class Requested(Struct, frozen=True):
+    """A `requests.` key for one of our resources. Kubernetes enforces and counts it, from pods' specs."""
+
+    key: str
+    source: str  # the ResourceQuota
+    unit: str
+    used: int
+    limit: int
+
+
 class QuotaAccount(Struct, frozen=True):
     namespace: str
     limits: dict[str, Limit]
@@ -55,21 +61,6 @@ class QuotaAccount(Struct, frozen=True):
     units: dict[str, str] = {}  # by account
     requested: list[Requested] = []
     problems: list[QuotaProblem] = []
-
-
-def quota_account(ledger: Ledger, namespace: str) -> QuotaAccount:
-    limits, used = ledger.accounts.limits.get(namespace, {}), ledger.accounts.used.get(namespace, {})
-    stored = sorted(ledger.quotas.get(namespace, {}).items())
-    requests = (each for _, quota in stored for each in requested(quota, ledger.vendors))
-    problems = (QuotaProblem(name, each) for name, quota in stored for each in quota.problems)
-    return QuotaAccount(
-        namespace,
-        limits,
-        used,
-        {account: ledger.vendors.quota_charges.unit(account) for account in (*limits, *used)},
-        list(islice(requests, _MOST_LISTED)),
-        list(islice(problems, _MOST_LISTED)),
-    )
 
 
 class Page(Message, frozen=True):

@@ -15,8 +15,8 @@ from nats.js.errors import NotFoundError
 
 from tonnage.accounts.accounts import Change
 from tonnage.api import subjects
+from tonnage.api.events import Event
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch
-from tonnage.ledger.events import Event
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.clock import timestamp
 

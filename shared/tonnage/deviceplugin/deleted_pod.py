@@ -11,9 +11,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from tonnage.accounts.accounts import Claim
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.model import keys
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Load
 from tonnage.model.message import Message, Name
 from tonnage.model.scopes import Traits

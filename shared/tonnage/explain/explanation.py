@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tonnage.accounts.accounts import Accounts, Claim, State
+from tonnage.accounts.accounts import Accounts
 from tonnage.api.explain import (
     Explanation,
     JudgedPod,
@@ -21,6 +21,7 @@ from tonnage.explain.remarks import (
     on_quota,
 )
 from tonnage.explain.suggestions import Adviser, Tenant
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.quota import shortfall

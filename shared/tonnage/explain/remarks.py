@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from tonnage.accounts.accounts import Accounts, Claim
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.card_failures import failed_cards_of, is_failure_uncertain
 from tonnage.api.explain import Remark
 from tonnage.explain.diagnosis import NAMED, Steps, listed
-from tonnage.ledger.failures import failed_under, is_uncertain
 from tonnage.model import keys
+from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
 from tonnage.vendors.registry import Vendors
 
@@ -25,10 +26,10 @@ def on_failed_cards(accounts: Accounts, uid: str, namespace: str, gang: str) -> 
     others = [claim for claim in accounts.members(namespace, gang) if claim.uid != uid] if gang else []
     remarks = []
     for claim in (*own, *others):
-        if ids := failed_under(claim, accounts):
+        if ids := failed_cards_of(claim, accounts):
             under = "this pod" if claim.uid == uid else f"{claim.name}, another member of its gang"
             text = f"Card {listed(ids)} on {claim.node} has failed, under {under}."
-            if is_uncertain(claim, accounts):
+            if is_failure_uncertain(claim, accounts):
                 text = f"A card on {claim.node} has failed, perhaps under {under}."
             remarks.append(Remark("failed-card", text, ids[:NAMED]))
     return remarks[:NAMED]

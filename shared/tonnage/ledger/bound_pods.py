@@ -5,11 +5,11 @@ from functools import reduce
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.deviceplugin.possible_cards import with_possible_cards
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.model import keys
 from tonnage.model.charge import covering, held
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Load, Role
 from tonnage.model.errors import Invalid
 from tonnage.vendors.device_list import suspects

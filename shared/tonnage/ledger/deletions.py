@@ -11,11 +11,11 @@ from functools import reduce
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.deviceplugin.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering
+from tonnage.model.claims import Claim, State
 from tonnage.model.objects import Metadata
 
 _COUNTDOWN_SECONDS = 60
@@ -29,8 +29,8 @@ class _Charge:
 
 
 class Deletions:
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         # By pod UID, then by node. A pod in doubt may have been bound to any of several.
         self._charges: dict[str, dict[str, _Charge]] = {}
         # By node, then by pod UID: the records as they were last seen. None is a malformed one.
@@ -43,9 +43,9 @@ class Deletions:
 
     def pod_vanished(self, uid: str, last_seen: PodInfo | None, claims: Sequence[Claim], now: float) -> None:
         """Carries on the charge of `claims`, which a pod had when it was deleted without having ended."""
-        for node in sorted({claim.node for claim in claims if claim.cards} & self._desk.nodes):
+        for node in sorted({claim.node for claim in claims if claim.cards} & self._state.nodes):
             claim = reduce(_larger, (claim for claim in claims if claim.node == node))
-            record = deleted_pod(last_seen, claim, self._desk.traits(uid))
+            record = deleted_pod(last_seen, claim, self._state.traits(uid))
             stored = self._stored.get(node, {}).get(uid)
             self._charge(uid, node, replace(record, seen_running=stored.seen_running if stored else ""), now)
 
@@ -95,7 +95,7 @@ class Deletions:
         for node, records in self._stored.items():
             for uid in records:
                 # The agent may learn of a deletion before the ledger does.
-                if node not in self._charges.get(uid, ()) and uid not in self._desk.pods:
+                if node not in self._charges.get(uid, ()) and uid not in self._state.pods:
                     found.setdefault(node, {})[uid] = None
         return found
 
@@ -103,25 +103,25 @@ class Deletions:
         return self._stored.get(node, {})
 
     def _record_changed(self, uid: str, node: str, record: DeletedPod, now: float) -> None:
-        desk = self._desk
+        state = self._state
         if (charge := self._charges.get(uid, {}).get(node)) is not None:
             if record.seen_running:
                 charge.deadline = max(charge.deadline, now + RENEWAL_SECONDS)
-        elif uid in desk.gone:
+        elif uid in state.gone:
             # Our own write can land after the charge has ended. Only the agent's word begins it again.
             if record.seen_running:
                 self._charge(uid, node, record, now)
-        elif uid not in desk.pods and (uid in self._charges or uid not in desk.accounts.claims):
+        elif uid not in state.pods and (uid in self._charges or uid not in state.accounts.claims):
             self._charge(uid, node, record, now)
 
     def _charge(self, uid: str, node: str, record: DeletedPod, now: float) -> None:
-        desk, charges = self._desk, self._charges.setdefault(uid, {})
+        state, charges = self._state, self._charges.setdefault(uid, {})
         key = f"{uid}/{node}" if charges else uid
         seconds = max(record.seconds, RENEWAL_SECONDS) if record.seen_running else record.seconds
         charges[node] = _Charge(key, record, now + seconds)
-        desk.deleted[key] = record.traits
-        desk.terms.pop(key, None)
-        desk.moves.pop(key, None)
+        state.deleted[key] = record.traits
+        state.terms.pop(key, None)
+        state.moves.pop(key, None)
         claim = Claim(
             key,
             record.namespace,
@@ -134,15 +134,15 @@ class Deletions:
             leaving=True,
             deleted=True,
         )
-        desk.put(desk.priced(claim), "the pod was deleted by force, and may still be running", "deleted")
+        state.put(state.priced(claim), "the pod was deleted by force, and may still be running", "deleted")
 
     def _release(self, uid: str, node: str, why: str) -> None:
         if (charge := self._charges.get(uid, {}).pop(node, None)) is None:
             return
         if not self._charges[uid]:
             del self._charges[uid]
-        del self._desk.deleted[charge.key]
-        self._desk.drop(charge.key, why)
+        del self._state.deleted[charge.key]
+        self._state.drop(charge.key, why)
 
     def _seen_running(self, uid: str, node: str) -> DeletedPod | None:
         record = self._stored.get(node, {}).get(uid)

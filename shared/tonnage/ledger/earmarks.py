@@ -9,42 +9,43 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Change, Claim, ClaimChange, NodeChange, QuotaChange, State
+from tonnage.accounts.accounts import Change, ClaimChange, NodeChange, QuotaChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Earmark, Refused, Reply, Reserve
 from tonnage.ledger.reservations import ASTRAY, barred, choose
 from tonnage.ledger.state import Reservation, WriterState
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE
 from tonnage.placement.refusal import Refusal, describe
 
 
-def earmark(desk: WriterState, request: Earmark, now: float) -> Reply:
-    accounts, pod = desk.accounts, desk.as_seen(request.reservation)
-    if refusal := barred(desk, pod):
+def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
+    accounts, pod = state.accounts, state.as_seen(request.reservation)
+    if refusal := barred(state, pod):
         return refusal
     old = accounts.claims.get(pod.uid)
-    if (seen := desk.pods.get(pod.uid)) is None:
+    if (seen := state.pods.get(pod.uid)) is None:
         return Reply(Refused.UNSEEN, "the ledger has not yet seen the pod", old)
     if not seen.preempts:
         return Reply(Refused.PROTECTED, "the pod's preemptionPolicy is Never", old)
-    if desk.astray(pod.namespace, pod.demand.gang, (pod.node,)):
+    if state.astray(pod.namespace, pod.demand.gang, (pod.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, old)
     victims = [accounts.claims[uid] for uid in dict.fromkeys(request.victims) if uid in accounts.claims]
-    if why := _protected(desk, pod.uid, seen.priority, victims):
+    if why := _protected(state, pod.uid, seen.priority, victims):
         return Reply(Refused.PROTECTED, why, old)
     with accounts.what_if(accounts.without(victim.uid for victim in victims)):
-        grants = choose(desk, pod)
+        grants = choose(state, pod)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
-    desk.terms[pod.uid] = Reservation.of(pod, now)
-    claim = _beyond(hold(accounts, desk.vendors.quota_charges, pod, grants), victims)
-    _put(desk, claim)
+    state.terms[pod.uid] = Reservation.of(pod, now)
+    claim = _beyond(hold(accounts, state.vendors.quota_charges, pod, grants), victims)
+    _put(state, claim)
     return Reply(claim=claim)
 
 
-def follow_victims(desk: WriterState, changes: Sequence[Change], now: float) -> None:
+def follow_victims(state: WriterState, changes: Sequence[Change], now: float) -> None:
     """Call it at the end of every command, and before any grant that follows a claim's change within one."""
-    accounts = desk.accounts
+    accounts = state.accounts
     if not accounts.victims:
         return
     if any(isinstance(change, NodeChange | QuotaChange) for change in changes):
@@ -53,23 +54,23 @@ def follow_victims(desk: WriterState, changes: Sequence[Change], now: float) -> 
         changed = (change.uid for change in changes if isinstance(change, ClaimChange))
         uids = {accounts.victims[uid] for uid in changed if uid in accounts.victims}
     for old in map(accounts.claims.__getitem__, sorted(uids)):
-        terms = desk.terms[old.uid]
-        request = desk.as_seen(Reserve(old.uid, old.namespace, old.name, old.node, terms.demand))
+        terms = state.terms[old.uid]
+        request = state.as_seen(Reserve(old.uid, old.namespace, old.name, old.node, terms.demand))
         victims = [accounts.claims[uid] for uid in old.victims if uid in accounts.claims]
         if not victims:
             terms.deadline = now + terms.hold_seconds
-        _put(desk, _beyond(hold(accounts, desk.vendors.quota_charges, request, old.grants), victims))
+        _put(state, _beyond(hold(accounts, state.vendors.quota_charges, request, old.grants), victims))
 
 
-def _put(desk: WriterState, claim: Claim) -> None:
+def _put(state: WriterState, claim: Claim) -> None:
     if claim.victims:
-        desk.put(claim, f"it waits for {len(claim.victims)} preempted pod(s) to end", "earmarked")
+        state.put(claim, f"it waits for {len(claim.victims)} preempted pod(s) to end", "earmarked")
     else:
-        desk.put(claim, "reserved, now that the pods that it preempted have ended")
+        state.put(claim, "reserved, now that the pods that it preempted have ended")
 
 
-def _protected(desk: WriterState, uid: str, priority: int, victims: Sequence[Claim]) -> str:
-    accounts, named = desk.accounts, {victim.uid for victim in victims}
+def _protected(state: WriterState, uid: str, priority: int, victims: Sequence[Claim]) -> str:
+    accounts, named = state.accounts, {victim.uid for victim in victims}
     for victim in victims:
         name = f"{victim.namespace}/{victim.name}"
         if victim.state not in (State.BOUND, State.MOVING):

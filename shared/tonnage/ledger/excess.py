@@ -5,13 +5,13 @@ A quota may be lowered, a card may vanish, and an init container may run again.
 
 from collections.abc import Iterable
 
-from tonnage.ledger.events import Event
+from tonnage.api.events import Event
 from tonnage.ledger.state import WriterState
 
 
 class Excess:
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         # What was last reported: by node its cards, and by namespace its accounts.
         self._cards: dict[str, set[str]] = {}
         self._accounts: dict[str, set[str]] = {}
@@ -21,34 +21,34 @@ class Excess:
 
     def report(self) -> None:
         """Looks wherever the current command moved a total or a limit."""
-        desk, outcome = self._desk, self._desk.outcome
+        state, outcome = self._state, self._state.outcome
         # A pod in doubt is overcharged on purpose, so its accounts are judged once it is settled.
-        for uid, nodes in desk.doubts.items():
+        for uid, nodes in state.doubts.items():
             if nodes:
                 outcome.nodes -= nodes
-                outcome.namespaces.discard(desk.pods[uid].namespace)
+                outcome.namespaces.discard(state.pods[uid].namespace)
         for node in sorted(outcome.nodes):
             self._report_cards(node)
         for namespace in sorted(outcome.namespaces):
-            if namespace not in desk.unpriced:
+            if namespace not in state.unpriced:
                 self._report_accounts(namespace)
 
     def _report_cards(self, node: str) -> None:
-        loads, cards = self._desk.accounts.loads.get(node, {}), self._desk.accounts.cards(node)
+        loads, cards = self._state.accounts.loads.get(node, {}), self._state.accounts.cards(node)
         over = {id_ for id_, load in loads.items() if id_ not in cards or load.exceeds(cards[id_])}
         for id_ in _newly(self._cards, node, over):
             message = f"pods hold more of card {id_} than the node registers"
-            self._desk.outcome.events.append(
+            self._state.outcome.events.append(
                 Event("card.exceeded", message, node=node, cards={id_: loads[id_]})
             )
 
     def _report_accounts(self, namespace: str) -> None:
-        over = {room.resource: room for room in self._desk.accounts.room(namespace) if room.free < 0}
+        over = {room.resource: room for room in self._state.accounts.room(namespace) if room.free < 0}
         for account in _newly(self._accounts, namespace, set(over)):
             limit = over[account].limit
             used = limit.amount - over[account].free
             message = f"pods hold {used} of {account}, and quota {limit.source} allows {limit.amount}"
-            self._desk.outcome.events.append(
+            self._state.outcome.events.append(
                 Event("quota.exceeded", message, namespace=namespace, quota={account: used})
             )
 

@@ -6,46 +6,15 @@ merely hangs.
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from tonnage.accounts.accounts import Accounts, Claim, State
-from tonnage.ledger.events import Event
+from tonnage.accounts.card_failures import describe_failure, failed_cards_of
+from tonnage.api.events import Event
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Card
 
 
-def failed_under(claim: Claim, accounts: Accounts) -> list[str]:
-    """The ids of a running pod's cards that are unhealthy, or that its node has stopped listing."""
-    cards = accounts.cards(claim.node)
-    if not cards or claim.state not in (State.BOUND, State.MOVING) or claim.deleted or claim.withheld:
-        return []
-    used = (id_ for id_, load in claim.cards.items() if load.in_use)
-    unnamed = _unnamed_failures(accounts, claim.node)
-    return sorted(
-        id_ for id_ in used if id_ not in cards or cards[id_].failed or cards[id_].vendor in unnamed
-    )
-
-
-def failure_of(claim: Claim, accounts: Accounts) -> str:
-    """What has happened to the cards that `failed_under` names."""
-    if is_uncertain(claim, accounts):
-        return f"a card on node {claim.node} has failed, and its plugin does not say whether it is this pod's"
-    return f"its card {', '.join(failed_under(claim, accounts))} on node {claim.node} has failed"
-
-
-def is_uncertain(claim: Claim, accounts: Accounts) -> bool:
-    """Whether `failed_under` names its cards only because any of them may be the failed one."""
-    cards, unnamed = accounts.cards(claim.node), _unnamed_failures(accounts, claim.node)
-    return any(id_ in cards and cards[id_].vendor in unnamed for id_ in claim.cards)
-
-
-def _unnamed_failures(accounts: Accounts, node: str) -> set[str]:
-    """The vendors of which the node says only how many cards have failed, so that any may be one."""
-    inventory = accounts.nodes[node]
-    return {card.vendor for card in inventory.cards if card.failed} - inventory.allocatable.keys()
-
-
 class Failures:
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         # By node that has any: its unhealthy cards.
         self._failed: dict[str, set[str]] = {}
         # By node, then by the UID of each pod that its cards affect: what that pod was told.
@@ -55,10 +24,10 @@ class Failures:
         return sum(map(len, self._failed.values()))
 
     def pods(self) -> int:
-        return len({uid for some in self._told.values() for uid in some if uid in self._desk.pods})
+        return len({uid for some in self._told.values() for uid in some if uid in self._state.pods})
 
     def report(self, nodes: Iterable[str]) -> None:
-        accounts = self._desk.accounts
+        accounts = self._state.accounts
         for node in sorted(nodes):
             cards = accounts.cards(node)
             self._report_cards(node, cards)
@@ -73,7 +42,7 @@ class Failures:
         before, failed = self._failed.pop(node, set()), {id_ for id_, card in cards.items() if card.failed}
         if failed:
             self._failed[node] = failed
-        events = self._desk.outcome.events
+        events = self._state.outcome.events
         for id_ in sorted(failed - before):
             events.append(Event("card.failed", f"card {id_} is unhealthy", node=node))
         for id_ in sorted(before - failed):
@@ -86,8 +55,8 @@ class Failures:
             self._told[node] = affected
         for uid, message in affected.items():
             if before.get(uid) != message:
-                claim = self._desk.accounts.claims[uid]
-                self._desk.outcome.events.append(
+                claim = self._state.accounts.claims[uid]
+                self._state.outcome.events.append(
                     Event(
                         "pod.affected", message, namespace=claim.namespace, pod=claim.name, uid=uid, node=node
                     )
@@ -95,10 +64,10 @@ class Failures:
 
     def _affected(self, node: str) -> Iterator[tuple[str, str]]:
         """Each pod's UID with what it is told. Of two messages for one pod, the later counts."""
-        accounts = self._desk.accounts
-        hit = [claim for claim in self._desk.claims_on(node) if failed_under(claim, accounts)]
+        accounts = self._state.accounts
+        hit = [claim for claim in self._state.claims_on(node) if failed_cards_of(claim, accounts)]
         for namespace, gang in sorted({(claim.namespace, claim.gang) for claim in hit if claim.gang}):
             for member in accounts.members(namespace, gang):
                 yield member.uid, f"a card has failed on node {node}, under another member of gang {gang}"
         for claim in hit:
-            yield claim.uid, failure_of(claim, accounts)
+            yield claim.uid, describe_failure(claim, accounts)

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, ClaimChange, State
+from tonnage.accounts.accounts import ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.charge import peak
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE
 from tonnage.model.quota import shortfall
 from tonnage.placement.backtrack import SearchBudget
@@ -39,12 +40,12 @@ def needs_rehearsal(request: ReserveGang) -> bool:
     return sum(len(member.demand.asks) for member in request.members) > _MOST_FITS
 
 
-def rehearse(desk: WriterState, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
+def rehearse(state: WriterState, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
     """By member's UID, up to the first that does not fit. Other commands may be applied between any two."""
-    accounts, members = desk.accounts, [desk.as_seen(member) for member in request.members]
-    if any(barred(desk, member) for member in members):
+    accounts, members = state.accounts, [state.as_seen(member) for member in request.members]
+    if any(barred(state, member) for member in members):
         return
-    claims, replaced = _kept_and_replaced(desk, request, members)
+    claims, replaced = _kept_and_replaced(state, request, members)
     with accounts.what_if(accounts.without(replaced)):
         sites = {member.node: accounts.site(member.node, ()) for member in members}
         room = accounts.room(request.namespace)
@@ -53,66 +54,66 @@ def rehearse(desk: WriterState, request: ReserveGang) -> Iterator[tuple[str, Reh
         own = (each for each in room if each.limit.covers(member.demand.traits))
         left = tuple(replace(each, free=each.free - spent[each.resource]) for each in own)
         site = replace(sites[member.node], room=left)
-        if isinstance(grants := fit_on(desk, member.demand, site), Refusal) or site.inventory is None:
+        if isinstance(grants := fit_on(state, member.demand, site), Refusal) or site.inventory is None:
             return
-        spent.update(desk.vendors.quota_charges.cost(grants, site.inventory.by_id, left))
+        spent.update(state.vendors.quota_charges.cost(grants, site.inventory.by_id, left))
         taken = {card: site.loads.get(card, IDLE) + load for card, load in peak(grants).items()}
         sites[member.node] = replace(site, loads={**site.loads, **taken})
         yield member.uid, Rehearsed(site, grants)
 
 
 def reserve_gang(
-    desk: WriterState, request: ReserveGang, now: float, rehearsed: Mapping[str, Rehearsed] | None
+    state: WriterState, request: ReserveGang, now: float, rehearsed: Mapping[str, Rehearsed] | None
 ) -> Reply:
-    accounts, members = desk.accounts, [desk.as_seen(member) for member in request.members]
+    accounts, members = state.accounts, [state.as_seen(member) for member in request.members]
     for member in members:
-        if refusal := barred(desk, member):
+        if refusal := barred(state, member):
             return Reply(refusal.refused, f"member {member.name}: {refusal.message}")
-    if desk.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
+    if state.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
         return Reply(Refused.NO_FIT, ASTRAY)
-    claims, replaced = _kept_and_replaced(desk, request, members)
+    claims, replaced = _kept_and_replaced(state, request, members)
     fits, effort = 0, None if rehearsed is None else SearchBudget()
     with accounts.what_if(accounts.without(replaced)) as suppose:
         for member in (member for member in members if member.uid not in claims):
             site = accounts.site(member.node, accounts.room(member.namespace, member.demand.traits))
-            if (claim := _as_rehearsed(desk, member, site, rehearsed or {})) is None:
+            if (claim := _as_rehearsed(state, member, site, rehearsed or {})) is None:
                 if rehearsed is not None and fits > _MOST_FITS:
                     return Reply(Refused.NO_FIT, "too many of its nodes changed while it was being fitted")
                 fits += len(member.demand.asks)
-                if isinstance(grants := fit_on(desk, member.demand, site, effort), Refusal):
+                if isinstance(grants := fit_on(state, member.demand, site, effort), Refusal):
                     return _unseated(member, grants)
-                claim = hold(accounts, desk.vendors.quota_charges, member, grants)
+                claim = hold(accounts, state.vendors.quota_charges, member, grants)
             if not accounts.can_host(claim.node, claim.host):
                 return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
             claims[member.uid] = claim
             suppose(ClaimChange(claim.uid, claim))
     for uid in replaced:
         if uid not in claims:
-            desk.drop(uid, "its gang was reserved without it")
+            state.drop(uid, "its gang was reserved without it")
     for member in members:
-        desk.terms[member.uid] = Reservation.of(member, now)
-        desk.put(claims[member.uid], f"reserved, with all of gang {request.gang}")
+        state.terms[member.uid] = Reservation.of(member, now)
+        state.put(claims[member.uid], f"reserved, with all of gang {request.gang}")
     return Reply()
 
 
-def release_gang(desk: WriterState, request: ReleaseGang) -> Reply:
+def release_gang(state: WriterState, request: ReleaseGang) -> Reply:
     """Once a Binding has been allowed, the rest keep their holds."""
-    desk.cancelled[request.attempt] = None
-    if not desk.accounts.begun(request.namespace, request.gang):
-        for claim in desk.accounts.members(request.namespace, request.gang):
-            if claim.state is State.HELD and desk.terms[claim.uid].attempt == request.attempt:
-                desk.drop(claim.uid, f"gang {request.gang} did not start")
+    state.cancelled[request.attempt] = None
+    if not state.accounts.begun(request.namespace, request.gang):
+        for claim in state.accounts.members(request.namespace, request.gang):
+            if claim.state is State.HELD and state.terms[claim.uid].attempt == request.attempt:
+                state.drop(claim.uid, f"gang {request.gang} did not start")
     return Reply()
 
 
 def _kept_and_replaced(
-    desk: WriterState, request: ReserveGang, members: Sequence[Reserve]
+    state: WriterState, request: ReserveGang, members: Sequence[Reserve]
 ) -> tuple[dict[str, Claim], list[str]]:
     """The holds that stay as they are, by UID; and the UIDs of the gang's other pods."""
-    accounts = desk.accounts
+    accounts = state.accounts
     # An earmark is charged for less than its cards, so the others could not be fitted around it.
     keepers = (m for m in members if m.uid in accounts.claims and not accounts.claims[m.uid].victims)
-    claims = {member.uid: claim for member in keepers if (claim := kept(desk, member))}
+    claims = {member.uid: claim for member in keepers if (claim := kept(state, member))}
     held = (
         claim.uid for claim in accounts.members(request.namespace, request.gang) if claim.state is State.HELD
     )
@@ -120,12 +121,12 @@ def _kept_and_replaced(
 
 
 def _as_rehearsed(
-    desk: WriterState, member: Reserve, site: NodeUsage, rehearsed: Mapping[str, Rehearsed]
+    state: WriterState, member: Reserve, site: NodeUsage, rehearsed: Mapping[str, Rehearsed]
 ) -> Claim | None:
     found = rehearsed.get(member.uid)
     if found is None or (found.site.inventory, found.site.loads) != (site.inventory, site.loads):
         return None
-    claim = hold(desk.accounts, desk.vendors.quota_charges, member, found.grants)
+    claim = hold(state.accounts, state.vendors.quota_charges, member, found.grants)
     return None if shortfall(claim.quota, site.room) else claim
 
 

@@ -4,44 +4,47 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Change, Claim, State
+from tonnage.accounts.accounts import Change
 from tonnage.api.accounting import (
     Check,
     Commit,
-    Doubt,
     Earmark,
-    Evidence,
-    Expire,
-    Gone,
-    Loaded,
     Move,
-    Observed,
     Release,
     ReleaseGang,
-    Relisted,
     Reply,
-    Reprice,
     Request,
     Reserve,
     ReserveGang,
-    Resume,
-    Seen,
-    Unwritable,
 )
+from tonnage.api.events import Event
 from tonnage.deviceplugin.node_lock import Lock
 from tonnage.ledger import earmarks, gangs, recovery, reservations
 from tonnage.ledger.deletions import Deletions
-from tonnage.ledger.events import Event
 from tonnage.ledger.excess import Excess
 from tonnage.ledger.failures import Failures
 from tonnage.ledger.gangs import Rehearsed
 from tonnage.ledger.moves import move
 from tonnage.ledger.node_resources import Hosts
 from tonnage.ledger.nodes import Nodes
+from tonnage.ledger.observations import (
+    Expire,
+    Gone,
+    Observation,
+    PodInDoubt,
+    PodUnwritable,
+    Relisted,
+    Reprice,
+    RestoreHolds,
+    Seen,
+    TakeoverPage,
+    WatchedObject,
+)
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas, StoredQuota
 from tonnage.ledger.state import Outcome, WriterState
+from tonnage.model.claims import Claim, State
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
@@ -57,34 +60,34 @@ class Result(Struct, frozen=True):
 
 class Ledger:
     def __init__(self, vendors: Vendors, settle_after: float) -> None:
-        self._desk = desk = WriterState(vendors, settle_after)
-        self.deletions = Deletions(desk)
-        self.failures = Failures(desk)
-        self._pods = Pods(desk, self.deletions)
-        self._hosts = Hosts(desk)
-        self._quotas = Quotas(desk)
-        self._nodes = Nodes(desk, self._pods, self._hosts, self._quotas)
-        self._excess = Excess(desk)
-        self.accounts = desk.accounts
+        self._state = state = WriterState(vendors, settle_after)
+        self.deletions = Deletions(state)
+        self.failures = Failures(state)
+        self._pods = Pods(state, self.deletions)
+        self._hosts = Hosts(state)
+        self._quotas = Quotas(state)
+        self._nodes = Nodes(state, self._pods, self._hosts, self._quotas)
+        self._excess = Excess(state)
+        self.accounts = state.accounts
         self.vendors = vendors
         # By namespace, then by name.
         self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
 
     def apply(
-        self, command: Request | Evidence, now: float, rehearsed: Mapping[str, Rehearsed] | None = None
+        self, command: Request | Observation, now: float, rehearsed: Mapping[str, Rehearsed] | None = None
     ) -> Result:
         """Raises `Invalid`, before it changes anything, for a request that makes no sense."""
-        outcome = self._desk.outcome = Outcome()
+        outcome = self._state.outcome = Outcome()
         reply = _DONE
         if isinstance(command, Request):
             reply = self._answer(command, now, rehearsed)
         else:
-            doubts = len(self._desk.doubts)
+            doubts = len(self._state.doubts)
             self._learn(command, now)
-            if len(self._desk.doubts) < doubts and self._desk.resumed:
-                earmarks.follow_victims(self._desk, outcome.changes, now)
-                recovery.hold_again(self._desk, now)
-        earmarks.follow_victims(self._desk, outcome.changes, now)
+            if len(self._state.doubts) < doubts and self._state.resumed:
+                earmarks.follow_victims(self._state, outcome.changes, now)
+                recovery.hold_again(self._state, now)
+        earmarks.follow_victims(self._state, outcome.changes, now)
         if outcome.nodes or outcome.namespaces:
             # While a takeover's lists are loading, it is not yet known which pods a failure affects.
             self.failures.report(() if outcome.quiet else outcome.nodes)
@@ -94,9 +97,9 @@ class Ledger:
     def rehearse(self, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
         """Fits the members one by one, for `apply` to use. It changes nothing."""
         self._check_vendors(request)
-        return gangs.rehearse(self._desk, request)
+        return gangs.rehearse(self._state, request)
 
-    def evidence_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
+    def observations_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
         """What a fresh list proves, as small commands. Apply each before taking the next.
 
         What is there comes before what is missing, so that in between too much is charged and limited, never
@@ -109,7 +112,7 @@ class Ledger:
             yield from (Gone(Pod(meta)) for meta in self._pods.missing_from(present, listed.version))
             yield from (Gone(Pod(Metadata(uid=uid))) for uid in sorted(self._hosts.known() - present))
         elif listed.kind is Node:
-            for name in sorted(self._desk.nodes - {meta.name for meta in metas}):
+            for name in sorted(self._state.nodes - {meta.name for meta in metas}):
                 yield Gone(Node(Metadata(name)))
         else:
             for namespace, name in sorted(self._quotas.known() - {(m.namespace, m.name) for m in metas}):
@@ -118,100 +121,101 @@ class Ledger:
     @property
     def repricing(self) -> bool:
         """Whether `Reprice` has work to do."""
-        return bool(self._desk.unpriced)
+        return bool(self._state.unpriced)
 
     def overdue(self, now: float) -> list[Metadata]:
         """The pods that a Binding or a move might still change, and that nobody is waiting to hear about."""
-        desk = self._desk
-        claims = [desk.accounts.claims[uid] for uid, terms in desk.terms.items() if terms.deadline <= now]
+        state = self._state
+        claims = [state.accounts.claims[uid] for uid, terms in state.terms.items() if terms.deadline <= now]
         # A claim has the name that its request gave, and a patch under a wrong name would settle nothing.
         pods: list[Claim | PodInfo] = [
-            desk.pods.get(claim.uid) or claim for claim in claims if claim.state is State.BINDING
+            state.pods.get(claim.uid) or claim for claim in claims if claim.state is State.BINDING
         ]
         pods += [
-            desk.pods[uid] for uid in (*desk.doubts, *(uid for uid, due in desk.moves.items() if due <= now))
+            state.pods[uid]
+            for uid in (*state.doubts, *(uid for uid, due in state.moves.items() if due <= now))
         ]
         return [Metadata(pod.name, pod.namespace, pod.uid) for pod in pods]
 
     def named_by(self, locks: Iterable[tuple[str, Lock]]) -> list[tuple[str, PodInfo]]:
         """Each node, with each device pod that one of its locks names."""
-        named = {(pod.namespace, pod.name): pod for pod in self._desk.pods.values()}
+        named = {(pod.namespace, pod.name): pod for pod in self._state.pods.values()}
         found = ((node, pod) for node, lock in locks if (pod := named.get((lock.namespace, lock.name))))
         return list({(node, pod.uid): (node, pod) for node, pod in found}.values())
 
     def bindable_without_lock(self) -> list[PodInfo]:
-        pending = (pod for pod in self._desk.pods.values() if pod.scheduler and not pod.node)
-        return [pod for pod in pending if not self._desk.vendors.locks(pod.asks)]
+        pending = (pod for pod in self._state.pods.values() if pod.scheduler and not pod.node)
+        return [pod for pod in pending if not self._state.vendors.locks(pod.asks)]
 
     def exceeded(self) -> dict[str, int]:
         """How many cards, and how many quota limits, pods hold more of than there is."""
         return self._excess.counts()
 
-    def sightings(self) -> Iterable[PodInfo]:
-        return self._desk.pods.values()
+    def pod_infos(self) -> Iterable[PodInfo]:
+        return self._state.pods.values()
 
-    def sighting(self, uid: str) -> PodInfo | None:
-        return self._desk.pods.get(uid)
+    def pod_info(self, uid: str) -> PodInfo | None:
+        return self._state.pods.get(uid)
 
     def knows_gone(self, uid: str) -> bool:
-        return uid in self._desk.gone
+        return uid in self._state.gone
 
     def saw_end(self, uid: str) -> bool:
-        return self._desk.gone.get(uid, False)
+        return self._state.gone.get(uid, False)
 
     def _check_vendors(self, request: Request) -> None:
         for asking in _asking(request):
             for ask in asking.demand.asks:
-                if ask.vendor not in self._desk.vendors:
+                if ask.vendor not in self._state.vendors:
                     raise Invalid(f"unknown vendor {quoted(ask.vendor)}")
 
     def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Rehearsed] | None) -> Reply:
         self._check_vendors(request)
         match request:
             case Reserve():
-                return reservations.reserve(self._desk, request, now)
+                return reservations.reserve(self._state, request, now)
             case Commit():
-                return reservations.commit(self._desk, request, now)
+                return reservations.commit(self._state, request, now)
             case Release():
-                return reservations.release(self._desk, request, now)
+                return reservations.release(self._state, request, now)
             case Move():
-                return move(self._desk, request, now)
+                return move(self._state, request, now)
             case Check():
-                return reservations.check(self._desk, request)
+                return reservations.check(self._state, request)
             case ReserveGang():
-                return gangs.reserve_gang(self._desk, request, now, rehearsed)
+                return gangs.reserve_gang(self._state, request, now, rehearsed)
             case ReleaseGang():
-                return gangs.release_gang(self._desk, request)
+                return gangs.release_gang(self._state, request)
             case Earmark():
-                return earmarks.earmark(self._desk, request, now)
+                return earmarks.earmark(self._state, request, now)
 
-    def _learn(self, evidence: Evidence, now: float) -> None:
+    def _learn(self, evidence: Observation, now: float) -> None:
         match evidence:
             case Seen(item):
                 self._seen(item, now)
             case Gone(item):
                 self._gone(item, now)
-            case Loaded(items):
-                self._desk.outcome.quiet = True
+            case TakeoverPage(items):
+                self._state.outcome.quiet = True
                 for item in items:
                     self._seen(item, now)
                     if isinstance(item, Pod):
-                        recovery.read_notes(self._desk, item)
-            case Resume():
+                        recovery.read_notes(self._state, item)
+            case RestoreHolds():
                 self._pods.sampler.flush()
-                recovery.resume(self._desk, evidence, now)
+                recovery.resume(self._state, evidence, now)
                 self.failures.report(self.accounts.nodes)
-            case Doubt(uid, node):
+            case PodInDoubt(uid, node):
                 self._pods.doubt(uid, node)
-            case Unwritable(uid, version):
+            case PodUnwritable(uid, version):
                 self._pods.unwritable(uid, version)
             case Expire():
-                reservations.expire(self._desk, now)
+                reservations.expire(self._state, now)
                 self.deletions.expire(now)
             case Reprice() if self.repricing:
-                self._desk.price_some(next(iter(self._desk.unpriced)))
+                self._state.price_some(next(iter(self._state.unpriced)))
 
-    def _seen(self, item: Observed, now: float) -> None:
+    def _seen(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
                 self._pods.seen(item, now)
@@ -222,7 +226,7 @@ class Ledger:
             case ResourceQuota():
                 self._quotas.seen(item)
 
-    def _gone(self, item: Observed, now: float) -> None:
+    def _gone(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
                 self._pods.deleted(item, now)

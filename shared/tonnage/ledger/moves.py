@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.api.accounting import Move, Refused, Reply
 from tonnage.ledger.reservations import UNPRICED, site_without
 from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering, held, in_container_order
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.placement.fit import Grants
 from tonnage.placement.refusal import Refusal, describe
 from tonnage.placement.search import NodeUsage, Search
 
 
-def move(desk: WriterState, request: Move, now: float) -> Reply:
+def move(state: WriterState, request: Move, now: float) -> Reply:
     """The reply's claim has a `target`, unless the container is on allowed cards already."""
-    found = _movable(desk, request)
+    found = _movable(state, request)
     if isinstance(found, Reply):
         return found
     claim, ask = found
@@ -24,15 +24,17 @@ def move(desk: WriterState, request: Move, now: float) -> Reply:
         return Reply(claim=claim)
     if claim.state is State.MOVING:
         # Two patches with one version could land in either order, so the first is settled before the second.
-        desk.moves[claim.uid] = now
+        state.moves[claim.uid] = now
         return Reply(Refused.UNSETTLED, "the outcome of an earlier move is not yet known", claim)
-    if claim.namespace in desk.unpriced:
+    if claim.namespace in state.unpriced:
         return Reply(Refused.UNSETTLED, UNPRICED, claim)
-    target = _choose(desk, request, claim, ask)
+    target = _choose(state, request, claim, ask)
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
     cards = held(target, init_done=claim.shrunk)
-    charge = desk.vendors.quota_charges.cost(target, desk.accounts.cards(claim.node), init_done=claim.shrunk)
+    charge = state.vendors.quota_charges.cost(
+        target, state.accounts.cards(claim.node), init_done=claim.shrunk
+    )
     quota = {name: max(claim.quota.get(name, 0), charge.get(name, 0)) for name in claim.quota | charge}
     claim = replace(
         claim,
@@ -42,21 +44,21 @@ def move(desk: WriterState, request: Move, now: float) -> Reply:
         cards=covering(claim.cards, cards),
         quota=quota,
     )
-    claim = desk.priced(claim)
-    desk.moves[claim.uid] = now + desk.settle_after
-    desk.put(claim, f"container {ask.name} may now be moved")
+    claim = state.priced(claim)
+    state.moves[claim.uid] = now + state.settle_after
+    state.put(claim, f"container {ask.name} may now be moved")
     return Reply(claim=claim)
 
 
-def _movable(desk: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
-    claim, seen = desk.accounts.claims.get(request.uid), desk.pods.get(request.uid)
-    if request.uid in desk.gone:
+def _movable(state: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
+    claim, seen = state.accounts.claims.get(request.uid), state.pods.get(request.uid)
+    if request.uid in state.gone:
         return Reply(Refused.GONE, "the pod has ended or was deleted")
     if seen is None or seen.version < request.version:
         return Reply(Refused.UNSEEN, "the ledger has not yet seen that version of the pod", claim)
     if seen.version > request.version:
         return Reply(Refused.STALE, "the pod has changed since that version", claim)
-    if request.uid in desk.doubts:
+    if request.uid in state.doubts:
         return Reply(Refused.UNSETTLED, "an earlier writer's move may still land", claim)
     if claim is None or seen.node != request.node:
         return Reply(Refused.UNMOVABLE, "the pod is not on that node", claim)
@@ -68,15 +70,15 @@ def _movable(desk: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
     ask = next((a for a in seen.asks if (a.container, a.vendor) == (request.container, request.vendor)), None)
     if ask is None or (claim.shrunk and ask.role is Role.INIT):
         return Reply(Refused.UNMOVABLE, "that container holds no cards of that vendor", claim)
-    cards = desk.accounts.nodes[claim.node].cards if claim.node in desk.accounts.nodes else ()
+    cards = state.accounts.nodes[claim.node].cards if claim.node in state.accounts.nodes else ()
     divided = any(card.stacks and card.id in (*request.allowed, *claim.cards) for card in cards)
-    if divided or not desk.vendors[ask.vendor].spec.movable:
+    if divided or not state.vendors[ask.vendor].spec.movable:
         return Reply(Refused.UNMOVABLE, "only NVIDIA slices outside MIG mode can be moved", claim)
     return claim, ask
 
 
-def _choose(desk: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
-    site = site_without(desk, claim, desk.traits(claim.uid))
+def _choose(state: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
+    site = site_without(state, claim, state.traits(claim.uid))
     # What the pod has is its own even under a quota that was lowered since; only growth needs room.
     room = tuple(replace(each, free=max(each.free, claim.quota.get(each.resource, 0))) for each in site.room)
     barred = (
@@ -88,7 +90,7 @@ def _choose(desk: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants 
     others = [grant for grant in claim.grants if not _is_for(grant, ask)]
     counted = [grant for grant in others if not (claim.shrunk and grant.role is Role.INIT)]
     found = Search(
-        ask, request.policy, NodeUsage(site.inventory, site.loads, room), counted, desk.vendors
+        ask, request.policy, NodeUsage(site.inventory, site.loads, room), counted, state.vendors
     ).best()
     return found if isinstance(found, Refusal) else in_container_order([*others, *found])
 

@@ -9,8 +9,8 @@ from tonnage.model.objects import Node, Pod
 
 
 class Hosts:
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         self._allocatable: dict[str, Host] = {}
         self._taken: dict[str, Host] = {}
         # By pod UID: its node and its request.
@@ -18,7 +18,7 @@ class Hosts:
 
     def node_seen(self, node: Node) -> None:
         name, allocatable = node.metadata.name, host_of(node.status.allocatable)
-        if name in self._desk.accounts.nodes and allocatable != NOTHING:
+        if name in self._state.accounts.nodes and allocatable != NOTHING:
             self._allocatable[name] = allocatable
         else:
             self._allocatable.pop(name, None)
@@ -26,8 +26,8 @@ class Hosts:
 
     def pod_seen(self, pod: Pod) -> None:
         """Call it once the pod has its claim, if it is to have one."""
-        uid, node, desk = pod.metadata.uid, pod.spec.node_name, self._desk
-        if not node or pod.ended or uid in desk.accounts.claims or uid in desk.gone:
+        uid, node, state = pod.metadata.uid, pod.spec.node_name, self._state
+        if not node or pod.ended or uid in state.accounts.claims or uid in state.gone:
             self.pod_gone(uid)
         elif (tenant := (node, requested(pod.spec))) != (before := self._tenants.get(uid)):
             self._tenants[uid] = tenant
@@ -47,4 +47,4 @@ class Hosts:
 
     def _publish(self, node: str) -> None:
         allocatable = self._allocatable.get(node)
-        self._desk.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NOTHING)))
+        self._state.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NOTHING)))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tonnage.accounts.accounts import NodeChange
-from tonnage.ledger.events import Event
+from tonnage.api.events import Event
 from tonnage.ledger.node_resources import Hosts
 from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas
@@ -14,8 +14,8 @@ from tonnage.model.objects import Metadata, Node
 
 
 class Nodes:
-    def __init__(self, desk: WriterState, pods: Pods, hosts: Hosts, quotas: Quotas) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState, pods: Pods, hosts: Hosts, quotas: Quotas) -> None:
+        self._state = state
         self._pods = pods
         self._hosts = hosts
         self._quotas = quotas
@@ -24,19 +24,19 @@ class Nodes:
         self._types: Counter[str] = Counter()
 
     def seen(self, node: Node) -> None:
-        desk, name = self._desk, node.metadata.name
-        inventory, problems = desk.vendors.inventory(node)
-        desk.nodes.add(name)
+        state, name = self._state, node.metadata.name
+        inventory, problems = state.vendors.inventory(node)
+        state.nodes.add(name)
         self._report(name, problems)
         if inventory:
-            desk.labels[name] = node.metadata.labels
+            state.labels[name] = node.metadata.labels
         else:
-            desk.labels.pop(name, None)
-        if inventory != desk.accounts.nodes.get(name):
-            before = desk.accounts.cards(name)
-            desk.write(NodeChange(name, inventory))
-            desk.outcome.nodes.add(name)
-            after = desk.accounts.cards(name)
+            state.labels.pop(name, None)
+        if inventory != state.accounts.nodes.get(name):
+            before = state.accounts.cards(name)
+            state.write(NodeChange(name, inventory))
+            state.outcome.nodes.add(name)
+            after = state.accounts.cards(name)
             self._pods.cards_changed(name, resized=_sizes(before) != _sizes(after))
             self._count_types(before.values(), after.values())
         self._hosts.node_seen(node)
@@ -44,13 +44,13 @@ class Nodes:
     def gone(self, name: str) -> None:
         """Its pods stay charged until they go too: the node may register again with them still running."""
         self.seen(Node(Metadata(name)))
-        self._desk.nodes.remove(name)
+        self._state.nodes.remove(name)
 
     def _report(self, name: str, problems: list[str]) -> None:
         reported = self._problems.pop(name, [])
         if problems:
             self._problems[name] = problems
-        self._desk.outcome.events += [
+        self._state.outcome.events += [
             Event("node.invalid", text, node=name) for text in problems if text not in reported
         ]
 

@@ -5,15 +5,16 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, ClaimChange, State
+from tonnage.accounts.accounts import ClaimChange
+from tonnage.api.events import Event
 from tonnage.ledger.bound_pods import recount, withhold
 from tonnage.ledger.deletions import Deletions
-from tonnage.ledger.events import Event
 from tonnage.ledger.pod_info import Known, PodInfo, sight
 from tonnage.ledger.reservations import give_up
 from tonnage.ledger.state import WriterState
 from tonnage.ledger.workload_sample import Sampler
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import Claim, State
 from tonnage.model.objects import Metadata, Pod
 
 _SPECS_KEPT = 1024
@@ -21,10 +22,10 @@ _INIT_AGAIN = "its init containers are running again, so it is charged for them 
 
 
 class Pods:
-    def __init__(self, desk: WriterState, deletions: Deletions) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState, deletions: Deletions) -> None:
+        self._state = state
         self._deletions = deletions
-        self.sampler = Sampler(desk)
+        self.sampler = Sampler(state)
         self._known: Known = BoundedDict(_SPECS_KEPT)
         self._reported: dict[str, str] = {}
         # By node: the pods whose charge depends on what cards it has.
@@ -33,16 +34,16 @@ class Pods:
         self._unsized: dict[str, dict[str, str]] = {}
 
     def seen(self, pod: Pod, now: float) -> None:
-        desk, uid = self._desk, pod.metadata.uid
-        before = desk.pods.get(uid)
+        state, uid = self._state, pod.metadata.uid
+        before = state.pods.get(uid)
         if pod.ended:
             self._deletions.pod_ended(uid, pod.spec.node_name, now)
-        elif uid not in desk.gone:
+        elif uid not in state.gone:
             self._deletions.pod_exists(uid)
-        if uid in desk.gone or (before is not None and before.version >= pod.metadata.version):
+        if uid in state.gone or (before is not None and before.version >= pod.metadata.version):
             return
-        view = sight(pod, desk.vendors, self._known)
-        if not view.asks and uid not in desk.accounts.claims:
+        view = sight(pod, state.vendors, self._known)
+        if not view.asks and uid not in state.accounts.claims:
             return
         if view.ended:
             self._forget(uid, "the pod has ended", seen_to_end=True)
@@ -50,7 +51,7 @@ class Pods:
         # A kubelet that has begun to stop the pod does not start again with a shorter grace period.
         if before is not None and before.grace_seconds > view.grace_seconds:
             view = replace(view, grace_seconds=before.grace_seconds)
-        desk.pods[uid] = view
+        state.pods[uid] = view
         if before is None:
             self.sampler.offer(pod, view)
         if view.node and view.asks:
@@ -63,12 +64,12 @@ class Pods:
             self._forget(uid, "the pod asks for no device")
         else:
             self._unbound(view, now)
-        if uid in desk.doubts:
+        if uid in state.doubts:
             self._end_doubt(uid)
 
     def deleted(self, pod: Pod, now: float) -> None:
-        desk, meta = self._desk, pod.metadata
-        known = desk.pods.get(meta.uid)
+        state, meta = self._state, pod.metadata
+        known = state.pods.get(meta.uid)
         # A lock or a request can pair a live pod's UID with a name that does not exist.
         if known is not None and (known.namespace, known.name) != (meta.namespace, meta.name):
             return
@@ -78,23 +79,23 @@ class Pods:
             self._deletions.pod_ended(meta.uid, pod.spec.node_name, now)
         elif meta.uid not in self._deletions:
             doubts = [
-                desk.accounts.claims[_doubt_key(meta.uid, node)] for node in desk.doubts.get(meta.uid, ())
+                state.accounts.claims[_doubt_key(meta.uid, node)] for node in state.doubts.get(meta.uid, ())
             ]
             self._end_doubt(meta.uid)
-            own = desk.accounts.claims.get(meta.uid)
+            own = state.accounts.claims.get(meta.uid)
             claims = [own, *doubts] if own and own.state is not State.HELD else doubts
             self._deletions.pod_vanished(meta.uid, known, claims, now)
         self._forget(meta.uid, "the pod was deleted", seen_to_end=ended)
 
     def _forget(self, uid: str, why: str, *, seen_to_end: bool = False) -> None:
-        desk = self._desk
-        if (last := desk.pods.pop(uid, None)) is not None:
+        state = self._state
+        if (last := state.pods.pop(uid, None)) is not None:
             self._set_depends(last, False)
         self._reported.pop(uid, None)
         self._unsized.pop(uid, None)
-        desk.gone[uid] = seen_to_end or desk.gone.get(uid, False)
+        state.gone[uid] = seen_to_end or state.gone.get(uid, False)
         if uid not in self._deletions:
-            desk.drop(uid, why)
+            state.drop(uid, why)
         self._end_doubt(uid)
 
     def missing_from(self, present: Set[str], version: int) -> list[Metadata]:
@@ -102,121 +103,123 @@ class Pods:
         # A pod that a settling patch showed after the list was taken is not missing from it.
         return [
             Metadata(view.name, view.namespace, uid)
-            for uid, view in self._desk.pods.items()
+            for uid, view in self._state.pods.items()
             if uid not in present and view.version <= version
         ]
 
     def doubt(self, uid: str, node: str) -> None:
-        desk = self._desk
-        view = desk.pods.get(uid)
+        state = self._state
+        view = state.pods.get(uid)
         if view is None or view.node not in ("", node) or (view.node and view.allocated):
             return
         if not node:
-            desk.doubts.setdefault(uid, set())
+            state.doubts.setdefault(uid, set())
             for ask in view.asks:
-                desk.unplaced.setdefault(ask.vendor, set()).add(uid)
+                state.unplaced.setdefault(ask.vendor, set()).add(uid)
             return
         # Its annotations say nothing of the write that may be on its way.
         claim = withhold(
-            replace(view, allocations={}), node, desk.accounts.cards(node), desk.vendors, shrunk=False
+            replace(view, allocations={}), node, state.accounts.cards(node), state.vendors, shrunk=False
         )
-        desk.doubts.setdefault(uid, set()).add(node)
+        state.doubts.setdefault(uid, set()).add(node)
         key = _doubt_key(uid, node)
-        desk.write(
-            ClaimChange(key, desk.priced(replace(claim, uid=key, state=State.BINDING, version=view.version)))
+        state.write(
+            ClaimChange(key, state.priced(replace(claim, uid=key, state=State.BINDING, version=view.version)))
         )
 
     def unwritable(self, uid: str, version: int) -> None:
-        desk = self._desk
-        if (view := desk.pods.get(uid)) is None or view.version != version:
+        state = self._state
+        if (view := state.pods.get(uid)) is None or view.version != version:
             return
-        claim = desk.accounts.claims.get(uid)
+        claim = state.accounts.claims.get(uid)
         if claim is not None and claim.state is State.BINDING and claim.version <= version:
-            desk.drop(uid, "the pod is too large to be bound")
-        elif uid in desk.moves:
+            state.drop(uid, "the pod is too large to be bound")
+        elif uid in state.moves:
             self._bound(view)
         self._end_doubt(uid)
 
     def cards_changed(self, node: str, *, resized: bool) -> None:
         """`resized` says that a card came, went, or changed its model or memory, on which prices depend."""
-        desk, depends = self._desk, sorted(self._depends.get(node, ()))
+        state, depends = self._state, sorted(self._depends.get(node, ()))
         for uid in depends:
-            self._bound(desk.pods[uid])
-        for claim in desk.claims_on(node) if resized else ():
-            if claim.state is not State.BOUND or claim.uid not in desk.pods:
-                desk.price_again([claim])
+            self._bound(state.pods[uid])
+        for claim in state.claims_on(node) if resized else ():
+            if claim.state is not State.BOUND or claim.uid not in state.pods:
+                state.price_again([claim])
             elif claim.uid not in depends:
-                self._bound(desk.pods[claim.uid], unchanged=True)
-        for uid, nodes in desk.doubts.items():
+                self._bound(state.pods[claim.uid], unchanged=True)
+        for uid, nodes in state.doubts.items():
             if node in nodes:
                 self.doubt(uid, node)
 
     def _bound(self, view: PodInfo, *, unchanged: bool = False) -> None:
-        desk, cards = self._desk, self._desk.accounts.cards(view.node)
-        earlier = basis = desk.accounts.claims.get(view.uid)
+        state, cards = self._state, self._state.accounts.cards(view.node)
+        earlier = basis = state.accounts.claims.get(view.uid)
         # The first view after a takeover may show an earlier writer's move, which is no edit. Nor is it one
         # when the same text comes to more, now that its card is there to size it by.
-        if earlier and (view.uid in desk.doubts or self._unsized.pop(view.uid, None) == view.allocations):
+        if earlier and (view.uid in state.doubts or self._unsized.pop(view.uid, None) == view.allocations):
             basis = replace(earlier, grants=())
         granted = basis is not None and basis.state is not State.HELD and bool(basis.grants)
         settled = (
             granted and basis is not None and basis.state is State.BOUND and view.uid not in self._reported
         )
-        claim, problem = recount(view, basis, cards, desk.vendors, as_before=settled and unchanged)
-        claim = desk.priced(claim)
+        claim, problem = recount(view, basis, cards, state.vendors, as_before=settled and unchanged)
+        claim = state.priced(claim)
         if not granted and any(grant.card not in cards for grant in claim.grants):
             self._unsized[view.uid] = view.allocations
-        desk.terms.pop(view.uid, None)
+        state.terms.pop(view.uid, None)
         self._set_depends(view, claim.withheld or view.uid in self._unsized)
-        if desk.moves.pop(view.uid, None) is not None and earlier is not None:
+        if state.moves.pop(view.uid, None) is not None and earlier is not None:
             moved = claim.grants == earlier.target
-            desk.put(
+            state.put(
                 claim, "it has its new cards" if moved else "its move did not land", "moved" if moved else ""
             )
         elif earlier is None or earlier.state is not State.BOUND:
-            desk.put(claim, "the pod is on its node")
+            state.put(claim, "the pod is on its node")
             if claim.gang and earlier is not None:
                 self._roll_forward(claim)
         elif claim.shrunk and not earlier.shrunk:
-            desk.put(claim, "its init containers have finished", "shrunk")
+            state.put(claim, "its init containers have finished", "shrunk")
         elif earlier.shrunk and not view.shrunk:
-            desk.put(claim, _INIT_AGAIN, "recounted")
-            desk.outcome.events.append(_about(view, "pod.reinitializing", _INIT_AGAIN))
+            state.put(claim, _INIT_AGAIN, "recounted")
+            state.outcome.events.append(_about(view, "pod.reinitializing", _INIT_AGAIN))
         elif replace(claim, leaving=earlier.leaving, gang=earlier.gang) == earlier:
-            desk.write(ClaimChange(claim.uid, claim))
+            state.write(ClaimChange(claim.uid, claim))
         elif replace(claim, host=earlier.host) == earlier:
-            desk.put(claim, "its CPU or memory was resized", "recounted")
+            state.put(claim, "its CPU or memory was resized", "recounted")
         else:
-            desk.put(claim, problem or "it is charged as its annotation now states", "recounted")
+            state.put(claim, problem or "it is charged as its annotation now states", "recounted")
         # With no cards to withhold, it is a pod of another device plugin, on a node that is not ours.
         if problem or view.uid in self._reported:
             self._report(view, problem if claim.cards else "")
 
     def _roll_forward(self, bound: Claim) -> None:
-        for member in self._desk.accounts.members(bound.namespace, bound.gang):
-            if (terms := self._desk.terms.get(member.uid)) is not None:
+        for member in self._state.accounts.members(bound.namespace, bound.gang):
+            if (terms := self._state.terms.get(member.uid)) is not None:
                 terms.started = True
 
     def _unbound(self, view: PodInfo, now: float) -> None:
-        desk = self._desk
-        claim = desk.accounts.claims.get(view.uid)
+        state = self._state
+        claim = state.accounts.claims.get(view.uid)
         if claim is None or claim.state is not State.BINDING or view.version <= claim.version:
             return
-        terms = desk.terms[view.uid]
-        if now >= terms.deadline and not desk.accounts.begun(claim.namespace, claim.gang, besides=claim.uid):
-            give_up(desk, view.uid, "its Binding did not land, and no longer can")
+        terms = state.terms[view.uid]
+        if now >= terms.deadline and not state.accounts.begun(claim.namespace, claim.gang, besides=claim.uid):
+            give_up(state, view.uid, "its Binding did not land, and no longer can")
         else:
             # Its sender is about to get a 409 and try again, or its gang needs it, so it keeps its place.
             terms.deadline = now + terms.hold_seconds
-            desk.put(replace(claim, state=State.HELD, version=0), "the pod changed before its Binding landed")
+            state.put(
+                replace(claim, state=State.HELD, version=0), "the pod changed before its Binding landed"
+            )
 
     def _end_doubt(self, uid: str) -> None:
-        for vendor, uids in list(self._desk.unplaced.items()):
+        for vendor, uids in list(self._state.unplaced.items()):
             uids.discard(uid)
             if not uids:
-                del self._desk.unplaced[vendor]
-        for node in sorted(self._desk.doubts.pop(uid, ())):
-            self._desk.write(ClaimChange(_doubt_key(uid, node), None))
+                del self._state.unplaced[vendor]
+        for node in sorted(self._state.doubts.pop(uid, ())):
+            self._state.write(ClaimChange(_doubt_key(uid, node), None))
 
     def _set_depends(self, view: PodInfo, depends: bool) -> None:
         if depends:
@@ -231,7 +234,7 @@ class Pods:
             self._reported.pop(view.uid, None)
         elif self._reported.get(view.uid) != problem:
             self._reported[view.uid] = problem
-            self._desk.outcome.events.append(_about(view, "pod.invalid", problem))
+            self._state.outcome.events.append(_about(view, "pod.invalid", problem))
 
 
 def _about(pod: PodInfo, event: str, message: str) -> Event:

@@ -6,25 +6,34 @@ one place where a tenant with nothing but kubectl can look.
 
 import math
 from collections.abc import Iterator
-
-from msgspec import Struct
+from itertools import islice
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.quota_limits import MAX_LIMIT, PREFIX, is_bytes, unit
-from tonnage.ledger.quota_review import REQUESTS
+from tonnage.accounts.quota_review import REQUESTS
+from tonnage.api.feed import QuotaAccount, QuotaProblem, Requested
+from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.quotas import StoredQuota
 from tonnage.vendors.amounts import quantity
 from tonnage.vendors.registry import Vendors
 
+# So that the account of one namespace fits in a message.
+_MOST_LISTED = 256
 
-class Requested(Struct, frozen=True):
-    """A `requests.` key for one of our resources. Kubernetes enforces and counts it, from pods' specs."""
 
-    key: str
-    source: str  # the ResourceQuota
-    unit: str
-    used: int
-    limit: int
+def quota_account(ledger: Ledger, namespace: str) -> QuotaAccount:
+    limits, used = ledger.accounts.limits.get(namespace, {}), ledger.accounts.used.get(namespace, {})
+    stored = sorted(ledger.quotas.get(namespace, {}).items())
+    requests = (each for _, quota in stored for each in requested(quota, ledger.vendors))
+    problems = (QuotaProblem(name, each) for name, quota in stored for each in quota.problems)
+    return QuotaAccount(
+        namespace,
+        limits,
+        used,
+        {account: ledger.vendors.quota_charges.unit(account) for account in (*limits, *used)},
+        list(islice(requests, _MOST_LISTED)),
+        list(islice(problems, _MOST_LISTED)),
+    )
 
 
 def stale_use(stored: StoredQuota, accounts: Accounts, vendors: Vendors) -> dict[str, str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from tonnage.accounts.accounts import QuotaChange
 from tonnage.accounts.quota_limits import MOST_NARROWED, lowest_of, read_limits
-from tonnage.ledger.events import Event
-from tonnage.ledger.quota_review import REQUESTS, review_quota
+from tonnage.accounts.quota_review import REQUESTS, review_quota
+from tonnage.api.events import Event
 from tonnage.ledger.state import WriterState
 from tonnage.model import keys
 from tonnage.model.errors import quoted
@@ -30,8 +30,8 @@ class StoredQuota:
 
 
 class Quotas:
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         # By namespace, then by name.
         self.stored: dict[str, dict[str, StoredQuota]] = {}
         self._spellings: frozenset[str] = frozenset()  # of all card types in the cluster
@@ -42,7 +42,7 @@ class Quotas:
         return {(namespace, name) for namespace, some in self.stored.items() for name in some}
 
     def seen(self, quota: ResourceQuota) -> None:
-        namespace, name, vendors = quota.metadata.namespace, quota.metadata.name, self._desk.vendors
+        namespace, name, vendors = quota.metadata.namespace, quota.metadata.name, self._state.vendors
         before = self.stored.get(namespace, {}).get(name)
         # Kubernetes rewrites a quota's status with every pod.
         if before is not None and _says_the_same(before.quota, quota):
@@ -81,13 +81,13 @@ class Quotas:
                     self._report(stored)
 
     def _set_limits(self, namespace: str) -> None:
-        desk, stored = self._desk, self.stored.get(namespace, {})
+        state, stored = self._state, self.stored.get(namespace, {})
         lowest, widened = lowest_of({name: each.limits for name, each in stored.items()})
-        before = desk.accounts.limits.get(namespace, {})
-        desk.write(QuotaChange(namespace, lowest))
+        before = state.accounts.limits.get(namespace, {})
+        state.write(QuotaChange(namespace, lowest))
         if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):
-            desk.price_namespace_again(namespace)
-        desk.outcome.namespaces.add(namespace)
+            state.price_namespace_again(namespace)
+        state.outcome.namespaces.add(namespace)
         widened_before = self._widened.pop(namespace, set())
         if widened:
             self._widened[namespace] = widened
@@ -97,7 +97,7 @@ class Quotas:
     def _report(self, stored: StoredQuota) -> None:
         """Tells of each problem once, for as long as it lasts."""
         meta, problems = stored.quota.metadata, list(self._problems(stored))
-        self._desk.outcome.events += [
+        self._state.outcome.events += [
             Event(
                 "quota.invalid",
                 f"quota {meta.name}: {problem}",

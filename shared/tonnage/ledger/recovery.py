@@ -8,12 +8,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim
-from tonnage.api.accounting import MAX_VICTIMS, Earmark, Reserve, Resume
+from tonnage.api.accounting import MAX_VICTIMS, Earmark, Reserve
 from tonnage.ledger.earmarks import earmark
+from tonnage.ledger.observations import RestoreHolds
 from tonnage.ledger.reservations import reserve
 from tonnage.ledger.state import WriterState
 from tonnage.model import keys
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Ask
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
@@ -31,58 +32,60 @@ def earmark_note(claim: Claim) -> str:
     return f"{seat_note(claim)};{','.join(claim.victims)}"
 
 
-def read_notes(desk: WriterState, pod: Pod) -> None:
+def read_notes(state: WriterState, pod: Pod) -> None:
     if pod.spec.node_name:
         return
     notes = pod.metadata.annotations
-    if keys.GANG_SEAT in notes and (seat := _seat(desk, pod, notes[keys.GANG_SEAT])) and seat.demand.gang:
-        desk.seats.append(seat)
+    if keys.GANG_SEAT in notes and (seat := _seat(state, pod, notes[keys.GANG_SEAT])) and seat.demand.gang:
+        state.seats.append(seat)
     if keys.EARMARK in notes:
         place, _, victims = notes[keys.EARMARK].partition(";")
-        if seat := _seat(desk, pod, place):
+        if seat := _seat(state, pod, place):
             uids = tuple(victims.split(",")[:MAX_VICTIMS])
-            desk.earmarks.append(Earmark(replace(seat, attempt=_ATTEMPT), uids))
+            state.earmarks.append(Earmark(replace(seat, attempt=_ATTEMPT), uids))
 
 
-def resume(desk: WriterState, command: Resume, now: float) -> None:
+def resume(state: WriterState, command: RestoreHolds, now: float) -> None:
     def turn(each: Earmark) -> tuple[bool, int]:
         """A note whose victims have all gone may be long out of date."""
-        return desk.accounts.claims.keys().isdisjoint(each.victims), -desk.pods[each.reservation.uid].priority
+        return state.accounts.claims.keys().isdisjoint(each.victims), -state.pods[
+            each.reservation.uid
+        ].priority
 
-    desk.resumed = True
-    desk.seats = [replace(seat, hold_seconds=command.seat_seconds) for seat in desk.seats]
-    earmarks = (each for each in desk.earmarks if _may_go_alone(desk, each.reservation))
-    desk.earmarks = [
+    state.resumed = True
+    state.seats = [replace(seat, hold_seconds=command.seat_seconds) for seat in state.seats]
+    earmarks = (each for each in state.earmarks if _may_go_alone(state, each.reservation))
+    state.earmarks = [
         replace(each, reservation=replace(each.reservation, hold_seconds=command.earmark_seconds))
         for each in sorted(earmarks, key=turn)
     ]
-    hold_again(desk, now)
+    hold_again(state, now)
 
 
-def hold_again(desk: WriterState, now: float) -> None:
+def hold_again(state: WriterState, now: float) -> None:
     """A pod in doubt can stand in the way, so what is refused is kept while there is one."""
-    seats = (seat for seat in desk.seats if seat.uid not in desk.accounts.claims)
-    desk.seats = [seat for seat in seats if reserve(desk, seat, now).refused and desk.doubts]
-    earmarks = (each for each in desk.earmarks if each.reservation.uid not in desk.accounts.claims)
-    desk.earmarks = [each for each in earmarks if earmark(desk, each, now).refused and desk.doubts]
+    seats = (seat for seat in state.seats if seat.uid not in state.accounts.claims)
+    state.seats = [seat for seat in seats if reserve(state, seat, now).refused and state.doubts]
+    earmarks = (each for each in state.earmarks if each.reservation.uid not in state.accounts.claims)
+    state.earmarks = [each for each in earmarks if earmark(state, each, now).refused and state.doubts]
 
 
-def _may_go_alone(desk: WriterState, pod: Reserve) -> bool:
+def _may_go_alone(state: WriterState, pod: Reserve) -> bool:
     gang = pod.demand.gang
-    return pod.uid in desk.pods and (gang is None or desk.accounts.begun(pod.namespace, gang.name))
+    return pod.uid in state.pods and (gang is None or state.accounts.begun(pod.namespace, gang.name))
 
 
-def _seat(desk: WriterState, pod: Pod, note: str) -> Reserve | None:
+def _seat(state: WriterState, pod: Pod, note: str) -> Reserve | None:
     meta, (node, *slices) = pod.metadata, note.split(",")
     noted = set(slices)
 
     def pinned(ask: Ask) -> Ask:
         """It only narrows the pod's own choice, in case the pod's owner wrote it."""
-        others = (card for card in desk.accounts.nodes[node].by_id if f"{ask.container}:{card}" not in noted)
+        others = (card for card in state.accounts.nodes[node].by_id if f"{ask.container}:{card}" not in noted)
         return replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *others)))
 
     with suppress(Invalid):
-        if node in desk.accounts.nodes and (demand := desk.vendors.demand(pod, Policy())):
+        if node in state.accounts.nodes and (demand := state.vendors.demand(pod, Policy())):
             demand = replace(demand, asks=tuple(map(pinned, demand.asks)))
             return Reserve(meta.uid, meta.namespace, meta.name, node, demand)
     return None

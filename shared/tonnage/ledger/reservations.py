@@ -5,10 +5,10 @@ from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Check, Commit, Refused, Release, Reply, Reserve
 from tonnage.ledger.state import Reservation, WriterState
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE, Demand, Selector
 from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
@@ -34,20 +34,20 @@ UNPRICED = "the namespace's pods are being counted under a changed quota"
 ASTRAY = "its gang has begun in another domain"
 
 
-def reserve(desk: WriterState, request: Reserve, now: float) -> Reply:
-    request, old = desk.as_seen(request), desk.accounts.claims.get(request.uid)
-    if refusal := barred(desk, request):
+def reserve(state: WriterState, request: Reserve, now: float) -> Reply:
+    request, old = state.as_seen(request), state.accounts.claims.get(request.uid)
+    if refusal := barred(state, request):
         return refusal
     gang, seated = request.demand.gang, old is not None and old.node == request.node
-    if gang and not seated and not desk.accounts.begun(request.namespace, gang.name):
+    if gang and not seated and not state.accounts.begun(request.namespace, gang.name):
         return _refuse(Refused.INCOMPLETE, old)
-    if desk.astray(request.namespace, gang, (request.node,)):
+    if state.astray(request.namespace, gang, (request.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, old)
-    grants = choose(desk, request)
+    grants = choose(state, request)
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
 
-    earlier, terms = desk.terms.get(request.uid), Reservation.of(request, now)
+    earlier, terms = state.terms.get(request.uid), Reservation.of(request, now)
     if old is not None and earlier is not None and not old.victims:
         repeated = bool(request.attempt) and request.attempt == earlier.attempt
         terms.replaced = earlier.replaced if repeated else (old, copy_with(earlier, replaced=None))
@@ -55,36 +55,36 @@ def reserve(desk: WriterState, request: Reserve, now: float) -> Reply:
             # Its seat was given for a whole bind, which a second filter must not cut short.
             terms.deadline, terms.started = max(terms.deadline, earlier.deadline), earlier.started
             terms.hold_seconds = max(terms.hold_seconds, earlier.hold_seconds)
-    desk.terms[request.uid] = terms
-    claim = hold(desk.accounts, desk.vendors.quota_charges, request, grants)
-    desk.put(claim, "reserved")
+    state.terms[request.uid] = terms
+    claim = hold(state.accounts, state.vendors.quota_charges, request, grants)
+    state.put(claim, "reserved")
     return Reply(claim=claim)
 
 
-def barred(desk: WriterState, request: Reserve) -> Reply | None:
+def barred(state: WriterState, request: Reserve) -> Reply | None:
     """Why the pod can be given no hold now, wherever it would fit."""
-    old = desk.accounts.claims.get(request.uid)
-    if refused := _closed(desk, request.uid, old):
+    old = state.accounts.claims.get(request.uid)
+    if refused := _closed(state, request.uid, old):
         return _refuse(refused, old)
     if old is not None and old.state is State.BINDING:
         return _refuse(Refused.UNSETTLED, old)
-    if request.attempt in desk.cancelled:
+    if request.attempt in state.cancelled:
         return _refuse(Refused.CANCELLED, old)
-    if request.namespace in desk.unpriced:
+    if request.namespace in state.unpriced:
         return Reply(Refused.UNSETTLED, UNPRICED, old)
     for ask in request.demand.asks:
-        if ask.vendor in desk.unplaced:
-            pod = desk.pods[next(iter(desk.unplaced[ask.vendor]))]
+        if ask.vendor in state.unplaced:
+            pod = state.pods[next(iter(state.unplaced[ask.vendor]))]
             why = f"pending {ask.vendor} pods, such as {pod.namespace}/{pod.name}, are being settled"
             return Reply(Refused.UNSETTLED, f"{why} after a takeover", old)
     return None
 
 
-def commit(desk: WriterState, request: Commit, now: float) -> Reply:
-    claim, seen = desk.accounts.claims.get(request.uid), desk.pods.get(request.uid)
-    if refused := _closed(desk, request.uid, claim):
+def commit(state: WriterState, request: Commit, now: float) -> Reply:
+    claim, seen = state.accounts.claims.get(request.uid), state.pods.get(request.uid)
+    if refused := _closed(state, request.uid, claim):
         return _refuse(refused, claim)
-    terms = desk.terms.get(request.uid)
+    terms = state.terms.get(request.uid)
     if claim is None or terms is None or claim.node != request.node:
         in_flight = claim is not None and claim.state is State.BINDING
         return _refuse(Refused.UNSETTLED if in_flight else Refused.NO_HOLD, claim)
@@ -93,28 +93,28 @@ def commit(desk: WriterState, request: Commit, now: float) -> Reply:
         return _refuse(Refused.STALE, claim)
     if claim.victims:
         return Reply(Refused.NO_FIT, "the pods that it preempts have not yet ended", claim)
-    if claim.namespace in desk.unpriced:
+    if claim.namespace in state.unpriced:
         return Reply(Refused.UNSETTLED, UNPRICED, claim)
-    if not _grantable(desk, desk.priced(claim)):
+    if not _grantable(state, state.priced(claim)):
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
-    if (gang := terms.demand.gang) and not (terms.started or _may_start(desk, claim.namespace, gang)):
+    if (gang := terms.demand.gang) and not (terms.started or _may_start(state, claim.namespace, gang)):
         return _refuse(Refused.INCOMPLETE, claim)
-    if desk.astray(claim.namespace, gang, (claim.node,)):
+    if state.astray(claim.namespace, gang, (claim.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, claim)
-    terms.deadline, terms.committed = now + desk.settle_after, desk.traits(claim.uid)
-    claim = replace(desk.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
-    desk.put(claim, "a Binding may now be sent")
-    cards = tuple(card for card in desk.accounts.nodes[claim.node].cards if card.id in claim.cards)
-    return Reply(claim=claim, cards=cards, traits=desk.traits(claim.uid))
+    terms.deadline, terms.committed = now + state.settle_after, state.traits(claim.uid)
+    claim = replace(state.priced(claim), state=State.BINDING, version=max(claim.version, request.version))
+    state.put(claim, "a Binding may now be sent")
+    cards = tuple(card for card in state.accounts.nodes[claim.node].cards if card.id in claim.cards)
+    return Reply(claim=claim, cards=cards, traits=state.traits(claim.uid))
 
 
-def release(desk: WriterState, request: Release, now: float) -> Reply:
+def release(state: WriterState, request: Release, now: float) -> Reply:
     if request.attempt:
         # The reservation may be delayed behind this request.
-        desk.cancelled[request.attempt] = None
-    claim, terms = desk.accounts.claims.get(request.uid), desk.terms.get(request.uid)
-    if request.uid in desk.moves and not request.attempt:
-        desk.moves[request.uid] = now
+        state.cancelled[request.attempt] = None
+    claim, terms = state.accounts.claims.get(request.uid), state.terms.get(request.uid)
+    if request.uid in state.moves and not request.attempt:
+        state.moves[request.uid] = now
     if (
         claim is None
         or terms is None
@@ -125,41 +125,41 @@ def release(desk: WriterState, request: Release, now: float) -> Reply:
     if claim.state is State.BINDING:
         # The Binding may yet land, so all that its sender can do is to have it settled sooner.
         terms.deadline = now
-    elif request.attempt or not _outlasts_a_bind(desk, claim, terms):
-        give_up(desk, claim.uid, "released by the scheduler")
-    return Reply(claim=desk.accounts.claims.get(request.uid))
+    elif request.attempt or not _outlasts_a_bind(state, claim, terms):
+        give_up(state, claim.uid, "released by the scheduler")
+    return Reply(claim=state.accounts.claims.get(request.uid))
 
 
-def _outlasts_a_bind(desk: WriterState, claim: Claim, terms: Reservation) -> bool:
+def _outlasts_a_bind(state: WriterState, claim: Claim, terms: Reservation) -> bool:
     """A failed bind takes away neither a preemptor's earmark nor a seat in a gang that has begun."""
-    return bool(terms.attempt) if claim.victims else desk.accounts.begun(claim.namespace, claim.gang)
+    return bool(terms.attempt) if claim.victims else state.accounts.begun(claim.namespace, claim.gang)
 
 
-def give_up(desk: WriterState, uid: str, why: str) -> None:
+def give_up(state: WriterState, uid: str, why: str) -> None:
     """Ends a claim that was never bound. If its attempt was undone, the hold that it replaced comes back."""
-    terms = desk.terms[uid]
-    if terms.attempt in desk.cancelled and terms.replaced and _restorable(desk, *terms.replaced):
-        earlier, desk.terms[uid] = terms.replaced
-        desk.put(desk.priced(earlier), "restored, after a later reservation was undone")
+    terms = state.terms[uid]
+    if terms.attempt in state.cancelled and terms.replaced and _restorable(state, *terms.replaced):
+        earlier, state.terms[uid] = terms.replaced
+        state.put(state.priced(earlier), "restored, after a later reservation was undone")
     else:
-        desk.drop(uid, why)
+        state.drop(uid, why)
 
 
-def expire(desk: WriterState, now: float) -> None:
-    for uid in [uid for uid, terms in desk.terms.items() if terms.deadline <= now]:
-        if desk.accounts.claims[uid].state is State.HELD:
-            desk.drop(uid, "the hold expired")
+def expire(state: WriterState, now: float) -> None:
+    for uid in [uid for uid, terms in state.terms.items() if terms.deadline <= now]:
+        if state.accounts.claims[uid].state is State.HELD:
+            state.drop(uid, "the hold expired")
 
 
-def check(desk: WriterState, request: Check) -> Reply:
+def check(state: WriterState, request: Check) -> Reply:
     short = shortfall(
-        desk.vendors.quota_charges.least(request.demand.asks),
-        desk.accounts.room(request.namespace, request.demand.traits),
+        state.vendors.quota_charges.least(request.demand.asks),
+        state.accounts.room(request.namespace, request.demand.traits),
     )
     if short is None:
         return Reply()
     # Memory or cores that a pod does not state are known only once its cards are chosen.
-    unit, asks = desk.vendors.quota_charges.unit(short.room.resource), request.demand.asks
+    unit, asks = state.vendors.quota_charges.unit(short.room.resource), request.demand.asks
     depends = any((unit == "MiB" and not ask.memory) or (unit == "cores" and not ask.cores) for ask in asks)
     return Reply(Refused.NO_FIT, short.told("the pod needs at least" if depends else "the pod needs"))
 
@@ -168,53 +168,53 @@ def _refuse(refused: Refused, claim: Claim | None) -> Reply:
     return Reply(refused, _WHY[refused], claim)
 
 
-def _closed(desk: WriterState, uid: str, claim: Claim | None) -> Refused | None:
-    if uid in desk.gone:
+def _closed(state: WriterState, uid: str, claim: Claim | None) -> Refused | None:
+    if uid in state.gone:
         return Refused.GONE
     if claim is not None and claim.state in (State.BOUND, State.MOVING):
         return Refused.BOUND
-    return Refused.UNSETTLED if uid in desk.doubts else None
+    return Refused.UNSETTLED if uid in state.doubts else None
 
 
-def choose(desk: WriterState, request: Reserve) -> Grants | Refusal:
-    if claim := kept(desk, request):
+def choose(state: WriterState, request: Reserve) -> Grants | Refusal:
+    if claim := kept(state, request):
         return claim.grants
-    return fit_on(desk, request.demand, site_without(desk, request, request.demand.traits))
+    return fit_on(state, request.demand, site_without(state, request, request.demand.traits))
 
 
 def fit_on(
-    desk: WriterState, demand: Demand, site: NodeUsage, effort: SearchBudget | None = None
+    state: WriterState, demand: Demand, site: NodeUsage, effort: SearchBudget | None = None
 ) -> Grants | Refusal:
     """Leaves out the limits that the pod cannot reach, since the search checks each of them at every step."""
     if len(site.room) > _FEW_LIMITS and site.inventory:
         largest = enlarge({}, site.inventory.cards)
-        site = replace(site, room=desk.vendors.quota_charges.within_reach(demand.asks, largest, site.room))
-    return fit(demand, site, desk.vendors, effort)
+        site = replace(site, room=state.vendors.quota_charges.within_reach(demand.asks, largest, site.room))
+    return fit(demand, site, state.vendors, effort)
 
 
-def kept(desk: WriterState, request: Reserve) -> Claim | None:
+def kept(state: WriterState, request: Reserve) -> Claim | None:
     """A repeated request keeps the cards that it has, even where others now score better."""
-    old = desk.accounts.claims.get(request.uid)
+    old = state.accounts.claims.get(request.uid)
     if (
         old is not None
         and (old.node, old.namespace) == (request.node, request.namespace)
-        and desk.terms[old.uid].demand == request.demand
-        and _grantable(desk, claim := hold(desk.accounts, desk.vendors.quota_charges, request, old.grants))
+        and state.terms[old.uid].demand == request.demand
+        and _grantable(state, claim := hold(state.accounts, state.vendors.quota_charges, request, old.grants))
     ):
         return claim
     return None
 
 
-def _may_start(desk: WriterState, namespace: str, gang: Gang) -> bool:
-    if desk.accounts.begun(namespace, gang.name):
+def _may_start(state: WriterState, namespace: str, gang: Gang) -> bool:
+    if state.accounts.begun(namespace, gang.name):
         return True
-    held = [claim for claim in desk.accounts.members(namespace, gang.name) if claim.state is State.HELD]
-    return sum(not claim.victims and _grantable(desk, claim) for claim in held) >= gang.size
+    held = [claim for claim in state.accounts.members(namespace, gang.name) if claim.state is State.HELD]
+    return sum(not claim.victims and _grantable(state, claim) for claim in held) >= gang.size
 
 
-def _grantable(desk: WriterState, claim: Claim) -> bool:
+def _grantable(state: WriterState, claim: Claim) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
-    site = site_without(desk, claim, desk.traits(claim.uid))
+    site = site_without(state, claim, state.traits(claim.uid))
     cards = site.inventory.by_id if site.inventory else {}
     if shortfall(claim.quota, site.room) is not None or beyond_kubelet(claim.grants, site):
         return False
@@ -227,13 +227,13 @@ def _grantable(desk: WriterState, claim: Claim) -> bool:
     )
 
 
-def _restorable(desk: WriterState, claim: Claim, terms: Reservation) -> bool:
+def _restorable(state: WriterState, claim: Claim, terms: Reservation) -> bool:
     """Its cards were free for a while, so whoever took a share of them meanwhile comes first."""
-    if terms.attempt in desk.cancelled:
+    if terms.attempt in state.cancelled:
         return False
-    if claim == desk.accounts.claims[claim.uid]:
+    if claim == state.accounts.claims[claim.uid]:
         return True
-    if claim.namespace in desk.unpriced:
+    if claim.namespace in state.unpriced:
         return False
     pinned = tuple(
         replace(
@@ -241,12 +241,12 @@ def _restorable(desk: WriterState, claim: Claim, terms: Reservation) -> bool:
         )
         for ask in terms.demand.asks
     )
-    site = site_without(desk, claim, desk.traits(claim.uid))
-    found = fit(Demand(pinned, terms.demand.policy), site, desk.vendors)
+    site = site_without(state, claim, state.traits(claim.uid))
+    found = fit(Demand(pinned, terms.demand.policy), site, state.vendors)
     return not isinstance(found, Refusal) and set(found) == set(claim.grants)
 
 
-def site_without(desk: WriterState, pod: Claim | Reserve, traits: Traits) -> NodeUsage:
-    accounts, node = desk.accounts, pod.node
+def site_without(state: WriterState, pod: Claim | Reserve, traits: Traits) -> NodeUsage:
+    accounts, node = state.accounts, pod.node
     with accounts.what_if(accounts.without([pod.uid])) if pod.uid in accounts.claims else nullcontext():
         return accounts.site(node, accounts.room(pod.namespace, traits))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Accounts, Change, Claim, ClaimChange, State
+from tonnage.accounts.accounts import Accounts, Change, ClaimChange
 from tonnage.accounts.charging import priced
 from tonnage.api.accounting import Earmark, Reserve
-from tonnage.ledger.events import Event, claim_event
+from tonnage.api.events import Event
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.scopes import Traits
@@ -174,6 +175,19 @@ class WriterState:
         if (claim := self.accounts.claims.get(uid)) is not None:
             self.write(ClaimChange(uid, None))
             self.outcome.events.append(claim_event("released", claim, message))
+
+
+def claim_event(what: str, claim: Claim, message: str) -> Event:
+    return Event(
+        f"claim.{what}",
+        message,
+        namespace=claim.namespace,
+        pod=claim.name,
+        uid=claim.uid,
+        node=claim.node,
+        cards=claim.cards,
+        quota=claim.quota,
+    )
 
 
 def _join(groups: dict[str, set[str]], group: str, uid: str) -> None:

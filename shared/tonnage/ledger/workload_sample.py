@@ -19,8 +19,8 @@ _LONGEST_TYPE = 64
 class Sampler:
     """A pod's UID picks its slot, and the newest keeps it, so a takeover's list may come in any order."""
 
-    def __init__(self, desk: WriterState) -> None:
-        self._desk = desk
+    def __init__(self, state: WriterState) -> None:
+        self._state = state
         self._versions = [0] * SAMPLE_SIZE
         self._deferred: dict[int, tuple[Pod, PodInfo]] = {}
 
@@ -29,7 +29,7 @@ class Sampler:
         if not view.asks or view.version <= self._versions[slot]:
             return
         self._versions[slot] = view.version
-        if self._desk.outcome.quiet:
+        if self._state.outcome.quiet:
             self._deferred[slot] = pod, view
         else:
             self._deferred.pop(slot, None)
@@ -44,10 +44,10 @@ class Sampler:
     def _write(self, slot: int, pod: Pod, view: PodInfo) -> None:
         ask = max(view.asks, key=_size)
         ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
-        self._desk.write(SampleChange(slot, Shape(ask, view.host)))
+        self._state.write(SampleChange(slot, Shape(ask, view.host)))
 
     def _types(self, pod: Pod, ask: Ask) -> Selector:
-        keys = self._desk.vendors[ask.vendor].spec.selector_keys
+        keys = self._state.vendors[ask.vendor].spec.selector_keys
         try:
             own = read_selector(pod.metadata.annotations, keys, strict=False)
         except Invalid:

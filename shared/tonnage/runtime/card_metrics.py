@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from itertools import islice
 
-from tonnage.accounts.accounts import Accounts, Claim
+from tonnage.accounts.accounts import Accounts
+from tonnage.model.claims import Claim
 from tonnage.model.devices import IDLE, Card, Grant, Load, Role
 
 _MIB = 1 << 20

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tonnage.accounts.accounts import Accounts, Claim, ClaimChange, State
+from tonnage.accounts.accounts import Accounts, ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Reserve
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.host import NOTHING, Host

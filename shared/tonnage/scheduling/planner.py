@@ -6,8 +6,9 @@ from itertools import chain, takewhile
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import SAMPLE_SIZE, Accounts, Change, State
+from tonnage.accounts.accounts import SAMPLE_SIZE, Accounts, Change
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.host import NOTHING, Host
 from tonnage.model.quota import QuotaHeadroom, shortfall

@@ -12,9 +12,9 @@ from math import inf
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Claim, State
 from tonnage.api.accounting import MAX_VICTIMS
 from tonnage.explain.diagnosis import TRIAL_LOOKS, ClusterSnapshot, Steps
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import IDLE, Demand
 from tonnage.model.quota import QuotaHeadroom, Shortfall
 from tonnage.placement.backtrack import SearchBudget

@@ -10,10 +10,10 @@ from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, receiv
 from tests.support.vendors import CUSTOM_SETTINGS, ROWS
 from tests.unit.admission.test_review import patched
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
-from tonnage.accounts.accounts import Claim
 from tonnage.admission.review import review
-from tonnage.api.accounting import Seen
 from tonnage.kube.decoding import decode
+from tonnage.ledger.observations import Seen
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod, ResourceQuota, Stub

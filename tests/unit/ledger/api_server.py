@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tests.builders import ALLOCATED
-from tonnage.api.accounting import Gone, Relisted, Seen
+from tonnage.ledger.observations import Gone, Relisted, Seen
 from tonnage.model.objects import Node, Pod, ResourceQuota
 
 KINDS = (Node, Pod, ResourceQuota)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.ledger.driver import Driver
+from tests.support.ledger_driver import Driver
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, exited, gpu, node, pod, quota
-from tests.unit.ledger.driver import Driver, stopped
+from tests.support.ledger_driver import Driver, stopped
 from tonnage.api import accounting
 from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys

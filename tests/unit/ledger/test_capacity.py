@@ -5,8 +5,9 @@ from itertools import permutations
 import pytest
 
 from tests.builders import CORES, MEMORY, REGISTER, card, node, quota
-from tests.unit.ledger.driver import running
-from tonnage.api.accounting import Gone, Refused, Relisted
+from tests.support.ledger_driver import running
+from tonnage.api.accounting import Refused
+from tonnage.ledger.observations import Gone, Relisted
 from tonnage.model.objects import Node, ResourceQuota
 from tonnage.model.quota import Limit
 

@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import MEMORY, card, gpu, node, pod, quota
-from tests.unit.ledger.driver import Driver, running, stopped, takeover
-from tonnage.api.accounting import Doubt, Gone, Relisted, Seen
+from tests.support.ledger_driver import Driver, running, stopped, takeover
 from tonnage.deviceplugin.deleted_pod import annotation_key, write_deleted_pod
+from tonnage.ledger.observations import Gone, PodInDoubt, Relisted, Seen
 from tonnage.model.devices import Load
 from tonnage.model.objects import Metadata, Node, Pod, QuotaSpec
 
@@ -74,8 +74,8 @@ def test_a_binding_of_unknown_outcome_stays_charged_until_the_watch_shows_that_i
 
 def test_a_pod_in_doubt_stays_withheld_on_each_node_that_it_may_have_reached(ledger):
     ledger.see(pod(gpu(4000)))
-    ledger.apply(Doubt("p", "n1"))
-    ledger.apply(Doubt("p", "n2"))
+    ledger.apply(PodInDoubt("p", "n1"))
+    ledger.apply(PodInDoubt("p", "n2"))
     ledger.apply(Gone(Pod(Metadata("p", "ml", "p"))))
     assert ledger.memory == {"GPU-a": 4000, "GPU-b": 4000, "GPU-c": 4000}
     ledger.wait(30)

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.builders import gpu, pod, quota
-from tests.unit.ledger.driver import stopped, takeover
-from tests.unit.ledger.test_earmarks import DELETING, earmark, ranked, victim
-from tonnage.api.accounting import Doubt, Loaded, Resume
+from tests.support.earmarks import DELETING, earmark, ranked, victim
+from tests.support.ledger_driver import stopped, takeover
+from tonnage.ledger.observations import PodInDoubt, RestoreHolds, TakeoverPage
 from tonnage.ledger.recovery import earmark_note
 from tonnage.model import keys
 
@@ -52,9 +52,9 @@ def test_it_outlasts_a_failed_bind():
 
 
 def test_it_waits_for_a_pod_in_doubt(ledger):
-    ledger.apply(Loaded([preemptor(), victim("w"), pod(gpu(8000), name="other")]))
-    ledger.apply(Doubt("other", "n2"))
-    ledger.apply(Resume(60, 30))
+    ledger.apply(TakeoverPage([preemptor(), victim("w"), pod(gpu(8000), name="other")]))
+    ledger.apply(PodInDoubt("other", "n2"))
+    ledger.apply(RestoreHolds(60, 30))
     assert "p" not in ledger.claims
 
     ledger.see(pod(gpu(8000), name="other", version=2))
@@ -81,9 +81,9 @@ def test_a_stale_note_does_not_beat_a_live_one(victims, priority):
 
 def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
     waiting = preemptor("n2,0:GPU-c;gone", memory=8000, name="q")
-    ledger.apply(Loaded([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))
-    ledger.apply(Doubt("v", "n2"))
-    ledger.apply(Resume(60, 30))
+    ledger.apply(TakeoverPage([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))
+    ledger.apply(PodInDoubt("v", "n2"))
+    ledger.apply(RestoreHolds(60, 30))
     assert set(ledger.accounts.victims) == {"v"}
 
     ledger.apply(stopped(victim("v", 4000)))

@@ -4,27 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, card, demand, gpu, node, pod, quota
-from tests.unit.ledger.driver import stopped
-from tonnage.api.accounting import Earmark, Gone, Relisted, Reserve, ReserveGang
+from tests.support.earmarks import DELETING, earmark, ranked, victim
+from tests.support.ledger_driver import stopped
+from tonnage.api.accounting import Earmark, Reserve, ReserveGang
+from tonnage.ledger.observations import Gone, Relisted
 from tonnage.model import keys
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
-
-DELETING = {"deletionTimestamp": "2025-01-01T00:00:00Z"}
-
-
-def ranked(made, priority, policy=None):
-    return replace(made, spec=replace(made.spec, priority=priority, preemption_policy=policy))
-
-
-def victim(name, memory=6000, priority=0, on=("n2", "GPU-c"), gang="", **fields):
-    notes = {ALLOCATED: f"{on[1]},NVIDIA,{memory},0:;"} | ({keys.GANG_SIZE: "2"} if gang else {})
-    made = pod(gpu(memory), name=name, node=on[0], annotations=notes, labels={keys.POD_GROUP: gang}, **fields)
-    return ranked(made, priority)
-
-
-def earmark(ledger, *victims, uid="p", memory=14_000, on="n2"):
-    return ledger.apply(Earmark(Reserve(uid, "ml", uid, on, demand(gpu(memory))), victims))
 
 
 @pytest.fixture

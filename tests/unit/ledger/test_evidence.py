@@ -3,9 +3,10 @@
 import pytest
 
 from tests.builders import MEMORY, card, container, demand, gpu, node, pod
-from tests.unit.ledger.driver import running, stopped
-from tonnage.api.accounting import Doubt, Gone, Refused, Relisted, Reserve
+from tests.support.ledger_driver import running, stopped
+from tonnage.api.accounting import Refused, Reserve
 from tonnage.deviceplugin.node_lock import Lock
+from tonnage.ledger.observations import Gone, PodInDoubt, Relisted
 from tonnage.model.objects import Metadata, Pod
 
 ON_A = "GPU-a,NVIDIA,4000,0:;"
@@ -85,7 +86,7 @@ def test_a_late_view_does_not_revive_a_deleted_pod(ledger):
 def test_deleting_a_pod_spares_its_namesake(ledger):
     ledger.see(running(ON_A, uid="old"), running(ON_A, uid="new", version=9))
     ledger.apply(stopped(running(ON_A, uid="old")))
-    assert (ledger.claims, ledger.ledger.sighting("old")) == ({"new": ("bound", "n1")}, None)
+    assert (ledger.claims, ledger.ledger.pod_info("old")) == ({"new": ("bound", "n1")}, None)
 
 
 def test_a_deletion_under_the_wrong_name_frees_nothing(ledger):
@@ -103,7 +104,7 @@ def test_a_binding_reserved_under_the_wrong_name_is_settled_under_the_right_one(
 
 def test_pods_without_devices_are_not_kept(ledger):
     ledger.see(pod(container()))
-    assert (ledger.ledger.sighting("p"), ledger.last.changes) == (None, [])
+    assert (ledger.ledger.pod_info("p"), ledger.last.changes) == (None, [])
 
 
 def test_a_relist_frees_what_it_lacks_unless_that_is_newer_than_the_list(ledger):
@@ -122,7 +123,7 @@ def test_a_relist_frees_what_it_lacks_unless_that_is_newer_than_the_list(ledger)
 def doubted(ledger):
     """A new writer finds that n1's lock names the unbound pod `p`."""
     ledger.see(pod(gpu(4000), version=5, annotations={"hami.io/vgpu-devices-allocated": ON_A}))
-    ledger.apply(Doubt("p", "n1"))
+    ledger.apply(PodInDoubt("p", "n1"))
     return ledger
 
 
@@ -143,7 +144,7 @@ def test_a_doubted_pod_is_charged_on_every_card_and_granted_nothing(doubted):
     ],
 )
 def test_a_newer_view_ends_the_doubt_on_every_node(doubted, view, memory, overdue):
-    doubted.apply(Doubt("p", "n2"))
+    doubted.apply(PodInDoubt("p", "n2"))
     doubted.see(view)
     assert (doubted.memory, doubted.overdue) == (memory, overdue)
 
@@ -156,7 +157,7 @@ def test_a_doubt_follows_the_cards_of_its_own_node(doubted):
 @pytest.mark.parametrize("uid", ["p", "unknown"])
 def test_there_is_no_doubt_about_a_started_or_unknown_pod(ledger, uid):
     ledger.see(running(ON_A, status={"startTime": "2026-01-01T00:00:00Z"}))
-    ledger.apply(Doubt(uid, "n1"))
+    ledger.apply(PodInDoubt(uid, "n1"))
     assert (ledger.last.changes, ledger.overdue) == ([], [])
 
 

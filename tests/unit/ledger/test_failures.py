@@ -3,11 +3,11 @@
 import msgspec
 
 from tests.builders import card, node
+from tests.support.ledger_driver import running, stopped, takeover
 from tests.support.vendors import ROWS
-from tests.unit.ledger.driver import running, stopped, takeover
 from tests.unit.vendors.bench import Bench
-from tonnage.api.accounting import Seen
-from tonnage.ledger.failures import failure_of
+from tonnage.accounts.card_failures import describe_failure
+from tonnage.ledger.observations import Seen
 from tonnage.model import keys
 from tonnage.model.objects import Node
 
@@ -65,4 +65,6 @@ def test_where_a_node_only_counts_its_failed_cards_each_pod_may_have_one():
     made["status"]["allocatable"] = made["status"]["allocatable"] | {row.count: "3"}
     bench.apply(Seen(msgspec.convert(made, Node)))
 
-    assert all("does not say whether it is this pod's" in failure_of(each, bench.accounts) for each in claims)
+    assert all(
+        "does not say whether it is this pod's" in describe_failure(each, bench.accounts) for each in claims
+    )

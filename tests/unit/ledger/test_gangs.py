@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
-from tests.unit.ledger.driver import takeover
+from tests.support.ledger_driver import takeover
 from tonnage.accounts.accounts import HostChange
-from tonnage.api.accounting import Doubt, Earmark, Gone, Loaded, ReleaseGang, Reserve, ReserveGang, Resume
+from tonnage.api.accounting import Earmark, ReleaseGang, Reserve, ReserveGang
+from tonnage.ledger.observations import Gone, PodInDoubt, RestoreHolds, TakeoverPage
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, read_gang
@@ -208,7 +209,7 @@ def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
     assert (ledger.claims["b"], list(ledger.accounts.claims["b"].cards)) == (("held", "n1"), ["GPU-a"])
 
     ledger.wait(59)
-    ledger.apply(Resume(60, 30))
+    ledger.apply(RestoreHolds(60, 30))
     assert (ledger.last.changes, "b" in ledger.claims) == ([], True)
     ledger.wait(1)
     assert "b" not in ledger.claims
@@ -290,9 +291,9 @@ def test_it_rolls_forward_though_its_first_member_has_finished(ledger):
 
 def test_a_member_in_doubt_gets_its_seat_back_once_it_is_settled(ledger):
     seat = {keys.GANG_SEAT: "n2,0:GPU-c"}
-    ledger.apply(Loaded([bound("a"), member_pod("b", notes=seat)]))
-    ledger.apply(Doubt("b", "n2"))
-    ledger.apply(Resume(60, 30))
+    ledger.apply(TakeoverPage([bound("a"), member_pod("b", notes=seat)]))
+    ledger.apply(PodInDoubt("b", "n2"))
+    ledger.apply(RestoreHolds(60, 30))
 
     ledger.see(member_pod("b", notes=seat, version=2))
 

@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json
-from tests.unit.ledger.driver import Driver, running
+from tests.support.ledger_driver import Driver, running
 from tonnage.accounts.accounts import SAMPLE_SIZE
-from tonnage.api.accounting import Gone, Loaded, Relisted, Reserve, Resume
+from tonnage.api.accounting import Reserve
+from tonnage.ledger.observations import Gone, Relisted, RestoreHolds, TakeoverPage
 from tonnage.model.host import Host, requested
 from tonnage.model.objects import Node, Pod, PodSpec
 from tonnage.model.policy import Policy
@@ -90,7 +91,7 @@ def test_a_node_without_cards_is_not_journalled_until_it_has_some(ledger):
 
 def test_a_tight_pod_counts_from_its_hold_and_only_once(ledger):
     wanted = app("2", base=gpu(4000))
-    demand = ledger.ledger._desk.vendors.demand(pod(wanted, annotations={NODE_POLICY: "tight"}), Policy())
+    demand = ledger.ledger._state.vendors.demand(pod(wanted, annotations={NODE_POLICY: "tight"}), Policy())
 
     ledger.apply(Reserve("p", "ml", "p", "n1", demand))
     assert ledger.accounts.free_host("n1").cpu == 6000
@@ -118,7 +119,7 @@ def test_a_takeover_leaves_the_sample_that_seeing_each_pod_would():
     seen, loaded = Driver(), Driver()
 
     seen.see(*pods)
-    loaded.apply(Loaded(pods))
-    loaded.apply(Resume(60, 30))
+    loaded.apply(TakeoverPage(pods))
+    loaded.apply(RestoreHolds(60, 30))
 
     assert loaded.accounts.sample == seen.accounts.sample != {}

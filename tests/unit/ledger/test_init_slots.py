@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import COUNT, card, container, exited, gpu, node
-from tests.unit.ledger.driver import running
+from tests.support.ledger_driver import running
 from tonnage.model.devices import Load
 
 INIT, DONE = gpu(9000, "init"), exited("init")

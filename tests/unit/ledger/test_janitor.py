@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests import builders
-from tonnage.api.accounting import Gone, Seen
 from tonnage.deviceplugin.node_lock import read_lock, write_lock
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Gone, Seen
 from tonnage.model.objects import Pod
 from tonnage_accounting.lock_reaper import LockReaper, _Locked
 

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from tests.builders import VENDORS, card, container, node, pod
-from tests.unit.ledger.driver import Driver, running
-from tonnage.api.accounting import Seen
+from tests.support.ledger_driver import Driver, running
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Seen
 from tonnage.model.objects import Node
 
 DRS = {"devices": [{"index": "0", "capacity": 6}], "profiles": {"3g.20gb": "1", "6g.40gb": "2"}}

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.builders import MEMORY, card, container, exited, gpu, node, quota
-from tests.unit.ledger.driver import running
-from tonnage.api.accounting import Doubt, Gone, Move
+from tests.support.ledger_driver import running
+from tonnage.api.accounting import Move
+from tonnage.ledger.observations import Gone, PodInDoubt
 from tonnage.model.devices import Selector
 
 ON_A, ON_B = "GPU-a,NVIDIA,4000,0:;", "GPU-b,NVIDIA,4000,0:;"
@@ -179,7 +180,7 @@ def test_usage_that_has_shrunk_does_not_grow_back(ledger):
 def test_an_earlier_writers_move_is_allowed_for_until_the_pod_is_settled(ledger):
     ledger.see(running(ON_A))
 
-    ledger.apply(Doubt("p", "n1"))
+    ledger.apply(PodInDoubt("p", "n1"))
 
     assert (ledger.memory["GPU-b"], ledger.overdue, move(ledger).refused) == (4000, ["p"], "unsettled")
     ledger.see(running(ON_B, version=3))
@@ -190,7 +191,7 @@ def test_what_is_withheld_for_a_pod_in_doubt_is_not_reported_as_an_excess(ledger
     whole = devices(("a", 16_000)), gpu(16_000)
     ledger.see(quota(gpumem=16_000), running(*whole))
 
-    ledger.apply(Doubt("p", "n1"))
+    ledger.apply(PodInDoubt("p", "n1"))
     assert (ledger.memory["GPU-a"], ledger.events) == (32_000, [])
 
     ledger.see(quota(gpumem=100), running(*whole, version=3))

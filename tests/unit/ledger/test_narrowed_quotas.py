@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod_json, quota, quota_json
-from tests.unit.ledger.driver import running
-from tonnage.api.accounting import Check, Commit, Doubt, Gone, Move, Reprice, Reserve, Seen
+from tests.support.ledger_driver import running
+from tonnage.api.accounting import Check, Commit, Move, Reserve
+from tonnage.ledger.observations import Gone, PodInDoubt, Reprice, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Pod, QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy
@@ -128,7 +129,7 @@ def test_a_pod_whose_cards_are_unknown_is_charged_once_to_each_model(ledger):
 def test_a_pod_in_doubt_is_charged_under_its_own_scope(ledger):
     ledger.see(narrowed(scopes=["Terminating"]), pod_with({"activeDeadlineSeconds": 5}))
 
-    ledger.apply(Doubt("p", "n1"))
+    ledger.apply(PodInDoubt("p", "n1"))
 
     assert used(ledger) == {"q": 4000}
 

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
-from tests.unit.ledger.driver import state
-from tonnage.accounts.accounts import Claim, ClaimChange, NodeChange, QuotaChange, State
+from tests.support.ledger_driver import state
+from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Load
 from tonnage.model.quota import Limit
 from tonnage.placement.fit import fit

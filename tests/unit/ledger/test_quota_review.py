@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from tests.builders import VENDORS, demand, gpu
-from tests.unit.ledger.driver import running
+from tests.support.ledger_driver import running
+from tonnage.accounts.quota_review import review_quota
 from tonnage.api.accounting import Check
-from tonnage.ledger.quota_review import review_quota
 from tonnage.ledger.quota_use import requested, stale_use
 from tonnage.model.objects import ResourceQuota
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import ALLOCATED, CORES, COUNT, MEMORY, card, container, exited, gpu, node
-from tests.unit.ledger.driver import running, stopped
+from tests.support.ledger_driver import running, stopped
 from tonnage.model.devices import Load
 
 ON_A = "GPU-a,NVIDIA,4000,0:;"

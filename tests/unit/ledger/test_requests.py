@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import CORES, COUNT, MEMORY, card, container, demand, gpu, node, pod, quota
-from tests.unit.ledger.driver import running
-from tonnage.accounts.accounts import Claim, State
-from tonnage.api.accounting import Check, Gone, Refused, Reserve
+from tests.support.ledger_driver import running
+from tonnage.api.accounting import Check, Refused, Reserve
+from tonnage.ledger.observations import Gone
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand, Grant, Load, Role
 from tonnage.model.errors import Invalid
 

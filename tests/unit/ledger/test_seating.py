@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import MEMORY, demand, gpu
-from tests.unit.ledger.driver import state
+from tests.support.ledger_driver import state
 from tests.unit.ledger.fleet import WHOLE, Room
 from tonnage.accounts.accounts import ClaimChange, HostChange
 from tonnage.model.gang import Gang

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from tests.builders import MEMORY, VENDORS, demand, gpu
 from tests.unit.ledger.fleet import WHOLE, Room
-from tonnage.accounts.accounts import State
 from tonnage.explain.diagnosis import ClusterSnapshot
+from tonnage.model.claims import State
 from tonnage.model.gang import Gang
 from tonnage.scheduling.preemption import VictimSelector
 

@@ -6,13 +6,14 @@ from collections import Counter, defaultdict
 import msgspec
 
 from tests.builders import ALLOCATED, REGISTER, VENDORS
+from tests.support.ledger_driver import apply_whole, state
 from tests.unit.ledger import audit
 from tests.unit.ledger.api_server import KINDS, ApiServer, Binding, ended
-from tests.unit.ledger.driver import apply_whole, state
 from tonnage.accounts.accounts import Accounts, Change
-from tonnage.api.accounting import Commit, Doubt, Expire, Reserve
+from tonnage.api.accounting import Commit, Reserve
 from tonnage.deviceplugin.node_lock import read_lock, spent, write_lock
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Expire, PodInDoubt
 from tonnage.model.objects import Node, ResourceQuota
 
 SETTLE_AFTER, HOLD = 10, 30
@@ -39,7 +40,7 @@ class World:
             if kind is Node:
                 between_lists()
         for node, pod in self.ledger.named_by(locks.items()):
-            self.apply(Doubt(pod.uid, node))
+            self.apply(PodInDoubt(pod.uid, node))
 
     def apply(self, command):
         result = apply_whole(self.ledger, command, self.now)
@@ -141,7 +142,7 @@ class World:
 
     def _clear_if_spent(self, node):
         if lock := read_lock(self.locks.get(node, {})):
-            pod = self.ledger.sighting(lock.uid)
+            pod = self.ledger.pod_info(lock.uid)
             if self.ledger.knows_gone(lock.uid) or (pod and spent(lock, node, pod)):
                 del self.locks[node]
 

@@ -7,11 +7,13 @@ import msgspec
 from rich.console import Console
 
 from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
-from tonnage.api.accounting import Reserve, Seen
+from tonnage.api.accounting import Reserve
 from tonnage.api.explain import JudgedPod
-from tonnage.api.feed import NodeAccount, Page, quota_account
+from tonnage.api.feed import NodeAccount, Page
 from tonnage.explain.explanation import WaitingPod
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Seen
+from tonnage.ledger.quota_use import quota_account
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings

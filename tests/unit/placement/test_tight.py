@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.builders import GPU_POLICY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
-from tonnage.accounts.accounts import Claim, ClaimChange, HostChange, NodeChange, SampleChange, State
+from tonnage.accounts.accounts import ClaimChange, HostChange, NodeChange, SampleChange
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Load, Shape
 from tonnage.model.host import Host
 from tonnage.scheduling.planner import Planner

@@ -3,9 +3,9 @@
 import aiohttp
 import pytest
 
+from tests.support.ledger_driver import Driver, running
 from tests.support.monitoring import samples
 from tests.support.waiting import until
-from tests.unit.ledger.driver import Driver, running
 from tests.unit.runtime.listener import serving
 from tonnage.runtime import scrape
 from tonnage.runtime.settings import SettingsError, TelemetrySettings

@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from tests.builders import demand, gpu, pod
-from tests.unit.ledger.driver import stopped, takeover
-from tests.unit.ledger.test_earmarks import ranked, victim
+from tests.support.earmarks import ranked, victim
+from tests.support.ledger_driver import stopped, takeover
 from tonnage.api.accounting import Earmark, Reserve
 from tonnage.kube.client import Rejected
 from tonnage.model import keys

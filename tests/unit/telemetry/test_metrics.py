@@ -6,8 +6,8 @@ from uuid import UUID
 import pytest
 
 from tests.builders import card, gpu, node
+from tests.support.ledger_driver import Driver, running
 from tests.support.monitoring import samples
-from tests.unit.ledger.driver import Driver, running
 from tonnage.model.reasons import reasons_in
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.runtime.telemetry import _ByUid

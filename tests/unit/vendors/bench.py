@@ -9,8 +9,9 @@ from tests.builders import pod_json
 from tests.support.vendors import CUSTOM_SETTINGS
 from tests.unit.admission.test_review import admit
 from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
-from tonnage.api.accounting import Commit, Gone, Reserve, Seen
+from tonnage.api.accounting import Commit, Reserve
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Gone, Seen
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.scheduling.planner import Planner

@@ -19,8 +19,8 @@ from tests.builders import (
     pod,
 )
 from tonnage.accounts.accounts import Change
-from tonnage.api.accounting import Seen
 from tonnage.ledger.ledger import Ledger
+from tonnage.ledger.observations import Seen
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.policy import Policy

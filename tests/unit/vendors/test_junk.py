@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
-from tonnage.accounts.accounts import Claim
+from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod

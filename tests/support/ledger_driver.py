@@ -5,20 +5,9 @@ from copy import deepcopy
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
-from tonnage.api.accounting import (
-    Commit,
-    Expire,
-    Gone,
-    Loaded,
-    Release,
-    Relisted,
-    Reply,
-    Reprice,
-    Reserve,
-    Resume,
-    Seen,
-)
+from tonnage.api.accounting import Commit, Release, Reply, Reserve
 from tonnage.ledger.ledger import Ledger, Result
+from tonnage.ledger.observations import Expire, Gone, Relisted, Reprice, RestoreHolds, Seen, TakeoverPage
 from tonnage.model.objects import PodStatus
 
 
@@ -29,7 +18,7 @@ def state(accounts):
 
 def apply_whole(ledger, command, now):
     """As the writer does: a list one object at a time, and then any pricing that is left."""
-    steps = ledger.evidence_in(command) if isinstance(command, Relisted) else [command]
+    steps = ledger.observations_in(command) if isinstance(command, Relisted) else [command]
     results = [ledger.apply(step, now) for step in steps]
     while ledger.repricing:
         results.append(ledger.apply(Reprice(), now))
@@ -107,6 +96,6 @@ class Driver:
 def takeover(*items):
     """A new writer that has listed these. Seats come back for 60 s, and earmarks for 30."""
     ledger = Driver()
-    ledger.apply(Loaded(items))
-    ledger.apply(Resume(60, 30))
+    ledger.apply(TakeoverPage(items))
+    ledger.apply(RestoreHolds(60, 30))
     return ledger

@@ -2,7 +2,6 @@
 
 from msgspec import UNSET, UnsetType
 
-from tonnage.accounts.accounts import Claim
 from tonnage.model.devices import Load
 from tonnage.model.message import Message
 
@@ -18,16 +17,3 @@ class Event(Message, frozen=True):
     node: str | UnsetType = UNSET
     cards: dict[str, Load] | UnsetType = UNSET
     quota: dict[str, int] | UnsetType = UNSET
-
-
-def claim_event(what: str, claim: Claim, message: str) -> Event:
-    return Event(
-        f"claim.{what}",
-        message,
-        namespace=claim.namespace,
-        pod=claim.name,
-        uid=claim.uid,
-        node=claim.node,
-        cards=claim.cards,
-        quota=claim.quota,
-    )
