@@ -14,7 +14,8 @@ from tonnage.bus.accounting import SUBJECTS
 from tonnage.bus.journal import Journal
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
-from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
+from tonnage.kube.listing import Listed, list_all
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import (
     Gone,

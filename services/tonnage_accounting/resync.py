@@ -5,7 +5,7 @@ import asyncio
 import structlog
 
 from tonnage.kube.client import Kube, KubeError
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.ledger.observations import Gone, Seen
 from tonnage.model.objects import Metadata, Pod
 from tonnage.vendors.registry import Vendors

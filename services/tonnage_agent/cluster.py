@@ -8,7 +8,8 @@ import stamina
 
 from tonnage.deviceplugin.node_lock import Lock, read_lock
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
-from tonnage.kube.watch import Changed, Deleted, Listed, Rewound, follow, list_all
+from tonnage.kube.listing import Listed, list_all
+from tonnage.kube.watch import Changed, Deleted, Rewound, follow
 from tonnage.model import keys
 from tonnage.model.objects import Metadata, Node, Pod, Stub
 from tonnage_agent.errors import Refused

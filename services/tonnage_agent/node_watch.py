@@ -2,7 +2,8 @@
 
 import asyncio
 
-from tonnage.kube.watch import Changed, Listed
+from tonnage.kube.listing import Listed
+from tonnage.kube.watch import Changed
 from tonnage.model.objects import Metadata
 from tonnage_agent.cluster import Cluster
 

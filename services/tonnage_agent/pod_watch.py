@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from tonnage.kube.watch import Deleted, Listed
+from tonnage.kube.listing import Listed
+from tonnage.kube.watch import Deleted
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Pod
 from tonnage_agent.cluster import Cluster

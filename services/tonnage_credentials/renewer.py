@@ -5,12 +5,12 @@ It needs no election. Every write names the version that it read, so a second re
 
 import asyncio
 import time
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 import structlog
 
 from tonnage.kube.client import Kube, KubeError, Rejected
-from tonnage.kube.watch import Rewound, follow
+from tonnage.kube.informer import Handlers, Informer
 from tonnage.model.objects import Stub
 from tonnage_credentials.core.model import Spec
 from tonnage_credentials.core.plan import plan
@@ -65,9 +65,11 @@ class Renewer:
     async def _watch(self, address: Address) -> None:
         """Each object has a watch of its own, because RBAC can limit a watch to names only in that way."""
         only = {"fieldSelector": f"metadata.name={address.name}"}
-        while True:
-            with suppress(Rewound):
-                changes = follow(self._kube, address.collection, Stub, only, metadata_only=True)
-                async with aclosing(changes):
-                    async for _ in changes:
-                        self._changed.set()
+        informer = Informer(
+            self._kube, address.collection, Stub, only, metadata_only=True, survive_restore=True
+        )
+
+        def changed(*_: object) -> None:
+            self._changed.set()
+
+        await informer.run(Handlers(on_update=changed, on_delete=changed, after_list=changed))

@@ -76,7 +76,7 @@ class _Topology:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(reconciler.run(), name="reconciler")
-                await cache.listed.wait()
+                await cache.synced.wait()
                 self._desk = desk = FrontDesk(reconciler, settings)
                 group.create_task(desk.run(), name="requests")
                 await rpc.serve(client, "tonnage-topology", desk.endpoints(), on_serving)

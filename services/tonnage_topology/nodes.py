@@ -1,71 +1,64 @@
-"""The cluster's nodes, from one watch. Nothing else in this service reads a node."""
+"""The cluster's nodes, from one informer. Nothing else in this service reads a node."""
 
-import asyncio
-from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from tonnage.kube.client import Kube
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage.model.objects import Metadata, Stub
 from tonnage_topology.core.from_labels import INSTANCE_KEYS
 
 SLINKY_PLACE = "topology.slinky.slurm.net/spec"
-_KEPT = (*INSTANCE_KEYS, SLINKY_PLACE)
+_KEPT_ANNOTATIONS = (*INSTANCE_KEYS, SLINKY_PLACE)
 
 
 class NodeCache:
+    """Each node's metadata by name, with only the annotations that this service reads."""
+
     def __init__(self, kube: Kube) -> None:
         self.nodes: dict[str, Metadata] = {}
-        self.listed = asyncio.Event()
-        self._kube = kube
+        self._informer = Informer(kube, "/api/v1/nodes", Stub, key=by_name, metadata_only=True)
+        self.synced = self._informer.synced
 
     async def run(self, on_membership: Callable[[], None], on_edit: Callable[[set[str]], None]) -> None:
-        """`on_edit` is given the label and annotation keys that someone else changed on a node."""
-        async with aclosing(follow(self._kube, "/api/v1/nodes", Stub, metadata_only=True)) as notices:
-            async for notice in notices:
-                came_or_went, edited = False, set()
-                for name, new in self._news(notice):
-                    old = self.nodes.get(name)
-                    if new is None:
-                        came_or_went |= self.nodes.pop(name, None) is not None
-                    elif old is None or old.uid != new.uid:
-                        came_or_went, self.nodes[name] = True, _slim(new)
-                    elif self.remember(new):
-                        edited |= _differences(old, self.nodes[name])
-                if self.listed.is_set() and came_or_went:
+        """Keep the cache current until cancelled.
+
+        After the first list, `on_membership` is called when a node comes or goes. `on_edit` is given the
+        label and annotation keys that someone else changed on a node.
+        """
+
+        def updated(node: Stub) -> None:
+            old, new = self.nodes.get(node.metadata.name), node.metadata
+            if old is None or old.uid != new.uid:
+                self.nodes[new.name] = _trimmed(new)
+                if self.synced.is_set():
                     on_membership()
-                if edited:
-                    on_edit(edited)
-                self.listed.set()
+            elif self.remember(new) and (edited := _changed_keys(old, self.nodes[new.name])):
+                on_edit(edited)
+
+        def deleted(name: str, _: Stub | None) -> None:
+            if self.nodes.pop(name, None) is not None:
+                on_membership()
+
+        await self._informer.run(Handlers(on_update=updated, on_delete=deleted, known_keys=self.nodes.keys))
 
     def remember(self, node: Metadata) -> bool:
-        """Also takes a patch's reply, so that a pass ahead of the watch does not repeat the patch."""
+        """Store a newer version of a known node, and return whether it was newer.
+
+        The reply to a patch is stored too, so that a pass ahead of the watch does not repeat the patch.
+        """
         old = self.nodes.get(node.name)
         if newer := old is not None and old.uid == node.uid and old.version < node.version:
-            self.nodes[node.name] = _slim(node)
+            self.nodes[node.name] = _trimmed(node)
         return newer
 
-    def _news(
-        self, notice: Listed[Stub] | Changed[Stub] | Deleted[Stub]
-    ) -> Iterable[tuple[str, Metadata | None]]:
-        match notice:
-            case Listed(items):
-                # A node that the list lacks was deleted while the watch was down.
-                return (
-                    dict.fromkeys(self.nodes) | {item.metadata.name: item.metadata for item in items}
-                ).items()
-            case Changed(item):
-                return [(item.metadata.name, item.metadata)]
-            case Deleted(item):
-                return [(item.metadata.name, None)]
+
+def _trimmed(node: Metadata) -> Metadata:
+    kept = {key: node.annotations[key] for key in _KEPT_ANNOTATIONS if key in node.annotations}
+    return replace(node, annotations=kept)
 
 
-def _slim(node: Metadata) -> Metadata:
-    return replace(node, annotations={key: node.annotations[key] for key in _KEPT if key in node.annotations})
-
-
-def _differences(old: Metadata, new: Metadata) -> set[str]:
+def _changed_keys(old: Metadata, new: Metadata) -> set[str]:
     pairs = (old.labels.items() ^ new.labels.items()) | (old.annotations.items() ^ new.annotations.items())
     return {key for key, _ in pairs}

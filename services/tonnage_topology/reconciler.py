@@ -80,7 +80,7 @@ class Reconciler:
                 self._context.cache.run(self._nodes_came_or_went, self._node_edited), name="nodes"
             )
             group.create_task(self._triggers.run(), name="triggers")
-            await self._context.cache.listed.wait()
+            await self._context.cache.synced.wait()
             trigger = "start"
             while True:
                 self._rediscover_in(trigger, 0, 0)

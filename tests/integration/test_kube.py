@@ -10,7 +10,8 @@ from tests.support.waiting import until
 from tonnage.kube.client import Absent, Rejected, Unanswered, connect, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.kube.lease import Lease, LeaseLost
-from tonnage.kube.watch import Listed, Rewound, follow, list_all
+from tonnage.kube.listing import Listed, list_all
+from tonnage.kube.watch import Rewound, follow
 from tonnage.model.objects import Metadata, Stub
 
 
@@ -104,7 +105,7 @@ async def test_a_list_follows_its_pages(world, link):
 
 
 async def test_a_list_hands_over_one_page_while_it_asks_for_the_next(world, link, monkeypatch):
-    monkeypatch.setattr("tonnage.kube.watch._PAGE", 2)
+    monkeypatch.setattr("tonnage.kube.listing._PAGE", 2)
     await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), Stub) for n in range(3)))
     link.on("GET", "/secrets", lambda forward: forward(), times=1)
     link.on("GET", "/secrets", refuse(410))

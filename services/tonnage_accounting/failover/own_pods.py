@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from tonnage.kube.client import Kube, pod_path, segment
-from tonnage.kube.watch import Changed, Deleted, Listed, follow, list_all
+from tonnage.kube.listing import Listed, list_all
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model.full_objects import FullPodSpec
 from tonnage.model.objects import Stub
 

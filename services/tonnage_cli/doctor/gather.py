@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tonnage.kube.client import Absent, Kube, KubeError, Rejected, segment
 from tonnage.kube.configmap import ConfigMap
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model import keys
 from tonnage.model.objects import Stub
 from tonnage.runtime.settings import Settings, SettingsError

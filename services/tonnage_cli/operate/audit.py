@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from tonnage.kube.client import Kube
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model.claims import State
 from tonnage.model.message import Message
 from tonnage.model.objects import Node, Pod, ResourceQuota

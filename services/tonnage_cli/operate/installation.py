@@ -16,7 +16,7 @@ from tonnage.api.explain import JudgedPod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.forward import forwarded
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model.objects import Stub
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml

@@ -10,7 +10,7 @@ import structlog
 import uvloop
 
 from tonnage.kube.client import Kube, KubeError, Rejected
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage_cli.cluster import administer
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 from tonnage_cli.simulation.objects import Node, Pod
@@ -27,59 +27,43 @@ class Kubelet:
         self._kube = kube
         self._runner = runner
         self._tasks = tasks
-        self._simulated: set[str] = set()
+        simulated = {"labelSelector": f"{SIMULATED_LABEL}=true"}
+        self._nodes = Informer(kube, "/api/v1/nodes", Node, simulated, key=by_name)
         self._pods: dict[str, Pod] = {}
         # By node, the pods that changed since they were last looked at, in order of arrival.
         self._due: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._busy: set[str] = set()
 
     async def follow_nodes(self) -> None:
-        async for event in follow(
-            self._kube, "/api/v1/nodes", Node, {"labelSelector": f"{SIMULATED_LABEL}=true"}
-        ):
-            match event:
-                case Listed(nodes):
-                    self._simulated = {node.metadata.name for node in nodes}
-                    for name in self._simulated:
-                        self._wake(name)
-                case Changed(node):
-                    self._simulated.add(node.metadata.name)
-                    self._wake(node.metadata.name)
-                case Deleted(node):
-                    self._simulated.discard(node.metadata.name)
+        """Follow the simulated nodes, and start work on the pods that were waiting for one."""
+        await self._nodes.run(Handlers(on_update=lambda node: self._wake(node.metadata.name)))
 
     async def follow_pods(self) -> None:
-        async for event in follow(self._kube, "/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName!="}):
-            match event:
-                case Listed(pods):
-                    for uid in self._pods.keys() - {pod.metadata.uid for pod in pods}:
-                        self._forget(self._pods[uid])
-                    for pod in pods:
-                        self._notice(pod)
-                case Changed(pod):
-                    self._notice(pod)
-                case Deleted(pod):
-                    self._forget(pod)
+        """Follow the bound pods, and queue each one that changes for its node."""
+        informer = Informer(self._kube, "/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName!="})
+        await informer.run(
+            Handlers(on_update=self._notice, on_delete=self._forget, known_keys=self._pods.keys)
+        )
 
     def _notice(self, pod: Pod) -> None:
         self._pods[pod.metadata.uid] = pod
         self._due[pod.spec.node_name][pod.metadata.uid] = None
         self._wake(pod.spec.node_name)
 
-    def _forget(self, pod: Pod) -> None:
-        self._pods.pop(pod.metadata.uid, None)
-        self._due[pod.spec.node_name].pop(pod.metadata.uid, None)
-        self._runner.forget(pod.metadata.uid)
+    def _forget(self, uid: str, _: Pod | None) -> None:
+        if (pod := self._pods.pop(uid, None)) is not None:
+            self._due[pod.spec.node_name].pop(uid, None)
+        self._runner.forget(uid)
 
     def _wake(self, node: str) -> None:
-        if node in self._simulated and node not in self._busy and self._due[node]:
+        if node in self._nodes.items and node not in self._busy and self._due[node]:
             self._busy.add(node)
             self._tasks.create_task(self._work(node))
 
     async def _work(self, node: str) -> None:
         """One pod at a time, as a kubelet admits them."""
         due = self._due[node]
-        while due and node in self._simulated:
+        while due and node in self._nodes.items:
             uid = next(iter(due))
             del due[uid]
             if not await self._advance(self._pods[uid]) and uid in self._pods:

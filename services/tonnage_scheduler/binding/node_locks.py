@@ -17,8 +17,9 @@ from opentelemetry.trace import SpanKind
 
 from tonnage.deviceplugin.node_lock import Lock, read_locks, write_lock
 from tonnage.kube.client import METADATA, Kube, Rejected, node_path
+from tonnage.kube.listing import Listed
 from tonnage.kube.pause import pause_annotations
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Metadata, Stub

@@ -8,7 +8,8 @@ import stamina
 import structlog
 
 from tonnage.kube.client import METADATA, Kube, KubeError, Unanswered, pod_path
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.listing import Listed
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import Metadata, Stub

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from tonnage.kube.client import Absent, Kube, Rejected, segment
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model.claims import Claim
 from tonnage.model.objects import Stub
 

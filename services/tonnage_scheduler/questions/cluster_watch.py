@@ -12,7 +12,8 @@ from msgspec.structs import force_setattr, replace
 
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.listing import Listed
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullNode, FullPod

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from tonnage.admission.review import review
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Absent, Kube, KubeError, segment
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import quoted

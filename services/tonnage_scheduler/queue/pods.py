@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
-from tonnage.kube.watch import Changed, Deleted, Listed, follow
+from tonnage.kube.listing import Listed
+from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import Raw
 
 from tonnage.kube.client import Absent, Rejected, segment
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model.objects import Metadata
 from tonnage_topology.core import features
 from tonnage_topology.core.features import Object

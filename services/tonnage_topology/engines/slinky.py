@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tonnage.kube.configmap import ConfigMap
-from tonnage.kube.watch import list_all
+from tonnage.kube.listing import list_all
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Stub
 from tonnage.runtime.clock import timestamp

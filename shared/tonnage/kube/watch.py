@@ -1,10 +1,12 @@
-"""List, then watch: the one way that Tonnage keeps up with a kind of object."""
+"""The watch protocol: lists, watches, resumes after a break, and lists again when a version has expired.
+
+This is what client-go calls the reflector. Services use `tonnage.kube.informer`, which is built on it.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import partial
 from typing import Generic, TypeVar
 
 import msgspec
@@ -22,18 +24,16 @@ from tonnage.kube.client import (
     Unanswered,
 )
 from tonnage.kube.decoding import decode
+from tonnage.kube.listing import Listed, Versioned, list_all
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_PAGE = 500
-_PAGES_AHEAD = 8
-# Few, because the next page is asked for and received only between them.
-_ITEMS_AT_ONCE = 10
 # The server ends each watch after this long, so a stream that stays silent for longer is dead.
 _WATCH_SECONDS = 45
-_MAX_PAUSE = 2.0
-_PATIENCE = 3
+_MAX_BACKOFF_SECONDS = 2.0
+# After this many failures in a row, the watch counts as broken and the service as not ready.
+_FAILURES_TOLERATED = 3
 
 
 class Rewound(KubeError):
@@ -41,84 +41,22 @@ class Rewound(KubeError):
 
 
 @dataclass(frozen=True, slots=True)
-class Listed(Generic[T]):
-    """Everything that existed at `version`. What the reader knew and is missing here was deleted."""
-
-    items: list[T]
-    version: str
-
-
-@dataclass(frozen=True, slots=True)
 class Changed(Generic[T]):
+    """An object was created or modified."""
+
     item: T
 
 
 @dataclass(frozen=True, slots=True)
 class Deleted(Generic[T]):
+    """An object was deleted, or no longer matches the watch's selector. `item` is its final state."""
+
     item: T
 
 
-class _Position(msgspec.Struct, rename={"version": "resourceVersion", "more": "continue"}):
-    version: str = ""
-    more: str = ""
-
-
-class _Positioned(msgspec.Struct):
-    metadata: _Position
-
-
-class _Page(_Positioned, Generic[T]):
-    items: list[T] | None = None
-
-
-class _Notice(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
-
-
-async def list_all(
-    kube: Kube,
-    path: str,
-    kind: type[T],
-    params: Params | None = None,
-    *,
-    metadata_only: bool = False,
-    take: Callable[[list[T]], object] | None = None,
-) -> Listed[T]:
-    """A consistent read: it names no version, so it reflects every write that ended before it began.
-
-    With `take`, items go there a few at a time as they come, and none is kept.
-    """
-    query = {**(params or {}), "limit": str(_PAGE)}
-    page_type: type[_Page[T]] = _Page[kind]  # type: ignore[valid-type]
-    fetch = partial(kube.get, path, page_type, accept=METADATA_LIST if metadata_only else JSON)
-    items: list[T] = []
-
-    async def read(page: _Page[T]) -> None:
-        for start in range(0, len(found := page.items or []), _ITEMS_AT_ONCE):
-            (take or items.extend)(found[start : start + _ITEMS_AT_ONCE])
-            await asyncio.sleep(0)
-
-    async def fetch_rest(page: _Page[T]) -> None:
-        try:
-            while page.metadata.more:
-                await coming.put(page := await fetch(query | {"continue": page.metadata.more}))
-        except Exception as error:
-            await coming.put(error)
-
-    # The server makes the next pages while this one is read.
-    coming: asyncio.Queue[_Page[T] | Exception] = asyncio.Queue(_PAGES_AHEAD)
-    page = await fetch(query)
-    fetcher = asyncio.create_task(fetch_rest(page))
-    try:
-        await read(page)
-        while page.metadata.more:
-            if isinstance(next_ := await coming.get(), Exception):
-                raise next_
-            await read(page := next_)
-    finally:
-        fetcher.cancel()
-    return Listed(items, page.metadata.version)
 
 
 async def follow(
@@ -130,13 +68,21 @@ async def follow(
     version: str = "",
     metadata_only: bool = False,
 ) -> AsyncGenerator[Listed[T] | Changed[T] | Deleted[T], None]:
-    """Lists first unless given a version, and again when that expires. Only `Rewound` ends it."""
+    """Yield a list of the objects under `path`, and then every change to them.
+
+    Given a `version`, it starts there without a list. It lists again whenever its version has expired.
+    Every failure is retried, and only `Rewound` ends it.
+    """
     failures, relist, interrupted = 0, False, False
     try:
         while True:
             began = asyncio.get_running_loop().time()
             try:
-                if relist or not version or (interrupted and await _behind(kube, path, params, version)):
+                if (
+                    relist
+                    or not version
+                    or (interrupted and await _server_is_behind(kube, path, params, version))
+                ):
                     listed = await list_all(kube, path, kind, params, metadata_only=metadata_only)
                     if version and int(listed.version) < int(version):
                         raise Rewound(f"{path} has gone back from version {version} to {listed.version}")
@@ -152,12 +98,13 @@ async def follow(
             except (Rejected, Unanswered, msgspec.DecodeError) as error:
                 interrupted = True
                 log.warning("watch interrupted", path=path, error=str(error))
+                broken = failures >= _FAILURES_TOLERATED
                 # A watch that keeps being refused must not leave its reader blind, if lists still work.
-                relist |= not isinstance(error, Unanswered) and (failures >= _PATIENCE or _expired(error))
-                if failures >= _PATIENCE:
+                relist |= not isinstance(error, Unanswered) and (broken or _version_expired(error))
+                if broken:
                     kube.broken_watches[path] = str(error)
             failures = failures + 1 if asyncio.get_running_loop().time() < began + _WATCH_SECONDS else 0
-            await asyncio.sleep(min(0.05 * 2 ** min(failures, 8), _MAX_PAUSE))
+            await asyncio.sleep(min(0.05 * 2 ** min(failures, 8), _MAX_BACKOFF_SECONDS))
     finally:
         kube.broken_watches.pop(path, None)
 
@@ -165,26 +112,33 @@ async def follow(
 async def changes_since(
     kube: Kube, path: str, kind: type[T], version: str
 ) -> AsyncGenerator[Changed[T] | Deleted[T], None]:
-    """One watch, which ends within a minute. Raises `Rejected` if that version has expired."""
+    """Yield the API server's history of changes after `version`, from one request that ends within a minute.
+
+    Raises `Rejected` if that version has expired.
+    """
     async with aclosing(_watch(kube, path, kind, None, version, metadata_only=False)) as changes:
         async for _, change in changes:
             if change is not None:
                 yield change
 
 
-async def _behind(kube: Kube, path: str, params: Params | None, version: str) -> bool:
-    """A server that was restored to before `version` would accept the watch, and leave it silent."""
-    page = await kube.get(path, _Positioned, {**(params or {}), "limit": "1"}, accept=METADATA_LIST)
+async def _server_is_behind(kube: Kube, path: str, params: Params | None, version: str) -> bool:
+    """Return whether the server has been restored to a state older than `version`.
+
+    Such a server would accept the watch, and leave it silent.
+    """
+    page = await kube.get(path, Versioned, {**(params or {}), "limit": "1"}, accept=METADATA_LIST)
     return int(page.metadata.version) < int(version)
 
 
-def _expired(error: Exception) -> bool:
+def _version_expired(error: Exception) -> bool:
     return isinstance(error, Rejected) and error.status == 410
 
 
 async def _watch(
     kube: Kube, path: str, kind: type[T], params: Params | None, version: str, metadata_only: bool
 ) -> AsyncGenerator[tuple[str, Changed[T] | Deleted[T] | None], None]:
+    """Yield the version and the change of each event of one watch request. A bookmark has no change."""
     query = {
         **(params or {}),
         "watch": "true",
@@ -195,15 +149,15 @@ async def _watch(
     stream = kube.lines(path, query, accept=METADATA if metadata_only else JSON, silence=_WATCH_SECONDS + 10)
     async with aclosing(stream) as lines:
         async for line in lines:
-            notice = decode(line, _Notice)
-            if notice.type == "ERROR":
-                status = msgspec.json.decode(notice.object, type=Status)
+            event = decode(line, _WatchEvent)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object, type=Status)
                 raise Rejected(status.code, status.message)
-            reached = decode(notice.object, _Positioned).metadata.version
-            if notice.type == "BOOKMARK":
+            reached = decode(event.object, Versioned).metadata.version
+            if event.type == "BOOKMARK":
                 yield reached, None
             else:
-                item = decode(notice.object, kind)
-                yield reached, Deleted(item) if notice.type == "DELETED" else Changed(item)
+                item = decode(event.object, kind)
+                yield reached, Deleted(item) if event.type == "DELETED" else Changed(item)
             # Lines that have already arrived are read without waiting, so a burst would hold the event loop.
             await asyncio.sleep(0)

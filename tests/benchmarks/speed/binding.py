@@ -10,7 +10,8 @@ from tests.benchmarks.speed.cluster import PODS
 from tests.benchmarks.speed.plugin import Plugins
 from tonnage.deviceplugin.node_lock import read_locks
 from tonnage.kube.client import node_path
-from tonnage.kube.watch import Changed, follow, list_all
+from tonnage.kube.listing import list_all
+from tonnage.kube.watch import Changed, follow
 from tonnage.model import keys
 from tonnage.model.objects import Stub
 from tonnage_cli.simulation.objects import Pod
