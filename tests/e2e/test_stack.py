@@ -5,8 +5,8 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tonnage.kube.client import KubeError
@@ -97,17 +97,13 @@ def test_each_service_has_its_own_rights(stack, service, question, answer):
 
 
 def test_everything_listens_on_loopback_only(stack):
-    descriptors = [
-        os.path.realpath(link)
+    listening = {
+        connection.laddr.ip
         for record in processes.living(stack).values()
-        for link in Path(f"/proc/{record.pid}/fd").iterdir()
-    ]
-    ours = {target.rpartition("[")[2].rstrip("]") for target in descriptors if "socket:" in target}
-    rows = [
-        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
-    ]
-    listening = {row[1].partition(":")[0] for row in rows if row[3] == "0A" and row[9] in ours}
-    assert listening == {"0100007F"}
+        for connection in psutil.Process(record.pid).net_connections("tcp")
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert listening == {"127.0.0.1"}
 
 
 async def test_with_admission_away_only_device_pods_are_refused(stack, kube):

@@ -4,9 +4,9 @@ import asyncio
 import resource
 import ssl
 from contextlib import ExitStack
-from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from tests.support.waiting import until
@@ -32,7 +32,7 @@ def _many_files():
 
 
 def open_files(world, service):
-    return len(list(Path(f"/proc/{world.pid(service)}/fd").iterdir()))
+    return psutil.Process(world.pid(service)).num_fds()
 
 
 @pytest.mark.parametrize(

@@ -12,27 +12,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
+import psutil
 import pytest
 
 from tests.support.replicas import replica
 from tests.support.waiting import until
 from tonnage_cli.stack import credentials, processes
 
-LISTENING = "0A"
-
 
 def ports_of(stack, name):
     """Every TCP port on which that process of the stack listens."""
-    folder, sockets = Path(f"/proc/{processes.living(stack)[name].pid}"), set()
-    for descriptor in (folder / "fd").iterdir():
-        with suppress(FileNotFoundError):
-            sockets.add(str(descriptor.readlink()))
-    rows = [line.split() for table in folder.glob("net/tcp*") for line in table.read_text().splitlines()[1:]]
-    return {
-        int(row[1].rpartition(":")[2], 16)
-        for row in rows
-        if row[3] == LISTENING and f"socket:[{row[9]}]" in sockets
-    }
+    connections = psutil.Process(processes.living(stack)[name].pid).net_connections("tcp")
+    return {connection.laddr.port for connection in connections if connection.status == psutil.CONN_LISTEN}
 
 
 async def test_both_of_etcds_ports_answer_only_to_its_client_certificate(stack):

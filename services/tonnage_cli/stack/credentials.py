@@ -1,7 +1,6 @@
 """The stack's certificates, tokens, passwords and kubeconfigs, made afresh at each `up`."""
 
 import datetime
-import ipaddress
 import secrets
 import ssl
 from base64 import b64encode
@@ -9,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import trustme
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tonnage_cli.manifests import rbac
 from tonnage_cli.services import SERVICES
@@ -22,17 +20,7 @@ from tonnage_cli.stack.ports import LOOPBACK
 
 NATS_USER = "tonnage"
 
-_SIGNS_CERTIFICATES = x509.KeyUsage(
-    digital_signature=True,
-    key_cert_sign=True,
-    crl_sign=True,
-    content_commitment=False,
-    key_encipherment=False,
-    data_encipherment=False,
-    key_agreement=False,
-    encipher_only=False,
-    decipher_only=False,
-)
+_CERTIFICATE_LIFETIME = datetime.timedelta(days=365)
 
 
 class EtcdFiles(NamedTuple):
@@ -90,18 +78,17 @@ def with_nats_login(stack: Stack, url: str) -> str:
 
 def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
     """One server certificate for loopback and `hosts`, the token-signing key, and etcd's keys."""
-    ca, certificate, key = _issue("tonnage-local", hosts, [ExtendedKeyUsageOID.SERVER_AUTH])
+    ca, certificate, key = _issue("tonnage-local", hosts)
     stack.ca_file.write_text(ca)
     stack.cert_file.write_text(certificate)
     _write_secret(stack.key_file, key)
-    _write_secret(signing_key_file(stack), _pem(ec.generate_private_key(ec.SECP256R1())))
+    _write_secret(signing_key_file(stack), _new_signing_key())
     write_etcd_keys(stack)
 
 
 def write_etcd_keys(stack: Stack) -> None:
     """etcd has a CA of its own, so that it admits no holder of another certificate."""
-    usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-    for path, text in zip(etcd_files(stack), _issue("tonnage-etcd", ["etcd"], usages), strict=True):
+    for path, text in zip(etcd_files(stack), _issue("tonnage-etcd", ["etcd"]), strict=True):
         _write_secret(path, text)
 
 
@@ -137,47 +124,34 @@ def write_users(stack: Stack, server: str) -> None:
     _write_secret(tokens_file(stack), "".join(lines))
 
 
-def _issue(name: str, hosts: Sequence[str], usages: list[x509.ObjectIdentifier]) -> tuple[str, str, str]:
-    """As PEM: a new CA whose key is not kept, its one certificate, and that certificate's key."""
-    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    issuer = f"{name}-ca"
-    ca = (
-        _certificate(issuer, issuer, ca_key)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+def _issue(name: str, hosts: Sequence[str]) -> tuple[str, str, str]:
+    """Return a new CA's certificate, one certificate that it signed, and that certificate's key, as PEM.
+
+    The CA's own key is not kept, so it can sign nothing else.
+    """
+    ca = trustme.CA(path_length=0, organization_name="Tonnage", organization_unit_name=f"{name}-ca")
+    leaf = ca.issue_cert(
+        LOOPBACK,
+        "localhost",
+        *hosts,
+        common_name=name,
+        organization_name="Tonnage",
+        organization_unit_name=name,
+        not_after=datetime.datetime.now(datetime.UTC) + _CERTIFICATE_LIFETIME,
     )
-    addresses = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), *map(x509.DNSName, ("localhost", *hosts))]
-    leaf = (
-        _certificate(issuer, name, key)
-        .add_extension(x509.SubjectAlternativeName(addresses), critical=False)
-        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False
-        )
+    return (
+        ca.cert_pem.bytes().decode(),
+        leaf.cert_chain_pems[0].bytes().decode(),
+        leaf.private_key_pem.bytes().decode(),
     )
-    ca_pem, leaf_pem = (
-        each.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
-        for each in (ca, leaf)
-    )
-    return ca_pem, leaf_pem, _pem(key)
 
 
-def _pem(key: ec.EllipticCurvePrivateKey) -> str:
+def _new_signing_key() -> str:
+    """Return a key with which the API server can sign service accounts' tokens, as PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
     # The API server reads a public key out of this format, and not out of PKCS #8.
     form = serialization.PrivateFormat.TraditionalOpenSSL
     return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()
-
-
-def _certificate(issuer: str, subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-    now = datetime.datetime.now(datetime.UTC)
-    return x509.CertificateBuilder(
-        issuer_name=x509.Name.from_rfc4514_string(f"CN={issuer}"),
-        subject_name=x509.Name.from_rfc4514_string(f"CN={subject}"),
-        public_key=key.public_key(),
-        serial_number=x509.random_serial_number(),
-        not_valid_before=now - datetime.timedelta(hours=1),
-        not_valid_after=now + datetime.timedelta(days=365),
-    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
 def _trust(stack: Stack, kubeconfig: Path) -> dict[str, str]:

@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from tonnage_cli.stack.layout import Stack, write_atomically
 
 _KILL_SECONDS = 10
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -48,14 +50,24 @@ def living(stack: Stack) -> dict[str, Record]:
 
 
 def _birth(pid: int) -> str | None:
-    """The boot and the clock tick at which the process began; None once it has ended."""
+    """Return the boot and the clock tick at which the process began, or None once it has ended."""
     try:
-        stat = Path(f"/proc/{pid}/stat").read_bytes()
-    except (FileNotFoundError, ProcessLookupError):
+        if psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+            return None
+        tick = round(_seconds_from_boot_to_start(pid) * os.sysconf("SC_CLK_TCK"))
+    except psutil.NoSuchProcess:
         return None
-    fields = stat.rpartition(b")")[2].split()  # The name, in brackets, may hold anything.
-    state, started = fields[0], fields[19]
-    if state in (b"Z", b"X"):
-        return None
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}/{started.decode()}"
+    return f"{_BOOT_ID.read_text().strip()}/{tick}"
+
+
+def _seconds_from_boot_to_start(pid: int) -> float:
+    """Return how long after the boot the process began.
+
+    psutil's `create_time` shifts whenever the system's clock is set, which would make a running process
+    look like another. The time of the boot shifts with it, so their difference is constant.
+    """
+    while True:
+        boot_time = psutil.boot_time()
+        create_time = psutil.Process(pid).create_time()
+        if psutil.boot_time() == boot_time:
+            return create_time - boot_time

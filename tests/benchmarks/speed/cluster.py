@@ -6,10 +6,10 @@ import sys
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 import nats
+import psutil
 
 from tests.benchmarks.speed import workload
 from tonnage.kube.client import connect
@@ -142,5 +142,5 @@ async def _ready(child):
 
 
 def _cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system

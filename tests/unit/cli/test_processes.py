@@ -1,8 +1,10 @@
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import msgspec
+import psutil
 import pytest
 
 from tonnage_cli.stack import control, processes
@@ -40,6 +42,21 @@ def test_down_spares_a_later_process_with_the_same_pid(stack, stubborn):
     (stack.records / "etcd.json").write_bytes(msgspec.json.encode(earlier))
     assert not control.down(stack.root)
     assert stubborn.poll() is None
+
+
+def test_a_process_is_still_known_after_the_clock_is_set(stack, stubborn, monkeypatch):
+    processes.record(stack, "etcd", stubborn.pid, grace_seconds=0)
+    later = psutil.boot_time() + 3600
+    monkeypatch.setattr(psutil._psplatform, "boot_time", lambda: later)
+    assert list(processes.living(stack)) == ["etcd"]
+
+
+def test_a_record_that_release_0_1_wrote_is_still_understood(stack, stubborn):
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    tick = Path(f"/proc/{stubborn.pid}/stat").read_text().rpartition(")")[2].split()[19]
+    stored = {"pid": stubborn.pid, "birth": f"{boot}/{tick}", "grace_seconds": 0}
+    (stack.records / "etcd.json").write_bytes(msgspec.json.encode(stored))
+    assert list(processes.living(stack)) == ["etcd"]
 
 
 def test_a_held_port_takes_our_server_and_no_casual_user():
