@@ -8,7 +8,7 @@ from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, write_d
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path
 from tonnage.ledger.deletions import Deletions
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.work_queue import KeyedTasks
 
 _TICK_SECONDS = 0.1
@@ -62,7 +62,7 @@ class DeletionRecords:
         if annotations:
             meta = {"annotations": annotations, **({"resourceVersion": version} if version else {})}
             try:
-                await self._kube.patch(node_path(node), {"metadata": meta}, Stub, accept=METADATA)
+                await self._kube.patch(node_path(node), {"metadata": meta}, KubeObject, accept=METADATA)
             except Rejected as error:
                 if error.status == 409:
                     return

@@ -15,7 +15,7 @@ from tonnage.kube.pause import LOCK_EXPIRY
 from tonnage.ledger.pod_info import sight
 from tonnage.model import keys
 from tonnage.model.claims import State
-from tonnage.model.objects import Metadata, Pod, Stub
+from tonnage.model.objects import KubeObject, Metadata, Pod
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.settler import Settler
@@ -143,7 +143,7 @@ class LockReaper:
         # With the version at which this very lock was seen, it cannot clear a lock taken since.
         patch = {"metadata": {"resourceVersion": locked.node_version, "annotations": {locked.lock.key: None}}}
         try:
-            await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)
+            await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA)
         except Rejected as error:
             if not isinstance(error, Absent) and error.status != 409:
                 raise

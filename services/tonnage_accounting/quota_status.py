@@ -8,7 +8,7 @@ import structlog
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.quota_use import stale_use
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 
 log = structlog.get_logger()
 
@@ -62,4 +62,4 @@ class QuotaStatus:
         if stored is None or not (used := stale_use(stored, self._ledger.accounts, self._ledger.vendors)):
             return
         path = f"/api/v1/namespaces/{segment(namespace)}/resourcequotas/{segment(name)}/status"
-        await self._kube.patch(path, {"status": {"used": used}}, Stub, accept=METADATA, background=True)
+        await self._kube.patch(path, {"status": {"used": used}}, KubeObject, accept=METADATA, background=True)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
 from tonnage.model import keys
-from tonnage.model.objects import Node, Stub
+from tonnage.model.objects import KubeObject, Node
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
 
@@ -46,7 +46,7 @@ class ServedLabel:
             return
         patch = {"metadata": {"labels": {keys.SERVED: (wanted := self._wanted[node])}}}
         try:
-            await self._kube.patch(node_path(node), patch, Stub, accept=METADATA, background=True)
+            await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA, background=True)
         except Absent:
             self.gone(node)
         if self._wanted.get(node) == wanted:

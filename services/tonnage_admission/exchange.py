@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, field
 
 from tonnage.admission.patch import Operation
 from tonnage.model.errors import Invalid
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.http import json_response, read_json
 
 log = structlog.get_logger()
@@ -54,7 +54,7 @@ def read(raw: Raw, kind: type[T]) -> T | None:
     try:
         return None if bytes(memoryview(raw)[:4]) == b"null" else msgspec.json.decode(raw, type=kind)
     except (ValueError, RecursionError) as error:
-        raise web.HTTPBadRequest(text=f"invalid request body: {in_words(error)}\n") from error
+        raise web.HTTPBadRequest(text=f"invalid request body: {describe_decode_error(error)}\n") from error
 
 
 async def answer(http: web.Request, decide: Callable[[Request], Awaitable[Allowed]]) -> web.Response:

@@ -19,7 +19,7 @@ from tonnage.bus.accounting import ask
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Absent, Kube, KubeError, pod_path
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
+from tonnage.model.objects import KubeObject, Metadata, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime import metrics
 from tonnage.runtime.rotation import previous_value
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 _CHECK_SECONDS = 1.0
 
 
-class _Binding(Stub, frozen=True):
+class _Binding(KubeObject, frozen=True):
     target: Metadata = field(default_factory=Metadata)
 
 

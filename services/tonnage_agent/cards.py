@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.vendors.registration import CONFIRMS_LOCKS
+from tonnage.vendors.formats.registration import CONFIRMS_LOCKS
 
 VENDOR = "NVIDIA"
 NO_NUMA = -1

@@ -17,7 +17,7 @@ from tonnage.deviceplugin.deleted_pod import (
     write_deleted_pod,
 )
 from tonnage.ledger.pod_info import sight
-from tonnage.model.charge import held
+from tonnage.model.charge import held_loads
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
@@ -39,7 +39,7 @@ def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
         grants = vendors.decode(seen.allocations, seen.asks, cards)
     except Invalid:
         return None  # The agent serves no pod whose cards it cannot read.
-    loads = held(grants, init_done=seen.shrunk)
+    loads = held_loads(grants, init_done=seen.shrunk)
     quota = vendors.quota_charges.cost(grants, cards, init_done=seen.shrunk)
     seconds = seconds_left(seen)
     return DeletedPod(seen.namespace, seen.name, seconds, loads, quota, seen.traits)

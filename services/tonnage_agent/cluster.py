@@ -11,7 +11,7 @@ from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, nod
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Changed, Deleted, Rewound, follow
 from tonnage.model import keys
-from tonnage.model.objects import Metadata, Node, Pod, Stub
+from tonnage.model.objects import KubeObject, Metadata, Node, Pod
 from tonnage_agent.errors import Refused
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Cluster:
         self._its_pods = {"fieldSelector": f"spec.nodeName={node}"}
 
     async def read_node(self) -> Metadata:
-        return (await self._kube.get(node_path(self.node), Stub, accept=METADATA)).metadata
+        return (await self._kube.get(node_path(self.node), KubeObject, accept=METADATA)).metadata
 
     async def read_whole_node(self) -> Node:
         return await self._kube.get(node_path(self.node), Node)
@@ -54,8 +54,8 @@ class Cluster:
         change = {"annotations": {keys.LOCK_CONFIRMED: lock.confirmation}}
         return await self._patch(node_path(self.node), change)
 
-    def follow_node(self) -> AsyncIterator[Listed[Stub] | Changed[Stub] | Deleted[Stub]]:
-        return self._follow("/api/v1/nodes", Stub, {"fieldSelector": f"metadata.name={self.node}"})
+    def follow_node(self) -> AsyncIterator[Listed[KubeObject] | Changed[KubeObject] | Deleted[KubeObject]]:
+        return self._follow("/api/v1/nodes", KubeObject, {"fieldSelector": f"metadata.name={self.node}"})
 
     def follow_pods(self) -> AsyncIterator[Listed[Pod] | Changed[Pod] | Deleted[Pod]]:
         return self._follow("/api/v1/pods", Pod, self._its_pods)
@@ -100,7 +100,7 @@ class Cluster:
         return (await list_all(self._kube, "/api/v1/pods", Pod, self._its_pods)).items
 
     async def pod_uids(self) -> set[str]:
-        listed = await list_all(self._kube, "/api/v1/pods", Stub, self._its_pods, metadata_only=True)
+        listed = await list_all(self._kube, "/api/v1/pods", KubeObject, self._its_pods, metadata_only=True)
         return {pod.metadata.uid for pod in listed.items}
 
     async def _follow(
@@ -109,8 +109,10 @@ class Cluster:
         while True:
             # After a restore from a backup, the next list is the truth.
             with suppress(Rewound):
-                async for change in follow(self._kube, path, kind, selector, metadata_only=kind is Stub):
+                async for change in follow(
+                    self._kube, path, kind, selector, metadata_only=kind is KubeObject
+                ):
                     yield change
 
     async def _patch(self, path: str, metadata: Mapping[str, object]) -> Metadata:
-        return (await self._kube.patch(path, {"metadata": metadata}, Stub, accept=METADATA)).metadata
+        return (await self._kube.patch(path, {"metadata": metadata}, KubeObject, accept=METADATA)).metadata

@@ -39,7 +39,9 @@ class InventoryFile:
         except SettingsError as error:
             raise ScanFailed(f"agent.inventoryFile {error}") from error
         except (OSError, ValueError) as error:
-            raise ScanFailed(f"agent.inventoryFile {self._path!r}: {patterns.in_words(error)}") from error
+            raise ScanFailed(
+                f"agent.inventoryFile {self._path!r}: {patterns.describe_decode_error(error)}"
+            ) from error
 
     def _read(self) -> Scan:
         entries = msgspec.convert(load_yaml(Path(self._path)), _File).cards

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from tonnage.model.objects import EnvVar
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.vendors.slice_notes import in_drivers_order
+from tonnage.vendors.formats.slice_annotations import in_drivers_order
 from tonnage_agent.container_allocation import Turn
 from tonnage_agent.device_ids import Cards
 from tonnage_agent.errors import Unservable

@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from tonnage.model.errors import quoted
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.sources import SettingsError, parse_yaml
 
@@ -54,7 +54,7 @@ def for_this_node(settings: AgentSettings) -> AgentSettings:
     except OSError as error:
         raise SettingsError(f"{where}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{where}: {in_words(error).replace('`$.', '`')}") from error
+        raise SettingsError(f"{where}: {describe_decode_error(error).replace('`$.', '`')}") from error
 
 
 def _entries(path: Path, where: str) -> list[dict[str, Any]]:

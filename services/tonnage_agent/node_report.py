@@ -10,7 +10,7 @@ import structlog
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, connect_as_configured, node_path
 from tonnage.model import agent_report
 from tonnage.model.agent_report import OPERATOR_RUNTIME_CLASS, RUNTIME_CLASS_LABEL, AgentReport
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import KubeClientSettings, SettingsError
 from tonnage_agent.device_list import MOUNTED_LIST, DeviceList
@@ -85,7 +85,7 @@ class Reporter:
         if not lacks_nvml or self._settings.runtime_class_name:
             return str(error), {}
         try:
-            await kube.get(_OPERATOR_CLASS_PATH, Stub, accept=METADATA)
+            await kube.get(_OPERATOR_CLASS_PATH, KubeObject, accept=METADATA)
         except Absent:
             return (
                 f"the agent's container has no NVML, and the GPU Operator made no RuntimeClass "
@@ -98,12 +98,12 @@ class Reporter:
         ), {RUNTIME_CLASS_LABEL: OPERATOR_RUNTIME_CLASS}
 
     async def _write(self, kube: Kube, report: AgentReport, labels: dict[str, str | None]) -> None:
-        node = (await kube.get(self._node, Stub, accept=METADATA)).metadata
+        node = (await kube.get(self._node, KubeObject, accept=METADATA)).metadata
         text = agent_report.write_report(report)
         relabel = any(node.labels.get(key) != value for key, value in labels.items())
         if relabel or node.annotations.get(agent_report.KEY) != text:
             change = {"annotations": {agent_report.KEY: text}, "labels": labels}
-            await kube.patch(self._node, {"metadata": change}, Stub, accept=METADATA)
+            await kube.patch(self._node, {"metadata": change}, KubeObject, accept=METADATA)
 
     def _report(self, problem: str, *, scanned: bool) -> AgentReport:
         settings, strategy = self._settings, self._device_list.strategy

@@ -10,8 +10,8 @@ from tonnage.kube.client import KubeError
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
-from tonnage.vendors.nvidia import SCORE_KEY
-from tonnage.vendors.registration import parse_registration
+from tonnage.vendors.builtin.nvidia import SCORE_KEY
+from tonnage.vendors.formats.registration import parse_registration
 from tonnage_agent.cards import VENDOR, write_registration, write_scores
 from tonnage_agent.cluster import Cluster
 from tonnage_agent.inventory import Inventory

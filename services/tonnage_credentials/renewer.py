@@ -11,7 +11,7 @@ import structlog
 
 from tonnage.kube.client import Kube, KubeError, Rejected
 from tonnage.kube.informer import Handlers, Informer
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage_credentials.core.model import Spec
 from tonnage_credentials.core.plan import plan
 from tonnage_credentials.generator import RandomGenerator
@@ -66,7 +66,7 @@ class Renewer:
         """Each object has a watch of its own, because RBAC can limit a watch to names only in that way."""
         only = {"fieldSelector": f"metadata.name={address.name}"}
         informer = Informer(
-            self._kube, address.collection, Stub, only, metadata_only=True, survive_restore=True
+            self._kube, address.collection, KubeObject, only, metadata_only=True, survive_restore=True
         )
 
         def changed(*_: object) -> None:

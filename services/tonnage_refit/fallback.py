@@ -8,7 +8,7 @@ from tonnage.api.refit import RefitRequest
 from tonnage.deviceplugin.possible_cards import add_possible_cards
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, pod_path
 from tonnage.model import keys
-from tonnage.model.objects import Pod, Stub
+from tonnage.model.objects import KubeObject, Pod
 from tonnage.runtime.work_queue import WorkQueue
 
 _RETRY_SECONDS = 0.05
@@ -53,4 +53,4 @@ class Fallback:
                 keys.POSSIBLE_CARDS: add_possible_cards(earlier, request.container_index, request.allowed)
             }
             patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": note}}
-            await self._kube.patch(path, patch, Stub, accept=METADATA)
+            await self._kube.patch(path, patch, KubeObject, accept=METADATA)

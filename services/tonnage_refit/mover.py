@@ -11,7 +11,7 @@ from tonnage.bus.accounting import ask
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import METADATA, Kube, Rejected, pod_path
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Pod, Stub
+from tonnage.model.objects import KubeObject, Pod
 from tonnage.model.policy import Policy, parse_gpu_policy
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.work_queue import WorkQueue
@@ -59,7 +59,9 @@ class Mover:
         text = segment(reply.claim.target, move)
         path = pod_path(pod.metadata.namespace, pod.metadata.name)
         try:
-            await self._kube.patch(path, patch_for(pod, move, text, self._vendors), Stub, accept=METADATA)
+            await self._kube.patch(
+                path, patch_for(pod, move, text, self._vendors), KubeObject, accept=METADATA
+            )
         except Rejected as error:
             if error.status != 409:
                 raise

@@ -8,9 +8,9 @@ from tonnage.model.devices import Grant
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
-from tonnage.vendors.device_list import write_device_list
+from tonnage.vendors.formats.device_list import write_device_list
+from tonnage.vendors.formats.slice_annotations import reads_its_cards
 from tonnage.vendors.registry import Vendors
-from tonnage.vendors.slice_notes import reads_its_cards
 
 
 def move_for(request: RefitRequest, pod: Pod, vendors: Vendors, policy: Policy) -> Move:

@@ -14,7 +14,13 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.reasons import Reason
 from tonnage.scheduling.planner import Planner
-from tonnage.vendors.node_template import MEMORY_LABEL, Sharing, as_new, for_new_cards, template_cards
+from tonnage.vendors.node_template import (
+    MEMORY_LABEL,
+    CardSharing,
+    demand_on_new_node,
+    inventory_of_new_node,
+    template_cards,
+)
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.filter import Verdict, as_text
 from tonnage_scheduler.queue.pods import PendingPods
@@ -33,7 +39,7 @@ class Autoscaling:
     pending: PendingPods
     # The names of the nodes that exist.
     real_nodes: Container[str]
-    sharing: Sharing
+    sharing: CardSharing
     # The labels without which a new node would get no agent.
     agent_labels: Mapping[str, str]
 
@@ -66,13 +72,13 @@ class Autoscaling:
         planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         with real.what_if(real.without([meta.uid])):
             planner.accounts.used[meta.namespace] = real.used.get(meta.namespace, {})
-        verdict = _judge(planner, pod, for_new_cards(demand), [node.metadata.name for node in templates])
+        verdict = _judge(planner, pod, demand_on_new_node(demand), [node.metadata.name for node in templates])
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
 
     def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
         """A template that was copied from a real node registers its cards. Others are read from labels."""
         found = self.vendors.inventory(template)[0] or self._from_labels(template, demand)
-        return as_new(found) if found else None
+        return inventory_of_new_node(found) if found else None
 
     def _from_labels(self, template: Node, demand: Demand) -> Inventory | None:
         if _NVIDIA not in self.vendors:

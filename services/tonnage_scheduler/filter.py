@@ -12,7 +12,7 @@ from tonnage.kube.events import Recorder
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang
-from tonnage.model.host import requested
+from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.scheduling.planner import Plan
@@ -166,7 +166,7 @@ class Filter:
             return {plan.node: plan.rank for plan in planner.plans(meta.uid, meta.namespace, demand, offered)}
         if self.pending.policy(pod).node != "tight":
             return {}
-        return dict(zip(offered, planner.steer(requested(pod.spec), offered), strict=True))
+        return dict(zip(offered, planner.steer(pod_host_requests(pod.spec), offered), strict=True))
 
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""

@@ -13,7 +13,7 @@ from tonnage.kube.events import Recorder
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.domains import TIERS, Fabric
-from tonnage.vendors.node_template import Sharing
+from tonnage.vendors.node_template import CardSharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
 from tonnage_scheduler.autoscaling import Autoscaling
@@ -62,7 +62,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     )
     questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
     agent = settings.agent
-    sharing = Sharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
+    sharing = CardSharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
     extender = Extender(
         Filter(
             vendors,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tonnage.kube.client import Kube
 from tonnage.kube.informer import Handlers, Informer, by_name
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage_topology.core.from_labels import INSTANCE_KEYS
 
 SLINKY_PLACE = "topology.slinky.slurm.net/spec"
@@ -18,7 +18,7 @@ class NodeCache:
 
     def __init__(self, kube: Kube) -> None:
         self.nodes: dict[str, Metadata] = {}
-        self._informer = Informer(kube, "/api/v1/nodes", Stub, key=by_name, metadata_only=True)
+        self._informer = Informer(kube, "/api/v1/nodes", KubeObject, key=by_name, metadata_only=True)
         self.synced = self._informer.synced
 
     async def run(self, on_membership: Callable[[], None], on_edit: Callable[[set[str]], None]) -> None:
@@ -28,7 +28,7 @@ class NodeCache:
         label and annotation keys that someone else changed on a node.
         """
 
-        def updated(node: Stub) -> None:
+        def updated(node: KubeObject) -> None:
             old, new = self.nodes.get(node.metadata.name), node.metadata
             if old is None or old.uid != new.uid:
                 self.nodes[new.name] = _trimmed(new)
@@ -37,7 +37,7 @@ class NodeCache:
             elif self.remember(new) and (edited := _changed_keys(old, self.nodes[new.name])):
                 on_edit(edited)
 
-        def deleted(name: str, _: Stub | None) -> None:
+        def deleted(name: str, _: KubeObject | None) -> None:
             if self.nodes.pop(name, None) is not None:
                 on_membership()
 

@@ -21,9 +21,9 @@ MOVE_TO = "chaos/move-to"
 
 class _Refitting(Runner):
     def __init__(self, cluster, tokens):
-        specs = [vendor.spec for vendor in Vendors(cluster.settings) if vendor.spec.word == "NVIDIA"]
+        specs = [vendor.spec for vendor in Vendors(cluster.settings) if vendor.spec.name == "NVIDIA"]
         super().__init__(
-            cluster.kube, [Kind(s.count_resource, s.word, s.to_allocate_key, s.lock) for s in specs]
+            cluster.kube, [Kind(s.count_resource, s.name, s.to_allocate_key, s.lock) for s in specs]
         )
         self._cluster, self._tokens = cluster, tokens
 

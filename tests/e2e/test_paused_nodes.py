@@ -9,7 +9,7 @@ from tests.support.world import BY_HAND, container
 from tonnage.deviceplugin.node_lock import read_lock
 from tonnage.kube.pause import LOCK_EXPIRY, PAUSE_SECONDS
 from tonnage.model import keys
-from tonnage.vendors.nvidia import REGISTER_KEY
+from tonnage.vendors.builtin.nvidia import REGISTER_KEY
 
 
 async def annotations(world, node):

@@ -10,8 +10,8 @@ import pynvml
 
 from tests.unit.agent.builders import TURNS, pod
 from tonnage.model.objects import Metadata, Node
+from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
-from tonnage.vendors.nvidia import SCORE_KEY, Nvidia
 from tonnage_agent.cards import write_registration, write_scores
 from tonnage_agent.device_list import DeviceList
 from tonnage_agent.hami_core import Hook

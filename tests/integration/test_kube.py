@@ -12,7 +12,7 @@ from tonnage.kube.events import Recorder
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Rewound, follow
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def named(name, **rest):
 async def test_a_429_is_repeated_after_its_retry_after(link):
     throttled = link.on("POST", "/secrets", refuse(429, **{"Retry-After": "0"}), times=2)
 
-    assert (await link.kube.post(link.path, named("a"), Stub)).metadata.name == "a"
+    assert (await link.kube.post(link.path, named("a"), KubeObject)).metadata.name == "a"
     assert len(throttled.hits) == 2
 
 
@@ -41,16 +41,18 @@ async def test_only_a_refusal_proves_that_a_write_was_not_applied(link, status, 
     link.on("POST", "/secrets", refuse(status), times=1)
 
     with pytest.raises(error, match="injected"):
-        await link.kube.post(link.path, named("a"), Stub)
+        await link.kube.post(link.path, named("a"), KubeObject)
 
 
 @pytest.mark.parametrize("namespace", ["default", "never-made"])
 @pytest.mark.parametrize("name", ["none", "no ne", "a/b"])
 async def test_the_api_server_says_that_a_pod_is_absent(world, namespace, name):
     with pytest.raises(Absent):
-        await world.kube.get(pod_path(namespace, name), Stub)
+        await world.kube.get(pod_path(namespace, name), KubeObject)
     with pytest.raises(Absent):
-        await world.kube.patch(pod_path(namespace, name), {"metadata": {"annotations": {"a": "b"}}}, Stub)
+        await world.kube.patch(
+            pod_path(namespace, name), {"metadata": {"annotations": {"a": "b"}}}, KubeObject
+        )
     with pytest.raises(Absent):
         await world.kube.delete(pod_path(namespace, name))
 
@@ -60,7 +62,7 @@ async def test_no_other_404_says_that_an_object_is_absent(link):
 
     for path in (f"{link.path}/behind-a-proxy", "/apis/not.served/v1/things/a"):
         with pytest.raises(Rejected, match="404") as raised:
-            await link.kube.get(path, Stub)
+            await link.kube.get(path, KubeObject)
         assert not isinstance(raised.value, Absent)
 
 
@@ -68,14 +70,14 @@ async def test_a_redirect_is_not_taken_for_the_answer_to_a_write(link):
     link.on("POST", "/secrets", refuse(302, Location=link.path))
 
     with pytest.raises(Unanswered, match="302"):
-        await link.kube.post(link.path, named("a"), Stub)
+        await link.kube.post(link.path, named("a"), KubeObject)
 
 
 async def test_a_write_that_may_have_been_applied_is_not_repeated(link):
     link.on("POST", "/secrets", refuse(504, **{"Retry-After": "0"}), times=1)
 
     with pytest.raises(Unanswered):
-        await link.kube.post(link.path, named("a"), Stub)
+        await link.kube.post(link.path, named("a"), KubeObject)
 
 
 async def test_a_stalled_call_ends_at_its_deadline(link):
@@ -83,36 +85,38 @@ async def test_a_stalled_call_ends_at_its_deadline(link):
 
     async with connect(str(link.kubeconfig), qps=10, burst=10, timeout=0.2) as kube:
         with pytest.raises(Unanswered, match=r"not answered in 0\.2 s"):
-            await kube.get(link.path, Stub)
+            await kube.get(link.path, KubeObject)
 
 
 async def test_an_urgent_call_passes_queued_background_calls(link, spawn):
     async with connect(str(link.kubeconfig), qps=10, burst=1, timeout=5) as kube:
-        background = [spawn(kube.post(link.path, named(f"b{n}"), Stub, background=True)) for n in range(100)]
+        background = [
+            spawn(kube.post(link.path, named(f"b{n}"), KubeObject, background=True)) for n in range(100)
+        ]
         await until(lambda: link.requests)
 
-        await kube.post(link.path, named("urgent"), Stub)
+        await kube.post(link.path, named("urgent"), KubeObject)
 
         assert not background[-1].done()
 
 
 async def test_a_list_follows_its_pages(world, link):
-    await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), Stub) for n in range(501)))
+    await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), KubeObject) for n in range(501)))
 
-    listed = await list_all(link.kube, link.path, Stub, metadata_only=True)
+    listed = await list_all(link.kube, link.path, KubeObject, metadata_only=True)
 
     assert (len({item.metadata.name for item in listed.items}), len(link.requests)) == (501, 2)
 
 
 async def test_a_list_hands_over_one_page_while_it_asks_for_the_next(world, link, monkeypatch):
     monkeypatch.setattr("tonnage.kube.listing._PAGE", 2)
-    await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), Stub) for n in range(3)))
+    await asyncio.gather(*(world.kube.post(link.path, named(f"s{n}"), KubeObject) for n in range(3)))
     link.on("GET", "/secrets", lambda forward: forward(), times=1)
     link.on("GET", "/secrets", refuse(410))
     taken = []
 
     with pytest.raises(Rejected, match="410"):
-        await list_all(link.kube, link.path, Stub, take=taken.extend)
+        await list_all(link.kube, link.path, KubeObject, take=taken.extend)
 
     assert [item.metadata.name for item in taken] == ["s0", "s1"]
 
@@ -137,17 +141,17 @@ async def test_a_watch_resumes_after_a_cut_and_lists_again_after_a_410(world, li
     seen = []
 
     async def watch():
-        async for notice in follow(link.kube, link.path, Stub):
+        async for notice in follow(link.kube, link.path, KubeObject):
             items = notice.items if isinstance(notice, Listed) else [notice.item]
             seen.append((type(notice).__name__, [item.metadata.name for item in items]))
 
     spawn(watch())
     await until(lambda: seen)
-    await world.kube.post(link.path, named("large", stringData={"x": "x" * 900_000}), Stub)
+    await world.kube.post(link.path, named("large", stringData={"x": "x" * 900_000}), KubeObject)
     await until(lambda: len(seen) == 2)
     link.cut_watches()
     await world.kube.delete(f"{link.path}/large")
-    await world.kube.post(link.path, named("b"), Stub)
+    await world.kube.post(link.path, named("b"), KubeObject)
     await until(lambda: len(seen) == 4)
 
     async def expired(forward):
@@ -199,7 +203,7 @@ async def test_a_cluster_that_has_gone_back_in_time_ends_the_watch(link, status)
     link.on("GET", "watch", end, times=1)
 
     with pytest.raises(Rewound):
-        await asyncio.wait_for(anext(follow(link.kube, link.path, Stub, version=str(10**15))), 30)
+        await asyncio.wait_for(anext(follow(link.kube, link.path, KubeObject, version=str(10**15))), 30)
 
 
 async def test_a_pod_that_is_gone_is_absent_to_an_eviction_too(world):

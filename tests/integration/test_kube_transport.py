@@ -18,7 +18,7 @@ from tests.support.waiting import until
 from tonnage.kube import client, transport
 from tonnage.kube.client import JSON, Rejected, Unanswered, connect
 from tonnage.kube.transport import proxy_for
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.settings import SettingsError
 from tonnage_cli.stack.credentials import write_keys
 from tonnage_cli.stack.layout import Stack
@@ -66,7 +66,7 @@ class Account:
 
     async def become(self, name):
         path = f"/api/v1/namespaces/{self.world.namespace}/serviceaccounts"
-        await self.world.kube.post(path, {"metadata": {"name": name}}, Stub)
+        await self.world.kube.post(path, {"metadata": {"name": name}}, KubeObject)
         issued = await self.world.kube.post(f"{path}/{name}/token", {}, dict)
         self.token.write_text(issued["status"]["token"] + "\n")
 

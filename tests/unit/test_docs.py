@@ -27,7 +27,7 @@ ENTRIES = [
     f"`{key.encode_name}`" for kind in (AscendChip, CustomVendor, IluvatarChip) for key in fields(kind)
 ]
 PLUGIN_KEYS = {
-    key for v in Vendors(DeviceConfig()) if "Ascend" not in v.spec.word for key in v.spec.plugin_keys
+    key for v in Vendors(DeviceConfig()) if "Ascend" not in v.spec.name for key in v.spec.plugin_keys
 }
 
 

@@ -10,7 +10,7 @@ import structlog
 
 from tonnage.kube.client import METADATA, Kube
 from tonnage.model import keys
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage_accounting.failover.nodes import has_no_other_node, node_of
 from tonnage_accounting.failover.own_pods import OwnPod, OwnPods, accounting_last
 from tonnage_accounting.failover.rounds import repeat
@@ -58,7 +58,7 @@ class Drains:
     async def _label(self, pods: list[OwnPod], value: str | None) -> None:
         for pod in accounting_last(pods):
             patch = {"metadata": {"uid": pod.metadata.uid, "labels": {keys.DRAINABLE: value}}}
-            await self._kube.patch(pod.path, patch, Stub, accept=METADATA)
+            await self._kube.patch(pod.path, patch, KubeObject, accept=METADATA)
 
 
 def _released(pod: OwnPod) -> bool:

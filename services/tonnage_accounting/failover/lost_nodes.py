@@ -15,7 +15,7 @@ import structlog
 
 from tonnage.kube.client import METADATA, Kube, node_path
 from tonnage.model import keys
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.clock import timestamp
 from tonnage_accounting.failover.nodes import node_of, some_nodes
 from tonnage_accounting.failover.own_pods import OwnPod, OwnPods
@@ -158,7 +158,7 @@ class LostNodes:
             "metadata": {"resourceVersion": pod.metadata.resource_version},
             "status": {"conditions": [*others, ready]},
         }
-        await self._kube.patch(f"{pod.path}/status", patch, Stub, accept=METADATA)
+        await self._kube.patch(f"{pod.path}/status", patch, KubeObject, accept=METADATA)
 
     async def _replace(self, pod: OwnPod) -> None:
         await self._label(pod.spec.node_name, "true")
@@ -174,7 +174,7 @@ class LostNodes:
     async def _label(self, node: str, value: str | None) -> None:
         """The chart has NATS avoid such a node, which kube-scheduler still takes for a healthy one."""
         patch = {"metadata": {"labels": {keys.UNREACHABLE: value}}}
-        await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)
+        await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA)
 
 
 def _replaceable(pod: OwnPod) -> bool:

@@ -10,7 +10,7 @@ from tonnage.kube.client import Kube, pod_path, segment
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model.full_objects import FullPodSpec
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 
 _COMPONENT = "app.kubernetes.io/component"
 _COMPONENTS = "accounting,admission,nats,refit,scheduler,topology"
@@ -37,7 +37,7 @@ class _Status(Struct, frozen=True):
     conditions: tuple[dict[str, Any], ...] = ()
 
 
-class OwnPod(Stub, frozen=True):
+class OwnPod(KubeObject, frozen=True):
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from tonnage.model import agent_report
 from tonnage.model.agent_report import AgentReport, read_report
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, WebhookConfiguration, Workload
@@ -77,7 +77,7 @@ class Facts:
     installation: Fact[Installation | None]
     settings: Fact[Settings]
     nodes: Fact[Sequence[Node]]
-    namespaces: Fact[Sequence[Stub]]
+    namespaces: Fact[Sequence[KubeObject]]
     runtime_classes: Fact[Sequence[str]]
     cluster_policy: Fact[ClusterPolicy | None]
     workloads: Fact[Sequence[Workload]]  # Tonnage's own, as are the pods.

@@ -13,7 +13,7 @@ from tonnage.kube.client import Absent, Kube, KubeError, Rejected, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.listing import list_all
 from tonnage.model import keys
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.settings import Settings, SettingsError
 from tonnage_cli.doctor import probes
 from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown
@@ -170,12 +170,14 @@ async def _installation(kube: Kube) -> Installation | None:
     return Installation(namespace, webhooks.metadata.labels.get("app.kubernetes.io/instance", ""), webhooks)
 
 
-async def _namespaces(kube: Kube) -> Sequence[Stub]:
-    return (await list_all(kube, "/api/v1/namespaces", Stub, metadata_only=True)).items
+async def _namespaces(kube: Kube) -> Sequence[KubeObject]:
+    return (await list_all(kube, "/api/v1/namespaces", KubeObject, metadata_only=True)).items
 
 
 async def _runtime_classes(kube: Kube) -> Sequence[str]:
-    return [each.metadata.name for each in await _listed(kube, "/apis/node.k8s.io/v1/runtimeclasses", Stub)]
+    return [
+        each.metadata.name for each in await _listed(kube, "/apis/node.k8s.io/v1/runtimeclasses", KubeObject)
+    ]
 
 
 async def _cluster_policy(kube: Kube) -> ClusterPolicy | None:

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from tonnage.model import objects
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage_cli.simulation.nodes import REGISTER, SIMULATED_LABEL
 
 # GPU Operator's, and Node Feature Discovery's for NVIDIA's PCI vendor id.
@@ -141,7 +141,7 @@ class PodStatus(_Object, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Stub, frozen=True):
+class Pod(KubeObject, frozen=True):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
@@ -178,7 +178,7 @@ class WorkloadStatus(_Object, frozen=True):
     number_ready: int = 0
 
 
-class Workload(Stub, frozen=True):
+class Workload(KubeObject, frozen=True):
     """A Deployment, a StatefulSet or a DaemonSet."""
 
     kind: str = ""  # The items of a list do not say, so the reader fills it in.
@@ -216,7 +216,7 @@ class Webhook(_Object, frozen=True):
     client_config: ClientConfig = field(default_factory=ClientConfig)
 
 
-class WebhookConfiguration(Stub, frozen=True):
+class WebhookConfiguration(KubeObject, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
 
 
@@ -239,7 +239,7 @@ class ClusterPolicySpec(_Object, frozen=True):
     operator: OperatorOptions = field(default_factory=OperatorOptions)
 
 
-class ClusterPolicy(Stub, frozen=True):
+class ClusterPolicy(KubeObject, frozen=True):
     """GPU Operator's configuration."""
 
     spec: ClusterPolicySpec = field(default_factory=ClusterPolicySpec)

@@ -17,7 +17,7 @@ from tonnage.kube.client import METADATA, Absent, Kube, KubeError, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.forward import forwarded
 from tonnage.kube.listing import list_all
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml
 from tonnage.vendors.config import DeviceConfig
@@ -38,7 +38,7 @@ class _Secret(Struct):
 async def namespace_of(kube: Kube) -> str | None:
     """None if Tonnage is not installed."""
     try:
-        webhook = await kube.get(_WEBHOOK, Stub, accept=METADATA)
+        webhook = await kube.get(_WEBHOOK, KubeObject, accept=METADATA)
     except Absent:
         return None
     if not (namespace := webhook.metadata.annotations.get(_NAMESPACE)):
@@ -57,7 +57,7 @@ async def own_settings(kube: Kube, namespace: str) -> tuple[Settings, str]:
 async def hami_settings(kube: Kube) -> tuple[Settings, str]:
     """HAMi's chart names its ConfigMap after the release, and puts it in any namespace."""
     found: dict[str, str] = {}
-    for stub in (await list_all(kube, "/api/v1/configmaps", Stub, metadata_only=True)).items:
+    for stub in (await list_all(kube, "/api/v1/configmaps", KubeObject, metadata_only=True)).items:
         if (meta := stub.metadata).name.endswith("scheduler-device"):
             data = await ConfigMap(kube, meta.namespace, meta.name).read()
             if _DEVICES in data:

@@ -14,7 +14,7 @@ from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Reprice, Seen, WatchedObject
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE, Card, Inventory, Load
+from tonnage.model.devices import NO_LOAD, Card, Inventory, Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 
@@ -127,7 +127,7 @@ def _totals(ledger: Page) -> Iterator[Drift]:
     for node in loads.keys() | summed.loads.keys():
         ours, theirs = loads.get(node, {}), summed.loads.get(node, {})
         for card in ours.keys() | theirs.keys():
-            if (own := ours.get(card, IDLE)) != (other := theirs.get(card, IDLE)):
+            if (own := ours.get(card, NO_LOAD)) != (other := theirs.get(card, NO_LOAD)):
                 yield Drift("card-total", f"{node}/{card}", _load(own), _load(other))
     used = {quota.namespace: quota.used for quota in ledger.quotas}
     for name in used.keys() | summed.used.keys():
@@ -144,7 +144,7 @@ def _overbooked(accounts: Accounts) -> Iterator[Problem]:
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
     for (node, id_), pods in sorted(tenants.items()):
         cards = accounts.nodes[node].cards if node in accounts.nodes else ()
-        load, named = accounts.loads[node].get(id_, IDLE), sorted(pods)[:_NAMED]
+        load, named = accounts.loads[node].get(id_, NO_LOAD), sorted(pods)[:_NAMED]
         if (card := next((card for card in cards if card.id == id_), None)) is None:
             message = f"pods hold {_load(load)} of a card that the node does not list"
             yield Problem("unlisted-card", f"{node}/{id_}", message, named)

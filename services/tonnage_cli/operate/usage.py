@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tonnage.api.feed import NodeAccount, Page
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE, NO_PLUGIN, Card, Load
+from tonnage.model.devices import NO_LOAD, NO_PLUGIN, Card, Load
 from tonnage.model.message import Message
 
 CardState = Literal[
@@ -117,10 +117,10 @@ def _cards(
     for id_ in (*listed, *sorted(node.used.keys() - listed.keys())):
         card, load, own = (
             listed.get(id_, _NO_CARD),
-            node.used.get(id_, IDLE),
+            node.used.get(id_, NO_LOAD),
             claims.get((node.name, id_), []),
         )
-        held = sum((claim.cards[id_] for claim in own if claim.state in UNBOUND), IDLE)
+        held = sum((claim.cards[id_] for claim in own if claim.state in UNBOUND), NO_LOAD)
         yield CardUse(
             node.name,
             card.index,
@@ -166,7 +166,7 @@ def _out_of_slots(node: NodeAccount) -> set[str]:
         return set()
     taken = Counter[str]()
     for card in node.inventory.cards:
-        taken[card.vendor] += node.used.get(card.id, IDLE).slots
+        taken[card.vendor] += node.used.get(card.id, NO_LOAD).slots
     return {vendor for vendor, slots in node.inventory.allocatable.items() if 0 < slots <= taken[vendor]}
 
 

@@ -136,7 +136,7 @@ class Blueprint:
     def kubelet_arguments(self) -> list[str]:
         """For Python."""
         plugins = [
-            Kind(spec.count_resource, spec.word, spec.to_allocate_key, spec.lock)
+            Kind(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock)
             for spec in (vendor.spec for vendor in Vendors(self._settings))
             if spec.lock
         ]

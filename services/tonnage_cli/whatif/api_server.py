@@ -11,7 +11,7 @@ from tonnage.admission.review import review
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullPod, LimitRange, PriorityClass, RuntimeClass
-from tonnage.model.objects import Metadata, Pod, ResourceQuota, Stub
+from tonnage.model.objects import KubeObject, Metadata, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes import builtin_quota, creation
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
@@ -20,7 +20,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_cli.errors import CommandError
 from tonnage_cli.whatif.files import File
 
-T = TypeVar("T", bound=Stub)
+T = TypeVar("T", bound=KubeObject)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class QuotaUse:
 def read_policies(file: File) -> Policies:
     if not file.is_dump:
         return Policies()
-    listed = {each.metadata.name: each.metadata for each in file.objects("Namespace", Stub)}
+    listed = {each.metadata.name: each.metadata for each in file.objects("Namespace", KubeObject)}
     ranges = _by_namespace(file.objects("LimitRange", LimitRange))
     quotas = _by_namespace(file.objects("ResourceQuota", ResourceQuota))
     for quota in (quota for some in quotas.values() for quota in some):

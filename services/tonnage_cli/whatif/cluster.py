@@ -12,7 +12,7 @@ from tonnage.ledger.observations import Gone, Observation, Seen
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
-from tonnage.model.host import requested
+from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
 from tonnage.scheduling.domains import TIERS, Fabric
@@ -60,7 +60,7 @@ class Cluster:
         if not offered:
             return None
         if self._steer:
-            scores = self._planner.steer(requested(arrival.pod.spec), offered)
+            scores = self._planner.steer(pod_host_requests(arrival.pod.spec), offered)
         else:
             scores = self._kube.scores(arrival.resident, offered)
         self._bind(arrival, node := offered[np.argmax(scores)], {})

@@ -13,7 +13,7 @@ import msgspec
 import yaml
 
 from tonnage.model.errors import quoted
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage_cli.errors import CommandError
 
 T = TypeVar("T")
@@ -90,7 +90,9 @@ class File:
                     try:
                         yield msgspec.convert(item, struct)
                     except msgspec.ValidationError as error:
-                        raise CommandError(f"{self.path}, item {number}: {in_words(error)}") from error
+                        raise CommandError(
+                            f"{self.path}, item {number}: {describe_decode_error(error)}"
+                        ) from error
 
     def rows(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
         stream = io.StringIO(self.text, newline=None)

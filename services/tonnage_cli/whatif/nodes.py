@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullNode
-from tonnage.model.host import host_of
+from tonnage.model.host import parse_host_resources
 from tonnage.model.objects import Metadata, NodeStatus
 from tonnage.scheduling.kubernetes.resources import amounts
 from tonnage.vendors.registry import Vendors
@@ -64,7 +64,9 @@ def read_machines(file: File, vendors: Vendors) -> list[Machine]:
 
 def copies(machines: Sequence[Machine], like: str, count: int) -> Iterator[Machine]:
     def build(machine: Machine) -> object:
-        return host_of(machine.node.status.allocatable), *((c.type, c.memory) for c in machine.cards)
+        return parse_host_resources(machine.node.status.allocatable), *(
+            (c.type, c.memory) for c in machine.cards
+        )
 
     builds = Counter(build(machine) for machine in machines if machine.cards)
     named = [machine for machine in machines if machine.name == like]

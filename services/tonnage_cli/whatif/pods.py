@@ -10,7 +10,7 @@ from statistics import fmean
 import msgspec
 
 from tonnage.model import keys
-from tonnage.model.charge import peak
+from tonnage.model.charge import peak_loads
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullContainer, FullPod, FullPodSpec
@@ -58,7 +58,7 @@ class Workload:
 
 def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Sequence[Card]) -> Workload:
     sizes = {
-        vendor.spec.word: [c.memory for c in cards if c.vendor == vendor.spec.word] for vendor in vendors
+        vendor.spec.name: [c.memory for c in cards if c.vendor == vendor.spec.name] for vendor in vendors
     }
     means = {word: fmean(each) for word, each in sizes.items() if each}
     policies, types = read_policies(file), {card.type.upper() for card in cards}
@@ -169,4 +169,4 @@ class _Reader:
             memory = ask.memory / size if size else 0
             share = max(memory or ask.percent / 100, ask.cores / 100) or 1
             grants.append(ask.grant(ask.vendor, round(ask.count * share * UNSIZED), 0))
-        return (load.memory / UNSIZED for load in peak(grants).values())
+        return (load.memory / UNSIZED for load in peak_loads(grants).values())

@@ -22,12 +22,12 @@ from tonnage.kube.pause import pause_annotations
 from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model import keys
 from tonnage.model.devices import Demand
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
 from tonnage.runtime.tracing import step
-from tonnage.vendors.nvidia import REGISTER_KEY
-from tonnage.vendors.registration import confirms_locks
+from tonnage.vendors.builtin.nvidia import REGISTER_KEY
+from tonnage.vendors.formats.registration import confirms_locks
 from tonnage.vendors.registry import Vendors
 
 T = TypeVar("T")
@@ -185,7 +185,7 @@ class NodeLocks:
                 return
 
     async def run(self) -> None:
-        async with aclosing(follow(self._kube, "/api/v1/nodes", Stub, metadata_only=True)) as notices:
+        async with aclosing(follow(self._kube, "/api/v1/nodes", KubeObject, metadata_only=True)) as notices:
             async for notice in notices:
                 match notice:
                     case Listed(nodes, version):
@@ -204,7 +204,7 @@ class NodeLocks:
         """Writes the annotations, unless the node has changed since `view`."""
         patch = {"metadata": {"resourceVersion": str(view.version), "annotations": annotations}}
         try:
-            self._told((await self._kube.patch(node_path(node), patch, Stub, accept=METADATA)).metadata)
+            self._told((await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA)).metadata)
         except Rejected as error:
             if error.status != 409:
                 raise
@@ -248,7 +248,7 @@ class NodeLocks:
             )
 
     async def _read(self, node: str) -> None:
-        self._told((await self._kube.get(node_path(node), Stub, accept=METADATA)).metadata)
+        self._told((await self._kube.get(node_path(node), KubeObject, accept=METADATA)).metadata)
 
     def _told(self, node: Metadata) -> None:
         """A reply that the node's deletion overtook would otherwise be kept for ever, with its lock."""

@@ -12,7 +12,7 @@ from tonnage.kube.listing import Listed
 from tonnage.kube.watch import Changed, Deleted, follow
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime.work_queue import WorkQueue
 
 log = structlog.get_logger()
@@ -45,7 +45,9 @@ class PodLabeler:
     async def _find_missed(self) -> None:
         """A Binding may land after its bind gave up, and a process may stop before it labels."""
         query = {"labelSelector": f"!{keys.ASSIGNED_NODE}", "fieldSelector": "spec.nodeName!="}
-        async with aclosing(follow(self._kube, "/api/v1/pods", Stub, query, metadata_only=True)) as notices:
+        async with aclosing(
+            follow(self._kube, "/api/v1/pods", KubeObject, query, metadata_only=True)
+        ) as notices:
             async for notice in notices:
                 match notice:
                     case Listed(pods):
@@ -78,5 +80,5 @@ class PodLabeler:
         async for attempt in stamina.retry_context(Unanswered, attempts=8, timeout=120):
             with attempt:
                 await self._kube.patch(
-                    pod_path(pod.namespace, pod.name), patch, Stub, accept=METADATA, background=True
+                    pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA, background=True
                 )

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.claims import Claim
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 
 
 class _Requirement(Struct):
@@ -70,7 +70,9 @@ async def _over_budget(kube: Kube, victims: Sequence[Claim], refused: set[str]) 
     path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
     if not (budgets := (await list_all(kube, path, _Budget)).items):
         return set()
-    pods = (await list_all(kube, f"/api/v1/namespaces/{namespace}/pods", Stub, metadata_only=True)).items
+    pods = (
+        await list_all(kube, f"/api/v1/namespaces/{namespace}/pods", KubeObject, metadata_only=True)
+    ).items
     for budget in budgets:
         selector, allowed = budget.spec.selector, budget.status.disruptions_allowed
         covered = {pod.metadata.uid for pod in pods if selector and selector.matches(pod.metadata.labels)}

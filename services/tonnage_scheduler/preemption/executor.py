@@ -17,7 +17,7 @@ from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Metadata, Pod, Stub
+from tonnage.model.objects import KubeObject, Metadata, Pod
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.disruption_budgets import evict, protected
 
@@ -118,7 +118,7 @@ class PreemptionExecutor:
     async def _note(self, text: str | None) -> None:
         meta = self.pod.metadata
         patch = annotating(meta.uid, {keys.EARMARK: text})
-        await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Stub, accept=METADATA)
+        await self.kube.patch(pod_path(meta.namespace, meta.name), patch, KubeObject, accept=METADATA)
 
     def _tell(self, victim: Claim) -> None:
         meta, about = self.pod.metadata, Metadata(victim.name, victim.namespace, victim.uid)

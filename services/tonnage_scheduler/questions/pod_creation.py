@@ -15,7 +15,7 @@ from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.errors import quoted
 from tonnage.model.full_objects import FullPod, LimitRange, PriorityClass, RuntimeClass
-from tonnage.model.objects import Metadata, ResourceQuota, Stub
+from tonnage.model.objects import KubeObject, Metadata, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes import builtin_quota, creation
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
@@ -62,7 +62,7 @@ class CreationPreview:
     async def _namespace(self, name: str) -> Namespace:
         """One that is still to be made is taken as empty, and has no UID."""
         try:
-            found = await self._get("/api/v1/namespaces", name, Stub)
+            found = await self._get("/api/v1/namespaces", name, KubeObject)
         except Denied:
             return Namespace(Metadata(name))
         path = f"/api/v1/namespaces/{segment(name)}"

@@ -12,7 +12,7 @@ import structlog
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotating, pod_path
 from tonnage.model import keys
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage_scheduler.queue.ordering import BATCH, SchedulingQueue
 from tonnage_scheduler.queue.pods import QueuedPod
 
@@ -68,4 +68,4 @@ class Activator:
 
 async def nudge(kube: Kube, pod: Metadata) -> None:
     patch = annotating(pod.uid, {keys.WOKEN: uuid4().hex})
-    await kube.patch(pod_path(pod.namespace, pod.name), patch, Stub, accept=METADATA, background=True)
+    await kube.patch(pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA, background=True)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import inspect
 
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -23,7 +23,7 @@ def decode(data: object, kind: type[S], where: str, ignored: list[str]) -> S:
     try:
         return msgspec.convert(_fold(data, _type_info(kind), where, ignored), kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, path = in_words(error).partition(" - at `$")
+        problem, _, path = describe_decode_error(error).partition(" - at `$")
         raise Invalid(f"{where}{path.rstrip('`')}: {problem}") from error
 
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime.settings import TopologySettings
 from tonnage_topology.core.from_labels import selects
 from tonnage_topology.core.graph import Graph
@@ -104,7 +104,7 @@ class Engine:
     async def patch_node(self, name: str, metadata: Mapping[str, Mapping[str, str | None]]) -> None:
         try:
             node = await self.kube.patch(
-                node_path(name), {"metadata": metadata}, Stub, accept=METADATA, background=True
+                node_path(name), {"metadata": metadata}, KubeObject, accept=METADATA, background=True
             )
         except Absent as error:
             raise NodeGone from error

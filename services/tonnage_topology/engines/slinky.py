@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.listing import list_all
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Metadata, Stub
+from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime.clock import timestamp
 from tonnage_topology.core import slurm
 from tonnage_topology.core.from_labels import instance_of, selects
@@ -35,7 +35,7 @@ class _Spec(Struct, rename="camel"):
     hostname: str = ""
 
 
-class _Pod(Stub, frozen=True):
+class _Pod(KubeObject, frozen=True):
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 

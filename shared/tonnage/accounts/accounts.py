@@ -10,8 +10,8 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct
 
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE, Card, Inventory, Load, Shape
-from tonnage.model.host import NOTHING, Host, add_to
+from tonnage.model.devices import NO_LOAD, Card, Inventory, Load, PodShape
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources, add_to_node_total
 from tonnage.model.quota import Headroom, Limit, QuotaHeadroom
 from tonnage.model.scopes import Traits
 from tonnage.placement.search import NodeUsage
@@ -44,12 +44,12 @@ class ClaimChange(_Change, frozen=True, tag="claim"):
 
 class HostChange(_Change, frozen=True, tag="host"):
     name: str
-    spare: Host | None  # the node's allocatable, less the requests of pods that have no claim
+    spare: HostResources | None  # the node's allocatable, less the requests of pods that have no claim
 
 
 class SampleChange(_Change, frozen=True, tag="sample"):
     slot: Annotated[int, Meta(ge=0, lt=SAMPLE_SIZE)]
-    shape: Shape | None
+    shape: PodShape | None
 
 
 Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
@@ -63,13 +63,13 @@ class Accounts:
         # The inner mappings are replaced and never edited, so a shallow copy is a snapshot.
         self.loads: dict[str, dict[str, Load]] = {}
         self.used: dict[str, dict[str, int]] = {}
-        self.spare: dict[str, Host] = {}
-        self.sample: dict[int, Shape] = {}
+        self.spare: dict[str, HostResources] = {}
+        self.sample: dict[int, PodShape] = {}
         self.samples_taken = 0
         self.narrowed: set[str] = set()  # the namespaces with a limit on only some cards or pods
         self.victims: dict[str, str] = {}  # with whom each gives way to
         self._gangs: dict[tuple[str, str], set[str]] = {}
-        self._hosted: dict[str, Host] = {}
+        self._hosted: dict[str, HostResources] = {}
         self._touched = on_node_touched
 
     def apply(self, change: Change) -> Change:
@@ -129,11 +129,11 @@ class Accounts:
     def site(self, node: str, room: QuotaHeadroom) -> NodeUsage:
         return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), room)
 
-    def free_host(self, node: str) -> Host | None:
+    def free_host(self, node: str) -> HostResources | None:
         spare = self.spare.get(node)
-        return spare and spare - self._hosted.get(node, NOTHING)
+        return spare and spare - self._hosted.get(node, NO_HOST_RESOURCES)
 
-    def can_host(self, node: str, wanted: Host) -> bool:
+    def can_host(self, node: str, wanted: HostResources) -> bool:
         free = self.free_host(node)
         return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
 
@@ -161,10 +161,12 @@ class Accounts:
                 del self._gangs[claim.namespace, claim.gang]
 
     def _charge(self, claim: Claim, *, refund: bool) -> None:
-        _add(self.loads, claim.node, claim.cards, IDLE, refund)
+        _add(self.loads, claim.node, claim.cards, NO_LOAD, refund)
         _add(self.used, claim.namespace, claim.quota, 0, refund)
-        if claim.host != NOTHING:
-            add_to(self._hosted, claim.node, NOTHING - claim.host if refund else claim.host)
+        if claim.host != NO_HOST_RESOURCES:
+            add_to_node_total(
+                self._hosted, claim.node, NO_HOST_RESOURCES - claim.host if refund else claim.host
+            )
         if claim.gang or claim.victims:
             self._index(claim, refund=refund)
         self._touched(claim.node)

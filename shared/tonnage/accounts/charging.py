@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.api.accounting import Reserve
-from tonnage.model.charge import covering, peak
+from tonnage.model.charge import covering_loads, peak_loads
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Grant
-from tonnage.model.host import NOTHING
+from tonnage.model.host import NO_HOST_RESOURCES
 from tonnage.model.scopes import Traits
 from tonnage.vendors.quota_charges import QuotaCharges
 
@@ -23,9 +23,9 @@ def hold(
         request.node,
         State.HELD,
         grants,
-        peak(grants),
+        peak_loads(grants),
         quota_charges.cost(grants, accounts.cards(request.node)),
-        host=demand.host or NOTHING,
+        host=demand.host or NO_HOST_RESOURCES,
         gang=demand.gang.name if demand.gang else "",
     )
     return (
@@ -41,12 +41,17 @@ def priced(accounts: Accounts, quota_charges: QuotaCharges, claim: Claim, traits
     if claim.state in (State.HELD, State.BINDING) and claim.grants:
         return replace(claim, quota=quota_charges.cost(claim.grants, cards, room))
     plain = {name: amount for name, amount in claim.quota.items() if name in quota_charges.resources}
-    billed = quota_charges.billed(claim.grants, cards, init_done=claim.shrunk)
+    billed = quota_charges.billed_loads(claim.grants, cards, init_done=claim.shrunk)
     if claim.state is not State.MOVING:
-        return replace(claim, quota=quota_charges.shares(plain, covering(claim.cards, billed), cards, room))
+        return replace(
+            claim,
+            quota=quota_charges.with_narrowed_accounts(
+                plain, covering_loads(claim.cards, billed), cards, room
+            ),
+        )
     # It holds both sets of cards, but will use only one.
-    old = quota_charges.shares(plain, billed, cards, room)
-    new = quota_charges.shares(
-        plain, quota_charges.billed(claim.target, cards, init_done=claim.shrunk), cards, room
+    old = quota_charges.with_narrowed_accounts(plain, billed, cards, room)
+    new = quota_charges.with_narrowed_accounts(
+        plain, quota_charges.billed_loads(claim.target, cards, init_done=claim.shrunk), cards, room
     )
     return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})

@@ -7,8 +7,8 @@ from fractions import Fraction
 from tonnage.model import keys
 from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Limit
-from tonnage.model.scopes import describe, read_models
-from tonnage.vendors.amounts import quantity
+from tonnage.model.scopes import describe_scope, read_models
+from tonnage.vendors.amounts import quantity_or_none
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.quota_charges import QuotaCharges
 
@@ -39,7 +39,7 @@ def amounts(quota: ResourceQuota, quota_charges: QuotaCharges) -> dict[str, int]
     for resource, vendor in quota_charges.resources.items():
         if (text := quota.spec.hard.get(PREFIX + resource)) is not None:
             # The API server stores only quantities, so one that cannot be parsed is too large.
-            value = quantity(text)
+            value = quantity_or_none(text)
             amount = MAX_LIMIT if value is None else math.floor(value * unit(resource, text, vendor))
             found[resource] = min(max(amount, 0), MAX_LIMIT)
     return found
@@ -49,13 +49,13 @@ def unit(resource: str, text: str | int, vendor: Vendor) -> Fraction:
     """What 1 stands for in a limit that is written as `text`: so many MiB, or else one card or core."""
     if resource != vendor.spec.memory_resource:
         return Fraction(1)
-    value = quantity(text) or Fraction(1)
-    return Fraction(1, 2**20) if is_bytes(text) else vendor.mebibytes(value) / value
+    value = quantity_or_none(text) or Fraction(1)
+    return Fraction(1, 2**20) if is_bytes(text) else vendor.to_mebibytes(value) / value
 
 
 def is_bytes(text: str | int) -> bool:
     """Whether a memory limit is a size such as `16Gi`. Read as that many MiB, it would limit nothing."""
-    value = quantity(text) or Fraction(0)
+    value = quantity_or_none(text) or Fraction(0)
     # The API server respells 0.4Gi as 429496729600m.
     respelt = value.denominator > 1 and value >= 2**20
     return respelt or str(text).endswith(("Mi", "Gi", "Ti", "Pi", "Ei")) or value >= _LEAST_BYTES
@@ -67,7 +67,7 @@ def models_of(quota: ResourceQuota) -> tuple[str, ...]:
 
 def narrowing(quota: ResourceQuota) -> str:
     """What its accounts have in brackets. It is empty for a quota that counts every pod and card."""
-    scopes = sorted(map(describe, quota.spec.all_scopes))
+    scopes = sorted(map(describe_scope, quota.spec.all_scopes))
     return "; ".join(filter(None, ("|".join(models_of(quota)), *scopes)))
 
 

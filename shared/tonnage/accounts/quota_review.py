@@ -17,7 +17,7 @@ from tonnage.accounts.quota_limits import LONGEST_NARROWING, PREFIX, amounts, is
 from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
-from tonnage.vendors.amounts import quantity
+from tonnage.vendors.amounts import quantity_or_none
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.registry import Vendors
 
@@ -93,14 +93,14 @@ def _wrong_units(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
     for resource, vendor in vendors.quota_charges.resources.items():
         text = quota.spec.hard.get(REQUESTS + resource, 0)
         if resource == vendor.spec.memory_resource and is_bytes(text) and not vendor.spec.takes_bytes:
-            mebibytes = math.floor((quantity(text) or 0) / 2**20)
+            mebibytes = math.floor((quantity_or_none(text) or 0) / 2**20)
             yield f"{REQUESTS}{resource} is {quoted(text)}, but {_rewritten(mebibytes, vendor)}"
 
 
 def _rewritten(mebibytes: int, vendor: Vendor) -> str:
-    each = vendor.mebibytes(Fraction(1))
+    each = vendor.to_mebibytes(Fraction(1))
     # Enflame reads small numbers as GiB and large ones as MiB.
-    if vendor.mebibytes(Fraction(number := math.ceil(mebibytes / each))) < mebibytes:
+    if vendor.to_mebibytes(Fraction(number := math.ceil(mebibytes / each))) < mebibytes:
         each, number = Fraction(1), mebibytes
     return f"the unit is {'MiB' if each == 1 else f'{each} MiB'}, not bytes, so write {number}"
 

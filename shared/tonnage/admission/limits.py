@@ -12,8 +12,8 @@ from tonnage.model.devices import Ask
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container
 from tonnage.runtime.settings import Settings
-from tonnage.vendors import slice_notes
-from tonnage.vendors.hooks import Annotations, Defaults
+from tonnage.vendors.formats import slice_annotations
+from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.spec import VendorSpec
 
 _MEMORY, _CORES = "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM_LIMIT"
@@ -31,13 +31,13 @@ def hold_limits(
     spec: VendorSpec,
     annotations: Annotations,
     settings: Settings,
-    edits: Defaults,
+    edits: ContainerDefaults,
 ) -> None:
     """Adds to `edits` what the container's slice needs. Raises `Invalid` where no edit can help."""
     runtime = spec.container_runtime
     guarded = tuple(filter(None, (runtime.variable, *runtime.limit_variables)))
     edits.dropped_env += guarded
-    if spec.word == "NVIDIA":
+    if spec.name == "NVIDIA":
         _hold_hami_core(container, ask, settings, edits)
         if _sources_reach(container, (*guarded, _CORE_POLICY)):
             _check_can_be_pinned(container, spec, annotations, edits)
@@ -45,7 +45,7 @@ def hold_limits(
     elif _sources_reach(container, guarded):
         raise Invalid(
             f"container {container.name}: envFrom could set {guarded[0]}, "
-            f"which would override its {spec.word} cards; {_ADVICE}"
+            f"which would override its {spec.name} cards; {_ADVICE}"
         )
 
 
@@ -55,7 +55,7 @@ def _sources_reach(container: Container, starts: tuple[str, ...]) -> bool:
     return any(start.startswith(each) or each.startswith(start) for each in prefixes for start in starts)
 
 
-def _hold_hami_core(container: Container, ask: Ask, settings: Settings, edits: Defaults) -> None:
+def _hold_hami_core(container: Container, ask: Ask, settings: Settings, edits: ContainerDefaults) -> None:
     cores_capped = 0 < ask.cores < 100
     forced = all(each.value.lower() == "force" for each in container.env if each.name == _CORE_POLICY)
     if cores_capped and not forced:
@@ -73,7 +73,7 @@ def _hold_hami_core(container: Container, ask: Ask, settings: Settings, edits: D
 
 
 def _check_can_be_pinned(
-    container: Container, spec: VendorSpec, annotations: Annotations, edits: Defaults
+    container: Container, spec: VendorSpec, annotations: Annotations, edits: ContainerDefaults
 ) -> None:
     """The cards are fixed at the Binding, so they cannot be ones that are chosen or made on the node."""
     problem = f"container {container.name}: envFrom could override its slice"
@@ -84,15 +84,15 @@ def _check_can_be_pinned(
     edits.annotations[spec.selector_keys.mode] = mode or "hami-core,mps"
 
 
-def _pin(ask: Ask, cards_variable: str, settings: Settings, edits: Defaults) -> None:
+def _pin(ask: Ask, cards_variable: str, settings: Settings, edits: ContainerDefaults) -> None:
     """Sets in `env` all that the plugin sets, since only `env` outranks `envFrom`."""
-    edits.env_from_annotations[cards_variable] = slice_notes.cards_key(ask.name)
+    edits.env_from_annotations[cards_variable] = slice_annotations.cards_key(ask.name)
     for index in range(ask.count):
         edits.env[f"{_CORES}_{index}"] = str(ask.cores)
         if ask.memory:
             edits.env[f"{_MEMORY}_{index}"] = f"{ask.memory}m"
         else:
-            edits.env_from_annotations[f"{_MEMORY}_{index}"] = slice_notes.memory_key(ask.name, index)
+            edits.env_from_annotations[f"{_MEMORY}_{index}"] = slice_annotations.memory_key(ask.name, index)
     edits.env |= {
         _CORES: str(ask.cores),
         "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{_home(settings)}/{ask.name}.cache",

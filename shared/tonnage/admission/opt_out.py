@@ -6,7 +6,7 @@ from tonnage.admission.patch import Operation
 from tonnage.model import keys
 from tonnage.model.objects import Container, NodeSelector, Pod, Requirement
 from tonnage.runtime.settings import Settings
-from tonnage.vendors.amounts import quantity
+from tonnage.vendors.amounts import quantity_or_none
 from tonnage.vendors.container_runtimes import ContainerRuntime
 from tonnage.vendors.registry import Vendors
 
@@ -39,7 +39,7 @@ def plugin_runtimes(container: Container, settings: Settings, vendors: Vendors) 
     others = extended.difference(vendors.resource_names)
 
     def any_of(names: Iterable[str]) -> bool:
-        return any(name in amounts and quantity(amounts[name]) != 0 for name in names)
+        return any(name in amounts and quantity_or_none(amounts[name]) != 0 for name in names)
 
     runtimes, listed = {spec.container_runtime for spec in specs}, settings.admission.other_card_resources
     stock = (*listed, *(start for runtime in runtimes for start in runtime.stock_resources))

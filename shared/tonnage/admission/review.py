@@ -17,9 +17,9 @@ from tonnage.model.gang import read_gang
 from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage.vendors.amounts import quantity
+from tonnage.vendors.amounts import quantity_or_none
 from tonnage.vendors.container_runtimes import ContainerRuntime
-from tonnage.vendors.hooks import Annotations, Defaults
+from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.registry import Vendors
 
 # The API server would send 100,000, and every other pod would wait while each was reviewed.
@@ -53,7 +53,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     check_keys(pod.metadata, vendors, vendors.of(vendors.asks(pod, running=True)))
     edits, containers = _Edits(), pod.spec.all_containers
     if opts_out(pod, settings):
-        return _without_grant(pod, [Defaults() for _ in containers], settings, vendors, edits)
+        return _without_grant(pod, [ContainerDefaults() for _ in containers], settings, vendors, edits)
     defaults = [_defaults(container, pod.metadata.annotations, vendors) for container in containers]
     filled = _with_defaults(pod, defaults, edits)
     if (demand := vendors.demand(filled, Policy(), strict=True)) is not None:
@@ -77,12 +77,12 @@ def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors
             if granted:
                 _check_not_privileged(container)
             path = f"/spec/ephemeralContainers/{index}"
-            _edit_env(container, path, Defaults(), (), pod.spec.runtime_class_name, vendors, edits)
+            _edit_env(container, path, ContainerDefaults(), (), pod.spec.runtime_class_name, vendors, edits)
     return Admitted(edits.patch, None, edits.warnings, pod)
 
 
 def _without_grant(
-    pod: Pod, defaults: list[Defaults], settings: Settings, vendors: Vendors, edits: _Edits
+    pod: Pod, defaults: list[ContainerDefaults], settings: Settings, vendors: Vendors, edits: _Edits
 ) -> Admitted:
     kept_off = False
     for (path, container), own in zip(_containers(pod), defaults, strict=True):
@@ -99,7 +99,12 @@ def _without_grant(
 
 
 def _with_grant(
-    pod: Pod, demand: Demand, defaults: list[Defaults], settings: Settings, vendors: Vendors, edits: _Edits
+    pod: Pod,
+    demand: Demand,
+    defaults: list[ContainerDefaults],
+    settings: Settings,
+    vendors: Vendors,
+    edits: _Edits,
 ) -> Admitted:
     _check_alignment(pod)
     runtime_class = _runtime_class(pod, demand, vendors)
@@ -135,8 +140,8 @@ def _containers(pod: Pod) -> Iterator[tuple[str, Container]]:
         yield f"/spec/containers/{index}", container
 
 
-def _defaults(container: Container, annotations: Annotations, vendors: Vendors) -> Defaults:
-    defaults = Defaults()
+def _defaults(container: Container, annotations: Annotations, vendors: Vendors) -> ContainerDefaults:
+    defaults = ContainerDefaults()
     for vendor in vendors:
         own = vendor.normalize(container, annotations)
         defaults.limits |= own.limits
@@ -145,7 +150,7 @@ def _defaults(container: Container, annotations: Annotations, vendors: Vendors) 
     return defaults
 
 
-def _with_defaults(pod: Pod, defaults: list[Defaults], edits: _Edits) -> Pod:
+def _with_defaults(pod: Pod, defaults: list[ContainerDefaults], edits: _Edits) -> Pod:
     filled = []
     for (path, container), own in zip(_containers(pod), defaults, strict=True):
         resources = _with_limits(container.resources, own.limits)
@@ -163,7 +168,7 @@ def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
     changed = {
         name: value
         for name, value in wanted.items()
-        if name and quantity(resources.limits.get(name, "")) != quantity(value)
+        if name and quantity_or_none(resources.limits.get(name, "")) != quantity_or_none(value)
     }
     requests = {name: value for name, value in changed.items() if name in resources.requests}
     return Resources(resources.limits | changed, resources.requests | requests)
@@ -172,7 +177,7 @@ def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
 def _edit_env(
     container: Container,
     path: str,
-    defaults: Defaults,
+    defaults: ContainerDefaults,
     asked: Collection[ContainerRuntime],
     runtime_class: str | None,
     vendors: Vendors,
@@ -212,8 +217,8 @@ def _check_alignment(pod: Pod) -> None:
 
 def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
     for spec in (vendor.spec for vendor in vendors.of(demand.asks)):
-        if spec.tells_of_one and sum(ask.vendor == spec.word for ask in demand.asks) > 1:
-            yield f"several containers ask for {spec.word} cards; its plugin is told the cards of only one"
+        if spec.single_container_only and sum(ask.vendor == spec.name for ask in demand.asks) > 1:
+            yield f"several containers ask for {spec.name} cards; its plugin is told the cards of only one"
 
 
 def _runtime_class(pod: Pod, demand: Demand, vendors: Vendors) -> str | None:

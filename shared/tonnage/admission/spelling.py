@@ -45,7 +45,7 @@ def check_keys(pod: Metadata, vendors: Vendors, asked: Iterable[Vendor]) -> None
 
 
 def _selectors(vendors: Iterable[Vendor]) -> set[str]:
-    return {key for vendor in vendors for key in vendor.spec.selector_keys.every if key}
+    return {key for vendor in vendors for key in vendor.spec.selector_keys.all_keys if key}
 
 
 def _meant_by(key: str, known: Iterable[str]) -> str | None:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from tonnage.accounts.accounts import Change, SampleChange
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, Load
-from tonnage.model.host import Host
+from tonnage.model.host import HostResources
 from tonnage.model.message import Message
 from tonnage.model.quota import Limit
 
@@ -35,7 +35,7 @@ class NodeAccount(Struct, frozen=True):
     name: str
     inventory: Inventory | None
     used: dict[str, Load]
-    spare: Host | None = None  # CPU and memory, before the claims' own
+    spare: HostResources | None = None  # CPU and memory, before the claims' own
 
 
 class QuotaProblem(Struct, frozen=True):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from tonnage.api.explain import Group, Miss
-from tonnage.model.charge import Loads, beside
-from tonnage.model.devices import IDLE, Ask, Card, Demand, Grant, Inventory, Load
+from tonnage.model.charge import Loads, concurrent_loads
+from tonnage.model.devices import NO_LOAD, Ask, Card, Demand, Grant, Inventory, Load
 from tonnage.model.quota import QuotaHeadroom
 from tonnage.model.reasons import Reason
 from tonnage.placement import rules
@@ -124,15 +124,15 @@ def _miss(
     if asks := tuple(a for a in demand.asks if a.vendor == ask.vendor and a.container < ask.container):
         placed = yield from fleet.fit(Demand(asks, demand.policy), site, effort)
         earlier = () if isinstance(placed, Refusal) else placed
-    own = beside(ask.container, ask.role, earlier)
+    own = concurrent_loads(ask.container, ask.role, earlier)
     gaps = []
     for card in fleet.nodes[node].cards:
         if card.vendor == ask.vendor and rules.unsuitable(card, ask.selector) is None:
-            load = site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)
-            if not isinstance(grant := vendor.size(ask, card), Reason):
+            load = site.loads.get(card.id, NO_LOAD) + own.get(card.id, NO_LOAD)
+            if not isinstance(grant := vendor.smallest_slice(ask, card), Reason):
                 gaps.append((card, _gap(card, load + grant.load)))
     best = sorted(gaps, key=lambda pair: _share(*pair))[: ask.count]
-    short = [(card, gap) for card, gap in best if gap != IDLE]
+    short = [(card, gap) for card, gap in best if gap != NO_LOAD]
     if len(best) < ask.count or not short:
         return None
     card, gap = short[-1]

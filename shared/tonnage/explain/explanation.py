@@ -27,7 +27,7 @@ from tonnage.model.objects import Pod
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
 from tonnage.placement.refusal import Refusal
-from tonnage.vendors.quota_charges import enlarge
+from tonnage.vendors.quota_charges import update_largest_cards
 from tonnage.vendors.registry import Vendors
 
 _GROUPS = 50
@@ -158,8 +158,8 @@ class WaitingPod:
     def _gaps(self, fleet: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
         if found.fitting:
             return []
-        largest = enlarge({}, (card for node in fleet.nodes.values() for card in node.cards))
-        least = fleet.vendors.quota_charges.least_on(self.demand.asks, largest)
+        largest = update_largest_cards({}, (card for node in fleet.nodes.values() for card in node.cards))
+        least = fleet.vendors.quota_charges.min_charge_on(self.demand.asks, largest)
         cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
         return [
             QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)

@@ -63,7 +63,7 @@ def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) ->
     """How the pod is counted, for those of the `lacking` resources where its manifest does not show that."""
     for spec in (vendor.spec for vendor in vendors.of(asks)):
         cards, _, cores = spec.quota_resources
-        own = [ask for ask in asks if ask.vendor == spec.word]
+        own = [ask for ask in asks if ask.vendor == spec.name]
         if cards in lacking:
             text = f"A quota on {cards} counts each card of each container, however small the slice."
             yield Remark("card-count", text, [ask.name for ask in own][:NAMED])

@@ -14,7 +14,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.model.quota import QuotaHeadroom
-from tonnage.vendors.amounts import amount
+from tonnage.vendors.amounts import read_amount
 from tonnage.vendors.base import Vendor
 
 Dial = Literal["memory", "cores", "count"]
@@ -106,18 +106,18 @@ class Shrinker:
             return {}
         containers = pod.spec.all_containers
         asks = [
-            ask for ask in self.fleet.vendors.asks(pod, running=True) if ask.vendor == self.vendor.spec.word
+            ask for ask in self.fleet.vendors.asks(pod, running=True) if ask.vendor == self.vendor.spec.name
         ]
         return {ask.container: self._written(ask, containers[ask.container], dial) for ask in asks}
 
     def _written(self, ask: Ask, container: Container, dial: Dial) -> int:
         if dial != "memory":
             default = ask.cores if dial == "cores" else 0
-            return amount(container, self._resource(dial), 10_000, clamp=True) or default
+            return read_amount(container, self._resource(dial), 10_000, clamp=True) or default
         inventories = (self.fleet.nodes[node] for node in self.nodes if node in self.fleet.nodes)
         cards = (card for inventory in inventories for card in inventory.cards if card.vendor == ask.vendor)
         memory = ask.memory or max((ask.memory_on(card) for card in cards), default=0)
-        return math.ceil(memory / self.vendor.mebibytes(Fraction(1)))
+        return math.ceil(memory / self.vendor.to_mebibytes(Fraction(1)))
 
 
 def demand_of(fleet: ClusterSnapshot, pod: Pod, policy: Policy) -> Demand | None:

@@ -93,7 +93,7 @@ class Adviser:
         )
 
     def _raised(self, room: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
-        units = {v.spec.memory_resource: v.mebibytes(Fraction(1)) for v in self.fleet.vendors}
+        units = {v.spec.memory_resource: v.to_mebibytes(Fraction(1)) for v in self.fleet.vendors}
         after, changes = [], []
         for each in room:
             if shortfall(cost, (each,)):

@@ -8,7 +8,7 @@ import structlog
 from msgspec import Struct, field
 
 from tonnage.kube.client import Absent, Kube, KubeError, segment
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.clock import timestamp
 
 log = structlog.get_logger()
@@ -26,7 +26,7 @@ class _Spec(Struct, rename="camel"):
     lease_duration_seconds: int = 0
 
 
-class _Lease(Stub, frozen=True):
+class _Lease(KubeObject, frozen=True):
     spec: _Spec = field(default_factory=_Spec)
 
 

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from tonnage.deviceplugin.possible_cards import with_possible_cards
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.model import keys
-from tonnage.model.charge import covering, held
+from tonnage.model.charge import covering_loads, held_loads
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import MAX_SLICES, Ask, Card, Grant, Load, Role
 from tonnage.model.errors import Invalid
-from tonnage.vendors.device_list import suspects
-from tonnage.vendors.quota_charges import Cards, enlarge
+from tonnage.vendors.formats.device_list import possibly_listed_cards
+from tonnage.vendors.quota_charges import Cards, update_largest_cards
 from tonnage.vendors.registry import Vendors
 
 
@@ -48,14 +48,15 @@ def recount(
     if stated != grants:
         possible.append(raised)
         problem = "its allocation was edited; it is charged for both the granted and the stated cards"
-    loads = reduce(covering, (held(each, init_done=shrunk) for each in possible))
+    loads = reduce(covering_loads, (held_loads(each, init_done=shrunk) for each in possible))
     if note := pod.allocations.get(keys.POSSIBLE_CARDS):
         # It has only one set of these cards, so they cost its quota nothing more.
-        loads = covering(loads, held(with_possible_cards(grants, note, cards), init_done=shrunk))
+        loads = covering_loads(loads, held_loads(with_possible_cards(grants, note, cards), init_done=shrunk))
     billed = reduce(
-        covering, (vendors.quota_charges.billed(each, cards, init_done=shrunk) for each in possible)
+        covering_loads,
+        (vendors.quota_charges.billed_loads(each, cards, init_done=shrunk) for each in possible),
     )
-    quota = vendors.quota_charges.charge(grants + stated + target, billed)
+    quota = vendors.quota_charges.charge_by_resource(grants + stated + target, billed)
     claim = Claim(
         pod.uid,
         pod.namespace,
@@ -79,23 +80,23 @@ def withhold(pod: PodInfo, node: str, cards: Cards, vendors: Vendors, *, shrunk:
     """Charges the pod's request to every card that it might have, and to its quota once."""
     by_vendor: dict[str, list[Card]] = {}
     for spec in (vendor.spec for vendor in vendors.of(pod.asks)):
-        own = [card for card in cards.values() if card.vendor == spec.word]
-        slices = sum(ask.count for ask in pod.asks if ask.vendor == spec.word)
-        by_vendor[spec.word] = suspects(pod.allocations.get(spec.allocated_key, ""), own, slices)
+        own = [card for card in cards.values() if card.vendor == spec.name]
+        slices = sum(ask.count for ask in pod.asks if ask.vendor == spec.name)
+        by_vendor[spec.name] = possibly_listed_cards(pod.allocations.get(spec.allocated_key, ""), own, slices)
     suspected = [card for some in by_vendor.values() for card in some]
     if len(pod.asks) > MAX_SLICES:
         # Adding up thousands of slices would stall the writer, and their marks would not fit in a message.
         loads = {card.id: Load(card.slots, card.memory, card.cores) for card in suspected}
     else:
         possible = [_least(ask, card, vendors) for ask in pod.asks for card in by_vendor[ask.vendor]]
-        loads = held(possible, init_done=shrunk)
-    largest = enlarge({}, suspected)
-    quota = vendors.quota_charges.most(pod.asks, largest)
+        loads = held_loads(possible, init_done=shrunk)
+    largest = update_largest_cards({}, suspected)
+    quota = vendors.quota_charges.max_charge(pod.asks, largest)
     if shrunk:
         # Its slots stay with it, as in `held`.
         counts = {vendor.spec.count_resource for vendor in vendors.of(pod.asks)}
         lasting = (ask for ask in pod.asks if ask.role is not Role.INIT)
-        quota = vendors.quota_charges.most(lasting, largest) | {name: quota[name] for name in counts}
+        quota = vendors.quota_charges.max_charge(lasting, largest) | {name: quota[name] for name in counts}
     return Claim(
         pod.uid,
         pod.namespace,
@@ -142,5 +143,5 @@ def _at_least_asked(
 
 
 def _least(ask: Ask, card: Card, vendors: Vendors) -> Grant:
-    sized = vendors[ask.vendor].size(ask, card)
+    sized = vendors[ask.vendor].smallest_slice(ask, card)
     return sized if isinstance(sized, Grant) else ask.grant(card.id, ask.memory_on(card), ask.cores)

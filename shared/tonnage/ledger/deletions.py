@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tonnage.deviceplugin.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
-from tonnage.model.charge import covering
+from tonnage.model.charge import covering_loads
 from tonnage.model.claims import Claim, State
 from tonnage.model.objects import Metadata
 
@@ -154,4 +154,4 @@ class Deletions:
 
 def _larger(one: Claim, other: Claim) -> Claim:
     quota = {name: max(one.quota.get(name, 0), other.quota.get(name, 0)) for name in one.quota | other.quota}
-    return replace(one, cards=covering(one.cards, other.cards), quota=quota)
+    return replace(one, cards=covering_loads(one.cards, other.cards), quota=quota)

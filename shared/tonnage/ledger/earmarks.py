@@ -15,7 +15,7 @@ from tonnage.api.accounting import Earmark, Refused, Reply, Reserve
 from tonnage.ledger.reservations import ASTRAY, barred, choose
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE
+from tonnage.model.devices import NO_LOAD
 from tonnage.placement.refusal import Refusal, describe
 
 
@@ -94,7 +94,7 @@ def _beyond(whole: Claim, victims: Sequence[Claim]) -> Claim:
             quota.subtract(victim.quota)
     return replace(
         whole,
-        cards={card: load for card, load in cards.items() if load != IDLE},
+        cards={card: load for card, load in cards.items() if load != NO_LOAD},
         quota={name: max(quota[name], 0) for name in whole.quota},
         victims=tuple(victim.uid for victim in victims),
     )

@@ -15,9 +15,9 @@ from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
 from tonnage.ledger.state import Reservation, WriterState
-from tonnage.model.charge import peak
+from tonnage.model.charge import peak_loads
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE
+from tonnage.model.devices import NO_LOAD
 from tonnage.model.quota import shortfall
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants
@@ -57,7 +57,7 @@ def rehearse(state: WriterState, request: ReserveGang) -> Iterator[tuple[str, Re
         if isinstance(grants := fit_on(state, member.demand, site), Refusal) or site.inventory is None:
             return
         spent.update(state.vendors.quota_charges.cost(grants, site.inventory.by_id, left))
-        taken = {card: site.loads.get(card, IDLE) + load for card, load in peak(grants).items()}
+        taken = {card: site.loads.get(card, NO_LOAD) + load for card, load in peak_loads(grants).items()}
         sites[member.node] = replace(site, loads={**site.loads, **taken})
         yield member.uid, Rehearsed(site, grants)
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tonnage.api.accounting import Move, Refused, Reply
 from tonnage.ledger.reservations import UNPRICED, site_without
 from tonnage.ledger.state import WriterState
-from tonnage.model.charge import covering, held, in_container_order
+from tonnage.model.charge import covering_loads, held_loads, in_container_order
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.placement.fit import Grants
@@ -31,7 +31,7 @@ def move(state: WriterState, request: Move, now: float) -> Reply:
     target = _choose(state, request, claim, ask)
     if isinstance(target, Refusal):
         return Reply(Refused.NO_FIT, describe([target]), claim)
-    cards = held(target, init_done=claim.shrunk)
+    cards = held_loads(target, init_done=claim.shrunk)
     charge = state.vendors.quota_charges.cost(
         target, state.accounts.cards(claim.node), init_done=claim.shrunk
     )
@@ -41,7 +41,7 @@ def move(state: WriterState, request: Move, now: float) -> Reply:
         state=State.MOVING,
         version=request.version,
         target=target,
-        cards=covering(claim.cards, cards),
+        cards=covering_loads(claim.cards, cards),
         quota=quota,
     )
     claim = state.priced(claim)
@@ -64,14 +64,14 @@ def _movable(state: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
         return Reply(Refused.UNMOVABLE, "the pod is not on that node", claim)
     if seen.allocated:
         return Reply(Refused.UNMOVABLE, "the pod is past allocation", claim)
-    in_dispute = claim.target or claim.cards != held(claim.grants, init_done=claim.shrunk)
+    in_dispute = claim.target or claim.cards != held_loads(claim.grants, init_done=claim.shrunk)
     if claim.withheld or (claim.state is State.BOUND and in_dispute):
         return Reply(Refused.UNMOVABLE, "its allocation was edited or cannot be read", claim)
     ask = next((a for a in seen.asks if (a.container, a.vendor) == (request.container, request.vendor)), None)
     if ask is None or (claim.shrunk and ask.role is Role.INIT):
         return Reply(Refused.UNMOVABLE, "that container holds no cards of that vendor", claim)
     cards = state.accounts.nodes[claim.node].cards if claim.node in state.accounts.nodes else ()
-    divided = any(card.stacks and card.id in (*request.allowed, *claim.cards) for card in cards)
+    divided = any(card.is_mig and card.id in (*request.allowed, *claim.cards) for card in cards)
     if divided or not state.vendors[ask.vendor].spec.movable:
         return Reply(Refused.UNMOVABLE, "only NVIDIA slices outside MIG mode can be moved", claim)
     return claim, ask

@@ -4,21 +4,27 @@ from collections.abc import Set
 
 from tonnage.accounts.accounts import HostChange
 from tonnage.ledger.state import WriterState
-from tonnage.model.host import NOTHING, Host, add_to, host_of, requested
+from tonnage.model.host import (
+    NO_HOST_RESOURCES,
+    HostResources,
+    add_to_node_total,
+    parse_host_resources,
+    pod_host_requests,
+)
 from tonnage.model.objects import Node, Pod
 
 
 class Hosts:
     def __init__(self, state: WriterState) -> None:
         self._state = state
-        self._allocatable: dict[str, Host] = {}
-        self._taken: dict[str, Host] = {}
+        self._allocatable: dict[str, HostResources] = {}
+        self._taken: dict[str, HostResources] = {}
         # By pod UID: its node and its request.
-        self._tenants: dict[str, tuple[str, Host]] = {}
+        self._tenants: dict[str, tuple[str, HostResources]] = {}
 
     def node_seen(self, node: Node) -> None:
-        name, allocatable = node.metadata.name, host_of(node.status.allocatable)
-        if name in self._state.accounts.nodes and allocatable != NOTHING:
+        name, allocatable = node.metadata.name, parse_host_resources(node.status.allocatable)
+        if name in self._state.accounts.nodes and allocatable != NO_HOST_RESOURCES:
             self._allocatable[name] = allocatable
         else:
             self._allocatable.pop(name, None)
@@ -29,22 +35,24 @@ class Hosts:
         uid, node, state = pod.metadata.uid, pod.spec.node_name, self._state
         if not node or pod.ended or uid in state.accounts.claims or uid in state.gone:
             self.pod_gone(uid)
-        elif (tenant := (node, requested(pod.spec))) != (before := self._tenants.get(uid)):
+        elif (tenant := (node, pod_host_requests(pod.spec))) != (before := self._tenants.get(uid)):
             self._tenants[uid] = tenant
-            self._take(node, tenant[1] - (before[1] if before else NOTHING))
+            self._take(node, tenant[1] - (before[1] if before else NO_HOST_RESOURCES))
 
     def pod_gone(self, uid: str) -> None:
         if (tenant := self._tenants.pop(uid, None)) is not None:
-            self._take(tenant[0], NOTHING - tenant[1])
+            self._take(tenant[0], NO_HOST_RESOURCES - tenant[1])
 
     def known(self) -> Set[str]:
         """The UIDs of the pods that are counted here."""
         return self._tenants.keys()
 
-    def _take(self, node: str, more: Host) -> None:
-        add_to(self._taken, node, more)
+    def _take(self, node: str, more: HostResources) -> None:
+        add_to_node_total(self._taken, node, more)
         self._publish(node)
 
     def _publish(self, node: str) -> None:
         allocatable = self._allocatable.get(node)
-        self._state.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NOTHING)))
+        self._state.write(
+            HostChange(node, allocatable and allocatable - self._taken.get(node, NO_HOST_RESOURCES))
+        )

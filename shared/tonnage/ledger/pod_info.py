@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tonnage.model import keys
 from tonnage.model.devices import Ask, Role
 from tonnage.model.gang import gang_name
-from tonnage.model.host import NOTHING, Host, requested
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources, pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.scopes import Traits, charged_traits, traits_of
 from tonnage.vendors.registry import Vendors
@@ -33,7 +33,7 @@ class PodInfo(Struct, frozen=True, gc=False):
     allocated: bool
     asks: tuple[Ask, ...]
     allocations: dict[str, str]  # its allocation annotations
-    host: Host
+    host: HostResources
     traits: Traits
     gang: str
     priority: int
@@ -46,7 +46,7 @@ class _Needs(Struct, frozen=True):
     """What follows from a pod's spec, wherever it runs."""
 
     asks: tuple[Ask, ...]
-    host: Host
+    host: HostResources
     traits: Traits
     specs: list[VendorSpec]
     record_keys: list[str]
@@ -95,11 +95,11 @@ def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> PodInfo:
 
 def _needs(pod: Pod, vendors: Vendors) -> _Needs:
     if not (asks := vendors.asks(pod, running=True)):
-        return _Needs((), NOTHING, (), [], [])
+        return _Needs((), NO_HOST_RESOURCES, (), [], [])
     specs = [vendor.spec for vendor in vendors.of(asks)]
     records = [key for spec in specs for key in (spec.allocated_key, *spec.record_keys)]
     records.append(keys.POSSIBLE_CARDS)
-    return _Needs(asks, requested(pod.spec), traits_of(pod.spec), specs, records, _shrinks(pod, asks))
+    return _Needs(asks, pod_host_requests(pod.spec), traits_of(pod.spec), specs, records, _shrinks(pod, asks))
 
 
 def _shrinks(pod: Pod, asks: tuple[Ask, ...]) -> bool:

@@ -14,7 +14,7 @@ from tonnage.accounts.quota_review import REQUESTS
 from tonnage.api.feed import QuotaAccount, QuotaProblem, Requested
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.quotas import StoredQuota
-from tonnage.vendors.amounts import quantity
+from tonnage.vendors.amounts import quantity_or_none
 from tonnage.vendors.registry import Vendors
 
 # So that the account of one namespace fits in a message.
@@ -54,7 +54,7 @@ def stale_use(stored: StoredQuota, accounts: Accounts, vendors: Vendors) -> dict
         else:
             text = str(math.ceil(amount / unit(resource, hard, vendor)))
         # The API server respells quantities, so that 12000 comes back as 12k.
-        if key not in quota.status.used or quantity(quota.status.used[key]) != quantity(text):
+        if key not in quota.status.used or quantity_or_none(quota.status.used[key]) != quantity_or_none(text):
             stale[key] = text
     return stale
 
@@ -67,5 +67,5 @@ def requested(stored: StoredQuota, vendors: Vendors) -> Iterator[Requested]:
         vendor = vendors.quota_charges.resources.get(resource)
         # Kubernetes compares the numbers as they are, so to it 16Gi is that many of what pods write.
         each = unit(resource, limit if vendor.spec.takes_bytes else 1, vendor) if vendor else 1
-        amounts = (min(math.ceil((quantity(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
+        amounts = (min(math.ceil((quantity_or_none(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
         yield Requested(key, quota.metadata.name, vendors.quota_charges.unit(resource), *amounts)

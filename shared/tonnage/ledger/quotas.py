@@ -12,7 +12,7 @@ from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Limit
-from tonnage.model.scopes import names_any, spellings
+from tonnage.model.scopes import any_model_among, model_spellings
 
 _MOST_MODELS_CHECKED = 16
 
@@ -74,7 +74,7 @@ class Quotas:
             self._set_limits(namespace)
 
     def card_types_changed(self, card_types: frozenset[str]) -> None:
-        self._spellings = frozenset().union(*map(spellings, card_types))
+        self._spellings = frozenset().union(*map(model_spellings, card_types))
         for some in self.stored.values():
             for stored in some.values():
                 if keys.DEVICE_TYPE in stored.quota.metadata.annotations:
@@ -121,7 +121,7 @@ class Quotas:
             return
         models = next((limit.models for limit in stored.limits.values()), ())
         for model in models[:_MOST_MODELS_CHECKED]:
-            if not names_any((model,), self._spellings):
+            if not any_model_among((model,), self._spellings):
                 yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
 
 

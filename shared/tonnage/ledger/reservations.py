@@ -9,7 +9,7 @@ from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Check, Commit, Refused, Release, Reply, Reserve
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE, Demand, Selector
+from tonnage.model.devices import NO_LOAD, Demand, Selector
 from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
 from tonnage.model.scopes import Traits
@@ -17,7 +17,7 @@ from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, beyond_kubelet, fit
 from tonnage.placement.refusal import Refusal, describe
 from tonnage.placement.search import NodeUsage
-from tonnage.vendors.quota_charges import enlarge
+from tonnage.vendors.quota_charges import update_largest_cards
 
 _FEW_LIMITS = 3
 
@@ -153,7 +153,7 @@ def expire(state: WriterState, now: float) -> None:
 
 def check(state: WriterState, request: Check) -> Reply:
     short = shortfall(
-        state.vendors.quota_charges.least(request.demand.asks),
+        state.vendors.quota_charges.min_charge(request.demand.asks),
         state.accounts.room(request.namespace, request.demand.traits),
     )
     if short is None:
@@ -187,8 +187,10 @@ def fit_on(
 ) -> Grants | Refusal:
     """Leaves out the limits that the pod cannot reach, since the search checks each of them at every step."""
     if len(site.room) > _FEW_LIMITS and site.inventory:
-        largest = enlarge({}, site.inventory.cards)
-        site = replace(site, room=state.vendors.quota_charges.within_reach(demand.asks, largest, site.room))
+        largest = update_largest_cards({}, site.inventory.cards)
+        site = replace(
+            site, room=state.vendors.quota_charges.breakable_limits(demand.asks, largest, site.room)
+        )
     return fit(demand, site, state.vendors, effort)
 
 
@@ -222,7 +224,7 @@ def _grantable(state: WriterState, claim: Claim) -> bool:
         (card := cards.get(name)) is not None
         and card.healthy
         and not card.cordoned
-        and not (site.loads.get(name, IDLE) + load).exceeds(card)
+        and not (site.loads.get(name, NO_LOAD) + load).exceeds(card)
         for name, load in claim.cards.items()
     )
 

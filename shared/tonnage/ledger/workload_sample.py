@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tonnage.accounts.accounts import SAMPLE_SIZE, SampleChange
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
-from tonnage.model.devices import ANY_CARD, Ask, Role, Selector, Shape
+from tonnage.model.devices import ANY_CARD, Ask, PodShape, Role, Selector
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.selectors import read_selector
@@ -44,7 +44,7 @@ class Sampler:
     def _write(self, slot: int, pod: Pod, view: PodInfo) -> None:
         ask = max(view.asks, key=_size)
         ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
-        self._state.write(SampleChange(slot, Shape(ask, view.host)))
+        self._state.write(SampleChange(slot, PodShape(ask, view.host)))
 
     def _types(self, pod: Pod, ask: Ask) -> Selector:
         keys = self._state.vendors[ask.vendor].spec.selector_keys

@@ -8,7 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from tonnage.model.devices import Grant, Load
-from tonnage.model.host import NOTHING, Host
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 
 
 class State(StrEnum):
@@ -51,7 +51,7 @@ class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     # The grants that a move may give the pod. They are charged too, until the outcome is known.
     target: tuple[Grant, ...] = ()
     # What the pod requests of its node's CPU and memory. Before the pod is bound, only some requests say.
-    host: Host = NOTHING
+    host: HostResources = NO_HOST_RESOURCES
     gang: str = ""
     # Known once the pod is bound.
     priority: int = 0

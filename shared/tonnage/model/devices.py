@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang
-from tonnage.model.host import Host
+from tonnage.model.host import HostResources
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import Traits
 
@@ -72,7 +72,7 @@ class Card(_Value, frozen=True, omit_defaults=True):
         return not self.healthy and not self.closed
 
     @property
-    def stacks(self) -> bool:
+    def is_mig(self) -> bool:
         """Whether one container may have several slices of it."""
         return self.mode == "mig"
 
@@ -152,7 +152,7 @@ def _listed(counts: Counter[_Mark]) -> tuple[_Mark, ...]:
     return tuple(sorted(counts.elements()))
 
 
-IDLE = Load(0, 0, 0)
+NO_LOAD = Load(0, 0, 0)
 
 
 class Role(StrEnum):
@@ -203,7 +203,9 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
 
     asks: Annotated[tuple[Ask, ...], Meta(min_length=1)]
     policy: Policy = field(default_factory=Policy)
-    host: Host | None = None  # only where the policy or a gang minds it, so that other pods stay alike
+    host: HostResources | None = (
+        None  # only where the policy or a gang minds it, so that other pods stay alike
+    )
     traits: Annotated[Traits, Meta(max_length=4)] = ()
     gang: Gang | None = None
 
@@ -218,11 +220,11 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
             raise Invalid("an ask's tags must be sorted")
 
 
-class Shape(_Value, frozen=True):
+class PodShape(_Value, frozen=True):
     """A pod as a sample of the workload: its largest request for cards, and its CPU and memory."""
 
     ask: Ask
-    host: Host
+    host: HostResources
 
 
 class Grant(_Value, frozen=True, gc=False, omit_defaults=True):

@@ -5,7 +5,16 @@ They extend `model.objects` and are kept out of it, because every pod event is d
 
 from msgspec import Struct, field
 
-from tonnage.model.objects import Container, Node, NodeSpec, Pod, PodSpec, Preferences, SpreadConstraint, Stub
+from tonnage.model.objects import (
+    Container,
+    KubeObject,
+    Node,
+    NodeSpec,
+    Pod,
+    PodSpec,
+    Preferences,
+    SpreadConstraint,
+)
 
 Quantities = dict[str, str | int]
 
@@ -142,7 +151,7 @@ class FullNode(Node, frozen=True):
     spec: FullNodeSpec = field(default_factory=FullNodeSpec)
 
 
-class PriorityClass(Stub, frozen=True):
+class PriorityClass(KubeObject, frozen=True):
     value: int = 0
     global_default: bool = False
     preemption_policy: str | None = None
@@ -157,7 +166,7 @@ class Overhead(_Object, frozen=True):
     pod_fixed: Quantities = {}
 
 
-class RuntimeClass(Stub, frozen=True):
+class RuntimeClass(KubeObject, frozen=True):
     scheduling: RuntimeScheduling = field(default_factory=RuntimeScheduling)
     overhead: Overhead = field(default_factory=Overhead)
 
@@ -175,5 +184,5 @@ class LimitRangeSpec(_Object, frozen=True):
     limits: tuple[LimitRangeItem, ...] | None = None
 
 
-class LimitRange(Stub, frozen=True):
+class LimitRange(KubeObject, frozen=True):
     spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)

@@ -16,35 +16,35 @@ _MOST = 2**31
 _Amount = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 
 
-class Host(Struct, frozen=True, gc=False, omit_defaults=True):
+class HostResources(Struct, frozen=True, gc=False, omit_defaults=True):
     cpu: _Amount = 0  # in thousandths of a core
     memory: _Amount = 0  # in MiB
 
-    def __add__(self, other: "Host") -> "Host":
-        return Host(self.cpu + other.cpu, self.memory + other.memory)
+    def __add__(self, other: "HostResources") -> "HostResources":
+        return HostResources(self.cpu + other.cpu, self.memory + other.memory)
 
-    def __sub__(self, other: "Host") -> "Host":
-        return Host(self.cpu - other.cpu, self.memory - other.memory)
+    def __sub__(self, other: "HostResources") -> "HostResources":
+        return HostResources(self.cpu - other.cpu, self.memory - other.memory)
 
-    def __or__(self, other: "Host") -> "Host":
-        return Host(max(self.cpu, other.cpu), max(self.memory, other.memory))
-
-
-NOTHING = Host()
+    def __or__(self, other: "HostResources") -> "HostResources":
+        return HostResources(max(self.cpu, other.cpu), max(self.memory, other.memory))
 
 
-def add_to(totals: dict[str, Host], node: str, more: Host) -> None:
-    if (total := totals.pop(node, NOTHING) + more) != NOTHING:
+NO_HOST_RESOURCES = HostResources()
+
+
+def add_to_node_total(totals: dict[str, HostResources], node: str, more: HostResources) -> None:
+    if (total := totals.pop(node, NO_HOST_RESOURCES) + more) != NO_HOST_RESOURCES:
         totals[node] = total
 
 
-def host_of(amounts: Mapping[str, str | int]) -> Host:
+def parse_host_resources(amounts: Mapping[str, str | int]) -> HostResources:
     return _parse(amounts.get("cpu", 0), amounts.get("memory", 0))
 
 
-def requested(spec: PodSpec) -> Host:
+def pod_host_requests(spec: PodSpec) -> HostResources:
     """As kube-scheduler counts it: the peak of the containers, or the pod's own request, plus overhead."""
-    running = starting = NOTHING
+    running = starting = NO_HOST_RESOURCES
     for container in spec.init_containers:
         own = _request(container.resources)
         starting |= running + own
@@ -54,18 +54,22 @@ def requested(spec: PodSpec) -> Host:
         running += _request(container.resources)
     if not (spec.init_containers or spec.resources.requests or spec.overhead):
         return running
-    peak, whole = running | starting, host_of(spec.resources.requests)
-    return Host(whole.cpu or peak.cpu, whole.memory or peak.memory) + host_of(spec.overhead)
+    peak, whole = running | starting, parse_host_resources(spec.resources.requests)
+    return HostResources(whole.cpu or peak.cpu, whole.memory or peak.memory) + parse_host_resources(
+        spec.overhead
+    )
 
 
-def _request(resources: Resources) -> Host:
+def _request(resources: Resources) -> HostResources:
     requests = resources.requests
-    return host_of(requests if "cpu" in requests and "memory" in requests else resources.limits | requests)
+    return parse_host_resources(
+        requests if "cpu" in requests and "memory" in requests else resources.limits | requests
+    )
 
 
 @lru_cache(maxsize=4096)
-def _parse(cpu: str | int, memory: str | int) -> Host:
-    return Host(_whole(cpu, Fraction(1, 1000)), _whole(memory, Fraction(2**20)))
+def _parse(cpu: str | int, memory: str | int) -> HostResources:
+    return HostResources(_whole(cpu, Fraction(1, 1000)), _whole(memory, Fraction(2**20)))
 
 
 def _whole(text: str | int, unit: Fraction) -> int:

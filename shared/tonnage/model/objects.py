@@ -27,7 +27,7 @@ class Metadata(_Object, frozen=True):
         return int(text) if text.isdecimal() and len(text) <= 20 else 0
 
 
-class Stub(_Object, frozen=True):
+class KubeObject(_Object, frozen=True):
     """An object of any kind, reduced to its metadata."""
 
     metadata: Metadata = field(default_factory=Metadata)
@@ -187,7 +187,7 @@ class PodStatus(_Object, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Stub, frozen=True):
+class Pod(KubeObject, frozen=True):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
@@ -225,7 +225,7 @@ class NodeStatus(_Object, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class Node(Stub, frozen=True):
+class Node(KubeObject, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
     spec: NodeSpec = field(default_factory=NodeSpec)
 
@@ -260,6 +260,6 @@ class QuotaStatus(_Object, frozen=True):
     used: dict[str, str | int] = {}
 
 
-class ResourceQuota(Stub, frozen=True):
+class ResourceQuota(KubeObject, frozen=True):
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: QuotaStatus = field(default_factory=QuotaStatus)

@@ -26,7 +26,7 @@ ANNOTATION_KEY = Meta(
     description="an annotation's key, such as example.com/cards, with up to 63 characters after the `/`",
 )
 # Annotation keys are made from it, and their names have at most 63 characters.
-VENDOR_WORD = Meta(
+VENDOR_NAME = Meta(
     pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]{0,38}[A-Za-z0-9])?\Z",
     description="up to 40 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
 )
@@ -40,7 +40,7 @@ CARD_ID = Meta(
 _SHAPES = [value for value in globals().values() if isinstance(value, Meta)]
 
 
-def in_words(error: Exception) -> str:
+def describe_decode_error(error: Exception) -> str:
     """What msgspec says, with words in place of a pattern, and a long quotation cut short."""
     text = str(error)
     for shape in _SHAPES:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from tonnage.model import keys
-from tonnage.model.host import NOTHING, host_of
+from tonnage.model.host import NO_HOST_RESOURCES, parse_host_resources
 from tonnage.model.objects import PodSpec, Resources, Scope
 
 # All that any scope can ask of a pod, in the scopes' own words. Most pods have none.
@@ -56,7 +56,7 @@ def covers(scope: Scope, traits: Traits) -> bool:
     return found != (scope.operator in ("NotIn", "DoesNotExist"))
 
 
-def describe(scope: Scope) -> str:
+def describe_scope(scope: Scope) -> str:
     operator = "" if scope.operator == "Exists" else scope.operator
     return " ".join(filter(None, (scope.scope_name, operator, "|".join(sorted(scope.values)))))
 
@@ -66,18 +66,18 @@ def read_models(text: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=4096)
-def is_model(card_type: str, models: tuple[str, ...]) -> bool:
+def matches_model(card_type: str, models: tuple[str, ...]) -> bool:
     """By whole words, so that A10 is not A100; but whatever separates them, so that H-100 is H100."""
-    return names_any(models, spellings(card_type))
+    return any_model_among(models, model_spellings(card_type))
 
 
-def names_any(models: tuple[str, ...], known: Set[str]) -> bool:
+def any_model_among(models: tuple[str, ...], known: Set[str]) -> bool:
     """Whether one of the models is among the `spellings` of some card types."""
     return any(model.replace(" ", "") in known for model in models)
 
 
 @lru_cache(maxsize=1024)
-def spellings(card_type: str) -> frozenset[str]:
+def model_spellings(card_type: str) -> frozenset[str]:
     """Every run of its words, written together."""
     words = _words(card_type).split()[:_MOST_WORDS]
     return frozenset(run for first in range(len(words)) for run in accumulate(words[first:]))
@@ -95,4 +95,7 @@ def _reserves_host(spec: PodSpec) -> bool:
 
 
 def _names_host(resources: Resources) -> bool:
-    return host_of(resources.requests) != NOTHING or host_of(resources.limits) != NOTHING
+    return (
+        parse_host_resources(resources.requests) != NO_HOST_RESOURCES
+        or parse_host_resources(resources.limits) != NO_HOST_RESOURCES
+    )

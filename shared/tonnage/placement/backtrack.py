@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.model.charge import in_container_order, peak
-from tonnage.model.devices import IDLE, Ask, Card, Grant, Role
+from tonnage.model.charge import in_container_order, peak_loads
+from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Role
 from tonnage.model.policy import Policy
 from tonnage.placement import rules
 from tonnage.placement.refusal import Refusal
@@ -70,7 +70,7 @@ class _Tree:
         ]
         self._least = {ask.container: min(ask.memory_on(card) for card in self._cards) for ask in asks}
         self.largest_first = sorted(asks, key=lambda a: (-self._least[a.container], -a.cores, -a.count))
-        named = any(vendors[a.vendor].wired(a) or a.selector != asks[0].selector for a in asks)
+        named = any(vendors[a.vendor].needs_linked_cards(a) or a.selector != asks[0].selector for a in asks)
         by_numa = asks[0].selector.same_numa
         self._makes = {
             card.id: card if named else replace(card, id="", index=0, minor="", numa=by_numa and card.numa)
@@ -103,12 +103,12 @@ class _Tree:
 
     def _kinds(self, grants: Sequence[Grant]) -> dict[str, Hashable]:
         """Two cards of one kind would serve the remaining containers alike."""
-        apps = peak(grant for grant in grants if grant.role is Role.APP)
+        apps = peak_loads(grant for grant in grants if grant.role is Role.APP)
         early = [grant for grant in grants if grant.role is not Role.APP]
         return {
             card.id: (
                 self._makes[card.id],
-                self._site.loads.get(card.id, IDLE),
+                self._site.loads.get(card.id, NO_LOAD),
                 apps.get(card.id),
                 tuple((grant.container, grant.load) for grant in early if grant.card == card.id),
             )
@@ -117,11 +117,11 @@ class _Tree:
 
     def _subset_sums(self) -> list[int]:
         """By how many containers are left: bit N is set if some of those that run together take N MiB."""
-        sums, stacks = [1], _any_stack(self._cards)
+        sums, is_mig = [1], _any_stack(self._cards)
         for ask in reversed(self.largest_first):
             reach, size = sums[-1], self._least[ask.container]
             if ask.role is not Role.INIT and size < _MAX_SUM:
-                for _ in range(ask.count if stacks else 1):
+                for _ in range(ask.count if is_mig else 1):
                     reach = _below(reach | reach << size, _MAX_SUM)
             sums.append(reach)
         return sums
@@ -130,11 +130,11 @@ class _Tree:
         """Whether those that will all run together need more than the cards with any use left have in all."""
         if not (lasting := [ask for ask in left if ask.role is not Role.INIT]):
             return False
-        own = peak(grant for grant in grants if grant.role is not Role.INIT)
+        own = peak_loads(grant for grant in grants if grant.role is not Role.INIT)
         smallest = min(self._least[ask.container] for ask in lasting)
         slots = memory = cores = 0
         for card in self._cards:
-            load = self._site.loads.get(card.id, IDLE) + own.get(card.id, IDLE)
+            load = self._site.loads.get(card.id, NO_LOAD) + own.get(card.id, NO_LOAD)
             if load.slots < card.slots and (free := card.memory - load.memory) >= smallest:
                 slots += card.slots - load.slots
                 memory += (
@@ -154,4 +154,4 @@ def _below(bits: int, limit: int) -> int:
 
 def _any_stack(cards: Sequence[Card]) -> bool:
     """An instance can have fewer cores than were asked for."""
-    return any(card.stacks for card in cards)
+    return any(card.is_mig for card in cards)

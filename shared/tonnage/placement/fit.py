@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from tonnage.model.charge import in_container_order, slots_at_once
+from tonnage.model.charge import in_container_order, kubelet_device_count
 from tonnage.model.devices import Ask, Demand, Grant
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
 from tonnage.placement.backtrack import SearchBudget, rearrange
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage, Search
-from tonnage.vendors.hooks import Scene
+from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.registry import Vendors
 
 Grants = tuple[Grant, ...]
@@ -40,7 +40,7 @@ def beyond_kubelet(grants: Grants, site: NodeUsage) -> str:
             for id_, load in site.loads.items()
             if id_ not in node.by_id or node.by_id[id_].vendor == word
         )
-        if own and taken + (own[0].slots if len(own) == 1 else slots_at_once(own)) > allocatable:
+        if own and taken + (own[0].slots if len(own) == 1 else kubelet_device_count(own)) > allocatable:
             return word
     return ""
 
@@ -71,9 +71,9 @@ def merit(grants: Grants, policy: Policy, site: NodeUsage, vendors: Vendors) -> 
     total, node = 0.0, site.inventory
     for vendor in vendors.of(grants):
         if node is not None:
-            cards = [card for card in node.cards if card.vendor == vendor.spec.word]
-            own = [grant for grant in grants if grant.vendor == vendor.spec.word]
-            total += vendor.score(own, Scene(node, cards, site.loads, (), policy))
+            cards = [card for card in node.cards if card.vendor == vendor.spec.name]
+            own = [grant for grant in grants if grant.vendor == vendor.spec.name]
+            total += vendor.score(own, FitContext(node, cards, site.loads, (), policy))
     return total
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import repeat
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Card, Load
+from tonnage.model.devices import NO_LOAD, Card, Load
 from tonnage.model.policy import GpuPolicy, Policy
 
 
@@ -30,7 +30,7 @@ _MEASURES: dict[str, Callable[[Card, Load, Policy], float]] = {
 
 def in_order(cards: Iterable[Card], loads: Loads, policy: Policy, *, same_numa: bool) -> list[Card]:
     cards = list(cards)
-    held = [loads.get(card.id, IDLE) for card in cards]
+    held = [loads.get(card.id, NO_LOAD) for card in cards]
     columns = [map(_MEASURES[key], cards, held, repeat(policy)) for key in _keys(policy.gpu, same_numa)]
     rows = zip(*columns, [-card.index for card in cards], range(len(cards)), strict=True)
     return [cards[row[-1]] for row in sorted(rows)]

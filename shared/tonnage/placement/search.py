@@ -8,15 +8,15 @@ from operator import attrgetter, or_
 
 from msgspec import Struct
 
-from tonnage.model.charge import Loads, beside, in_container_order
-from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
+from tonnage.model.charge import Loads, concurrent_loads, in_container_order
+from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Inventory, Load
 from tonnage.model.policy import Policy
 from tonnage.model.quota import QuotaHeadroom, Shortfall, shortfall
 from tonnage.model.reasons import Reason
 from tonnage.placement import rules
 from tonnage.placement.order import in_order
 from tonnage.placement.refusal import Refusal, tally
-from tonnage.vendors.hooks import Scene
+from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.registry import Vendors
 
 # A vendor's sets differ only in cost where cards differ in size, so few are worth trying against a quota.
@@ -42,10 +42,10 @@ class Search:
         self._registered = site.inventory is not None
         own, loads = [grant for grant in others if grant.vendor == ask.vendor], site.loads
         if own:
-            more = beside(ask.container, ask.role, own)
-            loads = {**loads, **{card: loads.get(card, IDLE) + load for card, load in more.items()}}
+            more = concurrent_loads(ask.container, ask.role, own)
+            loads = {**loads, **{card: loads.get(card, NO_LOAD) + load for card, load in more.items()}}
         node = site.inventory or Inventory(())
-        self._scene = Scene(
+        self._context = FitContext(
             node, [card for card in node.cards if card.vendor == ask.vendor], loads, own, policy
         )
         # By card: the slices that it offers, which is one unless it stacks.
@@ -55,41 +55,43 @@ class Search:
 
     def best(self) -> list[Grant] | Refusal:
         """What the vendor and the policy would choose."""
-        ask, cards = self._ask, self._scene.cards
+        ask, cards = self._ask, self._context.cards
         if not self._registered:
             return Refusal(Reason.UNREGISTERED.value)
-        if len(cards) < ask.count and not any(card.stacks for card in cards):
+        if len(cards) < ask.count and not any(card.is_mig for card in cards):
             return Refusal(Reason.TOO_FEW_CARDS.value, ask)
-        simple = ask.count == 1 and not self._vendor.selects(self._scene.policy)
+        simple = ask.count == 1 and not self._vendor.prefers_card_sets(self._context.policy)
         picks = self._first() if simple else self._of_all()
         return picks or Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
 
     def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
         """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""
-        groups, wired = self._groups(), self._vendor.wired(self._ask)
+        groups, wired = self._groups(), self._vendor.needs_linked_cards(self._ask)
         # To find the vendor's favourite can take far longer than to look at each card.
         if wired or preferred_first:
             yield from islice(self._vendors_sets(groups), None if wired else 1)
         for group in () if wired else groups:
             kinds: dict[Hashable, list[Grant]] = {}
             # The tightest fit first, which leaves the most for the containers to come.
-            for card in sorted(group, key=lambda card: card.memory - self._scene.load(card).memory):
-                kinds.setdefault(card.id if card.stacks else kind(card), []).extend(self._offers[card.id])
+            for card in sorted(group, key=lambda card: card.memory - self._context.load(card).memory):
+                kinds.setdefault(card.id if card.is_mig else kind(card), []).extend(self._offers[card.id])
             yield from _handfuls(list(kinds.values()), self._ask.count)
 
     def within_quota(self, picks: list[Grant]) -> bool:
         if not self._room:
             return True
-        grants = in_container_order([*self._scene.own, *picks])
-        short = shortfall(self._tariff.cost(grants, self._scene.node.by_id, self._room), self._room)
+        grants = in_container_order([*self._context.pod_grants, *picks])
+        short = shortfall(self._tariff.cost(grants, self._context.node.by_id, self._room), self._room)
         if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
             self._shortfall = short
         return short is None
 
     def _first(self) -> list[Grant]:
         """Most containers want one card, and then those after the first that passes need no look."""
-        scene = self._scene
-        for card in in_order(scene.cards, scene.loads, scene.policy, same_numa=self._ask.selector.same_numa):
+        context = self._context
+        for card in in_order(
+            context.cards, context.loads, context.policy, same_numa=self._ask.selector.same_numa
+        ):
             if self._passes(card):
                 return self._offers[card.id]
         return []
@@ -99,7 +101,7 @@ class Search:
         for picks in islice(self._vendors_sets(groups), _MAX_SETS):
             if self.within_quota(picks):
                 return picks
-        if self._vendor.wired(self._ask) and len(self._offers) >= self._ask.count:
+        if self._vendor.needs_linked_cards(self._ask) and len(self._offers) >= self._ask.count:
             blamed = Reason.QUOTA if next(self._vendors_sets(groups), None) else Reason.NUMA
             self._reasons[blamed] += len(self._offers)
         elif len(picks := self._in_policy_order(groups)) == self._ask.count:
@@ -108,22 +110,22 @@ class Search:
 
     def _groups(self) -> list[list[Card]]:
         """The sets from which all of the container's cards must come, each in the policy's order."""
-        scene, same_numa = self._scene, self._ask.selector.same_numa
+        context, same_numa = self._context, self._ask.selector.same_numa
         groups: dict[int, list[Card]] = {}
         for card in in_order(
-            filter(self._passes, scene.cards), scene.loads, scene.policy, same_numa=same_numa
+            filter(self._passes, context.cards), context.loads, context.policy, same_numa=same_numa
         ):
             groups.setdefault(card.numa if same_numa else 0, []).append(card)
         return list(groups.values())
 
     def _passes(self, card: Card) -> bool:
-        load, mutex = self._scene.load(card), "mutex" in self._scene.policy.gpu
+        load, mutex = self._context.load(card), "mutex" in self._context.policy.gpu
         found = rules.unsuitable(card, self._ask.selector) or self._slice(card, load, mutex=mutex)
         if isinstance(found, Reason):
             self._reasons[found] += 1
             return False
         offers = self._offers[card.id] = [found]
-        while card.stacks and len(offers) < self._ask.count:
+        while card.is_mig and len(offers) < self._ask.count:
             load += offers[-1].load
             if isinstance(found := self._slice(card, load, mutex=False), Reason):
                 break
@@ -131,8 +133,8 @@ class Search:
         return True
 
     def _slice(self, card: Card, load: Load, *, mutex: bool) -> Grant | Reason:
-        grant = rules.occupied(card, load, mutex=mutex) or self._vendor.claim(
-            self._ask, card, load, self._scene
+        grant = rules.occupied(card, load, mutex=mutex) or self._vendor.propose_slice(
+            self._ask, card, load, self._context
         )
         if isinstance(grant, Reason):
             return grant
@@ -141,7 +143,7 @@ class Search:
         return rules.too_small(card, load, grant, self._vendor.needs_free_cores(self._ask)) or grant
 
     def _vendors_sets(self, groups: list[list[Card]]) -> Iterator[list[Grant]]:
-        for cards in self._vendor.select(self._ask, groups, self._scene):
+        for cards in self._vendor.preferred_card_sets(self._ask, groups, self._context):
             yield [self._offers[card.id][0] for card in cards]
 
     def _in_policy_order(self, groups: list[list[Card]]) -> list[Grant]:
@@ -162,7 +164,7 @@ class Search:
         return picks
 
     def _part_of_card(self, grant: Grant) -> float:
-        return grant.memory / max(self._scene.node.by_id[grant.card].memory, 1)
+        return grant.memory / max(self._context.node.by_id[grant.card].memory, 1)
 
     def _take(self, slices: Iterable[Grant]) -> list[Grant]:
         picks: list[Grant] = []
@@ -178,13 +180,13 @@ class Search:
             Load(
                 card.slots - load.slots,
                 card.memory - load.memory,
-                (100 if card.stacks else card.cores) - load.cores,
+                (100 if card.is_mig else card.cores) - load.cores,
             )
-            for card in self._scene.cards
+            for card in self._context.cards
             if rules.unsuitable(card, self._ask.selector) is None
-            for load in [self._scene.load(card)]
+            for load in [self._context.load(card)]
         ]
-        return reduce(or_, frees, IDLE) if frees else None
+        return reduce(or_, frees, NO_LOAD) if frees else None
 
 
 def _handfuls(piles: Sequence[Sequence[Grant]], count: int) -> Iterator[list[Grant]]:

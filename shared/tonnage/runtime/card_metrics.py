@@ -10,7 +10,7 @@ from itertools import islice
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.model.claims import Claim
-from tonnage.model.devices import IDLE, Card, Grant, Load, Role
+from tonnage.model.devices import NO_LOAD, Card, Grant, Load, Role
 
 _MIB = 1 << 20
 _LINES_AT_ONCE = 250
@@ -44,7 +44,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
     limits, used = dict(accounts.limits), dict(accounts.used)
     for name, (description, value) in _OF_CARDS.items():
         cards = (
-            (_card_labels(name, node, card), value(card, loads.get(node, {}).get(card.id, IDLE)))
+            (_card_labels(name, node, card), value(card, loads.get(node, {}).get(card.id, NO_LOAD)))
             for node, inventory in nodes.items()
             for card in inventory.cards
         )
@@ -94,7 +94,7 @@ def _slices(claim: Claim) -> dict[str, Load]:
     for grant in filter(lambda grant: _still_held(grant, claim), claim.grants):
         about = {"container_index": grant.container, "device_uuid": grant.card}
         labels = _labels(namespace=claim.namespace, node=claim.node, pod=claim.name, **about)
-        found[labels] = found.get(labels, IDLE) + grant.load
+        found[labels] = found.get(labels, NO_LOAD) + grant.load
     return found
 
 

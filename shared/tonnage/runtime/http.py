@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tonnage.accounts.accounts import Accounts
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.connections import Connection, Connections
 from tonnage.runtime.scrape import Scrapes
 from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
@@ -262,7 +262,7 @@ async def read_json(request: web.Request, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(await read_body(request), type=kind)
     except (ValueError, RecursionError) as error:
-        raise web.HTTPBadRequest(text=f"invalid request body: {in_words(error)}\n") from error
+        raise web.HTTPBadRequest(text=f"invalid request body: {describe_decode_error(error)}\n") from error
 
 
 def json_response(body: object) -> web.Response:

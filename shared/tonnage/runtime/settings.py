@@ -14,7 +14,7 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.device_config import from_hami, read_device_config
 from tonnage.runtime.section import Name, Seconds, Section, split_address
 from tonnage.runtime.sources import SettingsError, load_yaml, read_settings
-from tonnage.vendors.catalog import enabled
+from tonnage.vendors.catalog import enabled_vendors
 from tonnage.vendors.config import DeviceConfig, SectionName
 
 __all__ = ["Settings", "SettingsError", "load_settings", "split_address"]
@@ -196,7 +196,7 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
         settings = read_settings(Settings, [(str(second), sections), *files], environ)
         settings = replace(settings, devices=replace(settings.devices, config_file=str(second), disabled=off))
     try:
-        enabled(settings)
+        enabled_vendors(settings)
     except Invalid as error:
         raise SettingsError(str(error)) from error
     return settings

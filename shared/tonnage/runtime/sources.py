@@ -13,7 +13,7 @@ import yaml
 from msgspec.structs import FieldInfo, fields
 
 from tonnage.model.errors import no_break_hint, quoted
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -49,7 +49,7 @@ def read_settings(schema: type[S], files: Iterable[tuple[str, object]], environ:
     try:
         return msgspec.convert(sections, schema, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingsError(in_words(error).replace("`$.", "`")) from error
+        raise SettingsError(describe_decode_error(error).replace("`$.", "`")) from error
 
 
 _Entry = tuple[str, FieldInfo, FieldInfo, object]
@@ -132,7 +132,7 @@ def _problem(section: FieldInfo, key: FieldInfo, values: Mapping[str, object]) -
         for kind in (key.type, item):
             if typing.get_origin(kind) is Literal:
                 return f"must be one of {', '.join(filter(None, typing.get_args(kind)))}"
-        problem, _, where = in_words(error).partition(f" - at `$.{key.encode_name}")
+        problem, _, where = describe_decode_error(error).partition(f" - at `$.{key.encode_name}")
         problem = problem.partition(" - at `$")[0]
         return f"{problem}, at {where.strip('`')}" if where.strip("`") else problem
     return None
@@ -197,7 +197,7 @@ def parse_yaml(content: bytes | str, path: str) -> object:
         hint = no_break_hint(content if isinstance(content, bytes) else content.encode(errors="replace"))
         raise SettingsError(f"{path}{line}: {problem[:400]}{hint}") from error
     except (ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise SettingsError(f"{path}: a value cannot be read: {in_words(error)}") from error
+        raise SettingsError(f"{path}: a value cannot be read: {describe_decode_error(error)}") from error
     if len(documents) > 1:
         raise SettingsError(f"{path}: it holds {len(documents)} documents divided by ---, and may hold one")
     return documents[0] if documents else None

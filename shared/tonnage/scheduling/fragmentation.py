@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.devices import Ask, Role, Shape
-from tonnage.model.host import Host
+from tonnage.model.devices import Ask, PodShape, Role
+from tonnage.model.host import HostResources
 from tonnage.scheduling.node_arrays import CORES, KIND, MEMORY, SIZE, NodeArrays, Rows
 from tonnage.scheduling.workload_profile import Floats, WorkloadProfile
 
@@ -30,16 +30,16 @@ _Cards = NDArray[np.int64]
 class Fragmentation:
     def __init__(self, grid: NodeArrays) -> None:
         self._grid = grid
-        self._sample: Collection[Shape] = ()
+        self._sample: Collection[PodShape] = ()
         self._layout = -1, -1
         # By a pod's shape, for each row: the cost, and the row's version for which it holds.
-        self._costs: BoundedDict[tuple[tuple[Ask, ...], Host], tuple[NDArray[np.float64], _Cards]]
+        self._costs: BoundedDict[tuple[tuple[Ask, ...], HostResources], tuple[NDArray[np.float64], _Cards]]
         self._costs = BoundedDict(_CACHED_SHAPES)
 
-    def learn(self, sample: Collection[Shape]) -> None:
+    def learn(self, sample: Collection[PodShape]) -> None:
         self._sample, self._layout = sample, (-1, -1)
 
-    def costs(self, asks: tuple[Ask, ...], host: Host, rows: Rows) -> NDArray[np.float64]:
+    def costs(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
         """In whole cards. Only rows that have changed since a pod of this shape last came are worked out."""
         versions = self._grid.versions
         if self._layout != (len(versions), len(self._grid.kinds)):
@@ -73,7 +73,7 @@ class Fragmentation:
         self._stranded[rows] = self._measure(opened, usable, free, self._grid.hosts[:, rows])
         self._surveyed_at[rows] = self._grid.versions[rows]
 
-    def _price(self, asks: tuple[Ask, ...], host: Host, rows: Rows) -> NDArray[np.float64]:
+    def _price(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
         if (changed := rows[self._surveyed_at[rows] != self._grid.versions[rows]]).size:
             self._survey(changed)
         opened, usable, free = self._open.take(rows, 1), self._usable.take(rows, 1), self._free[rows]

@@ -11,7 +11,7 @@ from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
-from tonnage.model.host import NOTHING, Host
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Shortfall
 from tonnage.placement.refusal import explain
 from tonnage.scheduling.domains import Fabric, Seats
@@ -35,7 +35,7 @@ class _Unfit:
     """The nodes that lack a member's CPU or memory."""
 
     accounts: Accounts
-    host: Host
+    host: HostResources
 
     def __contains__(self, node: object) -> bool:
         return not self.accounts.can_host(str(node), self.host)
@@ -131,7 +131,7 @@ class GangPlacer:
         for m in members:
             if (m.demand, m.offered) in full:
                 continue
-            unfit = _Unfit(planner.accounts, m.demand.host or NOTHING)
+            unfit = _Unfit(planner.accounts, m.demand.host or NO_HOST_RESOURCES)
             if plan := planner.plan(m.uid, self.namespace, m.demand, nodes[m.offered], unfit):
                 request = Reserve(m.uid, self.namespace, m.name, plan.node, m.demand)
                 yield hold(planner.accounts, planner.vendors.quota_charges, request, plan.grants)

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Ask, Card, Inventory, Selector
-from tonnage.model.host import Host
+from tonnage.model.devices import NO_LOAD, Ask, Card, Inventory, Selector
+from tonnage.model.host import HostResources
 from tonnage.placement import rules
-from tonnage.vendors.quota_charges import enlarge
+from tonnage.vendors.quota_charges import update_largest_cards
 
 KIND, SIZE, MEMORY, CORES, SLICES, SLOTS = range(6)
 Rows = NDArray[np.intp]
 
-_UNKNOWN = Host(2**31, 2**31)
+_UNKNOWN = HostResources(2**31, 2**31)
 # Plugins choose these names. Past this many, the rest are told apart only by the exact fit.
 _MAX_KINDS = 1024
 
@@ -38,7 +38,9 @@ class NodeArrays:
         self._inventories: dict[str, tuple[Inventory, list[int], list[int]]] = {}
         self._vacant: list[int] = []
 
-    def update(self, name: str, inventory: Inventory | None, loads: Loads, host: Host | None = None) -> None:
+    def update(
+        self, name: str, inventory: Inventory | None, loads: Loads, host: HostResources | None = None
+    ) -> None:
         if inventory is None:
             self._inventories.pop(name, None)
             if (row := self.rows.pop(name, None)) is not None:
@@ -55,11 +57,11 @@ class NodeArrays:
         values, slots, cores, memory = [], 0, 0, 0
         _, kinds, total = self._inventories[name]
         for card, kind in zip(inventory.cards, kinds, strict=True):
-            load = loads.get(card.id, IDLE)
+            load = loads.get(card.id, NO_LOAD)
             spare = card.slots - load.slots
             is_open = card.healthy and not card.cordoned and spare > 0
             # An instance can have fewer cores than were asked for.
-            free, slices = (100, spare) if card.stacks else (card.cores - load.cores, 1)
+            free, slices = (100, spare) if card.is_mig else (card.cores - load.cores, 1)
             values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices, spare))
             slots, cores, memory = slots + load.slots, cores + load.cores, memory + load.memory
         self.cards[:, : len(values), row].T[:] = values
@@ -90,11 +92,11 @@ class NodeArrays:
         return self.kinds.setdefault(key, (len(self.kinds) + 1, replace(card, profiles=())))[0]
 
     def _note_sizes(self, inventory: Inventory) -> None:
-        enlarge(self.largest, inventory.cards)
+        update_largest_cards(self.largest, inventory.cards)
         for card in inventory.cards:
             if card.memory < self.smallest.setdefault(card.vendor, card).memory:
                 self.smallest[card.vendor] = card
-            if card.stacks:
+            if card.is_mig:
                 self.stacking.add(card.vendor)
 
     def _row(self, name: str, cards: int) -> int:

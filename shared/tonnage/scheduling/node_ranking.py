@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.devices import Ask, Demand, Shape
+from tonnage.model.devices import Ask, Demand, PodShape
 from tonnage.model.gang import MAX_GANG
-from tonnage.model.host import NOTHING, Host
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.policy import NodePolicy
 from tonnage.scheduling.fragmentation import Fragmentation
 from tonnage.scheduling.node_arrays import CORES, MEMORY, SIZE, SLICES, SLOTS, NodeArrays, Rows
@@ -31,7 +31,7 @@ class NodeRanking:
             _CACHED_SHAPES
         )
 
-    def learn(self, sample: Collection[Shape]) -> None:
+    def learn(self, sample: Collection[PodShape]) -> None:
         self._stranding.learn(sample)
 
     def least(self, ask: Ask) -> Ask:
@@ -49,7 +49,7 @@ class NodeRanking:
             return -self.score(name) if demand.policy.node == "spread" else self.score(name)
         return float(self._standings(demand.asks, demand.host, demand.policy.node, self._rows([name]))[0])
 
-    def steer(self, host: Host, offered: Collection[str]) -> NDArray[np.float64]:
+    def steer(self, host: HostResources, offered: Collection[str]) -> NDArray[np.float64]:
         """The standing of each offered node, for a pod that wants no card."""
         return self._standings((), host, "tight", self._rows(offered))
 
@@ -104,8 +104,8 @@ class NodeRanking:
         return np.fromiter(map(self.grid.rows.get, names, repeat(0)), np.intp, len(names))
 
     def _standings(
-        self, asks: tuple[Ask, ...], host: Host | None, policy: NodePolicy, rows: Rows
+        self, asks: tuple[Ask, ...], host: HostResources | None, policy: NodePolicy, rows: Rows
     ) -> NDArray[np.float64]:
         if policy == "tight":
-            return -_POINTS_A_CARD * self._stranding.costs(asks, host or NOTHING, rows)
+            return -_POINTS_A_CARD * self._stranding.costs(asks, host or NO_HOST_RESOURCES, rows)
         return -self.grid.fullness[rows] if policy == "spread" else self.grid.fullness[rows]

@@ -10,7 +10,7 @@ from tonnage.accounts.accounts import SAMPLE_SIZE, Accounts, Change
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
-from tonnage.model.host import NOTHING, Host
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import QuotaHeadroom, shortfall
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit, merit
@@ -130,7 +130,7 @@ class Planner:
             plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, SearchBudget())
             return sorted(plans, key=lambda plan: -plan.rank)
 
-    def steer(self, host: Host, offered: Collection[str]) -> list[float]:
+    def steer(self, host: HostResources, offered: Collection[str]) -> list[float]:
         """How `tight` sees each offered node, for a pod that wants no card but takes what cards need."""
         self._refresh()
         standings: list[float] = self._table.steer(host, offered).tolist()
@@ -152,8 +152,8 @@ class Planner:
     def vacancies(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
         """For each offered node that might fit: how many such pods it could take, at the most."""
         self._refresh()
-        found, host = self._table.vacancies(demand, offered), demand.host or NOTHING
-        for node in found if host != NOTHING else ():
+        found, host = self._table.vacancies(demand, offered), demand.host or NO_HOST_RESOURCES
+        for node in found if host != NO_HOST_RESOURCES else ():
             if (free := self.accounts.free_host(node)) is not None:
                 shares = (
                     max(has, 0) // needs
@@ -174,7 +174,7 @@ class Planner:
             )
 
     def _least(self, demand: Demand) -> dict[str, int]:
-        return self.vendors.quota_charges.least(map(self._table.least, demand.asks))
+        return self.vendors.quota_charges.min_charge(map(self._table.least, demand.asks))
 
     def _without_hold(self, uid: str) -> list[Change]:
         claim = self.accounts.claims.get(uid)
@@ -222,7 +222,7 @@ class Planner:
 
     def _top_merit(self, demand: Demand) -> float:
         asks = demand.asks
-        return sum(v.top_score([a for a in asks if a.vendor == v.spec.word]) for v in self.vendors.of(asks))
+        return sum(v.max_score([a for a in asks if a.vendor == v.spec.name]) for v in self.vendors.of(asks))
 
     def _touched(self, node: str) -> None:
         # A replica that is never asked would keep the name of every node that there has been.
@@ -263,4 +263,4 @@ class Planner:
         self._refresh()
         if not (room := self.accounts.room(namespace, demand.traits)):
             return room
-        return self.vendors.quota_charges.within_reach(demand.asks, self._table.grid.largest, room)
+        return self.vendors.quota_charges.breakable_limits(demand.asks, self._table.grid.largest, room)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tonnage.api.accounting import MAX_VICTIMS
 from tonnage.explain.diagnosis import TRIAL_LOOKS, ClusterSnapshot, Steps
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import IDLE, Demand
+from tonnage.model.devices import NO_LOAD, Demand
 from tonnage.model.quota import QuotaHeadroom, Shortfall
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants
@@ -187,7 +187,7 @@ class VictimSelector:
         loads = dict(self.fleet.loads.get(node, {}))
         for claim in (claim for party in going for claim in party.by_node.get(node, ())):
             for card, load in claim.cards.items():
-                loads[card] = loads.get(card, IDLE) - load
+                loads[card] = loads.get(card, NO_LOAD) - load
         return self.fleet.fit(
             self.demand, NodeUsage(self.fleet.nodes[node], loads, room), SearchBudget(TRIAL_LOOKS)
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.model.devices import Ask, Shape
+from tonnage.model.devices import Ask, PodShape
 from tonnage.scheduling.node_arrays import NodeArrays
 
 Floats = NDArray[np.float32]
@@ -18,7 +18,7 @@ _MOST_GROUPS = 32
 class WorkloadProfile:
     """Each array has one row a group, to be set against the nodes along the other axis."""
 
-    def __init__(self, sample: Iterable[Shape], grid: NodeArrays) -> None:
+    def __init__(self, sample: Iterable[PodShape], grid: NodeArrays) -> None:
         members: defaultdict[tuple[Ask, int], list[int]] = defaultdict(list)
         for shape in sample:
             members[shape.ask, shape.host.cpu].append(shape.host.memory)

@@ -8,24 +8,28 @@ from tonnage.model import keys
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Card, Inventory
 from tonnage.model.errors import quoted
 from tonnage.model.objects import Node
-from tonnage.vendors.capacity import whole
+from tonnage.vendors.capacity import whole_amount
 from tonnage.vendors.selectors import items
 from tonnage.vendors.spec import VendorSpec
 
 
-def offered(found: Inventory, node: Node, specs: Sequence[VendorSpec], problems: list[str]) -> Inventory:
+def mark_availability(
+    found: Inventory, node: Node, specs: Sequence[VendorSpec], problems: list[str]
+) -> Inventory:
     """The cards that the vendors found, marked with the state of their node.
 
     A kubelet that lists none of a resource runs a pod without calling any plugin, and so without limits. One
     that lists too few fails the pod. kube-scheduler is told to ignore our resources, so it catches neither.
     """
     listed = node.status.allocatable
-    allocatable = {spec.word: whole(listed, spec.count_resource) for spec in specs if spec.layout is None}
-    no_plugin = {spec.word for spec in specs if not _has_plugin(spec, listed)}
+    allocatable = {
+        spec.name: whole_amount(listed, spec.count_resource) for spec in specs if spec.capacity_layout is None
+    }
+    no_plugin = {spec.name for spec in specs if not _has_plugin(spec, listed)}
     metered = {
-        spec.word
+        spec.name
         for spec in specs
-        if any(whole(node.status.capacity, name) for name in spec.quota_resources[1:])
+        if any(whole_amount(node.status.capacity, name) for name in spec.quota_resources[1:])
     }
     cordoned = _cordoned(found.cards, node, problems)
 
@@ -46,9 +50,9 @@ def offered(found: Inventory, node: Node, specs: Sequence[VendorSpec], problems:
 
 
 def _has_plugin(spec: VendorSpec, allocatable: Mapping[str, str | int]) -> bool:
-    if spec.layout is None or spec.layout.slots == 1 or spec.count_resource in allocatable:
-        return whole(allocatable, spec.count_resource) > 0
-    return whole(allocatable, spec.cores_resource) > 0
+    if spec.capacity_layout is None or spec.capacity_layout.slots == 1 or spec.count_resource in allocatable:
+        return whole_amount(allocatable, spec.count_resource) > 0
+    return whole_amount(allocatable, spec.cores_resource) > 0
 
 
 def _cordoned(cards: Sequence[Card], node: Node, problems: list[str]) -> list[Card]:

@@ -5,39 +5,41 @@ from collections.abc import Mapping
 from tonnage.model.devices import MAX_CARDS, Card, Load
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
-from tonnage.vendors.amounts import quantity
-from tonnage.vendors.hooks import Scene
-from tonnage.vendors.spec import Layout, VendorSpec
+from tonnage.vendors.amounts import quantity_or_none
+from tonnage.vendors.hooks import FitContext
+from tonnage.vendors.spec import CapacityLayout, VendorSpec
 
 
-def whole(amounts: Mapping[str, str | int], resource: str, default: int = 0) -> int:
-    value = quantity(amounts[resource]) if resource in amounts else None
+def whole_amount(amounts: Mapping[str, str | int], resource: str, default: int = 0) -> int:
+    value = quantity_or_none(amounts[resource]) if resource in amounts else None
     return default if value is None else min(max(int(value), 0), 2**31)
 
 
-def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, ...]:
+def cards_from_capacity(node: Node, spec: VendorSpec, layout: CapacityLayout) -> tuple[Card, ...]:
     capacity, memory = node.status.capacity, layout.memory
     if layout.slots == 1:
-        count = whole(capacity, spec.count_resource)
+        count = whole_amount(capacity, spec.count_resource)
         # The plugin says how many cards are broken, and not which.
-        healthy = whole(node.status.allocatable, spec.count_resource)
+        healthy = whole_amount(node.status.allocatable, spec.count_resource)
     else:
-        cores = whole(capacity, spec.cores_resource)
+        cores = whole_amount(capacity, spec.cores_resource)
         count = -(-cores // layout.cores)
         # Such a plugin need not advertise the count resource, so its cores show how many cards work.
-        healthy = -(-whole(node.status.allocatable, spec.cores_resource) // layout.cores)
-        memory = whole(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
+        healthy = -(-whole_amount(node.status.allocatable, spec.cores_resource) // layout.cores)
+        memory = (
+            whole_amount(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
+        )
     if count > MAX_CARDS:
         raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS}")
     return tuple(
         Card(
             id=f"{node.metadata.name}-{layout.infix}-{index}",
-            vendor=spec.word,
+            vendor=spec.name,
             index=index,
             slots=layout.slots,
             memory=min(memory, 2**31),
             cores=layout.cores,
-            type=spec.word,
+            type=spec.name,
             numa=0,
             mode="",
             healthy=index < healthy,
@@ -47,13 +49,15 @@ def from_capacity(node: Node, spec: VendorSpec, layout: Layout) -> tuple[Card, .
     )
 
 
-def stands_in_for_broken(card: Card, load: Load, scene: Scene) -> bool:
+def stands_in_for_broken(card: Card, load: Load, context: FitContext) -> bool:
     """The last cards count as the broken or lost ones. For each that is in use, an idle one takes its place.
 
     Otherwise the kubelet would be sent more pods than it has working cards, and fail each.
     """
-    working, stem = {other.id for other in scene.cards if other.healthy}, card.id.rpartition("-")[0]
-    owed = sum(id_ not in working and id_.rpartition("-")[0] == stem for id_ in scene.loads)
+    working, stem = {other.id for other in context.cards if other.healthy}, card.id.rpartition("-")[0]
+    owed = sum(id_ not in working and id_.rpartition("-")[0] == stem for id_ in context.loads)
     if not owed or load.slots:
         return False
-    return card in [other for other in scene.cards if other.healthy and not scene.load(other).slots][-owed:]
+    return (
+        card in [other for other in context.cards if other.healthy and not context.load(other).slots][-owed:]
+    )

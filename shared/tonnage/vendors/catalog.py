@@ -6,36 +6,36 @@ from collections.abc import Iterable
 
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
-from tonnage.vendors import plain
-from tonnage.vendors.amd import Amd
-from tonnage.vendors.ascend import Ascend
 from tonnage.vendors.base import Vendor
-from tonnage.vendors.cambricon import Cambricon
+from tonnage.vendors.builtin import spec_only
+from tonnage.vendors.builtin.amd import Amd
+from tonnage.vendors.builtin.ascend import Ascend
+from tonnage.vendors.builtin.cambricon import Cambricon
+from tonnage.vendors.builtin.enflame import EnflameSlices
+from tonnage.vendors.builtin.iluvatar import Iluvatar
+from tonnage.vendors.builtin.kunlun import Kunlun, KunlunShared
+from tonnage.vendors.builtin.metax import Metax
+from tonnage.vendors.builtin.metax_shared import MetaxShared
+from tonnage.vendors.builtin.mthreads import Mthreads
+from tonnage.vendors.builtin.neuron import Neuron
+from tonnage.vendors.builtin.nvidia import Nvidia
+from tonnage.vendors.builtin.vastai import Vastai
 from tonnage.vendors.config import DeviceConfig, SectionName
-from tonnage.vendors.enflame import EnflameSlices
-from tonnage.vendors.iluvatar import Iluvatar
-from tonnage.vendors.kunlun import Kunlun, KunlunShared
-from tonnage.vendors.metax import Metax
-from tonnage.vendors.metax_shared import MetaxShared
-from tonnage.vendors.mthreads import Mthreads
-from tonnage.vendors.neuron import Neuron
-from tonnage.vendors.nvidia import Nvidia
-from tonnage.vendors.vastai import Vastai
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
 _BIND_KEYS = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
 
 
-def enabled(config: DeviceConfig) -> list[Vendor]:
+def enabled_vendors(config: DeviceConfig) -> list[Vendor]:
     sections: dict[SectionName, list[Vendor]] = {
         "nvidia": [Nvidia(config.nvidia)],
         "amd": [Amd(config.amd)],
         "awsneuron": [Neuron(config.awsneuron)],
-        "biren": [plain.biren(config.biren)],
+        "biren": [spec_only.biren(config.biren)],
         "cambricon": [Cambricon(config.cambricon)],
-        "enflame": [plain.enflame_gcu(config.enflame), EnflameSlices(config.enflame)],
-        "hygon": [plain.hygon(config.hygon)],
+        "enflame": [spec_only.enflame_gcu(config.enflame), EnflameSlices(config.enflame)],
+        "hygon": [spec_only.hygon(config.hygon)],
         "iluvatars": [Iluvatar(chip) for chip in config.iluvatars.configs],
         "kunlun": [Kunlun(config.kunlun), KunlunShared(config.kunlun)],
         "metax": [Metax(config.metax), MetaxShared(config.metax)],
@@ -44,17 +44,17 @@ def enabled(config: DeviceConfig) -> list[Vendor]:
         "vnpus": [Ascend(chip, config.vnpus) for chip in config.vnpus.configs],
     }
     built_in = (v for name, some in sections.items() if name not in config.devices.disabled for v in some)
-    vendors = [v for v in (*built_in, *map(plain.custom, config.devices.custom)) if v.spec.count_resource]
+    vendors = [v for v in (*built_in, *map(spec_only.custom, config.devices.custom)) if v.spec.count_resource]
     if not vendors:
         raise Invalid("every vendor is turned off")
     specs = [vendor.spec for vendor in vendors]
-    _check_distinct("vendor name", (spec.word for spec in specs))
+    _check_distinct("vendor name", (spec.name for spec in specs))
     _check_distinct("resource", (name for spec in specs for name in spec.resources))
     own = (k for s in specs for k in (s.register_key, s.allocated_key, s.to_allocate_key, *s.record_keys))
     _check_distinct("annotation", (*own, *_BIND_KEYS, *{key for spec in specs for key in spec.plugin_keys}))
     for spec in specs:
         for name in spec.resources:
-            _check_extended(name, spec.word)
+            _check_extended(name, spec.name)
     return vendors
 
 

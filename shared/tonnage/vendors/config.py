@@ -11,7 +11,7 @@ from tonnage.model.errors import Invalid
 # An empty name turns its resource off, and an empty count resource its vendor.
 _Resource = Annotated[str, Meta(max_length=253)]
 _Key = Annotated[str, patterns.ANNOTATION_KEY]
-_Word = Annotated[str, patterns.VENDOR_WORD]
+_Word = Annotated[str, patterns.VENDOR_NAME]
 _Memory = Annotated[int, Meta(ge=0, le=MAX_MEMORY)]
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from tonnage.model.charge import Loads
-from tonnage.model.devices import IDLE, Ask, Card, Grant, Inventory, Load
+from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Inventory, Load
 from tonnage.model.objects import Container
 from tonnage.model.policy import Policy
 
@@ -14,7 +14,7 @@ Annotations = Mapping[str, str]
 
 
 @dataclass(slots=True)
-class Defaults:
+class ContainerDefaults:
     """What admission changes in a container, and in its pod's annotations."""
 
     limits: dict[str, str] = field(default_factory=dict)
@@ -24,17 +24,17 @@ class Defaults:
     annotations: dict[str, str] = field(default_factory=dict)
 
 
-class Scene(Struct, frozen=True):
+class FitContext(Struct, frozen=True):
     """A node, as one container of a pod finds it."""
 
     node: Inventory
     cards: Sequence[Card]  # this vendor's
     loads: Loads  # of other pods, and of this pod's containers that run at the same time
-    own: Sequence[Grant]  # what its other containers have of this vendor, whenever they run
+    pod_grants: Sequence[Grant]  # what its other containers have of this vendor, whenever they run
     policy: Policy
 
     def load(self, card: Card) -> Load:
-        return self.loads.get(card.id, IDLE)
+        return self.loads.get(card.id, NO_LOAD)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card, Demand, Inventory, Selector
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Node
-from tonnage.vendors.capacity import whole
+from tonnage.vendors.capacity import whole_amount
 from tonnage.vendors.selectors import NO_CARD
 from tonnage.vendors.spec import VendorSpec
 
@@ -45,7 +45,7 @@ _NOMINAL_MEMORY = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Sharing:
+class CardSharing:
     """How the agent will offer each card of a new node."""
 
     slots: int
@@ -61,7 +61,7 @@ class TemplateCards:
     sized: bool
 
 
-def template_cards(node: Node, spec: VendorSpec, sharing: Sharing) -> TemplateCards:
+def template_cards(node: Node, spec: VendorSpec, sharing: CardSharing) -> TemplateCards:
     """Raises `Invalid` for a label that is not a number, or for more cards than a node may have."""
     count = _count(node, spec)
     product, usual_memory = _model(node)
@@ -69,16 +69,16 @@ def template_cards(node: Node, spec: VendorSpec, sharing: Sharing) -> TemplateCa
     offered = int(memory * sharing.memory_scaling)
     if not memory and count:
         # A capacity is what the plugin offers, so it is scaled already.
-        offered = whole(node.status.capacity, spec.memory_resource) * spec.memory_factor // count
+        offered = whole_amount(node.status.capacity, spec.memory_resource) * spec.memory_factor // count
     cards = tuple(
         Card(
             id=f"{node.metadata.name}-{index}",
-            vendor=spec.word,
+            vendor=spec.name,
             index=index,
             slots=sharing.slots,
             memory=min(offered, 2**31) or _NOMINAL_MEMORY,
             cores=round(100 * sharing.core_scaling),
-            type=f"{spec.word}-{product}",
+            type=f"{spec.name}-{product}",
             numa=0,
             mode="hami-core",
             healthy=True,
@@ -89,7 +89,7 @@ def template_cards(node: Node, spec: VendorSpec, sharing: Sharing) -> TemplateCa
     return TemplateCards(cards, sized=offered > 0)
 
 
-def as_new(inventory: Inventory) -> Inventory:
+def inventory_of_new_node(inventory: Inventory) -> Inventory:
     """A new node's cards. They have none of the faults or cordons of the node that the template copies."""
     cards, allocatable = [], dict(inventory.allocatable)
     for card in inventory.cards:
@@ -100,7 +100,7 @@ def as_new(inventory: Inventory) -> Inventory:
     return replace(inventory, cards=tuple(cards), allocatable=allocatable)
 
 
-def for_new_cards(demand: Demand) -> Demand:
+def demand_on_new_node(demand: Demand) -> Demand:
     """The demand, to be judged against `as_new`.
 
     A template may repeat the ids of a real node's cards, but no new card will have one. Otherwise a pod that
@@ -123,8 +123,8 @@ def _count(node: Node, spec: VendorSpec) -> int:
     """The label comes first, because a capacity that was copied from a real node counts slots."""
     count = (
         _number(node, COUNT_LABEL, MAX_CARDS)
-        or whole(node.status.capacity, spec.count_resource)
-        or whole(node.status.allocatable, spec.count_resource)
+        or whole_amount(node.status.capacity, spec.count_resource)
+        or whole_amount(node.status.allocatable, spec.count_resource)
     )
     if count > MAX_CARDS:
         raise Invalid(f"the template has {count} of {spec.count_resource}; label it with {COUNT_LABEL}")

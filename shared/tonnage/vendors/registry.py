@@ -10,13 +10,13 @@ from tonnage.model.charge import in_container_order
 from tonnage.model.devices import ANY_CARD, Ask, Card, Demand, Grant, Inventory, Role
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
-from tonnage.model.host import requested
+from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Container, Node, Pod
 from tonnage.model.policy import Policy, read_policy
 from tonnage.model.scopes import traits_of
-from tonnage.vendors.availability import offered
+from tonnage.vendors.availability import mark_availability
 from tonnage.vendors.base import Vendor
-from tonnage.vendors.catalog import enabled
+from tonnage.vendors.catalog import enabled_vendors
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.hooks import Allocation
 from tonnage.vendors.quota_charges import QuotaCharges
@@ -27,8 +27,10 @@ _MAX_SELECTOR_BYTES = 256 << 10
 
 class Vendors:
     def __init__(self, config: DeviceConfig) -> None:
-        self._by_word = {v.spec.word: v for v in sorted(enabled(config), key=lambda vendor: vendor.spec.word)}
-        self._by_resource = {name: vendor.spec.word for vendor in self for name in vendor.spec.resources}
+        self._by_word = {
+            v.spec.name: v for v in sorted(enabled_vendors(config), key=lambda vendor: vendor.spec.name)
+        }
+        self._by_resource = {name: vendor.spec.name for vendor in self for name in vendor.spec.resources}
         self.quota_charges = QuotaCharges(self._by_word)
 
     def __iter__(self) -> Iterator[Vendor]:
@@ -59,14 +61,14 @@ class Vendors:
             part = vendor.discover(node, problems)
             if shared := {card.id for card in found.cards} & {card.id for card in part.cards}:
                 problems.append(
-                    f"{vendor.spec.word} cards are not offered: another vendor has the id {min(shared)}"
+                    f"{vendor.spec.name} cards are not offered: another vendor has the id {min(shared)}"
                 )
             else:
                 found = Inventory(
                     found.cards + part.cards, found.links | part.links, found.merits | part.merits
                 )
         specs = [vendor.spec for vendor in self.of(found.cards)]
-        return offered(found, node, specs, problems) if found.cards else None, problems
+        return mark_availability(found, node, specs, problems) if found.cards else None, problems
 
     def serves(self, node: Node) -> bool:
         """Whether the node's cards are Tonnage's to grant, even if none can be offered just now."""
@@ -79,14 +81,14 @@ class Vendors:
             early = Role.SIDECAR if container.restart_policy == "Always" else Role.INIT
             role = early if position < inits else Role.APP
             for vendor in self._named_by(container):
-                if ask := vendor.ask(position, role, container, annotations, running=running):
+                if ask := vendor.read_ask(position, role, container, annotations, running=running):
                     found.append(ask)
         return tuple(found)
 
     def spec_says_all(self, pod: Pod) -> bool:
         """Whether its asks are the same whatever its annotations. Only a vendor's own `ask` reads those."""
         named = (vendor for container in pod.spec.all_containers for vendor in self._named_by(container))
-        return all(type(vendor).ask is Vendor.ask for vendor in named)
+        return all(type(vendor).read_ask is Vendor.read_ask for vendor in named)
 
     def demand(self, pod: Pod, default: Policy, *, strict: bool = False) -> Demand | None:
         """None for a pod that wants no device. `strict` also refuses what placement could work around."""
@@ -101,9 +103,9 @@ class Vendors:
                 raise Invalid(
                     f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
                 )
-            asks = tuple(replace(a, selector=selector) if a.vendor == vendor.spec.word else a for a in asks)
+            asks = tuple(replace(a, selector=selector) if a.vendor == vendor.spec.name else a for a in asks)
         policy, gang = read_policy(annotations, default, strict=strict), read_gang(pod.metadata)
-        host = requested(pod.spec) if gang or policy.node == "tight" else None
+        host = pod_host_requests(pod.spec) if gang or policy.node == "tight" else None
         return Demand(asks, policy, host, traits_of(pod.spec), gang)
 
     def locks(self, asks: Iterable[Ask]) -> tuple[str, ...]:
@@ -122,7 +124,7 @@ class Vendors:
         for vendor in self.of(grants):
             annotations |= {key: "" for key in vendor.spec.written_keys if key in pod.metadata.annotations}
         for vendor in self.of(grants):
-            word = vendor.spec.word
+            word = vendor.spec.name
             own_asks, own = [a for a in asks if a.vendor == word], [g for g in grants if g.vendor == word]
             specs = pod.spec.all_containers
             annotations |= vendor.encode(Allocation(node, own_asks, own, by_id, len(specs), time_ns, specs))
@@ -135,7 +137,7 @@ class Vendors:
             return tuple(self._by_word[asks[0].vendor].decode(annotations, asks, cards))
         grants: list[Grant] = []
         for vendor in self.of(asks):
-            grants += vendor.decode(annotations, [a for a in asks if a.vendor == vendor.spec.word], cards)
+            grants += vendor.decode(annotations, [a for a in asks if a.vendor == vendor.spec.name], cards)
         return in_container_order(grants)
 
     def _named_by(self, container: Container) -> list[Vendor]:
@@ -145,6 +147,8 @@ class Vendors:
     def _present_on(self, node: Node) -> Iterator[Vendor]:
         for vendor in self:
             spec = vendor.spec
-            counted = spec.layout and (spec.count_resource if spec.layout.slots == 1 else spec.cores_resource)
+            counted = spec.capacity_layout and (
+                spec.count_resource if spec.capacity_layout.slots == 1 else spec.cores_resource
+            )
             if spec.register_key in node.metadata.annotations or counted in node.status.capacity:
                 yield vendor

@@ -13,7 +13,7 @@ NO_CARD = ","  # no id can hold a comma
 
 
 def read_selector(annotations: Annotations, keys: SelectorKeys, *, strict: bool) -> Selector:
-    if keys.every.isdisjoint(annotations):
+    if keys.all_keys.isdisjoint(annotations):
         return ANY_CARD
 
     def text(key: str) -> str:

@@ -19,12 +19,12 @@ class SelectorKeys:
     same_numa: str = ""
 
     @cached_property
-    def every(self) -> frozenset[str]:
+    def all_keys(self) -> frozenset[str]:
         return frozenset((self.types, self.not_types, *self.ids, *self.not_ids, self.mode, self.same_numa))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class CapacityLayout:
     """The cards of a plugin that registers none, which are worked out from the node's capacity."""
 
     infix: str  # a card's id is NODE-INFIX-INDEX
@@ -36,7 +36,7 @@ class Layout:
 
 @dataclass(frozen=True, kw_only=True)
 class VendorSpec:
-    word: str  # names the vendor in device lists
+    name: str  # names the vendor in device lists
     count_resource: str
     memory_resource: str = ""
     cores_resource: str = ""
@@ -48,14 +48,14 @@ class VendorSpec:
     takes_bytes: bool = False  # its memory may be written as a size, such as 16Gi
     rounds_up: bool = False  # a slice may be larger than its request
     needs_count: bool = True  # beside memory or cores
-    tells_of_one: bool = False  # its plugin is told the cards of only one container
+    single_container_only: bool = False  # its plugin is told the cards of only one container
     default_count: int = 0
     default_memory: int = 0
     default_cores: int = 0
     runtime_class: str = ""
     container_runtime: ContainerRuntime = field(default_factory=ContainerRuntime)
     register_key: str = ""
-    layout: Layout | None = None
+    capacity_layout: CapacityLayout | None = None
     allocated_key: str
     to_allocate_key: str = ""
     record_keys: tuple[str, ...] = ()  # more pod annotations that `decode` needs

@@ -13,7 +13,7 @@ from tonnage.kube.client import node_path
 from tonnage.kube.listing import list_all
 from tonnage.kube.watch import Changed, follow
 from tonnage.model import keys
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage_cli.simulation.objects import Pod
 
 _BURST = "bench.tonnage.io/burst"
@@ -50,10 +50,10 @@ async def bind_rate(cluster, contender, pods, waiting, seconds):
 async def clear(cluster, names):
     """Once the contender has stopped: a burst that was cut short leaves locks, as well as its pods."""
     await cluster.delete_pods(names)
-    for node in (await list_all(cluster.kube, "/api/v1/nodes", Stub, metadata_only=True)).items:
+    for node in (await list_all(cluster.kube, "/api/v1/nodes", KubeObject, metadata_only=True)).items:
         if read_locks(node.metadata.annotations):
             unlock = {"metadata": {"annotations": {keys.LOCK: None}}}
-            await cluster.kube.patch(node_path(node.metadata.name), unlock, Stub)
+            await cluster.kube.patch(node_path(node.metadata.name), unlock, KubeObject)
 
 
 def _unschedulable(number):
@@ -64,7 +64,7 @@ def _unschedulable(number):
 
 async def _changes(cluster, label):
     """Of the pods with that label, from now on."""
-    page = await cluster.kube.get(PODS, Stub, {"limit": "1"})
+    page = await cluster.kube.get(PODS, KubeObject, {"limit": "1"})
     version = page.metadata.resource_version
     return aclosing(follow(cluster.kube, PODS, Pod, {"labelSelector": label}, version=version))
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from tests.benchmarks.speed import workload
 from tonnage.kube.client import connect, pod_path
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.http import json_response
 
 # The same for every pod, so that the stand-in plugin has its usual work.
@@ -17,7 +17,7 @@ _ALLOCATION = {workload.TO_ALLOCATE: workload.slices("any", [0], workload.shape_
 
 
 class _Filter(msgspec.Struct, rename="pascal"):
-    pod: Stub
+    pod: KubeObject
     node_names: list[str]
 
 

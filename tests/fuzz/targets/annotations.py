@@ -18,7 +18,7 @@ from tonnage.model.objects import QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy, read_policy
 from tonnage.model.quantity import parse_quantity
 from tonnage.model.reasons import Reason, reasons_in
-from tonnage.vendors.device_list import read_device_list, suspects, write_device_list
+from tonnage.vendors.formats.device_list import possibly_listed_cards, read_device_list, write_device_list
 from tonnage.vendors.selectors import read_selector
 from tonnage_accounting.lock_reaper import _expired
 from tonnage_agent import device_ids
@@ -86,7 +86,7 @@ def selector(data):
 @target(DEVICES, DEVICES.replace(";;", ";"), words="GPU-b1 GPU- [1-2]")
 def device_list(data):
     text = as_text(data)
-    suspected = suspects(text, CARDS, 3)
+    suspected = possibly_listed_cards(text, CARDS, 3)
     assert suspected
     grants = read_device_list(text, ASKS)
     assert {grant.card for grant in grants} & {each.id for each in CARDS} <= {each.id for each in suspected}

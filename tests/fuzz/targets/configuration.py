@@ -9,11 +9,11 @@ import msgspec
 from tests.fuzz.target import lines_of, target
 from tests.unit.runtime import test_device_config, test_settings
 from tonnage.model.errors import Invalid
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.device_config import from_hami
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml, read_settings
-from tonnage.vendors.registration import parse_registration
+from tonnage.vendors.formats.registration import parse_registration
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards import VENDOR, offered, write_registration
 from tonnage_agent.inventory_file import InventoryFile
@@ -105,7 +105,7 @@ def inventory_file(data):
     try:
         scan = in_a_file(data, lambda path: InventoryFile(path)._read())
     except ValueError as error:
-        raise Invalid(in_words(error)) from error
+        raise Invalid(describe_decode_error(error)) from error
     cards = offered(scan, (), Settings().agent)
     try:
         assert parse_registration(write_registration(cards), VENDOR) == cards

@@ -16,7 +16,7 @@ from tonnage.ledger.observations import Seen
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Node, Pod, ResourceQuota, Stub
+from tonnage.model.objects import KubeObject, Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage_admission.exchange import Review
@@ -196,4 +196,4 @@ def unread_fields(data):
         for filler in (b"0", b"[" * 1500 + b"]" * 1500):
             fields = b"[" * depth + data + b"]" * depth
             content = b'{"metadata":{"a":%s,"managedFields":%s,"name":"p\\ud83d\\ude00"}}' % (filler, fields)
-            assert decode(content, Stub).metadata.name == "p\U0001f600"
+            assert decode(content, KubeObject).metadata.name == "p\U0001f600"

@@ -7,8 +7,8 @@ from tests.support.cdi import write_operator_spec
 from tonnage.model.objects import Metadata, Node
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import SettingsError
+from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
-from tonnage.vendors.nvidia import SCORE_KEY, Nvidia
 from tonnage_agent.cards import write_registration, write_scores
 from tonnage_agent.device_list import DeviceList
 from tonnage_agent.inventory import Inventory

@@ -3,7 +3,7 @@
 import msgspec
 
 from tonnage.model import agent_report
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 from tonnage.runtime.settings import Settings
 from tonnage_cli.doctor import objects
 from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin
@@ -73,7 +73,7 @@ def pod(component="", on="a", spec=None, annotations=None, **status):
 
 def namespaces(**labels):
     names = {"gpus": {}, "default": {}} | labels
-    return [msgspec.convert({"metadata": {"name": n, "labels": own}}, Stub) for n, own in names.items()]
+    return [msgspec.convert({"metadata": {"name": n, "labels": own}}, KubeObject) for n, own in names.items()]
 
 
 def operator(**spec):

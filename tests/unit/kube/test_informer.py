@@ -8,7 +8,7 @@ import pytest
 from tonnage.kube.client import Rejected
 from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage.kube.watch import Rewound
-from tonnage.model.objects import Stub
+from tonnage.model.objects import KubeObject
 
 EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
 
@@ -67,7 +67,7 @@ async def calls_of(informer, **more):
 
 async def test_changes_reach_the_cache_and_the_handlers():
     changes = [event("ADDED", "b", 6), event("MODIFIED", "b", 7), event("DELETED", "a", 8)]
-    informer = Informer(ScriptedKube(listing(5, "a"), changes), "/things", Stub)
+    informer = Informer(ScriptedKube(listing(5, "a"), changes), "/things", KubeObject)
 
     calls = await calls_of(informer)
 
@@ -85,7 +85,7 @@ async def test_changes_reach_the_cache_and_the_handlers():
 
 async def test_a_relist_becomes_the_deletions_and_updates_that_were_missed():
     kube = ScriptedKube(listing(5, "a", "b"), [EXPIRED], listing(9, "b", "c"))
-    informer = Informer(kube, "/things", Stub, key=by_name)
+    informer = Informer(kube, "/things", KubeObject, key=by_name)
 
     calls = await calls_of(informer)
 
@@ -94,7 +94,7 @@ async def test_a_relist_becomes_the_deletions_and_updates_that_were_missed():
 
 
 async def test_an_owners_store_is_compared_with_the_list_and_nothing_is_cached():
-    informer = Informer(ScriptedKube(listing(5, "a")), "/things", Stub, key=by_name)
+    informer = Informer(ScriptedKube(listing(5, "a")), "/things", KubeObject, key=by_name)
 
     calls = await calls_of(informer, known_keys=lambda: ["z", "a", "y", "z"])
 
@@ -104,7 +104,7 @@ async def test_an_owners_store_is_compared_with_the_list_and_nothing_is_cached()
 
 async def test_the_watch_waits_for_an_owner_that_applies_lists_itself():
     kube = ScriptedKube(listing(5, "a"), [event("ADDED", "b", 6)])
-    informer, replaced = Informer(kube, "/things", Stub), []
+    informer, replaced = Informer(kube, "/things", KubeObject), []
 
     async def replace(items):
         await asyncio.sleep(0.01)
@@ -116,7 +116,7 @@ async def test_the_watch_waits_for_an_owner_that_applies_lists_itself():
 
 async def test_a_watch_starts_where_a_load_ended():
     kube = ScriptedKube(listing(5, "a"), [event("ADDED", "b", 6)])
-    informer, loaded = Informer(kube, "/things", Stub), []
+    informer, loaded = Informer(kube, "/things", KubeObject), []
 
     await informer.load(loaded.extend)
 
@@ -127,7 +127,7 @@ async def test_a_watch_starts_where_a_load_ended():
 
 async def test_a_failed_list_is_raised_by_load_and_retried_by_run():
     refusal = Rejected(403, "forbidden")
-    informer = Informer(ScriptedKube(refusal, refusal, listing(5, "a")), "/things", Stub)
+    informer = Informer(ScriptedKube(refusal, refusal, listing(5, "a")), "/things", KubeObject)
 
     with pytest.raises(Rejected):
         await informer.load(list)
@@ -137,7 +137,7 @@ async def test_a_failed_list_is_raised_by_load_and_retried_by_run():
 
 
 async def test_a_restored_cluster_ends_the_informer():
-    informer = Informer(ScriptedKube(listing(5, "a"), [EXPIRED], listing(3, "b")), "/things", Stub)
+    informer = Informer(ScriptedKube(listing(5, "a"), [EXPIRED], listing(3, "b")), "/things", KubeObject)
 
     with pytest.raises(Rewound):
         await informer.run()
@@ -145,6 +145,6 @@ async def test_a_restored_cluster_ends_the_informer():
 
 async def test_an_informer_that_survives_a_restore_takes_the_older_list_as_the_truth():
     kube = ScriptedKube(listing(5, "a"), [EXPIRED], listing(3, "b"), listing(3, "b"))
-    informer = Informer(kube, "/things", Stub, key=by_name, survive_restore=True)
+    informer = Informer(kube, "/things", KubeObject, key=by_name, survive_restore=True)
 
     assert (await calls_of(informer))[3:] == ["list of 1", "delete a None", "update b at 3", "again"]

@@ -11,7 +11,7 @@ from tonnage.ledger.observations import Gone, PodInDoubt, RestoreHolds, Takeover
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, read_gang
-from tonnage.model.host import Host
+from tonnage.model.host import HostResources
 from tonnage.model.objects import Metadata
 
 WHOLE = 16000
@@ -113,9 +113,9 @@ def test_one_member_refused_leaves_the_books_as_they_were(held, first, request_,
 
 @pytest.mark.parametrize(("cpu", "refused"), [(1999, "no-fit"), (2000, None)])
 def test_the_members_share_their_nodes_cpu(ledger, cpu, refused):
-    ledger.accounts.apply(HostChange("n1", Host(cpu, 0)))
+    ledger.accounts.apply(HostChange("n1", HostResources(cpu, 0)))
 
-    reply = ledger.apply(ReserveGang(tuple(member(uid, host=Host(1000, 0)) for uid in "ab")))
+    reply = ledger.apply(ReserveGang(tuple(member(uid, host=HostResources(1000, 0)) for uid in "ab")))
 
     assert (reply.refused, len(ledger.claims)) == (refused, 0 if refused else 2)
 

@@ -10,7 +10,7 @@ from tests.support.ledger_driver import Driver, running
 from tonnage.accounts.accounts import SAMPLE_SIZE
 from tonnage.api.accounting import Reserve
 from tonnage.ledger.observations import Gone, Relisted, RestoreHolds, TakeoverPage
-from tonnage.model.host import Host, requested
+from tonnage.model.host import HostResources, pod_host_requests
 from tonnage.model.objects import Node, Pod, PodSpec
 from tonnage.model.policy import Policy
 
@@ -39,24 +39,27 @@ def ledger(ledger):
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ({"containers": [app("500m", "1Gi"), app("1.5", "1M")]}, Host(2000, 1025)),
-        ({"containers": [{"resources": {"limits": {"cpu": 2}}}]}, Host(2000, 0)),
-        ({"containers": [app("1", "2Gi")], "initContainers": [app("4", "1Gi")]}, Host(4000, 2048)),
+        ({"containers": [app("500m", "1Gi"), app("1.5", "1M")]}, HostResources(2000, 1025)),
+        ({"containers": [{"resources": {"limits": {"cpu": 2}}}]}, HostResources(2000, 0)),
+        ({"containers": [app("1", "2Gi")], "initContainers": [app("4", "1Gi")]}, HostResources(4000, 2048)),
         (
             {"containers": [app("1")], "initContainers": [app("2", restartPolicy="Always"), app("2")]},
-            Host(4000),
+            HostResources(4000),
         ),
         (
             {"containers": [app("1")], "initContainers": [app("2"), app("2", restartPolicy="Always")]},
-            Host(3000),
+            HostResources(3000),
         ),
-        ({"containers": [app("1", "1Gi")], "resources": {"requests": {"cpu": "3"}}}, Host(3000, 1024)),
-        ({"containers": [app("1")], "overhead": {"cpu": "250m"}}, Host(1250)),
-        ({"containers": [app("lots", "1Gi"), app("-1"), app("1e99")]}, Host(2**31, 1024)),
+        (
+            {"containers": [app("1", "1Gi")], "resources": {"requests": {"cpu": "3"}}},
+            HostResources(3000, 1024),
+        ),
+        ({"containers": [app("1")], "overhead": {"cpu": "250m"}}, HostResources(1250)),
+        ({"containers": [app("lots", "1Gi"), app("-1"), app("1e99")]}, HostResources(2**31, 1024)),
     ],
 )
 def test_a_pod_requests_what_kube_scheduler_counts(spec, expected):
-    assert requested(msgspec.convert(spec, PodSpec)) == expected
+    assert pod_host_requests(msgspec.convert(spec, PodSpec)) == expected
 
 
 @pytest.mark.parametrize(
@@ -69,13 +72,13 @@ def test_a_pod_requests_what_kube_scheduler_counts(spec, expected):
 )
 def test_a_pod_without_cards_counts_while_it_is_on_the_node(ledger, leave):
     ledger.see(pod(app("1", "1Gi"), name="web"))
-    assert ledger.accounts.free_host("n1") == Host(8000, 16384)
+    assert ledger.accounts.free_host("n1") == HostResources(8000, 16384)
 
     ledger.see(pod(app("1", "1Gi"), name="web", node="n1"), pod(app("3", "1Gi"), name="web", node="n1"))
-    assert ledger.accounts.free_host("n1") == Host(5000, 15360)
+    assert ledger.accounts.free_host("n1") == HostResources(5000, 15360)
 
     ledger.apply(leave)
-    assert ledger.accounts.free_host("n1") == Host(8000, 16384)
+    assert ledger.accounts.free_host("n1") == HostResources(8000, 16384)
 
 
 def test_a_node_without_cards_is_not_journalled_until_it_has_some(ledger):
@@ -83,7 +86,7 @@ def test_a_node_without_cards_is_not_journalled_until_it_has_some(ledger):
     assert (ledger.last.changes, ledger.accounts.free_host("cpu")) == ([], None)
 
     ledger.see(with_cpus(card("GPU-z"), name="cpu"))
-    assert ledger.accounts.free_host("cpu") == Host(5000, 16384)
+    assert ledger.accounts.free_host("cpu") == HostResources(5000, 16384)
 
     ledger.apply(Gone(with_cpus(name="cpu")))
     assert "cpu" not in ledger.accounts.spare

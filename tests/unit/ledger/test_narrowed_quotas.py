@@ -11,7 +11,7 @@ from tonnage.ledger.observations import Gone, PodInDoubt, Reprice, Seen
 from tonnage.model import keys
 from tonnage.model.objects import Pod, QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy
-from tonnage.model.scopes import is_model, read_models
+from tonnage.model.scopes import matches_model, read_models
 
 A100, H100 = card("GPU-a"), card("GPU-b", type="NVIDIA H100 80GB HBM3")
 ON_A100, ON_H100 = "GPU-a,NVIDIA,4000,0:;", "GPU-b,NVIDIA,4000,0:;"
@@ -58,7 +58,7 @@ def ledger(ledger):
     ],
 )
 def test_a_model_is_matched_by_whole_words(annotation, card_type, expected):
-    assert is_model(card_type, read_models(annotation)) is expected
+    assert matches_model(card_type, read_models(annotation)) is expected
 
 
 def test_a_pod_that_is_out_of_one_model_gets_another(ledger):

@@ -78,7 +78,7 @@ def test_a_cost_that_depends_on_the_card_is_told_as_a_floor(ledger):
     assert "needs at least 1 of" in ledger.apply(Check("ml", demand(gpu(8000)))).message
     assert "needs 30 of" in ledger.apply(Check("ml", demand(gpu(8000, gpucores=30)))).message
     largest = {"NVIDIA": ledger.accounts.cards("n1")["GPU-a"]}
-    assert VENDORS.quota_charges.least_on(demand(gpu(8000)).asks, largest)["nvidia.com/gpucores"] == 50
+    assert VENDORS.quota_charges.min_charge_on(demand(gpu(8000)).asks, largest)["nvidia.com/gpucores"] == 50
 
 
 def test_a_stored_size_in_bytes_means_that_size_and_is_reported(ledger):

@@ -12,7 +12,7 @@ from tests.support.ledger_driver import state
 from tests.unit.ledger.fleet import WHOLE, Room
 from tonnage.accounts.accounts import ClaimChange, HostChange
 from tonnage.model.gang import Gang
-from tonnage.model.host import Host
+from tonnage.model.host import HostResources
 from tonnage.scheduling.domains import Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 
@@ -93,8 +93,8 @@ def test_the_books_are_left_as_they_were_and_its_own_holds_are_not_in_its_way(tr
 
 def test_each_node_takes_only_the_members_that_its_cpu_can(tree):
     for name in tree.accounts.nodes:
-        tree.accounts.apply(HostChange(name, Host(1000 if name[:2] == "xa" else 1500, 0)))
-    hungry = replace(CARD, host=Host(1000, 0))
+        tree.accounts.apply(HostChange(name, HostResources(1000 if name[:2] == "xa" else 1500, 0)))
+    hungry = replace(CARD, host=HostResources(1000, 0))
 
     assert sorted(seat(tree, [hungry] * 2, required=LEAF)) in (["xb1", "xb2"], ["yd1", "yd2"])
     assert seat(tree, [hungry] * 7) == "has room for 6 of 7 members"

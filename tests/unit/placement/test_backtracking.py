@@ -15,7 +15,7 @@ from tonnage.placement.fit import fit
 from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 from tonnage.scheduling import planner
-from tonnage.vendors import nvidia
+from tonnage.vendors.builtin import nvidia
 
 AB = [card("a", 16_000), card("b", 8000)]
 

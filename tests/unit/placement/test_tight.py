@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from tests.builders import GPU_POLICY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tonnage.accounts.accounts import ClaimChange, HostChange, NodeChange, SampleChange
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import Load, Shape
-from tonnage.model.host import Host
+from tonnage.model.devices import Load, PodShape
+from tonnage.model.host import HostResources
 from tonnage.scheduling.planner import Planner
 
 TIGHT = {NODE_POLICY: "tight"}
 
 
 def wants(memory, cpu=1, count=1, **annotations):
-    return replace(demand(gpu(memory, gpu=count), annotations=TIGHT | annotations), host=Host(cpu * 1000))
+    return replace(
+        demand(gpu(memory, gpu=count), annotations=TIGHT | annotations), host=HostResources(cpu * 1000)
+    )
 
 
 def cluster(workload, **nodes):
@@ -36,13 +38,13 @@ def set_node(planner, name, cpus, frees):
     planner.accounts.apply(
         NodeChange(name, inventory(*(card(str(n), type=model) for n in range(len(frees)))))
     )
-    planner.accounts.apply(HostChange(name, Host(cpus * 1000, 1000)))
+    planner.accounts.apply(HostChange(name, HostResources(cpus * 1000, 1000)))
     planner.accounts.apply(ClaimChange(name, Claim(name, "ml", name, name, State.BOUND, (), loads, {})))
 
 
 def sample(planner, workload):
     for slot, each in enumerate(workload):
-        planner.accounts.apply(SampleChange(slot, Shape(each.asks[0], each.host)))
+        planner.accounts.apply(SampleChange(slot, PodShape(each.asks[0], each.host)))
 
 
 def best(planner, pod):
@@ -115,7 +117,7 @@ def test_it_takes_the_tightest_card_unless_the_pod_says_otherwise(annotations, e
 def test_a_pod_without_cards_is_steered_away_from_the_cpus_that_cards_need():
     planner = cluster([wants(16_000, cpu=8)], needed=(16, 16_000, 16_000), spare=(64, 16_000))
 
-    needed, spare, no_cards = planner.steer(Host(12_000), ["needed", "spare", "other"])
+    needed, spare, no_cards = planner.steer(HostResources(12_000), ["needed", "spare", "other"])
 
     assert no_cards > spare > needed
 

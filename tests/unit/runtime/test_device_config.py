@@ -56,7 +56,7 @@ def load(tmp_path):
 
 
 def words(settings):
-    return {vendor.spec.word for vendor in Vendors(settings)}
+    return {vendor.spec.name for vendor in Vendors(settings)}
 
 
 def custom(*vendors):

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import pytest
 
-from tonnage.model.patterns import in_words
+from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.settings import Settings, SettingsError, load_settings
 
 SAMPLE = """\
@@ -176,7 +176,7 @@ def test_every_pattern_in_the_settings_is_explained_in_words():
     for pattern in map(json.loads, patterns):
         with pytest.raises(msgspec.ValidationError) as refused:
             msgspec.convert("/ /", Annotated[str, msgspec.Meta(pattern=pattern)])
-        assert in_words(refused.value).startswith("must be "), pattern
+        assert describe_decode_error(refused.value).startswith("must be "), pattern
 
 
 def test_a_bad_url_is_not_repeated_since_it_may_hold_a_password():

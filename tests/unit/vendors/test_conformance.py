@@ -6,10 +6,10 @@ import pytest
 from tests.builders import pod_json
 from tests.support.vendors import LOCK, MANY, MLU_LOCK, ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated, plain
-from tonnage.model.devices import IDLE, Load
+from tonnage.model.devices import NO_LOAD, Load
 from tonnage.model.objects import Pod
-from tonnage.vendors.ascend import Ascend
-from tonnage.vendors.iluvatar import Iluvatar
+from tonnage.vendors.builtin.ascend import Ascend
+from tonnage.vendors.builtin.iluvatar import Iluvatar
 
 QUOTA = "ResourceQuotaNotFit"
 # Init containers, then apps: `d` has a device, `m` many, `s` is a sidecar with one, and `-` has none.
@@ -34,7 +34,7 @@ def run(bench, row, shape):
 def test_every_vendor_has_a_row():
     words = {row.word for row in ROWS.values()}
     families = {type(EVERY_VENDOR[word]) for word in words} & {Ascend, Iluvatar}
-    assert [v.spec.word for v in EVERY_VENDOR if v.spec.word not in words and type(v) not in families] == []
+    assert [v.spec.name for v in EVERY_VENDOR if v.spec.name not in words and type(v) not in families] == []
 
 
 def test_pods_are_granted_until_the_quota_is_spent(row):
@@ -132,7 +132,7 @@ def test_a_cut_or_missing_list_never_undercounts(row, shape):
         assert any(row.allocated in complaint for complaint in fresh.complaints), cut
         assert all(claim.quota[name] >= amount for name, amount in placed.claim.quota.items()), cut
         for card, load in placed.claim.cards.items():
-            held = claim.cards.get(card, IDLE)
+            held = claim.cards.get(card, NO_LOAD)
             if row.name == "mig":
                 only = {"nvidia.com/use-gpuuuid": card}
                 assert "CardMigTopologyInfeasible" in fresh.run(row.container(), annotations=only).refusal

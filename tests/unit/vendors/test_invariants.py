@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from tests.builders import GPU_POLICY, pod_json
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench
-from tonnage.model.devices import IDLE
+from tonnage.model.devices import NO_LOAD
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.scheduling.node_ranking import NodeRanking
-from tonnage.vendors.quota_charges import enlarge
+from tonnage.vendors.quota_charges import update_largest_cards
 
 TARIFF = EVERY_VENDOR.quota_charges
 # Requests that a row's own limits, scaled, do not reach.
@@ -79,13 +79,16 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
         if placed.refusal:
             continue
         assert list(table.rank(demand, ["n1"])) == ["n1"]
-        least, most = TARIFF.least(demand.asks), TARIFF.most(demand.asks, enlarge({}, node.cards))
+        least, most = (
+            TARIFF.least(demand.asks),
+            TARIFF.most(demand.asks, update_largest_cards({}, node.cards)),
+        )
         if name == "mig":
             del least["nvidia.com/gpucores"]
         for resource, amount in placed.claim.quota.items():
             assert least.get(resource, 0) <= amount <= most[resource]
         for card in node.cards:
-            load = bench.accounts.loads["n1"].get(card.id, IDLE)
+            load = bench.accounts.loads["n1"].get(card.id, NO_LOAD)
             assert min(card.slots - load.slots, card.memory - load.memory, card.cores - load.cores) >= 0
             assert len(set(load.units)) == len(load.units)
         if fate == "shrinks":

@@ -10,7 +10,12 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Node, NodeStatus, Pod
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.planner import Planner
-from tonnage.vendors.node_template import Sharing, as_new, for_new_cards, template_cards
+from tonnage.vendors.node_template import (
+    CardSharing,
+    demand_on_new_node,
+    inventory_of_new_node,
+    template_cards,
+)
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.simulation.nodes import REGISTER, card_id, simulated_node
 
@@ -18,7 +23,7 @@ VENDORS = Vendors(Settings())
 SPEC = VENDORS["NVIDIA"].spec
 GKE, EKS = "cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator"
 COUNT, MEMORY, PRODUCT = (f"nvidia.com/gpu.{name}" for name in ("count", "memory", "product"))
-PLAIN = Sharing(10, 1, 1)
+PLAIN = CardSharing(10, 1, 1)
 
 
 def read(labels, sharing=PLAIN, **capacity):
@@ -47,7 +52,7 @@ def test_count_size_and_model(labels, capacity, expected):
 
 
 def test_cards_are_shared_as_the_agent_will_share_them():
-    [card] = read({MEMORY: "10000"}, Sharing(4, 1.5, 2), gpu=1).cards
+    [card] = read({MEMORY: "10000"}, CardSharing(4, 1.5, 2), gpu=1).cards
 
     assert (card.slots, card.memory, card.cores) == (4, 15_000, 200)
 
@@ -69,9 +74,11 @@ def fits_a_copy_of(node, annotations=None):
     """Whether a pod that asks for one card fits a template that was copied from the node."""
     container = {"name": "app", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
     pod = {"metadata": {"annotations": annotations or {}}, "spec": {"containers": [container]}}
-    demand = for_new_cards(VENDORS.demand(msgspec.convert(pod, Pod), Policy()))
+    demand = demand_on_new_node(VENDORS.demand(msgspec.convert(pod, Pod), Policy()))
     planner = Planner(VENDORS)
-    planner.accounts.apply(NodeChange("new", as_new(VENDORS.inventory(msgspec.convert(node, Node))[0])))
+    planner.accounts.apply(
+        NodeChange("new", inventory_of_new_node(VENDORS.inventory(msgspec.convert(node, Node))[0]))
+    )
     return bool(planner.plans("", "default", demand, ["new"]))
 
 

@@ -6,11 +6,11 @@ from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Ask, Card, Grant, Load,
 from tonnage.model.objects import Container
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, names, wrong
+from tonnage.vendors.amounts import invalid_amount, names_resource, read_amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import MthreadsSettings
-from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
-from tonnage.vendors.spec import Layout, VendorSpec, allocated, by_gpuuuid
+from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
+from tonnage.vendors.spec import CapacityLayout, VendorSpec, allocated, by_gpuuuid
 
 _CORES = 16
 _SIZES = (2, 4, 8, 16, 32, 64, 96)
@@ -22,13 +22,13 @@ class Mthreads(Vendor):
     def __init__(self, settings: MthreadsSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="Mthreads",
+                name="Mthreads",
                 container_runtime=container_runtimes.MTHREADS,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,
                 memory_factor=_UNIT,
-                layout=Layout(infix="mthreads", slots=100, cores=_CORES),
+                capacity_layout=CapacityLayout(infix="mthreads", slots=100, cores=_CORES),
                 allocated_key=allocated("mthreads-vgpu"),
                 plugin_keys=(_INDEX, _NODE, _TIME),
                 lock="",
@@ -36,39 +36,41 @@ class Mthreads(Vendor):
             )
         )
 
-    def most_cores(self, count: int) -> int:
+    def max_cores(self, count: int) -> int:
         return _CORES * max(count, 1)
 
-    def memory(self, container: Container, *, clamp: bool) -> int:
-        count = max(amount(container, self.spec.count_resource, MAX_CARDS, clamp=True), 1)
+    def read_memory(self, container: Container, *, clamp: bool) -> int:
+        count = max(read_amount(container, self.spec.count_resource, MAX_CARDS, clamp=True), 1)
         most = count * (MAX_MEMORY // _UNIT)
-        return amount(container, self.spec.memory_resource, most, clamp=clamp, unit=_UNIT) * _UNIT // count
+        return (
+            read_amount(container, self.spec.memory_resource, most, clamp=clamp, unit=_UNIT) * _UNIT // count
+        )
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         spec, defaults = self.spec, super().normalize(container, annotations)
-        count = amount(container, spec.count_resource, MAX_CARDS)
-        if count > 1 or (count and not names(container, spec.memory_resource)):
+        count = read_amount(container, spec.count_resource, MAX_CARDS)
+        if count > 1 or (count and not names_resource(container, spec.memory_resource)):
             defaults.limits[spec.memory_resource] = str(count * _SIZES[-1])
             defaults.limits[spec.cores_resource] = str(count * _CORES)
-        elif count and self.memory(container, clamp=False) // _UNIT not in _SIZES:
-            raise wrong(container, spec.memory_resource, f"one of {', '.join(map(str, _SIZES))}")
+        elif count and self.read_memory(container, clamp=False) // _UNIT not in _SIZES:
+            raise invalid_amount(container, spec.memory_resource, f"one of {', '.join(map(str, _SIZES))}")
         if count > 1:
             defaults.annotations["mthreads.com/request-gpu-num"] = str(count)
         return defaults
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
-        if (ask := super().ask(position, role, container, annotations, running=running)) is None:
+        if (ask := super().read_ask(position, role, container, annotations, running=running)) is None:
             return None
-        cores = amount(container, self.spec.cores_resource, 100 * ask.count, clamp=True)
+        cores = read_amount(container, self.spec.cores_resource, 100 * ask.count, clamp=True)
         return replace(ask, cores=cores // ask.count)
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
         # The plugin reads one list of indexes for all of a pod's containers.
-        if scene.own and all(grant.card != card.id for grant in scene.own):
+        if context.pod_grants and all(grant.card != card.id for grant in context.pod_grants):
             return Reason.OTHER_CARD
-        return super().claim(ask, card, load, scene)
+        return super().propose_slice(ask, card, load, context)
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
         own = {_INDEX: allocation.last_indexes(), _NODE: allocation.node, _TIME: str(allocation.time_ns)}

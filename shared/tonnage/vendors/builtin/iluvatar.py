@@ -3,10 +3,10 @@
 from tonnage.model.devices import MAX_CARDS
 from tonnage.model.objects import Container
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount
+from tonnage.vendors.amounts import read_amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import IluvatarChip
-from tonnage.vendors.hooks import Annotations, Defaults
+from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.spec import VendorSpec, allocated, by_chip_uuid, to_allocate
 
 _NAME_ENV = "SOL_CONTINER_NAME"  # as its runtime spells it
@@ -17,7 +17,7 @@ class Iluvatar(Vendor):
         word = chip.common_word
         super().__init__(
             VendorSpec(
-                word=word,
+                name=word,
                 container_runtime=container_runtimes.ILUVATAR,
                 count_resource=chip.resource_count_name,
                 memory_resource=chip.resource_memory_name,
@@ -30,12 +30,12 @@ class Iluvatar(Vendor):
             )
         )
 
-    def most_cores(self, count: int) -> int:
+    def max_cores(self, count: int) -> int:
         return 100 * max(count, 1)
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         defaults = super().normalize(container, annotations)
-        count = amount(container, self.spec.count_resource, MAX_CARDS)
+        count = read_amount(container, self.spec.count_resource, MAX_CARDS)
         if count > 1:
             defaults.limits[self.spec.cores_resource] = str(100 * count)
         if count and all(variable.name != _NAME_ENV for variable in container.env):

@@ -14,11 +14,11 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount
+from tonnage.vendors.amounts import read_amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import EnflameSettings
+from tonnage.vendors.formats.registration import Amount, Text, from_json, in_index_order
 from tonnage.vendors.hooks import Allocation, Annotations
-from tonnage.vendors.registration import Amount, Text, from_json, in_index_order
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid
 
 _ASSIGNED = "enflame.com/gcu-assigned"
@@ -44,7 +44,7 @@ class EnflameSlices(Vendor):
     def __init__(self, settings: EnflameSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="Enflame",
+                name="Enflame",
                 container_runtime=container_runtimes.ENFLAME,
                 count_resource=settings.slices,
                 count_unit="slices",
@@ -52,7 +52,7 @@ class EnflameSlices(Vendor):
                 cores_resource=settings.cores,
                 rounds_up=True,
                 needs_count=False,
-                tells_of_one=True,
+                single_container_only=True,
                 register_key="enflame.com/gcu-drs-capacity",
                 allocated_key=allocated("enflame-vgpu"),
                 plugin_keys=(_ASSIGNED, _ID, _INDEX, _MINOR, _TIME, _SIZE, _CONTAINERS),
@@ -61,14 +61,14 @@ class EnflameSlices(Vendor):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
+    def read_cards(self, node: Node) -> Sequence[Card]:
         if not (text := node.metadata.annotations.get(self.spec.register_key)):
             return ()
         capacity = from_json(text, _Capacity)
         return in_index_order(list(self._cards(node, capacity.devices, _profiles(capacity.profiles))))
 
     def _cards(self, node: Node, devices: list[_Device], profiles: tuple[Profile, ...]) -> Iterator[Card]:
-        word, memory = self.spec.word, max(profile.memory for profile in profiles)
+        word, memory = self.spec.name, max(profile.memory for profile in profiles)
         for position, device in enumerate(devices):
             if not _NUMBER.fullmatch(str(device.capacity)):
                 raise Invalid(f"the capacity of device {position} is not a number")
@@ -89,23 +89,23 @@ class EnflameSlices(Vendor):
                 minor=device.minor.strip() or str(index),
             )
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
         spec = self.spec
-        ask = Ask(position, container.name, role, spec.word, count=1, percent=0)
-        if slices := amount(container, spec.count_resource, MAX_SLICES, clamp=running):
+        ask = Ask(position, container.name, role, spec.name, count=1, percent=0)
+        if slices := read_amount(container, spec.count_resource, MAX_SLICES, clamp=running):
             return replace(ask, slices=slices)
         # In GB or in MiB, which only the node's profiles can tell. As MiB it is a floor either way.
-        memory = amount(container, spec.memory_resource, MAX_MEMORY, clamp=running, unit=1)
-        cores = amount(container, spec.cores_resource, 100, clamp=True)
+        memory = read_amount(container, spec.memory_resource, MAX_MEMORY, clamp=running, unit=1)
+        cores = read_amount(container, spec.cores_resource, 100, clamp=True)
         return replace(ask, memory=memory, cores=cores) if memory or cores else None
 
-    def mebibytes(self, memory: Fraction) -> Fraction:
+    def to_mebibytes(self, memory: Fraction) -> Fraction:
         """No profile is under a gigabyte, so a smaller limit can only be in those."""
         return memory * 1024 if memory < 1024 else memory
 
-    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+    def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
         memory = ask.memory if ask.memory > 2 * card.memory // 1024 else ask.memory * 1024
         for profile in card.profiles:
             if ask.slices in (0, profile.slices) and profile.memory >= memory and profile.cores >= ask.cores:

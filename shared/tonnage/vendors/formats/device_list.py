@@ -43,7 +43,7 @@ def _read(segment: str, ask: Ask) -> Iterable[Grant]:
         yield ask.grant(card, max(int(memory), ask.memory), max(int(cores), ask.cores))
 
 
-def suspects(text: str, cards: Sequence[Card], slices: int) -> list[Card]:
+def possibly_listed_cards(text: str, cards: Sequence[Card], slices: int) -> list[Card]:
     """The cards that a damaged list could have named: all, unless part of every slice's id survives."""
     # Before 2.10, HAMi put a MIG instance's place in brackets after the id.
     starts = [re.split(r"[,\[]", item)[0] for item in re.split("[:;]", text.strip(), maxsplit=4096)]

@@ -6,9 +6,9 @@ from tonnage.model.devices import Ask, Card, Grant, Load
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
+from tonnage.vendors.builtin.card_groups import cohesion, from_largest
 from tonnage.vendors.config import VastaiSettings
-from tonnage.vendors.grouping import cohesion, from_largest
-from tonnage.vendors.hooks import Scene
+from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
 
@@ -16,7 +16,7 @@ class Vastai(Vendor):
     def __init__(self, settings: VastaiSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="Vastai",
+                name="Vastai",
                 container_runtime=container_runtimes.VASTAI,
                 count_resource=settings.resource_count_name,
                 counts_memory=False,
@@ -27,17 +27,19 @@ class Vastai(Vendor):
             )
         )
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
-        board = (die for die in scene.cards if card.group and die.group == card.group)
-        if "mutex" in scene.policy.gpu and any(scene.load(die).in_use for die in board):
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
+        board = (die for die in context.cards if card.group and die.group == card.group)
+        if "mutex" in context.policy.gpu and any(context.load(die).in_use for die in board):
             return Reason.EXCLUSIVE
-        return self.size(ask, card)
+        return self.smallest_slice(ask, card)
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
         return from_largest(groups, ask.count)
 
-    def top_score(self, asks: Sequence[Ask]) -> float:
+    def max_score(self, asks: Sequence[Ask]) -> float:
         return len(asks)
 
-    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
-        return cohesion(grants, scene.cards)
+    def score(self, grants: Sequence[Grant], context: FitContext) -> float:
+        return cohesion(grants, context.cards)

@@ -5,7 +5,7 @@ from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import CambriconSettings
 from tonnage.vendors.hooks import Allocation
-from tonnage.vendors.spec import Layout, VendorSpec, allocated, by_gpuuuid, to_allocate
+from tonnage.vendors.spec import CapacityLayout, VendorSpec, allocated, by_gpuuuid, to_allocate
 
 _ASSIGNED = "CAMBRICON_DSMLU_ASSIGNED"
 _PROFILE = "CAMBRICON_DSMLU_PROFILE"
@@ -16,15 +16,15 @@ class Cambricon(Vendor):
     def __init__(self, settings: CambriconSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="MLU",
+                name="MLU",
                 container_runtime=container_runtimes.CAMBRICON,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,
                 memory_factor=_UNIT,
-                tells_of_one=True,
+                single_container_only=True,
                 default_cores=100,
-                layout=Layout(infix="cambricon-mlu", slots=100),
+                capacity_layout=CapacityLayout(infix="cambricon-mlu", slots=100),
                 allocated_key=allocated("cambricon-mlu"),
                 to_allocate_key=to_allocate("cambricon-mlu"),
                 plugin_keys=(_ASSIGNED, _PROFILE),

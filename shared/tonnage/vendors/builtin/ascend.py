@@ -11,11 +11,11 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, names, wrong
+from tonnage.vendors.amounts import invalid_amount, names_resource, read_amount
 from tonnage.vendors.base import Vendor
+from tonnage.vendors.builtin.card_groups import cohesion, from_largest
 from tonnage.vendors.config import AscendChip, AscendSettings, AscendTemplate
-from tonnage.vendors.grouping import cohesion, from_largest
-from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
+from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
 from tonnage.vendors.selectors import one_of
 from tonnage.vendors.spec import VendorSpec, allocated, by_chip_uuid, to_allocate
 
@@ -41,7 +41,7 @@ class Ascend(Vendor):
         self._slices_key = f"huawei.com/{word}"
         super().__init__(
             VendorSpec(
-                word=word,
+                name=word,
                 container_runtime=container_runtimes.ASCEND,
                 count_resource=chip.resource_name,
                 memory_resource=chip.resource_memory_name,
@@ -56,15 +56,15 @@ class Ascend(Vendor):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
+    def read_cards(self, node: Node) -> Sequence[Card]:
         said = node.metadata.annotations.get(_SOFT_NODE_KEY)
         mode = _SOFT if (self._settings.hami_vnpu_core if said is None else said == "true") else _TEMPLATE
         # The plugin registers AI cores, and soft mode, the only one that asks for cores, counts in percent.
-        return [replace(card, cores=100, mode=mode) for card in super().cards(node)]
+        return [replace(card, cores=100, mode=mode) for card in super().read_cards(node)]
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         spec, chip, defaults = self.spec, self._chip, super().normalize(container, annotations)
-        count = amount(container, spec.count_resource, MAX_CARDS)
+        count = read_amount(container, spec.count_resource, MAX_CARDS)
         if not count:
             return defaults
         one_of(annotations, _MODE_KEY, (_SOFT, _TEMPLATE), strict=True)
@@ -72,14 +72,14 @@ class Ascend(Vendor):
         if modules and count == 1:
             defaults.limits[spec.count_resource] = "2"
         elif modules and count % 2:
-            raise wrong(container, spec.count_resource, "1 or an even number")
-        memory = amount(container, spec.memory_resource, MAX_MEMORY)
-        if not names(container, spec.memory_resource):
+            raise invalid_amount(container, spec.count_resource, "1 or an even number")
+        memory = read_amount(container, spec.memory_resource, MAX_MEMORY)
+        if not names_resource(container, spec.memory_resource):
             memory = chip.memory_allocatable
         elif annotations.get(_MODE_KEY) != _SOFT:
             # A count of 2 may be a 1 that was admitted before.
             memory = self._rounded(container, memory, divisible=count <= (2 if modules else 1))
-        if annotations.get(_MODE_KEY) != _SOFT and amount(container, spec.cores_resource, 100):
+        if annotations.get(_MODE_KEY) != _SOFT and read_amount(container, spec.cores_resource, 100):
             raise Invalid(f"container {container.name}: {spec.cores_resource} needs {_MODE_KEY}: {_SOFT}")
         defaults.limits[spec.memory_resource] = str(memory)
         return defaults
@@ -87,7 +87,7 @@ class Ascend(Vendor):
     def _rounded(self, container: Container, memory: int, *, divisible: bool) -> int:
         chip = self._chip
         if memory > (most := max(chip.memory_capacity, chip.memory_allocatable)):
-            raise wrong(container, self.spec.memory_resource, f"at most the card's {most}")
+            raise invalid_amount(container, self.spec.memory_resource, f"at most the card's {most}")
         rounded = template.memory if (template := self._template(memory)) else chip.memory_allocatable
         if rounded != chip.memory_allocatable and not divisible:
             raise Invalid(f"container {container.name}: vNPU not supported for multiple devices")
@@ -97,10 +97,10 @@ class Ascend(Vendor):
         enough = (template for template in self._chip.templates if template.memory >= memory)
         return min(enough, key=lambda template: template.memory, default=None)
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
-        if (ask := super().ask(position, role, container, annotations, running=running)) is None:
+        if (ask := super().read_ask(position, role, container, annotations, running=running)) is None:
             return None
         if annotations.get(_MODE_KEY) == _SOFT:
             return replace(ask, tags=(_SOFT,))
@@ -109,22 +109,24 @@ class Ascend(Vendor):
         whole = max(ask.memory, min(self._chip.memory_allocatable * self.spec.memory_factor, MAX_MEMORY))
         return replace(ask, memory=template.memory if template else ask.memory and whole)
 
-    def size(self, ask: Ask, card: Card) -> Grant | Reason:
-        return Reason.MODE if _SOFT in ask.tags and card.mode != _SOFT else super().size(ask, card)
+    def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
+        return Reason.MODE if _SOFT in ask.tags and card.mode != _SOFT else super().smallest_slice(ask, card)
 
-    def wired(self, ask: Ask) -> bool:
+    def needs_linked_cards(self, ask: Ask) -> bool:
         return self._paired and ask.count > 1
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
-        if self.wired(ask):
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
+        if self.needs_linked_cards(ask):
             return (cards for group in groups for cards in _whole_modules(group, ask.count))
         return from_largest(groups, ask.count) if self._networked else ()
 
-    def top_score(self, asks: Sequence[Ask]) -> float:
+    def max_score(self, asks: Sequence[Ask]) -> float:
         return 10 * len(asks) if self._networked else 0
 
-    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
-        return 10 * cohesion(grants, scene.cards) if self._networked else 0
+    def score(self, grants: Sequence[Grant], context: FitContext) -> float:
+        return 10 * cohesion(grants, context.cards) if self._networked else 0
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
         slices = []

@@ -15,12 +15,12 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, quantity, stated, wrong
+from tonnage.vendors.amounts import invalid_amount, quantity_or_none, read_amount, stated_amount
 from tonnage.vendors.base import Vendor
+from tonnage.vendors.builtin.card_groups import by_group
 from tonnage.vendors.config import MetaxSettings
-from tonnage.vendors.grouping import by_group
-from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
-from tonnage.vendors.registration import Amount, CardId, from_json, in_index_order
+from tonnage.vendors.formats.registration import Amount, CardId, from_json, in_index_order
+from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
 from tonnage.vendors.selectors import flag, one_of
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
@@ -63,7 +63,7 @@ class MetaxShared(Vendor):
         self._linked = settings.sgpu_topology_aware
         super().__init__(
             VendorSpec(
-                word="Metax-SGPU",
+                name="Metax-SGPU",
                 container_runtime=container_runtimes.METAX,
                 count_resource=settings.resource_v_count_name,
                 memory_resource=settings.resource_v_memory_name,
@@ -78,8 +78,8 @@ class MetaxShared(Vendor):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
-        word = self.spec.word
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        word = self.spec.name
         devices = from_json(node.metadata.annotations.get(self.spec.register_key) or "[]", list[_Device])
         cards = [
             Card(
@@ -100,22 +100,24 @@ class MetaxShared(Vendor):
         ]
         return in_index_order(cards)
 
-    def mebibytes(self, memory: Fraction) -> Fraction:
+    def to_mebibytes(self, memory: Fraction) -> Fraction:
         """A bare number is GiB, and one with a suffix bytes. The value itself tells which."""
         return memory * 1024 if memory < 10**6 else memory / 2**20
 
-    def memory(self, container: Container, *, clamp: bool) -> int:
-        if (text := stated(container, self.spec.memory_resource)) is None or (value := quantity(text)) == 0:
+    def read_memory(self, container: Container, *, clamp: bool) -> int:
+        if (text := stated_amount(container, self.spec.memory_resource)) is None or (
+            value := quantity_or_none(text)
+        ) == 0:
             return 0
-        if value is not None and 1 <= self.mebibytes(value) <= MAX_MEMORY:
-            return int(self.mebibytes(value))
+        if value is not None and 1 <= self.to_mebibytes(value) <= MAX_MEMORY:
+            return int(self.to_mebibytes(value))
         if clamp:
             return 0
-        raise wrong(container, self.spec.memory_resource, "GiB up to 976, or a size such as 2048Mi")
+        raise invalid_amount(container, self.spec.memory_resource, "GiB up to 976, or a size such as 2048Mi")
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         defaults = super().normalize(container, annotations)
-        if count := amount(container, self.spec.count_resource, MAX_CARDS):
+        if count := read_amount(container, self.spec.count_resource, MAX_CARDS):
             app_class = one_of(annotations, _CLASS_KEY, _CLASSES, strict=True)
             flag(annotations, _LINKED_KEY, strict=True)
             if app_class and count > 1:
@@ -124,10 +126,10 @@ class MetaxShared(Vendor):
                 defaults.annotations[_QOS_KEY] = _QOS[0]
         return defaults
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
-        if (ask := super().ask(position, role, container, annotations, running=running)) is None:
+        if (ask := super().read_ask(position, role, container, annotations, running=running)) is None:
             return None
         app_class = one_of(annotations, _CLASS_KEY, _CLASSES, strict=False)
         if app_class == _ONLINE:
@@ -136,34 +138,38 @@ class MetaxShared(Vendor):
         linked = ask.cores == 100 and flag(annotations, _LINKED_KEY, strict=False, default=self._linked)
         return replace(ask, tags=tuple(sorted(filter(None, (app_class, qos, _LINKED if linked else "")))))
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
         mine, theirs = set(ask.tags), set(load.tags)
         mixed = mine.isdisjoint(_CLASSES) != theirs.isdisjoint(_CLASSES)
         if load.in_use and (mixed or (_OFFLINE in mine and _ONLINE in theirs)):
             return Reason.APP_CLASS
         if _ONLINE not in mine and ask.cores < 100 and theirs.intersection(_QOS) - mine:
             return Reason.QOS
-        return self.size(ask, card)
+        return self.smallest_slice(ask, card)
 
     def needs_free_cores(self, ask: Ask) -> bool:
         return _ONLINE not in ask.tags
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
         for cards in (cards for cards in groups if len(cards) >= ask.count):
             if _ONLINE in ask.tags:
-                yield sorted(cards, key=lambda card: _crowding(scene.load(card)))[: ask.count]
+                yield sorted(cards, key=lambda card: _crowding(context.load(card)))[: ask.count]
             elif ask.cores == 100 and _OFFLINE not in ask.tags:
                 yield _from_zones(cards, ask.count)
 
-    def top_score(self, asks: Sequence[Ask]) -> float:
+    def max_score(self, asks: Sequence[Ask]) -> float:
         return inf if any(_LINKED in ask.tags for ask in asks) else 0
 
-    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
+    def score(self, grants: Sequence[Grant], context: FitContext) -> float:
         if any(_ONLINE in grant.tags for grant in grants):
             taken = {grant.card for grant in grants}
-            return -_DECISIVE * sum(_crowding(scene.load(card)) for card in scene.cards if card.id in taken)
+            return -_DECISIVE * sum(
+                _crowding(context.load(card)) for card in context.cards if card.id in taken
+            )
         taken = {grant.card for grant in grants if _LINKED in grant.tags}
-        idle = [card for card in scene.cards if not scene.load(card).in_use]
+        idle = [card for card in context.cards if not context.load(card).in_use]
         inside = _links(card for card in idle if card.id in taken)
         cut = _links(idle) - inside - _links(card for card in idle if card.id not in taken)
         return 10 * _DECISIVE * (10 * inside - cut)

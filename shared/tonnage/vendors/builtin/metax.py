@@ -12,9 +12,9 @@ from tonnage.model.objects import Node
 from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import MetaxSettings
-from tonnage.vendors.hooks import Scene
-from tonnage.vendors.registration import from_json
-from tonnage.vendors.spec import Layout, VendorSpec, allocated, to_allocate
+from tonnage.vendors.formats.registration import from_json
+from tonnage.vendors.hooks import FitContext
+from tonnage.vendors.spec import CapacityLayout, VendorSpec, allocated, to_allocate
 
 _RATINGS = {"binpack": "metax-tech.com/gpu.topology.losses", "spread": "metax-tech.com/gpu.topology.scores"}
 # Puts a node that reports its losses ahead of one that does not.
@@ -25,11 +25,11 @@ class Metax(Vendor):
     def __init__(self, settings: MetaxSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="Metax-GPU",
+                name="Metax-GPU",
                 container_runtime=container_runtimes.METAX,
                 count_resource=settings.resource_count_name,
                 default_cores=100,
-                layout=Layout(infix="metax", memory=65536),
+                capacity_layout=CapacityLayout(infix="metax", memory=65536),
                 allocated_key=allocated("metax-gpu"),
                 to_allocate_key=to_allocate("metax-gpu"),
                 lock="",
@@ -52,12 +52,12 @@ class Metax(Vendor):
                     }
         return Inventory(cards, merits=merits)
 
-    def top_score(self, asks: Sequence[Ask]) -> float:
+    def max_score(self, asks: Sequence[Ask]) -> float:
         return inf
 
-    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
-        policy = "spread" if scene.policy.node == "spread" else "binpack"
-        if (ratings := scene.node.merits.get(policy)) is None:
+    def score(self, grants: Sequence[Grant], context: FitContext) -> float:
+        policy = "spread" if context.policy.node == "spread" else "binpack"
+        if (ratings := context.node.merits.get(policy)) is None:
             return 0
         value = ratings.get(len(grants), 0)
         return _NO_LOSS - value if policy == "binpack" else value

@@ -11,13 +11,15 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
-from tonnage.vendors import container_runtimes, mig, slice_notes
-from tonnage.vendors.amounts import amount, names
+from tonnage.vendors import container_runtimes
+from tonnage.vendors.amounts import names_resource, read_amount
 from tonnage.vendors.base import Vendor
+from tonnage.vendors.builtin import mig
+from tonnage.vendors.builtin.nvidia_links import best_connected
 from tonnage.vendors.config import NvidiaSettings
-from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
-from tonnage.vendors.links import best_connected
-from tonnage.vendors.registration import Amount, from_json
+from tonnage.vendors.formats import slice_annotations
+from tonnage.vendors.formats.registration import Amount, from_json
+from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
 from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid, to_allocate
 
 REGISTER_KEY = "hami.io/node-nvidia-register"
@@ -41,7 +43,7 @@ class Nvidia(Vendor):
             runtime = copy_with(runtime, no_cards=("none", "void"))
         super().__init__(
             VendorSpec(
-                word="NVIDIA",
+                name="NVIDIA",
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
                 cores_resource=settings.resource_core_name,
@@ -78,45 +80,53 @@ class Nvidia(Vendor):
             for entry in scores
             if entry.score and entry.uuid in ids
         }
-        return Inventory(tuple(mig.with_rounded_cores(c) if c.stacks else c for c in cards), links)
+        return Inventory(tuple(mig.with_rounded_cores(c) if c.is_mig else c for c in cards), links)
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         spec, settings = self.spec, self._settings
         defaults = super().normalize(container, annotations)
         if settings.resource_priority_name in container.resources.limits:
-            priority = amount(container, settings.resource_priority_name, 2**31 - 1)
+            priority = read_amount(container, settings.resource_priority_name, 2**31 - 1)
             defaults.env["CUDA_TASK_PRIORITY"] = str(priority)
         if self._core_policy:
             defaults.env["GPU_CORE_UTILIZATION_POLICY"] = self._core_policy
-        if not defaults.limits and not amount(container, spec.count_resource, MAX_CARDS):
+        if not defaults.limits and not read_amount(container, spec.count_resource, MAX_CARDS):
             return defaults
-        if self._wants_whole_card(container) and not names(container, spec.cores_resource):
+        if self._wants_whole_card(container) and not names_resource(container, spec.cores_resource):
             defaults.limits[spec.cores_resource] = "100"
         return defaults
 
     def _wants_whole_card(self, container: Container) -> bool:
-        if names(container, self.spec.percent_resource):
-            return amount(container, self.spec.percent_resource, 100) == 100
-        return not names(container, self.spec.memory_resource)
+        if names_resource(container, self.spec.percent_resource):
+            return read_amount(container, self.spec.percent_resource, 100) == 100
+        return not names_resource(container, self.spec.memory_resource)
 
-    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+    def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
         # An instance has its profile's cores, however many were asked for.
-        return super().size(replace(ask, cores=0) if card.stacks else ask, card)
+        return super().smallest_slice(replace(ask, cores=0) if card.is_mig else ask, card)
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
-        if card.stacks:
-            return mig.place(ask, card, load, scene)
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
+        if card.is_mig:
+            return mig.place(ask, card, load, context)
         # With instances still on it, the card has not really left MIG mode.
-        return Reason.MIG if load.units else super().size(ask, card)
+        return Reason.MIG if load.units else super().smallest_slice(ask, card)
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
-        return best_connected(groups, ask.count, scene.node.links) if self.selects(scene.policy) else ()
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
+        return (
+            best_connected(groups, ask.count, context.node.links)
+            if self.prefers_card_sets(context.policy)
+            else ()
+        )
 
-    def selects(self, policy: Policy) -> bool:
+    def prefers_card_sets(self, policy: Policy) -> bool:
         return "topology-aware" in policy.gpu
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
-        return super().encode(allocation) | mig.encode(allocation.grants) | slice_notes.encode(allocation)
+        return (
+            super().encode(allocation) | mig.encode(allocation.grants) | slice_annotations.encode(allocation)
+        )
 
     def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
         if text := annotations.get(mig.KEY):

@@ -8,12 +8,12 @@ from tonnage.model.devices import MAX_CARDS, Ask, Card, Grant, Load, Role
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, names
+from tonnage.vendors.amounts import names_resource, read_amount
 from tonnage.vendors.base import Vendor
+from tonnage.vendors.builtin.kunlun_board import linked_sets, raggedness
 from tonnage.vendors.config import KunlunSettings
-from tonnage.vendors.hooks import Allocation, Annotations, Defaults, Scene
-from tonnage.vendors.spec import Layout, SelectorKeys, VendorSpec, allocated, to_allocate
-from tonnage.vendors.wings import linked_sets, raggedness
+from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
+from tonnage.vendors.spec import CapacityLayout, SelectorKeys, VendorSpec, allocated, to_allocate
 
 _SIZES = (24576, 49152, 98304)
 _WHOLE = _SIZES[-1]
@@ -25,10 +25,12 @@ _SELECTORS = SelectorKeys(
 
 
 class _Winged(Vendor):
-    def wired(self, ask: Ask) -> bool:
+    def needs_linked_cards(self, ask: Ask) -> bool:
         return True
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
         return (cards for group in groups for cards in linked_sets(group, ask.count))
 
 
@@ -36,12 +38,12 @@ class Kunlun(_Winged):
     def __init__(self, settings: KunlunSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="kunlun",
+                name="kunlun",
                 container_runtime=container_runtimes.KUNLUN,
                 count_resource=settings.resource_count_name,
-                tells_of_one=True,
+                single_container_only=True,
                 default_cores=100,
-                layout=Layout(infix="kunlun", memory=_WHOLE),
+                capacity_layout=CapacityLayout(infix="kunlun", memory=_WHOLE),
                 allocated_key="hami.io/kunlun-allocated",
                 plugin_keys=(_INDEX_KEY,),
                 lock="",
@@ -49,17 +51,17 @@ class Kunlun(_Winged):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
-        cards = super().cards(node)
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        cards = super().read_cards(node)
         return [replace(card, numa=int(card.index >= len(cards) // 2)) for card in cards]
 
-    def top_score(self, asks: Sequence[Ask]) -> float:
+    def max_score(self, asks: Sequence[Ask]) -> float:
         return 3000
 
-    def score(self, grants: Sequence[Grant], scene: Scene) -> float:
+    def score(self, grants: Sequence[Grant], context: FitContext) -> float:
         taken = {grant.card for grant in grants}
-        before = raggedness([card.index for card in scene.cards if scene.load(card).slots])
-        change = raggedness([card.index for card in scene.cards if card.id in taken]) - before
+        before = raggedness([card.index for card in context.cards if context.load(card).slots])
+        change = raggedness([card.index for card in context.cards if card.id in taken]) - before
         return 1000 * (2 - change) if -1 <= change <= 2 else 1000
 
     def encode(self, allocation: Allocation) -> dict[str, str]:
@@ -70,7 +72,7 @@ class KunlunShared(_Winged):
     def __init__(self, settings: KunlunSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="XPU",
+                name="XPU",
                 container_runtime=container_runtimes.KUNLUN,
                 count_resource=settings.resource_v_count_name,
                 memory_resource=settings.resource_v_memory_name,
@@ -81,28 +83,30 @@ class KunlunShared(_Winged):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
+    def read_cards(self, node: Node) -> Sequence[Card]:
         # A slice's cores follow from its memory, whatever the plugin registers.
-        return [replace(card, cores=100) for card in super().cards(node)]
+        return [replace(card, cores=100) for card in super().read_cards(node)]
 
-    def memory(self, container: Container, *, clamp: bool) -> int:
-        if not names(container, self.spec.memory_resource):
+    def read_memory(self, container: Container, *, clamp: bool) -> int:
+        if not names_resource(container, self.spec.memory_resource):
             return _WHOLE
-        asked = amount(container, self.spec.memory_resource, _WHOLE, clamp=clamp, unit=1)
+        asked = read_amount(container, self.spec.memory_resource, _WHOLE, clamp=clamp, unit=1)
         return next(size for size in _SIZES if size >= asked)
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         spec, defaults = self.spec, super().normalize(container, annotations)
-        if amount(container, spec.count_resource, MAX_CARDS) and names(container, spec.memory_resource):
-            defaults.limits[spec.memory_resource] = str(self.memory(container, clamp=False))
+        if read_amount(container, spec.count_resource, MAX_CARDS) and names_resource(
+            container, spec.memory_resource
+        ):
+            defaults.limits[spec.memory_resource] = str(self.read_memory(container, clamp=False))
         return defaults
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
-        ask = super().ask(position, role, container, annotations, running=running)
+        ask = super().read_ask(position, role, container, annotations, running=running)
         return ask and replace(ask, cores=ask.memory * 100 // _WHOLE, tags=(f"{ask.memory}MiB",))
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
         # Not by the average size, in which a large init container can pass for two small apps.
-        return self.size(ask, card) if set(load.tags) <= set(ask.tags) else Reason.SIZE
+        return self.smallest_slice(ask, card) if set(load.tags) <= set(ask.tags) else Reason.SIZE

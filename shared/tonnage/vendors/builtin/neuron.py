@@ -9,12 +9,12 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, wrong
+from tonnage.vendors.amounts import invalid_amount, read_amount
 from tonnage.vendors.base import Vendor
-from tonnage.vendors.capacity import whole
+from tonnage.vendors.capacity import whole_amount
 from tonnage.vendors.config import NeuronSettings
-from tonnage.vendors.hooks import Allocation, Annotations, Scene
-from tonnage.vendors.spec import Layout, SelectorKeys, VendorSpec, allocated
+from tonnage.vendors.hooks import Allocation, Annotations, FitContext
+from tonnage.vendors.spec import CapacityLayout, SelectorKeys, VendorSpec, allocated
 
 _IDS, _TIME, _DONE, _KIND = "AWS_NEURON_IDS", "NEURON_ALLOC_TIME", "NEURON_ALLOCATED", "NEURON_RESOURCE_TYPE"
 _NODE = "aws.amazon.com/predicate-node"
@@ -29,14 +29,14 @@ class Neuron(Vendor):
     def __init__(self, settings: NeuronSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="AWSNeuron",
+                name="AWSNeuron",
                 container_runtime=container_runtimes.NEURON,
                 count_resource=settings.resource_count_name,
                 cores_resource=settings.resource_core_name,
                 counts_memory=False,
                 rounds_up=True,
                 needs_count=False,
-                layout=Layout(infix="AWSNeuron"),
+                capacity_layout=CapacityLayout(infix="AWSNeuron"),
                 allocated_key=allocated("aws-neuron"),
                 plugin_keys=(_IDS, _TIME, _DONE, _KIND, _NODE),
                 lock="",
@@ -46,35 +46,35 @@ class Neuron(Vendor):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
-        cards = super().cards(node)
-        cores = whole(node.status.capacity, self.spec.cores_resource) // max(len(cards), 1)
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        cards = super().read_cards(node)
+        cores = whole_amount(node.status.capacity, self.spec.cores_resource) // max(len(cards), 1)
         if cards and cores > _MAX_CORES:
             raise Invalid(f"it comes to {cores} cores for each device, which may have {_MAX_CORES}")
         mode = _CHAIN if "inf" in node.metadata.labels.get(_INSTANCE_TYPE, "").lower() else _BLOCKS
         return [replace(card, slots=cores, cores=cores, mode=mode) for card in cards]
 
-    def most_cores(self, count: int) -> int:
+    def max_cores(self, count: int) -> int:
         return _PAIR * MAX_CARDS
 
-    def ask(
+    def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
         """With 0 cores, it is for whole devices."""
         spec = self.spec
-        ask = Ask(position, container.name, role, spec.word, count=1, percent=0)
-        if count := amount(container, spec.count_resource, MAX_SLICES, clamp=running):
+        ask = Ask(position, container.name, role, spec.name, count=1, percent=0)
+        if count := read_amount(container, spec.count_resource, MAX_SLICES, clamp=running):
             return replace(ask, count=count)
-        cores = amount(container, spec.cores_resource, _PAIR * MAX_SLICES, clamp=running)
+        cores = read_amount(container, spec.cores_resource, _PAIR * MAX_SLICES, clamp=running)
         if cores > 1 and cores % _PAIR and not running:
-            raise wrong(container, spec.cores_resource, "1 or an even number")
+            raise invalid_amount(container, spec.cores_resource, "1 or an even number")
         return replace(ask, count=-(-cores // _PAIR), cores=min(cores, _PAIR)) if cores else None
 
-    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+    def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
         return ask.grant(card.id, 0, max(card.cores, ask.cores) if _takes_all(ask) else ask.cores)
 
-    def claim(self, ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
-        grant = super().claim(ask, card, load, scene)
+    def propose_slice(self, ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
+        grant = super().propose_slice(ask, card, load, context)
         if isinstance(grant, Reason):
             return grant
         # With fewer units than cores, it is not known which cores some tenant has.
@@ -84,12 +84,14 @@ class Neuron(Vendor):
                     return replace(grant, units=units)
         return Reason.CORES
 
-    def wired(self, ask: Ask) -> bool:
+    def needs_linked_cards(self, ask: Ask) -> bool:
         return ask.count > 1
 
-    def select(self, ask: Ask, groups: Sequence[Sequence[Card]], scene: Scene) -> Iterable[Sequence[Card]]:
+    def preferred_card_sets(
+        self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
+    ) -> Iterable[Sequence[Card]]:
         free = {card.index: card for group in groups for card in group}
-        for first in sorted(free) if self.wired(ask) else ():
+        for first in sorted(free) if self.needs_linked_cards(ask) else ():
             aligned = free[first].mode == _CHAIN or (ask.count in (4, 8, 16) and first % ask.count == 0)
             run = range(first, first + ask.count)
             if aligned and all(index in free for index in run):

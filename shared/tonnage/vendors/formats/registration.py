@@ -85,7 +85,7 @@ def from_json(text: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(patterns.in_words(error)) from error
+        raise Invalid(patterns.describe_decode_error(error)) from error
 
 
 def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
@@ -96,7 +96,7 @@ def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
         try:
             entries = msgspec.convert(_split_old_form(text), list[_Entry], strict=False)
         except msgspec.ValidationError as error:
-            raise Invalid(patterns.in_words(error)) from error
+            raise Invalid(patterns.describe_decode_error(error)) from error
     return in_index_order([_card(entry, vendor) for entry in entries])
 
 

@@ -4,20 +4,13 @@ from tonnage.model import keys
 from tonnage.vendors import container_runtimes
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import BirenSettings, CustomVendor, EnflameSettings, HygonSettings
-from tonnage.vendors.spec import (
-    Layout,
-    VendorSpec,
-    allocated,
-    by_chip_uuid,
-    by_gpuuuid,
-    to_allocate,
-)
+from tonnage.vendors.spec import CapacityLayout, VendorSpec, allocated, by_chip_uuid, by_gpuuuid, to_allocate
 
 
 def hygon(settings: HygonSettings) -> Vendor:
     return Vendor(
         VendorSpec(
-            word="DCU",
+            name="DCU",
             container_runtime=container_runtimes.HYGON,
             count_resource=settings.resource_count_name,
             memory_resource=settings.resource_memory_name,
@@ -37,7 +30,7 @@ def hygon(settings: HygonSettings) -> Vendor:
 def biren(settings: BirenSettings) -> Vendor:
     return Vendor(
         VendorSpec(
-            word="Biren",
+            name="Biren",
             container_runtime=container_runtimes.BIREN,
             count_resource=settings.resource_count_name,
             counts_memory=False,
@@ -52,11 +45,11 @@ def biren(settings: BirenSettings) -> Vendor:
 def enflame_gcu(settings: EnflameSettings) -> Vendor:
     return Vendor(
         VendorSpec(
-            word="GCU",
+            name="GCU",
             container_runtime=container_runtimes.ENFLAME,
             count_resource=settings.gcu,
             default_cores=100,
-            layout=Layout(infix="GCU", memory=100),
+            capacity_layout=CapacityLayout(infix="GCU", memory=100),
             allocated_key=allocated("enflame-gcu"),
             to_allocate_key=to_allocate("enflame-gcu"),
             lock="",
@@ -68,7 +61,7 @@ def custom(settings: CustomVendor) -> Vendor:
     word, listed = settings.name, settings.source == "annotation"
     return Vendor(
         VendorSpec(
-            word=word,
+            name=word,
             container_runtime=container_runtimes.ContainerRuntime(
                 settings.visible_devices_env, stock_resources=(settings.resource_count_name,)
             ),
@@ -80,7 +73,7 @@ def custom(settings: CustomVendor) -> Vendor:
             default_cores=settings.default_cores,
             runtime_class=settings.runtime_class_name,
             register_key=(settings.register_key or f"hami.io/node-{word}-register") if listed else "",
-            layout=None if listed else Layout(infix=word),
+            capacity_layout=None if listed else CapacityLayout(infix=word),
             allocated_key=settings.allocated_key or allocated(word),
             to_allocate_key=settings.to_allocate_key or to_allocate(word),
             lock=keys.LOCK if settings.lock else "",

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tonnage.model.devices import Ask, Card, Grant, Load
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.reasons import Reason
-from tonnage.vendors.hooks import Scene
-from tonnage.vendors.registration import Place, Text, from_json
+from tonnage.vendors.formats.registration import Place, Text, from_json
+from tonnage.vendors.hooks import FitContext
 
 KEY = "hami.io/vgpu-mig-allocations"
 _TAG = "mig"
@@ -29,15 +29,17 @@ def with_rounded_cores(card: Card) -> Card:
     return replace(card, cores=card.cores + max(card.slots - 1, 0))
 
 
-def place(ask: Ask, card: Card, load: Load, scene: Scene) -> Grant | Reason:
+def place(ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
     """The smallest instance with enough memory that has somewhere to go."""
     if load.tags.count(_TAG) < load.in_use:
         return Reason.MIG  # Some tenant's place is unknown.
-    if ask.cores and ask.cores + scene.load(card).cores > 100:
+    if ask.cores and ask.cores + context.load(card).cores > 100:
         return Reason.CORES
     # All of a pod's instances are made before it starts. Containers that run in turn can share one.
     made = {
-        (g.profile, g.units): g.load for g in scene.own if g.card == card.id and g.units[0] not in load.units
+        (g.profile, g.units): g.load
+        for g in context.pod_grants
+        if g.card == card.id and g.units[0] not in load.units
     }
     for profile in card.profiles:
         if profile.memory < ask.memory_on(card):

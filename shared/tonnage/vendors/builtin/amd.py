@@ -9,10 +9,10 @@ from tonnage.model.devices import Ask, Card, Grant
 from tonnage.model.objects import Container, Node
 from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
-from tonnage.vendors.amounts import amount, names, wrong
+from tonnage.vendors.amounts import invalid_amount, names_resource, read_amount
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import AmdSettings
-from tonnage.vendors.hooks import Annotations, Defaults
+from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.spec import SelectorKeys, VendorSpec, allocated, to_allocate
 
 
@@ -20,7 +20,7 @@ class Amd(Vendor):
     def __init__(self, settings: AmdSettings) -> None:
         super().__init__(
             VendorSpec(
-                word="AMD",
+                name="AMD",
                 container_runtime=container_runtimes.AMD,
                 count_resource=settings.resource_count_name,
                 memory_resource=settings.resource_memory_name,
@@ -39,16 +39,16 @@ class Amd(Vendor):
             )
         )
 
-    def cards(self, node: Node) -> Sequence[Card]:
-        return [replace(card, cores=100, compute_units=card.cores) for card in super().cards(node)]
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        return [replace(card, cores=100, compute_units=card.cores) for card in super().read_cards(node)]
 
-    def normalize(self, container: Container, annotations: Annotations) -> Defaults:
+    def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
         cores = self.spec.cores_resource
-        if names(container, cores) and not amount(container, cores, 100):
-            raise wrong(container, cores, "a whole number from 1 to 100")
+        if names_resource(container, cores) and not read_amount(container, cores, 100):
+            raise invalid_amount(container, cores, "a whole number from 1 to 100")
         return super().normalize(container, annotations)
 
-    def size(self, ask: Ask, card: Card) -> Grant | Reason:
+    def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
         if not card.compute_units:
             return Reason.CORES
         return ask.grant(card.id, ask.memory_on(card), max(ask.cores, _percent(1, card)))

@@ -1,0 +1,1 @@
+"""The annotation formats that several vendors share."""
