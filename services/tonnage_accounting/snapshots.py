@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import msgspec
 
-from tonnage.accounts.accounts import SampleChange
+from tonnage.accounts.changes import SampleChange
 from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue, Unavailable

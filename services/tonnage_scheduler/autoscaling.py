@@ -7,7 +7,7 @@ judged as loaded as they are. Any other node is a template for a new one, whose 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tonnage.accounts.accounts import NodeChange, QuotaChange
+from tonnage.accounts.changes import NodeChange, QuotaChange
 from tonnage.bus.replica import Replica
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid

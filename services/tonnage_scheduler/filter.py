@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil
 
+from tonnage.accounts import eviction
 from tonnage.api.accounting import Refused
 from tonnage.bus.replica import LEDGER_AWAY, Replica
 from tonnage.bus.rpc import Unavailable
@@ -140,7 +141,8 @@ class Filter:
         except Invalid:
             return []
         # kube-scheduler knows nothing of gangs, and would leave the rest of one running to no purpose.
-        victims = {node: uids for node, uids in victims.items() if not self._breaks_a_gang(uids)}
+        accounts = self.replica.planner.accounts
+        victims = {node: uids for node, uids in victims.items() if not eviction.broken_gang(accounts, uids)}
         if demand is None:
             return list(victims)
         if not self.replica.synced.is_set() or demand.gang is not None:
@@ -151,14 +153,6 @@ class Filter:
             for node, uids in victims.items()
             if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
         ]
-
-    def _breaks_a_gang(self, uids: Collection[str]) -> bool:
-        accounts = self.replica.planner.accounts
-        claims = (accounts.claims[uid] for uid in uids if uid in accounts.claims)
-        gangs = {(claim.namespace, claim.gang) for claim in claims if claim.gang and not claim.leaving}
-        return any(
-            each.uid not in uids and not each.leaving for gang in gangs for each in accounts.members(*gang)
-        )
 
     def _ranks(self, pod: Pod, offered: Sequence[str]) -> dict[str, float]:
         planner, meta = self.replica.planner, pod.metadata

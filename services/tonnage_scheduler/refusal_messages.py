@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
-from tonnage.placement.refusal import explain
+from tonnage.model.refusal_messages import describe_nodes
 from tonnage.scheduling.planner import Planner
 
 _LOCKED = f"{Reason.LOCKED} (its device plugin has not taken the last pod sent to it)"
@@ -14,7 +14,7 @@ _LOCKED = f"{Reason.LOCKED} (its device plugin has not taken the last pod sent t
 
 def refusals(planner: Planner, pod: Pod, demand: Demand, offered: Collection[str]) -> dict[str, str]:
     """For a pod that was given no node: one that has room for it can only have been passed over as locked."""
-    found = explain(planner.refusals(pod.metadata.uid, pod.metadata.namespace, demand, offered))
+    found = describe_nodes(planner.refusals(pod.metadata.uid, pod.metadata.namespace, demand, offered))
     return found if len(found) == len(offered) else dict.fromkeys(offered, _LOCKED) | found
 
 

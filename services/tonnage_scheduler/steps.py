@@ -3,7 +3,7 @@
 import asyncio
 from typing import TypeVar
 
-from tonnage.explain.diagnosis import Steps
+from tonnage.model.steps import Steps
 
 T = TypeVar("T")
 

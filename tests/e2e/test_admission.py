@@ -33,7 +33,9 @@ async def test_a_pod_over_quota_is_denied_and_the_factor_scales_both_sides(world
     await world.add_pod("first", mem=300)
     assert slices(await world.running("first")) == {"app": [(world.card(node), 3000, 0)]}
 
-    with pytest.raises(Rejected, match=r"exceeding resource quota: .*needs 2010 .* has 2000 of 5000 free"):
+    with pytest.raises(
+        Rejected, match=r"exceeding resource quota: .*needs 2010 .* has only 2000 of its 5000 left"
+    ):
         await world.add_pod("second", container(gpu=0), inits=[container("init", mem=201)])
 
     await world.add_pod("third", mem=200)

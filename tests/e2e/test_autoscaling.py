@@ -49,7 +49,7 @@ async def test_a_full_node_is_not_taken_for_an_idle_one(world, url):
     small = await world.add_pod("small", mem=1000, scheduler=BY_HAND)
 
     async def refused():
-        return await ask(world, url, large, real) == {name: "1/1 CardInsufficientMemory"}
+        return await ask(world, url, large, real) == {name: "CardInsufficientMemory on 1 of 1 card"}
 
     await until(refused)
     assert await ask(world, url, large, real, simulated_node("copy")) == ["copy"]
@@ -71,7 +71,7 @@ async def test_a_group_at_zero_is_judged_by_its_labels_and_capacity(world, url):
     assert await ask(world, url, whole, t4, l4, unsized) == ["unsized"]
     assert await ask(world, url, choosy, l4, t4) == ["t4"]
     refused = await ask(world, url, sliced, t4, unsized, no_agent)
-    assert refused["t4"] == "1/1 CardInsufficientMemory"
+    assert refused["t4"] == "CardInsufficientMemory on 1 of 1 card"
     assert "label it with nvidia.com/gpu.memory" in refused["unsized"]
     assert "gpu=on" in refused["no-agent"]
 
@@ -92,7 +92,7 @@ async def test_it_offers_no_other_route_and_tells_no_figures(world, url):
     pod = await world.add_pod("p", mem=2000, scheduler=BY_HAND)
 
     async def out_of_quota():
-        return await ask(world, url, pod, template("t4", T4)) == {"t4": "1/1 ResourceQuotaNotFit"}
+        return await ask(world, url, pod, template("t4", T4)) == {"t4": "ResourceQuotaNotFit on 1 of 1 card"}
 
     await until(out_of_quota)
     for route in ("bind", "preempt", "prioritize"):

@@ -88,7 +88,7 @@ async def test_a_truncated_allocation_is_withheld_on_its_card_until_it_is_repair
     await world.running("first")
     await world.add_pod("second")
 
-    await world.waiting("second", "2/2 CardInsufficientMemory")
+    await world.waiting("second", "CardInsufficientMemory on 2 of 2 cards")
     assert (await world.claims())["tenant"]["withheld"]
     assert [event["pod"] for event in world.heard("pod.invalid")] == ["tenant"] * 2  # Once by each writer.
     await world.annotate("tenant", {ALLOCATED: whole})

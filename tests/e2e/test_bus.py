@@ -79,4 +79,4 @@ async def test_the_services_can_be_listed_and_asked(world, cli):
     }
     assert [card["id"] for card in account["nodes"][0]["inventory"]["cards"]] == [world.card(node)]
     [(reason, nodes)] = placement["refused"].items()
-    assert (reason.partition(" (")[0], nodes) == ("1/1 CardInsufficientMemory", [node])
+    assert (reason.partition(" (")[0], nodes) == ("CardInsufficientMemory on 1 of 1 card", [node])

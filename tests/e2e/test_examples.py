@@ -87,7 +87,9 @@ async def test_the_model_quota(world, kubectl):
     await kubectl("apply", "-f", EXAMPLES / "model-quota.yaml")
 
     async def one_refused():
-        return any("quota a30 has 0 of 16000 free" in waiting_reason(pod) for pod in await world.pods())
+        return any(
+            "quota a30 has none of its 16000 left" in waiting_reason(pod) for pod in await world.pods()
+        )
 
     await until_phases(world, {("model", "Running"): 2, ("model", "Pending"): 1})
     await until(one_refused)

@@ -37,7 +37,7 @@ async def test_a_filter_that_finds_no_node_keeps_the_earlier_hold(world, scene):
     answer = await world.filter(scene, [tiny, "no-such-node"])
 
     assert answer["NodeNames"] == []
-    assert answer["FailedAndUnresolvableNodes"][tiny].startswith("1/1 CardInsufficientMemory")
+    assert answer["FailedAndUnresolvableNodes"][tiny].startswith("CardInsufficientMemory on 1 of 1 card")
     assert answer["FailedAndUnresolvableNodes"]["no-such-node"] == "node unregistered"
     assert await world.claims() == before
 

@@ -94,12 +94,12 @@ async def test_the_tighter_quota_outlasts_the_looser_and_a_restart(world):
     await world.set_quota("loose", mem=5000)
     await world.kube.delete(f"/api/v1/namespaces/{world.namespace}/resourcequotas/loose")
     await world.add_pod("before", mem=3000)
-    await world.waiting("before", "quota tight has 1000 of 1000 free")
+    await world.waiting("before", "quota tight allows only 1000 in total")
 
     await world.restart("accounting", signal.SIGTERM)
 
     await world.add_pod("after", mem=3000)
-    await world.waiting("after", "quota tight has 1000 of 1000 free")
+    await world.waiting("after", "quota tight allows only 1000 in total")
     assert await world.claims() == {}
 
 
@@ -115,7 +115,7 @@ async def test_a_whole_card_is_weighed_at_its_real_size(world):
 
     await world.add_pod("p", container(gpu=0, **{"cambricon.com/vmlu": 1}))
 
-    await world.waiting("p", f"needs 40960 of {memory} and quota q has 25600 of 25600 free")
+    await world.waiting("p", f"needs 40960 of {memory}, but quota q allows only 25600 in total")
     assert await world.claims() == {}
 
 

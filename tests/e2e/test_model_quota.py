@@ -28,7 +28,7 @@ async def test_a_pod_that_is_out_of_one_models_quota_goes_to_another(world):
     await world.add_pod("easy", mem=6000)
 
     assert await nodes_of(world, ["easy"]) == [a100]
-    await world.waiting("choosy", f"{MEMORY}[A10] and quota a10 has 2000 of 8000 free")
+    await world.waiting("choosy", f"{MEMORY}[A10], but quota a10 has only 2000 of its 8000 left")
     advice = [c["text"] for each in (await explain(world, "choosy"))["suggestions"] for c in each["changes"]]
     assert f"raise limits.{MEMORY} in quota a10 to 12000" in advice
     [account] = (await world.query(namespace=world.namespace))["quotas"]
@@ -49,4 +49,4 @@ async def test_a_scope_counts_only_its_own_pods(world):
     await nodes_of(world, ["plain", "one"])
     await world.add_pod("two", mem=2000, spec=high)
 
-    await world.waiting("two", "quota high has 1000 of 3000 free")
+    await world.waiting("two", "quota high has only 1000 of its 3000 left")

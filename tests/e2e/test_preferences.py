@@ -156,7 +156,7 @@ async def test_a_filter_with_whole_nodes_reserves_nothing(world, also_names):
 
     assert answer["Nodes"] == {"items": [big]}
     answer = await world.call("filter", {"Pod": pod, "Nodes": {"items": [small]}} | names)
-    assert answer["FailedAndUnresolvableNodes"]["small"].startswith("4/4 CardInsufficientMemory")
+    assert answer["FailedAndUnresolvableNodes"]["small"].startswith("CardInsufficientMemory on 4 of 4 cards")
     assert await world.claims() == {}
 
 
@@ -171,4 +171,4 @@ async def test_no_imagined_node_helps_a_pod_that_is_out_of_quota(world):
         answer = await world.call("filter", {"Pod": pod, "Nodes": {"items": [simulated_node("new")]}})
         return answer["FailedAndUnresolvableNodes"]
 
-    assert "has 500 of 1500 free" in (await until(refused))["new"]
+    assert "has only 500 of its 1500 left" in (await until(refused))["new"]

@@ -106,13 +106,13 @@ async def test_the_lowest_of_several_quotas_counts(world, order):
     for name in order:
         await world.set_quota(name, mem={"tight": 1000, "loose": 5000}[name])
     await world.add_pod("p", mem=3000)
-    assert "quota tight has 1000 of 1000 free" in await world.waiting("p", QUOTA)
+    assert "quota tight allows only 1000 in total" in await world.waiting("p", QUOTA)
 
     await world.kube.delete(f"/api/v1/namespaces/{world.namespace}/resourcequotas/tight")
 
     await world.running("p")
     await world.add_pod("q", mem=3000)
-    assert "quota loose has 2000 of 5000 free" in await world.waiting("q", QUOTA)
+    assert "quota loose has only 2000 of its 5000 left" in await world.waiting("q", QUOTA)
 
 
 @pytest.mark.parametrize("resource", ["mem", "cores"])
@@ -123,7 +123,7 @@ async def test_a_quota_of_zero_blocks(world, resource):
 
     await world.add_pod("p", mem=1)
 
-    assert "has 0 of 0 free" in await world.waiting("p", QUOTA)
+    assert "allows none" in await world.waiting("p", QUOTA)
 
 
 async def test_a_quota_lowered_below_its_use_evicts_nothing_and_grants_nothing(world):

@@ -108,7 +108,7 @@ async def test_a_deadline_that_is_added_to_a_running_pod_frees_no_quota_even_for
     await world.add_pod("second", mem=6000)
     await world.add_pod("batch", mem=6000, spec={"activeDeadlineSeconds": 9999})
 
-    await until_running_and_waiting(world, 2, 1, "quota notterminating has 0 of 6000 free")
+    await until_running_and_waiting(world, 2, 1, "quota notterminating has none of its 6000 left")
     assert (await phases(world))["second"] == "Pending"
 
 

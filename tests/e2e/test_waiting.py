@@ -18,7 +18,7 @@ async def test_describe_says_what_was_asked_and_what_was_free(world):
     await world.add_pod("p", mem=6000, cores=10)
     command = [world.stack.bin / "kubectl", "--kubeconfig", world.stack.kubeconfig, "-n", world.namespace]
     expected = (
-        "2 1/1 CardInsufficientMemory (container app asked for 1 card with 6000 MiB and 10 cores; "
+        "2 CardInsufficientMemory on 1 of 1 card (container app asked for 1 card with 6000 MiB and 10 cores; "
         "most free on a card: 4000 MiB, 70 cores, 9 slots)"
     )
 
@@ -79,7 +79,7 @@ async def test_a_pod_starts_when_a_cordon_is_lifted(world):
 
     await until(cordoned)
     await world.add_pod("p")
-    await world.waiting("p", "1/1 CardCordoned")
+    await world.waiting("p", "CardCordoned on 1 of 1 card")
 
     await world.annotate_node(node, {"hami.io/device-cordon": None})
 

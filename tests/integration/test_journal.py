@@ -7,7 +7,8 @@ import pytest
 
 from tests.builders import VENDORS
 from tests.support.waiting import until
-from tonnage.accounts.accounts import Accounts, ClaimChange
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import ClaimChange
 from tonnage.api import subjects
 from tonnage.api.accounting import Commit, Move, Reply
 from tonnage.api.feed import Query

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tests.overload.tenants import Tenant
 from tests.support.waiting import until
-from tonnage.accounts.accounts import SAMPLE_SIZE
+from tonnage.accounts.changes import SAMPLE_SIZE
 from tonnage.api import subjects
 
 MIB = 1 << 20

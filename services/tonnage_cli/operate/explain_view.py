@@ -9,6 +9,7 @@ from tonnage.api.explain import Explanation, GangReport
 from tonnage.explain import diagnosis
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
+from tonnage.model.refusal_messages import describe_quota
 from tonnage_cli.terminal import counted, plain
 
 MEANINGS = {
@@ -58,8 +59,7 @@ def draw(name: str, told: Explanation) -> Group:
         else [],
         "Refused": _refusals(told.groups) if judged else [],
         "Quota": (
-            f"{gap.resource}: it needs {gap.needed}, "
-            f"and quota {gap.source} has {max(gap.free, 0)} of {gap.limit} free"
+            f"{gap.resource}: it needs {gap.needed}, but {describe_quota(gap.source, gap.free, gap.limit)}"
             for gap in told.quota
         ),
         "Preemption": [told.preemption] if told.preemption else [],

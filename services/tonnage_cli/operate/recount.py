@@ -7,8 +7,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Accounts, ClaimChange
+from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.card_failures import failed_cards_of
+from tonnage.accounts.changes import ClaimChange
 from tonnage.api.feed import Page
 from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods
 from tonnage.ledger.ledger import Ledger

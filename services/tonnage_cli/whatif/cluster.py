@@ -15,6 +15,8 @@ from tonnage.model.full_objects import FullPod
 from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
+from tonnage.model.refusal import GangRefusal
+from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.domains import TIERS, Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage.scheduling.kubernetes.creation import Denied
@@ -108,8 +110,8 @@ class Cluster:
         for each in pods:
             self._apply(Seen(each.pod))
         members = {member.uid: member for member in self._members(pods)}
-        if isinstance(claims := self._seats(seating, pods, dict(members)), str):
-            return self._turn_away(pods, claims)
+        if isinstance(claims := self._seats(seating, pods, dict(members)), GangRefusal):
+            return self._turn_away(pods, describe_gang_refusal(claims))
         # In the order of seating, so that the ledger's own fit meets the cards as the plan did.
         holds = tuple(Reserve(c.uid, c.namespace, c.name, c.node, members[c.uid].demand, 1) for c in claims)
         seats = {claim.uid: claim.node for claim in claims}
@@ -122,14 +124,14 @@ class Cluster:
 
     def _seats(
         self, seating: GangPlacer, pods: Sequence[Arrival], members: dict[str, Member]
-    ) -> list[Claim] | str:
+    ) -> list[Claim] | GangRefusal:
         """As in a cluster, each member is judged beside those before it, and reseated if they rule it out."""
         claims, passed = seating.seat(list(members.values())), []
         for place, each in enumerate(pods):
-            if not isinstance(claims, str) and _seat_of(each, claims) not in self._kube.offer(each):
+            if not isinstance(claims, GangRefusal) and _seat_of(each, claims) not in self._kube.offer(each):
                 members |= {member.uid: member for member in self._members(pods[place:])}
                 claims = seating.seat(list(members.values()))
-            if isinstance(claims, str):
+            if isinstance(claims, GangRefusal):
                 break
             node = _seat_of(each, claims)
             members[each.uid] = copy_with(members[each.uid], offered=frozenset((node,)))

@@ -10,8 +10,8 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.explain.diagnosis import complete
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.steps import complete
 from tonnage.scheduling.kubernetes.creation import Namespace
 from tonnage.scheduling.kubernetes.node_rules import NodeChoice, mismatch, node_choice
 from tonnage.scheduling.kubernetes.pod_rules import Census, PodRules

@@ -5,10 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
-from tonnage.accounts.accounts import ClaimChange
+from tonnage.accounts.changes import ClaimChange
 from tonnage.bus.replica import Replica
 from tonnage.model.claims import Claim
 from tonnage.model.gang import Gang
+from tonnage.model.refusal import GangRefusal
+from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.domains import Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage_scheduler.binding.node_locks import NodeLocks
@@ -53,21 +55,23 @@ class GangAdmission:
         with self.replica.planner.accounts.what_if() as suppose:
             ahead = None
             for older in islice(self._ahead_of(band), _OLDER_GANGS):
-                if not isinstance(claims := self._seat(older, list(older.recruits.values())), str):
+                if not isinstance(claims := self._seat(older, list(older.recruits.values())), GangRefusal):
                     ahead = ahead or older
                     for claim in claims:
                         suppose(ClaimChange(claim.uid, claim))
             found = self._seat(band, self._ready(band))
-        if not isinstance(found, str):
+        if not isinstance(found, GangRefusal):
             band.why, band.tried = "", None
             return found
         behind = f", behind gang {ahead.namespace}/{ahead.name}" if ahead else ""
         # One that waits behind another is tried again even if nothing changes, since that may lose its turn.
-        band.why, band.tried = found + behind, None if ahead else self.instant
+        band.why, band.tried = describe_gang_refusal(found) + behind, None if ahead else self.instant
         band.try_after = _now() + _REST_FACTOR * (_now() - began)
         return None
 
-    def reseat(self, band: PodGroup, moving: list[Recruit], staying: Collection[str]) -> list[Claim] | str:
+    def reseat(
+        self, band: PodGroup, moving: list[Recruit], staying: Collection[str]
+    ) -> list[Claim] | GangRefusal:
         members = [self._member(recruit, ()) for recruit in moving]
         return self._seating(band, moving[0].gang).seat(members, staying)
 
@@ -105,12 +109,12 @@ class GangAdmission:
         whole = all(len(recruits) >= each.gang.size for each in recruits)
         return not self.lacks(band) or (whole and now < band.joined_at + _GRACE_SECONDS)
 
-    def _seat(self, band: PodGroup, recruits: list[Recruit]) -> list[Claim] | str:
+    def _seat(self, band: PodGroup, recruits: list[Recruit]) -> list[Claim] | GangRefusal:
         seating = self._seating(band, recruits[0].gang)
         recruits = recruits[: recruits[0].gang.size]
         avoid = set(band.avoid).union(*(self.locks.slow(recruit.demand) for recruit in recruits))
         found = seating.seat([self._member(recruit, avoid) for recruit in recruits])
-        if isinstance(found, str) and avoid:
+        if isinstance(found, GangRefusal) and avoid:
             return seating.seat([self._member(recruit, ()) for recruit in recruits])
         return found
 

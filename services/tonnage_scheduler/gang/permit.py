@@ -15,6 +15,8 @@ from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
+from tonnage.model.refusal import GangRefusal
+from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.gang.groups import Attempt, PodGroup, Recruit
 from tonnage_scheduler.ledger_client import LedgerClient
@@ -51,8 +53,8 @@ class GangPermit:
         """kube-scheduler no longer offers that member its node, often because of where the others went."""
         moving = [band.recruits[each] for each in round_.seats if each not in round_.passed]
         found = self.muster.reseat(band, moving, [round_.seats[each] for each in round_.passed])
-        if isinstance(found, str):
-            why = f"lost node {round_.seats[uid]}, and then {found}"
+        if isinstance(found, GangRefusal):
+            why = f"lost node {round_.seats[uid]}, and then {describe_gang_refusal(found)}"
             self.abandon(band, round_, why, [round_.seats[uid]])
             return
         round_.seats |= {claim.uid: claim.node for claim in found}

@@ -4,7 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
-from tonnage.accounts.accounts import Change, ClaimChange
+from tonnage.accounts import eviction
+from tonnage.accounts.changes import Change, ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Earmark, Reserve
 from tonnage.explain.diagnosis import ClusterSnapshot
@@ -62,7 +63,7 @@ class PreemptionController:
         lowest = min((claim.priority for claim in claims if claim.grants), default=0) if due else 0
         for entry in due:
             entry.preempt_after = now + _RETRY_SECONDS
-        able = (e for e in due if e.priority > lowest and e.pod.spec.preemption_policy != "Never")
+        able = (e for e in due if eviction.outranks(e.priority, lowest) and eviction.may_preempt(e.pod.spec))
         return sorted(able, key=lambda entry: -entry.priority)
 
     async def _consider(self, entry: QueuedPod, jobs: KeyedTasks) -> bool:

@@ -16,7 +16,6 @@ from tonnage.api.explain import (
 )
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SerialQueue, Unavailable
-from tonnage.explain.diagnosis import Steps
 from tonnage.explain.explanation import WaitingPod, preemption_note, state_unless_waiting, victim_names
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
@@ -30,6 +29,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import gang_name
 from tonnage.model.objects import Pod
+from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.node_locks import NodeLocks

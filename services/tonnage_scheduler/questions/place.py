@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tonnage.accounts import eviction
 from tonnage.api.place import Place, Placement
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SerialQueue, Unavailable
@@ -146,10 +147,10 @@ class Placer:
         return f"{reason}: {closed}" if closed else reason
 
     def _might_evict(self, pod: FullPod, names: Collection[str]) -> bool:
-        if pod.spec.preemption_policy == "Never":
+        if not eviction.may_preempt(pod.spec):
             return False
         others, choice = self.cluster.residents.by_uid.values(), node_choice(pod.spec)
-        lower = {node for node, other in others if other.priority < pod.spec.priority}
+        lower = {node for node, other in others if eviction.outranks(pod.spec.priority, other.priority)}
         nodes = (self.cluster.nodes[name] for name in lower.intersection(names, self.cluster.nodes))
         return any(mismatch(choice, node) is None for node in nodes)
 

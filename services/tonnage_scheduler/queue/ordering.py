@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from tonnage.accounts.accounts import Change, ClaimChange
+from tonnage.accounts.changes import Change, ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Reserve
 from tonnage.bus.replica import Replica

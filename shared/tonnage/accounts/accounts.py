@@ -5,10 +5,9 @@ The writer and every replica change them only through `Books.apply`, so they add
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from msgspec import Meta, Struct
-
+from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Card, Inventory, Load, PodShape
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources, add_to_node_total
@@ -19,40 +18,6 @@ from tonnage.placement.search import NodeUsage
 _Amount = TypeVar("_Amount", int, Load)
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
-
-SAMPLE_SIZE = 256
-
-
-class _Change(Struct, frozen=True, tag_field="kind"):
-    """Sets one entry to a whole new value, so a change that is applied twice does no harm."""
-
-
-class NodeChange(_Change, frozen=True, tag="node"):
-    name: str
-    inventory: Inventory | None
-
-
-class QuotaChange(_Change, frozen=True, tag="quota"):
-    namespace: str
-    limits: dict[str, Limit]
-
-
-class ClaimChange(_Change, frozen=True, tag="claim"):
-    uid: str
-    claim: Claim | None
-
-
-class HostChange(_Change, frozen=True, tag="host"):
-    name: str
-    spare: HostResources | None  # the node's allocatable, less the requests of pods that have no claim
-
-
-class SampleChange(_Change, frozen=True, tag="sample"):
-    slot: Annotated[int, Meta(ge=0, lt=SAMPLE_SIZE)]
-    shape: PodShape | None
-
-
-Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
 
 
 class Accounts:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.accounts.accounts import Change, SampleChange
+from tonnage.accounts.changes import Change, SampleChange
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, Load
 from tonnage.model.host import HostResources

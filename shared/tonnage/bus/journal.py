@@ -13,7 +13,7 @@ from nats.errors import Error as NatsError
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from tonnage.accounts.accounts import Change
+from tonnage.accounts.changes import Change
 from tonnage.api import subjects
 from tonnage.api.events import Event
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch

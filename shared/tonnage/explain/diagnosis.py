@@ -1,41 +1,25 @@
 """Tries a pod on every node, and says how each refused it and by how much."""
 
-import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
 
 from tonnage.api.explain import Group, Miss
 from tonnage.model.charge import Loads, concurrent_loads
 from tonnage.model.devices import NO_LOAD, Ask, Card, Demand, Grant, Inventory, Load
 from tonnage.model.quota import QuotaHeadroom
 from tonnage.model.reasons import Reason
+from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps
 from tonnage.placement import rules
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 from tonnage.vendors.registry import Vendors
-
-T = TypeVar("T")
-# Work that pauses after every fit, so that whoever drives it can serve others meanwhile.
-Steps: TypeAlias = Generator[None, None, T]
 
 NAMED = 20
 # For a pod that is only imagined. A fit cannot pause, and what a short search finds, a full one finds too.
 TRIAL_LOOKS = 500
-_TALLY = re.compile(r"(\d+)/\d+ (\w+)")
-
-
-def complete(steps: Steps[T]) -> T:
-    """For a caller that has nobody else to serve."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        result: T = end.value
-        return result
 
 
 def listed(names: Sequence[str]) -> str:
@@ -77,7 +61,7 @@ class Diagnosis:
     _cards: dict[tuple[str, tuple[str, ...]], Counter[str]] = field(default_factory=dict)
 
     def add(self, node: str, refusal: Refusal) -> None:
-        counts = {name: int(count) for count, name in _TALLY.findall(refusal.reasons)} or {refusal.reasons: 0}
+        counts = {reason.value: count for reason, count in refusal.counts}
         key = refusal.ask.name if refusal.ask else "", tuple(sorted(counts))
         self.refused.setdefault(key, []).append(node)
         self._cards.setdefault(key, Counter()).update(counts)

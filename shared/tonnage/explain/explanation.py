@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tonnage.accounts import eviction
 from tonnage.accounts.accounts import Accounts
 from tonnage.api.explain import (
     Explanation,
@@ -13,7 +14,7 @@ from tonnage.api.explain import (
     Remark,
     Suggestion,
 )
-from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, Steps, survey
+from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, survey
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
     on_closed_nodes,
@@ -26,7 +27,8 @@ from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
-from tonnage.placement.refusal import Refusal
+from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps
 from tonnage.vendors.quota_charges import update_largest_cards
 from tonnage.vendors.registry import Vendors
 
@@ -106,7 +108,7 @@ class WaitingPod:
             about_pod = any(not each.count for each in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
-            found.add(node, Refusal(Reason.LOCKED.value))
+            found.add(node, Refusal.of_node(Reason.LOCKED))
         gaps = self._gaps(fleet, found)
         remarks = [] if fitting else (yield from self._remarks(fleet, claims, gaps))
         return Explanation(
@@ -188,13 +190,13 @@ def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
 def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
     """For a refused pod. Empty if no pod with cards has a lower priority."""
     if not any(
-        claim.state is State.BOUND and claim.priority < pod.spec.priority
+        claim.state is State.BOUND and eviction.outranks(pod.spec.priority, claim.priority)
         for claim in accounts.claims.values()
     ):
         return ""
     if not enabled:
         return "Pods of lower priority hold cards, but preemption.enabled is not set."
-    if pod.spec.preemption_policy == "Never":
+    if not eviction.may_preempt(pod.spec):
         return "Pods of lower priority hold cards, but its preemptionPolicy is Never."
     return (
         "No pods of lower priority have been found that would leave it room, "

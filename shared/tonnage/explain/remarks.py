@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.card_failures import failed_cards_of, is_failure_uncertain
 from tonnage.api.explain import Remark
-from tonnage.explain.diagnosis import NAMED, Steps, listed
+from tonnage.explain.diagnosis import NAMED, listed
 from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
+from tonnage.model.steps import Steps
 from tonnage.vendors.registry import Vendors
 
 _CLAIMS_A_STEP = 2000

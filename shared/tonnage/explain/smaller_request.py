@@ -8,12 +8,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tonnage.explain.diagnosis import ClusterSnapshot, Steps
+from tonnage.explain.diagnosis import ClusterSnapshot
 from tonnage.model.devices import Ask, Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.model.quota import QuotaHeadroom
+from tonnage.model.steps import Steps
 from tonnage.vendors.amounts import read_amount
 from tonnage.vendors.base import Vendor
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from tonnage.api.explain import Change, Suggestion
-from tonnage.explain.diagnosis import NAMED, TRIAL_LOOKS, ClusterSnapshot, Diagnosis, Steps, listed
+from tonnage.explain.diagnosis import NAMED, TRIAL_LOOKS, ClusterSnapshot, Diagnosis, listed
 from tonnage.explain.smaller_request import Dial, Shrinker, Smaller, demand_of
 from tonnage.model import keys
 from tonnage.model.charge import Loads
@@ -17,8 +17,9 @@ from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.quota import Amounts, Headroom, QuotaHeadroom, shortfall
+from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import SearchBudget
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 
 _PER_KIND = 4  # nodes tried, of each way of being close

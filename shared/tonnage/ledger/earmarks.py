@@ -9,14 +9,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Change, ClaimChange, NodeChange, QuotaChange
+from tonnage.accounts import eviction
+from tonnage.accounts.changes import Change, ClaimChange, NodeChange, QuotaChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Earmark, Refused, Reply, Reserve
 from tonnage.ledger.reservations import ASTRAY, barred, choose
 from tonnage.ledger.state import Reservation, WriterState
-from tonnage.model.claims import Claim, State
+from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_LOAD
-from tonnage.placement.refusal import Refusal, describe
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import describe
 
 
 def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
@@ -31,7 +33,7 @@ def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
     if state.astray(pod.namespace, pod.demand.gang, (pod.node,)):
         return Reply(Refused.NO_FIT, ASTRAY, old)
     victims = [accounts.claims[uid] for uid in dict.fromkeys(request.victims) if uid in accounts.claims]
-    if why := _protected(state, pod.uid, seen.priority, victims):
+    if why := eviction.why_protected(accounts, pod.uid, seen.priority, victims):
         return Reply(Refused.PROTECTED, why, old)
     with accounts.what_if(accounts.without(victim.uid for victim in victims)):
         grants = choose(state, pod)
@@ -67,22 +69,6 @@ def _put(state: WriterState, claim: Claim) -> None:
         state.put(claim, f"it waits for {len(claim.victims)} preempted pod(s) to end", "earmarked")
     else:
         state.put(claim, "reserved, now that the pods that it preempted have ended")
-
-
-def _protected(state: WriterState, uid: str, priority: int, victims: Sequence[Claim]) -> str:
-    accounts, named = state.accounts, {victim.uid for victim in victims}
-    for victim in victims:
-        name = f"{victim.namespace}/{victim.name}"
-        if victim.state not in (State.BOUND, State.MOVING):
-            return f"{name} is not bound"
-        if accounts.victims.get(victim.uid, uid) != uid:
-            return f"{name} is already another pod's victim"
-        if not victim.leaving and victim.priority >= priority:
-            return f"{name} is not of lower priority"
-    for namespace, gang in sorted({(v.namespace, v.gang) for v in victims if v.gang and not v.leaving}):
-        if any(each.uid not in named and not each.leaving for each in accounts.members(namespace, gang)):
-            return f"gang {namespace}/{gang} can only be preempted whole"
-    return ""
 
 
 def _beyond(whole: Claim, victims: Sequence[Claim]) -> Claim:

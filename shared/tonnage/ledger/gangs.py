@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import ClaimChange
+from tonnage.accounts.changes import ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
@@ -19,9 +19,10 @@ from tonnage.model.charge import peak_loads
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD
 from tonnage.model.quota import shortfall
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import describe
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants
-from tonnage.placement.refusal import Refusal, describe
 from tonnage.placement.search import NodeUsage
 
 # The most containers that one command fits afresh.

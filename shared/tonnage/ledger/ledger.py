@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Change
+from tonnage.accounts.changes import Change
 from tonnage.api.accounting import (
     Check,
     Commit,

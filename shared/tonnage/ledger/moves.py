@@ -8,8 +8,9 @@ from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering_loads, held_loads, in_container_order
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Ask, Grant, Role
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import describe
 from tonnage.placement.fit import Grants
-from tonnage.placement.refusal import Refusal, describe
 from tonnage.placement.search import NodeUsage, Search
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from tonnage.accounts.accounts import HostChange
+from tonnage.accounts.changes import HostChange
 from tonnage.ledger.state import WriterState
 from tonnage.model.host import (
     NO_HOST_RESOURCES,

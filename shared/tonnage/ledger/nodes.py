@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tonnage.accounts.accounts import NodeChange
+from tonnage.accounts.changes import NodeChange
 from tonnage.api.events import Event
 from tonnage.ledger.node_resources import Hosts
 from tonnage.ledger.pods import Pods

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tonnage.accounts import eviction
 from tonnage.model import keys
 from tonnage.model.devices import Ask, Role
 from tonnage.model.gang import gang_name
@@ -87,7 +88,7 @@ def sight(pod: Pod, vendors: Vendors, known: Known | None = None) -> PodInfo:
         traits=charged_traits(needs.traits, notes) if spec.node_name else needs.traits,
         gang=gang_name(meta),
         priority=spec.priority,
-        preempts=spec.preemption_policy != "Never",
+        preempts=eviction.may_preempt(spec),
         leaving=meta.deletion_timestamp is not None,
         grace_seconds=max(spec.termination_grace_period_seconds, meta.deletion_grace_period_seconds or 0),
     )

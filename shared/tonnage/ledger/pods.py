@@ -5,7 +5,7 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import ClaimChange
+from tonnage.accounts.changes import ClaimChange
 from tonnage.api.events import Event
 from tonnage.ledger.bound_pods import recount, withhold
 from tonnage.ledger.deletions import Deletions

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tonnage.accounts.accounts import QuotaChange
+from tonnage.accounts.changes import QuotaChange
 from tonnage.accounts.quota_limits import MOST_NARROWED, lowest_of, read_limits
 from tonnage.accounts.quota_review import REQUESTS, review_quota
 from tonnage.api.events import Event

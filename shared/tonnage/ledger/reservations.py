@@ -12,10 +12,11 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Demand, Selector
 from tonnage.model.gang import Gang
 from tonnage.model.quota import shortfall
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import describe, describe_shortfall
 from tonnage.model.scopes import Traits
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, beyond_kubelet, fit
-from tonnage.placement.refusal import Refusal, describe
 from tonnage.placement.search import NodeUsage
 from tonnage.vendors.quota_charges import update_largest_cards
 
@@ -159,9 +160,11 @@ def check(state: WriterState, request: Check) -> Reply:
     if short is None:
         return Reply()
     # Memory or cores that a pod does not state are known only once its cards are chosen.
-    unit, asks = state.vendors.quota_charges.unit(short.room.resource), request.demand.asks
+    unit, asks = state.vendors.quota_charges.unit(short.headroom.resource), request.demand.asks
     depends = any((unit == "MiB" and not ask.memory) or (unit == "cores" and not ask.cores) for ask in asks)
-    return Reply(Refused.NO_FIT, short.told("the pod needs at least" if depends else "the pod needs"))
+    return Reply(
+        Refused.NO_FIT, describe_shortfall(short, "the pod needs at least" if depends else "the pod needs")
+    )
 
 
 def _refuse(refused: Refused, claim: Claim | None) -> Reply:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import Accounts, Change, ClaimChange
+from tonnage.accounts import gang_domain
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import Change, ClaimChange
 from tonnage.accounts.charging import priced
 from tonnage.api.accounting import Earmark, Reserve
 from tonnage.api.events import Event
@@ -111,17 +113,7 @@ class WriterState:
 
         A bind can come from a round that another scheduler has since replaced.
         """
-        if gang is None or not gang.required:
-            return False
-
-        def domain(node: str) -> str:
-            return self.labels.get(node, {}).get(gang.required, "")
-
-        members = self.accounts.members(namespace, gang.name)
-        placed = [each for each in members if self.accounts.stays(each)]
-        anchors = [each for each in placed if each.state is not State.BINDING] or placed
-        homes = {domain(each.node) for each in anchors} - {""}
-        return bool(homes) and not homes.issuperset(map(domain, nodes))
+        return gang_domain.leaves_domain(self.accounts, self.labels, namespace, gang, list(nodes))
 
     def priced(self, claim: Claim) -> Claim:
         if claim.namespace not in self.accounts.narrowed:

@@ -4,7 +4,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import SAMPLE_SIZE, SampleChange
+from tonnage.accounts.changes import SAMPLE_SIZE, SampleChange
 from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import ANY_CARD, Ask, PodShape, Role, Selector

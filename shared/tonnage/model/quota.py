@@ -37,17 +37,7 @@ QuotaHeadroom = tuple[Headroom, ...]
 
 class Shortfall(Struct, frozen=True):
     asked: int
-    room: Headroom
-
-    def __str__(self) -> str:
-        return self.told("the pod needs")
-
-    def told(self, who_needs: str) -> str:
-        room = self.room
-        return (
-            f"{who_needs} {self.asked} of {room.resource} "
-            f"and quota {room.limit.source} has {max(room.free, 0)} of {room.limit.amount} free"
-        )
+    headroom: Headroom
 
 
 def shortfall(charge: Amounts, room: QuotaHeadroom) -> Shortfall | None:

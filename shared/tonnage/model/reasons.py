@@ -35,7 +35,9 @@ class Reason(StrEnum):
 @lru_cache(maxsize=256)
 def reasons_in(text: str) -> tuple[str, ...]:
     """The reasons that a node's refusal starts with. One with none is about a fault in the pod."""
-    items = (item.rpartition("/")[2].lstrip("0123456789 ") for item in text.partition(" (")[0].split(", "))
+    items = (
+        item.partition(" on ")[0].partition(" with ")[0] for item in text.partition(" (")[0].split(" and ")
+    )
     return tuple(item for item in items if item in _NAMES) or ("InvalidRequest",)
 
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tonnage.model.charge import in_container_order, peak_loads
 from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Role
 from tonnage.model.policy import Policy
+from tonnage.model.refusal import Refusal
 from tonnage.placement import rules
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage, Search
 from tonnage.vendors.registry import Vendors
 

@@ -6,8 +6,8 @@ from tonnage.model.charge import in_container_order, kubelet_device_count
 from tonnage.model.devices import Ask, Demand, Grant
 from tonnage.model.policy import Policy
 from tonnage.model.reasons import Reason
+from tonnage.model.refusal import Refusal
 from tonnage.placement.backtrack import SearchBudget, rearrange
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage, Search
 from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.registry import Vendors
@@ -22,7 +22,7 @@ def fit(
     grants = _on_cards(demand, site, vendors, effort)
     if isinstance(grants, Refusal) or not (word := beyond_kubelet(grants, site)):
         return grants
-    return Refusal(Reason.KUBELET.value, next(ask for ask in demand.asks if ask.vendor == word))
+    return Refusal.of_node(Reason.KUBELET, next(ask for ask in demand.asks if ask.vendor == word))
 
 
 def beyond_kubelet(grants: Grants, site: NodeUsage) -> str:

@@ -13,9 +13,9 @@ from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Inventory, Load
 from tonnage.model.policy import Policy
 from tonnage.model.quota import QuotaHeadroom, Shortfall, shortfall
 from tonnage.model.reasons import Reason
+from tonnage.model.refusal import Refusal
 from tonnage.placement import rules
 from tonnage.placement.order import in_order
-from tonnage.placement.refusal import Refusal, tally
 from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.registry import Vendors
 
@@ -57,12 +57,12 @@ class Search:
         """What the vendor and the policy would choose."""
         ask, cards = self._ask, self._context.cards
         if not self._registered:
-            return Refusal(Reason.UNREGISTERED.value)
+            return Refusal.of_node(Reason.UNREGISTERED)
         if len(cards) < ask.count and not any(card.is_mig for card in cards):
-            return Refusal(Reason.TOO_FEW_CARDS.value, ask)
+            return Refusal.of_node(Reason.TOO_FEW_CARDS, ask)
         simple = ask.count == 1 and not self._vendor.prefers_card_sets(self._context.policy)
         picks = self._first() if simple else self._of_all()
-        return picks or Refusal(tally(self._reasons, len(cards)), ask, self._most_free(), self._shortfall)
+        return picks or Refusal.of_cards(self._reasons, len(cards), ask, self._most_free(), self._shortfall)
 
     def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
         """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""

@@ -1,9 +1,9 @@
 """Groups nodes by their topology labels, and orders the groups in which a gang is tried."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tonnage.accounts import gang_domain
 from tonnage.model import keys
 from tonnage.model.gang import Gang
 
@@ -38,17 +38,15 @@ class Fabric:
         self, gang: Gang, level: str, nodes: Iterable[str], anchors: Collection[str]
     ) -> list[list[str]]:
         """With `anchors`, the nodes that members already have, only the domain that has all of those."""
-        wanted = [key for key in (gang.required, level) if key]
-        groups = self._grouped(nodes, wanted)
-        if anchors:
-            homes = self._grouped(anchors, wanted)
-            # An anchor that has lost its label, or has gone, no longer says where the gang is.
-            if len(homes) > 1 and level:
-                return []
-            if homes or level:
-                home = max(homes, key=lambda values: len(homes[values]), default=None)
-                return [groups[home]] if home in groups else []
-        return list(groups.values())
+        keys = [*gang_domain.required_keys(gang), *filter(None, [level])]
+        groups = gang_domain.group_by_domain(self.labels, nodes, keys)
+        allowed = gang_domain.allowed_domains(self.labels, keys, anchors)
+        if level and anchors and len(allowed or ()) != 1:
+            return []
+        if allowed is None:
+            return list(groups.values())
+        home = max(allowed, key=lambda domain: len(allowed[domain]))
+        return [groups[home]] if home in groups else []
 
     def in_order(
         self, nodes: Sequence[str], finer: Sequence[str], seats: Seats, need: int
@@ -70,7 +68,7 @@ class Fabric:
         if not finer:
             yield list(nodes)
             return
-        groups = list(self._grouped(nodes, finer[-1:]).values())
+        groups = list(gang_domain.group_by_domain(self.labels, nodes, finer[-1:]).values())
         groups.append(sorted(set(nodes).difference(*groups)))
         sizes = sorted(((sum(map(seats.__getitem__, group)), group) for group in groups), key=lambda p: p[0])
         while sizes:
@@ -83,13 +81,3 @@ class Fabric:
     def _spread(self, nodes: Sequence[str], key: str) -> int:
         """Into how many parts the key divides them. A node that lacks it is a part of its own."""
         return len({self.value(node, key) or (node,) for node in nodes})
-
-    def _grouped(
-        self, nodes: Iterable[str], wanted: Sequence[str]
-    ) -> dict[tuple[str, ...] | None, list[str]]:
-        """A node that lacks one of the labels is in no group."""
-        groups: defaultdict[tuple[str, ...] | None, list[str]] = defaultdict(list)
-        for node in nodes:
-            if all(values := tuple(self.value(node, key) for key in wanted)):
-                groups[values].append(node)
-        return dict(groups)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tonnage.accounts.accounts import Accounts, ClaimChange
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import ClaimChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim, State
@@ -13,7 +14,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Shortfall
-from tonnage.placement.refusal import explain
+from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, MemberFitsNowhere, Refusal
 from tonnage.scheduling.domains import Fabric, Seats
 from tonnage.scheduling.planner import Planner
 
@@ -48,7 +49,7 @@ class GangPlacer:
     namespace: str
     gang: Gang
 
-    def seat(self, members: Sequence[Member], anchors: Collection[str] = ()) -> list[Claim] | str:
+    def seat(self, members: Sequence[Member], anchors: Collection[str] = ()) -> list[Claim] | GangRefusal:
         """A hold for each member, or why there is no room. `anchors` are the nodes of those placed."""
         accounts = self.planner.accounts
         own = (
@@ -66,7 +67,7 @@ class GangPlacer:
                 break
         return nodes
 
-    def _seat(self, members: list[Member], anchors: Collection[str]) -> list[Claim] | str:
+    def _seat(self, members: list[Member], anchors: Collection[str]) -> list[Claim] | GangRefusal:
         # Domains are measured in members like the commonest, of which they must take that many.
         [(usual, need)] = Counter(member.demand for member in members).most_common(1)
         seats: dict[str, int] = {}
@@ -89,8 +90,7 @@ class GangPlacer:
                 stride *= 2 if fits > _FITS_A_LEVEL else 1
                 # The strides end on the largest, which is the likeliest to take it.
                 at = max(min(at + stride, len(tries) - 1), at + 1)
-        where = f" within one value of {self.gang.required}" if self.gang.required else ""
-        return f"has room for {most} of {len(members)} members{where}{self._hint(members, seats)}"
+        return self._fits_partly(most, members, seats)
 
     @staticmethod
     def _largest(sized: list[tuple[int, list[str]]], level: str) -> list[list[str]]:
@@ -138,7 +138,7 @@ class GangPlacer:
             else:
                 full.add((m.demand, m.offered))
 
-    def _out_of_quota(self, members: Sequence[Member]) -> str:
+    def _out_of_quota(self, members: Sequence[Member]) -> GangOverQuota | None:
         needs = Counter[Headroom]()
         for demand, count in Counter(member.demand for member in members).items():
             least = self.planner.least(demand)
@@ -146,19 +146,20 @@ class GangPlacer:
                 if not each.limit.models and (resource := each.limit.of or each.resource) in least:
                     needs[each] += count * least[resource]
         shorts = (Shortfall(need, each) for each, need in needs.items() if need > each.free)
-        return next((short.told("needs") for short in shorts), "")
+        return next(map(GangOverQuota, shorts), None)
 
-    def _nowhere(self, member: Member) -> str:
+    def _nowhere(self, member: Member) -> MemberFitsNowhere:
         refusals = self.planner.refusals(member.uid, self.namespace, member.demand, member.offered)
-        why = Counter(words.partition(" (")[0] for words in explain(refusals).values()).most_common(1)
-        return f"has no node for member {member.name}: {why[0][0] if why else 'too little CPU or memory'}"
+        counts = Counter(Refusal(refusal.counts, refusal.cards) for refusal in refusals.values())
+        return MemberFitsNowhere(member.name, max(counts, key=counts.__getitem__, default=None))
 
-    def _hint(self, members: Sequence[Member], seats: Seats) -> str:
-        if self.gang.required and not any(self.fabric.value(node, self.gang.required) for node in seats):
-            return ", since no node with room has that label"
+    def _fits_partly(self, placed: int, members: Sequence[Member], seats: Seats) -> GangFitsPartly:
+        required = self.gang.required
+        if required and not any(self.fabric.value(node, required) for node in seats):
+            return GangFitsPartly(placed, len(members), required, label_missing=True)
         room = self.planner.accounts.room(self.namespace, members[0].demand.traits)
-        sources = sorted({each.limit.source for each in room if each.limit.models})
-        return f", under quota {' and '.join(sources[:3])}" if sources else ""
+        quotas = sorted({each.limit.source for each in room if each.limit.models})
+        return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas))
 
 
 def _kinds(members: list[Member]) -> list[tuple[Demand, frozenset[str]]]:

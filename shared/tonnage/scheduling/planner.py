@@ -6,15 +6,16 @@ from itertools import chain, takewhile
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import SAMPLE_SIZE, Accounts, Change
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import SAMPLE_SIZE, Change
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import QuotaHeadroom, shortfall
+from tonnage.model.refusal import Refusal
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit, merit
-from tonnage.placement.refusal import Refusal
 from tonnage.scheduling.node_ranking import NodeRanking
 from tonnage.vendors.registry import Vendors
 

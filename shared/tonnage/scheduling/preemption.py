@@ -12,14 +12,16 @@ from math import inf
 
 from msgspec.structs import replace
 
+from tonnage.accounts import eviction
 from tonnage.api.accounting import MAX_VICTIMS
-from tonnage.explain.diagnosis import TRIAL_LOOKS, ClusterSnapshot, Steps
+from tonnage.explain.diagnosis import TRIAL_LOOKS, ClusterSnapshot
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Demand
 from tonnage.model.quota import QuotaHeadroom, Shortfall
+from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 
 # Of the nodes that would do, those where a card is cheapest to empty are compared; fewer if they are crowded.
@@ -88,9 +90,8 @@ class VictimSelector:
     def _parties(self, claims: Sequence[Claim], spared: Container[str]) -> Steps[list[_VictimGroup]]:
         groups: defaultdict[tuple[str, ...], list[Claim]] = defaultdict(list)
         for count, claim in enumerate(claims):
-            groups[
-                (claim.namespace, claim.gang) if claim.gang and not claim.leaving else (claim.uid,)
-            ].append(claim)
+            key = (claim.namespace, claim.gang) if eviction.evicted_with_gang(claim) else (claim.uid,)
+            groups[key].append(claim)
             if count % _CLAIMS_A_STEP == 0:
                 yield
         if self.demand.gang:
@@ -98,14 +99,19 @@ class VictimSelector:
             groups.pop((self.namespace, self.demand.gang.name), None)
         parties = []
         for count, group in enumerate(groups.values()):
-            priority = -inf if group[0].leaving else max(claim.priority for claim in group)
-            if priority < self.priority and all(
-                c.state is State.BOUND and c.uid not in spared for c in group
-            ):
+            if all(self._is_candidate(claim, spared) for claim in group):
+                priority = -inf if group[0].leaving else max(claim.priority for claim in group)
                 parties.append(_VictimGroup(group, priority))
             if count % _CLAIMS_A_STEP == 0:
                 yield
         return parties
+
+    def _is_candidate(self, claim: Claim, spared: Container[str]) -> bool:
+        return (
+            claim.state is State.BOUND
+            and claim.uid not in spared
+            and eviction.may_evict(self.priority, claim)
+        )
 
     def _feasible(self, parties: list[_VictimGroup], nodes: Iterable[str]) -> Steps[list[str]]:
         """Where it would fit if all of them went."""
@@ -228,10 +234,12 @@ def _orders(node: str, parties: list[_VictimGroup]) -> list[list[_VictimGroup]]:
 
 def _most_useful(parties: list[_VictimGroup], short: Shortfall | None) -> _VictimGroup:
     """A refusal names one account. Where nobody holds any of that, another card's may still be won."""
-    if short is None or not (useful := [party for party in parties if party.quota[short.room.resource]]):
+    if short is None or not (useful := [party for party in parties if party.quota[short.headroom.resource]]):
         return min(parties, key=lambda party: (party.evictions, party.priority))
-    missing = max(short.asked - short.room.free, 1)
-    return min(useful, key=lambda p: (p.evictions / min(p.quota[short.room.resource], missing), p.priority))
+    missing = max(short.asked - short.headroom.free, 1)
+    return min(
+        useful, key=lambda p: (p.evictions / min(p.quota[short.headroom.resource], missing), p.priority)
+    )
 
 
 def _by_node(parties: Iterable[_VictimGroup]) -> defaultdict[str, list[_VictimGroup]]:

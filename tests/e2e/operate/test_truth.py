@@ -91,9 +91,9 @@ async def test_explain_says_how_a_quota_counts_the_pod(world):
     await world.waiting("uncapped", "ResourceQuotaNotFit")
 
     _, printed = await remarks(world, "capped", "card-count")
-    assert "nvidia.com/gpu: it needs 1, and quota gpu has 0 of 1 free" in printed
+    assert "nvidia.com/gpu: it needs 1, but quota gpu has none of its 1 left" in printed
     _, printed = await remarks(world, "uncapped", "card-count", "uncapped")
-    assert "nvidia.com/gpucores: it needs 25, and quota gpu has 10 of 60 free" in printed
+    assert "nvidia.com/gpucores: it needs 25, but quota gpu has only 10 of its 60 left" in printed
     assert "raise limits.nvidia.com/gpucores in quota gpu to 75" in printed
 
 

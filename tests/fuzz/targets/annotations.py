@@ -152,10 +152,11 @@ def node_lock(data):
 
 
 @target(
-    "0/5 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint {a: b}, 2 4/4 CardNotHealth"
+    "0/5 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint {a: b}, 2 "
+    "CardNotHealth on 4 of 4 cards"
     " (container a asked for 1 card). no new claims to deallocate, preemption: 0/5 nodes are available: 5 x.",
     '0/1 nodes are available: persistentvolumeclaim "a" not found.',
-    "1/4 CardNotHealth, 3/4 NumaNotFit (container a)",
+    "CardNotHealth on 1 of 4 cards and NumaNotFit on 3 of 4 cards (container a)",
     words="NodeLocked preemption: (container",
 )
 def scheduler_verdict(data):

@@ -11,7 +11,7 @@ from tests.fuzz.target import as_bytes, as_text, check_travels, received, target
 from tests.fuzz.targets.objects import POD, check_books
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench
-from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.api.accounting import Check, Commit, Move, Release, Reply, Reserve
 from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch
@@ -20,7 +20,7 @@ from tonnage.explain.explanation import WaitingPod
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.policy import Policy
-from tonnage.placement.refusal import explain
+from tonnage.model.refusal_messages import describe_nodes
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.scheduling.planner import Planner
 from tonnage_cli.operate.events import Wanted, line
@@ -113,7 +113,7 @@ def journal_batch(data):
     planner = Planner(VENDORS)
     with planner.accounts.what_if(received(data, Batch).changes):
         plans = planner.plans("u", "ml", WANTED, ["n1"])
-        refused = explain(planner.refusals("u", "ml", WANTED, ["n1"]))
+        refused = describe_nodes(planner.refusals("u", "ml", WANTED, ["n1"]))
         assert plans or refused or planner.accounts.nodes
         assert all(text.endswith("\n") for text in card_metrics(planner.accounts))
     assert (planner.accounts.nodes, planner.accounts.claims, planner.accounts.used) == ({}, {}, {})
@@ -123,7 +123,7 @@ def _plan(pod, offered, bench):
     planner, meta = bench.planner(), pod.metadata
     if (wanted := VENDORS.demand(pod, Policy())) is not None:
         plans = planner.plans(meta.uid, meta.namespace, wanted, offered)
-        refused = explain(planner.refusals(meta.uid, meta.namespace, wanted, offered))
+        refused = describe_nodes(planner.refusals(meta.uid, meta.namespace, wanted, offered))
         assert {plan.node for plan in plans} | refused.keys() == set(offered)
         assert all(refused.values())
 
@@ -152,7 +152,11 @@ def extender_body(data):
     )
 
 
-VERDICT = {"type": "PodScheduled", "status": "False", "message": "0/2 nodes are available: 1 1/1 NumaNotFit."}
+VERDICT = {
+    "type": "PodScheduled",
+    "status": "False",
+    "message": "0/2 nodes are available: 1 NumaNotFit on 1 of 1 card.",
+}
 EXPLAIN = {
     "pod": pod_json(
         gpu(12000, gpu=2),

@@ -14,7 +14,7 @@ def placed(memory=400, phase="Running"):
     return {"metadata": {"annotations": annotations}, "spec": {"nodeName": "n"}, "status": {"phase": phase}}
 
 
-def refused(message="1/1 ResourceQuotaNotFit"):
+def refused(message="ResourceQuotaNotFit on 1 of 1 card"):
     condition = {"type": "PodScheduled", "status": "False", "message": message}
     return {"metadata": {}, "status": {"conditions": [condition]}}
 
@@ -35,7 +35,7 @@ def test_the_expected_outcome_passes():
 
 def test_it_waits_for_pods_to_run_and_for_the_right_reason():
     assert not judge(placed(), placed(phase="Pending"), refused())
-    assert not judge(placed(), placed(), refused("1/1 CardInsufficientMemory"))
+    assert not judge(placed(), placed(), refused("CardInsufficientMemory on 1 of 1 card"))
 
 
 @pytest.mark.parametrize(

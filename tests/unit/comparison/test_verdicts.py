@@ -63,7 +63,7 @@ def test_only_the_peer_may_leave_out_an_empty_segment():
 @pytest.mark.parametrize(("limit", "rule"), [(5999, "quota-gate"), (6000, None)])
 def test_a_refusal_for_quota_needs_a_quota_that_is_short(limit, rule):
     case = replace(CASE, quota={"nvidia.com/gpumem": limit})
-    found = verdicts(pod(), fits(pod(), "a"), refused(pod(), "2/2 ResourceQuotaNotFit"), case)
+    found = verdicts(pod(), fits(pod(), "a"), refused(pod(), "ResourceQuotaNotFit on 2 of 2 cards"), case)
     assert found == [("only the peer fits", rule)]
 
 

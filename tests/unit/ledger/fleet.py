@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tests.builders import VENDORS, card, demand, gpu, inventory
-from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.accounts.charging import hold
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import State

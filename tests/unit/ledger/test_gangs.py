@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
 from tests.support.ledger_driver import takeover
-from tonnage.accounts.accounts import HostChange
+from tonnage.accounts.changes import HostChange
 from tonnage.api.accounting import Earmark, ReleaseGang, Reserve, ReserveGang
 from tonnage.ledger.observations import Gone, PodInDoubt, RestoreHolds, TakeoverPage
 from tonnage.model import keys

@@ -7,7 +7,7 @@ import pytest
 
 from tests.builders import ALLOCATED, NODE_POLICY, card, gpu, node_json, pod_json
 from tests.support.ledger_driver import Driver, running
-from tonnage.accounts.accounts import SAMPLE_SIZE
+from tonnage.accounts.changes import SAMPLE_SIZE
 from tonnage.api.accounting import Reserve
 from tonnage.ledger.observations import Gone, Relisted, RestoreHolds, TakeoverPage
 from tonnage.model.host import HostResources, pod_host_requests

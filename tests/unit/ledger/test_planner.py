@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tests.support.ledger_driver import state
-from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Load
 from tonnage.model.quota import Limit
+from tonnage.model.refusal import Refusal
 from tonnage.placement.fit import fit
-from tonnage.placement.refusal import Refusal
 from tonnage.scheduling.planner import Plan, Planner, UnschedulableMemo
 
 NODES = ["n1", "n2", "n3"]

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from tests.builders import MEMORY, demand, gpu
 from tests.support.ledger_driver import state
 from tests.unit.ledger.fleet import WHOLE, Room
-from tonnage.accounts.accounts import ClaimChange, HostChange
+from tonnage.accounts.changes import ClaimChange, HostChange
 from tonnage.model.gang import Gang
 from tonnage.model.host import HostResources
+from tonnage.model.refusal import GangRefusal
+from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.domains import Fabric
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 
@@ -45,7 +47,7 @@ def seating(room, size, **topology):
 def seat(room, demands, anchors=(), **topology):
     """Each member's node, or why there is no room."""
     found = seating(room, len(demands), **topology).seat(members(room, demands), anchors)
-    return found if isinstance(found, str) else [claim.node for claim in found]
+    return describe_gang_refusal(found) if isinstance(found, GangRefusal) else [claim.node for claim in found]
 
 
 def leaves(nodes):
@@ -103,7 +105,7 @@ def test_each_node_takes_only_the_members_that_its_cpu_can(tree):
 def test_it_says_when_the_quota_or_one_member_is_in_the_way(tree):
     assert seat(tree, [CARD, demand(gpu(WHOLE + 1))]).startswith("has no node for member m1")
     tree.limit(MEMORY, 2 * WHOLE)
-    assert seat(tree, [CARD] * 3).startswith(f"needs 48000 of {MEMORY} and quota q has 32000")
+    assert seat(tree, [CARD] * 3).startswith(f"needs 48000 of {MEMORY}, but quota q allows only 32000")
 
 
 def test_anchors_keep_the_rest_in_their_domain(tree):

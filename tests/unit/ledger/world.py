@@ -9,7 +9,8 @@ from tests.builders import ALLOCATED, REGISTER, VENDORS
 from tests.support.ledger_driver import apply_whole, state
 from tests.unit.ledger import audit
 from tests.unit.ledger.api_server import KINDS, ApiServer, Binding, ended
-from tonnage.accounts.accounts import Accounts, Change
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import Change
 from tonnage.api.accounting import Commit, Reserve
 from tonnage.deviceplugin.node_lock import read_lock, spent, write_lock
 from tonnage.ledger.ledger import Ledger

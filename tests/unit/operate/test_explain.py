@@ -230,7 +230,8 @@ async def test_pods_that_do_not_wait_for_cards(pod, state, words):
             False,
         ),
         (
-            "1 1/2 CardNotHealth, 1/2 CardInsufficientCore (container a asked for 1 card; "
+            "1 CardNotHealth on 1 of 2 cards and CardInsufficientCore on 1 of 2 cards (container a "
+            "asked for 1 card; "
             "most free on a card: 5 MiB, 6 cores, 7 slots), 2 Too many pods",
             [("Too many pods", 2)],
             True,

@@ -8,7 +8,7 @@ from rich.console import Group
 
 from tests.builders import CORES, MEMORY, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, ledger_of, page_of, printed, reserve, tenant
-from tonnage.accounts.accounts import ClaimChange
+from tonnage.accounts.changes import ClaimChange
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar

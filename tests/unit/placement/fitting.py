@@ -2,8 +2,9 @@
 
 from tests.builders import VENDORS, demand, inventory
 from tonnage.model.quota import Headroom, Limit
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import summarize
 from tonnage.placement.fit import fit
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 
 
@@ -17,4 +18,4 @@ def attempt(cards, *apps, loads=None, free=None, on_node=None, **pod):
 def outcome(cards, *apps, **context):
     """The chosen cards in order, or HAMi's text for the refusal."""
     found = attempt(cards, *apps, **context)
-    return found.reasons if isinstance(found, Refusal) else [grant.card for grant in found]
+    return summarize(found) if isinstance(found, Refusal) else [grant.card for grant in found]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.builders import CORES, GPU_POLICY, MEMORY, card, gpu
 from tests.unit.placement.fitting import attempt
 from tonnage.model.devices import Load
-from tonnage.placement.refusal import Refusal
+from tonnage.model.refusal import Refusal
 
 # Nothing asks for 0 cores: that rule depends on who came first, so no assignment is valid or not in itself.
 cards = st.fixed_dictionaries(

@@ -8,11 +8,12 @@ import pytest
 
 from tests.builders import GPU_POLICY, MEMORY, VENDORS, card, demand, gpu, inventory
 from tests.unit.placement.fitting import attempt, outcome
-from tonnage.accounts.accounts import NodeChange
+from tonnage.accounts.changes import NodeChange
+from tonnage.model.refusal import Refusal
+from tonnage.model.refusal_messages import summarize
 from tonnage.placement import rules
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import fit
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 from tonnage.scheduling import planner
 from tonnage.vendors.builtin import nvidia
@@ -57,7 +58,7 @@ def test_a_pod_that_fits_in_order_keeps_the_policys_cards():
 
 def test_a_pod_that_no_arrangement_fits_is_told_of_the_container_that_failed_in_order():
     refusal = attempt(AB, *apps(9000, 9000))
-    assert (refusal.reasons, refusal.ask.name) == ("2/2 CardInsufficientMemory", "c1")
+    assert (summarize(refusal), refusal.ask.name) == ("CardInsufficientMemory on 2 of 2 cards", "c1")
 
 
 @pytest.mark.parametrize("policy", ["spread", "binpack", "topology-aware"])

@@ -47,7 +47,7 @@ def test_order_with_numa_bind(policy, order):
     ("app", "expected"),
     [
         (gpu(9000, gpu=2), ["c", "d"]),
-        (gpu(1, gpu=3), "2/4 AllocatedCardsInsufficientRequest, 2/4 NumaNotFit"),
+        (gpu(1, gpu=3), "AllocatedCardsInsufficientRequest with only 2 found and NumaNotFit on 2 of 4 cards"),
     ],
 )
 def test_numa_bind_keeps_a_containers_cards_on_one_numa_node(app, expected):

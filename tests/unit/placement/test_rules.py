@@ -12,23 +12,23 @@ FITS = ["a"]
 @pytest.mark.parametrize(
     ("fields", "load", "app", "expected"),
     [
-        ({"health": False}, Load(0, 0, 0), gpu(1), "1/1 CardNotHealth"),
+        ({"health": False}, Load(0, 0, 0), gpu(1), "CardNotHealth on 1 of 1 card"),
         ({}, Load(9, 0, 0), gpu(1), FITS),
-        ({}, Load(10, 0, 0), gpu(1), "1/1 CardTimeSlicingExhausted"),
+        ({}, Load(10, 0, 0), gpu(1), "CardTimeSlicingExhausted on 1 of 1 card"),
         ({}, Load(1, 12_000, 0), gpu(4000), FITS),
-        ({}, Load(1, 12_000, 0), gpu(4001), "1/1 CardInsufficientMemory"),
-        ({}, Load(1, 1, 0), container(gpu=1), "1/1 CardInsufficientMemory"),
+        ({}, Load(1, 12_000, 0), gpu(4001), "CardInsufficientMemory on 1 of 1 card"),
+        ({}, Load(1, 1, 0), container(gpu=1), "CardInsufficientMemory on 1 of 1 card"),
         ({}, Load(1, 1, 70), gpu(1, gpucores=30), FITS),
-        ({}, Load(1, 1, 70), gpu(1, gpucores=31), "1/1 CardInsufficientCore"),
+        ({}, Load(1, 1, 70), gpu(1, gpucores=31), "CardInsufficientCore on 1 of 1 card"),
         ({}, Load(0, 0, 0), gpu(1, gpucores=100), FITS),
         ({}, Load(1, 1, 0), gpu(1, gpucores=99), FITS),
-        ({}, Load(1, 1, 0), gpu(1, gpucores=100), "1/1 ExclusiveDeviceAllocateConflict"),
+        ({}, Load(1, 1, 0), gpu(1, gpucores=100), "ExclusiveDeviceAllocateConflict on 1 of 1 card"),
         ({"devcore": 200}, Load(1, 1, 0), gpu(1, gpucores=100), FITS),
         ({"devcore": 50}, Load(1, 1, 0), gpu(1, gpucores=50), FITS),
         ({}, Load(1, 1, 99), gpu(1), FITS),
-        ({}, Load(1, 1, 100), gpu(1), "1/1 CardComputeUnitsExhausted"),
+        ({}, Load(1, 1, 100), gpu(1), "CardComputeUnitsExhausted on 1 of 1 card"),
         ({"devcore": 0}, Load(1, 1, 0), gpu(1), FITS),
-        ({"mode": "mig"}, Load(0, 0, 0), gpu(1), "1/1 CardMigTopologyInfeasible"),
+        ({"mode": "mig"}, Load(0, 0, 0), gpu(1), "CardMigTopologyInfeasible on 1 of 1 card"),
         ({}, Load(0, 0, 0), gpu(1, gpu=2), "NodeInsufficientDevice"),
     ],
 )
@@ -42,16 +42,16 @@ def test_capacity(fields, load, app, expected):
         ({"use-gputype": "h100, geforce "}, FITS),
         ({"use-gputype": "409"}, FITS),
         ({"use-gputype": " , "}, FITS),
-        ({"use-gputype": "H100"}, "1/1 CardTypeMismatch"),
+        ({"use-gputype": "H100"}, "CardTypeMismatch on 1 of 1 card"),
         ({"nouse-gputype": "H100,"}, FITS),
-        ({"nouse-gputype": "H100,geforce"}, "1/1 CardTypeMismatch"),
-        ({"use-gputype": "GeForce", "nouse-gputype": "4090"}, "1/1 CardTypeMismatch"),
+        ({"nouse-gputype": "H100,geforce"}, "CardTypeMismatch on 1 of 1 card"),
+        ({"use-gputype": "GeForce", "nouse-gputype": "4090"}, "CardTypeMismatch on 1 of 1 card"),
         ({"vgpu-mode": "mps,hami-core"}, FITS),
-        ({"vgpu-mode": "mig"}, "1/1 CardTypeMismatch"),
+        ({"vgpu-mode": "mig"}, "CardTypeMismatch on 1 of 1 card"),
         ({"use-gpuuuid": "b, a"}, FITS),
-        ({"use-gpuuuid": "A,aa"}, "1/1 CardUuidMismatch"),
+        ({"use-gpuuuid": "A,aa"}, "CardUuidMismatch on 1 of 1 card"),
         ({"nouse-gpuuuid": "aa"}, FITS),
-        ({"use-gpuuuid": "a", "nouse-gpuuuid": "a"}, "1/1 CardUuidMismatch"),
+        ({"use-gpuuuid": "a", "nouse-gpuuuid": "a"}, "CardUuidMismatch on 1 of 1 card"),
     ],
 )
 def test_selectors(selectors, expected):
@@ -60,7 +60,8 @@ def test_selectors(selectors, expected):
 
 
 @pytest.mark.parametrize(
-    ("load", "expected"), [(Load(0, 0, 0), FITS), (Load(1, 1, 0), "1/1 ExclusiveDeviceAllocateConflict")]
+    ("load", "expected"),
+    [(Load(0, 0, 0), FITS), (Load(1, 1, 0), "ExclusiveDeviceAllocateConflict on 1 of 1 card")],
 )
 def test_mutex_takes_only_an_idle_card(load, expected):
     assert outcome([card("a")], gpu(1), loads={"a": load}, annotations={GPU_POLICY: "mutex"}) == expected
@@ -89,7 +90,7 @@ def test_the_first_failing_rule_is_the_one_reported():
             on_node={"hami.io/device-cordon": active.get("cordon", "")},
             annotations={key: value for key, value in active.items() if "/" in key},
         )
-        assert found == f"1/1 {reason}"
+        assert found == f"{reason} on 1 of 1 card"
         del faults[reason]
 
 
@@ -114,5 +115,5 @@ def test_a_percentage_rounds_down_but_never_to_zero(percent, size, memory):
     ],
 )
 def test_containers_add_up_only_if_they_run_together(inits, apps, fits):
-    expected = ["a"] * (len(inits) + len(apps)) if fits else "1/1 CardInsufficientMemory"
+    expected = ["a"] * (len(inits) + len(apps)) if fits else "CardInsufficientMemory on 1 of 1 card"
     assert outcome([card("a")], *apps, inits=inits) == expected

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.builders import NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tonnage.model.devices import Load
+from tonnage.model.refusal import Refusal
 from tonnage.placement.fit import fit
-from tonnage.placement.refusal import Refusal
 from tonnage.placement.search import NodeUsage
 from tonnage.scheduling.node_ranking import NodeRanking
 

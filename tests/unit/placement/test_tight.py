@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.builders import GPU_POLICY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
-from tonnage.accounts.accounts import ClaimChange, HostChange, NodeChange, SampleChange
+from tonnage.accounts.changes import ClaimChange, HostChange, NodeChange, SampleChange
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Load, PodShape
 from tonnage.model.host import HostResources

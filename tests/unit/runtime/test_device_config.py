@@ -214,5 +214,5 @@ def test_a_custom_vendor_with_cards_from_capacity_its_own_keys_and_no_lock():
     node = {"metadata": {"name": "n1"}, "status": {"capacity": listed, "allocatable": listed}}
     bench, app = Bench(node, settings=custom(vendor)), asking("acme.example", npu=1)
     assert bench.run(app).written == dict.fromkeys(["a.io/has", "a.io/due"], "n1-Acme-0,Acme,0,0:;")
-    assert bench.restarted().run(app).outcome == "1/1 CardTimeSlicingExhausted"
+    assert bench.restarted().run(app).outcome == "CardTimeSlicingExhausted on 1 of 1 card"
     assert bench.vendors.locks(bench.vendors.asks(pod(app))) == ()

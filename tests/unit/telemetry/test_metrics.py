@@ -40,7 +40,8 @@ def test_a_scrape_shows_one_instant_although_the_books_move_under_it():
     ("text", "reasons"),
     [
         (
-            "1/4 CardNotHealth, 3/4 CardInsufficientMemory (asked for 1/2, NumaNotFit)",
+            "CardNotHealth on 1 of 4 cards and CardInsufficientMemory on 3 of 4 cards (asked for "
+            "1/2, NumaNotFit)",
             ("CardNotHealth", "CardInsufficientMemory"),
         ),
         ("node unregistered", ("node unregistered",)),

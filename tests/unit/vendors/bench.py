@@ -8,7 +8,7 @@ import msgspec
 from tests.builders import pod_json
 from tests.support.vendors import CUSTOM_SETTINGS
 from tests.unit.admission.test_review import admit
-from tonnage.accounts.accounts import ClaimChange, NodeChange, QuotaChange
+from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.api.accounting import Commit, Reserve
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Seen

@@ -18,7 +18,7 @@ from tests.builders import (
     node,
     pod,
 )
-from tonnage.accounts.accounts import Change
+from tonnage.accounts.changes import Change
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Seen
 from tonnage.model.devices import Demand

@@ -143,7 +143,7 @@ def test_a_cut_or_missing_list_never_undercounts(row, shape):
 def test_a_node_whose_plugin_is_gone_takes_no_pod(row):
     node = row.node()
     node["status"]["allocatable"] |= dict.fromkeys(row.each, "0")
-    assert Bench(node).run(row.container()).outcome == "4/4 CardNotHealth"
+    assert Bench(node).run(row.container()).outcome == "CardNotHealth on 4 of 4 cards"
 
 
 def test_a_cordoned_card_is_passed_over(row):

@@ -10,7 +10,7 @@ from tests.unit.vendors.bench import Bench, annotated, edited, plain
 
 KEY = "hami.io/vgpu-mig-allocations"
 ROW = ROWS["mig"]
-NO_PLACE = "1/1 CardMigTopologyInfeasible"
+NO_PLACE = "CardMigTopologyInfeasible on 1 of 1 card"
 
 
 @pytest.fixture
@@ -35,7 +35,10 @@ def instances(placed):
         ([20481, 1], ["7g@0", NO_PLACE]),
         ([40961], [NO_PLACE]),
         # Each has 15 cores, which is a seventh rounded up.
-        (8 * [1], [*(f"1g@{start}" for start in range(6, -1, -1)), "1/1 CardTimeSlicingExhausted"]),
+        (
+            8 * [1],
+            [*(f"1g@{start}" for start in range(6, -1, -1)), "CardTimeSlicingExhausted on 1 of 1 card"],
+        ),
     ],
 )
 def test_pods_in_turn_with_a_restart_after_each(bench, sizes, expected):
@@ -51,7 +54,7 @@ def test_pods_in_turn_with_a_restart_after_each(bench, sizes, expected):
     [
         ([], [gpu(4000, gpu=2)], "1g@6 1g@5"),
         ([], [gpu(4000, gpu=7)], "1g@6 1g@5 1g@4 1g@3 1g@2 1g@1 1g@0"),
-        ([], [gpu(20000, gpu=3)], "2/1 AllocatedCardsInsufficientRequest"),
+        ([], [gpu(20000, gpu=3)], "AllocatedCardsInsufficientRequest with only 2 found"),
         ([], [container(gpu=1)], "7g@0"),
         ([], [container(gpu=1, gpumem_percentage=25)], "2g@0"),
         ([gpu(1, "init")], [gpu(1)], "1g@6 1g@6"),
@@ -75,7 +78,7 @@ def test_the_profile_is_charged_whatever_cores_were_asked_for(bench):
     placed = bench.run(gpu(100, gpucores=60))
     assert placed.claim.quota == {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 5120, "nvidia.com/gpucores": 15}
     assert bench.restarted().accounts.claims == bench.accounts.claims
-    assert bench.run(gpu(100, gpucores=86)).outcome == "1/1 CardInsufficientCore"
+    assert bench.run(gpu(100, gpucores=86)).outcome == "CardInsufficientCore on 1 of 1 card"
 
 
 def test_an_init_containers_instance_keeps_its_place_until_the_pod_ends(bench):
@@ -99,7 +102,7 @@ def test_a_card_with_a_tenant_whose_place_is_unknown_takes_no_more(damage):
     bench = Bench(ROW.node(cards=2))
     first = {"nvidia.com/use-gpuuuid": "n1-card-0"}
     fresh = bench.restarted(annotated(bench.run(gpu(1), annotations=first).pod, damage))
-    assert "1/2 CardMigTopologyInfeasible" in fresh.run(gpu(1), annotations=first).refusal
+    assert "CardMigTopologyInfeasible on 1 of 2 cards" in fresh.run(gpu(1), annotations=first).refusal
     assert fresh.run(gpu(1)).outcome == [1]
 
 

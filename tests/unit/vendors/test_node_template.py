@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from tonnage.accounts.accounts import NodeChange
+from tonnage.accounts.changes import NodeChange
 from tonnage.model import keys
 from tonnage.model.devices import Policy
 from tonnage.model.errors import Invalid

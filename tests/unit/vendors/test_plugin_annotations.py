@@ -129,7 +129,7 @@ def test_an_amd_share_is_at_least_one_compute_unit_and_is_charged_as_that():
     *granted, refused = (bench.run(asking("amd.com", gpu=1, gpumem=1, gpucores=1)) for _ in range(5))
     lists = {placed.written[ROWS["amd"].allocated] for placed in granted}
     assert lists == {"n1-card-0,Radeon  4 3  small,1,1:;"}
-    assert refused.outcome == "1/1 CardInsufficientCore"
+    assert refused.outcome == "CardInsufficientCore on 1 of 1 card"
 
 
 def test_soft_mode_lists_amounts_and_no_template():

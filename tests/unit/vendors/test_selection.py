@@ -61,7 +61,7 @@ def test_id_selectors(name, use, avoid):
         assert Bench(row.node()).run(row.container(), annotations=selector).outcome == [1]
 
 
-@pytest.mark.parametrize(("second", "outcome"), [((1, 2), [1]), ((2, 3), "4/4 CardUuidMismatch")])
+@pytest.mark.parametrize(("second", "outcome"), [((1, 2), [1]), ((2, 3), "CardUuidMismatch on 4 of 4 cards")])
 def test_both_of_kunluns_selectors_apply(second, outcome):
     row = ROWS["kunlun"]
     lists = {"baidu.com/use-gpuuuid": (0, 1), "hami.io/use-xpu-uuid": second}
@@ -151,7 +151,7 @@ def test_vastais_mutex_covers_the_board(strategy, fits):
     bench = Bench(edited(row, 2 * [{"custominfo": {"DeviceStrategy": strategy, "AIC": "board"}}]))
     bench.run(row.container())
     refusal = bench.run(row.container(), annotations={GPU_POLICY: "mutex"}).refusal
-    assert not refusal if fits else "1/2 ExclusiveDeviceAllocateConflict" in refusal
+    assert not refusal if fits else "ExclusiveDeviceAllocateConflict on 1 of 2 cards" in refusal
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_soft_mode_needs_the_nodes_word_or_else_the_setting(said, setting, fits)
     node = annotated(row.node(cards=1), {"hami-vnpu-core": said})
     bench = Bench(node, settings={"vnpus": {"hamiVnpuCore": setting}})
     outcome = bench.run(row.container(), annotations={"huawei.com/vnpu-mode": "hami-core"}).outcome
-    assert outcome == ([0] if fits else "1/1 ModeNotFit")
+    assert outcome == ([0] if fits else "ModeNotFit on 1 of 1 card")
 
 
 @pytest.mark.parametrize(("count", "chosen"), [(2, [1, 4]), (3, [0, 2, 5]), (5, [0, 1, 2, 4, 5])])
@@ -193,10 +193,13 @@ def test_all_of_a_moore_threads_pods_containers_share_one_card():
     large = [asking("mthreads.com", name, vgpu=1, sgpu_memory=64) for name in "ab"]
     assert (
         Bench(row.node()).run(*large).outcome
-        == "1/4 CardInsufficientMemory, 3/4 CardNotFoundCustomFilterRule"
+        == "CardInsufficientMemory on 1 of 4 cards and CardNotFoundCustomFilterRule on 3 of 4 cards"
     )
 
 
 @pytest.mark.parametrize("limits", [{"drs_gcu": 2}, {"gcu_memory": 41}, {"gcu_memory": 40961}])
 def test_an_enflame_request_that_no_profile_serves(limits):
-    assert Bench(ROWS["enflame-drs"].node()).run(asking("enflame.com", **limits)).outcome == "4/4 ModeNotFit"
+    assert (
+        Bench(ROWS["enflame-drs"].node()).run(asking("enflame.com", **limits)).outcome
+        == "ModeNotFit on 4 of 4 cards"
+    )

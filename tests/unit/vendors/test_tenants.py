@@ -23,14 +23,14 @@ def neuron(name="app", **limits):
     [
         ([{}], {QOS: "best-effort"}, FITS),
         ([{QOS: "fixed-share"}], {QOS: "fixed-share"}, FITS),
-        ([{QOS: "fixed-share"}], {}, "1/1 CardQosPolicyMismatch"),
-        ([{}], ONLINE, "1/1 CardAppClassMismatch"),
-        ([OFFLINE], {}, "1/1 CardAppClassMismatch"),
-        ([ONLINE], OFFLINE, "1/1 CardAppClassMismatch"),
-        ([OFFLINE, ONLINE], OFFLINE, "1/1 CardAppClassMismatch"),
+        ([{QOS: "fixed-share"}], {}, "CardQosPolicyMismatch on 1 of 1 card"),
+        ([{}], ONLINE, "CardAppClassMismatch on 1 of 1 card"),
+        ([OFFLINE], {}, "CardAppClassMismatch on 1 of 1 card"),
+        ([ONLINE], OFFLINE, "CardAppClassMismatch on 1 of 1 card"),
+        ([OFFLINE, ONLINE], OFFLINE, "CardAppClassMismatch on 1 of 1 card"),
         ([OFFLINE], OFFLINE, FITS),
         ([OFFLINE | {QOS: "burst-share"}], ONLINE, FITS),
-        (5 * [OFFLINE], OFFLINE, "1/1 CardInsufficientCore"),
+        (5 * [OFFLINE], OFFLINE, "CardInsufficientCore on 1 of 1 card"),
         (5 * [OFFLINE], ONLINE, FITS),
     ],
 )
@@ -55,10 +55,10 @@ def test_an_online_pod_takes_no_cores_and_joins_online_ones_sooner_than_offline_
     [
         ([], [24576, 24576, 24576], 24576, FITS),
         ([], [49152], 49152, FITS),
-        ([], [49152], 24576, "1/1 CardSliceSizeMismatch"),
-        ([], [24576, 24576], 49152, "1/1 CardSliceSizeMismatch"),
+        ([], [49152], 24576, "CardSliceSizeMismatch on 1 of 1 card"),
+        ([], [24576, 24576], 49152, "CardSliceSizeMismatch on 1 of 1 card"),
         # The pod's peak, two slots and 49152 MiB, looks like two small tenants.
-        ([49152], [24576, 24576], 24576, "1/1 CardSliceSizeMismatch"),
+        ([49152], [24576, 24576], 24576, "CardSliceSizeMismatch on 1 of 1 card"),
     ],
 )
 def test_a_kunlun_cards_tenants_are_all_one_size(inits, apps, memory, outcome):
@@ -99,7 +99,7 @@ def test_no_neuron_core_is_granted_beside_a_tenant_whose_core_is_unknown():
     row = ROWS["neuron"]
     bench = Bench(row.node(cards=1))
     lost = annotated(bench.run(neuron(neuroncore=1)).pod, {row.allocated: None})
-    assert bench.restarted(lost).run(neuron(neuroncore=1)).outcome == "1/1 CardInsufficientCore"
+    assert bench.restarted(lost).run(neuron(neuroncore=1)).outcome == "CardInsufficientCore on 1 of 1 card"
 
 
 def test_an_enflame_profile_takes_a_slot_for_each_slice():
@@ -109,4 +109,4 @@ def test_an_enflame_profile_takes_a_slot_for_each_slice():
     bench = Bench(annotated(node, {row.register: five}))
     bench.run(plain(), app)
     fresh = bench.restarted()
-    assert (fresh.run(app).outcome, fresh.complaints) == ("1/1 CardTimeSlicingExhausted", [])
+    assert (fresh.run(app).outcome, fresh.complaints) == ("CardTimeSlicingExhausted on 1 of 1 card", [])

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from tonnage.explain.diagnosis import Steps
 from tonnage.model.full_objects import FullNode, FullPodSpec
+from tonnage.model.steps import Steps
 from tonnage.scheduling.kubernetes.labels import requirements_of
 from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice, preference, shortage
 from tonnage.scheduling.kubernetes.pod_rules import Census

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tonnage.explain.diagnosis import Steps
 from tonnage.model.full_objects import FullNode, FullPod, Requirement, Spread
+from tonnage.model.steps import Steps
 from tonnage.scheduling.kubernetes.labels import Labels, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import is_selected, node_choice, untolerated_taint
 from tonnage.scheduling.kubernetes.residents import Resident, Residents, Term, term

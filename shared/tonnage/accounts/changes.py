@@ -1,0 +1,55 @@
+"""The changes that can be made to the accounts. The journal carries them from the writer to each replica."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from tonnage.model.claims import Claim
+from tonnage.model.devices import Inventory, PodShape
+from tonnage.model.host import HostResources
+from tonnage.model.quota import Limit
+
+# How many recent pods stand for the workload, which the node policy `tight` packs for.
+SAMPLE_SIZE = 256
+
+
+class _Change(Struct, frozen=True, tag_field="kind"):
+    """A whole new value for one entry, so that a change which is applied twice does no harm."""
+
+
+class NodeChange(_Change, frozen=True, tag="node"):
+    """A node's cards, or None for a node that no longer has any."""
+
+    name: str
+    inventory: Inventory | None
+
+
+class QuotaChange(_Change, frozen=True, tag="quota"):
+    """All of a namespace's quota limits, by account."""
+
+    namespace: str
+    limits: dict[str, Limit]
+
+
+class ClaimChange(_Change, frozen=True, tag="claim"):
+    """A pod's claim, or None for a pod that no longer holds anything."""
+
+    uid: str
+    claim: Claim | None
+
+
+class HostChange(_Change, frozen=True, tag="host"):
+    """The CPU and memory that a node has for pods with claims, or None if that is unknown."""
+
+    name: str
+    spare: HostResources | None  # the node's allocatable, less the requests of pods that have no claim
+
+
+class SampleChange(_Change, frozen=True, tag="sample"):
+    """The pod shape in one slot of the sample of recent pods."""
+
+    slot: Annotated[int, Meta(ge=0, lt=SAMPLE_SIZE)]
+    shape: PodShape | None
+
+
+Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
