@@ -7,9 +7,9 @@ import pynvml
 import pytest
 
 from tonnage.runtime.settings import load_settings
-from tonnage_agent.device_list import DeviceList
-from tonnage_agent.inventory import Inventory
-from tonnage_agent.nvml import Nvml
+from tonnage_agent.cards.inventory import CardInventory
+from tonnage_agent.cards.nvml import Nvml
+from tonnage_agent.container.device_injection import DeviceInjector
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,7 +32,7 @@ def settings(tmp_path):
 
 @pytest.fixture
 async def inventory(settings):
-    scanned = Inventory(Nvml(settings), settings, DeviceList(settings))
+    scanned = CardInventory(Nvml(settings), settings, DeviceInjector(settings))
     await scanned.start()
     assert scanned.waiting_for() is None
     return scanned

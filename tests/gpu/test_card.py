@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pynvml
 
-from tests.unit.agent.builders import TURNS, pod
+from tests.unit.agent.builders import READER, pod
 from tonnage.model.objects import Metadata, Node
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
-from tonnage_agent.cards import write_registration, write_scores
-from tonnage_agent.device_list import DeviceList
-from tonnage_agent.hami_core import Hook
+from tonnage_agent.cards.scan import write_registration, write_scores
+from tonnage_agent.container.device_injection import DeviceInjector
+from tonnage_agent.container.hami_core import HamiCore
 
 LIMIT_MIB = 2048
 
@@ -50,8 +50,8 @@ def test_an_allocation_is_held_to_its_slice(settings, inventory, library, tmp_pa
     # A container has this folder as a mount. HAMi-core takes a lock in it.
     Path("/tmp/vgpulock").mkdir(exist_ok=True)
     card = next(iter(inventory.cards))
-    turn = TURNS.next(pod(f"{card},NVIDIA,{LIMIT_MIB},0:;"), 1)
-    setup = Hook(settings, DeviceList(settings)).prepare(turn, inventory.cards)
+    allocation = READER.next(pod(f"{card},NVIDIA,{LIMIT_MIB},0:;"), 1)
+    setup = HamiCore(settings, DeviceInjector(settings)).prepare(allocation, inventory.cards)
     # In a container, the runtime hides the other cards, and /etc/ld.so.preload loads the library.
     environ = setup.env | {"CUDA_VISIBLE_DEVICES": card}
     preload = next(mount for mount in setup.mounts if mount.container_path == "/etc/ld.so.preload")

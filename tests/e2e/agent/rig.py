@@ -14,7 +14,7 @@ from tests.support.proxy import proxied
 from tests.support.waiting import until
 from tests.support.world import BY_HAND
 from tonnage.runtime.settings import Settings
-from tonnage_agent import api
+from tonnage_agent.kubelet import api
 from tonnage_agent.main import serve
 from tonnage_cli.stack.ports import Ports
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.waiting import until
-from tonnage_agent import deleted_pods
+from tonnage_agent.deleted_pods import tracker
 
 
 async def served(rig, name):
@@ -34,7 +34,7 @@ async def until_removed(rig, pod):
 
 
 async def test_a_record_is_renewed_while_its_pod_runs_and_removed_when_it_stops(rig, monkeypatch):
-    monkeypatch.setattr(deleted_pods, "_RENEW_SECONDS", 0.5)
+    monkeypatch.setattr(tracker, "_RENEW_SECONDS", 0.5)
     await rig.start(rescanSeconds=0.02)
     pod, stopped = await served(rig, "a"), await served(rig, "b")
     cache = rig.vgpu / "containers" / f"{pod['metadata']['uid']}_app"
@@ -88,7 +88,7 @@ async def test_a_pod_that_the_kubelet_may_yet_start_keeps_its_record(rig):
 
 
 async def test_a_record_is_left_alone_if_the_cgroups_cannot_be_seen(rig, monkeypatch):
-    monkeypatch.setattr(deleted_pods, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(tracker, "LEAST_SECONDS", 0)
     await rig.start()
     pod = await served(rig, "a")
     await rig.world.delete_by_force("a")

@@ -7,7 +7,7 @@ from tests.e2e.agent.rig import ALLOCATED, REGISTER, slice_of
 from tests.support.proxy import refuse
 from tests.support.waiting import until
 from tonnage.runtime.process import leaves
-from tonnage_agent import registrar
+from tonnage_agent.kubelet import registrar
 
 QUICK = {"rescanSeconds": 0.02}
 POD_LISTS = "/api/v1/pods(?!.*watch)"

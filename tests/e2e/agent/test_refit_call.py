@@ -6,8 +6,8 @@ from tests.e2e.agent.refit_mock import moved, new_keys
 from tests.support.waiting import until
 from tonnage.api.refit import RefitRequest
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage_agent.allocation.refit_client import request_move
 from tonnage_agent.errors import NotMoved
-from tonnage_agent.refit import request_move
 
 REQUEST = RefitRequest(
     pod_uid="u", pod_namespace="ml", pod_name="a", node_name="n", device_type="NVIDIA", allowed=("GPU-a",)

@@ -21,9 +21,9 @@ from tonnage.model.reasons import Reason, reasons_in
 from tonnage.vendors.formats.device_list import possibly_listed_cards, read_device_list, write_device_list
 from tonnage.vendors.selectors import read_selector
 from tonnage_accounting.lock_reaper import _expired
-from tonnage_agent import device_ids
-from tonnage_agent.container_allocation import Turns
+from tonnage_agent.allocation.container_allocation import AllocationReader
 from tonnage_agent.errors import Refused, Unservable
+from tonnage_agent.kubelet import device_ids
 from tonnage_cli.simulation import formats
 
 APPS = gpu(4096, gpucores=30), {"name": "plain"}, gpu(1000, "second", gpu=2)
@@ -112,11 +112,11 @@ def simulated_plugin(data):
 @target(lines_of({ALLOCATED: DEVICES, TO_ALLOCATE: DEVICES}), refusal=(Refused, Unservable))
 def agent_turns(data):
     """Each container is served once, in order, with as many cards as it asks for."""
-    turns, annotations = Turns(VENDORS), pairs_in(data)
+    reader, annotations = AllocationReader(VENDORS), pairs_in(data)
     for ask in ASKS:
-        turn = turns.next(pod(*APPS, annotations=annotations), ask.count)
-        assert (turn.ask, len(turn.cards), turn.served) == (ask, ask.count, False)
-        annotations |= turns.consumed(turn)
+        allocation = reader.next(pod(*APPS, annotations=annotations), ask.count)
+        assert (allocation.ask, len(allocation.cards), allocation.served) == (ask, ask.count, False)
+        annotations |= reader.served_annotations(allocation)
     assert annotations[keys.BIND_PHASE] == "success"
 
 
@@ -124,14 +124,14 @@ def agent_turns(data):
 def replica_ids(data):
     given, cards = pairs_in(data), {each.id: each for each in CARDS}
     held, free, required = (given.get(key, "").split()[:640] for key in ("held", "free", "required"))
-    chosen = device_ids.prefer(held, free, required, len(held), cards)
+    chosen = device_ids.preferred_device_ids(held, free, required, len(held), cards)
     assert chosen[: len(required)] == required
     assert set(chosen) <= {*free, *required}
     assert len(set(chosen) - set(required)) == len(chosen) - len(required)
-    near = device_ids.beside(free, cards)
-    assert device_ids.aligned([each.id for each in device_ids.behind(free, cards)], near, cards)
+    near = device_ids.cards_on_same_numa_nodes(free, cards)
+    assert device_ids.is_numa_aligned([each.id for each in device_ids.cards_of(free, cards)], near, cards)
     for id_ in held:
-        own = device_ids.replicas_of(msgspec.structs.replace(CARDS[0], id=id_))
+        own = device_ids.device_ids_of(msgspec.structs.replace(CARDS[0], id=id_))
         assert set(map(device_ids.card_of, own)) == {id_}
 
 

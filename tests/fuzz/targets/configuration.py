@@ -15,8 +15,8 @@ from tonnage.runtime.settings import Settings, SettingsError, load_settings
 from tonnage.runtime.sources import parse_yaml, read_settings
 from tonnage.vendors.formats.registration import parse_registration
 from tonnage.vendors.registry import Vendors
-from tonnage_agent.cards import VENDOR, offered, write_registration
-from tonnage_agent.inventory_file import InventoryFile
+from tonnage_agent.cards.inventory_file import InventoryFile
+from tonnage_agent.cards.scan import VENDOR, cards_to_offer, write_registration
 from tonnage_topology.passes import configured
 
 YAML = (
@@ -106,7 +106,7 @@ def inventory_file(data):
         scan = in_a_file(data, lambda path: InventoryFile(path)._read())
     except ValueError as error:
         raise Invalid(describe_decode_error(error)) from error
-    cards = offered(scan, (), Settings().agent)
+    cards = cards_to_offer(scan, (), Settings().agent)
     try:
         assert parse_registration(write_registration(cards), VENDOR) == cards
     except ValueError as error:

@@ -4,12 +4,12 @@ from tonnage.model.devices import Card
 from tonnage.model.objects import Pod
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
-from tonnage_agent.container_allocation import Turns
+from tonnage_agent.allocation.container_allocation import AllocationReader
 
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 UID = "0b6f3c1e-1111-2222-3333-444455556666"
-TURNS = Turns(Vendors(DeviceConfig()))
+READER = AllocationReader(Vendors(DeviceConfig()))
 
 
 def cards(**numa):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tonnage_agent import api
+from tonnage_agent.kubelet import api
 
 SERVICES = Path(__file__).parents[3] / "services"
 

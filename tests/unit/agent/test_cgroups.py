@@ -1,7 +1,7 @@
 import pytest
 
 from tests.unit.agent.builders import UID
-from tonnage_agent.cgroups import Unreadable, running_pods
+from tonnage_agent.deleted_pods.cgroups import CgroupsUnreadable, running_pods
 
 IDLE = UID.replace("1", "9")
 LAYOUTS = {
@@ -38,12 +38,12 @@ def test_a_containers_own_view_is_not_taken_for_an_idle_node(tmp_path):
     (tmp_path / "cgroup.controllers").touch()
 
     for mount in (tmp_path, tmp_path / "absent"):
-        with pytest.raises(Unreadable, match="no cgroup for the kubelet's pods"):
+        with pytest.raises(CgroupsUnreadable, match="no cgroup for the kubelet's pods"):
             running_pods(mount)
 
 
 def test_a_cgroup_that_cannot_be_read_is_not_taken_for_empty(tmp_path):
     (add_pod(tmp_path, 1, UID, 1) / "pids.current").unlink()
 
-    with pytest.raises(Unreadable, match="cannot be read"):
+    with pytest.raises(CgroupsUnreadable, match="cannot be read"):
         running_pods(tmp_path)

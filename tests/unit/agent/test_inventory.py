@@ -9,16 +9,16 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import SettingsError
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
-from tonnage_agent.cards import write_registration, write_scores
-from tonnage_agent.device_list import DeviceList
-from tonnage_agent.inventory import Inventory
-from tonnage_agent.inventory_file import InventoryFile
+from tonnage_agent.cards.inventory import CardInventory
+from tonnage_agent.cards.inventory_file import InventoryFile
+from tonnage_agent.cards.scan import write_registration, write_scores
+from tonnage_agent.container.device_injection import DeviceInjector
 
 
 async def started(tmp_path, text, **settings):
     (path := tmp_path / "cards.yaml").write_text(text)
     own = msgspec.convert({"cdiSpecDirs": [str(tmp_path / "cdi")]} | settings, AgentSettings)
-    inventory = Inventory(InventoryFile(str(path)), own, DeviceList(own))
+    inventory = CardInventory(InventoryFile(str(path)), own, DeviceInjector(own))
     await inventory.start()
     return inventory
 

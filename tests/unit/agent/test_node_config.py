@@ -5,7 +5,7 @@ import yaml
 
 from tonnage.runtime.agent_settings import AgentSettings, DeviceFilter
 from tonnage.runtime.settings import SettingsError, load_settings
-from tonnage_agent.node_config import for_this_node
+from tonnage_agent.node.config import for_this_node
 
 # With every key that HAMi's chart writes.
 ENTRY = {

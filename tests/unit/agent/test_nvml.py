@@ -10,9 +10,9 @@ import pytest
 
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.settings import SettingsError
-from tonnage_agent.device_list import DeviceList
-from tonnage_agent.inventory import Inventory
-from tonnage_agent.nvml import Nvml
+from tonnage_agent.cards.inventory import CardInventory
+from tonnage_agent.cards.nvml import Nvml
+from tonnage_agent.container.device_injection import DeviceInjector
 
 
 def fail(code):
@@ -82,7 +82,7 @@ def started(tmp_path):
     async def start(seconds=20, **settings):
         folders = {"pluginDir": str(tmp_path), "cdiSpecDirs": [str(tmp_path / "cdi")]}
         own = msgspec.convert(folders | settings, AgentSettings)
-        inventory = Inventory(Nvml(own, seconds), own, DeviceList(own))
+        inventory = CardInventory(Nvml(own, seconds), own, DeviceInjector(own))
         await inventory.start()
         return inventory
 

@@ -1,0 +1,47 @@
+"""The Xid errors that cards have reported since the node booted.
+
+The driver tells of each once. They are kept in files, so that a restart of the agent does not reopen a card.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from tonnage_agent.files import write_by_rename
+
+log = structlog.get_logger()
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class XidFaults:
+    """Each is a file named `<card>.<Xid>` that holds the boot's id. Removing it reopens the card."""
+
+    def __init__(self, plugin_dir: str, ignored_xids: Collection[int]) -> None:
+        # The kubelet leaves subfolders alone when it starts.
+        self._folder = Path(plugin_dir) / "tonnage-xids.v1"
+        self._ignored = ignored_xids
+        self._boot = _BOOT_ID.read_text()
+        self._unsaved: set[str] = set()
+
+    def add(self, card: str, xid: int) -> None:
+        try:
+            write_by_rename(self._folder / f"{card}.{xid}", self._boot)
+        except OSError as error:
+            log.warning("a card's fault will be forgotten at a restart", card=card, error=str(error))
+            self._unsaved.add(f"{card}.{xid}")
+
+    def problems(self) -> dict[str, str]:
+        """By card, why it is closed."""
+        names = set(self._unsaved)
+        for path in self._folder.glob("*.*"):
+            with suppress(FileNotFoundError):
+                if path.is_file() and path.read_bytes() == self._boot.encode():
+                    names.add(path.name)
+        return {
+            card: f"it reported Xid {xid}; after resetting it, remove {self._folder}/{card}.{xid}"
+            for card, _, xid in (name.rpartition(".") for name in sorted(names))
+            if xid.isdecimal() and int(xid) not in self._ignored
+        }

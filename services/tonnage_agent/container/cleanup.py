@@ -1,0 +1,48 @@
+"""Removes the files of pods that are gone."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from subprocess import TimeoutExpired
+
+import structlog
+
+from tonnage.kube.client import KubeError
+from tonnage_agent.container.hami_core import HamiCore
+from tonnage_agent.deleted_pods.cgroups import CgroupsUnreadable, running_pods
+from tonnage_agent.node.client import NodeClient
+from tonnage_agent.node.pod_watch import PodWatch
+
+log = structlog.get_logger()
+
+
+async def keep_removing_stale_files(
+    hami_core: HamiCore, client: NodeClient, watch: PodWatch, cgroup_dir: Path, period: float
+) -> None:
+    while True:
+        try:
+            await remove_stale_files(hami_core, client, watch, cgroup_dir)
+        except (KubeError, OSError, TimeoutExpired) as error:
+            log.warning("cannot look for old cache folders", error=str(error))
+        await asyncio.sleep(period)
+
+
+async def remove_stale_files(
+    hami_core: HamiCore, client: NodeClient, watch: PodWatch, cgroup_dir: Path
+) -> None:
+    # Files first: one that is made after the pods were listed would look abandoned.
+    files = await asyncio.to_thread(hami_core.files)
+    if watch.pods is None:
+        return
+    gone = set(files.values()) - watch.pods.keys()
+    if gone:
+        # A pod that was deleted by force may still run, and its cache is HAMi-core's count of what it uses.
+        with suppress(CgroupsUnreadable):
+            gone -= await asyncio.to_thread(running_pods, cgroup_dir)
+    # A pod that the watch never saw may be newer than the watch. Only that is worth the cost of a list.
+    if gone - watch.deleted.keys():
+        gone -= await client.pod_uids()
+    for error in await asyncio.to_thread(
+        hami_core.remove, [path for path, uid in files.items() if uid in gone]
+    ):
+        log.warning("cannot remove a cache folder", error=str(error))

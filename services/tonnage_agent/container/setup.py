@@ -1,0 +1,42 @@
+"""What the agent has the kubelet add to a container."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tonnage_agent.kubelet import api
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    container_path: str
+    host_path: Path
+    read_only: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceNode:
+    container_path: str
+    host_path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSetup:
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: list[Mount] = field(default_factory=list)
+    device_nodes: list[DeviceNode] = field(default_factory=list)
+    # Each is `vendor/class=device`, which the container runtime looks up in the node's CDI specs.
+    cdi_devices: list[str] = field(default_factory=list)
+
+    def response(self) -> api.ContainerAllocateResponse:
+        return api.ContainerAllocateResponse(
+            envs=[{"key": key, "value": value} for key, value in self.env.items()],
+            mounts=[
+                {"container_path": m.container_path, "host_path": str(m.host_path), "read_only": m.read_only}
+                for m in self.mounts
+            ],
+            devices=[
+                {"container_path": node.container_path, "host_path": str(node.host_path), "permissions": "rw"}
+                for node in self.device_nodes
+            ],
+            cdi_devices=[{"name": name} for name in self.cdi_devices],
+        )
