@@ -14,13 +14,13 @@ FILE = CHART / "files" / "device-config.schema.json"
 def device_config_schema(settings):
     """`settings` is the JSON schema of the services' settings. HAMi keeps the agent's keys under `nvidia`."""
     sections = {name: deepcopy(settings["properties"][name]) for name in get_args(SectionName)}
-    agent = {key: settings["properties"]["agent"]["properties"][key] for key in device_config._FOR_THE_AGENT}
+    agent = {key: settings["properties"]["agent"]["properties"][key] for key in device_config.AGENT_KEYS}
     sections["nvidia"]["properties"] |= agent
     sections["agent"] = {"type": "object", "properties": agent}
     return {
-        "maxBytes": sources._MAX_FILE_BYTES,
-        "extendedResource": f"^(?:{catalog._RESOURCE.pattern})$",
-        "retired": list(device_config._RETIRED),
+        "maxBytes": sources.MAX_FILE_BYTES,
+        "extendedResource": f"^(?:{catalog.EXTENDED_RESOURCE.pattern})$",
+        "retired": list(device_config.RETIRED_SECTIONS),
         "properties": {name: _simple(section) for name, section in sections.items()},
     }
 
@@ -33,7 +33,7 @@ def _simple(node):
     if "properties" in node:
         node["properties"] = {key: _simple(inner) for key, inner in node["properties"].items()}
     if "items" in node:
-        node |= {"items": _simple(node["items"]), "maxItems": device_config._MAX_ITEMS}
+        node |= {"items": _simple(node["items"]), "maxItems": device_config.MAX_LIST_ITEMS}
     understood = {"type", "enum", "properties", "required", "items", "maxItems", "maxLength", "pattern"}
     assert node.keys() <= understood | {"minimum", "maximum"}, f"teach _device-config.tpl to check {node}"
     return node

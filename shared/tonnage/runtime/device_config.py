@@ -13,10 +13,10 @@ from tonnage.runtime.sources import SettingsError, item_struct, load_yaml, parse
 from tonnage.vendors.config import DeviceConfig
 
 _FILE = "device-config.yaml"
-_MAX_ITEMS = 64
-_RETIRED = ("iluvatar",)  # before HAMi 2.7, with another plugin
+MAX_LIST_ITEMS = 64
+RETIRED_SECTIONS = ("iluvatar",)  # before HAMi 2.7, with another plugin
 # HAMi keeps its plugin's settings under `nvidia`.
-_FOR_THE_AGENT = (
+AGENT_KEYS = (
     "deviceSplitCount",
     "deviceMemoryScaling",
     "deviceCoreScaling",
@@ -43,7 +43,7 @@ def read_device_config(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: this is not HAMi's {_FILE}, for it has no section such as nvidia")
     unknown = [str(name) for name in content if name not in (*known, "agent")]
     # A section that is missing turns its vendor off, which a slip of the finger must not do.
-    for name in (name for name in unknown if name not in _RETIRED):
+    for name in (name for name in unknown if name not in RETIRED_SECTIONS):
         if meant := difflib.get_close_matches(name[:100], list(known.keys() - content.keys()), 1, 0.8):
             raise SettingsError(f"{path}: unknown section {quoted(name)}; did you mean {meant[0]}?")
     # Judged as it was written, because a section may hold nothing but the agent's settings.
@@ -75,8 +75,8 @@ def from_hami(content: object) -> object:
     if isinstance(nvidia := shaped.get("nvidia"), dict) and isinstance(
         agent := shaped.get("agent") or {}, dict
     ):
-        shaped["agent"] = {key: nvidia[key] for key in _FOR_THE_AGENT if key in nvidia} | agent
-        shaped["nvidia"] = _without(nvidia, _FOR_THE_AGENT)
+        shaped["agent"] = {key: nvidia[key] for key in AGENT_KEYS if key in nvidia} | agent
+        shaped["nvidia"] = _without(nvidia, AGENT_KEYS)
     return shaped | {name: _without(shaped[name], keys) for name, keys in _NOT_OURS.items() if name in shaped}
 
 
@@ -88,8 +88,8 @@ def _without(
         return value
     kept = {key: item for key, item in value.items() if key not in keys and item is not None}
     if lists and isinstance(items := kept.get(lists[0]), list):
-        if len(items) > _MAX_ITEMS:
-            raise SettingsError(f"{lists[0]} may have {_MAX_ITEMS} entries, not {len(items)}")
+        if len(items) > MAX_LIST_ITEMS:
+            raise SettingsError(f"{lists[0]} may have {MAX_LIST_ITEMS} entries, not {len(items)}")
         kept[lists[0]] = [_without(item, keys, lists[1:]) for item in items]
     return kept
 

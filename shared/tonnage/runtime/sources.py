@@ -17,7 +17,7 @@ from tonnage.model.patterns import describe_decode_error
 
 S = TypeVar("S", bound=msgspec.Struct)
 
-_MAX_FILE_BYTES = 1 << 18
+MAX_FILE_BYTES = 1 << 18
 _MAX_VALUES = 500_000
 _ALIASES = {
     "KUBE_QPS": "TONNAGE_KUBE_CLIENT__QPS",
@@ -175,11 +175,11 @@ class _Loader(yaml.SafeLoader):
 def load_yaml(path: Path) -> object:
     try:
         with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
-    if len(content) > _MAX_FILE_BYTES:
-        raise SettingsError(f"{path}: a settings file may not exceed {_MAX_FILE_BYTES >> 10} KiB")
+    if len(content) > MAX_FILE_BYTES:
+        raise SettingsError(f"{path}: a settings file may not exceed {MAX_FILE_BYTES >> 10} KiB")
     return parse_yaml(content, str(path))
 
 

@@ -23,7 +23,7 @@ from tonnage.vendors.builtin.vastai import Vastai
 from tonnage.vendors.config import DeviceConfig, SectionName
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
+EXTENDED_RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
 _BIND_KEYS = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
 
 
@@ -60,7 +60,7 @@ def enabled_vendors(config: DeviceConfig) -> list[Vendor]:
 
 def _check_extended(name: str, word: str) -> None:
     """kube-scheduler does not start with any other name among an extender's resources."""
-    if not _RESOURCE.fullmatch(name) or "kubernetes.io/" in name or name.startswith("requests."):
+    if not EXTENDED_RESOURCE.fullmatch(name) or "kubernetes.io/" in name or name.startswith("requests."):
         raise Invalid(
             f"{word}'s resource {quoted(name)} is not an extended resource, such as example.com/gpu"
         )
