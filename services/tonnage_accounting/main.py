@@ -5,6 +5,7 @@ import asyncio
 from tonnage.election import Candidate
 from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
+from tonnage.runtime.card_metrics import card_metrics_of
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage_accounting import failover
@@ -22,7 +23,7 @@ async def serve(settings: Settings) -> None:
                 settings.accounting.listen,
                 settings.telemetry,
                 candidate.waiting_for,
-                accounts=gauges.accounts,
+                card_metrics=card_metrics_of(gauges.accounts),
             ),
             asyncio.TaskGroup() as group,
         ):
@@ -31,6 +32,12 @@ async def serve(settings: Settings) -> None:
                 group.create_task(failover.run(kube, settings.accounting.lease_namespace), name="failover")
             await candidate.run(
                 lambda client, on_serving: Leader(
-                    settings, kube, client, recorder, gauges, candidate.in_office, candidate.notes
+                    settings,
+                    kube,
+                    client,
+                    recorder,
+                    gauges,
+                    candidate.holds_lease,
+                    candidate.lease_annotations,
                 ).run(on_serving)
             )

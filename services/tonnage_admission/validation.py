@@ -22,8 +22,9 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject, Metadata, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime import metrics
+from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.rotation import previous_value
-from tonnage.runtime.settings import Settings, SettingsError
+from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_admission.exchange import Allowed, Request, answer, read
 from tonnage_admission.nodes import is_served

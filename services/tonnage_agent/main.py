@@ -8,8 +8,9 @@ import structlog
 from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
 from tonnage.model.objects import Metadata
+from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.http import listen
-from tonnage.runtime.settings import Settings, SettingsError
+from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.allocation.allocator import Allocator
 from tonnage_agent.allocation.caller_check import CallerCheck

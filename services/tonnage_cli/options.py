@@ -44,7 +44,7 @@ class Target:
 
 @contextlib.contextmanager
 def one_line_errors(status: int = 1) -> Iterator[None]:
-    from tonnage.runtime.settings import SettingsError
+    from tonnage.runtime.errors import SettingsError
 
     try:
         yield

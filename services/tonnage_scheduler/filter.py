@@ -7,7 +7,7 @@ from math import ceil
 
 from tonnage.accounts import eviction
 from tonnage.api.accounting import Refused
-from tonnage.bus.replica import LEDGER_AWAY, Replica
+from tonnage.bus.replica import LEDGER_UNAVAILABLE, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
 from tonnage.model.devices import Demand
@@ -80,7 +80,7 @@ class Filter:
             self.pending.refused(pod, demand, self.pending.shared(offered))
         else:
             self.gangs.park(pod, demand)
-        return Verdict([], dict.fromkeys(offered, LEDGER_AWAY))
+        return Verdict([], dict.fromkeys(offered, LEDGER_UNAVAILABLE))
 
     async def _member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
         found = await self.gangs.filter(pod, demand, gang, offered)

@@ -10,6 +10,7 @@ from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.events import Recorder
+from tonnage.runtime.card_metrics import card_metrics_of
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.domains import TIERS, Fabric
@@ -112,7 +113,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
             extender.routes(),
             max_body=MAX_BODY,
             max_waiting=MAX_WAITING,
-            accounts=accounts,
+            card_metrics=card_metrics_of(accounts),
             also=(own.autoscaler_listen, extender.autoscaler_routes()) if own.autoscaler_listen else None,
         ),
     ):

@@ -12,8 +12,9 @@ from tonnage.election import Candidate
 from tonnage.kube.client import Kube, connect_as_configured
 from tonnage.kube.configmap import ConfigMap
 from tonnage.model.errors import Invalid
+from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.http import listen
-from tonnage.runtime.settings import Settings, SettingsError, TopologySettings
+from tonnage.runtime.settings import Settings, TopologySettings
 from tonnage_topology.core.payload import MAX_PAYLOAD_BYTES
 from tonnage_topology.engines.base import Context
 from tonnage_topology.events import announce

@@ -8,11 +8,11 @@ import structlog
 from nats.aio.client import Client
 
 from tonnage.bus.connection import connect, until_connected
-from tonnage.bus.journal import Fenced
+from tonnage.bus.fence import Fenced
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.lease import Lease, LeaseLost
-from tonnage.runtime.process import leaves
+from tonnage.runtime.errors import leaf_errors
 from tonnage.runtime.settings import AccountingSettings, NatsSettings, TopologySettings
 
 log = structlog.get_logger()
@@ -45,12 +45,12 @@ class Candidate:
         return None if self._lease.held_by_other else "the lease and the takeover"
 
     @property
-    def notes(self) -> dict[str, str]:
+    def lease_annotations(self) -> dict[str, str]:
         """What the last leader noted on the lease. What is put here is stored for the next."""
-        return self._lease.notes
+        return self._lease.annotations
 
-    def in_office(self) -> bool:
-        return self._lease.fresh
+    def holds_lease(self) -> bool:
+        return self._lease.unexpired
 
     async def run(self, lead: Lead) -> None:
         try:
@@ -58,7 +58,7 @@ class Candidate:
                 try:
                     await self._one_term(lead)
                 except* (Fenced, LeaseLost, KubeError, Unavailable) as errors:
-                    log.warning("starting again", reason=str(next(leaves(errors))))
+                    log.warning("starting again", reason=str(next(leaf_errors(errors))))
                 pause = 0.1 if self._serving.is_set() else 0.5
                 self._serving.clear()
                 await asyncio.sleep(pause)

@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import get_args
 
 from tests.chart.helm import CHART
-from tonnage.runtime import device_config, sources
+from tonnage.runtime import device_config, yaml_reader
 from tonnage.vendors import catalog
 from tonnage.vendors.config import SectionName
 
@@ -18,7 +18,7 @@ def device_config_schema(settings):
     sections["nvidia"]["properties"] |= agent
     sections["agent"] = {"type": "object", "properties": agent}
     return {
-        "maxBytes": sources.MAX_FILE_BYTES,
+        "maxBytes": yaml_reader.MAX_FILE_BYTES,
         "extendedResource": f"^(?:{catalog.EXTENDED_RESOURCE.pattern})$",
         "retired": list(device_config.RETIRED_SECTIONS),
         "properties": {name: _simple(section) for name, section in sections.items()},

@@ -9,7 +9,8 @@ import yaml
 from tests.chart import device_config_schema
 from tests.chart.helm import Refused, render
 from tests.chart.schema import device_config
-from tonnage.runtime.settings import SettingsError, load_settings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import load_settings
 
 CHIP = "commonWord: X1, resourceName: a.example/x1, resourceMemoryName: a.example/m"
 LISTED = """\ufeffnvidia:\r

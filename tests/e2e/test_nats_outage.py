@@ -1,7 +1,7 @@
 """Pods that arrive while NATS is away for long."""
 
 from tests.support.gangs import add_gang, nodes_of
-from tonnage.bus.replica import LEDGER_AWAY
+from tonnage.bus.replica import LEDGER_UNAVAILABLE
 from tonnage.model import keys
 
 
@@ -14,7 +14,7 @@ async def test_they_are_refused_and_then_woken_so_that_no_backoff_grows(world):
         for name in names:
             # An error of the extender's would have the reason SchedulerError.
             pod = await world.until_pod(name, lambda pod: "Unschedulable" in str(pod["status"]))
-            assert LEDGER_AWAY in str(pod["status"])
+            assert LEDGER_UNAVAILABLE in str(pod["status"])
 
     await nodes_of(world, names)
     assert keys.WOKEN in (await world.pod("lone"))["metadata"]["annotations"]

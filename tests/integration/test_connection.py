@@ -15,7 +15,8 @@ from tonnage.api import subjects
 from tonnage.bus import connection, rpc
 from tonnage.bus.connection import connect, credentials
 from tonnage.model.message import Message
-from tonnage.runtime.settings import NatsSettings, SettingsError
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import NatsSettings
 from tonnage_cli.stack.ports import Ports
 from tonnage_cli.stack.programs import find
 

@@ -13,7 +13,8 @@ from tonnage.api import subjects
 from tonnage.api.accounting import Commit, Move, Reply
 from tonnage.api.feed import Query
 from tonnage.bus import rpc
-from tonnage.bus.journal import Fenced, Journal
+from tonnage.bus.fence import Fenced
+from tonnage.bus.journal import Journal
 from tonnage.bus.replica import Replica
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.ledger.ledger import Result
@@ -110,11 +111,11 @@ async def test_a_term_ends_when_its_lease_lapses_though_the_stream_would_let_it_
     world, new_client, spawn
 ):
     lease = Lease(world.kube, world.namespace, "l", "a", 4)
-    journal = Journal(await new_client(), lambda: lease.fresh)
+    journal = Journal(await new_client(), lambda: lease.unexpired)
     await lease.acquire()
     await journal.open(1)
 
-    await until(lambda: not lease.fresh)
+    await until(lambda: not lease.unexpired)
     confirmed = spawn(journal.confirm())
 
     with pytest.raises(Fenced, match="the lease has lapsed"):
@@ -130,7 +131,7 @@ async def test_a_lease_that_another_has_had_meanwhile_is_lost(world):
 
     with pytest.raises(LeaseLost, match="another replica"):
         await asyncio.wait_for(first.keep(), 20)
-    assert not first.fresh
+    assert not first.unexpired
 
 
 @pytest.mark.parametrize("command", [Commit("uid", "node", 1), Move("uid", "node", 1, 0, "NVIDIA", ("a",))])

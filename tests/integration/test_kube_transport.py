@@ -19,7 +19,7 @@ from tonnage.kube import client, transport
 from tonnage.kube.client import JSON, Rejected, Unanswered, connect
 from tonnage.kube.transport import proxy_for
 from tonnage.model.objects import KubeObject
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_cli.stack.credentials import write_keys
 from tonnage_cli.stack.layout import Stack
 

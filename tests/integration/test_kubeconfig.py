@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from tonnage.kube.client import connect_as_user
 from tonnage.kube.kubeconfig import from_files
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_cli.stack.programs import find
 
 VERSION = "client.authentication.k8s.io/v1"

@@ -10,7 +10,8 @@ from nats.errors import ConnectionReconnectingError
 from tests.chaos.bus import running_bus
 from tests.support.waiting import until
 from tonnage.api import subjects
-from tonnage.bus.journal import Fenced, Journal
+from tonnage.bus.fence import Fenced
+from tonnage.bus.journal import Journal
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ _PODS_EACH = 100
 _HIGH_WATER = {"Grid.names": 4 * _TENANTS, "Grid._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
 _BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
 # One entry, which the writer first makes when it has seen a pod.
-_LEASE_NOTES = ("Lease.notes", "MissedDeletions._notes")
+_LEASE_NOTES = ("Lease.annotations", "MissedDeletions._notes")
 # These are meant to fill up. Every other container must be as it was before the first pod.
 _CACHES = (
     "DeletionRecords._written",

@@ -24,7 +24,7 @@ from tests.simulation.processes import wired
 from tests.simulation.store import Store, key_of, uid_of
 from tests.simulation.users import Users
 from tests.simulation.weather import Weather
-from tonnage.runtime.process import leaves
+from tonnage.runtime.errors import leaf_errors
 from tonnage.runtime.settings import Settings
 
 _STORM_SECONDS = 20
@@ -109,7 +109,7 @@ class World:
                     raise loop.errors[0]
                 story.result()
             except Exception as errors:
-                error = next(leaves(errors))
+                error = next(leaf_errors(errors))
                 failure = (
                     str(error) if isinstance(error, Broken) else "".join(traceback.format_exception(error))
                 )

@@ -8,7 +8,7 @@ import structlog
 
 from tonnage.model.devices import Card
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_agent.cards.scan import CardSource, Gpu, Links, Scan, cards_to_offer
 from tonnage_agent.container.device_injection import DeviceInjector
 from tonnage_agent.errors import ScanFailed

@@ -8,7 +8,8 @@ from msgspec import Meta
 
 from tonnage.model import patterns
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY
-from tonnage.runtime.sources import SettingsError, load_yaml
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.yaml_reader import load_yaml
 from tonnage_agent.cards.blocking_calls import BlockingCalls
 from tonnage_agent.cards.scan import Gpu, Scan
 from tonnage_agent.errors import ScanFailed

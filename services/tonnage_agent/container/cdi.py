@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 import structlog
 
-from tonnage.runtime.sources import SettingsError, load_yaml
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.yaml_reader import load_yaml
 from tonnage.vendors.container_runtimes import NVIDIA
 from tonnage_agent.container import device_nodes
 from tonnage_agent.errors import ScanFailed

@@ -10,7 +10,7 @@ import grpc
 import structlog
 
 from tonnage.model.objects import Node
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_agent.kubelet import api
 from tonnage_agent.kubelet.plugin import Plugin
 

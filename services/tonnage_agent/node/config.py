@@ -13,7 +13,8 @@ import structlog
 from tonnage.model.errors import quoted
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.runtime.sources import SettingsError, parse_yaml
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.yaml_reader import parse_yaml
 
 log = structlog.get_logger()
 

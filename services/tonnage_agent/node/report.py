@@ -12,7 +12,8 @@ from tonnage.model import agent_report
 from tonnage.model.agent_report import OPERATOR_RUNTIME_CLASS, RUNTIME_CLASS_LABEL, AgentReport
 from tonnage.model.objects import KubeObject
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.runtime.settings import KubeClientSettings, SettingsError
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import KubeClientSettings
 from tonnage_agent.cards.inventory import CardInventory
 from tonnage_agent.container.device_injection import MOUNTED_LIST, DeviceInjector
 from tonnage_agent.container.hami_core import HamiCore

@@ -16,7 +16,7 @@ from pathlib import Path
 import structlog
 
 from tonnage.runtime.agent_settings import AGENT_STOP_SECONDS
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_agent.kubelet.plugin import Plugin
 from tonnage_agent.node.binding_gate import BindingGate
 

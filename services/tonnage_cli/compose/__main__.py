@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tonnage.kube.client import KubeError
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_cli.compose import cluster, host, relay, site, volume
 from tonnage_cli.errors import CommandError
 

@@ -14,7 +14,8 @@ from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.listing import list_all
 from tonnage.model import keys
 from tonnage.model.objects import KubeObject
-from tonnage.runtime.settings import Settings, SettingsError
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import Settings
 from tonnage_cli.doctor import probes
 from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown
 from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, Version, WebhookConfiguration, Workload

@@ -18,8 +18,9 @@ from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.forward import forwarded
 from tonnage.kube.listing import list_all
 from tonnage.model.objects import KubeObject
-from tonnage.runtime.settings import Settings, SettingsError, load_settings
-from tonnage.runtime.sources import parse_yaml
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import Settings, load_settings
+from tonnage.runtime.yaml_reader import parse_yaml
 from tonnage.vendors.config import DeviceConfig
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.bus import Address, connected

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_cli.errors import CommandError
 from tonnage_cli.options import Target, printable
 from tonnage_cli.remote import Remote, reach

@@ -25,7 +25,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
-from tonnage.runtime.tracing import step
+from tonnage.runtime.tracing import child_span
 from tonnage.vendors.builtin.nvidia import REGISTER_KEY
 from tonnage.vendors.formats.registration import confirms_locks
 from tonnage.vendors.registry import Vendors
@@ -140,7 +140,7 @@ class NodeLocks:
         try:
             with (
                 metrics.timed(metrics.LOCK_WAIT, stage="queue"),
-                step("queue for the node", kind=SpanKind.INTERNAL),
+                child_span("queue for the node", kind=SpanKind.INTERNAL),
             ):
                 await waiter.wait_for(waiter.first)
             yield
@@ -168,7 +168,7 @@ class NodeLocks:
             if other := next((lock for lock in present if lock.uid != pod.uid), None):
                 with (
                     metrics.timed(metrics.LOCK_WAIT, stage="lock"),
-                    step("wait for the lock", kind=SpanKind.INTERNAL),
+                    child_span("wait for the lock", kind=SpanKind.INTERNAL),
                 ):
                     await self._wait(node, other)
             elif not all(key in view.locks and view.locks[key].version >= pod.version for key in wanted):
@@ -178,7 +178,7 @@ class NodeLocks:
             elif for_agent and view.unconfirmed:
                 with (
                     metrics.timed(metrics.LOCK_WAIT, stage="agent"),
-                    step("wait for the agent", kind=SpanKind.INTERNAL),
+                    child_span("wait for the agent", kind=SpanKind.INTERNAL),
                 ):
                     await self._wait_for_agent(node, view.locks[keys.LOCK])
             else:

@@ -9,7 +9,7 @@ import structlog
 
 from tonnage.api.accounting import Refused, ReleaseGang, Reserve, ReserveGang
 from tonnage.bus.rpc import Unavailable
-from tonnage.kube.client import Kube, KubeError, annotating, pod_path
+from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.ledger.recovery import seat_note
 from tonnage.model import keys
 from tonnage.model.claims import Claim
@@ -130,7 +130,7 @@ class GangPermit:
         meta = recruit.pod.metadata
         if (claim := self.muster.replica.planner.accounts.claims.get(meta.uid)) is None:
             raise Unavailable(f"member {meta.name} holds no cards")
-        patch = annotating(meta.uid, {keys.GANG_SEAT: seat_note(claim)})
+        patch = annotation_patch(meta.uid, {keys.GANG_SEAT: seat_note(claim)})
         async with slots:
             self.muster.pending.placed(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Pod))
 

@@ -10,7 +10,7 @@ import structlog
 from tonnage.api.accounting import Earmark, Release
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
-from tonnage.kube.client import METADATA, Kube, KubeError, annotating, pod_path
+from tonnage.kube.client import METADATA, Kube, KubeError, annotation_patch, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys
@@ -117,7 +117,7 @@ class PreemptionExecutor:
 
     async def _note(self, text: str | None) -> None:
         meta = self.pod.metadata
-        patch = annotating(meta.uid, {keys.EARMARK: text})
+        patch = annotation_patch(meta.uid, {keys.EARMARK: text})
         await self.kube.patch(pod_path(meta.namespace, meta.name), patch, KubeObject, accept=METADATA)
 
     def _tell(self, victim: Claim) -> None:

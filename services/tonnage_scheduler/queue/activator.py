@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import structlog
 
-from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotating, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotation_patch, pod_path
 from tonnage.model import keys
 from tonnage.model.objects import KubeObject, Metadata
 from tonnage_scheduler.queue.ordering import BATCH, SchedulingQueue
@@ -67,5 +67,5 @@ class Activator:
 
 
 async def nudge(kube: Kube, pod: Metadata) -> None:
-    patch = annotating(pod.uid, {keys.WOKEN: uuid4().hex})
+    patch = annotation_patch(pod.uid, {keys.WOKEN: uuid4().hex})
     await kube.patch(pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA, background=True)

@@ -18,8 +18,9 @@ from nats.errors import Error as NatsError
 
 from tonnage.bus.addresses import addresses_of
 from tonnage.runtime.cancellation import cancellable
+from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.rotation import previous_value
-from tonnage.runtime.settings import NatsSettings, SettingsError
+from tonnage.runtime.settings import NatsSettings
 
 log = structlog.get_logger()
 

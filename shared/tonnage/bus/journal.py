@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import NoReturn
 from uuid import uuid4
 
 import msgspec
@@ -17,6 +18,8 @@ from tonnage.accounts.changes import Change
 from tonnage.api import subjects
 from tonnage.api.events import Event
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch
+from tonnage.bus import fence
+from tonnage.bus.fence import Fenced
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.clock import timestamp
 
@@ -31,16 +34,12 @@ _BATCH_BYTES = 256 << 10
 _MAX_PENDING = 250_000
 
 
-class Fenced(Exception):
-    """The writer can no longer prove that it is the only one, and must start again."""
-
-
 class Journal:
-    def __init__(self, client: Client, in_office: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, client: Client, holds_lease: Callable[[], bool] = lambda: True) -> None:
         self.epoch = 0
         self.version = 0
         self._client = client
-        self._in_office = in_office
+        self._holds_lease = holds_lease
         self._reconnects = client.stats["reconnects"]
         self._stream = client.jetstream(timeout=_ASK_TIMEOUT)
         self._sequence = 0
@@ -121,25 +120,43 @@ class Journal:
         return changes, events
 
     async def _append(self, changes: list[msgspec.Raw], version: int) -> None:
-        headers = {"Nats-Msg-Id": uuid4().hex, "Nats-Expected-Last-Sequence": str(self._sequence)}
+        """Append one batch behind the fence, or raise `Fenced`."""
+        headers = {"Nats-Msg-Id": uuid4().hex, **fence.expect_last_in_stream(self._sequence)}
+        # The marker that opens a term is the first message on the term's subject.
         if self.epoch:
-            # A wiped stream can grow back to the same sequence, but not on this term's subject. Expecting the
-            # last message's id instead would break any server that has had to catch up, as it lacks that.
-            headers["Nats-Expected-Last-Subject-Sequence"] = str(self._sequence)
+            headers |= fence.expect_last_on_subject(self._sequence)
         payload = msgspec.json.encode(Batch(self.epoch, version, changes))  # type: ignore[arg-type]
+        self._sequence = await self._send(payload, headers)
+
+    async def _send(self, payload: bytes, headers: dict[str, str]) -> int:
+        """Send an append, and return its sequence once that proves that this is still the only writer."""
         try:
             with cancellable():
                 ack = await self._stream.publish(self._subject, payload, _TIMEOUT, headers=headers)
         except (NatsError, TimeoutError) as error:
-            raise Fenced(f"an append failed: {error}") from error
+            return self._end_term_after_failure(error)
         if ack.duplicate:
             raise Fenced("an append was taken for a duplicate")
-        # A stream that loses a later writer's appends, and no more, would let ours through again.
+        self._check_never_reconnected()
+        self._check_lease()
+        return ack.seq
+
+    def _end_term_after_failure(self, error: Exception) -> NoReturn:
+        """Raise `Fenced`. The fence may have refused the append, even if only a timeout shows."""
+        raise Fenced(f"an append failed: {error}") from error
+
+    def _check_never_reconnected(self) -> None:
+        """Raise `Fenced` if the connection has broken during this term.
+
+        A restarted stream that has lost a later writer's appends, and no more, would let ours through again.
+        """
         if self._client.stats["reconnects"] != self._reconnects:
             raise Fenced("NATS was away, and may have forgotten a later writer")
-        if not self._in_office():
+
+    def _check_lease(self) -> None:
+        """Raise `Fenced` if the lease has lapsed, since the stream may have lost a later writer's appends."""
+        if not self._holds_lease():
             raise Fenced("the lease has lapsed, so there may have been a later writer")
-        self._sequence = ack.seq
 
     async def _publish(self, events: list[Event]) -> None:
         time = timestamp("milliseconds") if events else ""

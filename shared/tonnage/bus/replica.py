@@ -22,7 +22,7 @@ from tonnage.vendors.registry import Vendors
 
 log = structlog.get_logger()
 
-LEDGER_AWAY = "the ledger is not available; check tonnage-accounting and NATS"
+LEDGER_UNAVAILABLE = "the ledger is not available; check tonnage-accounting and NATS"
 
 _SILENCE = 4 * HEARTBEAT_SECONDS
 _MAX_BACKLOG = 10_000
@@ -80,7 +80,7 @@ class Replica:
                 async with asyncio.timeout(timeout):
                     await self.synced.wait()
             except TimeoutError:
-                raise Unavailable(LEDGER_AWAY) from None
+                raise Unavailable(LEDGER_UNAVAILABLE) from None
 
     def learn(self, uid: str, reply: Reply) -> None:
         """Takes a pod's claim from a reply, so that the very next filter sees it."""

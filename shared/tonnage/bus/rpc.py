@@ -20,7 +20,7 @@ from opentelemetry.trace import SpanKind
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Message
 from tonnage.runtime.cancellation import cancellable
-from tonnage.runtime.tracing import CARRIER, join, step
+from tonnage.runtime.tracing import PROPAGATOR, child_span, join
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -79,8 +79,8 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
     payload = _encode(client, request)
     headers: dict[str, str] = {}
     try:
-        with cancellable(), step(subject):
-            CARRIER.inject(headers)
+        with cancellable(), child_span(subject):
+            PROPAGATOR.inject(headers)
             answer = await client.request(subject, payload, timeout, headers=headers or None)
         code = (answer.headers or {}).get(ERROR_CODE_HEADER)
         if code is None:
@@ -154,7 +154,7 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_
             message = msgspec.json.decode(request.data or b"{}", type=endpoint.request)
         except (ValueError, RecursionError) as error:
             raise Invalid(f"invalid request: {error}") from error
-        with step(request.subject, kind=SpanKind.SERVER):
+        with child_span(request.subject, kind=SpanKind.SERVER):
             reply = _encode(client, await endpoint.handler(message))
     except Invalid as error:
         await _refuse(request, "400", str(error))

@@ -16,8 +16,9 @@ from tonnage.kube.decoding import decode
 from tonnage.kube.kubeconfig import Login, from_files, from_pod
 from tonnage.kube.limiter import Limiter
 from tonnage.kube.transport import Transport, opened
-from tonnage.runtime.settings import KubeClientSettings, SettingsError
-from tonnage.runtime.tracing import step
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import KubeClientSettings
+from tonnage.runtime.tracing import child_span
 
 T = TypeVar("T")
 Params = Mapping[str, str]
@@ -68,7 +69,7 @@ class Status(msgspec.Struct):
     details: _Details = msgspec.field(default_factory=_Details)
 
 
-def annotating(uid: str, annotations: Mapping[str, str | None]) -> object:
+def annotation_patch(uid: str, annotations: Mapping[str, str | None]) -> object:
     """A patch that no other object of the same name will take. None removes a key."""
     return {"metadata": {"uid": uid, "annotations": annotations}}
 
@@ -193,7 +194,7 @@ class Kube:
                 if not background:
                     await self._limiter.take(background=background)
                 while True:
-                    with step(f"kubernetes {method}", {"url.path": path}):
+                    with child_span(f"kubernetes {method}", {"url.path": path}):
                         async with await self._send(method, path, params, headers, body, None) as response:
                             content = await response.read()
                     if response.status < 300:

@@ -15,7 +15,7 @@ import yaml
 from kubernetes_asyncio import client, config
 
 from tonnage.kube import exec_plugin
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 
 # A credential plugin may wait for someone to log in.
 _LOGIN_SECONDS = 120

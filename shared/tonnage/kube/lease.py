@@ -35,7 +35,7 @@ class Lease:
         # Whether the last look showed another replica at work.
         self.held_by_other = False
         # The holder's word to its successor. They are read with the lease, and stored with each write of it.
-        self.notes: dict[str, str] = {}
+        self.annotations: dict[str, str] = {}
         self._kube = kube
         self._name = name
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{segment(namespace)}/leases"
@@ -47,7 +47,7 @@ class Lease:
         self._written_at = -inf
 
     @property
-    def fresh(self) -> bool:
+    def unexpired(self) -> bool:
         """Whether no replica can yet have seen our last renewal expire."""
         return asyncio.get_running_loop().time() < self._written_at + self._seconds
 
@@ -109,7 +109,7 @@ class Lease:
         taken = lease.spec.holder_identity not in (None, "", self._identity)
         self.held_by_other = taken and now - self._changed_at < lease.spec.lease_duration_seconds
         if not self.held_by_other:
-            self.notes = {
+            self.annotations = {
                 key: text for key, text in lease.metadata.annotations.items() if key.startswith(_OURS)
             }
             await self._write(self._version, self._held())
@@ -126,7 +126,7 @@ class Lease:
         began = asyncio.get_running_loop().time()
         lease = await self._kube.patch(
             self._path,
-            {"metadata": {"resourceVersion": version, "annotations": self.notes}, "spec": spec},
+            {"metadata": {"resourceVersion": version, "annotations": self.annotations}, "spec": spec},
             _Lease,
         )
         self._version, self._written_at = lease.metadata.resource_version, began

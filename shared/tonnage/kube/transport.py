@@ -12,7 +12,7 @@ import aiohttp
 import structlog
 
 from tonnage.kube.kubeconfig import Login
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 
 log = structlog.get_logger()
 

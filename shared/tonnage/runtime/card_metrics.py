@@ -35,6 +35,19 @@ _OF_SLICES: dict[str, tuple[str, Callable[[Load], float]]] = {
 }
 
 
+def card_metrics_of(current_accounts: Callable[[], Accounts | None]) -> Callable[[bool], Iterable[str]]:
+    """Return the function that `http.listen` calls at each scrape.
+
+    `current_accounts` returns None while this process has no current copy of the ledger.
+    """
+
+    def series(tenants: bool) -> Iterable[str]:
+        accounts = current_accounts()
+        return () if accounts is None else card_metrics(accounts, tenants=tenants)
+
+    return series
+
+
 def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
     """All of one instant, however long the caller takes over them.
 

@@ -9,7 +9,9 @@ import msgspec
 from msgspec.structs import fields
 
 from tonnage.model.errors import quoted
-from tonnage.runtime.sources import SettingsError, item_struct, load_yaml, parse_yaml
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings_reader import item_struct
+from tonnage.runtime.yaml_reader import load_yaml, parse_yaml
 from tonnage.vendors.config import DeviceConfig
 
 _FILE = "device-config.yaml"

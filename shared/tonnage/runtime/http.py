@@ -13,11 +13,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tonnage.accounts.accounts import Accounts
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.connections import Connection, Connections
-from tonnage.runtime.scrape import Scrapes
-from tonnage.runtime.settings import SettingsError, TelemetrySettings, split_address
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.scrape import CardMetrics, Scrapes
+from tonnage.runtime.section import split_address
+from tonnage.runtime.settings import TelemetrySettings
 
 T = TypeVar("T")
 
@@ -81,7 +82,7 @@ async def listen(
     max_body: int = 1024,
     max_waiting: int = MAX_WAITING,
     tls: ssl.SSLContext | None = None,
-    accounts: Callable[[], Accounts | None] = lambda: None,
+    card_metrics: CardMetrics | None = None,
     also: tuple[str, Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[None]:
     """`books` gives the ledger, whenever this process has a current one.
@@ -101,7 +102,7 @@ async def listen(
             else web.Response(status=503, text=f"waiting for {what}\n")
         )
 
-    scrape = Scrapes(telemetry, accounts).answer
+    scrape = Scrapes(telemetry, card_metrics).answer
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
     most = _connections_allowed()
     for_telemetry = most // 8

@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import stamina
 import structlog
@@ -13,7 +13,8 @@ import uvloop
 from structlog.typing import EventDict, Processor
 
 from tonnage.runtime.agent_settings import AGENT_STOP_SECONDS
-from tonnage.runtime.settings import LogSettings, Settings, SettingsError
+from tonnage.runtime.errors import SettingsError, leaf_errors
+from tonnage.runtime.settings import LogSettings, Settings
 from tonnage.runtime.telemetry import telemetry
 from tonnage.runtime.tracing import trace_id
 
@@ -39,22 +40,13 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             uvloop.run(_until_signalled(serve, settings, _FINISH_SECONDS.get(name, 0)))
     except Exception as error:
-        if wrong := [leaf for leaf in leaves(error) if isinstance(leaf, SettingsError)]:
+        if wrong := [leaf for leaf in leaf_errors(error) if isinstance(leaf, SettingsError)]:
             log.error("cannot start", error=str(wrong[0]))
             return 2
         log.exception("crashed")
         return 1
     log.info("stopped")
     return 0
-
-
-def leaves(error: BaseException) -> Iterator[BaseException]:
-    """The errors inside however many task groups wrapped them."""
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from leaves(inner)
-    else:
-        yield error
 
 
 async def _until_signalled(serve: Serve, settings: Settings, finish_seconds: float) -> None:

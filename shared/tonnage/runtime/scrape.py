@@ -3,20 +3,22 @@
 import asyncio
 import hmac
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import structlog
 from aiohttp import web
 
-from tonnage.accounts.accounts import Accounts
 from tonnage.runtime import metrics
-from tonnage.runtime.card_metrics import card_metrics
-from tonnage.runtime.settings import SettingsError, TelemetrySettings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import TelemetrySettings
 
 log = structlog.get_logger()
 
-# Each has a copy of the books for as long as its reader takes.
+# Returns the series about cards, as pieces of text. Its argument says whether they may name tenants.
+CardMetrics = Callable[[bool], Iterable[str]]
+
+# Each has a copy of the accounts for as long as its reader takes.
 _MAX_SCRAPES = 8
 _SCRAPE_SECONDS = 60
 
@@ -24,8 +26,8 @@ _SCRAPE_SECONDS = 60
 class Scrapes:
     """Answers a process's scrapes. With a token file, only its bearer is told of tenants."""
 
-    def __init__(self, settings: TelemetrySettings, accounts: Callable[[], Accounts | None]) -> None:
-        self._books = accounts if settings.card_metrics else lambda: None
+    def __init__(self, settings: TelemetrySettings, card_metrics: CardMetrics | None) -> None:
+        self._card_metrics = card_metrics if settings.card_metrics else None
         self._token_file = Path(settings.token_file) if settings.token_file else None
         # Callers with the token are counted apart, so that those without cannot keep them out.
         self._in_progress = Counter[bool]()
@@ -67,8 +69,7 @@ class Scrapes:
             async with asyncio.timeout(_SCRAPE_SECONDS):
                 await response.prepare(request)
                 await response.write(metrics.exposition())
-                accounts = self._books()
-                for text in card_metrics(accounts, tenants=tenants) if accounts else ():
+                for text in self._card_metrics(tenants) if self._card_metrics else ():
                     await response.write(text.encode())
                     # A large cluster has megabytes of these, and no decision may wait for them.
                     await asyncio.sleep(0)

@@ -12,12 +12,12 @@ from tonnage.model.errors import Invalid
 from tonnage.model.policy import NodePolicy, parse_gpu_policy
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.device_config import from_hami, read_device_config
+from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.section import Name, Seconds, Section, split_address
-from tonnage.runtime.sources import SettingsError, load_yaml, read_settings
+from tonnage.runtime.settings_reader import read_settings
+from tonnage.runtime.yaml_reader import load_yaml
 from tonnage.vendors.catalog import enabled_vendors
 from tonnage.vendors.config import DeviceConfig, SectionName
-
-__all__ = ["Settings", "SettingsError", "load_settings", "split_address"]
 
 
 class LogSettings(Section, frozen=True):

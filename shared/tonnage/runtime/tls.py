@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 
 log = structlog.get_logger()
 

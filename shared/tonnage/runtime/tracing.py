@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from tonnage.model.objects import Metadata
 
-CARRIER = TraceContextTextMapPropagator()
+PROPAGATOR = TraceContextTextMapPropagator()
 _tracer = trace.get_tracer("tonnage")
 _pod_trace: ContextVar[int] = ContextVar("pod_trace", default=0)
 _callers_trace: ContextVar[str] = ContextVar("callers_trace", default="")
@@ -32,7 +32,7 @@ def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[S
     with suppress(ValueError):
         own_id = UUID(pod.uid).int
     about = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
-    parent = CARRIER.extract(headers) if "traceparent" in headers else None
+    parent = PROPAGATOR.extract(headers) if "traceparent" in headers else None
     token = _pod_trace.set(own_id)
     try:
         span = _tracer.start_span(name, parent, SpanKind.SERVER, about)
@@ -49,7 +49,7 @@ def join(headers: Mapping[str, str]) -> None:
         # Of a trace that is not kept, only the logs want anything, and parsing is a tenth of a reservation.
         _callers_trace.set(parent[3:35])
     else:
-        context.attach(CARRIER.extract(headers))
+        context.attach(PROPAGATOR.extract(headers))
 
 
 def trace_id() -> str:
@@ -58,7 +58,7 @@ def trace_id() -> str:
     return trace.format_trace_id(current.trace_id) if current.is_valid else _callers_trace.get()
 
 
-def step(
+def child_span(
     name: str, attributes: Mapping[str, str] | None = None, kind: SpanKind = SpanKind.CLIENT
 ) -> AbstractContextManager[object]:
     """A span within a trace that is being kept. Outside one, such as for a lease's renewal, it is nothing."""

@@ -10,7 +10,7 @@ from tonnage.model.bounded_dict import BoundedDict
 
 log = structlog.get_logger()
 
-Chore = Callable[[], Awaitable[object]]
+Job = Callable[[], Awaitable[object]]
 
 
 class WorkQueue:
@@ -19,10 +19,10 @@ class WorkQueue:
         self._name = name
         self._workers = workers
         self._expected = expected
-        self._queue: asyncio.Queue[Chore] = asyncio.Queue(limit)
+        self._queue: asyncio.Queue[Job] = asyncio.Queue(limit)
         self._dropped = 0
 
-    def add(self, chore: Chore) -> None:
+    def add(self, chore: Job) -> None:
         if self._queue.full():
             self._dropped += 1
         else:
@@ -64,14 +64,14 @@ class KeyedTasks:
     ) -> None:
         await self._group.__aexit__(kind, error, traceback)
 
-    def start(self, key: str, job: Chore) -> None:
+    def start(self, key: str, job: Job) -> None:
         """Does nothing if that key is running or has just failed, or if too many are running."""
         resting = asyncio.get_running_loop().time() < self._resting.get(key, 0)
         if not resting and key not in self._running and len(self._running) < self._limit:
             self._running.add(key)
             self._group.create_task(self._run(key, job), name=self._name)
 
-    async def _run(self, key: str, job: Chore) -> None:
+    async def _run(self, key: str, job: Job) -> None:
         try:
             await job()
         except self._expected as error:

@@ -9,7 +9,7 @@ import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.compose import host, relay, site, volume
 from tonnage_cli.errors import CommandError

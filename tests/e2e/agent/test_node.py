@@ -6,7 +6,7 @@ import pytest
 from tests.e2e.agent.rig import ALLOCATED, REGISTER, slice_of
 from tests.support.proxy import refuse
 from tests.support.waiting import until
-from tonnage.runtime.process import leaves
+from tonnage.runtime.errors import leaf_errors
 from tonnage_agent.kubelet import registrar
 
 QUICK = {"rescanSeconds": 0.02}
@@ -186,4 +186,6 @@ async def test_it_says_why_it_cannot_start(rig, key, reason):
     with pytest.raises(Exception) as caught:  # noqa: PT011 (it may be inside a group)
         await task
 
-    assert [(type(e).__name__, reason in str(e)) for e in leaves(caught.value)] == [("SettingsError", True)]
+    assert [(type(e).__name__, reason in str(e)) for e in leaf_errors(caught.value)] == [
+        ("SettingsError", True)
+    ]

@@ -9,7 +9,7 @@ from tests.chart.helm import render
 from tests.support.cdi import write_operator_spec
 from tests.support.waiting import until
 from tonnage.model.agent_report import KEY, RUNTIME_CLASS_LABEL, AgentReport, read_report
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 
 CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 AS_THE_CHART_RUNS_IT = {"inventoryFile": "", "moveToOperatorRuntime": True}

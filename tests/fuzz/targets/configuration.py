@@ -11,8 +11,10 @@ from tests.unit.runtime import test_device_config, test_settings
 from tonnage.model.errors import Invalid
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.device_config import from_hami
-from tonnage.runtime.settings import Settings, SettingsError, load_settings
-from tonnage.runtime.sources import parse_yaml, read_settings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import Settings, load_settings
+from tonnage.runtime.settings_reader import read_settings
+from tonnage.runtime.yaml_reader import parse_yaml
 from tonnage.vendors.formats.registration import parse_registration
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards.inventory_file import InventoryFile

@@ -6,7 +6,7 @@ import pytest
 from tests.support.cdi import write_operator_spec
 from tonnage.model.objects import Metadata, Node
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
 from tonnage_agent.cards.inventory import CardInventory
@@ -65,7 +65,7 @@ async def test_followers_are_woken_only_by_a_change(tmp_path):
     ("text", "reason"),
     [
         ("", "Expected `object`"),
-        ("cards: [", "while parsing"),
+        ("cards: [", "is never closed"),
         ("cards: [{id: a}]", "missing required field `memory`"),
         ("cards: [{id: a, memory: 0}]", r"cards\[0\].memory"),
         ("cards: [{id: 'a,b', memory: 1}]", r"must be made of letters.*cards\[0\].id"),

@@ -4,7 +4,8 @@ import pytest
 import yaml
 
 from tonnage.runtime.agent_settings import AgentSettings, DeviceFilter
-from tonnage.runtime.settings import SettingsError, load_settings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import load_settings
 from tonnage_agent.node.config import for_this_node
 
 # With every key that HAMi's chart writes.

@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.runtime.settings import SettingsError
+from tonnage.runtime.errors import SettingsError
 from tonnage_agent.cards.inventory import CardInventory
 from tonnage_agent.cards.nvml import Nvml
 from tonnage_agent.container.device_injection import DeviceInjector

@@ -9,6 +9,7 @@ from aiohttp import web
 from tests.support.waiting import until
 from tonnage.accounts.accounts import Accounts
 from tonnage.runtime import connections, http, scrape
+from tonnage.runtime.card_metrics import card_metrics_of
 from tonnage.runtime.settings import TelemetrySettings
 from tonnage_cli.stack.ports import Ports
 
@@ -94,7 +95,7 @@ async def serving(*, telemetry=None, accounts=Accounts, max_waiting=http.MAX_WAI
                 max_body=MAX_BODY,
                 max_waiting=max_waiting,
                 tls=tls,
-                accounts=accounts,
+                card_metrics=card_metrics_of(accounts),
             )
         )
         yield server

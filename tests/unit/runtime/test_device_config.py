@@ -7,7 +7,8 @@ import yaml
 
 from tests.builders import pod
 from tests.unit.vendors.bench import Bench, asking
-from tonnage.runtime.settings import SettingsError, load_settings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import load_settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import kube_scheduler
 

@@ -7,8 +7,9 @@ from tests.support.ledger_driver import Driver, running
 from tests.support.monitoring import samples
 from tests.support.waiting import until
 from tests.unit.runtime.listener import serving
-from tonnage.runtime import scrape
-from tonnage.runtime.settings import SettingsError, TelemetrySettings
+from tonnage.runtime import card_metrics
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import TelemetrySettings
 
 OF_TENANTS = {
     "hami_vgpu_memory_allocated_bytes",
@@ -80,7 +81,7 @@ async def test_a_token_file_that_cannot_be_read_stops_the_start(tmp_path):
 
 @pytest.fixture
 def endless(monkeypatch):
-    monkeypatch.setattr(scrape, "card_metrics", lambda *_, **__: iter(lambda: "#" * (1 << 20), None))
+    monkeypatch.setattr(card_metrics, "card_metrics", lambda *_, **__: iter(lambda: "#" * (1 << 20), None))
 
 
 async def test_a_scraper_that_stops_reading_loses_its_place(endless):

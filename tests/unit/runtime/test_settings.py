@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from tonnage.model.patterns import describe_decode_error
-from tonnage.runtime.settings import Settings, SettingsError, load_settings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import Settings, load_settings
 
 SAMPLE = """\
 # Café
@@ -112,12 +113,12 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("log: {level: DEBUG}", "log.level: must be one of debug, info, warning, error"),
         ("scheduler: {nodePolicy: pack}", "scheduler.nodePolicy: must be one of binpack, spread"),
         ("scheduler: {gpuPolicy: pack}", "scheduler.gpuPolicy: it has the unknown policy 'pack'; the valid"),
-        ("scheduler: {holdSeconds: 30s}", "scheduler.holdSeconds: Expected `float`"),
-        ("scheduler: {holdSeconds: 0}", "scheduler.holdSeconds: Expected `float` > 0"),
-        ("scheduler: {holdSeconds: .nan}", "scheduler.holdSeconds: Expected `float`"),
+        ("scheduler: {holdSeconds: 30s}", "scheduler.holdSeconds: must be a number, not text"),
+        ("scheduler: {holdSeconds: 0}", "scheduler.holdSeconds: must be more than 0"),
+        ("scheduler: {holdSeconds: .nan}", "scheduler.holdSeconds: must be more than 0"),
         ("scheduler: {listen: 'localhost:70000'}", "scheduler.listen: listen must be host:port"),
-        ("nvidia: {defaultMemory: 4Gi}", "nvidia.defaultMemory: Expected `int`"),
-        ("nvidia: {memoryFactor: true}", "nvidia.memoryFactor: Expected `int`"),
+        ("nvidia: {defaultMemory: 4Gi}", "nvidia.defaultMemory: must be a whole number"),
+        ("nvidia: {memoryFactor: true}", "nvidia.memoryFactor: must be a whole number"),
         ("admission: {ignoreNamespaces: [ok, Not OK]}", "with a letter or digit at each end, at [1]"),
         ("scheduler: {name: My_Scheduler}", "scheduler.name: must be made of lower-case letters, digits"),
         ("nats: {url: 'nats:4222'}", "nats.url: must be a URL that starts with nats:// or tls://"),
@@ -137,7 +138,7 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("log:\n\tlevel: debug", "line 2: YAML takes spaces here, not a tab"),
         ("log:\n  level: debug\t# for now", "line 2: YAML takes spaces here, not a tab"),
         ("log: {}\n---\nlog: {}", "it holds 2 documents"),
-        ("log: !!python/name:print", "line 1: could not determine a constructor"),
+        ("log: !!python/name:print", "line 1: a value starts with `!`"),
         ("log: " + "[" * 5000, "a value cannot be read"),
         (SAMPLE.encode("cp1252"), "not UTF-8 text, at byte 5"),
         ("#" * 300_000, "may not exceed 256 KiB"),
@@ -161,8 +162,8 @@ def test_a_bad_file_is_refused_in_one_line_that_names_the_cause(load, content, m
             "'TONNAGE_LOG__LEVLE' in the environment; did you mean TONNAGE_LOG__LEVEL",
         ),
         ("TONNAGE_LOG__LEVEL", "loud", "TONNAGE_LOG__LEVEL: log.level: must be one of"),
-        ("KUBE_QPS", "-1", "KUBE_QPS: kubeClient.qps: Expected"),
-        ("TONNAGE_ACCOUNTING__LEASE_SECONDS", "2.5", "accounting.leaseSeconds: Expected `int`"),
+        ("KUBE_QPS", "-1", "KUBE_QPS: kubeClient.qps: must be at least 0"),
+        ("TONNAGE_ACCOUNTING__LEASE_SECONDS", "2.5", "accounting.leaseSeconds: must be a whole number"),
     ],
 )
 def test_a_bad_variable_is_named(name, value, message):
