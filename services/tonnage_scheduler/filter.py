@@ -117,7 +117,7 @@ class Filter:
             if reply.refused is None:
                 self.pending.placed(pod, offered)
                 message = (
-                    f"find fit node({plan.node}), score {plan.score:.2f}, of {len(offered)} nodes offered"
+                    f"find fit node({plan.node}), score {plan.fullness:.2f}, of {len(offered)} nodes offered"
                 )
                 self.recorder.record("Pod", meta, "FilteringSucceed", message)
                 return Verdict([plan.node], {})
@@ -160,7 +160,7 @@ class Filter:
             return {plan.node: plan.rank for plan in planner.plans(meta.uid, meta.namespace, demand, offered)}
         if self.pending.policy(pod).node != "tight":
             return {}
-        return dict(zip(offered, planner.steer(pod_host_requests(pod.spec), offered), strict=True))
+        return dict(zip(offered, planner.tight_scores(pod_host_requests(pod.spec), offered), strict=True))
 
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""

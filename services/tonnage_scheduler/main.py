@@ -13,7 +13,7 @@ from tonnage.kube.events import Recorder
 from tonnage.runtime.card_metrics import card_metrics_of
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.domains import TIERS, Fabric
+from tonnage.scheduling.domains import TIERS, Topology
 from tonnage.vendors.node_template import CardSharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
@@ -55,7 +55,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
         Recorder(kube, own.name),
     )
     line = SchedulingQueue(vendors, replica, locks, pending, more_room)
-    muster = GangAdmission(replica, locks, pending, Fabric(locks.labels, settings.gangs.tiers or TIERS))
+    muster = GangAdmission(replica, locks, pending, Topology(locks.labels, settings.gangs.tiers or TIERS))
     rounds = GangPermit(kube, ledger_client, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
     gangs, waker = GangFilter(muster, rounds, recorder), Activator(kube, line)
     preemptor = PreemptionController(

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
-from tonnage.api.explain import Explanation, GangReport
-from tonnage.explain import diagnosis
+from tonnage.api.explain import Explanation, GangReport, Miss, RefusalGroup
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_quota
@@ -116,7 +115,7 @@ def _ruled_out(told: Explanation) -> Iterator[str]:
         yield f"those with cards: {_some(told.ruled_out, len(told.ruled_out))}"
 
 
-def _refusals(groups: Sequence[diagnosis.Group]) -> Iterator[str]:
+def _refusals(groups: Sequence[RefusalGroup]) -> Iterator[str]:
     several = len({group.container for group in groups} - {""}) > 1
     meanings: dict[str, str] = {reason.value: text for reason, text in MEANINGS.items()}
     for group in groups[:_GROUPS]:
@@ -130,7 +129,7 @@ def _refusals(groups: Sequence[diagnosis.Group]) -> Iterator[str]:
         yield f"{counted(rest, 'more node')}, for other mixes of reasons"
 
 
-def _missed(miss: diagnosis.Miss) -> str:
+def _missed(miss: Miss) -> str:
     lacking = [
         f"{miss.memory} MiB",
         counted(miss.cores, "core"),

@@ -188,7 +188,7 @@ def _excess(load: Load, card: Card) -> str:
 
 def _over_quota(accounts: Accounts) -> Iterator[Problem]:
     for namespace in sorted(accounts.limits):
-        for room in accounts.room(namespace):
+        for room in accounts.headroom(namespace):
             if room.free < 0:
                 limit = room.limit
                 message = (

@@ -17,7 +17,7 @@ from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
-from tonnage.scheduling.domains import TIERS, Fabric
+from tonnage.scheduling.domains import TIERS, Topology
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage.scheduling.kubernetes.creation import Denied
 from tonnage.scheduling.planner import Planner
@@ -30,15 +30,15 @@ from tonnage_cli.whatif.scenario import Scenario
 
 
 class Cluster:
-    def __init__(self, scenario: Scenario, policy: NodePolicy, *, steer: bool) -> None:
+    def __init__(self, scenario: Scenario, policy: NodePolicy, *, tight_scores: bool) -> None:
         self.allocated = 0.0  # in whole cards
         self._settings, self._vendors = scenario.settings, Vendors(scenario.settings)
         self.ledger, self._planner = Ledger(self._vendors, settle_after=1), Planner(self._vendors)
         self._policy = Policy(policy, parse_gpu_policy(scenario.settings.scheduler.gpu_policy))
-        self._steer = steer and policy == "tight"
+        self._steer = tight_scores and policy == "tight"
         self._version = 0
         labels = {machine.name: machine.node.metadata.labels for machine in scenario.machines}
-        self.fabric = Fabric(labels, scenario.settings.gangs.tiers or TIERS)
+        self.topology = Topology(labels, scenario.settings.gangs.tiers or TIERS)
         self._kube = KubeScheduler(scenario.machines, scenario.policies.namespaces)
         self._quota_use = QuotaUse(scenario.policies)
         for machine in scenario.machines:
@@ -62,7 +62,7 @@ class Cluster:
         if not offered:
             return None
         if self._steer:
-            scores = self._planner.steer(pod_host_requests(arrival.pod.spec), offered)
+            scores = self._planner.tight_scores(pod_host_requests(arrival.pod.spec), offered)
         else:
             scores = self._kube.scores(arrival.resident, offered)
         self._bind(arrival, node := offered[np.argmax(scores)], {})
@@ -81,7 +81,7 @@ class Cluster:
                 pods.append(each)
         if len(pods) < gang.size:
             return why
-        seating = GangPlacer(self._planner, self.fabric, party.namespace, gang)
+        seating = GangPlacer(self._planner, self.topology, party.namespace, gang)
         nodes = self._start(seating, pods[: gang.size])
         if isinstance(nodes, str):
             return nodes

@@ -42,7 +42,9 @@ def simulate(
         str,
         typer.Option(metavar="LABEL", help="The preferred topology of gangs that state none, such as leaf."),
     ] = "",
-    steer: Annotated[bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")] = True,
+    tight_scores: Annotated[
+        bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")
+    ] = True,
     plot: Annotated[bool, typer.Option("--plot", help="Chart allocation against load.")] = False,
     config: Config = None,
     output: Output = Format.TEXT,
@@ -57,4 +59,4 @@ def simulate(
             settings, nodes, pods, load=load, seed=seed, added=add_nodes, like=like, prefer=prefer
         )
         policies = [each.value for each in dict.fromkeys(policy or Policy)]
-        view.run(made, policies, steer=steer, plot=plot, as_json=output is Format.JSON)
+        view.run(made, policies, tight_scores=tight_scores, plot=plot, as_json=output is Format.JSON)

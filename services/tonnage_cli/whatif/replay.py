@@ -34,13 +34,13 @@ def steps(scenario: Scenario) -> int:
     return len(scenario.arrivals) * (2 if scenario.prefers else 1)
 
 
-def replay(scenario: Scenario, policy: str, *, steer: bool, advance: Callable[[], object]) -> Outcome:
-    outcome, spans = control, control_spans = _once(scenario, policy, steer, advance)
+def replay(scenario: Scenario, policy: str, *, tight_scores: bool, advance: Callable[[], object]) -> Outcome:
+    outcome, spans = control, control_spans = _once(scenario, policy, tight_scores, advance)
     if not spans:
         return outcome
     if scenario.prefers:
         without = copy_with(scenario, arrivals=indifferent(scenario.arrivals))
-        control, control_spans = _once(without, policy, steer, advance)
+        control, control_spans = _once(without, policy, tight_scores, advance)
     gangs = [
         GangResult(
             each.namespace, each.gang.name, each.gang.size, each.gang.required, each.gang.preferred, *pair
@@ -51,9 +51,12 @@ def replay(scenario: Scenario, policy: str, *, steer: bool, advance: Callable[[]
 
 
 def _once(
-    scenario: Scenario, policy: str, steer: bool, advance: Callable[[], object]
+    scenario: Scenario, policy: str, tight_scores: bool, advance: Callable[[], object]
 ) -> tuple[Outcome, list[Span]]:
-    cluster, capacity = Cluster(scenario, cast(NodePolicy, policy), steer=steer), scenario.capacity
+    cluster, capacity = (
+        Cluster(scenario, cast(NodePolicy, policy), tight_scores=tight_scores),
+        scenario.capacity,
+    )
     asked, placed, curve, spans = 0.0, 0, {0: 0.0}, []
     for number, arrival in enumerate(scenario.arrivals):
         if not isinstance(arrival, Party):
@@ -62,7 +65,7 @@ def _once(
             spans.append(Span(0, 0, 0, nodes))
         else:
             placed += len(nodes)
-            leaves = [leaf_of(cluster.fabric.labels[node]) for node in set(nodes)]
+            leaves = [leaf_of(cluster.topology.labels[node]) for node in set(nodes)]
             spans.append(Span(len(leaves), len(set(leaves) - {""}), leaves.count("")))
         asked += arrival.cards
         curve[int(np.ceil(100 * asked / capacity - 1e-9))] = round(100 * cluster.allocated / capacity, 3)

@@ -30,11 +30,13 @@ class Report(Struct, frozen=True):
     notes: Sequence[str]
 
 
-def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool, as_json: bool) -> None:
+def run(
+    scenario: Scenario, policies: Sequence[str], *, tight_scores: bool, plot: bool, as_json: bool
+) -> None:
     with Progress(console=terminal.err, transient=True, disable=not terminal.err.is_terminal) as progress:
         bars = [progress.add_task(policy, total=steps(scenario)) for policy in policies]
         outcomes = [
-            replay(scenario, policy, steer=steer, advance=partial(progress.advance, bar))
+            replay(scenario, policy, tight_scores=tight_scores, advance=partial(progress.advance, bar))
             for policy, bar in zip(policies, bars, strict=True)
         ]
     best, gpus = max(outcomes, key=lambda outcome: outcome.allocated_percent), scenario.capacity

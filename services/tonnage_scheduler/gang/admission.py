@@ -11,7 +11,7 @@ from tonnage.model.claims import Claim
 from tonnage.model.gang import Gang
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
-from tonnage.scheduling.domains import Fabric
+from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.gang.groups import PodGroup, Recruit
@@ -29,7 +29,7 @@ class GangAdmission:
     replica: Replica
     locks: NodeLocks
     pending: PendingPods
-    fabric: Fabric
+    topology: Topology
 
     def begun(self, band: PodGroup) -> bool:
         return self.replica.planner.accounts.begun(band.namespace, band.name)
@@ -86,7 +86,7 @@ class GangAdmission:
             own is not None
             and own.node in member.offered
             and not own.victims
-            and self.fabric.domains(recruit.gang, "", (own.node,), anchors)
+            and self.topology.domains(recruit.gang, "", (own.node,), anchors)
         ):
             return frozenset((own.node,))
         return self._seating(band, recruit.gang).nearby(member, anchors)
@@ -126,7 +126,7 @@ class GangAdmission:
         return recruit.on(self.pending.shared(nodes - shunned) if shunned else nodes)
 
     def _seating(self, band: PodGroup, gang: Gang) -> GangPlacer:
-        return GangPlacer(self.replica.planner, self.fabric, band.namespace, gang)
+        return GangPlacer(self.replica.planner, self.topology, band.namespace, gang)
 
     @staticmethod
     def _ready(band: PodGroup) -> list[Recruit]:

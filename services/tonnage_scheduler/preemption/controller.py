@@ -6,7 +6,7 @@ from functools import partial
 
 from tonnage.accounts import eviction
 from tonnage.accounts.changes import Change, ClaimChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Earmark, Reserve
 from tonnage.explain.diagnosis import ClusterSnapshot
 from tonnage.kube.client import Kube, KubeError
@@ -107,10 +107,10 @@ class PreemptionController:
         with accounts.what_if(self._once_victims_end()):
             if planner.plan(meta.uid, meta.namespace, entry.demand, offered):
                 return None
-        now, room = _now(), accounts.room(meta.namespace, entry.demand.traits)
+        now, room = _now(), accounts.headroom(meta.namespace, entry.demand.traits)
         spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
-        fleet = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
-        hunt = VictimSelector(fleet, meta.namespace, entry.demand, entry.priority)
+        snapshot = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
+        hunt = VictimSelector(snapshot, meta.namespace, entry.demand, entry.priority)
         return await finish(hunt.choose(list(accounts.claims.values()), offered, spared))
 
     def _once_victims_end(self) -> list[Change]:
@@ -123,7 +123,9 @@ class PreemptionController:
                 uid, claim.namespace, claim.name, claim.node, self.line.pending.waiting[uid].demand
             )
             changes.append(
-                ClaimChange(uid, hold(planner.accounts, planner.vendors.quota_charges, request, claim.grants))
+                ClaimChange(
+                    uid, build_hold(planner.accounts, planner.vendors.quota_charges, request, claim.grants)
+                )
             )
         return changes
 

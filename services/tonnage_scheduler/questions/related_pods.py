@@ -21,7 +21,7 @@ def gang_report(gangs: GangFilter, pod: Pod) -> GangReport | None:
     claims = [claim for claim in muster.replica.planner.accounts.members(*key) if not claim.leaving]
     band = muster.pending.roster.bands.get(key)
     domains = {
-        label: sorted({muster.fabric.value(claim.node, label) for claim in claims} - {""})[:NAMED]
+        label: sorted({muster.topology.value(claim.node, label) for claim in claims} - {""})[:NAMED]
         for label in filter(None, (gang.required, gang.preferred))
     }
     bound = sum(claim.state in (State.BOUND, State.MOVING) for claim in claims)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tonnage.accounts.changes import Change, ClaimChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Reserve
 from tonnage.bus.replica import Replica
 from tonnage.scheduling.planner import Plan
@@ -104,7 +104,7 @@ class SchedulingQueue:
                     request = Reserve(meta.uid, meta.namespace, meta.name, plan.node, entry.demand)
                     accounts = self.replica.planner.accounts
                     seat = ClaimChange(
-                        meta.uid, hold(accounts, self.vendors.quota_charges, request, plan.grants)
+                        meta.uid, build_hold(accounts, self.vendors.quota_charges, request, plan.grants)
                     )
             yield seat
 

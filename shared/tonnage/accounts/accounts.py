@@ -76,7 +76,7 @@ class Accounts:
     def without(self, uids: Iterable[str]) -> list[Change]:
         return [ClaimChange(uid, None) for uid in uids if uid in self.claims]
 
-    def room(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
+    def headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
         """Under the limits that count a pod with these traits; by default, under all."""
         if namespace not in self.limits:
             return ()
@@ -91,8 +91,8 @@ class Accounts:
         """The cards that a node registers, by id."""
         return self.nodes[node].by_id if node in self.nodes else {}
 
-    def site(self, node: str, room: QuotaHeadroom) -> NodeUsage:
-        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), room)
+    def node_usage(self, node: str, headroom: QuotaHeadroom) -> NodeUsage:
+        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), headroom)
 
     def free_host(self, node: str) -> HostResources | None:
         spare = self.spare.get(node)

@@ -12,7 +12,7 @@ from tonnage.model.scopes import Traits
 from tonnage.vendors.quota_charges import QuotaCharges
 
 
-def hold(
+def build_hold(
     accounts: Accounts, quota_charges: QuotaCharges, request: Reserve, grants: tuple[Grant, ...]
 ) -> Claim:
     demand = request.demand
@@ -37,21 +37,21 @@ def hold(
 
 def priced(accounts: Accounts, quota_charges: QuotaCharges, claim: Claim, traits: Traits) -> Claim:
     """With its share of each limit that counts only some cards or pods, as the limits and cards now are."""
-    cards, room = accounts.cards(claim.node), accounts.room(claim.namespace, traits)
+    cards, headroom = accounts.cards(claim.node), accounts.headroom(claim.namespace, traits)
     if claim.state in (State.HELD, State.BINDING) and claim.grants:
-        return replace(claim, quota=quota_charges.cost(claim.grants, cards, room))
+        return replace(claim, quota=quota_charges.cost(claim.grants, cards, headroom))
     plain = {name: amount for name, amount in claim.quota.items() if name in quota_charges.resources}
     billed = quota_charges.billed_loads(claim.grants, cards, init_done=claim.shrunk)
     if claim.state is not State.MOVING:
         return replace(
             claim,
             quota=quota_charges.with_narrowed_accounts(
-                plain, covering_loads(claim.cards, billed), cards, room
+                plain, covering_loads(claim.cards, billed), cards, headroom
             ),
         )
     # It holds both sets of cards, but will use only one.
-    old = quota_charges.with_narrowed_accounts(plain, billed, cards, room)
+    old = quota_charges.with_narrowed_accounts(plain, billed, cards, headroom)
     new = quota_charges.with_narrowed_accounts(
-        plain, quota_charges.billed_loads(claim.target, cards, init_done=claim.shrunk), cards, room
+        plain, quota_charges.billed_loads(claim.target, cards, init_done=claim.shrunk), cards, headroom
     )
     return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})

@@ -71,7 +71,7 @@ def narrowing(quota: ResourceQuota) -> str:
     return "; ".join(filter(None, ("|".join(models_of(quota)), *scopes)))
 
 
-def lowest_of(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], set[str]]:
+def merge_limits(quotas: Mapping[str, Mapping[str, Limit]]) -> tuple[dict[str, Limit], set[str]]:
     """The limits of a namespace with these quotas; and the names of those that had to be widened."""
     lowest = _lowest(pair for name in sorted(quotas) for pair in quotas[name].items())
     excess = [lowest.pop(name) for name in [name for name in lowest if lowest[name].of][MOST_NARROWED:]]

@@ -62,7 +62,7 @@ class Objection(Struct, frozen=True):
     count: int  # of nodes; 0 where it is about the pod
 
 
-class Group(Struct, frozen=True):
+class RefusalGroup(Struct, frozen=True):
     """Nodes that refused one container for the same reasons."""
 
     reasons: dict[str, int]  # with how many cards each refused; 0 where it is about the node
@@ -131,7 +131,7 @@ class Explanation(Message, frozen=True):
     offered: int | None = None  # None if it is not known, and every node with cards was tried
     ruled_out: list[str] = []  # the first few nodes with cards that were not offered
     fitting: list[str] = []
-    groups: list[Group] = []
+    groups: list[RefusalGroup] = []
     quota: list[QuotaGap] = []
     nearest: Miss | None = None
     suggestions: list[Suggestion] = []

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tonnage.api.explain import Group, Miss
+from tonnage.api.explain import Miss, RefusalGroup
 from tonnage.model.charge import Loads, concurrent_loads
 from tonnage.model.devices import NO_LOAD, Ask, Card, Demand, Grant, Inventory, Load
 from tonnage.model.quota import QuotaHeadroom
@@ -33,19 +33,21 @@ class ClusterSnapshot:
     vendors: Vendors
     nodes: Mapping[str, Inventory]
     loads: Mapping[str, Loads]
-    room: QuotaHeadroom
+    headroom: QuotaHeadroom
 
-    def site(self, node: str, room: QuotaHeadroom = ()) -> NodeUsage:
-        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), room)
+    def node_usage(self, node: str, headroom: QuotaHeadroom = ()) -> NodeUsage:
+        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), headroom)
 
-    def fit(self, demand: Demand, site: NodeUsage, effort: SearchBudget) -> Steps[Grants | Refusal]:
+    def fit(self, demand: Demand, usage: NodeUsage, budget: SearchBudget) -> Steps[Grants | Refusal]:
         yield
-        return fit(demand, site, self.vendors, effort)
+        return fit(demand, usage, self.vendors, budget)
 
-    def first_fit(self, demand: Demand, nodes: Iterable[str], room: QuotaHeadroom) -> Steps[str | None]:
-        effort = SearchBudget(TRIAL_LOOKS)
+    def first_fit(self, demand: Demand, nodes: Iterable[str], headroom: QuotaHeadroom) -> Steps[str | None]:
+        budget = SearchBudget(TRIAL_LOOKS)
         for node in nodes:
-            if not isinstance((yield from self.fit(demand, self.site(node, room), effort)), Refusal):
+            if not isinstance(
+                (yield from self.fit(demand, self.node_usage(node, headroom), budget)), Refusal
+            ):
                 return node
         return None
 
@@ -66,10 +68,10 @@ class Diagnosis:
         self.refused.setdefault(key, []).append(node)
         self._cards.setdefault(key, Counter()).update(counts)
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[RefusalGroup]:
         """The largest first."""
         groups = (
-            Group(dict(sorted(self._cards[key].items())), key[0], len(nodes), nodes[:NAMED])
+            RefusalGroup(dict(sorted(self._cards[key].items())), key[0], len(nodes), nodes[:NAMED])
             for key, nodes in self.refused.items()
         )
         return sorted(groups, key=lambda group: -group.count)
@@ -81,38 +83,40 @@ class Diagnosis:
         return min(self.misses, key=lambda miss: miss.share, default=None)
 
 
-def survey(fleet: ClusterSnapshot, demand: Demand, nodes: Iterable[str]) -> Steps[Diagnosis]:
-    found, effort = Diagnosis(), SearchBudget()
+def diagnose(snapshot: ClusterSnapshot, demand: Demand, nodes: Iterable[str]) -> Steps[Diagnosis]:
+    found, budget = Diagnosis(), SearchBudget()
     for node in nodes:
-        outcome = yield from fleet.fit(demand, fleet.site(node, fleet.room), effort)
+        outcome = yield from snapshot.fit(demand, snapshot.node_usage(node, snapshot.headroom), budget)
         if not isinstance(outcome, Refusal):
             found.fitting.append(node)
             continue
         found.add(node, outcome)
         if outcome.shortfall is not None:
             # The quota is checked before a card's room, and so hides what else is wrong.
-            outcome = yield from fleet.fit(demand, fleet.site(node), effort)
+            outcome = yield from snapshot.fit(demand, snapshot.node_usage(node), budget)
         if not isinstance(outcome, Refusal):
-            found.costs[node] = fleet.vendors.quota_charges.cost(outcome, fleet.nodes[node].by_id, fleet.room)
-        elif outcome.ask and (miss := (yield from _miss(fleet, demand, outcome.ask, node, effort))):
+            found.costs[node] = snapshot.vendors.quota_charges.cost(
+                outcome, snapshot.nodes[node].by_id, snapshot.headroom
+            )
+        elif outcome.ask and (miss := (yield from _miss(snapshot, demand, outcome.ask, node, budget))):
             found.misses.append(miss)
     return found
 
 
 def _miss(
-    fleet: ClusterSnapshot, demand: Demand, ask: Ask, node: str, effort: SearchBudget
+    snapshot: ClusterSnapshot, demand: Demand, ask: Ask, node: str, budget: SearchBudget
 ) -> Steps[Miss | None]:
     """None where more room would not help, for the cards are too few or of the wrong kind."""
     earlier: Sequence[Grant] = ()
-    site, vendor = fleet.site(node), fleet.vendors[ask.vendor]
+    usage, vendor = snapshot.node_usage(node), snapshot.vendors[ask.vendor]
     if asks := tuple(a for a in demand.asks if a.vendor == ask.vendor and a.container < ask.container):
-        placed = yield from fleet.fit(Demand(asks, demand.policy), site, effort)
+        placed = yield from snapshot.fit(Demand(asks, demand.policy), usage, budget)
         earlier = () if isinstance(placed, Refusal) else placed
     own = concurrent_loads(ask.container, ask.role, earlier)
     gaps = []
-    for card in fleet.nodes[node].cards:
+    for card in snapshot.nodes[node].cards:
         if card.vendor == ask.vendor and rules.unsuitable(card, ask.selector) is None:
-            load = site.loads.get(card.id, NO_LOAD) + own.get(card.id, NO_LOAD)
+            load = usage.loads.get(card.id, NO_LOAD) + own.get(card.id, NO_LOAD)
             if not isinstance(grant := vendor.smallest_slice(ask, card), Reason):
                 gaps.append((card, _gap(card, load + grant.load)))
     best = sorted(gaps, key=lambda pair: _share(*pair))[: ask.count]

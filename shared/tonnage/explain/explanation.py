@@ -14,7 +14,7 @@ from tonnage.api.explain import (
     Remark,
     Suggestion,
 )
-from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, survey
+from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, diagnose
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
     on_closed_nodes,
@@ -91,26 +91,29 @@ class WaitingPod:
     def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
         """The books are copied in the first step, so they may change between steps."""
         pod, namespace = self.pod, self.pod.metadata.namespace
-        fleet = ClusterSnapshot(
-            vendors, dict(accounts.nodes), dict(accounts.loads), accounts.room(namespace, self.demand.traits)
+        snapshot = ClusterSnapshot(
+            vendors,
+            dict(accounts.nodes),
+            dict(accounts.loads),
+            accounts.headroom(namespace, self.demand.traits),
         )
         claims = list(accounts.claims.values())
         tenants = partial(_tenants, claims, namespace)
-        nodes = sorted(fleet.nodes if self.offered is None else self.offered)
-        ruled_out = sorted(fleet.nodes.keys() - set(nodes))
-        found = yield from survey(fleet, self.demand, nodes)
+        nodes = sorted(snapshot.nodes if self.offered is None else self.offered)
+        ruled_out = sorted(snapshot.nodes.keys() - set(nodes))
+        found = yield from diagnose(snapshot, self.demand, nodes)
         fitting = [node for node in found.fitting if node not in self.stuck]
         locked = [node for node in found.fitting if node in self.stuck]
         suggestions: list[Suggestion] = []
         if not fitting:
-            adviser = Adviser(fleet, pod, self.demand, found, tenants)
+            adviser = Adviser(snapshot, pod, self.demand, found, tenants)
             # An objection to the pod itself, such as a missing volume, is no fault of any node's.
             about_pod = any(not each.count for each in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
             found.add(node, Refusal.of_node(Reason.LOCKED))
-        gaps = self._gaps(fleet, found)
-        remarks = [] if fitting else (yield from self._remarks(fleet, claims, gaps))
+        gaps = self._gaps(snapshot, found)
+        remarks = [] if fitting else (yield from self._remarks(snapshot, claims, gaps))
         return Explanation(
             *self._headline(len(fitting), len(nodes)),
             self.demand.asks,
@@ -127,14 +130,14 @@ class WaitingPod:
         )
 
     def _remarks(
-        self, fleet: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
+        self, snapshot: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
     ) -> Steps[list[Remark]]:
         accounts, asks = {gap.resource for gap in gaps}, self.demand.asks
-        lacking = {each.limit.of or each.resource for each in fleet.room if each.resource in accounts}
-        tried = fleet.nodes if self.offered is None else self.offered
+        lacking = {each.limit.of or each.resource for each in snapshot.headroom if each.resource in accounts}
+        tried = snapshot.nodes if self.offered is None else self.offered
         return [
-            *(yield from on_closed_nodes(fleet.nodes, asks, self.offered or ())),
-            *on_quota(fleet.vendors, asks, lacking),
+            *(yield from on_closed_nodes(snapshot.nodes, asks, self.offered or ())),
+            *on_quota(snapshot.vendors, asks, lacking),
             *(yield from on_deleted_pods(claims, tried, self.pod.metadata.namespace if gaps else None)),
         ]
 
@@ -157,15 +160,15 @@ class WaitingPod:
             return "refused", "No node has registered any cards."
         return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
 
-    def _gaps(self, fleet: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
+    def _gaps(self, snapshot: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
         if found.fitting:
             return []
-        largest = update_largest_cards({}, (card for node in fleet.nodes.values() for card in node.cards))
-        least = fleet.vendors.quota_charges.min_charge_on(self.demand.asks, largest)
+        largest = update_largest_cards({}, (card for node in snapshot.nodes.values() for card in node.cards))
+        least = snapshot.vendors.quota_charges.min_charge_on(self.demand.asks, largest)
         cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
         return [
             QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)
-            for each in fleet.room
+            for each in snapshot.headroom
             if (short := shortfall(cost, (each,)))
         ]
 

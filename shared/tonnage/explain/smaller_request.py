@@ -37,11 +37,11 @@ class Smaller:
 class Shrinker:
     """Edits the pod as its author would, so that every vendor's own rules and rounding apply."""
 
-    fleet: ClusterSnapshot
+    snapshot: ClusterSnapshot
     vendor: Vendor
     policy: Policy
     nodes: Sequence[str]
-    room: QuotaHeadroom
+    headroom: QuotaHeadroom
 
     def largest(self, pod: Pod, dial: Dial) -> Steps[Smaller | None]:
         top = max(self._current(pod, dial).values(), default=0)
@@ -72,9 +72,9 @@ class Shrinker:
         yield
         if (smaller := self._capped(pod, dial, value)) is None:
             return None
-        if (demand := demand_of(self.fleet, smaller.pod, self.policy)) is None:
+        if (demand := demand_of(self.snapshot, smaller.pod, self.policy)) is None:
             return None
-        node = yield from self.fleet.first_fit(demand, self.nodes, self.room)
+        node = yield from self.snapshot.first_fit(demand, self.nodes, self.headroom)
         return Smaller(smaller.pod, smaller.resource, value, smaller.containers, node) if node else None
 
     def _capped(self, pod: Pod, dial: Dial, value: int) -> Smaller | None:
@@ -107,7 +107,9 @@ class Shrinker:
             return {}
         containers = pod.spec.all_containers
         asks = [
-            ask for ask in self.fleet.vendors.asks(pod, running=True) if ask.vendor == self.vendor.spec.name
+            ask
+            for ask in self.snapshot.vendors.asks(pod, running=True)
+            if ask.vendor == self.vendor.spec.name
         ]
         return {ask.container: self._written(ask, containers[ask.container], dial) for ask in asks}
 
@@ -115,15 +117,15 @@ class Shrinker:
         if dial != "memory":
             default = ask.cores if dial == "cores" else 0
             return read_amount(container, self._resource(dial), 10_000, clamp=True) or default
-        inventories = (self.fleet.nodes[node] for node in self.nodes if node in self.fleet.nodes)
+        inventories = (self.snapshot.nodes[node] for node in self.nodes if node in self.snapshot.nodes)
         cards = (card for inventory in inventories for card in inventory.cards if card.vendor == ask.vendor)
         memory = ask.memory or max((ask.memory_on(card) for card in cards), default=0)
         return math.ceil(memory / self.vendor.to_mebibytes(Fraction(1)))
 
 
-def demand_of(fleet: ClusterSnapshot, pod: Pod, policy: Policy) -> Demand | None:
+def demand_of(snapshot: ClusterSnapshot, pod: Pod, policy: Policy) -> Demand | None:
     try:
-        return fleet.vendors.demand(pod, policy)
+        return snapshot.vendors.demand(pod, policy)
     except Invalid:
         return None
 

@@ -36,7 +36,7 @@ class Tenant:
 
 @dataclass(frozen=True)
 class Adviser:
-    fleet: ClusterSnapshot
+    snapshot: ClusterSnapshot
     pod: Pod
     demand: Demand
     found: Diagnosis
@@ -67,36 +67,42 @@ class Adviser:
         )
         near = list(found.costs)[:_PER_KIND] + [miss.node for order in orders for miss in order[:_PER_KIND]]
         groups = sorted(found.refused.values(), key=len, reverse=True)[:_GROUPS]
-        near += (min(nodes, key=lambda node: len(self.fleet.loads.get(node, ()))) for nodes in groups)
-        return [node for node in dict.fromkeys(near) if node in self.fleet.nodes]
+        near += (min(nodes, key=lambda node: len(self.snapshot.loads.get(node, ()))) for nodes in groups)
+        return [node for node in dict.fromkeys(near) if node in self.snapshot.nodes]
 
     def _checked(
-        self, changes: list[Change], demand: Demand, node: str, site: NodeUsage, looks: int = TRIAL_LOOKS
+        self, changes: list[Change], demand: Demand, node: str, usage: NodeUsage, looks: int = TRIAL_LOOKS
     ) -> Steps[list[Suggestion]]:
         """One suggestion, with a higher quota if it needs that too; or none."""
-        outcome = yield from self.fleet.fit(demand, site, SearchBudget(looks))
+        outcome = yield from self.snapshot.fit(demand, usage, SearchBudget(looks))
         if isinstance(outcome, Refusal) and outcome.shortfall is not None:
-            grants = yield from self.fleet.fit(
-                demand, NodeUsage(site.inventory, site.loads, ()), SearchBudget(looks)
+            grants = yield from self.snapshot.fit(
+                demand, NodeUsage(usage.inventory, usage.loads, ()), SearchBudget(looks)
             )
             if not isinstance(grants, Refusal):
-                cost = self.fleet.vendors.quota_charges.cost(grants, self.fleet.nodes[node].by_id, site.room)
-                room, raises = self._raised(site.room, cost)
+                cost = self.snapshot.vendors.quota_charges.cost(
+                    grants, self.snapshot.nodes[node].by_id, usage.headroom
+                )
+                headroom, raises = self._raised(usage.headroom, cost)
                 changes = changes + raises
-                outcome = yield from self.fleet.fit(
-                    demand, NodeUsage(site.inventory, site.loads, room), SearchBudget(looks)
+                outcome = yield from self.snapshot.fit(
+                    demand, NodeUsage(usage.inventory, usage.loads, headroom), SearchBudget(looks)
                 )
         return [] if isinstance(outcome, Refusal) else [Suggestion(node, changes)]
 
     def _as_it_is(self, changes: list[Change], demand: Demand, node: str) -> Steps[list[Suggestion]]:
         return self._checked(
-            changes, demand, node, self.fleet.site(node, self.fleet.room), SearchBudget().looks
+            changes,
+            demand,
+            node,
+            self.snapshot.node_usage(node, self.snapshot.headroom),
+            SearchBudget().looks,
         )
 
-    def _raised(self, room: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
-        units = {v.spec.memory_resource: v.to_mebibytes(Fraction(1)) for v in self.fleet.vendors}
+    def _raised(self, headroom: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
+        units = {v.spec.memory_resource: v.to_mebibytes(Fraction(1)) for v in self.snapshot.vendors}
         after, changes = [], []
-        for each in room:
+        for each in headroom:
             if shortfall(cost, (each,)):
                 resource = each.limit.of or each.resource
                 used, unit = each.limit.amount - each.free, units.get(resource, Fraction(1))
@@ -121,19 +127,21 @@ class Adviser:
         return (yield from self._as_it_is([change], self.demand, locked[0]))
 
     def _elsewhere(self, ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
-        if (node := (yield from self.fleet.first_fit(self.demand, ruled_out, ()))) is None:
+        if (node := (yield from self.snapshot.first_fit(self.demand, ruled_out, ()))) is None:
             return []
         text = f"get kube-scheduler to accept {node}, which it ruled out"
-        if self.fleet.nodes[node].unschedulable:
+        if self.snapshot.nodes[node].unschedulable:
             text += "; it is cordoned"
         return (yield from self._as_it_is([Change("constraints", text, "", 1, [node])], self.demand, node))
 
     def _smaller(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         ways: list[list[Smaller]] = []
         # Only if no request gets past the quota is it worth changing both.
-        for room in dict.fromkeys((self.fleet.room, () if not self.found.costs else self.fleet.room)):
-            for vendor in self.fleet.vendors.of(self.demand.asks):
-                shrinker, own = Shrinker(self.fleet, vendor, self._policy, near, room), {}
+        for headroom in dict.fromkeys(
+            (self.snapshot.headroom, () if not self.found.costs else self.snapshot.headroom)
+        ):
+            for vendor in self.snapshot.vendors.of(self.demand.asks):
+                shrinker, own = Shrinker(self.snapshot, vendor, self._policy, near, headroom), {}
                 for dial in _DIALS:
                     own[dial] = yield from shrinker.largest(self.pod, dial)
                 ways += ([smaller] for smaller in own.values() if smaller)
@@ -143,7 +151,7 @@ class Adviser:
                 break
         suggestions = []
         for way in ways:
-            if demand := demand_of(self.fleet, way[-1].pod, self._policy):
+            if demand := demand_of(self.snapshot, way[-1].pod, self._policy):
                 suggestions += yield from self._as_it_is(list(map(_limit, way)), demand, way[-1].node)
         return suggestions
 
@@ -154,11 +162,11 @@ class Adviser:
             yield
             rest = {name: value for name, value in meta.annotations.items() if name != key}
             demand = demand_of(
-                self.fleet, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy
+                self.snapshot, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy
             )
             if demand is None or demand == self.demand:
                 continue
-            if node := (yield from self.fleet.first_fit(demand, refused, ())):
+            if node := (yield from self.snapshot.first_fit(demand, refused, ())):
                 change = Change("annotation", f"remove the pod's annotation {key}", key)
                 suggestions += yield from self._as_it_is([change], demand, node)
         return suggestions
@@ -166,7 +174,7 @@ class Adviser:
     def _choosy_keys(self) -> list[str]:
         """Those in its vendors' domains. A pod can have any number of others."""
         domains = {"hami.io"}
-        for vendor in self.fleet.vendors.of(self.demand.asks):
+        for vendor in self.snapshot.vendors.of(self.demand.asks):
             names = (*vendor.spec.resources, *vendor.spec.selector_keys.ids)
             domains |= {name.partition("/")[0] for name in names}
         own = (key for key in self.pod.metadata.annotations if key.partition("/")[0] in domains)
@@ -180,21 +188,21 @@ class Adviser:
         return replace(policy, gpu=Policy().gpu) if own else policy
 
     def _repaired(self) -> Steps[list[Suggestion]]:
-        effort = SearchBudget(TRIAL_LOOKS)
+        budget = SearchBudget(TRIAL_LOOKS)
         for node in (node for nodes in self.found.refused.values() for node in nodes):
             yield
-            inventory = self.fleet.nodes.get(node)
+            inventory = self.snapshot.nodes.get(node)
             closed = {c.id: c for c in inventory.cards if c.cordoned or not c.healthy} if inventory else {}
             if inventory is None or not closed or node in self.found.costs:
                 continue
-            loads, whole = self.fleet.loads.get(node, {}), _opened(inventory, list(closed))
-            grants = yield from self.fleet.fit(self.demand, NodeUsage(whole, loads, ()), effort)
+            loads, whole = self.snapshot.loads.get(node, {}), _opened(inventory, list(closed))
+            grants = yield from self.snapshot.fit(self.demand, NodeUsage(whole, loads, ()), budget)
             if not isinstance(grants, Refusal) and (ids := sorted({g.card for g in grants} & closed.keys())):
                 text = _how_to_open(node, [closed[id_] for id_ in ids])
-                change, site = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
+                change, usage = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
                 return (
                     yield from self._checked(
-                        [change], self.demand, node, NodeUsage(site, loads, self.fleet.room)
+                        [change], self.demand, node, NodeUsage(usage, loads, self.snapshot.headroom)
                     )
                 )
         return []
@@ -203,21 +211,23 @@ class Adviser:
         """The fewest pods found whose ending would do. None of them can be left out."""
         best: list[Suggestion] = []
         for node, tenants in (yield from self.tenants(near[: 2 * _PER_KIND])).items():
-            for room in dict.fromkeys((self.fleet.room, ())):
-                if leaving := (yield from self._leaving(node, tenants, room)):
+            for headroom in dict.fromkeys((self.snapshot.headroom, ())):
+                if leaving := (yield from self._leaving(node, tenants, headroom)):
                     names = sorted(tenant.name for tenant in leaving)
                     text = f"wait for {listed(names)} to end"
                     change = Change("pods", text, "", len(names), names[:NAMED])
-                    site = self._without(node, leaving, self.fleet.room)
-                    best += yield from self._checked([change], self.demand, node, site)
+                    usage = self._without(node, leaving, self.snapshot.headroom)
+                    best += yield from self._checked([change], self.demand, node, usage)
                     break
         return sorted(best, key=lambda each: (len(each.changes), each.changes[0].value))[:1]
 
-    def _leaving(self, node: str, tenants: list[Tenant], room: QuotaHeadroom) -> Steps[list[Tenant]]:
-        effort = SearchBudget(TRIAL_LOOKS)
+    def _leaving(self, node: str, tenants: list[Tenant], headroom: QuotaHeadroom) -> Steps[list[Tenant]]:
+        budget = SearchBudget(TRIAL_LOOKS)
 
         def enough(leaving: list[Tenant]) -> Steps[bool]:
-            outcome = yield from self.fleet.fit(self.demand, self._without(node, leaving, room), effort)
+            outcome = yield from self.snapshot.fit(
+                self.demand, self._without(node, leaving, headroom), budget
+            )
             return not isinstance(outcome, Refusal)
 
         if not (yield from enough(tenants)):
@@ -228,20 +238,20 @@ class Adviser:
                 leaving = rest
         return leaving
 
-    def _without(self, node: str, leaving: list[Tenant], room: QuotaHeadroom) -> NodeUsage:
-        loads, refund = dict(self.fleet.loads.get(node, {})), Counter[str]()
+    def _without(self, node: str, leaving: list[Tenant], headroom: QuotaHeadroom) -> NodeUsage:
+        loads, refund = dict(self.snapshot.loads.get(node, {})), Counter[str]()
         for tenant in leaving:
             refund.update(tenant.quota)
             for card, load in tenant.cards.items():
                 loads[card] -= load
-        freed = tuple(replace(each, free=each.free + refund[each.resource]) for each in room)
-        return NodeUsage(self.fleet.nodes[node], loads, freed)
+        freed = tuple(replace(each, free=each.free + refund[each.resource]) for each in headroom)
+        return NodeUsage(self.snapshot.nodes[node], loads, freed)
 
     def _new_node(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         for node in near:
             change = Change("node", f"add a node like {node}", "", 1, [node])
-            site = NodeUsage(self.fleet.nodes[node], {}, self.fleet.room)
-            if found := (yield from self._checked([change], self.demand, node, site)):
+            usage = NodeUsage(self.snapshot.nodes[node], {}, self.snapshot.headroom)
+            if found := (yield from self._checked([change], self.demand, node, usage)):
                 return found
         return []
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tonnage.accounts import eviction
 from tonnage.accounts.changes import Change, ClaimChange, NodeChange, QuotaChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Earmark, Refused, Reply, Reserve
 from tonnage.ledger.reservations import ASTRAY, barred, choose
 from tonnage.ledger.state import Reservation, WriterState
@@ -40,7 +40,7 @@ def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
     state.terms[pod.uid] = Reservation.of(pod, now)
-    claim = _beyond(hold(accounts, state.vendors.quota_charges, pod, grants), victims)
+    claim = _beyond(build_hold(accounts, state.vendors.quota_charges, pod, grants), victims)
     _put(state, claim)
     return Reply(claim=claim)
 
@@ -61,7 +61,7 @@ def follow_victims(state: WriterState, changes: Sequence[Change], now: float) ->
         victims = [accounts.claims[uid] for uid in old.victims if uid in accounts.claims]
         if not victims:
             terms.deadline = now + terms.hold_seconds
-        _put(state, _beyond(hold(accounts, state.vendors.quota_charges, request, old.grants), victims))
+        _put(state, _beyond(build_hold(accounts, state.vendors.quota_charges, request, old.grants), victims))
 
 
 def _put(state: WriterState, claim: Claim) -> None:

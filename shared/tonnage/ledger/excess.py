@@ -43,7 +43,7 @@ class Excess:
             )
 
     def _report_accounts(self, namespace: str) -> None:
-        over = {room.resource: room for room in self._state.accounts.room(namespace) if room.free < 0}
+        over = {room.resource: room for room in self._state.accounts.headroom(namespace) if room.free < 0}
         for account in _newly(self._accounts, namespace, set(over)):
             limit = over[account].limit
             used = limit.amount - over[account].free

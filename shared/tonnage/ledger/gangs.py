@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tonnage.accounts.changes import ClaimChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
 from tonnage.ledger.state import Reservation, WriterState
@@ -33,7 +33,7 @@ _MOST_FITS = 128
 class Rehearsed:
     """The cards that were found for one member, and its node as it then was."""
 
-    site: NodeUsage
+    usage: NodeUsage
     grants: Grants
 
 
@@ -48,19 +48,19 @@ def rehearse(state: WriterState, request: ReserveGang) -> Iterator[tuple[str, Re
         return
     claims, replaced = _kept_and_replaced(state, request, members)
     with accounts.what_if(accounts.without(replaced)):
-        sites = {member.node: accounts.site(member.node, ()) for member in members}
-        room = accounts.room(request.namespace)
+        sites = {member.node: accounts.node_usage(member.node, ()) for member in members}
+        room = accounts.headroom(request.namespace)
     spent: Counter[str] = Counter()
     for member in (member for member in members if member.uid not in claims):
         own = (each for each in room if each.limit.covers(member.demand.traits))
         left = tuple(replace(each, free=each.free - spent[each.resource]) for each in own)
-        site = replace(sites[member.node], room=left)
-        if isinstance(grants := fit_on(state, member.demand, site), Refusal) or site.inventory is None:
+        usage = replace(sites[member.node], headroom=left)
+        if isinstance(grants := fit_on(state, member.demand, usage), Refusal) or usage.inventory is None:
             return
-        spent.update(state.vendors.quota_charges.cost(grants, site.inventory.by_id, left))
-        taken = {card: site.loads.get(card, NO_LOAD) + load for card, load in peak_loads(grants).items()}
-        sites[member.node] = replace(site, loads={**site.loads, **taken})
-        yield member.uid, Rehearsed(site, grants)
+        spent.update(state.vendors.quota_charges.cost(grants, usage.inventory.by_id, left))
+        taken = {card: usage.loads.get(card, NO_LOAD) + load for card, load in peak_loads(grants).items()}
+        sites[member.node] = replace(usage, loads={**usage.loads, **taken})
+        yield member.uid, Rehearsed(usage, grants)
 
 
 def reserve_gang(
@@ -73,17 +73,19 @@ def reserve_gang(
     if state.astray(request.namespace, members[0].demand.gang, (member.node for member in members)):
         return Reply(Refused.NO_FIT, ASTRAY)
     claims, replaced = _kept_and_replaced(state, request, members)
-    fits, effort = 0, None if rehearsed is None else SearchBudget()
+    fits, budget = 0, None if rehearsed is None else SearchBudget()
     with accounts.what_if(accounts.without(replaced)) as suppose:
         for member in (member for member in members if member.uid not in claims):
-            site = accounts.site(member.node, accounts.room(member.namespace, member.demand.traits))
-            if (claim := _as_rehearsed(state, member, site, rehearsed or {})) is None:
+            usage = accounts.node_usage(
+                member.node, accounts.headroom(member.namespace, member.demand.traits)
+            )
+            if (claim := _as_rehearsed(state, member, usage, rehearsed or {})) is None:
                 if rehearsed is not None and fits > _MOST_FITS:
                     return Reply(Refused.NO_FIT, "too many of its nodes changed while it was being fitted")
                 fits += len(member.demand.asks)
-                if isinstance(grants := fit_on(state, member.demand, site, effort), Refusal):
+                if isinstance(grants := fit_on(state, member.demand, usage, budget), Refusal):
                     return _unseated(member, grants)
-                claim = hold(accounts, state.vendors.quota_charges, member, grants)
+                claim = build_hold(accounts, state.vendors.quota_charges, member, grants)
             if not accounts.can_host(claim.node, claim.host):
                 return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
             claims[member.uid] = claim
@@ -122,13 +124,13 @@ def _kept_and_replaced(
 
 
 def _as_rehearsed(
-    state: WriterState, member: Reserve, site: NodeUsage, rehearsed: Mapping[str, Rehearsed]
+    state: WriterState, member: Reserve, usage: NodeUsage, rehearsed: Mapping[str, Rehearsed]
 ) -> Claim | None:
     found = rehearsed.get(member.uid)
-    if found is None or (found.site.inventory, found.site.loads) != (site.inventory, site.loads):
+    if found is None or (found.usage.inventory, found.usage.loads) != (usage.inventory, usage.loads):
         return None
-    claim = hold(state.accounts, state.vendors.quota_charges, member, found.grants)
-    return None if shortfall(claim.quota, site.room) else claim
+    claim = build_hold(state.accounts, state.vendors.quota_charges, member, found.grants)
+    return None if shortfall(claim.quota, usage.headroom) else claim
 
 
 def _unseated(member: Reserve, refusal: Refusal) -> Reply:

@@ -11,7 +11,7 @@ from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe
 from tonnage.placement.fit import Grants
-from tonnage.placement.search import NodeUsage, Search
+from tonnage.placement.search import CardSearch, NodeUsage
 
 
 def move(state: WriterState, request: Move, now: float) -> Reply:
@@ -79,19 +79,21 @@ def _movable(state: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
 
 
 def _choose(state: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:
-    site = site_without(state, claim, state.traits(claim.uid))
+    usage = site_without(state, claim, state.traits(claim.uid))
     # What the pod has is its own even under a quota that was lowered since; only growth needs room.
-    room = tuple(replace(each, free=max(each.free, claim.quota.get(each.resource, 0))) for each in site.room)
+    room = tuple(
+        replace(each, free=max(each.free, claim.quota.get(each.resource, 0))) for each in usage.headroom
+    )
     barred = (
-        tuple(card.id for card in site.inventory.cards if card.id not in request.allowed)
-        if site.inventory
+        tuple(card.id for card in usage.inventory.cards if card.id not in request.allowed)
+        if usage.inventory
         else ()
     )
     ask = replace(ask, selector=replace(request.selector, not_ids=request.selector.not_ids + barred))
     others = [grant for grant in claim.grants if not _is_for(grant, ask)]
     counted = [grant for grant in others if not (claim.shrunk and grant.role is Role.INIT)]
-    found = Search(
-        ask, request.policy, NodeUsage(site.inventory, site.loads, room), counted, state.vendors
+    found = CardSearch(
+        ask, request.policy, NodeUsage(usage.inventory, usage.loads, room), counted, state.vendors
     ).best()
     return found if isinstance(found, Refusal) else in_container_order([*others, *found])
 

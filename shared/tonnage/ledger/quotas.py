@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tonnage.accounts.changes import QuotaChange
-from tonnage.accounts.quota_limits import MOST_NARROWED, lowest_of, read_limits
+from tonnage.accounts.quota_limits import MOST_NARROWED, merge_limits, read_limits
 from tonnage.accounts.quota_review import REQUESTS, review_quota
 from tonnage.api.events import Event
 from tonnage.ledger.state import WriterState
@@ -82,7 +82,7 @@ class Quotas:
 
     def _set_limits(self, namespace: str) -> None:
         state, stored = self._state, self.stored.get(namespace, {})
-        lowest, widened = lowest_of({name: each.limits for name, each in stored.items()})
+        lowest, widened = merge_limits({name: each.limits for name, each in stored.items()})
         before = state.accounts.limits.get(namespace, {})
         state.write(QuotaChange(namespace, lowest))
         if any((before | lowest)[account].of for account in before.keys() ^ lowest.keys()):

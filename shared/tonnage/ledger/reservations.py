@@ -5,7 +5,7 @@ from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Check, Commit, Refused, Release, Reply, Reserve
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, State
@@ -57,7 +57,7 @@ def reserve(state: WriterState, request: Reserve, now: float) -> Reply:
             terms.deadline, terms.started = max(terms.deadline, earlier.deadline), earlier.started
             terms.hold_seconds = max(terms.hold_seconds, earlier.hold_seconds)
     state.terms[request.uid] = terms
-    claim = hold(state.accounts, state.vendors.quota_charges, request, grants)
+    claim = build_hold(state.accounts, state.vendors.quota_charges, request, grants)
     state.put(claim, "reserved")
     return Reply(claim=claim)
 
@@ -155,7 +155,7 @@ def expire(state: WriterState, now: float) -> None:
 def check(state: WriterState, request: Check) -> Reply:
     short = shortfall(
         state.vendors.quota_charges.min_charge(request.demand.asks),
-        state.accounts.room(request.namespace, request.demand.traits),
+        state.accounts.headroom(request.namespace, request.demand.traits),
     )
     if short is None:
         return Reply()
@@ -186,15 +186,15 @@ def choose(state: WriterState, request: Reserve) -> Grants | Refusal:
 
 
 def fit_on(
-    state: WriterState, demand: Demand, site: NodeUsage, effort: SearchBudget | None = None
+    state: WriterState, demand: Demand, usage: NodeUsage, budget: SearchBudget | None = None
 ) -> Grants | Refusal:
     """Leaves out the limits that the pod cannot reach, since the search checks each of them at every step."""
-    if len(site.room) > _FEW_LIMITS and site.inventory:
-        largest = update_largest_cards({}, site.inventory.cards)
-        site = replace(
-            site, room=state.vendors.quota_charges.breakable_limits(demand.asks, largest, site.room)
+    if len(usage.headroom) > _FEW_LIMITS and usage.inventory:
+        largest = update_largest_cards({}, usage.inventory.cards)
+        usage = replace(
+            usage, headroom=state.vendors.quota_charges.breakable_limits(demand.asks, largest, usage.headroom)
         )
-    return fit(demand, site, state.vendors, effort)
+    return fit(demand, usage, state.vendors, budget)
 
 
 def kept(state: WriterState, request: Reserve) -> Claim | None:
@@ -204,7 +204,9 @@ def kept(state: WriterState, request: Reserve) -> Claim | None:
         old is not None
         and (old.node, old.namespace) == (request.node, request.namespace)
         and state.terms[old.uid].demand == request.demand
-        and _grantable(state, claim := hold(state.accounts, state.vendors.quota_charges, request, old.grants))
+        and _grantable(
+            state, claim := build_hold(state.accounts, state.vendors.quota_charges, request, old.grants)
+        )
     ):
         return claim
     return None
@@ -219,15 +221,15 @@ def _may_start(state: WriterState, namespace: str, gang: Gang) -> bool:
 
 def _grantable(state: WriterState, claim: Claim) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
-    site = site_without(state, claim, state.traits(claim.uid))
-    cards = site.inventory.by_id if site.inventory else {}
-    if shortfall(claim.quota, site.room) is not None or beyond_kubelet(claim.grants, site):
+    usage = site_without(state, claim, state.traits(claim.uid))
+    cards = usage.inventory.by_id if usage.inventory else {}
+    if shortfall(claim.quota, usage.headroom) is not None or beyond_kubelet(claim.grants, usage):
         return False
     return all(
         (card := cards.get(name)) is not None
         and card.healthy
         and not card.cordoned
-        and not (site.loads.get(name, NO_LOAD) + load).exceeds(card)
+        and not (usage.loads.get(name, NO_LOAD) + load).exceeds(card)
         for name, load in claim.cards.items()
     )
 
@@ -246,12 +248,12 @@ def _restorable(state: WriterState, claim: Claim, terms: Reservation) -> bool:
         )
         for ask in terms.demand.asks
     )
-    site = site_without(state, claim, state.traits(claim.uid))
-    found = fit(Demand(pinned, terms.demand.policy), site, state.vendors)
+    usage = site_without(state, claim, state.traits(claim.uid))
+    found = fit(Demand(pinned, terms.demand.policy), usage, state.vendors)
     return not isinstance(found, Refusal) and set(found) == set(claim.grants)
 
 
 def site_without(state: WriterState, pod: Claim | Reserve, traits: Traits) -> NodeUsage:
     accounts, node = state.accounts, pod.node
     with accounts.what_if(accounts.without([pod.uid])) if pod.uid in accounts.claims else nullcontext():
-        return accounts.site(node, accounts.room(pod.namespace, traits))
+        return accounts.node_usage(node, accounts.headroom(pod.namespace, traits))

@@ -11,7 +11,7 @@ from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Role
 from tonnage.model.policy import Policy
 from tonnage.model.refusal import Refusal
 from tonnage.placement import rules
-from tonnage.placement.search import NodeUsage, Search
+from tonnage.placement.search import CardSearch, NodeUsage
 from tonnage.vendors.registry import Vendors
 
 # This is bin packing, and kube-scheduler waits for it, so it is bounded. The unit is one look at one card.
@@ -38,31 +38,31 @@ class SearchBudget:
 
 
 def rearrange(
-    asks: Sequence[Ask], policy: Policy, site: NodeUsage, vendors: Vendors, effort: SearchBudget | None
+    asks: Sequence[Ask], policy: Policy, usage: NodeUsage, vendors: Vendors, budget: SearchBudget | None
 ) -> Sequence[Grant]:
     """For one vendor's asks. Empty if no arrangement was found."""
-    effort = effort or SearchBudget()
-    effort.ran_out = effort.first_looks <= 0
-    if effort.ran_out or site.inventory is None:
+    budget = budget or SearchBudget()
+    budget.ran_out = budget.first_looks <= 0
+    if budget.ran_out or usage.inventory is None:
         return ()
-    effort.first_looks -= 2 * len(asks) * len(site.inventory.cards)
-    if any(isinstance(Search(ask, policy, site, (), vendors).best(), Refusal) for ask in asks):
+    budget.first_looks -= 2 * len(asks) * len(usage.inventory.cards)
+    if any(isinstance(CardSearch(ask, policy, usage, (), vendors).best(), Refusal) for ask in asks):
         return ()
-    most = max(min(effort.looks, _LOOKS_PER_NODE), 0)
-    tree = _Tree(asks, policy, site, vendors, most)
+    most = max(min(budget.looks, _LOOKS_PER_NODE), 0)
+    tree = _Tree(asks, policy, usage, vendors, most)
     found = tree.place(tree.largest_first, ())
-    effort.looks -= tree.looks
-    effort.ran_out = not found and most < min(tree.looks, _LOOKS_PER_NODE)
+    budget.looks -= tree.looks
+    budget.ran_out = not found and most < min(tree.looks, _LOOKS_PER_NODE)
     return found
 
 
 class _Tree:
     def __init__(
-        self, asks: Sequence[Ask], policy: Policy, site: NodeUsage, vendors: Vendors, most: int
+        self, asks: Sequence[Ask], policy: Policy, usage: NodeUsage, vendors: Vendors, most: int
     ) -> None:
         self.looks = 0
-        self._policy, self._site, self._vendors, self._most = policy, site, vendors, most
-        cards = site.inventory.cards if site.inventory else ()
+        self._policy, self._site, self._vendors, self._most = policy, usage, vendors, most
+        cards = usage.inventory.cards if usage.inventory else ()
         self._cards = [
             card
             for card in cards
@@ -87,7 +87,7 @@ class _Tree:
         state = len(left), frozenset(Counter(kinds.values()).items())
         if state in self._dead_ends or self._too_full(left, grants):
             return ()
-        search = Search(left[0], self._policy, self._site, grants, self._vendors)
+        search = CardSearch(left[0], self._policy, self._site, grants, self._vendors)
         for picks in search.every(lambda card: kinds[card.id], preferred_first=not self._turned_back):
             if self._turned_back:
                 self.looks += len(self._cards) * (1 + len(grants) // 8)

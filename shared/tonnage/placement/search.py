@@ -28,23 +28,23 @@ class NodeUsage(Struct, frozen=True):
 
     inventory: Inventory | None
     loads: Loads
-    room: QuotaHeadroom
+    headroom: QuotaHeadroom
 
 
-class Search:
+class CardSearch:
     """For one container, with the pod's `others` where they are. Those come in container order."""
 
     def __init__(
-        self, ask: Ask, policy: Policy, site: NodeUsage, others: Sequence[Grant], vendors: Vendors
+        self, ask: Ask, policy: Policy, usage: NodeUsage, others: Sequence[Grant], vendors: Vendors
     ) -> None:
-        self._ask, self._room, self._tariff = ask, site.room, vendors.quota_charges
+        self._ask, self._room, self._tariff = ask, usage.headroom, vendors.quota_charges
         self._vendor = vendors[ask.vendor]
-        self._registered = site.inventory is not None
-        own, loads = [grant for grant in others if grant.vendor == ask.vendor], site.loads
+        self._registered = usage.inventory is not None
+        own, loads = [grant for grant in others if grant.vendor == ask.vendor], usage.loads
         if own:
             more = concurrent_loads(ask.container, ask.role, own)
             loads = {**loads, **{card: loads.get(card, NO_LOAD) + load for card, load in more.items()}}
-        node = site.inventory or Inventory(())
+        node = usage.inventory or Inventory(())
         self._context = FitContext(
             node, [card for card in node.cards if card.vendor == ask.vendor], loads, own, policy
         )

@@ -23,7 +23,7 @@ Seats = Mapping[str, int]  # by node: how many more members it might take
 
 
 @dataclass(frozen=True)
-class Fabric:
+class Topology:
     labels: Mapping[str, Mapping[str, str]]  # by node
     tiers: Sequence[str] = TIERS
 

@@ -28,8 +28,8 @@ _Cards = NDArray[np.int64]
 
 
 class Fragmentation:
-    def __init__(self, grid: NodeArrays) -> None:
-        self._grid = grid
+    def __init__(self, arrays: NodeArrays) -> None:
+        self._grid = arrays
         self._sample: Collection[PodShape] = ()
         self._layout = -1, -1
         # By a pod's shape, for each row: the cost, and the row's version for which it holds.
@@ -65,10 +65,10 @@ class Fragmentation:
         opened, usable = np.zeros((2, len(self._mix.weights), len(rows)), np.float32)
         free = np.zeros(len(rows), np.float32)
         for position in range(cards.shape[1]):
-            takes, room = self._offer(cards[:, position])
+            takes, headroom = self._offer(cards[:, position])
             opened += takes
-            usable += takes * room
-            free += room
+            usable += takes * headroom
+            free += headroom
         self._open[:, rows], self._usable[:, rows], self._free[rows] = opened, usable, free
         self._stranded[rows] = self._measure(opened, usable, free, self._grid.hosts[:, rows])
         self._surveyed_at[rows] = self._grid.versions[rows]
@@ -79,10 +79,10 @@ class Fragmentation:
         opened, usable, free = self._open.take(rows, 1), self._usable.take(rows, 1), self._free[rows]
         for before, after in self._slices(asks, rows):
             for card, sign in ((before, -1), (after, 1)):
-                takes, room = self._offer(card)
+                takes, headroom = self._offer(card)
                 opened += takes * np.float32(sign)
-                usable += takes * (sign * room)
-                free += sign * room
+                usable += takes * (sign * headroom)
+                free += sign * headroom
         hosts = self._grid.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
         growth = self._measure(opened, usable, free, hosts) - self._stranded[rows]
         tie_break = self._free[rows].astype(np.float64) / 1000
@@ -113,14 +113,14 @@ class Fragmentation:
         """Of one card in each row: whether it would take a pod of each group, and its free share."""
         mix = self._mix
         size, memory, cores = (card[column].astype(np.float32) for column in (SIZE, MEMORY, CORES))
-        room = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
+        headroom = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
         # The largest percentage that, rounded down as a grant is, would still fit.
         percent = (((card[MEMORY] + 1) * 100 - 1) // np.maximum(card[SIZE], 1)).astype(np.float32)
         takes = mix.accepted.take(card[KIND], 1)
         takes &= memory >= mix.memory
         takes &= percent >= mix.percent
         takes &= cores >= mix.cores
-        return takes, room
+        return takes, headroom
 
     def _measure(self, opened: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
         mix = self._mix

@@ -7,7 +7,7 @@ from functools import partial
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.changes import ClaimChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
@@ -15,7 +15,7 @@ from tonnage.model.gang import Gang
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Shortfall
 from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, MemberFitsNowhere, Refusal
-from tonnage.scheduling.domains import Fabric, Seats
+from tonnage.scheduling.domains import Seats, Topology
 from tonnage.scheduling.planner import Planner
 
 # kube-scheduler waits for this, so past it domains are skipped. One that looks large enough nearly always is.
@@ -45,7 +45,7 @@ class _Unfit:
 @dataclass(frozen=True)
 class GangPlacer:
     planner: Planner
-    fabric: Fabric
+    topology: Topology
     namespace: str
     gang: Gang
 
@@ -61,8 +61,8 @@ class GangPlacer:
     def nearby(self, member: Member, anchors: Collection[str]) -> frozenset[str]:
         """For a member that joins those already bound: the offered nodes of the nearest domain that fits."""
         nodes: frozenset[str] = frozenset()
-        for level in self.fabric.levels(self.gang):
-            nodes = frozenset().union(*self.fabric.domains(self.gang, level, member.offered, anchors))
+        for level in self.topology.levels(self.gang):
+            nodes = frozenset().union(*self.topology.domains(self.gang, level, member.offered, anchors))
             if level and nodes and self.planner.plan(member.uid, self.namespace, member.demand, nodes):
                 break
         return nodes
@@ -72,17 +72,17 @@ class GangPlacer:
         [(usual, need)] = Counter(member.demand for member in members).most_common(1)
         seats: dict[str, int] = {}
         for demand, offered in dict.fromkeys((member.demand, member.offered) for member in members):
-            if not (found := self.planner.vacancies(demand, offered)):
+            if not (found := self.planner.max_pods_by_node(demand, offered)):
                 return self._nowhere(next(m for m in members if (m.demand, m.offered) == (demand, offered)))
             seats = seats | found if demand == usual else dict.fromkeys(found, 0) | seats
-        levels, most = self.fabric.levels(self.gang), 0
+        levels, most = self.topology.levels(self.gang), 0
         for depth, level in enumerate(levels):
-            domains = self.fabric.domains(self.gang, level, sorted(seats), anchors)
+            domains = self.topology.domains(self.gang, level, sorted(seats), anchors)
             sized = sorted((sum(map(seats.__getitem__, nodes)), nodes) for nodes in domains)
             enough = [nodes for size, nodes in sized if size >= need]
             tries, at, stride, fits = enough or self._largest(sized, level), 0, 1, 0
             while at < len(tries):
-                parts = partial(self.fabric.in_order, tries[at], levels[:depth], seats, need)
+                parts = partial(self.topology.in_order, tries[at], levels[:depth], seats, need)
                 claims, spent = self._best_fill(members, parts, retry=bool(enough))
                 if len(claims) == len(members):
                     return claims
@@ -134,7 +134,7 @@ class GangPlacer:
             unfit = _Unfit(planner.accounts, m.demand.host or NO_HOST_RESOURCES)
             if plan := planner.plan(m.uid, self.namespace, m.demand, nodes[m.offered], unfit):
                 request = Reserve(m.uid, self.namespace, m.name, plan.node, m.demand)
-                yield hold(planner.accounts, planner.vendors.quota_charges, request, plan.grants)
+                yield build_hold(planner.accounts, planner.vendors.quota_charges, request, plan.grants)
             else:
                 full.add((m.demand, m.offered))
 
@@ -142,7 +142,7 @@ class GangPlacer:
         needs = Counter[Headroom]()
         for demand, count in Counter(member.demand for member in members).items():
             least = self.planner.least(demand)
-            for each in self.planner.accounts.room(self.namespace, demand.traits):
+            for each in self.planner.accounts.headroom(self.namespace, demand.traits):
                 if not each.limit.models and (resource := each.limit.of or each.resource) in least:
                     needs[each] += count * least[resource]
         shorts = (Shortfall(need, each) for each, need in needs.items() if need > each.free)
@@ -155,10 +155,10 @@ class GangPlacer:
 
     def _fits_partly(self, placed: int, members: Sequence[Member], seats: Seats) -> GangFitsPartly:
         required = self.gang.required
-        if required and not any(self.fabric.value(node, required) for node in seats):
+        if required and not any(self.topology.value(node, required) for node in seats):
             return GangFitsPartly(placed, len(members), required, label_missing=True)
-        room = self.planner.accounts.room(self.namespace, members[0].demand.traits)
-        quotas = sorted({each.limit.source for each in room if each.limit.models})
+        headroom = self.planner.accounts.headroom(self.namespace, members[0].demand.traits)
+        quotas = sorted({each.limit.source for each in headroom if each.limit.models})
         return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas))
 
 

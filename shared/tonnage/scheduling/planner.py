@@ -15,7 +15,7 @@ from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.placement.backtrack import SearchBudget
-from tonnage.placement.fit import Grants, fit, merit
+from tonnage.placement.fit import Grants, fit, vendor_score
 from tonnage.scheduling.node_ranking import NodeRanking
 from tonnage.vendors.registry import Vendors
 
@@ -27,13 +27,13 @@ _TICKS_TO_LEARN = 1024
 class Plan(Struct, frozen=True):
     node: str
     grants: Grants
-    score: float  # how full the node is, from 0 to 30
-    standing: float  # how the pod's policy sees the node: higher is better
-    merit: float  # what its vendors add
+    fullness: float  # how full the node is, from 0 to 30
+    policy_score: float  # how the pod's policy sees the node: higher is better
+    vendor_score: float  # what its vendors add
 
     @property
     def rank(self) -> float:
-        return self.standing + self.merit
+        return self.policy_score + self.vendor_score
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,17 +42,17 @@ class UnschedulableMemo:
 
     planner: object
     tick: int
-    room: QuotaHeadroom
+    headroom: QuotaHeadroom
     offered: frozenset[str]
     avoided: frozenset[str]
 
-    def holds_in(self, room: QuotaHeadroom) -> bool:
+    def holds_in(self, headroom: QuotaHeadroom) -> bool:
         return all(
             any(
                 (new.resource, new.limit) == (old.resource, old.limit) and new.free <= old.free
-                for new in room
+                for new in headroom
             )
-            for old in self.room
+            for old in self.headroom
         )
 
 
@@ -80,19 +80,19 @@ class Planner:
         demand: Demand,
         offered: Collection[str],
         avoid: Container[str] = (),
-        effort: SearchBudget | None = None,
+        budget: SearchBudget | None = None,
     ) -> Plan | None:
         """A node that the pod already holds comes first, so that a repeated filter changes nothing."""
         claim = self.accounts.claims.get(uid)
         own = [claim.node] if claim is not None and claim.node in offered else []
         with self.accounts.what_if(self._without_hold(uid)):
             nodes = chain(own, self._table.rank(demand, offered))
-            plans = self._plans(namespace, demand, nodes, avoid, effort or SearchBudget())
+            plans = self._plans(namespace, demand, nodes, avoid, budget or SearchBudget())
             best, top = next(plans, None), self._top_merit(demand)
-            if best is None or best.node in own or best.merit >= top:
+            if best is None or best.node in own or best.vendor_score >= top:
                 return best
             for plan in plans:
-                if plan.standing + top <= best.rank:
+                if plan.policy_score + top <= best.rank:
                     break
                 best = max(best, plan, key=lambda each: each.rank)
             return best
@@ -109,18 +109,18 @@ class Planner:
         """For a waiting pod: tries only the nodes of which `last`, for the same demand, says nothing now."""
         if uid in self.accounts.claims:
             return self.plan(uid, namespace, demand, offered, avoid)
-        room, nodes, effort = self._room(namespace, demand), offered, SearchBudget()
-        if last is not None and last.planner is self._identity and last.holds_in(room):
+        headroom, nodes, budget = self._room(namespace, demand), offered, SearchBudget()
+        if last is not None and last.planner is self._identity and last.holds_in(headroom):
             changed = takewhile(lambda node: self._changed[node] > last.tick, reversed(self._changed))
             nodes = offered.intersection(chain(changed, last.avoided))
             if offered is not last.offered:
                 nodes |= offered - last.offered
-        if nodes and (plan := self.plan(uid, namespace, demand, nodes, avoid, effort)):
+        if nodes and (plan := self.plan(uid, namespace, demand, nodes, avoid, budget)):
             return plan
         return (
             last
-            if effort.spent
-            else UnschedulableMemo(self._identity, self._tick, room, offered, frozenset(avoid))
+            if budget.spent
+            else UnschedulableMemo(self._identity, self._tick, headroom, offered, frozenset(avoid))
         )
 
     def plans(
@@ -131,10 +131,10 @@ class Planner:
             plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, SearchBudget())
             return sorted(plans, key=lambda plan: -plan.rank)
 
-    def steer(self, host: HostResources, offered: Collection[str]) -> list[float]:
+    def tight_scores(self, host: HostResources, offered: Collection[str]) -> list[float]:
         """How `tight` sees each offered node, for a pod that wants no card but takes what cards need."""
         self._refresh()
-        standings: list[float] = self._table.steer(host, offered).tolist()
+        standings: list[float] = self._table.tight_scores(host, offered).tolist()
         return standings
 
     def refusals(
@@ -150,10 +150,10 @@ class Planner:
         self._refresh()
         return self._least(demand)
 
-    def vacancies(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
+    def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
         """For each offered node that might fit: how many such pods it could take, at the most."""
         self._refresh()
-        found, host = self._table.vacancies(demand, offered), demand.host or NO_HOST_RESOURCES
+        found, host = self._table.max_pods_by_node(demand, offered), demand.host or NO_HOST_RESOURCES
         for node in found if host != NO_HOST_RESOURCES else ():
             if (free := self.accounts.free_host(node)) is not None:
                 shares = (
@@ -170,7 +170,11 @@ class Planner:
         accounts = self.accounts
         with accounts.what_if([*self._without_hold(uid), *accounts.without(victims)]):
             return not isinstance(
-                fit(demand, accounts.site(node, accounts.room(namespace, demand.traits)), self.vendors),
+                fit(
+                    demand,
+                    accounts.node_usage(node, accounts.headroom(namespace, demand.traits)),
+                    self.vendors,
+                ),
                 Refusal,
             )
 
@@ -191,35 +195,37 @@ class Planner:
         demand: Demand,
         nodes: Iterable[str],
         avoid: Container[str],
-        effort: SearchBudget,
+        budget: SearchBudget,
     ) -> Iterator[Plan]:
-        room = self._room(namespace, demand)
+        headroom = self._room(namespace, demand)
         # The table knows nothing of quotas, and would have every node fitted in vain.
-        if room and shortfall(self._least(demand), room):
+        if headroom and shortfall(self._least(demand), headroom):
             return iter(())
-        tried = self._try(room, demand, (node for node in nodes if node not in avoid), effort)
+        tried = self._try(headroom, demand, (node for node in nodes if node not in avoid), budget)
         return (found for _, found in tried if isinstance(found, Plan))
 
     def _try(
-        self, room: QuotaHeadroom, demand: Demand, nodes: Iterable[str], effort: SearchBudget
+        self, headroom: QuotaHeadroom, demand: Demand, nodes: Iterable[str], budget: SearchBudget
     ) -> Iterator[tuple[str, Plan | Refusal]]:
-        outcomes = self._outcomes[demand, room] = self._outcomes.get((demand, room), {})
+        outcomes = self._outcomes[demand, headroom] = self._outcomes.get((demand, headroom), {})
         for node in nodes:
             if (found := outcomes.get(node)) is None:
-                effort.ran_out = False
-                found = self._fit(demand, node, room, effort)
+                budget.ran_out = False
+                found = self._fit(demand, node, headroom, budget)
                 # Only the names of real nodes are kept, which bounds the cache.
-                if node in self.accounts.nodes and not effort.ran_out:
+                if node in self.accounts.nodes and not budget.ran_out:
                     outcomes[node] = found
             yield node, found
 
-    def _fit(self, demand: Demand, node: str, room: QuotaHeadroom, effort: SearchBudget) -> Plan | Refusal:
-        site = self.accounts.site(node, room)
-        found = fit(demand, site, self.vendors, effort)
+    def _fit(
+        self, demand: Demand, node: str, headroom: QuotaHeadroom, budget: SearchBudget
+    ) -> Plan | Refusal:
+        usage = self.accounts.node_usage(node, headroom)
+        found = fit(demand, usage, self.vendors, budget)
         if isinstance(found, Refusal):
             return found
-        score, standing = self._table.score(node), self._table.standing(demand, node)
-        return Plan(node, found, score, standing, merit(found, demand.policy, site, self.vendors))
+        score, policy_score = self._table.score(node), self._table.policy_score(demand, node)
+        return Plan(node, found, score, policy_score, vendor_score(found, demand.policy, usage, self.vendors))
 
     def _top_merit(self, demand: Demand) -> float:
         asks = demand.asks
@@ -235,7 +241,7 @@ class Planner:
         accounts = self.accounts
         self._tick += 1
         for node in sorted(self._stale):
-            self._table.grid.update(
+            self._table.arrays.update(
                 node, accounts.nodes.get(node), accounts.loads.get(node, {}), accounts.free_host(node)
             )
             for outcomes in self._outcomes.values():
@@ -262,6 +268,6 @@ class Planner:
         It leaves out limits that this pod cannot reach, so that its refusals outlast changes to them.
         """
         self._refresh()
-        if not (room := self.accounts.room(namespace, demand.traits)):
-            return room
-        return self.vendors.quota_charges.breakable_limits(demand.asks, self._table.grid.largest, room)
+        if not (headroom := self.accounts.headroom(namespace, demand.traits)):
+            return headroom
+        return self.vendors.quota_charges.breakable_limits(demand.asks, self._table.arrays.largest, headroom)

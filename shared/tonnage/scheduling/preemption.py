@@ -71,7 +71,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class VictimSelector:
-    fleet: ClusterSnapshot
+    snapshot: ClusterSnapshot
     namespace: str
     demand: Demand
     priority: int
@@ -80,7 +80,7 @@ class VictimSelector:
         self, claims: Sequence[Claim], offered: Iterable[str], spared: Container[str]
     ) -> Steps[Choice | None]:
         parties = yield from self._parties(claims, spared)
-        nodes = yield from self._feasible(parties, sorted(self.fleet.nodes.keys() & set(offered)))
+        nodes = yield from self._feasible(parties, sorted(self.snapshot.nodes.keys() & set(offered)))
         for ceiling in sorted({party.priority for party in parties}) if nodes else ():
             allowed = [party for party in parties if party.priority <= ceiling]
             if choice := (yield from self._best(allowed, (yield from self._feasible(allowed, nodes)))):
@@ -115,10 +115,10 @@ class VictimSelector:
 
     def _feasible(self, parties: list[_VictimGroup], nodes: Iterable[str]) -> Steps[list[str]]:
         """Where it would fit if all of them went."""
-        local, room, found = _by_node(parties), self._room(parties), []
+        local, headroom, found = _by_node(parties), self._room(parties), []
         for node in nodes:
-            if (node in local or room != self.fleet.room) and (
-                yield from self._fits(node, local[node], room)
+            if (node in local or headroom != self.snapshot.headroom) and (
+                yield from self._fits(node, local[node], headroom)
             ):
                 found.append(node)
         return found
@@ -126,14 +126,14 @@ class VictimSelector:
     def _best(self, parties: list[_VictimGroup], nodes: list[str]) -> Steps[Choice | None]:
         if not nodes:
             return None
-        local, room, kin = _by_node(parties), self._room(parties), self._kin(parties)
+        local, headroom, kin = _by_node(parties), self._room(parties), self._kin(parties)
         guesses, options, weighed = {}, [], 0
         for node in nodes:
             guesses[node] = min(_crowds(node, local[node]).values(), default=0), len(local[node])
             yield
         for node in sorted(nodes, key=guesses.__getitem__)[:_NODES_COMPARED]:
             for order in _orders(node, local[node]):
-                for_cards = yield from self._needed(node, order, room)
+                for_cards = yield from self._needed(node, order, headroom)
                 if going := (yield from self._with_quota(node, for_cards, kin)):
                     options.append((_cost(going), node, going))
                 weighed += len(order) + len(going)
@@ -149,12 +149,12 @@ class VictimSelector:
         """Those that hold some of its quota, in piles of which one is as good as another."""
         piles: defaultdict[object, list[_VictimGroup]] = defaultdict(list)
         for party in self._own(parties):
-            if any(refunds := tuple(party.quota[each.resource] for each in self.fleet.room)):
+            if any(refunds := tuple(party.quota[each.resource] for each in self.snapshot.headroom)):
                 piles[party.evictions, party.priority, refunds].append(party)
         return list(piles.values())
 
     def _needed(
-        self, node: str, parties: list[_VictimGroup], room: QuotaHeadroom | None = None
+        self, node: str, parties: list[_VictimGroup], headroom: QuotaHeadroom | None = None
     ) -> Steps[list[_VictimGroup]]:
         """None of those left can be spared. Without a `room`, the quota is that which they would leave."""
         going, runs = parties, [parties] if parties else []
@@ -163,7 +163,7 @@ class VictimSelector:
             run = runs.pop()
             spared = set(run)
             rest = [party for party in going if party not in spared]
-            if (yield from self._fits(node, rest, self._room(rest) if room is None else room)):
+            if (yield from self._fits(node, rest, self._room(rest) if headroom is None else headroom)):
                 going = rest
             elif half := len(run) // 2:
                 runs += run[half:], run[:half]
@@ -184,30 +184,32 @@ class VictimSelector:
             going = [*going, _most_useful(left, found.shortfall)]
         return []
 
-    def _fits(self, node: str, going: Collection[_VictimGroup], room: QuotaHeadroom) -> Steps[bool]:
-        return not isinstance((yield from self._fit(node, going, room)), Refusal)
+    def _fits(self, node: str, going: Collection[_VictimGroup], headroom: QuotaHeadroom) -> Steps[bool]:
+        return not isinstance((yield from self._fit(node, going, headroom)), Refusal)
 
     def _fit(
-        self, node: str, going: Collection[_VictimGroup], room: QuotaHeadroom
+        self, node: str, going: Collection[_VictimGroup], headroom: QuotaHeadroom
     ) -> Steps[Grants | Refusal]:
-        loads = dict(self.fleet.loads.get(node, {}))
+        loads = dict(self.snapshot.loads.get(node, {}))
         for claim in (claim for party in going for claim in party.by_node.get(node, ())):
             for card, load in claim.cards.items():
                 loads[card] = loads.get(card, NO_LOAD) - load
-        return self.fleet.fit(
-            self.demand, NodeUsage(self.fleet.nodes[node], loads, room), SearchBudget(TRIAL_LOOKS)
+        return self.snapshot.fit(
+            self.demand, NodeUsage(self.snapshot.nodes[node], loads, headroom), SearchBudget(TRIAL_LOOKS)
         )
 
     def _room(self, going: Iterable[_VictimGroup]) -> QuotaHeadroom:
         own = [party.quota for party in self._own(going)]
         return tuple(
             replace(each, free=each.free + sum(quota[each.resource] for quota in own))
-            for each in self.fleet.room
+            for each in self.snapshot.headroom
         )
 
     def _own(self, parties: Iterable[_VictimGroup]) -> list[_VictimGroup]:
         """Those whose end leaves it quota."""
-        return [p for p in parties if p.claims[0].namespace == self.namespace] if self.fleet.room else []
+        return (
+            [p for p in parties if p.claims[0].namespace == self.namespace] if self.snapshot.headroom else []
+        )
 
 
 def _crowds(node: str, parties: list[_VictimGroup]) -> Counter[str]:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tests.builders import VENDORS, card, demand, gpu, inventory
 from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
-from tonnage.accounts.charging import hold
+from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import State
 from tonnage.model.quota import Limit
@@ -38,7 +38,9 @@ class Room:
         """A bound pod on the card `on`."""
         wanted = demand(gpu(memory))
         request = Reserve(uid, namespace, uid, on.rpartition("-")[0], wanted)
-        claim = hold(self.accounts, VENDORS.quota_charges, request, (wanted.asks[0].grant(on, memory, 0),))
+        claim = build_hold(
+            self.accounts, VENDORS.quota_charges, request, (wanted.asks[0].grant(on, memory, 0),)
+        )
         self.accounts.apply(ClaimChange(uid, replace(claim, **{"state": State.BOUND} | fields)))
 
     def free(self, on):

@@ -101,7 +101,10 @@ def test_cached_answers_equal_a_fresh_fit_after_any_changes(steps):
             if other.uid != uid or other.state in (State.BOUND, State.MOVING):
                 accounts.apply(ClaimChange(other.uid, other))
         for wanted in DEMANDS:
-            fresh = {name: fit(wanted, accounts.site(name, accounts.room("ml")), VENDORS) for name in NODES}
+            fresh = {
+                name: fit(wanted, accounts.node_usage(name, accounts.headroom("ml")), VENDORS)
+                for name in NODES
+            }
             refused = {name: found for name, found in fresh.items() if isinstance(found, Refusal)}
             plan = planner.plan(uid, "ml", wanted, NODES)
             assert planner.refusals(uid, "ml", wanted, NODES) == refused

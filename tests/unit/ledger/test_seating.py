@@ -15,7 +15,7 @@ from tonnage.model.gang import Gang
 from tonnage.model.host import HostResources
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
-from tonnage.scheduling.domains import Fabric
+from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import GangPlacer, Member
 
 LEAF, SPINE = "fabric.topograph.run/tier-0", "fabric.topograph.run/tier-1"
@@ -41,7 +41,7 @@ def members(room, demands):
 
 
 def seating(room, size, **topology):
-    return GangPlacer(room.planner, Fabric(room.labels), "ml", Gang("g", size, **topology))
+    return GangPlacer(room.planner, Topology(room.labels), "ml", Gang("g", size, **topology))
 
 
 def seat(room, demands, anchors=(), **topology):
@@ -164,7 +164,7 @@ def test_vacancies_count_what_the_cards_could_take(room, wanted, expected):
     room.run("full", "a-0")
     room.run("small", "a-1", 1)
 
-    assert room.planner.vacancies(wanted, ["a", "unknown"]) == {"a": expected}
+    assert room.planner.max_pods_by_node(wanted, ["a", "unknown"]) == {"a": expected}
 
 
 def random_case(seed, *, alike):

@@ -23,7 +23,7 @@ def hunt(room, wanted, offered=None, spared=()):
     """The choice, and how many steps it took."""
     accounts, count = room.accounts, 0
     fleet = ClusterSnapshot(
-        VENDORS, dict(accounts.nodes), dict(accounts.loads), accounts.room("ml", wanted.traits)
+        VENDORS, dict(accounts.nodes), dict(accounts.loads), accounts.headroom("ml", wanted.traits)
     )
     steps = VictimSelector(fleet, "ml", wanted, 10).choose(
         list(accounts.claims.values()), offered or accounts.nodes, spared

@@ -5,7 +5,7 @@ import pytest
 
 from tests.builders import CORES, GPU_POLICY, MEMORY, card, container, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import explained, explainer, finish, ledger_of, printed, reserve, steps, tenant
-from tonnage.api.explain import Explain, Group, JudgedPod, Miss, Objection, QuotaGap
+from tonnage.api.explain import Explain, JudgedPod, Miss, Objection, QuotaGap, RefusalGroup
 from tonnage.bus.rpc import Unavailable
 from tonnage.explain import explanation
 from tonnage.explain.kube_scheduler_message import objections
@@ -41,9 +41,9 @@ def test_groups_the_nearest_miss_and_remedies():
 
     assert told.state == "refused"
     assert told.groups == [
-        Group({"CardInsufficientMemory": 2}, "app", 2, ["n1", "n2"]),
-        Group({"CardInsufficientCore": 1}, "app", 1, ["n3"]),
-        Group({"node unregistered": 0}, "", 1, ["x"]),
+        RefusalGroup({"CardInsufficientMemory": 2}, "app", 2, ["n1", "n2"]),
+        RefusalGroup({"CardInsufficientCore": 1}, "app", 1, ["n3"]),
+        RefusalGroup({"node unregistered": 0}, "", 1, ["x"]),
     ]
     assert told.nearest == Miss("n1", "app", ["n1-0"], 1500, 0, 0, 1500 / 16000)
     assert texts(told) == [

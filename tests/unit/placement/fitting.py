@@ -11,8 +11,8 @@ from tonnage.placement.search import NodeUsage
 def attempt(cards, *apps, loads=None, free=None, on_node=None, **pod):
     """`free` is what is left of each quota, out of 50,000. `on_node` are the node's annotations."""
     room = tuple(Headroom(name, left, Limit(50_000, "q")) for name, left in (free or {}).items())
-    site = NodeUsage(inventory(*cards, annotations=on_node), loads or {}, room)
-    return fit(demand(*apps, **pod), site, VENDORS)
+    usage = NodeUsage(inventory(*cards, annotations=on_node), loads or {}, room)
+    return fit(demand(*apps, **pod), usage, VENDORS)
 
 
 def outcome(cards, *apps, **context):

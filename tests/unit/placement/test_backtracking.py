@@ -95,27 +95,27 @@ def hopeless(cards, count=1, **pod):
 
 @pytest.mark.parametrize(("cards", "count"), [(8, 1), (16, 8), (64, 32)])
 def test_the_search_of_one_node_is_bounded(monkeypatch, cards, count):
-    wanted, site = hopeless(cards, count)
+    wanted, usage = hopeless(cards, count)
     looks = count_calls(monkeypatch, rules, "occupied")
-    assert isinstance(fit(wanted, site, VENDORS), Refusal)
+    assert isinstance(fit(wanted, usage, VENDORS), Refusal)
     # Beside the search: each container in order, alone, and on the first way down.
     assert 1000 < len(looks) <= 10_000 + 3 * len(wanted.asks) * cards
 
 
 def test_the_search_does_not_rank_every_set_of_cards_at_every_step(monkeypatch):
-    wanted, site = hopeless(8, 4, annotations={GPU_POLICY: "topology-aware"})
+    wanted, usage = hopeless(8, 4, annotations={GPU_POLICY: "topology-aware"})
     rankings = count_calls(monkeypatch, nvidia, "best_connected")
-    assert isinstance(fit(wanted, site, VENDORS), Refusal)
+    assert isinstance(fit(wanted, usage, VENDORS), Refusal)
     assert len(rankings) <= 3 * len(wanted.asks)
 
 
 def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_it_is_spent(monkeypatch):
-    (wanted, site), effort = hopeless(8), SearchBudget()
+    (wanted, usage), budget = hopeless(8), SearchBudget()
     looks = count_calls(monkeypatch, rules, "occupied")
-    assert all(isinstance(fit(wanted, site, VENDORS, effort), Refusal) for _ in range(20))
-    assert effort.looks <= 0
+    assert all(isinstance(fit(wanted, usage, VENDORS, budget), Refusal) for _ in range(20))
+    assert budget.looks <= 0
     assert len(looks) <= 30_000 + 20 * 3 * len(wanted.asks) * 8
-    easy = fit(demand(*apps(6000, 16_000)), NodeUsage(inventory(*AB[::-1]), {}, ()), VENDORS, effort)
+    easy = fit(demand(*apps(6000, 16_000)), NodeUsage(inventory(*AB[::-1]), {}, ()), VENDORS, budget)
     assert [grant.card for grant in easy] == ["b", "a"]
 
 
@@ -128,17 +128,19 @@ def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_i
     ],
 )
 def test_a_plainly_hopeless_node_costs_little_effort(differ, limits):
-    effort, site = (
+    budget, usage = (
         SearchBudget(),
         NodeUsage(inventory(*(card(str(n), 29_000 + n * differ) for n in range(6))), {}, ()),
     )
     wanted = demand(*(gpu(1, f"c{n}", **limits) for n in range(13)))
-    assert isinstance(fit(wanted, site, VENDORS, effort), Refusal)
-    assert effort.looks > SearchBudget().looks - 1000
+    assert isinstance(fit(wanted, usage, VENDORS, budget), Refusal)
+    assert budget.looks > SearchBudget().looks - 1000
 
 
 def test_a_search_that_the_pods_effort_cut_short_goes_on_at_the_next_filter(monkeypatch):
-    monkeypatch.setattr(planner, "Effort", lambda looks=0, first_looks=1: SearchBudget(looks, first_looks))
+    monkeypatch.setattr(
+        planner, "SearchBudget", lambda looks=0, first_looks=1: SearchBudget(looks, first_looks)
+    )
     accounts = (planning := planner.Planner(VENDORS)).accounts
     accounts.apply(NodeChange("hopeless", inventory(card("a", 16_000), card("b", 5999))))
     accounts.apply(NodeChange("needs a search", inventory(*AB[::-1])))

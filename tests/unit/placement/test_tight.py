@@ -117,7 +117,7 @@ def test_it_takes_the_tightest_card_unless_the_pod_says_otherwise(annotations, e
 def test_a_pod_without_cards_is_steered_away_from_the_cpus_that_cards_need():
     planner = cluster([wants(16_000, cpu=8)], needed=(16, 16_000, 16_000), spare=(64, 16_000))
 
-    needed, spare, no_cards = planner.steer(HostResources(12_000), ["needed", "spare", "other"])
+    needed, spare, no_cards = planner.tight_scores(HostResources(12_000), ["needed", "spare", "other"])
 
     assert no_cards > spare > needed
 
@@ -140,8 +140,8 @@ def test_cached_prices_equal_fresh_ones_and_every_node_that_fits_is_offered(work
         plans = planner.plans("p", "ml", pod, list(nodes))
 
         fresh = cluster(workload, **nodes).plans("p", "ml", pod, list(nodes))
-        assert {p.node: p.standing for p in plans} == pytest.approx(
-            {p.node: p.standing for p in fresh}, abs=0.01
+        assert {p.node: p.policy_score for p in plans} == pytest.approx(
+            {p.node: p.policy_score for p in fresh}, abs=0.01
         )
         binpack = replace(pod, policy=replace(pod.policy, node="binpack"))
         assert Counter(p.node for p in plans) == Counter(

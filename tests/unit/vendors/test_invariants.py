@@ -74,7 +74,7 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
         except Invalid:
             continue
         table = NodeRanking()
-        table.grid.update("n1", node, bench.accounts.loads.get("n1", {}))
+        table.arrays.update("n1", node, bench.accounts.loads.get("n1", {}))
         placed = bench.run(*apps, inits=inits, annotations=annotations, webhook=False)
         if placed.refusal:
             continue

@@ -110,8 +110,8 @@ class Census:
             if counted and selects(wanted, other.labels):
                 counts[values[node]] += 1
         least = min(counts.values(), default=0) if len(counts) >= (spread.min_domains or 1) else 0
-        room = least + spread.max_skew - selects(wanted, labels)
-        return {value for value, count in counts.items() if count > room}
+        headroom = least + spread.max_skew - selects(wanted, labels)
+        return {value for value, count in counts.items() if count > headroom}
 
     def _spread_over(self, spread: Spread) -> Steps[dict[str, str]]:
         """The nodes whose pods count, each with its value of the constraint's key."""
