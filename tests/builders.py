@@ -4,6 +4,7 @@ import json
 
 import msgspec
 
+from tonnage.deviceplugin.nodes import read_inventory
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.vendors.config import DeviceConfig
@@ -76,7 +77,7 @@ def node(*cards, **fields):
 
 
 def inventory(*cards, **fields):
-    return VENDORS.inventory(node(*cards, **fields))[0]
+    return read_inventory(VENDORS, node(*cards, **fields))[0]
 
 
 def quota_json(name="q", namespace="ml", **amounts):

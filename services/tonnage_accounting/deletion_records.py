@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from functools import partial
 
-from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
+from tonnage.deviceplugin.deleted_pod import annotation_key, write_deleted_pod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path
 from tonnage.ledger.deletions import Deletions
 from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.objects import KubeObject
 from tonnage.runtime.work_queue import KeyedTasks
 

@@ -12,6 +12,8 @@ from tonnage.api.feed import Query
 from tonnage.bus import rpc
 from tonnage.bus.accounting import SUBJECTS
 from tonnage.bus.journal import Journal
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
+from tonnage.deviceplugin.node_lock import bindable_without_lock, pods_named_by
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
 from tonnage.kube.listing import Listed, list_all
@@ -26,8 +28,8 @@ from tonnage.ledger.observations import (
     TakeoverPage,
     WatchedObject,
 )
-from tonnage.ledger.pod_info import PodInfo
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
+from tonnage.model.pod_info import PodInfo
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.deletion_records import DeletionRecords
@@ -73,7 +75,9 @@ class Leader:
         self._client = client
         self._journal = Journal(client, in_office)
         self._writer = Writer(
-            Ledger(vendors, settings.accounting.settle_after_seconds), self._journal, recorder
+            Ledger(vendors, DevicePluginAdapter(vendors), settings.accounting.settle_after_seconds),
+            self._journal,
+            recorder,
         )
         self._settler = Settler(kube, self._writer)
         self._janitor = LockReaper(kube, self._writer, self._settler, vendors)
@@ -172,7 +176,10 @@ class Leader:
                     await self._settler.settle(Metadata(pod.name, pod.namespace, pod.uid))
 
         ledger = self._writer.ledger
-        locked, unlocked = ledger.named_by(self._janitor.locks), ledger.bindable_without_lock()
+        locked, unlocked = (
+            pods_named_by(self._janitor.locks, ledger.pod_infos()),
+            bindable_without_lock(ledger.vendors, ledger.pod_infos()),
+        )
         # Another scheduler's pod is settled too, in case it calls our bind, but nobody waits on it.
         ours = [("", pod) for pod in unlocked if pod.scheduler in self._schedulers]
         for node, pod in locked + ours:

@@ -10,9 +10,9 @@ from math import inf
 import structlog
 
 from tonnage.deviceplugin.node_lock import Lock, read_locks, spent
+from tonnage.deviceplugin.pods import read_pod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.kube.pause import LOCK_EXPIRY
-from tonnage.ledger.pod_info import sight
 from tonnage.model import keys
 from tonnage.model.claims import State
 from tonnage.model.objects import KubeObject, Metadata, Pod
@@ -131,7 +131,7 @@ class LockReaper:
             await self._clear(node, locked, why)
 
     def _verdict(self, node: str, lock: Lock, pod: Pod | None) -> str | None:
-        return "its pod is gone" if pod is None else spent(lock, node, sight(pod, self._vendors))
+        return "its pod is gone" if pod is None else spent(lock, node, read_pod(self._vendors, pod))
 
     async def _read(self, pod: Metadata) -> Pod | None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from itertools import islice
 
+from tonnage.deviceplugin.nodes import registers_cards
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, node_path
 from tonnage.model import keys
 from tonnage.model.objects import KubeObject, Node
@@ -25,7 +26,7 @@ class ServedLabel:
         self._jobs = KeyedTasks("label nodes", limit=_AT_ONCE, expected=KubeError)
 
     def seen(self, node: Node) -> None:
-        wanted = "true" if self._vendors.serves(node) else None
+        wanted = "true" if registers_cards(self._vendors, node) else None
         if node.metadata.labels.get(keys.SERVED) == wanted:
             self.gone(node.metadata.name)
         else:

@@ -1,5 +1,6 @@
 """Asks the API server whether a node is one whose cards Tonnage grants."""
 
+from tonnage.deviceplugin.nodes import registers_cards
 from tonnage.kube.client import Kube, node_path
 from tonnage.model import keys
 from tonnage.model.objects import Node
@@ -9,4 +10,4 @@ from tonnage.vendors.registry import Vendors
 async def is_served(kube: Kube, vendors: Vendors, name: str) -> bool:
     """Raises `Absent` if there is no such node. Its cards count too, since the label comes a moment later."""
     node = await kube.get(node_path(name), Node)
-    return keys.SERVED in node.metadata.labels or vendors.serves(node)
+    return keys.SERVED in node.metadata.labels or registers_cards(vendors, node)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tonnage.accounts.changes import NodeChange, QuotaChange
 from tonnage.bus.replica import Replica
+from tonnage.deviceplugin.nodes import read_inventory
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
@@ -77,7 +78,7 @@ class Autoscaling:
 
     def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
         """A template that was copied from a real node registers its cards. Others are read from labels."""
-        found = self.vendors.inventory(template)[0] or self._from_labels(template, demand)
+        found = read_inventory(self.vendors, template)[0] or self._from_labels(template, demand)
         return inventory_of_new_node(found) if found else None
 
     def _from_labels(self, template: Node, demand: Demand) -> Inventory | None:

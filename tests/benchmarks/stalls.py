@@ -10,6 +10,7 @@ import msgspec
 
 from tests.builders import ALLOCATED, VENDORS, card, container, gpu, node, pod, quota_json
 from tonnage.api.accounting import Earmark, Reserve, ReserveGang
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Relisted, Reprice, RestoreHolds, Seen
 from tonnage.model import keys
@@ -22,7 +23,7 @@ NATS_MESSAGE = 1 << 20
 
 class Timed:
     def __init__(self):
-        self.ledger = Ledger(VENDORS, 10)
+        self.ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), 10)
         self.ledger.apply(RestoreHolds(60, 30), 0)
 
     def run(self, name, commands):

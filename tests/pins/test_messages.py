@@ -28,8 +28,8 @@ from tonnage.api.feed import Batch, Page, Query
 from tonnage.api.place import Place, Placement
 from tonnage.api.refit import RefitRequest, RefitResponse
 from tonnage.bus.rpc import Failure
-from tonnage.deviceplugin.deleted_pod import DeletedPod
 from tonnage.model.agent_report import AgentReport
+from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.message import Message
 from tonnage_cli.operate.audit import Report as AuditReport
 from tonnage_cli.operate.quota import Quotas

@@ -8,12 +8,13 @@ from tests.pins.pinning import as_json, check_record, read_record
 from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench, annotated
 from tonnage.api.accounting import Earmark, Reserve, ReserveGang
-from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, read_deleted_pods, write_deleted_pod
+from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods, write_deleted_pod
+from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
 from tonnage.deviceplugin.node_lock import read_locks, write_lock
 from tonnage.deviceplugin.possible_cards import add_possible_cards
 from tonnage.ledger.observations import RestoreHolds, TakeoverPage
-from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import agent_report, keys
+from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import charged_traits, scope_annotations
@@ -69,7 +70,7 @@ def seat_annotation():
     bench = Bench(NODE)
     bench.see(pod := gang_member())
     assert not bench.apply(ReserveGang((reservation(bench, pod),))).refused
-    return seat_note(bench.accounts.claims["member"])
+    return write_seat(bench.accounts.claims["member"])
 
 
 def preemption():
@@ -85,7 +86,7 @@ def earmark_annotation():
     bench, _, preemptor = preemption()
     bench.see(preemptor)
     assert not bench.apply(Earmark(reservation(bench, preemptor), ("p1",))).refused
-    return earmark_note(bench.accounts.claims["preemptor"])
+    return write_earmark(bench.accounts.claims["preemptor"])
 
 
 def claims_after_takeover(*pods):
@@ -146,7 +147,7 @@ def test_a_new_writer_holds_a_recorded_gang_seat():
 def test_a_new_writer_holds_a_recorded_earmark():
     earmark, (_, victim, preemptor) = recorded_on_pod("tonnage.io/earmark"), preemption()
     claim = claims_after_takeover(victim, annotated(preemptor, earmark))["preemptor"]
-    assert earmark_note(claim) == earmark["tonnage.io/earmark"]
+    assert write_earmark(claim) == earmark["tonnage.io/earmark"]
 
 
 def test_a_new_writer_charges_the_recorded_possible_cards():

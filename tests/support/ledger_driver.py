@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, VENDORS, card, demand, gpu, node, pod
 from tonnage.api.accounting import Commit, Release, Reply, Reserve
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.ledger.ledger import Ledger, Result
 from tonnage.ledger.observations import Expire, Gone, Relisted, Reprice, RestoreHolds, Seen, TakeoverPage
 from tonnage.model.objects import PodStatus
@@ -42,7 +43,7 @@ class Driver:
     """Node n1 has the cards GPU-a and GPU-b, and n2 has GPU-c. Holds last 30 s; Bindings are due in 10 s."""
 
     def __init__(self):
-        self.ledger = Ledger(VENDORS, settle_after=10)
+        self.ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), settle_after=10)
         self.accounts = self.ledger.accounts
         self.now = 0
         self.see(node(card("GPU-a"), card("GPU-b")), node(card("GPU-c"), name="n2"))

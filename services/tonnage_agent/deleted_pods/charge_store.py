@@ -9,15 +9,11 @@ from pathlib import Path
 
 import structlog
 
-from tonnage.deviceplugin.deleted_pod import (
-    DeletedPod,
-    annotation_key,
-    read_deleted_pods,
-    seconds_left,
-    write_deleted_pod,
-)
-from tonnage.ledger.pod_info import sight
+from tonnage.deviceplugin.allocations import decode_allocation
+from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods, write_deleted_pod
+from tonnage.deviceplugin.pods import read_pod
 from tonnage.model.charge import held_loads
+from tonnage.model.deleted_pod import DeletedPod, seconds_left
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
 from tonnage.vendors.registry import Vendors
@@ -32,11 +28,11 @@ FOLDER = "tonnage-charges.v1"
 
 def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
     """The record that would stand for the pod, or None if it was granted none of our cards."""
-    seen = sight(pod, vendors)
+    seen = read_pod(vendors, pod)
     if not seen.allocations.get(vendors[VENDOR].spec.allocated_key):
         return None
     try:
-        grants = vendors.decode(seen.allocations, seen.asks, cards)
+        grants = decode_allocation(vendors, seen.allocations, seen.asks, cards)
     except Invalid:
         return None  # The agent serves no pod whose cards it cannot read.
     loads = held_loads(grants, init_done=seen.shrunk)

@@ -9,16 +9,10 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from tonnage.deviceplugin.deleted_pod import (
-    LEAST_SECONDS,
-    RENEWAL_SECONDS,
-    DeletedPod,
-    annotation_key,
-    read_deleted_pods,
-    write_deleted_pod,
-)
+from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods, write_deleted_pod
 from tonnage.kube.client import KubeError, Rejected
 from tonnage.kube.events import Recorder
+from tonnage.model.deleted_pod import LEAST_SECONDS, RENEWAL_SECONDS, DeletedPod
 from tonnage.model.objects import Metadata
 from tonnage.runtime.clock import timestamp
 from tonnage_agent.deleted_pods.cgroups import CgroupsUnreadable, running_pods

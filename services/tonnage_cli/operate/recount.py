@@ -11,7 +11,9 @@ from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.card_failures import failed_cards_of
 from tonnage.accounts.changes import ClaimChange
 from tonnage.api.feed import Page
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods
+from tonnage.ledger.bound_pods import AllocationProblem, Remedy
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Reprice, Seen, WatchedObject
 from tonnage.model.claims import Claim, State
@@ -56,16 +58,13 @@ class Recount:
 def recount(
     vendors: Vendors, nodes: Sequence[Node], pods: Sequence[Pod], quotas: Sequence[ResourceQuota]
 ) -> Recount:
-    ledger, problems = Ledger(vendors, settle_after=0), list[Problem]()
+    ledger, problems = Ledger(vendors, DevicePluginAdapter(vendors), settle_after=0), list[Problem]()
     # With the quotas known first, each pod is priced once.
     items: list[WatchedObject] = [*nodes, *quotas, *pods]
     for item in items:
         for event in ledger.apply(Seen(item), 0).events:
             if event.event == "pod.invalid":
-                # What follows is what our ledger does about it, which may not be running here.
-                fault = event.message.partition("; until that is repaired")[0]
-                if fault.startswith("its allocation was edited"):
-                    fault = "its allocation states less than it asks for"
+                fault = _fault_of(ledger.allocation_problems[str(event.uid)])
                 problems.append(Problem("allocation", f"{event.namespace}/{event.pod}", fault))
             elif event.event == "node.invalid":
                 problems.append(Problem("registration", str(event.node), event.message))
@@ -89,6 +88,15 @@ def recount(
                 *problems,
             ],
         )
+
+
+def _fault_of(problem: AllocationProblem) -> str:
+    """Return what is wrong with an allocation, without what a ledger does about it: none may be running."""
+    return (
+        "its allocation states less than it asks for"
+        if problem.remedy is Remedy.CHARGE_BOTH
+        else problem.fault
+    )
 
 
 def differences(ledger: Page, counted: Accounts) -> set[Drift]:

@@ -7,6 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from tonnage.api.accounting import Check, Commit, Reply, Request, Reserve, ReserveGang
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
+from tonnage.deviceplugin.allocations import encode_allocation
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Observation, Seen
 from tonnage.model.claims import Claim
@@ -33,7 +35,10 @@ class Cluster:
     def __init__(self, scenario: Scenario, policy: NodePolicy, *, tight_scores: bool) -> None:
         self.allocated = 0.0  # in whole cards
         self._settings, self._vendors = scenario.settings, Vendors(scenario.settings)
-        self.ledger, self._planner = Ledger(self._vendors, settle_after=1), Planner(self._vendors)
+        self.ledger, self._planner = (
+            Ledger(self._vendors, DevicePluginAdapter(self._vendors), settle_after=1),
+            Planner(self._vendors),
+        )
         self._policy = Policy(policy, parse_gpu_policy(scenario.settings.scheduler.gpu_policy))
         self._steer = tight_scores and policy == "tight"
         self._version = 0
@@ -172,7 +177,9 @@ class Cluster:
         if reply.claim is None:
             self._apply(Gone(pod))
             return False
-        self._bind(arrival, node, self._vendors.encode(pod, node, reply.claim.grants, reply.cards, 0))
+        self._bind(
+            arrival, node, encode_allocation(self._vendors, pod, node, reply.claim.grants, reply.cards, 0)
+        )
         return True
 
     def _held_on(self, node: str) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from tonnage.deviceplugin.nodes import read_inventory
 from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullNode
@@ -47,7 +48,7 @@ def read_machines(file: File, vendors: Vendors) -> list[Machine]:
         raise CommandError(f"{file.path}: it has the node {quoted(twice[0])} twice")
     machines = []
     for node in nodes:
-        inventory, problems = vendors.inventory(node)
+        inventory, problems = read_inventory(vendors, node)
         try:
             amounts(node.status.allocatable)
         except Invalid as error:

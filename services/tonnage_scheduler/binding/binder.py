@@ -12,6 +12,8 @@ import structlog
 from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.allocations import encode_allocation
+from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
 from tonnage.model import keys
@@ -102,7 +104,7 @@ class Binder:
         self.labels.add(named, job.node)
 
     async def _bind_with_cards(self, job: _Bind, demand: Demand) -> None:
-        held, locks = self._claim(job), self.vendors.locks(demand.asks)
+        held, locks = self._claim(job), required_locks(self.vendors, demand.asks)
         # The hold must outlast the queue, and a pod that does not fit should not join it.
         if held is None or (locks and held.node == job.node and not self.locks.is_free(job.node)):
             await self._reserve(job, demand)
@@ -186,7 +188,7 @@ class Binder:
                 keys.BIND_PHASE: "allocating",
                 keys.BIND_TIME: now,
                 **scope_annotations(reply.traits),
-                **self.vendors.encode(job.pod, job.node, claim.grants, reply.cards, time_ns),
+                **encode_allocation(self.vendors, job.pod, job.node, claim.grants, reply.cards, time_ns),
             },
         }
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 import structlog
 from opentelemetry.trace import SpanKind
 
-from tonnage.deviceplugin.node_lock import Lock, read_locks, write_lock
+from tonnage.deviceplugin.node_lock import Lock, read_locks, required_locks, write_lock
 from tonnage.kube.client import METADATA, Kube, Rejected, node_path
 from tonnage.kube.listing import Listed
 from tonnage.kube.pause import pause_annotations
@@ -156,7 +156,7 @@ class NodeLocks:
 
         All of the locks are taken in one patch, so no pod holds one while it waits for another.
         """
-        wanted = self._vendors.locks(demand.asks)
+        wanted = required_locks(self._vendors, demand.asks)
         # Other vendors' plugins share the lock, and serve their pods whatever has become of the agent.
         for_agent = any(vendor.spec.register_key == REGISTER_KEY for vendor in self._vendors.of(demand.asks))
         while wanted:
@@ -291,7 +291,7 @@ class NodeLocks:
     def _barring(self, demand: Demand, locks: Sequence[tuple[str, str]]) -> set[str]:
         if not locks:
             return set()
-        in_the_way = _in_the_way(self._vendors.locks(demand.asks))
+        in_the_way = _in_the_way(required_locks(self._vendors, demand.asks))
         return {node for node, key in locks if key in in_the_way}
 
 

@@ -9,8 +9,8 @@ import structlog
 
 from tonnage.api.accounting import Refused, ReleaseGang, Reserve, ReserveGang
 from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.hold_annotations import write_seat
 from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
-from tonnage.ledger.recovery import seat_note
 from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
@@ -130,7 +130,7 @@ class GangPermit:
         meta = recruit.pod.metadata
         if (claim := self.muster.replica.planner.accounts.claims.get(meta.uid)) is None:
             raise Unavailable(f"member {meta.name} holds no cards")
-        patch = annotation_patch(meta.uid, {keys.GANG_SEAT: seat_note(claim)})
+        patch = annotation_patch(meta.uid, {keys.GANG_SEAT: write_seat(claim)})
         async with slots:
             self.muster.pending.placed(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Pod))
 

@@ -10,9 +10,9 @@ import structlog
 from tonnage.api.accounting import Earmark, Release
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
 from tonnage.kube.client import METADATA, Kube, KubeError, annotation_patch, pod_path
 from tonnage.kube.events import Recorder
-from tonnage.ledger.recovery import earmark_note, seat_note
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
@@ -98,13 +98,13 @@ class PreemptionExecutor:
             if not self._asked:
                 await self._call_off(spare, _SPARE_SECONDS)
             return bool(self._asked)
-        if (own := self._own()) is not None and seat_note(own) != self._noted:
-            await self._note(earmark_note(own))
-            self._noted = seat_note(own)
+        if (own := self._own()) is not None and write_seat(own) != self._noted:
+            await self._note(write_earmark(own))
+            self._noted = write_seat(own)
         # The checks took time, and only the writer knows that the pod would still fit.
         if staying and not await self.earmark():
             return False
-        if (own := self._own()) is None or seat_note(own) != self._noted:
+        if (own := self._own()) is None or write_seat(own) != self._noted:
             # A takeover came between, or the cards changed, so the note must be written first.
             return True
         for victim in sorted(staying, key=lambda each: (each.namespace, each.name)):

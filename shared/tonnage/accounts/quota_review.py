@@ -45,6 +45,15 @@ def review_quota(quota: ResourceQuota, vendors: Vendors) -> QuotaReview:
     return QuotaReview(mistakes, list(_counted_by_kubernetes(quota, vendors)))
 
 
+def has_same_settings(one: ResourceQuota, other: ResourceQuota) -> bool:
+    """Return whether two versions of a quota agree in all that its limits and its review depend on."""
+    first, second = (
+        (quota.spec, quota.metadata.uid, quota.metadata.annotations, quota.metadata.labels)
+        for quota in (one, other)
+    )
+    return first == second
+
+
 def _wrong_keys(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
     enforced = tuple(PREFIX + resource for resource in vendors.quota_charges.resources)
     owners = {resource: vendor for vendor in vendors for resource in vendor.spec.resources}

@@ -1,11 +1,13 @@
 """Node locks, through which device plugins learn which pod they are serving, and when each may be cleared."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tonnage.ledger.pod_info import PodInfo
 from tonnage.model import keys
+from tonnage.model.devices import Ask
+from tonnage.model.pod_info import PodInfo
+from tonnage.vendors.registry import Vendors
 
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
 _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
@@ -39,6 +41,26 @@ class Lock:
     def confirmation(self) -> str:
         """What the node's agent writes to say that it is ready for this lock's Binding."""
         return f"{self.version},{self.uid},{self.value}"
+
+
+def required_locks(vendors: Vendors, asks: Iterable[Ask]) -> tuple[str, ...]:
+    """Return the keys of the node locks under which a pod with these asks is bound."""
+    wanted = [vendor.spec.lock for vendor in vendors.of(asks) if vendor.spec.lock]
+    # Plugins that share a lock each clear it when they are done, with no thought for the others.
+    shared = (keys.VENDORS_LOCK,) if wanted.count(keys.LOCK) > 1 else ()
+    return (*sorted(set(wanted)), *shared)
+
+
+def pods_named_by(locks: Iterable[tuple[str, Lock]], pods: Iterable[PodInfo]) -> list[tuple[str, PodInfo]]:
+    """Return each node with each of `pods` that one of the node's locks names."""
+    by_name = {(pod.namespace, pod.name): pod for pod in pods}
+    named = ((node, pod) for node, lock in locks if (pod := by_name.get((lock.namespace, lock.name))))
+    return list({(node, pod.uid): (node, pod) for node, pod in named}.values())
+
+
+def bindable_without_lock(vendors: Vendors, pods: Iterable[PodInfo]) -> list[PodInfo]:
+    """Return the pending pods whose vendors have no node lock, so that no node shows their Binding."""
+    return [pod for pod in pods if pod.scheduler and not pod.node and not required_locks(vendors, pod.asks)]
 
 
 def read_locks(annotations: Mapping[str, str]) -> dict[str, Lock]:

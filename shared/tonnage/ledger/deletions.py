@@ -11,12 +11,12 @@ from functools import reduce
 
 from msgspec.structs import replace
 
-from tonnage.deviceplugin.deleted_pod import RENEWAL_SECONDS, DeletedPod, deleted_pod, read_deleted_pods
-from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
 from tonnage.model.charge import covering_loads
 from tonnage.model.claims import Claim, State
-from tonnage.model.objects import Metadata
+from tonnage.model.deleted_pod import RENEWAL_SECONDS, DeletedPod, record_of
+from tonnage.model.node_info import NodeInfo
+from tonnage.model.pod_info import PodInfo
 
 _COUNTDOWN_SECONDS = 60
 
@@ -45,7 +45,7 @@ class Deletions:
         """Carries on the charge of `claims`, which a pod had when it was deleted without having ended."""
         for node in sorted({claim.node for claim in claims if claim.cards} & self._state.nodes):
             claim = reduce(_larger, (claim for claim in claims if claim.node == node))
-            record = deleted_pod(last_seen, claim, self._state.traits(uid))
+            record = record_of(last_seen, claim, self._state.traits(uid))
             stored = self._stored.get(node, {}).get(uid)
             self._charge(uid, node, replace(record, seen_running=stored.seen_running if stored else ""), now)
 
@@ -61,12 +61,12 @@ class Deletions:
         if uid not in self._charges and (record := self._seen_running(uid, node)):
             self._charge(uid, node, record, now)
 
-    def node_seen(self, meta: Metadata, now: float) -> None:
-        node = meta.name
-        before, records = self._stored.pop(node, {}), read_deleted_pods(meta.annotations)
+    def node_seen(self, info: NodeInfo, now: float) -> None:
+        node = info.name
+        before, records = self._stored.pop(node, {}), info.deleted_pods
         self.node_versions.pop(node, None)
         if records:
-            self._stored[node], self.node_versions[node] = records, meta.resource_version
+            self._stored[node], self.node_versions[node] = records, info.resource_version
         for uid in sorted(before.keys() - records.keys()):
             self._release(uid, node, "its containers have stopped")
         for uid, record in records.items():

@@ -18,8 +18,9 @@ from tonnage.api.accounting import (
     ReserveGang,
 )
 from tonnage.api.events import Event
-from tonnage.deviceplugin.node_lock import Lock
 from tonnage.ledger import earmarks, gangs, recovery, reservations
+from tonnage.ledger.adapter import Adapter
+from tonnage.ledger.bound_pods import AllocationProblem
 from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.excess import Excess
 from tonnage.ledger.failures import Failures
@@ -40,13 +41,13 @@ from tonnage.ledger.observations import (
     TakeoverPage,
     WatchedObject,
 )
-from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas, StoredQuota
 from tonnage.ledger.state import Outcome, WriterState
 from tonnage.model.claims import Claim, State
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
+from tonnage.model.pod_info import PodInfo
 from tonnage.vendors.registry import Vendors
 
 _DONE = Reply()
@@ -59,8 +60,8 @@ class Result(Struct, frozen=True):
 
 
 class Ledger:
-    def __init__(self, vendors: Vendors, settle_after: float) -> None:
-        self._state = state = WriterState(vendors, settle_after)
+    def __init__(self, vendors: Vendors, adapter: Adapter, settle_after: float) -> None:
+        self._state = state = WriterState(vendors, adapter, settle_after)
         self.deletions = Deletions(state)
         self.failures = Failures(state)
         self._pods = Pods(state, self.deletions)
@@ -70,6 +71,7 @@ class Ledger:
         self._excess = Excess(state)
         self.accounts = state.accounts
         self.vendors = vendors
+        self.allocation_problems: Mapping[str, AllocationProblem] = self._pods.problems
         # By namespace, then by name.
         self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
 
@@ -136,16 +138,6 @@ class Ledger:
             for uid in (*state.doubts, *(uid for uid, due in state.moves.items() if due <= now))
         ]
         return [Metadata(pod.name, pod.namespace, pod.uid) for pod in pods]
-
-    def named_by(self, locks: Iterable[tuple[str, Lock]]) -> list[tuple[str, PodInfo]]:
-        """Each node, with each device pod that one of its locks names."""
-        named = {(pod.namespace, pod.name): pod for pod in self._state.pods.values()}
-        found = ((node, pod) for node, lock in locks if (pod := named.get((lock.namespace, lock.name))))
-        return list({(node, pod.uid): (node, pod) for node, pod in found}.values())
-
-    def bindable_without_lock(self) -> list[PodInfo]:
-        pending = (pod for pod in self._state.pods.values() if pod.scheduler and not pod.node)
-        return [pod for pod in pending if not self._state.vendors.locks(pod.asks)]
 
     def exceeded(self) -> dict[str, int]:
         """How many cards, and how many quota limits, pods hold more of than there is."""
@@ -221,8 +213,9 @@ class Ledger:
                 self._pods.seen(item, now)
                 self._hosts.pod_seen(item)
             case Node():
-                self._nodes.seen(item)
-                self.deletions.node_seen(item.metadata, now)
+                node = self._state.adapter.read_node(item)
+                self._nodes.seen(node)
+                self.deletions.node_seen(node, now)
             case ResourceQuota():
                 self._quotas.seen(item)
 

@@ -10,6 +10,7 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe
+from tonnage.model.pod_info import PodInfo
 from tonnage.placement.fit import Grants
 from tonnage.placement.search import CardSearch, NodeUsage
 
@@ -63,7 +64,7 @@ def _movable(state: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
         return Reply(Refused.UNSETTLED, "an earlier writer's move may still land", claim)
     if claim is None or seen.node != request.node:
         return Reply(Refused.UNMOVABLE, "the pod is not on that node", claim)
-    if seen.allocated:
+    if _is_past_allocation(seen):
         return Reply(Refused.UNMOVABLE, "the pod is past allocation", claim)
     in_dispute = claim.target or claim.cards != held_loads(claim.grants, init_done=claim.shrunk)
     if claim.withheld or (claim.state is State.BOUND and in_dispute):
@@ -76,6 +77,11 @@ def _movable(state: WriterState, request: Move) -> tuple[Claim, Ask] | Reply:
     if divided or not state.vendors[ask.vendor].spec.movable:
         return Reply(Refused.UNMOVABLE, "only NVIDIA slices outside MIG mode can be moved", claim)
     return claim, ask
+
+
+def _is_past_allocation(pod: PodInfo) -> bool:
+    """Return whether the pod's containers already have their cards, which no annotation can then change."""
+    return pod.allocated
 
 
 def _choose(state: WriterState, request: Move, claim: Claim, ask: Ask) -> Grants | Refusal:

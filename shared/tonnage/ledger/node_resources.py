@@ -4,14 +4,9 @@ from collections.abc import Set
 
 from tonnage.accounts.changes import HostChange
 from tonnage.ledger.state import WriterState
-from tonnage.model.host import (
-    NO_HOST_RESOURCES,
-    HostResources,
-    add_to_node_total,
-    parse_host_resources,
-    pod_host_requests,
-)
-from tonnage.model.objects import Node, Pod
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources, add_to_node_total, pod_host_requests
+from tonnage.model.node_info import NodeInfo
+from tonnage.model.objects import Pod
 
 
 class Hosts:
@@ -22,8 +17,8 @@ class Hosts:
         # By pod UID: its node and its request.
         self._tenants: dict[str, tuple[str, HostResources]] = {}
 
-    def node_seen(self, node: Node) -> None:
-        name, allocatable = node.metadata.name, parse_host_resources(node.status.allocatable)
+    def node_seen(self, node: NodeInfo) -> None:
+        name, allocatable = node.name, node.allocatable
         if name in self._state.accounts.nodes and allocatable != NO_HOST_RESOURCES:
             self._allocatable[name] = allocatable
         else:
@@ -53,6 +48,4 @@ class Hosts:
 
     def _publish(self, node: str) -> None:
         allocatable = self._allocatable.get(node)
-        self._state.write(
-            HostChange(node, allocatable and allocatable - self._taken.get(node, NO_HOST_RESOURCES))
-        )
+        self._state.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NO_HOST_RESOURCES)))

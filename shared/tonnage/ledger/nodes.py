@@ -10,7 +10,7 @@ from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Card
-from tonnage.model.objects import Metadata, Node
+from tonnage.model.node_info import NodeInfo
 
 
 class Nodes:
@@ -23,13 +23,13 @@ class Nodes:
         # How many nodes have each card type.
         self._types: Counter[str] = Counter()
 
-    def seen(self, node: Node) -> None:
-        state, name = self._state, node.metadata.name
-        inventory, problems = state.vendors.inventory(node)
+    def seen(self, node: NodeInfo) -> None:
+        state, name = self._state, node.name
+        inventory, problems = node.inventory, node.problems
         state.nodes.add(name)
         self._report(name, problems)
         if inventory:
-            state.labels[name] = node.metadata.labels
+            state.labels[name] = node.labels
         else:
             state.labels.pop(name, None)
         if inventory != state.accounts.nodes.get(name):
@@ -43,7 +43,7 @@ class Nodes:
 
     def gone(self, name: str) -> None:
         """Its pods stay charged until they go too: the node may register again with them still running."""
-        self.seen(Node(Metadata(name)))
+        self.seen(NodeInfo(name))
         self._state.nodes.remove(name)
 
     def _report(self, name: str, problems: list[str]) -> None:

@@ -7,17 +7,15 @@ from msgspec.structs import replace
 
 from tonnage.accounts.changes import ClaimChange
 from tonnage.api.events import Event
-from tonnage.ledger.bound_pods import recount, withhold
+from tonnage.ledger.bound_pods import AllocationProblem, recount, withhold
 from tonnage.ledger.deletions import Deletions
-from tonnage.ledger.pod_info import Known, PodInfo, sight
 from tonnage.ledger.reservations import give_up
 from tonnage.ledger.state import WriterState
 from tonnage.ledger.workload_sample import Sampler
-from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.objects import Metadata, Pod
+from tonnage.model.pod_info import PodInfo
 
-_SPECS_KEPT = 1024
 _INIT_AGAIN = "its init containers are running again, so it is charged for them again"
 
 
@@ -26,8 +24,7 @@ class Pods:
         self._state = state
         self._deletions = deletions
         self.sampler = Sampler(state)
-        self._known: Known = BoundedDict(_SPECS_KEPT)
-        self._reported: dict[str, str] = {}
+        self.problems: dict[str, AllocationProblem] = {}
         # By node: the pods whose charge depends on what cards it has.
         self._depends: defaultdict[str, set[str]] = defaultdict(set)
         # By pod UID: the allocations of those among them that were read while a card was missing.
@@ -42,7 +39,7 @@ class Pods:
             self._deletions.pod_exists(uid)
         if uid in state.gone or (before is not None and before.version >= pod.metadata.version):
             return
-        view = sight(pod, state.vendors, self._known)
+        view = state.adapter.read_pod(pod)
         if not view.asks and uid not in state.accounts.claims:
             return
         if view.ended:
@@ -91,7 +88,7 @@ class Pods:
         state = self._state
         if (last := state.pods.pop(uid, None)) is not None:
             self._set_depends(last, False)
-        self._reported.pop(uid, None)
+        self.problems.pop(uid, None)
         self._unsized.pop(uid, None)
         state.gone[uid] = seen_to_end or state.gone.get(uid, False)
         if uid not in self._deletions:
@@ -118,9 +115,7 @@ class Pods:
                 state.unplaced.setdefault(ask.vendor, set()).add(uid)
             return
         # Its annotations say nothing of the write that may be on its way.
-        claim = withhold(
-            replace(view, allocations={}), node, state.accounts.cards(node), state.vendors, shrunk=False
-        )
+        claim = withhold(state, replace(view, allocations={}), node, shrunk=False)
         state.doubts.setdefault(uid, set()).add(node)
         key = _doubt_key(uid, node)
         state.write(
@@ -161,9 +156,9 @@ class Pods:
             basis = replace(earlier, grants=())
         granted = basis is not None and basis.state is not State.HELD and bool(basis.grants)
         settled = (
-            granted and basis is not None and basis.state is State.BOUND and view.uid not in self._reported
+            granted and basis is not None and basis.state is State.BOUND and view.uid not in self.problems
         )
-        claim, problem = recount(view, basis, cards, state.vendors, as_before=settled and unchanged)
+        claim, problem = recount(state, view, basis, as_before=settled and unchanged)
         claim = state.priced(claim)
         if not granted and any(grant.card not in cards for grant in claim.grants):
             self._unsized[view.uid] = view.allocations
@@ -188,10 +183,14 @@ class Pods:
         elif replace(claim, host=earlier.host) == earlier:
             state.put(claim, "its CPU or memory was resized", "recounted")
         else:
-            state.put(claim, problem or "it is charged as its annotation now states", "recounted")
+            state.put(
+                claim,
+                problem.message if problem else "it is charged as its annotation now states",
+                "recounted",
+            )
         # With no cards to withhold, it is a pod of another device plugin, on a node that is not ours.
-        if problem or view.uid in self._reported:
-            self._report(view, problem if claim.cards else "")
+        if problem or view.uid in self.problems:
+            self._report(view, problem if claim.cards else None)
 
     def _roll_forward(self, bound: Claim) -> None:
         for member in self._state.accounts.members(bound.namespace, bound.gang):
@@ -229,12 +228,12 @@ class Pods:
             if not self._depends[view.node]:
                 del self._depends[view.node]
 
-    def _report(self, view: PodInfo, problem: str) -> None:
+    def _report(self, view: PodInfo, problem: AllocationProblem | None) -> None:
         if not problem:
-            self._reported.pop(view.uid, None)
-        elif self._reported.get(view.uid) != problem:
-            self._reported[view.uid] = problem
-            self._state.outcome.events.append(_about(view, "pod.invalid", problem))
+            self.problems.pop(view.uid, None)
+        elif self.problems.get(view.uid) != problem:
+            self.problems[view.uid] = problem
+            self._state.outcome.events.append(_about(view, "pod.invalid", problem.message))
 
 
 def _about(pod: PodInfo, event: str, message: str) -> Event:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from tonnage.accounts.changes import QuotaChange
 from tonnage.accounts.quota_limits import MOST_NARROWED, merge_limits, read_limits
-from tonnage.accounts.quota_review import REQUESTS, review_quota
+from tonnage.accounts.quota_review import REQUESTS, has_same_settings, review_quota
 from tonnage.api.events import Event
 from tonnage.ledger.state import WriterState
-from tonnage.model import keys
 from tonnage.model.errors import quoted
 from tonnage.model.objects import ResourceQuota
 from tonnage.model.quota import Limit
@@ -45,7 +44,7 @@ class Quotas:
         namespace, name, vendors = quota.metadata.namespace, quota.metadata.name, self._state.vendors
         before = self.stored.get(namespace, {}).get(name)
         # Kubernetes rewrites a quota's status with every pod.
-        if before is not None and _says_the_same(before.quota, quota):
+        if before is not None and has_same_settings(before.quota, quota):
             before.quota = quota
             return
         stored = StoredQuota(
@@ -77,7 +76,7 @@ class Quotas:
         self._spellings = frozenset().union(*map(model_spellings, card_types))
         for some in self.stored.values():
             for stored in some.values():
-                if keys.DEVICE_TYPE in stored.quota.metadata.annotations:
+                if any(limit.models for limit in stored.limits.values()):
                     self._report(stored)
 
     def _set_limits(self, namespace: str) -> None:
@@ -123,11 +122,3 @@ class Quotas:
         for model in models[:_MOST_MODELS_CHECKED]:
             if not any_model_among((model,), self._spellings):
                 yield f"the model {quoted(model)} matches no card, so nothing is limited by it"
-
-
-def _says_the_same(one: ResourceQuota, other: ResourceQuota) -> bool:
-    first, second = (
-        (each.spec, each.metadata.uid, each.metadata.annotations, each.metadata.labels)
-        for each in (one, other)
-    )
-    return first == second

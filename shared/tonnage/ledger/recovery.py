@@ -4,8 +4,6 @@ Kubernetes is all that a new writer can trust, so each is noted on its pod befor
 depends on it. A note is only a request, which the new writer checks like any other.
 """
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from tonnage.api.accounting import MAX_VICTIMS, Earmark, Reserve
@@ -13,36 +11,34 @@ from tonnage.ledger.earmarks import earmark
 from tonnage.ledger.observations import RestoreHolds
 from tonnage.ledger.reservations import reserve
 from tonnage.ledger.state import WriterState
-from tonnage.model import keys
-from tonnage.model.claims import Claim
 from tonnage.model.devices import Ask
-from tonnage.model.errors import Invalid
-from tonnage.model.objects import Pod
-from tonnage.model.policy import Policy
+from tonnage.model.objects import Metadata, Pod
+from tonnage.model.pod_info import RecordedHold
 
 # An earmark that names no attempt would end with a failed bind.
 _ATTEMPT = "takeover"
 
 
-def seat_note(claim: Claim) -> str:
-    return ",".join((claim.node, *dict.fromkeys(f"{grant.container}:{grant.card}" for grant in claim.grants)))
-
-
-def earmark_note(claim: Claim) -> str:
-    return f"{seat_note(claim)};{','.join(claim.victims)}"
-
-
 def read_notes(state: WriterState, pod: Pod) -> None:
     if pod.spec.node_name:
         return
-    notes = pod.metadata.annotations
-    if keys.GANG_SEAT in notes and (seat := _seat(state, pod, notes[keys.GANG_SEAT])) and seat.demand.gang:
-        state.seats.append(seat)
-    if keys.EARMARK in notes:
-        place, _, victims = notes[keys.EARMARK].partition(";")
-        if seat := _seat(state, pod, place):
-            uids = tuple(victims.split(",")[:MAX_VICTIMS])
-            state.earmarks.append(Earmark(replace(seat, attempt=_ATTEMPT), uids))
+    for hold in state.adapter.read_recorded_holds(pod):
+        if hold.node not in state.accounts.nodes:
+            continue
+        request = _request_for(state, pod.metadata, hold)
+        if hold.victims is not None:
+            state.earmarks.append(Earmark(replace(request, attempt=_ATTEMPT), hold.victims[:MAX_VICTIMS]))
+        elif hold.demand.gang:
+            state.seats.append(request)
+
+
+def _request_for(state: WriterState, pod: Metadata, hold: RecordedHold) -> Reserve:
+    def pinned(ask: Ask) -> Ask:
+        others = (card for card in state.accounts.cards(hold.node) if card not in hold.cards[ask.container])
+        return replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *others)))
+
+    demand = replace(hold.demand, asks=tuple(map(pinned, hold.demand.asks)))
+    return Reserve(pod.uid, pod.namespace, pod.name, hold.node, demand)
 
 
 def resume(state: WriterState, command: RestoreHolds, now: float) -> None:
@@ -73,19 +69,3 @@ def hold_again(state: WriterState, now: float) -> None:
 def _may_go_alone(state: WriterState, pod: Reserve) -> bool:
     gang = pod.demand.gang
     return pod.uid in state.pods and (gang is None or state.accounts.begun(pod.namespace, gang.name))
-
-
-def _seat(state: WriterState, pod: Pod, note: str) -> Reserve | None:
-    meta, (node, *slices) = pod.metadata, note.split(",")
-    noted = set(slices)
-
-    def pinned(ask: Ask) -> Ask:
-        """It only narrows the pod's own choice, in case the pod's owner wrote it."""
-        others = (card for card in state.accounts.nodes[node].by_id if f"{ask.container}:{card}" not in noted)
-        return replace(ask, selector=replace(ask.selector, not_ids=(*ask.selector.not_ids, *others)))
-
-    with suppress(Invalid):
-        if node in state.accounts.nodes and (demand := state.vendors.demand(pod, Policy())):
-            demand = replace(demand, asks=tuple(map(pinned, demand.asks)))
-            return Reserve(meta.uid, meta.namespace, meta.name, node, demand)
-    return None

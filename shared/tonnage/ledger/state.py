@@ -12,11 +12,12 @@ from tonnage.accounts.changes import Change, ClaimChange
 from tonnage.accounts.charging import priced
 from tonnage.api.accounting import Earmark, Reserve
 from tonnage.api.events import Event
-from tonnage.ledger.pod_info import PodInfo
+from tonnage.ledger.adapter import Adapter
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
+from tonnage.model.pod_info import PodInfo
 from tonnage.model.scopes import Traits
 from tonnage.vendors.registry import Vendors
 
@@ -57,7 +58,8 @@ class Outcome(Struct):
 
 
 class WriterState:
-    def __init__(self, vendors: Vendors, settle_after: float) -> None:
+    def __init__(self, vendors: Vendors, adapter: Adapter, settle_after: float) -> None:
+        self.adapter = adapter
         self.vendors = vendors
         self.settle_after = settle_after
         self.accounts = Accounts()

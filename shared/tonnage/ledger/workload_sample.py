@@ -5,12 +5,10 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from tonnage.accounts.changes import SAMPLE_SIZE, SampleChange
-from tonnage.ledger.pod_info import PodInfo
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import ANY_CARD, Ask, PodShape, Role, Selector
-from tonnage.model.errors import Invalid
 from tonnage.model.objects import Pod
-from tonnage.vendors.selectors import read_selector
+from tonnage.model.pod_info import PodInfo
 
 _MOST_TYPES = 8
 _LONGEST_TYPE = 64
@@ -47,11 +45,7 @@ class Sampler:
         self._state.write(SampleChange(slot, PodShape(ask, view.host)))
 
     def _types(self, pod: Pod, ask: Ask) -> Selector:
-        keys = self._state.vendors[ask.vendor].spec.selector_keys
-        try:
-            own = read_selector(pod.metadata.annotations, keys, strict=False)
-        except Invalid:
-            return ANY_CARD
+        own = self._state.adapter.read_selector(pod, ask.vendor)
         return own if own is ANY_CARD else Selector(_few(own.types), _few(own.not_types))
 
 

@@ -16,6 +16,7 @@ from tonnage.api.accounting import Check, Commit, Move, Release, Reply, Reserve
 from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch
 from tonnage.api.refit import RefitRequest
+from tonnage.deviceplugin.allocations import decode_allocation
 from tonnage.explain.explanation import WaitingPod
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
@@ -200,7 +201,7 @@ def refit_request(data):
         raise Invalid(reply.message)
     text = segment(reply.claim.target or reply.claim.grants, move)
     annotations = patch_for(pod, move, text, VENDORS)["metadata"]["annotations"]
-    grants = VENDORS.decode(annotations, VENDORS.asks(pod), {})
+    grants = decode_allocation(VENDORS, annotations, VENDORS.asks(pod), {})
     assert {grant.card for grant in grants if grant.container == move.container} <= set(request.allowed)
 
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.unit.agent.builders import READER, UID, cards, container, pod
+from tonnage.deviceplugin.allocations import encode_allocation
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.vendors.config import DeviceConfig
 from tonnage.vendors.registry import Vendors
@@ -89,8 +90,8 @@ def test_limits_that_a_manifest_reads_from_the_binding_are_in_the_same_order(vgp
     app = container(count=2, env=[*env, noted("NVIDIA_VISIBLE_DEVICES", "cards")])
     devices = "b,NVIDIA,8000,0:a,NVIDIA,2000,0:;"
     allocation = READER.next(pod(devices, app), 2)
-    notes = Vendors(DeviceConfig()).encode(
-        allocation.pod, "n", allocation.grants, cards(a=0, b=0).values(), 0
+    notes = encode_allocation(
+        Vendors(DeviceConfig()), allocation.pod, "n", allocation.grants, cards(a=0, b=0).values(), 0
     )
 
     variables = mounts(prepare(vgpu, pod(devices, app, annotations=notes), 2))["/overrideEnv"].read_text()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, exited, gpu, node, pod, quota
 from tests.support.ledger_driver import Driver, stopped
 from tonnage.api import accounting
-from tonnage.ledger.recovery import earmark_note, seat_note
+from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
 from tonnage.model import keys
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
@@ -57,7 +57,7 @@ class Walk:
         for each in self.some(bound=False):
             claim = self.ask(accounting.Earmark(self.request(each), victims))
             if claim and claim.victims:
-                self.ledger.see(self.store(each, notes={keys.EARMARK: earmark_note(claim)}))
+                self.ledger.see(self.store(each, notes={keys.EARMARK: write_earmark(claim)}))
 
     def bind(self):
         """The Binding lands, or is lost, or is not sent yet."""
@@ -65,7 +65,7 @@ class Walk:
         for claim in self.random.sample(held, min(len(held), 1)):
             each = self.pods[claim.uid]
             if claim.gang:
-                self.ledger.see(each := self.store(each, notes={keys.GANG_SEAT: seat_note(claim)}))
+                self.ledger.see(each := self.store(each, notes={keys.GANG_SEAT: write_seat(claim)}))
             allowed = self.ask(accounting.Commit(claim.uid, claim.node, each.metadata.version))
             if allowed and self.random.random() < 0.7:
                 text = "".join(f"{grant.card},NVIDIA,{grant.memory},0:;" for grant in allowed.grants)

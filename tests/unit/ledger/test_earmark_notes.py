@@ -5,8 +5,8 @@ import pytest
 from tests.builders import gpu, pod, quota
 from tests.support.earmarks import DELETING, earmark, ranked, victim
 from tests.support.ledger_driver import stopped, takeover
+from tonnage.deviceplugin.hold_annotations import write_earmark
 from tonnage.ledger.observations import PodInDoubt, RestoreHolds, TakeoverPage
-from tonnage.ledger.recovery import earmark_note
 from tonnage.model import keys
 
 NOTE = "n2,0:GPU-c;v,w"
@@ -23,7 +23,7 @@ def test_the_new_writer_has_the_very_earmark_that_was_noted(ledger):
     before = earmark(ledger, "v", "w", on="n1").claim
 
     # GPU-a has come free meanwhile.
-    assert takeover(preemptor(earmark_note(before)), *victims).accounts.claims["p"] == before
+    assert takeover(preemptor(write_earmark(before)), *victims).accounts.claims["p"] == before
 
 
 def test_what_a_victim_has_already_left_is_kept():

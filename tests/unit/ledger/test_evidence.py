@@ -5,7 +5,7 @@ import pytest
 from tests.builders import MEMORY, card, container, demand, gpu, node, pod
 from tests.support.ledger_driver import running, stopped
 from tonnage.api.accounting import Refused, Reserve
-from tonnage.deviceplugin.node_lock import Lock
+from tonnage.deviceplugin.node_lock import Lock, pods_named_by
 from tonnage.ledger.observations import Gone, PodInDoubt, Relisted
 from tonnage.model.objects import Metadata, Pod
 
@@ -164,4 +164,6 @@ def test_there_is_no_doubt_about_a_started_or_unknown_pod(ledger, uid):
 def test_locks_are_matched_to_pods_by_namespace_and_name(ledger):
     ledger.see(pod(gpu(4000), uid="u1"))
     locks = {"n1": Lock("", "", "ml", "p"), "n2": Lock("", "", "web", "p"), "n3": Lock("unreadable")}
-    assert [(node, pod.uid) for node, pod in ledger.ledger.named_by(locks.items())] == [("n1", "u1")]
+    assert [(node, pod.uid) for node, pod in pods_named_by(locks.items(), ledger.ledger.pod_infos())] == [
+        ("n1", "u1")
+    ]

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests import builders
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.deviceplugin.node_lock import read_lock, write_lock
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Seen
@@ -25,7 +26,7 @@ POD = {"node": "n", "version": 6}
     ],
 )
 def test_the_lock_of_a_pod_that_vanished_outlasts_its_kubelets_allocate(evidence, verdicts):
-    ledger = Ledger(builders.VENDORS, 10)
+    ledger = Ledger(builders.VENDORS, DevicePluginAdapter(builders.VENDORS), 10)
     janitor = LockReaper(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
     locked = _Locked(read_lock(write_lock("2026-01-01T00:00:00Z", "ml", "p", "p", 5)), "1", 0, 3)
 
@@ -38,7 +39,7 @@ def test_the_lock_of_a_pod_that_vanished_outlasts_its_kubelets_allocate(evidence
     ("status", "waits"), [({}, [True, True, False]), ({"startTime": "2026-01-01T00:00:00Z"}, [False] * 3)]
 )
 def test_a_plugin_that_reports_success_has_a_second_to_unlock_unless_the_pod_has_started(status, waits):
-    ledger = Ledger(builders.VENDORS, 10)
+    ledger = Ledger(builders.VENDORS, DevicePluginAdapter(builders.VENDORS), 10)
     janitor = LockReaper(None, SimpleNamespace(ledger=ledger), None, builders.VENDORS)
     locked = _Locked(read_lock(write_lock("2026-01-01T00:00:00Z", "ml", "p", "p", 5)), "1", 0, 3)
     notes = {"hami.io/bind-phase": "success"}

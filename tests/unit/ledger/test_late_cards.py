@@ -7,6 +7,7 @@ import pytest
 
 from tests.builders import VENDORS, card, container, node, pod
 from tests.support.ledger_driver import Driver, running
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Seen
 from tonnage.model.objects import Node
@@ -27,7 +28,7 @@ CASES = {
 
 
 def after(*items):
-    ledger = Ledger(VENDORS, 10)
+    ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), 10)
     events = [event.event for item in items for event in ledger.apply(Seen(item), 0).events]
     return ledger.accounts.claims, "pod.invalid" in events
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.builders import VENDORS, gpu, pod
 from tonnage.deviceplugin.node_lock import Lock, read_lock, spent, write_lock
-from tonnage.ledger.pod_info import sight
+from tonnage.deviceplugin.pods import read_pod
 
 KEY, STAMP = "hami.io/mutex.lock", "tonnage.io/lock-stamp"
 TIME = "2026-03-01T09:30:00Z"
@@ -71,4 +71,4 @@ def test_any_text_reads_as_a_lock(value, stamp):
     ],
 )
 def test_when_a_lock_on_n1_is_spent(lock, fields, verdict):
-    assert spent(lock, "n1", sight(pod(gpu(4000), **fields), VENDORS)) == verdict
+    assert spent(lock, "n1", read_pod(VENDORS, pod(gpu(4000), **fields))) == verdict

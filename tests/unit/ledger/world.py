@@ -12,7 +12,8 @@ from tests.unit.ledger.api_server import KINDS, ApiServer, Binding, ended
 from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.changes import Change
 from tonnage.api.accounting import Commit, Reserve
-from tonnage.deviceplugin.node_lock import read_lock, spent, write_lock
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
+from tonnage.deviceplugin.node_lock import pods_named_by, read_lock, spent, write_lock
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Expire, PodInDoubt
 from tonnage.model.objects import Node, ResourceQuota
@@ -31,7 +32,7 @@ class World:
         self.take_over()
 
     def take_over(self, between_lists=lambda: None):
-        self.ledger, self.replica = Ledger(VENDORS, SETTLE_AFTER), Accounts()
+        self.ledger, self.replica = Ledger(VENDORS, DevicePluginAdapter(VENDORS), SETTLE_AFTER), Accounts()
         self.known = {}  # by kind: the objects as the writer last heard of them
         self.replies = []  # to settling patches, still on their way
         locks = {node: read_lock(annotations) for node, annotations in self.locks.items()}
@@ -40,7 +41,7 @@ class World:
             self.watch(kind)
             if kind is Node:
                 between_lists()
-        for node, pod in self.ledger.named_by(locks.items()):
+        for node, pod in pods_named_by(locks.items(), self.ledger.pod_infos()):
             self.apply(PodInDoubt(pod.uid, node))
 
     def apply(self, command):

@@ -10,6 +10,7 @@ from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
 from tonnage.api.accounting import Reserve
 from tonnage.api.explain import JudgedPod
 from tonnage.api.feed import NodeAccount, Page
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.explain.explanation import WaitingPod
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Seen
@@ -21,7 +22,7 @@ from tonnage_scheduler.questions.explain import Explainer
 
 
 def ledger_of(nodes=(), pods=(), quotas=()):
-    ledger = Ledger(VENDORS, 10)
+    ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), 10)
     for kind, items in ((Node, nodes), (Pod, pods), (ResourceQuota, quotas)):
         for item in items:
             ledger.apply(Seen(msgspec.convert(item, kind)), 0)

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from tests.builders import ALLOCATED, MEMORY, REGISTER, VENDORS, card, gpu, node_json, pod_json, quota_json
 from tests.unit.operate.books import ledger_of, page_of, reserve, tenant
 from tonnage.api.accounting import Move
-from tonnage.deviceplugin.deleted_pod import DeletedPod, annotation_key, write_deleted_pod
+from tonnage.deviceplugin.deleted_pod import annotation_key, write_deleted_pod
+from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.devices import Load
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage_cli.errors import CommandError

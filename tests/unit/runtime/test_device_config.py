@@ -7,6 +7,7 @@ import yaml
 
 from tests.builders import pod
 from tests.unit.vendors.bench import Bench, asking
+from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import load_settings
 from tonnage.vendors.registry import Vendors
@@ -216,4 +217,4 @@ def test_a_custom_vendor_with_cards_from_capacity_its_own_keys_and_no_lock():
     bench, app = Bench(node, settings=custom(vendor)), asking("acme.example", npu=1)
     assert bench.run(app).written == dict.fromkeys(["a.io/has", "a.io/due"], "n1-Acme-0,Acme,0,0:;")
     assert bench.restarted().run(app).outcome == "CardTimeSlicingExhausted on 1 of 1 card"
-    assert bench.vendors.locks(bench.vendors.asks(pod(app))) == ()
+    assert required_locks(bench.vendors, bench.vendors.asks(pod(app))) == ()

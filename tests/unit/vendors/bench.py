@@ -10,6 +10,8 @@ from tests.support.vendors import CUSTOM_SETTINGS
 from tests.unit.admission.test_review import admit
 from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.api.accounting import Commit, Reserve
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
+from tonnage.deviceplugin.allocations import encode_allocation
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Seen
 from tonnage.model.objects import Node, Pod, ResourceQuota
@@ -81,7 +83,7 @@ class Bench:
     def __init__(self, *nodes, hard=None, settings=None):
         self.nodes, self.hard, self.settings = nodes, hard, settings
         self.vendors = Vendors(msgspec.convert(settings, DeviceConfig)) if settings else EVERY_VENDOR
-        self.ledger = Ledger(self.vendors, settle_after=10)
+        self.ledger = Ledger(self.vendors, DevicePluginAdapter(self.vendors), settle_after=10)
         self.accounts = self.ledger.accounts
         self.pods, self.events, self._made = {}, [], 0
         for node in nodes:
@@ -120,7 +122,7 @@ class Bench:
             return Placed(reply.message)
         reply = self.apply(Commit(uid, on, 1))
         assert not reply.refused, reply.message
-        written = self.vendors.encode(pod, on, reply.claim.grants, reply.cards, int(NANOSECONDS))
+        written = encode_allocation(self.vendors, pod, on, reply.claim.grants, reply.cards, int(NANOSECONDS))
         made["spec"]["nodeName"], made["metadata"]["resourceVersion"] = on, "2"
         self.see(bound := annotated(made, written))
         assert self.accounts.claims[uid].cards == reply.claim.cards

@@ -19,6 +19,7 @@ from tests.builders import (
     pod,
 )
 from tonnage.accounts.changes import Change
+from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Seen
 from tonnage.model.devices import Demand
@@ -77,14 +78,14 @@ def test_a_pod_is_invalid_or_has_a_demand_that_accounting_accepts(limits, annota
 )
 def test_any_node_is_taken_in_and_can_be_journalled(registration, scores):
     view = node(annotations={REGISTER: registration, "hami.io/node-nvidia-score": scores})
-    changes = Ledger(VENDORS, 10).apply(Seen(view), 0).changes
+    changes = Ledger(VENDORS, DevicePluginAdapter(VENDORS), 10).apply(Seen(view), 0).changes
     assert over_the_wire(changes, list[Change]) == changes
 
 
 @settings(max_examples=300)
 @given(limits, damaged("GPU-a,NVIDIA,4096,30:;GPU-a,NVIDIA,1000,0:;"))
 def test_any_bound_pod_is_charged_at_least_its_request(limits, devices):
-    ledger = Ledger(VENDORS, 10)
+    ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), 10)
     ledger.apply(Seen(node(card("GPU-a"))), 0)
     apps = container(**{"gpu": 1} | limits), gpu(1000, "second")
     changes = ledger.apply(Seen(pod(*apps, node="n1", annotations={ALLOCATED: devices})), 0).changes

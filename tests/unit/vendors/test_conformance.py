@@ -6,6 +6,7 @@ import pytest
 from tests.builders import pod_json
 from tests.support.vendors import LOCK, MANY, MLU_LOCK, ROWS
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated, plain
+from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.model.devices import NO_LOAD, Load
 from tonnage.model.objects import Pod
 from tonnage.vendors.builtin.ascend import Ascend
@@ -75,7 +76,7 @@ def test_a_request_needs_its_whole_cost(row, many):
 
 def test_an_init_only_pod_takes_its_vendors_lock(row):
     pod = msgspec.convert(pod_json(plain(), inits=[row.container("init")]), Pod)
-    assert EVERY_VENDOR.locks(EVERY_VENDOR.asks(pod)) == ((row.lock,) if row.lock else ())
+    assert required_locks(EVERY_VENDOR, EVERY_VENDOR.asks(pod)) == ((row.lock,) if row.lock else ())
 
 
 def test_the_lists_have_a_segment_for_every_container(row):
@@ -161,4 +162,4 @@ def test_a_cordoned_card_is_passed_over(row):
 )
 def test_a_pod_of_two_vendors_takes_each_lock_once(names, locks):
     pod = msgspec.convert(pod_json(*(ROWS[name].container(name) for name in names)), Pod)
-    assert sorted(EVERY_VENDOR.locks(EVERY_VENDOR.asks(pod))) == sorted(locks)
+    assert sorted(required_locks(EVERY_VENDOR, EVERY_VENDOR.asks(pod))) == sorted(locks)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.builders import ALLOCATED, VENDORS, card, container, gpu, inventory, pod
+from tonnage.deviceplugin.allocations import decode_allocation, encode_allocation
 from tonnage.model.devices import Grant, Role
 from tonnage.model.errors import Invalid
 
@@ -12,12 +13,14 @@ SEGMENT = "GPU-aa,NVIDIA,4096,30:GPU-bb,NVIDIA,4096,30:"
 
 
 def decode(text):
-    return VENDORS.decode({ALLOCATED: text}, VENDORS.asks(POD), {})
+    return decode_allocation(VENDORS, {ALLOCATED: text}, VENDORS.asks(POD), {})
 
 
 def test_every_container_gets_a_segment_in_both_lists():
     text = f";{SEGMENT};;"
-    assert VENDORS.encode(POD, "n1", GRANTS, inventory(*map(card, {g.card for g in GRANTS})).cards, 0) == {
+    assert encode_allocation(
+        VENDORS, POD, "n1", GRANTS, inventory(*map(card, {g.card for g in GRANTS})).cards, 0
+    ) == {
         ALLOCATED: text,
         "hami.io/vgpu-devices-to-allocate": text,
     }

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from tonnage.accounts.changes import NodeChange
+from tonnage.deviceplugin.nodes import read_inventory
 from tonnage.model import keys
 from tonnage.model.devices import Policy
 from tonnage.model.errors import Invalid
@@ -77,7 +78,7 @@ def fits_a_copy_of(node, annotations=None):
     demand = demand_on_new_node(VENDORS.demand(msgspec.convert(pod, Pod), Policy()))
     planner = Planner(VENDORS)
     planner.accounts.apply(
-        NodeChange("new", inventory_of_new_node(VENDORS.inventory(msgspec.convert(node, Node))[0]))
+        NodeChange("new", inventory_of_new_node(read_inventory(VENDORS, msgspec.convert(node, Node))[0]))
     )
     return bool(planner.plans("", "default", demand, ["new"]))
 

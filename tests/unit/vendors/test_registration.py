@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.builders import REGISTER, VENDORS, card, inventory, node
+from tonnage.deviceplugin.nodes import read_inventory
 from tonnage.model.devices import Card, Inventory
 
 SCORES = "hami.io/node-nvidia-score"
@@ -13,7 +14,7 @@ B = Card("GPU-b", "NVIDIA", 1, 4, 8000, 200, "NVIDIA-T4", 1, "mps", False, False
 
 
 def read(text):
-    return VENDORS.inventory(node(annotations={REGISTER: text}))
+    return read_inventory(VENDORS, node(annotations={REGISTER: text}))
 
 
 @pytest.mark.parametrize(
@@ -75,5 +76,5 @@ def test_cards_are_unusable_once_the_kubelet_has_lost_the_plugin(allocatable, he
     ],
 )
 def test_bad_pair_scores_cost_the_links_but_not_the_cards(scores, links, problems):
-    found, told = VENDORS.inventory(node(card("a"), card("b"), annotations={SCORES: scores}))
+    found, told = read_inventory(VENDORS, node(card("a"), card("b"), annotations={SCORES: scores}))
     assert (len(found.cards), found.links, len(told)) == (2, links, problems)

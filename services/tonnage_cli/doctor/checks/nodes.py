@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tonnage.deviceplugin.nodes import read_inventory, registers_cards
 from tonnage.model.devices import NO_PLUGIN
 from tonnage_cli.doctor.facts import Facts
 from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, unchecked, warning
@@ -30,7 +31,7 @@ def _after_install(facts: Facts) -> Iterator[Finding]:
     for node in facts.nodes.get():
         # Its cards stay registered after its label is removed, and the agent has left.
         abandoned = facts.agent and node.name in with_cards and not _has_plugin(facts, node)
-        if node.name in agents or (facts.vendors.serves(node) and not abandoned):
+        if node.name in agents or (registers_cards(facts.vendors, node) and not abandoned):
             if isinstance(offer := _offer(facts, node, node.name in agents), int):
                 cards, offering = cards + offer, offering + 1
             else:
@@ -50,7 +51,7 @@ def _after_install(facts: Facts) -> Iterator[Finding]:
 
 def _offer(facts: Facts, node: Node, is_agents: bool) -> int | tuple[str, str]:
     """How many of its cards can take a pod. If none can, the cause and its fix."""
-    inventory, problems = facts.vendors.inventory(node)
+    inventory, problems = read_inventory(facts.vendors, node)
     cards = inventory.cards if inventory else ()
     if usable := sum(card.healthy for card in cards):
         return usable

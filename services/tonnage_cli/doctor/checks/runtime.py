@@ -7,6 +7,7 @@ known of GPU Operator and of each kind of node.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tonnage.deviceplugin.nodes import registers_cards
 from tonnage.model.agent_report import OPERATOR_RUNTIME_CLASS
 from tonnage.runtime.agent_settings import AgentSettings
 from tonnage_cli.doctor.checks.versions import parse_version
@@ -149,7 +150,7 @@ def _names_cards_without_cdi(facts: Facts, node: Node) -> bool:
     if report := facts.reports.get(node.name):
         return report.device_list != "cdi" and not report.problem
     # An agent that registers cards and writes no report is from before CDI was supported.
-    return facts.vendors.serves(node) and node.name not in facts.unreadable_reports
+    return registers_cards(facts.vendors, node) and node.name not in facts.unreadable_reports
 
 
 def _default_runtime(facts: Facts) -> Iterator[Finding]:

@@ -1,0 +1,54 @@
+"""Writes and reads the pod annotations through which gang seats and earmarks outlast a writer.
+
+A seat is `NODE,CONTAINER:CARD,CONTAINER:CARD`. An earmark is the same, then `;` and its victims' UIDs.
+"""
+
+from collections.abc import Iterator
+
+from tonnage.model import keys
+from tonnage.model.claims import Claim
+from tonnage.model.devices import Demand
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.model.pod_info import RecordedHold
+from tonnage.model.policy import Policy
+from tonnage.vendors.registry import Vendors
+
+
+def write_seat(claim: Claim) -> str:
+    """Return the value of the annotation that records a claim's node and cards as a gang seat."""
+    return ",".join((claim.node, *dict.fromkeys(f"{grant.container}:{grant.card}" for grant in claim.grants)))
+
+
+def write_earmark(claim: Claim) -> str:
+    """Return the value of the annotation that records an earmark's node, cards and victims."""
+    return f"{write_seat(claim)};{','.join(claim.victims)}"
+
+
+def read_recorded_holds(vendors: Vendors, pod: Pod) -> Iterator[RecordedHold]:
+    """Yield the seat and the earmark that a pod's annotations record, if the pod's request is valid."""
+    seat, earmark = map(pod.metadata.annotations.get, (keys.GANG_SEAT, keys.EARMARK))
+    if seat is None and earmark is None:
+        return
+    try:
+        demand = vendors.demand(pod, Policy())
+    except Invalid:
+        return
+    if demand is None:
+        return
+    if seat is not None:
+        yield _read_hold(demand, seat, None)
+    if earmark is not None:
+        place, _, victims = earmark.partition(";")
+        yield _read_hold(demand, place, tuple(victims.split(",")))
+
+
+def _read_hold(demand: Demand, place: str, victims: tuple[str, ...] | None) -> RecordedHold:
+    node, *slices = place.split(",")
+    listed: dict[str, set[str]] = {}
+    for item in slices:
+        container, colon, card = item.partition(":")
+        if colon:
+            listed.setdefault(container, set()).add(card)
+    cards = {ask.container: frozenset(listed.get(str(ask.container), ())) for ask in demand.asks}
+    return RecordedHold(demand, node, cards, victims)
