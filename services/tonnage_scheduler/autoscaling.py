@@ -23,9 +23,9 @@ from tonnage.vendors.node_template import (
     template_cards,
 )
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.filter import Verdict, as_text
+from tonnage_scheduler.filter import Verdict
 from tonnage_scheduler.queue.pods import PendingPods
-from tonnage_scheduler.refusal_messages import refusals
+from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, refusals
 
 _NVIDIA = "NVIDIA"
 _SYNC_SECONDS = 1.0
@@ -59,16 +59,17 @@ class Autoscaling:
 
     def _exists(self, node: Node) -> bool:
         name = node.metadata.name
-        return name in self.real_nodes or name in self.replica.planner.accounts.nodes
+        return name in self.real_nodes or name in self.replica.accounts.nodes
 
     def _on_templates(self, pod: Pod, demand: Demand, templates: Sequence[Node]) -> Verdict:
-        planner, real, meta = Planner(self.vendors), self.replica.planner.accounts, pod.metadata
-        unusable: dict[str, str] = {}
+        planner, real, meta = Planner(self.vendors), self.replica.accounts, pod.metadata
+        unusable: dict[str, NodeMessage] = {}
         for node in templates:
             try:
                 planner.accounts.apply(NodeChange(node.metadata.name, self._inventory(node, demand)))
             except Invalid as error:
-                unusable[node.metadata.name] = f"{Reason.UNREGISTERED} ({as_text(error)})"
+                text = f"{Reason.UNREGISTERED} ({escape_percent(error)})"
+                unusable[node.metadata.name] = NodeMessage(text, (Reason.UNREGISTERED,), public_text=text)
         # No new node helps a pod that is out of quota.
         planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         with real.what_if(real.without([meta.uid])):

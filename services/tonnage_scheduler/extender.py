@@ -11,13 +11,13 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Name
 from tonnage.model.objects import Metadata, Node, Pod
-from tonnage.model.reasons import Reason, reasons_in
 from tonnage.runtime import metrics
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
 from tonnage_scheduler.autoscaling import MAX_NODES, Autoscaling
 from tonnage_scheduler.binding.binder import Binder, BindFailed
-from tonnage_scheduler.filter import Filter, as_text
+from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, reason_labels
 
 # The largest pod with 5,000 names of the greatest length takes under 5 MiB. The rest is for whole nodes.
 MAX_BODY = 64 << 20
@@ -86,12 +86,9 @@ class Extender:
             try:
                 fitting, refused = await self._simulate(args)
             except (Invalid, Unavailable) as error:
-                return json_response({"Error": as_text(error)})
+                return json_response({"Error": escape_percent(error)})
             labels["outcome"] = "simulated"
-        public = {
-            node: text if text.startswith(Reason.UNREGISTERED) else text.partition(" (")[0]
-            for node, text in refused.items()
-        }
+        public = {node: message.public_text for node, message in refused.items()}
         return json_response(fitting | {"FailedAndUnresolvableNodes": public})
 
     async def filter(self, request: web.Request) -> web.Response:
@@ -104,16 +101,18 @@ class Extender:
                 if args.has_whole_nodes:
                     labels["outcome"] = "simulated"
                     fitting, refused = await self._simulate(args)
-                    return json_response(fitting | {"FailedAndUnresolvableNodes": refused})
+                    return json_response(fitting | {"FailedAndUnresolvableNodes": _texts(refused)})
                 verdict = await self._filter.filter(args.pod, args.node_names or [])
             except (Invalid, Unavailable) as error:
                 return _error(span, error)
             labels["outcome"] = "placed" if verdict.nodes else "refused"
             span.set_attribute("tonnage.outcome", labels["outcome"])
-            for reason in {reason for text in set(verdict.refused.values()) for reason in reasons_in(text)}:
+            for reason in reason_labels(verdict.refused):
                 metrics.REFUSALS.add(1, {"reason": reason})
         # Unresolvable, because kube-scheduler would otherwise evict pods to no purpose.
-        return json_response({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": verdict.refused})
+        return json_response(
+            {"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": _texts(verdict.refused)}
+        )
 
     async def prioritize(self, request: web.Request) -> web.Response:
         args = await read_json(request, _FilterArgs)
@@ -145,7 +144,7 @@ class Extender:
         kept = {node: offered[node] for node in self._filter.worth_preempting(args.pod, uids)}
         return json_response({"NodeNameToMetaVictims": kept})
 
-    async def _simulate(self, args: _FilterArgs) -> tuple[dict[str, object], Mapping[str, str]]:
+    async def _simulate(self, args: _FilterArgs) -> tuple[dict[str, object], Mapping[str, NodeMessage]]:
         """The nodes that fit, in the form in which they were sent, and why the others do not."""
         items, names = (args.nodes and args.nodes.items) or [], args.node_names or []
         if max(len(items), len(names)) > MAX_NODES:
@@ -163,6 +162,10 @@ class Extender:
         return {"Nodes": {"items": kept}}, verdict.refused
 
 
+def _texts(refused: Mapping[str, NodeMessage]) -> dict[str, str]:
+    return {node: message.text for node, message in refused.items()}
+
+
 def _error(span: Span, error: Exception) -> web.Response:
     span.set_status(StatusCode.ERROR, str(error))
-    return json_response({"Error": as_text(error)})
+    return json_response({"Error": escape_percent(error)})

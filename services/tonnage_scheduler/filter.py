@@ -18,13 +18,13 @@ from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.scheduling.planner import Plan
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.gang.filter import GangFilter, Seated, Waits
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
-from tonnage_scheduler.refusal_messages import refusals
+from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
@@ -38,7 +38,7 @@ _TOP_SCORE = 10
 @dataclass(frozen=True, slots=True)
 class Verdict:
     nodes: Sequence[str]
-    refused: Mapping[str, str]
+    refused: Mapping[str, NodeMessage]
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ class Filter:
     vendors: Vendors
     replica: Replica
     ledger_client: LedgerClient
-    locks: NodeLocks
+    nodes: NodeWatch
     pending: PendingPods
-    line: SchedulingQueue
-    crowd: RefusalCache
-    gangs: GangFilter
+    queue: SchedulingQueue
+    refusal_cache: RefusalCache
+    gang_filter: GangFilter
     recorder: Recorder
     hold_seconds: float
 
@@ -59,7 +59,7 @@ class Filter:
             demand, meta = self.pending.demand(pod), pod.metadata
         except Invalid as error:
             # As an error it would be retried, and reported, every few seconds until the pod is edited.
-            return Verdict([], dict.fromkeys(offered, as_text(error)))
+            return Verdict([], dict.fromkeys(offered, NodeMessage(escape_percent(error))))
         if demand is None:
             return Verdict(offered, {})
         if not (meta.uid and meta.namespace and meta.name):
@@ -77,23 +77,21 @@ class Filter:
         Each error would double its backoff in kube-scheduler, up to two minutes that no wake can shorten.
         """
         if demand.gang is None:
-            self.pending.refused(pod, demand, self.pending.shared(offered))
+            self.pending.record_refused(pod, demand, self.pending.intern_nodes(offered))
         else:
-            self.gangs.park(pod, demand)
-        return Verdict([], dict.fromkeys(offered, LEDGER_UNAVAILABLE))
+            self.gang_filter.record_refused(pod, demand)
+        return Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
 
     async def _member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
-        found = await self.gangs.filter(pod, demand, gang, offered)
+        found = await self.gang_filter.filter(pod, demand, gang, offered)
         if isinstance(found, Waits):
-            # Its details are told from other reasons by their brackets.
-            why = as_text(found.why).replace("(", "[").replace(")", "]")
-            return Verdict([], dict.fromkeys(offered, f"{Reason.GANG} ({why})"))
+            return Verdict([], dict.fromkeys(offered, NodeMessage.of_reason(Reason.GANG, found.message)))
         if isinstance(found, Seated):
-            message = f"find fit node({found.node}), with the rest of gang {gang.name}"
+            message = f"chose node {found.node}, with the rest of gang {gang.name}"
             self.recorder.record("Pod", pod.metadata, "FilteringSucceed", message)
             return Verdict([found.node], {})
         verdict = await self._alone(pod, demand, [node for node in offered if node in found.nodes])
-        elsewhere = f"{Reason.DOMAIN} (gang {gang.name} has its place on other nodes)"
+        elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
         return (
             verdict
             if verdict.nodes
@@ -102,7 +100,7 @@ class Filter:
 
     async def _alone(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
         meta = pod.metadata
-        if (words := self.crowd.refuse_again(pod, demand, offered)) is not None:
+        if (words := self.refusal_cache.refuse_again(pod, demand, offered)) is not None:
             return Verdict([], words)
         if pod.spec.has_preferences and (choice := self._choice(pod, demand, offered)):
             return Verdict(choice, {})
@@ -115,10 +113,8 @@ class Filter:
                 meta, plan.node, demand, self.hold_seconds, self.ledger_client.new_attempt()
             )
             if reply.refused is None:
-                self.pending.placed(pod, offered)
-                message = (
-                    f"find fit node({plan.node}), score {plan.fullness:.2f}, of {len(offered)} nodes offered"
-                )
+                self.pending.record_placed(pod, offered)
+                message = f"chose node {plan.node} of {len(offered)} offered, with score {plan.fullness:.2f}"
                 self.recorder.record("Pod", meta, "FilteringSucceed", message)
                 return Verdict([plan.node], {})
             if reply.refused is not Refused.NO_FIT:
@@ -141,13 +137,13 @@ class Filter:
         except Invalid:
             return []
         # kube-scheduler knows nothing of gangs, and would leave the rest of one running to no purpose.
-        accounts = self.replica.planner.accounts
+        accounts = self.replica.accounts
         victims = {node: uids for node, uids in victims.items() if not eviction.broken_gang(accounts, uids)}
         if demand is None:
             return list(victims)
         if not self.replica.synced.is_set() or demand.gang is not None:
             return []
-        planner, stuck = self.replica.planner, self.locks.stuck(demand)
+        planner, stuck = self.replica.planner, self.nodes.stuck(demand)
         return [
             node
             for node, uids in victims.items()
@@ -165,35 +161,32 @@ class Filter:
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""
         planner, meta = self.replica.planner, pod.metadata
-        with self.line.behind(pod.spec.priority):
-            plans = self.locks.avoiding(
+        with self.queue.behind(pod.spec.priority):
+            plans = self.nodes.avoiding_slow(
                 demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
             )
         if len(plans) < 2:
             return []
-        self.pending.placed(pod, offered)
+        self.pending.record_placed(pod, offered)
         message = f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
         self.recorder.record("Pod", meta, "FilteringSucceed", message)
         return [plan.node for plan in plans]
 
-    def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, str]:
+    def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, NodeMessage]:
         planner, meta = self.replica.planner, pod.metadata
         plan_without = partial(planner.plan, meta.uid, meta.namespace, demand, offered)
-        find = partial(self.locks.avoiding, demand, plan_without)
+        find = partial(self.nodes.avoiding_slow, demand, plan_without)
         if (plan := find()) is None:
             return refusals(planner, pod, demand, offered)
         if meta.uid in planner.accounts.claims:
             return plan
-        with self.line.behind(pod.spec.priority) as others_first:
+        with self.queue.behind(pod.spec.priority) as others_first:
             return (find() or refusals(planner, pod, demand, offered)) if others_first else plan
 
-    def _wait(self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, str]) -> None:
+    def _wait(
+        self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, NodeMessage]
+    ) -> None:
         # A waiting pod is filtered again at every change in the cluster, and only its first refusal is news.
-        if self.crowd.refused(pod, demand, offered, words):
-            message = f"no available node, {len(offered)} nodes do not meet"
+        if self.refusal_cache.record(pod, demand, offered, words):
+            message = f"the pod fits none of the nodes that were offered ({len(offered)})"
             self.recorder.record("Pod", pod.metadata, "FilteringFailed", message, warning=True)
-
-
-def as_text(error: Exception | str) -> str:
-    """kube-scheduler uses our text as a format string, and it may quote a user's annotation."""
-    return str(error).replace("%", " percent")

@@ -24,10 +24,12 @@ from tonnage_scheduler.binding.pod_labels import PodLabeler
 from tonnage_scheduler.binding.reroute import Rerouter
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.gang.activator import GangActivator
 from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.controller import PreemptionController
 from tonnage_scheduler.questions.endpoints import Questions
 from tonnage_scheduler.queue.activator import Activator
@@ -45,81 +47,103 @@ async def serve(settings: Settings) -> None:
 
 
 async def _run(settings: Settings, kube: Kube, client: Client) -> None:
-    own, vendors, more_room = settings.scheduler, Vendors(settings), asyncio.Event()
-    replica = Replica(client, vendors, more_room.set)
-    locks = NodeLocks(kube, vendors, own.lock_wait_seconds, more_room.set)
-    pending = PendingPods(kube, vendors, replica, settings, more_room.set)
-    ledger_client, labels, recorder = (
-        LedgerClient(client, replica),
-        PodLabeler(kube),
-        Recorder(kube, own.name),
+    config, vendors, capacity_freed = settings.scheduler, Vendors(settings), asyncio.Event()
+    hold_seconds, bind_timeout = config.hold_seconds, config.bind_timeout_seconds
+
+    # What the scheduler knows: the ledger, the nodes, and the pods that have no node.
+    replica = Replica(client, vendors, capacity_freed.set)
+    nodes = NodeWatch(kube, vendors, config.lock_wait_seconds, capacity_freed.set)
+    pending = PendingPods(kube, vendors, replica, settings, capacity_freed.set)
+    ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
+
+    # Single pods that wait.
+    queue = SchedulingQueue(vendors, replica, nodes, pending, capacity_freed)
+    activator = Activator(kube, queue)
+    preemption = PreemptionController(
+        kube, queue, activator, ledger_client, recorder, hold_seconds, settings.preemption.wait_seconds
     )
-    line = SchedulingQueue(vendors, replica, locks, pending, more_room)
-    muster = GangAdmission(replica, locks, pending, Topology(locks.labels, settings.gangs.tiers or TIERS))
-    rounds = GangPermit(kube, ledger_client, muster, settings.gangs.timeout_seconds, own.bind_timeout_seconds)
-    gangs, waker = GangFilter(muster, rounds, recorder), Activator(kube, line)
-    preemptor = PreemptionController(
-        kube, line, waker, ledger_client, recorder, own.hold_seconds, settings.preemption.wait_seconds
+
+    # Gangs.
+    admission = GangAdmission(replica, nodes, pending, Topology(nodes.labels, settings.gangs.tiers or TIERS))
+    permit = GangPermit(
+        kube, replica, ledger_client, pending, admission, settings.gangs.timeout_seconds, bind_timeout
     )
-    questions = Questions(kube, vendors, settings, replica, locks, pending, gangs)
+    gang_filter = GangFilter(pending, admission, permit, recorder)
+    gang_activator = GangActivator(kube, pending.groups, admission, permit)
+
+    # What kube-scheduler, autoscalers and people call.
+    filter_ = Filter(
+        vendors,
+        replica,
+        ledger_client,
+        nodes,
+        pending,
+        queue,
+        RefusalCache(queue),
+        gang_filter,
+        recorder,
+        hold_seconds,
+    )
+    locks, labeler = NodeLocks(kube, vendors, nodes), PodLabeler(kube)
+    rerouter = Rerouter(replica, ledger_client, nodes, pending, queue, hold_seconds)
+    binder = Binder(
+        kube,
+        vendors,
+        replica,
+        ledger_client,
+        locks,
+        pending,
+        labeler,
+        permit,
+        rerouter,
+        recorder,
+        bind_timeout,
+    )
     agent = settings.agent
     sharing = CardSharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
-    extender = Extender(
-        Filter(
-            vendors,
-            replica,
-            ledger_client,
-            locks,
-            pending,
-            line,
-            RefusalCache(line),
-            gangs,
-            recorder,
-            own.hold_seconds,
-        ),
-        Binder(
-            kube,
-            vendors,
-            replica,
-            ledger_client,
-            locks,
-            pending,
-            labels,
-            rounds,
-            Rerouter(replica, ledger_client, locks, pending, line, own.hold_seconds),
-            recorder,
-            own.bind_timeout_seconds,
-        ),
-        Autoscaling(vendors, replica, pending, locks.labels, sharing, own.template_labels),
-    )
+    autoscaling = Autoscaling(vendors, replica, pending, nodes.labels, sharing, config.template_labels)
+    extender = Extender(filter_, binder, autoscaling)
+    questions = Questions(kube, vendors, settings, replica, nodes, pending, admission)
 
     def waiting_for() -> str | None:
         if not client.is_connected:
             return "NATS"
         if not replica.synced.is_set():
             return "the ledger"
-        return kube.waiting_for() if locks.listed and pending.listed else "the API server"
+        return kube.waiting_for() if nodes.listed and pending.listed else "the API server"
 
     def accounts() -> Accounts | None:
-        return replica.planner.accounts if replica.synced.is_set() else None
+        return replica.accounts if replica.synced.is_set() else None
 
-    gauges.register(replica, locks, pending)
+    gauges.register(replica, nodes, pending)
     async with (
-        asyncio.TaskGroup() as group,
+        asyncio.TaskGroup() as tasks,
         listen(
-            own.listen,
+            config.listen,
             settings.telemetry,
             waiting_for,
             extender.routes(),
             max_body=MAX_BODY,
             max_waiting=MAX_WAITING,
             card_metrics=card_metrics_of(accounts),
-            also=(own.autoscaler_listen, extender.autoscaler_routes()) if own.autoscaler_listen else None,
+            also=(config.autoscaler_listen, extender.autoscaler_routes())
+            if config.autoscaler_listen
+            else None,
         ),
     ):
-        for part in (replica, locks, pending, ledger_client, labels, recorder, waker, gangs, questions):
-            group.create_task(part.run(), name=type(part).__name__)
+        for part in (
+            replica,
+            nodes,
+            pending,
+            ledger_client,
+            labeler,
+            recorder,
+            activator,
+            gang_activator,
+            questions,
+        ):
+            tasks.create_task(part.run(), name=type(part).__name__)
         if settings.preemption.enabled:
-            group.create_task(preemptor.run(), name="Preemptor")
+            tasks.create_task(preemption.run(), name="PreemptionController")
         await replica.synced.wait()
         await rpc.serve(client, "tonnage-scheduler", questions.endpoints, lambda: None)

@@ -34,168 +34,192 @@ from tonnage_scheduler.queue.pods import PendingPods
 log = structlog.get_logger()
 
 _MAX_BINDS = 4096
-_ROUNDS = 6
+_MAX_TRIES = 6
 
 
 class BindFailed(Exception):
-    pass
+    """The pod was not bound, for the reason that kube-scheduler is to be told."""
 
 
 @dataclass(slots=True)
 class _Bind:
+    """One bind in progress, with the newest version of its pod."""
+
     pod: Pod
     node: str
-    # Set if this bind moved the pod's hold here from another node, to which failure returns it.
+    # The attempt by which this bind moved the pod's hold here from another node, to which failure returns it.
     moved_by: str = ""
 
 
 @dataclass(frozen=True)
 class Binder:
+    """Answers kube-scheduler's bind calls."""
+
     kube: Kube
     vendors: Vendors
     replica: Replica
     ledger_client: LedgerClient
     locks: NodeLocks
     pending: PendingPods
-    labels: PodLabeler
-    rounds: GangPermit
-    detours: Rerouter
+    labeler: PodLabeler
+    permit: GangPermit
+    rerouter: Rerouter
     recorder: Recorder
     timeout: float
     _active: set[str] = field(default_factory=set, init=False)
 
     async def bind(self, pod: Metadata, node: str) -> None:
+        """Bind the pod to the node, or else ask the ledger to release its cards and raise `BindFailed`."""
         if pod.uid in self._active:
             raise BindFailed("another bind of this pod is in progress")
         if len(self._active) >= _MAX_BINDS:
             raise BindFailed("too many binds are in progress")
-        job = _Bind(self.pending.view(pod.uid) or Pod(pod), node)
+        bind = _Bind(self.pending.newest(pod.uid) or Pod(pod), node)
         self._active.add(pod.uid)
         try:
             async with asyncio.timeout(self.timeout):
-                await self._bind(job, pod)
+                await self._bind(bind, pod)
         except asyncio.CancelledError:
-            self.ledger_client.release_later(Release(pod.uid, node, job.moved_by))
+            self.ledger_client.release_later(Release(pod.uid, node, bind.moved_by))
             raise
         except (BindFailed, GangFailed, Invalid, KubeError, LockStuck, TimeoutError, Unavailable) as error:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
-            await self.ledger_client.release(Release(pod.uid, node, job.moved_by))
+            await self.ledger_client.release(Release(pod.uid, node, bind.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
             self.recorder.record("Pod", pod, "BindingFailed", message, warning=True)
             raise BindFailed(message) from error
         finally:
             self._active.discard(pod.uid)
         self.pending.forget(pod.uid)
-        message = f"Successfully binding node [{node}] to {pod.namespace}/{pod.name}"
-        self.recorder.record("Pod", pod, "BindingSucceed", message)
+        self.recorder.record("Pod", pod, "BindingSucceed", f"bound {pod.namespace}/{pod.name} to node {node}")
 
-    async def _bind(self, job: _Bind, named: Metadata) -> None:
-        meta = job.pod.metadata
+    async def _bind(self, bind: _Bind, named: Metadata) -> None:
+        """Bind the pod that kube-scheduler has `named`. A member of a gang first waits for the others."""
+        meta = bind.pod.metadata
         if not meta.version or (meta.namespace, meta.name) != (named.namespace, named.name):
-            job.pod = Pod(named)
-            if await self._reread(job):
+            bind.pod = Pod(named)
+            if await self._reread_finds_bound(bind):
                 return
-        demand = self.pending.demand(job.pod)
+        demand = self.pending.demand(bind.pod)
         if demand is None:
-            await self._post(job, {"uid": named.uid})
+            await self._post_binding(bind, {"uid": named.uid})
             return
-        async with self.rounds.together(named, demand.gang.name, job.node) if demand.gang else nullcontext():
-            await self._bind_with_cards(job, demand)
-        self.labels.add(named, job.node)
+        gang = demand.gang
+        async with self.permit.wait_on_permit(named, gang.name, bind.node) if gang else nullcontext():
+            await self._bind_with_cards(bind, demand)
+        self.labeler.label_later(named, bind.node)
 
-    async def _bind_with_cards(self, job: _Bind, demand: Demand) -> None:
-        held, locks = self._claim(job), required_locks(self.vendors, demand.asks)
-        # The hold must outlast the queue, and a pod that does not fit should not join it.
-        if held is None or (locks and held.node == job.node and not self.locks.is_free(job.node)):
-            await self._reserve(job, demand)
-        leave = partial(self.detours.leave_if_slow, job.pod, demand, job.node)
-        async with self.locks.turn(job.node, leave) if locks else nullcontext():
-            await self._bind_in_turn(job, demand)
+    async def _bind_with_cards(self, bind: _Bind, demand: Demand) -> None:
+        """Queue for the node, if the pod's vendors use locks, and bind when the pod's turn comes."""
+        held, lock_keys = self._unbound_claim(bind), required_locks(self.vendors, demand.asks)
+        # The hold must outlast the queue, and a pod that does not fit should not join the queue.
+        if held is None or (lock_keys and held.node == bind.node and not self.locks.is_free(bind.node)):
+            await self._reserve(bind, demand)
+        reroute = partial(self.rerouter.reroute_if_slow, bind.pod, demand, bind.node)
+        async with self.locks.turn(bind.node, reroute) if lock_keys else nullcontext():
+            await self._bind_in_turn(bind, demand)
 
-    async def _bind_in_turn(self, job: _Bind, demand: Demand) -> None:
-        """Each round has its own commit, so the ledger knows the version of every Binding that may land."""
+    async def _bind_in_turn(self, bind: _Bind, demand: Demand) -> None:
+        """Lock, commit and post the Binding, and start again if the pod changes or a call goes unanswered."""
         trouble = "it kept changing"
-        for round_ in range(_ROUNDS):
-            if round_ and await self._reread(job):
+        for tries in range(_MAX_TRIES):
+            if tries and await self._reread_finds_bound(bind):
                 return
-            job.pod = max(job.pod, self.pending.view(job.pod.metadata.uid) or job.pod, key=_version)
-            # Its annotations may have grown since filter.
-            check_annotation_size(job.pod, demand, self.replica.planner.accounts.nodes.values())
+            bind.pod = max(bind.pod, self.pending.newest(bind.pod.metadata.uid) or bind.pod, key=_version)
+            # The pod's annotations may have grown since filter.
+            check_annotation_size(bind.pod, demand, self.replica.accounts.nodes.values())
             try:
-                await self.locks.take(job.node, job.pod.metadata, demand)
-                if (reply := await self._commit(job, demand)) is not None and reply.claim is not None:
-                    await self._post(job, self._binding_metadata(job, reply.claim, reply))
+                reply = await self._lock_then_commit(bind, demand)
+                if reply is not None and reply.claim is not None:
+                    await self._post_binding(bind, self._binding_metadata(bind, reply.claim, reply))
                     return
             except (Unanswered, Unavailable) as error:
                 trouble = str(error)
-                await asyncio.sleep(0.05 * 2**round_)
+                await asyncio.sleep(0.05 * 2**tries)
             except Rejected as error:
                 if error.status != 409:
                     raise
                 trouble = str(error)
-        if not await self._reread(job):
-            raise BindFailed(f"the pod was not bound in {_ROUNDS} tries: {trouble}")
+        if not await self._reread_finds_bound(bind):
+            raise BindFailed(f"the pod was not bound in {_MAX_TRIES} tries: {trouble}")
 
-    async def _commit(self, job: _Bind, demand: Demand) -> Reply | None:
-        """None if the ledger has seen a newer view of the pod."""
-        meta = job.pod.metadata
-        reply = await self.ledger_client.commit(meta.uid, job.node, meta.version)
+    async def _lock_then_commit(self, bind: _Bind, demand: Demand) -> Reply | None:
+        """Take the node's lock, and only then commit.
+
+        A new leader finds the Bindings that its predecessor allowed through the locks on the nodes, so the
+        lock must be there before the Binding is allowed.
+        """
+        await self.locks.take(bind.node, bind.pod.metadata, demand)
+        return await self._commit(bind, demand)
+
+    async def _commit(self, bind: _Bind, demand: Demand) -> Reply | None:
+        """Have the ledger allow a Binding at the pod's version. Return None if it has seen a newer version.
+
+        Each Binding has a commit of its own, so the ledger knows the version of every Binding that may land.
+        """
+        meta = bind.pod.metadata
+        reply = await self.ledger_client.commit(meta.uid, bind.node, meta.version)
         if reply.refused in (Refused.NO_HOLD, Refused.NO_FIT):
-            await self._reserve(job, demand)
-            reply = await self.ledger_client.commit(meta.uid, job.node, meta.version)
+            await self._reserve(bind, demand)
+            reply = await self.ledger_client.commit(meta.uid, bind.node, meta.version)
         if reply.refused in (Refused.STALE, Refused.BOUND, Refused.NO_HOLD):
             return None
         if reply.refused is not None:
             raise BindFailed(reply.message)
         return reply
 
-    async def _reserve(self, job: _Bind, demand: Demand) -> None:
-        held, attempt = self._claim(job), self.ledger_client.new_attempt()
-        reply = await self.ledger_client.reserve(job.pod.metadata, job.node, demand, self.timeout, attempt)
+    async def _reserve(self, bind: _Bind, demand: Demand) -> None:
+        """Have the ledger hold cards on the bind's node for as long as the bind may take."""
+        held, attempt = self._unbound_claim(bind), self.ledger_client.new_attempt()
+        reply = await self.ledger_client.reserve(bind.pod.metadata, bind.node, demand, self.timeout, attempt)
         if reply.refused in (Refused.NO_FIT, Refused.GONE) or (reply.refused and reply.claim is None):
-            raise BindFailed(f"cannot place the pod on node {job.node}: {reply.message}")
+            raise BindFailed(f"cannot place the pod on node {bind.node}: {reply.message}")
         if reply.refused is None:
-            job.moved_by = attempt if held is not None and held.node != job.node else ""
+            bind.moved_by = attempt if held is not None and held.node != bind.node else ""
 
-    def _claim(self, job: _Bind) -> Claim | None:
-        claim = self.replica.planner.accounts.claims.get(job.pod.metadata.uid)
+    def _unbound_claim(self, bind: _Bind) -> Claim | None:
+        claim = self.replica.accounts.claims.get(bind.pod.metadata.uid)
         return claim if claim is not None and claim.state in (State.HELD, State.BINDING) else None
 
-    async def _reread(self, job: _Bind) -> bool:
-        """Whether the pod turns out to be on its node already."""
-        meta = job.pod.metadata
+    async def _reread_finds_bound(self, bind: _Bind) -> bool:
+        """Read the pod again, and return whether it turns out to be on its node already."""
+        meta = bind.pod.metadata
         pod = await self.kube.get(pod_path(meta.namespace, meta.name), Pod)
         if pod.metadata.uid != meta.uid:
             raise BindFailed("the pod was deleted, and another has its name")
-        if pod.spec.node_name not in ("", job.node):
+        if pod.spec.node_name not in ("", bind.node):
             raise BindFailed(f"the pod is already on node {pod.spec.node_name}")
         if pod.ended and not pod.spec.node_name:
             raise BindFailed("the pod has ended or is being deleted")
-        job.pod = pod
+        bind.pod = pod
         return bool(pod.spec.node_name)
 
-    def _binding_metadata(self, job: _Bind, claim: Claim, reply: Reply) -> dict[str, object]:
+    def _binding_metadata(self, bind: _Bind, claim: Claim, reply: Reply) -> dict[str, object]:
+        """Return the Binding's metadata, whose annotations tell the device plugin which cards to give."""
         time_ns = time.time_ns()
         now = str(time_ns // 10**9)
         return {
-            # As preconditions, these stop a Binding that arrives after its pod was settled.
-            "uid": job.pod.metadata.uid,
-            "resourceVersion": job.pod.metadata.resource_version,
-            "labels": node_label(job.node),
+            **_preconditions(bind.pod.metadata),
+            "labels": node_label(bind.node),
             "annotations": {
-                keys.ASSIGNED_NODE: job.node,
+                keys.ASSIGNED_NODE: bind.node,
                 keys.ASSIGNED_TIME: now,
                 keys.BIND_PHASE: "allocating",
                 keys.BIND_TIME: now,
                 **scope_annotations(reply.traits),
-                **encode_allocation(self.vendors, job.pod, job.node, claim.grants, reply.cards, time_ns),
+                **encode_allocation(self.vendors, bind.pod, bind.node, claim.grants, reply.cards, time_ns),
             },
         }
 
-    async def _post(self, job: _Bind, metadata: dict[str, object]) -> None:
-        meta = job.pod.metadata
-        binding = {"metadata": {"name": meta.name, **metadata}, "target": {"kind": "Node", "name": job.node}}
+    async def _post_binding(self, bind: _Bind, metadata: dict[str, object]) -> None:
+        meta = bind.pod.metadata
+        binding = {"metadata": {"name": meta.name, **metadata}, "target": {"kind": "Node", "name": bind.node}}
         await self.kube.post(f"{pod_path(meta.namespace, meta.name)}/binding", binding, msgspec.Raw)
+
+
+def _preconditions(pod: Metadata) -> dict[str, str]:
+    """Return the fields that make the API server reject a Binding that arrives after its pod was settled."""
+    return {"uid": pod.uid, "resourceVersion": pod.resource_version}
 
 
 def _version(pod: Pod) -> int:

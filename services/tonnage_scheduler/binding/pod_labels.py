@@ -1,15 +1,13 @@
 """Labels each bound pod with its node, for HAMi's monitor. The API server drops a Binding's labels."""
 
 import asyncio
-from contextlib import aclosing
 from functools import partial
 
 import stamina
 import structlog
 
 from tonnage.kube.client import METADATA, Kube, KubeError, Unanswered, pod_path
-from tonnage.kube.listing import Listed
-from tonnage.kube.watch import Changed, Deleted, follow
+from tonnage.kube.informer import Handlers, Informer
 from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import KubeObject, Metadata
@@ -30,50 +28,44 @@ def node_label(node: str) -> dict[str, str]:
 class PodLabeler:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._chores = WorkQueue("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
-        self._bare: BoundedDict[str, tuple[Metadata, dict[str, str]]] = BoundedDict(_MAX_PODS)
+        self._work = WorkQueue("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
+        self._unlabeled: BoundedDict[str, tuple[Metadata, dict[str, str]]] = BoundedDict(_MAX_PODS)
 
-    def add(self, pod: Metadata, node: str) -> None:
+    def label_later(self, pod: Metadata, node: str) -> None:
         if labels := node_label(node):
-            self._chores.add(partial(self._patch, Metadata(pod.name, pod.namespace, pod.uid), labels))
+            self._work.add(partial(self._patch, Metadata(pod.name, pod.namespace, pod.uid), labels))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for part in (self._chores.run, self._find_missed, self._label_missed):
-                group.create_task(part())
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self._work.run, self._find_missed, self._label_missed):
+                tasks.create_task(part())
 
     async def _find_missed(self) -> None:
         """A Binding may land after its bind gave up, and a process may stop before it labels."""
         query = {"labelSelector": f"!{keys.ASSIGNED_NODE}", "fieldSelector": "spec.nodeName!="}
-        async with aclosing(
-            follow(self._kube, "/api/v1/pods", KubeObject, query, metadata_only=True)
-        ) as notices:
-            async for notice in notices:
-                match notice:
-                    case Listed(pods):
-                        self._bare.clear()
-                        for pod in pods:
-                            self._note(pod.metadata)
-                    case Changed(pod):
-                        self._note(pod.metadata)
-                    case Deleted(pod):
-                        self._bare.pop(pod.metadata.uid, None)
+        handlers = Handlers[KubeObject](
+            on_update=lambda pod: self._on_unlabeled(pod.metadata),
+            on_delete=lambda uid, _: self._unlabeled.pop(uid, None),
+            known_keys=self._unlabeled.keys,
+        )
+        await Informer(self._kube, "/api/v1/pods", KubeObject, query, metadata_only=True).run(handlers)
 
-    def _note(self, pod: Metadata) -> None:
+    def _on_unlabeled(self, pod: Metadata) -> None:
         if (node := pod.annotations.get(keys.ASSIGNED_NODE)) and (labels := node_label(node)):
-            self._bare[pod.uid] = Metadata(pod.name, pod.namespace, pod.uid), labels
+            self._unlabeled[pod.uid] = Metadata(pod.name, pod.namespace, pod.uid), labels
 
     async def _label_missed(self) -> None:
         """Slowly, since the replica that bound a pod is usually about to label it."""
         while True:
-            uids = list(self._bare)
+            uids = list(self._unlabeled)
             await asyncio.sleep(_GRACE_SECONDS)
             for uid in uids:
-                if bare := self._bare.pop(uid, None):
+                if entry := self._unlabeled.pop(uid, None):
+                    pod, labels = entry
                     try:
-                        await self._patch(*bare)
+                        await self._patch(pod, labels)
                     except KubeError as error:
-                        log.warning("pod not labelled", pod=bare[0].name, error=str(error))
+                        log.warning("pod not labelled", pod=pod.name, error=str(error))
 
     async def _patch(self, pod: Metadata, labels: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.uid, "labels": labels}}

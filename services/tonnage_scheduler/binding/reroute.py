@@ -12,8 +12,9 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
-from tonnage_scheduler.binding.node_locks import LockStuck, NodeLocks
+from tonnage_scheduler.binding.node_locks import LockStuck
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import PendingPods
 
@@ -25,12 +26,12 @@ _CATCH_UP_SECONDS = 0.25
 class Rerouter:
     replica: Replica
     ledger_client: LedgerClient
-    locks: NodeLocks
+    nodes: NodeWatch
     pending: PendingPods
-    line: SchedulingQueue
+    queue: SchedulingQueue
     hold_seconds: float
 
-    async def leave_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:
+    async def reroute_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:
         """Moves the pod's hold and raises `LockStuck`, if the node is slow and another has room.
 
         The failed bind makes kube-scheduler filter the pod again, and filter answers with the node that it
@@ -58,11 +59,11 @@ class Rerouter:
 
     def _other_node(self, pod: Pod, demand: Demand, node: str) -> str | None:
         planner, meta = self.replica.planner, pod.metadata
-        if node not in (slow := self.locks.slow(demand)) or not self.replica.synced.is_set():
+        if node not in (slow := self.nodes.slow(demand)) or not self.replica.synced.is_set():
             return None
         # Once a Binding may have been sent, the cards stay where they are.
         if (claim := planner.accounts.claims.get(meta.uid)) is None or claim.state is not State.HELD:
             return None
-        with self.line.behind(pod.spec.priority):
-            plan = planner.plan(meta.uid, meta.namespace, demand, self.pending.offered(meta.uid), slow)
+        with self.queue.behind(pod.spec.priority):
+            plan = planner.plan(meta.uid, meta.namespace, demand, self.pending.offered_nodes(meta.uid), slow)
         return plan.node if plan else None

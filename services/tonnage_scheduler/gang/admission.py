@@ -1,9 +1,7 @@
-"""Which gang may start, and where: all of it on the replica, with nothing held."""
+"""Decides whether a gang may start, and on which nodes. It works on the replica, and holds nothing."""
 
-import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from itertools import islice
 
 from tonnage.accounts.changes import ClaimChange
 from tonnage.bus.replica import Replica
@@ -13,125 +11,158 @@ from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import GangPlacer, Member
-from tonnage_scheduler.binding.node_locks import NodeLocks
-from tonnage_scheduler.gang.groups import PodGroup, Recruit
+from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.gang.groups import GroupMember, PodGroup
+from tonnage_scheduler.gang.wait import GangWait, WaitReason
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.pods import PendingPods
 
 # An older gang keeps its turn for this long while kube-scheduler has yet to bring its last members.
 _GRACE_SECONDS = 5.0
-_OLDER_GANGS = 32
-# A gang that finds no room takes at most this share of the scheduler's time.
+_MAX_GROUPS_AHEAD = 32
+# After a failed search, a gang rests this many times as long as the search took.
 _REST_FACTOR = 20
 
 
 @dataclass(frozen=True)
 class GangAdmission:
+    """Finds seats for whole gangs, and makes gangs take turns by priority and age."""
+
     replica: Replica
-    locks: NodeLocks
+    nodes: NodeWatch
     pending: PendingPods
     topology: Topology
 
-    def begun(self, band: PodGroup) -> bool:
-        return self.replica.planner.accounts.begun(band.namespace, band.name)
+    @property
+    def cluster_state(self) -> Hashable:
+        """A value that changes with anything that could let a gang fit."""
+        return self.replica.position, self.nodes.label_changes, self.nodes.stuck_count
 
-    def lacks(self, band: PodGroup) -> str:
-        """What it waits for, other than room."""
-        gangs = {recruit.gang for recruit in band.recruits.values()}
-        if len(gangs) > 1:
-            return "has members that differ in its size or its topology"
-        size = next(iter(gangs)).size if gangs else 1
-        if len(band.recruits) < size:
-            return f"has {len(band.recruits)} of its {size} members"
-        if len(self._ready(band)) < size:
-            absent = next(each for each in band.recruits.values() if each.offered is None)
-            return f"waits for kube-scheduler to offer nodes to member {absent.pod.metadata.name}"
-        return band.why if _now() < band.rest_until else ""
+    def has_begun(self, group: PodGroup) -> bool:
+        """Return whether a member of the gang is bound, or has been allowed its Binding."""
+        return self.replica.accounts.begun(group.namespace, group.name)
 
-    def seats(self, band: PodGroup) -> list[Claim] | None:
-        """For a gang that `lacks` nothing. If there are none, `band.why` says why."""
-        began = _now()
-        if band.why and began < band.try_after:
+    def blocker(self, group: PodGroup) -> GangWait | None:
+        """Return what the gang must wait for before it can look for seats, if anything."""
+        members, size = group.members.values(), group.size
+        if len({member.gang for member in members}) > 1:
+            return GangWait(WaitReason.MEMBERS_DIFFER, "has members that differ in its size or its topology")
+        if len(members) < size:
+            return GangWait(WaitReason.TOO_FEW_MEMBERS, f"has {len(members)} of its {size} members")
+        if len(group.offered_members()) < size:
+            absent = next(member.pod.metadata.name for member in members if member.offered is None)
+            return GangWait(
+                WaitReason.NO_OFFER, f"waits for kube-scheduler to offer nodes to member {absent}"
+            )
+        return group.wait if loop_time() < group.backoff_until else None
+
+    def current_wait(self, group: PodGroup) -> GangWait:
+        """Return why the gang has not started, whatever stage it has reached."""
+        if (attempt := group.attempt) is not None:
+            arrived = f"{len(attempt.arrived)} of its {len(attempt.seats)} members are in bind"
+            return GangWait(WaitReason.AWAITS_BINDS, f"holds its cards, and {arrived}")
+        fits = GangWait(WaitReason.AWAITS_RETRY, "has room, and waits for kube-scheduler")
+        return self.blocker(group) or group.wait or fits
+
+    def find_seats(self, group: PodGroup) -> list[Claim] | None:
+        """Return a hold for each member of a gang that may start now, or None if the gang must wait.
+
+        The gangs ahead of this one are placed first, so that it takes only the cards that they leave.
+        """
+        if self.blocker(group):
             return None
-        with self.replica.planner.accounts.what_if() as suppose:
+        started = loop_time()
+        if group.wait and started < group.search_after:
+            return None
+        with self.replica.accounts.what_if() as suppose:
             ahead = None
-            for older in islice(self._ahead_of(band), _OLDER_GANGS):
-                if not isinstance(claims := self._seat(older, list(older.recruits.values())), GangRefusal):
-                    ahead = ahead or older
+            for older in self._groups_ahead_of(group)[:_MAX_GROUPS_AHEAD]:
+                if not isinstance(claims := self._place(older, list(older.members.values())), GangRefusal):
+                    ahead = ahead or f"{older.namespace}/{older.name}"
                     for claim in claims:
                         suppose(ClaimChange(claim.uid, claim))
-            found = self._seat(band, self._ready(band))
-        if not isinstance(found, GangRefusal):
-            band.why, band.tried = "", None
-            return found
-        behind = f", behind gang {ahead.namespace}/{ahead.name}" if ahead else ""
-        # One that waits behind another is tried again even if nothing changes, since that may lose its turn.
-        band.why, band.tried = describe_gang_refusal(found) + behind, None if ahead else self.instant
-        band.try_after = _now() + _REST_FACTOR * (_now() - began)
+            outcome = self._place(group, group.offered_members())
+        if not isinstance(outcome, GangRefusal):
+            group.record_placeable()
+            return outcome
+        message = describe_gang_refusal(outcome) + (f", behind gang {ahead}" if ahead else "")
+        group.record_unplaceable(
+            GangWait(WaitReason.NO_PLACEMENT, message, cause=(outcome.kind, ahead)),
+            # A gang that waits behind another is tried again in any case, since the other may lose its turn.
+            cluster_state=None if ahead else self.cluster_state,
+            search_after=loop_time() + _REST_FACTOR * (loop_time() - started),
+        )
         return None
 
-    def reseat(
-        self, band: PodGroup, moving: list[Recruit], staying: Collection[str]
+    def find_other_seats(
+        self, group: PodGroup, moving: list[GroupMember], anchors: Collection[str]
     ) -> list[Claim] | GangRefusal:
-        members = [self._member(recruit, ()) for recruit in moving]
-        return self._seating(band, moving[0].gang).seat(members, staying)
+        """Return new holds for the `moving` members near the `anchors` nodes, or why there are none."""
+        return self._placer(group, moving[0].gang).seat(
+            [self._to_place(member) for member in moving], anchors
+        )
 
-    def nearby(self, band: PodGroup, recruit: Recruit) -> frozenset[str]:
-        """The nodes for a member of a gang that has begun."""
-        accounts, member = self.replica.planner.accounts, self._member(recruit, ())
-        others = accounts.members(band.namespace, band.name)
-        anchors = [claim.node for claim in others if accounts.stays(claim)]
-        own = accounts.claims.get(member.uid)
-        # A seat from a round that another has replaced may be in the wrong domain.
+    def nodes_for_late_member(self, group: PodGroup, member: GroupMember) -> frozenset[str]:
+        """Return the nodes on which a pod may join a gang that has begun."""
+        to_place, anchors = self._to_place(member), self._anchor_nodes(group)
+        seat = self.replica.accounts.claims.get(to_place.uid)
+        # A seat from an attempt that another has replaced may be in the wrong domain.
         if (
-            own is not None
-            and own.node in member.offered
-            and not own.victims
-            and self.topology.domains(recruit.gang, "", (own.node,), anchors)
+            seat is not None
+            and seat.node in to_place.offered
+            and not seat.victims
+            and self.topology.domains(member.gang, "", (seat.node,), anchors)
         ):
-            return frozenset((own.node,))
-        return self._seating(band, recruit.gang).nearby(member, anchors)
+            return frozenset((seat.node,))
+        return self._placer(group, member.gang).nearby(to_place, anchors)
 
-    @property
-    def instant(self) -> object:
-        """Changes with anything that could give a gang room."""
-        return self.replica.position, self.locks.relabelled, self.locks.stuck_nodes
+    def _anchor_nodes(self, group: PodGroup) -> list[str]:
+        """Return the nodes of the bound members that are staying, whose domain a late member must join."""
+        accounts = self.replica.accounts
+        return [
+            claim.node for claim in accounts.members(group.namespace, group.name) if accounts.stays(claim)
+        ]
 
-    def _ahead_of(self, band: PodGroup) -> list[PodGroup]:
-        turn, instant = band.turn, self.instant
-        bands = (b for b in self.pending.roster.bands.values() if b.round is None and b.tried != instant)
-        return sorted((b for b in bands if b.turn < turn and self._expected(b)), key=lambda b: b.turn)
+    def _groups_ahead_of(self, group: PodGroup) -> list[PodGroup]:
+        """Return the groups whose turn comes earlier and that might fit, first in turn first."""
+        order, state = group.queue_order, self.cluster_state
+        ahead = (
+            other
+            for other in self.pending.groups.all()
+            if other.attempt is None
+            and other.unplaceable_in != state
+            and other.queue_order < order
+            and self._is_expected(other)
+        )
+        return sorted(ahead, key=lambda other: other.queue_order)
 
-    def _expected(self, band: PodGroup) -> bool:
-        """Whether it would come for the room, if it were left some."""
-        recruits, now = band.recruits.values(), _now()
-        if self.begun(band) or any(each.wakes > 1 for each in recruits) or now < band.rest_until:
+    def _is_expected(self, group: PodGroup) -> bool:
+        """Return whether the gang would soon come for cards that were left for it."""
+        members, now = group.members.values(), loop_time()
+        ignores_activation = any(member.backoff.activations > 1 for member in members)
+        if self.has_begun(group) or ignores_activation or now < group.backoff_until:
             return False
-        whole = all(len(recruits) >= each.gang.size for each in recruits)
-        return not self.lacks(band) or (whole and now < band.joined_at + _GRACE_SECONDS)
+        complete = all(len(members) >= member.gang.size for member in members)
+        return not self.blocker(group) or (complete and now < group.last_joined_at + _GRACE_SECONDS)
 
-    def _seat(self, band: PodGroup, recruits: list[Recruit]) -> list[Claim] | GangRefusal:
-        seating = self._seating(band, recruits[0].gang)
-        recruits = recruits[: recruits[0].gang.size]
-        avoid = set(band.avoid).union(*(self.locks.slow(recruit.demand) for recruit in recruits))
-        found = seating.seat([self._member(recruit, avoid) for recruit in recruits])
-        if isinstance(found, GangRefusal) and avoid:
-            return seating.seat([self._member(recruit, ()) for recruit in recruits])
-        return found
+    def _place(self, group: PodGroup, members: list[GroupMember]) -> list[Claim] | GangRefusal:
+        """Place the gang, if possible away from slow nodes and from those on which it has failed."""
+        gang = members[0].gang
+        placer, members = self._placer(group, gang), members[: gang.size]
+        avoid = group.avoided_nodes.union(*(self.nodes.slow(member.demand) for member in members))
+        outcome = placer.seat([self._to_place(member, avoid) for member in members])
+        if isinstance(outcome, GangRefusal) and avoid:
+            return placer.seat([self._to_place(member) for member in members])
+        return outcome
 
-    def _member(self, recruit: Recruit, avoid: Collection[str]) -> Member:
-        nodes = recruit.offered
+    def _to_place(self, member: GroupMember, avoid: Collection[str] = ()) -> Member:
+        """Return the member as the placer takes it, with only the nodes that it may use."""
+        nodes, meta = member.offered, member.pod.metadata
         if nodes is None:
-            nodes = self.pending.shared(self.replica.planner.accounts.nodes)
-        shunned = self.locks.stuck(recruit.demand).union(avoid)
-        return recruit.on(self.pending.shared(nodes - shunned) if shunned else nodes)
+            nodes = self.pending.intern_nodes(self.replica.accounts.nodes)
+        if excluded := self.nodes.stuck(member.demand).union(avoid):
+            nodes = self.pending.intern_nodes(nodes - excluded)
+        return Member(meta.uid, meta.name, member.demand, nodes)
 
-    def _seating(self, band: PodGroup, gang: Gang) -> GangPlacer:
-        return GangPlacer(self.replica.planner, self.topology, band.namespace, gang)
-
-    @staticmethod
-    def _ready(band: PodGroup) -> list[Recruit]:
-        return [recruit for recruit in band.recruits.values() if recruit.offered is not None]
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
+    def _placer(self, group: PodGroup, gang: Gang) -> GangPlacer:
+        return GangPlacer(self.replica.planner, self.topology, group.namespace, gang)

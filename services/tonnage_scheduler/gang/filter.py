@@ -1,129 +1,85 @@
-"""What filter answers for a member of a gang, and when kube-scheduler is made to ask again."""
+"""What filter answers for a member of a gang."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from tonnage.kube.client import KubeError
 from tonnage.kube.events import Recorder
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
 from tonnage.model.objects import Pod
-from tonnage.runtime.work_queue import KeyedTasks
 from tonnage_scheduler.gang.admission import GangAdmission
-from tonnage_scheduler.gang.groups import PodGroup, Recruit
+from tonnage_scheduler.gang.groups import GroupMember, PodGroup
 from tonnage_scheduler.gang.permit import GangPermit
-from tonnage_scheduler.queue.activator import MAX_WAKES, nudge
-
-_TICK_SECONDS = 0.1
+from tonnage_scheduler.gang.wait import GangWait, WaitReason
+from tonnage_scheduler.queue.pods import PendingPods
 
 
 @dataclass(frozen=True, slots=True)
 class Seated:
+    """The whole gang holds cards, and this member's are on `node`."""
+
     node: str
 
 
 @dataclass(frozen=True, slots=True)
 class Joins:
-    """Its gang has begun, so it is placed like any pod, on one of these."""
+    """The gang has begun, so this member is placed like a single pod, on one of `nodes`."""
 
     nodes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Waits:
-    why: str
+    """The member is refused for now."""
+
+    message: str
 
 
 @dataclass(frozen=True)
 class GangFilter:
-    muster: GangAdmission
-    rounds: GangPermit
+    """Filters the members of gangs. The member that completes a gang starts an attempt for all of them."""
+
+    pending: PendingPods
+    admission: GangAdmission
+    permit: GangPermit
     recorder: Recorder
 
     async def filter(
         self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]
     ) -> Seated | Joins | Waits:
-        pending, uid = self.muster.pending, pod.metadata.uid
-        if (band := pending.enrol(pod, demand)) is None or (recruit := band.recruits.get(uid)) is None:
+        """Record a member's offer of nodes, advance its gang if possible, and answer for the member."""
+        uid, group = pod.metadata.uid, self.pending.add_member(pod, demand)
+        if group is None or (member := group.members.get(uid)) is None:
             return Waits(f"gang {gang.name} cannot take this member now")
-        if recruit.offered != (nodes := pending.shared(offered)):
-            band.tried = None
-        recruit.offered, recruit.parked, recruit.wakes, recruit.wake_after = nodes, False, 0, 0
-        if (round_ := band.round) is not None and not round_.decided.is_set():
-            self.rounds.check(band, round_)
-            if not round_.failure and uid in round_.seats and round_.seats[uid] not in nodes:
-                round_.passed.discard(uid)
-                await self.rounds.reseat(band, round_, uid)
-        elif self.muster.begun(band):
-            return Joins(self.muster.nearby(band, recruit))
-        elif round_ is None and not self.muster.lacks(band) and (seats := self.muster.seats(band)):
-            await self.rounds.start(band, seats)
-        return self._verdict(band, recruit, nodes)
+        nodes = self.pending.intern_nodes(offered)
+        group.record_offer(member, nodes)
+        if (attempt := group.open_attempt) is not None:
+            self.permit.abandon_if_hopeless(group, attempt)
+            if attempt.is_open and uid in attempt.seats and attempt.seats[uid] not in nodes:
+                await self.permit.reseat(group, attempt, uid)
+        elif self.admission.has_begun(group):
+            return Joins(self.admission.nodes_for_late_member(group, member))
+        elif group.attempt is None and (seats := self.admission.find_seats(group)):
+            await self.permit.start_attempt(group, seats)
+        return self._answer(group, member, nodes)
 
-    def park(self, pod: Pod, demand: Demand) -> None:
-        """For a member refused without a look at its gang. Having no offer, it is woken to bring one."""
-        band = self.muster.pending.enrol(pod, demand)
-        if band is not None and (recruit := band.recruits.get(pod.metadata.uid)) is not None:
-            recruit.offered, recruit.parked, recruit.wakes, recruit.wake_after = None, True, 0, 0
+    def record_refused(self, pod: Pod, demand: Demand) -> None:
+        """Queue a member that was refused without a look at its gang, to be activated for a new offer."""
+        group = self.pending.add_member(pod, demand)
+        if group is not None and (member := group.members.get(pod.metadata.uid)) is not None:
+            member.require_new_offer()
 
-    def waits_for(self, band: PodGroup) -> str:
-        if (round_ := band.round) is not None:
-            return (
-                f"holds its cards, and {len(round_.arrived)} of its {len(round_.seats)} members are in bind"
-            )
-        return self.muster.lacks(band) or band.why or "has room, and waits for kube-scheduler"
-
-    async def run(self) -> None:
-        roster, wakes = self.muster.pending.roster, KeyedTasks("gang wakes", limit=32, expected=KubeError)
-        async with wakes:
-            while True:
-                await roster.manned()
-                await asyncio.sleep(_TICK_SECONDS)
-                for band in list(roster.bands.values()):
-                    for recruit in self._due(band):
-                        wakes.start(recruit.pod.metadata.uid, partial(self._wake, recruit))
-                    await asyncio.sleep(0)
-
-    def _verdict(self, band: PodGroup, recruit: Recruit, offered: frozenset[str]) -> Seated | Waits:
-        meta, round_ = recruit.pod.metadata, band.round
-        if round_ is not None and not round_.decided.is_set() and round_.seats.get(meta.uid) in offered:
-            round_.passed.add(meta.uid)
-            self.muster.pending.placed(recruit.pod)
-            return Seated(round_.seats[meta.uid])
-        recruit.parked = True
-        self.muster.pending.waiting.pop(meta.uid, None)
-        why = f"gang {band.name} {'is being placed' if round_ else self.waits_for(band)}"
-        # Its members are filtered again at every change in the cluster, and only a new kind of wait is news.
-        if (kind := "".join(filter(str.isalpha, why))) != band.reported:
-            band.reported = kind
-            self.recorder.record("Pod", meta, "FilteringFailed", why, warning=True)
-        return Waits(why)
-
-    def _due(self, band: PodGroup) -> list[Recruit]:
-        """Those that would get further if they came to filter now."""
-        muster, now = self.muster, asyncio.get_running_loop().time()
-        if (round_ := band.round) is not None and not round_.decided.is_set():
-            self.rounds.check(band, round_)
-        parked = [
-            r for r in band.recruits.values() if r.parked and r.wakes < MAX_WAKES and now >= r.wake_after
-        ]
-        if not parked or not muster.replica.synced.is_set():
-            return []
-        if (round_ := band.round) is not None and not round_.decided.is_set():
-            return [recruit for recruit in parked if recruit.pod.metadata.uid in round_.seats]
-        if muster.begun(band):
-            return parked
-        if round_ is None and band.tried != muster.instant and not muster.lacks(band) and muster.seats(band):
-            return parked
-        return [recruit for recruit in parked if recruit.offered is None]
-
-    async def _wake(self, recruit: Recruit) -> None:
-        recruit.wakes += 1
-        recruit.wake_after = asyncio.get_running_loop().time() + 2**recruit.wakes
-        try:
-            await nudge(self.rounds.kube, recruit.pod.metadata)
-        except KubeError:
-            recruit.wakes = max(recruit.wakes - 1, 0)
-            raise
+    def _answer(self, group: PodGroup, member: GroupMember, offered: frozenset[str]) -> Seated | Waits:
+        meta, attempt = member.pod.metadata, group.open_attempt
+        if attempt is not None and attempt.seats.get(meta.uid) in offered:
+            self.pending.record_placed(member.pod)
+            return Seated(attempt.record_filtered(meta.uid))
+        member.mark_unschedulable()
+        self.pending.dequeue(meta.uid)
+        being_placed = GangWait(WaitReason.BEING_PLACED, "is being placed")
+        wait = being_placed if group.attempt else self.admission.current_wait(group)
+        message = f"gang {group.name} {wait.message}"
+        # Members are filtered again at every change in the cluster, so only a new kind of wait gets an Event.
+        if group.record_reported(wait):
+            self.recorder.record("Pod", meta, "FilteringFailed", message, warning=True)
+        return Waits(message)

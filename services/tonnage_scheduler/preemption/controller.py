@@ -14,6 +14,7 @@ from tonnage.kube.events import Recorder
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.scheduling.preemption import Choice, VictimSelector
+from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.executor import PreemptionExecutor
 from tonnage_scheduler.queue.activator import Activator
@@ -32,8 +33,8 @@ _AT_ONCE = 256
 @dataclass
 class PreemptionController:
     kube: Kube
-    line: SchedulingQueue
-    waker: Activator
+    queue: SchedulingQueue
+    activator: Activator
     ledger_client: LedgerClient
     recorder: Recorder
     hold_seconds: float
@@ -47,80 +48,82 @@ class PreemptionController:
         async with jobs:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
-                await self.line.replica.synced.wait()
+                await self.queue.replica.synced.wait()
                 hopeless = set()
-                for entry in self._candidates():
-                    meta = entry.pod.metadata
-                    if (shape := (meta.namespace, entry.demand, entry.offered, entry.priority)) in hopeless:
-                        entry.preempt_after = _now() + _RETRY_SECONDS
-                    elif not await self._consider(entry, jobs):
+                for queued in self._candidates():
+                    meta = queued.pod.metadata
+                    if (
+                        shape := (meta.namespace, queued.demand, queued.offered, queued.priority)
+                    ) in hopeless:
+                        queued.preempt_after = loop_time() + _RETRY_SECONDS
+                    elif not await self._consider(queued, jobs):
                         hopeless.add(shape)
 
     def _candidates(self) -> list[QueuedPod]:
-        now, entries = _now(), self.line.pending.waiting.values()
+        now, entries = loop_time(), self.queue.pending.unschedulable.values()
         due = [e for e in entries if now >= e.preempt_after and e.pod.metadata.uid not in self._under_way]
-        claims = self.line.replica.planner.accounts.claims.values()
+        claims = self.queue.replica.accounts.claims.values()
         lowest = min((claim.priority for claim in claims if claim.grants), default=0) if due else 0
-        for entry in due:
-            entry.preempt_after = now + _RETRY_SECONDS
+        for queued in due:
+            queued.preempt_after = now + _RETRY_SECONDS
         able = (e for e in due if eviction.outranks(e.priority, lowest) and eviction.may_preempt(e.pod.spec))
-        return sorted(able, key=lambda entry: -entry.priority)
+        return sorted(able, key=lambda queued: -queued.priority)
 
-    async def _consider(self, entry: QueuedPod, jobs: KeyedTasks) -> bool:
+    async def _consider(self, queued: QueuedPod, jobs: KeyedTasks) -> bool:
         """False if no eviction would help."""
-        meta, fresh = entry.pod.metadata, _now() <= entry.refused_at + _FRESH_SECONDS
-        if len(self._under_way) >= _AT_ONCE or (choice := await self._choice(entry)) is None:
+        meta, fresh = queued.pod.metadata, loop_time() <= queued.refused_at + _FRESH_SECONDS
+        if len(self._under_way) >= _AT_ONCE or (choice := await self._choice(queued)) is None:
             return False
-        if not fresh or entry.offered is None:
-            entry.preempt_after, entry.eager = _now() + _RETRY_SECONDS, True
-            if _now() >= entry.wake_after:
-                await self.waker.wake(entry)
+        if not fresh or queued.offered is None:
+            queued.preempt_after, queued.awaits_offer_to_preempt = loop_time() + _RETRY_SECONDS, True
+            if queued.backoff.is_due(loop_time()):
+                await self.activator.activate(queued)
             return True
         seconds, attempt = self.hold_seconds, self.ledger_client.new_attempt()
-        pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, entry.demand, seconds, attempt)
+        pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, queued.demand, seconds, attempt)
         request = Earmark(pod, tuple(victim.uid for victim in choice.victims))
-        ousting = PreemptionExecutor(
+        executor = PreemptionExecutor(
             self.kube,
-            self.line.replica,
+            self.queue.replica,
             self.ledger_client,
             self.recorder,
             self._spared,
             self.wait_seconds,
-            entry.pod,
+            queued.pod,
             request,
         )
-        if await ousting.earmark():
-            jobs.start(meta.uid, partial(self._see_through, entry, ousting, jobs))
+        if await executor.earmark():
+            jobs.start(meta.uid, partial(self._see_through, queued, executor, jobs))
         else:
-            entry.preempt_after = _now() + 4 * _TICK_SECONDS
+            queued.preempt_after = loop_time() + 4 * _TICK_SECONDS
         return True
 
-    async def _choice(self, entry: QueuedPod) -> Choice | None:
-        planner, meta = self.line.replica.planner, entry.pod.metadata
+    async def _choice(self, queued: QueuedPod) -> Choice | None:
+        planner, meta = self.queue.replica.planner, queued.pod.metadata
         accounts = planner.accounts
-        offered = frozenset(accounts.nodes) if entry.offered is None else entry.offered
-        offered -= self.line.locks.stuck(entry.demand)
+        offered = frozenset(accounts.nodes) if queued.offered is None else queued.offered
+        offered -= self.queue.nodes.stuck(queued.demand)
         if (own := accounts.claims.get(meta.uid)) is not None:
             # An earlier process, or an earlier writer, began this preemption.
             victims = [accounts.claims[uid] for uid in own.victims if uid in accounts.claims]
             return Choice(own.node, victims) if victims and own.node in offered else None
         with accounts.what_if(self._once_victims_end()):
-            if planner.plan(meta.uid, meta.namespace, entry.demand, offered):
+            if planner.plan(meta.uid, meta.namespace, queued.demand, offered):
                 return None
-        now, room = _now(), accounts.headroom(meta.namespace, entry.demand.traits)
+        now, room = loop_time(), accounts.headroom(meta.namespace, queued.demand.traits)
         spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
-        snapshot = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
-        hunt = VictimSelector(snapshot, meta.namespace, entry.demand, entry.priority)
+        fleet = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
+        hunt = VictimSelector(fleet, meta.namespace, queued.demand, queued.priority)
         return await finish(hunt.choose(list(accounts.claims.values()), offered, spared))
 
     def _once_victims_end(self) -> list[Change]:
         """What other preemptions will leave over may be enough."""
-        planner = self.line.replica.planner
+        planner = self.queue.replica.planner
         changes = planner.accounts.without(planner.accounts.victims)
-        for uid in sorted(set(planner.accounts.victims.values()) & self.line.pending.waiting.keys()):
+        for uid in sorted(set(planner.accounts.victims.values()) & self.queue.pending.unschedulable.keys()):
             claim = planner.accounts.claims[uid]
             request = Reserve(
-                uid, claim.namespace, claim.name, claim.node, self.line.pending.waiting[uid].demand
+                uid, claim.namespace, claim.name, claim.node, self.queue.pending.unschedulable[uid].demand
             )
             changes.append(
                 ClaimChange(
@@ -129,17 +132,13 @@ class PreemptionController:
             )
         return changes
 
-    async def _see_through(self, entry: QueuedPod, ousting: PreemptionExecutor, jobs: KeyedTasks) -> None:
-        uid = entry.pod.metadata.uid
+    async def _see_through(self, queued: QueuedPod, executor: PreemptionExecutor, jobs: KeyedTasks) -> None:
+        uid = queued.pod.metadata.uid
         self._under_way.add(uid)
         try:
-            await ousting.see_through()
+            await executor.see_through()
         finally:
             self._under_way.discard(uid)
-            entry.preempt_after = 0
-        if rest := ousting.left_of_gangs():
-            jobs.start(f"{uid}/{rest[0].uid}", ousting.finish_gangs)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
+            queued.preempt_after = 0
+        if rest := executor.left_of_gangs():
+            jobs.start(f"{uid}/{rest[0].uid}", executor.finish_gangs)

@@ -18,6 +18,7 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject, Metadata, Pod
+from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.disruption_budgets import evict, protected
 
@@ -51,9 +52,9 @@ class PreemptionExecutor:
 
     async def see_through(self) -> None:
         """Evicts the victims, and keeps the earmark alive until they have ended."""
-        deadline, self._chosen = _now() + self.wait_seconds, self._victims()
+        deadline, self._chosen = loop_time() + self.wait_seconds, self._victims()
         while victims := self._victims():
-            if _now() >= deadline:
+            if loop_time() >= deadline:
                 await self._call_off((victim.uid for victim in victims), self.wait_seconds)
                 return
             with suppress(KubeError):
@@ -65,8 +66,8 @@ class PreemptionExecutor:
 
     async def finish_gangs(self) -> None:
         """The earmark is gone, but a gang that has lost a member would hold its cards to no purpose."""
-        deadline = _now() + self.wait_seconds
-        while (rest := self.left_of_gangs()) and _now() < deadline:
+        deadline = loop_time() + self.wait_seconds
+        while (rest := self.left_of_gangs()) and loop_time() < deadline:
             for victim in rest:
                 with suppress(KubeError):
                     if await evict(self.kube, victim):
@@ -80,11 +81,11 @@ class PreemptionExecutor:
         return [each for each in members if not each.leaving and not self._asked.get(each.uid)]
 
     def _own(self) -> Claim | None:
-        return self.replica.planner.accounts.claims.get(self.pod.metadata.uid)
+        return self.replica.accounts.claims.get(self.pod.metadata.uid)
 
     def _victims(self) -> list[Claim]:
         """Those that still stand in its way, while it has this earmark."""
-        claims, own = self.replica.planner.accounts.claims, self._own()
+        claims, own = self.replica.accounts.claims, self._own()
         return [claims[uid] for uid in own.victims if uid in claims] if own else []
 
     async def _evict(self, victims: list[Claim]) -> bool:
@@ -132,12 +133,8 @@ class PreemptionExecutor:
 
     async def _call_off(self, spare: Iterable[str], seconds: float) -> None:
         for uid in spare:
-            self.spared[uid] = _now() + seconds
+            self.spared[uid] = loop_time() + seconds
         with suppress(KubeError):
             await self._note(None)
         hold = self.request.reservation
         await self.ledger_client.release(Release(hold.uid, hold.node, hold.attempt))
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

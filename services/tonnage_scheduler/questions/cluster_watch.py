@@ -6,14 +6,12 @@ larger, so these watches start with the first question and end a while after the
 
 import asyncio
 from collections.abc import Collection, Mapping
-from contextlib import aclosing
 
 from msgspec.structs import force_setattr, replace
 
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube
-from tonnage.kube.listing import Listed
-from tonnage.kube.watch import Changed, Deleted, follow
+from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullNode, FullPod
@@ -66,8 +64,8 @@ class ClusterWatch:
     async def run(self) -> None:
         while True:
             await self._asked.wait()
-            async with asyncio.TaskGroup() as group:
-                watches = group.create_task(self._follow_nodes()), group.create_task(self._follow_pods())
+            async with asyncio.TaskGroup() as tasks:
+                watches = tasks.create_task(self._follow_nodes()), tasks.create_task(self._follow_pods())
                 while self._asked.is_set():
                     self._asked.clear()
                     await asyncio.sleep(_IDLE_SECONDS)
@@ -78,47 +76,40 @@ class ClusterWatch:
                 self.nodes, self.residents, self.unbound = {}, Residents(), {}
 
     async def _follow_nodes(self) -> None:
-        async with aclosing(follow(self._kube, "/api/v1/nodes", FullNode)) as notices:
-            async for notice in notices:
-                match notice:
-                    case Listed(nodes):
-                        self.nodes = {node.metadata.name: node for node in nodes}
-                        self._nodes_listed.set()
-                    case Changed(node):
-                        self.nodes[node.metadata.name] = node
-                    case Deleted(node):
-                        self.nodes.pop(node.metadata.name, None)
+        informer = Informer(self._kube, "/api/v1/nodes", FullNode, key=by_name)
+        self.nodes = informer.items
+        await informer.run(Handlers(after_list=lambda _: self._nodes_listed.set()))
 
     async def _follow_pods(self) -> None:
-        async with aclosing(follow(self._kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)) as notices:
-            async for notice in notices:
-                match notice:
-                    case Listed(pods):
-                        await self._relisted(pods)
-                    case Changed(pod):
-                        self._note(pod, self.residents, self.unbound)
-                    case Deleted(pod):
-                        self.residents.remove(pod.metadata.uid)
-                        self.unbound.pop(pod.metadata.uid, None)
+        handlers = Handlers[_WatchedPod](
+            on_update=lambda pod: self._put(pod, self.residents, self.unbound),
+            on_delete=lambda uid, _: self._remove(uid),
+            replace=self._replace_pods,
+        )
+        await Informer(self._kube, "/api/v1/pods", _WatchedPod, _UNFINISHED).run(handlers)
 
-    async def _relisted(self, pods: list[_WatchedPod]) -> None:
+    def _remove(self, uid: str) -> None:
+        self.residents.remove(uid)
+        self.unbound.pop(uid, None)
+
+    async def _replace_pods(self, pods: list[_WatchedPod]) -> None:
         residents, unbound = Residents(), dict[str, Resident]()
         while pods:
-            self._note(pods.pop(), residents, unbound)
+            self._put(pods.pop(), residents, unbound)
             if len(pods) % _PODS_A_STEP == 0:
                 await asyncio.sleep(0)
         self.residents, self.unbound = residents, unbound
         self._pods_listed.set()
 
-    def _note(self, pod: FullPod, residents: Residents, unbound: dict[str, Resident]) -> None:
+    def _put(self, pod: FullPod, residents: Residents, unbound: dict[str, Resident]) -> None:
         meta = pod.metadata
         try:
-            found = resident(pod, self._ignored)
+            entry = resident(pod, self._ignored)
         except Invalid:
             # A quantity with too many digits for us is also more than any kubelet admits.
-            found = Resident(meta.namespace, meta.labels, Footprint({"pods": 1}))
+            entry = Resident(meta.namespace, meta.labels, Footprint({"pods": 1}))
         if pod.spec.node_name:
             unbound.pop(meta.uid, None)
-            residents.put(meta.uid, pod.spec.node_name, found)
+            residents.put(meta.uid, pod.spec.node_name, entry)
         else:
-            unbound[meta.uid] = found
+            unbound[meta.uid] = entry

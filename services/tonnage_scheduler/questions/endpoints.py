@@ -10,8 +10,8 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.binding.node_locks import NodeLocks
-from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.cluster_watch import ClusterWatch
 from tonnage_scheduler.questions.explain import Explainer
 from tonnage_scheduler.questions.place import Placer
@@ -26,15 +26,15 @@ class Questions:
         vendors: Vendors,
         settings: Settings,
         replica: Replica,
-        locks: NodeLocks,
+        nodes: NodeWatch,
         pending: PendingPods,
-        gangs: GangFilter,
+        admission: GangAdmission,
     ) -> None:
         self._cluster = ClusterWatch(kube, vendors.resource_names)
         placer = Placer(
-            settings, replica, locks, pending, self._cluster, CreationPreview(kube, settings, vendors)
+            settings, replica, nodes, pending, self._cluster, CreationPreview(kube, settings, vendors)
         )
-        explainer = Explainer(vendors, settings, replica, locks, pending, gangs)
+        explainer = Explainer(vendors, settings, replica, nodes, pending, admission)
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),
             subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),

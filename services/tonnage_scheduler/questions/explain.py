@@ -1,6 +1,7 @@
 """Answers "why does this pod wait?" over NATS. It holds nothing, and lets every filter go first."""
 
 import asyncio
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -12,10 +13,12 @@ from tonnage.api.explain import (
     TIMEOUT_SECONDS,
     Explain,
     Explanation,
+    GangReport,
     Remark,
 )
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import SerialQueue, Unavailable
+from tonnage.explain.diagnosis import NAMED
 from tonnage.explain.explanation import WaitingPod, preemption_note, state_unless_waiting, victim_names
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
@@ -27,14 +30,13 @@ from tonnage.explain.remarks import (
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
-from tonnage.model.gang import gang_name
+from tonnage.model.gang import gang_name, read_gang
 from tonnage.model.objects import Pod
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.binding.node_locks import NodeLocks
-from tonnage_scheduler.gang.filter import GangFilter
-from tonnage_scheduler.questions.related_pods import gang_report
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.steps import finish
 
@@ -50,19 +52,19 @@ class Explainer:
         vendors: Vendors,
         settings: Settings,
         replica: Replica,
-        locks: NodeLocks,
+        nodes: NodeWatch,
         pending: PendingPods,
-        gangs: GangFilter,
+        admission: GangAdmission,
     ) -> None:
         self._vendors, self._names = vendors, settings.scheduler_names
-        self._gangs, self._preempts = gangs, settings.preemption.enabled
-        self._replica, self._locks, self._pending = replica, locks, pending
+        self._admission, self._preempts = admission, settings.preemption.enabled
+        self._replica, self._nodes, self._pending = replica, nodes, pending
         self._file = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
     async def answer(self, request: Explain) -> Explanation:
         await self._replica.wait_until_synced(1)
         told, pod = await self._answer(request), request.pod
-        accounts = self._replica.planner.accounts
+        accounts = self._replica.accounts
         if told.state in ("bound", "gang"):
             told = replace(told, remarks=await _finish(_unsurveyed(told, pod, accounts)))
         meta = pod.metadata
@@ -70,7 +72,7 @@ class Explainer:
         return replace(
             told,
             remarks=failures + self._on_pauses(told) + told.remarks,
-            gang=gang_report(self._gangs, pod),
+            gang=self._gang_report(pod),
             victims=victim_names(accounts, told.claim),
             preemption=preemption_note(pod, accounts, enabled=self._preempts)
             if told.state == "refused"
@@ -79,14 +81,14 @@ class Explainer:
 
     def _on_pauses(self, told: Explanation) -> list[Remark]:
         """A pod that holds cards waits only for their node."""
-        paused = self._locks.paused_nodes
+        paused = self._nodes.paused
         if told.claim is not None:
             node, waits = told.claim.node, told.claim.state is State.HELD
             return on_paused_nodes([node] if waits and node in paused else [])
         return on_paused_nodes(paused if told.state in ("refused", "gang") else [])
 
     async def _answer(self, request: Explain) -> Explanation:
-        pod, accounts = request.pod, self._replica.planner.accounts
+        pod, accounts = request.pod, self._replica.accounts
         try:
             demand, problem = self._pending.demand(pod), ""
         except Invalid as error:
@@ -99,27 +101,50 @@ class Explainer:
             raise Invalid("the pod asks for no device")
         if demand.gang and not accounts.begun(pod.metadata.namespace, demand.gang.name):
             return self._member(request, demand, demand.gang.name)
-        entry = self._pending.waiting.get(pod.metadata.uid)
-        offered = entry.offered if entry else None
+        queued = self._pending.unschedulable.get(pod.metadata.uid)
+        offered = queued.offered if queued else None
         if not objections(pod.verdict)[1]:
             # It has since ruled out every node itself, and had no need to call us.
             offered = frozenset()
         if offered is None and request.need_offer:
             raise Unavailable(NO_OFFER)
         return await self._work(
-            WaitingPod(pod, demand, offered, self._locks.stuck(demand)).explain(self._vendors, accounts)
+            WaitingPod(pod, demand, offered, self._nodes.stuck(demand)).explain(self._vendors, accounts)
         )
 
     def _member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
         pod = request.pod
-        band = self._pending.roster.bands.get((pod.metadata.namespace, gang))
+        group = self._pending.groups.named(pod.metadata.namespace, gang)
         if request.need_offer and not (
-            band and any(each.offered or each.parked for each in band.recruits.values())
+            group and any(member.offered or member.unschedulable for member in group.members.values())
         ):
             raise Unavailable(NO_OFFER)
-        why = self._gangs.waits_for(band) if band else "has no member that the scheduler has seen"
+        why = (
+            self._admission.current_wait(group).message
+            if group
+            else "has no member that the scheduler has seen"
+        )
         message = f"It starts only with its gang {gang}, which {why}."
         return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
+
+    def _gang_report(self, pod: Pod) -> GangReport | None:
+        """Return how far the pod's gang has come, or None if the pod is in no valid gang."""
+        gang = None
+        with suppress(Invalid):
+            gang = read_gang(pod.metadata)
+        if gang is None:
+            return None
+        namespace, topology = pod.metadata.namespace, self._admission.topology
+        claims = [
+            claim for claim in self._replica.accounts.members(namespace, gang.name) if not claim.leaving
+        ]
+        group = self._pending.groups.named(namespace, gang.name)
+        domains = {
+            label: sorted({topology.value(claim.node, label) for claim in claims} - {""})[:NAMED]
+            for label in filter(None, (gang.required, gang.preferred))
+        }
+        bound = sum(claim.state in (State.BOUND, State.MOVING) for claim in claims)
+        return GangReport(gang.name, gang.size, len(group.members) if group else 0, bound, domains)
 
     async def _work(self, steps: Steps[T]) -> T:
         try:

@@ -25,11 +25,11 @@ from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice
 from tonnage.scheduling.kubernetes.offer import preferences, ruled_out, unmodelled
 from tonnage.scheduling.kubernetes.pod_rules import Census
 from tonnage.scheduling.kubernetes.residents import resident
-from tonnage_scheduler.binding.node_locks import NodeLocks
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.cluster_watch import ClusterWatch
 from tonnage_scheduler.questions.pod_creation import CreationPreview
 from tonnage_scheduler.queue.pods import PendingPods
-from tonnage_scheduler.refusal_messages import refusals
+from tonnage_scheduler.refusal_messages import NodeMessage, refusals
 from tonnage_scheduler.steps import finish
 
 _NAMED_NODES = 20
@@ -42,10 +42,10 @@ _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 class Placer:
     settings: Settings
     replica: Replica
-    locks: NodeLocks
+    nodes: NodeWatch
     pending: PendingPods
     cluster: ClusterWatch
-    rehearsal: CreationPreview
+    creation: CreationPreview
     _file: SerialQueue = field(
         default_factory=partial(SerialQueue, _AT_ONCE, "too many placements are waiting")
     )
@@ -61,15 +61,15 @@ class Placer:
 
     async def _answer(self, request: Place, asked_at: float) -> Placement:
         await self.cluster.listed()
-        meta, accounts = request.pod.metadata, self.replica.planner.accounts
+        meta, accounts = request.pod.metadata, self.replica.accounts
         if (claim := accounts.claims.get(meta.uid)) and claim.state in (State.BOUND, State.MOVING):
             return Placement(claim.node, claim.grants)
         pod = replace(request.pod, metadata=replace(meta, namespace=meta.namespace or "default"))
         names = list(accounts.nodes) if request.nodes is None else request.nodes
         try:
-            namespace = await self.rehearsal.namespace(pod.metadata.namespace, asked_at)
+            namespace = await self.creation.namespace(pod.metadata.namespace, asked_at)
             if meta.uid not in self.cluster.unbound:
-                pod = await self.rehearsal.created(pod, namespace)
+                pod = await self.creation.created(pod, namespace)
         except Denied as denial:
             return Placement(
                 refused={f"Kubernetes would deny the pod: {denial}": sorted(names)[:_NAMED_NODES]}
@@ -112,9 +112,9 @@ class Placer:
         planner, meta = self.replica.planner, pod.metadata
         question = meta.uid, meta.namespace, demand, offered
         if not pod.spec.has_preferences:
-            plan = self.locks.avoiding(demand, partial(planner.plan, *question))
+            plan = self.nodes.avoiding_slow(demand, partial(planner.plan, *question))
             return Placement(plan.node, plan.grants) if plan else None
-        fitting = self.locks.avoiding(demand, partial(planner.plans, *question))
+        fitting = self.nodes.avoiding_slow(demand, partial(planner.plans, *question))
         # The node policy only breaks ties between a pod's preferences.
         if not (plans := sorted(fitting, key=lambda each: -liking.get(each.node, 0))):
             return None
@@ -125,10 +125,10 @@ class Placer:
         self, pod: FullPod, demand: Demand, offered: list[str], excluded: Mapping[str, str]
     ) -> Placement:
         refused: dict[str, list[str]] = {}
-        for node, reason in sorted(
-            {**excluded, **refusals(self.replica.planner, pod, demand, offered)}.items()
-        ):
-            refused.setdefault(self._with_closure(node, reason), []).append(node)
+        messages = refusals(self.replica.planner, pod, demand, offered)
+        texts = {node: self._describe(node, message) for node, message in messages.items()}
+        for node, reason in sorted({**excluded, **texts}.items()):
+            refused.setdefault(reason, []).append(node)
         # kube-scheduler evicts for its own rules whatever our settings are.
         evicts = self._might_evict(pod, [*excluded, *(offered if self.settings.preemption.enabled else ())])
         return Placement(
@@ -136,15 +136,15 @@ class Placer:
             unknown=["whether pods of lower priority would be evicted for it"] if evicts else [],
         )
 
-    def _with_closure(self, node: str, reason: str) -> str:
-        """A closed node's cards are refused as unhealthy, which alone would mislead."""
-        inventory = self.replica.planner.accounts.nodes.get(node)
-        closed = (
-            inventory
-            and Reason.UNHEALTHY in reason
-            and next((c.closed for c in inventory.cards if c.closed), "")
-        )
-        return f"{reason}: {closed}" if closed else reason
+    def _describe(self, node: str, message: NodeMessage) -> str:
+        """Return the message, with why the node is closed if it is.
+
+        A closed node's cards are refused as unhealthy, which alone would mislead.
+        """
+        if Reason.UNHEALTHY not in message.reasons:
+            return message.text
+        closed = next((card.closed for card in self.replica.accounts.cards(node).values() if card.closed), "")
+        return f"{message.text}: {closed}" if closed else message.text
 
     def _might_evict(self, pod: FullPod, names: Collection[str]) -> bool:
         if not eviction.may_preempt(pod.spec):

@@ -1,15 +1,14 @@
-"""The device pods that have no node yet: their newest view, and which of them are waiting for room."""
+"""The device pods that have no node yet: the newest version of each, and which of them are unschedulable."""
 
-import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakValueDictionary
 
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
-from tonnage.kube.listing import Listed
-from tonnage.kube.watch import Changed, Deleted, follow
+from tonnage.kube.informer import Handlers, Informer
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
@@ -20,181 +19,223 @@ from tonnage.runtime.settings import Settings
 from tonnage.scheduling.planner import UnschedulableMemo
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.annotation_size import check_annotation_size
+from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.gang.groups import PodGroup, PodGroups
+from tonnage_scheduler.queue.backoff import ActivationBackoff
 from tonnage_scheduler.refusal_messages import PackedMessages
 
 # Past this, the oldest are left to kube-scheduler's own retry every five minutes.
 _MAX_PODS = 50_000
 _LOWEST_PRIORITY = -(2**31)
+_FIRST_BACKOFF_SECONDS = 4
 
 
 @dataclass(slots=True)
 class QueuedPod:
+    """A pod that filter refused, and that waits for cards or quota to come free."""
+
     pod: Pod
     demand: Demand
     # The nodes that kube-scheduler last offered; None if it offered them to an earlier process.
     offered: frozenset[str] | None
-    wakes: int = 0  # since it was last refused
-    wake_after: float = 0
-    nowhere: UnschedulableMemo | None = None
-    words: PackedMessages | None = None
     refused_at: float = 0
+    backoff: ActivationBackoff = field(default_factory=partial(ActivationBackoff, _FIRST_BACKOFF_SECONDS))
+    # Lets the planner try the pod again only on the nodes that have changed.
+    memo: UnschedulableMemo | None = None
+    # Its last refusals. They are kept only while very many pods wait.
+    messages: PackedMessages | None = None
     preempt_after: float = 0
-    eager: bool = False  # it was woken for a fresh offer, with which to preempt
+    # It was activated to fetch a fresh offer of nodes, with which to preempt.
+    awaits_offer_to_preempt: bool = False
 
     @property
     def priority(self) -> int:
+        """The pod's priority."""
         return self.pod.spec.priority
 
-    def expected(self, now: float) -> bool:
-        """Whether it can be counted on to come back to filter soon, once it fits."""
-        return self.wakes == 0 or (self.wakes == 1 and now < self.wake_after)
+    def is_expected(self, now: float) -> bool:
+        """Return whether the pod can be counted on to come back to filter soon, once it fits."""
+        activations = self.backoff.activations
+        return activations == 0 or (activations == 1 and not self.backoff.is_due(now))
+
+    def record_refusal(self, demand: Demand, offered: frozenset[str], now: float) -> None:
+        """Record that kube-scheduler has brought the pod again, and that filter has refused it again."""
+        if self.demand != demand:
+            self.demand, self.memo, self.messages = demand, None, None
+        self.offered, self.refused_at = offered, now
+        self.backoff.reset()
+        if self.awaits_offer_to_preempt:
+            self.awaits_offer_to_preempt, self.preempt_after = False, 0
 
 
 class PendingPods:
+    """All that the scheduler knows of pods without a node, from filter calls and from a watch.
+
+    A refused single pod is in `unschedulable`, by UID. The members of gangs are in `groups`.
+    `on_adopted` is called once the pods that an earlier process refused have been queued.
+    """
+
     def __init__(
         self,
         kube: Kube,
         vendors: Vendors,
         replica: Replica,
-        all_settings: Settings,
+        settings: Settings,
         on_adopted: Callable[[], None],
     ) -> None:
-        settings = all_settings.scheduler
-        self.waiting: BoundedDict[str, QueuedPod] = BoundedDict(_MAX_PODS)
-        self.top_priority = _LOWEST_PRIORITY  # no waiting pod has a higher one
-        self.listed = False
-        self.roster = PodGroups()
-        self._kube = kube
+        self.unschedulable: BoundedDict[str, QueuedPod] = BoundedDict(_MAX_PODS)
+        self.top_priority = _LOWEST_PRIORITY  # no unschedulable pod has a higher one
+        self.groups = PodGroups()
+        self._informer = Informer(kube, "/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName="})
         self._vendors = vendors
         self._replica = replica
-        self._names = all_settings.scheduler_names
-        self._policy = Policy(settings.node_policy, parse_gpu_policy(settings.gpu_policy))
+        self._scheduler_names = settings.scheduler_names
+        self._policy = Policy(settings.scheduler.node_policy, parse_gpu_policy(settings.scheduler.gpu_policy))
         self._on_adopted = on_adopted
-        self._views: BoundedDict[str, Pod] = BoundedDict(_MAX_PODS)
+        # By UID, for each pod that has passed filter: its newest version, and the nodes that it was offered.
+        self._placed: BoundedDict[str, Pod] = BoundedDict(_MAX_PODS)
         self._offered: BoundedDict[str, frozenset[str]] = BoundedDict(_MAX_PODS)
-        # Every pod that had no node at that version, as far as the watch has come.
+        # The UID of every pod that has no node, as far as the informer has come.
         self._present: set[str] = set()
-        self._version = 0
-        self._offers: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
+        self._node_sets: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
+
+    @property
+    def listed(self) -> bool:
+        """Whether the pods have been listed."""
+        return self._informer.synced.is_set()
 
     def demand(self, pod: Pod) -> Demand | None:
-        """None for a pod that asks for no device. Raises `Invalid` for one that can never be bound."""
+        """Return what the pod asks for, or None if it asks for no device.
+
+        Raises `Invalid` for a pod that can never be bound.
+        """
         if (demand := self._vendors.demand(pod, self._policy)) is not None:
-            check_annotation_size(pod, demand, self._replica.planner.accounts.nodes.values())
+            check_annotation_size(pod, demand, self._replica.accounts.nodes.values())
         return demand
 
     def policy(self, pod: Pod) -> Policy:
+        """Return the pod's node and GPU policies, with the settings' defaults for those it does not name."""
         return read_policy(pod.metadata.annotations, self._policy, strict=False)
 
-    def view(self, uid: str) -> Pod | None:
-        return self._views.get(uid)
+    def newest(self, uid: str) -> Pod | None:
+        """Return the newest known version of a pod that has passed filter."""
+        return self._placed.get(uid)
 
-    def offered(self, uid: str) -> frozenset[str]:
-        """The nodes among which filter placed the pod; none if that was in another process."""
+    def offered_nodes(self, uid: str) -> frozenset[str]:
+        """Return the nodes among which filter placed the pod, or none if another process placed it."""
         return self._offered.get(uid) or frozenset()
 
-    def placed(self, pod: Pod, offered: Iterable[str] = ()) -> None:
-        self.waiting.pop(pod.metadata.uid, None)
-        if not self._has_left(pod):
-            self._remember(pod)
-            self._offered[pod.metadata.uid] = self.shared(offered)
+    def intern_nodes(self, names: Iterable[str]) -> frozenset[str]:
+        """Return the node names as a set that is shared with all pods that have the same set.
 
-    def shared(self, offered: Iterable[str]) -> frozenset[str]:
-        """Thousands of waiting pods are usually offered the same thousands of nodes."""
-        nodes = frozenset(offered)
-        known = self._offers.setdefault(hash(nodes), nodes)
+        Thousands of waiting pods are usually offered the same thousands of nodes.
+        """
+        nodes = frozenset(names)
+        known = self._node_sets.setdefault(hash(nodes), nodes)
         return known if known is nodes or known == nodes else nodes
 
-    def refused(self, pod: Pod, demand: Demand, offered: frozenset[str]) -> bool:
-        """True the first time."""
+    def record_placed(self, pod: Pod, offered: Iterable[str] = ()) -> None:
+        """Take a pod that has passed filter out of the queue, and remember the pod for its bind."""
+        self.dequeue(pod.metadata.uid)
+        if not self._has_left(pod):
+            self._keep_newest(pod)
+            self._offered[pod.metadata.uid] = self.intern_nodes(offered)
+
+    def record_refused(self, pod: Pod, demand: Demand, offered: frozenset[str]) -> bool:
+        """Queue a pod that filter has refused, and return whether this is the pod's first refusal."""
         if self._has_left(pod):
             return False
-        entry = self.waiting.get(pod.metadata.uid)
-        self.top_priority = max(self.top_priority if self.waiting else _LOWEST_PRIORITY, pod.spec.priority)
-        now = asyncio.get_running_loop().time()
-        if entry is None:
-            self.waiting[pod.metadata.uid] = QueuedPod(pod, demand, offered, refused_at=now)
+        queued = self.unschedulable.get(pod.metadata.uid)
+        highest = self.top_priority if self.unschedulable else _LOWEST_PRIORITY
+        self.top_priority = max(highest, pod.spec.priority)
+        if queued is None:
+            self.unschedulable[pod.metadata.uid] = QueuedPod(pod, demand, offered, loop_time())
         else:
-            # Changed in place, so that it keeps its turn.
-            if entry.demand != demand:
-                entry.demand, entry.nowhere, entry.words = demand, None, None
-            entry.offered, entry.wakes, entry.wake_after, entry.refused_at = offered, 0, 0, now
-            if entry.eager:
-                entry.eager, entry.preempt_after = False, 0
-        return entry is None
+            # Changed in place, so that the pod keeps its turn.
+            queued.record_refusal(demand, offered, loop_time())
+        return queued is None
 
-    def enrol(self, pod: Pod, demand: Demand | None) -> PodGroup | None:
-        """None for a pod that is in no gang, or is no longer pending."""
+    def add_member(self, pod: Pod, demand: Demand | None) -> PodGroup | None:
+        """Put a pod in its gang's group and return the group, or None if it is in no gang or not pending."""
         if demand is None or demand.gang is None or pod.ended or self._has_left(pod):
-            self.roster.leave(pod.metadata.uid)
+            self.groups.remove(pod.metadata.uid)
             return None
-        return self.roster.enrol(pod, demand, demand.gang)
+        return self.groups.add(pod, demand, demand.gang, loop_time())
+
+    def dequeue(self, uid: str) -> None:
+        """Stop treating a pod as unschedulable."""
+        self.unschedulable.pop(uid, None)
 
     def forget(self, uid: str) -> None:
-        self.roster.leave(uid)
-        self.waiting.pop(uid, None)
-        self._views.pop(uid, None)
+        """Drop all that is known of a pod that has been bound or deleted."""
+        self.groups.remove(uid)
+        self.dequeue(uid)
+        self._placed.pop(uid, None)
         self._offered.pop(uid, None)
 
     async def run(self) -> None:
-        async with aclosing(
-            follow(self._kube, "/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName="})
-        ) as notices:
-            async for notice in notices:
-                match notice:
-                    case Listed(pods, version):
-                        self._relisted(pods, int(version))
-                    case Changed(pod):
-                        self._present.add(pod.metadata.uid)
-                        self._version = pod.metadata.version
-                        self._note_gang(pod)
-                        if pod.metadata.uid in self._views:
-                            self._remember(pod)
-                    case Deleted(pod):
-                        self._present.discard(pod.metadata.uid)
-                        self._version = pod.metadata.version
-                        self.forget(pod.metadata.uid)
+        """Watch the pods that have no node, until cancelled."""
+        handlers = Handlers[Pod](
+            on_update=self._on_update,
+            on_delete=lambda uid, _: self._on_delete(uid),
+            before_list=lambda _: self._present.clear(),
+            after_list=self._adopt,
+            known_keys=self._uids_older_than_list,
+        )
+        await self._informer.run(handlers)
 
-    def _note_gang(self, pod: Pod) -> None:
-        """A gang's members are counted, and have their turn, before kube-scheduler has brought them all."""
-        if self.roster.band_of(pod.metadata.uid) or (gang_name(pod.metadata) and self._ours(pod)):
+    def _uids_older_than_list(self) -> list[str]:
+        """Return the known pods that a list would show. A filter call may have brought a newer pod."""
+        queued_pods = (queued.pod for queued in self.unschedulable.values())
+        known = (pod.metadata for pod in (*self._placed.values(), *queued_pods, *self.groups.pods()))
+        return [meta.uid for meta in known if meta.version <= self._informer.version]
+
+    def _on_update(self, pod: Pod) -> None:
+        self._present.add(pod.metadata.uid)
+        self._track_member(pod)
+        if pod.metadata.uid in self._placed:
+            self._keep_newest(pod)
+
+    def _on_delete(self, uid: str) -> None:
+        self._present.discard(uid)
+        self.forget(uid)
+
+    def _track_member(self, pod: Pod) -> None:
+        """Count a gang's member, so that the gang has its turn before kube-scheduler has brought them all."""
+        if self.groups.of(pod.metadata.uid) or (gang_name(pod.metadata) and self._is_ours(pod)):
             try:
-                self.enrol(pod, self.demand(pod))
+                self.add_member(pod, self.demand(pod))
             except Invalid:
-                self.roster.leave(pod.metadata.uid)
+                self.groups.remove(pod.metadata.uid)
 
-    def _ours(self, pod: Pod) -> bool:
-        return pod.spec.scheduler_name in self._names and not pod.spec.scheduling_gates
+    def _is_ours(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name in self._scheduler_names and not pod.spec.scheduling_gates
 
     def _has_left(self, pod: Pod) -> bool:
-        """kube-scheduler may ask about a pod after its deletion was seen here, and no other will come."""
-        return 0 < pod.metadata.version <= self._version and pod.metadata.uid not in self._present
+        """Return whether the watch has already shown the pod bound or deleted.
 
-    def _remember(self, pod: Pod) -> None:
-        known = self._views.get(pod.metadata.uid)
+        kube-scheduler may still ask about such a pod, and no later event would remove it from the queue.
+        """
+        return 0 < pod.metadata.version <= self._informer.version and pod.metadata.uid not in self._present
+
+    def _keep_newest(self, pod: Pod) -> None:
+        known = self._placed.get(pod.metadata.uid)
         if known is None or known.metadata.version <= pod.metadata.version:
-            self._views[pod.metadata.uid] = pod
-
-    def _relisted(self, pods: list[Pod], version: int) -> None:
-        self._present, self._version = {pod.metadata.uid for pod in pods}, version
-        for known in [*self._views.values(), *(e.pod for e in self.waiting.values()), *self.roster.pods()]:
-            if known.metadata.uid not in self._present and known.metadata.version <= version:
-                self.forget(known.metadata.uid)
-        for pod in pods:
-            self._note_gang(pod)
-        if not self.listed:
-            self._adopt(pods)
-        self.listed = True
+            self._placed[pod.metadata.uid] = pod
 
     def _adopt(self, pods: list[Pod]) -> None:
-        """kube-scheduler does not ask again about the pods that this service refused before it restarted."""
+        """Queue the pods of the first list.
+
+        kube-scheduler does not ask again about the pods that were refused before this process started.
+        """
+        if self.listed:
+            return
         for pod in pods:
             uid = pod.metadata.uid
-            if (band := self.roster.band_of(uid)) is not None:
-                band.recruits[uid].parked = uid not in self._views
-            elif self._ours(pod) and uid not in self.waiting and uid not in self._views:
+            if (group := self.groups.of(uid)) is not None:
+                group.members[uid].adopt(placed=uid in self._placed)
+            elif self._is_ours(pod) and uid not in self.unschedulable and uid not in self._placed:
                 with suppress(Invalid):
                     if (demand := self.demand(pod)) is not None:
-                        self.waiting[uid] = QueuedPod(pod, demand, None)
+                        self.unschedulable[uid] = QueuedPod(pod, demand, None)
         self._on_adopted()

@@ -10,7 +10,15 @@ import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.accounts.accounts import (
+    Accounts,
+    Change,
+    ClaimChange,
+    HostChange,
+    NodeChange,
+    QuotaChange,
+    SampleChange,
+)
 from tonnage.api import subjects
 from tonnage.api.accounting import Reply
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch, Page, Query
@@ -63,6 +71,11 @@ class Replica:
                     last_reason = str(error)
                     log.info("reloading the ledger", reason=last_reason)
                 await asyncio.sleep(0.1)
+
+    @property
+    def accounts(self) -> Accounts:
+        """The copied accounts. A reload replaces them, so do not keep them across an `await`."""
+        return self.planner.accounts
 
     @property
     def lag(self) -> float:

@@ -1,7 +1,6 @@
 """Why a card or a node was refused, in HAMi's words."""
 
 from enum import StrEnum
-from functools import lru_cache
 
 
 class Reason(StrEnum):
@@ -30,15 +29,3 @@ class Reason(StrEnum):
     LOCKED = "NodeLocked"
     GANG = "GangWaiting"
     DOMAIN = "GangDomainMismatch"
-
-
-@lru_cache(maxsize=256)
-def reasons_in(text: str) -> tuple[str, ...]:
-    """The reasons that a node's refusal starts with. One with none is about a fault in the pod."""
-    items = (
-        item.partition(" on ")[0].partition(" with ")[0] for item in text.partition(" (")[0].split(" and ")
-    )
-    return tuple(item for item in items if item in _NAMES) or ("InvalidRequest",)
-
-
-_NAMES = frozenset(Reason)

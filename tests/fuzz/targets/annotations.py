@@ -17,7 +17,6 @@ from tonnage.model.devices import Selector
 from tonnage.model.objects import QuotaSpec, ResourceQuota
 from tonnage.model.policy import Policy, read_policy
 from tonnage.model.quantity import parse_quantity
-from tonnage.model.reasons import Reason, reasons_in
 from tonnage.vendors.formats.device_list import possibly_listed_cards, read_device_list, write_device_list
 from tonnage.vendors.selectors import read_selector
 from tonnage_accounting.lock_reaper import _expired
@@ -164,5 +163,3 @@ def scheduler_verdict(data):
     found, _ = objections(text)
     check_travels(found, list[Objection])
     assert all(each.count >= 0 for each in found)
-    # These become a metric's labels.
-    assert set(reasons_in(text)) <= {*Reason, "InvalidRequest"}

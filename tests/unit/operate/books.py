@@ -80,11 +80,11 @@ def explainer(ledger, offers=None):
     async def synced(seconds):
         pass
 
-    replica = SimpleNamespace(wait_until_synced=synced, planner=ledger)
+    replica = SimpleNamespace(wait_until_synced=synced, accounts=ledger.accounts)
     waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
-    pending = SimpleNamespace(waiting=waiting, demand=lambda pod: VENDORS.demand(pod, Policy()))
-    locks, gangs = SimpleNamespace(stuck=lambda demand: set(), paused_nodes=[]), SimpleNamespace(muster=None)
-    return Explainer(VENDORS, Settings(), replica, locks, pending, gangs)
+    pending = SimpleNamespace(unschedulable=waiting, demand=lambda pod: VENDORS.demand(pod, Policy()))
+    nodes = SimpleNamespace(stuck=lambda demand: set(), paused=[])
+    return Explainer(VENDORS, Settings(), replica, nodes, pending, admission=None)
 
 
 def printed(draw, width=200, encoding="utf-8"):

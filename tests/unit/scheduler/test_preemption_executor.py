@@ -26,6 +26,10 @@ class Scene:
             self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request
         )
 
+    @property
+    def accounts(self):
+        return self.planner.accounts
+
     async def play(self):
         assert await self.ousting.earmark()
         await self.ousting.see_through()

@@ -3,12 +3,9 @@ import re
 from pathlib import Path
 from uuid import UUID
 
-import pytest
-
 from tests.builders import card, gpu, node
 from tests.support.ledger_driver import Driver, running
 from tests.support.monitoring import samples
-from tonnage.model.reasons import reasons_in
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.runtime.telemetry import _ByUid
 
@@ -34,23 +31,6 @@ def test_a_scrape_shows_one_instant_although_the_books_move_under_it():
     ledger.see(running("GPU-b,NVIDIA,9,0:;", gpu(9), name="later"), node(name="n2"))
 
     assert first + "".join(pieces) == whole
-
-
-@pytest.mark.parametrize(
-    ("text", "reasons"),
-    [
-        (
-            "CardNotHealth on 1 of 4 cards and CardInsufficientMemory on 3 of 4 cards (asked for "
-            "1/2, NumaNotFit)",
-            ("CardNotHealth", "CardInsufficientMemory"),
-        ),
-        ("node unregistered", ("node unregistered",)),
-        ("NodeLocked (its device plugin has not taken the last pod sent to it)", ("NodeLocked",)),
-        ("container app: nvidia.com/gpumem is '16Gi', not a whole number", ("InvalidRequest",)),
-    ],
-)
-def test_refusals_are_counted_under_a_fixed_set_of_names(text, reasons):
-    assert reasons_in(text) == reasons
 
 
 def test_the_traced_share_of_pods_is_the_one_asked_for():
