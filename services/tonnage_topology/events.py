@@ -7,10 +7,9 @@ from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
 from tonnage.api import subjects
+from tonnage.api.topology import Payload, Report
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
-from tonnage_topology.core.payload import Payload
-from tonnage_topology.core.report import Report
 
 log = structlog.get_logger()
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.api import subjects
+from tonnage.api.topology import GraphView, Part, Payload, PlanView, Report
 from tonnage.bus import rpc
 from tonnage.kube.client import KubeError
 from tonnage.model.bounded_dict import BoundedDict
@@ -16,14 +17,14 @@ from tonnage.model.message import Message
 from tonnage.runtime.settings import TopologySettings
 from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.graph import Graph
-from tonnage_topology.core.params import Injection
-from tonnage_topology.core.payload import Part, Payload, check_payload, read_payload
-from tonnage_topology.core.report import PassFailed, Report
-from tonnage_topology.core.views import GraphView, PlanView, view_changes, view_graph
+from tonnage_topology.core.params import FaultInjectionParams
+from tonnage_topology.core.payload import check_payload, read_payload, request_id
+from tonnage_topology.core.report import PassFailed
+from tonnage_topology.core.views import view_changes, view_graph
 from tonnage_topology.debounce import Debouncer
-from tonnage_topology.engines.k8s import K8s
+from tonnage_topology.engines.k8s import K8sEngine
 from tonnage_topology.passes import Pass, check_names
-from tonnage_topology.reconciler import Reconciler, failure
+from tonnage_topology.reconciler import Reconciler, failure_report
 
 _MAX_WAITING = 100
 _RESULTS = 100
@@ -48,7 +49,7 @@ class Answer(Message, frozen=True):
     is_json: bool = False
 
 
-class FrontDesk:
+class RequestHandlers:
     def __init__(self, reconciler: Reconciler, settings: TopologySettings) -> None:
         self._reconciler = reconciler
         self._settings = settings
@@ -74,8 +75,8 @@ class FrontDesk:
         try:
             check_names(request, self._settings)
             if call.route == "lookup":
-                return self._result(request.id, call.wants_json)
-            return _injected(request.provider) or self._generate(request.id, call.payload)
+                return self._result(request_id(request), call.wants_json)
+            return _injected(request.provider) or self._generate(request_id(request), call.payload)
         except Invalid as error:
             return Answer(400, f"{error}\n")
 
@@ -122,14 +123,14 @@ class FrontDesk:
 
     async def _graph(self, payload: Payload) -> GraphView:
         """For an empty request, the graph that was last applied."""
-        applied = [s.applied for _, s in sorted(self._reconciler.standing.items()) if s.applied is not None]
+        applied = [s.applied for _, s in sorted(self._reconciler.active.items()) if s.applied is not None]
         if payload == Payload() and applied:
             return view_graph(applied[0][1])
         return view_graph((await self._preview(payload))[1])
 
     async def _plan(self, payload: Payload) -> PlanView:
         planned, graph = await self._preview(payload)
-        if not isinstance(planned.engine, K8s):
+        if not isinstance(planned.engine, K8sEngine):
             raise Invalid("only the k8s engine has a plan")
         plan = planned.engine.plan(graph)
         report = replace(plan.tally.report(None, planned.warnings), patched=len(plan.changes))
@@ -143,15 +144,15 @@ class FrontDesk:
         try:
             return await self._reconciler.preview(self._reconciler.following_last(payload))
         except (PassFailed, KubeError) as error:
-            raise (Invalid if failure(error).status == 400 else rpc.Unavailable)(str(error)) from error
+            raise (Invalid if failure_report(error).status == 400 else rpc.Unavailable)(str(error)) from error
 
 
 def _injected(provider: Part) -> Answer | None:
     """The `test` provider fails on request, so that a caller can try its own error handling."""
     params = (
-        decode(provider.params or {}, Injection, "provider.params", [])
+        decode(provider.params or {}, FaultInjectionParams, "provider.params", [])
         if provider.name == "test"
-        else Injection()
+        else FaultInjectionParams()
     )
     if params.generate_response_code == 202:
         return None

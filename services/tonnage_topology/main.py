@@ -7,6 +7,7 @@ from functools import partial
 from nats.aio.client import Client
 
 from tonnage.api import subjects
+from tonnage.api.topology import MAX_PAYLOAD_BYTES
 from tonnage.bus import rpc
 from tonnage.election import Candidate
 from tonnage.kube.client import Kube, connect_as_configured
@@ -15,15 +16,14 @@ from tonnage.model.errors import Invalid
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings, TopologySettings
-from tonnage_topology.core.payload import MAX_PAYLOAD_BYTES
 from tonnage_topology.engines.base import Context
 from tonnage_topology.events import announce
-from tonnage_topology.handlers import Answer, Call, FrontDesk
+from tonnage_topology.handlers import Answer, Call, RequestHandlers
 from tonnage_topology.nodes import NodeCache
-from tonnage_topology.passes import Pass, configured
+from tonnage_topology.passes import Pass, configured_request
 from tonnage_topology.reconciler import Reconciler
 from tonnage_topology.routes import routes
-from tonnage_topology.store import Store
+from tonnage_topology.store import RequestStore
 
 QPS, BURST = 5, 10
 _RELAY_SECONDS = 5.0
@@ -46,7 +46,7 @@ async def serve(settings: Settings) -> None:
 
 def _check_configured_request(settings: TopologySettings, kube: Kube) -> None:
     try:
-        if (request := configured(settings)).provider.name:
+        if (request := configured_request(settings)).provider.name:
             Pass(request, Context(kube, NodeCache(kube), settings))
     except Invalid as error:
         problem = (
@@ -60,7 +60,7 @@ class _Topology:
         self.candidate = candidate
         self._settings = settings
         self._kube = kube
-        self._desk: FrontDesk | None = None
+        self._desk: RequestHandlers | None = None
 
     async def ask(self, call: Call) -> Answer:
         if self._desk is not None:
@@ -69,8 +69,8 @@ class _Topology:
 
     async def lead(self, client: Client, on_serving: Callable[[], object]) -> None:
         settings, cache = self._settings, NodeCache(self._kube)
-        store = Store(
-            ConfigMap(self._kube, settings.lease_namespace, settings.lease_name), configured(settings)
+        store = RequestStore(
+            ConfigMap(self._kube, settings.lease_namespace, settings.lease_name), configured_request(settings)
         )
         reconciler = Reconciler(Context(self._kube, cache, settings), store, partial(announce, client))
         await reconciler.load()
@@ -78,7 +78,7 @@ class _Topology:
             async with asyncio.TaskGroup() as group:
                 group.create_task(reconciler.run(), name="reconciler")
                 await cache.synced.wait()
-                self._desk = desk = FrontDesk(reconciler, settings)
+                self._desk = desk = RequestHandlers(reconciler, settings)
                 group.create_task(desk.run(), name="requests")
                 await rpc.serve(client, "tonnage-topology", desk.endpoints(), on_serving)
         finally:

@@ -9,8 +9,8 @@ from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage.model.objects import KubeObject, Metadata
 from tonnage_topology.core.from_labels import INSTANCE_KEYS
 
-SLINKY_PLACE = "topology.slinky.slurm.net/spec"
-_KEPT_ANNOTATIONS = (*INSTANCE_KEYS, SLINKY_PLACE)
+SLINKY_TOPOLOGY_KEY = "topology.slinky.slurm.net/spec"
+_KEPT_ANNOTATIONS = (*INSTANCE_KEYS, SLINKY_TOPOLOGY_KEY)
 
 
 class NodeCache:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from tonnage.api.topology import Payload
 from tonnage.model.errors import Invalid, quoted
 from tonnage.runtime.settings import TopologySettings
 from tonnage_topology import providers
@@ -13,24 +14,24 @@ from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.from_labels import INSTANCE_KEYS
 from tonnage_topology.core.graph import Graph, Host
 from tonnage_topology.core.params import EngineParams, K8sParams, NfdParams, SlinkyParams, SlurmParams
-from tonnage_topology.core.payload import Payload, read_payload
-from tonnage_topology.core.removals import NO_LIMIT, RemovalLimit
+from tonnage_topology.core.payload import read_payload
+from tonnage_topology.core.removal_limit import NO_LIMIT, RemovalLimit
 from tonnage_topology.engines.base import Context, Engine
-from tonnage_topology.engines.k8s import K8s
-from tonnage_topology.engines.nfd import Nfd
-from tonnage_topology.engines.slinky import Slinky
-from tonnage_topology.engines.text import GraphJson, Slurm
+from tonnage_topology.engines.k8s import K8sEngine
+from tonnage_topology.engines.nfd import NfdEngine
+from tonnage_topology.engines.slinky import SlinkyEngine
+from tonnage_topology.engines.text import GraphEngine, SlurmEngine
 
 _ENGINES: dict[str, tuple[type[EngineParams], Callable[[Any, Context], Engine]]] = {
-    "graph": (EngineParams, GraphJson),
-    "k8s": (K8sParams, K8s),
-    "nfd": (NfdParams, Nfd),
-    "slinky": (SlinkyParams, Slinky),
-    "slurm": (SlurmParams, Slurm),
+    "graph": (EngineParams, GraphEngine),
+    "k8s": (K8sParams, K8sEngine),
+    "nfd": (NfdParams, NfdEngine),
+    "slinky": (SlinkyParams, SlinkyEngine),
+    "slurm": (SlurmParams, SlurmEngine),
 }
 
 
-def configured(settings: TopologySettings) -> Payload:
+def configured_request(settings: TopologySettings) -> Payload:
     """What fills the gaps in a request."""
     provider = {"name": settings.provider, "params": settings.provider_params or None}
     return read_payload(
@@ -72,13 +73,13 @@ class Pass:
     async def discover(self) -> Graph:
         wanted = await self.engine.wanted_nodes()
         return await self.provider.discover(
-            providers.Scope(self.engine.cache.nodes, wanted, self.request.instances)
+            providers.DiscoveryScope(self.engine.cache.nodes, wanted, self.request.instances)
         )
 
     def with_vacated(self, graph: Graph, last: "Pass", last_graph: Graph) -> Graph:
         """Adds the nodes that have lost their source labels, so that what was made of those goes too."""
         same = self.request.provider == last.request.provider and self.request.nodes == last.request.nodes
-        if not (same and isinstance(self.engine, K8s) and providers.sees_every_node(self.provider)):
+        if not (same and isinstance(self.engine, K8sEngine) and providers.sees_every_node(self.provider)):
             return graph
         present = self.engine.cache.nodes
         vacated = {

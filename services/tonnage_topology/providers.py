@@ -8,17 +8,23 @@ from typing import ClassVar, Protocol
 
 from msgspec.structs import replace
 
+from tonnage.api.topology import Part
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata
 from tonnage.runtime.settings import TopologySettings
 from tonnage.runtime.threads import in_thread
-from tonnage_topology.core import infiniband, model
+from tonnage_topology.core import infiniband, model_file
 from tonnage_topology.core.decoding import decode
-from tonnage_topology.core.from_labels import PRESETS, Source, graph_from_labels, instance_of, selects
+from tonnage_topology.core.from_labels import PRESETS, SourceLabels, graph_from_labels, instance_of, selects
 from tonnage_topology.core.graph import Graph, Host
 from tonnage_topology.core.names import check_label_key
-from tonnage_topology.core.params import DraParams, InfinibandParams, LabelsParams, Limited, ModelParams
-from tonnage_topology.core.payload import Part
+from tonnage_topology.core.params import (
+    DraParams,
+    InfinibandParams,
+    LabelsParams,
+    ModelParams,
+    RateLimitParams,
+)
 from tonnage_topology.core.report import PassFailed
 from tonnage_topology.files import read_from, run_command
 
@@ -28,7 +34,7 @@ NAMES = tuple(sorted(("dra", "labels", "test", *_SIMULATORS, *_INFINIBAND)))
 
 
 @dataclass(frozen=True)
-class Scope:
+class DiscoveryScope:
     nodes: Mapping[str, Metadata]
     # Those that the engine has a use for; None if it is not tied to the cluster.
     wanted: Sequence[Metadata] | None
@@ -38,13 +44,13 @@ class Scope:
 
 class Provider(Protocol):
     @property
-    def params(self) -> Limited: ...
+    def params(self) -> RateLimitParams: ...
 
     @property
     def labels_read(self) -> Sequence[str]:
         """The node labels whose change calls for a new discovery."""
 
-    async def discover(self, scope: Scope) -> Graph: ...
+    async def discover(self, scope: DiscoveryScope) -> Graph: ...
 
 
 def make_provider(part: Part, settings: TopologySettings, ignored: list[str]) -> Provider:
@@ -53,7 +59,7 @@ def make_provider(part: Part, settings: TopologySettings, ignored: list[str]) ->
         return _Infiniband(decode(given, InfinibandParams, where, ignored), settings)
     if part.name == "dra":
         dra = decode(given, DraParams, where, ignored)
-        return _Labels(dra, Source(domain=dra.accelerator.kubernetes_label.key))
+        return _Labels(dra, SourceLabels(domain=dra.accelerator.kubernetes_label.key))
     if part.name == "labels":
         labels = decode(given, LabelsParams, where, ignored)
         return _Labels(labels, _label_source(labels))
@@ -67,7 +73,7 @@ class _Model:
     folder: str
     labels_read: ClassVar[Sequence[str]] = ()
 
-    async def discover(self, scope: Scope) -> Graph:
+    async def discover(self, scope: DiscoveryScope) -> Graph:
         if (status := self.params.topology_response_code) != 200:
             if status != 202 and not 400 <= status <= 599:
                 raise Invalid("provider.params.topologyResponseCode must be 200, 202, or from 400 to 599")
@@ -84,8 +90,8 @@ class _Model:
         if not file and self.name != "test":
             raise Invalid(f"provider.params.modelFileName is needed by {self.name}")
         try:
-            content = read_from(self.folder, file, model.MAX_MODEL_BYTES) if file else model.SAMPLE
-            return model.read_model(content, "i-" if self.name == "test" else "")
+            content = read_from(self.folder, file, model_file.MAX_MODEL_BYTES) if file else model_file.SAMPLE
+            return model_file.read_model(content, "i-" if self.name == "test" else "")
         except Invalid as error:
             raise Invalid(f"model {quoted(file)}: {error}") from error
 
@@ -93,13 +99,13 @@ class _Model:
 @dataclass(frozen=True)
 class _Labels:
     params: DraParams | LabelsParams
-    source: Source
+    source: SourceLabels
 
     @property
     def labels_read(self) -> Sequence[str]:
         return [key for key in (*self.source.tiers, self.source.domain, *self.params.node_selector) if key]
 
-    async def discover(self, scope: Scope) -> Graph:
+    async def discover(self, scope: DiscoveryScope) -> Graph:
         listed = set(scope.instances.values())
         nodes = (n for n in scope.nodes.values() if selects(self.params.node_selector, n))
         graph = graph_from_labels((node for node in nodes if not listed or node.name in listed), self.source)
@@ -114,11 +120,11 @@ def sees_every_node(provider: Provider) -> bool:
     return isinstance(provider, _Labels)
 
 
-def _label_source(params: LabelsParams) -> Source:
+def _label_source(params: LabelsParams) -> SourceLabels:
     if params.preset and params.preset not in PRESETS:
         raise Invalid(f"provider.params.preset must be {' or '.join(PRESETS)}, not {quoted(params.preset)}")
-    preset = PRESETS.get(params.preset, Source())
-    source = Source(params.tier_labels or preset.tiers, params.domain_label or preset.domain)
+    preset = PRESETS.get(params.preset, SourceLabels())
+    source = SourceLabels(params.tier_labels or preset.tiers, params.domain_label or preset.domain)
     if not source.tiers and not source.domain:
         raise Invalid("provider.params needs a preset, tierLabels or domainLabel")
     for key in filter(None, (*source.tiers, source.domain)):
@@ -136,7 +142,7 @@ class _Infiniband:
         accelerator = self.params.accelerator
         return [accelerator.kubernetes_label.key] if accelerator.source == "kubernetes-label" else []
 
-    async def discover(self, scope: Scope) -> Graph:
+    async def discover(self, scope: DiscoveryScope) -> Graph:
         wanted = _hosts_wanted(scope)
         graph = await in_thread(
             partial(infiniband.to_graph, await self._capture(), wanted, self.params.adapters)
@@ -167,7 +173,7 @@ class _Infiniband:
             ) from error
 
 
-def _hosts_wanted(scope: Scope) -> dict[str, str] | None:
+def _hosts_wanted(scope: DiscoveryScope) -> dict[str, str] | None:
     """Node names, by what their adapters may call them. A host often knows only its short name."""
     if scope.instances:
         known = list(scope.instances.items())

@@ -10,16 +10,17 @@ from itertools import count
 import structlog
 from msgspec.structs import replace
 
+from tonnage.api.topology import Part, Payload, Report
 from tonnage.kube.client import KubeError
 from tonnage.model.errors import Invalid
 from tonnage_topology.core.graph import Graph
-from tonnage_topology.core.payload import Part, Payload
-from tonnage_topology.core.removals import NO_LIMIT
-from tonnage_topology.core.report import PassFailed, Report
+from tonnage_topology.core.payload import with_defaults, without_engine_param
+from tonnage_topology.core.removal_limit import NO_LIMIT
+from tonnage_topology.core.report import PassFailed
 from tonnage_topology.debounce import Debouncer
 from tonnage_topology.engines.base import Context, Work
-from tonnage_topology.passes import Pass, configured
-from tonnage_topology.store import Store
+from tonnage_topology.passes import Pass, configured_request
+from tonnage_topology.store import RequestStore
 
 log = structlog.get_logger()
 
@@ -33,7 +34,7 @@ _GIVE_WAY_SECONDS = 5.0
 
 
 @dataclass
-class Standing:
+class ActiveRequest:
     payload: Payload  # as it was sent, without the settings
     # None until a discovery succeeds in this process.
     applied: tuple[Pass, Graph] | None = None
@@ -41,11 +42,11 @@ class Standing:
 
 
 class Reconciler:
-    def __init__(self, context: Context, store: Store, announce: Announce) -> None:
-        self.standing: dict[str, Standing] = {}
+    def __init__(self, context: Context, store: RequestStore, announce: Announce) -> None:
+        self.active: dict[str, ActiveRequest] = {}
         self._context = context
         self._settings = context.settings
-        self._defaults = configured(context.settings)
+        self._defaults = configured_request(context.settings)
         self._store = store
         self._announce = announce
         self._triggers = Debouncer()
@@ -68,7 +69,7 @@ class Reconciler:
                 log.warning("a stored request no longer fits the settings", engine=engine, error=str(error))
                 continue
             if planned.engine.writes and payload.engine.name == engine:
-                self.standing[engine] = Standing(payload)
+                self.active[engine] = ActiveRequest(payload)
 
     def ticket(self) -> int:
         """Taken when a request arrives, so that one which is held up cannot undo a later one."""
@@ -90,11 +91,11 @@ class Reconciler:
     def following_last(self, payload: Payload) -> Payload:
         """A provider or an engine that is not named is the one in the last request, with its params."""
         engine = payload.engine.name or self._defaults.engine.name
-        if not payload.engine.name and engine not in self.standing:
-            engine = min(self.standing, default=engine)
-        if (last := self.standing.get(engine)) is None:
+        if not payload.engine.name and engine not in self.active:
+            engine = min(self.active, default=engine)
+        if (last := self.active.get(engine)) is None:
             return payload
-        merged = payload.over(last.payload)
+        merged = with_defaults(payload, last.payload)
         return Payload(
             provider=payload.provider if payload.provider.name else merged.provider,
             engine=payload.engine if payload.engine.name else merged.engine,
@@ -102,7 +103,7 @@ class Reconciler:
         )
 
     def complete(self, payload: Payload) -> Payload:
-        return payload.over(self._defaults)
+        return with_defaults(payload, self._defaults)
 
     async def submit(self, payload: Payload, ticket: int) -> Report:
         # Its engine must stay the same whatever the settings later name.
@@ -128,22 +129,22 @@ class Reconciler:
         finally:
             self._queued[engine] -= 1
         try:
-            if engine in self.standing and self.standing[engine].ticket > ticket:
+            if engine in self.active and self.active[engine].ticket > ticket:
                 raise PassFailed(409, "a later request for this engine was applied first")
-            return await self._apply(Standing(payload, ticket=ticket), planned)
+            return await self._apply(ActiveRequest(payload, ticket=ticket), planned)
         finally:
             self._turn.release()
 
-    async def _apply(self, asked: Standing, planned: Pass) -> Report:
+    async def _apply(self, asked: ActiveRequest, planned: Pass) -> Report:
         engine, graph = planned.request.engine.name, await planned.discover()
         if not any(host.tiers is not None for host in graph.hosts.values()):
             raise PassFailed(502, "discovery placed none of the nodes, so nothing was changed")
-        if engine in self.standing and (last := self.standing[engine].applied):
+        if engine in self.active and (last := self.active[engine].applied):
             graph = planned.with_vacated(graph, *last)
         work = await planned.engine.prepare(graph, planned.limit)
         # Leave to remove is for this one pass, and not for whatever a later discovery finds.
-        payload = asked.payload.without_param("allowRemovals")
-        self.standing[engine] = Standing(payload, (planned, graph), asked.ticket)
+        payload = without_engine_param(asked.payload, "allowRemovals")
+        self.active[engine] = ActiveRequest(payload, (planned, graph), asked.ticket)
         try:
             await self._store.save(engine, payload)
         except KubeError as error:
@@ -163,21 +164,19 @@ class Reconciler:
 
     async def _rediscover(self, trigger: str, only: str = "") -> None:
         async with self._turn:
-            for engine, standing in list(self.standing.items()):
+            for engine, active in list(self.active.items()):
                 if only in ("", engine):
-                    await self._reported(trigger, standing.payload, partial(self._again, standing))
+                    await self._reported(trigger, active.payload, partial(self._again, active))
 
-    async def _again(self, standing: Standing) -> Report:
-        return await self._apply(standing, Pass(self.complete(standing.payload), self._context))
+    async def _again(self, active: ActiveRequest) -> Report:
+        return await self._apply(active, Pass(self.complete(active.payload), self._context))
 
     async def _repair(self) -> None:
         """From the last graph, so it works while discovery does not."""
         async with self._turn:
-            for standing in list(self.standing.values()):
-                if standing.applied is not None and standing.applied[0].engine.repairs:
-                    await self._reported(
-                        "repair", standing.payload, partial(self._reapply, *standing.applied)
-                    )
+            for active in list(self.active.values()):
+                if active.applied is not None and active.applied[0].engine.repairs:
+                    await self._reported("repair", active.payload, partial(self._reapply, *active.applied))
 
     async def _reapply(self, planned: Pass, graph: Graph) -> Report:
         return await self._write(await planned.engine.prepare(graph, NO_LIMIT), planned)
@@ -186,7 +185,7 @@ class Reconciler:
         try:
             report = await run()
         except (Invalid, PassFailed, KubeError) as error:
-            report = failure(error)
+            report = failure_report(error)
         if report.failed or (report.status >= 500 and trigger != "request"):
             self._retry_later(payload.engine.name)
         elif report.status == 200 and trigger != "repair":
@@ -210,10 +209,10 @@ class Reconciler:
         self._rediscover_soon()
 
     def _node_edited(self, keys: set[str]) -> None:
-        for standing in self.standing.values():
-            if standing.applied is None:
+        for active in self.active.values():
+            if active.applied is None:
                 continue
-            planned = standing.applied[0]
+            planned = active.applied[0]
             if planned.depends_on(keys):
                 self._rediscover_soon()
             if any(map(planned.engine.manages, keys)):
@@ -229,11 +228,11 @@ class Reconciler:
         self._triggers.trigger("rediscover", partial(self._rediscover, trigger), quiet, max_wait)
 
 
-def failure(error: Invalid | PassFailed | KubeError) -> Report:
+def failure_report(error: Invalid | PassFailed | KubeError) -> Report:
     status = error.status if isinstance(error, PassFailed) else 400 if isinstance(error, Invalid) else 502
     return Report(status, str(error)[:2000])
 
 
-async def _carry_out(work: Work, planned: Pass, give_way: Callable[[], bool] = lambda: False) -> Report:
-    await work.carry_out(give_way)
+async def _carry_out(work: Work, planned: Pass, superseded: Callable[[], bool] = lambda: False) -> Report:
+    await work.execute(superseded)
     return replace(work.tally.report(work.output, planned.warnings + work.warnings), headline=work.headline)

@@ -5,8 +5,9 @@ from typing import Literal
 import msgspec
 import structlog
 
+from tonnage.api.topology import Payload
 from tonnage.kube.configmap import ConfigMap
-from tonnage_topology.core.payload import Payload, check_payload
+from tonnage_topology.core.payload import check_payload, request_id
 
 log = structlog.get_logger()
 
@@ -21,7 +22,7 @@ class _Record(msgspec.Struct):
         check_payload(self.payload)
 
 
-class Store:
+class RequestStore:
     def __init__(self, target: ConfigMap, configured: Payload) -> None:
         self._target = target
         self._configured = configured
@@ -36,12 +37,12 @@ class Store:
             except (msgspec.DecodeError, RecursionError) as error:
                 log.warning("a stored request was ignored", engine=engine, error=str(error))
                 continue
-            if record.configured == self._configured.id or engine != self._configured.engine.name:
+            if record.configured == request_id(self._configured) or engine != self._configured.engine.name:
                 found[engine] = record.payload
         return found
 
     async def save(self, engine: str, payload: Payload) -> None:
-        text = msgspec.json.encode(_Record(1, self._configured.id, payload)).decode()
+        text = msgspec.json.encode(_Record(1, request_id(self._configured), payload)).decode()
         if self._saved.get(engine) != text:
             await self._target.write({engine: text})
             self._saved[engine] = text

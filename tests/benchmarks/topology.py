@@ -14,8 +14,8 @@ from tests.support.world import world_in
 from tonnage.model.objects import Metadata
 from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.stack.control import running_stack
-from tonnage_topology.core.model import read_model
-from tonnage_topology.core.node_labels import Keys, plan_labels
+from tonnage_topology.core.model_file import read_model
+from tonnage_topology.core.node_labels import LabelKeys, plan_labels
 from tonnage_topology.core.params import K8sParams
 from tonnage_topology.core.views import view_changes
 
@@ -32,7 +32,7 @@ def plan_seconds(count):
     times = []
     for _ in range(15):
         began = time.perf_counter()
-        view_changes(plan_labels(read_model(model), nodes, {}, Keys.of(K8sParams())), nodes)
+        view_changes(plan_labels(read_model(model), nodes, {}, LabelKeys.of(K8sParams())), nodes)
         times.append(time.perf_counter() - began)
     return statistics.median(times)
 

@@ -27,6 +27,7 @@ from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch, Page, Query
 from tonnage.api.place import Place, Placement
 from tonnage.api.refit import RefitRequest, RefitResponse
+from tonnage.api.topology import GraphView, PlanView, Report
 from tonnage.bus.rpc import Failure
 from tonnage.model.agent_report import AgentReport
 from tonnage.model.deleted_pod import DeletedPod
@@ -35,8 +36,6 @@ from tonnage_cli.operate.audit import Report as AuditReport
 from tonnage_cli.operate.quota import Quotas
 from tonnage_cli.operate.usage import Usage
 from tonnage_credentials.core.model import Progress
-from tonnage_topology.core.report import Report
-from tonnage_topology.core.views import GraphView, PlanView
 from tonnage_topology.handlers import Answer, Call
 
 ROOT = Path(__file__).parents[2]

@@ -19,7 +19,7 @@ from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import charged_traits, scope_annotations
 from tonnage_topology.core.payload import read_payload
-from tonnage_topology.store import Store
+from tonnage_topology.store import RequestStore
 
 NODE = node_json(card("a"), card("b"), card("c"))
 TIME = "2026-01-02T03:04:05Z"
@@ -180,8 +180,8 @@ async def test_topologys_configmap_is_written_as_recorded_and_read_back():
             "nodes": [{"instances": {"i-1": "n1"}}],
         }
     )
-    await Store(written := FakeConfigMap({}), configured).save("k8s", request)
+    await RequestStore(written := FakeConfigMap({}), configured).save("k8s", request)
     check_record("topology-configmap.json", as_json(written.data))
-    assert await Store(FakeConfigMap(read_record("topology-configmap.json")), configured).load() == {
+    assert await RequestStore(FakeConfigMap(read_record("topology-configmap.json")), configured).load() == {
         "k8s": request
     }

@@ -10,15 +10,14 @@ import typer
 from msgspec.structs import replace
 
 from tonnage.api import subjects
+from tonnage.api.topology import MAX_PAYLOAD_BYTES, GraphView, Part, Payload, PlanView, Report
 from tonnage.bus import rpc
 from tonnage.model.errors import Invalid
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
 from tonnage_cli.options import Target, printable
 from tonnage_cli.topology.view import plan_lines, tree_lines
-from tonnage_topology.core.payload import MAX_PAYLOAD_BYTES, Part, Payload, parse_json, read_payload
-from tonnage_topology.core.report import Report
-from tonnage_topology.core.views import GraphView, PlanView
+from tonnage_topology.core.payload import parse_json, read_payload, without_engine_param
 
 T = TypeVar("T")
 
@@ -45,7 +44,7 @@ class Client:
 
     def apply(self, allow_removals: bool) -> None:
         if allow_removals:
-            engine = self._request.without_param("allowRemovals").engine
+            engine = without_engine_param(self._request, "allowRemovals").engine
             params = (engine.params or {}) | {"allowRemovals": True}
             self._request = replace(self._request, engine=replace(engine, params=params))
         report = self._ask(subjects.TOPOLOGY_RECONCILE, Report, _PASS_SECONDS, "operator")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tonnage.api.topology import GraphView, NodeGroup, PlanView
 from tonnage_topology.core.hostlist import compact
-from tonnage_topology.core.views import GraphView, Group, PlanView
 
 _Tree = dict[str, "_Tree"]
 
@@ -22,7 +22,7 @@ def tree_lines(graph: GraphView) -> Iterator[str]:
         yield from _branches(branch, "")
 
 
-def _leaf(group: Group) -> str:
+def _leaf(group: NodeGroup) -> str:
     domain = " / ".join(filter(None, (group.domain, group.sub_domain)))
     return compact(group.nodes) + (f"  (domain {domain})" if domain else "")
 

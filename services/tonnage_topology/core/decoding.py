@@ -14,7 +14,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 _type_info = cache(inspect.type_info)
 
 
-class Loose(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class LenientStruct(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     pass
 
 
@@ -27,7 +27,7 @@ def decode(data: object, kind: type[S], where: str, ignored: list[str]) -> S:
         raise Invalid(f"{where}{path.rstrip('`')}: {problem}") from error
 
 
-def plain_name(key: str) -> str:
+def normalized_key(key: str) -> str:
     return key.replace("_", "").lower()
 
 
@@ -62,10 +62,10 @@ def _fold(data: Any, info: inspect.Type, where: str, ignored: list[str]) -> Any:
 def _fold_fields(
     data: dict[str, Any], fields: tuple[inspect.Field, ...], where: str, ignored: list[str]
 ) -> dict[str, Any]:
-    known = {plain_name(field.name): field for field in fields}
+    known = {normalized_key(field.name): field for field in fields}
     folded = {}
     for key, value in data.items():
-        field = known.get(plain_name(key))
+        field = known.get(normalized_key(key))
         if field is None:
             ignored.append(f"{where}: {quoted(key)} means nothing here, and was ignored")
         elif field.encode_name in folded:

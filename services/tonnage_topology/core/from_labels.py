@@ -11,17 +11,19 @@ INSTANCE_KEYS = ("topograph.run/instance", "topograph.nvidia.com/instance")
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceLabels:
     tiers: Sequence[str] = ()  # nearest first
     domain: str = ""
 
 
 PRESETS = {
     # Layer 1 is the top, and only some instance types have a layer 4.
-    "eks": Source(
+    "eks": SourceLabels(
         [f"topology.k8s.aws/network-node-layer-{n}" for n in (4, 3, 2, 1)], "topology.k8s.aws/ultraserver-id"
     ),
-    "gke": Source(["cloud.google.com/gce-topology-subblock", "cloud.google.com/gce-topology-block"], CLIQUE),
+    "gke": SourceLabels(
+        ["cloud.google.com/gce-topology-subblock", "cloud.google.com/gce-topology-block"], CLIQUE
+    ),
 }
 
 
@@ -33,7 +35,7 @@ def instance_of(node: Metadata) -> str:
     return next(filter(None, (node.annotations.get(key, "").strip() for key in INSTANCE_KEYS)), node.name)
 
 
-def graph_from_labels(nodes: Iterable[Metadata], source: Source) -> Graph:
+def graph_from_labels(nodes: Iterable[Metadata], source: SourceLabels) -> Graph:
     hosts = {}
     for node in nodes:
         tiers = tuple(value for key in source.tiers if (value := node.labels.get(key)))

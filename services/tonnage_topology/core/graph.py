@@ -25,7 +25,7 @@ class Graph(Struct, frozen=True):
     # What Slurm calls a switch, where that is not its id.
     switch_names: dict[str, str] = {}
     # Hosts and switches that hang under several switches. Their tiers follow one of them.
-    tangled: tuple[str, ...] = ()
+    multi_homed: tuple[str, ...] = ()
     # Its nodes were read from the cluster, and not listed by a model or by the caller.
     from_cluster: bool = False
 

@@ -56,8 +56,8 @@ def to_graph(capture: Capture, wanted: Mapping[str, str] | None, adapters: Colle
         if (wanted is None or host in wanted) and (not adapters or adapter in adapters)
     }
     tiers = _merged(_tiers(capture.peers, nodes))
-    tangled: set[str] = set()
-    parents = [_parents(tier, tangled) for tier in tiers]
+    multi_homed: set[str] = set()
+    parents = [_parents(tier, multi_homed) for tier in tiers]
     hosts = {}
     for node in sorted(parents[0]) if parents else ():
         path = [node]
@@ -66,7 +66,7 @@ def to_graph(capture: Capture, wanted: Mapping[str, str] | None, adapters: Colle
                 break
             path.append(above[path[-1]])
         hosts[node] = Host(node, tuple(path[1:]))
-    return Graph(hosts, tangled=tuple(sorted(tangled)))
+    return Graph(hosts, multi_homed=tuple(sorted(multi_homed)))
 
 
 def _tiers(peers: Mapping[str, set[str]], nodes: Mapping[str, str]) -> list[_Tier]:
@@ -103,11 +103,11 @@ def _merged(tiers: list[_Tier]) -> list[_Tier]:
     return merged
 
 
-def _parents(tier: _Tier, tangled: set[str]) -> dict[str, str]:
+def _parents(tier: _Tier, multi_homed: set[str]) -> dict[str, str]:
     """Of several, the one with the most under it, so that one dead link does not split a rack."""
     above: dict[str, list[str]] = defaultdict(list)
     for switch in sorted(tier, key=lambda switch: (-len(tier[switch]), switch)):
         for child in tier[switch]:
             above[child].append(switch)
-    tangled.update(child for child, switches in above.items() if len(switches) > 1)
+    multi_homed.update(child for child, switches in above.items() if len(switches) > 1)
     return {child: switches[0] for child, switches in above.items()}

@@ -40,13 +40,13 @@ Changes = dict[str, str | None]
 
 
 @dataclass(frozen=True)
-class Keys:
+class LabelKeys:
     tiers: tuple[str, ...]
     domain: str
     source: str  # where a node has this label, it is the domain, and none is written
 
     @classmethod
-    def of(cls, params: K8sParams) -> "Keys":
+    def of(cls, params: K8sParams) -> "LabelKeys":
         if params.preset not in _PRESETS:
             raise Invalid(
                 f"engine.params.preset must be {' or '.join(_PRESETS)}, not {quoted(params.preset)}"
@@ -95,7 +95,7 @@ class LabelPlan:
     losing: int = 0  # those of them that would end up with fewer
 
 
-def matched(
+def selected_hosts(
     graph: Graph, nodes: Mapping[str, Metadata], selector: Mapping[str, str], tally: Tally
 ) -> Iterator[tuple[Metadata, Host]]:
     """The graph's hosts that are selected nodes. The rest are counted."""
@@ -110,10 +110,10 @@ def matched(
 
 
 def plan_labels(
-    graph: Graph, nodes: Mapping[str, Metadata], selector: Mapping[str, str], keys: Keys
+    graph: Graph, nodes: Mapping[str, Metadata], selector: Mapping[str, str], keys: LabelKeys
 ) -> LabelPlan:
     plan = LabelPlan(Tally())
-    for node, host in matched(graph, nodes, selector, plan.tally):
+    for node, host in selected_hosts(graph, nodes, selector, plan.tally):
         current = {key: value for key, value in node.labels.items() if keys.manages(key)}
         wanted = keys.wanted(host, node.labels)
         plan.labelled += bool(current)
@@ -126,7 +126,9 @@ def plan_labels(
     return plan
 
 
-def _loses(current: Mapping[str, str], wanted: Mapping[str, str], keys: Keys, *, superseded: bool) -> bool:
+def _loses(
+    current: Mapping[str, str], wanted: Mapping[str, str], keys: LabelKeys, *, superseded: bool
+) -> bool:
     """A label that only moves to another key, or gives way to the source label, is not lost."""
     tiers_before, tiers_after = (sum(map(keys.is_tier, labels)) for labels in (current, wanted))
     fewer_domains = len(wanted) - tiers_after < len(current) - tiers_before

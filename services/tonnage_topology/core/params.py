@@ -6,19 +6,19 @@ from msgspec import Meta, field
 
 from tonnage.model import patterns
 from tonnage.model.errors import Invalid
-from tonnage_topology.core.decoding import Loose
+from tonnage_topology.core.decoding import LenientStruct
 from tonnage_topology.core.from_labels import CLIQUE
 from tonnage_topology.core.graph import MAX_TIERS
 from tonnage_topology.core.names import check_label_key, check_label_value
 
-Keys = Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS)]
+LabelKeyList = Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS)]
 ObjectName = Annotated[str, patterns.NAME, Meta(max_length=253)]
 Plugin = Literal["topology/tree", "topology/block", "topology/flat"]
 # Slower than this, one pass would keep every other waiting for days.
 _MIN_QPS = 0.1
 
 
-class Limited(Loose, frozen=True):
+class RateLimitParams(LenientStruct, frozen=True):
     """0 leaves the process's own limit."""
 
     kube_qps: Annotated[float, Meta(ge=0, le=1e9)] = field(default=0, name="kubeQPS")
@@ -29,7 +29,7 @@ class Limited(Loose, frozen=True):
             raise Invalid(f"kubeQPS must be at least {_MIN_QPS}")
 
 
-class Injection(Limited, frozen=True):
+class FaultInjectionParams(RateLimitParams, frozen=True):
     """Failures on request, for testing a caller."""
 
     generate_response_code: int = 202
@@ -37,19 +37,19 @@ class Injection(Limited, frozen=True):
     error_message: str = ""
 
 
-class ModelParams(Injection, frozen=True):
+class ModelParams(FaultInjectionParams, frozen=True):
     model_file_name: str = ""
     model_path: str = ""  # its name before Topograph v0.3
     trim_tiers: Annotated[int, Meta(ge=0, le=2)] = 0
 
 
-class _LabelSource(Loose, frozen=True):
+class _KubernetesLabel(LenientStruct, frozen=True):
     key: str = CLIQUE
 
 
-class Accelerator(Loose, frozen=True):
+class Accelerator(LenientStruct, frozen=True):
     source: str = ""
-    kubernetes_label: _LabelSource = field(default_factory=_LabelSource)
+    kubernetes_label: _KubernetesLabel = field(default_factory=_KubernetesLabel)
 
     def __post_init__(self) -> None:
         if self.source not in ("", "none", "kubernetes-label"):
@@ -57,25 +57,25 @@ class Accelerator(Loose, frozen=True):
         check_label_key(self.kubernetes_label.key, "kubernetesLabel.key")
 
 
-class InfinibandParams(Limited, frozen=True):
+class InfinibandParams(RateLimitParams, frozen=True):
     file: str = ""
     adapters: tuple[str, ...] = ()
     accelerator: Accelerator = field(default_factory=Accelerator)
 
 
-class DraParams(Limited, frozen=True):
+class DraParams(RateLimitParams, frozen=True):
     node_selector: dict[str, str] = {}
     accelerator: Accelerator = field(default_factory=Accelerator)
 
 
-class LabelsParams(Limited, frozen=True):
+class LabelsParams(RateLimitParams, frozen=True):
     node_selector: dict[str, str] = {}
     preset: str = ""
-    tier_labels: Keys = ()
+    tier_labels: LabelKeyList = ()
     domain_label: str = ""
 
 
-class EngineParams(Limited, frozen=True):
+class EngineParams(RateLimitParams, frozen=True):
     allow_removals: bool = False
 
 
@@ -93,7 +93,7 @@ class NodeParams(EngineParams, frozen=True):
 
 class K8sParams(NodeParams, frozen=True):
     preset: str = "current"
-    fabric_labels: Keys = ()
+    fabric_labels: LabelKeyList = ()
     accelerator_label: str = ""
 
 
@@ -101,13 +101,13 @@ class NfdParams(NodeParams, frozen=True):
     cleanup: bool = True
 
 
-class _Requirement(Loose, frozen=True, kw_only=True):
+class _Requirement(LenientStruct, frozen=True, kw_only=True):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
 
 
-class PodSelector(Loose, frozen=True):
+class PodSelector(LenientStruct, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[_Requirement, ...] = ()
 
@@ -128,7 +128,7 @@ class PodSelector(Loose, frozen=True):
         return ",".join(terms)
 
 
-class BlockName(Loose, frozen=True):
+class BlockName(LenientStruct, frozen=True):
     node_name_regexp: Annotated[str, Meta(max_length=1024)]
     format: Annotated[str, Meta(max_length=253)]
 
@@ -136,7 +136,7 @@ class BlockName(Loose, frozen=True):
 BlockSizes = Annotated[tuple[Annotated[int, Meta(ge=1, le=65536)], ...], Meta(max_length=20)]
 
 
-class Partition(Loose, frozen=True):
+class Partition(LenientStruct, frozen=True):
     plugin: Plugin | None = None
     block_sizes: BlockSizes = ()
     block_name: BlockName | None = None
@@ -146,7 +146,7 @@ class Partition(Loose, frozen=True):
     cluster_default: bool = False
 
 
-class Layouts(NodeParams, frozen=True):
+class SlurmLayoutParams(NodeParams, frozen=True):
     """One Slurm topology for the cluster, or one for each partition."""
 
     plugin: Plugin | None = None
@@ -155,15 +155,15 @@ class Layouts(NodeParams, frozen=True):
     topologies: Annotated[dict[str, Partition], Meta(max_length=64)] = {}
 
 
-Layout = Layouts | Partition
+Layout = SlurmLayoutParams | Partition
 
 
-class SlurmParams(Layouts, frozen=True):
+class SlurmParams(SlurmLayoutParams, frozen=True):
     topology_config_path: str = ""
     reconfigure: bool = False
 
 
-class SlinkyParams(Layouts, frozen=True, kw_only=True):
+class SlinkyParams(SlurmLayoutParams, frozen=True, kw_only=True):
     namespace: ObjectName
     pod_selector: PodSelector
     topology_configmap_name: ObjectName

@@ -2,63 +2,42 @@
 
 import json
 import math
-from typing import Any
 
-from msgspec import field
 from msgspec.structs import replace
 
+from tonnage.api.topology import Part, Payload
 from tonnage.model.errors import Invalid, quoted
-from tonnage_topology.core.decoding import Loose, decode, plain_name
+from tonnage_topology.core.decoding import decode, normalized_key
 from tonnage_topology.core.hostlist import is_name
 from tonnage_topology.core.names import fnv1a
 
-# It must fit in a NATS message and in a ConfigMap.
-MAX_PAYLOAD_BYTES = 900 << 10
 _MAX_DEPTH = 16
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 
 
-class Part(Loose, frozen=True):
-    """A provider or an engine. No provider here takes credentials, so they are not even kept."""
-
-    name: str = ""
-    params: dict[str, Any] | None = None
-
-
-class Instances(Loose, frozen=True):
-    instances: dict[str, str] = {}  # node names by instance id
+def request_id(payload: Payload) -> str:
+    """Return the id that Topograph gives a request. Requests that differ only in their nodes share one."""
+    parts = (payload.provider, payload.engine)
+    provider, engine = ({"name": part.name, "params": _as_go_holds(part.params)} for part in parts)
+    request = {"provider": {"name": "", "creds": None} | provider, "engine": engine, "nodes": None}
+    text = json.dumps(request, separators=(",", ":"), ensure_ascii=False)
+    return fnv1a(text.translate(_GO_ESCAPES).encode())
 
 
-class Payload(Loose, frozen=True):
-    provider: Part = field(default_factory=Part)
-    engine: Part = field(default_factory=Part)
-    nodes: tuple[Instances, ...] = ()
+def with_defaults(payload: Payload, defaults: Payload) -> Payload:
+    """Return `payload` with the provider, engine and parameters that it leaves out taken from `defaults`."""
+    provider = _part_with_defaults(payload.provider, defaults.provider)
+    return replace(payload, provider=provider, engine=_part_with_defaults(payload.engine, defaults.engine))
 
-    @property
-    def instances(self) -> dict[str, str]:
-        return {id_: node for group in self.nodes for id_, node in group.instances.items()}
 
-    @property
-    def id(self) -> str:
-        """As Topograph computes it, so requests that differ only in their nodes share one."""
-        parts = (self.provider, self.engine)
-        provider, engine = ({"name": part.name, "params": _as_go_holds(part.params)} for part in parts)
-        request = {"provider": {"name": "", "creds": None} | provider, "engine": engine, "nodes": None}
-        text = json.dumps(request, separators=(",", ":"), ensure_ascii=False)
-        return fnv1a(text.translate(_GO_ESCAPES).encode())
-
-    def over(self, defaults: "Payload") -> "Payload":
-        return replace(
-            self, provider=_over(self.provider, defaults.provider), engine=_over(self.engine, defaults.engine)
-        )
-
-    def without_param(self, name: str) -> "Payload":
-        params = {
-            key: value
-            for key, value in (self.engine.params or {}).items()
-            if plain_name(key) != plain_name(name)
-        }
-        return replace(self, engine=Part(name=self.engine.name, params=params or None))
+def without_engine_param(payload: Payload, name: str) -> Payload:
+    """Return `payload` without one parameter of its engine, however the request spelt the name."""
+    params = {
+        key: value
+        for key, value in (payload.engine.params or {}).items()
+        if normalized_key(key) != normalized_key(name)
+    }
+    return replace(payload, engine=Part(name=payload.engine.name, params=params or None))
 
 
 def parse_json(body: bytes) -> object:
@@ -105,12 +84,12 @@ def _check_plain(data: object, depth: int) -> None:
         raise Invalid(f"the payload has text that is not Unicode: {quoted(data)}")
 
 
-def _over(given: Part, default: Part) -> Part:
+def _part_with_defaults(given: Part, default: Part) -> Part:
     """Configured params fill the keys that are left out, but never those of another provider or engine."""
     if given.name not in ("", default.name) or not default.params:
         return Part(name=given.name or default.name, params=given.params)
-    named = set(map(plain_name, given.params or ()))
-    params = {key: value for key, value in default.params.items() if plain_name(key) not in named}
+    named = set(map(normalized_key, given.params or ()))
+    params = {key: value for key, value in default.params.items() if normalized_key(key) not in named}
     return Part(name=default.name, params=params | (given.params or {}))
 
 

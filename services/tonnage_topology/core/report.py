@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tonnage.model.message import Message
+from tonnage.api.topology import Report
 
 _NAMED = 50
 
@@ -11,43 +11,6 @@ class PassFailed(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-class Report(Message, frozen=True):
-    status: int = 200  # as in HTTP
-    error: str = ""
-    output: str | None = None  # the engine's text, where it has any
-    headline: str = ""  # what follows `OK`
-    patched: int = 0
-    unchanged: int = 0
-    skipped: int = 0
-    missing: int = 0
-    failed: int = 0
-    # The first few of each.
-    skipped_nodes: list[str] = []
-    missing_nodes: list[str] = []
-    failures: dict[str, str] = {}
-    warnings: list[str] = []
-
-    def counts(self) -> str:
-        names = ("patched", "unchanged", "skipped", "missing", "failed")
-        return " ".join(f"{name}={getattr(self, name)}" for name in names)
-
-    def text(self) -> str:
-        """Its first line is what Topograph answers."""
-        if self.output is not None:
-            return self.output
-        if self.status != 200 and not self.failed:
-            return f"{self.error}\n"
-        lines = [self.error or f"OK {self.headline}".strip(), self.counts(), *self.details()]
-        return "".join(f"{line}\n" for line in lines)
-
-    def details(self) -> list[str]:
-        return [
-            *(f"missing: {name}" for name in self.missing_nodes),
-            *(f"failed: {name}: {why}" for name, why in self.failures.items()),
-            *(f"warning: {warning}" for warning in self.warnings),
-        ]
 
 
 @dataclass

@@ -11,7 +11,7 @@ from tonnage.model.errors import Invalid, quoted
 from tonnage_topology.core import slurm_tree
 from tonnage_topology.core.graph import MAX_HOSTS, Graph
 from tonnage_topology.core.hostlist import compact, expand
-from tonnage_topology.core.params import Layout, Layouts, Partition
+from tonnage_topology.core.params import Layout, Partition, SlurmLayoutParams
 from tonnage_topology.core.slurm_blocks import blocks
 
 _WORD = re.compile(r"[^\s,=#\[\]\\\"\x00-\x1f\x7f]{1,253}")
@@ -19,14 +19,18 @@ _NODE_LIST = re.compile(r"""\bNodes=(\S+)|^ +nodes: ['"]?([^'"\s]+)""", re.MULTI
 
 
 @dataclass(frozen=True)
-class Config:
+class SlurmConfig:
     text: str
     places: dict[str, str]  # by node, as a dynamic node states its own
 
 
 def render(
-    graph: Graph, layouts: Layouts, members: Mapping[str, Collection[str]], *, skeleton: bool = False
-) -> Config:
+    graph: Graph,
+    layouts: SlurmLayoutParams,
+    members: Mapping[str, Collection[str]],
+    *,
+    skeleton: bool = False,
+) -> SlurmConfig:
     """`members` has the nodes of partitions that do not list their own. A `skeleton` lists no nodes."""
     if layouts.topologies:
         if layouts.plugin:
@@ -37,7 +41,7 @@ def render(
     lines, places = (_block_lines if layouts.plugin == "topology/block" else _tree_lines)(
         graph, layouts, skeleton
     )
-    return Config(
+    return SlurmConfig(
         "".join(f"{line}\n" for line in lines), {node: f"default:{at}" for node, at in places.items()}
     )
 
@@ -91,7 +95,7 @@ def _block_lines(graph: Graph, layout: Layout, skeleton: bool) -> _Rendered:
 
 def _partitions(
     graph: Graph, partitions: Mapping[str, Partition], members: Mapping[str, Collection[str]], skeleton: bool
-) -> Config:
+) -> SlurmConfig:
     lines: list[str] = []
     places: dict[str, list[str]] = defaultdict(list)
     for name, partition in sorted(partitions.items()):
@@ -106,7 +110,9 @@ def _partitions(
         lines += own or ["  flat: true"]
         for node, place in own_places.items():
             places[node].append(f"{name}:{place}")
-    return Config("".join(f"{line}\n" for line in lines), {node: ",".join(at) for node, at in places.items()})
+    return SlurmConfig(
+        "".join(f"{line}\n" for line in lines), {node: ",".join(at) for node, at in places.items()}
+    )
 
 
 def _partition(

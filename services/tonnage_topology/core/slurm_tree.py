@@ -21,8 +21,8 @@ def paths(graph: Graph) -> dict[str, tuple[str, ...]]:
     placed = {name: host.tiers[::-1] for name, host in graph.hosts.items() if host.tiers}
     if graph.hosts and not placed:
         raise Invalid("the provider reports no switches, which topology/tree needs; try topology/block")
-    if graph.tangled:
-        raise Invalid(f"the fabric is not a tree: {quoted(graph.tangled[0])} is under several switches")
+    if graph.multi_homed:
+        raise Invalid(f"the fabric is not a tree: {quoted(graph.multi_homed[0])} is under several switches")
     return dict.fromkeys([*graph.hosts, *graph.unreported], (NO_TOPOLOGY,)) | placed
 
 

@@ -10,7 +10,7 @@ from tonnage.runtime.settings import TopologySettings
 from tonnage_topology.core.from_labels import selects
 from tonnage_topology.core.graph import Graph
 from tonnage_topology.core.params import EngineParams
-from tonnage_topology.core.removals import RemovalLimit
+from tonnage_topology.core.removal_limit import RemovalLimit
 from tonnage_topology.core.report import PassFailed, Tally
 from tonnage_topology.nodes import NodeCache
 
@@ -37,7 +37,7 @@ class Work:
     headline: str = ""
     warnings: list[str] = field(default_factory=list)
 
-    async def carry_out(self, give_way: Callable[[], bool] = lambda: False) -> None:
+    async def execute(self, superseded: Callable[[], bool] = lambda: False) -> None:
         if self.first is not None:
             await self.first()
             self.tally.patched += 1
@@ -46,7 +46,7 @@ class Work:
 
         async def worker() -> None:
             for name, write in waiting:
-                if give_way():
+                if superseded():
                     dropped.append(name)
                     return
                 try:

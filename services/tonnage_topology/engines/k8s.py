@@ -5,19 +5,19 @@ from functools import partial
 
 from tonnage.model.objects import Metadata
 from tonnage_topology.core.graph import Graph
-from tonnage_topology.core.node_labels import Keys, LabelPlan, plan_labels
+from tonnage_topology.core.node_labels import LabelKeys, LabelPlan, plan_labels
 from tonnage_topology.core.params import K8sParams
-from tonnage_topology.core.removals import RemovalLimit
+from tonnage_topology.core.removal_limit import RemovalLimit
 from tonnage_topology.engines.base import Context, Engine, Work
 
 
-class K8s(Engine):
+class K8sEngine(Engine):
     repairs = True
 
     def __init__(self, params: K8sParams, context: Context) -> None:
         super().__init__(params, context)
         self._selector = params.node_selector
-        self._keys = Keys.of(params)
+        self._keys = LabelKeys.of(params)
 
     def manages(self, key: str) -> bool:
         return self._keys.manages(key)

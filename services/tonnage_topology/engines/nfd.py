@@ -9,19 +9,19 @@ from msgspec import Raw
 from tonnage.kube.client import Absent, Rejected, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.objects import Metadata
-from tonnage_topology.core import features
-from tonnage_topology.core.features import Object
+from tonnage_topology.core import nfd_objects
 from tonnage_topology.core.graph import Graph
-from tonnage_topology.core.node_labels import matched
+from tonnage_topology.core.nfd_objects import Object
+from tonnage_topology.core.node_labels import selected_hosts
 from tonnage_topology.core.params import NfdParams
-from tonnage_topology.core.removals import RemovalLimit
+from tonnage_topology.core.removal_limit import RemovalLimit
 from tonnage_topology.core.report import PassFailed
 from tonnage_topology.engines.base import Context, Engine, Work
 
 _FEATURES, _GROUPS = "nodefeatures", "nodefeaturegroups"
 
 
-class Nfd(Engine):
+class NfdEngine(Engine):
     def __init__(self, params: NfdParams, context: Context) -> None:
         super().__init__(params, context)
         self._params = params
@@ -38,22 +38,22 @@ class Nfd(Engine):
         work = Work()
         have_features, have_groups = await self._existing(_FEATURES), await self._existing(_GROUPS)
         before = {
-            node: features.elements_in(item)
+            node: nfd_objects.elements_in(item)
             for node in self.cache.nodes
-            if (item := have_features.get(features.feature_name(node)))
+            if (item := have_features.get(nfd_objects.feature_name(node)))
         }
         after = {
             node.name: elements
-            for node, host in matched(graph, self.cache.nodes, self._params.node_selector, work.tally)
-            if (elements := features.elements_for(host, node, self._source, before.get(node.name, {})))
+            for node, host in selected_hosts(graph, self.cache.nodes, self._params.node_selector, work.tally)
+            if (elements := nfd_objects.elements_for(host, node, self._source, before.get(node.name, {})))
         }
         if not after and self._params.cleanup:
             raise PassFailed(502, "the graph places no selected node, so nothing was changed")
         limit.check(sum(self._loses(node, old, after.get(node)) for node, old in before.items()), len(before))
         stated = {self.cache.nodes[node].labels.get(self._source, "") for node in after}
-        groups = features.feature_groups(after.values(), self._source, stated)
+        groups = nfd_objects.feature_groups(after.values(), self._source, stated)
         self._converge(
-            work, _FEATURES, have_features, [features.node_feature(*item) for item in after.items()]
+            work, _FEATURES, have_features, [nfd_objects.node_feature(*item) for item in after.items()]
         )
         self._converge(work, _GROUPS, have_groups, groups)
         work.headline = f"nodeFeatures={len(after)} nodeFeatureGroups={len(groups)}"
@@ -73,7 +73,7 @@ class Nfd(Engine):
             name = item["metadata"]["name"]
             if (current := existing.pop(name, None)) is None:
                 work.writes[name] = partial(self._create, path, item)
-            elif patch := features.patch_for(current, item):
+            elif patch := nfd_objects.patch_for(current, item):
                 work.writes[name] = partial(self.kube.patch, f"{path}/{name}", patch, Raw, background=True)
             else:
                 work.tally.unchanged += 1
@@ -94,7 +94,7 @@ class Nfd(Engine):
             await self.kube.delete(path, background=True)
 
     async def _existing(self, plural: str) -> dict[str, Object]:
-        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in features.OWNED.items())}
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in nfd_objects.OWNED.items())}
         try:
             listed = await list_all(self.kube, self._path(plural), Object, query)
         except Rejected as error:
@@ -104,4 +104,4 @@ class Nfd(Engine):
         return {item["metadata"]["name"]: item for item in listed.items}
 
     def _path(self, plural: str) -> str:
-        return f"/apis/{features.API_VERSION}/namespaces/{self.settings.nfd_namespace}/{plural}"
+        return f"/apis/{nfd_objects.API_VERSION}/namespaces/{self.settings.nfd_namespace}/{plural}"

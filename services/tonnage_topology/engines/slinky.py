@@ -15,10 +15,10 @@ from tonnage_topology.core import slurm
 from tonnage_topology.core.from_labels import instance_of, selects
 from tonnage_topology.core.graph import Graph, Host
 from tonnage_topology.core.params import PodSelector, SlinkyParams
-from tonnage_topology.core.removals import RemovalLimit
+from tonnage_topology.core.removal_limit import RemovalLimit
 from tonnage_topology.core.report import PassFailed
 from tonnage_topology.engines.base import Context, Engine, Work
-from tonnage_topology.nodes import SLINKY_PLACE
+from tonnage_topology.nodes import SLINKY_TOPOLOGY_KEY
 
 
 class _Condition(Struct):
@@ -40,7 +40,7 @@ class _Pod(KubeObject, frozen=True):
     status: _Status = field(default_factory=_Status)
 
 
-class Slinky(Engine):
+class SlinkyEngine(Engine):
     def __init__(self, params: SlinkyParams, context: Context) -> None:
         super().__init__(params, context)
         self._params = params
@@ -55,7 +55,7 @@ class Slinky(Engine):
             raise Invalid("engine.params.useDynamicNodes needs topology.slinkyDynamicNodes")
 
     def manages(self, key: str) -> bool:
-        return self.repairs and key == SLINKY_PLACE
+        return self.repairs and key == SLINKY_TOPOLOGY_KEY
 
     @property
     def labels_read(self) -> Sequence[str]:
@@ -82,10 +82,12 @@ class Slinky(Engine):
         for name, slurm_name in names.items() if params.use_dynamic_nodes else ():
             if (place := config.places.get(slurm_name)) is None:
                 continue
-            if nodes[name].annotations.get(SLINKY_PLACE) == place:
+            if nodes[name].annotations.get(SLINKY_TOPOLOGY_KEY) == place:
                 work.tally.unchanged += 1
             else:
-                work.writes[name] = partial(self.patch_node, name, {"annotations": {SLINKY_PLACE: place}})
+                work.writes[name] = partial(
+                    self.patch_node, name, {"annotations": {SLINKY_TOPOLOGY_KEY: place}}
+                )
         return work
 
     def _in_slurm_names(self, graph: Graph, names: Mapping[str, str]) -> Graph:

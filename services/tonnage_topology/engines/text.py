@@ -10,13 +10,13 @@ from tonnage.runtime.threads import in_thread
 from tonnage_topology.core import slurm
 from tonnage_topology.core.graph import Graph
 from tonnage_topology.core.params import SlurmParams
-from tonnage_topology.core.removals import RemovalLimit
+from tonnage_topology.core.removal_limit import RemovalLimit
 from tonnage_topology.core.report import PassFailed, Tally
 from tonnage_topology.engines.base import Context, Engine, Work
 from tonnage_topology.files import replace_file, run_command
 
 
-class Slurm(Engine):
+class SlurmEngine(Engine):
     """Writes only the file that the operator named. Without one, the text is the result."""
 
     def __init__(self, params: SlurmParams, context: Context) -> None:
@@ -65,7 +65,7 @@ class Slurm(Engine):
             self._marker.unlink(missing_ok=True)
 
 
-class GraphJson(Engine):
+class GraphEngine(Engine):
     writes = False
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:

@@ -19,7 +19,8 @@ from tonnage.vendors.formats.registration import parse_registration
 from tonnage.vendors.registry import Vendors
 from tonnage_agent.cards.inventory_file import InventoryFile
 from tonnage_agent.cards.scan import VENDOR, cards_to_offer, write_registration
-from tonnage_topology.passes import configured
+from tonnage_topology.core.payload import request_id
+from tonnage_topology.passes import configured_request
 
 YAML = (
     "&a *a <<: --- ... ? ~ >- |+ %YAML %TAG !!binary !!set !!omap !!pairs !!int !!float !!bool "
@@ -44,7 +45,7 @@ devices:
 def check_usable(settings):
     """Every service can start with them, and they can be handed on as JSON."""
     assert Vendors(settings).resource_names
-    assert configured(settings.topology).id
+    assert request_id(configured_request(settings.topology))
     assert msgspec.json.decode(msgspec.json.encode(settings), type=Settings) == settings
 
 

@@ -7,15 +7,16 @@ import yaml
 
 from tests.fuzz.target import as_text, check_travels, received, target
 from tests.unit.topology.builders import BLOCK, TREE, capture_text, graph, nodes
+from tonnage.api.topology import Payload
 from tonnage.model.errors import Invalid
 from tonnage_topology.core import names, params, slurm
 from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.graph import MAX_HOSTS, MAX_TIERS
 from tonnage_topology.core.hostlist import compact, expand, is_name
 from tonnage_topology.core.infiniband import read_capture, to_graph
-from tonnage_topology.core.model import read_model
-from tonnage_topology.core.node_labels import Keys, plan_labels
-from tonnage_topology.core.payload import Payload, parse_json, read_payload
+from tonnage_topology.core.model_file import read_model
+from tonnage_topology.core.node_labels import LabelKeys, plan_labels
+from tonnage_topology.core.payload import parse_json, read_payload, request_id
 from tonnage_topology.handlers import Call
 
 MODEL = """\
@@ -55,12 +56,15 @@ def check_fabric(fabric):
     assert len(fabric.hosts) <= MAX_HOSTS
     assert all(len(host.tiers) <= MAX_TIERS for host in fabric.hosts.values())
     some = nodes(**{name: {} for name in list(fabric.hosts)[:8]})
-    for changes in plan_labels(fabric, some, {}, Keys.of(params.K8sParams())).changes.values():
+    for changes in plan_labels(fabric, some, {}, LabelKeys.of(params.K8sParams())).changes.values():
         assert all(names.label_value(value) == value for value in changes.values())
     with suppress(Invalid):
-        assert slurm.render(fabric, params.Layouts(), {}).places.keys() == fabric.hosts.keys()
+        assert slurm.render(fabric, params.SlurmLayoutParams(), {}).places.keys() == fabric.hosts.keys()
     with suppress(Invalid):
-        assert slurm.render(fabric, params.Layouts(plugin=BLOCK), {}).places.keys() <= fabric.hosts.keys()
+        assert (
+            slurm.render(fabric, params.SlurmLayoutParams(plugin=BLOCK), {}).places.keys()
+            <= fabric.hosts.keys()
+        )
 
 
 @target(MODEL, words="*t *d <<: --- ? ~ !x !%ff %YAML %TAG top l1 capacity_blocks [1-999] \\U0010ffff \\0")
@@ -91,7 +95,7 @@ def topology_payload(data):
     """It keeps its id when it is stored or relayed."""
     payload = read_payload(parse_json(data))
     assert all(map(is_name, payload.instances.values()))
-    assert msgspec.json.decode(msgspec.json.encode(payload), type=Payload).id == payload.id
+    assert request_id(msgspec.json.decode(msgspec.json.encode(payload), type=Payload)) == request_id(payload)
 
 
 @target({"route": "generate", "payload": PAYLOAD})
@@ -102,7 +106,7 @@ def relayed_payload(data):
         read_payload(parse_json(msgspec.json.encode(payload)))
     except Invalid as error:
         raise AssertionError(error) from error
-    assert payload.id
+    assert request_id(payload)
 
 
 def _params(data, kind):
@@ -131,8 +135,8 @@ def slurm_params(data):
 
 
 @target(
-    slurm.render(FABRIC, params.Layouts(), {}).text,
-    slurm.render(FABRIC, decode({"topologies": PARTITIONS}, params.Layouts, "", []), {}).text,
+    slurm.render(FABRIC, params.SlurmLayoutParams(), {}).text,
+    slurm.render(FABRIC, decode({"topologies": PARTITIONS}, params.SlurmLayoutParams, "", []), {}).text,
     words="Nodes= no-topology #",
 )
 def slurm_file(data):
@@ -158,5 +162,5 @@ def other_params(data):
         _params(data, kind)
     with suppress(Invalid):
         assert _params(data, params.SlinkyParams).pod_selector.query().isascii()
-    keys = Keys.of(_params(data, params.K8sParams))
+    keys = LabelKeys.of(_params(data, params.K8sParams))
     assert all(names.check_label_key(key, "") for key in (*keys.tiers, keys.domain))

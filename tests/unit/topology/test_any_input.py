@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.topology.builders import BLOCK, TREE, capture_text, graph
+from tonnage.api.topology import Payload
 from tonnage.model.errors import Invalid
 from tonnage_topology.core import params, slurm
 from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.infiniband import read_capture, to_graph
-from tonnage_topology.core.model import read_model
-from tonnage_topology.core.node_labels import Keys
-from tonnage_topology.core.payload import Payload, parse_json, read_payload
+from tonnage_topology.core.model_file import read_model
+from tonnage_topology.core.node_labels import LabelKeys
+from tonnage_topology.core.payload import parse_json, read_payload, request_id
 
 MODEL = b"""switches:
   top: &t {switches: [l1, l2], labels: {a: b}}
@@ -59,7 +60,7 @@ def test_a_model(content):
     with suppress(Invalid):
         fabric = read_model(content)
         assert fabric.hosts
-        assert slurm.render(fabric, params.Layouts(), {}).places.keys() == fabric.hosts.keys()
+        assert slurm.render(fabric, params.SlurmLayoutParams(), {}).places.keys() == fabric.hosts.keys()
 
 
 @settings(max_examples=200)
@@ -75,7 +76,9 @@ def test_a_capture(content):
 def test_an_accepted_payload_keeps_its_id_when_it_is_stored(body):
     with suppress(Invalid):
         payload = read_payload(parse_json(body))
-        assert msgspec.json.decode(msgspec.json.encode(payload), type=Payload).id == payload.id
+        assert request_id(msgspec.json.decode(msgspec.json.encode(payload), type=Payload)) == request_id(
+            payload
+        )
 
 
 @settings(max_examples=400)
@@ -86,6 +89,6 @@ def test_params(data, kind):
         decoded = decode(given, kind, "params", [])
         assert type(decoded) is kind
         if kind is params.K8sParams:
-            assert Keys.of(decoded).tiers
+            assert LabelKeys.of(decoded).tiers
         if kind is params.SlurmParams:
             assert slurm.render(graph(("n[1-2]", "l", "d")), decoded, {}).text.endswith("\n")

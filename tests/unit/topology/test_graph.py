@@ -4,7 +4,7 @@ import pytest
 
 from tests.unit.topology.builders import CLIQUE, graph, nodes
 from tonnage.model.objects import Metadata
-from tonnage_topology.core.from_labels import PRESETS, Source, graph_from_labels, instance_of
+from tonnage_topology.core.from_labels import PRESETS, SourceLabels, graph_from_labels, instance_of
 from tonnage_topology.core.graph import Graph, Host
 
 LAYER = "topology.k8s.aws/network-node-layer-{}".format
@@ -42,7 +42,7 @@ def test_switches_are_numbered_in_each_tier_from_the_root_down():
 
 def test_an_empty_tier_is_skipped_and_a_node_with_no_labels_is_left_out():
     cluster = nodes(a={"rack": "r", "row": "w"}, b={"rack": "", "row": "w"}, c={"pod": "p"}, d={"os": "x"})
-    assert graph_from_labels(cluster.values(), Source(["rack", "row"], "pod")) == graph(
+    assert graph_from_labels(cluster.values(), SourceLabels(["rack", "row"], "pod")) == graph(
         ("a", "r w"), ("b", "w"), ("c", "", "p"), from_cluster=True
     )
 

@@ -37,12 +37,12 @@ def test_three_tiers():
 
 def test_partly_overlapping_leaves_stay_apart_and_the_fuller_one_wins():
     assert discover({"S": "L1 L2", "L1": "a b", "L2": "b c d"}) == graph(
-        ("a", "L1 S"), ("b,c,d", "L2 S"), tangled=("b",)
+        ("a", "L1 S"), ("b,c,d", "L2 S"), multi_homed=("b",)
     )
 
 
 def test_one_dead_uplink_does_not_split_a_fabric():
-    assert discover(CLOS | {"S1": "L1"}) == graph(("a,b", "L1 S2"), ("c,d", "L2 S2"), tangled=("L1",))
+    assert discover(CLOS | {"S1": "L1"}) == graph(("a,b", "L1 S2"), ("c,d", "L2 S2"), multi_homed=("L1",))
 
 
 def test_separate_fabrics_of_different_depths_are_all_kept():
@@ -58,7 +58,7 @@ def test_only_wanted_hosts_are_placed_under_their_node_names():
 
 def test_naming_the_adapters_keeps_the_storage_fabric_out():
     both = CLOS | {"Storage": "a/st0 b/st0 c/st0 d/st0 filer/st0"}
-    assert discover(both).tangled == ("a", "b", "c", "d")
+    assert discover(both).multi_homed == ("a", "b", "c", "d")
     assert discover(both, adapters=["mlx5_0"]) == discover(CLOS)
 
 

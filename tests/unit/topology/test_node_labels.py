@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.topology.builders import CLIQUE, DOMAIN, SUB_DOMAIN, TIER, graph, nodes, params, refusal
-from tonnage_topology.core.node_labels import Keys, LabelPlan, plan_labels
+from tonnage_topology.core.node_labels import LabelKeys, LabelPlan, plan_labels
 from tonnage_topology.core.params import K8sParams
 from tonnage_topology.core.report import Tally
 
@@ -17,7 +17,7 @@ LABELS = TIERS | {DOMAIN: "d", SUB_DOMAIN: "sd"}
 
 def plan(fabric, cluster, **given):
     decoded = params(K8sParams, **given)
-    return plan_labels(fabric, cluster, decoded.node_selector, Keys.of(decoded))
+    return plan_labels(fabric, cluster, decoded.node_selector, LabelKeys.of(decoded))
 
 
 def changes(place, labels, **given):
@@ -146,7 +146,7 @@ def test_a_domain_under_a_tier_key_is_not_kept_as_a_tier():
     ],
 )
 def test_bad_keys_are_refused(given, problem):
-    assert refusal(Keys.of, params(K8sParams, **given)) == f"engine.params{problem}"
+    assert refusal(LabelKeys.of, params(K8sParams, **given)) == f"engine.params{problem}"
 
 
 @pytest.mark.parametrize(

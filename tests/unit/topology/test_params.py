@@ -5,11 +5,11 @@ from tonnage_topology.core.decoding import decode
 from tonnage_topology.core.params import (
     InfinibandParams,
     K8sParams,
-    Limited,
     ModelParams,
     NfdParams,
     Partition,
     PodSelector,
+    RateLimitParams,
     SlinkyParams,
     SlurmParams,
 )
@@ -38,9 +38,9 @@ SLINKY = {
         ({"useGpuCliqueLabel": " false "}, K8sParams(use_gpu_clique_label=False)),
         ({"cleanup": False}, NfdParams(cleanup=False)),
         ({"adapters": "mlx5_0"}, InfinibandParams(adapters=("mlx5_0",))),
-        ({"kubeQPS": " 2.5", "kubeBurst": "20"}, Limited(kube_qps=2.5, kube_burst=20)),
-        ({"kubeqps": 0.1, "kubeBurst": 0}, Limited(kube_qps=0.1)),
-        ({"kubeQPS": " ", "kubeBurst": ""}, Limited(kube_qps=0, kube_burst=0)),
+        ({"kubeQPS": " 2.5", "kubeBurst": "20"}, RateLimitParams(kube_qps=2.5, kube_burst=20)),
+        ({"kubeqps": 0.1, "kubeBurst": 0}, RateLimitParams(kube_qps=0.1)),
+        ({"kubeQPS": " ", "kubeBurst": ""}, RateLimitParams(kube_qps=0, kube_burst=0)),
     ],
 )
 def test_names_in_any_case_and_scalars_of_any_type(given, expected):
@@ -60,14 +60,14 @@ def test_unknown_keys_are_ignored_and_listed():
 @pytest.mark.parametrize("key", ["kubeQPS", "kubeBurst"])
 @pytest.mark.parametrize("value", [-1, "-1", "NaN", "inf", "fast", True, [5], 10**10])
 def test_a_bad_rate_limit_is_refused(key, value):
-    assert refusal(params, Limited, **{key: value}).startswith(f"params.{key}: Expected")
+    assert refusal(params, RateLimitParams, **{key: value}).startswith(f"params.{key}: Expected")
 
 
 @pytest.mark.parametrize(
     ("kind", "given", "message"),
     [
-        (Limited, {"kubeQPS": 0.01}, ": kubeQPS must be at least 0.1"),
-        (Limited, {"kubeBurst": 1.5}, ".kubeBurst: Expected `int`, got `float`"),
+        (RateLimitParams, {"kubeQPS": 0.01}, ": kubeQPS must be at least 0.1"),
+        (RateLimitParams, {"kubeBurst": 1.5}, ".kubeBurst: Expected `int`, got `float`"),
         (ModelParams, {"trimTiers": 3}, ".trimTiers: Expected `int` <= 2"),
         (ModelParams, {"trimTiers": -1}, ".trimTiers: Expected `int` >= 0"),
         (K8sParams, {"fabricLabels": ["a"] * 33}, ".fabricLabels: Expected `array` of length <= 32"),

@@ -4,8 +4,15 @@ import json
 import pytest
 
 from tests.unit.topology.builders import refusal
+from tonnage.api.topology import Part, Payload
 from tonnage_topology.core.names import fnv1a
-from tonnage_topology.core.payload import Part, Payload, parse_json, read_payload
+from tonnage_topology.core.payload import (
+    parse_json,
+    read_payload,
+    request_id,
+    with_defaults,
+    without_engine_param,
+)
 
 BODY = '{"provider": {"name": "test", "params": {"a": "\u00e9"}}, "engine": {"name": "k8s"}}'
 
@@ -104,19 +111,22 @@ def test_what_only_a_settings_file_can_say_is_refused():
     ],
 )
 def test_settings_fill_top_level_gaps_for_the_same_engine(given, merged):
-    assert given.over(engine("slurm", blockSizes=[4], more={"a": 1})) == merged
+    assert with_defaults(given, engine("slurm", blockSizes=[4], more={"a": 1})) == merged
 
 
 def test_the_provider_is_filled_too_and_the_nodes_stay():
     nodes = {"nodes": [{"instances": {"i": "n"}}]}
     provider = {"provider": {"name": "dra"}}
-    assert read(nodes).over(read(provider)) == read(nodes | provider)
+    assert with_defaults(read(nodes), read(provider)) == read(nodes | provider)
 
 
 def test_a_param_is_dropped_in_any_spelling():
-    assert engine("k8s", Allow_Removals=True, a=1).without_param("allowRemovals") == engine("k8s", a=1)
-    assert engine("k8s", allowRemovals=True).without_param("allowRemovals").id == engine("k8s").id
-    assert engine("k8s").without_param("allowRemovals") == engine("k8s")
+    assert without_engine_param(engine("k8s", Allow_Removals=True, a=1), "allowRemovals") == engine(
+        "k8s", a=1
+    )
+    stripped = without_engine_param(engine("k8s", allowRemovals=True), "allowRemovals")
+    assert request_id(stripped) == request_id(engine("k8s"))
+    assert without_engine_param(engine("k8s"), "allowRemovals") == engine("k8s")
 
 
 @pytest.mark.parametrize(
@@ -138,4 +148,4 @@ def test_an_id_is_the_hash_of_the_request_as_go_writes_it(params, written):
         '{"provider":{"name":"test","creds":null,"params":null},'
         f'"engine":{{"name":"slurm","params":{written}}},"nodes":null}}'
     )
-    assert read(request).id == fnv1a(text.encode())
+    assert request_id(read(request)) == fnv1a(text.encode())

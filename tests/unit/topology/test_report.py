@@ -1,7 +1,8 @@
 import pytest
 
-from tonnage_topology.core.removals import NO_LIMIT, RemovalLimit
-from tonnage_topology.core.report import PassFailed, Report, Tally
+from tonnage.api.topology import Report
+from tonnage_topology.core.removal_limit import NO_LIMIT, RemovalLimit
+from tonnage_topology.core.report import PassFailed, Tally
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.unit.topology.builders import BLOCK, graph, lines, refusal, render
 from tonnage_topology.core.graph import Graph
 from tonnage_topology.core.hostlist import expand
-from tonnage_topology.core.slurm import Config
+from tonnage_topology.core.slurm import SlurmConfig
 
 
 def domains(*sizes):
@@ -34,12 +34,12 @@ def layout(fabric, sizes=(), **given):
 def test_text_and_places():
     fabric = graph(("n[1-3]", "", "pod"), ("cpu", "leaf"), unreported=("x",))
     places = {"n1": "default:block001", "n2": "default:block001", "n3": "default:block002"}
-    assert render(fabric, plugin=BLOCK, blockSizes=[2, 8]) == Config(
+    assert render(fabric, plugin=BLOCK, blockSizes=[2, 8]) == SlurmConfig(
         "# block001=pod\nBlockName=block001 Nodes=n[1-2]\n# block002=pod\nBlockName=block002 Nodes=n3\n"
         "BlockName=block003\nBlockName=block004\nBlockSizes=2,8\n",
         places,
     )
-    assert render(fabric, plugin=BLOCK, blockSizes=[2], skeleton=True) == Config(
+    assert render(fabric, plugin=BLOCK, blockSizes=[2], skeleton=True) == SlurmConfig(
         "# block001=pod\nBlockName=block001\n# block002=pod\nBlockName=block002\nBlockSizes=2\n", places
     )
 

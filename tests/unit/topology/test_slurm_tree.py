@@ -1,7 +1,7 @@
 import pytest
 
 from tests.unit.topology.builders import BLOCK, FLAT, TREE, graph, lines, refusal, render
-from tonnage_topology.core.slurm import Config
+from tonnage_topology.core.slurm import SlurmConfig
 
 FABRIC = graph(("c[1-2]", "leaf3 b top"), ("a[01-03]", "leaf9 a top"), ("b7", "leaf1 b top"))
 
@@ -24,7 +24,7 @@ def test_a_skeleton_has_no_nodes_and_the_same_places():
 
 
 def test_a_named_switch_is_written_by_name_and_placed_by_id():
-    assert render(graph(("n", "l s")).with_numbered_switches()) == Config(
+    assert render(graph(("n", "l s")).with_numbered_switches()) == SlurmConfig(
         "# switch.2.1=s\nSwitchName=switch.2.1 Switches=switch.1.1\n"
         "# switch.1.1=l\nSwitchName=switch.1.1 Nodes=n\n",
         {"n": "default:s:l"},
@@ -56,7 +56,7 @@ def test_a_switch_over_both_switches_and_nodes_gets_a_line_for_each():
 @pytest.mark.parametrize(
     ("fabric", "message"),
     [
-        (graph(("a", "l"), tangled=("a",)), "the fabric is not a tree: 'a' is under several switches"),
+        (graph(("a", "l"), multi_homed=("a",)), "the fabric is not a tree: 'a' is under several switches"),
         (graph(("a", "l s1"), ("b", "l s2")), "the fabric is not a tree: switch 'l' is in two places"),
         (graph(("a", "l s"), ("b", "l")), "the fabric is not a tree: switch 'l' is in two places"),
         (graph(("a", "x x")), "the fabric is not a tree: switch 'x' is in two places"),

@@ -8,12 +8,12 @@ import yaml
 from tests.support.data import topograph_data
 from tests.unit.topology.builders import BLOCK, CLIQUE, DOMAIN, TIER, TREE, lines, nodes, params, render
 from tonnage_topology.core import slurm
-from tonnage_topology.core.from_labels import Source, graph_from_labels
+from tonnage_topology.core.from_labels import SourceLabels, graph_from_labels
 from tonnage_topology.core.graph import Graph
 from tonnage_topology.core.hostlist import expand
 from tonnage_topology.core.infiniband import read_capture, to_graph
-from tonnage_topology.core.model import read_model
-from tonnage_topology.core.node_labels import Keys, plan_labels
+from tonnage_topology.core.model_file import read_model
+from tonnage_topology.core.node_labels import LabelKeys, plan_labels
 from tonnage_topology.core.params import DraParams, K8sParams, SlinkyParams, SlurmParams
 from tonnage_topology.core.payload import parse_json, read_payload
 
@@ -63,7 +63,7 @@ def test_the_expected_tree_file():
 def test_the_expected_block_file():
     provider, engine, expected = slinky_case("slinky-dra-block")
     cluster = nodes(**{name: {CLIQUE: host.domain} for name, host in model("large").hosts.items()})
-    source = Source(domain=params(DraParams, **provider).accelerator.kubernetes_label.key)
+    source = SourceLabels(domain=params(DraParams, **provider).accelerator.kubernetes_label.key)
     assert slurm.render(graph_from_labels(cluster.values(), source), engine, {}).text == expected
 
 
@@ -83,7 +83,7 @@ def test_the_regular_model_has_sub_domains():
 
 
 def test_the_labels_of_a_node_in_the_medium_model():
-    assert plan_labels(model("medium"), nodes(**{"1202": {}}), {}, Keys.of(K8sParams())).changes == {
+    assert plan_labels(model("medium"), nodes(**{"1202": {}}), {}, LabelKeys.of(K8sParams())).changes == {
         "1202": {TIER(0): "sw12", TIER(1): "sw21", TIER(2): "sw3", DOMAIN: "nvl2"}
     }
 

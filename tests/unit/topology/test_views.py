@@ -3,10 +3,11 @@
 import msgspec
 
 from tests.unit.topology.builders import graph, nodes
+from tonnage.api.topology import PlanView, Report
 from tonnage_cli.topology.view import plan_lines, tree_lines
 from tonnage_topology.core.node_labels import LabelPlan
-from tonnage_topology.core.report import Report, Tally
-from tonnage_topology.core.views import PlanView, view_changes, view_graph
+from tonnage_topology.core.report import Tally
+from tonnage_topology.core.views import view_changes, view_graph
 
 
 def sent(message):

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.unit.topology.builders import refusal
-from tonnage_topology.core.document import read_document
 from tonnage_topology.core.graph import Graph, Host
 from tonnage_topology.core.hostlist import compact
-from tonnage_topology.core.model import SAMPLE, read_model
+from tonnage_topology.core.model_file import SAMPLE, read_model
+from tonnage_topology.core.yaml_tree import read_document
 
 REGION = "topology.kubernetes.io/region"
 DOMAIN = "accelerator.topology.test/domain"

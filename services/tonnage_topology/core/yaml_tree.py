@@ -13,40 +13,42 @@ _MAX_DEPTH = 16
 
 
 @dataclass(slots=True)
-class Item:
+class YamlValue:
     line: int
-    value: "str | list[Item] | dict[str, Item] | None"
+    value: "str | list[YamlValue] | dict[str, YamlValue] | None"
 
-    def fault(self, problem: str) -> Invalid:
+    def error_here(self, problem: str) -> Invalid:
         return Invalid(f"line {self.line}: {problem}")
 
     def text(self, what: str) -> str:
         if isinstance(self.value, list):
-            raise self.fault(f"{what} must be text, not a list; put quotes around text that starts with [")
+            raise self.error_here(
+                f"{what} must be text, not a list; put quotes around text that starts with ["
+            )
         if isinstance(self.value, dict):
-            raise self.fault(f"{what} must be text, not a mapping")
+            raise self.error_here(f"{what} must be text, not a mapping")
         return (self.value or "").strip()
 
-    def items(self, what: str) -> "list[Item]":
+    def items(self, what: str) -> "list[YamlValue]":
         if isinstance(self.value, str | dict):
-            raise self.fault(f"{what} must be a list")
+            raise self.error_here(f"{what} must be a list")
         return self.value or []
 
-    def entries(self, what: str) -> "dict[str, Item]":
+    def entries(self, what: str) -> "dict[str, YamlValue]":
         if isinstance(self.value, str | list):
-            raise self.fault(f"{what} must hold `key: value` lines")
+            raise self.error_here(f"{what} must hold `key: value` lines")
         return self.value or {}
 
 
 @dataclass(slots=True)
 class _Open:
-    item: Item
+    item: YamlValue
     anchor: str | None
     size_before: int
-    children: list[Item] = field(default_factory=list)
+    children: list[YamlValue] = field(default_factory=list)
 
 
-def read_document(content: bytes, max_items: int) -> Item:
+def read_document(content: bytes, max_items: int) -> YamlValue:
     """An alias counts for all that it stands for, so a small file cannot unfold into a huge one."""
     try:
         documents = [item for item in _Builder(max_items).build(content) if item.value is not None]
@@ -60,31 +62,31 @@ def read_document(content: bytes, max_items: int) -> Item:
         problem = ", ".join(filter(None, [error.context, error.problem]))
         raise Invalid(f"line {line}: {problem}{no_break_hint(content)}") from error
     if len(documents) > 1:
-        raise documents[1].fault("a second YAML document begins here, and a file may hold one")
-    return documents[0] if documents else Item(1, None)
+        raise documents[1].error_here("a second YAML document begins here, and a file may hold one")
+    return documents[0] if documents else YamlValue(1, None)
 
 
 class _Builder:
     def __init__(self, max_items: int) -> None:
         self._max_items = max_items
         self._size = 0
-        self._anchors: dict[str | None, tuple[Item, int]] = {}
-        self._stack = [_Open(Item(1, None), None, 0)]
+        self._anchors: dict[str | None, tuple[YamlValue, int]] = {}
+        self._stack = [_Open(YamlValue(1, None), None, 0)]
 
-    def build(self, content: bytes) -> list[Item]:
+    def build(self, content: bytes) -> list[YamlValue]:
         for event in yaml.parse(content, yaml.CBaseLoader):
-            here = Item(event.start_mark.line + 1 if event.start_mark else 1, None)
+            here = YamlValue(event.start_mark.line + 1 if event.start_mark else 1, None)
             if isinstance(event, yaml.ScalarEvent):
                 here.value = None if not event.style and event.value in ("", "~", "null") else event.value
                 self._add(here, event.anchor, 1, 1)
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in self._anchors:
-                    raise here.fault(f"the alias {quoted(event.anchor)} has no anchor")
+                    raise here.error_here(f"the alias {quoted(event.anchor)} has no anchor")
                 item, size = self._anchors[event.anchor]
                 self._add(item, None, size, size)
             elif isinstance(event, yaml.CollectionStartEvent):
                 if len(self._stack) > _MAX_DEPTH:
-                    raise here.fault(f"it is nested more than {_MAX_DEPTH} deep")
+                    raise here.error_here(f"it is nested more than {_MAX_DEPTH} deep")
                 here.value = {} if isinstance(event, yaml.MappingStartEvent) else []
                 self._stack.append(_Open(here, event.anchor, self._size))
             elif isinstance(event, yaml.CollectionEndEvent):
@@ -93,25 +95,25 @@ class _Builder:
                 self._add(done.item, done.anchor, self._size - done.size_before + 1, 1)
         return self._stack[0].children
 
-    def _add(self, item: Item, anchor: str | None, size: int, new: int) -> None:
+    def _add(self, item: YamlValue, anchor: str | None, size: int, new: int) -> None:
         self._size += new
         if self._size > self._max_items:
-            raise item.fault(f"it passes the limit of {self._max_items} values")
+            raise item.error_here(f"it passes the limit of {self._max_items} values")
         if anchor:
             self._anchors[anchor] = item, size
         self._stack[-1].children.append(item)
 
 
-def _mapping(children: list[Item]) -> dict[str, Item]:
-    own: dict[str, Item] = {}
-    merged: dict[str, Item] = {}
+def _mapping(children: list[YamlValue]) -> dict[str, YamlValue]:
+    own: dict[str, YamlValue] = {}
+    merged: dict[str, YamlValue] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):
         name = key.text("a key")
         if name == "<<":
             for source in value.value if isinstance(value.value, list) else [value]:
                 merged = source.entries("<<") | merged
         elif name in own:
-            raise key.fault(f"{quoted(name)} is set twice")
+            raise key.error_here(f"{quoted(name)} is set twice")
         else:
-            own[name] = Item(key.line, value.value)
+            own[name] = YamlValue(key.line, value.value)
     return merged | own

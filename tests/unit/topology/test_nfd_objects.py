@@ -5,8 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.topology.builders import CLIQUE, DOMAIN, SUB_DOMAIN, TIER, nodes
-from tonnage_topology.core.features import elements_for, elements_in, feature_groups, node_feature, patch_for
 from tonnage_topology.core.graph import Host
+from tonnage_topology.core.nfd_objects import (
+    elements_for,
+    elements_in,
+    feature_groups,
+    node_feature,
+    patch_for,
+)
 
 OWNED = {"app.kubernetes.io/managed-by": "topograph", "topograph.run/engine": "nfd"}
 LEAF, SPINE, XCLR, SUB_XCLR = "fabric-tier-0", "fabric-tier-1", "accelerator-domain", "accelerator-sub-domain"

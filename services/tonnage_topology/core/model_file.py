@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from tonnage.model.errors import Invalid, quoted
-from tonnage_topology.core.document import Item, read_document
 from tonnage_topology.core.graph import MAX_HOSTS, MAX_TIERS, Graph, Host
 from tonnage_topology.core.hostlist import expand
+from tonnage_topology.core.yaml_tree import YamlValue, read_document
 
 MAX_MODEL_BYTES = 4 << 20
 _MAX_ITEMS = 500_000
@@ -26,7 +26,7 @@ blocks: [{switch: S2, nodes: ["Node[201-202,205]"]}, {switch: S3, nodes: ["Node[
 class _Place:
     """A switch or a block. Its labels and annotations pass down, and the nearest wins."""
 
-    item: Item
+    item: YamlValue
     parent: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
@@ -43,20 +43,20 @@ def read_model(content: bytes, instance_prefix: str = "") -> Graph:
         domain = annotations.get(_DOMAIN, "")
         sub_domain = annotations.get(_SUB_DOMAIN, "")
         if sub_domain and not domain:
-            raise item.fault(f"this block has {_SUB_DOMAIN} without {_DOMAIN}")
+            raise item.error_here(f"this block has {_SUB_DOMAIN} without {_DOMAIN}")
         for name in _nodes(item, entries, MAX_HOSTS - len(hosts)):
             if name in hosts:
-                raise entries["nodes"].fault(f"node {quoted(name)} is listed twice")
+                raise entries["nodes"].error_here(f"node {quoted(name)} is listed twice")
             hosts[name] = Host(instance_prefix + name, tiers, domain, sub_domain, labels)
     if not hosts:
         raise Invalid(f"it has no nodes; {_CONVERT}")
     return Graph(hosts)
 
 
-def _refuse_older_layouts(top: dict[str, Item]) -> None:
+def _refuse_older_layouts(top: dict[str, YamlValue]) -> None:
     switches = top["switches"].value if "switches" in top else None
     if isinstance(switches, list):
-        raise top["switches"].fault(
+        raise top["switches"].error_here(
             f"a list of switches is the layout of Topograph v0.3 and older; {_CONVERT}"
         )
     inner = (
@@ -67,36 +67,38 @@ def _refuse_older_layouts(top: dict[str, Item]) -> None:
     for entries in (top, *inner):
         for key in ("capacity_blocks", "nodes"):
             if key in entries:
-                raise entries[key].fault(f"`{key}` here is the layout of Topograph v0.4 and v0.5; {_CONVERT}")
+                raise entries[key].error_here(
+                    f"`{key}` here is the layout of Topograph v0.4 and v0.5; {_CONVERT}"
+                )
 
 
-def _switches(section: Item) -> dict[str, _Place]:
+def _switches(section: YamlValue) -> dict[str, _Place]:
     switches: dict[str, _Place] = {}
     for name, item in section.entries("switches").items():
         what = f"switch {quoted(name)}"
         if not name or item.value is None:
-            raise item.fault(f"{what} is empty; write {{}} for a switch with nothing under it")
+            raise item.error_here(f"{what} is empty; write {{}} for a switch with nothing under it")
         entries = _fields(item, what, ("name", "switches", "labels", "annotations"))
         if "name" in entries and entries["name"].text("name") not in ("", name):
-            raise entries["name"].fault(f"{what} is given another name")
+            raise entries["name"].error_here(f"{what} is given another name")
         place = switches.setdefault(name, _Place(item))
         place.labels, place.annotations = _pairs(entries, "labels"), _pairs(entries, "annotations")
         for child in entries["switches"].items("switches") if "switches" in entries else ():
             if not (child_name := child.text("a switch's name")):
-                raise child.fault("a switch's name is empty")
+                raise child.error_here("a switch's name is empty")
             below = switches.setdefault(child_name, _Place(child))
             if below.parent not in (None, name):
-                raise child.fault(
+                raise child.error_here(
                     f"switch {quoted(child_name)} is under both {quoted(below.parent)} and {quoted(name)}"
                 )
             below.parent = name
     return switches
 
 
-def _block(item: Item, entries: dict[str, Item], switches: dict[str, _Place]) -> _Place:
+def _block(item: YamlValue, entries: dict[str, YamlValue], switches: dict[str, _Place]) -> _Place:
     switch = entries["switch"].text("switch") if "switch" in entries else ""
     if switch and switch not in switches:
-        raise entries["switch"].fault(f"switch {quoted(switch)} is not under `switches`")
+        raise entries["switch"].error_here(f"switch {quoted(switch)} is not under `switches`")
     return _Place(item, switch or None, _pairs(entries, "labels"), _pairs(entries, "annotations"))
 
 
@@ -107,39 +109,41 @@ def _inherit(
     place, labels, annotations = block, block.labels, block.annotations
     while (name := place.parent) is not None:
         if name in tiers:
-            raise switches[name].item.fault(f"switch {quoted(name)} is under itself")
+            raise switches[name].item.error_here(f"switch {quoted(name)} is under itself")
         if len(tiers) == MAX_TIERS:
-            raise block.item.fault(f"this block has more than {MAX_TIERS} tiers above it")
+            raise block.item.error_here(f"this block has more than {MAX_TIERS} tiers above it")
         tiers.append(name)
         place = switches[name]
         labels, annotations = place.labels | labels, place.annotations | annotations
     return tuple(tiers), {_REGION: "none"} | labels, annotations
 
 
-def _nodes(block: Item, entries: dict[str, Item], room: int) -> list[str]:
+def _nodes(block: YamlValue, entries: dict[str, YamlValue], room: int) -> list[str]:
     names: list[str] = []
     for item in entries["nodes"].items("nodes") if "nodes" in entries else ():
         text = item.text("a node")
         try:
             names += expand(text, room - len(names))
         except Invalid as error:
-            raise item.fault(str(error)) from error
+            raise item.error_here(str(error)) from error
     if not names:
-        raise block.fault("this block has no nodes")
+        raise block.error_here("this block has no nodes")
     return names
 
 
-def _fields(item: Item, what: str, known: tuple[str, ...]) -> dict[str, Item]:
+def _fields(item: YamlValue, what: str, known: tuple[str, ...]) -> dict[str, YamlValue]:
     entries = item.entries(what)
     for key, value in entries.items():
         if key not in known:
-            raise value.fault(f"{what} has the unknown key {quoted(key)}; it may have {', '.join(known)}")
+            raise value.error_here(
+                f"{what} has the unknown key {quoted(key)}; it may have {', '.join(known)}"
+            )
     return entries
 
 
-def _pairs(entries: dict[str, Item], key: str) -> dict[str, str]:
+def _pairs(entries: dict[str, YamlValue], key: str) -> dict[str, str]:
     pairs = entries[key].entries(key) if key in entries else {}
     found = {name: value.text(name) for name, value in pairs.items()}
     if len(found) > _MAX_LABELS or any(len(text) > 1024 for pair in found.items() for text in pair):
-        raise entries[key].fault(f"there may be {_MAX_LABELS} {key} here, of 1024 characters each")
+        raise entries[key].error_here(f"there may be {_MAX_LABELS} {key} here, of 1024 characters each")
     return found
