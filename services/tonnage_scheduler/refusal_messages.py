@@ -11,6 +11,14 @@ from tonnage.model.refusal_messages import describe_nodes, summarize
 from tonnage.scheduling.planner import Planner
 
 
+def escape_percent(error: Exception | str) -> str:
+    """Return the text with no percent sign, since kube-scheduler uses it as a format string.
+
+    An error's text may quote a user's annotation.
+    """
+    return str(error).replace("%", " percent")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class NodeMessage:
     """Why a pod may not go to a node. Nodes that were refused alike share one instance."""
@@ -51,14 +59,6 @@ def reason_labels(messages: Mapping[str, NodeMessage]) -> set[str]:
     """Return the labels under which `tonnage_refusals_total` counts a refused pod: one for each reason."""
     distinct = set(messages.values())
     return {str(reason) for message in distinct for reason in message.reasons or ("InvalidRequest",)}
-
-
-def escape_percent(error: Exception | str) -> str:
-    """Return the text with no percent sign, since kube-scheduler uses it as a format string.
-
-    An error's text may quote a user's annotation.
-    """
-    return str(error).replace("%", " percent")
 
 
 class PackedMessages:
