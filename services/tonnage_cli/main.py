@@ -15,8 +15,8 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.commands import app as operate
 from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
 from tonnage_cli.services import SERVICES
+from tonnage_cli.simulate.command import app as whatif
 from tonnage_cli.topology.commands import app as topology
-from tonnage_cli.whatif.command import app as whatif
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False

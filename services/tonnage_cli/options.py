@@ -43,7 +43,7 @@ class Target:
 
 
 @contextlib.contextmanager
-def one_line_errors(status: int = 1) -> Iterator[None]:
+def one_line_errors(status: int = 1, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     from tonnage.runtime.errors import SettingsError
 
     try:
@@ -52,7 +52,7 @@ def one_line_errors(status: int = 1) -> Iterator[None]:
         # The reader has had enough. Python would otherwise complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
-    except (CommandError, SettingsError, OSError) as error:
+    except (CommandError, SettingsError, OSError, *also) as error:
         typer.echo(f"error: {printable(str(error))}", err=True)
         raise typer.Exit(status) from None
 

@@ -16,9 +16,9 @@ from nats.aio.client import Client
 from tonnage.bus.connection import credentials
 from tonnage.kube.client import Kube, KubeError, Rejected, connect_as_user
 from tonnage.runtime.settings import NatsSettings, Settings, load_settings
+from tonnage_cli import installation
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate import installation
-from tonnage_cli.operate.bus import Address, connected
+from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.options import DEFAULT_DIR, Target
 from tonnage_cli.stack.layout import Stack
 

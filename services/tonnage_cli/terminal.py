@@ -53,7 +53,3 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Tabl
 
 def print_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2), flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

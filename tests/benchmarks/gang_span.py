@@ -8,8 +8,8 @@ from random import Random
 from statistics import fmean
 
 from tonnage.runtime.settings import Settings
-from tonnage_cli.whatif import scenario
-from tonnage_cli.whatif.replay import replay
+from tonnage_simulate import scenario
+from tonnage_simulate.replay import replay
 
 NODES, NODES_A_LEAF, LEAVES_A_SPINE = 512, 16, 8
 LOAD = 0.95
@@ -42,7 +42,7 @@ def pods_sheet():
 def measure(folder, policy, seed):
     files = folder / "nodes", folder / "pods"
     made = scenario.read(Settings(), *files, load=LOAD, seed=seed, added=0, like="", prefer="leaf")
-    return replay(made, policy, steer=True, advance=lambda: None).gangs, made.parties
+    return replay(made, policy, steer=True, advance=lambda: None).gangs, made.gangs
 
 
 def summary(runs):

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from tonnage.runtime.settings import Settings
-from tonnage_cli.whatif import scenario
-from tonnage_cli.whatif.replay import replay
+from tonnage_simulate import scenario
+from tonnage_simulate.replay import replay
 
 TRACE = Path(__file__).parents[3] / "shared/data/alibaba-gpu-2023"
 TARGETS = {"default": 95.7, "gpushare100": 87.0}

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from tests.chart.helm import CHART, helm
-from tests.unit.doctor.clusters import bare_node, facts, operator
+from tests.support.doctor_facts import bare_node, facts, operator
 from tonnage_cli.doctor.checks import run_check
 from tonnage_cli.doctor.gather import SETTINGS_READ, offers_nvidia_cards
 from tonnage_cli.doctor.objects import Workload
-from tonnage_cli.operate.installation import known_settings
+from tonnage_cli.installation import known_settings
 
 OPENSHIFT = {"gpu": "on", "nvidia.com/gpu.present": "true", "node.openshift.io/os_id": "rhcos"}
 ALLOWED = {"env": [{"name": "NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES", "value": "other, gpus"}]}

@@ -5,8 +5,8 @@ import asyncio
 from tests.support.waiting import until
 from tests.support.workloads import add_replicas, phases, until_running_and_waiting
 from tests.support.world import container
-from tonnage_cli.operate import quota as quota_command
-from tonnage_cli.operate.ledger import read_ledger
+from tonnage.views.quota import quota_report
+from tonnage_cli.operate.ledger_query import read_ledger
 
 GPU, MEMORY, CORES = (f"limits.nvidia.com/{name}" for name in ("gpu", "gpumem", "gpucores"))
 FULL = "ResourceQuotaNotFit"
@@ -84,7 +84,7 @@ async def test_a_model_that_matches_no_card_is_reported_where_its_owner_looks(wo
     assert "'H10O' matches no card" in event["message"]
 
     async def shown():
-        found = quota_command.quotas(await read_ledger(world.bus, namespace=world.namespace))
+        found = quota_report(await read_ledger(world.bus, namespace=world.namespace))
         rows = {(row.resource, row.used, row.unit, row.enforced_by) for row in found.quotas}
         assert rows >= {
             ("nvidia.com/gpu", 1, "cards", "tonnage"),

@@ -8,8 +8,8 @@ import nats
 import pytest
 
 from tests.builders import card, node_json
+from tests.support.filled_ledger import ledger_of
 from tests.support.waiting import until
-from tests.unit.operate.books import ledger_of
 from tonnage.api.feed import Page, Query
 from tonnage.bus import rpc
 from tonnage.model.message import Message

@@ -32,9 +32,9 @@ from tonnage.bus.rpc import Failure
 from tonnage.model.agent_report import AgentReport
 from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.message import Message
-from tonnage_cli.operate.audit import Report as AuditReport
-from tonnage_cli.operate.quota import Quotas
-from tonnage_cli.operate.usage import Usage
+from tonnage.views.audit import AuditReport
+from tonnage.views.quota import QuotaReport
+from tonnage.views.usage import UsageReport
 from tonnage_credentials.core.model import Progress
 from tonnage_topology.handlers import Answer, Call
 
@@ -68,8 +68,8 @@ TYPES = {
     "deleted-pod-annotation": DeletedPod,
     "agent-report-annotation": AgentReport,
     "renewal-annotation": Progress,
-    "top-output": Usage,
-    "quota-output": Quotas,
+    "top-output": UsageReport,
+    "quota-output": QuotaReport,
     "audit-output": AuditReport,
 }
 

@@ -20,8 +20,8 @@ from tonnage_cli.doctor import probes
 from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown
 from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, Version, WebhookConfiguration, Workload
 from tonnage_cli.errors import CommandError
+from tonnage_cli.installation import known_settings
 from tonnage_cli.manifests import Manifest
-from tonnage_cli.operate.installation import known_settings
 
 T = TypeVar("T")
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from rich.text import Text
 
+from tonnage.views.text import counted
 from tonnage_cli.doctor.findings import Finding, Report, Status, some
 from tonnage_cli.options import printable
-from tonnage_cli.terminal import counted, plain
+from tonnage_cli.terminal import plain
 
 _STYLES = {
     Status.OK: "green",

@@ -12,33 +12,22 @@ from rich.padding import Padding
 from tonnage.kube.client import Kube
 from tonnage.kube.listing import list_all
 from tonnage.model.claims import State
-from tonnage.model.message import Message
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
+from tonnage.views.audit import AuditReport, find_drift, recount
+from tonnage.views.text import counted
 from tonnage_cli import remote
-from tonnage_cli.operate.ledger import read_ledger
-from tonnage_cli.operate.recount import Drift, Problem, differences, recount
+from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target
-from tonnage_cli.terminal import counted, plain, print_json, report_console
+from tonnage_cli.terminal import plain, print_json, report_console
 
 _LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 _FIRST_PAUSE = 0.25
 _SHOWN = 100
 
 
-class Report(Message, frozen=True):
-    installed: bool  # whether there was a ledger to compare with
-    settings: str
-    nodes: int
-    cards: int
-    pods: int
-    in_flight: int  # claims that are held, binding or moving, and so cannot be compared
-    drift: list[Drift]
-    problems: list[Problem]
-
-
-def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, ledger: bool) -> Report:
-    async def work(way: remote.Remote) -> Report:
+def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, ledger: bool) -> AuditReport:
+    async def work(way: remote.Remote) -> AuditReport:
         kube = await way.kube()
         bus = await way.bus() if ledger and await way.installed() else None
         settings, source = await way.settings(look_for_ours=ledger)
@@ -52,7 +41,7 @@ def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, led
     return report
 
 
-async def confirmed(look: Callable[[], Awaitable[Report]], seconds: float) -> Report:
+async def confirmed(look: Callable[[], Awaitable[AuditReport]], seconds: float) -> AuditReport:
     """Keeps the drift that every look shows alike for that long, and the problems that two looks show.
 
     No two lists are of one instant, and the ledger trails Kubernetes, so one look proves nothing.
@@ -74,7 +63,7 @@ async def confirmed(look: Callable[[], Awaitable[Report]], seconds: float) -> Re
     return report
 
 
-async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -> Report:
+async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -> AuditReport:
     nodes = await list_all(kube, "/api/v1/nodes", Node)
     quotas = await list_all(kube, "/api/v1/resourcequotas", ResourceQuota)
     pods = await list_all(kube, "/api/v1/pods", Pod, _LIVE_PODS)
@@ -82,19 +71,19 @@ async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -
     # In a thread, so that NATS is still answered while a large cluster is counted.
     found = await asyncio.to_thread(recount, vendors, nodes.items, pods.items, quotas.items)
     accounts = found.accounts
-    return Report(
+    return AuditReport(
         installed=ledger is not None,
         settings=source,
         nodes=len(accounts.nodes),
         cards=sum(len(node.cards) for node in accounts.nodes.values()),
         pods=len(accounts.claims),
         in_flight=sum(claim.state is not State.BOUND for claim in ledger.claims) if ledger else 0,
-        drift=sorted(differences(ledger, accounts), key=astuple) if ledger else [],
+        drift=sorted(find_drift(ledger, accounts), key=astuple) if ledger else [],
         problems=found.problems,
     )
 
 
-def draw(report: Report) -> Iterator[RenderableType]:
+def draw(report: AuditReport) -> Iterator[RenderableType]:
     counts = counted(report.pods, "pod"), counted(report.cards, "card"), counted(report.nodes, "node")
     yield plain("Recounted {} on {} of {}, by {}.".format(*counts, report.settings))
     if not report.installed:

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from tonnage_cli.operate.usage import Gauge
+from tonnage.views.usage import Gauge
 
 
 def bar(gauge: Gauge, width: int, console: Console) -> Text:

@@ -29,12 +29,12 @@ def top(
     output: Output = Format.TEXT,
 ) -> None:
     """Show how full each card is."""
+    from tonnage.views.usage import CardFilter
     from tonnage_cli.operate.top import Top
-    from tonnage_cli.operate.usage import Choice
 
     target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        command = Top(target, Choice(node, model, namespace), output, every_card)
+        command = Top(target, CardFilter(node, model, namespace), output, every_card)
         command.watch(interval) if watch else command.once()
 
 
@@ -89,11 +89,11 @@ def events(
     output: Output = Format.TEXT,
 ) -> None:
     """Print what has happened to claims, cards, quotas and labels."""
-    from tonnage_cli.operate.events import Wanted, show_events
+    from tonnage_cli.operate.events import EventFilter, show_events
 
     target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        show_events(target, Wanted.of(pod, namespace, node, kind), tail, output, follow=follow)
+        show_events(target, EventFilter.of(pod, namespace, node, kind), tail, output, follow=follow)
 
 
 @app.command()

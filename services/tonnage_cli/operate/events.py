@@ -9,18 +9,19 @@ import msgspec
 from rich.text import Text
 
 from tonnage.model.devices import Load
+from tonnage.views.text import counted
 from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate.reconnect import Stay
-from tonnage_cli.operate.stream import EventStream, Place
+from tonnage_cli.operate.event_stream import EventStream, StreamPosition
+from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.options import Format, Target
-from tonnage_cli.terminal import counted, err, plain, print_json, report_console
+from tonnage_cli.terminal import err, plain, print_json, report_console
 
 _KINDS = ("claim", "pod", "node", "card", "quota", "ledger", "topology")
 _BAD_NEWS = ("invalid", "exceeded", "failed")
 
 
-class Heard(msgspec.Struct, frozen=True):
+class EventSummary(msgspec.Struct, frozen=True):
     event: str
     message: str = ""
     time: str = ""
@@ -31,14 +32,14 @@ class Heard(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class EventFilter:
     pod: str = ""
     namespace: str = ""
     node: str = ""
     kind: str = ""
 
     @classmethod
-    def of(cls, pod: str, namespace: str, node: str, kind: str) -> "Wanted":
+    def of(cls, pod: str, namespace: str, node: str, kind: str) -> "EventFilter":
         own, slash, name = pod.rpartition("/")
         if slash and not (own and name):
             raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
@@ -48,10 +49,10 @@ class Wanted:
             raise CommandError(f"--kind starts with one of {', '.join(_KINDS)}, not {kind!r}")
         return cls(name, own or namespace, node, kind)
 
-    def pick(self, content: bytes) -> tuple[Heard, dict[str, Any]] | None:
+    def pick(self, content: bytes) -> tuple[EventSummary, dict[str, Any]] | None:
         """The event, with all of its fields. What is not an event is passed over."""
         try:
-            heard = msgspec.json.decode(content, type=Heard)
+            heard = msgspec.json.decode(content, type=EventSummary)
             if (
                 self.pod in ("", heard.pod)
                 and self.namespace in ("", heard.namespace)
@@ -64,11 +65,11 @@ class Wanted:
         return None
 
 
-def show_events(target: Target, wanted: Wanted, tail: int, output: Format, *, follow: bool) -> None:
-    console, stay = report_console(), Stay()
-    place: Place | None = None
+def show_events(target: Target, wanted: EventFilter, tail: int, output: Format, *, follow: bool) -> None:
+    console, stay = report_console(), Reconnector()
+    place: StreamPosition | None = None
 
-    def show(heard: Heard, whole: dict[str, Any]) -> None:
+    def show(heard: EventSummary, whole: dict[str, Any]) -> None:
         if output is Format.JSON:
             print_json(whole, one_line=True)
         else:
@@ -92,7 +93,7 @@ def show_events(target: Target, wanted: Wanted, tail: int, output: Format, *, fo
     remote.run_quietly(stay.run(target, work))
 
 
-def line(heard: Heard) -> Text:
+def line(heard: EventSummary) -> Text:
     subject = "/".join(filter(None, (heard.namespace, heard.pod)))
     where = " on ".join(filter(None, (subject, heard.node)))
     message = heard.message

@@ -9,7 +9,8 @@ from tonnage.api.explain import Explanation, GangReport, Miss, RefusalGroup
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_quota
-from tonnage_cli.terminal import counted, plain
+from tonnage.views.text import counted
+from tonnage_cli.terminal import plain
 
 MEANINGS = {
     Reason.UNREGISTERED: "no cards are registered",

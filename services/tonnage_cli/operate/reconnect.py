@@ -12,7 +12,7 @@ from tonnage_cli.terminal import err
 _LONGEST_PAUSE = 4.0
 
 
-class Stay:
+class Reconnector:
     def __init__(self, on_trouble: Callable[[str], None] | None = None) -> None:
         self._on_trouble = on_trouble or _warn
         self._has_worked = False

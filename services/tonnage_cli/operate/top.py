@@ -8,11 +8,11 @@ from rich.console import Group
 from rich.live import Live
 
 from tonnage.runtime.clock import timestamp
+from tonnage.views.usage import CardFilter, UsageReport, usage_report
 from tonnage_cli import remote
-from tonnage_cli.operate.ledger import read_ledger
-from tonnage_cli.operate.reconnect import Stay
+from tonnage_cli.operate.ledger_query import read_ledger
+from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.operate.top_view import MOST_CARDS, draw
-from tonnage_cli.operate.usage import Choice, Usage, usage
 from tonnage_cli.options import Format, Target
 from tonnage_cli.terminal import plain, print_json, report_console
 
@@ -23,7 +23,7 @@ _REST_PER_READ = 5
 @dataclass(frozen=True)
 class Top:
     target: Target
-    choice: Choice
+    choice: CardFilter
     output: Format
     every_card: bool
 
@@ -38,18 +38,18 @@ class Top:
     def watch(self, interval: float) -> None:
         console = report_console()
 
-        def append(found: Usage) -> None:
+        def append(found: UsageReport) -> None:
             if self.output is Format.JSON:
                 print_json(found, one_line=True)
             else:
                 console.print(timestamp(), draw(found, console, None if self.every_card else MOST_CARDS), "")
 
         if self.output is Format.JSON or not console.is_terminal or console.is_dumb_terminal:
-            self._repeat(interval, append, Stay())
+            self._repeat(interval, append, Reconnector())
             return
         picture, taken_at = Group(), ""
 
-        def redraw(found: Usage) -> None:
+        def redraw(found: UsageReport) -> None:
             nonlocal picture, taken_at
             room = max(console.height - len(found.models) - 6, 10)
             picture, taken_at = draw(found, console, None if self.every_card else room), timestamp()
@@ -59,9 +59,9 @@ class Top:
             live.update(Group(plain(f"As of {taken_at}: {trouble}", "bold red"), picture), refresh=True)
 
         with Live(console=console, screen=True, auto_refresh=False) as live:
-            self._repeat(interval, redraw, Stay(mark_stale))
+            self._repeat(interval, redraw, Reconnector(mark_stale))
 
-    def _repeat(self, interval: float, show: Callable[[Usage], None], stay: Stay) -> None:
+    def _repeat(self, interval: float, show: Callable[[UsageReport], None], stay: Reconnector) -> None:
         async def work(way: remote.Remote) -> None:
             await way.bus()
             clock = asyncio.get_running_loop().time
@@ -75,6 +75,6 @@ class Top:
 
         remote.run_quietly(stay.run(self.target, work))
 
-    async def _read(self, way: remote.Remote) -> Usage:
+    async def _read(self, way: remote.Remote) -> UsageReport:
         node = "" if set(self.choice.node) & set("*?[") else self.choice.node
-        return usage(await read_ledger(await way.bus(), node=node), self.choice)
+        return usage_report(await read_ledger(await way.bus(), node=node), self.choice)

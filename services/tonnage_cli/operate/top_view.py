@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from tonnage.views.text import counted
+from tonnage.views.usage import CardUsage, Gauge, UsageReport, UsageTotal, main_gauge
 from tonnage_cli.operate.bars import bar, percent
-from tonnage_cli.operate.usage import CardUse, Gauge, Total, Usage, main_gauge
 from tonnage_cli.options import printable
-from tonnage_cli.terminal import counted, plain, table
+from tonnage_cli.terminal import plain, table
 
 MOST_CARDS = 64
 _NOTABLE = 10
@@ -20,11 +21,11 @@ _FAULTS = "overbooked", "missing", "unhealthy"
 _Row = dict[str, str | Text]
 
 
-def draw(usage: Usage, console: Console, most_cards: int | None) -> Group:
+def draw(usage: UsageReport, console: Console, most_cards: int | None) -> Group:
     return Group(*_parts(usage, console, most_cards))
 
 
-def _parts(usage: Usage, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
+def _parts(usage: UsageReport, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
     total, cards = usage.total, usage.cards
     if not cards:
         yield plain("No cards match.")
@@ -48,7 +49,7 @@ def _parts(usage: Usage, console: Console, most_cards: int | None) -> Iterator[R
         yield plain(f"{which} Narrow with --node, --model or --namespace, or pass --all.", "dim")
 
 
-def _concern(card: CardUse) -> tuple[int, float]:
+def _concern(card: CardUsage) -> tuple[int, float]:
     gauge = main_gauge(card)
     urgency = _FAULTS.index(card.state) if card.state in _FAULTS else len(_FAULTS) + (card.state == "ok")
     return urgency, -gauge.taken / max(gauge.total, 1)
@@ -58,7 +59,7 @@ def _bar_width(console: Console) -> int:
     return 20 if console.width >= 110 else 12 if console.width >= 60 else 6
 
 
-def _model_row(model: Total, console: Console) -> _Row:
+def _model_row(model: UsageTotal, console: Console) -> _Row:
     return {
         "Model": model.model,
         ">Nodes": f"{model.nodes:,}",
@@ -73,7 +74,7 @@ def _model_row(model: Total, console: Console) -> _Row:
     }
 
 
-def _card_row(card: CardUse, console: Console) -> _Row:
+def _card_row(card: CardUsage, console: Console) -> _Row:
     names = [
         f"{pod.namespace}/{pod.name}{' (deleted)' * pod.deleted}{' (init done)' * pod.kept}"
         for pod in card.pods

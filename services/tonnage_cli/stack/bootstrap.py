@@ -16,7 +16,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_cli.cluster import administer, collection_path, create, wait_for
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, policies, rbac, webhook
-from tonnage_cli.operate.bus import Address, connected
+from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.simulation.nodes import simulated_node

@@ -7,7 +7,7 @@ import nats
 import pytest
 
 from tests.e2e.operate.cli import error, next_line, started, text, tonnage
-from tonnage_cli.operate import stream
+from tonnage_cli.operate import event_stream
 
 STREAM = "TONNAGE_EVENTS"
 
@@ -78,7 +78,7 @@ async def test_following_loses_nothing_when_the_stream_is_made_anew(bus, nats_ur
 
 
 async def test_a_gap_where_two_windows_meet_repeats_nothing(bus, nats_url, monkeypatch):
-    monkeypatch.setattr(stream, "_FIRST_WINDOW", 3)
+    monkeypatch.setattr(event_stream, "_FIRST_WINDOW", 3)
     await make_stream(bus)
     for number, pod in enumerate("pqqpqq", 1):
         await publish(bus, pod, number)

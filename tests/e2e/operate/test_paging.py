@@ -7,7 +7,7 @@ import nats
 
 from tests.builders import card, node_json
 from tests.e2e.operate.cli import text
-from tests.unit.operate.books import ledger_of, tenant
+from tests.support.filled_ledger import ledger_of, tenant
 from tonnage.api import subjects
 from tonnage.api.feed import Query
 from tonnage.bus import rpc

@@ -9,9 +9,9 @@ import pytest
 
 from tests.e2e.operate.cli import data
 from tests.e2e.place.asking import add_quota, fate, place, required
+from tests.support.simulate_inputs import listed
 from tests.support.waiting import until
 from tests.support.world import container
-from tests.unit.whatif.inputs import listed
 from tonnage.scheduling.kubernetes import node_rules, pod_rules
 
 NODES, PODS = 8, 40

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tonnage.model import keys
 from tonnage.vendors import container_runtimes
+from tonnage.views.text import counted
 from tonnage_cli.doctor.facts import DryRun, Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, some, warning
 from tonnage_cli.doctor.fixes import helm, kubectl, pod_logs
 from tonnage_cli.doctor.probes import CARD_LIST
-from tonnage_cli.terminal import counted
 
 _ELSEWHERE = "choose another namespace with --pod-namespace"
 

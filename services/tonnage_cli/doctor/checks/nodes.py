@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from tonnage.deviceplugin.nodes import read_inventory, registers_cards
 from tonnage.model.devices import NO_PLUGIN
+from tonnage.views.text import counted
 from tonnage_cli.doctor.facts import Facts
 from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, unchecked, warning
 from tonnage_cli.doctor.fixes import helm, kubectl, label_nodes, pod_logs
 from tonnage_cli.doctor.objects import Node
-from tonnage_cli.terminal import counted
 
 
 def cards_on_offer(facts: Facts) -> Iterator[Finding]:

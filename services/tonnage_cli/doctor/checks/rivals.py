@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Collection, Iterator
 
+from tonnage.views.text import counted
 from tonnage_cli.doctor.facts import Facts, Plugin
 from tonnage_cli.doctor.findings import Finding, failed, ok, warning
 from tonnage_cli.doctor.fixes import helm, kubectl, label_nodes
 from tonnage_cli.doctor.objects import Node
 from tonnage_cli.simulation.nodes import REGISTER
-from tonnage_cli.terminal import counted
 
 _HAMI_WEBHOOK = "vgpu.hami.io"
 _MIGRATION = "docs/tasks/migrate-from-hami.md"

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from tonnage.deviceplugin.nodes import registers_cards
 from tonnage.model.agent_report import OPERATOR_RUNTIME_CLASS
 from tonnage.runtime.agent_settings import AgentSettings
+from tonnage.views.text import counted
 from tonnage_cli.doctor.checks.versions import parse_version
 from tonnage_cli.doctor.facts import Facts
 from tonnage_cli.doctor.findings import Finding, failed, ok, skipped, some, warning
 from tonnage_cli.doctor.fixes import helm
 from tonnage_cli.doctor.objects import Node
-from tonnage_cli.terminal import counted
 
 EXAMPLES = "charts/tonnage/examples"
 # By the start of a node's OS image. Both have a read-only root, and ignore cards that a variable names.

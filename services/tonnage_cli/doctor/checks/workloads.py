@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from tonnage.views.text import counted
 from tonnage_cli.doctor.facts import Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, failed, ok, sentence, skipped, warning
 from tonnage_cli.doctor.fixes import helm, kubectl
 from tonnage_cli.doctor.objects import Pod, Workload
-from tonnage_cli.terminal import counted
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 _SCALABLE = "accounting", "scheduler", "admission", "refit", "topology"

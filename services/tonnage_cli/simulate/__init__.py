@@ -1,0 +1,1 @@
+"""`tonnage simulate`: its options and its output. The simulation itself is in `tonnage_simulate`."""

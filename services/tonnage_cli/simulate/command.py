@@ -1,0 +1,64 @@
+"""The command's options."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tonnage_cli.options import Config, Format, Output, one_line_errors
+
+app = typer.Typer()
+
+
+class Policy(StrEnum):
+    BINPACK = "binpack"
+    SPREAD = "spread"
+    TIGHT = "tight"
+
+
+@app.command()
+def simulate(
+    nodes: Annotated[Path, typer.Option(metavar="FILE", help="A kubectl dump of nodes, or a CSV file.")],
+    pods: Annotated[Path, typer.Option(metavar="FILE", help="The same of pods.")],
+    policy: Annotated[
+        list[Policy] | None, typer.Option(help="A node policy to try; may be repeated. Else all of them.")
+    ] = None,
+    load: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RATIO", help="Shuffle the pods, and draw or drop some to ask this much of the GPUs."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For --load.")] = 42,
+    add_nodes: Annotated[
+        int, typer.Option(min=0, max=10_000, metavar="N", help="Add N nodes, for the same pods.")
+    ] = 0,
+    like: Annotated[
+        str, typer.Option(metavar="NODE", help="What --add-nodes copies. Else the commonest GPU node.")
+    ] = "",
+    prefer: Annotated[
+        str,
+        typer.Option(metavar="LABEL", help="The preferred topology of gangs that state none, such as leaf."),
+    ] = "",
+    tight_scores: Annotated[
+        bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")
+    ] = True,
+    plot: Annotated[bool, typer.Option("--plot", help="Chart allocation against load.")] = False,
+    config: Config = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Compare node policies on your own nodes and pods, with no cluster."""
+    from tonnage.runtime.settings import load_settings
+    from tonnage_cli.simulate import view
+    from tonnage_simulate import scenario
+    from tonnage_simulate.errors import InputError
+
+    with one_line_errors(also=(InputError,)):
+        settings = load_settings(config, os.environ)
+        made = scenario.read(
+            settings, nodes, pods, load=load, seed=seed, added=add_nodes, like=like, prefer=prefer
+        )
+        policies = [each.value for each in dict.fromkeys(policy or Policy)]
+        view.run(made, policies, tight_scores=tight_scores, plot=plot, as_json=output is Format.JSON)

@@ -1,1 +1,0 @@
-"""`tonnage simulate`: the ledger and placement in one process, on nodes and pods from files."""

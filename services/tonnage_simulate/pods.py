@@ -1,0 +1,172 @@
+"""The pods that arrive, from a dump or a sheet."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+from statistics import fmean
+
+import msgspec
+
+from tonnage.model import keys
+from tonnage.model.charge import peak_loads
+from tonnage.model.devices import MAX_CARDS, Card
+from tonnage.model.errors import Invalid, quoted
+from tonnage.model.full_objects import FullContainer, FullPod, FullPodSpec
+from tonnage.model.objects import Metadata, Pod, Resources
+from tonnage.model.policy import Policy
+from tonnage.runtime.settings import Settings
+from tonnage.scheduling.kubernetes.creation import Denied
+from tonnage.scheduling.kubernetes.residents import resident
+from tonnage.vendors.registry import Vendors
+from tonnage_simulate.api_server import Policies, read_policies
+from tonnage_simulate.arrivals import Arrival, PodArrival
+from tonnage_simulate.errors import InputError
+from tonnage_simulate.files import File, Row
+from tonnage_simulate.gangs import GANG_COLUMNS, GangId, gang_id, gathered, in_gang_of
+from tonnage_simulate.nodes import NVIDIA, UNSIZED
+
+_COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
+_NO_PODS = "it has no unfinished pod that asks for a card"
+_NO_SIZES = (
+    "it asks for MiB, and not every card has a size; "
+    "give the nodes a column gpu_memory_mib, or the label nvidia.com/gpu.memory"
+)
+
+
+class _Owner(msgspec.Struct, frozen=True):
+    kind: str = ""
+
+
+class _OwnedMetadata(Metadata, frozen=True, rename="camel"):
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Dumped(FullPod, frozen=True):
+    metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
+
+
+@dataclass(frozen=True)
+class Workload:
+    arrivals: list[Arrival]
+    # Of DaemonSets, and static: these come with their node.
+    residents: list[PodArrival]
+    policies: Policies
+    notes: list[str]
+
+
+def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Sequence[Card]) -> Workload:
+    sizes = {
+        vendor.spec.name: [c.memory for c in cards if c.vendor == vendor.spec.name] for vendor in vendors
+    }
+    means = {word: fmean(each) for word, each in sizes.items() if each}
+    policies, types = read_policies(file), {card.type.upper() for card in cards}
+    reader = _Reader(settings, vendors, policies, means, set(sizes[NVIDIA]), types)
+    arrivals: list[PodArrival] = []
+    residents: list[PodArrival] = []
+    begun: set[GangId] = set()
+    if file.is_dump:
+        for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
+            where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
+            arrival = reader.admitted(reader.unscheduled(pod), where)
+            if UNSIZED in reader.nvidia_sizes and any(
+                a.memory and a.vendor == NVIDIA for a in vendors.asks(arrival.pod)
+            ):
+                raise InputError(f"{where}: {_NO_SIZES}")
+            if not arrival.cards and {"DaemonSet", "Node"} & {o.kind for o in pod.metadata.owner_references}:
+                residents.append(reader.arrival(pod, where))
+            else:
+                arrivals.append(arrival)
+            if arrival.cards and pod.spec.node_name:
+                begun.add(gang_id(pod.metadata))
+    else:
+        rows = file.rows(_COLUMNS, ("gpu_spec", *GANG_COLUMNS))
+        arrivals.extend(reader.arrival(in_gang_of(row, reader.from_row(row)), row.where) for row in rows)
+    units, notes = gathered(arrivals, begun)
+    if not any(unit.cards for unit in units):
+        why = f"no pod that asks for a card could start: {notes[0]}" if notes else _NO_PODS
+        raise InputError(f"{file.path}: {why}")
+    return Workload(units, residents, policies, notes)
+
+
+@lru_cache(maxsize=1024)
+def _is_model(type_: str, model: str) -> bool:
+    """As whole words, so that `A10` is not `A100`."""
+    return re.search(rf"(?<![A-Z0-9]){re.escape(model.upper())}(?![A-Z0-9])", type_) is not None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    settings: Settings
+    vendors: Vendors
+    policies: Policies
+    mean_sizes: dict[str, float]
+    nvidia_sizes: set[int]
+    types: set[str]
+
+    def admitted(self, pod: FullPod, where: str) -> PodArrival:
+        try:
+            return self.arrival(self.policies.admitted(pod, self.settings, self.vendors), where)
+        except Denied as denial:
+            return self.arrival(pod, where, str(denial))
+        except Invalid as error:
+            raise InputError(f"{where}: {error}") from error
+
+    def arrival(self, pod: FullPod, where: str, denied: str = "") -> PodArrival:
+        try:
+            demand, own = self.vendors.demand(pod, Policy()), resident(pod, self.vendors.resource_names)
+        except Invalid as error:
+            raise InputError(f"{where}: {error}") from error
+        return PodArrival(pod, own, sum(self._shares(pod)) if demand else 0, denied)
+
+    def unscheduled(self, pod: FullPod) -> FullPod:
+        """Its scheduler and its node policy go too, since ours are what is being compared."""
+        written = {
+            keys.NODE_POLICY,
+            keys.GANG_SEAT,
+            keys.EARMARK,
+            *(key for vendor in self.vendors for key in vendor.spec.written_keys),
+        }
+        notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
+        labels = {key: value for key, value in pod.metadata.labels.items() if key != keys.WEBHOOK}
+        meta = Metadata(
+            pod.metadata.name,
+            pod.metadata.namespace or "default",
+            labels=labels,
+            annotations=notes,
+            creation_timestamp=pod.metadata.creation_timestamp,
+        )
+        return FullPod(meta, msgspec.structs.replace(pod.spec, node_name="", scheduler_name=""))
+
+    def from_row(self, row: Row) -> FullPod:
+        spec = self.vendors[NVIDIA].spec
+        cpu, memory = row.number("cpu_milli", 10**9), row.number("memory_mib", 10**9)
+        limits: dict[str, str | int] = {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
+        if count := row.number("num_gpu", MAX_CARDS):
+            if not (share := row.number("gpu_milli", 1000)):
+                raise row.error("gpu_milli is 0, though num_gpu is not")
+            limits |= {spec.count_resource: count, spec.cores_resource: 0}
+            if share % 10 and self.nvidia_sizes == {UNSIZED}:
+                limits[spec.memory_resource] = ceil(UNSIZED * share / 1000 / spec.memory_factor)
+            else:
+                limits[spec.percent_resource] = ceil(share / 10)
+        models = [model for model in map(str.strip, row.cells.get("gpu_spec", "").split("|")) if model]
+        types = [each for each in self.types if any(_is_model(each, model) for model in models)]
+        if models and not types:
+            raise row.error(f"no card is of the model {quoted(row.cells['gpu_spec'])}")
+        notes = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
+        container = FullContainer("app", Resources(limits))
+        return FullPod(
+            Metadata(row.cells.get("name", ""), "default", annotations=notes), FullPodSpec((container,))
+        )
+
+    def _shares(self, pod: Pod) -> Iterator[float]:
+        """For each vendor, in cards of its mean size."""
+        grants = []
+        for ask in self.vendors.asks(pod):
+            size = self.mean_sizes.get(ask.vendor)
+            memory = ask.memory / size if size else 0
+            share = max(memory or ask.percent / 100, ask.cores / 100) or 1
+            grants.append(ask.grant(ask.vendor, round(ask.count * share * UNSIZED), 0))
+        return (load.memory / UNSIZED for load in peak_loads(grants).values())
