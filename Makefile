@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint protos pins
+.PHONY: setup demo test test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
 
 setup: .venv/.installed
 
@@ -67,6 +67,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the chart's generated files, after a change to a setting, a vendor, values.yaml or tonnage_cli/manifests.
+chart: setup
+	$(BIN)/python -m tonnage_cli.manifests.chart charts/tonnage
 
 protos: setup
 	$(BIN)/python -m grpc_tools.protoc --proto_path=services --python_out=services --pyi_out=services \

@@ -1,4 +1,4 @@
-# docs/reference/helm-values.md describes every value. After a change here, run `python -m tests.chart.schema`.
+# docs/reference/helm-values.md describes every value. After a change here, run `make chart`.
 
 image:
   repository: tonnage

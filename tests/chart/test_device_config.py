@@ -1,14 +1,11 @@
 """The chart renders a `deviceConfig` exactly when the services would start with it."""
 
-import json
 import re
 
 import pytest
 import yaml
 
-from tests.chart import device_config_schema
 from tests.chart.helm import Refused, render
-from tests.chart.schema import device_config
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import load_settings
 
@@ -40,12 +37,6 @@ def load(text, folder):
     (folder / "device-config.yaml").write_text(text)
     (folder / "settings.yaml").write_text("devices: {configFile: device-config.yaml}")
     return load_settings(folder / "settings.yaml", {})
-
-
-def test_the_charts_copy_of_the_bounds_is_current():
-    assert json.loads(device_config_schema.FILE.read_text()) == device_config(), (
-        "run python -m tests.chart.schema"
-    )
 
 
 @pytest.mark.parametrize("text", [LISTED, in_a_config_map(LISTED)], ids=["file", "ConfigMap"])

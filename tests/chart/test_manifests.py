@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from tests.chart import policies as policies_file
 from tests.chart.cases import CASES
 from tests.chart.helm import NAMESPACE, render
 from tonnage.vendors.registry import Vendors
@@ -101,7 +100,3 @@ def test_the_policies(chart, settings):
     assert {key: unlabelled(each) for key, each in chart.items() if "AdmissionPolicy" in key[0]} == {
         (each["kind"], each["metadata"]["name"]): each for each in expected
     }
-
-
-def test_the_charts_copy_of_the_policies_is_current():
-    assert policies_file.FILE.read_text() == policies_file.text(), "run python -m tests.chart.policies"

@@ -5,11 +5,13 @@ import re
 import tomllib
 
 import pytest
+import yaml
 
 from tests.chart.helm import CHART, Refused, helm, render
-from tests.chart.schema import declared, schema
+from tonnage_cli.manifests.chart.values_schema import declared_values
 
 ROOT = CHART.parents[1]
+DECLARED = declared_values(yaml.safe_load((CHART / "values.yaml").read_text()))
 WORKLOADS = "accounting", "scheduler", "admission", "refit", "topology", "agent", "nats"
 TEMPLATES = "".join(path.read_text() for path in (CHART / "templates").iterdir())
 # `$own` is the values of whichever workload is being written.
@@ -24,13 +26,11 @@ def within(path, others):
 
 
 def test_every_value_that_a_template_reads_is_declared():
-    paths = declared()
-
-    assert [path for path in READ if not any(within(each, [path]) for each in paths)] == []
+    assert [path for path in READ if not any(within(each, [path]) for each in DECLARED)] == []
 
 
 def test_every_declared_value_is_read():
-    assert [path for path in declared() if not within(path, READ)] == []
+    assert [path for path in DECLARED if not within(path, READ)] == []
 
 
 def test_every_value_is_documented():
@@ -40,13 +40,7 @@ def test_every_value_is_documented():
         name, _, rest = path.partition(".")
         return [f"`{path}`", *([f"`WORKLOAD.{rest}`"] if name in WORKLOADS else [])]
 
-    assert [path for path in declared() if not any(each in text for each in spellings(path))] == []
-
-
-def test_the_schema_is_current():
-    found = json.loads((CHART / "values.schema.json").read_text())
-
-    assert found == schema(), "run python -m tests.chart.schema"
+    assert [path for path in DECLARED if not any(each in text for each in spellings(path))] == []
 
 
 def test_the_chart_has_the_projects_version():

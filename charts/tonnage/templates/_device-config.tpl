@@ -1,11 +1,30 @@
 {{/*
 Stops the install at a deviceConfig that the services would refuse, before it can replace a working pod. Types and
-bounds come from files/device-config.schema.json, which is generated from the services' own settings.
+bounds come from files/generated/device-config.schema.json, which is generated from the services' own settings.
 */}}
 
-{{/* (root, the file's text, its content) */}}
+{{/* As JSON, the content of the value deviceConfig, once it has passed the checks. */}}
+{{- define "tonnage.deviceConfig" -}}
+{{- $file := dict }}
+{{- with .Values.deviceConfig }}
+  {{- $text := . }}
+  {{- $file = fromYaml . }}
+  {{- /* The file may be inside a ConfigMap, or inside the first ConfigMap of a list that has it. */}}
+  {{- range dig "items" (list $file) $file | reverse }}
+    {{- with dig "data" "device-config.yaml" "" . }}{{ $text = . }}{{ $file = fromYaml . }}{{ end }}
+  {{- end }}
+  {{- with $file.Error }}{{ fail (printf "deviceConfig is not a YAML mapping: %s" .) }}{{ end }}
+  {{- if not $.deviceConfigChecked }}
+    {{- include "tonnage.checkDeviceConfig" (list $ $text $file) }}
+    {{- $_ := set $ "deviceConfigChecked" true }}
+  {{- end }}
+{{- end }}
+{{- toJson $file }}
+{{- end }}
+
+{{/* (root, the file's text, its content): fails at the first mistake in the file. */}}
 {{- define "tonnage.checkDeviceConfig" -}}
-{{- $schema := (first .).Files.Get "files/device-config.schema.json" | fromJson }}
+{{- $schema := (first .).Files.Get "files/generated/device-config.schema.json" | fromJson }}
 {{- $file := deepCopy (last .) }}
 {{- if gt (len (first .).Values.deviceConfig) (int $schema.maxBytes) }}
   {{- fail (printf "deviceConfig may not exceed %d KiB" (div $schema.maxBytes 1024)) }}

@@ -1,9 +1,20 @@
-{{/* tests/chart holds this equal to tonnage_cli.manifests.kube_scheduler, which gives the reasons. */}}
+{{/* The configuration file of the kube-scheduler that runs beside the scheduler service. */}}
 {{- define "tonnage.kubeSchedulerConfig" -}}
-{{- $name := dig "scheduler" "name" "tonnage-scheduler" .Values.settings }}
-{{- $aliases := dig "admission" "schedulerAliases" (list "hami-scheduler") .Values.settings -}}
-apiVersion: kubescheduler.config.k8s.io/v1
-kind: KubeSchedulerConfiguration
+{{- $data := .Files.Get "files/generated/kube-scheduler.yaml" | fromYaml }}
+{{- $settings := include "tonnage.effectiveSettings" . | fromJson }}
+{{- $profiles := list }}
+{{- range prepend (without $settings.admission.schedulerAliases "default-scheduler") $settings.scheduler.name | uniq }}
+  {{- $profiles = append $profiles (include "tonnage.fill" (list $data.profile (dict "name" .)) | fromJson) }}
+{{- end }}
+{{- $version := regexFind `^v?\d+\.\d+` (toString (.Values.kubeScheduler.image.tag | default .Capabilities.KubeVersion.Version)) }}
+{{- $values := dict
+  "profiles" $profiles
+  "extenderUrl" (printf "http://%s" $settings.scheduler.listen)
+  "managedResources" (include "tonnage.managedResources" . | fromJsonArray)
+  "bindTimeout" (printf "%ds" (add (ceil $settings.scheduler.bindTimeoutSeconds) $data.bindMarginSeconds))
+  "maxBackoffSeconds" (semverCompare ">=1.34" ($version | default "0.0") | ternary $data.maxBackoffSeconds $data.maxBackoffSecondsBefore134)
+}}
+{{- include "tonnage.fill" (list $data.configuration $values) | fromJson | toYaml }}
 clientConnection:
   qps: {{ toJson .Values.kubeScheduler.kubeClient.qps }}
   burst: {{ toJson .Values.kubeScheduler.kubeClient.burst }}
@@ -13,40 +24,19 @@ leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
   # At the default of 2s, a standby can take over four seconds to notice that the lease was given up.
   retryPeriod: 500ms
-percentageOfNodesToScore: 100
-{{- $version := regexFind `^v?\d+\.\d+` (toString (.Values.kubeScheduler.image.tag | default .Capabilities.KubeVersion.Version)) }}
-podMaxBackoffSeconds: {{ ternary 120 3 (semverCompare ">=1.34" ($version | default "0.0")) }}
-profiles:
-  {{- range prepend (without $aliases "default-scheduler") $name | uniq }}
-  - schedulerName: {{ toJson . }}
-    plugins:
-      score:
-        enabled:
-          - {name: NodeAffinity, weight: 100}
-          - {name: InterPodAffinity, weight: 100}
-          - {name: PodTopologySpread, weight: 100}
-          - {name: TaintToleration, weight: 150}
-    pluginConfig:
-      - {name: PodTopologySpread, args: {defaultingType: List}}
-  {{- end }}
-extenders:
-  - urlPrefix: http://127.0.0.1:9444
-    nodeCacheCapable: true
-    filterVerb: filter
-    preemptVerb: preempt
-    prioritizeVerb: prioritize
-    weight: 2
-    httpTimeout: 10s
-  - urlPrefix: http://127.0.0.1:9444
-    nodeCacheCapable: true
-    bindVerb: bind
-    httpTimeout: {{ dig "scheduler" "bindTimeoutSeconds" 120 .Values.settings | ceil | add 10 }}s
-    managedResources:
-      {{- range (include "tonnage.devices" . | fromJson).resources }}
-      - {name: {{ toJson . }}, ignoredByScheduler: true}
-      {{- end }}
 {{- end }}
 
+{{/* As JSON, an extender's `managedResources`: every device resource. */}}
+{{- define "tonnage.managedResources" -}}
+{{- $entry := (.Files.Get "files/generated/kube-scheduler.yaml" | fromYaml).managedResource }}
+{{- $entries := list }}
+{{- range (include "tonnage.devices" . | fromJson).resources }}
+  {{- $entries = append $entries (include "tonnage.fill" (list $entry (dict "name" .)) | fromJson) }}
+{{- end }}
+{{- toJson $entries }}
+{{- end }}
+
+{{/* kube-scheduler's container, in the scheduler's pod. */}}
 {{- define "tonnage.kubeSchedulerContainer" -}}
 {{- /* Providers add their own suffix, as in v1.33.4-eks-1a2b3c, which no published image has. */}}
 {{- $version := semver .Capabilities.KubeVersion.Version }}

@@ -40,17 +40,3 @@ labels:
 {{- range until (int .Values.nats.replicas) }}{{ $names = append $names (printf "tonnage-nats-%d" .) }}{{ end }}
 {{- join " " $names }}
 {{- end }}
-
-{{/* (root, "exempt" or "system"): selects all but the exempt namespaces, or all but those and the system's. */}}
-{{- define "tonnage.namespaceSelector" -}}
-{{- $settings := (first .).Values.settings }}
-{{- $names := dig "admission" "ignoreNamespaces" list $settings }}
-{{- if eq (last .) "system" }}
-  {{- $names = concat $names (dig "admission" "systemNamespaces" (list "kube-system" "gpu-operator" "nvidia-gpu-operator") $settings) }}
-{{- end }}
-{{- $expressions := list (dict "key" "hami.io/webhook" "operator" "NotIn" "values" (list "ignore")) }}
-{{- with $names }}
-  {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" .) }}
-{{- end }}
-{{- toJson (dict "matchExpressions" $expressions) }}
-{{- end }}

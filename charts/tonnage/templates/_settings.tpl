@@ -2,23 +2,22 @@
 {{- define "tonnage.settings" -}}
 {{- $namespace := .Release.Namespace }}
 {{- $given := deepCopy .Values.settings }}
+{{- $defaults := .Files.Get "files/generated/defaults.yaml" | fromYaml }}
 {{- $tls := dict "certFile" "/etc/tonnage-tls/tls.crt" "keyFile" "/etc/tonnage-tls/tls.key" }}
 {{- $callers := prepend (dig "refit" "serviceAccounts" list $given) (printf "%s/tonnage-agent" $namespace) }}
 {{- $ours := dict
   "nats" (dict "url" (include "tonnage.natsUrl" .))
   "telemetry" (dict "listen" "0.0.0.0:9395" "otlpEndpoint" .Values.telemetry.otlpEndpoint "traceRatio" .Values.telemetry.traceRatio)
-  "accounting" (dict "listen" "127.0.0.1:9440" "leaseNamespace" $namespace "failover" (dig "accounting" "failover" true $given))
-  "scheduler" (dict "listen" "127.0.0.1:9444")
+  "accounting" (dict "listen" $defaults.accounting.listen "leaseNamespace" $namespace "failover" (dig "accounting" "failover" true $given))
+  "scheduler" (dict "listen" $defaults.scheduler.listen)
   "admission" (merge (dict "listen" (printf "0.0.0.0:%d" (int .Values.admission.port))) $tls)
   "refit" (merge (dict "listen" "0.0.0.0:9445" "serviceAccounts" (uniq $callers)) $tls)
   "topology" (dict "listen" (ternary "0.0.0.0:49021" "127.0.0.1:49021" .Values.topology.service) "leaseNamespace" $namespace)
-  "agent" (dict
-    "listen" (dig "agent" "listen" "127.0.0.1:9441" $given)
-    "pluginDir" (dig "agent" "pluginDir" "/var/lib/kubelet/device-plugins" $given)
-    "hookPath" (dig "agent" "hookPath" "/usr/local" $given)
-    "libraryFile" (dig "agent" "libraryFile" "libvgpu.so" $given)
-    "lockDir" (dig "agent" "lockDir" "/tmp/vgpulock" $given))
+  "agent" dict
 }}
+{{- range list "listen" "pluginDir" "hookPath" "libraryFile" "lockDir" }}
+  {{- $_ := set $ours.agent . (dig "agent" . (get $defaults.agent .) $given) }}
+{{- end }}
 {{- if or (not .Values.nats.external.url) .Values.nats.external.ca }}
   {{- $_ := set $ours.nats "caFile" "/etc/tonnage-trust/ca.crt" }}
 {{- end }}

@@ -4,20 +4,21 @@
 {{- end }}
 {{- $all := include "tonnage.settings" . | fromYaml }}
 {{- $settings := $all.agent }}
+{{- $defaults := (.Files.Get "files/generated/defaults.yaml" | fromYaml).agent }}
 {{- /* A restart of every node's plugin is not worth a change to another service. */}}
 {{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig .Values.agent.nodeConfig }}
 {{- $hook := printf "%s/vgpu" $settings.hookPath | clean }}
 {{- $podResources := $settings.podResourcesDir | default (printf "%s/../pod-resources" $settings.pluginDir | clean) }}
 {{- $folders := dict "hook" $hook "locks" $settings.lockDir }}
-{{- $strategy := $settings.deviceListStrategy | default "auto" }}
-{{- $cdiDirs := $settings.cdiSpecDirs | default (list "/etc/cdi" "/var/run/cdi") }}
+{{- $strategy := $settings.deviceListStrategy | default $defaults.deviceListStrategy }}
+{{- $cdiDirs := $settings.cdiSpecDirs | default $defaults.cdiSpecDirs }}
 {{- if has $strategy (list "auto" "cdi") }}
   {{- /* The GPU Operator's spec is in the last folder. /etc may be read-only, so it is mounted only where needed. */}}
   {{- range $index, $path := ternary $cdiDirs (list (last $cdiDirs)) (or (eq $strategy "cdi") (not (empty $settings.driverFeatures))) }}
     {{- $_ := set $folders (printf "cdi-%d" $index) $path }}
   {{- end }}
 {{- end }}
-{{- $devDir := $settings.devDir | default "/dev" | clean }}
+{{- $devDir := $settings.devDir | default $defaults.devDir | clean }}
 {{- $mountsDevDir := and $settings.passDeviceSpecs (ne $devDir "/dev") }}
 {{- $runtimeClass := include "tonnage.agentRuntimeClass" . }}
 {{- $moves := and (not $runtimeClass) (not $settings.inventoryFile) (has $strategy (list "auto" "cdi")) }}
@@ -169,7 +170,7 @@ spec:
         {{- /* These must exist. With a wrong path the pod says so, where an empty folder would hide it. */}}
         - {name: plugins, hostPath: {path: {{ toJson $settings.pluginDir }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ toJson $podResources }}, type: Directory}}
-        - {name: cgroups, hostPath: {path: {{ $settings.cgroupDir | default "/sys/fs/cgroup" | toJson }}, type: Directory}}
+        - {name: cgroups, hostPath: {path: {{ $settings.cgroupDir | default $defaults.cgroupDir | toJson }}, type: Directory}}
         {{- range $name, $path := $folders }}
         - {name: {{ $name }}, hostPath: {path: {{ toJson $path }}, type: DirectoryOrCreate}}
         {{- end }}

@@ -4,7 +4,7 @@ new webhook entries their CA beforehand. tonnage_credentials/handover.py says ho
 cluster's webhook has no other entries than ours. `helm template` cannot tell, so Argo CD runs it before each sync.
 */}}
 {{- $entries := list }}
-{{- range include "tonnage.mutatingWebhooks" . | fromYamlArray }}{{ $entries = append $entries .name }}{{ end }}
+{{- range (include "tonnage.webhooks" . | fromJson).mutating.webhooks }}{{ $entries = append $entries .name }}{{ end }}
 {{- $installed := list }}
 {{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "tonnage").webhooks }}
   {{- $installed = append $installed .name }}

@@ -1,4 +1,6 @@
-{{- $rules := include "tonnage.rules" . | fromYaml }}
+{{- /* Each service's ServiceAccount, with its roles and their bindings. */}}
+{{- $rules := .Files.Get "files/generated/rbac.yaml" | fromYaml }}
+{{- $settings := include "tonnage.effectiveSettings" . | fromJson }}
 {{- range $service := include "tonnage.services" . | splitList " " }}
 {{- $name := printf "tonnage-%s" $service }}
 {{- $grant := dict "root" $ "name" $name "subjects" (list (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace)) }}
@@ -7,8 +9,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "tonnage.metadata" (list $ $name) | nindent 2 }}
-{{- include "tonnage.grant" (merge (dict "kind" "ClusterRole" "rules" (get $rules $service).cluster) $grant) }}
-{{- include "tonnage.grant" (merge (dict "kind" "Role" "rules" (get $rules $service).namespace) $grant) }}
+{{- range $kind, $allRules := get $rules $service }}
+{{- $selected := include "tonnage.select" (list $settings $allRules) | fromJsonArray }}
+{{- include "tonnage.grant" (merge (dict "kind" $kind "rules" $selected) $grant) }}
+{{- end }}
 {{- if eq $service "scheduler" }}
 {{- /* The kube-scheduler in its pod has the same account. */}}
 {{- range list "kube-scheduler" "volume-scheduler" }}

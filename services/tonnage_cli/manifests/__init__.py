@@ -1,4 +1,8 @@
-"""What Kubernetes must be told about Tonnage, as pure functions that every way of deploying agrees with."""
+"""The Kubernetes objects that register Tonnage with a cluster, built by pure functions.
+
+This is their only source. The local stack creates these objects directly, and the subpackage `chart` writes
+the same objects into the Helm chart's data files.
+"""
 
 from typing import Any
 

@@ -1,20 +1,17 @@
-"""The ValidatingAdmissionPolicies, which the API server enforces even while Tonnage is down.
+"""The ValidatingAdmissionPolicies, which the API server enforces even while Tonnage is down."""
 
-This is their only source. The chart's files/policies.yaml is written from `specs`, with its blanks left in.
-"""
-
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tonnage.admission.review import allocation_keys
 from tonnage.model import agent_report, keys
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.manifests import NAMESPACE, Manifest, rbac
-from tonnage_cli.manifests.webhook import tenant_namespaces
+from tonnage_cli.manifests import NAMESPACE, Manifest, namespaces, rbac
 
 _VERSION = "admissionregistration.k8s.io/v1"
-_GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
+# The services that write allocation annotations.
+GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
 # A write to a pod's status can change its annotations, and so can either kind of Binding.
 _POD_WRITES = "pods", "pods/status", "pods/binding", "bindings"
 _PRIORITY_CLASSES = "tonnage-services", "tonnage-agent"
@@ -28,59 +25,73 @@ _AGENTS_NODE_KEYS = (
 )
 
 
+@dataclass(frozen=True)
+class PolicyInputs:
+    """What the policies need to know about an installation. All but the first two are CEL lists."""
+
+    namespace: str  # Tonnage's own
+    tenant_namespaces: Manifest  # a selector
+    writers: str  # the users who may write allocation annotations
+    allocation_keys: str  # those annotations
+    unbound_agents: str = "[]"  # see `manifests`
+
+
 def manifests(
     settings: Settings,
     other_writers: Sequence[str],
     unbound_agents: Sequence[str] = (),
     namespace: str = NAMESPACE,
 ) -> list[Manifest]:
-    """Each policy and its binding.
+    """Return each policy and its binding, for the settings.
 
     `other_writers` are the users who may write allocations besides Tonnage. `unbound_agents` are the UIDs of
     agent identities that belong to no pod, and so to no node: the local stack has one, and the chart none.
     """
-    blanks = {
-        "$WRITERS": [*(rbac.user_name(name, namespace) for name in _GRANTING_SERVICES), *other_writers],
-        "$ALLOCATION_KEYS": allocation_keys(Vendors(settings)),
-        "$AGENTS": [rbac.user_name("agent", namespace)],
-        "$UNBOUND_AGENTS": unbound_agents,
-    }
-    text = json.dumps(specs())
-    for blank, values in blanks.items():
-        text = text.replace(blank, _list(values))
-    found = []
-    for name, spec in json.loads(text).items():
-        binding = {"policyName": name, "validationActions": ["Deny"]}
-        if name == "tonnage-cdi":
-            binding["matchResources"] = tenant_namespaces(settings)
-        if name == "tonnage-priority":
-            elsewhere = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]}
-            binding["matchResources"] = {"namespaceSelector": {"matchExpressions": [elsewhere]}}
-        for kind, its in (("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)):
-            found.append({"apiVersion": _VERSION, "kind": kind, "metadata": {"name": name}, "spec": its})
-    return found
+    writers = [*(rbac.user_name(name, namespace) for name in GRANTING_SERVICES), *other_writers]
+    return assemble(
+        PolicyInputs(
+            namespace,
+            namespaces.tenants(settings),
+            writers=_cel_list(writers),
+            allocation_keys=_cel_list(allocation_keys(Vendors(settings))),
+            unbound_agents=_cel_list(unbound_agents),
+        )
+    )
 
 
-def specs() -> dict[str, Manifest]:
-    """By name. Each `$BLANK` stands for a CEL list of strings."""
-    return {
-        "tonnage-allocations": _allocations(),
-        "tonnage-agent": _agent(),
-        "tonnage-priority": _priority(),
-        "tonnage-cdi": _cdi(),
-    }
+def assemble(inputs: PolicyInputs) -> list[Manifest]:
+    """Return each policy, followed by its binding."""
+    other_namespaces = {"matchExpressions": [namespaces.not_named([inputs.namespace])]}
+    return [
+        *_policy_and_binding("tonnage-allocations", _allocations(inputs)),
+        *_policy_and_binding("tonnage-agent", _agent(inputs)),
+        *_policy_and_binding("tonnage-priority", _priority(), other_namespaces),
+        *_policy_and_binding("tonnage-cdi", _cdi(), inputs.tenant_namespaces),
+    ]
 
 
-def _allocations() -> Manifest:
-    """Only Tonnage and the device plugins may say what a pod was granted."""
+def _policy_and_binding(name: str, spec: Manifest, selector: Manifest | None = None) -> list[Manifest]:
+    binding: Manifest = {"policyName": name, "validationActions": ["Deny"]}
+    if selector:
+        binding["matchResources"] = {"namespaceSelector": selector}
+    specs = {"ValidatingAdmissionPolicy": spec, "ValidatingAdmissionPolicyBinding": binding}
+    return [
+        {"apiVersion": _VERSION, "kind": kind, "metadata": {"name": name}, "spec": specs[kind]}
+        for kind in specs
+    ]
+
+
+def _allocations(inputs: PolicyInputs) -> Manifest:
+    """Return the policy that only Tonnage and the device plugins may say what a pod was granted."""
     slices = f"key.contains('{keys.SLICE_INFIX}')"
     guarded = (
-        f"$ALLOCATION_KEYS + variables.after.filter(key, {slices}) + variables.before.filter(key, {slices})"
+        f"{inputs.allocation_keys} + variables.after.filter(key, {slices})"
+        f" + variables.before.filter(key, {slices})"
     )
     return _spec(
         _rule(["CREATE", "UPDATE"], _POD_WRITES),
-        {"not-a-writer": "!(request.userInfo.username in $WRITERS)"},
-        _maps("annotations") | {"changed": f"({guarded}).filter(key, {_changed()})"},
+        {"not-a-writer": f"!(request.userInfo.username in {inputs.writers})"},
+        _metadata_variables("annotations") | {"changed": f"({guarded}).filter(key, {_changed()})"},
         _denial(
             "size(variables.changed) == 0",
             "only Tonnage and the device plugins may write allocation annotations",
@@ -90,17 +101,23 @@ def _allocations() -> Manifest:
     )
 
 
-def _agent() -> Manifest:
-    """RBAC cannot tie a DaemonSet's account to one node, but the token of each of its pods names the node."""
-    node_key = f"key in {_list(_AGENTS_NODE_KEYS)} || key.startsWith('{keys.DELETED_POD_PREFIX}')"
-    may_annotate = f"variables.isNode ? {node_key} : key in {_list(_AGENTS_POD_KEYS)}"
-    may_label = f"variables.isNode && key in {_list((keys.SERVED, agent_report.RUNTIME_CLASS_LABEL))}"
-    unbound = "request.userInfo.?uid.orValue('') in $UNBOUND_AGENTS"
-    same = ("spec", "metadata.?finalizers", "metadata.?ownerReferences")
+def _agent(inputs: PolicyInputs) -> Manifest:
+    """Return the policy that an agent may change only its own keys, on its own node and that node's pods.
+
+    RBAC cannot tie a DaemonSet's account to one node, but the token of each of its pods names the node.
+    """
+    node_key = f"key in {_cel_list(_AGENTS_NODE_KEYS)} || key.startsWith('{keys.DELETED_POD_PREFIX}')"
+    may_annotate = f"variables.isNode ? {node_key} : key in {_cel_list(_AGENTS_POD_KEYS)}"
+    may_label = f"variables.isNode && key in {_cel_list((keys.SERVED, agent_report.RUNTIME_CLASS_LABEL))}"
+    agents = _cel_list([rbac.user_name("agent", inputs.namespace)])
+    unbound = f"request.userInfo.?uid.orValue('') in {inputs.unbound_agents}"
+    unchanged_fields = ("spec", "metadata.?finalizers", "metadata.?ownerReferences")
     return _spec(
         _rule(["UPDATE"], ("pods", "nodes")),
-        {"an-agent": f"request.userInfo.username in $AGENTS && !({unbound})"},
-        _maps("annotations") | _maps("labels", "Labels") | {"isNode": "request.resource.resource == 'nodes'"},
+        {"an-agent": f"request.userInfo.username in {agents} && !({unbound})"},
+        _metadata_variables("annotations")
+        | _metadata_variables("labels", "Labels")
+        | {"isNode": "request.resource.resource == 'nodes'"},
         _denial(
             "(variables.isNode ? object.metadata.name : dyn(object.spec).?nodeName.orValue('')) in "
             "request.userInfo.?extra['authentication.kubernetes.io/node-name'].orValue([])",
@@ -109,7 +126,7 @@ def _agent() -> Manifest:
         _denial(
             " && ".join(
                 (
-                    *(f"object.{field} == oldObject.{field}" for field in same),
+                    *(f"object.{field} == oldObject.{field}" for field in unchanged_fields),
                     _changes_only(may_annotate),
                     _changes_only(may_label, "Labels"),
                 )
@@ -120,24 +137,30 @@ def _agent() -> Manifest:
 
 
 def _priority() -> Manifest:
-    """Any pod may name any PriorityClass, and with one of ours it would outrank every other tenant's."""
+    """Return the policy that keeps Tonnage's PriorityClasses from other pods.
+
+    Any pod may name any PriorityClass, and with one of Tonnage's it would outrank every other tenant's.
+    """
     return _spec(
         _rule(["CREATE"], ("pods",)),
         {},
         {"name": "object.spec.?priorityClassName.orValue('')"},
         _denial(
-            f"!(variables.name in {_list(_PRIORITY_CLASSES)})",
+            f"!(variables.name in {_cel_list(_PRIORITY_CLASSES)})",
             f"the PriorityClasses {' and '.join(_PRIORITY_CLASSES)} are only for Tonnage's own pods",
         ),
     )
 
 
 def _cdi() -> Manifest:
-    """Some runtimes add the devices that these annotations name. A tenant can add one at any time."""
+    """Return the policy that refuses CDI annotations on a pod.
+
+    Some runtimes add the devices that these annotations name. A tenant can add one at any time.
+    """
     return _spec(
         _rule(["CREATE", "UPDATE"], _POD_WRITES),
         {},
-        _maps("annotations"),
+        _metadata_variables("annotations"),
         _denial(
             "variables.after.all(key, !(key.startsWith('cdi.k8s.io/') || key.contains('.cdi.k8s.io/')) "
             f"|| !({_changed()}))",
@@ -170,8 +193,8 @@ def _denial(unless: str, message: str, message_expression: str = "") -> Manifest
     return {"expression": unless, "reason": "Forbidden", "message": message} | detail
 
 
-def _maps(field: str, suffix: str = "") -> dict[str, str]:
-    """The variables `after` and `before`, which hold that field of the metadata."""
+def _metadata_variables(field: str, suffix: str = "") -> dict[str, str]:
+    """Return the CEL variables `after` and `before`, which hold that field of the new and old metadata."""
     new, old = f"object.metadata.{field}", f"oldObject.metadata.{field}"
     return {
         f"after{suffix}": f"has({new}) ? {new} : {{}}",
@@ -180,15 +203,16 @@ def _maps(field: str, suffix: str = "") -> dict[str, str]:
 
 
 def _changed(suffix: str = "") -> str:
-    """CEL: `key` was added, changed or removed."""
+    """Return CEL that is true if `key` was added, changed or removed."""
     return f"variables.after{suffix}[?key] != variables.before{suffix}[?key]"
 
 
 def _changes_only(allowed: str, suffix: str = "") -> str:
+    """Return CEL that is true if every key that changed satisfies the expression `allowed`."""
     check = f"all(key, ({allowed}) || !({_changed(suffix)}))"
     return f"variables.after{suffix}.{check} && variables.before{suffix}.{check}"
 
 
-def _list(texts: Sequence[str]) -> str:
-    """With single quotes, so that it can stand in a JSON string. No name or key has a quote."""
+def _cel_list(texts: Sequence[str]) -> str:
+    """Return the texts as a CEL list. No user name or key holds a quote, so none is escaped."""
     return "[" + ", ".join(f"'{text}'" for text in texts) + "]"

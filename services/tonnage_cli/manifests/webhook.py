@@ -1,43 +1,98 @@
-"""The registration of the admission service's webhooks."""
+"""The webhook configurations through which the API server calls the admission service."""
 
 import json
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tonnage.admission.patch import REVIEWED
 from tonnage.model import keys
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.manifests import NAMESPACE, Manifest
+from tonnage_cli.manifests import NAMESPACE, Manifest, namespaces
+from tonnage_cli.manifests.conditions import only_if, select
 
 _FAIL_CLOSED_SECONDS = 10
-# What a pod with no card waits while the service hangs.
+# How long a pod that asks for no card waits while the service hangs.
 _FAIL_OPEN_SECONDS = 3
-# Together they outlast the few seconds for which a lost node's replica stays in the Service. With the entries
-# that follow, they must stay under the 34 s that the API server gives a whole create.
+# Together the attempts outlast the few seconds for which a lost node's replica stays in the Service. With the
+# entries that follow, they must stay under the 34 s that the API server gives a whole create.
 _ATTEMPT_SECONDS = 3, 4, 5
 
 
+@dataclass(frozen=True)
+class WebhookInputs:
+    """What the webhook configurations need to know about an installation."""
+
+    namespace: str  # Tonnage's own
+    resource_names: str  # every device resource, as a CEL list
+    reviewed_namespaces: Manifest  # a selector
+    tenant_namespaces: Manifest  # a selector
+
+
 def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
-    """Fails closed for device pods. No other pod depends on the service being up."""
-    own, asks = settings.admission, _asks_for(Vendors(settings).resource_names)
+    """Return the MutatingWebhookConfiguration for the settings."""
+    return assemble_mutating(client_config, _inputs(settings, namespace))
+
+
+def validating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
+    """Return the ValidatingWebhookConfiguration for the settings."""
+    configuration = assemble_validating(client_config, _inputs(settings, namespace))
+    return configuration | {"webhooks": select(configuration["webhooks"], settings)}
+
+
+def assemble_mutating(client_config: Manifest, inputs: WebhookInputs) -> Manifest:
+    """Return the mutating configuration, which fails closed for device pods and open for all others.
+
+    No entry may be called `devices` or `others`. Chart 0.1.0 rendered those with a caBundle, which an upgrade
+    from that chart removes.
+    """
+    asks = _asks_for_devices(inputs.resource_names)
     rules = [_rule("CREATE", "pods"), _rule("UPDATE", "pods/ephemeralcontainers")]
     # The agent needs its view of the cards, and admission must start without itself.
     labelled = f'object.metadata.?labels["{keys.WEBHOOK}"].orValue("") == "ignore"'
-    ours = f'request.namespace == "{namespace}" && {labelled}'
-    entries = [
-        _entry("device-pods", "Fail", rules, {"asks-for-devices": asks}) | _except(own.ignore_namespaces),
-        _entry("other-pods", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
-        | tenant_namespaces(settings),
-    ]
+    ours = f'request.namespace == "{inputs.namespace}" && {labelled}'
     common = {"clientConfig": client_config, "reinvocationPolicy": "IfNeeded"}
-    devices, others = (entry | common for entry in entries)
+    device_pods = _entry("device-pods", "Fail", rules, {"asks-for-devices": asks}) | common
+    device_pods["namespaceSelector"] = inputs.reviewed_namespaces
+    other_pods = _entry("other-pods", "Ignore", rules, {"no-devices": f"!({asks})", "not-ours": f"!({ours})"})
+    other_pods |= common | {"namespaceSelector": inputs.tenant_namespaces}
     # A URL names one server, so a second attempt would meet the same fate as the first.
-    attempts = _with_attempts(devices) if "service" in client_config else [devices]
-    return _configuration("Mutating", [*attempts, others], namespace)
+    attempts = _with_attempts(device_pods) if "service" in client_config else [device_pods]
+    return _configuration("Mutating", [*attempts, other_pods], inputs.namespace)
+
+
+def assemble_validating(client_config: Manifest, inputs: WebhookInputs) -> Manifest:
+    """Return the validating configuration, with conditions on its entries that `select` has yet to apply.
+
+    Every entry must fail open: the error of one that fails closed would show a tenant the secret path.
+    """
+    asks = _asks_for_devices(inputs.resource_names)
+    not_granted = f'!object.metadata.?annotations["{keys.ASSIGNED_NODE}"].hasValue()'
+    quota_headroom = _entry("room", "Ignore", [_rule("CREATE", "pods")], {"asks-for-devices": asks})
+    bindings = _entry(
+        "bindings", "Ignore", [_rule("CREATE", "pods/binding", "bindings")], {"not-granted": not_granted}
+    )
+    entries = [
+        *only_if(
+            [{"admission.overQuota": "deny"}],
+            quota_headroom | {"namespaceSelector": inputs.reviewed_namespaces},
+        ),
+        bindings | {"namespaceSelector": inputs.tenant_namespaces},
+        _entry("quotas", "Ignore", [_rule("CREATE UPDATE", "resourcequotas")], {}),
+    ]
+    return _configuration(
+        "Validating", [entry | {"clientConfig": client_config} for entry in entries], inputs.namespace
+    )
+
+
+def _inputs(settings: Settings, namespace: str) -> WebhookInputs:
+    resource_names = json.dumps(list(Vendors(settings).resource_names))
+    return WebhookInputs(
+        namespace, resource_names, namespaces.reviewed(settings), namespaces.tenants(settings)
+    )
 
 
 def _with_attempts(entry: Manifest) -> list[Manifest]:
-    """Entries that try the Service several times before `entry` fails closed.
+    """Return entries that try the Service several times before `entry` fails closed.
 
     The API server never repeats a call, and a call that went to a lost node just times out. So each attempt
     is an entry that fails open. One that is answered marks the pod's status, which makes the later entries
@@ -63,31 +118,6 @@ def _with_attempts(entry: Manifest) -> list[Manifest]:
     return [*entries, entry | {"matchConditions": unmarked}]
 
 
-def validating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
-    """Every entry must fail open: the error of one that fails closed would show a tenant the secret path."""
-    own, asks = settings.admission, _asks_for(Vendors(settings).resource_names)
-    not_granted = f'!object.metadata.?annotations["{keys.ASSIGNED_NODE}"].hasValue()'
-    entries = [
-        _entry("room", "Ignore", [_rule("CREATE", "pods")], {"asks-for-devices": asks})
-        | _except(own.ignore_namespaces),
-        _entry(
-            "bindings", "Ignore", [_rule("CREATE", "pods/binding", "bindings")], {"not-granted": not_granted}
-        )
-        | tenant_namespaces(settings),
-        _entry("quotas", "Ignore", [_rule("CREATE UPDATE", "resourcequotas")], {}),
-    ]
-    if own.over_quota == "wait":
-        del entries[0]
-    return _configuration(
-        "Validating", [entry | {"clientConfig": client_config} for entry in entries], namespace
-    )
-
-
-def tenant_namespaces(settings: Settings) -> Manifest:
-    """Selects the namespaces that are neither exempt nor the system's."""
-    return _except((*settings.admission.ignore_namespaces, *settings.admission.system_namespaces))
-
-
 def _configuration(kind: str, entries: list[Manifest], namespace: str) -> Manifest:
     annotations = {
         # Leads the operator's commands to the rest of the installation.
@@ -103,11 +133,11 @@ def _configuration(kind: str, entries: list[Manifest], namespace: str) -> Manife
     }
 
 
-def _entry(name: str, policy: str, rules: list[Manifest], conditions: dict[str, str]) -> Manifest:
+def _entry(name: str, failure_policy: str, rules: list[Manifest], conditions: dict[str, str]) -> Manifest:
     return {
         "name": f"{name}.tonnage.io",
-        "failurePolicy": policy,
-        "timeoutSeconds": _FAIL_CLOSED_SECONDS if policy == "Fail" else _FAIL_OPEN_SECONDS,
+        "failurePolicy": failure_policy,
+        "timeoutSeconds": _FAIL_CLOSED_SECONDS if failure_policy == "Fail" else _FAIL_OPEN_SECONDS,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "rules": rules,
@@ -124,23 +154,10 @@ def _rule(operations: str, *resources: str) -> Manifest:
     }
 
 
-def _except(namespaces: Sequence[str]) -> Manifest:
-    """Leaves out those namespaces, and the ones that an administrator has labelled."""
-    expressions = [_not_in(keys.WEBHOOK, ["ignore"])]
-    if namespaces:
-        expressions.append(_not_in("kubernetes.io/metadata.name", namespaces))
-    return {"namespaceSelector": {"matchExpressions": expressions}}
-
-
-def _not_in(label: str, values: Sequence[str]) -> Manifest:
-    return {"key": label, "operator": "NotIn", "values": list(values)}
-
-
-def _asks_for(resource_names: Sequence[str]) -> str:
-    """CEL: some init or app container names one of the resources."""
-    names = json.dumps(list(resource_names))
+def _asks_for_devices(resource_names: str) -> str:
+    """Return CEL that is true if some init or app container names one of the resources in that CEL list."""
     in_container = " || ".join(
-        f"(has(c.resources.{side}) && c.resources.{side}.exists(name, name in {names}))"
+        f"(has(c.resources.{side}) && c.resources.{side}.exists(name, name in {resource_names}))"
         for side in ("limits", "requests")
     )
     return " || ".join(

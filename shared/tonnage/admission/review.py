@@ -1,6 +1,6 @@
 """What admission decides about a pod, from the pod and the settings alone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.amounts import quantity_or_none
+from tonnage.vendors.base import Vendor
 from tonnage.vendors.container_runtimes import ContainerRuntime
 from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.registry import Vendors
@@ -247,7 +248,7 @@ def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
         yield {"op": "remove", "path": f"/metadata/labels/{pointer(keys.ASSIGNED_NODE)}"}
 
 
-def allocation_keys(vendors: Vendors) -> list[str]:
+def allocation_keys(vendors: Iterable[Vendor]) -> list[str]:
     """The pod annotations that say what was granted, which no tenant may write."""
     common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
     ledgers = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS

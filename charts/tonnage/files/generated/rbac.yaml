@@ -1,0 +1,142 @@
+# Do not edit: `make chart` writes this from tonnage_cli.manifests.rbac.
+accounting:
+  ClusterRole:
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - apiGroups: ['']
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: ['']
+    resources: [resourcequotas/status]
+    verbs: [patch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  Role:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
+scheduler:
+  ClusterRole:
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  - apiGroups: ['']
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: ['']
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: ['']
+    resources: [limitranges]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  - onlyIf:
+    - {preemption.enabled: true}
+    apiGroups: ['']
+    resources: [pods/eviction]
+    verbs: [create]
+  - onlyIf:
+    - {preemption.enabled: true}
+    apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  Role: []
+admission:
+  ClusterRole:
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get]
+  Role: []
+refit:
+  ClusterRole:
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, patch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  Role: []
+topology:
+  ClusterRole:
+  - onlyIf:
+    - {topology.engines: k8s}
+    - {topology.engines: slinky, topology.slinkyDynamicNodes: true}
+    apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - unless:
+    - {topology.engines: k8s}
+    - {topology.engines: slinky, topology.slinkyDynamicNodes: true}
+    apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch]
+  - onlyIf:
+    - {topology.engines: slinky}
+    apiGroups: ['']
+    resources: [pods]
+    verbs: [list]
+  - onlyIf:
+    - {topology.engines: slinky}
+    apiGroups: ['']
+    resources: [configmaps]
+    verbs: [get, create, patch]
+  - onlyIf:
+    - {topology.engines: nfd}
+    apiGroups: [nfd.k8s-sigs.io]
+    resources: [nodefeatures]
+    verbs: [list, create, patch, delete]
+  - onlyIf:
+    - {topology.engines: nfd}
+    apiGroups: [nfd.k8s-sigs.io]
+    resources: [nodefeaturegroups]
+    verbs: [list, create, patch, delete]
+  Role:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [get, create, patch]
+agent:
+  ClusterRole:
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  Role: []
