@@ -1,6 +1,7 @@
 """A connection to NATS that outlasts the server's absences."""
 
 import asyncio
+import logging
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -160,6 +161,14 @@ def _servers(settings: NatsSettings) -> list[str]:
     return urls
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Return False for the harmless warning that asyncio gives whenever NATS closes a connection under TLS.
+
+    nats-py upgrades to TLS with a stream protocol that is never told so, and that asks to stay half open.
+    """
+    return not str(record.msg).startswith("returning true from eof_received()")
+
+
 async def _ignore(_error: Exception) -> None:
     """For a connection whose failure changes nothing."""
 
@@ -183,7 +192,6 @@ async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
     except (NatsError, OSError, SettingsError):
         return False
     finally:
-        # An orderly close under TLS makes asyncio log a warning.
         probe.hang_up()
         await _close(probe)
     theirs = probe._server_info
@@ -205,6 +213,7 @@ async def _close(client: _Client) -> None:
 async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
     """Yields at once and connects in the background, so a service can report that it is waiting."""
     client, servers, options = _Client(settings), _servers(settings), credentials(settings)
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
     last_error = ""
 
     async def on_error(error: Exception) -> None:
