@@ -154,6 +154,9 @@ def credentials(settings: NatsSettings) -> dict[str, Any]:
 def _servers(settings: NatsSettings) -> list[str]:
     """nats-py does not split a list at its commas, as NATS's other clients do."""
     urls = settings.url.split(",")
+    # The setting's own pattern checks only the first. A WebSocket cannot be dialled by address.
+    if any(url.lower().startswith(("ws://", "wss://")) for url in urls):
+        raise SettingsError("nats.url: WebSocket is not supported; start each URL with nats:// or tls://")
     try:
         Client().set_server_pool(urls)
     except NatsError as error:

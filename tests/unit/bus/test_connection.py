@@ -3,10 +3,12 @@
 import asyncio
 import ssl
 
+import pytest
 import trustme
 
 from tonnage.bus.connection import connect
-from tonnage.runtime.settings import NatsSettings
+from tonnage.runtime.errors import SettingsError
+from tonnage.runtime.settings import NatsSettings, load_settings
 
 
 async def test_a_server_that_closes_under_tls_causes_no_warning_from_asyncio(tmp_path, caplog):
@@ -30,3 +32,12 @@ async def test_a_server_that_closes_under_tls_causes_no_warning_from_asyncio(tmp
         await asyncio.wait_for(closed.wait(), 30)
 
     assert [record.message for record in caplog.records if record.name == "asyncio"] == []
+
+
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+@pytest.mark.parametrize("others", ["", "nats://127.0.0.1:1,"], ids=["alone", "in a list"])
+async def test_a_websocket_url_is_refused_as_a_setting(scheme, others):
+    with pytest.raises(SettingsError, match=r"nats\.url: .*nats:// or tls://"):
+        settings = load_settings(None, {"TONNAGE_NATS__URL": f"{others}{scheme}://127.0.0.1:1"})
+        async with connect(settings.nats, "test"):
+            await asyncio.sleep(1)
