@@ -42,12 +42,12 @@ class _OutOfStep(Exception):
 
 
 class Replica:
-    def __init__(self, client: Client, vendors: Vendors, on_more_room: Callable[[], None]) -> None:
+    def __init__(self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[], None]) -> None:
         self.planner = Planner(vendors)
         self.synced = asyncio.Event()
         self._client = client
         self._vendors = vendors
-        self._on_more_room = on_more_room
+        self._on_capacity_freed = on_capacity_freed
         self._epoch = 0
         self._version = 0
         self._current_at = time.monotonic()
@@ -136,7 +136,7 @@ class Replica:
         self.planner, self._epoch, self._version, self._ahead = planner, page.epoch, page.version, {}
         self.synced.set()
         self._advanced.set()
-        self._on_more_room()
+        self._on_capacity_freed()
         log.info("ledger loaded", nodes=len(planner.accounts.nodes), claims=len(planner.accounts.claims))
 
     async def _follow(self) -> None:
@@ -149,28 +149,44 @@ class Replica:
                 raise _OutOfStep("the journal has gone silent") from None
             except (ValueError, RecursionError) as error:
                 raise _OutOfStep(f"a batch cannot be read: {str(error)[:200]}") from error
-            before = batch.version - len(batch.changes)
-            if batch.epoch != self._epoch:
-                raise _OutOfStep("a new writer has begun")
-            if before > self._version:
-                raise _OutOfStep("part of the journal was missed")
-            for change in batch.changes[self._version - before :]:
-                self._version += 1
-                if not isinstance(change, ClaimChange) or self._ahead.get(change.uid, 0) < self._version:
-                    self._apply(change)
-            self._ahead = {uid: version for uid, version in self._ahead.items() if version > self._version}
-            if self._backlog.empty():
-                self._current_at = time.monotonic()
-            self._advanced.set()
+            self._apply_batch(batch)
+
+    def _apply_batch(self, batch: Batch) -> None:
+        """Apply those of a batch's changes that the snapshot or an earlier reply has not covered."""
+        if batch.epoch != self._epoch:
+            self._reload_for_new_writer()
+            return
+        start = batch.version - len(batch.changes)
+        self._check_no_gap(start)
+        for change in batch.changes[self._version - start :]:
+            self._version += 1
+            if not isinstance(change, ClaimChange) or self._ahead.get(change.uid, 0) < self._version:
+                self._apply(change)
+        self._ahead = {uid: version for uid, version in self._ahead.items() if version > self._version}
+        if self._backlog.empty():
+            self._current_at = time.monotonic()
+        self._advanced.set()
+
+    def _reload_for_new_writer(self) -> None:
+        """Raise `_OutOfStep`. A new writer has rebuilt the ledger from Kubernetes, so this copy is void."""
+        raise _OutOfStep("a new writer has begun")
+
+    def _check_no_gap(self, start: int) -> None:
+        """Raise `_OutOfStep` if changes were lost between this copy's version and a batch's `start`."""
+        if start > self._version:
+            raise _OutOfStep("part of the journal was missed")
 
     def _apply(self, change: Change) -> None:
         undo = self.planner.accounts.apply(change)
-        if isinstance(change, HostChange | SampleChange):
-            return
-        if isinstance(change, ClaimChange) and isinstance(undo, ClaimChange):
-            old, new = undo.claim, change.claim
-            if old is None or (
-                new is not None and (old.node, old.cards, old.quota) == (new.node, new.cards, new.quota)
-            ):
-                return
-        self._on_more_room()
+        if _may_free_capacity(change, undo):
+            self._on_capacity_freed()
+
+
+def _may_free_capacity(change: Change, undo: Change) -> bool:
+    """Return whether a change could let a waiting pod fit. `undo` holds the state before the change."""
+    if isinstance(change, ClaimChange) and isinstance(undo, ClaimChange):
+        old, new = undo.claim, change.claim
+        if old is None:
+            return False
+        return new is None or (old.node, old.cards, old.quota) != (new.node, new.cards, new.quota)
+    return not isinstance(change, HostChange | SampleChange)

@@ -112,7 +112,7 @@ class Kube:
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool) -> None:
         """Its 429 is a disruption budget's answer, and no reason to slow down."""
-        options = {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else []}
+        options = {**_only_if_uid(uid), "dryRun": ["All"] if dry_run else []}
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -230,6 +230,11 @@ class Kube:
             # In place of aiohttp's five minutes, the caller's deadline applies.
             timeout=limits or aiohttp.ClientTimeout(),
         )
+
+
+def _only_if_uid(uid: str) -> dict[str, object]:
+    """Return the delete option that spares a newer pod which has taken the name of the one that was meant."""
+    return {"preconditions": {"uid": uid}}
 
 
 def _why(error: Exception) -> str:
