@@ -117,7 +117,7 @@ class NodeWatch:
 
     async def run(self) -> None:
         """Watch the nodes' metadata until cancelled."""
-        handlers = Handlers[KubeObject](
+        handlers: Handlers[KubeObject] = Handlers(
             on_update=lambda node: self._update(node.metadata),
             on_delete=lambda name, _: self._remove(name),
             after_list=lambda _: self._mark_deletions_seen(),

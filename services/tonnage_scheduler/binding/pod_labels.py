@@ -43,7 +43,7 @@ class PodLabeler:
     async def _find_missed(self) -> None:
         """A Binding may land after its bind gave up, and a process may stop before it labels."""
         query = {"labelSelector": f"!{keys.ASSIGNED_NODE}", "fieldSelector": "spec.nodeName!="}
-        handlers = Handlers[KubeObject](
+        handlers: Handlers[KubeObject] = Handlers(
             on_update=lambda pod: self._on_unlabeled(pod.metadata),
             on_delete=lambda uid, _: self._unlabeled.pop(uid, None),
             known_keys=self._unlabeled.keys,

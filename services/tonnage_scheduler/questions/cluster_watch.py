@@ -81,7 +81,7 @@ class ClusterWatch:
         await informer.run(Handlers(after_list=lambda _: self._nodes_listed.set()))
 
     async def _follow_pods(self) -> None:
-        handlers = Handlers[_WatchedPod](
+        handlers: Handlers[_WatchedPod] = Handlers(
             on_update=lambda pod: self._put(pod, self.residents, self.unbound),
             on_delete=lambda uid, _: self._remove(uid),
             replace=self._replace_pods,

@@ -175,7 +175,7 @@ class PendingPods:
 
     async def run(self) -> None:
         """Watch the pods that have no node, until cancelled."""
-        handlers = Handlers[Pod](
+        handlers: Handlers[Pod] = Handlers(
             on_update=self._on_update,
             on_delete=lambda uid, _: self._on_delete(uid),
             before_list=lambda _: self._present.clear(),
