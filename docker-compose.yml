@@ -1,5 +1,5 @@
 # The stack of `tonnage up`, one container a program. docs/tasks/run-in-docker.md is the manual.
-# Flags and settings repeat tonnage_cli/stack/blueprint.py, which gives the reasons; a test holds them equal.
+# Flags and settings repeat tonnage_cli/stack/configuration.py, which gives the reasons; a test holds them equal.
 name: tonnage
 
 x-confined: &confined

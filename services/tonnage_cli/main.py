@@ -91,7 +91,7 @@ def down(directory: Dir = DEFAULT_DIR) -> None:
 @app.command()
 def demo() -> None:
     """Show pods sharing GPUs under a quota, and a gang, on a throwaway local stack."""
-    from tonnage_cli.demo.story import run_demo
+    from tonnage_cli.demo.steps import run_demo
 
     with one_line_errors(), _interruptible():
         run_demo()

@@ -83,10 +83,10 @@ def _builder(
 def _key_identifier(issuer: x509.Certificate, key: pem.SigningKey) -> x509.AuthorityKeyIdentifier:
     """Copied from the CA where it has one, since Helm derived that of its CA in another way than we would."""
     try:
-        own = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+        identifier = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
     except x509.ExtensionNotFound:
         return x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
-    return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
+    return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
 
 
 def _name(text: str) -> x509.Name:

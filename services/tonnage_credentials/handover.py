@@ -13,14 +13,7 @@ from tonnage.kube.client import Kube, Rejected, Unanswered
 from tonnage_credentials.core.model import NATS_PASSWORDS, TOKENS, Spec, State, token_secret
 from tonnage_credentials.core.plan import plan
 from tonnage_credentials.generator import RandomGenerator
-from tonnage_credentials.objects import (
-    MUTATING,
-    Manifest,
-    missing_marks,
-    owner_address,
-    read,
-    update,
-)
+from tonnage_credentials.objects import MUTATING, Manifest, missing_metadata, owner_address, read, update
 from tonnage_credentials.store import Snapshot, addresses
 
 log = structlog.get_logger()
@@ -37,8 +30,8 @@ async def hand_over(kube: Kube, spec: Spec, entries: Sequence[str]) -> None:
         log.info("nothing is installed yet")
         return
     for address in addresses(spec, webhooks=False):
-        if (found := await read(kube, address)) and (marks := missing_marks(found, owner)):
-            await update(kube, address, found, {"metadata": marks})
+        if (current := await read(kube, address)) and (missing := missing_metadata(current, owner)):
+            await update(kube, address, current, {"metadata": missing})
             log.info("marked to be kept", name=address.name)
     await _add_secrets(kube, spec)
     await _carry_ca_bundle(kube, entries)
@@ -61,18 +54,20 @@ async def _carry_ca_bundle(kube: Kube, names: Sequence[str]) -> None:
     entry cannot keep its `caBundle` under its old name. The new manifest's entries have other names. They are
     added here with the CA and no rules, and the upgrade gives them their rules as it removes the old ones.
     """
-    found = await read(kube, MUTATING)
-    entries = {entry["name"]: entry for entry in found.get("webhooks", [])}
+    current = await read(kube, MUTATING)
+    entries = {entry["name"]: entry for entry in current.get("webhooks", [])}
     if not entries or entries.keys() == set(names):
         return
-    model = next(iter(entries.values()))
-    required = {key: model[key] for key in ("clientConfig", "sideEffects", "admissionReviewVersions")}
+    existing_entry = next(iter(entries.values()))
+    required = {
+        key: existing_entry[key] for key in ("clientConfig", "sideEffects", "admissionReviewVersions")
+    }
     entries |= {name: {"name": name} | required for name in names if name not in entries}
-    found = await update(kube, MUTATING, found, {"webhooks": list(entries.values())})
+    current = await update(kube, MUTATING, current, {"webhooks": list(entries.values())})
     # Server-side apply refuses to change a field that another writer set, so we give up our claim to them.
-    writers: list[Manifest] = found["metadata"].get("managedFields", [])
+    writers: list[Manifest] = current["metadata"].get("managedFields", [])
     others = [writer for writer in writers if writer["manager"] != _FIELD_MANAGER]
     if others != writers:
         # The API server takes an empty list for "no change", and one empty entry for "none".
-        await update(kube, MUTATING, found, {"metadata": {"managedFields": others or [{}]}})
+        await update(kube, MUTATING, current, {"metadata": {"managedFields": others or [{}]}})
     log.info("the webhook's CA will be kept")

@@ -53,25 +53,25 @@ async def read(kube: Kube, address: Address) -> Manifest:
         return {}
 
 
-async def update(kube: Kube, address: Address, found: Manifest, changes: Manifest) -> Manifest:
+async def update(kube: Kube, address: Address, current: Manifest, changes: Manifest) -> Manifest:
     """Applies a merge patch, which the API server refuses if the object has changed since it was `found`."""
-    version = {"resourceVersion": found["metadata"]["resourceVersion"]}
+    version = {"resourceVersion": current["metadata"]["resourceVersion"]}
     return await kube.patch(
         address.path, changes | {"metadata": changes.get("metadata", {}) | version}, Manifest
     )
 
 
-def missing_marks(found: Manifest, owner: Manifest) -> Manifest:
+def missing_metadata(current: Manifest, owner: Manifest) -> Manifest:
     """The metadata that an object still needs to outlive an upgrade, and to go with its owner."""
-    metadata, marks = found.get("metadata", {}), Manifest()
+    metadata, missing = current.get("metadata", {}), Manifest()
     if not _KEEP.items() <= metadata.get("annotations", {}).items():
-        marks["annotations"] = dict(_KEEP)
+        missing["annotations"] = dict(_KEEP)
     name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
     owners = metadata.get("ownerReferences", [])
-    if all(each["uid"] != uid for each in owners):
+    if all(reference["uid"] != uid for reference in owners):
         ours = {"apiVersion": "v1", "kind": "ServiceAccount", "name": name, "uid": uid}
-        marks["ownerReferences"] = [*(each for each in owners if each["name"] != name), ours]
-    return marks
+        missing["ownerReferences"] = [*(reference for reference in owners if reference["name"] != name), ours]
+    return missing
 
 
 def _in_namespace(spec: Spec, resource: str, name: str) -> Address:

@@ -16,7 +16,7 @@ from tonnage_credentials.objects import (
     VALIDATING,
     Address,
     Manifest,
-    missing_marks,
+    missing_metadata,
     owner_address,
     read,
     secret_address,
@@ -98,18 +98,18 @@ class Snapshot:
     async def _write(
         self, address: Address, data: Mapping[str, str | None], annotations: Manifest, on_create: Manifest
     ) -> None:
-        found = self._objects[address]
-        metadata = missing_marks(found, self._owner)
+        current = self._objects[address]
+        metadata = missing_metadata(current, self._owner)
         if annotations:
             metadata["annotations"] = metadata.get("annotations", {}) | annotations
-        if not found:
+        if not current:
             metadata |= {"name": address.name, "labels": _LABELS}
             await self._kube.post(
                 address.collection, on_create | {"metadata": metadata, "data": data}, Manifest
             )
             log.info("created", name=address.name)
         elif data or metadata:
-            await update(self._kube, address, found, {"metadata": metadata, "data": data})
+            await update(self._kube, address, current, {"metadata": metadata, "data": data})
             if data:
                 log.info("updated", name=address.name, keys=sorted(data))
 
@@ -118,21 +118,21 @@ class Snapshot:
     ) -> None:
         if wanted == old:
             return
-        found = self._objects[address]
-        entries = deepcopy(found["webhooks"])
+        current = self._objects[address]
+        entries = deepcopy(current["webhooks"])
         for entry in (entry for entry in entries if entry["name"] in wanted):
             name, client = entry["name"], entry["clientConfig"]
             if wanted[name].ca_bundle != old[name].ca_bundle:
                 client["caBundle"] = _encoded(wanted[name].ca_bundle)
             if wanted[name].path != old[name].path:
                 client["service"]["path"] = wanted[name].path
-        await update(self._kube, address, found, {"webhooks": entries})
+        await update(self._kube, address, current, {"webhooks": entries})
         log.info("updated", name=address.path.removeprefix("/apis/"))
 
 
-def _secret(found: Manifest) -> Secret:
-    data = {key: _decoded(value) for key, value in found.get("data", {}).items()}
-    record = found.get("metadata", {}).get("annotations", {}).get(_PROGRESS, "")
+def _secret(current: Manifest) -> Secret:
+    data = {key: _decoded(value) for key, value in current.get("data", {}).items()}
+    record = current.get("metadata", {}).get("annotations", {}).get(_PROGRESS, "")
     try:
         msgspec.json.decode(record, type=_Versioned)
         return Secret(data, msgspec.json.decode(record, type=Progress))
@@ -141,8 +141,8 @@ def _secret(found: Manifest) -> Secret:
         return Secret(data)
 
 
-def _webhooks(found: Manifest) -> dict[str, Webhook]:
-    clients = {entry["name"]: entry["clientConfig"] for entry in found.get("webhooks", [])}
+def _webhooks(current: Manifest) -> dict[str, Webhook]:
+    clients = {entry["name"]: entry["clientConfig"] for entry in current.get("webhooks", [])}
     return {
         name: Webhook(_decoded(client.get("caBundle", "")), client["service"].get("path", ""))
         for name, client in clients.items()

@@ -12,7 +12,7 @@ from tests.support.fabric import Fabric
 from tests.support.waiting import until
 from tests.support.world import world_in
 from tonnage.model.objects import Metadata
-from tonnage_cli.simulation.fabric import simulated_model
+from tonnage_cli.simulation.topology_model import simulated_model
 from tonnage_cli.stack.control import running_stack
 from tonnage_topology.core.model_file import read_model
 from tonnage_topology.core.node_labels import LabelKeys, plan_labels

@@ -18,9 +18,9 @@ from tonnage.runtime.settings import load_settings
 from tonnage_cli.cluster import administer, create
 from tonnage_cli.manifests import NAMESPACE
 from tonnage_cli.services import STARTED
-from tonnage_cli.simulation.fabric import simulated_model
+from tonnage_cli.simulation.topology_model import simulated_model
 from tonnage_cli.stack import bootstrap, credentials
-from tonnage_cli.stack.commands import Commands
+from tonnage_cli.stack.command_lines import CommandLines
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
@@ -48,7 +48,7 @@ class Cluster(Processes):
         stack.settings_file.write_text(yaml.safe_dump(own))
         (stack.models / "lab.yaml").write_text(simulated_model(NODES))
         self.ports, self.settings = ports, load_settings(stack.settings_file, {})
-        self.commands = Commands(stack, ports, self.settings)
+        self.commands = CommandLines(stack, ports, self.settings)
         self.bus = Bus(self, ports)
         chart = render()["ConfigMap", "tonnage-kube-scheduler"]["data"]["config.yaml"]
         self.election = yaml.safe_load(chart)["leaderElection"] | {"resourceNamespace": NAMESPACE}

@@ -12,18 +12,18 @@ from tonnage_cli.manifests import NAMESPACE
 from tonnage_cli.simulation.kubelet import Kubelet
 from tonnage_cli.simulation.nodes import card_id
 from tonnage_cli.simulation.objects import Pod
-from tonnage_cli.simulation.plugin import Kind
-from tonnage_cli.simulation.runner import Runner
+from tonnage_cli.simulation.plugin import PluginSpec
+from tonnage_cli.simulation.runner import PodRunner
 
 # On a pod: the index of the card to move its first container to.
 MOVE_TO = "chaos/move-to"
 
 
-class _Refitting(Runner):
+class _Refitting(PodRunner):
     def __init__(self, cluster, tokens):
         specs = [vendor.spec for vendor in Vendors(cluster.settings) if vendor.spec.name == "NVIDIA"]
         super().__init__(
-            cluster.kube, [Kind(s.count_resource, s.name, s.to_allocate_key, s.lock) for s in specs]
+            cluster.kube, [PluginSpec(s.count_resource, s.name, s.to_allocate_key, s.lock) for s in specs]
         )
         self._cluster, self._tokens = cluster, tokens
 

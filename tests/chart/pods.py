@@ -18,7 +18,7 @@ import yaml
 from tests.chart.api import HOME
 from tests.chart.helm import NAMESPACE
 from tonnage_cli.stack.child import Child, Program
-from tonnage_cli.stack.commands import PYTHON_ENVIRON
+from tonnage_cli.stack.command_lines import PYTHON_ENVIRON
 from tonnage_cli.stack.ports import LOOPBACK
 from tonnage_cli.stack.programs import find
 

@@ -14,11 +14,11 @@ from tests.chart.gateway import egress_configuration, gateway
 from tests.chart.helm import CHART, NAMESPACE, helm
 from tests.chart.pods import Network, RunningPod
 from tonnage.runtime.settings import Settings
-from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
+from tonnage_cli.simulation.topology_model import simulated_model
 from tonnage_cli.stack import credentials
 from tonnage_cli.stack.child import Child
-from tonnage_cli.stack.commands import Commands
+from tonnage_cli.stack.command_lines import CommandLines
 from tonnage_cli.stack.layout import Stack, Status
 from tonnage_cli.stack.ports import Ports
 
@@ -36,7 +36,7 @@ class Release:
         self.hooks_run = 0
         self._exits = exits
         self._ports = exits.enter_context(closing(Ports()))
-        self._commands = Commands(stack, self._ports, Settings())
+        self._commands = CommandLines(stack, self._ports, Settings())
         self._routes = exits.enter_context(gateway(stack.root / "gateway"))
 
     @property
@@ -135,7 +135,7 @@ class Release:
         self._route_to_admission(self.network)
         for name in self.pods:
             self._until_ready(name)
-        self.stack.publish(Status({}, {}))
+        self.stack.write_status(Status({}, {}))
 
     def replace(self, component, source=None):
         """Runs a pod of the Deployment's present template. Returns those that ran before, still running."""

@@ -10,7 +10,7 @@ import typer
 
 from tonnage.kube.client import KubeError
 from tonnage.runtime.errors import SettingsError
-from tonnage_cli.compose import cluster, host, relay, site, volume
+from tonnage_cli.compose import cluster, containers, host, relay, volume
 from tonnage_cli.errors import CommandError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -22,28 +22,30 @@ HostUrl = Annotated[str, typer.Option(help="As the host reaches it.")]
 @app.command()
 def configure(api_url: HostUrl) -> None:
     """Write keys and configuration to the volume, and a kubeconfig to the host."""
-    volume.furnish(site.STACK, Path("/host/settings"))
-    volume.hand_over(site.STACK)
-    host.export(site.STACK, Path("/host/output"), Path("/host/checkout"), api_url)
+    volume.populate(containers.STACK, Path("/host/settings"))
+    volume.give_to_container_user(containers.STACK)
+    host.write_kubeconfig(containers.STACK, Path("/host/output"), Path("/host/checkout"), api_url)
 
 
 @app.command()
 def seed(nodes: Nodes, nats_url: HostUrl) -> None:
     """Create the services' identities and the simulated nodes."""
-    asyncio.run(cluster.seed(site.STACK, nodes, nats_url))
+    asyncio.run(cluster.seed(containers.STACK, nodes, nats_url))
 
 
 @app.command()
 def register(nodes: Nodes) -> None:
     """Register the webhook, and have the nodes labelled."""
-    asyncio.run(cluster.register(site.STACK, nodes))
+    asyncio.run(cluster.register(containers.STACK, nodes))
     typer.echo("The stack is ready.")
 
 
 @app.command()
 def kubelet() -> None:
     """Stand in for the kubelet of the simulated nodes."""
-    os.execv(sys.executable, [sys.executable, *site.blueprint(site.STACK).kubelet_arguments()])
+    os.execv(
+        sys.executable, [sys.executable, *containers.configuration(containers.STACK).kubelet_arguments()]
+    )
 
 
 @app.command()

@@ -5,7 +5,7 @@ import ssl
 import aiohttp
 
 from tonnage_cli.cluster import administer, wait_for
-from tonnage_cli.compose import site
+from tonnage_cli.compose import containers
 from tonnage_cli.services import STARTED
 from tonnage_cli.stack import bootstrap, credentials
 from tonnage_cli.stack.child import READY_SECONDS
@@ -15,31 +15,33 @@ _PROBE_SECONDS = 2
 
 
 async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
-    settings = site.read_settings(stack)
+    settings = containers.read_settings(stack)
     await _until_ready(stack, "kube-apiserver")
     async with administer(stack.kubeconfig) as kube:
         await bootstrap.create_identities(kube, settings)
-        await bootstrap.announce(kube, stack, settings, credentials.with_nats_login(stack, host_nats_url))
+        await bootstrap.publish_installation(
+            kube, stack, settings, credentials.with_nats_login(stack, host_nats_url)
+        )
         await bootstrap.create_nodes(kube, settings, bootstrap.node_names(nodes))
 
 
 async def register(stack: Stack, nodes: int) -> None:
     """Returns once pods can be scheduled."""
-    settings, blueprint = site.read_settings(stack), site.blueprint(stack)
-    for name in site.KUBE_SCHEDULERS:
+    settings, configuration = containers.read_settings(stack), containers.configuration(stack)
+    for name in containers.KUBE_SCHEDULERS:
         await _until_ready(stack, name)
     async with administer(stack.kubeconfig) as kube:
-        admission = blueprint.service_url(STARTED["admission"])
+        admission = configuration.service_url(STARTED["admission"])
         await bootstrap.register_webhook(
             kube, settings, admission, credentials.ca_bundle(stack), credentials.admission_token(stack)
         )
-    nats_url = credentials.with_nats_login(stack, blueprint.nats_url)
+    nats_url = credentials.with_nats_login(stack, configuration.nats_url)
     await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), nats_url)
 
 
 async def _until_ready(stack: Stack, name: str) -> None:
     """Kubernetes' images hold nothing with which they could check their own health."""
-    url = f"{site.NETWORK.url(name, 'https')}/readyz"
+    url = f"{containers.NETWORK.url(name, 'https')}/readyz"
     trust = ssl.create_default_context(cafile=stack.ca_file)
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as http:
 

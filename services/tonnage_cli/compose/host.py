@@ -8,7 +8,7 @@ import yaml
 from tonnage_cli.stack.layout import Stack
 
 
-def export(stack: Stack, output: Path, checkout_file: Path, api_url: str) -> None:
+def write_kubeconfig(stack: Stack, output: Path, checkout_file: Path, api_url: str) -> None:
     """Writes `output`/compose/kubeconfig. The URL is as the host reaches it."""
     # Compose does not say who ran it. A folder of root's is one that the engine has just made.
     owner = output.stat() if output.stat().st_uid else checkout_file.stat()

@@ -8,7 +8,7 @@ import contextlib
 import aiohttp
 from aiohttp import web
 
-from tonnage_cli.compose.site import NETWORK
+from tonnage_cli.compose.containers import NETWORK
 
 _FORWARD_SECONDS = 3
 _MAX_BYTES = 16 << 20

@@ -9,54 +9,54 @@ from pathlib import Path
 import yaml
 
 from tonnage.runtime.settings import load_settings
-from tonnage_cli.compose import site
+from tonnage_cli.compose import containers
 from tonnage_cli.errors import CommandError
 from tonnage_cli.services import STARTED
 from tonnage_cli.stack import credentials
-from tonnage_cli.stack.blueprint import audit_policy
+from tonnage_cli.stack.configuration import audit_policy
 from tonnage_cli.stack.layout import Stack, write_atomically
 
 
-def furnish(stack: Stack, settings_folder: Path) -> None:
+def populate(stack: Stack, settings_folder: Path) -> None:
     """Every `up` runs this, even on a running stack, so keys are made only once."""
     # The tokens are written last, so a first run that was cut short starts over.
     fresh = not credentials.tokens_file(stack).exists()
     if fresh:
         stack.reset()
     _copy_settings(stack, settings_folder)
-    blueprint = site.blueprint(stack)
-    stock, extended = site.KUBE_SCHEDULERS
+    configuration = containers.configuration(stack)
+    stock, extended = containers.KUBE_SCHEDULERS
     profiles, extender = (
-        site.read_settings(stack).scheduler_names,
-        blueprint.service_url(STARTED["scheduler"]),
+        containers.read_settings(stack).scheduler_names,
+        configuration.service_url(STARTED["scheduler"]),
     )
     files = {
         "audit-policy": audit_policy(),
-        stock: blueprint.default_scheduling(),
-        extended: blueprint.extended_scheduling(profiles, extender),
+        stock: configuration.default_kube_scheduler_config(),
+        extended: configuration.extended_kube_scheduler_config(profiles, extender),
     }
     for name, manifest in files.items():
-        write_atomically(blueprint.config_file(name), yaml.safe_dump(manifest).encode())
+        write_atomically(configuration.config_file(name), yaml.safe_dump(manifest).encode())
     if fresh:
         https = [name for name, service in STARTED.items() if service.https]
-        credentials.write_keys(stack, ["kube-apiserver", *site.KUBE_SCHEDULERS, *https])
-        credentials.write_users(stack, blueprint.api_url)
+        credentials.write_keys(stack, ["kube-apiserver", *containers.KUBE_SCHEDULERS, *https])
+        credentials.write_users(stack, configuration.api_url)
     elif not credentials.nats_config_file(stack).exists():
         # A volume outlasts an upgrade, and may be from a version whose etcd and NATS were open.
         credentials.write_etcd_keys(stack)
         credentials.write_admission_token(stack)
         credentials.write_nats_user(stack)
-    context = {"url": credentials.with_nats_login(stack, blueprint.nats_url)}
-    write_atomically(site.nats_context_file(stack), json.dumps(context).encode())
+    context = {"url": credentials.with_nats_login(stack, configuration.nats_url)}
+    write_atomically(containers.nats_context_file(stack), json.dumps(context).encode())
 
 
-def hand_over(stack: Stack) -> None:
+def give_to_container_user(stack: Stack) -> None:
     """From root, as which the engine makes a volume, to the containers' user."""
     for folder, _, files in os.walk(stack.root):
         for path in (Path(folder, name) for name in (".", *files)):
             # A running etcd or NATS may have just removed it.
             with contextlib.suppress(FileNotFoundError):
-                os.lchown(path, site.USER, site.USER)
+                os.lchown(path, containers.USER, containers.USER)
 
 
 def _copy_settings(stack: Stack, folder: Path) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from tonnage.kube.client import Kube
 from tonnage.model import keys
 from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.demo.checks import gang_runs, gang_waits
 from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, take_gang_snapshot
-from tonnage_cli.demo.verdict import gang_runs, gang_waits
 from tonnage_cli.demo.view import heading, say, show_gang
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import Manifest
@@ -23,7 +23,7 @@ _NAMESPACE = "training"
 _GANG = "train"
 
 
-async def play_gang(kubeconfig: Path, before: Snapshot) -> None:
+async def run_gang_steps(kubeconfig: Path, before: Snapshot) -> None:
     """Each member takes a whole node, beside the pods of `before`. Raises if a step goes wrong."""
     async with administer(kubeconfig) as kube:
         leaves = (await take_gang_snapshot(kube, _NAMESPACE)).leaves
@@ -46,13 +46,15 @@ async def play_gang(kubeconfig: Path, before: Snapshot) -> None:
         began = time.monotonic()
         await create(kube, _member(size - 1, size, cards))
         show_gang(end := await _until(kube, "the gang to start", partial(gang_runs, size=size)))
-        say(f"All {len(end.pods)} started within {time.monotonic() - began:.1f} s, under {min(end.spanned)}.")
+        say(
+            f"All {len(end.pods)} started within {time.monotonic() - began:.1f} s, under {min(end.leaves_in_use)}."
+        )
 
 
-async def _until(kube: Kube, what: str, verdict: Callable[[GangSnapshot], bool]) -> GangSnapshot:
+async def _until(kube: Kube, what: str, is_done: Callable[[GangSnapshot], bool]) -> GangSnapshot:
     async def check() -> GangSnapshot | None:
         snapshot = await take_gang_snapshot(kube, _NAMESPACE)
-        return snapshot if verdict(snapshot) else None
+        return snapshot if is_done(snapshot) else None
 
     try:
         return await wait_for(what, check)

@@ -54,11 +54,11 @@ class GangSnapshot:
     """By node, for those that have the label."""
 
     @property
-    def spanned(self) -> set[str]:
+    def leaves_in_use(self) -> set[str]:
         return {self.leaves[pod.spec.node_name] for pod in self.pods if pod.spec.node_name in self.leaves}
 
 
-def why_waiting(pod: Pod) -> str:
+def unschedulable_message(pod: Pod) -> str:
     """kube-scheduler's word on an unplaced pod, as `kubectl describe` shows it."""
     for condition in pod.status.conditions:
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
@@ -78,7 +78,7 @@ async def take_snapshot(kube: Kube, namespace: str) -> Snapshot:
         if condition["type"] == "ReplicaFailure"
     )
     quota = quotas.items[0]["spec"]["hard"][QUOTA_KEY]
-    return Snapshot(fill(nodes.items, pods.items), pods.items, quota, next(failures, None))
+    return Snapshot(card_usage(nodes.items, pods.items), pods.items, quota, next(failures, None))
 
 
 async def take_gang_snapshot(kube: Kube, namespace: str) -> GangSnapshot:
@@ -90,7 +90,7 @@ async def take_gang_snapshot(kube: Kube, namespace: str) -> GangSnapshot:
     return GangSnapshot(pods.items, {node: leaf for node, leaf in leaves.items() if leaf})
 
 
-def fill(nodes: list[Node], pods: list[Pod]) -> list[Card]:
+def card_usage(nodes: list[Node], pods: list[Pod]) -> list[Card]:
     """Every registered card, with what the pods' allocations add up to on it."""
     cards = {
         device.id: Card(node.metadata.name, device.index, device.devmem, device.devcore)
@@ -107,10 +107,12 @@ def fill(nodes: list[Node], pods: list[Pod]) -> list[Card]:
     return list(cards.values())
 
 
-async def node_places(kube: Kube) -> dict[str, list[str]] | None:
+async def topology_paths(kube: Kube) -> dict[str, list[str]] | None:
     """By node: the values of its topology labels, widest first. None until every node has them."""
     nodes = await kube.get("/api/v1/nodes", Items[Manifest])
     keys = (*reversed(TIERS), DOMAIN)
     labels = {node["metadata"]["name"]: node["metadata"]["labels"] for node in nodes.items}
-    places = {name: [own[key] for key in keys if key in own] for name, own in labels.items()}
-    return places if all(places.values()) else None
+    paths = {
+        name: [node_labels[key] for key in keys if key in node_labels] for name, node_labels in labels.items()
+    }
+    return paths if all(paths.values()) else None

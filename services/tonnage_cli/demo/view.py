@@ -6,7 +6,7 @@ from rich import box
 from rich.padding import Padding
 from rich.table import Table
 
-from tonnage_cli.demo.snapshot import QUOTA_KEY, Card, GangSnapshot, Snapshot, why_waiting
+from tonnage_cli.demo.snapshot import QUOTA_KEY, Card, GangSnapshot, Snapshot, unschedulable_message
 from tonnage_cli.simulation.objects import Pod
 from tonnage_cli.terminal import out
 
@@ -23,7 +23,7 @@ def say(text: str) -> None:
     out.print(f"  {text}")
 
 
-def show_places(places: dict[str, list[str]]) -> None:
+def show_topology_paths(places: dict[str, list[str]]) -> None:
     for node, values in places.items():
         out.print(f"  {node} is labelled {' > '.join(values)}")
 
@@ -46,7 +46,7 @@ def show_gang(snapshot: GangSnapshot) -> None:
 
 def _show_pod(pod: Pod, places: list[str]) -> None:
     say("  ".join([pod.metadata.name, pod.status.phase, *places]))
-    if reason := _POSTSCRIPT.sub("", why_waiting(pod)):
+    if reason := _POSTSCRIPT.sub("", unschedulable_message(pod)):
         out.print(Padding.indent(reason, 6), style="yellow")
 
 

@@ -51,12 +51,12 @@ def write_segments(segments: list[list[Slice]]) -> str:
     )
 
 
-def environment(segment: list[Slice], word: str = "NVIDIA") -> dict[str, str]:
+def environment(segment: list[Slice], vendor: str = "NVIDIA") -> dict[str, str]:
     """The variables by which a container's share is enforced. For other makers, they only show the cards."""
-    if word != "NVIDIA":
-        return {f"{word}_VISIBLE_DEVICES": ",".join(part.uuid for part in segment)}
-    if any(word not in part.kind for part in segment):
-        raise AllocationError(f"a device's type lacks the word {word}")
+    if vendor != "NVIDIA":
+        return {f"{vendor}_VISIBLE_DEVICES": ",".join(part.uuid for part in segment)}
+    if any(vendor not in part.kind for part in segment):
+        raise AllocationError(f"a device's type lacks the word {vendor}")
     return {
         "NVIDIA_VISIBLE_DEVICES": ",".join(part.uuid for part in segment),
         **{f"CUDA_DEVICE_MEMORY_LIMIT_{index}": f"{part.memory}m" for index, part in enumerate(segment)},

@@ -14,8 +14,8 @@ from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage_cli.cluster import administer
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 from tonnage_cli.simulation.objects import Node, Pod
-from tonnage_cli.simulation.plugin import Kind
-from tonnage_cli.simulation.runner import Runner
+from tonnage_cli.simulation.plugin import PluginSpec
+from tonnage_cli.simulation.runner import PodRunner
 
 log = structlog.get_logger()
 
@@ -23,7 +23,7 @@ _RETRY_SECONDS = 1
 
 
 class Kubelet:
-    def __init__(self, kube: Kube, runner: Runner, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, kube: Kube, runner: PodRunner, tasks: asyncio.TaskGroup) -> None:
         self._kube = kube
         self._runner = runner
         self._tasks = tasks
@@ -31,43 +31,43 @@ class Kubelet:
         self._nodes = Informer(kube, "/api/v1/nodes", Node, simulated, key=by_name)
         self._pods: dict[str, Pod] = {}
         # By node, the pods that changed since they were last looked at, in order of arrival.
-        self._due: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._queues: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._busy: set[str] = set()
 
     async def follow_nodes(self) -> None:
         """Follow the simulated nodes, and start work on the pods that were waiting for one."""
-        await self._nodes.run(Handlers(on_update=lambda node: self._wake(node.metadata.name)))
+        await self._nodes.run(Handlers(on_update=lambda node: self._start_worker(node.metadata.name)))
 
     async def follow_pods(self) -> None:
         """Follow the bound pods, and queue each one that changes for its node."""
         informer = Informer(self._kube, "/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName!="})
         await informer.run(
-            Handlers(on_update=self._notice, on_delete=self._forget, known_keys=self._pods.keys)
+            Handlers(on_update=self._on_pod_update, on_delete=self._on_pod_delete, known_keys=self._pods.keys)
         )
 
-    def _notice(self, pod: Pod) -> None:
+    def _on_pod_update(self, pod: Pod) -> None:
         self._pods[pod.metadata.uid] = pod
-        self._due[pod.spec.node_name][pod.metadata.uid] = None
-        self._wake(pod.spec.node_name)
+        self._queues[pod.spec.node_name][pod.metadata.uid] = None
+        self._start_worker(pod.spec.node_name)
 
-    def _forget(self, uid: str, _: Pod | None) -> None:
+    def _on_pod_delete(self, uid: str, _: Pod | None) -> None:
         if (pod := self._pods.pop(uid, None)) is not None:
-            self._due[pod.spec.node_name].pop(uid, None)
+            self._queues[pod.spec.node_name].pop(uid, None)
         self._runner.forget(uid)
 
-    def _wake(self, node: str) -> None:
-        if node in self._nodes.items and node not in self._busy and self._due[node]:
+    def _start_worker(self, node: str) -> None:
+        if node in self._nodes.items and node not in self._busy and self._queues[node]:
             self._busy.add(node)
             self._tasks.create_task(self._work(node))
 
     async def _work(self, node: str) -> None:
         """One pod at a time, as a kubelet admits them."""
-        due = self._due[node]
-        while due and node in self._nodes.items:
-            uid = next(iter(due))
-            del due[uid]
+        queue = self._queues[node]
+        while queue and node in self._nodes.items:
+            uid = next(iter(queue))
+            del queue[uid]
             if not await self._advance(self._pods[uid]) and uid in self._pods:
-                due[uid] = None
+                queue[uid] = None
                 await asyncio.sleep(_RETRY_SECONDS)
         self._busy.remove(node)
 
@@ -83,12 +83,12 @@ class Kubelet:
         return True
 
 
-async def _serve(kubeconfig: Path, plugins: list[Kind]) -> None:
+async def _serve(kubeconfig: Path, plugins: list[PluginSpec]) -> None:
     async with administer(kubeconfig) as kube, asyncio.TaskGroup() as tasks:
-        kubelet = Kubelet(kube, Runner(kube, plugins), tasks)
+        kubelet = Kubelet(kube, PodRunner(kube, plugins), tasks)
         tasks.create_task(kubelet.follow_nodes())
         tasks.create_task(kubelet.follow_pods())
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=list[Kind])))
+    uvloop.run(_serve(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=list[PluginSpec])))

@@ -9,18 +9,18 @@ from tonnage_cli.simulation.formats import AllocationError
 from tonnage_cli.simulation.objects import Items, Node, Pod
 
 
-class Kind(msgspec.Struct):
+class PluginSpec(msgspec.Struct):
     """What tells one vendor's plugin from another's."""
 
     resource: str
-    word: str
+    vendor: str
     to_allocate: str
     lock: str
 
 
-class Plugin:
-    def __init__(self, kube: Kube, node: str, kind: Kind) -> None:
-        self._kind = kind
+class DevicePlugin:
+    def __init__(self, kube: Kube, node: str, spec: PluginSpec) -> None:
+        self._spec = spec
         self._kube = kube
         self._node = node
         self._node_path = node_path(node)
@@ -30,7 +30,7 @@ class Plugin:
         pod = await self._pending_pod()
         try:
             segment, more = await self._consume(pod, count)
-            variables = formats.environment(segment, self._kind.word)
+            variables = formats.environment(segment, self._spec.vendor)
         except AllocationError:
             await self._finish(pod, "failed")
             raise
@@ -40,30 +40,30 @@ class Plugin:
 
     async def _pending_pod(self) -> Pod:
         node = await self._kube.get(self._node_path, Node)
-        if holder := formats.lock_holder(node.metadata.annotations.get(self._kind.lock)):
+        if holder := formats.lock_holder(node.metadata.annotations.get(self._spec.lock)):
             return await self._kube.get(pod_path(*holder), Pod)
-        here = await self._kube.get(
+        pods_on_node = await self._kube.get(
             "/api/v1/pods", Items[Pod], {"fieldSelector": f"spec.nodeName={self._node}"}
         )
-        for pod in here.items:
-            notes = pod.metadata.annotations
+        for pod in pods_on_node.items:
+            annotations = pod.metadata.annotations
             if (
                 pod.status.phase == "Pending"
-                and self._may_be_mine(notes)
-                and formats.BIND_TIME in notes
-                and notes.get(formats.BIND_PHASE) in ("allocating", "success")
-                and notes.get(formats.ASSIGNED_NODE) == self._node
+                and self._may_be_mine(annotations)
+                and formats.BIND_TIME in annotations
+                and annotations.get(formats.BIND_PHASE) in ("allocating", "success")
+                and annotations.get(formats.ASSIGNED_NODE) == self._node
             ):
                 return pod
         raise AllocationError(f"no pod is waiting for devices on node {self._node}")
 
-    def _may_be_mine(self, notes: dict[str, str]) -> bool:
+    def _may_be_mine(self, annotations: dict[str, str]) -> bool:
         """A plugin whose lock never names a pod has to tell which ones it has served."""
-        return self._kind.lock == formats.LOCK or bool(notes.get(self._kind.to_allocate, "").strip(";"))
+        return self._spec.lock == formats.LOCK or bool(annotations.get(self._spec.to_allocate, "").strip(";"))
 
     async def _consume(self, pod: Pod, count: int) -> tuple[list[formats.Slice], bool]:
         """The first segment still to allocate, and whether others remain."""
-        segments = formats.read_segments(pod.metadata.annotations.get(self._kind.to_allocate, ""))
+        segments = formats.read_segments(pod.metadata.annotations.get(self._spec.to_allocate, ""))
         position = next((index for index, segment in enumerate(segments) if segment), None)
         if position is None:
             raise AllocationError(f"pod {pod.metadata.name} has no devices left to allocate")
@@ -73,7 +73,7 @@ class Plugin:
             raise AllocationError(f"pod {pod.metadata.name} has no container for segment {position}")
         if len(segment) != count:
             raise AllocationError(f"the kubelet wants {count} devices, the annotation has {len(segment)}")
-        await self._annotate(pod, self._kind.to_allocate, formats.write_segments(segments))
+        await self._annotate(pod, self._spec.to_allocate, formats.write_segments(segments))
         return segment, any(segments)
 
     async def _finish(self, pod: Pod, phase: str) -> None:
@@ -83,9 +83,9 @@ class Plugin:
     @stamina.retry(on=lambda error: isinstance(error, Rejected) and error.status == 409, wait_jitter=0.05)
     async def _unlock(self, pod: Pod) -> None:
         node = (await self._kube.get(self._node_path, Node)).metadata
-        lock = node.annotations.get(self._kind.lock)
+        lock = node.annotations.get(self._spec.lock)
         if lock and formats.lock_holder(lock) in (None, (pod.metadata.namespace, pod.metadata.name)):
-            unlocked = {"resourceVersion": node.resource_version, "annotations": {self._kind.lock: None}}
+            unlocked = {"resourceVersion": node.resource_version, "annotations": {self._spec.lock: None}}
             await self._kube.patch(self._node_path, {"metadata": unlocked}, Node)
 
     async def _annotate(self, pod: Pod, key: str, value: str) -> None:

@@ -9,7 +9,7 @@ from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation import status
 from tonnage_cli.simulation.formats import AllocationError
 from tonnage_cli.simulation.objects import Pod
-from tonnage_cli.simulation.plugin import Kind, Plugin
+from tonnage_cli.simulation.plugin import DevicePlugin, PluginSpec
 
 ENV = "tonnage.io/simulated-env"
 HOLD = "tonnage.io/simulated-hold"
@@ -21,8 +21,8 @@ class _Admission:
     failure: str | None = None
 
 
-class Runner:
-    def __init__(self, kube: Kube, plugins: list[Kind]) -> None:
+class PodRunner:
+    def __init__(self, kube: Kube, plugins: list[PluginSpec]) -> None:
         self._kube = kube
         self._plugins = plugins
         # Allocate consumes what it reads, so it runs once per pod however often a report is retried.
@@ -62,9 +62,9 @@ class Runner:
         admission = _Admission()
         try:
             for container in pod.spec.init_containers + pod.spec.containers:
-                for kind in self._plugins:
-                    if count := _card_count(container.resources.limits.get(kind.resource, "0")):
-                        variables = await Plugin(self._kube, pod.spec.node_name, kind).allocate(count)
+                for spec in self._plugins:
+                    if count := _card_count(container.resources.limits.get(spec.resource, "0")):
+                        variables = await DevicePlugin(self._kube, pod.spec.node_name, spec).allocate(count)
                         admission.variables.setdefault(container.name, {}).update(variables)
         except (AllocationError, KubeError) as error:
             return _Admission(failure=str(error))

@@ -18,14 +18,14 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, policies, rbac, webhook
 from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.services import SERVICES
-from tonnage_cli.simulation.fabric import simulated_model
 from tonnage_cli.simulation.nodes import simulated_node
+from tonnage_cli.simulation.topology_model import simulated_model
 from tonnage_cli.stack import installation
 from tonnage_cli.stack.layout import Stack
 
 _LABELLING_SECONDS = 5
 # The users of DIR/kubeconfig and of the simulated kubelet, which write what a device plugin would.
-_STAND_IN_PLUGINS = "admin", "tonnage:simulated-kubelet"
+_SIMULATED_PLUGIN_USERS = "admin", "tonnage:simulated-kubelet"
 _MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 
 
@@ -50,11 +50,13 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
         for manifest in rbac.identity(service, settings):
             await ensure(kube, manifest)
     # The agent's kubeconfig has a fixed token, whose UID is its user's name.
-    for manifest in policies.manifests(settings, _STAND_IN_PLUGINS, unbound_agents=[rbac.user_name("agent")]):
+    for manifest in policies.manifests(
+        settings, _SIMULATED_PLUGIN_USERS, unbound_agents=[rbac.user_name("agent")]
+    ):
         await ensure(kube, manifest)
 
 
-async def announce(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
+async def publish_installation(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
     for manifest in installation.manifests(stack.settings_file, settings, nats_url):
         # A patch would keep a file that the settings no longer name.
         with suppress(Rejected):
@@ -74,8 +76,8 @@ async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> 
 
 async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], nats_url: str) -> None:
     """Has the topology service label them from a model, unless the settings give it other work."""
-    own = settings.topology
-    if not names or own.provider or own.models_dir or "k8s" not in own.engines:
+    topology = settings.topology
+    if not names or topology.provider or topology.models_dir or "k8s" not in topology.engines:
         return
     model = stack.models / "simulated-nodes.yaml"
     model.write_text(simulated_model(names))
@@ -123,7 +125,7 @@ def trusted_scheduler(stack: Stack, profile: str) -> Iterator[None]:
         settings = load_settings(stack.settings_file, os.environ)
         async with administer(stack.kubeconfig) as kube:
             devices, *rest = (await kube.get(_MUTATING, Manifest))["webhooks"]
-            others = [each for each in devices["matchConditions"] if each != condition]
+            others = [entry for entry in devices["matchConditions"] if entry != condition]
             devices["matchConditions"] = [*others, condition] if trusted else others
             await kube.patch(_MUTATING, {"webhooks": [devices, *rest]}, Manifest)
             path = f"/api/v1/namespaces/{await _reviewed_namespace(kube, settings)}/pods?dryRun=All"
@@ -155,8 +157,8 @@ async def wait_for_namespace(kube: Kube, namespace: str) -> None:
     """Pods are refused until the controller manager has made the namespace's service account."""
 
     async def account() -> Manifest | None:
-        found = await kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts", Manifest)
-        return next((item for item in found["items"] if item["metadata"]["name"] == "default"), None)
+        accounts = await kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts", Manifest)
+        return next((item for item in accounts["items"] if item["metadata"]["name"] == "default"), None)
 
     await wait_for(f"the default service account of namespace {namespace}", account)
 

@@ -53,11 +53,11 @@ class Child:
         """Whether it serves yet. Raises if it never will."""
         name, log = self.program.name, self._stack.log(self.program.name)
         if self.ended():
-            raise CommandError(f"{name} exited with status {self.process.returncode}: {last_words(log)}")
+            raise CommandError(f"{name} exited with status {self.process.returncode}: {last_log_line(log)}")
         if self.program.ready_url is None or self._answers(self.program.ready_url):
             return True
         if time.monotonic() > self.started + READY_SECONDS:
-            raise CommandError(f"{name} was not ready within {READY_SECONDS} s: {last_words(log)}")
+            raise CommandError(f"{name} was not ready within {READY_SECONDS} s: {last_log_line(log)}")
         return False
 
     def stop(self) -> None:
@@ -80,6 +80,6 @@ class Child:
         return True
 
 
-def last_words(log: Path) -> str:
+def last_log_line(log: Path) -> str:
     line = log.read_text(errors="replace").strip().rpartition("\n")[2]
     return f"{line[:300]} (see {log})"

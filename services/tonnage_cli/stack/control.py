@@ -14,8 +14,8 @@ import msgspec
 from tonnage.runtime.settings import load_settings
 from tonnage_cli.errors import CommandError
 from tonnage_cli.stack import credentials, processes, programs
-from tonnage_cli.stack.child import last_words
-from tonnage_cli.stack.commands import PYTHON_ENVIRON
+from tonnage_cli.stack.child import last_log_line
+from tonnage_cli.stack.command_lines import PYTHON_ENVIRON
 from tonnage_cli.stack.launcher import write_launcher
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.reports import DETACH, Failed, Progress, Ready, Report
@@ -37,7 +37,7 @@ def running_stack(directory: Path, *, nodes: int = 2, config: Path | None = None
 def up(directory: Path, *, nodes: int, config: Path | None, detach: bool) -> None:
     stack = Stack(directory.resolve())
     with _supervised(stack, nodes, config) as supervisor:
-        _introduce(stack, detach)
+        _print_instructions(stack, detach)
         if detach:
             supervisor.detach()
             return
@@ -81,11 +81,11 @@ class _Supervisor:
                     raise CommandError(reason)
                 case Ready():
                     return
-        raise CommandError(f"the stack stopped before it was ready: {last_words(self._log)}")
+        raise CommandError(f"the stack stopped before it was ready: {last_log_line(self._log)}")
 
     def wait(self) -> None:
         if status := self._process.wait():
-            raise CommandError(f"the supervisor exited with status {status}: {last_words(self._log)}")
+            raise CommandError(f"the supervisor exited with status {status}: {last_log_line(self._log)}")
 
     def detach(self) -> None:
         if self._process.stdin:
@@ -108,7 +108,7 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
     with _locked(stack):
         if processes.living(stack):
             raise CommandError(
-                f"a stack is already running in {stack.root}; stop it with: {_down_line(stack)}"
+                f"a stack is already running in {stack.root}; stop it with: {_down_command(stack)}"
             )
         _prepare(stack, settings)
         supervisor = _Supervisor(stack, nodes, environ)
@@ -118,7 +118,7 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
         yield supervisor
     finally:
         if not supervisor.detached:
-            _stop_own(stack, supervisor)
+            _stop_unless_replaced(stack, supervisor)
         supervisor.release()
 
 
@@ -138,7 +138,7 @@ def _prepare(stack: Stack, settings: bytes) -> None:
     write_launcher(stack.bin / "nats")
 
 
-def _stop_own(stack: Stack, supervisor: _Supervisor) -> None:
+def _stop_unless_replaced(stack: Stack, supervisor: _Supervisor) -> None:
     with contextlib.suppress(FileNotFoundError), _locked(stack):
         # After a `down`, someone may already have started another stack in this folder.
         current = processes.living(stack).get(_SUPERVISOR)
@@ -156,7 +156,7 @@ def _stop(stack: Stack) -> bool:
     if stack.status_file.exists():
         status = stack.status()
         status.pids = {name: [] for name in status.pids}
-        stack.publish(status)
+        stack.write_status(status)
     return bool(running)
 
 
@@ -167,7 +167,7 @@ def _locked(stack: Stack) -> Iterator[None]:
         yield
 
 
-def _introduce(stack: Stack, detach: bool) -> None:
+def _print_instructions(stack: Stack, detach: bool) -> None:
     # The shell reads the password, so that a log of this output does not hold it.
     password = f'"$(cat {shlex.quote(str(credentials.nats_password_file(stack)))})"'
     address = str(stack.status().urls["nats"]).rpartition("@")[2]
@@ -176,10 +176,10 @@ def _introduce(stack: Stack, detach: bool) -> None:
     lines = [
         "The stack is ready. To use it:",
         f'  export {exports} PATH={shlex.quote(str(stack.bin))}:"$PATH"',
-        f"Stop it with: {_down_line(stack)}" if detach else "Stop it with Ctrl-C.",
+        f"Stop it with: {_down_command(stack)}" if detach else "Stop it with Ctrl-C.",
     ]
     out.print("\n".join(lines), soft_wrap=True)
 
 
-def _down_line(stack: Stack) -> str:
+def _down_command(stack: Stack) -> str:
     return shlex.join(["tonnage", "down", "--dir", str(stack.root)])

@@ -9,7 +9,7 @@ from tonnage.runtime.settings import load_settings
 from tonnage_cli.services import SERVICES
 from tonnage_cli.stack.bootstrap import trusted_scheduler
 from tonnage_cli.stack.child import Child, Program
-from tonnage_cli.stack.commands import Commands
+from tonnage_cli.stack.command_lines import CommandLines
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
@@ -32,9 +32,9 @@ def extra_replica(stack: Stack, service: str, name: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _commands(stack: Stack) -> Iterator[Commands]:
+def _commands(stack: Stack) -> Iterator[CommandLines]:
     with contextlib.closing(Ports()) as ports:
-        yield Commands(stack, ports, load_settings(stack.settings_file, os.environ))
+        yield CommandLines(stack, ports, load_settings(stack.settings_file, os.environ))
 
 
 @contextlib.contextmanager

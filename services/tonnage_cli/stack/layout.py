@@ -90,7 +90,7 @@ class Stack:
     def status(self) -> Status:
         return msgspec.json.decode(self.status_file.read_bytes(), type=Status)
 
-    def publish(self, status: Status) -> None:
+    def write_status(self, status: Status) -> None:
         write_atomically(self.status_file, msgspec.json.format(msgspec.json.encode(status)) + b"\n")
 
     def adopt(self) -> None:

@@ -15,41 +15,41 @@ _KILL_SECONDS = 10
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-class Record(msgspec.Struct, frozen=True):
+class ProcessRecord(msgspec.Struct, frozen=True):
     pid: int
-    birth: str
-    """Tells this process from a later one that got the same pid."""
     grace_seconds: float
+    start_id: str = msgspec.field(name="birth")
+    """Tells this process from a later one that got the same pid."""
 
     def alive(self) -> bool:
-        return _birth(self.pid) == self.birth
+        return _start_id(self.pid) == self.start_id
 
     def stop(self) -> None:
         """Asks, then insists."""
-        for number, patience in ((signal.SIGTERM, self.grace_seconds), (signal.SIGKILL, _KILL_SECONDS)):
+        for number, seconds in ((signal.SIGTERM, self.grace_seconds), (signal.SIGKILL, _KILL_SECONDS)):
             if self.alive():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.pid, number)
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + seconds
             while self.alive() and time.monotonic() < deadline:
                 time.sleep(0.01)
 
 
 def record(stack: Stack, name: str, pid: int, grace_seconds: float) -> None:
-    if birth := _birth(pid):
-        entry = Record(pid, birth, grace_seconds)
+    if start_id := _start_id(pid):
+        entry = ProcessRecord(pid, grace_seconds, start_id)
         write_atomically(stack.records / f"{name}.json", msgspec.json.encode(entry))
 
 
-def living(stack: Stack) -> dict[str, Record]:
+def living(stack: Stack) -> dict[str, ProcessRecord]:
     records = {
-        path.stem: msgspec.json.decode(path.read_bytes(), type=Record)
+        path.stem: msgspec.json.decode(path.read_bytes(), type=ProcessRecord)
         for path in stack.records.glob("*.json")
     }
     return {name: entry for name, entry in records.items() if entry.alive()}
 
 
-def _birth(pid: int) -> str | None:
+def _start_id(pid: int) -> str | None:
     """Return the boot and the clock tick at which the process began, or None once it has ended."""
     try:
         if psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):

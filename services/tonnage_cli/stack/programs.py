@@ -73,7 +73,7 @@ def _run(
     """Runs an installer whose last line of output says why it failed."""
     try:
         subprocess.run(
-            [str(word) for word in command],
+            [str(argument) for argument in command],
             env=environ,
             stdout=subprocess.PIPE,
             stderr=stderr,
@@ -105,8 +105,8 @@ SOURCES: dict[str, Source] = {
 
 def find(program: str) -> Path:
     """The program on PATH or, failing that, the cache's copy."""
-    if found := shutil.which(program):
-        return Path(found).absolute()
+    if on_path := shutil.which(program):
+        return Path(on_path).absolute()
     return installed(SOURCES[program]) / "bin" / program
 
 

@@ -18,7 +18,7 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.services import STARTED
 from tonnage_cli.stack import bootstrap, credentials
 from tonnage_cli.stack.child import Child, Program
-from tonnage_cli.stack.commands import Commands
+from tonnage_cli.stack.command_lines import CommandLines
 from tonnage_cli.stack.layout import Stack, Status
 from tonnage_cli.stack.ports import Ports
 from tonnage_cli.stack.reports import DETACH, Failed, Progress, Ready, Report
@@ -34,27 +34,27 @@ class Supervisor:
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
         self._settings = settings
-        self._commands = Commands(stack, Ports(), settings)
+        self._commands = CommandLines(stack, Ports(), settings)
         self._children: dict[str, Child] = {}
-        self._published: Status | None = None
+        self._written_status: Status | None = None
         self._nats_login: str | None = None
 
-    async def bring_up(self, nodes: int) -> None:
+    async def start(self, nodes: int) -> None:
         commands, stack = self._commands, self._stack
         _report(Progress("Starting etcd, the Kubernetes API server and NATS"))
         credentials.write_keys(stack)
         credentials.write_users(stack, commands.api_url)
         self._nats_login = credentials.with_nats_login(stack, commands.nats_url)
-        await self._start(commands.etcd(), commands.nats())
-        await self._start(commands.kube_apiserver())
+        await self._start_and_wait(commands.etcd(), commands.nats())
+        await self._start_and_wait(commands.kube_apiserver())
         async with administer(stack.kubeconfig) as kube:
             _report(Progress(f"Creating the services' identities and {nodes} simulated GPU nodes"))
             await bootstrap.create_identities(kube, self._settings)
-            await bootstrap.announce(kube, stack, self._settings, self._nats_login)
+            await bootstrap.publish_installation(kube, stack, self._settings, self._nats_login)
             names = bootstrap.node_names(nodes)
             await bootstrap.create_nodes(kube, self._settings, names)
             _report(Progress(f"Starting {', '.join(STARTED)}, the kube-schedulers and the controllers"))
-            await self._start(
+            await self._start_and_wait(
                 commands.kube_controller_manager(),
                 commands.default_kube_scheduler(),
                 commands.extended_kube_scheduler(
@@ -75,25 +75,25 @@ class Supervisor:
             )
         await bootstrap.label_nodes(stack, self._settings, names, self._nats_login)
 
-    async def keep_up(self) -> None:
+    async def supervise(self) -> None:
         while True:
             for name, child in self._children.items():
                 if child.ended() and time.monotonic() > child.started + _SECONDS_BETWEEN_STARTS:
                     log.warning("restarting", program=name, status=child.process.returncode)
                     self._children[name] = Child(self._stack, child.program)
-            self._publish()
+            self._write_status()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def take_down(self) -> None:
+    def stop(self) -> None:
         for child in reversed(self._children.values()):
             child.stop()
         with contextlib.suppress(FileNotFoundError):  # The folder may have been deleted under us.
-            self._publish()
+            self._write_status()
 
-    async def _start(self, *programs: Program) -> None:
+    async def _start_and_wait(self, *programs: Program) -> None:
         for program in programs:
             self._children[program.name] = Child(self._stack, program)
-        self._publish()
+        self._write_status()
         waiting = {program.name for program in programs}
         while waiting:
             await asyncio.sleep(_POLL_SECONDS)
@@ -103,14 +103,14 @@ class Supervisor:
                     log.info("ready", program=name)
                     waiting.remove(name)
 
-    def _publish(self) -> None:
+    def _write_status(self) -> None:
         urls: dict[str, str | None] = {"nats": self._nats_login}
         urls |= {name: self._commands.service_url(service) for name, service in STARTED.items()}
         running = {name: [child.process.pid] for name, child in self._children.items() if not child.ended()}
         status = Status(urls, {name: running.get(name, []) for name in ("nats", *STARTED)})
-        if status != self._published:
-            self._stack.publish(status)
-            self._published = status
+        if status != self._written_status:
+            self._stack.write_status(status)
+            self._written_status = status
 
 
 def _report(report: Report) -> None:
@@ -135,12 +135,12 @@ def _end_on_request(task: asyncio.Task[None]) -> None:
 async def _supervise(stack: Stack, nodes: int) -> int:
     supervisor = Supervisor(stack, load_settings(stack.settings_file, os.environ))
 
-    async def life() -> None:
-        await supervisor.bring_up(nodes)
+    async def run() -> None:
+        await supervisor.start(nodes)
         _report(Ready())
-        await supervisor.keep_up()
+        await supervisor.supervise()
 
-    task = asyncio.create_task(life())
+    task = asyncio.create_task(run())
     _end_on_request(task)
     try:
         await task
@@ -151,7 +151,7 @@ async def _supervise(stack: Stack, nodes: int) -> int:
         _report(Failed(str(error)))
         return 1
     finally:
-        supervisor.take_down()
+        supervisor.stop()
     return 0
 
 

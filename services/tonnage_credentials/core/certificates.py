@@ -29,8 +29,8 @@ class Authority:
         """`servers` are the servers' Secrets and `bundles` what each client trusts, both as they are."""
         self._spec, self._now, self._generator = spec, now, generator
         self._pair, before = _pair(stored), stored.progress
-        found = pem.usable(self._pair, now)
-        if found is None or not pem.is_authority(found) or pem.is_due(found, now):
+        certificate = pem.usable(self._pair, now)
+        if certificate is None or not pem.is_authority(certificate) or pem.is_due(certificate, now):
             self._pair = generator.authority(now, now + spec.lifetime)
         self._certificate = pem.certificates(self._pair.certificate)[0]
         # Only Secrets can add a CA to other bundles: more people may write a ConfigMap.

@@ -8,7 +8,7 @@ AUTHORITY = "tonnage-ca"
 NATS_PASSWORDS = "tonnage-nats-passwords"
 TOKENS = ("admission", "metrics")
 # The NATS users whose Secrets people read, and which therefore also say how to reach NATS.
-PEOPLE = ("reader", "operator")
+HUMAN_USERS = ("reader", "operator")
 
 # How long both an old and a new credential work, at each step of a renewal. A kubelet takes up to about
 # 90 seconds to bring a changed Secret into a pod, and each kubelet does so in its own time.

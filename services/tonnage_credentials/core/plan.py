@@ -6,8 +6,8 @@ from tonnage_credentials.core import nats_config
 from tonnage_credentials.core.certificates import Authority
 from tonnage_credentials.core.model import (
     AUTHORITY,
+    HUMAN_USERS,
     NATS_PASSWORDS,
-    PEOPLE,
     Generator,
     Secret,
     Spec,
@@ -24,9 +24,9 @@ _VALIDATE = "/validate/"
 _CALLED_BY_PODS = ("nats", "refit")
 
 
-def plan(spec: Spec, found: State, now: int, generator: Generator) -> State:
+def plan(spec: Spec, current: State, now: int, generator: Generator) -> State:
     """The next state, which equals `found` if nothing is missing, wrong or due."""
-    state = _with_tokens(spec, found, now, generator)
+    state = _with_tokens(spec, current, now, generator)
     state = _with_passwords(spec, state, now, generator)
     if spec.servers:
         state = _with_certificates(spec, state, now, generator)
@@ -63,14 +63,14 @@ def _with_passwords(spec: Spec, state: State, now: int, generator: Generator) ->
         stored = state.secret(user_secret(user))
         # Only the services can try two passwords, and only the bundled servers can be told of a new one.
         # Any other password is replaced when its Secret is deleted, and then at once.
-        if spec.bundles_nats and user not in (*PEOPLE, nats_config.ROUTE_USER):
+        if spec.bundles_nats and user not in (*HUMAN_USERS, nats_config.ROUTE_USER):
             copy = state.secret(NATS_PASSWORDS).data.get(user, "")
             secret, accepted[user] = renew(
                 stored, "password", now, generator, copy=copy, lifetime=spec.lifetime
             )
         else:
             secret, accepted[user] = renew(stored, "password", now, generator)
-        data = _with_address(spec, secret.data) if user in PEOPLE else secret.data
+        data = _with_address(spec, secret.data) if user in HUMAN_USERS else secret.data
         secrets[user_secret(user)] = replace(secret, data=data | {"user": user})
     if spec.bundles_nats:
         secrets[NATS_PASSWORDS] = Secret(accepted | nats_config.files(accepted, spec.nats.routes))
@@ -86,7 +86,7 @@ def _with_address(spec: Spec, data: dict[str, str]) -> dict[str, str]:
 
 def _with_certificates(spec: Spec, state: State, now: int, generator: Generator) -> State:
     servers = {certificate_secret(server): hosts for server, hosts in spec.servers.items()}
-    people = [user_secret(user) for user in PEOPLE] if spec.bundles_nats else []
+    people = [user_secret(user) for user in HUMAN_USERS] if spec.bundles_nats else []
     trust_keys = [f"{server}.crt" for server in _CALLED_BY_PODS if server in spec.servers]
     # Otherwise cert-manager fills in the webhooks' bundles.
     fills_webhooks = "admission" in spec.servers

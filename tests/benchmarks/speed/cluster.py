@@ -18,7 +18,7 @@ from tonnage_cli.cluster import create, wait_for
 from tonnage_cli.services import SERVICES
 from tonnage_cli.stack import bootstrap, credentials
 from tonnage_cli.stack.child import Child, Program
-from tonnage_cli.stack.commands import Commands
+from tonnage_cli.stack.command_lines import CommandLines
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
@@ -31,7 +31,7 @@ _QUIET_WITHIN_SECONDS = 20
 class Cluster:
     def __init__(self, folder):
         self.stack, self.ports = Stack(folder.resolve()), Ports()
-        self.commands = Commands(self.stack, self.ports, Settings())
+        self.commands = CommandLines(self.stack, self.ports, Settings())
         self.kube = self.bus = None
         self.children = {}
         self.nodes = []

@@ -8,12 +8,12 @@ from tonnage.kube.client import node_path, pod_path
 from tonnage.model import keys
 from tonnage_cli.simulation import formats
 from tonnage_cli.simulation.objects import Node, Pod
-from tonnage_cli.simulation.plugin import Kind, Plugin
+from tonnage_cli.simulation.plugin import DevicePlugin, PluginSpec
 
-_NVIDIA = Kind("nvidia.com/gpu", "NVIDIA", workload.TO_ALLOCATE, keys.LOCK)
+_NVIDIA = PluginSpec("nvidia.com/gpu", "NVIDIA", workload.TO_ALLOCATE, keys.LOCK)
 
 
-class _Told(Plugin):
+class _Told(DevicePlugin):
     """Is told its pod. With no lock, as under the floor, the stock plugin would list every pod to find it."""
 
     def __init__(self, kube, node, name):

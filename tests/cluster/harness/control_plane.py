@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.cluster.harness.programs import pinned
 from tests.cluster.harness.waiting import wait_until
-from tonnage_cli.stack.blueprint import arguments
+from tonnage_cli.stack.configuration import arguments
 
 _ETCD = "http://127.0.0.1:2379"
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.containers.live.project import Project, docker
-from tonnage_cli.demo.story import play
+from tonnage_cli.demo.steps import run_quota_steps
 
 
 @pytest.fixture(scope="session")
@@ -46,4 +46,4 @@ def running(project):
 @pytest.fixture(scope="session")
 def played(running):
     """The cluster at the end of the demo's scenario."""
-    return asyncio.run(play(running.host.kubeconfig))
+    return asyncio.run(run_quota_steps(running.host.kubeconfig))

@@ -9,11 +9,11 @@ from typer.main import get_command
 
 from tests.containers.support import PROJECT, ROOT
 from tonnage.runtime.settings import Settings, load_settings
-from tonnage_cli.compose import site
+from tonnage_cli.compose import containers
 from tonnage_cli.compose.__main__ import app
-from tonnage_cli.demo import story
+from tonnage_cli.demo import steps
 from tonnage_cli.services import STARTED
-from tonnage_cli.stack.blueprint import Blueprint, arguments
+from tonnage_cli.stack.configuration import StackConfiguration, arguments
 from tonnage_cli.stack.programs import SOURCES
 
 VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
@@ -21,7 +21,7 @@ TEXT = (ROOT / "docker-compose.yml").read_text()
 AS_WRITTEN = yaml.safe_load(TEXT)["services"]
 SERVICES = yaml.safe_load(VARIABLE.sub(r"\2", TEXT))["services"]
 OWN = ROOT / "services/tonnage_cli/compose"
-BLUEPRINT = Blueprint(site.STACK, site.NETWORK, Settings())
+CONFIGURATION = StackConfiguration(containers.STACK, containers.NETWORK, Settings())
 HELPERS = [name for name, each in SERVICES.items() if "tonnage_cli.compose" in each.get("entrypoint", ())]
 
 
@@ -35,11 +35,11 @@ def mounts(service):
 @pytest.mark.parametrize(
     ("service", "flags"),
     [
-        ("etcd", BLUEPRINT.etcd_flags()),
-        ("nats-server", BLUEPRINT.nats_flags()),
-        ("kube-apiserver", BLUEPRINT.kube_apiserver_flags()),
-        ("kube-controller-manager", BLUEPRINT.kube_controller_manager_flags()),
-        *((name, BLUEPRINT.kube_scheduler_flags(name)) for name in site.KUBE_SCHEDULERS),
+        ("etcd", CONFIGURATION.etcd_flags()),
+        ("nats-server", CONFIGURATION.nats_flags()),
+        ("kube-apiserver", CONFIGURATION.kube_apiserver_flags()),
+        ("kube-controller-manager", CONFIGURATION.kube_controller_manager_flags()),
+        *((name, CONFIGURATION.kube_scheduler_flags(name)) for name in containers.KUBE_SCHEDULERS),
     ],
 )
 def test_a_program_has_the_shared_flags(service, flags):
@@ -50,12 +50,12 @@ def test_a_program_has_the_shared_flags(service, flags):
 def test_a_service_has_the_shared_settings(name):
     telemetry = {
         "TONNAGE_TELEMETRY__LISTEN": "0.0.0.0:9400",
-        "TONNAGE_TELEMETRY__OTLP_ENDPOINT": site.NETWORK.url("trace-relay"),
+        "TONNAGE_TELEMETRY__OTLP_ENDPOINT": containers.NETWORK.url("trace-relay"),
     } | ({"TONNAGE_TELEMETRY__CARD_METRICS": "false"} if name == "scheduler" else {})
     environ = SERVICES[name]["environment"]
 
     assert SERVICES[name]["command"] == ["run", name]
-    assert environ == BLUEPRINT.service_environ(STARTED[name], BLUEPRINT.nats_url) | telemetry
+    assert environ == CONFIGURATION.service_environ(STARTED[name], CONFIGURATION.nats_url) | telemetry
     assert load_settings(OWN / "settings/settings.yaml", environ).telemetry.card_metrics == (
         name != "scheduler"
     )
@@ -64,7 +64,7 @@ def test_a_service_has_the_shared_settings(name):
 def test_the_default_settings_are_the_demos():
     settings = ROOT / mounts("configure")["/host/settings"] / "settings.yaml"
 
-    assert yaml.safe_load(settings.read_text()) == yaml.safe_load(story.SETTINGS)
+    assert yaml.safe_load(settings.read_text()) == yaml.safe_load(steps.SETTINGS)
 
 
 @pytest.mark.parametrize("name", HELPERS)
@@ -81,13 +81,15 @@ def test_a_helper_takes_its_arguments(name):
 def test_the_host_is_told_the_published_port(step, service, listener):
     address = AS_WRITTEN[step]["command"][-1].partition("://")[2]
 
-    assert AS_WRITTEN[service]["ports"] == [f"{address}:{site.NETWORK[listener]}"]
+    assert AS_WRITTEN[service]["ports"] == [f"{address}:{containers.NETWORK[listener]}"]
 
 
 def test_the_client_and_the_relay_name_their_servers():
     viewer = urlsplit(SERVICES["trace-relay"]["command"][1]).hostname
 
-    assert SERVICES["nats"]["environment"]["NATS_CONTEXT"] == str(site.nats_context_file(site.STACK))
+    assert SERVICES["nats"]["environment"]["NATS_CONTEXT"] == str(
+        containers.nats_context_file(containers.STACK)
+    )
     assert SERVICES["jaeger"]["networks"]["default"]["aliases"] == [viewer]
 
 
@@ -98,11 +100,13 @@ def test_ports_are_on_loopback_only():
 
 
 def test_only_the_first_step_is_root():
-    users = {name: each["user"] for name, each in SERVICES.items() if str(site.STACK.root) in mounts(name)}
+    users = {
+        name: each["user"] for name, each in SERVICES.items() if str(containers.STACK.root) in mounts(name)
+    }
 
     assert users.pop("configure") == "0:0"
-    assert set(users.values()) == {f"{site.USER}:{site.USER}"}
-    assert f"\nUSER {site.USER}:{site.USER}\n" in (ROOT / "Dockerfile").read_text()
+    assert set(users.values()) == {f"{containers.USER}:{containers.USER}"}
+    assert f"\nUSER {containers.USER}:{containers.USER}\n" in (ROOT / "Dockerfile").read_text()
 
 
 def test_every_image_can_be_overridden():

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tonnage.runtime.errors import SettingsError
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.compose import host, relay, site, volume
+from tonnage_cli.compose import containers, host, relay, volume
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import kube_scheduler
 from tonnage_cli.stack import credentials, installation
@@ -35,14 +35,14 @@ def folder(tmp_path):
 
 
 def test_a_second_run_keeps_the_keys_and_follows_the_settings(stack, folder):
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
     first = stack.kubeconfig.read_text(), stack.key_file.read_text()
     (folder / "settings.yaml").write_text("scheduler: {name: renamed, bindTimeoutSeconds: 7}")
 
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
 
     assert (stack.kubeconfig.read_text(), stack.key_file.read_text()) == first
-    resources = Vendors(site.read_settings(stack)).resource_names
+    resources = Vendors(containers.read_settings(stack)).resource_names
     shared = kube_scheduler.configuration(
         ["renamed", "hami-scheduler"], "http://scheduler:9444", resources, 7
     )
@@ -51,26 +51,26 @@ def test_a_second_run_keeps_the_keys_and_follows_the_settings(stack, folder):
 
 
 def test_a_volume_without_credentials_for_etcd_and_nats_gets_them_and_keeps_the_rest(stack, folder):
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
     kubeconfig = stack.kubeconfig.read_text()
     for path in (*stack.state.glob("etcd*"), *stack.state.glob("nats*")):
         path.unlink()
 
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
 
     assert stack.kubeconfig.read_text() == kubeconfig
     assert credentials.etcd_client(stack).get_ca_certs()
     password = credentials.nats_password_file(stack).read_text()
     assert password in credentials.nats_config_file(stack).read_text()
-    assert password in site.nats_context_file(stack).read_text()
+    assert password in containers.nats_context_file(stack).read_text()
 
 
 def test_bad_settings_leave_the_last_good_ones(stack, folder):
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
     (folder / "settings.yaml").write_text("scheduler: {nmae: x}")
 
     with pytest.raises(SettingsError, match="nmae"):
-        volume.furnish(stack, folder)
+        volume.populate(stack, folder)
 
     assert stack.settings_file.read_text() == "{}"
 
@@ -84,9 +84,9 @@ def test_the_device_configuration_and_models_come_along(stack, folder):
         text := "devices: {configFile: hami/devices.yaml}", encoding="utf-16"
     )
 
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
 
-    settings = site.read_settings(stack)
+    settings = containers.read_settings(stack)
     assert settings.nvidia.resource_count_name == "example.com/gpu"
     assert (stack.models / "mine.yaml").read_text() == "blocks: []"
     config_map = installation.manifests(stack.settings_file, settings, "nats://nats")[0]
@@ -98,7 +98,7 @@ def test_a_device_configuration_outside_the_folder_is_refused(stack, folder):
     (folder / "settings.yaml").write_text("devices: {configFile: ../devices.yaml}")
 
     with pytest.raises(CommandError, match="within the settings folder"):
-        volume.furnish(stack, folder)
+        volume.populate(stack, folder)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
@@ -106,12 +106,12 @@ def test_a_device_configuration_outside_the_folder_is_refused(stack, folder):
 def test_the_kubeconfig_goes_to_the_folders_owner_or_else_the_checkouts(
     stack, folder, output_owner, expected
 ):
-    volume.furnish(stack, folder)
+    volume.populate(stack, folder)
     (output := folder.parent / "output").mkdir()
     os.chown(output, output_owner, output_owner)
     os.chown(checkout := folder / "settings.yaml", 1234, 1234)
 
-    host.export(stack, output, checkout, "https://127.0.0.1:1")
+    host.write_kubeconfig(stack, output, checkout, "https://127.0.0.1:1")
 
     exported = Stack(output / "compose")
     assert {path.stat().st_uid for path in (output, *output.rglob("*"))} == {expected}

@@ -18,7 +18,7 @@ from tonnage_cli.manifests import NAMESPACE, rbac
 from tonnage_cli.simulation.nodes import card_id
 from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.child import Child, Program
-from tonnage_cli.stack.commands import PYTHON_ENVIRON
+from tonnage_cli.stack.command_lines import PYTHON_ENVIRON
 from tonnage_cli.stack.ports import LOOPBACK
 
 _NOT_IN_THE_RELEASE = ("CGROUP_DIR", "CDI_SPEC_DIRS")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tonnage.runtime.settings import Settings, load_settings
-from tonnage_cli.stack.blueprint import Blueprint
+from tonnage_cli.stack.configuration import StackConfiguration
 from tonnage_cli.stack.layout import Stack
 
 # A volume, laid out as the folder of `tonnage up`.
@@ -31,7 +31,7 @@ _PORTS = {
 _HOSTS = {"etcd-peer": "etcd", "nats": "nats-server"}
 
 
-class Containers:
+class ContainerNetwork:
     """The project's network, on which each program has a host name and a fixed port."""
 
     bind_address = "0.0.0.0"
@@ -43,7 +43,7 @@ class Containers:
         return f"{scheme}://{_HOSTS.get(name, name)}:{self[name]}"
 
 
-NETWORK = Containers()
+NETWORK = ContainerNetwork()
 
 
 def nats_context_file(stack: Stack) -> Path:
@@ -55,5 +55,5 @@ def read_settings(stack: Stack) -> Settings:
     return load_settings(stack.settings_file, {})
 
 
-def blueprint(stack: Stack) -> Blueprint:
-    return Blueprint(stack, NETWORK, read_settings(stack))
+def configuration(stack: Stack) -> StackConfiguration:
+    return StackConfiguration(stack, NETWORK, read_settings(stack))

@@ -37,8 +37,8 @@ def test_down_kills_what_ignores_sigterm(stack, stubborn):
 def test_down_spares_a_later_process_with_the_same_pid(stack, stubborn):
     processes.record(stack, "etcd", stubborn.pid, grace_seconds=0)
     current = processes.living(stack)["etcd"]
-    boot, ticks = current.birth.split("/")
-    earlier = msgspec.structs.replace(current, birth=f"{boot}/{int(ticks) - 1}")
+    boot, ticks = current.start_id.split("/")
+    earlier = msgspec.structs.replace(current, start_id=f"{boot}/{int(ticks) - 1}")
     (stack.records / "etcd.json").write_bytes(msgspec.json.encode(earlier))
     assert not control.down(stack.root)
     assert stubborn.poll() is None

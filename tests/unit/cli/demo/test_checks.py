@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, fill
-from tonnage_cli.demo.verdict import gang_runs, gang_waits, has_settled
+from tonnage_cli.demo.checks import gang_runs, gang_waits, matches_quota
+from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, card_usage
 from tonnage_cli.demo.view import show
 from tonnage_cli.errors import CommandError
 from tonnage_cli.simulation.nodes import card_id, simulated_node
@@ -22,11 +22,11 @@ def refused(message="ResourceQuotaNotFit on 1 of 1 card"):
 def snapshot(pods):
     node = msgspec.convert(simulated_node("n", cards=1, memory=1000), Node)
     pods = msgspec.convert(pods, list[Pod])
-    return Snapshot(fill([node], pods), pods, "800", None)
+    return Snapshot(card_usage([node], pods), pods, "800", None)
 
 
 def judge(*pods):
-    return has_settled(snapshot(pods), running=2, waiting=1, memory_each=400)
+    return matches_quota(snapshot(pods), running=2, waiting=1, memory_each=400)
 
 
 def test_the_expected_outcome_passes():
@@ -83,9 +83,9 @@ def test_a_gang_runs_once_all_of_it_does():
         (gang_runs, [on("a1"), on("a2", "Failed")], "ended"),
     ],
 )
-def test_a_wrong_outcome_for_a_gang_is_an_error(verdict, pods, complaint):
+def test_a_wrong_outcome_for_a_gang_is_an_error(check, pods, complaint):
     with pytest.raises(CommandError, match=complaint):
-        verdict(gang(*pods), size=2)
+        check(gang(*pods), size=2)
 
 
 def test_the_view_prints_the_clusters_words_as_they_are(capsys):

@@ -8,15 +8,15 @@ import yaml
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.services import Service
 from tonnage_cli.stack import credentials
-from tonnage_cli.stack.blueprint import Blueprint, Flags, arguments, audit_policy
 from tonnage_cli.stack.child import Program
+from tonnage_cli.stack.configuration import Flags, StackConfiguration, arguments, audit_policy
 from tonnage_cli.stack.programs import find
 
 # Keeps a folder in the working directory, such as DIR/nats, from shadowing a package.
 PYTHON_ENVIRON = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 
 
-class Commands(Blueprint):
+class CommandLines(StackConfiguration):
     """Describes programs, and writes the configuration files that they need."""
 
     def etcd(self) -> Program:
@@ -44,10 +44,10 @@ class Commands(Blueprint):
         return Program(name, _command(name, self.kube_controller_manager_flags()), grace_seconds=0)
 
     def default_kube_scheduler(self) -> Program:
-        return self._kube_scheduler("kube-scheduler", self.default_scheduling())
+        return self._kube_scheduler("kube-scheduler", self.default_kube_scheduler_config())
 
     def extended_kube_scheduler(self, name: str, profiles: Sequence[str], extender_url: str) -> Program:
-        return self._kube_scheduler(name, self.extended_scheduling(profiles, extender_url))
+        return self._kube_scheduler(name, self.extended_kube_scheduler_config(profiles, extender_url))
 
     def kubelet(self) -> Program:
         return Program("kubelet", [sys.executable, *self.kubelet_arguments()], PYTHON_ENVIRON)

@@ -6,7 +6,7 @@ import pytest
 
 from tonnage_cli.manifests.chart.files import generated_files
 
-CHART = Path(__file__).parents[3] / "charts" / "tonnage"
+CHART = Path(__file__).parents[4] / "charts" / "tonnage"
 FILES = generated_files(CHART)
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tonnage.kube.client import Kube, KubeError
 from tonnage_cli.cluster import administer, create, wait_for
-from tonnage_cli.demo.gang import NODES, play_gang
-from tonnage_cli.demo.snapshot import QUOTA_KEY, Snapshot, node_places, take_snapshot
-from tonnage_cli.demo.verdict import has_settled
-from tonnage_cli.demo.view import heading, show, show_places
+from tonnage_cli.demo.checks import matches_quota
+from tonnage_cli.demo.gang import NODES, run_gang_steps
+from tonnage_cli.demo.snapshot import QUOTA_KEY, Snapshot, take_snapshot, topology_paths
+from tonnage_cli.demo.view import heading, show, show_topology_paths
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.stack.bootstrap import wait_for_namespace
@@ -35,8 +35,8 @@ def run_demo() -> None:
         config.write_text(SETTINGS)
         heading("1. Start Kubernetes, NATS and Tonnage on this machine, with simulated GPU nodes")
         with running_stack(folder, nodes=NODES, config=config) as stack:
-            end = asyncio.run(play(stack.kubeconfig))
-            asyncio.run(play_gang(stack.kubeconfig, end))
+            end = asyncio.run(run_quota_steps(stack.kubeconfig))
+            asyncio.run(run_gang_steps(stack.kubeconfig, end))
             heading("6. Stop the stack and remove its files")
     except (CommandError, KubeError) as error:
         keep_logs = (folder / "logs").exists()
@@ -48,10 +48,12 @@ def run_demo() -> None:
             shutil.rmtree(folder)
 
 
-async def play(kubeconfig: Path) -> Snapshot:
+async def run_quota_steps(kubeconfig: Path) -> Snapshot:
     """On any stack with `SETTINGS` and simulated nodes. Returns the end, and raises if a step goes wrong."""
     async with administer(kubeconfig) as kube:
-        show_places(await wait_for("the topology service to label the nodes", partial(node_places, kube)))
+        show_topology_paths(
+            await wait_for("the topology service to label the nodes", partial(topology_paths, kube))
+        )
 
         heading(
             f"2. Ask for {_REPLICAS} replicas of {_MEMORY} MiB each, under a quota for {_ALLOWED_AT_FIRST}"
@@ -60,21 +62,23 @@ async def play(kubeconfig: Path) -> Snapshot:
         await create(kube, _quota(_ALLOWED_AT_FIRST))
         await wait_for_namespace(kube, _NAMESPACE)
         await create(kube, _deployment())
-        show(await _settled(kube, _ALLOWED_AT_FIRST))
+        show(await _wait_for_running(kube, _ALLOWED_AT_FIRST))
 
         heading(f"3. Raise the quota to cover all {_REPLICAS}")
         await kube.patch(f"/api/v1/namespaces/{_NAMESPACE}/resourcequotas/gpu", _quota(_REPLICAS), Manifest)
-        show(end := await _settled(kube, _REPLICAS))
+        show(end := await _wait_for_running(kube, _REPLICAS))
         return end
 
 
-async def _settled(kube: Kube, running: int) -> Snapshot:
+async def _wait_for_running(kube: Kube, running: int) -> Snapshot:
     waiting = _REPLICAS - running
 
     async def check() -> Snapshot | None:
         snapshot = await take_snapshot(kube, _NAMESPACE)
         return (
-            snapshot if has_settled(snapshot, running=running, waiting=waiting, memory_each=_MEMORY) else None
+            snapshot
+            if matches_quota(snapshot, running=running, waiting=waiting, memory_each=_MEMORY)
+            else None
         )
 
     try:

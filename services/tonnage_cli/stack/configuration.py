@@ -10,7 +10,7 @@ from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import Manifest, kube_scheduler, rbac
 from tonnage_cli.services import SERVICES, Service
-from tonnage_cli.simulation.plugin import Kind
+from tonnage_cli.simulation.plugin import PluginSpec
 from tonnage_cli.stack import credentials
 from tonnage_cli.stack.layout import Stack
 
@@ -32,7 +32,7 @@ class Network(Protocol):
     def url(self, name: str, scheme: str = "http") -> str: ...
 
 
-class Blueprint:
+class StackConfiguration:
     """Flags, variables and the content of configuration files. It reads and writes nothing."""
 
     def __init__(self, stack: Stack, network: Network, settings: Settings) -> None:
@@ -125,10 +125,10 @@ class Blueprint:
     def kube_scheduler_flags(self, name: str) -> Flags:
         return self._serving(name) | {"config": self.config_file(name)}
 
-    def default_scheduling(self) -> Manifest:
+    def default_kube_scheduler_config(self) -> Manifest:
         return self._connected(kube_scheduler.stock_configuration())
 
-    def extended_scheduling(self, profiles: Sequence[str], extender_url: str) -> Manifest:
+    def extended_kube_scheduler_config(self, profiles: Sequence[str], extender_url: str) -> Manifest:
         resource_names = Vendors(self._settings).resource_names
         timeout = self._settings.scheduler.bind_timeout_seconds
         return self._connected(kube_scheduler.configuration(profiles, extender_url, resource_names, timeout))
@@ -136,7 +136,7 @@ class Blueprint:
     def kubelet_arguments(self) -> list[str]:
         """For Python."""
         plugins = [
-            Kind(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock)
+            PluginSpec(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock)
             for spec in (vendor.spec for vendor in Vendors(self._settings))
             if spec.lock
         ]

@@ -1,15 +1,15 @@
 """Judges a snapshot against what the quota, or the gang, should allow."""
 
-from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, why_waiting
+from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, unschedulable_message
 from tonnage_cli.errors import CommandError
 from tonnage_cli.simulation.objects import Pod
 
 
-def has_settled(snapshot: Snapshot, *, running: int, waiting: int, memory_each: int) -> bool:
+def matches_quota(snapshot: Snapshot, *, running: int, waiting: int, memory_each: int) -> bool:
     """Whether that many pods run and the rest wait for quota. Raises on what waiting cannot mend."""
     _check_limits(snapshot, running)
     started = [pod for pod in snapshot.pods if pod.status.phase == "Running"]
-    refused = [pod for pod in snapshot.pods if "ResourceQuotaNotFit" in why_waiting(pod)]
+    refused = [pod for pod in snapshot.pods if "ResourceQuotaNotFit" in unschedulable_message(pod)]
     if (len(started), len(refused)) != (running, waiting):
         return False
     if snapshot.granted != running * memory_each:
@@ -22,7 +22,7 @@ def gang_waits(snapshot: GangSnapshot, *, size: int) -> bool:
     _check_alive(snapshot.pods)
     if early := next((pod for pod in snapshot.pods if pod.spec.node_name), None):
         raise CommandError(f"pod {early.metadata.name} was placed while its gang lacked a member")
-    reasons = [why for pod in snapshot.pods if "GangWaiting" in (why := why_waiting(pod))]
+    reasons = [why for pod in snapshot.pods if "GangWaiting" in (why := unschedulable_message(pod))]
     # A member's message is as old as its last try, so only the latest counts them all.
     return len(reasons) == size - 1 and any(f"has {size - 1} of its {size} members" in why for why in reasons)
 
@@ -33,8 +33,8 @@ def gang_runs(snapshot: GangSnapshot, *, size: int) -> bool:
     for pod in snapshot.pods:
         if (node := pod.spec.node_name) and node not in snapshot.leaves:
             raise CommandError(f"pod {pod.metadata.name} is on {node}, which has no leaf switch")
-    if len(snapshot.spanned) > 1:
-        raise CommandError(f"the gang spans {' and '.join(sorted(snapshot.spanned))}")
+    if len(snapshot.leaves_in_use) > 1:
+        raise CommandError(f"the gang spans {' and '.join(sorted(snapshot.leaves_in_use))}")
     return sum(pod.status.phase == "Running" for pod in snapshot.pods) == size
 
 
