@@ -15,23 +15,26 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.commands import app as operate
 from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
 from tonnage_cli.services import SERVICES
-from tonnage_cli.simulate.command import app as whatif
+from tonnage_cli.simulate.command import app as simulate
 from tonnage_cli.topology.commands import app as topology
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 
 app.add_typer(doctor)
 app.add_typer(operate)
-app.add_typer(whatif)
+app.add_typer(simulate)
 app.add_typer(topology, name="topology")
 
 Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The stack's folder.")]
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         typer.echo(f"tonnage {version('tonnage')}")
@@ -44,15 +47,36 @@ def main(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Share GPUs between Kubernetes pods."""
+    """Share GPUs between Kubernetes pods.
+
+    \b
+    Examples:
+      # See it work, with no cluster and no GPU
+      tonnage demo
+      # Check a cluster before installing
+      tonnage doctor
+      # Ask why a pod waits
+      tonnage explain train-0
+    """
 
 
 @app.command()
 def run(
-    service: Annotated[str, typer.Argument(metavar="SERVICE", help=f"One of {', '.join(SERVICES)}.")],
+    service: Annotated[
+        str,
+        typer.Argument(
+            metavar="SERVICE", help=f"One of {', '.join(SERVICES)}.", autocompletion=lambda: list(SERVICES)
+        ),
+    ],
     config: Config = None,
 ) -> None:
-    """Run one service in this process."""
+    """Run one service in this process.
+
+    \b
+    Examples:
+      # Run the scheduler with a settings file
+      tonnage run scheduler --config settings.yaml
+    """
     from tonnage.runtime.process import run_service
     from tonnage.runtime.settings import load_settings
 
@@ -70,7 +94,15 @@ def up(
     config: Config = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return once pods can be scheduled.")] = False,
 ) -> None:
-    """Start a local Kubernetes control plane, NATS and Tonnage."""
+    """Start a local Kubernetes control plane, NATS and Tonnage.
+
+    \b
+    Examples:
+      # Run until Ctrl-C
+      tonnage up
+      # Run in the background, with four simulated GPU nodes
+      tonnage up --nodes 4 --detach
+    """
     from tonnage_cli.stack import control
 
     with one_line_errors(), _interruptible():
@@ -79,7 +111,15 @@ def up(
 
 @app.command()
 def down(directory: Dir = DEFAULT_DIR) -> None:
-    """Stop a local stack."""
+    """Stop a local stack.
+
+    \b
+    Examples:
+      # Stop the stack in .tonnage
+      tonnage down
+      # Stop the stack in another folder
+      tonnage down --dir trial
+    """
     from tonnage_cli.stack import control
 
     with one_line_errors():
@@ -90,7 +130,13 @@ def down(directory: Dir = DEFAULT_DIR) -> None:
 
 @app.command()
 def demo() -> None:
-    """Show pods sharing GPUs under a quota, and a gang, on a throwaway local stack."""
+    """Show shared GPUs, a quota and a gang on a throwaway local stack.
+
+    \b
+    Examples:
+      # It needs no cluster and no GPU
+      tonnage demo
+    """
     from tonnage_cli.demo.steps import run_demo
 
     with one_line_errors(), _interruptible():

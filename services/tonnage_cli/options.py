@@ -14,6 +14,8 @@ import typer
 from tonnage_cli.errors import CommandError
 
 DEFAULT_DIR = Path(".tonnage")
+# What the name of an event can start with.
+EVENT_KINDS = ("claim", "pod", "node", "card", "quota", "ledger", "topology")
 
 
 class Format(StrEnum):
@@ -22,11 +24,14 @@ class Format(StrEnum):
 
 
 Config = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The settings file; else $TONNAGE_CONFIG.")
+    Path | None, typer.Option("--config", metavar="FILE", help="The settings file. Default: $TONNAGE_CONFIG.")
 ]
 Dir = Annotated[Path | None, typer.Option("--dir", metavar="DIR", help="Talk to the local stack in DIR.")]
 Kubeconfig = Annotated[
-    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="Else $KUBECONFIG, or ~/.kube/config.")
+    Path | None,
+    typer.Option(
+        "--kubeconfig", metavar="FILE", help="The kubeconfig. Default: $KUBECONFIG, or ~/.kube/config."
+    ),
 ]
 Context = Annotated[str, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]

@@ -15,6 +15,7 @@ from nats.aio.client import Client
 
 from tonnage.bus.connection import credentials
 from tonnage.kube.client import Kube, KubeError, Rejected, connect_as_user
+from tonnage.kube.kubeconfig import context_namespace
 from tonnage.runtime.settings import NatsSettings, Settings, load_settings
 from tonnage_cli import installation
 from tonnage_cli.errors import CommandError
@@ -90,6 +91,11 @@ class Remote:
             self._kube, self.server = await self._exits.enter_async_context(opening)
         return self._kube
 
+    async def default_namespace(self) -> str:
+        """Return the namespace of the kubeconfig's context, or `default` if the context has none."""
+        await self.kube()
+        return context_namespace(self._route.kubeconfigs, self._route.context)
+
     async def installed(self) -> bool:
         return self._route.bus is not None or await installation.namespace_of(await self.kube()) is not None
 
@@ -129,7 +135,7 @@ async def reach(target: Target) -> AsyncIterator[Remote]:
         raise CommandError(f"the cluster at {remote.server} {what}: {error}") from error
 
 
-def run(target: Target, work: Callable[[Remote], Awaitable[T]]) -> T:
+def run_with_remote(target: Target, work: Callable[[Remote], Awaitable[T]]) -> T:
     async def main() -> T:
         async with reach(target) as remote:
             return await work(remote)

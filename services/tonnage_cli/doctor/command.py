@@ -17,13 +17,19 @@ def doctor(
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="Where Tonnage is to be installed.")
     ] = "tonnage",
-    pod_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where to try pods.")] = "default",
+    pod_namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where to try pods. Default: the context's namespace.")
+    ] = None,
     smoke: Annotated[
         bool, typer.Option("--smoke", help="Also run one slice, and check its limit from inside.")
     ] = False,
     image: Annotated[
         str,
-        typer.Option("--image", metavar="IMAGE", help="With --smoke: has python3 and glibc. Else Tonnage's."),
+        typer.Option(
+            "--image",
+            metavar="IMAGE",
+            help="With --smoke: an image with python3 and glibc. Default: Tonnage's own.",
+        ),
     ] = "",
     node: Annotated[str, typer.Option(metavar="NAME", help="With --smoke: the node to try.")] = "",
     timeout: Annotated[
@@ -37,8 +43,15 @@ def doctor(
 ) -> None:
     """Check a cluster before or after the install, and name each fix.
 
-    It changes nothing, unless --smoke is given.
-    Exits 1 if a check fails, and otherwise 2 if one could not be made.
+    It changes nothing, unless --smoke is given. Exits 1 if a check fails, and otherwise 2 if one could not be
+    made.
+
+    \b
+    Examples:
+      # Check the cluster of the kubeconfig's context
+      tonnage doctor
+      # Also run a pod on one node, and test its memory limit
+      tonnage doctor --smoke --node gpu-1 --pod-namespace ml
     """
     from tonnage_cli.doctor.examine import Choices, examine
     from tonnage_cli.doctor.smoke_pod import Smoke

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import typer
 
-from tonnage_cli import remote
 from tonnage_cli.doctor.checks import judge
 from tonnage_cli.doctor.findings import Report
 from tonnage_cli.doctor.gather import gather
@@ -15,6 +14,7 @@ from tonnage_cli.doctor.smoke_pod import Smoke
 from tonnage_cli.doctor.view import draw
 from tonnage_cli.errors import CommandError
 from tonnage_cli.options import Format, Target
+from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json, report_console
 
 # Longer than the API server waits for the webhooks, so that its own error arrives and can be explained.
@@ -25,25 +25,26 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 @dataclass(frozen=True)
 class Choices:
     namespace: str
-    pod_namespace: str
+    pod_namespace: str | None  # None for the namespace of the kubeconfig's context
     smoke: Smoke | None
 
 
 def examine(target: Target, choices: Choices, output: Format) -> Report:
     for name in (choices.namespace, choices.pod_namespace):
-        if not _NAMESPACE.fullmatch(name):
+        if name is not None and not _NAMESPACE.fullmatch(name):
             raise CommandError(f"{name!r} cannot name a namespace: use lower-case letters, digits and dashes")
 
-    async def work(way: remote.Remote) -> Report:
-        kube = await way.kube(_REQUEST_SECONDS)
-        facts = await gather(kube, choices.namespace, choices.pod_namespace)
+    async def work(remote: Remote) -> Report:
+        kube = await remote.kube(_REQUEST_SECONDS)
+        pod_namespace = choices.pod_namespace or await remote.default_namespace()
+        facts = await gather(kube, choices.namespace, pod_namespace)
         findings = judge(facts)
         if choices.smoke:
             findings += await run_smoke(kube, facts, choices.smoke)
-        return Report(way.server, facts.installed if facts.installation.known else None, findings)
+        return Report(remote.server, facts.installed if facts.installation.known else None, findings)
 
     try:
-        report = remote.run(target, work)
+        report = run_with_remote(target, work)
     except (KeyboardInterrupt, asyncio.CancelledError):
         raise typer.Exit(130) from None
     if output is Format.JSON:

@@ -153,7 +153,7 @@ async def _dry_run(kube: Kube, namespace: str, resource: str, manifest: Manifest
     except KubeError as error:
         if unknown := _missing_permission(error):
             raise unknown from error
-        return DryRun(refusal=re.sub(r" \(HTTP \d+\)$", "", str(error)))
+        return DryRun(refusal=error.message)
 
 
 async def _listed(kube: Kube, path: str, kind: type[T], params: dict[str, str] | None = None) -> Sequence[T]:

@@ -16,9 +16,9 @@ from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 from tonnage.views.audit import AuditReport, find_drift, recount
 from tonnage.views.text import counted
-from tonnage_cli import remote
 from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target
+from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console
 
 _LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
@@ -27,13 +27,13 @@ _SHOWN = 100
 
 
 def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, ledger: bool) -> AuditReport:
-    async def work(way: remote.Remote) -> AuditReport:
-        kube = await way.kube()
-        bus = await way.bus() if ledger and await way.installed() else None
-        settings, source = await way.settings(look_for_ours=ledger)
+    async def work(remote: Remote) -> AuditReport:
+        kube = await remote.kube()
+        bus = await remote.bus() if ledger and await remote.installed() else None
+        settings, source = await remote.settings(look_for_ours=ledger)
         return await confirmed(partial(_look, kube, bus, Vendors(settings), source), confirm_seconds)
 
-    report = remote.run(target, work)
+    report = run_with_remote(target, work)
     if output is Format.JSON:
         print_json(report)
     else:

@@ -4,14 +4,27 @@ from typing import Annotated
 
 import typer
 
-from tonnage_cli.options import Config, Context, Dir, Format, Kubeconfig, Output, Target, one_line_errors
+from tonnage_cli.options import (
+    EVENT_KINDS,
+    Config,
+    Context,
+    Dir,
+    Format,
+    Kubeconfig,
+    Output,
+    Target,
+    one_line_errors,
+)
 
 app = typer.Typer()
 
-Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")]
+Namespace = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace. Default: all.")
+]
 Nodes = Annotated[str, typer.Option("--node", metavar="PATTERN", help="Only these nodes, such as 'gpu-*'.")]
 
-DRIFT, UNCHECKED, PROBLEMS = 1, 2, 3
+# The exit statuses of `audit`.
+_DRIFT, _UNCHECKED, _PROBLEMS = 1, 2, 3
 
 
 @app.command()
@@ -21,28 +34,47 @@ def top(
     namespace: Namespace = "",
     every_card: Annotated[bool, typer.Option("--all", help="List every card, however many.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it current until Ctrl-C.")] = False,
-    interval: Annotated[float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="With --watch.")] = 2,
+    interval: Annotated[
+        float,
+        typer.Option(min=0.1, max=3600, metavar="SECONDS", help="With --watch: the time between updates."),
+    ] = 2,
     directory: Dir = None,
     kubeconfig: Kubeconfig = None,
     context: Context = "",
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show how full each card is."""
+    """Show how full each card is.
+
+    \b
+    Examples:
+      # The whole cluster
+      tonnage top
+      # Keep watching the A100s of some nodes
+      tonnage top --watch --model A100 --node 'gpu-*'
+      # The cards that one namespace uses, as JSON
+      tonnage top -n ml -o json
+    """
     from tonnage.views.usage import CardFilter
     from tonnage_cli.operate.top import Top
 
     target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
         command = Top(target, CardFilter(node, model, namespace), output, every_card)
-        command.watch(interval) if watch else command.once()
+        if watch:
+            command.watch(interval)
+        else:
+            command.once()
 
 
 @app.command()
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", help="The pod to explain.")],
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="With a bare POD.")
+        str,
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="The pod's namespace. Default: the context's namespace."
+        ),
     ] = "",
     directory: Dir = None,
     kubeconfig: Kubeconfig = None,
@@ -50,12 +82,19 @@ def explain(
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod waits, and what would make it fit."""
+    """Say why a pod waits, and what would make it fit.
+
+    \b
+    Examples:
+      # A pod in the namespace of the kubeconfig's context
+      tonnage explain train-0
+      # A pod in another namespace
+      tonnage explain ml/train-0
+    """
     from tonnage_cli.operate.explain import explain_pod
 
     with one_line_errors():
-        name = f"{namespace}/{pod}" if namespace else pod
-        explain_pod(Target(directory, config, kubeconfig, context), name, output)
+        explain_pod(Target(directory, config, kubeconfig, context), pod, namespace, output)
 
 
 @app.command()
@@ -67,7 +106,15 @@ def quota(
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show what each namespace uses and holds, against its limits."""
+    """Show what each namespace uses and holds, against its limits.
+
+    \b
+    Examples:
+      # Every namespace
+      tonnage quota
+      # One namespace
+      tonnage quota -n ml
+    """
     from tonnage_cli.operate.quota import show_quotas
 
     with one_line_errors():
@@ -76,10 +123,17 @@ def quota(
 
 @app.command()
 def events(
-    pod: Annotated[str, typer.Option(metavar="[NAMESPACE/]POD", help="Only this pod.")] = "",
+    pod: Annotated[str, typer.Option(metavar="[NAMESPACE/]POD", help="Only pods of this name.")] = "",
     namespace: Namespace = "",
     node: Nodes = "",
-    kind: Annotated[str, typer.Option(metavar="EVENT", help="Such as claim, or claim.bound.")] = "",
+    kind: Annotated[
+        str,
+        typer.Option(
+            metavar="EVENT",
+            help="Only this kind, such as claim, or claim.bound.",
+            autocompletion=lambda: list(EVENT_KINDS),
+        ),
+    ] = "",
     tail: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="How many past events.")] = 50,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new ones until Ctrl-C.")] = False,
     directory: Dir = None,
@@ -88,7 +142,15 @@ def events(
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Print what has happened to claims, cards, quotas and labels."""
+    """Print what has happened to claims, cards, quotas and labels.
+
+    \b
+    Examples:
+      # The history of one pod
+      tonnage events --pod ml/train-0
+      # Cards that fail or recover, from now on
+      tonnage events --kind card --tail 0 --follow
+    """
     from tonnage_cli.operate.events import EventFilter, show_events
 
     target = Target(directory, config, kubeconfig, context)
@@ -101,7 +163,7 @@ def audit(
     confirm: Annotated[
         float, typer.Option(min=0, max=3600, metavar="SECONDS", help="How long a difference must last.")
     ] = 10,
-    ledger: Annotated[bool, typer.Option(help="Look for Tonnage. Without it, only recount.")] = True,
+    ledger: Annotated[bool, typer.Option(help="Compare with Tonnage's ledger, or only recount.")] = True,
     directory: Dir = None,
     kubeconfig: Kubeconfig = None,
     context: Context = "",
@@ -111,9 +173,16 @@ def audit(
     """Recount from Kubernetes, and compare with the ledger.
 
     Exits 1 on drift, 2 if it could not check, and 3 if it found only other problems.
+
+    \b
+    Examples:
+      # Check that the ledger is right
+      tonnage audit
+      # Look for overbooked cards in a cluster that runs HAMi
+      tonnage audit --no-ledger
     """
     from tonnage_cli.operate.audit import audit_cluster
 
-    with one_line_errors(UNCHECKED):
+    with one_line_errors(_UNCHECKED):
         report = audit_cluster(Target(directory, config, kubeconfig, context), confirm, output, ledger=ledger)
-    raise typer.Exit(DRIFT if report.drift else PROBLEMS if report.problems else 0)
+    raise typer.Exit(_DRIFT if report.drift else _PROBLEMS if report.problems else 0)

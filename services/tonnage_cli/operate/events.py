@@ -10,14 +10,13 @@ from rich.text import Text
 
 from tonnage.model.devices import Load
 from tonnage.views.text import counted
-from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.event_stream import EventStream, StreamPosition
 from tonnage_cli.operate.reconnect import Reconnector
-from tonnage_cli.options import Format, Target
+from tonnage_cli.options import EVENT_KINDS, Format, Target
+from tonnage_cli.remote import Remote, run_quietly
 from tonnage_cli.terminal import err, plain, print_json, report_console
 
-_KINDS = ("claim", "pod", "node", "card", "quota", "ledger", "topology")
 _BAD_NEWS = ("invalid", "exceeded", "failed")
 
 
@@ -45,8 +44,8 @@ class EventFilter:
             raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
         if own and namespace not in ("", own):
             raise CommandError(f"--pod is in namespace {own}, and --namespace says {namespace}")
-        if kind and kind.partition(".")[0] not in _KINDS:
-            raise CommandError(f"--kind starts with one of {', '.join(_KINDS)}, not {kind!r}")
+        if kind and kind.partition(".")[0] not in EVENT_KINDS:
+            raise CommandError(f"--kind starts with one of {', '.join(EVENT_KINDS)}, not {kind!r}")
         return cls(name, own or namespace, node, kind)
 
     def pick(self, content: bytes) -> tuple[EventSummary, dict[str, Any]] | None:
@@ -75,9 +74,9 @@ def show_events(target: Target, wanted: EventFilter, tail: int, output: Format, 
         else:
             console.print(line(heard), soft_wrap=True)
 
-    async def work(way: remote.Remote) -> None:
+    async def work(remote: Remote) -> None:
         nonlocal place
-        stream = EventStream(await way.bus())
+        stream = EventStream(await remote.bus())
         if place is None:
             past, place = await stream.history(wanted.pick, tail)
             for picked in past:
@@ -90,7 +89,7 @@ def show_events(target: Target, wanted: EventFilter, tail: int, output: Format, 
                     if new := wanted.pick(content):
                         show(*new)
 
-    remote.run_quietly(stay.run(target, work))
+    run_quietly(stay.run(target, work))
 
 
 def line(heard: EventSummary) -> Text:

@@ -8,18 +8,18 @@ from rich.text import Text
 from tonnage.api.feed import Page
 from tonnage.views.quota import QuotaReport, quota_report
 from tonnage.views.usage import Gauge
-from tonnage_cli import remote
 from tonnage_cli.operate.bars import bar
 from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target
+from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console, table
 
 
 def show_quotas(target: Target, namespace: str, output: Format) -> None:
-    async def read(way: remote.Remote) -> Page:
-        return await read_ledger(await way.bus(), namespace=namespace)
+    async def read(remote: Remote) -> Page:
+        return await read_ledger(await remote.bus(), namespace=namespace)
 
-    found = quota_report(remote.run(target, read))
+    found = quota_report(run_with_remote(target, read))
     if output is Format.JSON:
         print_json(found)
     else:

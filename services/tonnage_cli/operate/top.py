@@ -9,11 +9,11 @@ from rich.live import Live
 
 from tonnage.runtime.clock import timestamp
 from tonnage.views.usage import CardFilter, UsageReport, usage_report
-from tonnage_cli import remote
 from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.operate.top_view import MOST_CARDS, draw
 from tonnage_cli.options import Format, Target
+from tonnage_cli.remote import Remote, run_quietly, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console
 
 # Each look has the writer send the whole ledger, so a large one is asked for less often.
@@ -28,7 +28,7 @@ class Top:
     every_card: bool
 
     def once(self) -> None:
-        found = remote.run(self.target, self._read)
+        found = run_with_remote(self.target, self._read)
         if self.output is Format.JSON:
             print_json(found)
         else:
@@ -62,19 +62,19 @@ class Top:
             self._repeat(interval, redraw, Reconnector(mark_stale))
 
     def _repeat(self, interval: float, show: Callable[[UsageReport], None], stay: Reconnector) -> None:
-        async def work(way: remote.Remote) -> None:
-            await way.bus()
+        async def work(remote: Remote) -> None:
+            await remote.bus()
             clock = asyncio.get_running_loop().time
             while True:
                 began = clock()
-                found = await self._read(way)
+                found = await self._read(remote)
                 took = clock() - began
                 stay.worked()
                 show(found)
                 await asyncio.sleep(max(interval, _REST_PER_READ * took))
 
-        remote.run_quietly(stay.run(self.target, work))
+        run_quietly(stay.run(self.target, work))
 
-    async def _read(self, way: remote.Remote) -> UsageReport:
+    async def _read(self, remote: Remote) -> UsageReport:
         node = "" if set(self.choice.node) & set("*?[") else self.choice.node
-        return usage_report(await read_ledger(await way.bus(), node=node), self.choice)
+        return usage_report(await read_ledger(await remote.bus(), node=node), self.choice)

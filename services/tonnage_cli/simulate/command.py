@@ -21,22 +21,26 @@ class Policy(StrEnum):
 @app.command()
 def simulate(
     nodes: Annotated[Path, typer.Option(metavar="FILE", help="A kubectl dump of nodes, or a CSV file.")],
-    pods: Annotated[Path, typer.Option(metavar="FILE", help="The same of pods.")],
+    pods: Annotated[Path, typer.Option(metavar="FILE", help="A kubectl dump of pods, or a CSV file.")],
     policy: Annotated[
-        list[Policy] | None, typer.Option(help="A node policy to try; may be repeated. Else all of them.")
+        list[Policy] | None, typer.Option(help="A node policy to try; may be repeated. Default: all.")
     ] = None,
     load: Annotated[
         float | None,
         typer.Option(
-            metavar="RATIO", help="Shuffle the pods, and draw or drop some to ask this much of the GPUs."
+            metavar="RATIO",
+            help="Shuffle the pods, and repeat or drop some until they ask for this share of the GPUs.",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="For --load.")] = 42,
+    seed: Annotated[int, typer.Option(metavar="N", help="With --load: the random seed.")] = 42,
     add_nodes: Annotated[
         int, typer.Option(min=0, max=10_000, metavar="N", help="Add N nodes, for the same pods.")
     ] = 0,
     like: Annotated[
-        str, typer.Option(metavar="NODE", help="What --add-nodes copies. Else the commonest GPU node.")
+        str,
+        typer.Option(
+            metavar="NODE", help="The node that --add-nodes copies. Default: the commonest GPU node."
+        ),
     ] = "",
     prefer: Annotated[
         str,
@@ -49,7 +53,17 @@ def simulate(
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Compare node policies on your own nodes and pods, with no cluster."""
+    """Compare node policies on your own nodes and pods, with no cluster.
+
+    \b
+    Examples:
+      # Replay what `kubectl get nodes,pods -A -o json` wrote
+      tonnage simulate --nodes dump.json --pods dump.json
+      # Ask for 130% of the GPUs, and chart the result
+      tonnage simulate --nodes nodes.csv --pods pods.csv --load 1.3 --plot
+      # See what ten more nodes would give
+      tonnage simulate --nodes nodes.csv --pods pods.csv --add-nodes 10
+    """
     from tonnage.runtime.settings import load_settings
     from tonnage_cli.simulate import view
     from tonnage_simulate import scenario

@@ -13,9 +13,9 @@ from tonnage.api import subjects
 from tonnage.api.topology import MAX_PAYLOAD_BYTES, GraphView, Part, Payload, PlanView, Report
 from tonnage.bus import rpc
 from tonnage.model.errors import Invalid
-from tonnage_cli import remote
 from tonnage_cli.errors import CommandError
 from tonnage_cli.options import Target, printable
+from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.topology.view import plan_lines, tree_lines
 from tonnage_topology.core.payload import parse_json, read_payload, without_engine_param
 
@@ -54,10 +54,10 @@ class Client:
             raise CommandError(report.error)
 
     def _ask(self, subject: str, reply: type[T], seconds: float, role: str = "reader") -> T:
-        async def ask(way: remote.Remote) -> T:
-            return await rpc.call(await way.bus(role), subject, self._request, reply, seconds)
+        async def ask(remote: Remote) -> T:
+            return await rpc.call(await remote.bus(role), subject, self._request, reply, seconds)
 
-        return remote.run(self._target, ask)
+        return run_with_remote(self._target, ask)
 
     def _print(self, reply: T, lines: Callable[[T], Iterable[str]]) -> None:
         if self._as_json:

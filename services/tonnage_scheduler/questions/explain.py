@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.api.explain import (
-    NO_OFFER,
     TIMEOUT_SECONDS,
     Explain,
     Explanation,
@@ -17,7 +16,7 @@ from tonnage.api.explain import (
     Remark,
 )
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import SerialQueue, Unavailable
+from tonnage.bus.rpc import SerialQueue, Unavailable, WrongReplica
 from tonnage.explain.diagnosis import NAMED
 from tonnage.explain.explanation import WaitingPod, preemption_note, state_unless_waiting, victim_names
 from tonnage.explain.kube_scheduler_message import objections
@@ -42,6 +41,8 @@ from tonnage_scheduler.steps import finish
 
 T = TypeVar("T")
 log = structlog.get_logger()
+
+_NO_OFFER = "this replica was not offered the pod"
 
 _AT_ONCE = 4
 
@@ -107,7 +108,7 @@ class Explainer:
             # It has since ruled out every node itself, and had no need to call us.
             offered = frozenset()
         if offered is None and request.need_offer:
-            raise Unavailable(NO_OFFER)
+            raise WrongReplica(_NO_OFFER)
         return await self._work(
             WaitingPod(pod, demand, offered, self._nodes.stuck(demand)).explain(self._vendors, accounts)
         )
@@ -118,7 +119,7 @@ class Explainer:
         if request.need_offer and not (
             group and any(member.offered or member.unschedulable for member in group.members.values())
         ):
-            raise Unavailable(NO_OFFER)
+            raise WrongReplica(_NO_OFFER)
         why = (
             self._admission.current_wait(group).message
             if group

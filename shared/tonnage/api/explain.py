@@ -12,9 +12,6 @@ from tonnage.model.objects import Pod, PodStatus
 TIMEOUT_SECONDS = 25
 
 
-NO_OFFER = "this replica was not offered the pod"
-
-
 PodState = Literal[
     "refused",
     "ruled-out",

@@ -29,10 +29,16 @@ log = structlog.get_logger()
 _MAX_REQUESTS = 4096
 _MAX_BYTES = 32 << 20
 _HEADER_ROOM = 4096
+# On the 503 that stands for `WrongReplica`.
+_WRONG_REPLICA_HEADER = "Tonnage-Wrong-Replica"
 
 
 class Unavailable(Exception):
     """The request was not carried out, or it is not known whether it was."""
+
+
+class WrongReplica(Unavailable):
+    """This replica cannot answer, but another one may. NATS picks a replica at random, so ask again."""
 
 
 class Failure(Message, frozen=True):
@@ -90,6 +96,8 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
         raise Unavailable(f"nothing is answering {subject}") from failure
     except (NatsError, TimeoutError, ValueError, RecursionError) as failure:
         raise Unavailable(f"{subject} failed: {failure}") from failure
+    if _WRONG_REPLICA_HEADER in (answer.headers or {}):
+        raise WrongReplica(error)
     raise Invalid(error) if code == "400" else Unavailable(error)
 
 
@@ -158,6 +166,8 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_
             reply = _encode(client, await endpoint.handler(message))
     except Invalid as error:
         await _refuse(request, "400", str(error))
+    except WrongReplica as error:
+        await _refuse(request, "503", str(error), {_WRONG_REPLICA_HEADER: "true"})
     except Unavailable as error:
         await _refuse(request, "503", str(error))
     else:
@@ -175,10 +185,10 @@ def _encode(client: Client, message: object) -> bytes:
     return payload
 
 
-async def _refuse(request: Request, code: str, error: str) -> None:
+async def _refuse(request: Request, code: str, error: str, headers: dict[str, str] | None = None) -> None:
     # The detail may quote the caller, so it goes in the body and not in a header.
     summary = "invalid request" if code == "400" else "unavailable"
-    await _send(request.respond_error(code, summary, msgspec.json.encode(Failure(error[:1000]))))
+    await _send(request.respond_error(code, summary, msgspec.json.encode(Failure(error[:1000])), headers))
 
 
 async def _send(reply: Awaitable[None]) -> None:

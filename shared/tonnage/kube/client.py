@@ -32,16 +32,19 @@ _MAX_LINE = 32 << 20
 
 
 class KubeError(Exception):
-    pass
+    """A request to the API server failed. `message` is the cause alone, without the HTTP status."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message if status is None else f"{message} (HTTP {status})")
+        self.message = message
 
 
 class Rejected(KubeError):
     """The API server said no, so the request had no effect."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"{message} (HTTP {status})")
+        super().__init__(message, status)
         self.status = status
-        self.message = message
 
 
 class Absent(Rejected):
@@ -261,7 +264,7 @@ def _failure(path: str, status: int, content: bytes) -> KubeError:
     # A proxy answers 408 for a request that it may have passed on.
     if 400 <= status < 500 and status != 408:
         return Rejected(status, message)
-    return Unanswered(f"{message} (HTTP {status})")
+    return Unanswered(message, status)
 
 
 @asynccontextmanager

@@ -60,8 +60,7 @@ async def from_files(paths: Sequence[Path], context: str = "") -> Login:
     named, configuration = os.pathsep.join(map(str, paths)), client.Configuration()
     try:
         files = _read(paths)
-        contexts = (str(content.get("current-context") or "") for content in files.values())
-        if not (context := context or next(filter(None, contexts), "")):
+        if not (context := context or _current_context(files)):
             raise SettingsError(f"kubeconfig {named} has no current context; choose one with --context")
         async with asyncio.timeout(_LOGIN_SECONDS):
             await config.load_kube_config_from_dict(await _resolved(files, context), context, configuration)
@@ -76,6 +75,21 @@ async def from_files(paths: Sequence[Path], context: str = "") -> Login:
         raise SettingsError(f"kubeconfig {named}: {' '.join(str(error).split())}") from error
     except (TypeError, LookupError, AttributeError) as error:
         raise SettingsError(f"kubeconfig {named} is not shaped like a kubeconfig") from error
+
+
+def context_namespace(paths: Sequence[Path], context: str = "") -> str:
+    """Return the namespace of the named or current context, or `default` if it has none, as kubectl does.
+
+    Call `from_files` first: it reports what is wrong with a kubeconfig.
+    """
+    files = _read(paths)
+    chosen = _content(_named(files, "context", context or _current_context(files)), "context")
+    return str(chosen.get("namespace") or "default")
+
+
+def _current_context(files: dict[Path, _Entry]) -> str:
+    names = (str(content.get("current-context") or "") for content in files.values())
+    return next(filter(None, names), "")
 
 
 def _read(paths: Sequence[Path]) -> dict[Path, _Entry]:

@@ -109,7 +109,11 @@ async def test_explain_for_pods_that_never_came_to_cards(world):
     assert f"no pod {world.namespace}/[b]\\x1b;" in await error(
         "explain", f"{world.namespace}/[b]\x1b", *here
     )
-    assert "NAMESPACE/POD" in await error("explain", "lost", *here)
+    assert "NAMESPACE/POD" in await error("explain", "a/b/lost", *here)
+    assert "no pod default/lost;" in await error("explain", "lost", *here)
+    assert (await text("explain", "lost", "-n", world.namespace, *here)).startswith(
+        f"{world.namespace}/lost:"
+    )
 
 
 async def test_watching_and_following_survive_a_takeover(world):

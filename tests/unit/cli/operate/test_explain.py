@@ -196,7 +196,7 @@ async def test_a_crowd_is_turned_away_and_a_fault_is_only_an_error(monkeypatch):
     answers = await asyncio.gather(*(own.answer(request) for _ in range(6)), return_exceptions=True)
     assert [isinstance(answer, Unavailable) for answer in answers] == [False] * 4 + [True] * 2
 
-    monkeypatch.setattr(explanation, "survey", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(explanation, "diagnose", lambda *arguments: 1 / 0)
     with pytest.raises(Unavailable, match="ZeroDivisionError"):
         await own.answer(request)
 
