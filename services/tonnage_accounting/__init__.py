@@ -1,1 +1,1 @@
-"""The only writer of the ledger."""
+"""The accounting service: the only writer of the ledger. `leader` is the place to start reading."""

@@ -1,4 +1,4 @@
-"""Keeps each node's records of pods that were deleted by force in step with the ledger."""
+"""Keeps stored node's records of pods that were deleted by force in step with the ledger."""
 
 import asyncio
 from collections.abc import Mapping
@@ -20,15 +20,18 @@ _MOST_BYTES = 64 << 10
 
 
 class DeletionRecords:
+    """Writes the ledger's corrections to the records on nodes: new records, countdowns and removals."""
+
     def __init__(self, kube: Kube, deletions: Deletions) -> None:
         self._kube = kube
         self._deletions = deletions
         # By node, pod UID, and whether the write was a removal: when it was made.
-        self._written: BoundedDict[tuple[str, str, bool], float] = BoundedDict(16_384)
-        self._jobs = KeyedTasks("record deletions", limit=16, expected=KubeError)
+        self._written_at: BoundedDict[tuple[str, str, bool], float] = BoundedDict(16_384)
+        self._tasks = KeyedTasks("record deletions", limit=16, expected=KubeError)
 
     async def run(self) -> None:
-        async with self._jobs:
+        """On each tick, start a write to every node that has corrections which were not just written."""
+        async with self._tasks:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 now = asyncio.get_running_loop().time()
@@ -37,23 +40,26 @@ class DeletionRecords:
                     due = {
                         uid: record
                         for uid, record in corrections.items()
-                        if self._written.get((node, uid, record is None), repeat_before) <= repeat_before
+                        if self._written_at.get((node, uid, record is None), repeat_before) <= repeat_before
                     }
                     if due:
-                        self._start(node, due)
+                        self._start_write(node, due)
 
-    def _start(self, node: str, due: Mapping[str, DeletedPod | None]) -> None:
-        """New records go first. A change to a stored one must not overwrite what the agent says of it."""
+    def _start_write(self, node: str, due: Mapping[str, DeletedPod | None]) -> None:
+        """Start to write the node's new records if there are any, or else the changes to its stored ones.
+
+        A change names the node's version, so that it cannot overwrite what the agent says of a record.
+        """
         new = {uid: record for uid, record in due.items() if uid not in self._deletions.stored(node)}
         version = None if new else self._deletions.node_versions[node]
-        self._jobs.start(node, partial(self._write, node, new or due, version))
+        self._tasks.start(node, partial(self._write, node, new or due, version))
 
     async def _write(
         self, node: str, corrections: Mapping[str, DeletedPod | None], version: str | None
     ) -> None:
-        """A record that has no room is left out. This writer charges for it all the same."""
-        others = (each for uid, each in self._deletions.stored(node).items() if uid not in corrections)
-        size = sum(len(write_deleted_pod(each)) for each in others if each)
+        """Patch the node. A record that does not fit is left out, though this writer still charges for it."""
+        others = (stored for uid, stored in self._deletions.stored(node).items() if uid not in corrections)
+        size = sum(len(write_deleted_pod(stored)) for stored in others if stored)
         annotations: dict[str, str | None] = {}
         for uid, record in corrections.items():
             text = write_deleted_pod(record) if record else None
@@ -70,4 +76,4 @@ class DeletionRecords:
                 if not isinstance(error, Absent):
                     raise
         for uid, record in corrections.items():
-            self._written[node, uid, record is None] = asyncio.get_running_loop().time()
+            self._written_at[node, uid, record is None] = asyncio.get_running_loop().time()

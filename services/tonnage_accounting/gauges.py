@@ -1,4 +1,4 @@
-"""What a scrape reads from accounting. A standby has only `tonnage_ledger_writer`."""
+"""The gauges that a scrape reads from accounting. A standby has only `tonnage_ledger_writer`."""
 
 import asyncio
 from collections import Counter
@@ -13,9 +13,11 @@ from tonnage_accounting.resync import Resync
 
 
 class Gauges:
+    """Registers the ledger's gauges once for the process, and points them at the ledger of each term."""
+
     def __init__(self) -> None:
         self._ledger: Ledger | None = None
-        self._auditor: Resync | None = None
+        self._resync: Resync | None = None
         metrics.TAKEOVERS.add(0)
         metrics.gauge(
             "tonnage.ledger.writer", "1 on the replica that serves", lambda: int(bool(self._ledger))
@@ -23,31 +25,35 @@ class Gauges:
         metrics.gauge(
             "tonnage.ledger.drift",
             "Pods on which the last recount and the ledger disagreed",
-            lambda: self._auditor.drift if self._auditor else None,
+            lambda: self._resync.drift if self._resync else None,
         )
-        self._gauge("tonnage.claims", "Claims in each state", _by_state, "state")
+        self._gauge("tonnage.claims", "Claims in ledger state", _by_state, "state")
         self._gauge("tonnage.claims.unsettled", "Pods with a write whose outcome is overdue", _unsettled)
         self._gauge("tonnage.claims.withheld", "Pods whose cards are unknown", _withheld)
         self._gauge("tonnage.limits.exceeded", "Limits that pods hold more than", Ledger.exceeded, "kind")
         self._gauge("tonnage.claims.deleted", "Pods deleted by force that are still charged", _deleted)
-        self._gauge("tonnage.cards.failed", "Cards reported as unhealthy", lambda each: each.failures.cards())
+        self._gauge(
+            "tonnage.cards.failed", "Cards reported as unhealthy", lambda ledger: ledger.failures.cards()
+        )
         self._gauge(
             "tonnage.pods.affected",
             "Pods with a failed card, or in a gang with one",
-            lambda each: each.failures.pods(),
+            lambda ledger: ledger.failures.pods(),
         )
 
     def accounts(self) -> Accounts | None:
+        """Return the accounts of the ledger that is serving, or None on a standby."""
         return self._ledger.accounts if self._ledger else None
 
     @contextmanager
-    def showing(self, ledger: Ledger, auditor: Resync) -> Iterator[None]:
+    def showing(self, ledger: Ledger, resync: Resync) -> Iterator[None]:
+        """Count a takeover, and have the gauges read this term's ledger until the block ends."""
         metrics.TAKEOVERS.add(1)
-        self._ledger, self._auditor = ledger, auditor
+        self._ledger, self._resync = ledger, resync
         try:
             yield
         finally:
-            self._ledger = self._auditor = None
+            self._ledger = self._resync = None
 
     def _gauge(
         self,

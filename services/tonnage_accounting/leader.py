@@ -1,8 +1,7 @@
-"""One writer's time in office: the takeover, then service until the journal's fence is lost."""
+"""One term of the ledger's writer: the takeover, then service until the lease or the journal is lost."""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing, suppress
 from typing import Any
 
 from nats.aio.client import Client
@@ -13,29 +12,19 @@ from tonnage.bus import rpc
 from tonnage.bus.accounting import SUBJECTS
 from tonnage.bus.journal import Journal
 from tonnage.deviceplugin.adapter import DevicePluginAdapter
-from tonnage.deviceplugin.node_lock import bindable_without_lock, pods_named_by
-from tonnage.kube.client import Kube, KubeError
+from tonnage.kube.client import Kube
 from tonnage.kube.events import Recorder
-from tonnage.kube.listing import Listed, list_all
-from tonnage.kube.watch import Changed, Deleted, follow
+from tonnage.kube.informer import Handlers, Informer
 from tonnage.ledger.ledger import Ledger
-from tonnage.ledger.observations import (
-    Gone,
-    PodInDoubt,
-    Relisted,
-    RestoreHolds,
-    Seen,
-    TakeoverPage,
-    WatchedObject,
-)
-from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
-from tonnage.model.pod_info import PodInfo
+from tonnage.ledger.observations import Gone, Relisted, RestoreHolds, Seen, TakeoverPage, WatchedObject
+from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.deletion_records import DeletionRecords
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.lock_reaper import LockReaper
 from tonnage_accounting.missed_deletions import MissedDeletions
+from tonnage_accounting.pods_in_doubt import settle_pods_in_doubt
 from tonnage_accounting.quota_status import QuotaStatus
 from tonnage_accounting.resync import Resync
 from tonnage_accounting.served_label import ServedLabel
@@ -43,19 +32,20 @@ from tonnage_accounting.settler import Settler
 from tonnage_accounting.snapshots import Snapshots
 from tonnage_accounting.writer import Writer
 
-# Nodes before pods: a Binding that the pod list misses was sent under a lock that the node list shows.
 _PATHS: dict[type[WatchedObject], str] = {
     Node: "/api/v1/nodes",
     Pod: "/api/v1/pods",
     ResourceQuota: "/api/v1/resourcequotas",
 }
 _RELISTED_AT_ONCE = 10
-_SETTLE_SECONDS = 3.0
-# Of the pods that no lock names, which may be thousands. The rest hold up only their own vendors.
-_UNLOCKED_AT_ONCE = 64
 
 
 class Leader:
+    """Builds a new ledger from Kubernetes, and then keeps it up to date and answers requests from it.
+
+    Nothing is carried over from an earlier term, even in the same process.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -63,129 +53,140 @@ class Leader:
         client: Client,
         recorder: Recorder,
         gauges: Gauges,
-        in_office: Callable[[], bool],
-        lease_notes: dict[str, str],
+        holds_lease: Callable[[], bool],
+        lease_annotations: dict[str, str],
     ) -> None:
-        self._gauges = gauges
-        self._schedulers = settings.scheduler_names
-        self._resume = RestoreHolds(settings.scheduler.bind_timeout_seconds, settings.scheduler.hold_seconds)
         vendors = Vendors(settings)
-        self._replicas = settings.accounting.stream_replicas
-        self._kube = kube
+        ledger = Ledger(vendors, DevicePluginAdapter(vendors), settings.accounting.settle_after_seconds)
+        self._settings = settings
         self._client = client
-        self._journal = Journal(client, in_office)
-        self._writer = Writer(
-            Ledger(vendors, DevicePluginAdapter(vendors), settings.accounting.settle_after_seconds),
-            self._journal,
-            recorder,
-        )
+        self._gauges = gauges
+        self._informers = {kind: Informer(kube, path, kind) for kind, path in _PATHS.items()}
+        self._journal = Journal(client, holds_lease)
+        self._writer = Writer(ledger, self._journal, recorder)
         self._settler = Settler(kube, self._writer)
-        self._janitor = LockReaper(kube, self._writer, self._settler, vendors)
-        self._served = ServedLabel(kube, vendors)
-        self._quota_status = QuotaStatus(kube, self._writer.ledger)
-        self._deletion_records = DeletionRecords(kube, self._writer.ledger.deletions)
-        self._missed = MissedDeletions(kube, self._writer, lease_notes)
-        self._nodes_loaded = asyncio.Event()
-        self._auditor = Resync(kube, self._writer, vendors, settings.accounting.audit_seconds)
+        self._lock_reaper = LockReaper(kube, self._writer, self._settler, vendors)
+        self._served_label = ServedLabel(kube, vendors)
+        self._quota_status = QuotaStatus(kube, ledger)
+        self._deletion_records = DeletionRecords(kube, ledger.deletions)
+        self._missed_deletions = MissedDeletions(kube, self._writer, lease_annotations)
+        self._resync = Resync(kube, self._writer, vendors, settings.accounting.audit_seconds)
 
     async def run(self, on_serving: Callable[[], object]) -> None:
-        # The marker comes first: after it, no earlier writer can allow another Binding.
-        await self._journal.open(self._replicas)
+        """Take over, call `on_serving`, and serve until cancelled or until a task of the term fails."""
+        # 1. Stop earlier writers.
+        await self._fence_earlier_writers()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._journal.run(), name="journal")
-            group.create_task(self._missed.run(self._nodes_loaded), name="missed deletions")
-            versions = {kind: await self._load(kind) for kind in _PATHS}
+            nodes_loaded = self._informers[Node].synced
+            group.create_task(self._missed_deletions.run(nodes_loaded), name="missed deletions")
+            # 2. Count what Kubernetes has.
+            await self._load_cluster()
             await self._writer.reprice()
-            await self._settle_pods_in_doubt()
-            self._writer.learn(self._resume)
-            for kind, version in versions.items():
-                group.create_task(self._watch(kind, version), name=f"watch {kind.__name__}")
-            group.create_task(self._writer.keep_priced(), name="repricing")
-            group.create_task(self._settler.run(), name="settler")
-            group.create_task(self._janitor.run(), name="janitor")
-            group.create_task(self._auditor.run(), name="auditor")
-            group.create_task(self._served.run(), name="served label")
-            group.create_task(self._quota_status.run(), name="quota status")
-            group.create_task(self._deletion_records.run(), name="deletion records")
-            self._writer.open()
-            endpoints: dict[str, rpc.Endpoint[Any]] = {
-                subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
-            }
-            snapshots = Snapshots(self._writer.ledger, self._journal)
-            endpoints[subjects.QUERY] = rpc.Endpoint(Query, snapshots.answer)
-            with self._gauges.showing(self._writer.ledger, self._auditor):
-                await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)
+            # 3. Find out what became of the writes that earlier writers allowed.
+            await settle_pods_in_doubt(
+                self._writer, self._settler, self._lock_reaper.locks, self._settings.scheduler_names
+            )
+            # 4. Give back the holds that outlast a writer.
+            self._restore_holds()
+            # 5. Follow Kubernetes, and answer requests.
+            self._start_tasks(group)
+            await self._serve(on_serving)
 
-    async def _load(self, kind: type[WatchedObject]) -> str:
+    async def _fence_earlier_writers(self) -> None:
+        """Append this term's marker to the journal, after which no earlier writer can allow a Binding.
+
+        Lists that were taken before the marker could miss a Binding that was allowed in between.
+        """
+        await self._journal.open(self._settings.accounting.stream_replicas)
+
+    async def _load_cluster(self) -> None:
+        """List the nodes, then the pods, then the quotas.
+
+        A Binding that the pod list misses was sent under a lock, which the earlier node list shows.
+        """
+        await self._load(Node)
+        await self._load(Pod)
+        await self._load(ResourceQuota)
+
+    async def _load(self, kind: type[WatchedObject]) -> None:
+        """Give the ledger a consistent list of one kind. A list from a cache could predate the fence."""
+
         def learn(items: list[WatchedObject]) -> None:
             self._writer.learn(TakeoverPage(items))
             for item in items:
                 if isinstance(item, Node):
                     self._node_seen(item)
 
-        version = (await list_all(self._kube, _PATHS[kind], kind, take=learn)).version
-        if kind is Node:
-            self._nodes_loaded.set()
-        elif kind is Pod:
-            self._missed.pods_seen(int(version))
-        return version
+        await self._informers[kind].load(learn)
+        if kind is Pod:
+            self._missed_deletions.pods_seen(self._informers[Pod].version)
 
-    async def _watch(self, kind: type[WatchedObject], version: str) -> None:
-        async with aclosing(follow(self._kube, _PATHS[kind], kind, version=version)) as notices:
-            async for notice in notices:
-                match notice:
-                    case Listed(items, listed_at):
-                        await self._relisted(Relisted(kind, items, int(listed_at)))
-                    case Changed(item):
-                        self._learn(Seen(item))
-                    case Deleted(item):
-                        self._learn(Gone(item))
-                if kind is Pod and not isinstance(notice, Listed):
-                    self._missed.pods_seen(notice.item.metadata.version)
+    def _restore_holds(self) -> None:
+        """Have the ledger reserve again the gang seats and earmarks that are recorded on pods."""
+        scheduler = self._settings.scheduler
+        self._writer.learn(RestoreHolds(scheduler.bind_timeout_seconds, scheduler.hold_seconds))
+
+    def _start_tasks(self, group: asyncio.TaskGroup) -> None:
+        for kind in _PATHS:
+            group.create_task(self._watch(kind), name=f"watch {kind.__name__}")
+        group.create_task(self._writer.keep_priced(), name="repricing")
+        group.create_task(self._settler.run(), name="settler")
+        group.create_task(self._lock_reaper.run(), name="lock reaper")
+        group.create_task(self._resync.run(), name="resync")
+        group.create_task(self._served_label.run(), name="served label")
+        group.create_task(self._quota_status.run(), name="quota status")
+        group.create_task(self._deletion_records.run(), name="deletion records")
+
+    async def _serve(self, on_serving: Callable[[], object]) -> None:
+        self._writer.open()
+        endpoints: dict[str, rpc.Endpoint[Any]] = {
+            subject: rpc.Endpoint(kind, self._writer.answer) for kind, subject in SUBJECTS.items()
+        }
+        endpoints[subjects.QUERY] = rpc.Endpoint(Query, Snapshots(self._writer.ledger, self._journal).answer)
+        with self._gauges.showing(self._writer.ledger, self._resync):
+            await rpc.serve(self._client, "tonnage-accounting", endpoints, on_serving, alone=True)
+
+    async def _watch(self, kind: type[WatchedObject]) -> None:
+        informer = self._informers[kind]
+
+        def watched(observation: Seen | Gone) -> None:
+            self._learn(observation)
+            if kind is Pod:
+                self._missed_deletions.pods_seen(observation.item.metadata.version)
+
+        def deleted(_: str, final_state: WatchedObject | None) -> None:
+            # Lists go to `replace`, so every deletion here comes from the watch and has a final state.
+            if final_state is not None:
+                watched(Gone(final_state))
+
+        await informer.run(
+            Handlers(
+                on_update=lambda item: watched(Seen(item)),
+                on_delete=deleted,
+                replace=lambda items: self._relisted(Relisted(kind, items, informer.version)),
+            )
+        )
 
     async def _relisted(self, listed: Relisted) -> None:
         if listed.kind is Node:
-            self._janitor.keep_only({node.metadata.name for node in listed.items})
-        for count, evidence in enumerate(self._writer.ledger.observations_in(listed), 1):
-            self._learn(evidence)
+            self._lock_reaper.keep_only({node.metadata.name for node in listed.items})
+        for count, observation in enumerate(self._writer.ledger.observations_in(listed), 1):
+            self._learn(observation)
             if count % _RELISTED_AT_ONCE == 0:
                 await asyncio.sleep(0)
 
-    def _learn(self, evidence: Seen | Gone) -> None:
-        self._writer.learn(evidence)
-        match evidence:
+    def _learn(self, observation: Seen | Gone) -> None:
+        self._writer.learn(observation)
+        match observation:
             case Seen(Node() as node):
                 self._node_seen(node)
             case Seen(ResourceQuota() as quota):
                 self._quota_status.quota_seen(quota.metadata)
             case Gone(Node() as node):
-                self._janitor.gone(node.metadata.name)
-                self._served.gone(node.metadata.name)
+                self._lock_reaper.node_gone(node.metadata.name)
+                self._served_label.forget(node.metadata.name)
 
     def _node_seen(self, node: Node) -> None:
-        self._janitor.seen(node.metadata)
-        self._served.seen(node)
-
-    async def _settle_pods_in_doubt(self) -> None:
-        """A pod that cannot be settled in time keeps its request withheld, and holds up nobody else."""
-        slots = asyncio.Semaphore(32)
-
-        async def settle(pod: PodInfo) -> None:
-            async with slots:
-                with suppress(KubeError):
-                    await self._settler.settle(Metadata(pod.name, pod.namespace, pod.uid))
-
-        ledger = self._writer.ledger
-        locked, unlocked = (
-            pods_named_by(self._janitor.locks, ledger.pod_infos()),
-            bindable_without_lock(ledger.vendors, ledger.pod_infos()),
-        )
-        # Another scheduler's pod is settled too, in case it calls our bind, but nobody waits on it.
-        ours = [("", pod) for pod in unlocked if pod.scheduler in self._schedulers]
-        for node, pod in locked + ours:
-            self._writer.learn(PodInDoubt(pod.uid, node))
-        unlocked.sort(key=lambda pod: pod.scheduler not in self._schedulers)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_SECONDS), asyncio.TaskGroup() as group:
-                for pod in [pod for _, pod in locked] + unlocked[:_UNLOCKED_AT_ONCE]:
-                    group.create_task(settle(pod))
+        self._lock_reaper.node_seen(node.metadata)
+        self._served_label.node_seen(node)

@@ -9,13 +9,14 @@ from math import inf
 
 import structlog
 
-from tonnage.deviceplugin.node_lock import Lock, read_locks, spent
+from tonnage.deviceplugin.node_lock import Lock, read_locks, why_spent
 from tonnage.deviceplugin.pods import read_pod
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, node_path, pod_path
 from tonnage.kube.pause import LOCK_EXPIRY
 from tonnage.model import keys
 from tonnage.model.claims import State
 from tonnage.model.objects import KubeObject, Metadata, Pod
+from tonnage.model.pod_info import PodInfo
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.settler import Settler
@@ -26,8 +27,6 @@ log = structlog.get_logger()
 _TICK_SECONDS = 0.1
 # Long enough for a live scheduler to follow its lock with a commit.
 _GRACE_SECONDS = 3.0
-# A kubelet may be allocating for a pod that was deleted by force. While the lock stands, that fails;
-# under the next pod's lock, it would take the next pod's slice.
 _VANISHED_SECONDS = 2.0
 # A plugin reports success and then unlocks. To clear the lock between the two would only race it.
 _UNLOCK_SECONDS = 1.0
@@ -38,122 +37,161 @@ _FOREIGN_MLU_EXPIRY = timedelta(minutes=2)
 
 
 @dataclass(slots=True)
-class _Locked:
+class _TrackedLock:
+    """A lock that a node has, and the times at which the reaper first noticed each sign of its end."""
+
     lock: Lock
     node_version: str
     first_seen: float
     ask_at: float  # when to put the question to the API server, if the ledger has no answer
     vanished_at: float = inf
     allocated_at: float = inf
-    alone_since: float = inf  # when HAMi's lock was first seen to be gone from beside it
+    alone_since: float = inf  # when HAMi's lock was first seen to be gone from beside this one
 
 
 class LockReaper:
+    """Follows every node's locks, and clears each lock that is proved to be of no more use."""
+
     def __init__(self, kube: Kube, writer: Writer, settler: Settler, vendors: Vendors) -> None:
         self._kube = kube
         self._writer = writer
         self._settler = settler
         self._vendors = vendors
         # By node, then by the lock's key.
-        self._locked: dict[str, dict[str, _Locked]] = {}
-        self._jobs = KeyedTasks("unlock", limit=32, expected=KubeError)
+        self._tracked: dict[str, dict[str, _TrackedLock]] = {}
+        self._tasks = KeyedTasks("unlock", limit=32, expected=KubeError)
 
     @property
     def locks(self) -> list[tuple[str, Lock]]:
-        return [(node, locked.lock) for node, some in self._locked.items() for locked in some.values()]
+        """Every lock that is known, each with the name of its node."""
+        return [
+            (node, tracked.lock)
+            for node, node_locks in self._tracked.items()
+            for tracked in node_locks.values()
+        ]
 
-    def seen(self, node: Metadata) -> None:
-        before, locks = self._locked.pop(node.name, {}), read_locks(node.annotations)
+    def node_seen(self, node: Metadata) -> None:
+        """Track the locks in the node's annotations. A lock that has not changed keeps its times."""
+        before, locks = self._tracked.pop(node.name, {}), read_locks(node.annotations)
         now = asyncio.get_running_loop().time()
         for key, lock in locks.items():
-            locked = before.get(key)
-            if locked is None or locked.lock != lock:
-                locked = _Locked(lock, "", now, ask_at=now + _GRACE_SECONDS if lock.uid else now)
-            locked.node_version = node.resource_version
+            tracked = before.get(key)
+            if tracked is None or tracked.lock != lock:
+                tracked = _TrackedLock(lock, "", now, ask_at=now + _GRACE_SECONDS if lock.uid else now)
+            tracked.node_version = node.resource_version
             if key == keys.VENDORS_LOCK and keys.LOCK not in locks:
-                locked.alone_since = min(locked.alone_since, now)
-            self._locked.setdefault(node.name, {})[key] = locked
+                tracked.alone_since = min(tracked.alone_since, now)
+            self._tracked.setdefault(node.name, {})[key] = tracked
 
-    def gone(self, node: str) -> None:
-        self._locked.pop(node, None)
+    def node_gone(self, node: str) -> None:
+        """Stop tracking the locks of a node that was deleted."""
+        self._tracked.pop(node, None)
 
     def keep_only(self, nodes: Set[str]) -> None:
-        self._locked = {name: locked for name, locked in self._locked.items() if name in nodes}
+        """Stop tracking the locks of all nodes but these, which a fresh list has shown."""
+        self._tracked = {name: tracked for name, tracked in self._tracked.items() if name in nodes}
 
     async def run(self) -> None:
-        async with self._jobs:
+        """Check every tracked lock on each tick, until cancelled."""
+        async with self._tasks:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 now = asyncio.get_running_loop().time()
-                for node, some in self._locked.items():
-                    for locked in some.values():
-                        self._look_at(node, locked, now)
+                for node, node_locks in self._tracked.items():
+                    for tracked in node_locks.values():
+                        self._check(node, tracked, now)
 
-    def _look_at(self, node: str, locked: _Locked, now: float) -> None:
-        if why := self._known_spent(node, locked, now):
-            self._jobs.start(node, partial(self._clear, node, locked, why))
-        elif now >= locked.ask_at and locked.lock.name and not self._has_claim(node, locked.lock):
-            self._jobs.start(node, partial(self._investigate, node, locked))
+    def _check(self, node: str, tracked: _TrackedLock, now: float) -> None:
+        if why := self._why_known_spent(node, tracked, now):
+            self._tasks.start(node, partial(self._clear, node, tracked, why))
+        elif now >= tracked.ask_at and tracked.lock.name and not self._has_claim(node, tracked.lock):
+            self._tasks.start(node, partial(self._investigate, node, tracked))
 
-    def _known_spent(self, node: str, locked: _Locked, now: float) -> str | None:
-        lock, ledger = locked.lock, self._writer.ledger
+    def _why_known_spent(self, node: str, tracked: _TrackedLock, now: float) -> str | None:
+        """Return why the lock can be cleared, if the ledger and the clock are enough to tell."""
+        lock, ledger = tracked.lock, self._writer.ledger
         if not lock.uid:
-            return _expired(lock, timedelta(seconds=now - locked.first_seen))
+            return _expired(lock, timedelta(seconds=now - tracked.first_seen))
         if ledger.saw_end(lock.uid):
             return "its pod has ended"
         if ledger.knows_gone(lock.uid):
-            locked.vanished_at, locked.ask_at = min(locked.vanished_at, now), inf
-            return "its pod is gone" if now >= locked.vanished_at + _VANISHED_SECONDS else None
+            tracked.vanished_at, tracked.ask_at = min(tracked.vanished_at, now), inf
+            return None if _kubelet_may_be_allocating(tracked, now) else "its pod is gone"
         pod = ledger.pod_info(lock.uid)
-        if pod and pod.node and now >= locked.alone_since + _STRAGGLER_SECONDS:
+        if pod and pod.node and now >= tracked.alone_since + _STRAGGLER_SECONDS:
             return "its pod's other plugins have had their time"
         if pod and pod.node == node and pod.allocated and not pod.started:
-            locked.allocated_at = min(locked.allocated_at, now)
-            if now < locked.allocated_at + _UNLOCK_SECONDS:
+            tracked.allocated_at = min(tracked.allocated_at, now)
+            if now < tracked.allocated_at + _UNLOCK_SECONDS:
                 return None
-        return spent(lock, node, pod) if pod else None
+        return _why_spent_by_watch(lock, node, pod)
 
     def _has_claim(self, node: str, lock: Lock) -> bool:
         claim = self._writer.ledger.accounts.claims.get(lock.uid)
         return claim is not None and claim.node == node and claim.state is not State.HELD
 
-    async def _investigate(self, node: str, locked: _Locked) -> None:
-        lock, now = locked.lock, asyncio.get_running_loop().time()
-        locked.ask_at = now + _GRACE_SECONDS
+    async def _investigate(self, node: str, tracked: _TrackedLock) -> None:
+        """Ask the API server about a lock whose pod has no claim, and clear the lock if it is abandoned.
+
+        A scheduler that died between lock and commit would otherwise keep the node closed.
+        """
+        lock, now = tracked.lock, asyncio.get_running_loop().time()
+        tracked.ask_at = now + _GRACE_SECONDS
         named = Metadata(lock.name, lock.namespace, lock.uid)
-        pod = await self._read(named)
-        why = self._verdict(node, lock, pod)
-        if not why and pod and not pod.spec.node_name and now >= locked.first_seen + _GRACE_SECONDS:
-            # Whoever took the lock has gone quiet. Once settled, no Binding of ours can land under it.
-            pod = await self._settler.settle(named)
-            why = "it was abandoned" if pod and not pod.spec.node_name else self._verdict(node, lock, pod)
+        pod = await self._read_pod(named)
+        why = self._why_spent(node, lock, pod)
+        if not why and pod and not pod.spec.node_name and now >= tracked.first_seen + _GRACE_SECONDS:
+            # Whoever took the lock has gone quiet.
+            pod = await self._prevent_binding(named)
+            why = "it was abandoned" if pod and not pod.spec.node_name else self._why_spent(node, lock, pod)
         if why:
-            await self._clear(node, locked, why)
+            await self._clear(node, tracked, why)
 
-    def _verdict(self, node: str, lock: Lock, pod: Pod | None) -> str | None:
-        return "its pod is gone" if pod is None else spent(lock, node, read_pod(self._vendors, pod))
+    async def _prevent_binding(self, pod: Metadata) -> Pod | None:
+        """Settle the pod of an abandoned lock, so that no Binding of ours can land after the unlock."""
+        return await self._settler.settle(pod)
 
-    async def _read(self, pod: Metadata) -> Pod | None:
+    def _why_spent(self, node: str, lock: Lock, pod: Pod | None) -> str | None:
+        return "its pod is gone" if pod is None else why_spent(lock, node, read_pod(self._vendors, pod))
+
+    async def _read_pod(self, pod: Metadata) -> Pod | None:
         try:
             return await self._kube.get(pod_path(pod.namespace, pod.name), Pod)
         except Absent:
             return None
 
-    async def _clear(self, node: str, locked: _Locked, why: str) -> None:
-        # With the version at which this very lock was seen, it cannot clear a lock taken since.
-        patch = {"metadata": {"resourceVersion": locked.node_version, "annotations": {locked.lock.key: None}}}
+    async def _clear(self, node: str, tracked: _TrackedLock, why: str) -> None:
         try:
-            await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA)
+            await self._kube.patch(node_path(node), _unlock_patch(tracked), KubeObject, accept=METADATA)
         except Rejected as error:
             if not isinstance(error, Absent) and error.status != 409:
                 raise
             return
-        log.info("lock cleared", node=node, pod=f"{locked.lock.namespace}/{locked.lock.name}", why=why)
-        if self._locked.get(node, {}).get(locked.lock.key) is locked:
-            del self._locked[node][locked.lock.key]
+        log.info("lock cleared", node=node, pod=f"{tracked.lock.namespace}/{tracked.lock.name}", why=why)
+        if self._tracked.get(node, {}).get(tracked.lock.key) is tracked:
+            del self._tracked[node][tracked.lock.key]
+
+
+def _unlock_patch(tracked: _TrackedLock) -> dict[str, object]:
+    """Return the patch that clears a lock. It names the node's version, so it cannot clear a newer lock."""
+    return {"metadata": {"resourceVersion": tracked.node_version, "annotations": {tracked.lock.key: None}}}
+
+
+def _kubelet_may_be_allocating(tracked: _TrackedLock, now: float) -> bool:
+    """Return whether a kubelet may still be allocating for the lock's pod, which was deleted by force.
+
+    While the lock stands, that allocation fails. Under the next pod's lock it would take that pod's slice.
+    """
+    return now < tracked.vanished_at + _VANISHED_SECONDS
+
+
+def _why_spent_by_watch(lock: Lock, node: str, pod: PodInfo | None) -> str | None:
+    """Return why the ledger's newest view of the lock's pod proves the lock to be spent, if it does."""
+    return why_spent(lock, node, pod) if pod else None
 
 
 def _expired(lock: Lock, watched_for: timedelta) -> str | None:
+    """Return why a lock that Tonnage did not take can be cleared: it is malformed, or too old."""
     try:
         age = datetime.now(UTC) - datetime.fromisoformat(lock.time)
     except ValueError:

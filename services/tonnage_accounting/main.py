@@ -14,6 +14,7 @@ from tonnage_accounting.leader import Leader
 
 
 async def serve(settings: Settings) -> None:
+    """Run the accounting service: stand for election, and lead one term after another while elected."""
     async with connect_as_configured(settings.kube_client, qps=200, burst=400) as kube:
         candidate = Candidate("accounting", settings.accounting, settings.nats, kube)
         recorder = Recorder(kube, "tonnage-accounting")

@@ -1,7 +1,7 @@
-"""Finds the pods that were deleted by force while no writer could record it.
+"""Finds the pods that were deleted by force while no writer could record the deletion.
 
-A list shows no trace of them, but the API server keeps some minutes of history for watches. So each writer
-notes on its lease how far its records go, and the next one reads the history from there.
+A list shows no trace of such pods, but the API server keeps some minutes of history for watches. So each
+writer records on its lease how far its deletion records go, and the next writer reads the history from there.
 """
 
 import asyncio
@@ -20,39 +20,47 @@ from tonnage_accounting.writer import Writer
 
 log = structlog.get_logger()
 
-_VERSION = "v1:"
-_NOTE_SECONDS = 0.5
+_FORMAT_PREFIX = "v1:"
+_RECORD_SECONDS = 0.5
 
 
 class MissedDeletions:
-    def __init__(self, kube: Kube, writer: Writer, lease_notes: MutableMapping[str, str]) -> None:
+    """Replays the deletions that the last writer did not record, and records this writer's own progress."""
+
+    def __init__(self, kube: Kube, writer: Writer, lease_annotations: MutableMapping[str, str]) -> None:
         self._kube = kube
         self._writer = writer
-        self._notes = lease_notes
+        self._lease_annotations = lease_annotations
         self._listed_at = 0
         self._seen_up_to = 0
 
     def pods_seen(self, version: int) -> None:
-        """The ledger has had every change to a pod up to that resourceVersion, since its first list."""
+        """Note that the ledger has had every change to a pod from its first list up to `version`."""
         self._listed_at = self._listed_at or version
         self._seen_up_to = version
 
     async def run(self, nodes_loaded: asyncio.Event) -> None:
+        """Read the history once the nodes are loaded, and then keep the lease's annotation up to date."""
         await nodes_loaded.wait()
-        if (since := self._notes.get(keys.RECORDED_UP_TO, "").removeprefix(_VERSION)).isdecimal():
+        if (
+            since := self._lease_annotations.get(keys.RECORDED_UP_TO, "").removeprefix(_FORMAT_PREFIX)
+        ).isdecimal():
             try:
                 await self._read_history(since)
             except (KubeError, msgspec.DecodeError) as error:
                 log.warning("cannot look for pods deleted by force before the takeover", error=str(error))
         while True:
-            now = asyncio.get_running_loop().time()
-            corrections = self._writer.ledger.deletions.corrections(now).values()
-            if self._seen_up_to and not any(any(records.values()) for records in corrections):
-                self._notes[keys.RECORDED_UP_TO] = f"{_VERSION}{self._seen_up_to}"
-            await asyncio.sleep(_NOTE_SECONDS)
+            if self._seen_up_to and self._all_deletions_recorded():
+                self._lease_annotations[keys.RECORDED_UP_TO] = f"{_FORMAT_PREFIX}{self._seen_up_to}"
+            await asyncio.sleep(_RECORD_SECONDS)
+
+    def _all_deletions_recorded(self) -> bool:
+        """Return whether every deleted pod that the ledger charges for has its record on its node."""
+        corrections = self._writer.ledger.deletions.corrections(asyncio.get_running_loop().time())
+        return not any(any(records.values()) for records in corrections.values())
 
     async def _read_history(self, since: str) -> None:
-        """Up to the takeover's list of pods. If nothing has changed since that, until the watch ends."""
+        """Replay deletions until a change newer than the takeover's list arrives, or the watch ends."""
         async with aclosing(changes_since(self._kube, "/api/v1/pods", Pod, since)) as changes:
             async for change in changes:
                 if 0 < self._listed_at < change.item.metadata.version:

@@ -14,11 +14,13 @@ log = structlog.get_logger()
 
 # Kubernetes updates the same object to admit each pod, and gives up after a few conflicts. So a quota is
 # written at most once in this time.
-_REST_SECONDS = 1.0
+_PAUSE_SECONDS = 1.0
 _AT_ONCE = 4
 
 
 class QuotaStatus:
+    """Patches `status.used` of the ResourceQuotas whose use or whose stored status has changed."""
+
     def __init__(self, kube: Kube, ledger: Ledger) -> None:
         self._kube = kube
         self._ledger = ledger
@@ -28,25 +30,27 @@ class QuotaStatus:
         self._compared: dict[str, Mapping[str, int] | None] = {}
 
     def quota_seen(self, quota: Metadata) -> None:
+        """Have the quotas of this quota's namespace compared with the ledger in the next round."""
         self._changed.add(quota.namespace)
 
     async def run(self) -> None:
+        """Write the statuses that are out of date, in rounds with a pause between them, until cancelled."""
         self._changed.update(self._ledger.quotas)
         while True:
             waiting = iter(self._due())
             async with asyncio.TaskGroup() as group:
                 for _ in range(_AT_ONCE):
-                    group.create_task(self._write_each(waiting), name="quota status")
-            await asyncio.sleep(_REST_SECONDS)
+                    group.create_task(self._write_all(waiting), name="quota status")
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     def _due(self) -> list[tuple[str, str]]:
-        """The namespace and name of each quota whose status may be out of date."""
+        """Return the namespace and name of each quota whose status may be out of date."""
         quotas, used = self._ledger.quotas, self._ledger.accounts.used
         due = [name for name in quotas if name in self._changed or used.get(name) != self._compared.get(name)]
         self._changed, self._compared = set(), {name: used.get(name) for name in quotas}
         return [(namespace, name) for namespace in due for name in quotas[namespace]]
 
-    async def _write_each(self, waiting: Iterator[tuple[str, str]]) -> None:
+    async def _write_all(self, waiting: Iterator[tuple[str, str]]) -> None:
         for namespace, name in waiting:
             try:
                 await self._write(namespace, name)

@@ -13,33 +13,38 @@ from tonnage.vendors.registry import Vendors
 
 _TICK_SECONDS = 0.1
 _AT_ONCE = 16
-# Looked at in one tick. Nodes whose patch keeps failing must not use up the turns of the rest.
-_LOOKED_AT = 1024
+# In one tick. Nodes whose patch keeps failing must not use up the turns of the rest.
+_MOST_CHECKED = 1024
 
 
 class ServedLabel:
+    """Adds the served label to each node that registers cards, and removes it from any other node."""
+
     def __init__(self, kube: Kube, vendors: Vendors) -> None:
         self._kube = kube
         self._vendors = vendors
         # By node whose label is wrong: the value that it should have.
         self._wanted: dict[str, str | None] = {}
-        self._jobs = KeyedTasks("label nodes", limit=_AT_ONCE, expected=KubeError)
+        self._tasks = KeyedTasks("label nodes", limit=_AT_ONCE, expected=KubeError)
 
-    def seen(self, node: Node) -> None:
+    def node_seen(self, node: Node) -> None:
+        """Queue a patch for the node if its label is wrong."""
         wanted = "true" if registers_cards(self._vendors, node) else None
         if node.metadata.labels.get(keys.SERVED) == wanted:
-            self.gone(node.metadata.name)
+            self.forget(node.metadata.name)
         else:
             self._wanted[node.metadata.name] = wanted
 
-    def gone(self, node: str) -> None:
+    def forget(self, node: str) -> None:
+        """Drop the queued patch of a node that is gone, or whose label is now right."""
         self._wanted.pop(node, None)
 
     async def run(self) -> None:
-        async with self._jobs:
+        """Start the queued patches on each tick, until cancelled."""
+        async with self._tasks:
             while True:
-                for node in islice(self._wanted, _LOOKED_AT):
-                    self._jobs.start(node, partial(self._write, node))
+                for node in islice(self._wanted, _MOST_CHECKED):
+                    self._tasks.start(node, partial(self._write, node))
                 await asyncio.sleep(_TICK_SECONDS)
 
     async def _write(self, node: str) -> None:
@@ -49,6 +54,6 @@ class ServedLabel:
         try:
             await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA, background=True)
         except Absent:
-            self.gone(node)
+            self.forget(node)
         if self._wanted.get(node) == wanted:
-            self.gone(node)
+            self.forget(node)

@@ -1,7 +1,8 @@
-"""Answers queries in pages, all cut from one instant of the books."""
+"""Answers queries in pages, all cut from one snapshot of the accounts."""
 
 import asyncio
 from collections.abc import Iterator
+from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
@@ -22,21 +23,33 @@ _PAGE_BYTES = 256 << 10
 _OPEN_SNAPSHOTS = 16
 # For this long after each page, no new query takes a snapshot's place.
 _KEPT_SECONDS = 2.0
-_AT_ONCE = 256
+_MOST_WAITING = 256
+
+
+class _Snapshot(NamedTuple):
+    """A query's entries, kept while its reader asks for the remaining pages."""
+
+    version: int
+    entries: list[_Entry]
+    kept_until: float
 
 
 class Snapshots:
+    """Takes a snapshot for each query, and keeps a bounded number of snapshots while they are being read."""
+
     def __init__(self, ledger: Ledger, journal: Journal) -> None:
         self._ledger = ledger
         self._journal = journal
-        self._open: BoundedDict[str, tuple[int, list[_Entry], float]] = BoundedDict(_OPEN_SNAPSHOTS)
-        self._file = SerialQueue(_AT_ONCE, "too many queries are waiting")
+        # By cursor name, the one that was read longest ago first.
+        self._open: BoundedDict[str, _Snapshot] = BoundedDict(_OPEN_SNAPSHOTS)
+        self._queue = SerialQueue(_MOST_WAITING, "too many queries are waiting")
 
     async def answer(self, query: Query) -> Page:
+        """Return the first page of a new snapshot, or the page that the query's cursor names."""
         # A reader that has begun does not queue again. There are few, and each has one cursor.
         if query.cursor:
             return self._page(query)
-        async with self._file.turn():
+        async with self._queue.turn():
             return self._page(query)
 
     def _page(self, query: Query) -> Page:
@@ -53,9 +66,9 @@ class Snapshots:
             size += len(msgspec.json.encode(entries[end]))
             end += 1
         if more := end < len(entries):
-            if len(self._open) == _OPEN_SNAPSHOTS and now < next(iter(self._open.values()))[2]:
+            if len(self._open) == _OPEN_SNAPSHOTS and now < next(iter(self._open.values())).kept_until:
                 raise Unavailable(f"{_OPEN_SNAPSHOTS} other queries are being paged")
-            self._open[name] = version, entries, now + _KEPT_SECONDS
+            self._open[name] = _Snapshot(version, entries, now + _KEPT_SECONDS)
         page = entries[start:end]
         return Page(
             self._journal.epoch,

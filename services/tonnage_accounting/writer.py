@@ -1,4 +1,4 @@
-"""Feeds the ledger, and passes what it does on to the journal and to people."""
+"""Gives the ledger its commands and the time, and passes the results to the journal, the log and Events."""
 
 import asyncio
 from collections.abc import Mapping
@@ -32,6 +32,8 @@ _KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
 
 
 class Writer:
+    """The asyncio shell around the ledger. Every command of a term goes through this one object."""
+
     def __init__(self, ledger: Ledger, journal: Journal, recorder: Recorder) -> None:
         self.ledger = ledger
         self._journal = journal
@@ -41,46 +43,56 @@ class Writer:
         self._rehearsals = SerialQueue(_LARGE_GANGS_WAITING, "too many large gangs are being reserved")
 
     def open(self) -> None:
-        """Ends the takeover. Replicas load what was learned until now, so none of it is journalled."""
-        self._serving = True
-        accounts = self.ledger.accounts
-        message = f"took over with {len(accounts.nodes)} nodes and {len(accounts.claims)} claims; holds were dropped"
-        self._journal.add([], [Event("ledger.opened", message)])
-        log.info(
-            "ledger opened", nodes=len(accounts.nodes), claims=len(accounts.claims), epoch=self._journal.epoch
-        )
+        """End the takeover, and journal every change from now on.
 
-    def learn(self, evidence: Observation) -> None:
-        self._apply(evidence)
+        Replicas load what was learned until now from a snapshot, so none of that is journalled.
+        """
+        self._serving = True
+        nodes, claims = len(self.ledger.accounts.nodes), len(self.ledger.accounts.claims)
+        message = f"took over with {nodes} nodes and {claims} claims; holds were dropped"
+        self._journal.add([], [Event("ledger.opened", message)])
+        log.info("ledger opened", nodes=nodes, claims=claims, epoch=self._journal.epoch)
+
+    def learn(self, observation: Observation) -> None:
+        """Apply an observation to the ledger."""
+        self._apply(observation)
 
     async def reprice(self) -> None:
-        """Finishes the pricing that a change of quotas began. Other work has its turn in between."""
+        """Finish the pricing that a change of quotas began, letting other tasks run between its steps."""
         while self.ledger.repricing:
             self._apply(Reprice())
             await asyncio.sleep(0)
         self._must_reprice.clear()
 
     async def keep_priced(self) -> None:
+        """Call `reprice` whenever a command leaves claims to be priced again."""
         while True:
             await self._must_reprice.wait()
             await self.reprice()
 
     async def answer(self, request: Request) -> Reply:
+        """Apply a request to the ledger, and return its reply with the journal's position."""
         if isinstance(request, ReserveGang) and needs_rehearsal(request):
             result = await self._rehearse_and_apply(request)
         else:
             result = self._apply(request)
         reply = replace(result.reply, epoch=self._journal.epoch, version=self._journal.version)
-        # This reply lets a write be sent, so even a repeated request must show that we are still the writer.
         if isinstance(request, Commit | Move | Earmark) and reply.refused is None:
-            await self._journal.confirm()
+            await self._confirm_still_writer()
         return reply
+
+    async def _confirm_still_writer(self) -> None:
+        """Wait until the journal has taken an append, which proves that no later writer has begun.
+
+        A reply that lets a write be sent must wait for this, even if a repeated request changed nothing.
+        """
+        await self._journal.confirm()
 
     async def _rehearse_and_apply(self, request: ReserveGang) -> Result:
         async with self._rehearsals.turn():
             rehearsed = {}
-            for uid, found in self.ledger.rehearse(request):
-                rehearsed[uid] = found
+            for uid, fitted in self.ledger.rehearse(request):
+                rehearsed[uid] = fitted
                 await asyncio.sleep(0)
             return self._apply(request, rehearsed)
 

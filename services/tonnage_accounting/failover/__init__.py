@@ -14,6 +14,7 @@ from tonnage_accounting.failover.spread import Spread
 
 
 async def run(kube: Kube, namespace: str) -> None:
+    """Watch Tonnage's pods in `namespace`, and run each part of failover on them until cancelled."""
     pods = OwnPods(kube, namespace)
     async with asyncio.TaskGroup() as group:
         for part in (pods, LostNodes(kube, pods), Drains(kube, pods), Spread(kube, pods)):

@@ -23,6 +23,8 @@ _PATIENCE_SECONDS = 300.0
 
 
 class Drains:
+    """Labels Tonnage's pods on a cordoned node as drainable when their successors have nowhere to go."""
+
     def __init__(self, kube: Kube, pods: OwnPods, patience: float = _PATIENCE_SECONDS) -> None:
         self._kube = kube
         self._pods = pods
@@ -30,25 +32,27 @@ class Drains:
         self._blocked_since: dict[str, float] = {}  # by node
 
     async def run(self) -> None:
+        """Call `check` every few seconds, until cancelled."""
         await repeat("check for blocked drains", self.check, _PAUSE_SECONDS)
 
     async def check(self) -> None:
+        """Label the pods that block a drain, and unlabel those whose node is no longer cordoned."""
         pods = [pod for pod in self._pods.watched() if not pod.leaving]
-        short = {
+        short_of_pods = {
             pod.component for pod in pods if pod.condition("PodScheduled").get("reason") == "Unschedulable"
         }
         by_node: dict[str, list[OwnPod]] = {}
         for pod in pods:
-            if pod.spec.node_name and (pod.component in short or _released(pod)):
+            if pod.spec.node_name and (pod.component in short_of_pods or _is_drainable(pod)):
                 by_node.setdefault(pod.spec.node_name, []).append(pod)
         now, before, self._blocked_since = asyncio.get_running_loop().time(), self._blocked_since, {}
         for name, concerned in by_node.items():
             node = await node_of(self._kube, concerned[0])
             if node is None or not node.spec.unschedulable:
-                await self._label([pod for pod in concerned if _released(pod)], None)
-            elif held := [pod for pod in concerned if not _released(pod)]:
+                await self._label([pod for pod in concerned if _is_drainable(pod)], None)
+            elif blocking := [pod for pod in concerned if not _is_drainable(pod)]:
                 since = self._blocked_since[name] = before.get(name, now)
-                if now - since >= self._patience or await has_no_other_node(self._kube, held[0]):
+                if now - since >= self._patience or await has_no_other_node(self._kube, blocking[0]):
                     log.warning(
                         "no other node can take Tonnage's pods; letting the drain evict them", node=name
                     )
@@ -61,5 +65,5 @@ class Drains:
             await self._kube.patch(pod.path, patch, KubeObject, accept=METADATA)
 
 
-def _released(pod: OwnPod) -> bool:
+def _is_drainable(pod: OwnPod) -> bool:
     return keys.DRAINABLE in pod.metadata.labels

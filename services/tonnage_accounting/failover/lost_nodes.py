@@ -37,6 +37,8 @@ _Remedy = Callable[[], Awaitable[None]]
 
 @dataclass(slots=True)
 class _Contact:
+    """What the probes of one pod have shown so far."""
+
     # Without an earlier answer, silence may only mean that a firewall is in the way.
     has_answered: bool = False
     misses: int = 0
@@ -48,6 +50,8 @@ class _Contact:
 
 
 class LostNodes:
+    """Probes Tonnage's pods, marks silent ones not ready, and replaces a lone NATS pod on a lost node."""
+
     def __init__(self, kube: Kube, pods: OwnPods, kubelet_seconds: float = _KUBELET_SECONDS) -> None:
         self._kube = kube
         self._pods = pods
@@ -56,15 +60,18 @@ class LostNodes:
         self._nodes_may_be_labelled = True
 
     async def run(self) -> None:
+        """Call `check` twice a second, until cancelled."""
         await repeat("check for lost nodes", self.check, _PAUSE_SECONDS)
 
     async def check(self) -> None:
+        """Probe each pod, and apply the remedies that a second probe, on a fresh list of pods, confirms."""
         if await self._remedies(self._pods.watched()):
             # It may be this replica that was cut off. Only silence after the API server has answered counts.
             for remedy in await self._remedies(await self._pods.fresh()):
                 await remedy()
 
     async def _remedies(self, pods: list[OwnPod]) -> list[_Remedy]:
+        """Probe the pods, and return the writes that their answers call for."""
         pods = [pod for pod in pods if pod.spec.node_name and pod.port(*_PORTS)]
         known = self._contacts
         self._contacts = {pod.metadata.uid: known.get(pod.metadata.uid) or _Contact() for pod in pods}
@@ -72,8 +79,11 @@ class LostNodes:
             for pod in pods:
                 group.create_task(self._probe(pod))
         serving = {pod.component for pod in pods if pod.ready and not self._contact(pod).misses}
-        remedies = [await self._remedy(pod, pod.component in serving) for pod in pods]
-        return [remedy for remedy in remedies if remedy]
+        remedies = []
+        for pod in pods:
+            if remedy := await self._remedy(pod, pod.component in serving):
+                remedies.append(remedy)
+        return remedies
 
     def _contact(self, pod: OwnPod) -> _Contact:
         return self._contacts[pod.metadata.uid]
@@ -118,7 +128,10 @@ class LostNodes:
         return not pod.ready and await self._node_is_not_ready(pod)
 
     async def _only_a_proxy_answers(self, pod: OwnPod) -> bool:
-        """Behind a service mesh no probe is ever missed, so Kubernetes must report the loss."""
+        """Return whether the pod's node is lost although its address answers.
+
+        Behind a service mesh no probe is ever missed, so Kubernetes must report the loss.
+        """
         # The node controller changes only the first of these conditions, where a kubelet changes both.
         states = [pod.condition(kind).get("status") for kind in ("Ready", "ContainersReady")]
         if states != ["False", "True"] or not await self._node_is_not_ready(pod):
@@ -129,8 +142,8 @@ class LostNodes:
         return (node := await node_of(self._kube, pod)) is not None and node.not_ready
 
     async def _another_is_ready(self, pod: OwnPod) -> bool:
-        others = (each for each in await self._pods.fresh() if each.metadata.uid != pod.metadata.uid)
-        return any(each.ready and each.component == pod.component for each in others)
+        others = (other for other in await self._pods.fresh() if other.metadata.uid != pod.metadata.uid)
+        return any(other.ready and other.component == pod.component for other in others)
 
     async def _mark(self, pod: OwnPod) -> None:
         # When two nodes lose each other, the replica on the far side marks our side's pod during our probe.
@@ -152,7 +165,7 @@ class LostNodes:
         log.info("a pod answers after all; marked it ready", pod=pod.metadata.name)
 
     async def _set_ready(self, pod: OwnPod, fields: dict[str, str]) -> None:
-        others = [each for each in pod.status.conditions if each.get("type") != "Ready"]
+        others = [condition for condition in pod.status.conditions if condition.get("type") != "Ready"]
         ready = {"type": "Ready", "lastTransitionTime": timestamp(), **fields}
         patch = {
             "metadata": {"resourceVersion": pod.metadata.resource_version},
@@ -172,7 +185,7 @@ class LostNodes:
         self._nodes_may_be_labelled = False
 
     async def _label(self, node: str, value: str | None) -> None:
-        """The chart has NATS avoid such a node, which kube-scheduler still takes for a healthy one."""
+        """Set or remove the label that keeps NATS off a lost node which kube-scheduler still trusts."""
         patch = {"metadata": {"labels": {keys.UNREACHABLE: value}}}
         await self._kube.patch(node_path(node), patch, KubeObject, accept=METADATA)
 

@@ -15,21 +15,22 @@ class _Page(Struct):
 
 
 async def some_nodes(kube: Kube, selectors: Params) -> list[FullNode]:
+    """Return the first page of the nodes that match the selectors."""
     return (await kube.get("/api/v1/nodes", _Page, {**selectors, "limit": str(_MOST)})).items or []
 
 
 async def node_of(kube: Kube, pod: OwnPod) -> FullNode | None:
-    """By a list, since accounting may list nodes but not get them."""
+    """Return the pod's node, or None if it is gone. It lists, since accounting may not get nodes."""
     return next(iter(await some_nodes(kube, {"fieldSelector": f"metadata.name={pod.spec.node_name}"})), None)
 
 
 async def other_nodes_for(kube: Kube, pod: OwnPod) -> set[str]:
-    """Some nodes besides its own that are ready, and that its selector, affinity and tolerations allow."""
+    """Return some other nodes that are ready, and that the pod's selector, affinity and tolerations allow."""
     return _usable(pod, await _candidates(kube, pod))
 
 
 async def has_no_other_node(kube: Kube, pod: OwnPod) -> bool:
-    """False if there are too many nodes to tell."""
+    """Return whether no other node could take the pod. With too many nodes to tell, return False."""
     candidates = await _candidates(kube, pod)
     return len(candidates) < _MOST and not _usable(pod, candidates)
 

@@ -10,7 +10,7 @@ _HEALTH_SECONDS = 3.0
 
 
 async def answers(address: str, port: int) -> bool:
-    """Whether a kernel is there. It accepts or refuses at once, however busy or dead the program is."""
+    """Return whether a kernel accepts or refuses a connection, as it does however busy the program is."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, address, port)
@@ -23,7 +23,7 @@ async def answers(address: str, port: int) -> bool:
 
 
 async def nats_is_healthy(address: str, port: int) -> bool:
-    """Whether the server itself is there. A service mesh's proxy accepts connections for a dead pod too."""
+    """Return whether the NATS server itself answers. A service mesh's proxy answers for a dead pod too."""
     host = f"[{address}]" if ":" in address else address
     url, timeout = (
         f"http://{host}:{port}/healthz?js-enabled-only=true",

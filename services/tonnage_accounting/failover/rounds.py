@@ -11,7 +11,10 @@ log = structlog.get_logger()
 
 
 async def repeat(what: str, one_round: Callable[[], Awaitable[None]], pause: float) -> None:
-    """A round that the API server fails is logged once, and the next round starts from what is true then."""
+    """Call `one_round` until cancelled, with a pause after each call.
+
+    A round that the API server fails is logged once, and the next round starts from what is true then.
+    """
     last_error = ""
     while True:
         try:

@@ -1,7 +1,7 @@
 """Finds what in a ResourceQuota cannot work, and says what to write instead.
 
-Kubernetes stores any well-formed key and ignores those that it does not know, so a quota with a slip of the
-pen looks like any other and limits nothing. Admission denies these mistakes; the ledger reports stored ones.
+Kubernetes stores any well-formed key and ignores the keys that it does not know, so a quota with a typo looks
+like any other and limits nothing. Admission denies these mistakes; the ledger reports stored ones.
 """
 
 import math
@@ -32,11 +32,14 @@ _SIMILARITY = 0.88
 
 @dataclass(frozen=True, slots=True)
 class QuotaReview:
+    """The messages for a quota's author."""
+
     mistakes: list[str]  # each keeps the quota from limiting what its author meant
     warnings: list[str]  # of keys that work, but may count less than their author expects
 
 
 def review_quota(quota: ResourceQuota, vendors: Vendors) -> QuotaReview:
+    """Return the mistakes in a quota's keys, units and annotations, and warnings about keys that do work."""
     mistakes = [
         *_wrong_keys(quota, vendors),
         *_wrong_units(quota, vendors),
@@ -70,23 +73,23 @@ def _wrong_keys(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
 
 
 def _may_be_ours(key: str) -> bool:
-    """Leaves out Kubernetes' own keys for CPU, memory, objects, storage classes and device classes."""
+    """Return False for Kubernetes' own keys: CPU, memory, objects, storage classes and device classes."""
     return "/" in key and not key.startswith("count/") and ".k8s.io/" not in key
 
 
 @lru_cache(maxsize=1024)
 def _meant(key: str, known: tuple[str, ...]) -> str:
-    """The known key of which this one is a misspelling, if any."""
+    """Return the known key of which `key` is a misspelling, or an empty string."""
     if len(key) > _LONGEST_COMPARED:
         return ""
     if key.startswith(REQUESTS):
         # Kubernetes enforces this for any resource, so a similar name may well be another plugin's.
         letters = _letters(PREFIX + key.removeprefix(REQUESTS))
-        return next((each for each in known if _letters(each) == letters), "")
-    spellings = {_letters(each): each for each in known}
+        return next((candidate for candidate in known if _letters(candidate) == letters), "")
+    spellings = {_letters(candidate): candidate for candidate in known}
     for attempt in (key, PREFIX + key):
-        for found in get_close_matches(_letters(attempt), spellings, 1, _SIMILARITY):
-            return spellings[found]
+        for match in get_close_matches(_letters(attempt), spellings, 1, _SIMILARITY):
+            return spellings[match]
     return ""
 
 
@@ -107,11 +110,12 @@ def _wrong_units(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:
 
 
 def _rewritten(mebibytes: int, vendor: Vendor) -> str:
-    each = vendor.to_mebibytes(Fraction(1))
+    """Return the advice on how to write an amount of memory in the vendor's own unit."""
+    unit = vendor.to_mebibytes(Fraction(1))
     # Enflame reads small numbers as GiB and large ones as MiB.
-    if vendor.to_mebibytes(Fraction(number := math.ceil(mebibytes / each))) < mebibytes:
-        each, number = Fraction(1), mebibytes
-    return f"the unit is {'MiB' if each == 1 else f'{each} MiB'}, not bytes, so write {number}"
+    if vendor.to_mebibytes(Fraction(number := math.ceil(mebibytes / unit))) < mebibytes:
+        unit, number = Fraction(1), mebibytes
+    return f"the unit is {'MiB' if unit == 1 else f'{unit} MiB'}, not bytes, so write {number}"
 
 
 def _wrong_narrowing(quota: ResourceQuota, vendors: Vendors) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The requests to the ledger and its replies. docs/reference/messages.md describes them."""
+"""The requests that the ledger's writer answers, and its reply."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Card, Demand, Selector
 from tonnage.model.errors import Invalid
-from tonnage.model.gang import MAX_GANG
+from tonnage.model.gang import MAX_GANG, Gang
 from tonnage.model.message import Message, Name
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import Traits
@@ -19,7 +19,7 @@ Attempt = Annotated[str, Meta(max_length=64)]
 
 
 class Reserve(Message, frozen=True):
-    """Choose cards on `node`, check the quota, and hold both."""
+    """A request to choose cards on `node`, check the quota, and hold both."""
 
     uid: Name
     namespace: Name
@@ -31,30 +31,37 @@ class Reserve(Message, frozen=True):
 
 
 class ReserveGang(Message, frozen=True):
-    """Reserve for every member of one gang, or for none. It replaces the gang's earlier holds."""
+    """A request to reserve for all members of one gang, or for none. It replaces the gang's earlier holds."""
 
     members: Annotated[tuple[Reserve, ...], Meta(min_length=1, max_length=MAX_GANG)]
 
     def __post_init__(self) -> None:
         kinds = {(member.namespace, member.demand.gang) for member in self.members}
         gang = self.members[0].demand.gang
-        if len(kinds) > 1 or gang is None or len({member.uid for member in self.members}) != gang.size:
+        if len(kinds) > 1 or gang is None or not _is_whole(gang, self.members):
             raise Invalid("the members must be all of one gang: as many pods as its size, in one namespace")
         if len(self.members) > gang.size:
             raise Invalid("a member is listed twice")
 
     @property
     def namespace(self) -> str:
+        """The namespace of all the members."""
         return self.members[0].namespace
 
     @property
     def gang(self) -> str:
+        """The gang's name."""
         gang = self.members[0].demand.gang
         return gang.name if gang else ""
 
 
+def _is_whole(gang: Gang, members: tuple[Reserve, ...]) -> bool:
+    """Return whether `members` are as many different pods as the gang needs to start."""
+    return len({member.uid for member in members}) == gang.size
+
+
 class ReleaseGang(Message, frozen=True):
-    """Undo the gang's reservations that named `attempt`."""
+    """A request to undo the gang's reservations that named `attempt`."""
 
     namespace: Name
     gang: Name
@@ -62,14 +69,14 @@ class ReleaseGang(Message, frozen=True):
 
 
 class Earmark(Message, frozen=True):
-    """Reserve as if the victims, given by UID, had ended. What they leave goes to nobody else."""
+    """A request to reserve as if the victims (UIDs) had ended. What they leave goes to nobody else."""
 
     reservation: Reserve
     victims: Annotated[tuple[Name, ...], Meta(max_length=MAX_VICTIMS)]
 
 
 class Commit(Message, frozen=True):
-    """Turn the hold on `node` into a claim that only evidence can end."""
+    """A request to allow a Binding. It turns the hold on `node` into a claim that only evidence can end."""
 
     uid: Name
     node: Name
@@ -77,7 +84,7 @@ class Commit(Message, frozen=True):
 
 
 class Release(Message, frozen=True):
-    """Give up the claim on `node`; or, with `attempt`, undo just that reservation."""
+    """A request to give up the claim on `node`; or, with `attempt`, to undo just that reservation."""
 
     uid: Name
     node: Name
@@ -85,7 +92,7 @@ class Release(Message, frozen=True):
 
 
 class Move(Message, frozen=True):
-    """Give one container of a bound pod other cards. Both sets are charged until evidence decides."""
+    """A request to give one container of a bound pod other cards. Both sets are charged meanwhile."""
 
     uid: Name
     node: Name
@@ -98,27 +105,31 @@ class Move(Message, frozen=True):
 
 
 class Check(Message, frozen=True):
-    """Could the namespace's quota take this demand now? Holds nothing."""
+    """A question: could the namespace's quota take this demand now? It holds nothing."""
 
     namespace: Name
     demand: Demand
 
 
 class Refused(StrEnum):
-    NO_FIT = "no-fit"
-    NO_HOLD = "no-hold"
-    STALE = "stale"
-    UNSEEN = "unseen"
-    UNMOVABLE = "unmovable"
-    UNSETTLED = "unsettled"
-    BOUND = "bound"
-    GONE = "gone"
-    CANCELLED = "cancelled"
-    INCOMPLETE = "incomplete"
-    PROTECTED = "protected"
+    """The reason for which the writer refuses a request."""
+
+    NO_FIT = "no-fit"  # the cards, the quota or the domain cannot take the pod
+    NO_HOLD = "no-hold"  # the pod holds nothing on that node
+    STALE = "stale"  # the pod has changed since the version that the request names
+    UNSEEN = "unseen"  # the ledger has not yet seen the pod, or that version of it
+    UNMOVABLE = "unmovable"  # the container's cards cannot be changed
+    UNSETTLED = "unsettled"  # an earlier write, or a change of quotas, must be dealt with first
+    BOUND = "bound"  # the pod is already on a node
+    GONE = "gone"  # the pod has ended or was deleted
+    CANCELLED = "cancelled"  # the attempt was undone before this request arrived
+    INCOMPLETE = "incomplete"  # the pod's gang has not begun, and not all members hold cards
+    PROTECTED = "protected"  # the pod may not evict those victims
 
 
 class Reply(Message, frozen=True):
+    """The writer's answer to any request. `refused` is None if the request was granted."""
+
     refused: Refused | None = None
     message: str = ""
     claim: Claim | None = None  # the pod's claim afterwards, refused or not

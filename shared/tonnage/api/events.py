@@ -1,4 +1,4 @@
-"""What the ledger tells people."""
+"""The events in which the ledger tells people what happened to a claim, and what is wrong."""
 
 from msgspec import UNSET, UnsetType
 
@@ -7,6 +7,8 @@ from tonnage.model.message import Message
 
 
 class Event(Message, frozen=True):
+    """One thing that happened. Only the fields that concern it are set."""
+
     event: str  # such as `claim.bound`; also the end of its subject
     message: str
     time: str = ""  # set when it is published

@@ -1,4 +1,4 @@
-"""The ledger as its readers get it: pages of a snapshot, then the journal's batches."""
+"""The messages in which the ledger's readers get it: pages of a snapshot, then the journal's batches."""
 
 from typing import Annotated
 
@@ -16,7 +16,10 @@ HEARTBEAT_SECONDS = 1.0
 
 
 class Batch(Message, frozen=True):
-    """One append. Changes are numbered from 1 in each epoch; an epoch's marker has epoch 0 and none."""
+    """One append to the journal.
+
+    Changes are numbered from 1 in each epoch. The marker that begins an epoch has epoch 0 and no changes.
+    """
 
     epoch: int
     version: int  # of the last change so far
@@ -24,7 +27,7 @@ class Batch(Message, frozen=True):
 
 
 class Query(Message, frozen=True):
-    """Empty for everything. With a node or a namespace, only that account and its claims."""
+    """A request for a snapshot: of everything, or of one node's or namespace's account and claims."""
 
     node: str = ""
     namespace: str = ""
@@ -32,6 +35,8 @@ class Query(Message, frozen=True):
 
 
 class NodeAccount(Struct, frozen=True):
+    """A node's cards, and what claims hold of each."""
+
     name: str
     inventory: Inventory | None
     used: dict[str, Load]
@@ -39,12 +44,14 @@ class NodeAccount(Struct, frozen=True):
 
 
 class QuotaProblem(Struct, frozen=True):
+    """Something that keeps a ResourceQuota from limiting what it says."""
+
     source: str  # the ResourceQuota
     message: str
 
 
 class Requested(Struct, frozen=True):
-    """A `requests.` key for one of our resources. Kubernetes enforces and counts it, from pods' specs."""
+    """A quota's `requests.` key for a vendor's resource. Kubernetes enforces it, from pods' specs."""
 
     key: str
     source: str  # the ResourceQuota
@@ -54,6 +61,8 @@ class Requested(Struct, frozen=True):
 
 
 class QuotaAccount(Struct, frozen=True):
+    """A namespace's limits, and what its claims use of them."""
+
     namespace: str
     limits: dict[str, Limit]
     used: dict[str, int]
@@ -64,6 +73,8 @@ class QuotaAccount(Struct, frozen=True):
 
 
 class Page(Message, frozen=True):
+    """One part of a snapshot. All pages of a snapshot are of the same `version` of the journal."""
+
     epoch: int
     version: int
     nodes: list[NodeAccount]

@@ -1,4 +1,10 @@
-"""Node locks, through which device plugins learn which pod they are serving, and when each may be cleared."""
+"""Reads and writes node locks, and decides when a lock may be cleared.
+
+A kubelet does not tell a device plugin which pod it is allocating for. So a scheduler puts a lock, an
+annotation that names the pod, on the node before it binds, and the plugin clears the lock when it is done.
+Tonnage writes a stamp beside each lock, with the pod's UID and the resourceVersion that the Binding will
+carry.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +28,8 @@ _STAMPS = {
 
 @dataclass(frozen=True, slots=True)
 class Lock:
+    """One lock on a node, with what its stamp adds."""
+
     value: str
     time: str = ""  # empty if the value cannot be parsed
     # The pod. An old plugin's lock names none, and Cambricon's only in the stamp.
@@ -34,7 +42,7 @@ class Lock:
 
     @property
     def is_pause(self) -> bool:
-        """Whether it names no pod, and so only keeps every scheduler from binding to the node."""
+        """Whether the lock names no pod, and so only keeps every scheduler from binding to the node."""
         return self.key == keys.LOCK and bool(self.time) and not self.name
 
     @property
@@ -64,10 +72,12 @@ def bindable_without_lock(vendors: Vendors, pods: Iterable[PodInfo]) -> list[Pod
 
 
 def read_locks(annotations: Mapping[str, str]) -> dict[str, Lock]:
+    """Return all the locks in a node's annotations, by key."""
     return {key: lock for key in _STAMPS if (lock := read_lock(annotations, key))}
 
 
 def read_lock(annotations: Mapping[str, str], key: str = keys.LOCK) -> Lock | None:
+    """Return the node's lock under `key`, or None if there is none. A malformed lock has only its value."""
     value = annotations.get(key)
     if value is None:
         return None
@@ -84,18 +94,18 @@ def read_lock(annotations: Mapping[str, str], key: str = keys.LOCK) -> Lock | No
 def write_lock(
     time: str, namespace: str, name: str, uid: str, version: int, key: str = keys.LOCK
 ) -> dict[str, str]:
-    """The annotations that lock a node for a Binding which will carry the pod's `version`."""
+    """Return the annotations that lock a node for a Binding which will carry the pod's `version`."""
     full = f"{time},{namespace},{name}"
     return {key: _value(full, key), _STAMPS[key]: f"{version},{uid},{full}"}
 
 
 def _value(full: str, key: str) -> str:
-    """Cambricon's plugin takes a bare time."""
+    """Return the lock's value in the form that its plugin reads. Cambricon's plugin takes a bare time."""
     return full.partition(",")[0] if key == keys.MLU_LOCK else full
 
 
-def spent(lock: Lock, node: str, pod: PodInfo) -> str | None:
-    """Why no plugin can need the lock any more, if this view of the pod that it names proves so."""
+def why_spent(lock: Lock, node: str, pod: PodInfo) -> str | None:
+    """Return why no plugin can need the lock any more, if this view of the lock's pod proves that."""
     if pod.ended:
         return "its pod has ended"
     if lock.uid and pod.uid != lock.uid:

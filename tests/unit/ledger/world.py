@@ -13,7 +13,7 @@ from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.changes import Change
 from tonnage.api.accounting import Commit, Reserve
 from tonnage.deviceplugin.adapter import DevicePluginAdapter
-from tonnage.deviceplugin.node_lock import pods_named_by, read_lock, spent, write_lock
+from tonnage.deviceplugin.node_lock import pods_named_by, read_lock, why_spent, write_lock
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Expire, PodInDoubt
 from tonnage.model.objects import Node, ResourceQuota
@@ -145,7 +145,7 @@ class World:
     def _clear_if_spent(self, node):
         if lock := read_lock(self.locks.get(node, {})):
             pod = self.ledger.pod_info(lock.uid)
-            if self.ledger.knows_gone(lock.uid) or (pod and spent(lock, node, pod)):
+            if self.ledger.knows_gone(lock.uid) or (pod and why_spent(lock, node, pod)):
                 del self.locks[node]
 
     def _cards(self, name):

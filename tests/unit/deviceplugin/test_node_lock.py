@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.builders import VENDORS, gpu, pod
-from tonnage.deviceplugin.node_lock import Lock, read_lock, spent, write_lock
+from tonnage.deviceplugin.node_lock import Lock, read_lock, why_spent, write_lock
 from tonnage.deviceplugin.pods import read_pod
 
 KEY, STAMP = "hami.io/mutex.lock", "tonnage.io/lock-stamp"
@@ -71,4 +71,4 @@ def test_any_text_reads_as_a_lock(value, stamp):
     ],
 )
 def test_when_a_lock_on_n1_is_spent(lock, fields, verdict):
-    assert spent(lock, "n1", read_pod(VENDORS, pod(gpu(4000), **fields))) == verdict
+    assert why_spent(lock, "n1", read_pod(VENDORS, pod(gpu(4000), **fields))) == verdict
