@@ -75,7 +75,7 @@ def test_a_gang_runs_once_all_of_it_does():
 
 
 @pytest.mark.parametrize(
-    ("verdict", "pods", "complaint"),
+    ("check", "pods", "complaint"),
     [
         (gang_waits, [on("a1", "Pending")], "placed while its gang lacked a member"),
         (gang_runs, [on("a1"), on("b1")], "spans a and b"),
