@@ -8,6 +8,9 @@ from tonnage.vendors.registry import Vendors
 
 
 async def is_served(kube: Kube, vendors: Vendors, name: str) -> bool:
-    """Raises `Absent` if there is no such node. Its cards count too, since the label comes a moment later."""
+    """Return whether Tonnage grants this node's cards. Raises `Absent` if there is no such node.
+
+    Registered cards count as well as the node's label, since the label comes a moment later.
+    """
     node = await kube.get(node_path(name), Node)
     return keys.SERVED in node.metadata.labels or registers_cards(vendors, node)

@@ -10,30 +10,34 @@ from tonnage.kube.events import Recorder
 from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
-from tonnage_refit.callers import Callers
-from tonnage_refit.fallback import Fallback
+from tonnage_refit.authentication import Authenticator
+from tonnage_refit.handler import MAX_BODY, RefitHandler
 from tonnage_refit.mover import Mover
-from tonnage_refit.route import MAX_BODY, Route
+from tonnage_refit.possible_cards import PossibleCardsRecorder
 
 
 async def serve(settings: Settings) -> None:
-    own = settings.refit
-    certificate = Certificate(own.cert_file, own.key_file, "refit")
+    """Run the refit service until cancelled."""
+    config = settings.refit
+    certificate = Certificate(config.cert_file, config.key_file, "refit")
     async with (
         connect_as_configured(settings.kube_client, qps=200, burst=400) as kube,
         connect(settings.nats, "refit") as client,
     ):
         mover, recorder = Mover(settings, kube, client), Recorder(kube, "tonnage-refit")
-        callers, fallback = Callers(kube, own.service_accounts), Fallback(kube)
-        routes = [web.post("/refit", Route(callers, mover, fallback, recorder).handle)]
+        authenticator, possible_cards = (
+            Authenticator(kube, config.service_accounts),
+            PossibleCardsRecorder(kube),
+        )
+        routes = [web.post("/refit", RefitHandler(authenticator, mover, possible_cards, recorder).handle)]
 
         def waiting_for() -> str | None:
             return None if client.is_connected else "NATS"
 
         async with (
-            asyncio.TaskGroup() as group,
+            asyncio.TaskGroup() as tasks,
             listen(
-                own.listen,
+                config.listen,
                 settings.telemetry,
                 waiting_for,
                 routes,
@@ -41,7 +45,7 @@ async def serve(settings: Settings) -> None:
                 tls=certificate.context,
             ),
         ):
-            group.create_task(mover.run(), name="releases")
-            group.create_task(fallback.run(), name="possible cards")
-            group.create_task(recorder.run(), name="events")
+            tasks.create_task(mover.run(), name="releases")
+            tasks.create_task(possible_cards.run(), name="possible cards")
+            tasks.create_task(recorder.run(), name="events")
             await certificate.run()

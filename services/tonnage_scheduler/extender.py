@@ -62,12 +62,15 @@ class _PreemptArgs(Struct, rename="pascal"):
 
 
 class Extender:
+    """The HTTP handlers for kube-scheduler's four extender verbs, and for autoscalers."""
+
     def __init__(self, filter_: Filter, binder: Binder, autoscaling: Autoscaling) -> None:
         self._filter = filter_
         self._binder = binder
         self._autoscaling = autoscaling
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the routes that kube-scheduler calls."""
         return [
             web.post("/filter", self.filter),
             web.post("/prioritize", self.prioritize),
@@ -76,11 +79,14 @@ class Extender:
         ]
 
     def autoscaler_routes(self) -> list[web.RouteDef]:
-        """What may be offered outside the pod: nothing here reserves, binds or evicts."""
+        """Return the routes that may be offered outside the pod. None of them reserves, binds or evicts."""
         return [web.post("/filter", self.filter_for_autoscaler)]
 
     async def filter_for_autoscaler(self, request: web.Request) -> web.Response:
-        """Its callers show no credentials, so a refusal leaves out what is free and what a quota has left."""
+        """Answer which nodes a pod would fit, without reserving anything.
+
+        The caller shows no credentials, so a refusal leaves out what is free and what a quota has left.
+        """
         args = await read_json(request, _FilterArgs)
         with metrics.timed(metrics.FILTER, outcome="error") as labels:
             try:
@@ -92,6 +98,7 @@ class Extender:
         return json_response(fitting | {"FailedAndUnresolvableNodes": public})
 
     async def filter(self, request: web.Request) -> web.Response:
+        """Answer which of the offered nodes a pod may go to. A request with whole nodes is only simulated."""
         args = await read_json(request, _FilterArgs)
         with (
             pod_span("filter", args.pod.metadata, request.headers) as span,
@@ -115,6 +122,7 @@ class Extender:
         )
 
     async def prioritize(self, request: web.Request) -> web.Response:
+        """Answer with a score for each of the offered nodes."""
         args = await read_json(request, _FilterArgs)
         try:
             scores = self._filter.prioritize(args.pod, args.node_names or [])
@@ -123,6 +131,7 @@ class Extender:
         return json_response([{"Host": node, "Score": score} for node, score in scores.items()])
 
     async def bind(self, request: web.Request) -> web.Response:
+        """Bind a pod to the node that kube-scheduler has chosen."""
         args = await read_json(request, _BindArgs)
         pod = Metadata(args.pod_name, args.pod_namespace, args.pod_uid)
         with (
@@ -138,6 +147,7 @@ class Extender:
         return json_response({"Error": ""})
 
     async def preempt(self, request: web.Request) -> web.Response:
+        """Answer with those of kube-scheduler's candidate nodes on which evicting its victims would help."""
         args = await read_json(request, _PreemptArgs)
         offered = args.node_name_to_meta_victims or {}
         uids = {node: [pod.uid for pod in victims.pods or ()] for node, victims in offered.items()}
@@ -145,7 +155,7 @@ class Extender:
         return json_response({"NodeNameToMetaVictims": kept})
 
     async def _simulate(self, args: _FilterArgs) -> tuple[dict[str, object], Mapping[str, NodeMessage]]:
-        """The nodes that fit, in the form in which they were sent, and why the others do not."""
+        """Return the nodes that fit, in the form in which they were sent, and why the others do not."""
         items, names = (args.nodes and args.nodes.items) or [], args.node_names or []
         if max(len(items), len(names)) > MAX_NODES:
             raise Invalid(f"a simulation takes at most {MAX_NODES} nodes")

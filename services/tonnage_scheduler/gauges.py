@@ -1,4 +1,4 @@
-"""What a scrape reads from the scheduler."""
+"""The gauges that a Prometheus scrape reads from the scheduler."""
 
 from tonnage.bus.replica import Replica
 from tonnage.runtime.metrics import gauge
@@ -7,6 +7,7 @@ from tonnage_scheduler.queue.pods import PendingPods
 
 
 def register(replica: Replica, nodes: NodeWatch, pending: PendingPods) -> None:
+    """Register the gauges of the replica's lag, stuck nodes and unschedulable pods."""
     gauge(
         "tonnage.replica.lag", "Time since its copy of the ledger was current", lambda: replica.lag, unit="s"
     )

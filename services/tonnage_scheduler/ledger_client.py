@@ -1,4 +1,4 @@
-"""The scheduler's requests to accounting. Each reply also brings the local replica up to date."""
+"""The scheduler's requests to the ledger's writer, in the accounting service."""
 
 import asyncio
 from functools import partial
@@ -20,19 +20,27 @@ _TIMEOUT = 2.0
 
 
 class LedgerClient:
+    """Sends requests to the ledger. A reply about one pod also brings that pod up to date in the replica.
+
+    A request raises `Unavailable` if it is not answered. A refusal is in its reply.
+    """
+
     def __init__(self, client: Client, replica: Replica) -> None:
         self._client = client
         self._replica = replica
         self._name, self._attempts = uuid4().hex, count()
-        self._chores = WorkQueue("releases", limit=4096, workers=8, expected=Unavailable)
+        self._releases = WorkQueue("releases", limit=4096, workers=8, expected=Unavailable)
 
     def new_attempt(self) -> str:
+        """Return a unique id for one reservation, so that a late release cannot undo a later reservation."""
         return f"{self._name}-{next(self._attempts)}"
 
     async def run(self) -> None:
-        await self._chores.run()
+        """Send the queued releases until cancelled."""
+        await self._releases.run()
 
     async def reserve(self, pod: Metadata, node: str, demand: Demand, seconds: float, attempt: str) -> Reply:
+        """Ask the ledger to hold cards for a pod on a node. If no answer comes, queue their release."""
         try:
             return await self._ask(Reserve(pod.uid, pod.namespace, pod.name, node, demand, seconds, attempt))
         except (Unavailable, asyncio.CancelledError):
@@ -41,27 +49,31 @@ class LedgerClient:
             raise
 
     async def reserve_gang(self, request: ReserveGang) -> Reply:
+        """Ask the ledger to hold cards for all members of a gang, or for none."""
         return await ask(self._client, request, _TIMEOUT)
 
     async def earmark(self, request: Earmark) -> Reply:
+        """Ask the ledger to keep for a preemptor the cards that its victims will free."""
         reply = await ask(self._client, request, _TIMEOUT)
         self._replica.learn(request.reservation.uid, reply)
         return reply
 
     async def commit(self, uid: str, node: str, version: int) -> Reply:
+        """Ask the ledger to allow a Binding that carries this version of the pod."""
         return await self._ask(Commit(uid, node, version))
 
     async def release(self, request: Release) -> None:
+        """Ask the ledger to release a pod's hold now or, if the ledger does not answer, later."""
         try:
             await self._ask(request)
         except Unavailable:
             self.release_later(request)
 
     def release_later(self, request: Release | ReleaseGang) -> None:
-        """If this is lost too, the hold expires."""
-        self._chores.add(partial(self._insist, request))
+        """Queue a release, to be sent with a few retries. If all of those are lost, the hold expires."""
+        self._releases.add(partial(self._release_with_retries, request))
 
-    async def _insist(self, request: Release | ReleaseGang) -> None:
+    async def _release_with_retries(self, request: Release | ReleaseGang) -> None:
         async for attempt in stamina.retry_context(Unavailable, attempts=4, wait_initial=0.25):
             with attempt:
                 await self._ask(request)

@@ -39,6 +39,7 @@ from tonnage_scheduler.queue.refusal_cache import RefusalCache
 
 
 async def serve(settings: Settings) -> None:
+    """Run the scheduler service until cancelled."""
     async with (
         connect_as_configured(settings.kube_client, qps=500, burst=1000) as kube,
         connect(settings.nats, "scheduler") as client,

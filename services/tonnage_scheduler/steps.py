@@ -8,7 +8,8 @@ from tonnage.model.steps import Steps
 T = TypeVar("T")
 
 
-async def finish(steps: Steps[T]) -> T:
+async def run_steps(steps: Steps[T]) -> T:
+    """Run the steps to their end and return their result, letting other tasks run after each step."""
     try:
         while True:
             next(steps)

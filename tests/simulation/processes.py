@@ -142,7 +142,7 @@ def wired(random):
         "tonnage_accounting.leader.Writer": _Writer,
         "tonnage_scheduler.main.Replica": _replica,
         "tonnage_refit.main.Certificate": lambda *_: SimpleNamespace(context=None, run=asyncio.Event().wait),
-        "tonnage_refit.callers.Callers.node_of": _callers_node,
+        "tonnage_refit.authentication.Authenticator.node_of": _callers_node,
         "tonnage.kube.events.Recorder.record": lambda *_, **__: None,
         "tonnage.runtime.metrics.gauge": lambda *_, **__: None,
         "tonnage.bus.rpc.version": lambda _: "0.0.0",

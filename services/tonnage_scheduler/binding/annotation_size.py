@@ -1,7 +1,7 @@
-"""Refuses a pod whose annotations leave no room for those that Tonnage and the device plugin add.
+"""Refuses a pod whose annotations leave no space for those that Tonnage and the device plugin add.
 
-Kubernetes rejects every change to a pod whose annotations pass its limit. A plugin could then never mark
-such a pod as served, and the pod would keep its node's lock.
+Kubernetes rejects every change to a pod whose annotations pass its limit. A plugin could then never mark such
+a pod as served, and the pod would keep its node's lock.
 """
 
 from collections.abc import Iterable
@@ -24,14 +24,14 @@ _BYTES_A_MENTION = 112
 # In the two device lists, and in a list of the vendor's own.
 _MENTIONS = 3
 # These are written while the pod waits. They are allowed for from the start, and so are not counted twice.
-_NOTES = (keys.WOKEN, keys.GANG_SEAT, keys.EARMARK)
+_WRITTEN_WHILE_WAITING = (keys.WOKEN, keys.GANG_SEAT, keys.EARMARK)
 # Apart from one list of the pod's cards: a node's name, and the UIDs of some dozens of pods to evict.
-_BYTES_OF_NOTES = 2048
+_BYTES_WHILE_WAITING = 2048
 
 
 def check_annotation_size(pod: Pod, demand: Demand, nodes: Iterable[Inventory]) -> None:
-    """Raises `Invalid` unless the pod could be bound to any of `nodes` with `SPARE` bytes left."""
-    # Nearly every pod has room whatever its cards are called, which saves reading them all.
+    """Raise `Invalid` unless the pod could be bound to any of `nodes` with `SPARE` bytes left."""
+    # Nearly every pod has enough space whatever its cards are called, which saves reading them all.
     if _excess(pod, demand, MAX_ID_LENGTH) <= 0:
         return
     longest = max((len(card.id.encode()) for node in nodes for card in node.cards), default=0)
@@ -43,17 +43,18 @@ def check_annotation_size(pod: Pod, demand: Demand, nodes: Iterable[Inventory]) 
 
 
 def binding_size(pod: Pod, demand: Demand, id_length: int) -> int:
-    """The most bytes of annotations that a Binding adds, where no card's id is longer than `id_length`."""
+    """Return the most bytes of annotations that a Binding adds, if no card's id exceeds `id_length`."""
     vendors = len({ask.vendor for ask in demand.asks})
     fixed = _BYTES_A_VENDOR + _BYTES_A_CONTAINER * len(pod.spec.all_containers)
     return vendors * fixed + _MENTIONS * _list_size(demand, id_length)
 
 
 def _excess(pod: Pod, demand: Demand, id_length: int) -> int:
+    """Return by how many bytes the pod's annotations could come to be too large."""
     annotations = pod.metadata.annotations
-    notes_allowed = _BYTES_OF_NOTES + _list_size(demand, id_length)
-    notes_written = _size((key, annotations[key]) for key in _NOTES if key in annotations)
-    to_come = max(notes_allowed - notes_written, 0) + binding_size(pod, demand, id_length)
+    allowed = _BYTES_WHILE_WAITING + _list_size(demand, id_length)
+    written = _size((key, annotations[key]) for key in _WRITTEN_WHILE_WAITING if key in annotations)
+    to_come = max(allowed - written, 0) + binding_size(pod, demand, id_length)
     return _size(annotations.items()) + to_come + SPARE - LIMIT
 
 

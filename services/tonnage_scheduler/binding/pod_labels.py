@@ -21,27 +21,34 @@ _GRACE_SECONDS = 3.0
 
 
 def node_label(node: str) -> dict[str, str]:
-    """Empty for a node whose name is too long to be a label's value."""
+    """Return the label that names a pod's node, or none if the name is too long to be a label's value."""
     return {keys.ASSIGNED_NODE: node} if len(node) <= _MAX_LABEL else {}
 
 
 class PodLabeler:
+    """Labels the pods that this process binds, and any bound pod that another process has missed."""
+
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._work = WorkQueue("labels", limit=_MAX_PODS, workers=4, expected=KubeError)
         self._unlabeled: BoundedDict[str, tuple[Metadata, dict[str, str]]] = BoundedDict(_MAX_PODS)
 
     def label_later(self, pod: Metadata, node: str) -> None:
+        """Queue the labelling of a pod that has just been bound."""
         if labels := node_label(node):
             self._work.add(partial(self._patch, Metadata(pod.name, pod.namespace, pod.uid), labels))
 
     async def run(self) -> None:
+        """Label pods until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for part in (self._work.run, self._find_missed, self._label_missed):
                 tasks.create_task(part())
 
     async def _find_missed(self) -> None:
-        """A Binding may land after its bind gave up, and a process may stop before it labels."""
+        """Watch for bound pods that lack the label.
+
+        A Binding may land after its bind gave up, and a process may stop before it labels.
+        """
         query = {"labelSelector": f"!{keys.ASSIGNED_NODE}", "fieldSelector": "spec.nodeName!="}
         handlers: Handlers[KubeObject] = Handlers(
             on_update=lambda pod: self._on_unlabeled(pod.metadata),
@@ -55,7 +62,7 @@ class PodLabeler:
             self._unlabeled[pod.uid] = Metadata(pod.name, pod.namespace, pod.uid), labels
 
     async def _label_missed(self) -> None:
-        """Slowly, since the replica that bound a pod is usually about to label it."""
+        """Label the missed pods after a pause, since the process that bound a pod is usually about to."""
         while True:
             uids = list(self._unlabeled)
             await asyncio.sleep(_GRACE_SECONDS)

@@ -20,7 +20,7 @@ from tonnage_scheduler.preemption.executor import PreemptionExecutor
 from tonnage_scheduler.queue.activator import Activator
 from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import QueuedPod
-from tonnage_scheduler.steps import finish
+from tonnage_scheduler.steps import run_steps
 
 _TICK_SECONDS = 0.25
 # How long it is before a pod for which nobody could be evicted is looked at again.
@@ -93,7 +93,7 @@ class PreemptionController:
             request,
         )
         if await executor.earmark():
-            jobs.start(meta.uid, partial(self._see_through, queued, executor, jobs))
+            jobs.start(meta.uid, partial(self._execute, queued, executor, jobs))
         else:
             queued.preempt_after = loop_time() + 4 * _TICK_SECONDS
         return True
@@ -114,7 +114,7 @@ class PreemptionController:
         spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
         fleet = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
         hunt = VictimSelector(fleet, meta.namespace, queued.demand, queued.priority)
-        return await finish(hunt.choose(list(accounts.claims.values()), offered, spared))
+        return await run_steps(hunt.choose(list(accounts.claims.values()), offered, spared))
 
     def _once_victims_end(self) -> list[Change]:
         """What other preemptions will leave over may be enough."""
@@ -132,13 +132,13 @@ class PreemptionController:
             )
         return changes
 
-    async def _see_through(self, queued: QueuedPod, executor: PreemptionExecutor, jobs: KeyedTasks) -> None:
+    async def _execute(self, queued: QueuedPod, executor: PreemptionExecutor, jobs: KeyedTasks) -> None:
         uid = queued.pod.metadata.uid
         self._under_way.add(uid)
         try:
-            await executor.see_through()
+            await executor.evict_and_wait()
         finally:
             self._under_way.discard(uid)
             queued.preempt_after = 0
-        if rest := executor.left_of_gangs():
-            jobs.start(f"{uid}/{rest[0].uid}", executor.finish_gangs)
+        if rest := executor.gang_members_left():
+            jobs.start(f"{uid}/{rest[0].uid}", executor.evict_gang_members_left)

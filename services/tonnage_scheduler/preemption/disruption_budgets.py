@@ -1,4 +1,4 @@
-"""Finds out whether a set of pods may all be evicted, before any one is."""
+"""Evicts pods, and finds out beforehand whether their disruption budgets let all of them go."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,10 +16,10 @@ class _Requirement(Struct):
     values: tuple[str, ...] = ()
 
     def holds(self, labels: Mapping[str, str]) -> bool:
-        found = (
+        matches = (
             labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
         )
-        return found != (self.operator in ("NotIn", "DoesNotExist"))
+        return matches != (self.operator in ("NotIn", "DoesNotExist"))
 
 
 class _Selector(Struct, rename="camel"):
@@ -28,7 +28,7 @@ class _Selector(Struct, rename="camel"):
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
-            r.holds(labels) for r in self.match_expressions
+            requirement.holds(labels) for requirement in self.match_expressions
         )
 
 
@@ -45,19 +45,24 @@ class _Budget(Struct):
     status: _Status = field(default_factory=_Status)
 
 
-async def protected(kube: Kube, victims: Sequence[Claim]) -> set[str]:
-    """The UIDs of pods to leave alone: empty if all may go. It can name others under a spent budget too."""
+async def protected_pods(kube: Kube, victims: Sequence[Claim]) -> set[str]:
+    """Return the UIDs of the pods that must not be evicted, which is none if all victims may go.
+
+    The result can also name other pods that are under a spent budget.
+    """
     for namespace in sorted({victim.namespace for victim in victims}):
-        own = [victim for victim in victims if victim.namespace == namespace]
-        refused = {victim.uid for victim in own if not await evict(kube, victim, dry_run=True)}
+        namespace_victims = [victim for victim in victims if victim.namespace == namespace]
+        refused = {victim.uid for victim in namespace_victims if not await evict(kube, victim, dry_run=True)}
         # Each dry run sees the whole of a budget, so only a count shows that they cannot all have it.
-        if (refused or len(own) > 1) and (found := refused | await _over_budget(kube, own, refused)):
-            return found
+        if (refused or len(namespace_victims) > 1) and (
+            protected := refused | await _over_budget(kube, namespace_victims, refused)
+        ):
+            return protected
     return set()
 
 
 async def evict(kube: Kube, victim: Claim, *, dry_run: bool = False) -> bool:
-    """False if it is refused. A pod that has gone is as good as evicted."""
+    """Evict a pod, and return False if that is refused. A pod that has gone counts as evicted."""
     try:
         await kube.evict(victim.namespace, victim.name, victim.uid, dry_run=dry_run)
     except Rejected as error:
@@ -66,7 +71,8 @@ async def evict(kube: Kube, victim: Claim, *, dry_run: bool = False) -> bool:
 
 
 async def _over_budget(kube: Kube, victims: Sequence[Claim], refused: set[str]) -> set[str]:
-    namespace, found = segment(victims[0].namespace), set()
+    """Return the pods that the budgets of the victims' namespace protect, given the `refused` dry runs."""
+    namespace, protected = segment(victims[0].namespace), set()
     path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
     if not (budgets := (await list_all(kube, path, _Budget)).items):
         return set()
@@ -78,7 +84,7 @@ async def _over_budget(kube: Kube, victims: Sequence[Claim], refused: set[str]) 
         covered = {pod.metadata.uid for pod in pods if selector and selector.matches(pod.metadata.labels)}
         named = [victim.uid for victim in victims if victim.uid in covered]
         if not allowed and covered & refused:
-            found |= covered
+            protected |= covered
         elif len(named) > 1:
-            found.update(named[allowed:])
-    return found
+            protected.update(named[allowed:])
+    return protected

@@ -20,7 +20,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject, Metadata, Pod
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.preemption.disruption_budgets import evict, protected
+from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
 
 log = structlog.get_logger()
 
@@ -30,32 +30,36 @@ _PAUSE_SECONDS = 2.0
 
 @dataclass
 class PreemptionExecutor:
+    """One preemption: earmarks the cards for `pod`, evicts the victims, and waits for them to end."""
+
     kube: Kube
     replica: Replica
     ledger_client: LedgerClient
     recorder: Recorder
+    # By UID: until when a pod is not to be chosen as a victim again. All preemptions share it.
     spared: BoundedDict[str, float]
     wait_seconds: float
     pod: Pod
     request: Earmark
     _chosen: list[Claim] = field(default_factory=list)
-    # For each eviction that was sent: whether its event was.
-    _asked: dict[str, bool] = field(default_factory=dict)
-    _noted: str = ""
+    # By UID, for each eviction that was sent: whether it is known to have worked, and has been reported.
+    _evictions: dict[str, bool] = field(default_factory=dict)
+    _recorded_seat: str = ""
 
     async def earmark(self) -> bool:
+        """Ask the ledger for the earmark, or renew it, and return whether the ledger granted it."""
         try:
             return (await self.ledger_client.earmark(self.request)).refused is None
         except (Invalid, Unavailable) as error:
             log.warning("no earmark", pod=self.pod.metadata.name, error=str(error))
             return False
 
-    async def see_through(self) -> None:
-        """Evicts the victims, and keeps the earmark alive until they have ended."""
+    async def evict_and_wait(self) -> None:
+        """Evict the victims, and keep the earmark alive until they have ended or the wait is over."""
         deadline, self._chosen = loop_time() + self.wait_seconds, self._victims()
         while victims := self._victims():
             if loop_time() >= deadline:
-                await self._call_off((victim.uid for victim in victims), self.wait_seconds)
+                await self._cancel((victim.uid for victim in victims), self.wait_seconds)
                 return
             with suppress(KubeError):
                 if not await self._evict(victims):
@@ -64,77 +68,96 @@ class PreemptionExecutor:
             if self._victims() and not await self.earmark():
                 return
 
-    async def finish_gangs(self) -> None:
-        """The earmark is gone, but a gang that has lost a member would hold its cards to no purpose."""
+    async def evict_gang_members_left(self) -> None:
+        """Evict the rest of each gang that has lost a member to this preemption.
+
+        The earmark is gone by now, but such a gang would hold its cards to no purpose.
+        """
         deadline = loop_time() + self.wait_seconds
-        while (rest := self.left_of_gangs()) and loop_time() < deadline:
+        while (rest := self.gang_members_left()) and loop_time() < deadline:
             for victim in rest:
                 with suppress(KubeError):
                     if await evict(self.kube, victim):
-                        self._tell(victim)
+                        self._report_evicted(victim)
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def left_of_gangs(self) -> list[Claim]:
-        """An eviction that was not answered may yet land, so it counts as a loss."""
-        broken = {(c.namespace, c.gang) for c in self._chosen if c.gang and c.uid in self._asked}
-        members = (each for each in self._chosen if (each.namespace, each.gang) in broken)
-        return [each for each in members if not each.leaving and not self._asked.get(each.uid)]
+    def gang_members_left(self) -> list[Claim]:
+        """Return the victims that still run although their gang has lost a member.
 
-    def _own(self) -> Claim | None:
+        An eviction that was not answered may yet land, so it counts as a loss.
+        """
+        broken = {
+            (claim.namespace, claim.gang)
+            for claim in self._chosen
+            if claim.gang and claim.uid in self._evictions
+        }
+        members = (member for member in self._chosen if (member.namespace, member.gang) in broken)
+        return [member for member in members if not member.leaving and not self._evictions.get(member.uid)]
+
+    def _earmark_claim(self) -> Claim | None:
         return self.replica.accounts.claims.get(self.pod.metadata.uid)
 
     def _victims(self) -> list[Claim]:
-        """Those that still stand in its way, while it has this earmark."""
-        claims, own = self.replica.accounts.claims, self._own()
-        return [claims[uid] for uid in own.victims if uid in claims] if own else []
+        """Return the victims that have not yet ended, or none if the earmark has gone."""
+        claims, claim = self.replica.accounts.claims, self._earmark_claim()
+        return [claims[uid] for uid in claim.victims if uid in claims] if claim else []
 
     async def _evict(self, victims: list[Claim]) -> bool:
-        """False if the preemption is off."""
-        staying = [victim for victim in victims if not victim.leaving and not self._asked.get(victim.uid)]
+        """Evict the victims that still stay, if all of them may go. Return False if the preemption is off."""
+        staying = [victim for victim in victims if not victim.leaving and not self._evictions.get(victim.uid)]
         for victim in victims:
-            if victim.leaving and self._asked.get(victim.uid) is False:
-                self._tell(victim)
-        if staying and (spare := await protected(self.kube, staying)):
+            if victim.leaving and self._evictions.get(victim.uid) is False:
+                self._report_evicted(victim)
+        if staying and (spare := await protected_pods(self.kube, staying)):
             # Once some have gone, to stop would waste them, and break a gang. A budget comes back in time.
-            if not self._asked:
-                await self._call_off(spare, _SPARE_SECONDS)
-            return bool(self._asked)
-        if (own := self._own()) is not None and write_seat(own) != self._noted:
-            await self._note(write_earmark(own))
-            self._noted = write_seat(own)
+            if not self._evictions:
+                await self._cancel(spare, _SPARE_SECONDS)
+            return bool(self._evictions)
+        if (claim := self._earmark_claim()) is not None and write_seat(claim) != self._recorded_seat:
+            await self._record_earmark(claim)
+            self._recorded_seat = write_seat(claim)
         # The checks took time, and only the writer knows that the pod would still fit.
         if staying and not await self.earmark():
             return False
-        if (own := self._own()) is None or write_seat(own) != self._noted:
-            # A takeover came between, or the cards changed, so the note must be written first.
+        if (claim := self._earmark_claim()) is None or write_seat(claim) != self._recorded_seat:
+            # A takeover came between, or the cards changed, so the earmark must be recorded first.
             return True
-        for victim in sorted(staying, key=lambda each: (each.namespace, each.name)):
-            self._asked[victim.uid] = False
+        for victim in sorted(staying, key=lambda pod: (pod.namespace, pod.name)):
+            self._evictions[victim.uid] = False
             if not await evict(self.kube, victim):
-                del self._asked[victim.uid]
+                del self._evictions[victim.uid]
                 break
-            self._tell(victim)
+            self._report_evicted(victim)
         return True
 
-    async def _note(self, text: str | None) -> None:
+    async def _record_earmark(self, claim: Claim) -> None:
+        """Write the earmark on the preemptor's pod, before any victim is evicted.
+
+        A new leader restores the earmark from there, so that no other pod takes the cards that victims free.
+        """
+        await self._annotate(write_earmark(claim))
+
+    async def _annotate(self, text: str | None) -> None:
         meta = self.pod.metadata
         patch = annotation_patch(meta.uid, {keys.EARMARK: text})
         await self.kube.patch(pod_path(meta.namespace, meta.name), patch, KubeObject, accept=METADATA)
 
-    def _tell(self, victim: Claim) -> None:
+    def _report_evicted(self, victim: Claim) -> None:
+        """Record an Event on the victim and on the preemptor."""
         meta, about = self.pod.metadata, Metadata(victim.name, victim.namespace, victim.uid)
         by, node = f"{meta.namespace}/{meta.name}", self.request.reservation.node
-        self._asked[victim.uid] = True
+        self._evictions[victim.uid] = True
         message = f"Preempted by {by}, of priority {self.pod.spec.priority}, for cards on {node}"
         self.recorder.record("Pod", about, "Preempted", message, warning=True)
-        told = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
-        self.recorder.record("Pod", meta, "Preempting", told)
+        message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
+        self.recorder.record("Pod", meta, "Preempting", message)
         log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
 
-    async def _call_off(self, spare: Iterable[str], seconds: float) -> None:
+    async def _cancel(self, spare: Iterable[str], seconds: float) -> None:
+        """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""
         for uid in spare:
             self.spared[uid] = loop_time() + seconds
         with suppress(KubeError):
-            await self._note(None)
+            await self._annotate(None)
         hold = self.request.reservation
         await self.ledger_client.release(Release(hold.uid, hold.node, hold.attempt))

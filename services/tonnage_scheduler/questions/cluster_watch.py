@@ -25,7 +25,7 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class _WatchedPod(FullPod, frozen=True):
-    """Drops its annotations and variables as it is decoded, since a list holds every pod at once."""
+    """A pod that drops its annotations and variables as it is decoded, since a list holds all pods."""
 
     def __post_init__(self) -> None:
         apps = tuple(replace(container, env=()) for container in self.spec.containers or ())
@@ -35,8 +35,12 @@ class _WatchedPod(FullPod, frozen=True):
 
 
 class ClusterWatch:
+    """The cluster's nodes, the pods on each node, and the pods that have no node.
+
+    `ignored` are the resources that kube-scheduler leaves to Tonnage.
+    """
+
     def __init__(self, kube: Kube, ignored: Collection[str]) -> None:
-        """`ignored` are the resources that kube-scheduler leaves to Tonnage."""
         self.nodes: dict[str, FullNode] = {}
         self.residents = Residents()
         self.unbound: dict[str, Resident] = {}  # by UID
@@ -44,7 +48,7 @@ class ClusterWatch:
         self._asked, self._nodes_listed, self._pods_listed = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def listed(self) -> None:
-        """Starts the watches if they are not running, and waits until they have read everything."""
+        """Start the watches if they are not running, and wait until they have read everything."""
         try:
             async with asyncio.timeout(_LIST_SECONDS):
                 self._asked.set()
@@ -54,7 +58,7 @@ class ClusterWatch:
             raise Unavailable("the scheduler is still reading the cluster's nodes and pods") from None
 
     def assume(self, claims: Mapping[str, Claim], besides: str) -> None:
-        """Counts each unbound pod on the node where it holds cards, as kube-scheduler does during a bind."""
+        """Count each unbound pod on the node where it holds cards, as kube-scheduler does during a bind."""
         for uid, pod in self.unbound.items():
             if uid in claims and uid != besides:
                 self.residents.put(uid, claims[uid].node, pod)
@@ -62,6 +66,7 @@ class ClusterWatch:
                 self.residents.remove(uid)
 
     async def run(self) -> None:
+        """Start and stop the watches as questions come and cease, until cancelled."""
         while True:
             await self._asked.wait()
             async with asyncio.TaskGroup() as tasks:

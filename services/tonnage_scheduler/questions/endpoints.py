@@ -20,6 +20,8 @@ from tonnage_scheduler.queue.pods import PendingPods
 
 
 class Questions:
+    """The NATS endpoints of `place` and `explain`, with the watches that `place` needs."""
+
     def __init__(
         self,
         kube: Kube,
@@ -41,4 +43,5 @@ class Questions:
         }
 
     async def run(self) -> None:
+        """Watch the cluster whenever `place` is being asked, until cancelled."""
         await self._cluster.run()

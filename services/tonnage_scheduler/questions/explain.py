@@ -37,7 +37,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.pods import PendingPods
-from tonnage_scheduler.steps import finish
+from tonnage_scheduler.steps import run_steps
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -48,6 +48,8 @@ _AT_ONCE = 4
 
 
 class Explainer:
+    """Explains pods from the replica and from what the scheduler remembers of them."""
+
     def __init__(
         self,
         vendors: Vendors,
@@ -60,35 +62,38 @@ class Explainer:
         self._vendors, self._names = vendors, settings.scheduler_names
         self._admission, self._preempts = admission, settings.preemption.enabled
         self._replica, self._nodes, self._pending = replica, nodes, pending
-        self._file = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
+        self._serial = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
     async def answer(self, request: Explain) -> Explanation:
+        """Return the pod's explanation, with remarks on its cards, its gang and its preemption."""
         await self._replica.wait_until_synced(1)
-        told, pod = await self._answer(request), request.pod
+        explanation, pod = await self._explain(request), request.pod
         accounts = self._replica.accounts
-        if told.state in ("bound", "gang"):
-            told = replace(told, remarks=await _finish(_unsurveyed(told, pod, accounts)))
+        if explanation.state in ("bound", "gang"):
+            explanation = replace(
+                explanation, remarks=await _run_safely(_remarks_without_diagnosis(explanation, pod, accounts))
+            )
         meta = pod.metadata
         failures = on_failed_cards(accounts, meta.uid, meta.namespace, gang_name(meta))
         return replace(
-            told,
-            remarks=failures + self._on_pauses(told) + told.remarks,
+            explanation,
+            remarks=failures + self._on_pauses(explanation) + explanation.remarks,
             gang=self._gang_report(pod),
-            victims=victim_names(accounts, told.claim),
+            victims=victim_names(accounts, explanation.claim),
             preemption=preemption_note(pod, accounts, enabled=self._preempts)
-            if told.state == "refused"
+            if explanation.state == "refused"
             else "",
         )
 
-    def _on_pauses(self, told: Explanation) -> list[Remark]:
-        """A pod that holds cards waits only for their node."""
+    def _on_pauses(self, explanation: Explanation) -> list[Remark]:
+        """Return a remark on the paused nodes. For a pod that holds cards, only their node matters."""
         paused = self._nodes.paused
-        if told.claim is not None:
-            node, waits = told.claim.node, told.claim.state is State.HELD
+        if explanation.claim is not None:
+            node, waits = explanation.claim.node, explanation.claim.state is State.HELD
             return on_paused_nodes([node] if waits and node in paused else [])
-        return on_paused_nodes(paused if told.state in ("refused", "gang") else [])
+        return on_paused_nodes(paused if explanation.state in ("refused", "gang") else [])
 
-    async def _answer(self, request: Explain) -> Explanation:
+    async def _explain(self, request: Explain) -> Explanation:
         pod, accounts = request.pod, self._replica.accounts
         try:
             demand, problem = self._pending.demand(pod), ""
@@ -96,12 +101,12 @@ class Explainer:
             demand, problem = None, str(error)
         claim = accounts.claims.get(pod.metadata.uid)
         asks = demand.asks if demand else self._vendors.asks(pod, running=True)
-        if plain := state_unless_waiting(pod, claim, problem, bool(asks), self._names):
-            return Explanation(*plain, asks, claim, pod.verdict)
+        if state := state_unless_waiting(pod, claim, problem, bool(asks), self._names):
+            return Explanation(*state, asks, claim, pod.verdict)
         if demand is None:
             raise Invalid("the pod asks for no device")
         if demand.gang and not accounts.begun(pod.metadata.namespace, demand.gang.name):
-            return self._member(request, demand, demand.gang.name)
+            return self._explain_member(request, demand, demand.gang.name)
         queued = self._pending.unschedulable.get(pod.metadata.uid)
         offered = queued.offered if queued else None
         if not objections(pod.verdict)[1]:
@@ -109,11 +114,12 @@ class Explainer:
             offered = frozenset()
         if offered is None and request.need_offer:
             raise WrongReplica(_NO_OFFER)
-        return await self._work(
+        return await self._run_in_turn(
             WaitingPod(pod, demand, offered, self._nodes.stuck(demand)).explain(self._vendors, accounts)
         )
 
-    def _member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
+    def _explain_member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
+        """Explain a member of a gang that has not begun."""
         pod = request.pod
         group = self._pending.groups.named(pod.metadata.namespace, gang)
         if request.need_offer and not (
@@ -147,30 +153,30 @@ class Explainer:
         bound = sum(claim.state in (State.BOUND, State.MOVING) for claim in claims)
         return GangReport(gang.name, gang.size, len(group.members) if group else 0, bound, domains)
 
-    async def _work(self, steps: Steps[T]) -> T:
+    async def _run_in_turn(self, steps: Steps[T]) -> T:
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS), self._file.turn():
-                return await _finish(steps)
+            async with asyncio.timeout(TIMEOUT_SECONDS), self._serial.turn():
+                return await _run_safely(steps)
         except TimeoutError:
             raise Unavailable(
                 f"the scheduler was too busy to explain the pod in {TIMEOUT_SECONDS} s"
             ) from None
 
 
-async def _finish(steps: Steps[T]) -> T:
+async def _run_safely(steps: Steps[T]) -> T:
     try:
-        return await finish(steps)
+        return await run_steps(steps)
     except Exception as error:
         # It has changed nothing, so a fault here is no reason to stop scheduling.
         log.exception("explain failed")
         raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 
 
-def _unsurveyed(told: Explanation, pod: Pod, accounts: Accounts) -> Steps[list[Remark]]:
-    """The remarks for a pod that has its node, or that waits with its gang."""
-    if told.state == "bound":
-        own = {name: accounts.nodes[name] for name in (pod.spec.node_name,) if name in accounts.nodes}
-        return (yield from on_closed_nodes(own, told.asks, own))
+def _remarks_without_diagnosis(explanation: Explanation, pod: Pod, accounts: Accounts) -> Steps[list[Remark]]:
+    """Return the remarks for a pod that has its node, or that waits with its gang."""
+    if explanation.state == "bound":
+        its_node = {name: accounts.nodes[name] for name in (pod.spec.node_name,) if name in accounts.nodes}
+        return (yield from on_closed_nodes(its_node, explanation.asks, its_node))
     nodes, claims = dict(accounts.nodes), list(accounts.claims.values())
-    closed = yield from on_closed_nodes(nodes, told.asks, ())
+    closed = yield from on_closed_nodes(nodes, explanation.asks, ())
     return closed + (yield from on_deleted_pods(claims, nodes, pod.metadata.namespace))

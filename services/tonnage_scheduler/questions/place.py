@@ -30,7 +30,7 @@ from tonnage_scheduler.questions.cluster_watch import ClusterWatch
 from tonnage_scheduler.questions.pod_creation import CreationPreview
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.refusal_messages import NodeMessage, refusals
-from tonnage_scheduler.steps import finish
+from tonnage_scheduler.steps import run_steps
 
 _NAMED_NODES = 20
 _AT_ONCE = 256
@@ -40,21 +40,24 @@ _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 @dataclass(frozen=True)
 class Placer:
+    """Works out where a pod would go, for one pod at a time."""
+
     settings: Settings
     replica: Replica
     nodes: NodeWatch
     pending: PendingPods
     cluster: ClusterWatch
     creation: CreationPreview
-    _file: SerialQueue = field(
+    _serial: SerialQueue = field(
         default_factory=partial(SerialQueue, _AT_ONCE, "too many placements are waiting")
     )
 
     async def answer(self, request: Place) -> Placement:
+        """Return the node and cards that the pod would get now, or why it would get none."""
         asked_at = asyncio.get_running_loop().time()
         await self.replica.wait_until_synced(1)
         try:
-            async with asyncio.timeout(_SECONDS), self._file.turn():
+            async with asyncio.timeout(_SECONDS), self._serial.turn():
                 return await self._answer(request, asked_at)
         except TimeoutError:
             raise Unavailable(f"the scheduler was too busy to place the pod in {_SECONDS} s") from None
@@ -81,15 +84,19 @@ class Placer:
         nodes = dict(self.cluster.nodes)
         excluded = await self._ruled_out(pod, namespace, nodes, names)
         offered = [name for name in dict.fromkeys(names) if name not in excluded]
-        liking = await finish(preferences(pod.spec, map(nodes.__getitem__, offered)))
-        found = self._placed(pod, demand, offered, liking) or self._refused(pod, demand, offered, excluded)
-        found = replace(found, unknown=[*found.unknown, *_assumed(pod, namespace)])
+        preference_scores = await run_steps(preferences(pod.spec, map(nodes.__getitem__, offered)))
+        placement = self._placed(pod, demand, offered, preference_scores) or self._refused(
+            pod, demand, offered, excluded
+        )
+        placement = replace(placement, unknown=[*placement.unknown, *_assumed(pod, namespace)])
         if not (unknown := list(_unknown(pod, demand))):
-            return found
-        return replace(found, node=None, grants=(), unknown=unknown + found.unknown, candidate=found.node)
+            return placement
+        return replace(
+            placement, node=None, grants=(), unknown=unknown + placement.unknown, candidate=placement.node
+        )
 
     def _never_offered(self, pod: FullPod) -> str | None:
-        """Why kube-scheduler would not bring the pod to Tonnage at all."""
+        """Return why kube-scheduler would not bring the pod to Tonnage at all, if it would not."""
         if pod.spec.node_name:
             return "the pod names its node, so no scheduler grants it cards"
         if (scheduler := pod.spec.scheduler_name or "default-scheduler") not in self.settings.scheduler_names:
@@ -99,16 +106,18 @@ class Placer:
     async def _ruled_out(
         self, pod: FullPod, namespace: Namespace, nodes: Mapping[str, FullNode], names: Collection[str]
     ) -> dict[str, str]:
+        """Return the nodes that kube-scheduler would not offer, each with the reason."""
         planner = self.replica.planner
         self.cluster.assume(planner.accounts.claims, besides=pod.metadata.uid)
-        own = resident(pod, planner.vendors.resource_names)
-        census = Census(pod, own, namespace.metadata.labels, nodes, self.cluster.residents)
+        itself = resident(pod, planner.vendors.resource_names)
+        census = Census(pod, itself, namespace.metadata.labels, nodes, self.cluster.residents)
         absent = {name: Reason.UNREGISTERED.value for name in names if name not in nodes}
-        return absent | await finish(ruled_out(census, {name for name in names if name in nodes}))
+        return absent | await run_steps(ruled_out(census, {name for name in names if name in nodes}))
 
     def _placed(
-        self, pod: FullPod, demand: Demand, offered: list[str], liking: Mapping[str, int]
+        self, pod: FullPod, demand: Demand, offered: list[str], preference_scores: Mapping[str, int]
     ) -> Placement | None:
+        """Return the pod's placement on the best of the offered nodes, or None if it fits none."""
         planner, meta = self.replica.planner, pod.metadata
         question = meta.uid, meta.namespace, demand, offered
         if not pod.spec.has_preferences:
@@ -116,14 +125,15 @@ class Placer:
             return Placement(plan.node, plan.grants) if plan else None
         fitting = self.nodes.avoiding_slow(demand, partial(planner.plans, *question))
         # The node policy only breaks ties between a pod's preferences.
-        if not (plans := sorted(fitting, key=lambda each: -liking.get(each.node, 0))):
+        if not (plans := sorted(fitting, key=lambda plan: -preference_scores.get(plan.node, 0))):
             return None
-        alternatives = [each.node for each in plans[1 : _NAMED_NODES + 1]]
+        alternatives = [plan.node for plan in plans[1 : _NAMED_NODES + 1]]
         return Placement(plans[0].node, plans[0].grants, alternatives=alternatives)
 
     def _refused(
         self, pod: FullPod, demand: Demand, offered: list[str], excluded: Mapping[str, str]
     ) -> Placement:
+        """Return the answer for a pod that fits nowhere, with the nodes grouped by reason."""
         refused: dict[str, list[str]] = {}
         messages = refusals(self.replica.planner, pod, demand, offered)
         texts = {node: self._describe(node, message) for node, message in messages.items()}
@@ -147,6 +157,7 @@ class Placer:
         return f"{message.text}: {closed}" if closed else message.text
 
     def _might_evict(self, pod: FullPod, names: Collection[str]) -> bool:
+        """Return whether any of these nodes that the pod accepts has a pod that it could preempt."""
         if not eviction.may_preempt(pod.spec):
             return False
         others, choice = self.cluster.residents.by_uid.values(), node_choice(pod.spec)
@@ -156,7 +167,7 @@ class Placer:
 
 
 def _unknown(pod: FullPod, demand: Demand) -> Iterator[str]:
-    """What could put the pod on another node, or on none."""
+    """Yield what is not modelled, and could put the pod on another node or on none."""
     for constraint in unmodelled(pod.spec):
         yield f"which nodes are allowed by its {constraint}"
     if demand.gang is not None:
@@ -164,7 +175,7 @@ def _unknown(pod: FullPod, demand: Demand) -> Iterator[str]:
 
 
 def _assumed(pod: FullPod, namespace: Namespace) -> Iterator[str]:
-    """What could keep the pod from being created, but would not change where it goes."""
+    """Yield what could keep the pod from being created, but would not change where it goes."""
     if not namespace.metadata.uid:
         yield "what its namespace will allow, which does not exist yet"
     level = namespace.metadata.labels.get(_POD_SECURITY, "privileged")

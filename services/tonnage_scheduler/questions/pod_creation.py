@@ -29,6 +29,8 @@ _KEPT_NAMESPACES = 16
 
 
 class CreationPreview:
+    """Applies the API server's admission rules, and Tonnage's webhook, to a pod that is not being created."""
+
     def __init__(self, kube: Kube, settings: Settings, vendors: Vendors) -> None:
         self._kube = kube.slowed(_QPS, _QPS)
         self._settings, self._vendors = settings, vendors
@@ -37,7 +39,10 @@ class CreationPreview:
         self._classes: list[PriorityClass] = []  # read along with each namespace
 
     async def namespace(self, name: str, since: float) -> Namespace:
-        """As it was at some time after `since`, so questions that wait together share one reading."""
+        """Return a namespace with its limit ranges and quotas, as read at some time after `since`.
+
+        So questions that wait together share one reading.
+        """
         if name not in self._read or self._read[name][0] <= since:
             began = asyncio.get_running_loop().time()
             self._classes = await self._list("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass)
@@ -45,7 +50,10 @@ class CreationPreview:
         return self._read[name][1]
 
     async def created(self, pod: FullPod, namespace: Namespace) -> FullPod:
-        """Raises `Invalid` if Tonnage's webhook would deny the pod, and `Denied` if Kubernetes would."""
+        """Return the pod as the API server would store it.
+
+        Raises `Invalid` if Tonnage's webhook would deny the pod, and `Denied` if Kubernetes would.
+        """
         if namespace.metadata.deletion_timestamp:
             raise Denied(f"namespace {namespace.metadata.name} is being deleted")
         pod = creation.with_defaults(pod, namespace.limit_ranges, self._classes)
@@ -60,14 +68,14 @@ class CreationPreview:
         return pod
 
     async def _namespace(self, name: str) -> Namespace:
-        """One that is still to be made is taken as empty, and has no UID."""
+        """Read a namespace. One that does not exist yet is taken as empty, and has no UID."""
         try:
-            found = await self._get("/api/v1/namespaces", name, KubeObject)
+            namespace = await self._get("/api/v1/namespaces", name, KubeObject)
         except Denied:
             return Namespace(Metadata(name))
         path = f"/api/v1/namespaces/{segment(name)}"
         return Namespace(
-            found.metadata,
+            namespace.metadata,
             await self._list(f"{path}/limitranges", LimitRange),
             await self._list(f"{path}/resourcequotas", ResourceQuota),
         )
@@ -76,7 +84,7 @@ class CreationPreview:
         try:
             return await self._kube.get(f"{collection}/{segment(name)}", kind)
         except Absent:
-            raise Denied(f"{collection.rpartition('/')[2]} {quoted(name)} not found") from None
+            raise Denied(f"{collection.rpartition('/')[2]} {quoted(name)} not namespace") from None
         except KubeError as error:
             raise Unavailable(f"cannot read {collection}: {error}") from error
 

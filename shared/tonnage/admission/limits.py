@@ -25,7 +25,7 @@ _BUILT_IN_HOME = "/usr/local/vgpu"
 _ADVICE = "give each envFrom a prefix, or name the variables in env"
 
 
-def hold_limits(
+def enforce_limits(
     container: Container,
     ask: Ask,
     spec: VendorSpec,
@@ -33,37 +33,49 @@ def hold_limits(
     settings: Settings,
     edits: ContainerDefaults,
 ) -> None:
-    """Adds to `edits` what the container's slice needs. Raises `Invalid` where no edit can help."""
+    """Add to `edits` the variables to set or drop, so that the container stays within its slice.
+
+    Raises `Invalid` where no edit can help.
+    """
     runtime = spec.container_runtime
     guarded = tuple(filter(None, (runtime.variable, *runtime.limit_variables)))
     edits.dropped_env += guarded
     if spec.name == "NVIDIA":
-        _hold_hami_core(container, ask, settings, edits)
-        if _sources_reach(container, (*guarded, _CORE_POLICY)):
+        _protect_hami_core(container, ask, settings, edits)
+        if _env_from_could_set(container, (*guarded, _CORE_POLICY)):
             _check_can_be_pinned(container, spec, annotations, edits)
             _pin(ask, runtime.variable, settings, edits)
-    elif _sources_reach(container, guarded):
+    elif _env_from_could_set(container, guarded):
         raise Invalid(
             f"container {container.name}: envFrom could set {guarded[0]}, "
             f"which would override its {spec.name} cards; {_ADVICE}"
         )
 
 
-def _sources_reach(container: Container, starts: tuple[str, ...]) -> bool:
-    """Whether `envFrom` could set a variable whose name has one of these starts."""
+def _env_from_could_set(container: Container, starts: tuple[str, ...]) -> bool:
+    """Return whether `envFrom` could set a variable whose name has one of these starts."""
     prefixes = {source.prefix for source in container.env_from}
-    return any(start.startswith(each) or each.startswith(start) for each in prefixes for start in starts)
+    return any(
+        start.startswith(prefix) or prefix.startswith(start) for prefix in prefixes for start in starts
+    )
 
 
-def _hold_hami_core(container: Container, ask: Ask, settings: Settings, edits: ContainerDefaults) -> None:
+def _protect_hami_core(container: Container, ask: Ask, settings: Settings, edits: ContainerDefaults) -> None:
+    """Drop the variables, and deny the mounts, with which a container could switch HAMi-core off."""
     cores_capped = 0 < ask.cores < 100
-    forced = all(each.value.lower() == "force" for each in container.env if each.name == _CORE_POLICY)
+    forced = all(entry.value.lower() == "force" for entry in container.env if entry.name == _CORE_POLICY)
     if cores_capped and not forced:
         edits.dropped_env += (_CORE_POLICY,)
     # A container that has the whole card has no limit to lift.
     if ask.memory or ask.percent < 100 or cores_capped:
         edits.dropped_env += (_NO_CONTROL,)
-        files = "/etc/ld.so.preload", "/overrideEnv", "/tmp/vgpulock", _BUILT_IN_HOME, _home(settings)
+        files = (
+            "/etc/ld.so.preload",
+            "/overrideEnv",
+            "/tmp/vgpulock",
+            _BUILT_IN_HOME,
+            _hami_core_folder(settings),
+        )
         for path in mount_paths(container):
             if any(path == file or path.startswith(f"{file}/") for file in files):
                 raise Invalid(
@@ -75,7 +87,10 @@ def _hold_hami_core(container: Container, ask: Ask, settings: Settings, edits: C
 def _check_can_be_pinned(
     container: Container, spec: VendorSpec, annotations: Annotations, edits: ContainerDefaults
 ) -> None:
-    """The cards are fixed at the Binding, so they cannot be ones that are chosen or made on the node."""
+    """Deny a container whose cards could be chosen or made on the node, and keep it off MIG cards.
+
+    Pinned cards are fixed at the Binding.
+    """
     problem = f"container {container.name}: envFrom could override its slice"
     if annotations.get(keys.NUMA_ALIGNMENT):
         raise Invalid(f"{problem} once {keys.NUMA_ALIGNMENT} has moved it; {_ADVICE}")
@@ -85,7 +100,7 @@ def _check_can_be_pinned(
 
 
 def _pin(ask: Ask, cards_variable: str, settings: Settings, edits: ContainerDefaults) -> None:
-    """Sets in `env` all that the plugin sets, since only `env` outranks `envFrom`."""
+    """Set in `env` all that the plugin sets, since only `env` outranks `envFrom`."""
     edits.env_from_annotations[cards_variable] = slice_annotations.cards_key(ask.name)
     for index in range(ask.count):
         edits.env[f"{_CORES}_{index}"] = str(ask.cores)
@@ -95,12 +110,12 @@ def _pin(ask: Ask, cards_variable: str, settings: Settings, edits: ContainerDefa
             edits.env_from_annotations[f"{_MEMORY}_{index}"] = slice_annotations.memory_key(ask.name, index)
     edits.env |= {
         _CORES: str(ask.cores),
-        "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{_home(settings)}/{ask.name}.cache",
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{_hami_core_folder(settings)}/{ask.name}.cache",
         "CUDA_REDIRECT": "",
         "ACTIVE_OOM_KILLER": "",
     }
     edits.env.setdefault(_CORE_POLICY, "disable" if settings.agent.disable_core_limit else "default")
 
 
-def _home(settings: Settings) -> str:
+def _hami_core_folder(settings: Settings) -> str:
     return posixpath.normpath(f"{settings.agent.hook_path}/vgpu")

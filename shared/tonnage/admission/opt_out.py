@@ -16,7 +16,11 @@ _SERVED = {"key": keys.SERVED, "operator": "Exists"}
 
 
 def opts_out(pod: Pod, settings: Settings) -> bool:
-    """A pod that names our scheduler has not opted out, whatever its labels: that scheduler grants cards."""
+    """Return whether the pod is to be placed without Tonnage's scheduler.
+
+    A pod that names Tonnage's scheduler and no node has not opted out, whatever its labels, since that
+    scheduler grants cards.
+    """
     name = pod.spec.scheduler_name or "default-scheduler"
     if pod.spec.node_name:
         return True
@@ -24,13 +28,15 @@ def opts_out(pod: Pod, settings: Settings) -> bool:
         return False
     if pod.metadata.labels.get(keys.WEBHOOK) == "ignore":
         return True
-    own = settings.admission
-    routed = own.overwrite_default_scheduler or not pod.spec.scheduler_name or name in own.scheduler_aliases
+    config = settings.admission
+    routed = (
+        config.overwrite_default_scheduler or not pod.spec.scheduler_name or name in config.scheduler_aliases
+    )
     return name != "default-scheduler" or not routed
 
 
 def plugin_runtimes(container: Container, settings: Settings, vendors: Vendors) -> set[ContainerRuntime]:
-    """The runtimes whose cards some device plugin, ours or not, would give the container as it is written."""
+    """Return the runtimes whose cards any device plugin, ours or not, would give the container."""
     amounts = container.resources.requests | container.resources.limits
     extended = {name for name in amounts if "/" in name}
     if not extended:
@@ -44,13 +50,13 @@ def plugin_runtimes(container: Container, settings: Settings, vendors: Vendors) 
     runtimes, listed = {spec.container_runtime for spec in specs}, settings.admission.other_card_resources
     stock = (*listed, *(start for runtime in runtimes for start in runtime.stock_resources))
     others = {name for name in others if name.startswith(stock)}
-    found = {
+    stock_runtimes = {
         runtime
         for runtime in runtimes
         if any_of(name for name in others if name.startswith(listed + runtime.stock_resources))
     }
     # Where a share needs no count, only the count reaches a plugin.
-    return found | {
+    return stock_runtimes | {
         spec.container_runtime
         for spec in specs
         if any_of(spec.resources if spec.needs_count else (spec.count_resource,))
@@ -58,11 +64,15 @@ def plugin_runtimes(container: Container, settings: Settings, vendors: Vendors) 
 
 
 def asks_a_plugin(pod: Pod, settings: Settings, vendors: Vendors) -> bool:
+    """Return whether any container of the pod would get cards from some device plugin."""
     return any(plugin_runtimes(container, settings, vendors) for container in pod.spec.all_containers)
 
 
 def keep_off_served_nodes(pod: Pod) -> Iterator[Operation]:
-    """Requires a node without the label. Every scheduler reads that, and so does the kubelet."""
+    """Yield the operations that require a node without the label of the nodes that Tonnage serves.
+
+    Every scheduler reads a required node affinity, and so does the kubelet.
+    """
     selector = {"nodeSelectorTerms": [{"matchExpressions": [_NOT_SERVED]}]}
     if not pod.spec.affinity:
         yield {"op": "add", "path": "/spec/affinity", "value": {"nodeAffinity": {_REQUIRED: selector}}}

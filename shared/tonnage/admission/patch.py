@@ -13,10 +13,12 @@ REVIEWED = "TonnageReviewed"
 
 
 def mark_reviewed() -> Operation:
+    """Return the operation that marks a pod as reviewed, so that the webhook's later attempts skip it."""
     return {"op": "add", "path": "/status", "value": {"reason": REVIEWED}}
 
 
 def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[Operation]:
+    """Yield the operations that add the `wanted` annotations to a pod that has the `present` ones."""
     if wanted and not present:
         yield {"op": "add", "path": "/metadata/annotations", "value": {}}
     for key, value in wanted.items():
@@ -27,7 +29,7 @@ def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[
 def edit_env(
     container: Container, path: str, wanted: Mapping[str, EnvVar], dropped: tuple[str, ...]
 ) -> Iterator[Operation]:
-    """Sets the `wanted` variables, and removes the others whose names start with one of `dropped`.
+    """Yield the operations that set the `wanted` variables, and remove others that start with `dropped`.
 
     An entry of `env` outranks `envFrom` and the image, so one that is set here is what the container gets.
     """
@@ -50,6 +52,7 @@ def edit_env(
 
 
 def from_annotation(name: str, key: str) -> EnvVar:
+    """Return a variable that the kubelet fills from one of the pod's annotations."""
     return EnvVar(name, value_from=ValueSource(FieldRef(f"metadata.annotations['{key}']")))
 
 
@@ -58,5 +61,5 @@ def _entry(variable: EnvVar) -> object:
 
 
 def pointer(key: str) -> str:
-    """The key as one step of a path."""
+    """Return the key escaped as one step of a JSON Pointer."""
     return key.replace("~", "~0").replace("/", "~1")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tonnage.admission.limits import hold_limits
+from tonnage.admission.limits import enforce_limits
 from tonnage.admission.opt_out import keep_off_served_nodes, opts_out, plugin_runtimes
 from tonnage.admission.patch import Operation, annotate, edit_env, from_annotation, pointer
 from tonnage.admission.spelling import check_keys
-from tonnage.admission.visibility import confine, is_privileged
+from tonnage.admission.visibility import hiding_variables, is_privileged
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
@@ -29,6 +29,8 @@ _MAX_CONTAINERS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
+    """The outcome of admitting a pod: its patch and warnings, and what it is once patched."""
+
     patch: list[Operation]  # empty for a pod that was admitted before
     demand: Demand | None  # None unless it goes to our scheduler
     warnings: list[str]
@@ -45,7 +47,11 @@ class _Edits:
 
 
 def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
-    """Raises `Invalid` to deny the pod."""
+    """Decide how to change a new pod. Raises `Invalid` to deny the pod.
+
+    A pod that asks for cards gets its vendors' defaults and is sent to Tonnage's scheduler, unless it opts
+    out. Every container is kept from seeing cards that it did not ask for.
+    """
     if not pod.spec.containers:
         raise Invalid("pod has no containers")
     if pod.metadata.namespace in settings.admission.ignore_namespaces:
@@ -67,7 +73,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
 
 
 def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors) -> Admitted:
-    """Reviews the ephemeral containers that are being added to a pod. They can ask for no card."""
+    """Decide how to change a pod's new ephemeral containers, which can ask for no card."""
     edits, old = _Edits(), {container.name for container in before.spec.ephemeral_containers}
     if pod.metadata.namespace in settings.admission.ignore_namespaces:
         return Admitted([], None, [], pod)
@@ -85,11 +91,12 @@ def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors
 def _without_grant(
     pod: Pod, defaults: list[ContainerDefaults], settings: Settings, vendors: Vendors, edits: _Edits
 ) -> Admitted:
+    """Admit a pod that Tonnage will grant no cards. If it asks for some, keep it off Tonnage's nodes."""
     kept_off = False
-    for (path, container), own in zip(_containers(pod), defaults, strict=True):
+    for (path, container), container_defaults in zip(_containers(pod), defaults, strict=True):
         asked = plugin_runtimes(container, settings, vendors)
         kept_off |= bool(asked)
-        _edit_env(container, path, own, asked, pod.spec.runtime_class_name, vendors, edits)
+        _edit_env(container, path, container_defaults, asked, pod.spec.runtime_class_name, vendors, edits)
     if kept_off:
         edits.patch += keep_off_served_nodes(pod)
         edits.warnings.append(
@@ -107,10 +114,13 @@ def _with_grant(
     vendors: Vendors,
     edits: _Edits,
 ) -> Admitted:
+    """Admit a pod whose cards Tonnage will grant: enforce its limits, and send it to Tonnage's scheduler."""
     _check_alignment(pod)
     runtime_class = _runtime_class(pod, demand, vendors)
     annotations: dict[str, str] = {}
-    for position, ((path, container), own) in enumerate(zip(_containers(pod), defaults, strict=True)):
+    for position, ((path, container), container_defaults) in enumerate(
+        zip(_containers(pod), defaults, strict=True)
+    ):
         _check_not_privileged(container)
         asks = [(ask, vendors[ask.vendor].spec) for ask in demand.asks if ask.container == position]
         asked = {spec.container_runtime for _, spec in asks}
@@ -120,21 +130,23 @@ def _with_grant(
                 "give it a count above 0 of a resource that Tonnage grants"
             )
         for ask, spec in asks:
-            hold_limits(container, ask, spec, pod.metadata.annotations, settings, own)
-        _edit_env(container, path, own, asked, runtime_class, vendors, edits)
-        annotations |= own.annotations
-    edits.warnings += _untold(demand, vendors)
+            enforce_limits(container, ask, spec, pod.metadata.annotations, settings, container_defaults)
+        _edit_env(container, path, container_defaults, asked, runtime_class, vendors, edits)
+        annotations |= container_defaults.annotations
+    edits.warnings += _single_container_warnings(demand, vendors)
     edits.patch += annotate(pod.metadata.annotations, annotations)
     edits.patch += _without_old_allocation(pod, vendors)
     pod = replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
     if annotations:
         # They may narrow its choice of cards.
         demand = vendors.demand(pod, Policy()) or demand
-    return Admitted(edits.patch, demand, edits.warnings, _routed(pod, demand, settings, vendors, edits))
+    return Admitted(
+        edits.patch, demand, edits.warnings, _route_to_scheduler(pod, demand, settings, vendors, edits)
+    )
 
 
 def _containers(pod: Pod) -> Iterator[tuple[str, Container]]:
-    """With their paths in the pod, in the order of `all_containers`."""
+    """Yield each container with its path in the pod, in the order of `all_containers`."""
     for index, container in enumerate(pod.spec.init_containers):
         yield f"/spec/initContainers/{index}", container
     for index, container in enumerate(pod.spec.containers or ()):
@@ -144,17 +156,17 @@ def _containers(pod: Pod) -> Iterator[tuple[str, Container]]:
 def _defaults(container: Container, annotations: Annotations, vendors: Vendors) -> ContainerDefaults:
     defaults = ContainerDefaults()
     for vendor in vendors:
-        own = vendor.normalize(container, annotations)
-        defaults.limits |= own.limits
-        defaults.env |= own.env
-        defaults.annotations |= own.annotations
+        added = vendor.normalize(container, annotations)
+        defaults.limits |= added.limits
+        defaults.env |= added.env
+        defaults.annotations |= added.annotations
     return defaults
 
 
 def _with_defaults(pod: Pod, defaults: list[ContainerDefaults], edits: _Edits) -> Pod:
     filled = []
-    for (path, container), own in zip(_containers(pod), defaults, strict=True):
-        resources = _with_limits(container.resources, own.limits)
+    for (path, container), container_defaults in zip(_containers(pod), defaults, strict=True):
+        resources = _with_limits(container.resources, container_defaults.limits)
         for side in ("limits", "requests"):
             if (amounts := getattr(resources, side)) != getattr(container.resources, side):
                 edits.patch.append({"op": "add", "path": f"{path}/resources/{side}", "value": amounts})
@@ -165,7 +177,10 @@ def _with_defaults(pod: Pod, defaults: list[ContainerDefaults], edits: _Edits) -
 
 
 def _with_limits(resources: Resources, wanted: dict[str, str]) -> Resources:
-    """A request must equal its limit. One that is missing is filled in by the API server, after the patch."""
+    """Return the resources with the `wanted` limits, and with requests that equal them.
+
+    A request that is missing is filled in by the API server, after the patch.
+    """
     changed = {
         name: value
         for name, value in wanted.items()
@@ -185,7 +200,7 @@ def _edit_env(
     edits: _Edits,
 ) -> None:
     runtimes = dict.fromkeys(vendor.spec.container_runtime for vendor in vendors)
-    hidden = confine(container, runtimes, asked, runtime_class)
+    hidden = hiding_variables(container, runtimes, asked, runtime_class)
     wanted = {name: EnvVar(name, value) for name, value in (defaults.env | hidden).items()}
     wanted |= {name: from_annotation(name, key) for name, key in defaults.env_from_annotations.items()}
     edits.patch += edit_env(container, path, wanted, defaults.dropped_env)
@@ -216,19 +231,20 @@ def _check_alignment(pod: Pod) -> None:
         raise Invalid(f"{keys.NUMA_ALIGNMENT} must be strict or best-effort, not {quoted(value)}")
 
 
-def _untold(demand: Demand, vendors: Vendors) -> Iterator[str]:
+def _single_container_warnings(demand: Demand, vendors: Vendors) -> Iterator[str]:
     for spec in (vendor.spec for vendor in vendors.of(demand.asks)):
         if spec.single_container_only and sum(ask.vendor == spec.name for ask in demand.asks) > 1:
             yield f"several containers ask for {spec.name} cards; its plugin is told the cards of only one"
 
 
 def _runtime_class(pod: Pod, demand: Demand, vendors: Vendors) -> str | None:
-    """The pod's own, or else the one that the settings give a vendor of its cards."""
+    """Return the pod's own RuntimeClass, or else the one that the settings give a vendor of its cards."""
     classes = (vendors[ask.vendor].spec.runtime_class for ask in demand.asks)
     return pod.spec.runtime_class_name or next(filter(None, classes), None)
 
 
-def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
+def _route_to_scheduler(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
+    """Give the pod Tonnage's scheduler and its vendor's RuntimeClass, and return it as it will be stored."""
     name = settings.scheduler.name
     if pod.spec.scheduler_name != name:
         edits.patch.append({"op": "add", "path": "/spec/schedulerName", "value": name})
@@ -239,7 +255,10 @@ def _routed(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edit
 
 
 def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
-    """A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys."""
+    """Yield the operations that remove an earlier allocation from the pod.
+
+    A manifest copied from a running pod carries its allocation, and a Binding cannot remove keys.
+    """
     written = set(allocation_keys(vendors))
     for key in pod.metadata.annotations:
         if key in written or keys.SLICE_INFIX in key:
@@ -249,7 +268,7 @@ def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
 
 
 def allocation_keys(vendors: Iterable[Vendor]) -> list[str]:
-    """The pod annotations that say what was granted, which no tenant may write."""
+    """Return the keys of the pod annotations that say what was granted, which no tenant may write."""
     common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
-    ledgers = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
-    return sorted({*common, *ledgers, *(key for vendor in vendors for key in vendor.spec.written_keys)})
+    of_holds = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
+    return sorted({*common, *of_holds, *(key for vendor in vendors for key in vendor.spec.written_keys)})

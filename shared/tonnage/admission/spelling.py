@@ -30,7 +30,10 @@ _MAX_KEY_LENGTH = 317
 
 
 def check_keys(pod: Metadata, vendors: Vendors, asked: Iterable[Vendor]) -> None:
-    """Raises `Invalid` with the right spelling. Only the selectors of the `asked` vendors are looked for."""
+    """Raise `Invalid`, with the right spelling, for a key that is misspelt or is in the wrong place.
+
+    Only the selectors of the `asked` vendors are looked for.
+    """
     known = sorted({keys.WEBHOOK, *_POD_ANNOTATIONS, *_selectors(asked)})
     valid = _selectors(vendors)
     for kind, given in (("annotation", pod.annotations), ("label", pod.labels)):
@@ -49,6 +52,7 @@ def _selectors(vendors: Iterable[Vendor]) -> set[str]:
 
 
 def _meant_by(key: str, known: Iterable[str]) -> str | None:
+    """Return the known key that `key` most resembles, if it resembles any closely enough."""
     domain, slash, name = key.lower().partition("/")
     if not slash or len(key) > _MAX_KEY_LENGTH:
         return None
@@ -68,12 +72,12 @@ def _meant_by(key: str, known: Iterable[str]) -> str | None:
 
 
 def _same_domain(domain: str, ours: str) -> bool:
-    """Takes tonnage.com and tonage.io for tonnage.io, but not kami.io for hami.io."""
+    """Return whether a domain is ours or a typo of it: tonnage.com and tonage.io are, but kami.io is not."""
     return domain.rsplit(".", 1)[0] == ours.removesuffix(".io") or bool(_likeness(domain, ours, 0.9))
 
 
 def _likeness(one: str, other: str, least: float) -> float:
-    """0 if it is under `least`."""
+    """Return how alike two names are, from 0 to 1, or 0 if that is under `least`."""
     matcher = SequenceMatcher(None, one, other)
     if matcher.real_quick_ratio() < least or matcher.quick_ratio() < least:
         return 0

@@ -11,39 +11,45 @@ from tonnage.model.objects import Container
 from tonnage.vendors.container_runtimes import ContainerRuntime
 
 
-def confine(
+def hiding_variables(
     container: Container,
     runtimes: Collection[ContainerRuntime],
     asked: Collection[ContainerRuntime],
     runtime_class: str | None,
 ) -> dict[str, str]:
-    """The variables that leave the container only what the plugins of the `asked` runtimes give it."""
+    """Return the variables that hide from the container the cards of all but the `asked` runtimes.
+
+    Raises `Invalid` for a mount that would give the container cards whatever its variables say.
+    """
     hidden: dict[str, str] = {}
     # It has every device of its node, whatever its variables say.
     if is_privileged(container):
         return hidden
     _check_mounts(container, tuple(folder for runtime in runtimes for folder in runtime.mounted_lists))
     for runtime in runtimes:
-        if runtime not in asked and runtime.variable and not _hides_its_own(container, runtime):
+        if runtime not in asked and runtime.variable and not _already_hides_cards(container, runtime):
             hidden[runtime.variable] = (runtime_class and runtime.no_cards_under_class) or runtime.no_cards[0]
     return hidden
 
 
 def is_privileged(container: Container) -> bool:
+    """Return whether the container is privileged."""
     return container.security_context is not None and bool(container.security_context.privileged)
 
 
 def mount_paths(container: Container) -> list[str]:
-    """Everywhere that the manifest has a file put, as the runtime resolves it: from the root."""
+    """Return every path at which the manifest has a file put, as the runtime resolves it: from the root."""
     paths = [mount.mount_path for mount in container.volume_mounts]
     paths += [device.device_path for device in container.volume_devices]
     paths.append(container.termination_message_path)
     return [posixpath.normpath("/" + path.lstrip("/")) for path in paths if path]
 
 
-def _hides_its_own(container: Container, runtime: ContainerRuntime) -> bool:
-    own = [variable for variable in container.env if variable.name == runtime.variable]
-    return bool(own) and all(each.value_from is None and each.value in runtime.no_cards for each in own)
+def _already_hides_cards(container: Container, runtime: ContainerRuntime) -> bool:
+    entries = [variable for variable in container.env if variable.name == runtime.variable]
+    return bool(entries) and all(
+        entry.value_from is None and entry.value in runtime.no_cards for entry in entries
+    )
 
 
 def _check_mounts(container: Container, folders: tuple[str, ...]) -> None:

@@ -6,11 +6,15 @@ from tonnage.model.message import Message
 
 
 class Place(Message, frozen=True):
+    """Asks where a pod would go if it were created now."""
+
     pod: FullPod
     nodes: list[str] | None = None  # by default, every node that has cards
 
 
 class Placement(Message, frozen=True):
+    """Where a pod would go and with which cards, or why it would go nowhere."""
+
     # Set only if the pod would be given a node.
     node: str | None = None
     grants: tuple[Grant, ...] = ()

@@ -11,6 +11,8 @@ _Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 
 
 class RefitRequest(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A device plugin's request to move one container to some of the cards that its kubelet allows."""
+
     pod_uid: Name = field(name="podUID")
     pod_namespace: Name
     pod_name: Name
@@ -24,6 +26,8 @@ class RefitRequest(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class RefitResponse(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The container's cards after a refit, or why it was not moved."""
+
     succeeded: bool
     container_devices: str = ""  # the container's segment of a device list, without its `;`
     failure_reason: str = ""

@@ -19,7 +19,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject, Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage_admission.exchange import Review
+from tonnage_admission.admission_review import Review
 
 SETTINGS = msgspec.convert(CUSTOM_SETTINGS, Settings)
 ON_NODES = {

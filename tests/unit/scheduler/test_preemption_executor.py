@@ -22,7 +22,7 @@ class Scene:
         self.planner = takeover(URGENT, LOW)
         request = Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(14_000)), 0.03, "try"), ("v",))
         recorder = SimpleNamespace(record=lambda *event, **how: None)
-        self.ousting = PreemptionExecutor(
+        self.executor = PreemptionExecutor(
             self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request
         )
 
@@ -31,8 +31,8 @@ class Scene:
         return self.planner.accounts
 
     async def play(self):
-        assert await self.ousting.earmark()
-        await self.ousting.see_through()
+        assert await self.executor.earmark()
+        await self.executor.evict_and_wait()
 
     async def earmark(self, request):
         return self.planner.apply(request)

@@ -1,4 +1,4 @@
-"""The validating webhook: a device pod's room in its quota, other schedulers' Bindings, and quotas.
+"""The validating webhook, which checks a device pod's quota, other schedulers' Bindings, and quotas.
 
 Its answers show quotas and which pods exist, so its path ends in a token that only the API server is given.
 All of it fails open, because the API server shows its client the path of a webhook that fails closed.
@@ -26,7 +26,7 @@ from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.rotation import previous_value
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_admission.exchange import Allowed, Request, answer, read
+from tonnage_admission.admission_review import Allowed, Request, answer, decode_object
 from tonnage_admission.nodes import is_served
 
 log = structlog.get_logger()
@@ -38,7 +38,9 @@ class _Binding(KubeObject, frozen=True):
     target: Metadata = field(default_factory=Metadata)
 
 
-class Validation:
+class ValidatingWebhook:
+    """Denies pods that exceed their quota, Bindings that bypass Tonnage, and quotas with mistakes."""
+
     def __init__(self, settings: Settings, vendors: Vendors, kube: Kube, client: Client) -> None:
         self._settings = settings
         self._vendors = vendors
@@ -47,6 +49,7 @@ class Validation:
         self._token()
 
     async def handle(self, http: web.Request) -> web.Response:
+        """Answer an AdmissionReview if the path has the present or the previous token, and else with 404."""
         sent = http.match_info.get("token", "").encode(errors="surrogateescape")
         try:
             previous = previous_value(self._settings.admission.token_file).encode()
@@ -57,7 +60,7 @@ class Validation:
         raise web.HTTPNotFound
 
     def _token(self) -> bytes:
-        """Read each time, since it may be rotated."""
+        """Return the present token. The file is read each time, since the token may be rotated."""
         if not (path := self._settings.admission.token_file):
             return b""
         try:
@@ -69,15 +72,18 @@ class Validation:
         return token
 
     async def _decide(self, request: Request) -> Allowed:
-        if request.kind.kind == "Pod" and (pod := read(request.object, Pod)):
-            await self._check_room(request.namespace, pod)
-        elif request.kind.kind == "Binding" and (binding := read(request.object, _Binding)):
+        if request.kind.kind == "Pod" and (pod := decode_object(request.object, Pod)):
+            await self._check_quota_headroom(request.namespace, pod)
+        elif request.kind.kind == "Binding" and (binding := decode_object(request.object, _Binding)):
             await self._check_binding(request.namespace, binding)
-        elif request.kind.kind == "ResourceQuota" and (quota := read(request.object, ResourceQuota)):
-            return self._check_quota(quota, read(request.old_object, ResourceQuota) or ResourceQuota())
+        elif request.kind.kind == "ResourceQuota" and (quota := decode_object(request.object, ResourceQuota)):
+            return self._check_quota(
+                quota, decode_object(request.old_object, ResourceQuota) or ResourceQuota()
+            )
         return Allowed()
 
-    async def _check_room(self, namespace: str, pod: Pod) -> None:
+    async def _check_quota_headroom(self, namespace: str, pod: Pod) -> None:
+        """Deny a pod that needs more than its quota has left, if `admission.overQuota` says so."""
         if self._settings.admission.over_quota != "deny" or opts_out(pod, self._settings):
             return
         try:
@@ -93,7 +99,10 @@ class Validation:
             raise Invalid(f"exceeding resource quota: {reply.message}")
 
     async def _check_binding(self, namespace: str, binding: _Binding) -> None:
-        """Stops a scheduler that overlooks node affinity, or that saw the node before it had its label."""
+        """Deny a Binding that puts a device pod on one of Tonnage's nodes without a grant.
+
+        This stops a scheduler that overlooks node affinity, or that saw the node before it had its label.
+        """
         node, name = binding.target.name, binding.metadata.name
         try:
             if not await is_served(self._kube, self._vendors, node):
@@ -111,7 +120,10 @@ class Validation:
             raise Invalid(f"pod {name} asks for cards, and only Tonnage grants those of node {node}")
 
     def _check_quota(self, quota: ResourceQuota, before: ResourceQuota) -> Allowed:
-        """A mistake that is already stored only gets a warning, so that the quota can still be edited."""
+        """Deny a quota that has a new mistake.
+
+        A mistake that is already stored only gets a warning, so that the quota can still be edited.
+        """
         review, stored = review_quota(quota, self._vendors), review_quota(before, self._vendors)
         if new := [mistake for mistake in review.mistakes if mistake not in stored.mistakes]:
             raise Invalid("; ".join(new))

@@ -14,34 +14,40 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata
 from tonnage.runtime.http import json_response, read_json
 from tonnage.runtime.tracing import pod_span
-from tonnage_refit.callers import Callers, Stranger
-from tonnage_refit.fallback import Fallback
+from tonnage_refit.authentication import Authenticator, CallerRejected
 from tonnage_refit.mover import Mover
+from tonnage_refit.possible_cards import PossibleCardsRecorder
 
 log = structlog.get_logger()
 
 MAX_BODY = 128 << 10
 # The caller allows 2 s, which includes its TLS handshake.
 _SECONDS = 1.7
-# Of that, what is kept for noting a failure on the pod.
+# Of that, what is kept for recording a failure on the pod.
 _FALLBACK_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Route:
-    callers: Callers
+class RefitHandler:
+    """Answers refit requests within the time that a device plugin allows."""
+
+    authenticator: Authenticator
     mover: Mover
-    fallback: Fallback
+    possible_cards: PossibleCardsRecorder
     recorder: Recorder
 
     async def handle(self, http: web.Request) -> web.Response:
+        """Check that the caller runs on the pod's node, and then move the container."""
         deadline = asyncio.get_running_loop().time() + _SECONDS
         try:
             async with asyncio.timeout_at(deadline):
                 request = await read_json(http, RefitRequest)
-                if await self.callers.node_of(http.headers.get("Authorization", "")) != request.node_name:
-                    raise Stranger(403, "the caller does not run on that node")
-        except Stranger as error:
+                if (
+                    await self.authenticator.node_of(http.headers.get("Authorization", ""))
+                    != request.node_name
+                ):
+                    raise CallerRejected(403, "the caller does not run on that node")
+        except CallerRejected as error:
             log.warning("caller refused", reason=str(error))
             return web.Response(status=error.status, text=f"{error}\n")
         except (KubeError, TimeoutError) as error:
@@ -60,7 +66,7 @@ class Route:
             log.warning("refit failed", namespace=pod.namespace, pod=pod.name, reason=reason)
             self.recorder.record("Pod", pod, "NumaRefitFailed", reason, warning=True)
             if not request.keeps_cards:
-                await self.fallback.note(request, deadline)
+                await self.possible_cards.record(request, deadline)
             return RefitResponse(False, failure_reason=reason)
         self.recorder.record(
             "Pod", pod, "NumaRefitSucceed", f"container {request.container_index} has {devices}"

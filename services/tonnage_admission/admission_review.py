@@ -1,4 +1,4 @@
-"""The AdmissionReview exchange with the API server."""
+"""Reads the API server's AdmissionReview requests, and writes the responses."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ class _Kind(Struct):
 
 
 class Request(Struct, rename="camel"):
+    """The parts of an AdmissionRequest that Tonnage reads. Its objects are decoded later, by kind."""
+
     uid: str
     name: str = ""
     namespace: str = ""
@@ -39,18 +41,22 @@ class Request(Struct, rename="camel"):
 
 
 class Review(Struct, rename="camel"):
+    """An AdmissionReview, as the API server sends it."""
+
     request: Request
     api_version: str = "admission.k8s.io/v1"
 
 
 @dataclass(frozen=True)
 class Allowed:
+    """A webhook's decision to admit an object, with any changes and warnings."""
+
     patch: Sequence[Operation] = ()
     warnings: Sequence[str] = ()
 
 
-def read(raw: Raw, kind: type[T]) -> T | None:
-    """An object of the request. Raises a 400 response if it is malformed."""
+def decode_object(raw: Raw, kind: type[T]) -> T | None:
+    """Decode one of a request's objects, or return None if it is null. Raises HTTP 400 if it is malformed."""
     try:
         return None if bytes(memoryview(raw)[:4]) == b"null" else msgspec.json.decode(raw, type=kind)
     except (ValueError, RecursionError) as error:
@@ -58,7 +64,7 @@ def read(raw: Raw, kind: type[T]) -> T | None:
 
 
 async def answer(http: web.Request, decide: Callable[[Request], Awaitable[Allowed]]) -> web.Response:
-    """`decide` raises `Invalid` to deny the request."""
+    """Answer an AdmissionReview with the outcome of `decide`, which raises `Invalid` to deny the request."""
     review = await read_json(http, Review)
     request = review.request
     response: dict[str, object] = {"uid": request.uid, "allowed": True}

@@ -1,4 +1,7 @@
-"""Notes on a pod where HAMi's plugin may start it, when a refit that the pod can do without has failed."""
+"""Records on a pod the cards on which HAMi's plugin may start it, when a best-effort refit has failed.
+
+The plugin then uses the cards that the kubelet chose, and the ledger must charge for those.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -15,21 +18,27 @@ _RETRY_SECONDS = 0.05
 _PATIENCE_SECONDS = 120
 
 
-class Fallback:
+class PossibleCardsRecorder:
+    """Writes the `possible-cards` annotation, and keeps trying in the background if that fails."""
+
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._late = WorkQueue("possible cards", limit=1024, workers=4, expected=TimeoutError)
+        self._retries = WorkQueue("possible cards", limit=1024, workers=4, expected=TimeoutError)
 
     async def run(self) -> None:
-        await self._late.run()
+        """Retry the failed writes until cancelled."""
+        await self._retries.run()
 
-    async def note(self, request: RefitRequest, deadline: float) -> None:
-        """The plugin goes ahead whether or not it is answered, so what is not done in time is done later."""
+    async def record(self, request: RefitRequest, deadline: float) -> None:
+        """Add the request's allowed cards to the pod's possible cards, by the deadline or else later.
+
+        The plugin goes ahead whether or not it is answered, so a write that is late is still needed.
+        """
         try:
             async with asyncio.timeout_at(deadline):
                 await self._write(request)
         except (KubeError, TimeoutError):
-            self._late.add(partial(self._keep_trying, request))
+            self._retries.add(partial(self._keep_trying, request))
 
     async def _keep_trying(self, request: RefitRequest) -> None:
         pause = _RETRY_SECONDS
@@ -49,8 +58,8 @@ class Fallback:
             if meta.annotations.get(keys.NUMA_ALIGNMENT, "").strip().lower() != "best-effort":
                 return
             earlier = meta.annotations.get(keys.POSSIBLE_CARDS, "")
-            note = {
+            annotations = {
                 keys.POSSIBLE_CARDS: add_possible_cards(earlier, request.container_index, request.allowed)
             }
-            patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": note}}
+            patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}}
             await self._kube.patch(path, patch, KubeObject, accept=METADATA)

@@ -12,30 +12,33 @@ from tonnage.model.objects import Pod
 from tonnage.runtime import metrics
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_admission.exchange import Allowed, Request, answer, read
+from tonnage_admission.admission_review import Allowed, Request, answer, decode_object
 from tonnage_admission.nodes import is_served
 
 tracer = trace.get_tracer(__name__)
 
 
-class Webhook:
+class MutatingWebhook:
+    """Patches or denies pods as `tonnage.admission.review` decides."""
+
     def __init__(self, settings: Settings, vendors: Vendors, kube: Kube) -> None:
         self._settings = settings
         self._vendors = vendors
         self._kube = kube
 
     async def handle(self, http: web.Request) -> web.Response:
-        return await answer(http, self._counted)
+        """Answer an AdmissionReview for a new pod, or for a pod's new ephemeral containers."""
+        return await answer(http, self._decide_and_count)
 
     async def handle_attempt(self, http: web.Request) -> web.Response:
-        """As `handle`, and marks the pod so that the API server makes no further attempt."""
-        return await answer(http, self._marked)
+        """Answer as `handle` does, and mark the pod so that the API server makes no further attempt."""
+        return await answer(http, self._decide_and_mark)
 
-    async def _marked(self, request: Request) -> Allowed:
-        allowed = await self._counted(request)
+    async def _decide_and_mark(self, request: Request) -> Allowed:
+        allowed = await self._decide_and_count(request)
         return Allowed([*allowed.patch, mark_reviewed()], allowed.warnings)
 
-    async def _counted(self, request: Request) -> Allowed:
+    async def _decide_and_count(self, request: Request) -> Allowed:
         try:
             allowed = await self._decide(request)
         except Invalid:
@@ -45,12 +48,12 @@ class Webhook:
         return allowed
 
     async def _decide(self, request: Request) -> Allowed:
-        if (pod := read(request.object, Pod)) is None:
+        if (pod := decode_object(request.object, Pod)) is None:
             return Allowed()
         namespace = request.namespace or pod.metadata.namespace
         pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
         if request.sub_resource == "ephemeralcontainers":
-            before = read(request.old_object, Pod) or Pod()
+            before = decode_object(request.old_object, Pod) or Pod()
             admitted = review_ephemeral(pod, before, self._settings, self._vendors)
         elif request.operation == "CREATE":
             with tracer.start_as_current_span("admit"):
@@ -63,6 +66,7 @@ class Webhook:
         return Allowed(admitted.patch, admitted.warnings if admitted.patch else ())
 
     async def _check_node(self, name: str) -> None:
+        """Deny a device pod that names this node, unless the node is known not to be one of Tonnage's."""
         try:
             if not await is_served(self._kube, self._vendors, name):
                 return
