@@ -1,4 +1,4 @@
-"""What a node's agent found out about its node. The agent writes it on the Node, for `tonnage doctor`."""
+"""The report that a node's agent writes on its Node, for `tonnage doctor` to read."""
 
 from typing import Literal
 
@@ -18,7 +18,10 @@ DeviceListStrategy = Literal["envvar", "cdi", "volume-mounts"]
 
 
 class AgentReport(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """A later version may add fields. One that changes the meaning of a field raises `VERSION`."""
+    """How an agent gives cards to containers on its node, and what keeps it from doing so.
+
+    A later version may add fields. A version that changes the meaning of a field must raise `VERSION`.
+    """
 
     version: int = VERSION
     # How the container runtime is told a container's cards.
@@ -41,11 +44,15 @@ class _Versioned(msgspec.Struct):
 
 
 def write_report(report: AgentReport) -> str:
+    """Return the report as the value of the annotation `KEY`."""
     return msgspec.json.encode(report).decode()
 
 
 def read_report(text: str) -> AgentReport:
-    """Raises `Invalid` if the text is malformed, or of a version that this program does not know."""
+    """Parse the value of the annotation `KEY`.
+
+    Raises `Invalid` if the text is malformed, or of a version that this program does not know.
+    """
     try:
         if (version := msgspec.json.decode(text, type=_Versioned).version) != VERSION:
             raise Invalid(f"{KEY} has version {version}, and this program reads version {VERSION}")

@@ -8,7 +8,7 @@ V = TypeVar("V")
 
 
 class BoundedDict(OrderedDict[K, V]):
-    """Forgets the entry that was set longest ago."""
+    """A dict of at most `limit` entries, which drops the entry that was set longest ago."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""CPU and host memory. kube-scheduler enforces them; Tonnage follows them only to choose nodes well."""
+"""CPU and host memory, as opposed to a card's resources.
+
+kube-scheduler enforces them. Tonnage follows them to choose nodes well, and to refuse a gang whose members
+would not all fit.
+"""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -12,11 +16,13 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import PodSpec, Resources
 from tonnage.model.quantity import parse_quantity
 
-_MOST = 2**31
+_MAX_AMOUNT = 2**31
 _Amount = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 
 
 class HostResources(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An amount of CPU and host memory. `a | b` is the larger of each."""
+
     cpu: _Amount = 0  # in thousandths of a core
     memory: _Amount = 0  # in MiB
 
@@ -33,34 +39,40 @@ class HostResources(Struct, frozen=True, gc=False, omit_defaults=True):
 NO_HOST_RESOURCES = HostResources()
 
 
-def add_to_node_total(totals: dict[str, HostResources], node: str, more: HostResources) -> None:
-    if (total := totals.pop(node, NO_HOST_RESOURCES) + more) != NO_HOST_RESOURCES:
+def add_to_node_total(totals: dict[str, HostResources], node: str, amount: HostResources) -> None:
+    """Add `amount`, which may be negative, to the node's total. A total of zero is removed."""
+    if (total := totals.pop(node, NO_HOST_RESOURCES) + amount) != NO_HOST_RESOURCES:
         totals[node] = total
 
 
 def parse_host_resources(amounts: Mapping[str, str | int]) -> HostResources:
+    """Return the `cpu` and `memory` of a Kubernetes resource list. A missing or malformed one counts as 0."""
     return _parse(amounts.get("cpu", 0), amounts.get("memory", 0))
 
 
 def pod_host_requests(spec: PodSpec) -> HostResources:
-    """As kube-scheduler counts it: the peak of the containers, or the pod's own request, plus overhead."""
+    """Return the CPU and memory that kube-scheduler counts for a pod.
+
+    That is the pod-level request if there is one, or else the peak of the containers, plus the overhead.
+    """
     running = starting = NO_HOST_RESOURCES
     for container in spec.init_containers:
-        own = _request(container.resources)
-        starting |= running + own
+        request = _container_request(container.resources)
+        starting |= running + request
         if container.restart_policy == "Always":
-            running += own
+            running += request
     for container in spec.containers or ():
-        running += _request(container.resources)
+        running += _container_request(container.resources)
     if not (spec.init_containers or spec.resources.requests or spec.overhead):
         return running
-    peak, whole = running | starting, parse_host_resources(spec.resources.requests)
-    return HostResources(whole.cpu or peak.cpu, whole.memory or peak.memory) + parse_host_resources(
+    peak, pod_level = running | starting, parse_host_resources(spec.resources.requests)
+    return HostResources(pod_level.cpu or peak.cpu, pod_level.memory or peak.memory) + parse_host_resources(
         spec.overhead
     )
 
 
-def _request(resources: Resources) -> HostResources:
+def _container_request(resources: Resources) -> HostResources:
+    """Return a container's requests. As in Kubernetes, a missing request defaults to the limit."""
     requests = resources.requests
     return parse_host_resources(
         requests if "cpu" in requests and "memory" in requests else resources.limits | requests
@@ -69,11 +81,11 @@ def _request(resources: Resources) -> HostResources:
 
 @lru_cache(maxsize=4096)
 def _parse(cpu: str | int, memory: str | int) -> HostResources:
-    return HostResources(_whole(cpu, Fraction(1, 1000)), _whole(memory, Fraction(2**20)))
+    return HostResources(_in_units(cpu, Fraction(1, 1000)), _in_units(memory, Fraction(2**20)))
 
 
-def _whole(text: str | int, unit: Fraction) -> int:
+def _in_units(text: str | int, unit: Fraction) -> int:
     try:
-        return min(max(ceil(parse_quantity(text) / unit), 0), _MOST)
+        return min(max(ceil(parse_quantity(text) / unit), 0), _MAX_AMOUNT)
     except Invalid:
         return 0

@@ -1,16 +1,19 @@
 """Annotation and label keys that all vendors share. docs/reference/pods-and-nodes.md describes them."""
 
+# What a pod's author may set.
 NODE_POLICY = "hami.io/node-scheduler-policy"
 GPU_POLICY = "hami.io/gpu-scheduler-policy"
 SCORING_WEIGHTS = "hami.io/device-scoring-weights"
 NUMA_ALIGNMENT = "hami.io/numa-alignment"
 WEBHOOK = "hami.io/webhook"
 
+# What a Binding adds to a pod for HAMi's device plugins.
 ASSIGNED_NODE = "hami.io/vgpu-node"
 ASSIGNED_TIME = "hami.io/vgpu-time"
 BIND_PHASE = "hami.io/bind-phase"
 BIND_TIME = "hami.io/bind-time"
 
+# The cordon and the locks of a node, and Tonnage's own records on nodes and pods.
 CORDON = "hami.io/device-cordon"
 LOCK = "hami.io/mutex.lock"
 LOCK_STAMP = "tonnage.io/lock-stamp"
@@ -26,12 +29,14 @@ RECORDED_UP_TO = "tonnage.io/deletions-recorded"
 POSSIBLE_CARDS = "tonnage.io/possible-cards"
 SLICE_INFIX = ".slice.tonnage.io/"
 
+# Which nodes Tonnage serves, failover and drains, and pods that were deleted by force.
 SERVED = "tonnage.io/served"
 UNREACHABLE = "tonnage.io/unreachable"
 DRAINABLE = "tonnage.io/drainable"
 REPLACEABLE = "tonnage.io/replaceable"
 DELETED_POD_PREFIX = "deleted.tonnage.io/"
 
+# Gangs, preemption, topology and quotas.
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 GANG_SIZE = "tonnage.io/gang-size"
 REQUIRED_TOPOLOGY = "tonnage.io/required-topology"

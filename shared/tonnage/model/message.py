@@ -1,4 +1,4 @@
-"""The base of everything sent over NATS."""
+"""The base class of every message that is sent over NATS."""
 
 from typing import Annotated, Literal
 
@@ -8,6 +8,9 @@ Name = Annotated[str, Meta(min_length=1, max_length=253)]
 
 
 class Message(Struct, frozen=True, kw_only=True, rename="camel"):
-    """Readers ignore fields that they do not know. `v` rises only for a change that they cannot ignore."""
+    """A message with a version.
+
+    Readers ignore fields that they do not know, so `v` rises only for a change that they cannot ignore.
+    """
 
     v: Literal[1] = 1

@@ -10,6 +10,8 @@ class _Object(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Metadata(_Object, frozen=True):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -22,18 +24,23 @@ class Metadata(_Object, frozen=True):
 
     @property
     def version(self) -> int:
-        """Versions of one kind of object are ordered as integers; 0 means that it was never stored."""
+        """The resourceVersion as a number, or 0 if the object was never stored.
+
+        The versions of one kind of object are ordered as integers.
+        """
         text = self.resource_version
         return int(text) if text.isdecimal() and len(text) <= 20 else 0
 
 
 class KubeObject(_Object, frozen=True):
-    """An object of any kind, reduced to its metadata."""
+    """A Kubernetes object of any kind, of which only the metadata is decoded."""
 
     metadata: Metadata = field(default_factory=Metadata)
 
 
 class Resources(_Object, frozen=True):
+    """The `resources` of a container or a pod: quantities by resource name."""
+
     limits: dict[str, str | int] = {}
     requests: dict[str, str | int] = {}
 
@@ -46,40 +53,58 @@ class _Present(_Object, frozen=True):
 
 
 class FieldRef(_Object, frozen=True):
+    """The field of its own pod that a variable reads, through the downward API."""
+
     field_path: str = ""
 
 
 class ValueSource(_Object, frozen=True):
+    """A variable's `valueFrom`. `field_ref` is None for any other source, such as a ConfigMap."""
+
     field_ref: FieldRef | None = None
 
 
 class VolumeDevice(_Object, frozen=True):
+    """An item of a container's `volumeDevices`."""
+
     device_path: str = ""
 
 
 class EnvVar(_Object, frozen=True):
+    """An item of a container's `env`."""
+
     name: str = ""
     value: str = ""
     value_from: ValueSource | None = None
 
 
 class SecurityContext(_Object, frozen=True):
+    """A container's `securityContext`."""
+
     privileged: bool | None = None
 
 
 class RestartRule(_Object, frozen=True):
+    """An item of a container's `restartPolicyRules`."""
+
     action: str = ""
 
 
 class VolumeMount(_Object, frozen=True):
+    """An item of a container's `volumeMounts`."""
+
     mount_path: str = ""
 
 
 class EnvSource(_Object, frozen=True):
+    """An item of a container's `envFrom`."""
+
     prefix: str = ""
 
 
 class Container(_Object, frozen=True):
+    """A container of any kind: its requests, and each field through which it could reach a card."""
+
     name: Annotated[str, Meta(max_length=253)] = ""  # Replies repeat it. Kubernetes stores at most 63.
     resources: Resources = field(default_factory=Resources)
     volume_devices: tuple[VolumeDevice, ...] = ()
@@ -93,6 +118,8 @@ class Container(_Object, frozen=True):
 
 
 class SchedulingGate(_Object, frozen=True):
+    """An item of a pod's `schedulingGates`."""
+
     name: str = ""
 
 
@@ -106,6 +133,8 @@ class _Weighted(_Object, frozen=True):
 
 
 class Requirement(_Object, frozen=True):
+    """One condition of a node selector term, without its values."""
+
     key: str = ""
     operator: str = ""
 
@@ -116,27 +145,37 @@ class _NodeTerm(_Object, frozen=True):
 
 
 class NodeSelector(_Object, frozen=True):
+    """A pod's required node affinity."""
+
     node_selector_terms: tuple[_NodeTerm, ...] | None = None
 
 
 class Preferences(_Object, frozen=True):
+    """The preferred and required terms of one kind of affinity: node, pod or pod anti-affinity."""
+
     preferred_during_scheduling_ignored_during_execution: tuple[_Weighted, ...] = ()
     # Terms for pods, and one selector for nodes.
     required_during_scheduling_ignored_during_execution: tuple[_Term, ...] | NodeSelector | None = None
 
     @property
     def cross_namespaces(self) -> bool:
+        """Whether a term names or selects namespaces, which the `CrossNamespacePodAffinity` scope tests."""
         required = self.required_during_scheduling_ignored_during_execution
-        terms = [each.pod_affinity_term for each in self.preferred_during_scheduling_ignored_during_execution]
+        preferred = self.preferred_during_scheduling_ignored_during_execution
+        terms = [weighted.pod_affinity_term for weighted in preferred]
         terms += required if isinstance(required, tuple) else ()
         return any(term and (term.namespaces or term.namespace_selector is not None) for term in terms)
 
 
 class SpreadConstraint(_Object, frozen=True):
+    """An item of a pod's `topologySpreadConstraints`."""
+
     when_unsatisfiable: str = ""
 
 
 class PodSpec(_Object, frozen=True):
+    """A pod's `spec`."""
+
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
     ephemeral_containers: tuple[Container, ...] = ()
@@ -156,46 +195,63 @@ class PodSpec(_Object, frozen=True):
 
     @property
     def has_preferences(self) -> bool:
-        """Whether kube-scheduler needs a choice of nodes to do as the pod would like."""
+        """Whether the pod has soft affinity or spreading, so kube-scheduler needs a choice of nodes."""
         return any(
             kind and kind.preferred_during_scheduling_ignored_during_execution
             for kind in (self.affinity or {}).values()
-        ) or any(each.when_unsatisfiable == "ScheduleAnyway" for each in self.topology_spread_constraints)
+        ) or any(rule.when_unsatisfiable == "ScheduleAnyway" for rule in self.topology_spread_constraints)
 
     @property
     def all_containers(self) -> tuple[Container, ...]:
-        """In the order that allocation annotations use."""
+        """The init containers and then the others, which is the order that allocation annotations use."""
         return self.init_containers + (self.containers or ())
 
 
 class Termination(_Object, frozen=True):
+    """How a container ended."""
+
     exit_code: int = 0
 
 
 class ContainerState(_Object, frozen=True):
+    """A container's `state`, of which only its end matters."""
+
     terminated: Termination | None = None
 
 
 class ContainerStatus(_Object, frozen=True):
+    """An item of a pod's `initContainerStatuses`."""
+
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
 
 
 class PodStatus(_Object, frozen=True):
+    """A pod's `status`."""
+
     phase: str = ""
     start_time: str | None = None
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(KubeObject, frozen=True):
+    """A Kubernetes Pod."""
+
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
     @property
     def ended(self) -> bool:
-        """Whether it can never hold a device again. The API server binds no pod that is being deleted."""
-        abandoned = not self.spec.node_name and self.metadata.deletion_timestamp is not None
-        return abandoned or self.status.phase in ("Succeeded", "Failed")
+        """Whether the pod can never hold a device again."""
+        return self.deleted_before_binding or self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def deleted_before_binding(self) -> bool:
+        """Whether the pod is being deleted and has no node. The API server will never bind it.
+
+        A terminating pod that has a node does not count: its containers may still be using their cards.
+        """
+        return not self.spec.node_name and self.metadata.deletion_timestamp is not None
 
     @property
     def init_done(self) -> bool:
@@ -211,55 +267,76 @@ class Pod(KubeObject, frozen=True):
 
 
 class Condition(_Object, frozen=True):
+    """An item of a node's `conditions`."""
+
     type: str = ""
     status: str = ""
 
 
 class NodeSpec(_Object, frozen=True):
+    """A node's `spec`."""
+
     unschedulable: bool = False
 
 
 class NodeStatus(_Object, frozen=True):
+    """A node's `status`."""
+
     allocatable: dict[str, str | int] = {}
     capacity: dict[str, str | int] = {}
     conditions: tuple[Condition, ...] = ()
 
 
 class Node(KubeObject, frozen=True):
+    """A Kubernetes Node."""
+
     status: NodeStatus = field(default_factory=NodeStatus)
     spec: NodeSpec = field(default_factory=NodeSpec)
 
     @property
     def not_ready(self) -> bool:
-        """Whether its kubelet is known to be away or unwell. A node that reports no condition is not."""
-        return any(each.type == "Ready" and each.status != "True" for each in self.status.conditions)
+        """Whether the node has a Ready condition that is not True. A node with none counts as ready."""
+        return any(
+            condition.type == "Ready" and condition.status != "True" for condition in self.status.conditions
+        )
 
 
 class Scope(_Object, frozen=True):
+    """One condition on the pods that a ResourceQuota counts."""
+
     scope_name: str = ""
     operator: str = "Exists"
     values: tuple[str, ...] = ()
 
 
 class ScopeSelector(_Object, frozen=True):
+    """A ResourceQuota's `scopeSelector`."""
+
     match_expressions: tuple[Scope, ...] = ()
 
 
 class QuotaSpec(_Object, frozen=True):
+    """A ResourceQuota's `spec`."""
+
     hard: dict[str, str | int] = {}
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector | None = None
 
     @property
     def all_scopes(self) -> tuple[Scope, ...]:
+        """The conditions of both `scopes` and `scopeSelector`. A pod must meet all of them."""
         selected = self.scope_selector.match_expressions if self.scope_selector else ()
         return (*map(Scope, self.scopes), *selected)
 
 
 class QuotaStatus(_Object, frozen=True):
+    """A ResourceQuota's `status`."""
+
     used: dict[str, str | int] = {}
 
 
 class ResourceQuota(KubeObject, frozen=True):
+    """A Kubernetes ResourceQuota."""
+
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: QuotaStatus = field(default_factory=QuotaStatus)

@@ -1,4 +1,4 @@
-"""The forms that text in settings, parameters and annotations must have, each with words for people."""
+"""The patterns that text in settings, parameters and annotations must match, each with a description."""
 
 from msgspec import Meta
 
@@ -37,14 +37,12 @@ CARD_ID = Meta(
     pattern=r"^[^,:;\s\x00-\x1f]+\Z", description="an id without spaces, commas, colons or semicolons"
 )
 
-_SHAPES = [value for value in globals().values() if isinstance(value, Meta)]
+_PATTERNS = [value for value in globals().values() if isinstance(value, Meta)]
 
 
 def describe_decode_error(error: Exception) -> str:
-    """What msgspec says, with words in place of a pattern, and a long quotation cut short."""
+    """Return a msgspec error's message, with our description in place of a pattern, and cut if very long."""
     text = str(error)
-    for shape in _SHAPES:
-        text = text.replace(
-            f"Expected `str` matching regex {shape.pattern!r}", f"must be {shape.description}"
-        )
+    for meta in _PATTERNS:
+        text = text.replace(f"Expected `str` matching regex {meta.pattern!r}", f"must be {meta.description}")
     return text if len(text) <= 1000 else f"{text[:200]}...{text[-200:]}"

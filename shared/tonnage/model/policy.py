@@ -1,4 +1,4 @@
-"""How a pod wants nodes and cards ordered, and the annotations that say so."""
+"""Scheduling policies, which say in what order a pod prefers nodes and cards, and their annotations."""
 
 import re
 from collections.abc import Mapping
@@ -17,26 +17,33 @@ _WEIGHT = re.compile(r"\s*(slot|core|memory)\s*=\s*([0-9]{1,9})\s*")
 
 
 class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """A pod's policy for choosing a node, and its policies for choosing cards on that node."""
+
     node: NodePolicy = "binpack"
     gpu: Annotated[tuple[GpuPolicy, ...], Meta(max_length=6)] = ("spread",)
-    # Of slots, cores and memory, in a card's score.
+    # The weights of slots, cores and memory in a card's score.
     weights: tuple[Weight, Weight, Weight] = (1, 1, 1)
 
 
 def parse_gpu_policy(text: str, where: str = keys.GPU_POLICY) -> tuple[GpuPolicy, ...]:
+    """Parse a comma-separated list of GPU policies. `Invalid` names `where` as the source of a bad one."""
     names = dict.fromkeys(name.strip() for name in text.split(","))
     return cast(tuple[GpuPolicy, ...], tuple(_one_of(name, get_args(GpuPolicy), where) for name in names))
 
 
 def read_policy(annotations: Mapping[str, str], default: Policy, *, strict: bool) -> Policy:
-    """Unless `strict`, a misspelt policy falls back as in HAMi: the pod exists and cannot be asked again."""
+    """Return `default` as overridden by a pod's annotations.
+
+    With `strict`, as at admission, a misspelt policy raises `Invalid`. Otherwise it falls back as in HAMi,
+    because the pod exists already and its author cannot be asked again. Malformed weights always raise.
+    """
     node, gpu, weights = default.node, default.gpu, default.weights
     if text := annotations.get(keys.NODE_POLICY, "").strip():
         if strict:
             _one_of(text, get_args(NodePolicy), keys.NODE_POLICY)
         node = cast(NodePolicy, text) if text in get_args(NodePolicy) else "binpack"
     if node == "tight" and gpu in (("binpack",), ("spread",)):
-        # A node is priced for the card that `tight` would take on it.
+        # `tight` scores a node by the card that it would take there, so it must choose the card too.
         gpu = ("tight",)
     if text := annotations.get(keys.GPU_POLICY, "").strip():
         if not strict:
@@ -57,10 +64,10 @@ def _one_of(name: str, valid: tuple[str, ...], where: str) -> str:
 
 def _parse_weights(text: str) -> tuple[int, int, int]:
     items = text.split(",")
-    found = {match[1]: int(match[2]) for item in items if (match := _WEIGHT.fullmatch(item))}
-    if len(items) != 3 or len(found) != 3 or not any(found.values()):
+    weights = {match[1]: int(match[2]) for item in items if (match := _WEIGHT.fullmatch(item))}
+    if len(items) != 3 or len(weights) != 3 or not any(weights.values()):
         raise Invalid(
             f"{keys.SCORING_WEIGHTS} must be like slot=1,core=1,memory=3, "
             f"with whole numbers that are not all 0, not {quoted(text)}"
         )
-    return found["slot"], found["core"], found["memory"]
+    return weights["slot"], weights["core"], weights["memory"]

@@ -18,6 +18,7 @@ _QUANTITY = re.compile(
 
 @lru_cache(maxsize=4096)
 def parse_quantity(text: str | int) -> Fraction:
+    """Return the exact value of a quantity. Raises `Invalid` if the text is not one."""
     match = _QUANTITY.fullmatch(str(text))
     if match is None:
         raise Invalid(f"{quoted(text)} is not a quantity")

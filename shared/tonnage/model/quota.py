@@ -13,6 +13,8 @@ Amounts = Mapping[str, int]
 
 
 class Limit(Struct, frozen=True, omit_defaults=True):
+    """The most that a namespace may use in one quota account."""
+
     amount: int
     source: str  # the ResourceQuota that sets it
     # Where it counts only some cards or pods: the resource, and which.
@@ -21,11 +23,15 @@ class Limit(Struct, frozen=True, omit_defaults=True):
     scopes: tuple[Scope, ...] = ()
 
     def covers(self, traits: Traits) -> bool:
+        """Return whether the limit counts a pod that has these traits."""
         return not self.scopes or all(covers(scope, traits) for scope in self.scopes)
 
 
 class Headroom(Struct, frozen=True):
-    """What is left of one limit. `free` is negative where the limit was lowered below its use."""
+    """What is left of one limit, whose account is `resource`.
+
+    `free` is negative if the limit was lowered below its use.
+    """
 
     resource: str
     free: int
@@ -36,12 +42,17 @@ QuotaHeadroom = tuple[Headroom, ...]
 
 
 class Shortfall(Struct, frozen=True):
+    """A limit that a charge would break, and how much the charge asks of it."""
+
     asked: int
     headroom: Headroom
 
 
 def shortfall(charge: Amounts, room: QuotaHeadroom) -> Shortfall | None:
-    """The first limit that `charge` breaks. A limit of 0 blocks even 0 cores, which means uncapped."""
+    """Return the first limit that `charge` would break, or None if it fits.
+
+    A limit of 0 blocks even a charge of 0 cores, because 0 cores means uncapped.
+    """
     for headroom in room:
         limit = headroom.limit
         asked = charge.get(limit.of if limit.of and not limit.models else headroom.resource)

@@ -1,4 +1,4 @@
-"""Which of a node's cards take new pods: those that its kubelet can serve, and that nobody has cordoned."""
+"""Decides which of a node's cards take new pods: those that its kubelet can serve, unless cordoned."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,14 +9,14 @@ from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Card, Inventory
 from tonnage.model.errors import quoted
 from tonnage.model.objects import Node
 from tonnage.vendors.capacity import whole_amount
-from tonnage.vendors.selectors import items
+from tonnage.vendors.selectors import split_list
 from tonnage.vendors.spec import VendorSpec
 
 
 def mark_availability(
-    found: Inventory, node: Node, specs: Sequence[VendorSpec], problems: list[str]
+    inventory: Inventory, node: Node, specs: Sequence[VendorSpec], problems: list[str]
 ) -> Inventory:
-    """The cards that the vendors found, marked with the state of their node.
+    """Return the inventory that the vendors discovered, with each card marked by the state of its node.
 
     A kubelet that lists none of a resource runs a pod without calling any plugin, and so without limits. One
     that lists too few fails the pod. kube-scheduler is told to ignore our resources, so it catches neither.
@@ -31,22 +31,22 @@ def mark_availability(
         for spec in specs
         if any(whole_amount(node.status.capacity, name) for name in spec.quota_resources[1:])
     }
-    cordoned = _cordoned(found.cards, node, problems)
+    cordoned = _cordoned(inventory.cards, node, problems)
 
-    def marked(card: Card) -> Card:
+    def with_state(card: Card) -> Card:
         closed = NO_PLUGIN if card.vendor in no_plugin else NODE_NOT_READY if node.not_ready else ""
         # Cards that come from capacity have no health of their own once nothing is allocatable.
-        sound = card.healthy or (closed == NO_PLUGIN and card.vendor not in allocatable)
+        works = card.healthy or (closed == NO_PLUGIN and card.vendor not in allocatable)
         return replace(
             card,
             healthy=card.healthy and not closed,
-            closed=closed if sound else "",
+            closed=closed if works else "",
             cordoned=card in cordoned,
             metered=card.vendor in metered,
         )
 
-    cards = tuple(map(marked, found.cards))
-    return replace(found, cards=cards, allocatable=allocatable, unschedulable=node.spec.unschedulable)
+    cards = tuple(map(with_state, inventory.cards))
+    return replace(inventory, cards=cards, allocatable=allocatable, unschedulable=node.spec.unschedulable)
 
 
 def _has_plugin(spec: VendorSpec, allocatable: Mapping[str, str | int]) -> bool:
@@ -56,8 +56,8 @@ def _has_plugin(spec: VendorSpec, allocatable: Mapping[str, str | int]) -> bool:
 
 
 def _cordoned(cards: Sequence[Card], node: Node, problems: list[str]) -> list[Card]:
-    """The cards that the node's annotation names, by id or by index."""
-    names = set(items(node.metadata.annotations.get(keys.CORDON, "")))
+    """Return the cards that the node's cordon annotation names, by id or by index."""
+    names = set(split_list(node.metadata.annotations.get(keys.CORDON, "")))
     if unknown := names.difference(*((card.id, str(card.index)) for card in cards)):
         more = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
         problems.append(

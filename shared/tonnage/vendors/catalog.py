@@ -1,8 +1,8 @@
-"""Every vendor that the settings turn on."""
+"""The list of all vendors. A new built-in vendor gets a line in `enabled_vendors`."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
@@ -21,6 +21,7 @@ from tonnage.vendors.builtin.neuron import Neuron
 from tonnage.vendors.builtin.nvidia import Nvidia
 from tonnage.vendors.builtin.vastai import Vastai
 from tonnage.vendors.config import DeviceConfig, SectionName
+from tonnage.vendors.spec import VendorSpec
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 EXTENDED_RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
@@ -28,6 +29,11 @@ _BIND_KEYS = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_
 
 
 def enabled_vendors(config: DeviceConfig) -> list[Vendor]:
+    """Return the built-in and custom vendors that the settings leave on.
+
+    Raises `Invalid` if there is none, or if their names clash.
+    """
+    # By section of the settings. `devices.disabled` turns off all the vendors of a section.
     sections: dict[SectionName, list[Vendor]] = {
         "nvidia": [Nvidia(config.nvidia)],
         "amd": [Amd(config.amd)],
@@ -43,26 +49,45 @@ def enabled_vendors(config: DeviceConfig) -> list[Vendor]:
         "vastai": [Vastai(config.vastai)],
         "vnpus": [Ascend(chip, config.vnpus) for chip in config.vnpus.configs],
     }
-    built_in = (v for name, some in sections.items() if name not in config.devices.disabled for v in some)
-    vendors = [v for v in (*built_in, *map(spec_only.custom, config.devices.custom)) if v.spec.count_resource]
+    built_in = [
+        vendor
+        for name, section in sections.items()
+        if name not in config.devices.disabled
+        for vendor in section
+    ]
+    custom = [spec_only.custom(settings) for settings in config.devices.custom]
+    vendors = [vendor for vendor in built_in + custom if vendor.spec.count_resource]
     if not vendors:
         raise Invalid("every vendor is turned off")
-    specs = [vendor.spec for vendor in vendors]
-    _check_distinct("vendor name", (spec.name for spec in specs))
-    _check_distinct("resource", (name for spec in specs for name in spec.resources))
-    own = (k for s in specs for k in (s.register_key, s.allocated_key, s.to_allocate_key, *s.record_keys))
-    _check_distinct("annotation", (*own, *_BIND_KEYS, *{key for spec in specs for key in spec.plugin_keys}))
-    for spec in specs:
-        for name in spec.resources:
-            _check_extended(name, spec.name)
+    _check_specs([vendor.spec for vendor in vendors])
     return vendors
 
 
-def _check_extended(name: str, word: str) -> None:
-    """kube-scheduler does not start with any other name among an extender's resources."""
+def _check_specs(specs: Sequence[VendorSpec]) -> None:
+    """Raise `Invalid` if two vendors share a name, resource or annotation, or a resource is misnamed."""
+    _check_distinct("vendor name", (spec.name for spec in specs))
+    _check_distinct("resource", (name for spec in specs for name in spec.resources))
+    exclusive_keys = [
+        key
+        for spec in specs
+        for key in (spec.register_key, spec.allocated_key, spec.to_allocate_key, *spec.record_keys)
+    ]
+    # Several vendors may write the same key for their plugins, as Ascend's chips do.
+    plugin_keys = {key for spec in specs for key in spec.plugin_keys}
+    _check_distinct("annotation", (*exclusive_keys, *_BIND_KEYS, *plugin_keys))
+    for spec in specs:
+        for name in spec.resources:
+            _check_extended(name, spec.name)
+
+
+def _check_extended(name: str, vendor: str) -> None:
+    """Raise `Invalid` unless `name` is that of an extended resource.
+
+    kube-scheduler does not start with any other name among an extender's resources.
+    """
     if not EXTENDED_RESOURCE.fullmatch(name) or "kubernetes.io/" in name or name.startswith("requests."):
         raise Invalid(
-            f"{word}'s resource {quoted(name)} is not an extended resource, such as example.com/gpu"
+            f"{vendor}'s resource {quoted(name)} is not an extended resource, such as example.com/gpu"
         )
 
 

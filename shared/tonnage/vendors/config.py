@@ -11,7 +11,7 @@ from tonnage.model.errors import Invalid
 # An empty name turns its resource off, and an empty count resource its vendor.
 _Resource = Annotated[str, Meta(max_length=253)]
 _Key = Annotated[str, patterns.ANNOTATION_KEY]
-_Word = Annotated[str, patterns.VENDOR_NAME]
+_VendorName = Annotated[str, patterns.VENDOR_NAME]
 _Memory = Annotated[int, Meta(ge=0, le=MAX_MEMORY)]
 _Percent = Annotated[int, Meta(ge=0, le=100)]
 
@@ -26,6 +26,8 @@ class _Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 class NvidiaSettings(_Config, frozen=True):
+    """The section `nvidia`."""
+
     resource_count_name: _Resource = "nvidia.com/gpu"
     resource_memory_name: _Resource = "nvidia.com/gpumem"
     resource_memory_percentage_name: _Resource = "nvidia.com/gpumem-percentage"
@@ -41,39 +43,52 @@ class NvidiaSettings(_Config, frozen=True):
 
 
 class AmdSettings(_Config, frozen=True):
+    """The section `amd`."""
+
     resource_count_name: _Resource = "amd.com/gpu"
     resource_memory_name: _Resource = "amd.com/gpumem"
     resource_core_name: _Resource = "amd.com/gpucores"
 
 
 class NeuronSettings(_Config, frozen=True):
+    """The section `awsneuron`."""
+
     resource_count_name: _Resource = "aws.amazon.com/neuron"
     resource_core_name: _Resource = "aws.amazon.com/neuroncore"
 
 
 class BirenSettings(_Config, frozen=True):
+    """The section `biren`."""
+
     resource_count_name: _Resource = "birentech.com/gpu"
 
 
 class CambriconSettings(_Config, frozen=True):
+    """The section `cambricon`."""
+
     resource_count_name: _Resource = "cambricon.com/vmlu"
     resource_memory_name: _Resource = "cambricon.com/mlu.smlu.vmemory"
     resource_core_name: _Resource = "cambricon.com/mlu.smlu.vcore"
 
 
 class EnflameSettings(_Config, frozen=True):
+    """The section `enflame`, for both whole cards (GCU) and divided ones (DRS)."""
+
     gcu: _Resource = field(default="enflame.com/gcu", name="resourceNameGCU")
     drs: _Resource | None = field(default=None, name="resourceNameDRSGCU")
-    old_drs: _Resource = field(default="", name="resourceNameVGCU")
+    former_drs: _Resource = field(default="", name="resourceNameVGCU")
     memory: _Resource = field(default="enflame.com/gcu-memory", name="resourceNameGCUMemory")
     cores: _Resource = field(default="enflame.com/gcu-core", name="resourceNameGCUCore")
 
     @property
     def slices(self) -> str:
-        return self.drs or self.old_drs or ("enflame.com/drs-gcu" if self.drs is None else "")
+        """The resource that counts DRS slices: by its present key, by HAMi's former key, or the default."""
+        return self.drs or self.former_drs or ("enflame.com/drs-gcu" if self.drs is None else "")
 
 
 class HygonSettings(_Config, frozen=True):
+    """The section `hygon`."""
+
     resource_count_name: _Resource = "hygon.com/dcunum"
     resource_memory_name: _Resource = "hygon.com/dcumem"
     resource_core_name: _Resource = "hygon.com/dcucores"
@@ -81,13 +96,17 @@ class HygonSettings(_Config, frozen=True):
 
 
 class IluvatarChip(_Config, frozen=True):
-    common_word: _Word
+    """One Iluvatar chip, which is a vendor named `common_word`."""
+
+    common_word: _VendorName
     resource_count_name: _Resource
     resource_memory_name: _Resource = ""
     resource_core_name: _Resource = ""
 
 
 class IluvatarSettings(_Config, frozen=True):
+    """The section `iluvatars`."""
+
     configs: tuple[IluvatarChip, ...] = tuple(
         IluvatarChip(word, *(f"iluvatar.ai/{word}{end}" for end in ("-vgpu", ".vMem", ".vCore")))
         for word in ("MR-V100", "MR-V50", "BI-V150", "BI-V100")
@@ -95,12 +114,16 @@ class IluvatarSettings(_Config, frozen=True):
 
 
 class KunlunSettings(_Config, frozen=True):
+    """The section `kunlun`. The names with a `v` are for shared cards."""
+
     resource_count_name: _Resource = "kunlunxin.com/xpu"
     resource_v_count_name: _Resource = "kunlunxin.com/vxpu"
     resource_v_memory_name: _Resource = "kunlunxin.com/vxpu-memory"
 
 
 class MetaxSettings(_Config, frozen=True):
+    """The section `metax`. The names with a `v` are for shared cards."""
+
     resource_count_name: _Resource = "metax-tech.com/gpu"
     resource_v_count_name: _Resource = "metax-tech.com/sgpu"
     resource_v_memory_name: _Resource = "metax-tech.com/vmemory"
@@ -109,22 +132,30 @@ class MetaxSettings(_Config, frozen=True):
 
 
 class MthreadsSettings(_Config, frozen=True):
+    """The section `mthreads`."""
+
     resource_count_name: _Resource = "mthreads.com/vgpu"
     resource_memory_name: _Resource = "mthreads.com/sgpu-memory"
     resource_core_name: _Resource = "mthreads.com/sgpu-core"
 
 
 class VastaiSettings(_Config, frozen=True):
+    """The section `vastai`."""
+
     resource_count_name: _Resource = "vastaitech.com/va"
 
 
 class AscendTemplate(_Config, frozen=True):
+    """A fixed size of slice (a vNPU) into which an Ascend card can be divided."""
+
     name: str
     memory: _Memory
 
 
 class AscendChip(_Config, frozen=True):
-    common_word: _Word
+    """One Ascend chip, which is a vendor named `common_word`."""
+
+    common_word: _VendorName
     resource_name: _Resource
     resource_memory_name: _Resource
     memory_allocatable: _Memory
@@ -152,6 +183,8 @@ def _ascend(chip: str, allocatable: int, capacity: int = 0, **templates: int) ->
 
 
 class AscendSettings(_Config, frozen=True):
+    """The section `vnpus`, for Huawei Ascend."""
+
     hami_vnpu_core: bool = False
     configs: tuple[AscendChip, ...] = (
         _ascend("910A", 32768, vir02=2184, vir04=4369, vir08=8738, vir16=17476),
@@ -165,7 +198,9 @@ class AscendSettings(_Config, frozen=True):
 
 
 class CustomVendor(_Config, frozen=True):
-    name: _Word
+    """A vendor that is defined by settings alone, whose plugin speaks HAMi's protocol."""
+
+    name: _VendorName
     resource_count_name: _Resource
     resource_memory_name: _Resource = ""
     resource_core_name: _Resource = ""
@@ -175,7 +210,7 @@ class CustomVendor(_Config, frozen=True):
     visible_devices_env: Annotated[str, patterns.VARIABLE] = ""
     source: Literal["annotation", "capacity"] = "annotation"
     lock: bool = True
-    # Empty, these follow from the name.
+    # An empty key is derived from `name`.
     register_key: _Key = ""
     allocated_key: _Key = ""
     to_allocate_key: _Key = ""
@@ -188,12 +223,16 @@ class CustomVendor(_Config, frozen=True):
 
 
 class DevicesSettings(_Config, frozen=True):
+    """The section `devices`: a file to read the other sections from, and vendors to turn off or add."""
+
     config_file: str = ""
     disabled: tuple[SectionName, ...] = ()
     custom: tuple[CustomVendor, ...] = ()
 
 
 class DeviceConfig(_Config, frozen=True, kw_only=True):
+    """The settings of all vendors."""
+
     devices: DevicesSettings = field(default_factory=DevicesSettings)
     nvidia: NvidiaSettings = field(default_factory=NvidiaSettings)
     amd: AmdSettings = field(default_factory=AmdSettings)

@@ -1,19 +1,24 @@
-"""How each vendor's container runtime can be told to give a container cards, without any device plugin."""
+"""How each vendor's container runtime can be told to give a container cards, without any device plugin.
+
+Admission closes those ways, since they would bypass the ledger.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class ContainerRuntime:
+    """The variables, mounts and other resources through which a container could reach a vendor's cards."""
+
     # The environment variable that lists a container's cards. Empty if only the plugin can add a card.
     variable: str = ""
-    # The values of it that give no card. Admission sets the first.
+    # The values of the variable that give no card. Admission sets the first.
     no_cards: tuple[str, ...] = ("",)
-    # How the resources start under which other device plugins offer the same cards.
+    # Prefixes of the resources under which other device plugins offer the same cards.
     stock_resources: tuple[str, ...] = ()
     # A volume that is mounted under one of these folders is read as the name of a card.
     mounted_lists: tuple[str, ...] = ()
-    # How the variables start by which a plugin limits a slice, or by which a container could lift that.
+    # Prefixes of the variables by which a plugin limits a slice, or by which a container could lift a limit.
     limit_variables: tuple[str, ...] = ()
     # What admission sets in a pod that has a RuntimeClass, if only one of `no_cards` is safe there.
     no_cards_under_class: str = ""
@@ -51,7 +56,7 @@ CAMBRICON = ContainerRuntime(
 )
 ENFLAME = ContainerRuntime("ENFLAME_VISIBLE_DEVICES", stock_resources=("enflame.com/",))
 HYGON = ContainerRuntime("DCU_VISIBLE_DEVICES", stock_resources=("hygon.com/",))
-# Unset, it means every card.
+# If this variable is not set, the runtime gives every card.
 ILUVATAR = ContainerRuntime("IX_VISIBLE_DEVICES", ("void",), ("iluvatar.ai/", "iluvatar.com/"))
 KUNLUN = ContainerRuntime("CXPU_VISIBLE_DEVICES", stock_resources=("kunlunxin.com/", "baidu.com/xpu"))
 METAX = ContainerRuntime(stock_resources=("metax-tech.com/",))

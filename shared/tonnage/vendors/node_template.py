@@ -46,7 +46,7 @@ _NOMINAL_MEMORY = 100
 
 @dataclass(frozen=True, slots=True)
 class CardSharing:
-    """How the agent will offer each card of a new node."""
+    """The agent's settings that decide how it will offer each card of a new node."""
 
     slots: int
     memory_scaling: float
@@ -55,14 +55,21 @@ class CardSharing:
 
 @dataclass(frozen=True, slots=True)
 class TemplateCards:
-    """The cards of a template. Unless it is `sized`, only whole cards and percentages can be judged."""
+    """The cards of a template.
+
+    `sized` says whether their memory is known. If not, only asks for whole cards and percentages can be
+    judged.
+    """
 
     cards: tuple[Card, ...]
     sized: bool
 
 
 def template_cards(node: Node, spec: VendorSpec, sharing: CardSharing) -> TemplateCards:
-    """Raises `Invalid` for a label that is not a number, or for more cards than a node may have."""
+    """Return the NVIDIA cards that a node made from this template would have.
+
+    Raises `Invalid` for a label that is not a number, or for more cards than a node may have.
+    """
     count = _count(node, spec)
     product, usual_memory = _model(node)
     memory = _number(node, MEMORY_LABEL, MAX_MEMORY) or usual_memory
@@ -90,7 +97,7 @@ def template_cards(node: Node, spec: VendorSpec, sharing: CardSharing) -> Templa
 
 
 def inventory_of_new_node(inventory: Inventory) -> Inventory:
-    """A new node's cards. They have none of the faults or cordons of the node that the template copies."""
+    """Return the inventory of a real node as a new copy of that node would have it: no faults or cordons."""
     cards, allocatable = [], dict(inventory.allocatable)
     for card in inventory.cards:
         cards.append(replace(card, type=_dashed(card.type), healthy=not card.closed, cordoned=False))
@@ -101,26 +108,31 @@ def inventory_of_new_node(inventory: Inventory) -> Inventory:
 
 
 def demand_on_new_node(demand: Demand) -> Demand:
-    """The demand, to be judged against `as_new`.
+    """Return the demand with its selectors adapted to the cards of a node that does not exist yet.
 
     A template may repeat the ids of a real node's cards, but no new card will have one. Otherwise a pod that
     waits for one particular card would have the autoscaler add node after node.
     """
 
-    def renewed(old: Selector) -> Selector:
+    def for_new_cards(old: Selector) -> Selector:
         types, not_types = tuple(map(_dashed, old.types)), tuple(map(_dashed, old.not_types))
         return replace(old, types=types, not_types=not_types, ids=(NO_CARD,) if old.ids else (), not_ids=())
 
-    return replace(demand, asks=tuple(replace(ask, selector=renewed(ask.selector)) for ask in demand.asks))
+    return replace(
+        demand, asks=tuple(replace(ask, selector=for_new_cards(ask.selector)) for ask in demand.asks)
+    )
 
 
 def _dashed(model: str) -> str:
-    """Spells a model as a label must, so that `Tesla T4` finds `Tesla-T4`."""
+    """Spell a model as a label must, so that `Tesla T4` finds `Tesla-T4`."""
     return model.replace(" ", "-")
 
 
 def _count(node: Node, spec: VendorSpec) -> int:
-    """The label comes first, because a capacity that was copied from a real node counts slots."""
+    """Return how many cards the template has.
+
+    The label comes first, because a capacity that was copied from a real node counts slots.
+    """
     count = (
         _number(node, COUNT_LABEL, MAX_CARDS)
         or whole_amount(node.status.capacity, spec.count_resource)
@@ -132,16 +144,16 @@ def _count(node: Node, spec: VendorSpec) -> int:
 
 
 def _model(node: Node) -> tuple[str, int]:
-    """The card's name without its maker's, and its usual memory in MiB. Either may be unknown: "" or 0."""
+    """Return the card's name without its maker's, and its usual MiB. Either may be unknown: "" or 0."""
     labels = node.metadata.labels
     label = next((labels[key] for key in (PRODUCT_LABEL, *_CLOUD_LABELS) if labels.get(key)), "")
     product = re.sub(r"^nvidia-|-shared$", "", label, flags=re.IGNORECASE)
-    in_drivers_words = product, _MEMORY_BY_PRODUCT.get(product.lower(), 0)
-    return _MODELS.get(product.lower().removeprefix("tesla-"), in_drivers_words)
+    as_driver_names_it = product, _MEMORY_BY_PRODUCT.get(product.lower(), 0)
+    return _MODELS.get(product.lower().removeprefix("tesla-"), as_driver_names_it)
 
 
-def _number(node: Node, key: str, most: int) -> int:
+def _number(node: Node, key: str, maximum: int) -> int:
     text = node.metadata.labels.get(key, "0")
-    if not re.fullmatch("[0-9]{1,9}", text) or int(text) > most:
-        raise Invalid(f"the template's label {key} must be a number up to {most}, not {quoted(text)}")
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) > maximum:
+        raise Invalid(f"the template's label {key} must be a number up to {maximum}, not {quoted(text)}")
     return int(text)

@@ -1,4 +1,8 @@
-"""What slices cost a namespace's quotas, for every vendor alike."""
+"""Prices a pod's slices for its namespace's quotas, in the same way for every vendor.
+
+A charge is a dict by account. A plain account is a resource, such as `nvidia.com/gpumem`. A narrowed account
+belongs to a quota that counts only some card models or pods, such as `nvidia.com/gpumem[H100]`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,16 +18,18 @@ Cards = Mapping[str, Card]  # a node's, by id
 
 
 class QuotaCharges:
+    """Computes the quota charge of grants, and bounds on the charge of asks that are not yet placed."""
+
     def __init__(self, vendors: Mapping[str, Vendor]) -> None:
         self._vendors = vendors
-        self._resources = {word: vendor.spec.quota_resources for word, vendor in vendors.items()}
+        self._resources = {name: vendor.spec.quota_resources for name, vendor in vendors.items()}
         # Each resource that a quota can limit, with its vendor.
         self.resources = {
             name: vendor for vendor in vendors.values() for name in vendor.spec.quota_resources if name
         }
 
     def unit(self, account: str) -> str:
-        """What an account is counted in. It is empty for a resource that is not ours."""
+        """Return the unit that an account is counted in, or "" if its resource is no vendor's."""
         resource = account.partition("[")[0]
         if (vendor := self.resources.get(resource)) is None:
             return ""
@@ -32,113 +38,125 @@ class QuotaCharges:
     def billed_loads(
         self, grants: Sequence[Grant], cards: Cards, *, init_done: bool = False
     ) -> dict[str, Load]:
-        """What the pod holds of each card, as quotas count it.
+        """Return what the pod holds of each card, as quotas count it."""
+        return held_loads([self._with_billed_cores(grant, cards) for grant in grants], init_done=init_done)
+
+    def _with_billed_cores(self, grant: Grant, cards: Cards) -> Grant:
+        """Return the grant with the cores that quotas count for it.
 
         A slice with no cap on its cores may use them all. If it cost none, a cores quota would limit only the
         pods that chose to be limited, so it counts as its share of the card's memory.
         """
-        return held_loads(
-            [
-                grant
-                if grant.cores
-                else replace(grant, cores=self._share(grant.vendor, grant.memory, cards.get(grant.card)))
-                for grant in grants
-            ],
-            init_done=init_done,
-        )
+        if grant.cores:
+            return grant
+        return replace(grant, cores=self._cores_for_memory(grant.vendor, grant.memory, cards.get(grant.card)))
 
     def charge_by_resource(self, grants: Sequence[Grant], billed: Loads) -> dict[str, int]:
-        """By resource: the sum of `billed` over the grants' cards."""
+        """Return the charge in the plain accounts: the sum of `billed` over the grants' cards."""
         charge: dict[str, int] = {}
-        for card, word in {grant.card: grant.vendor for grant in grants}.items():
+        for card, vendor in {grant.card: grant.vendor for grant in grants}.items():
             if load := billed.get(card):
-                for name, value in zip(
-                    self._resources[word], (load.slots, load.memory, load.cores), strict=True
-                ):
+                amounts = load.slots, load.memory, load.cores
+                for name, value in zip(self._resources[vendor], amounts, strict=True):
                     if name:
                         charge[name] = charge.get(name, 0) + value
         return charge
 
     def cost(
-        self, grants: Sequence[Grant], cards: Cards, room: QuotaHeadroom = (), *, init_done: bool = False
+        self, grants: Sequence[Grant], cards: Cards, headrooms: QuotaHeadroom = (), *, init_done: bool = False
     ) -> dict[str, int]:
-        """By account: what the grants cost, under the narrowed accounts of `room` too."""
+        """Return the grants' whole charge: in the plain accounts, and in the narrowed ones of `headrooms`."""
         billed = self.billed_loads(grants, cards, init_done=init_done)
-        return self.with_narrowed_accounts(self.charge_by_resource(grants, billed), billed, cards, room)
+        return self.with_narrowed_accounts(self.charge_by_resource(grants, billed), billed, cards, headrooms)
 
     def with_narrowed_accounts(
-        self, charge: dict[str, int], billed: Loads, cards: Cards, room: QuotaHeadroom
+        self, charge: dict[str, int], billed: Loads, cards: Cards, headrooms: QuotaHeadroom
     ) -> dict[str, int]:
-        """The charge, with its part in each narrowed account of `room`. An unknown card may be any model."""
-        narrowed, known = {}, billed and billed.keys() <= cards.keys()
-        for each in room:
-            if (whole := charge.get(each.limit.of)) is None:
+        """Return `charge` with the part of it that falls in each narrowed account of `headrooms`.
+
+        A card that is not in `cards` may be of any model, so then the whole charge falls in each.
+        """
+        narrowed, all_cards_known = {}, billed and billed.keys() <= cards.keys()
+        for headroom in headrooms:
+            limit = headroom.limit
+            if (total := charge.get(limit.of)) is None:
                 continue
-            if not (each.limit.models and known):
-                narrowed[each.resource] = whole
+            if not (limit.models and all_cards_known):
+                narrowed[headroom.resource] = total
                 continue
-            own = [cards[id_] for id_ in billed if each.limit.of in self._resources[cards[id_].vendor]]
-            if counted := [card for card in own if matches_model(card.type, each.limit.models)]:
-                part = sum(self._amount(each.limit.of, card, billed[card.id]) for card in counted)
-                rest = sum(self._amount(each.limit.of, card, billed[card.id]) for card in own) - part
-                # The two come to the whole, unless a claim's slices are not known. Then the part may be more
-                # than it can have, or leave out the cores of an uncapped slice.
-                narrowed[each.resource] = min(max(part, whole - rest), whole)
+            charged = [cards[id_] for id_ in billed if limit.of in self._resources[cards[id_].vendor]]
+            if matching := [card for card in charged if matches_model(card.type, limit.models)]:
+                part = sum(self._amount_on_card(limit.of, card, billed[card.id]) for card in matching)
+                rest = sum(self._amount_on_card(limit.of, card, billed[card.id]) for card in charged) - part
+                # `part + rest` is `total`, unless a claim's slices are not known. Then `part` may be more
+                # than the claim can have, or leave out the cores of an uncapped slice.
+                narrowed[headroom.resource] = min(max(part, total - rest), total)
         return charge | narrowed if narrowed else charge
 
     def min_charge(self, asks: Iterable[Ask]) -> dict[str, int]:
-        """A floor under the charge on any node. A share of a card not yet chosen counts as 1 MiB or core."""
-        return self._of_all(
-            _as_one(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores or 1)) for ask in asks
+        """Return a lower bound on the asks' charge on any node.
+
+        An amount that depends on a card which is not yet chosen counts as 1 MiB or 1 core.
+        """
+        return self._peak_charge(
+            _merged_grant(ask, ask.vendor, Load(ask.slices or 1, ask.memory or 1, ask.cores or 1))
+            for ask in asks
         )
 
     def min_charge_on(self, asks: Iterable[Ask], largest: Cards) -> dict[str, int]:
-        """As `least`, with each uncapped slice's share of the vendor's largest card."""
+        """Return a tighter `min_charge`, with each uncapped slice priced on its vendor's largest card."""
 
-        def priced(ask: Ask) -> Ask:
+        def with_cores(ask: Ask) -> Ask:
             card = largest.get(ask.vendor)
             if ask.cores or card is None or not card.memory or card.profiles:
                 return ask
-            return replace(ask, cores=self._share(ask.vendor, ask.memory_on(card), card))
+            return replace(ask, cores=self._cores_for_memory(ask.vendor, ask.memory_on(card), card))
 
-        return self.min_charge(map(priced, asks))
+        return self.min_charge(map(with_cores, asks))
 
     def max_charge(self, asks: Iterable[Ask], largest: Cards) -> dict[str, int]:
-        """A ceiling on the charge: no two containers share a card, and each card is its vendor's largest."""
-        return self._of_all(
-            _as_one(ask, str(n), self._most_of(ask, largest.get(ask.vendor))) for n, ask in enumerate(asks)
+        """Return an upper bound on the asks' charge, given each vendor's largest card.
+
+        It assumes that no two containers share a card, and that every card is the largest.
+        """
+        return self._peak_charge(
+            _merged_grant(ask, str(n), self._max_load(ask, largest.get(ask.vendor)))
+            for n, ask in enumerate(asks)
         )
 
-    def breakable_limits(self, asks: Iterable[Ask], largest: Cards, room: QuotaHeadroom) -> QuotaHeadroom:
-        """The limits that these asks could break on some choice of cards."""
-        most = self.with_narrowed_accounts(self.max_charge(asks, largest), {}, {}, room)
-        return tuple(headroom for headroom in room if shortfall(most, (headroom,)))
+    def breakable_limits(
+        self, asks: Iterable[Ask], largest: Cards, headrooms: QuotaHeadroom
+    ) -> QuotaHeadroom:
+        """Return those of `headrooms` that the asks could exceed on some choice of cards."""
+        most = self.with_narrowed_accounts(self.max_charge(asks, largest), {}, {}, headrooms)
+        return tuple(headroom for headroom in headrooms if shortfall(most, (headroom,)))
 
-    def _of_all(self, grants: Iterable[Grant]) -> dict[str, int]:
+    def _peak_charge(self, grants: Iterable[Grant]) -> dict[str, int]:
         grants = list(grants)
         return self.charge_by_resource(grants, peak_loads(grants))
 
-    def _most_of(self, ask: Ask, card: Card | None) -> Load:
+    def _max_load(self, ask: Ask, card: Card | None) -> Load:
+        """Return the most that one slice of `ask` can take, where `card` is its vendor's largest."""
         memory = ask.memory_on(card) if card else ask.memory or min(ask.percent, 1)
         asked = Load(ask.slices or 1, memory, ask.cores)
         if card and (card.profiles or self._vendors[ask.vendor].spec.rounds_up):
             asked |= Load(card.slots if card.profiles and not card.is_mig else 1, card.memory, card.cores)
         # An uncapped slice costs most on the smallest card, whose size is not known here.
-        return replace(asked, cores=asked.cores or self._share(ask.vendor, memory, None))
+        return replace(asked, cores=asked.cores or self._cores_for_memory(ask.vendor, memory, None))
 
-    def _amount(self, resource: str, card: Card, load: Load) -> int:
-        cores = load.cores or self._share(card.vendor, load.memory, card)
+    def _amount_on_card(self, resource: str, card: Card, load: Load) -> int:
+        cores = load.cores or self._cores_for_memory(card.vendor, load.memory, card)
         return (load.slots, load.memory, cores)[self._resources[card.vendor].index(resource)]
 
-    def _share(self, word: str, memory: int, card: Card | None) -> int:
-        """The cores that go with this much of a card's memory, rounded up; all, if its size is unknown."""
-        layout = self._vendors[word].spec.capacity_layout
+    def _cores_for_memory(self, vendor: str, memory: int, card: Card | None) -> int:
+        """Return the cores in proportion to `memory`, rounded up, or all if the card's size is unknown."""
+        layout = self._vendors[vendor].spec.capacity_layout
         cores = layout.cores if layout else 100
         return min(-(-cores * memory // card.memory), cores) if card and card.memory else cores
 
 
 def update_largest_cards(largest: dict[str, Card], cards: Iterable[Card]) -> dict[str, Card]:
-    """Keeps, for each vendor, an imaginary card that is as large in every way as any of these."""
+    """Update and return `largest`: by vendor, an imaginary card as large in every way as any real one."""
     for card in cards:
         known = largest.setdefault(card.vendor, card)
         sizes = card.slots > known.slots, card.memory > known.memory, card.cores > known.cores
@@ -153,8 +171,9 @@ def update_largest_cards(largest: dict[str, Card], cards: Iterable[Card]) -> dic
     return largest
 
 
-def _as_one(ask: Ask, card: str, each: Load) -> Grant:
-    """All of a container's slices as one, on an imaginary card."""
+def _merged_grant(ask: Ask, card: str, per_card: Load) -> Grant:
+    """Return all of a container's slices as one grant, on an imaginary card."""
     return replace(
-        ask.grant(card, each.memory * ask.count, each.cores * ask.count), slots=each.slots * ask.count
+        ask.grant(card, per_card.memory * ask.count, per_card.cores * ask.count),
+        slots=per_card.slots * ask.count,
     )

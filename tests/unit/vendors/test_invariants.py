@@ -15,7 +15,7 @@ from tonnage.model.policy import Policy
 from tonnage.scheduling.node_ranking import NodeRanking
 from tonnage.vendors.quota_charges import update_largest_cards
 
-TARIFF = EVERY_VENDOR.quota_charges
+QUOTA_CHARGES = EVERY_VENDOR.quota_charges
 # Requests that a row's own limits, scaled, do not reach.
 OTHER_LIMITS = {
     "nvidia": [{"nvidia.com/gpu": "2", "nvidia.com/gpumem-percentage": "33"}],
@@ -80,8 +80,8 @@ def test_any_sequence_of_pods_stays_within_the_bounds(name, data):
             continue
         assert list(table.rank(demand, ["n1"])) == ["n1"]
         least, most = (
-            TARIFF.least(demand.asks),
-            TARIFF.most(demand.asks, update_largest_cards({}, node.cards)),
+            QUOTA_CHARGES.min_charge(demand.asks),
+            QUOTA_CHARGES.max_charge(demand.asks, update_largest_cards({}, node.cards)),
         )
         if name == "mig":
             del least["nvidia.com/gpucores"]

@@ -173,7 +173,7 @@ def test_a_chip_does_not_take_the_cards_of_one_whose_name_starts_alike():
     ("said", "setting", "fits"),
     [(None, False, False), (None, True, True), ("true", False, True), ("false", True, False)],
 )
-def test_soft_mode_needs_the_nodes_word_or_else_the_setting(said, setting, fits):
+def test_soft_mode_needs_the_nodes_annotation_or_else_the_setting(said, setting, fits):
     row = ROWS["ascend"]
     node = annotated(row.node(cards=1), {"hami-vnpu-core": said})
     bench = Bench(node, settings={"vnpus": {"hamiVnpuCore": setting}})

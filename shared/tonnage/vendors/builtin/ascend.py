@@ -1,4 +1,4 @@
-"""Huawei Ascend cards, divided by template or, in soft mode, by amount. Each chip is a vendor of its own."""
+"""Huawei Ascend cards."""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -13,11 +13,11 @@ from tonnage.model.reasons import Reason
 from tonnage.vendors import container_runtimes
 from tonnage.vendors.amounts import invalid_amount, names_resource, read_amount
 from tonnage.vendors.base import Vendor
-from tonnage.vendors.builtin.card_groups import cohesion, from_largest
+from tonnage.vendors.builtin.card_groups import cohesion, sets_from_largest_groups
 from tonnage.vendors.config import AscendChip, AscendSettings, AscendTemplate
 from tonnage.vendors.hooks import Allocation, Annotations, ContainerDefaults, FitContext
-from tonnage.vendors.selectors import one_of
-from tonnage.vendors.spec import VendorSpec, allocated, by_chip_uuid, to_allocate
+from tonnage.vendors.selectors import read_choice
+from tonnage.vendors.spec import VendorSpec, chip_uuid_selector_keys, hami_allocated_key, hami_to_allocate_key
 
 _MODE_KEY = "huawei.com/vnpu-mode"
 _SOFT, _TEMPLATE = "hami-core", "template"
@@ -33,41 +33,46 @@ class _Slice(msgspec.Struct, omit_defaults=True):
 
 
 class Ascend(Vendor):
+    """One Ascend chip, whose cards are divided into fixed templates or, in soft mode, by any amount.
+
+    The 910 series has networked groups of cards, and the 910C has modules of two cards.
+    """
+
     def __init__(self, chip: AscendChip, settings: AscendSettings) -> None:
-        word = chip.common_word
+        name = chip.common_word
         self._chip, self._settings = chip, settings
-        self._networked = word.startswith("Ascend910")
-        self._paired = word == "Ascend910C"  # two chips to a module
-        self._slices_key = f"huawei.com/{word}"
+        self._networked = name.startswith("Ascend910")
+        self._paired = name == "Ascend910C"  # two chips to a module
+        self._slices_key = f"huawei.com/{name}"
         super().__init__(
             VendorSpec(
-                name=word,
+                name=name,
                 container_runtime=container_runtimes.ASCEND,
                 count_resource=chip.resource_name,
                 memory_resource=chip.resource_memory_name,
                 cores_resource=chip.resource_core_name,
                 memory_factor=chip.memory_factor or 1,
                 runtime_class=chip.runtime_class_name,
-                register_key=f"hami.io/node-register-{word}",
-                allocated_key=allocated(word),
-                to_allocate_key=to_allocate(word),
+                register_key=f"hami.io/node-register-{name}",
+                allocated_key=hami_allocated_key(name),
+                to_allocate_key=hami_to_allocate_key(name),
                 plugin_keys=(self._slices_key, _TIME_KEY),
-                selector_keys=by_chip_uuid(word),
+                selector_keys=chip_uuid_selector_keys(name),
             )
         )
 
-    def read_cards(self, node: Node) -> Sequence[Card]:
-        said = node.metadata.annotations.get(_SOFT_NODE_KEY)
-        mode = _SOFT if (self._settings.hami_vnpu_core if said is None else said == "true") else _TEMPLATE
-        # The plugin registers AI cores, and soft mode, the only one that asks for cores, counts in percent.
-        return [replace(card, cores=100, mode=mode) for card in super().read_cards(node)]
+    # Requests
 
     def normalize(self, container: Container, annotations: Annotations) -> ContainerDefaults:
+        """Round the memory up to a template or a whole card, and a SuperPod's single card up to a module.
+
+        Only soft mode may ask for cores.
+        """
         spec, chip, defaults = self.spec, self._chip, super().normalize(container, annotations)
         count = read_amount(container, spec.count_resource, MAX_CARDS)
         if not count:
             return defaults
-        one_of(annotations, _MODE_KEY, (_SOFT, _TEMPLATE), strict=True)
+        read_choice(annotations, _MODE_KEY, (_SOFT, _TEMPLATE), strict=True)
         modules = self._paired and chip.super_pod
         if modules and count == 1:
             defaults.limits[spec.count_resource] = "2"
@@ -78,60 +83,86 @@ class Ascend(Vendor):
             memory = chip.memory_allocatable
         elif annotations.get(_MODE_KEY) != _SOFT:
             # A count of 2 may be a 1 that was admitted before.
-            memory = self._rounded(container, memory, divisible=count <= (2 if modules else 1))
+            memory = self._round_to_template(container, memory, divisible=count <= (2 if modules else 1))
         if annotations.get(_MODE_KEY) != _SOFT and read_amount(container, spec.cores_resource, 100):
             raise Invalid(f"container {container.name}: {spec.cores_resource} needs {_MODE_KEY}: {_SOFT}")
         defaults.limits[spec.memory_resource] = str(memory)
         return defaults
 
-    def _rounded(self, container: Container, memory: int, *, divisible: bool) -> int:
+    def _round_to_template(self, container: Container, memory: int, *, divisible: bool) -> int:
         chip = self._chip
-        if memory > (most := max(chip.memory_capacity, chip.memory_allocatable)):
-            raise invalid_amount(container, self.spec.memory_resource, f"at most the card's {most}")
-        rounded = template.memory if (template := self._template(memory)) else chip.memory_allocatable
+        if memory > (maximum := max(chip.memory_capacity, chip.memory_allocatable)):
+            raise invalid_amount(container, self.spec.memory_resource, f"at most the card's {maximum}")
+        rounded = (
+            template.memory if (template := self._smallest_template(memory)) else chip.memory_allocatable
+        )
         if rounded != chip.memory_allocatable and not divisible:
             raise Invalid(f"container {container.name}: vNPU not supported for multiple devices")
         return rounded
 
-    def _template(self, memory: int) -> AscendTemplate | None:
+    def _smallest_template(self, memory: int) -> AscendTemplate | None:
         enough = (template for template in self._chip.templates if template.memory >= memory)
         return min(enough, key=lambda template: template.memory, default=None)
 
     def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
+        """Return the ask, tagged if it is for soft mode, or else with its memory rounded up to a template."""
         if (ask := super().read_ask(position, role, container, annotations, running=running)) is None:
             return None
         if annotations.get(_MODE_KEY) == _SOFT:
             return replace(ask, tags=(_SOFT,))
         # The plugin hands out the whole template, even to a pod that the webhook never rounded up.
-        template = self._template(ask.memory) if ask.memory else None
+        template = self._smallest_template(ask.memory) if ask.memory else None
         whole = max(ask.memory, min(self._chip.memory_allocatable * self.spec.memory_factor, MAX_MEMORY))
         return replace(ask, memory=template.memory if template else ask.memory and whole)
 
+    # Sizing
+
     def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
+        """Refuse a card in template mode to an ask for soft mode."""
         return Reason.MODE if _SOFT in ask.tags and card.mode != _SOFT else super().smallest_slice(ask, card)
 
-    def needs_linked_cards(self, ask: Ask) -> bool:
-        return self._paired and ask.count > 1
+    # Selection
 
     def preferred_card_sets(
         self, ask: Ask, groups: Sequence[Sequence[Card]], context: FitContext
     ) -> Iterable[Sequence[Card]]:
+        """Return sets of whole modules on a 910C, or else sets that span the fewest networks."""
         if self.needs_linked_cards(ask):
             return (cards for group in groups for cards in _whole_modules(group, ask.count))
-        return from_largest(groups, ask.count) if self._networked else ()
+        return sets_from_largest_groups(groups, ask.count) if self._networked else ()
 
-    def max_score(self, asks: Sequence[Ask]) -> float:
-        return 10 * len(asks) if self._networked else 0
+    def needs_linked_cards(self, ask: Ask) -> bool:
+        """Return whether the ask is for several cards of a 910C, which must be whole modules."""
+        return self._paired and ask.count > 1
 
     def score(self, grants: Sequence[Grant], context: FitContext) -> float:
+        """Give up to 10 for each container, by how many of its cards are on one network."""
         return 10 * cohesion(grants, context.cards) if self._networked else 0
 
+    def max_score(self, asks: Sequence[Ask]) -> float:
+        """Return the score of a pod whose containers each have all their cards on one network."""
+        return 10 * len(asks) if self._networked else 0
+
+    # Annotations
+
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        """Return the registered cards, in the mode that the node's annotation or else the settings give."""
+        node_setting = node.metadata.annotations.get(_SOFT_NODE_KEY)
+        mode = (
+            _SOFT
+            if (self._settings.hami_vnpu_core if node_setting is None else node_setting == "true")
+            else _TEMPLATE
+        )
+        # The plugin registers AI cores, and soft mode, the only one that asks for cores, counts in percent.
+        return [replace(card, cores=100, mode=mode) for card in super().read_cards(node)]
+
     def encode(self, allocation: Allocation) -> dict[str, str]:
+        """Add the plugin's own JSON list of slices with their templates, and the time."""
         slices = []
         for grant in allocation.grants:
-            template = None if _SOFT in grant.tags else self._template(grant.memory)
+            template = None if _SOFT in grant.tags else self._smallest_template(grant.memory)
             slices.append(_Slice(grant.card, template.name if template else "", grant.memory, grant.cores))
         return super().encode(allocation) | {
             self._slices_key: msgspec.json.encode(slices).decode(),

@@ -1,4 +1,4 @@
-"""Enflame cards that are divided into the profiles of DRS. A container gets one profile on one card."""
+"""Enflame cards that are divided by DRS. Whole Enflame cards are in `spec_only`."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from tonnage.vendors.base import Vendor
 from tonnage.vendors.config import EnflameSettings
 from tonnage.vendors.formats.registration import Amount, Text, from_json, in_index_order
 from tonnage.vendors.hooks import Allocation, Annotations
-from tonnage.vendors.spec import VendorSpec, allocated, by_gpuuuid
+from tonnage.vendors.spec import VendorSpec, gpuuuid_selector_keys, hami_allocated_key
 
 _ASSIGNED = "enflame.com/gcu-assigned"
 _ID, _INDEX, _MINOR, _TIME = (f"{_ASSIGNED}-{name}" for name in ("id", "index", "minor", "time"))
@@ -41,6 +41,8 @@ class _Capacity(msgspec.Struct):
 
 
 class EnflameSlices(Vendor):
+    """Enflame cards that are divided into fixed profiles. A container gets one profile on one card."""
+
     def __init__(self, settings: EnflameSettings) -> None:
         super().__init__(
             VendorSpec(
@@ -54,44 +56,19 @@ class EnflameSlices(Vendor):
                 needs_count=False,
                 single_container_only=True,
                 register_key="enflame.com/gcu-drs-capacity",
-                allocated_key=allocated("enflame-vgpu"),
+                allocated_key=hami_allocated_key("enflame-vgpu"),
                 plugin_keys=(_ASSIGNED, _ID, _INDEX, _MINOR, _TIME, _SIZE, _CONTAINERS),
                 lock="",
-                selector_keys=by_gpuuuid("enflame.com"),
+                selector_keys=gpuuuid_selector_keys("enflame.com"),
             )
         )
 
-    def read_cards(self, node: Node) -> Sequence[Card]:
-        if not (text := node.metadata.annotations.get(self.spec.register_key)):
-            return ()
-        capacity = from_json(text, _Capacity)
-        return in_index_order(list(self._cards(node, capacity.devices, _profiles(capacity.profiles))))
-
-    def _cards(self, node: Node, devices: list[_Device], profiles: tuple[Profile, ...]) -> Iterator[Card]:
-        word, memory = self.spec.name, max(profile.memory for profile in profiles)
-        for position, device in enumerate(devices):
-            if not _NUMBER.fullmatch(str(device.capacity)):
-                raise Invalid(f"the capacity of device {position} is not a number")
-            index = int(device.index) if _NUMBER.fullmatch(device.index) else position
-            yield Card(
-                id=f"{node.metadata.name}-enflame-drs-{index}",
-                vendor=word,
-                index=index,
-                slots=int(device.capacity),
-                memory=memory,
-                cores=100,
-                type=word,
-                numa=0,
-                mode="",
-                healthy=True,
-                cordoned=False,
-                profiles=profiles,
-                minor=device.minor.strip() or str(index),
-            )
+    # Requests
 
     def read_ask(
         self, position: int, role: Role, container: Container, annotations: Annotations, *, running: bool
     ) -> Ask | None:
+        """Return an ask for one profile: by its number of slices, or else by its least memory and cores."""
         spec = self.spec
         ask = Ask(position, container.name, role, spec.name, count=1, percent=0)
         if slices := read_amount(container, spec.count_resource, MAX_SLICES, clamp=running):
@@ -102,10 +79,13 @@ class EnflameSlices(Vendor):
         return replace(ask, memory=memory, cores=cores) if memory or cores else None
 
     def to_mebibytes(self, memory: Fraction) -> Fraction:
-        """No profile is under a gigabyte, so a smaller limit can only be in those."""
+        """Read an amount under 1024 as gigabytes, since no profile is so small, and any other as MiB."""
         return memory * 1024 if memory < 1024 else memory
 
+    # Sizing
+
     def smallest_slice(self, ask: Ask, card: Card) -> Grant | Reason:
+        """Return the smallest of the card's profiles that satisfies the ask."""
         memory = ask.memory if ask.memory > 2 * card.memory // 1024 else ask.memory * 1024
         for profile in card.profiles:
             if ask.slices in (0, profile.slices) and profile.memory >= memory and profile.cores >= ask.cores:
@@ -113,7 +93,39 @@ class EnflameSlices(Vendor):
                 return replace(grant, slots=profile.slices, profile=profile.name)
         return Reason.MODE
 
+    # Annotations
+
+    def read_cards(self, node: Node) -> Sequence[Card]:
+        """Return the cards in the plugin's own capacity annotation, each with all of the node's profiles."""
+        if not (text := node.metadata.annotations.get(self.spec.register_key)):
+            return ()
+        capacity = from_json(text, _Capacity)
+        return in_index_order(list(self._cards(node, capacity.devices, _profiles(capacity.profiles))))
+
+    def _cards(self, node: Node, devices: list[_Device], profiles: tuple[Profile, ...]) -> Iterator[Card]:
+        vendor, memory = self.spec.name, max(profile.memory for profile in profiles)
+        for position, device in enumerate(devices):
+            if not _NUMBER.fullmatch(str(device.capacity)):
+                raise Invalid(f"the capacity of device {position} is not a number")
+            index = int(device.index) if _NUMBER.fullmatch(device.index) else position
+            yield Card(
+                id=f"{node.metadata.name}-enflame-drs-{index}",
+                vendor=vendor,
+                index=index,
+                slots=int(device.capacity),
+                memory=memory,
+                cores=100,
+                type=vendor,
+                numa=0,
+                mode="",
+                healthy=True,
+                cordoned=False,
+                profiles=profiles,
+                minor=device.minor.strip() or str(index),
+            )
+
     def encode(self, allocation: Allocation) -> dict[str, str]:
+        """Add each container's profile, and the first slice's card, under the plugin's own keys."""
         containers = {
             ask.name: {
                 "allocated": False,
@@ -135,6 +147,7 @@ class EnflameSlices(Vendor):
         }
 
     def decode(self, annotations: Annotations, asks: Sequence[Ask], cards: Mapping[str, Card]) -> list[Grant]:
+        """Return the grants with the slots and name of the profile that has their memory and cores."""
         grants = []
         for ask, grant in zip(asks, super().decode(annotations, asks, cards), strict=True):
             profiles = cards[grant.card].profiles if grant.card in cards else ()
@@ -145,6 +158,7 @@ class EnflameSlices(Vendor):
 
 
 def _profiles(ids: Mapping[str, str]) -> tuple[Profile, ...]:
+    """Return the profiles, smallest first, given their ids by name. A name such as 1g.6gb gives the size."""
     shapes = sorted((int(m[1]), int(m[2]), name) for name in ids if (m := _PROFILE.match(name)))
     if not shapes:
         raise Invalid("it has no profile with a name such as 1g.6gb")

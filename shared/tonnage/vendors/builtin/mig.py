@@ -1,4 +1,8 @@
-"""Instances of an NVIDIA card in MIG mode: where each goes, and the annotation that tells the plugin."""
+"""Instances of an NVIDIA card in MIG mode.
+
+`place_instance` is the sizing rule. `encode` and `decode_places` write and read the annotation that tells the
+plugin where each instance goes.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -25,18 +29,21 @@ class _Instance(msgspec.Struct, rename="camel"):
 
 
 def with_rounded_cores(card: Card) -> Card:
-    """Each profile's share is rounded up, so seven instances of 15 percent fill one card."""
+    """Return the card with spare cores for rounding, so that seven instances of 15 percent fit on it.
+
+    Each profile's share of the cores is rounded up.
+    """
     return replace(card, cores=card.cores + max(card.slots - 1, 0))
 
 
-def place(ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
-    """The smallest instance with enough memory that has somewhere to go."""
+def place_instance(ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reason:
+    """Return the smallest instance with enough memory and a free place on the card, or why not."""
     if load.tags.count(_TAG) < load.in_use:
-        return Reason.MIG  # Some tenant's place is unknown.
+        return Reason.MIG  # Some instance on the card has no known place.
     if ask.cores and ask.cores + context.load(card).cores > 100:
         return Reason.CORES
     # All of a pod's instances are made before it starts. Containers that run in turn can share one.
-    made = {
+    pod_instances = {
         (g.profile, g.units): g.load
         for g in context.pod_grants
         if g.card == card.id and g.units[0] not in load.units
@@ -50,39 +57,47 @@ def place(ask: Ask, card: Card, load: Load, context: FitContext) -> Grant | Reas
             if set(units).isdisjoint(load.units):
                 grant = ask.grant(card.id, profile.memory, profile.cores)
                 grant = replace(grant, units=units, tags=(_TAG,), profile=profile.name)
-                if not made or not sum((made | {(profile.name, units): grant.load}).values(), load).exceeds(
-                    card
-                ):
+                with_this_one = pod_instances | {(profile.name, units): grant.load}
+                if not pod_instances or not sum(with_this_one.values(), load).exceeds(card):
                     return grant
     return Reason.MIG
 
 
 def encode(grants: Sequence[Grant]) -> dict[str, str]:
+    """Return the annotation with the profile and place of each MIG instance among the grants, if any."""
     instances = [
         _Instance(container, index, grant.card, grant.profile, Place(grant.units[0], len(grant.units)))
-        for container, own in groupby(grants, key=lambda grant: grant.container)
-        for index, grant in enumerate(own)
+        for container, container_grants in groupby(grants, key=lambda grant: grant.container)
+        for index, grant in enumerate(container_grants)
         if grant.units
     ]
     return {KEY: msgspec.json.encode(instances).decode()} if instances else {}
 
 
-def with_places(grants: Sequence[Grant], text: str, cards: Mapping[str, Card]) -> list[Grant]:
-    """Pairs them in order, because HAMi's container indexes can leave out containers without cards."""
+def decode_places(grants: Sequence[Grant], text: str, cards: Mapping[str, Card]) -> list[Grant]:
+    """Return the grants with the profiles and places in the annotation's `text`.
+
+    Instances are paired with grants in order, because HAMi's container indexes can leave out containers
+    without cards.
+    """
     try:
         instances = from_json(text, list[_Instance])
     except Invalid as error:
         raise Invalid(f"{KEY} is malformed: {error}") from error
     by_card: dict[str, list[_Instance]] = {}
-    for instance in sorted(instances, key=lambda each: (each.container_index, each.device_index)):
+    for instance in sorted(instances, key=lambda item: (item.container_index, item.device_index)):
         if instance.placement.size:
             _check(instance, cards.get(instance.card))
             by_card.setdefault(instance.card, []).append(instance)
-    return [_placed(grant, left.pop(0)) if (left := by_card.get(grant.card)) else grant for grant in grants]
+    placed = []
+    for grant in grants:
+        unpaired = by_card.get(grant.card)
+        placed.append(_placed(grant, unpaired.pop(0)) if unpaired else grant)
+    return placed
 
 
 def _check(instance: _Instance, card: Card | None) -> None:
-    """A profile that the card no longer offers cannot be checked."""
+    """Raise `Invalid` if the card's profile has no such place. A profile that it no longer offers passes."""
     places = [
         profile.places for profile in (card.profiles if card else ()) if profile.name == instance.profile
     ]

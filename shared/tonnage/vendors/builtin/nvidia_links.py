@@ -1,4 +1,4 @@
-"""Chooses cards by how well they are connected to each other."""
+"""Chooses NVIDIA cards by how well they are connected to each other, by NVLink or PCIe."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
@@ -13,26 +13,31 @@ _MAX_SUBSETS = 1000
 
 
 def best_connected(groups: Sequence[Sequence[Card]], count: int, links: Links) -> list[Sequence[Card]]:
-    """Best first. A lone card is the worst connected, which leaves good links to pods that use them."""
+    """Return sets of `count` cards, each from one group, with the best connected first.
 
-    def pull(card: Card, others: Iterable[Card]) -> int:
+    For a single card the worst connected comes first, which leaves good links to pods that use them.
+    """
+
+    def link_score(card: Card, others: Iterable[Card]) -> int:
         scores = links.get(card.id, {})
         return sum(scores.get(other.id, 0) for other in others if other is not card)
 
-    def grown(seed: Card, group: Sequence[Card]) -> list[Card]:
-        chosen, pulls = [seed], {card: pull(card, [seed]) for card in group if card is not seed}
+    def greedy_set(seed: Card, group: Sequence[Card]) -> list[Card]:
+        chosen, totals = [seed], {card: link_score(card, [seed]) for card in group if card is not seed}
         while len(chosen) < count:
-            chosen.append(best := max(pulls, key=pulls.__getitem__))
-            pulls = {card: total + pull(card, [best]) for card, total in pulls.items() if card is not best}
+            chosen.append(best := max(totals, key=totals.__getitem__))
+            totals = {
+                card: total + link_score(card, [best]) for card, total in totals.items() if card is not best
+            }
         return chosen
 
     if count == 1:
         cards = [card for group in groups for card in group]
-        return [[card] for card in sorted(cards, key=lambda card: pull(card, cards))]
+        return [[card] for card in sorted(cards, key=lambda card: link_score(card, cards))]
     subsets: list[Sequence[Card]] = []
     for group in groups:
         if comb(len(group), count) <= _MAX_SUBSETS:
             subsets += combinations(group, count)
         else:
-            subsets += (grown(seed, group) for seed in group)
-    return sorted(subsets, key=lambda subset: -sum(pull(card, subset) for card in subset))
+            subsets += (greedy_set(seed, group) for seed in group)
+    return sorted(subsets, key=lambda subset: -sum(link_score(card, subset) for card in subset))

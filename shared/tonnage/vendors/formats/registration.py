@@ -1,4 +1,7 @@
-"""The node annotation in which a device plugin lists its cards, in both of HAMi's forms."""
+"""The registration: the node annotation in which a device plugin lists its cards.
+
+HAMi's plugins write it as JSON or, in the older ones, as comma-separated fields.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, TypeVar
@@ -16,10 +19,12 @@ Amount = Annotated[int, Meta(ge=0, lt=2**31)]
 CardId = Annotated[str, patterns.CARD_ID, Meta(max_length=MAX_ID_LENGTH)]
 Text = Annotated[str, Meta(max_length=128)]
 CONFIRMS_LOCKS = "confirmsLocks"
-_OLD_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
+_COMMA_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 
 
 class Place(msgspec.Struct, frozen=True):
+    """Where a MIG instance lies on its card: its first unit, and how many units it covers."""
+
     start: Unit = 0
     size: Unit = 0
 
@@ -45,7 +50,7 @@ class _CustomInfo(msgspec.Struct):
 
 
 class _Entry(msgspec.Struct):
-    """The plugin omits zero and false."""
+    """One card of a registration. The plugin omits zero and false."""
 
     id: CardId
     index: Amount = 0
@@ -69,9 +74,10 @@ class _Publisher(msgspec.Struct):
 
 
 def confirms_locks(text: str) -> bool:
-    """Whether the plugin that wrote this registration confirms each node lock, as Tonnage's agent does.
+    """Return whether the plugin that wrote this registration confirms each node lock, as our agent does.
 
-    It says so inside the registration, so that any plugin which takes its place withdraws the claim.
+    The plugin says so inside the registration, so that any plugin which takes its place withdraws the
+    promise.
     """
     if CONFIRMS_LOCKS not in text:
         return False
@@ -82,6 +88,7 @@ def confirms_locks(text: str) -> bool:
 
 
 def from_json(text: str, kind: type[T]) -> T:
+    """Decode an annotation's JSON as `kind`. Raises `Invalid` if it does not fit."""
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -89,19 +96,23 @@ def from_json(text: str, kind: type[T]) -> T:
 
 
 def parse_registration(text: str, vendor: str) -> tuple[Card, ...]:
+    """Return a registration's cards in index order. Raises `Invalid` if it is in neither form."""
     text = text.strip()
     if text.startswith("["):
         entries = from_json(text, list[_Entry])
     else:
         try:
-            entries = msgspec.convert(_split_old_form(text), list[_Entry], strict=False)
+            entries = msgspec.convert(_split_comma_form(text), list[_Entry], strict=False)
         except msgspec.ValidationError as error:
             raise Invalid(patterns.describe_decode_error(error)) from error
     return in_index_order([_card(entry, vendor) for entry in entries])
 
 
 def in_index_order(cards: Sequence[Card]) -> tuple[Card, ...]:
-    """A plugin's own order changes from one scan to the next."""
+    """Return the cards sorted by index. Raises `Invalid` for too many, or for one that is listed twice.
+
+    A plugin's own order changes from one scan to the next.
+    """
     if len(cards) > MAX_CARDS:
         raise Invalid(f"it lists {len(cards)} cards, and a node may have {MAX_CARDS}")
     if len({card.id for card in cards}) < len(cards):
@@ -109,7 +120,7 @@ def in_index_order(cards: Sequence[Card]) -> tuple[Card, ...]:
     return tuple(sorted(cards, key=lambda card: (card.index, card.id)))
 
 
-def _card(e: _Entry, vendor: str) -> Card:
+def _card(entry: _Entry, vendor: str) -> Card:
     profiles = (
         Profile(
             p.name,
@@ -118,31 +129,31 @@ def _card(e: _Entry, vendor: str) -> Card:
             p.slices,
             places=tuple((a.start, a.size) for a in p.placements if a.size),
         )
-        for p in e.profiles or ()
+        for p in entry.profiles or ()
         if p.placements
     )
     return Card(
-        id=e.id,
+        id=entry.id,
         vendor=vendor,
-        index=e.index,
-        slots=e.count,
-        memory=e.devmem,
-        cores=e.devcore,
-        type=e.type,
-        numa=e.numa,
-        mode=e.mode or "hami-core",
-        healthy=e.health,
+        index=entry.index,
+        slots=entry.count,
+        memory=entry.devmem,
+        cores=entry.devcore,
+        type=entry.type,
+        numa=entry.numa,
+        mode=entry.mode or "hami-core",
+        healthy=entry.health,
         cordoned=False,
-        group=e.custominfo.group if e.custominfo else "",
+        group=entry.custominfo.group if entry.custominfo else "",
         profiles=tuple(sorted(profiles, key=lambda profile: (profile.memory, profile.slices))),
     )
 
 
-def _split_old_form(text: str) -> list[dict[str, str]]:
+def _split_comma_form(text: str) -> list[dict[str, str]]:
     entries = []
     for item in filter(None, text.split(":")):
         values = item.split(",")
         if len(values) not in (7, 9):
             raise Invalid(f"{quoted(item)} is neither JSON nor 7 or 9 comma-separated fields")
-        entries.append(dict(zip(_OLD_FIELDS, values, strict=False)))
+        entries.append(dict(zip(_COMMA_FIELDS, values, strict=False)))
     return entries
