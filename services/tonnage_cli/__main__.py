@@ -1,3 +1,5 @@
+"""Runs the command for `python -m tonnage_cli`."""
+
 from tonnage_cli.entry import main
 
 main()

@@ -1,4 +1,4 @@
-"""An administrator's way into a local stack's API server."""
+"""Helpers for working with a local stack's API server as its administrator."""
 
 import asyncio
 import contextlib
@@ -15,16 +15,21 @@ T = TypeVar("T")
 
 @contextlib.asynccontextmanager
 async def administer(kubeconfig: Path) -> AsyncIterator[Kube]:
+    """Yield a client of the API server that `kubeconfig` names, with limits high enough for bulk work."""
     async with connect(str(kubeconfig), qps=1000, burst=1000, timeout=30) as kube:
         yield kube
 
 
 async def create(kube: Kube, manifest: Manifest) -> Manifest:
+    """Create the object that `manifest` describes, and return it as the API server stored it."""
     return await kube.post(collection_path(manifest), manifest, Manifest)
 
 
 def collection_path(manifest: Manifest) -> str:
-    """For a kind whose plural adds an s, or that is a policy."""
+    """Return the API path to which `manifest` is posted.
+
+    It knows only the plurals that add an s, and `policies`.
+    """
     version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
     group = f"/apis/{version}" if "/" in version else f"/api/{version}"
     scope = f"/namespaces/{namespace}" if namespace else ""
@@ -32,7 +37,10 @@ def collection_path(manifest: Manifest) -> str:
 
 
 async def wait_for(what: str, check: Callable[[], Awaitable[T | None]], seconds: float = 60) -> T:
-    """The first answer from `check` that is not None."""
+    """Poll `check` until it returns something other than None, and return that.
+
+    After `seconds`, raise `CommandError` with a message that names `what` was awaited.
+    """
     try:
         async with asyncio.timeout(seconds):
             while (answer := await check()) is None:  # noqa: ASYNC110 (another process gives no event)

@@ -10,6 +10,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command line, after making sure that SIGTERM ends the process."""
     if sys.argv[1:2] == ["run"]:
         # Nothing needs undoing yet. The service installs its own handler before it does anything.
         signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))

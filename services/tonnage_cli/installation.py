@@ -1,4 +1,4 @@
-"""What a cluster says of the Tonnage, or the HAMi, that is installed in it."""
+"""Finds the Tonnage or HAMi that is installed in a cluster: its namespace, its settings and its NATS."""
 
 import ssl
 import tempfile
@@ -36,8 +36,8 @@ class _Secret(Struct):
     data: dict[str, bytes] = {}
 
 
-async def namespace_of(kube: Kube) -> str | None:
-    """None if Tonnage is not installed."""
+async def find_namespace(kube: Kube) -> str | None:
+    """Return the namespace in which Tonnage is installed, or None if it is not installed."""
     try:
         webhook = await kube.get(_WEBHOOK, KubeObject, accept=METADATA)
     except Absent:
@@ -47,8 +47,8 @@ async def namespace_of(kube: Kube) -> str | None:
     return namespace
 
 
-async def own_settings(kube: Kube, namespace: str) -> tuple[Settings, str]:
-    """The device settings, and where they came from."""
+async def tonnage_settings(kube: Kube, namespace: str) -> tuple[Settings, str]:
+    """Return the device settings in Tonnage's ConfigMap, and the name of that source."""
     source = f"ConfigMap {namespace}/tonnage-settings"
     if _SETTINGS not in (data := await ConfigMap(kube, namespace, "tonnage-settings").read()):
         raise CommandError(f"there is no {source} with {_SETTINGS}")
@@ -56,38 +56,44 @@ async def own_settings(kube: Kube, namespace: str) -> tuple[Settings, str]:
 
 
 async def hami_settings(kube: Kube) -> tuple[Settings, str]:
-    """HAMi's chart names its ConfigMap after the release, and puts it in any namespace."""
-    found: dict[str, str] = {}
-    for stub in (await list_all(kube, "/api/v1/configmaps", KubeObject, metadata_only=True)).items:
-        if (meta := stub.metadata).name.endswith("scheduler-device"):
+    """Return the device settings in HAMi's ConfigMap, or else the defaults, and the name of that source.
+
+    All ConfigMaps are listed, because HAMi's chart names its own after the release, in any namespace.
+    """
+    by_source: dict[str, str] = {}
+    for config_map in (await list_all(kube, "/api/v1/configmaps", KubeObject, metadata_only=True)).items:
+        if (meta := config_map.metadata).name.endswith("scheduler-device"):
             data = await ConfigMap(kube, meta.namespace, meta.name).read()
             if _DEVICES in data:
-                found[f"ConfigMap {meta.namespace}/{meta.name}"] = data[_DEVICES]
-    if len(set(found.values())) > 1:
-        raise CommandError(f"{' and '.join(found)} differ; give the right one's {_DEVICES} with --config")
-    for source, content in found.items():
+                by_source[f"ConfigMap {meta.namespace}/{meta.name}"] = data[_DEVICES]
+    if len(set(by_source.values())) > 1:
+        raise CommandError(f"{' and '.join(by_source)} differ; give the right one's {_DEVICES} with --config")
+    for source, content in by_source.items():
         return device_settings({_DEVICES: content}, source), source
     return Settings(), "the defaults"
 
 
 def device_settings(files: Mapping[str, str], source: str) -> Settings:
-    """Other sections are left unread, so that a newer installation's settings do no harm."""
+    """Return the device settings in a ConfigMap's files.
+
+    Other sections are left unread, so that a newer installation's settings do no harm.
+    """
     return known_settings(files, source, {})
 
 
 def known_settings(files: Mapping[str, str], source: str, wanted: Mapping[str, Collection[str]]) -> Settings:
-    """The device settings and, of the other sections, only the `wanted` keys."""
-    own = given = parse_yaml(files.get(_SETTINGS, ""), source) or {}
+    """Return the device settings in a ConfigMap's files and, of other sections, only the `wanted` keys."""
+    kept = given = parse_yaml(files.get(_SETTINGS, ""), source) or {}
     if isinstance(given, dict):
-        own = {name: section for name, section in given.items() if name in DeviceConfig.__struct_fields__}
+        kept = {name: section for name, section in given.items() if name in DeviceConfig.__struct_fields__}
         for name, keys in wanted.items():
             if isinstance(section := given.get(name), dict):
-                own[name] = {key: section[key] for key in keys if key in section}
+                kept[name] = {key: section[key] for key in keys if key in section}
         # That path is the pod's, and means nothing here.
-        if isinstance(devices := own.get("devices") or {}, dict):
-            own["devices"] = devices | {"configFile": _DEVICES if _DEVICES in files else ""}
+        if isinstance(devices := kept.get("devices") or {}, dict):
+            kept["devices"] = devices | {"configFile": _DEVICES if _DEVICES in files else ""}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, _SETTINGS).write_text(yaml.safe_dump(own), "utf-8")
+        Path(folder, _SETTINGS).write_text(yaml.safe_dump(kept), "utf-8")
         Path(folder, _DEVICES).write_text(files.get(_DEVICES, ""), "utf-8")
         try:
             return load_settings(Path(folder, _SETTINGS), {})
@@ -96,7 +102,11 @@ def known_settings(files: Mapping[str, str], source: str, wanted: Mapping[str, C
 
 
 @asynccontextmanager
-async def bus_of(kube: Kube, namespace: str, role: str) -> AsyncIterator[Client]:
+async def connect_to_bus(kube: Kube, namespace: str, role: str) -> AsyncIterator[Client]:
+    """Yield a NATS client, logged in with the Secret of `role`.
+
+    If the Secret has a selector for NATS's pods, the connection goes through a port-forward to one of them.
+    """
     name = f"tonnage-nats-{role}"
     secret = await kube.get(f"/api/v1/namespaces/{segment(namespace)}/secrets/{name}", _Secret)
     try:
@@ -131,7 +141,9 @@ async def _ready_pods(kube: Kube, namespace: str, selector: str) -> list[str]:
         pod.metadata.name
         for pod in (await list_all(kube, path, JudgedPod, {"labelSelector": selector})).items
         if not pod.metadata.deletion_timestamp
-        and any((each.type, each.status) == ("Ready", "True") for each in pod.status.conditions)
+        and any(
+            (condition.type, condition.status) == ("Ready", "True") for condition in pod.status.conditions
+        )
     ]
     if not ready:
         raise CommandError(f"cannot reach NATS: no pod with {selector} is ready in namespace {namespace}")

@@ -20,6 +20,8 @@ _CONNECT_SECONDS = 4
 
 @dataclass(frozen=True)
 class Address:
+    """Where a NATS server is, and how to log in."""
+
     url: str = field(repr=False)
     user: str = ""
     password: str = field(default="", repr=False)
@@ -34,23 +36,26 @@ class Address:
 
 @asynccontextmanager
 async def connected(address: Address, detail: Callable[[], str] = str) -> AsyncIterator[Client]:
-    """Ends the block if the connection is lost or the server denies something. `detail` may know why."""
+    """Yield a NATS client. A lost connection or a denied request ends the block with a `CommandError`.
+
+    If connecting fails, `detail` is asked for a better cause, such as a port-forward's error.
+    """
     client, causes = Client(), list[str]()
-    alarm: asyncio.Timeout | None = None
+    interrupt: asyncio.Timeout | None = None
 
     def fail(cause: str) -> None:
         if not causes:
             causes.append(cause)
-            if alarm is not None:
-                alarm.reschedule(0)
+            if interrupt is not None:
+                interrupt.reschedule(0)
 
     async def on_error(error: Exception) -> None:
         # A denied request is only reported here, and would otherwise wait for its timeout.
         if not isinstance(error, SlowConsumerError):
-            fail(_worded(error))
+            fail(_describe(error))
 
     async def on_closed() -> None:
-        fail(_worded(client.last_error) if client.last_error else "the connection was lost")
+        fail(_describe(client.last_error) if client.last_error else "the connection was lost")
 
     try:
         try:
@@ -72,18 +77,20 @@ async def connected(address: Address, detail: Callable[[], str] = str) -> AsyncI
                         closed_cb=on_closed,
                     )
         except (NatsError, OSError, ValueError) as error:
-            cause = detail() or (causes[0] if causes else _worded(error))
+            cause = detail() or (causes[0] if causes else _describe(error))
             raise CommandError(f"cannot reach NATS at {address}: {cause}") from error
         causes.clear()
         try:
-            async with asyncio.timeout(None) as alarm:
+            async with asyncio.timeout(None) as interrupt:
                 try:
                     yield client
                 finally:
-                    alarm = None
+                    interrupt = None
         except (Invalid, rpc.Unavailable, NatsError, TimeoutError) as error:
             if causes or isinstance(error, NatsError | TimeoutError):
-                raise CommandError(f"NATS at {address}: {causes[0] if causes else _worded(error)}") from error
+                raise CommandError(
+                    f"NATS at {address}: {causes[0] if causes else _describe(error)}"
+                ) from error
             raise CommandError(str(error)) from error
     finally:
         if client.is_connected:
@@ -91,7 +98,7 @@ async def connected(address: Address, detail: Callable[[], str] = str) -> AsyncI
                 await asyncio.wait_for(client.close(), 2)
 
 
-def _worded(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return (
         "it did not answer in time" if isinstance(error, TimeoutError) else str(error).removeprefix("nats: ")
     )

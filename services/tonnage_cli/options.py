@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options that several commands share, and how every command reports a failure."""
 
 import contextlib
 import os
@@ -19,6 +19,8 @@ EVENT_KINDS = ("claim", "pod", "node", "card", "quota", "ledger", "topology")
 
 
 class Format(StrEnum):
+    """The values of `--output`."""
+
     TEXT = "text"
     JSON = "json"
 
@@ -49,6 +51,10 @@ class Target:
 
 @contextlib.contextmanager
 def one_line_errors(status: int = 1, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turn an expected failure into one line on standard error, and exit with `status`.
+
+    `also` adds exception types to those that every command expects.
+    """
     from tonnage.runtime.errors import SettingsError
 
     try:
@@ -63,5 +69,5 @@ def one_line_errors(status: int = 1, also: tuple[type[Exception], ...] = ()) -> 
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that someone else's text cannot drive the terminal."""
+    """Return `text` with control characters spelt out, so that others' text cannot drive the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

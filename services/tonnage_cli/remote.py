@@ -30,6 +30,8 @@ _KUBE_SECONDS = 10
 
 @dataclass(frozen=True)
 class Route:
+    """Where a command finds the API server, NATS and the settings."""
+
     kubeconfigs: tuple[Path, ...]
     context: str = ""
     bus: Address | None = None  # None leaves it to the cluster to say
@@ -37,23 +39,30 @@ class Route:
 
 
 def find_route(target: Target, environ: Mapping[str, str]) -> Route:
-    """docs/reference/commands.md gives the order."""
-    chosen = target.kubeconfig is not None or bool(target.context)
+    """Choose the cluster and the NATS server from the options, the environment and any local stack.
+
+    docs/reference/commands.md gives the order.
+    """
+    cluster_is_named = target.kubeconfig is not None or bool(target.context)
     if target.directory is not None:
-        if chosen:
+        if cluster_is_named:
             raise CommandError("--dir names a local stack, so it cannot go with --kubeconfig or --context")
-        return _to_stack(Stack(target.directory))
+        return _route_to_stack(Stack(target.directory))
     settings = load_settings(target.config, environ)
     from_file = target.config is not None or bool(environ.get("TONNAGE_CONFIG"))
-    named = settings.nats != NatsSettings() or bool(environ.get("TONNAGE_NATS__URL"))
+    nats_is_named = settings.nats != NatsSettings() or bool(environ.get("TONNAGE_NATS__URL"))
     # A cluster that was chosen by an option outranks a bus that only the environment names.
-    direct = (named and target.config is not None) if chosen else (named or target.config is not None)
-    if not (chosen or direct) and _is_running(Stack(DEFAULT_DIR)):
-        return _to_stack(Stack(DEFAULT_DIR))
-    own, bus = settings.nats, None
-    if direct:
-        login = credentials(own)
-        bus = Address(own.url, own.user, login["password"] or "", login.get("tls"))
+    dial_nats = (
+        (nats_is_named and target.config is not None)
+        if cluster_is_named
+        else (nats_is_named or target.config is not None)
+    )
+    if not (cluster_is_named or dial_nats) and _is_running(Stack(DEFAULT_DIR)):
+        return _route_to_stack(Stack(DEFAULT_DIR))
+    nats, bus = settings.nats, None
+    if dial_nats:
+        login = credentials(nats)
+        bus = Address(nats.url, nats.user, login["password"] or "", login.get("tls"))
     listed = settings.kube_client.kubeconfig or environ.get("KUBECONFIG") or "~/.kube/config"
     paths = (Path(path).expanduser() for path in listed.split(os.pathsep) if path)
     kubeconfigs = (target.kubeconfig,) if target.kubeconfig else tuple(paths)
@@ -67,7 +76,7 @@ def _is_running(stack: Stack) -> bool:
         raise CommandError(f"{stack.status_file}: {error}") from error
 
 
-def _to_stack(stack: Stack) -> Route:
+def _route_to_stack(stack: Stack) -> Route:
     if not stack.status_file.exists():
         raise CommandError(f"there is no stack in {stack.root}")
     if not _is_running(stack):
@@ -76,7 +85,7 @@ def _to_stack(stack: Stack) -> Route:
 
 
 class Remote:
-    """Opens each connection when it is first wanted."""
+    """A command's connections to the API server and to NATS, each opened when it is first needed."""
 
     def __init__(self, route: Route, exits: AsyncExitStack) -> None:
         self.server = ""
@@ -85,7 +94,7 @@ class Remote:
         self._bus: Client | None = None
 
     async def kube(self, timeout: float = _KUBE_SECONDS) -> Kube:
-        """The first caller's `timeout` applies to every request."""
+        """Return the API client. The first caller's `timeout` applies to every request."""
         if self._kube is None:
             opening = connect_as_user(self._route.kubeconfigs, self._route.context, timeout)
             self._kube, self.server = await self._exits.enter_async_context(opening)
@@ -97,14 +106,16 @@ class Remote:
         return context_namespace(self._route.kubeconfigs, self._route.context)
 
     async def installed(self) -> bool:
-        return self._route.bus is not None or await installation.namespace_of(await self.kube()) is not None
+        """Return whether Tonnage is installed. If the route names a NATS server, that is assumed."""
+        return self._route.bus is not None or await installation.find_namespace(await self.kube()) is not None
 
     async def bus(self, role: str = "reader") -> Client:
+        """Return the NATS client. If NATS is found through the cluster, log in as `role`."""
         if self._bus is None:
             if self._route.bus is not None:
                 opening = connected(self._route.bus)
-            elif namespace := await installation.namespace_of(await self.kube()):
-                opening = installation.bus_of(await self.kube(), namespace, role)
+            elif namespace := await installation.find_namespace(await self.kube()):
+                opening = installation.connect_to_bus(await self.kube(), namespace, role)
             else:
                 raise CommandError(
                     f"Tonnage is not installed at {self.server}: no webhook there is named tonnage"
@@ -112,19 +123,22 @@ class Remote:
             self._bus = await self._exits.enter_async_context(opening)
         return self._bus
 
-    async def settings(self, *, look_for_ours: bool) -> tuple[Settings, str]:
-        """What the cluster's resources mean, and where that was read."""
+    async def settings(self, *, look_for_tonnage: bool) -> tuple[Settings, str]:
+        """Return the device settings, which say what the cluster's resources mean, and where they were read.
+
+        A settings file comes first, then Tonnage's ConfigMap, then HAMi's, then the defaults.
+        """
         if self._route.settings is not None:
             return self._route.settings, "the settings file"
         kube = await self.kube()
-        if look_for_ours and (namespace := await installation.namespace_of(kube)):
-            return await installation.own_settings(kube, namespace)
+        if look_for_tonnage and (namespace := await installation.find_namespace(kube)):
+            return await installation.tonnage_settings(kube, namespace)
         return await installation.hami_settings(kube)
 
 
 @asynccontextmanager
-async def reach(target: Target) -> AsyncIterator[Remote]:
-    """Whatever goes wrong with either connection leaves the block as a `CommandError`."""
+async def open_remote(target: Target) -> AsyncIterator[Remote]:
+    """Yield a `Remote`, and close it afterwards. A failure of either connection becomes a `CommandError`."""
     exits = AsyncExitStack()
     remote = Remote(find_route(target, os.environ), exits)
     try:
@@ -136,15 +150,20 @@ async def reach(target: Target) -> AsyncIterator[Remote]:
 
 
 def run_with_remote(target: Target, work: Callable[[Remote], Awaitable[T]]) -> T:
+    """Run `work` with connections to the target, and return its result."""
+
     async def main() -> T:
-        async with reach(target) as remote:
+        async with open_remote(target) as remote:
             return await work(remote)
 
     return run_quietly(main())
 
 
 def run_quietly(main: Coroutine[None, None, T]) -> T:
-    """Libraries log what they also raise, and a failure is to be one line."""
+    """Run a coroutine with logging turned off.
+
+    Libraries log what they also raise, and a failure must take only one line.
+    """
     stamina.instrumentation.set_on_retry_hooks([])
     logging.disable()
     try:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Service:
+    """One of Tonnage's services, and how the local stack runs it."""
+
     name: str
     https: bool = False
     # The agent needs a real kubelet, so the local stack gives it an identity and does not start it.
@@ -12,7 +14,7 @@ class Service:
 
     @property
     def module(self) -> str:
-        """Where its `serve` is."""
+        """The name of the module that holds the service's `serve` function."""
         return f"tonnage_{self.name}.main"
 
 

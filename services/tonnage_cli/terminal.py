@@ -21,13 +21,13 @@ _PIPE_WIDTH = 100_000
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit with 1, which is a command's own answer."""
+        """Raise `BrokenPipeError`. Rich would exit with 1, which some commands use as an answer."""
         self.quiet = True
         raise BrokenPipeError
 
 
 def report_console() -> Console:
-    """Into a pipe nothing is wrapped, unless $COLUMNS asks for it."""
+    """Return the console for a command's result. Into a pipe nothing is wrapped, unless $COLUMNS is set."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     unwrapped = not sys.stdout.isatty() and not os.environ.get("COLUMNS")
@@ -35,21 +35,25 @@ def report_console() -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """One line, whatever `text` holds."""
+    """Return `text` as one line to print, with any control characters spelt out."""
     return Text(printable(text), style, overflow="fold")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """A heading that starts with `>` is of a column of numbers. What is too wide is folded, and never cut."""
+    """Return a borderless table, in which a cell that is too wide is folded and never cut.
+
+    A heading that starts with `>` marks a column of numbers, which is aligned to the right.
+    """
     columns = (
-        Column(each.lstrip(">"), justify="right" if each.startswith(">") else "left", overflow="fold")
-        for each in headings
+        Column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
+        for heading in headings
     )
-    made = Table(*columns, box=None, pad_edge=False, header_style="bold")
+    result = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    return made
+        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return result
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
+    """Print `value` as JSON on standard output."""
     print(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2), flush=True)

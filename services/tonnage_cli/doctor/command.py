@@ -1,4 +1,4 @@
-"""The command and its options. It imports its work when it runs."""
+"""`tonnage doctor` and its options. It imports its work when it runs, for a quick start."""
 
 from typing import Annotated
 
@@ -53,12 +53,14 @@ def doctor(
       # Also run a pod on one node, and test its memory limit
       tonnage doctor --smoke --node gpu-1 --pod-namespace ml
     """
-    from tonnage_cli.doctor.examine import Choices, examine
-    from tonnage_cli.doctor.smoke_pod import Smoke
+    from tonnage_cli.doctor.examine import DoctorOptions, examine
+    from tonnage_cli.doctor.smoke_pod import SmokeOptions
 
     with one_line_errors(_UNCHECKED):
         if (image or node) and not smoke:
             raise CommandError("--image and --node go with --smoke")
-        choices = Choices(namespace, pod_namespace, Smoke(image.strip(), node, timeout) if smoke else None)
-        report = examine(Target(directory, config, kubeconfig, context), choices, output)
+        options = DoctorOptions(
+            namespace, pod_namespace, SmokeOptions(image.strip(), node, timeout) if smoke else None
+        )
+        report = examine(Target(directory, config, kubeconfig, context), options, output)
     raise typer.Exit(report.exit_status)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import typer
 
 from tonnage_cli.doctor.checks import judge
-from tonnage_cli.doctor.findings import Report
+from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.doctor.gather import gather
 from tonnage_cli.doctor.smoke import run_smoke
-from tonnage_cli.doctor.smoke_pod import Smoke
+from tonnage_cli.doctor.smoke_pod import SmokeOptions
 from tonnage_cli.doctor.view import draw
 from tonnage_cli.errors import CommandError
 from tonnage_cli.options import Format, Target
@@ -23,25 +23,28 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
-class Choices:
+class DoctorOptions:
+    """Where the doctor looks, and whether it runs a pod."""
+
     namespace: str
     pod_namespace: str | None  # None for the namespace of the kubeconfig's context
-    smoke: Smoke | None
+    smoke: SmokeOptions | None
 
 
-def examine(target: Target, choices: Choices, output: Format) -> Report:
-    for name in (choices.namespace, choices.pod_namespace):
+def examine(target: Target, options: DoctorOptions, output: Format) -> DoctorReport:
+    """Check the cluster, print the report and return it."""
+    for name in (options.namespace, options.pod_namespace):
         if name is not None and not _NAMESPACE.fullmatch(name):
             raise CommandError(f"{name!r} cannot name a namespace: use lower-case letters, digits and dashes")
 
-    async def work(remote: Remote) -> Report:
+    async def work(remote: Remote) -> DoctorReport:
         kube = await remote.kube(_REQUEST_SECONDS)
-        pod_namespace = choices.pod_namespace or await remote.default_namespace()
-        facts = await gather(kube, choices.namespace, pod_namespace)
+        pod_namespace = options.pod_namespace or await remote.default_namespace()
+        facts = await gather(kube, options.namespace, pod_namespace)
         findings = judge(facts)
-        if choices.smoke:
-            findings += await run_smoke(kube, facts, choices.smoke)
-        return Report(remote.server, facts.installed if facts.installation.known else None, findings)
+        if options.smoke:
+            findings += await run_smoke(kube, facts, options.smoke)
+        return DoctorReport(remote.server, facts.installed if facts.installation.known else None, findings)
 
     try:
         report = run_with_remote(target, work)

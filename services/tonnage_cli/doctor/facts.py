@@ -34,9 +34,11 @@ class Fact(Generic[T]):
 
     @property
     def known(self) -> bool:
+        """Whether the value could be read."""
         return not isinstance(self._value, Unknown)
 
     def get(self) -> T:
+        """Return the value, or raise the `Unknown` that says why it could not be read."""
         if isinstance(self._value, Unknown):
             raise self._value
         return self._value
@@ -44,6 +46,8 @@ class Fact(Generic[T]):
 
 @dataclass(frozen=True)
 class Installation:
+    """The Tonnage that is installed in the cluster, as its MutatingWebhookConfiguration describes it."""
+
     namespace: str
     release: str  # Empty unless Helm's labels name one.
     webhooks: WebhookConfiguration
@@ -66,11 +70,14 @@ class Plugin:
 
     @property
     def is_hamis(self) -> bool:
+        """Whether it is HAMi's device plugin."""
         return self.daemon_set.component == "hami-device-plugin"
 
 
 @dataclass(frozen=True)
 class Facts:
+    """What was read from the cluster, and what follows from that. The checks read nothing else."""
+
     namespace: str  # Where Tonnage is installed, or is to be.
     pod_namespace: str  # Where test pods go.
     version: str
@@ -93,17 +100,22 @@ class Facts:
 
     @property
     def installed(self) -> bool:
+        """Whether Tonnage is installed."""
         return self.installation.get() is not None
 
     @cached_property
     def vendors(self) -> Vendors:
+        """The vendors that the installation's settings enable."""
         return Vendors(self.settings.get())
 
     @cached_property
     def agent(self) -> Workload | None:
-        """Its first DaemonSet. The others take over some of the same nodes, under a RuntimeClass."""
-        agents = (each for each in self.workloads.get() if each.component == "agent")
-        return min(agents, key=lambda each: each.metadata.name, default=None)
+        """The agent's first DaemonSet, or None.
+
+        Any others take over some of the same nodes, under a RuntimeClass.
+        """
+        agents = (workload for workload in self.workloads.get() if workload.component == "agent")
+        return min(agents, key=lambda workload: workload.metadata.name, default=None)
 
     @property
     def agent_selector(self) -> dict[str, str]:
@@ -114,9 +126,12 @@ class Facts:
     def runs_outside(self) -> bool:
         """Whether the services are processes outside the cluster, as on the local stack."""
         installation = self.installation.get()
-        return bool(installation and any(each.client_config.url for each in installation.webhooks.webhooks))
+        return bool(
+            installation and any(webhook.client_config.url for webhook in installation.webhooks.webhooks)
+        )
 
     def selected(self, node: Node) -> bool:
+        """Return whether the node has the labels that the agent's DaemonSet selects."""
         return self.agent_selector.items() <= node.metadata.labels.items()
 
     @cached_property
@@ -127,7 +142,10 @@ class Facts:
 
     @cached_property
     def agent_nodes(self) -> Sequence[Node]:
-        """Where the agent is to run. Before the install and any labelling, that is every node with a card."""
+        """The nodes on which the agent is to run.
+
+        Before the install, while no node is labelled, that is every node with a card.
+        """
         if self.installed and self.agent is None:
             return []
         labelled = list(filter(self.selected, self.nodes.get()))
@@ -135,31 +153,35 @@ class Facts:
 
     @cached_property
     def nodes_with_agent_pod(self) -> set[str]:
+        """The names of the nodes that have a pod of the agent, ready or not."""
         agents = (pod for pod in self.pods.get() if pod.component == "agent")
         return {pod.spec.node_name for pod in agents}
 
     @cached_property
     def reports(self) -> dict[str, AgentReport]:
-        """By node."""
-        return {name: each for name, each in self._read_reports.items() if isinstance(each, AgentReport)}
+        """The agents' reports that could be read, by node."""
+        return {
+            name: report for name, report in self._read_reports.items() if isinstance(report, AgentReport)
+        }
 
     @cached_property
     def unreadable_reports(self) -> dict[str, Invalid]:
-        return {name: each for name, each in self._read_reports.items() if isinstance(each, Invalid)}
+        """Why each of the other agents' reports could not be read, by node."""
+        return {name: error for name, error in self._read_reports.items() if isinstance(error, Invalid)}
 
     @cached_property
     def _read_reports(self) -> dict[str, AgentReport | Invalid]:
-        """A report that an agent left on a node which is no longer the agent's is passed over."""
-        found: dict[str, AgentReport | Invalid] = {}
+        """Each node's report, or its error. A node that is no longer the agent's is skipped."""
+        by_node: dict[str, AgentReport | Invalid] = {}
         for node in self.nodes.get() if self.runs_outside else self.agent_nodes if self.installed else ():
             if text := node.metadata.annotations.get(agent_report.KEY):
                 try:
-                    found[node.name] = read_report(text)
+                    by_node[node.name] = read_report(text)
                 except Invalid as error:
-                    found[node.name] = error
-        return found
+                    by_node[node.name] = error
+        return by_node
 
     def labels_of(self, namespace: str) -> dict[str, str] | None:
-        """None if there is no such namespace."""
-        found = (each.metadata for each in self.namespaces.get())
-        return next((metadata.labels for metadata in found if metadata.name == namespace), None)
+        """Return a namespace's labels, or None if there is no such namespace."""
+        listed = (item.metadata for item in self.namespaces.get())
+        return next((metadata.labels for metadata in listed if metadata.name == namespace), None)

@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from tonnage_cli.doctor.facts import Facts
 
 
-def kubectl(*words: str) -> str:
-    return shlex.join(["kubectl", *words])
+def kubectl(*arguments: str) -> str:
+    """Return a kubectl command line with these arguments, quoted for a shell."""
+    return shlex.join(["kubectl", *arguments])
 
 
 def helm(facts: Facts, *values: str, file: str = "") -> str:
-    """The command that applies these `name=value` pairs, or before the install, the options to add to it."""
-    options = [*(["-f", file] if file else []), *(word for value in values for word in ("--set", value))]
+    """Return the Helm command that applies these `name=value` pairs.
+
+    Before the install, return the options to add to the install command.
+    """
+    options = [
+        *(["-f", file] if file else []),
+        *(argument for value in values for argument in ("--set", value)),
+    ]
     if (installation := facts.installation.get()) is None:
         return f"install with {shlex.join(options)}"
     release = installation.release or "tonnage"
@@ -30,11 +37,15 @@ def helm(facts: Facts, *values: str, file: str = "") -> str:
 
 
 def label_nodes(names: Sequence[str], labels: Sequence[str]) -> str:
-    """Past five nodes it has a placeholder, since the finding's JSON lists them all."""
+    """Return the command that labels these nodes.
+
+    Past five nodes it has a placeholder, since the finding's JSON lists them all.
+    """
     targets = sorted(names) if len(names) <= 5 else ["NODE..."]
     return kubectl("label", "--overwrite", "node", *targets, *labels)
 
 
 def pod_logs(facts: Facts, component: str) -> str:
+    """Return the command that prints the logs of one of Tonnage's components."""
     selector = f"app.kubernetes.io/name=tonnage,app.kubernetes.io/component={component}"
     return kubectl("-n", facts.namespace, "logs", "-l", selector, "--all-containers")

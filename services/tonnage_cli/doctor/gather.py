@@ -26,7 +26,7 @@ from tonnage_cli.manifests import Manifest
 T = TypeVar("T")
 
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-_OURS = {"labelSelector": "app.kubernetes.io/name=tonnage"}
+_TONNAGE_OBJECTS = {"labelSelector": "app.kubernetes.io/name=tonnage"}
 SETTINGS_READ = {
     "scheduler": ["name"],
     "admission": ["schedulerAliases", "ignoreNamespaces", "systemNamespaces"],
@@ -41,23 +41,26 @@ _FORBIDDEN = re.compile(
 
 
 async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
-    """Raises if the cluster does not answer at all. Any other failure leaves only that fact unknown."""
+    """Read all facts about the cluster.
+
+    It raises if the cluster does not answer at all. Any other failure leaves only that fact unknown.
+    """
     version = (await kube.get("/version", Version)).git_version
     installation = await fact(_installation(kube))
-    if installation.known and (found := installation.get()):
-        namespace = found.namespace
-    reader = _Reader(kube, installation, namespace)
+    if installation.known and (installed := installation.get()):
+        namespace = installed.namespace
+    reader = _InstallationReader(kube, installation, namespace)
     settings = await fact(reader.settings())
     async with asyncio.TaskGroup() as tasks:
 
         def start(reading: Awaitable[T]) -> asyncio.Task[Fact[T]]:
             return tasks.create_task(fact(reading))
 
-        nodes, namespaces = start(_listed(kube, "/api/v1/nodes", Node)), start(_namespaces(kube))
+        nodes, namespaces = start(_list_items(kube, "/api/v1/nodes", Node)), start(_namespaces(kube))
         classes, policy = start(_runtime_classes(kube)), start(_cluster_policy(kube))
         workloads, pods = start(reader.workloads()), start(reader.pods())
         plugins, schedulers = start(_plugins(kube)), start(_hami_schedulers(kube))
-        webhooks = start(_listed(kube, _WEBHOOKS, WebhookConfiguration))
+        webhooks = start(_list_items(kube, _WEBHOOKS, WebhookConfiguration))
         slice_pod = start(reader.probe(pod_namespace, "pods", lambda: probes.slice_pod(settings.get())))
         greedy_pod = start(reader.probe(pod_namespace, "pods", probes.greedy_pod))
         quota = start(reader.probe(pod_namespace, "resourcequotas", lambda: probes.bad_quota(settings.get())))
@@ -88,6 +91,7 @@ async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
 
 
 async def fact(reading: Awaitable[T]) -> Fact[T]:
+    """Await `reading`, and return its value or its failure as a `Fact`."""
     try:
         return Fact(await reading)
     except Unknown as unknown:
@@ -99,23 +103,27 @@ async def fact(reading: Awaitable[T]) -> Fact[T]:
 
 
 def as_unknown(error: KubeError) -> Unknown:
+    """Return a failed request as the reason why a fact is unknown, naming any missing permission."""
     return _missing_permission(error) or Unknown(str(error))
 
 
 def _missing_permission(error: KubeError) -> Unknown | None:
-    """None for any other refusal, such as a webhook's or a quota's, which has the same status."""
+    """Return the permission that RBAC says is missing.
+
+    Return None for any other refusal, such as a webhook's or a quota's, which has the same status.
+    """
     if not isinstance(error, Rejected) or error.status != HTTPStatus.FORBIDDEN:
         return None
-    if not (said := _FORBIDDEN.search(error.message)):
+    if not (denial := _FORBIDDEN.search(error.message)):
         return None
-    resource = ".".join(filter(None, (said["resource"], said["group"])))
-    where = f"in namespace {said['namespace']}" if said["namespace"] else "cluster-wide"
-    permission = f"{said['verb']} {resource} {where}"
-    return Unknown(f"{said['user']} may not {permission}", f"run it as a user who may {permission}")
+    resource = ".".join(filter(None, (denial["resource"], denial["group"])))
+    where = f"in namespace {denial['namespace']}" if denial["namespace"] else "cluster-wide"
+    permission = f"{denial['verb']} {resource} {where}"
+    return Unknown(f"{denial['user']} may not {permission}", f"run it as a user who may {permission}")
 
 
-class _Reader:
-    """Reads what depends on whether Tonnage is installed."""
+class _InstallationReader:
+    """Reads the facts that depend on whether Tonnage is installed."""
 
     def __init__(self, kube: Kube, installation: Fact[Installation | None], namespace: str) -> None:
         self._kube, self._installation, self._namespace = kube, installation, namespace
@@ -132,13 +140,17 @@ class _Reader:
         if self._installation.get() is None:
             return []
         scope = f"namespaces/{segment(self._namespace)}/"
-        kinds = "Deployment", "StatefulSet", "DaemonSet"
-        return [each for kind in kinds for each in await _workloads(self._kube, kind, scope, _OURS)]
+        workloads = []
+        for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+            workloads += await _workloads(self._kube, kind, scope, _TONNAGE_OBJECTS)
+        return workloads
 
     async def pods(self) -> Sequence[Pod]:
         if self._installation.get() is None:
             return []
-        return await _listed(self._kube, f"/api/v1/namespaces/{segment(self._namespace)}/pods", Pod, _OURS)
+        return await _list_items(
+            self._kube, f"/api/v1/namespaces/{segment(self._namespace)}/pods", Pod, _TONNAGE_OBJECTS
+        )
 
     async def probe(self, namespace: str, resource: str, make: Callable[[], Manifest]) -> DryRun | None:
         if self._installation.get() is None:
@@ -156,7 +168,9 @@ async def _dry_run(kube: Kube, namespace: str, resource: str, manifest: Manifest
         return DryRun(refusal=error.message)
 
 
-async def _listed(kube: Kube, path: str, kind: type[T], params: dict[str, str] | None = None) -> Sequence[T]:
+async def _list_items(
+    kube: Kube, path: str, kind: type[T], params: dict[str, str] | None = None
+) -> Sequence[T]:
     return (await list_all(kube, path, kind, params)).items
 
 
@@ -177,28 +191,32 @@ async def _namespaces(kube: Kube) -> Sequence[KubeObject]:
 
 async def _runtime_classes(kube: Kube) -> Sequence[str]:
     return [
-        each.metadata.name for each in await _listed(kube, "/apis/node.k8s.io/v1/runtimeclasses", KubeObject)
+        runtime_class.metadata.name
+        for runtime_class in await _list_items(kube, "/apis/node.k8s.io/v1/runtimeclasses", KubeObject)
     ]
 
 
 async def _cluster_policy(kube: Kube) -> ClusterPolicy | None:
-    """Anyone may ask what the group serves, so no permission is needed to learn that there is no operator."""
+    """Return GPU Operator's ClusterPolicy, or None if there is no operator.
+
+    Anyone may ask what an API group serves, so no permission is needed to learn that there is none.
+    """
     try:
         served = await kube.get("/apis/nvidia.com/v1", Manifest)
     except Rejected as rejected:
         if rejected.status == HTTPStatus.NOT_FOUND:
             return None
         raise
-    if not any(each["name"] == "clusterpolicies" for each in served["resources"]):
+    if not any(item["name"] == "clusterpolicies" for item in served["resources"]):
         return None
-    policies = await _listed(kube, "/apis/nvidia.com/v1/clusterpolicies", ClusterPolicy)
+    policies = await _list_items(kube, "/apis/nvidia.com/v1/clusterpolicies", ClusterPolicy)
     # The operator obeys only the first that it sees.
-    return min(policies, key=lambda each: each.metadata.creation_timestamp or "", default=None)
+    return min(policies, key=lambda item: item.metadata.creation_timestamp or "", default=None)
 
 
 async def _workloads(kube: Kube, kind: str, scope: str, params: dict[str, str]) -> list[Workload]:
-    found = await _listed(kube, f"/apis/apps/v1/{scope}{kind.lower()}s", Workload, params)
-    return [replace(each, kind=kind) for each in found]
+    workloads = await _list_items(kube, f"/apis/apps/v1/{scope}{kind.lower()}s", Workload, params)
+    return [replace(workload, kind=kind) for workload in workloads]
 
 
 async def _hami_schedulers(kube: Kube) -> Sequence[Workload]:
@@ -213,16 +231,21 @@ async def _plugins(kube: Kube) -> Sequence[Plugin]:
         metadata = daemon_set.metadata
         labels = daemon_set.spec.selector.match_labels or daemon_set.spec.template.metadata.labels
         selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
-        pods = await _listed(kube, f"/api/v1/namespaces/{segment(metadata.namespace)}/pods", Pod, selector)
+        pods = await _list_items(
+            kube, f"/api/v1/namespaces/{segment(metadata.namespace)}/pods", Pod, selector
+        )
         # Several DaemonSets may share a selector, as GKE's plugins for nodes of different sizes do.
-        own = (pod for pod in pods if pod.metadata.name.startswith(metadata.name[:57]) and not pod.ended)
-        plugins.append(Plugin(daemon_set, frozenset(filter(None, (pod.spec.node_name for pod in own)))))
+        running = (pod for pod in pods if pod.metadata.name.startswith(metadata.name[:57]) and not pod.ended)
+        plugins.append(Plugin(daemon_set, frozenset(filter(None, (pod.spec.node_name for pod in running)))))
     return plugins
 
 
 def offers_nvidia_cards(daemon_set: Workload) -> bool:
-    """The mount tells a plugin from GPU Feature Discovery and others, which run from the same image."""
+    """Return whether the DaemonSet is a device plugin for NVIDIA's cards.
+
+    The mount tells a plugin from GPU Feature Discovery and others, which run from the same image.
+    """
     spec = daemon_set.pod_spec
-    words = (word for container in spec.containers for word in (container.name, *container.command))
+    names = (name for container in spec.containers for name in (container.name, *container.command))
     mounts = (volume.host_path.path for volume in spec.volumes if volume.host_path)
-    return any(map(_PLUGIN.search, words)) and any("device-plugins" in path for path in mounts)
+    return any(map(_PLUGIN.search, names)) and any("device-plugins" in path for path in mounts)

@@ -28,40 +28,51 @@ class _Object(Struct, frozen=True, rename="camel"):
 
 
 class Version(_Object, frozen=True):
+    """The API server's answer at `/version`."""
+
     git_version: str = ""
 
 
 class NodeInfo(_Object, frozen=True):
+    """The software that a node runs, as its kubelet reports it."""
+
     os_image: str = ""
     kubelet_version: str = ""
     container_runtime_version: str = ""
 
 
 class NodeStatus(objects.NodeStatus, frozen=True):
+    """A node's status, with the software that the node runs."""
+
     node_info: NodeInfo = field(default_factory=NodeInfo)
 
 
 class Node(objects.Node, frozen=True):
+    """A node, with the signs by which the checks recognise its platform and its cards."""
+
     status: NodeStatus = field(default_factory=NodeStatus)
 
     @property
     def name(self) -> str:
+        """The node's name."""
         return self.metadata.name
 
     @property
     def simulated(self) -> bool:
+        """Whether the node is one that the local stack simulates."""
         return self.metadata.labels.get(SIMULATED_LABEL) == "true"
 
     @property
     def on_openshift(self) -> bool:
+        """Whether the node is part of an OpenShift cluster."""
         return "node.openshift.io/os_id" in self.metadata.labels
 
     def offers(self, resource: str) -> bool:
-        """Whether its kubelet lists any as allocatable, which shows that a device plugin is connected."""
+        """Return whether the kubelet lists `resource` as allocatable, and so has a plugin connected."""
         return str(self.status.allocatable.get(resource, 0)) != "0"
 
     def shows_nvidia_cards(self, count_resource: str) -> bool:
-        """By a label that is set from its hardware, or by what a device plugin has offered on it."""
+        """Return whether a hardware label, a registration or the node's capacity shows an NVIDIA card."""
         labels = self.metadata.labels
         return (
             any(labels.get(key) == value for key, value in _CARD_LABELS.items())
@@ -72,11 +83,15 @@ class Node(objects.Node, frozen=True):
 
 
 class Variable(_Object, frozen=True):
+    """An environment variable with a literal value."""
+
     name: str = ""
     value: str = ""
 
 
 class Container(_Object, frozen=True):
+    """A container of a pod."""
+
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
@@ -84,18 +99,26 @@ class Container(_Object, frozen=True):
 
 
 class HostPath(_Object, frozen=True):
+    """The host folder that a volume mounts."""
+
     path: str = ""
 
 
 class Volume(_Object, frozen=True):
+    """A pod's volume. Only host folders matter here."""
+
     host_path: HostPath | None = None
 
 
 class SecurityContext(_Object, frozen=True):
+    """A pod's security context."""
+
     run_as_user: int | None = None
 
 
 class PodSpec(_Object, frozen=True):
+    """The spec of a pod, or of a workload's template."""
+
     security_context: SecurityContext = field(default_factory=SecurityContext)
     containers: tuple[Container, ...] = ()
     volumes: tuple[Volume, ...] = ()
@@ -108,31 +131,43 @@ class PodSpec(_Object, frozen=True):
 
 
 class Waiting(_Object, frozen=True):
+    """Why a container is not running yet."""
+
     reason: str = ""
     message: str = ""
 
 
 class Terminated(Waiting, frozen=True):
+    """Why a container ended, and its termination message."""
+
     exit_code: int = 0
 
 
 class ContainerState(_Object, frozen=True):
+    """A container's state. Both fields are None while the container runs."""
+
     waiting: Waiting | None = None
     terminated: Terminated | None = None
 
 
 class ContainerStatus(_Object, frozen=True):
+    """The state of one container, by name."""
+
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
 
 
 class Condition(_Object, frozen=True):
+    """One condition in a pod's status."""
+
     type: str = ""
     status: str = ""
     message: str = ""
 
 
 class PodStatus(_Object, frozen=True):
+    """A pod's status."""
+
     phase: str = ""
     reason: str = ""
     message: str = ""
@@ -142,37 +177,49 @@ class PodStatus(_Object, frozen=True):
 
 
 class Pod(KubeObject, frozen=True):
+    """A pod, or a workload's template."""
+
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
     @property
     def ready(self) -> bool:
-        return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
+        """Whether the pod's Ready condition is true."""
+        return any((entry.type, entry.status) == ("Ready", "True") for entry in self.status.conditions)
 
     @property
     def component(self) -> str:
+        """The pod's `app.kubernetes.io/component` label, such as `agent`."""
         return self.metadata.labels.get("app.kubernetes.io/component", "")
 
     @property
     def ended(self) -> bool:
+        """Whether the pod has succeeded or failed."""
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
     def why_unscheduled(self) -> str:
-        return "".join(each.message for each in self.status.conditions if each.type == "PodScheduled")
+        """The message of the pod's PodScheduled condition, or an empty string."""
+        return "".join(entry.message for entry in self.status.conditions if entry.type == "PodScheduled")
 
 
 class Selector(_Object, frozen=True):
+    """The labels by which a workload selects its pods."""
+
     match_labels: dict[str, str] = {}
 
 
 class WorkloadSpec(_Object, frozen=True):
+    """The spec of a Deployment, a StatefulSet or a DaemonSet."""
+
     replicas: int | None = None  # A DaemonSet has none.
     selector: Selector = field(default_factory=Selector)
     template: Pod = field(default_factory=Pod)
 
 
 class WorkloadStatus(_Object, frozen=True):
+    """A workload's counts of pods. A DaemonSet fills the last two, and the other kinds the first."""
+
     ready_replicas: int = 0
     desired_number_scheduled: int = 0
     number_ready: int = 0
@@ -187,53 +234,72 @@ class Workload(KubeObject, frozen=True):
 
     @property
     def wanted(self) -> int:
+        """How many pods the workload should have."""
         return self.status.desired_number_scheduled if self.spec.replicas is None else self.spec.replicas
 
     @property
     def ready(self) -> int:
+        """How many of the workload's pods are ready."""
         return self.status.number_ready if self.spec.replicas is None else self.status.ready_replicas
 
     @property
     def component(self) -> str:
+        """The `app.kubernetes.io/component` label of the workload's pods."""
         return self.spec.template.component
 
     @property
     def pod_spec(self) -> PodSpec:
+        """The spec of the workload's pods."""
         return self.spec.template.spec
 
     @property
     def label(self) -> str:
+        """The workload's kind, namespace and name, as findings print them."""
         return f"{self.kind} {self.metadata.namespace}/{self.metadata.name}"
 
 
 class ClientConfig(_Object, frozen=True):
+    """How the API server reaches a webhook. `url` is empty if it goes through a Service."""
+
     url: str = ""
     ca_bundle: str = ""
 
 
 class Webhook(_Object, frozen=True):
+    """One webhook of a configuration."""
+
     name: str = ""
     client_config: ClientConfig = field(default_factory=ClientConfig)
 
 
 class WebhookConfiguration(KubeObject, frozen=True):
+    """A MutatingWebhookConfiguration."""
+
     webhooks: tuple[Webhook, ...] = ()
 
 
 class OperatorCdi(_Object, frozen=True):
+    """GPU Operator's settings for the Container Device Interface."""
+
     enabled: bool = True
     nri_plugin_enabled: bool = False
 
 
 class OperatorOptions(_Object, frozen=True):
+    """GPU Operator's settings for itself."""
+
     runtime_class: str = ""
 
 
 class OperatorToolkit(_Object, frozen=True):
+    """GPU Operator's settings for NVIDIA's container toolkit."""
+
     env: tuple[Variable, ...] = ()
 
 
 class ClusterPolicySpec(_Object, frozen=True):
+    """The parts of GPU Operator's configuration that decide how a container gets the driver."""
+
     toolkit: OperatorToolkit = field(default_factory=OperatorToolkit)
     cdi: OperatorCdi = field(default_factory=OperatorCdi)
     operator: OperatorOptions = field(default_factory=OperatorOptions)

@@ -12,7 +12,7 @@ CARD_LIST = container_runtimes.NVIDIA.variable
 
 
 def restricted_pod(container: Manifest, spec: Manifest | None = None, *, user: int | None = None) -> Manifest:
-    """A pod that meets Pod Security's `restricted` level, and names the amounts that a quota may demand."""
+    """Return a pod that meets Pod Security's `restricted` level, with the amounts that a quota may need."""
     limits = {"cpu": "500m", "memory": "512Mi"} | container.get("resources", {}).get("limits", {})
     confined = {
         "name": CONTAINER,
@@ -35,27 +35,28 @@ def restricted_pod(container: Manifest, spec: Manifest | None = None, *, user: i
 
 
 def count_resource(settings: Settings) -> str:
-    """NVIDIA's, unless that vendor is turned off."""
+    """Return the resource that counts NVIDIA's cards, or another vendor's if NVIDIA is turned off."""
     vendors = Vendors(settings)
     return (vendors["NVIDIA"] if "NVIDIA" in vendors else next(iter(vendors))).spec.count_resource
 
 
 def slice_pod(settings: Settings) -> Manifest:
+    """Return a pod that asks for one card, which the webhook must send to Tonnage's scheduler."""
     return restricted_pod({"resources": {"limits": {count_resource(settings): "1"}}})
 
 
 def greedy_pod() -> Manifest:
-    """It asks for no card, and names them all as CUDA images do."""
+    """Return a pod that asks for no card, and names all cards in its environment as CUDA images do."""
     return restricted_pod({"env": [{"name": CARD_LIST, "value": "all"}]})
 
 
 def host_path_pod(labels: Mapping[str, str]) -> Manifest:
-    """Like the agent's, it mounts a host folder, which only Pod Security's `privileged` level allows."""
+    """Return a pod that mounts a host folder as the agent does, which only the level `privileged` allows."""
     pod = restricted_pod({}, {"volumes": [{"name": "host", "hostPath": {"path": "/var/lib/kubelet"}}]})
     pod["metadata"]["labels"] |= labels
     return pod
 
 
 def bad_quota(settings: Settings) -> Manifest:
-    """Kubernetes accepts it, and the validating webhook denies it whatever the settings."""
+    """Return a quota that Kubernetes accepts, and that the validating webhook always denies."""
     return {"metadata": {"generateName": f"{NAME}-"}, "spec": {"hard": {count_resource(settings): "1"}}}

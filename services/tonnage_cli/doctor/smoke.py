@@ -16,35 +16,40 @@ from tonnage_cli.doctor.findings import Finding, skipped, unchecked, warning
 from tonnage_cli.doctor.fixes import kubectl
 from tonnage_cli.doctor.gather import as_unknown
 from tonnage_cli.doctor.objects import Pod
-from tonnage_cli.doctor.smoke_pod import Smoke, named
+from tonnage_cli.doctor.smoke_pod import SmokeOptions, for_check
 
 _POLL_SECONDS = 0.25
 _REMOVAL_SECONDS = 30
 _REFUSED = "fix the findings above, or choose another namespace with --pod-namespace"
 
 
-async def run_smoke(kube: Kube, facts: Facts, smoke: Smoke) -> list[Finding]:
-    trial = _Trial(kube, facts, smoke)
+async def run_smoke(kube: Kube, facts: Facts, smoke: SmokeOptions) -> list[Finding]:
+    """Run a pod with one slice, and return what it shows about placement and about the memory limit."""
+    test = _SmokeTest(kube, facts, smoke)
     try:
         if not facts.installed:
             raise Unknown("Tonnage is not installed", "install it, and run this again")
         if "NVIDIA" not in facts.vendors or not facts.settings.get().nvidia.resource_memory_name:
-            return [named("slice", skipped("Only slices of NVIDIA cards can be tried, and they are off."))]
+            return [
+                for_check("slice", skipped("Only slices of NVIDIA cards can be tried, and they are off."))
+            ]
         with _cancelled_by_signals():
-            findings = await trial.run()
+            findings = await test.run()
     except (Unknown, KubeError) as error:
         unknown = error if isinstance(error, Unknown) else as_unknown(error)
-        findings = [named("slice", unchecked(unknown.reason, unknown.fix or _REFUSED))]
-    return findings + trial.leftovers
+        findings = [for_check("slice", unchecked(unknown.reason, unknown.fix or _REFUSED))]
+    return findings + test.cleanup_findings
 
 
-class _Trial:
-    def __init__(self, kube: Kube, facts: Facts, smoke: Smoke) -> None:
+class _SmokeTest:
+    """The life of one test pod: it is created, followed to a verdict, and removed."""
+
+    def __init__(self, kube: Kube, facts: Facts, smoke: SmokeOptions) -> None:
         self._kube, self._facts, self._smoke = kube, facts, smoke
         # Chosen here, so that the pod can be removed even if the answer to its creation is lost.
         self._name = f"{probes.NAME}-{secrets.token_hex(4)}"
         self._path = pod_path(facts.pod_namespace, self._name)
-        self.leftovers: list[Finding] = []
+        self.cleanup_findings: list[Finding] = []
 
     async def run(self) -> list[Finding]:
         manifest = smoke_pod.manifest(self._facts, self._smoke, self._name, inspect.getsource(limit_check))
@@ -78,10 +83,10 @@ class _Trial:
                         pod = await self._kube.get(self._path, Pod)
                 return findings
         except TimeoutError:
-            return [named("slice", smoke_pod.overdue(pod, self._smoke.seconds))]
+            return [for_check("slice", smoke_pod.overdue(pod, self._smoke.seconds))]
 
     async def _remove(self) -> None:
-        """Returns once the pod is gone, and its slice is free again."""
+        """Delete the pod, and wait until it is gone and its slice is free again."""
         try:
             async with asyncio.timeout(_REMOVAL_SECONDS):
                 while True:
@@ -92,12 +97,14 @@ class _Trial:
             pass
         except (TimeoutError, Rejected):
             fix = kubectl("-n", self._facts.pod_namespace, "delete", "pod", self._name)
-            self.leftovers.append(named("slice", warning(f"The pod {self._name} is not gone yet.", fix)))
+            self.cleanup_findings.append(
+                for_check("slice", warning(f"The pod {self._name} is not gone yet.", fix))
+            )
 
 
 @contextmanager
 def _cancelled_by_signals() -> Iterator[None]:
-    """Makes `kill` and a closed terminal cancel this task, as Ctrl-C does, so that it cleans up."""
+    """Make `kill` and a closed terminal cancel this task, as Ctrl-C does, so that it cleans up."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     # Only the main thread gets signals, and `nohup` ignores SIGHUP on purpose.
     wanted = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()

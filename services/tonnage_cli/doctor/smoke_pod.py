@@ -27,8 +27,8 @@ _OTHER_IMAGE = "name an image with python3 and glibc that the node can pull: --i
 
 
 @dataclass(frozen=True)
-class Smoke:
-    """The command's options. An empty image or node leaves the choice open."""
+class SmokeOptions:
+    """The options of `--smoke`. An empty image or node leaves the choice open."""
 
     image: str
     node: str
@@ -36,12 +36,13 @@ class Smoke:
 
 
 def slice_mib(facts: Facts) -> int:
+    """Return the size of the test pod's slice in MiB, rounded up to a multiple of the memory factor."""
     factor = facts.settings.get().nvidia.memory_factor or 1
     return math.ceil(_SLICE_MIB / factor) * factor
 
 
-def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
-    """`program` is the Python source that checks the limit."""
+def manifest(facts: Facts, smoke: SmokeOptions, name: str, program: str) -> Manifest:
+    """Return the test pod, which runs the Python source `program` to check its own memory limit."""
     nvidia, mib = facts.settings.get().nvidia, slice_mib(facts)
     if smoke.node and not any(node.name == smoke.node for node in facts.nodes.get()):
         raise Unknown(f"there is no node {smoke.node}", "choose one from `kubectl get nodes`")
@@ -51,7 +52,7 @@ def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
         # As CUDA images have it. A node with no container toolkit, such as GKE's, mounts the driver there.
         env.append({"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"})
     container = {
-        "image": smoke.image or _own_image(facts),
+        "image": smoke.image or _tonnage_image(facts),
         "imagePullPolicy": "IfNotPresent",
         # Kubernetes would expand $(NAME) in it.
         "command": ["python3", "-c", (_REDIRECT + program).replace("$", "$$"), str(mib)],
@@ -68,7 +69,9 @@ def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
     }
     if facts.workloads.known and facts.agent:
         # GPU nodes' own taints. A toleration without a key would also pass a cordon.
-        spec["tolerations"] += [each for each in facts.agent.pod_spec.tolerations if each.get("key")]
+        spec["tolerations"] += [
+            toleration for toleration in facts.agent.pod_spec.tolerations if toleration.get("key")
+        ]
         if facts.pod_namespace == facts.namespace:
             spec["imagePullSecrets"] = facts.agent.pod_spec.image_pull_secrets
     if smoke.node:
@@ -81,38 +84,43 @@ def manifest(facts: Facts, smoke: Smoke, name: str, program: str) -> Manifest:
     return pod | {"metadata": {"name": name, "labels": pod["metadata"]["labels"]}}
 
 
-def _own_image(facts: Facts) -> str:
-    containers = (each for workload in facts.workloads.get() for each in workload.pod_spec.containers)
-    return next((each.image for each in containers if each.name == "admission"), _PLAIN_PYTHON)
+def _tonnage_image(facts: Facts) -> str:
+    containers = (
+        container for workload in facts.workloads.get() for container in workload.pod_spec.containers
+    )
+    return next((container.image for container in containers if container.name == "admission"), _PLAIN_PYTHON)
 
 
 def verdict(facts: Facts, pod: Pod) -> list[Finding] | None:
-    """None while the pod may still get further."""
+    """Return what the test pod's state proves, or None while the pod may still get further."""
     node, state, mib = pod.spec.node_name, _state(pod), slice_mib(facts)
     if state.terminated and state.terminated.reason != "StartError":
         ran = ok(f"A pod with {mib:,} MiB of a card ran on {node}.")
-        return [named("slice", ran), named("limit", _limit(facts, state.terminated.message, node))]
+        return [
+            for_check("slice", ran),
+            for_check("limit", _limit_finding(facts, state.terminated.message, node)),
+        ]
     if pod.status.phase == "Running" and any(
-        each.name == node and each.simulated for each in facts.nodes.get()
+        listed.name == node and listed.simulated for listed in facts.nodes.get()
     ):
-        return _simulated(pod, mib)
+        return _simulated_findings(pod, mib)
     problem = state.terminated or state.waiting
     if problem and (problem.reason in PULL_FAILURES or "executable file not found" in problem.message):
         reason = (
             f"the pod was placed on {node}, but its image cannot run: {problem.message or problem.reason}"
         )
-        return [named("slice", unchecked(reason, _OTHER_IMAGE, [node]))]
+        return [for_check("slice", unchecked(reason, _OTHER_IMAGE, [node]))]
     if problem and problem.reason.endswith("Error"):
         message = f"The container cannot start: {sentence(problem.message or problem.reason)}"
-        return [named("slice", failed(message, _runtime_fix(facts), [node]))]
+        return [for_check("slice", failed(message, _runtime_fix(facts), [node]))]
     if pod.ended:
         message = f"The kubelet ended the pod: {sentence(pod.status.message or pod.status.reason)}"
-        return [named("slice", failed(message, _plugin_log(facts), [node]))]
+        return [for_check("slice", failed(message, _plugin_log(facts), [node]))]
     return None
 
 
 def overdue(pod: Pod, seconds: int) -> Finding:
-    """For a pod that has no verdict at its deadline."""
+    """Return the finding for a test pod that has no verdict at its deadline."""
     if node := pod.spec.node_name:
         state = waiting.reason if (waiting := _state(pod).waiting) else pod.status.phase
         fix = "raise --timeout if the image is slow to pull, or else see the pod's events with kubectl events"
@@ -122,17 +130,18 @@ def overdue(pod: Pod, seconds: int) -> Finding:
     return failed(f"No scheduler looked at the pod in {seconds} s.", "fix the findings of workloads")
 
 
-def named(check: str, finding: Finding) -> Finding:
+def for_check(check: str, finding: Finding) -> Finding:
+    """Return the finding with the name of its check filled in."""
     return replace(finding, check=check)
 
 
 def _state(pod: Pod) -> ContainerState:
-    """Of our container. Another webhook may have added more."""
-    ours = (each.state for each in pod.status.container_statuses if each.name == probes.CONTAINER)
-    return next(ours, ContainerState())
+    """Return the state of the test's own container. Another webhook may have added more containers."""
+    states = (status.state for status in pod.status.container_statuses if status.name == probes.CONTAINER)
+    return next(states, ContainerState())
 
 
-def _limit(facts: Facts, output: str, node: str) -> Finding:
+def _limit_finding(facts: Facts, output: str, node: str) -> Finding:
     try:
         result = msgspec.json.decode(output.strip().rpartition("\n")[2], type=Result)
     except msgspec.DecodeError:
@@ -150,7 +159,7 @@ def _limit(facts: Facts, output: str, node: str) -> Finding:
 
 
 def _runtime_fix(facts: Facts) -> str:
-    """For a container that the runtime did not give exactly its card."""
+    """Return the fix for a container that the runtime did not give exactly its card."""
     unused = facts.runtime_classes.known and "nvidia" in facts.runtime_classes.get()
     if unused and not facts.settings.get().nvidia.runtime_class_name:
         return f"give GPU pods NVIDIA's runtime: {helm(facts, 'settings.nvidia.runtimeClassName=nvidia')}"
@@ -158,7 +167,7 @@ def _runtime_fix(facts: Facts) -> str:
 
 
 def _enforcement_fix(facts: Facts) -> str:
-    """For a container that has its card, on which the limit did not work."""
+    """Return the fix for a container that has its card, but on which the limit did not work."""
     if not (facts.workloads.known and facts.agent):
         return "see that the node's device plugin preloads HAMi-core"
     values = "agent.hamiCore.install=true", "settings.agent.enforcement=hami-core"
@@ -170,14 +179,14 @@ def _plugin_log(facts: Facts) -> str:
     return pod_logs(facts, "agent") if has_agent else "read the log of the node's device plugin"
 
 
-def _simulated(pod: Pod, mib: int) -> list[Finding]:
+def _simulated_findings(pod: Pod, mib: int) -> list[Finding]:
     node = pod.spec.node_name
     given = msgspec.json.decode(pod.metadata.annotations.get(ENV, "{}"), type=dict[str, dict[str, str]])
     limit = given.get(probes.CONTAINER, {}).get("CUDA_DEVICE_MEMORY_LIMIT_0", "none")
     if limit != f"{mib}m":
         message = f"The pod asked for {mib:,} MiB, and was given the limit {limit}."
-        return [named("slice", failed(message, "run `tonnage audit`", [node]))]
+        return [for_check("slice", failed(message, "run `tonnage audit`", [node]))]
     return [
-        named("slice", ok(f"A pod was placed on {node}, and given a limit of {mib:,} MiB.")),
-        named("limit", skipped(f"Not checked from inside: {node} is simulated, so no container ran.")),
+        for_check("slice", ok(f"A pod was placed on {node}, and given a limit of {mib:,} MiB.")),
+        for_check("limit", skipped(f"Not checked from inside: {node} is simulated, so no container ran.")),
     ]

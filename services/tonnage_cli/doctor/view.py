@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from tonnage.views.text import counted
-from tonnage_cli.doctor.findings import Finding, Report, Status, some
+from tonnage_cli.doctor.findings import DoctorReport, Finding, Status, first_names
 from tonnage_cli.options import printable
 from tonnage_cli.terminal import plain
 
@@ -25,8 +25,8 @@ _INDENT = " " * (_STATUS_WIDTH + _CHECK_WIDTH)
 _NARROWEST_MESSAGE = 30
 
 
-def draw(report: Report, width: int) -> Iterator[Text]:
-    """Lines to print as they are. A fix is never wrapped, so that its command can be pasted."""
+def draw(report: DoctorReport, width: int) -> Iterator[Text]:
+    """Yield the report's lines, ready to print. A fix is never wrapped, so that its command can be pasted."""
     yield plain(f"Tonnage {_STATES[report.installed]} at {report.server}.")
     yield Text()
     first_with: dict[str, str] = {}
@@ -48,13 +48,13 @@ def _lines(finding: Finding, width: int) -> Iterator[Text]:
     status = (finding.status.ljust(_STATUS_WIDTH), _STYLES[finding.status])
     yield Text.assemble(status, finding.check.ljust(_CHECK_WIDTH), first)
     if finding.nodes:
-        rest += wrapped(f"Nodes: {some(finding.nodes)}")
+        rest += wrapped(f"Nodes: {first_names(finding.nodes)}")
     yield from (Text(_INDENT + line) for line in rest)
     if finding.fix:
         yield Text.assemble(_INDENT, ("Fix: ", "bold"), printable(finding.fix))
 
 
-def _summary(report: Report) -> Text:
+def _summary(report: DoctorReport) -> Text:
     counts = Counter(finding.status for finding in report.findings)
     parts = [
         counted(counts[Status.FAILED], "failure") if counts[Status.FAILED] else "No failures",

@@ -1,4 +1,4 @@
-"""`tonnage audit`."""
+"""`tonnage audit`: reads Kubernetes and the ledger until a difference is confirmed, and prints the result."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,11 +27,13 @@ _SHOWN = 100
 
 
 def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, ledger: bool) -> AuditReport:
+    """Audit the cluster, print the report and return it. Without `ledger`, only recount."""
+
     async def work(remote: Remote) -> AuditReport:
         kube = await remote.kube()
         bus = await remote.bus() if ledger and await remote.installed() else None
-        settings, source = await remote.settings(look_for_ours=ledger)
-        return await confirmed(partial(_look, kube, bus, Vendors(settings), source), confirm_seconds)
+        settings, source = await remote.settings(look_for_tonnage=ledger)
+        return await confirmed(partial(_sample, kube, bus, Vendors(settings), source), confirm_seconds)
 
     report = run_with_remote(target, work)
     if output is Format.JSON:
@@ -41,36 +43,37 @@ def audit_cluster(target: Target, confirm_seconds: float, output: Format, *, led
     return report
 
 
-async def confirmed(look: Callable[[], Awaitable[AuditReport]], seconds: float) -> AuditReport:
-    """Keeps the drift that every look shows alike for that long, and the problems that two looks show.
+async def confirmed(take_sample: Callable[[], Awaitable[AuditReport]], seconds: float) -> AuditReport:
+    """Return a report with only the drift that lasts for `seconds`, and the problems that every sample shows.
 
-    No two lists are of one instant, and the ledger trails Kubernetes, so one look proves nothing.
+    No two lists are of one instant, and the ledger trails Kubernetes, so one sample proves nothing.
     """
     clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE
-    report = await look()
-    deadline, again = clock() + seconds, bool(report.drift or report.problems)
-    while again:
+    report = await take_sample()
+    deadline, unconfirmed = clock() + seconds, bool(report.drift or report.problems)
+    while unconfirmed:
         await asyncio.sleep(min(pause, max(deadline - clock(), 0)))
-        pause, last_look = 2 * pause, clock() >= deadline
-        drift, problems = set(report.drift), {(each.kind, each.name) for each in report.problems}
-        report = await look()
+        pause, is_last = 2 * pause, clock() >= deadline
+        drift, problems = set(report.drift), {(item.kind, item.name) for item in report.problems}
+        report = await take_sample()
         report = replace(
             report,
-            drift=[each for each in report.drift if each in drift],
-            problems=[each for each in report.problems if (each.kind, each.name) in problems],
+            drift=[item for item in report.drift if item in drift],
+            problems=[item for item in report.problems if (item.kind, item.name) in problems],
         )
-        again = bool(report.drift) and not last_look
+        unconfirmed = bool(report.drift) and not is_last
     return report
 
 
-async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -> AuditReport:
+async def _sample(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -> AuditReport:
+    """List the cluster's objects once, recount them, and compare the result with the ledger."""
     nodes = await list_all(kube, "/api/v1/nodes", Node)
     quotas = await list_all(kube, "/api/v1/resourcequotas", ResourceQuota)
     pods = await list_all(kube, "/api/v1/pods", Pod, _LIVE_PODS)
     ledger = await read_ledger(bus) if bus else None
     # In a thread, so that NATS is still answered while a large cluster is counted.
-    found = await asyncio.to_thread(recount, vendors, nodes.items, pods.items, quotas.items)
-    accounts = found.accounts
+    recounted = await asyncio.to_thread(recount, vendors, nodes.items, pods.items, quotas.items)
+    accounts = recounted.accounts
     return AuditReport(
         installed=ledger is not None,
         settings=source,
@@ -79,11 +82,12 @@ async def _look(kube: Kube, bus: Client | None, vendors: Vendors, source: str) -
         pods=len(accounts.claims),
         in_flight=sum(claim.state is not State.BOUND for claim in ledger.claims) if ledger else 0,
         drift=sorted(find_drift(ledger, accounts), key=astuple) if ledger else [],
-        problems=found.problems,
+        problems=recounted.problems,
     )
 
 
 def draw(report: AuditReport) -> Iterator[RenderableType]:
+    """Yield the lines of the report as text."""
     counts = counted(report.pods, "pod"), counted(report.cards, "card"), counted(report.nodes, "node")
     yield plain("Recounted {} on {} of {}, by {}.".format(*counts, report.settings))
     if not report.installed:

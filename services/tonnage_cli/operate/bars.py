@@ -1,4 +1,4 @@
-"""A gauge as a bar."""
+"""Draws a gauge as a bar or as a percentage."""
 
 from rich.console import Console
 from rich.text import Text
@@ -7,7 +7,10 @@ from tonnage.views.usage import Gauge
 
 
 def bar(gauge: Gauge, width: int, console: Console) -> Text:
-    """Any use shows, and so does any room."""
+    """Return the gauge as a bar of `width` characters.
+
+    However small a used, held or free amount is, it gets at least one character.
+    """
     used_mark, held_mark, free_mark = "#+." if console.options.ascii_only else "█▒░"
     whole = max(gauge.total, gauge.taken, 1)
     most = width - (gauge.taken < gauge.total)
@@ -25,4 +28,5 @@ def bar(gauge: Gauge, width: int, console: Console) -> Text:
 
 
 def percent(gauge: Gauge) -> str:
+    """Return the share of the gauge that is taken, or `-` if the gauge has no total."""
     return f"{100 * gauge.taken // gauge.total}%" if gauge.total else "-"

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work when it runs."""
+"""The operator's commands and their options. Each imports its work when it runs, for a quick start."""
 
 from typing import Annotated
 
@@ -155,7 +155,7 @@ def events(
 
     target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        show_events(target, EventFilter.of(pod, namespace, node, kind), tail, output, follow=follow)
+        show_events(target, EventFilter.from_options(pod, namespace, node, kind), tail, output, follow=follow)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Reads the events stream, with nothing but stream info and an ordered consumer."""
+"""Reads the stream of events, with no more permission than for stream info and an ordered consumer."""
 
 import asyncio
 from collections import deque
@@ -27,51 +27,65 @@ _FIRST_WINDOW = 512
 
 @dataclass
 class StreamPosition:
-    """The last event read, of the stream that was made at that time."""
+    """The last event that was read. `created` tells the stream from a later one of the same name."""
 
     created: datetime | None
     sequence: int
 
 
 class EventStream:
+    """A reader of the JetStream stream in which Tonnage's events are kept."""
+
     def __init__(self, client: Client) -> None:
         self._streams = client.jetstream(timeout=_SECONDS)
 
-    async def history(self, pick: Callable[[bytes], T | None], most: int) -> tuple[list[T], StreamPosition]:
-        """The newest that `pick` takes. It looks ever further back, so recent ones are found quickly."""
-        info, found = await self._info(), list[T]()
-        end, size = info.state.last_seq, max(most, _FIRST_WINDOW)
-        while len(found) < most and info.state.messages and end >= info.state.first_seq:
-            start, window = max(end - size + 1, info.state.first_seq), deque[T](maxlen=most - len(found))
-            async with aclosing(self._from(start, _SECONDS)) as messages:
+    async def history(
+        self, select: Callable[[bytes], T | None], limit: int
+    ) -> tuple[list[T], StreamPosition]:
+        """Return the newest `limit` events that `select` accepts, and the position of the stream's end.
+
+        It reads ever larger windows from the end backwards, so recent events are found quickly.
+        """
+        info, newest = await self._info(), list[T]()
+        end, size = info.state.last_seq, max(limit, _FIRST_WINDOW)
+        while len(newest) < limit and info.state.messages and end >= info.state.first_seq:
+            start, window = max(end - size + 1, info.state.first_seq), deque[T](maxlen=limit - len(newest))
+            async with aclosing(self._read_from(start, _SECONDS)) as messages:
                 async for sequence, remaining, content in messages:
-                    if sequence <= end and (item := pick(content)) is not None:
+                    if sequence <= end and (item := select(content)) is not None:
                         window.append(item)
                     if sequence >= end or not remaining:
                         break
                 else:
                     raise CommandError(f"the stream {subjects.EVENTS_STREAM} stopped sending its history")
-            found[:0] = window
+            newest[:0] = window
             end, size = start - 1, 4 * size
-        return found, StreamPosition(info.created, info.state.last_seq)
+        return newest, StreamPosition(info.created, info.state.last_seq)
 
     async def follow(
-        self, place: StreamPosition, on_alive: Callable[[], None]
+        self, position: StreamPosition, on_alive: Callable[[], None]
     ) -> AsyncGenerator[bytes, None]:
-        """What comes after `place`, which it keeps current. A new stream is read from its start."""
+        """Yield each event after `position`, and keep `position` current.
+
+        A stream that was deleted and made again is read from its start. `on_alive` is called whenever the
+        stream is found to exist.
+        """
         while True:
             info = await self._info()
             on_alive()
-            if info.created != place.created or info.state.last_seq < place.sequence:
-                place.created, place.sequence = info.created, 0
-            async with aclosing(self._from(place.sequence + 1, _QUIET_SECONDS, place)) as messages:
-                async for place.sequence, _, content in messages:
+            if info.created != position.created or info.state.last_seq < position.sequence:
+                position.created, position.sequence = info.created, 0
+            async with aclosing(self._read_from(position.sequence + 1, _QUIET_SECONDS, position)) as messages:
+                async for position.sequence, _, content in messages:
                     yield content
 
-    async def _from(
-        self, start: int, patience: float, place: StreamPosition | None = None
+    async def _read_from(
+        self, start: int, timeout: float, position: StreamPosition | None = None
     ) -> AsyncGenerator[tuple[int, int, bytes], None]:
-        """Sequence, how many follow, and content. Silence ends it, unless `place` is at the stream's end."""
+        """Yield each event's sequence number, the number of events after it, and its content.
+
+        It ends after `timeout` seconds of silence, unless `position` is at the stream's end.
+        """
         config = api.ConsumerConfig(deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=start)
         # `next_msg` would start two tasks for each message. While this is full, the server holds back.
         inbox: asyncio.Queue[Msg] = asyncio.Queue(_FIRST_WINDOW)
@@ -88,14 +102,14 @@ class EventStream:
         try:
             while True:
                 try:
-                    async with asyncio.timeout(patience if inbox.empty() else None):
+                    async with asyncio.timeout(timeout if inbox.empty() else None):
                         message = await inbox.get()
                 except TimeoutError:
-                    if place is None or not _at_end(await self._info(), place):
+                    if position is None or not _at_end(await self._info(), position):
                         return
                 else:
-                    about = message.metadata
-                    yield about.sequence.stream, about.num_pending, message.data
+                    metadata = message.metadata
+                    yield metadata.sequence.stream, metadata.num_pending, message.data
         finally:
             with suppress(NatsError):
                 await subscription.unsubscribe()
@@ -110,7 +124,7 @@ class EventStream:
             ) from error
 
 
-def _at_end(info: api.StreamInfo, place: StreamPosition) -> bool:
-    return info.created == place.created and (
-        info.state.last_seq == place.sequence or not info.state.messages
+def _at_end(info: api.StreamInfo, position: StreamPosition) -> bool:
+    return info.created == position.created and (
+        info.state.last_seq == position.sequence or not info.state.messages
     )

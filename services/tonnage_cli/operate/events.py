@@ -1,4 +1,4 @@
-"""`tonnage events`."""
+"""`tonnage events`: filters and prints past and new events."""
 
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -17,10 +17,12 @@ from tonnage_cli.options import EVENT_KINDS, Format, Target
 from tonnage_cli.remote import Remote, run_quietly
 from tonnage_cli.terminal import err, plain, print_json, report_console
 
-_BAD_NEWS = ("invalid", "exceeded", "failed")
+_FAULT_SUFFIXES = ("invalid", "exceeded", "failed")
 
 
 class EventSummary(msgspec.Struct, frozen=True):
+    """The fields of an event that the filter and the text output use."""
+
     event: str
     message: str = ""
     time: str = ""
@@ -32,74 +34,81 @@ class EventSummary(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class EventFilter:
+    """Which events to print. An empty field matches every event."""
+
     pod: str = ""
     namespace: str = ""
     node: str = ""
     kind: str = ""
 
     @classmethod
-    def of(cls, pod: str, namespace: str, node: str, kind: str) -> "EventFilter":
-        own, slash, name = pod.rpartition("/")
-        if slash and not (own and name):
+    def from_options(cls, pod: str, namespace: str, node: str, kind: str) -> "EventFilter":
+        """Return the filter that the options describe, or raise `CommandError` if they make no sense."""
+        pod_namespace, slash, name = pod.rpartition("/")
+        if slash and not (pod_namespace and name):
             raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
-        if own and namespace not in ("", own):
-            raise CommandError(f"--pod is in namespace {own}, and --namespace says {namespace}")
+        if pod_namespace and namespace not in ("", pod_namespace):
+            raise CommandError(f"--pod is in namespace {pod_namespace}, and --namespace says {namespace}")
         if kind and kind.partition(".")[0] not in EVENT_KINDS:
             raise CommandError(f"--kind starts with one of {', '.join(EVENT_KINDS)}, not {kind!r}")
-        return cls(name, own or namespace, node, kind)
+        return cls(name, pod_namespace or namespace, node, kind)
 
-    def pick(self, content: bytes) -> tuple[EventSummary, dict[str, Any]] | None:
-        """The event, with all of its fields. What is not an event is passed over."""
+    def match(self, content: bytes) -> tuple[EventSummary, dict[str, Any]] | None:
+        """Return a matching event's summary and all its fields. Return None for any other message."""
         try:
-            heard = msgspec.json.decode(content, type=EventSummary)
+            summary = msgspec.json.decode(content, type=EventSummary)
             if (
-                self.pod in ("", heard.pod)
-                and self.namespace in ("", heard.namespace)
-                and (not self.node or (heard.node and fnmatchcase(heard.node, self.node)))
-                and (not self.kind or f"{heard.event}.".startswith(f"{self.kind}."))
+                self.pod in ("", summary.pod)
+                and self.namespace in ("", summary.namespace)
+                and (not self.node or (summary.node and fnmatchcase(summary.node, self.node)))
+                and (not self.kind or f"{summary.event}.".startswith(f"{self.kind}."))
             ):
-                return heard, msgspec.json.decode(content, type=dict[str, Any])
+                return summary, msgspec.json.decode(content, type=dict[str, Any])
         except (ValueError, RecursionError):
             pass
         return None
 
 
-def show_events(target: Target, wanted: EventFilter, tail: int, output: Format, *, follow: bool) -> None:
-    console, stay = report_console(), Reconnector()
-    place: StreamPosition | None = None
+def show_events(
+    target: Target, event_filter: EventFilter, tail: int, output: Format, *, follow: bool
+) -> None:
+    """Print the last `tail` matching events, and with `follow`, the new ones until interrupted."""
+    console, reconnector = report_console(), Reconnector()
+    position: StreamPosition | None = None
 
-    def show(heard: EventSummary, whole: dict[str, Any]) -> None:
+    def show(summary: EventSummary, fields: dict[str, Any]) -> None:
         if output is Format.JSON:
-            print_json(whole, one_line=True)
+            print_json(fields, one_line=True)
         else:
-            console.print(line(heard), soft_wrap=True)
+            console.print(event_line(summary), soft_wrap=True)
 
     async def work(remote: Remote) -> None:
-        nonlocal place
+        nonlocal position
         stream = EventStream(await remote.bus())
-        if place is None:
-            past, place = await stream.history(wanted.pick, tail)
-            for picked in past:
-                show(*picked)
+        if position is None:
+            past, position = await stream.history(event_filter.match, tail)
+            for event in past:
+                show(*event)
             if not (past or follow) and output is Format.TEXT:
                 err.print("No events.")
         if follow:
-            async with aclosing(stream.follow(place, stay.worked)) as contents:
+            async with aclosing(stream.follow(position, reconnector.note_success)) as contents:
                 async for content in contents:
-                    if new := wanted.pick(content):
+                    if new := event_filter.match(content):
                         show(*new)
 
-    run_quietly(stay.run(target, work))
+    run_quietly(reconnector.run(target, work))
 
 
-def line(heard: EventSummary) -> Text:
-    subject = "/".join(filter(None, (heard.namespace, heard.pod)))
-    where = " on ".join(filter(None, (subject, heard.node)))
-    message = heard.message
-    if loads := heard.cards.values():
+def event_line(summary: EventSummary) -> Text:
+    """Return an event as one line of text."""
+    subject = "/".join(filter(None, (summary.namespace, summary.pod)))
+    where = " on ".join(filter(None, (subject, summary.node)))
+    message = summary.message
+    if loads := summary.cards.values():
         memory, cores = sum(load.memory for load in loads), sum(load.cores for load in loads)
         message += f" ({counted(len(loads), 'card')}, {memory} MiB, {cores} cores)"
-    kind = plain(f"{heard.event:15}", "red" if heard.event.endswith(_BAD_NEWS) else "cyan")
+    kind = plain(f"{summary.event:15}", "red" if summary.event.endswith(_FAULT_SUFFIXES) else "cyan")
     return Text("  ").join(
-        filter(None, (plain(heard.time, "dim"), kind, plain(where, "bold"), plain(message)))
+        filter(None, (plain(summary.time, "dim"), kind, plain(where, "bold"), plain(message)))
     )

@@ -1,4 +1,4 @@
-"""`tonnage explain`."""
+"""`tonnage explain`: reads the pod, and asks a scheduler why it waits."""
 
 from contextlib import suppress
 
@@ -45,6 +45,7 @@ def split_pod_name(argument: str, namespace: str) -> tuple[str, str]:
 
 
 async def ask(client: Client, pod: JudgedPod) -> Explanation:
+    """Ask for an explanation, preferring the replica that knows which nodes kube-scheduler offered."""
     for _ in range(_TRIES):
         with suppress(rpc.WrongReplica):
             return await rpc.call(
@@ -54,7 +55,7 @@ async def ask(client: Client, pod: JudgedPod) -> Explanation:
 
 
 async def _read_pod(kube: Kube, namespace: str, name: str) -> JudgedPod:
-    """Without its containers' variables, which may be secret and have no bearing."""
+    """Return the pod without its containers' variables, which may be secret and have no bearing."""
     try:
         pod = await kube.get(pod_path(namespace, name), JudgedPod)
     except Absent as error:
@@ -65,6 +66,8 @@ async def _read_pod(kube: Kube, namespace: str, name: str) -> JudgedPod:
         tuple(replace(container, env=()) for container in containers or ())
         for containers in (pod.spec.init_containers, pod.spec.containers)
     )
-    notes = {key: value for key, value in pod.metadata.annotations.items() if not key.startswith("kubectl.")}
+    annotations = {
+        key: value for key, value in pod.metadata.annotations.items() if not key.startswith("kubectl.")
+    }
     spec = replace(pod.spec, init_containers=inits, containers=apps)
-    return replace(pod, spec=spec, metadata=replace(pod.metadata, annotations=notes))
+    return replace(pod, spec=spec, metadata=replace(pod.metadata, annotations=annotations))

@@ -38,107 +38,122 @@ MEANINGS = {
     Reason.DOMAIN: "outside its gang's domain",
     Reason.LOCKED: "there is room, but the device plugin has not taken the last pod",
 }
-_GROUPS = 12
+_GROUPS_SHOWN = 12
 
 
-def draw(name: str, told: Explanation) -> Group:
-    colour = "green" if told.state in ("bound", "held", "fits") and not told.remarks else "yellow"
-    parts: list[RenderableType] = [plain(f"{name}: {told.state}", f"bold {colour}"), plain(told.message)]
-    waiting = told.state in ("refused", "ruled-out")
-    judged = waiting or told.state == "fits"
+def draw(name: str, explanation: Explanation) -> Group:
+    """Return the explanation of the pod `name` as text, leaving out every section that is empty."""
+    colour = (
+        "green" if explanation.state in ("bound", "held", "fits") and not explanation.remarks else "yellow"
+    )
+    parts: list[RenderableType] = [
+        plain(f"{name}: {explanation.state}", f"bold {colour}"),
+        plain(explanation.message),
+    ]
+    waiting = explanation.state in ("refused", "ruled-out")
+    has_diagnosis = waiting or explanation.state == "fits"
     sections: dict[str, Iterable[str]] = {
-        "Note": (remark.text for remark in told.remarks),
-        "Asked": map(_asked, told.asks),
-        "Gang": _gang(told.gang) if told.gang else [],
-        "Waits for the end of": told.victims,
-        "Earmarked" if told.victims else "Holds": map(_held, told.claim.grants if told.claim else ()),
-        "Has room": [_some(told.fitting, len(told.fitting))] if told.fitting else [],
-        "Ruled out by kube-scheduler": _ruled_out(told),
-        "kube-scheduler says": [told.verdict]
-        if told.verdict and not (waiting or told.objections or told.gang or told.victims)
+        "Note": (remark.text for remark in explanation.remarks),
+        "Asked": map(_describe_ask, explanation.asks),
+        "Gang": _describe_gang(explanation.gang) if explanation.gang else [],
+        "Waits for the end of": explanation.victims,
+        "Earmarked" if explanation.victims else "Holds": map(
+            _describe_grant, explanation.claim.grants if explanation.claim else ()
+        ),
+        "Has room": [_first_names(explanation.fitting, len(explanation.fitting))]
+        if explanation.fitting
         else [],
-        "Refused": _refusals(told.groups) if judged else [],
+        "Ruled out by kube-scheduler": _ruled_out(explanation),
+        "kube-scheduler says": [explanation.verdict]
+        if explanation.verdict
+        and not (waiting or explanation.objections or explanation.gang or explanation.victims)
+        else [],
+        "Refused": _refusals(explanation.groups) if has_diagnosis else [],
         "Quota": (
             f"{gap.resource}: it needs {gap.needed}, but {describe_quota(gap.source, gap.free, gap.limit)}"
-            for gap in told.quota
+            for gap in explanation.quota
         ),
-        "Preemption": [told.preemption] if told.preemption else [],
-        "Nearest miss": [_missed(told.nearest)] if told.nearest else [],
+        "Preemption": [explanation.preemption] if explanation.preemption else [],
+        "Nearest miss": [_describe_miss(explanation.nearest)] if explanation.nearest else [],
         "It would fit with any one of these": (
-            f"{number}. {', and '.join(change.text for change in each.changes)} (checked on {each.node})"
-            for number, each in enumerate(told.suggestions, 1)
+            f"{number}. {', and '.join(change.text for change in suggestion.changes)} "
+            f"(checked on {suggestion.node})"
+            for number, suggestion in enumerate(explanation.suggestions, 1)
         ),
     }
     for heading, lines in sections.items():
         if body := [Padding(plain(line), (0, 0, 0, 2), expand=False) for line in lines]:
             parts += ["", plain(heading, "bold"), *body]
-    if waiting and not told.suggestions:
+    if waiting and not explanation.suggestions:
         parts += ["", plain("No single change that was tried makes it fit.")]
     return Group(*parts)
 
 
-def _asked(ask: Ask) -> str:
+def _describe_ask(ask: Ask) -> str:
     share = [f"{ask.memory} MiB"] if ask.memory else [f"{ask.percent}% of its memory"] if ask.percent else []
     share += [f"{ask.cores} cores"] if ask.cores else []
     share += [counted(ask.slices, "slice")] if ask.slices else []
     amounts = f"{', each' * (ask.count > 1)} with {' and '.join(share)}" if share else ""
-    chosen = ask.selector
+    selector = ask.selector
     limits = {
-        "model": chosen.types,
-        "not model": chosen.not_types,
-        "id": chosen.ids,
-        "not id": chosen.not_ids,
-        "mode": (chosen.mode,) if chosen.mode else (),
+        "model": selector.types,
+        "not model": selector.not_types,
+        "id": selector.ids,
+        "not id": selector.not_ids,
+        "mode": (selector.mode,) if selector.mode else (),
         "as": ask.tags,
-        "on": ("one NUMA node",) if chosen.same_numa else (),
+        "on": ("one NUMA node",) if selector.same_numa else (),
     }
-    narrowed = "".join(f"; {what} {_some(values, len(values))}" for what, values in limits.items() if values)
+    narrowed = "".join(
+        f"; {what} {_first_names(values, len(values))}" for what, values in limits.items() if values
+    )
     role = "" if ask.role is Role.APP else f" ({ask.role})"
     return f"{ask.name}{role}: {counted(ask.count, f'{ask.vendor} card')}{amounts}{narrowed}"
 
 
-def _gang(gang: GangReport) -> Iterator[str]:
+def _describe_gang(gang: GangReport) -> Iterator[str]:
     yield f"{gang.name}: {counted(gang.size, 'member')} needed; {gang.bound} bound, {gang.pending} pending"
     for key, values in gang.domains.items():
-        yield f"{key}: {_some(values, len(values)) or 'not chosen yet'}"
+        yield f"{key}: {_first_names(values, len(values)) or 'not chosen yet'}"
 
 
-def _held(grant: Grant) -> str:
+def _describe_grant(grant: Grant) -> str:
     profile = f", as {grant.profile}" if grant.profile else ""
     return f"{grant.card}: {grant.memory} MiB and {grant.cores} cores{profile}"
 
 
-def _ruled_out(told: Explanation) -> Iterator[str]:
-    for each in told.objections:
-        reason = each.reason.removeprefix("node(s) ")
-        yield f"{counted(each.count, 'node')}: {reason}" if each.count else reason
-    if told.ruled_out:
-        yield f"those with cards: {_some(told.ruled_out, len(told.ruled_out))}"
+def _ruled_out(explanation: Explanation) -> Iterator[str]:
+    for objection in explanation.objections:
+        reason = objection.reason.removeprefix("node(s) ")
+        yield f"{counted(objection.count, 'node')}: {reason}" if objection.count else reason
+    if explanation.ruled_out:
+        yield f"those with cards: {_first_names(explanation.ruled_out, len(explanation.ruled_out))}"
 
 
 def _refusals(groups: Sequence[RefusalGroup]) -> Iterator[str]:
     several = len({group.container for group in groups} - {""}) > 1
     meanings: dict[str, str] = {reason.value: text for reason, text in MEANINGS.items()}
-    for group in groups[:_GROUPS]:
+    for group in groups[:_GROUPS_SHOWN]:
         why = "; ".join(
             f"{counted(cards, 'card') + ' ' if cards else ''}{meanings.get(reason, 'refused')} ({reason})"
             for reason, cards in group.reasons.items()
         )
         whose = f" for {group.container}" if several and group.container else ""
-        yield f"{counted(group.count, 'node')} ({_some(group.nodes, group.count)}){whose}: {why}"
-    if rest := sum(group.count for group in groups[_GROUPS:]):
+        yield f"{counted(group.count, 'node')} ({_first_names(group.nodes, group.count)}){whose}: {why}"
+    if rest := sum(group.count for group in groups[_GROUPS_SHOWN:]):
         yield f"{counted(rest, 'more node')}, for other mixes of reasons"
 
 
-def _missed(miss: Miss) -> str:
+def _describe_miss(miss: Miss) -> str:
     lacking = [
         f"{miss.memory} MiB",
         counted(miss.cores, "core"),
         *[counted(miss.slots, "slot")] * bool(miss.slots),
     ]
-    cards = _some(miss.cards, len(miss.cards))
+    cards = _first_names(miss.cards, len(miss.cards))
     return f"{miss.node} is {' and '.join(lacking)} short for {miss.container}, on {cards}"
 
 
-def _some(names: Sequence[str], count: int) -> str:
+def _first_names(names: Sequence[str], count: int) -> str:
+    """Return up to three names, with an ellipsis if `count` says that there are more."""
     return ", ".join(names[:3]) + (", ..." if count > 3 else "")

@@ -13,13 +13,18 @@ _PAGE_SECONDS = 5
 
 
 async def read_ledger(client: Client, *, node: str = "", namespace: str = "") -> Page:
-    """All pages as one. A takeover between two of them expires the cursor, and it starts again."""
+    """Return a snapshot of the ledger, or of one node or namespace, with all pages joined into one.
+
+    A takeover between two pages expires the cursor, and the read then starts again.
+    """
     async for attempt in stamina.retry_context(Invalid, attempts=3, timeout=None):
         with attempt:
-            whole = page = await rpc.call(client, subjects.QUERY, Query(node, namespace), Page, _PAGE_SECONDS)
+            snapshot = page = await rpc.call(
+                client, subjects.QUERY, Query(node, namespace), Page, _PAGE_SECONDS
+            )
             while page.cursor:
                 page = await rpc.call(client, subjects.QUERY, Query(cursor=page.cursor), Page, _PAGE_SECONDS)
-                whole.nodes.extend(page.nodes)
-                whole.quotas.extend(page.quotas)
-                whole.claims.extend(page.claims)
-    return replace(whole, cursor="")
+                snapshot.nodes.extend(page.nodes)
+                snapshot.quotas.extend(page.quotas)
+                snapshot.claims.extend(page.claims)
+    return replace(snapshot, cursor="")

@@ -1,4 +1,4 @@
-"""`tonnage quota`."""
+"""`tonnage quota`: reads the ledger, and prints each namespace's use against its limits."""
 
 from collections.abc import Iterator
 
@@ -16,28 +16,34 @@ from tonnage_cli.terminal import plain, print_json, report_console, table
 
 
 def show_quotas(target: Target, namespace: str, output: Format) -> None:
+    """Print the quota report for one namespace, or for all if `namespace` is empty."""
+
     async def read(remote: Remote) -> Page:
         return await read_ledger(await remote.bus(), namespace=namespace)
 
-    found = quota_report(run_with_remote(target, read))
+    report = quota_report(run_with_remote(target, read))
     if output is Format.JSON:
-        print_json(found)
+        print_json(report)
     else:
         console = report_console()
-        console.print(draw(found, console))
+        console.print(draw(report, console))
 
 
-def draw(found: QuotaReport, console: Console) -> RenderableType:
-    if not found.quotas and not found.problems:
+def draw(report: QuotaReport, console: Console) -> RenderableType:
+    """Return the report as a table, followed by the problems of any quotas."""
+    if not report.quotas and not report.problems:
         return plain("No device quota or pod with a card was found.")
-    parts = [_table(found, console)] if found.quotas else []
-    if any(row.enforced_by == "kubernetes" for row in found.quotas):
+    parts = [_table(report, console)] if report.quotas else []
+    if any(row.enforced_by == "kubernetes" for row in report.quotas):
         parts.append(plain("Kubernetes enforces the `requests.` rows itself, and counts waiting pods too."))
-    parts += [plain(f"Quota {p.namespace}/{p.source}: {p.message}.", "yellow") for p in found.problems]
+    parts += [
+        plain(f"Quota {problem.namespace}/{problem.source}: {problem.message}.", "yellow")
+        for problem in report.problems
+    ]
     return Group(*parts)
 
 
-def _table(found: QuotaReport, console: Console) -> RenderableType:
+def _table(report: QuotaReport, console: Console) -> RenderableType:
     headings = ["Namespace", "Resource", "Unit", ">Used", ">Held", ">Limit", ">Free", "Quota", "Fill"]
     shown = len(headings) if console.width >= 100 else 7 if console.width >= 76 else 6
     rows: Iterator[list[str | Text]] = (
@@ -48,6 +54,6 @@ def _table(found: QuotaReport, console: Console) -> RenderableType:
             row.source or "-",
             "" if row.limit is None else bar(Gauge(row.used, row.held, row.limit), 16, console),
         ]
-        for row in found.quotas
+        for row in report.quotas
     )
     return table(headings[:shown], (row[:shown] for row in rows))

@@ -1,4 +1,4 @@
-"""`tonnage top`."""
+"""`tonnage top`: reads the ledger once or repeatedly, and prints how full each card is."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,65 +16,69 @@ from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_quietly, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console
 
-# Each look has the writer send the whole ledger, so a large one is asked for less often.
+# Each read has the writer send the whole ledger, so a large one is asked for less often.
 _REST_PER_READ = 5
 
 
 @dataclass(frozen=True)
 class Top:
+    """One run of `tonnage top`, with its options."""
+
     target: Target
-    choice: CardFilter
+    card_filter: CardFilter
     output: Format
     every_card: bool
 
     def once(self) -> None:
-        found = run_with_remote(self.target, self._read)
+        """Print the usage once."""
+        report = run_with_remote(self.target, self._read)
         if self.output is Format.JSON:
-            print_json(found)
+            print_json(report)
         else:
             console = report_console()
-            console.print(draw(found, console, None if self.every_card else MOST_CARDS))
+            console.print(draw(report, console, None if self.every_card else MOST_CARDS))
 
     def watch(self, interval: float) -> None:
+        """Keep showing the usage until interrupted: in place on a terminal, and otherwise appended."""
         console = report_console()
 
-        def append(found: UsageReport) -> None:
+        def append(report: UsageReport) -> None:
             if self.output is Format.JSON:
-                print_json(found, one_line=True)
+                print_json(report, one_line=True)
             else:
-                console.print(timestamp(), draw(found, console, None if self.every_card else MOST_CARDS), "")
+                console.print(timestamp(), draw(report, console, None if self.every_card else MOST_CARDS), "")
 
         if self.output is Format.JSON or not console.is_terminal or console.is_dumb_terminal:
             self._repeat(interval, append, Reconnector())
             return
-        picture, taken_at = Group(), ""
+        frame, taken_at = Group(), ""
 
-        def redraw(found: UsageReport) -> None:
-            nonlocal picture, taken_at
-            room = max(console.height - len(found.models) - 6, 10)
-            picture, taken_at = draw(found, console, None if self.every_card else room), timestamp()
-            live.update(Group(plain(taken_at, "dim"), picture), refresh=True)
+        def redraw(report: UsageReport) -> None:
+            nonlocal frame, taken_at
+            lines_for_cards = max(console.height - len(report.models) - 6, 10)
+            frame, taken_at = draw(report, console, None if self.every_card else lines_for_cards), timestamp()
+            live.update(Group(plain(taken_at, "dim"), frame), refresh=True)
 
-        def mark_stale(trouble: str) -> None:
-            live.update(Group(plain(f"As of {taken_at}: {trouble}", "bold red"), picture), refresh=True)
+        def mark_stale(error: str) -> None:
+            live.update(Group(plain(f"As of {taken_at}: {error}", "bold red"), frame), refresh=True)
 
         with Live(console=console, screen=True, auto_refresh=False) as live:
             self._repeat(interval, redraw, Reconnector(mark_stale))
 
-    def _repeat(self, interval: float, show: Callable[[UsageReport], None], stay: Reconnector) -> None:
+    def _repeat(self, interval: float, show: Callable[[UsageReport], None], reconnector: Reconnector) -> None:
         async def work(remote: Remote) -> None:
             await remote.bus()
             clock = asyncio.get_running_loop().time
             while True:
                 began = clock()
-                found = await self._read(remote)
+                report = await self._read(remote)
                 took = clock() - began
-                stay.worked()
-                show(found)
+                reconnector.note_success()
+                show(report)
                 await asyncio.sleep(max(interval, _REST_PER_READ * took))
 
-        run_quietly(stay.run(self.target, work))
+        run_quietly(reconnector.run(self.target, work))
 
     async def _read(self, remote: Remote) -> UsageReport:
-        node = "" if set(self.choice.node) & set("*?[") else self.choice.node
-        return usage_report(await read_ledger(await remote.bus(), node=node), self.choice)
+        node = "" if set(self.card_filter.node) & set("*?[") else self.card_filter.node
+        return usage_report(await read_ledger(await remote.bus(), node=node), self.card_filter)

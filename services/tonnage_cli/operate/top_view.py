@@ -12,9 +12,9 @@ from tonnage_cli.options import printable
 from tonnage_cli.terminal import plain, table
 
 MOST_CARDS = 64
-_NOTABLE = 10
-_MODELS = 20
-_PODS = 2
+_CARDS_IN_SHORT_LIST = 10
+_MODELS_SHOWN = 20
+_PODS_SHOWN = 2
 # The states in which something is wrong with the card itself, worst first.
 _FAULTS = "overbooked", "missing", "unhealthy"
 
@@ -22,6 +22,7 @@ _Row = dict[str, str | Text]
 
 
 def draw(usage: UsageReport, console: Console, most_cards: int | None) -> Group:
+    """Return the usage as text. With more than `most_cards` cards, list only those that need attention."""
     return Group(*_parts(usage, console, most_cards))
 
 
@@ -34,22 +35,25 @@ def _parts(usage: UsageReport, console: Console, most_cards: int | None) -> Iter
     yield plain(f"{', '.join(counts)}: {percent(total.memory)} of memory taken", "bold")
     yield ""
     models = sorted(usage.models, key=lambda model: -model.cards)
-    spare: Sequence[str] = (">Nodes", ">Most free", ">Cores", ">Closed", ">Full", ">Idle", "Fill")
-    yield _fitted([_model_row(model, console) for model in models[:_MODELS]], spare, console)
-    if len(models) > _MODELS:
-        yield plain(f"and {counted(len(models) - _MODELS, 'other model')}")
+    droppable: Sequence[str] = (">Nodes", ">Most free", ">Cores", ">Closed", ">Full", ">Idle", "Fill")
+    yield _table_that_fits(
+        [_model_row(model, console) for model in models[:_MODELS_SHOWN]], droppable, console
+    )
+    if len(models) > _MODELS_SHOWN:
+        yield plain(f"and {counted(len(models) - _MODELS_SHOWN, 'other model')}")
     yield ""
     if hidden := most_cards is not None and len(cards) > most_cards:
-        cards = sorted(cards, key=_concern)[:_NOTABLE]
-    spare = ("Model", ">Slots", "Pods", ">Cores", ">MiB")
-    yield _fitted([_card_row(card, console) for card in cards], spare, console)
+        cards = sorted(cards, key=_urgency_key)[:_CARDS_IN_SHORT_LIST]
+    droppable = ("Model", ">Slots", "Pods", ">Cores", ">MiB")
+    yield _table_that_fits([_card_row(card, console) for card in cards], droppable, console)
     if hidden:
         which = f"{len(cards)} of {counted(total.cards, 'card')}, the closed and then the fullest."
         yield ""
         yield plain(f"{which} Narrow with --node, --model or --namespace, or pass --all.", "dim")
 
 
-def _concern(card: CardUsage) -> tuple[int, float]:
+def _urgency_key(card: CardUsage) -> tuple[int, float]:
+    """Return a sort key that puts faulty cards first, then other closed cards, then the fullest."""
     gauge = main_gauge(card)
     urgency = _FAULTS.index(card.state) if card.state in _FAULTS else len(_FAULTS) + (card.state == "ok")
     return urgency, -gauge.taken / max(gauge.total, 1)
@@ -89,7 +93,8 @@ def _card_row(card: CardUsage, console: Console) -> _Row:
         ">Cores": _ratio(card.cores),
         ">Slots": _ratio(card.slots).replace("/", f"+{card.kept}/" if card.kept else "/"),
         "State": plain(card.state, colour) if card.state != "ok" else "",
-        "Pods": " ".join(names[:_PODS]) + (f" +{len(names) - _PODS}" if len(names) > _PODS else ""),
+        "Pods": " ".join(names[:_PODS_SHOWN])
+        + (f" +{len(names) - _PODS_SHOWN}" if len(names) > _PODS_SHOWN else ""),
     }
 
 
@@ -97,11 +102,11 @@ def _ratio(gauge: Gauge) -> str:
     return f"{gauge.taken}/{gauge.total}" if gauge.total or gauge.taken else "-"
 
 
-def _fitted(rows: Sequence[_Row], spare: Sequence[str], console: Console) -> RenderableType:
-    """Without empty columns, and without as many of the `spare` ones as the width demands."""
+def _table_that_fits(rows: Sequence[_Row], droppable: Sequence[str], console: Console) -> RenderableType:
+    """Return a table without empty columns, and without as many `droppable` ones as the width demands."""
     widths = {name: max(len(printable(str(row[name]))) for row in rows) for name in rows[0]}
     widths = {name: max(width, len(name.lstrip(">"))) for name, width in widths.items() if width}
-    for name in spare:
+    for name in droppable:
         if sum(widths.values()) + 2 * (len(widths) - 1) > console.width:
             widths.pop(name, None)
     return table(list(widths), ([row[name] for name in widths] for row in rows))

@@ -1,1 +1,1 @@
-"""`tonnage topology`."""
+"""`tonnage topology`: its options, its requests to the topology service, and its output."""

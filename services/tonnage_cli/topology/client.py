@@ -27,6 +27,8 @@ _PASS_SECONDS = 3600
 
 
 class Client:
+    """One run of a `tonnage topology` command, with the request that its options describe."""
+
     def __init__(self, target: Target, payload: Path | None, model: str, *, as_json: bool) -> None:
         self._request = _read(payload) if payload else Payload()
         if model:
@@ -37,12 +39,15 @@ class Client:
         self._as_json = as_json
 
     def show(self) -> None:
+        """Print the fabric that the provider reports."""
         self._print(self._ask(subjects.TOPOLOGY_GRAPH, GraphView, _DISCOVERY_SECONDS), tree_lines)
 
     def plan(self) -> None:
+        """Print the label changes that a pass would make."""
         self._print(self._ask(subjects.TOPOLOGY_PLAN, PlanView, _DISCOVERY_SECONDS), plan_lines)
 
     def apply(self, allow_removals: bool) -> None:
+        """Run a pass, and print its report. Raise `CommandError` if the pass was refused or failed."""
         if allow_removals:
             engine = without_engine_param(self._request, "allowRemovals").engine
             params = (engine.params or {}) | {"allowRemovals": True}

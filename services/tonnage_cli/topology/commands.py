@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""The `tonnage topology` commands and their options."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""A graph and a plan as lines of text."""
+"""Draws a topology graph and a plan of label changes as lines of text."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ _Tree = dict[str, "_Tree"]
 
 
 def tree_lines(graph: GraphView) -> Iterator[str]:
+    """Yield the fabric as a tree, with the widest switches as roots and the nodes as leaves."""
     roots: _Tree = {}
     for group in sorted(graph.groups, key=lambda group: (not group.tiers, group.tiers[::-1])):
         branch = roots
@@ -35,6 +36,7 @@ def _branches(tree: _Tree, indent: str) -> Iterator[str]:
 
 
 def plan_lines(plan: PlanView) -> Iterator[str]:
+    """Yield each group of nodes with its label changes, and then the totals."""
     for change in plan.changes:
         yield compact(change.nodes)
         for label in change.labels:

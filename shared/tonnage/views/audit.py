@@ -1,4 +1,7 @@
-"""Counts afresh from Kubernetes objects, and says where that differs from the ledger or passes a limit."""
+"""What `tonnage audit` finds: where a fresh count from Kubernetes differs from the ledger, or passes a limit.
+
+The attribute names of the structs are the fields of `-o json`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +25,13 @@ from tonnage.model.message import Message
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 
-_NAMED = 20
+_PODS_NAMED = 20
 _LONG_SECONDS = 600
 
 
 class Drift(Struct, frozen=True):
+    """One thing on which the ledger and the recount disagree, with each side's view as text."""
+
     kind: Literal["pod", "node", "limits", "card-total", "quota-total"]
     name: str
     ledger: str
@@ -35,6 +40,8 @@ class Drift(Struct, frozen=True):
 
 
 class Problem(Struct, frozen=True):
+    """Something wrong in the cluster itself, whatever the ledger says, such as an overbooked card."""
+
     kind: Literal[
         "overbooked",
         "unlisted-card",
@@ -51,6 +58,8 @@ class Problem(Struct, frozen=True):
 
 
 class AuditReport(Message, frozen=True):
+    """The whole result of `tonnage audit`."""
+
     installed: bool  # whether there was a ledger to compare with
     settings: str
     nodes: int
@@ -63,6 +72,8 @@ class AuditReport(Message, frozen=True):
 
 @dataclass(frozen=True)
 class Recount:
+    """The accounts that Kubernetes' objects add up to, and the problems that were found in those objects."""
+
     accounts: Accounts
     problems: list[Problem]
 
@@ -70,6 +81,7 @@ class Recount:
 def recount(
     vendors: Vendors, nodes: Sequence[Node], pods: Sequence[Pod], quotas: Sequence[ResourceQuota]
 ) -> Recount:
+    """Count what the pods hold by showing the objects to a new ledger, and list the problems that appear."""
     ledger, problems = Ledger(vendors, DevicePluginAdapter(vendors), settle_after=0), list[Problem]()
     # With the quotas known first, each pod is priced once.
     items: list[WatchedObject] = [*nodes, *quotas, *pods]
@@ -82,9 +94,9 @@ def recount(
                 problems.append(Problem("registration", str(event.node), event.message))
     while ledger.repricing:
         ledger.apply(Reprice(), 0)
-    for namespace, some in sorted(ledger.quotas.items()):
-        for name, stored in sorted(some.items()):
-            problems += [Problem("quota", f"{namespace}/{name}", each) for each in stored.problems]
+    for namespace, quotas_by_name in sorted(ledger.quotas.items()):
+        for name, stored in sorted(quotas_by_name.items()):
+            problems += [Problem("quota", f"{namespace}/{name}", message) for message in stored.problems]
     accounts = ledger.accounts
     # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
     with accounts.what_if(
@@ -93,10 +105,10 @@ def recount(
         return Recount(
             accounts,
             [
-                *_overbooked(accounts),
-                *_failed(accounts),
+                *_overbooked_cards(accounts),
+                *_failed_cards(accounts),
                 *_over_quota(accounts),
-                *_long_deleted(nodes),
+                *_long_deleted_pods(nodes),
                 *problems,
             ],
         )
@@ -112,12 +124,22 @@ def _fault_of(problem: AllocationProblem) -> str:
 
 
 def find_drift(ledger: Page, counted: Accounts) -> set[Drift]:
-    """At one look. Some are only the time between reading the one and the other."""
-    found = set(_pods({claim.uid: claim for claim in ledger.claims}, counted.claims))
+    """Return where a snapshot of the ledger differs from a recount.
+
+    Some of the differences may come only from the time between reading the one and the other.
+    """
+    drift = set(_pod_drift({claim.uid: claim for claim in ledger.claims}, counted.claims))
     inventories = {node.name: node.inventory for node in ledger.nodes}
     for name in inventories.keys() | counted.nodes.keys():
-        if (ours := inventories.get(name)) != (theirs := counted.nodes.get(name)):
-            found.add(Drift("node", name, _cards(ours, theirs), _cards(theirs, ours)))
+        if (in_ledger := inventories.get(name)) != (in_recount := counted.nodes.get(name)):
+            drift.add(
+                Drift(
+                    "node",
+                    name,
+                    _describe_differing_cards(in_ledger, in_recount),
+                    _describe_differing_cards(in_recount, in_ledger),
+                )
+            )
     limits = {quota.namespace: quota.limits for quota in ledger.quotas}
     for name in limits.keys() | counted.limits.keys():
         sides = [
@@ -125,67 +147,86 @@ def find_drift(ledger: Page, counted: Accounts) -> set[Drift]:
             for side in (limits, counted.limits)
         ]
         if sides[0] != sides[1]:
-            found.add(Drift("limits", name, _amounts(sides[0]), _amounts(sides[1])))
-    return found | set(_totals(ledger))
+            drift.add(Drift("limits", name, _describe_amounts(sides[0]), _describe_amounts(sides[1])))
+    return drift | set(_total_drift(ledger))
 
 
-def _pods(ours: Mapping[str, Claim], theirs: Mapping[str, Claim]) -> Iterator[Drift]:
-    for uid in ours.keys() | theirs.keys():
-        own, other = ours.get(uid), theirs.get(uid)
+def _pod_drift(ledger_claims: Mapping[str, Claim], recounted_claims: Mapping[str, Claim]) -> Iterator[Drift]:
+    for uid in ledger_claims.keys() | recounted_claims.keys():
+        claim, recounted = ledger_claims.get(uid), recounted_claims.get(uid)
         # Kubernetes knows nothing of a hold, or of the second set of cards in a move.
-        if own is not None and own.state is not State.BOUND and (other is None or own.state is State.MOVING):
+        if (
+            claim is not None
+            and claim.state is not State.BOUND
+            and (recounted is None or claim.state is State.MOVING)
+        ):
             continue
-        if _charge(own) != _charge(other) and (either := own or other):
-            yield Drift("pod", f"{either.namespace}/{either.name}", _claim(own), _claim(other), uid)
+        if _charge(claim) != _charge(recounted) and (either := claim or recounted):
+            yield Drift(
+                "pod",
+                f"{either.namespace}/{either.name}",
+                _describe_claim(claim),
+                _describe_claim(recounted),
+                uid,
+            )
 
 
-def _totals(ledger: Page) -> Iterator[Drift]:
-    """The totals that the ledger grants by, against the sum of its own claims. Both are of one instant."""
+def _total_drift(ledger: Page) -> Iterator[Drift]:
+    """Yield where the totals that the ledger grants by differ from the sum of its own claims.
+
+    Both come from one snapshot, so timing cannot explain a difference.
+    """
     summed = Accounts()
     for claim in ledger.claims:
         summed.apply(ClaimChange(claim.uid, claim))
     loads = {node.name: node.used for node in ledger.nodes}
     for node in loads.keys() | summed.loads.keys():
-        ours, theirs = loads.get(node, {}), summed.loads.get(node, {})
-        for card in ours.keys() | theirs.keys():
-            if (own := ours.get(card, NO_LOAD)) != (other := theirs.get(card, NO_LOAD)):
-                yield Drift("card-total", f"{node}/{card}", _load(own), _load(other))
+        in_ledger, in_claims = loads.get(node, {}), summed.loads.get(node, {})
+        for card in in_ledger.keys() | in_claims.keys():
+            if (load := in_ledger.get(card, NO_LOAD)) != (summed_load := in_claims.get(card, NO_LOAD)):
+                yield Drift("card-total", f"{node}/{card}", _describe_load(load), _describe_load(summed_load))
     used = {quota.namespace: quota.used for quota in ledger.quotas}
     for name in used.keys() | summed.used.keys():
         if used.get(name, {}) != summed.used.get(name, {}):
             yield Drift(
-                "quota-total", name, _amounts(used.get(name, {})), _amounts(summed.used.get(name, {}))
+                "quota-total",
+                name,
+                _describe_amounts(used.get(name, {})),
+                _describe_amounts(summed.used.get(name, {})),
             )
 
 
-def _overbooked(accounts: Accounts) -> Iterator[Problem]:
+def _overbooked_cards(accounts: Accounts) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
     for claim in accounts.claims.values():
         for id_ in claim.cards:
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
     for (node, id_), pods in sorted(tenants.items()):
         cards = accounts.nodes[node].cards if node in accounts.nodes else ()
-        load, named = accounts.loads[node].get(id_, NO_LOAD), sorted(pods)[:_NAMED]
+        load, named = accounts.loads[node].get(id_, NO_LOAD), sorted(pods)[:_PODS_NAMED]
         if (card := next((card for card in cards if card.id == id_), None)) is None:
-            message = f"pods hold {_load(load)} of a card that the node does not list"
+            message = f"pods hold {_describe_load(load)} of a card that the node does not list"
             yield Problem("unlisted-card", f"{node}/{id_}", message, named)
         elif load.exceeds(card):
-            yield Problem("overbooked", f"{node}/{id_}", _excess(load, card), named)
+            yield Problem("overbooked", f"{node}/{id_}", _describe_excess(load, card), named)
 
 
-def _failed(accounts: Accounts) -> Iterator[Problem]:
+def _failed_cards(accounts: Accounts) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
     for claim in accounts.claims.values():
         for id_ in failed_cards_of(claim, accounts):
             tenants.setdefault((claim.node, id_), []).append(f"{claim.namespace}/{claim.name}")
     for node, inventory in sorted(accounts.nodes.items()):
         for card in (card for card in inventory.cards if card.failed):
-            pods = sorted(tenants.get((node, card.id), ()))[:_NAMED]
+            pods = sorted(tenants.get((node, card.id), ()))[:_PODS_NAMED]
             yield Problem("failed-card", f"{node}/{card.id}", "its plugin reports it as unhealthy", pods)
 
 
-def _long_deleted(nodes: Sequence[Node]) -> Iterator[Problem]:
-    """A tenant chooses the grace period, and may have made it a year."""
+def _long_deleted_pods(nodes: Sequence[Node]) -> Iterator[Problem]:
+    """Yield the pods deleted by force that may stay charged for long.
+
+    A tenant chooses the grace period, and may have made it a year.
+    """
     for node in nodes:
         for uid, record in sorted(read_deleted_pods(node.metadata.annotations).items()):
             if record is not None and record.seconds > _LONG_SECONDS:
@@ -196,7 +237,7 @@ def _long_deleted(nodes: Sequence[Node]) -> Iterator[Problem]:
                 yield Problem("deleted-pod", f"{record.namespace}/{record.name}", message)
 
 
-def _excess(load: Load, card: Card) -> str:
+def _describe_excess(load: Load, card: Card) -> str:
     amounts = (
         (load.memory, card.memory, "MiB"),
         (load.cores, card.cores, "cores"),
@@ -221,27 +262,28 @@ def _charge(claim: Claim | None) -> object:
     return claim and (claim.state, claim.node, claim.namespace, claim.cards, claim.quota)
 
 
-def _claim(claim: Claim | None) -> str:
+def _describe_claim(claim: Claim | None) -> str:
     if claim is None:
         return "nothing"
-    cards = "; ".join(f"{id_} {_load(load)}" for id_, load in sorted(claim.cards.items()))
-    return f"{claim.state} on {claim.node}: {cards or 'no cards'}; costing {_amounts(claim.quota)}"
+    cards = "; ".join(f"{id_} {_describe_load(load)}" for id_, load in sorted(claim.cards.items()))
+    return f"{claim.state} on {claim.node}: {cards or 'no cards'}; costing {_describe_amounts(claim.quota)}"
 
 
-def _load(load: Load) -> str:
-    marks = "".join(f", {list(each)}" for each in (load.units, load.tags) if each)
+def _describe_load(load: Load) -> str:
+    marks = "".join(f", {list(items)}" for items in (load.units, load.tags) if items)
     return f"{load.memory} MiB, {load.cores} cores, {load.slots} slot{'s' * (load.slots != 1)}{marks}"
 
 
-def _amounts(amounts: Mapping[str, int]) -> str:
+def _describe_amounts(amounts: Mapping[str, int]) -> str:
     return ", ".join(f"{key}={value}" for key, value in sorted(amounts.items())) or "nothing"
 
 
-def _cards(own: Inventory | None, other: Inventory | None) -> str:
-    """What `own` has that the other does not."""
-    if own is None:
+def _describe_differing_cards(inventory: Inventory | None, other: Inventory | None) -> str:
+    """Return the number of cards in `inventory`, and its first card or links that `other` lacks."""
+    if inventory is None:
         return "no cards"
     if other is None:
-        return f"{len(own.cards)} cards"
-    odd = [card for card in own.cards if card not in other.cards]
-    return f"{len(own.cards)} cards, with {msgspec.json.encode(odd[0] if odd else own.links).decode()[:400]}"
+        return f"{len(inventory.cards)} cards"
+    differing = [card for card in inventory.cards if card not in other.cards]
+    example = msgspec.json.encode(differing[0] if differing else inventory.links).decode()
+    return f"{len(inventory.cards)} cards, with {example[:400]}"

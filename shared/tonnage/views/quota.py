@@ -1,4 +1,7 @@
-"""What `tonnage quota` shows: each namespace's use against its limits."""
+"""What `tonnage quota` shows: each namespace's use against its limits.
+
+The attribute names of the structs are the fields of `-o json`.
+"""
 
 from collections import Counter
 from typing import Literal
@@ -12,6 +15,8 @@ from tonnage.views.usage import UNBOUND
 
 
 class QuotaUsage(Struct, frozen=True, rename="camel"):
+    """One namespace's use of one resource, and its limit if it has one."""
+
     namespace: str
     resource: str
     unit: str
@@ -24,17 +29,22 @@ class QuotaUsage(Struct, frozen=True, rename="camel"):
 
 
 class Problem(Struct, frozen=True):
+    """Why the ResourceQuota `source` cannot work as it is written."""
+
     namespace: str
     source: str
     message: str
 
 
 class QuotaReport(Message, frozen=True):
+    """The whole result of `tonnage quota`."""
+
     quotas: list[QuotaUsage]
     problems: list[Problem]
 
 
 def quota_report(ledger: Page) -> QuotaReport:
+    """Return a row for each resource that a namespace uses or has a limit on in a ledger snapshot."""
     holds = Counter[tuple[str, str]]()
     for claim in ledger.claims:
         if claim.state in UNBOUND:
@@ -48,16 +58,16 @@ def quota_report(ledger: Page) -> QuotaReport:
             if limit:
                 row = replace(row, limit=limit.amount, free=limit.amount - taken, source=limit.source)
             rows.append(row)
-        rows += [_by_kubernetes(account.namespace, each) for each in account.requested]
+        rows += [_kubernetes_row(account.namespace, entry) for entry in account.requested]
     problems = [
-        Problem(account.namespace, each.source, each.message)
+        Problem(account.namespace, entry.source, entry.message)
         for account in ledger.quotas
-        for each in account.problems
+        for entry in account.problems
     ]
     return QuotaReport(rows, problems)
 
 
-def _by_kubernetes(namespace: str, quota: Requested) -> QuotaUsage:
+def _kubernetes_row(namespace: str, quota: Requested) -> QuotaUsage:
     free = quota.limit - quota.used
     return QuotaUsage(
         namespace, quota.key, quota.unit, quota.used, 0, quota.limit, free, quota.source, "kubernetes"

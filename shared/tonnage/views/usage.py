@@ -1,4 +1,7 @@
-"""What `top` shows: the ledger by card, and added up by model."""
+"""What `tonnage top` shows: the ledger by card, and added up by model.
+
+The attribute names of the structs are the fields of `-o json`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,22 +26,29 @@ _NO_CARD = Card("", "", -1, 0, 0, 0, "(no longer listed)", 0, "", healthy=False,
 
 @dataclass(frozen=True)
 class CardFilter:
+    """Which cards to report. An empty field matches every card."""
+
     node: str = ""  # a shell pattern
     model: str = ""
     namespace: str = ""
 
 
 class Gauge(Struct, frozen=True):
+    """How much of one resource is in use, out of how much."""
+
     used: int  # by bound pods
     held: int  # for pods on their way
     total: int
 
     @property
     def taken(self) -> int:
+        """The amount that is either used or held."""
         return self.used + self.held
 
 
 class PodOnCard(Struct, frozen=True):
+    """One pod's share of one card."""
+
     namespace: str
     name: str
     state: State
@@ -49,6 +59,8 @@ class PodOnCard(Struct, frozen=True):
 
 
 class CardUsage(Struct, frozen=True):
+    """One card: its state, how full it is, and which pods have a share."""
+
     node: str
     index: int
     id: str
@@ -64,6 +76,8 @@ class CardUsage(Struct, frozen=True):
 
 
 class UsageTotal(Struct, frozen=True, rename="camel"):
+    """The sum over the cards of one model, or over all cards if `model` is empty."""
+
     model: str
     nodes: int
     cards: int
@@ -79,12 +93,15 @@ class UsageTotal(Struct, frozen=True, rename="camel"):
 
 
 class UsageReport(Message, frozen=True):
+    """The whole result of `tonnage top`."""
+
     total: UsageTotal
     models: list[UsageTotal]
     cards: list[CardUsage]
 
 
-def usage_report(ledger: Page, choice: CardFilter) -> UsageReport:
+def usage_report(ledger: Page, card_filter: CardFilter) -> UsageReport:
+    """Return the usage of the cards that match the filter, from a snapshot of the ledger."""
     claims: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
     for claim in sorted(ledger.claims, key=lambda claim: (claim.namespace, claim.name)):
         for card_id in claim.cards:
@@ -92,9 +109,9 @@ def usage_report(ledger: Page, choice: CardFilter) -> UsageReport:
     cards = [
         card
         for node in ledger.nodes
-        if fnmatchcase(node.name, choice.node or "*")
-        for card in _cards(node, claims, choice.namespace)
-        if choice.model.casefold() in card.model.casefold() and (card.pods or not choice.namespace)
+        if fnmatchcase(node.name, card_filter.node or "*")
+        for card in _cards_of_node(node, claims, card_filter.namespace)
+        if card_filter.model.casefold() in card.model.casefold() and (card.pods or not card_filter.namespace)
     ]
     models: defaultdict[str, list[CardUsage]] = defaultdict(list)
     for card in cards:
@@ -102,25 +119,32 @@ def usage_report(ledger: Page, choice: CardFilter) -> UsageReport:
     return UsageReport(_total("", cards), [_total(model, models[model]) for model in sorted(models)], cards)
 
 
-def main_gauge(of: CardUsage | UsageTotal) -> Gauge:
-    """Memory, unless the vendor counts none."""
-    if of.memory.total:
-        return of.memory
-    return max(of.slots, of.cores, key=lambda gauge: gauge.taken / max(gauge.total, 1))
+def main_gauge(usage: CardUsage | UsageTotal) -> Gauge:
+    """Return the gauge that best shows how full a card or a model is.
+
+    That is memory. For a vendor that counts no memory, it is the fuller of slots and cores.
+    """
+    if usage.memory.total:
+        return usage.memory
+    return max(usage.slots, usage.cores, key=lambda gauge: gauge.taken / max(gauge.total, 1))
 
 
-def _cards(
+def _cards_of_node(
     node: NodeAccount, claims: dict[tuple[str, str], list[Claim]], namespace: str
 ) -> Iterator[CardUsage]:
+    """Yield the usage of each card that the node lists, and of any unlisted card that pods still hold."""
     listed = {card.id: card for card in node.inventory.cards} if node.inventory else {}
-    cordoned, out_of_slots = bool(node.inventory and node.inventory.unschedulable), _out_of_slots(node)
+    cordoned, out_of_slots = (
+        bool(node.inventory and node.inventory.unschedulable),
+        _vendors_out_of_slots(node),
+    )
     for id_ in (*listed, *sorted(node.used.keys() - listed.keys())):
-        card, load, own = (
+        card, load, card_claims = (
             listed.get(id_, _NO_CARD),
             node.used.get(id_, NO_LOAD),
             claims.get((node.name, id_), []),
         )
-        held = sum((claim.cards[id_] for claim in own if claim.state in UNBOUND), NO_LOAD)
+        held = sum((claim.cards[id_] for claim in card_claims if claim.state in UNBOUND), NO_LOAD)
         yield CardUsage(
             node.name,
             card.index,
@@ -133,17 +157,21 @@ def _cards(
             Gauge(load.cores - held.cores, held.cores, card.cores),
             Gauge(load.in_use - held.in_use, held.in_use, card.slots),
             max(load.idle, 0),
-            [_holder(claim, claim.cards[id_]) for claim in own if namespace in ("", claim.namespace)],
+            [
+                _pod_on_card(claim, claim.cards[id_])
+                for claim in card_claims
+                if namespace in ("", claim.namespace)
+            ],
         )
 
 
-def _holder(claim: Claim, load: Load) -> PodOnCard:
+def _pod_on_card(claim: Claim, load: Load) -> PodOnCard:
     kept = load.idle > 0 and not load.in_use
     return PodOnCard(claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted, kept)
 
 
 def _state(card: Card, load: Load, *, node_cordoned: bool) -> CardState:
-    """Where several apply, the one that most needs attention."""
+    """Return the card's state. Where several apply, return the one that most needs attention."""
     if card is _NO_CARD:
         return "missing"
     if load.exceeds(card):
@@ -160,8 +188,8 @@ def _is_full(card: Card, load: Load) -> bool:
     return any(0 < total <= taken for total, taken in sizes)
 
 
-def _out_of_slots(node: NodeAccount) -> set[str]:
-    """The vendors of which the kubelet has handed out every slot, though the cards may have more."""
+def _vendors_out_of_slots(node: NodeAccount) -> set[str]:
+    """Return the vendors whose slots the kubelet has all handed out, though the cards may have more."""
     if node.inventory is None:
         return set()
     taken = Counter[str]()
@@ -172,20 +200,20 @@ def _out_of_slots(node: NodeAccount) -> set[str]:
 
 def _total(model: str, cards: Sequence[CardUsage]) -> UsageTotal:
     ok = [card for card in cards if card.state == "ok"]
-    roomy = [card for card in ok if not card.full]
+    available = [card for card in ok if not card.full]
     return UsageTotal(
         model,
         nodes=len({card.node for card in cards}),
         cards=len(cards),
-        idle=sum(not card.slots.taken for card in roomy),
-        full=len(ok) - len(roomy),
+        idle=sum(not card.slots.taken for card in available),
+        full=len(ok) - len(available),
         closed=len(cards) - len(ok),
         failed=sum(card.state in ("unhealthy", "missing") for card in cards),
         pods=len({(pod.namespace, pod.name, pod.deleted) for card in cards for pod in card.pods}),
         memory=_sum([card.memory for card in cards]),
         cores=_sum([card.cores for card in cards]),
         slots=_sum([card.slots for card in cards]),
-        most_free_memory=max((card.memory.total - card.memory.taken for card in roomy), default=0),
+        most_free_memory=max((card.memory.total - card.memory.taken for card in available), default=0),
     )
 
 

@@ -24,7 +24,7 @@ from tonnage.model.policy import Policy
 from tonnage.model.refusal_messages import describe_nodes
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.scheduling.planner import Planner
-from tonnage_cli.operate.events import EventFilter, line
+from tonnage_cli.operate.events import EventFilter, event_line
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
 from tonnage_scheduler.extender import _BindArgs, _FilterArgs, _PreemptArgs
@@ -207,9 +207,9 @@ def refit_request(data):
 
 @target(*bench_of().events, words="node.invalid \\u001b[2J")
 def event(data):
-    if (picked := EventFilter().pick(data)) is None:
+    if (picked := EventFilter().match(data)) is None:
         raise Invalid("it is not an event")
-    assert line(picked[0]).plain.isprintable()
+    assert event_line(picked[0]).plain.isprintable()
     with redirect_stdout(io.StringIO()) as printed:
         print_json(picked[1], one_line=True)
     assert json.loads(printed.getvalue())["event"] == picked[0].event

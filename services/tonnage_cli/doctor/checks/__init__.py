@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from tonnage_cli.doctor.checks import admission, nodes, rivals, runtime, versions, workloads
+from tonnage_cli.doctor.checks import admission, conflicts, nodes, runtime, versions, workloads
 from tonnage_cli.doctor.facts import Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, unchecked
 
@@ -14,8 +14,8 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Finding]]] = {
     "kube-scheduler": versions.kube_scheduler,
     "pod-security": workloads.pod_security,
     "runtime": runtime.runtime,
-    "device-plugins": rivals.device_plugins,
-    "schedulers": rivals.schedulers,
+    "device-plugins": conflicts.device_plugins,
+    "schedulers": conflicts.schedulers,
     "workloads": workloads.readiness,
     "webhook": admission.webhook,
     "nodes": nodes.cards_on_offer,
@@ -25,11 +25,12 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Finding]]] = {
 
 
 def judge(facts: Facts) -> list[Finding]:
+    """Run every check, and return all findings in order."""
     return [finding for name in CHECKS for finding in run_check(name, facts)]
 
 
 def run_check(name: str, facts: Facts) -> list[Finding]:
-    """A check that meets an unknown fact keeps what it had found until then."""
+    """Run one check. If it meets an unknown fact, it keeps what it had found until then."""
     findings = []
     try:
         for finding in CHECKS[name](facts):

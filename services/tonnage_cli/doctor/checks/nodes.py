@@ -1,4 +1,4 @@
-"""Whether every node with cards offers them to Tonnage, with their limits enforced."""
+"""Checks that every node with cards offers them to Tonnage, with their limits enforced."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from tonnage_cli.doctor.objects import Node
 
 
 def cards_on_offer(facts: Facts) -> Iterator[Finding]:
+    """Check that each node with cards can take pods or, before the install, has the agent's label."""
     if facts.installed:
         yield from _after_install(facts)
     elif unlabelled := [node for node in facts.nvidia_nodes if not facts.selected(node)]:
@@ -24,7 +25,7 @@ def cards_on_offer(facts: Facts) -> Iterator[Finding]:
 
 
 def _after_install(facts: Facts) -> Iterator[Finding]:
-    agents, with_cards = ({node.name for node in each} for each in (facts.agent_nodes, facts.nvidia_nodes))
+    agents, with_cards = ({node.name for node in group} for group in (facts.agent_nodes, facts.nvidia_nodes))
     unlabelled, cards, offering = [], 0, 0
     # By what is wrong and its fix, the nodes that share that.
     closed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -49,20 +50,20 @@ def _after_install(facts: Facts) -> Iterator[Finding]:
         yield _no_cards(facts)
 
 
-def _offer(facts: Facts, node: Node, is_agents: bool) -> int | tuple[str, str]:
-    """How many of its cards can take a pod. If none can, the cause and its fix."""
+def _offer(facts: Facts, node: Node, runs_agent: bool) -> int | tuple[str, str]:
+    """Return how many of the node's cards can take a pod or, if none can, the cause and its fix."""
     inventory, problems = read_inventory(facts.vendors, node)
     cards = inventory.cards if inventory else ()
     if usable := sum(card.healthy for card in cards):
         return usable
-    logs = pod_logs(facts, "agent") if is_agents else "read the log of the device plugin there"
+    logs = pod_logs(facts, "agent") if runs_agent else "read the log of the device plugin there"
     if node.not_ready:
         return "not Ready.", kubectl("get", "nodes")
     if (report := facts.reports.get(node.name)) and report.problem:
         return f"the agent says: {sentence(report.problem)}", logs
-    if is_agents and node.name not in facts.nodes_with_agent_pod:
+    if runs_agent and node.name not in facts.nodes_with_agent_pod:
         # A DaemonSet does not count the nodes whose taints it does not tolerate.
-        if sum(each.wanted for each in facts.workloads.get() if each.component == "agent") >= len(
+        if sum(workload.wanted for workload in facts.workloads.get() if workload.component == "agent") >= len(
             facts.agent_nodes
         ):
             return "the agent's pod has not been created.", "fix the finding of workloads"
@@ -76,7 +77,10 @@ def _offer(facts: Facts, node: Node, is_agents: bool) -> int | tuple[str, str]:
 
 
 def _commonest(closed: dict[tuple[str, str], list[str]]) -> Iterator[tuple[tuple[str, str], list[str]]]:
-    """Causes may name a card, so thousands of nodes could each have their own. Rare ones share a finding."""
+    """Yield the five commonest causes with their nodes, and then all other nodes under one cause.
+
+    Causes may name a card, so thousands of nodes could each have their own.
+    """
     groups = sorted(closed.items(), key=lambda group: -len(group[1]))
     yield from groups[:5]
     if rest := [name for _, names in groups[5:] for name in names]:
@@ -104,7 +108,7 @@ def _has_plugin(facts: Facts, node: Node) -> bool:
 
 
 def _no_cards(facts: Facts) -> Finding:
-    """Only a warning, since a node group may be scaled to zero."""
+    """Warn that no node has a card. That is no failure, since a node group may be scaled to zero."""
     return warning("No node is known to have a card.", label_nodes(["NODE..."], _selector(facts)))
 
 
@@ -113,7 +117,7 @@ def _selector(facts: Facts) -> list[str]:
 
 
 def hami_core(facts: Facts) -> Iterator[Finding]:
-    """Only the agent says whether the library is on its node."""
+    """Check that HAMi-core, which enforces the limits, is on each node. Only the agent's report tells."""
     by_state: defaultdict[str, list[str]] = defaultdict(list)
     for name, report in facts.reports.items():
         by_state[report.hami_core].append(name)

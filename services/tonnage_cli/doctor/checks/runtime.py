@@ -1,4 +1,4 @@
-"""Whether the nodes' container runtimes will give the agent and the workloads their cards.
+"""Checks that the nodes' container runtimes will give the agent and the workloads their cards.
 
 Kubernetes does not show how a runtime is configured. So this goes by the agents' reports, and by what is
 known of GPU Operator and of each kind of node.
@@ -13,7 +13,7 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.views.text import counted
 from tonnage_cli.doctor.checks.versions import parse_version
 from tonnage_cli.doctor.facts import Facts
-from tonnage_cli.doctor.findings import Finding, failed, ok, skipped, some, warning
+from tonnage_cli.doctor.findings import Finding, failed, first_names, ok, skipped, warning
 from tonnage_cli.doctor.fixes import helm
 from tonnage_cli.doctor.objects import Node
 
@@ -25,21 +25,29 @@ _NRI_ANNOTATION = "nvidia.cdi.k8s.io/container.agent"
 _NRI_NAMESPACES = "NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES"
 # What the library says when the runtime has not put it in the container.
 _NO_NVML = "NVML Shared Library Not Found"
-_WAYS = {"envvar": "by variable", "cdi": "by CDI", "volume-mounts": "by volume mounts"}
+_DEVICE_LIST_PHRASES = {"envvar": "by variable", "cdi": "by CDI", "volume-mounts": "by volume mounts"}
 
 
 def runtime(facts: Facts) -> Iterator[Finding]:
-    found = False
-    for part in (_named_classes, _systems, _hamis_plugin, _gpu_operator, _default_runtime, _cdi_support):
-        for finding in part(facts):
-            found = True
+    """Check the container runtimes for each known way in which a container can miss its card."""
+    has_findings = False
+    for subcheck in (
+        _named_classes,
+        _operating_systems,
+        _hamis_plugin,
+        _gpu_operator,
+        _default_runtime,
+        _cdi_support,
+    ):
+        for finding in subcheck(facts):
+            has_findings = True
             yield finding
-    if not found:
+    if not has_findings:
         yield _all_well(facts)
 
 
-def _needs(facts: Facts, message: str, fix: str, nodes: Sequence[Node] = ()) -> Finding:
-    """A value that the chart needs here. Before the install, nothing is wrong yet."""
+def _missing_value(facts: Facts, message: str, fix: str, nodes: Sequence[Node] = ()) -> Finding:
+    """Return a finding that the chart needs a value here. Before the install, that is only a warning."""
     return (failed if facts.installed else warning)(message, fix, (node.name for node in nodes))
 
 
@@ -48,7 +56,7 @@ def _agent_class(facts: Facts) -> str:
 
 
 def _without_cards(facts: Facts) -> list[Node]:
-    """The agent's nodes, less those where it says that it has its cards."""
+    """Return the agent's nodes, less those where the agent reports that it has its cards."""
     reports = facts.reports
     return [node for node in facts.agent_nodes if node.name not in reports or reports[node.name].problem]
 
@@ -70,7 +78,7 @@ def _named_classes(facts: Facts) -> Iterator[Finding]:
         yield failed(message, helm(facts, f"settings.nvidia.runtimeClassName={agents}"))
 
 
-def _systems(facts: Facts) -> Iterator[Finding]:
+def _operating_systems(facts: Facts) -> Iterator[Finding]:
     in_root = facts.settings.get().agent.hook_path == AgentSettings().hook_path
     for system, example in _READ_ONLY_SYSTEMS.items():
         nodes = [node for node in _without_cards(facts) if node.status.node_info.os_image.startswith(system)]
@@ -78,13 +86,13 @@ def _systems(facts: Facts) -> Iterator[Finding]:
             message = (
                 f"{system}, on {counted(len(nodes), 'node')}, needs its own paths and way to name cards."
             )
-            yield _needs(facts, message, helm(facts, file=f"{EXAMPLES}/{example}"), nodes)
+            yield _missing_value(facts, message, helm(facts, file=f"{EXAMPLES}/{example}"), nodes)
     if any(node.on_openshift for node in facts.nodes.get()):
-        users = (each.pod_spec.security_context.run_as_user for each in facts.workloads.get())
+        users = (workload.pod_spec.security_context.run_as_user for workload in facts.workloads.get())
         if not facts.installed or any(users):
             message = "OpenShift assigns each pod's user itself, and must be told to let the agent run."
             example = f"{EXAMPLES}/openshift.yaml"
-            yield _needs(
+            yield _missing_value(
                 facts, message, f"take the steps at the top of {example} and {helm(facts, file=example)}"
             )
 
@@ -95,8 +103,12 @@ def _hamis_plugin(facts: Facts) -> Iterator[Finding]:
     if facts.settings.get().nvidia.runtime_class_name == "nvidia-legacy":
         return
     for plugin in facts.plugins.get():
-        variables = (each for container in plugin.daemon_set.pod_spec.containers for each in container.env)
-        strategy = next((each.value for each in variables if each.name == "DEVICE_LIST_STRATEGY"), "envvar")
+        variables = (
+            variable for container in plugin.daemon_set.pod_spec.containers for variable in container.env
+        )
+        strategy = next(
+            (variable.value for variable in variables if variable.name == "DEVICE_LIST_STRATEGY"), "envvar"
+        )
         if plugin.is_hamis and plugin.nodes and "cdi" not in strategy:
             message = "GPU Operator is in CDI mode, whose runtime rejects cards as HAMi's plugin names them."
             fix = "give HAMi's chart devicePlugin.deviceListStrategy=cdi-annotations, or use the agent"
@@ -117,7 +129,7 @@ def _gpu_operator(facts: Facts) -> Iterator[Finding]:
         yield from _nri(facts, waiting)
     elif waiting and own_class not in (OPERATOR_RUNTIME_CLASS, _agent_class(facts)):
         message = f"GPU Operator gives the driver only to an agent with the RuntimeClass {own_class}."
-        yield _needs(facts, message, helm(facts, f"agent.runtimeClassName={own_class}"), waiting)
+        yield _missing_value(facts, message, helm(facts, f"agent.runtimeClassName={own_class}"), waiting)
     by_name = [node for node in facts.agent_nodes if _names_cards_without_cdi(facts, node)]
     if facts.installed and by_name and _agent_class(facts) != "nvidia-legacy":
         message = "GPU Operator is in CDI mode and the agent is not, so GPU containers cannot start."
@@ -127,12 +139,15 @@ def _gpu_operator(facts: Facts) -> Iterator[Finding]:
 
 
 def _nri(facts: Facts, waiting: Sequence[Node]) -> Iterator[Finding]:
-    """In this mode the operator adds the driver to pods that ask by annotation, from namespaces it lists."""
+    """Check GPU Operator's NRI mode, which adds the driver only to annotated pods in listed namespaces."""
     steps = []
     policy = facts.cluster_policy.get()
     variables = policy.spec.toolkit.env if policy else ()
     listed = [
-        name.strip() for each in variables if each.name == _NRI_NAMESPACES for name in each.value.split(",")
+        name.strip()
+        for variable in variables
+        if variable.name == _NRI_NAMESPACES
+        for name in variable.value.split(",")
     ]
     if facts.namespace not in listed:
         steps.append(f"add {facts.namespace} to {_NRI_NAMESPACES} in the operator's toolkit.env")
@@ -143,7 +158,7 @@ def _nri(facts: Facts, waiting: Sequence[Node]) -> Iterator[Finding]:
         message = (
             "GPU Operator is in NRI mode, where the agent gets the driver only if it is allowed and asks."
         )
-        yield _needs(facts, message, ", and ".join(steps), waiting)
+        yield _missing_value(facts, message, ", and ".join(steps), waiting)
 
 
 def _names_cards_without_cdi(facts: Facts, node: Node) -> bool:
@@ -154,7 +169,10 @@ def _names_cards_without_cdi(facts: Facts, node: Node) -> bool:
 
 
 def _default_runtime(facts: Facts) -> Iterator[Finding]:
-    """Without GPU Operator, a RuntimeClass `nvidia` suggests that NVIDIA's runtime is not the default."""
+    """Check that NVIDIA's runtime is the default, where there is no GPU Operator.
+
+    A RuntimeClass `nvidia` suggests that it is not.
+    """
     if _agent_class(facts) or facts.cluster_policy.get():
         return
     systems = tuple(_READ_ONLY_SYSTEMS)
@@ -170,7 +188,7 @@ def _default_runtime(facts: Facts) -> Iterator[Finding]:
         on_k3s = all("+k3s" in node.status.node_info.kubelet_version for node in nodes)
         cause = "k3s offers NVIDIA's runtime" if on_k3s else "NVIDIA's runtime seems to be offered"
         message = f"{cause} only as the RuntimeClass nvidia, which the agent and GPU pods then need."
-        yield _needs(facts, message, helm(facts, "agent.runtimeClassName=nvidia"), nodes)
+        yield _missing_value(facts, message, helm(facts, "agent.runtimeClassName=nvidia"), nodes)
     elif nodes and facts.installed:
         message = f"The runtime gives the agent no NVIDIA driver on {counted(len(nodes), 'node')}."
         fix = (
@@ -181,7 +199,7 @@ def _default_runtime(facts: Facts) -> Iterator[Finding]:
 
 
 def _runtime_of(node: Node) -> str:
-    """As `nvidia-ctk` names it."""
+    """Return the node's container runtime, as `nvidia-ctk` names it."""
     name = node.status.node_info.container_runtime_version.partition("://")[0]
     return {"cri-o": "crio", "docker": "docker"}.get(name, "containerd")
 
@@ -202,10 +220,12 @@ def _cdi_support(facts: Facts) -> Iterator[Finding]:
 
 
 def _all_well(facts: Facts) -> Finding:
-    ways = Counter(_WAYS[report.device_list] for report in facts.reports.values() if not report.problem)
+    ways = Counter(
+        _DEVICE_LIST_PHRASES[report.device_list] for report in facts.reports.values() if not report.problem
+    )
     if ways:
-        told = some([f"{way} on {counted(count, 'node')}" for way, count in ways.most_common()])
-        return ok(f"The agent reaches the cards, and names them to the runtime {told}.")
+        summary = first_names([f"{way} on {counted(count, 'node')}" for way, count in ways.most_common()])
+        return ok(f"The agent reaches the cards, and names them to the runtime {summary}.")
     if facts.installed:
         return skipped("No agent reports on a container runtime.")
     if _operator_uses_cdi(facts):

@@ -1,4 +1,4 @@
-"""Whether Kubernetes is new enough, and Tonnage's kube-scheduler is of the same version."""
+"""Checks that Kubernetes is new enough, and that Tonnage's kube-scheduler is of the same version."""
 
 import re
 from collections.abc import Iterator
@@ -13,12 +13,13 @@ _FIRST_VENDOR_PATCH = 100
 
 
 def parse_version(text: str) -> tuple[int, int, int] | None:
-    """From the start of text such as `v1.33.4-eks-1a2b3c`."""
-    found = re.match(r"v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?", text)
-    return (int(found[1]), int(found[2]), int(found[3] or 0)) if found else None
+    """Return the version at the start of text such as `v1.33.4-eks-1a2b3c`, or None if there is none."""
+    match = re.match(r"v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?", text)
+    return (int(match[1]), int(match[2]), int(match[3] or 0)) if match else None
 
 
 def kubernetes(facts: Facts) -> Iterator[Finding]:
+    """Check that Tonnage supports the cluster's version of Kubernetes."""
     if _cluster_version(facts)[:2] < OLDEST:
         needed = "{}.{}".format(*OLDEST)
         message = f"Kubernetes {facts.version} lacks the admission policies that Tonnage needs."
@@ -28,9 +29,14 @@ def kubernetes(facts: Facts) -> Iterator[Finding]:
 
 
 def kube_scheduler(facts: Facts) -> Iterator[Finding]:
-    """Kubernetes lets a scheduler be one minor version older than the API server, and never newer."""
-    containers = (each for workload in facts.workloads.get() for each in workload.pod_spec.containers)
-    image = next((each.image for each in containers if each.name == "kube-scheduler"), None)
+    """Check that the image of Tonnage's kube-scheduler suits the cluster's version.
+
+    Kubernetes lets a scheduler be one minor version older than the API server, and never newer.
+    """
+    containers = (
+        container for workload in facts.workloads.get() for container in workload.pod_spec.containers
+    )
+    image = next((container.image for container in containers if container.name == "kube-scheduler"), None)
     if image is None:
         yield skipped("The chart's kube-scheduler is not in this cluster.")
         return
@@ -39,11 +45,11 @@ def kube_scheduler(facts: Facts) -> Iterator[Finding]:
         facts, f"kubeScheduler.image.tag=v{major}.{minor}.{0 if patch >= _FIRST_VENDOR_PATCH else patch}"
     )
     tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
-    if (own := parse_version(tag)) is None:
+    if (version := parse_version(tag)) is None:
         yield warning(f"The image {image} does not show its version, which should be {major}.{minor}.", fix)
-    elif own[:2] == (major, minor):
+    elif version[:2] == (major, minor):
         yield ok(f"Its image, {tag}, matches the cluster.")
-    elif own[:2] == (major, minor - 1):
+    elif version[:2] == (major, minor - 1):
         yield warning(
             f"Its image, {tag}, is one version behind, and ignores the cluster's newest rules.", fix
         )

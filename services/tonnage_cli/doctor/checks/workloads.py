@@ -1,4 +1,4 @@
-"""Whether Tonnage's own pods may start, and are ready."""
+"""Checks that Tonnage's own pods may start, and are ready."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +20,7 @@ _IMAGE_VALUES = {
 
 
 def pod_security(facts: Facts) -> Iterator[Finding]:
-    """The agent mounts host folders, which only the level `privileged` allows."""
+    """Check that Tonnage's namespace admits the agent, whose host folders need the level `privileged`."""
     namespace = facts.namespace
     if facts.installed and facts.agent is None:
         yield skipped("Only the agent needs more than the level restricted, and it is not installed.")
@@ -44,11 +44,14 @@ def pod_security(facts: Facts) -> Iterator[Finding]:
 
 
 def readiness(facts: Facts) -> Iterator[Finding]:
+    """Check that each of Tonnage's workloads has all its pods ready."""
     if not facts.installed:
         yield skipped("Tonnage is not installed.")
     elif workloads := facts.workloads.get():
         problems = [finding for workload in workloads for finding in _unready(facts, workload)]
-        yield from problems or [ok(f"All {counted(sum(each.ready for each in workloads), 'pod')} are ready.")]
+        yield from problems or [
+            ok(f"All {counted(sum(workload.ready for workload in workloads), 'pod')} are ready.")
+        ]
     elif facts.runs_outside:
         yield skipped("The services run outside the cluster.")
     else:
@@ -75,7 +78,7 @@ def _unready(facts: Facts, workload: Workload) -> Iterator[Finding]:
 
 
 def _diagnose(facts: Facts, waiting: Sequence[Pod]) -> tuple[str, str]:
-    """Why the first waiting pod is not ready, and the fix or the command that tells more."""
+    """Return why the first waiting pod is not ready, and the fix or the command that tells more."""
     here = "-n", facts.namespace
     if not waiting:
         # Only its events say why a controller cannot create a pod.

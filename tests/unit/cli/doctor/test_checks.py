@@ -27,7 +27,7 @@ from tests.support.doctor_facts import (
 from tonnage.model.objects import Metadata
 from tonnage_cli.doctor.checks import CHECKS, judge, run_check
 from tonnage_cli.doctor.facts import DryRun, Facts, Installation, Unknown
-from tonnage_cli.doctor.findings import Report
+from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.doctor.objects import WebhookConfiguration
 from tonnage_cli.doctor.view import draw
 
@@ -364,7 +364,7 @@ def test_a_fact_that_is_withheld_is_never_taken_for_a_pass(withheld):
     needs_all = {"settings": settings(nvidia={"runtimeClassName": "nvidia"}), "runtime_classes": ["nvidia"]}
     cluster = facts(**needs_all | {"nodes": [node(), bare_node("b")], withheld: Unknown("no", "ask")})
 
-    report = Report("", True, judge(cluster))
+    report = DoctorReport("", True, judge(cluster))
 
     assert ("unchecked", "Could not check: no.", "ask") in [
         (f.status, f.message, f.fix) for f in report.findings
@@ -381,7 +381,7 @@ def test_labelling_is_not_advised_blindly_for_nodes_that_another_plugin_serves()
 
 
 def test_a_failure_outranks_a_check_that_could_not_be_made():
-    assert Report("", True, judge(facts("v1.29.0", plugins=Unknown("no")))).exit_status == 1
+    assert DoctorReport("", True, judge(facts("v1.29.0", plugins=Unknown("no")))).exit_status == 1
 
 
 def test_the_nodes_whose_runtime_lets_containers_pick_cards_are_counted():
@@ -396,7 +396,7 @@ def test_the_text_stays_short_on_5000_nodes_that_each_have_their_own_problem():
     broken = [bare_node(f"b{n}", report={"problem": f"card {n}\x1b[2J" + "!" * 900}) for n in range(2500)]
     nodes = [*broken, *(bare_node(f"u{n}", labels=PRESENT) for n in range(2500))]
 
-    report = Report("https://k", True, judge(facts(nodes=nodes)))
+    report = DoctorReport("https://k", True, judge(facts(nodes=nodes)))
 
     lines = [line.plain for line in draw(report, 120)]
     assert len(lines) < 60

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.doctor_facts import agent, facts, node, pod, settings, workload
-from tonnage_cli.doctor.smoke_pod import Smoke, manifest, overdue, verdict
+from tonnage_cli.doctor.smoke_pod import SmokeOptions, manifest, overdue, verdict
 
 HELD = {"limit_mib": 2048, "held": True, "problem": "", "cards": 1, "total_mib": 2048}
 
@@ -76,7 +76,7 @@ def test_the_pod_suits_the_installation():
         nodes=[node(labels={"node.openshift.io/os_id": "rhcos"})],
     )
 
-    spec = manifest(cluster, Smoke("", "", 60), "p", "print('$(HOME)')")["spec"]
+    spec = manifest(cluster, SmokeOptions("", "", 60), "p", "print('$(HOME)')")["spec"]
 
     (container,) = spec["containers"]
     assert (container["image"], container["resources"]["limits"]["example.com/gib"]) == ("ours:1", "2")

@@ -15,7 +15,7 @@ from tonnage.views.usage import CardFilter, Gauge, usage_report
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar
-from tonnage_cli.operate.events import EventFilter, EventSummary, line
+from tonnage_cli.operate.events import EventFilter, EventSummary, event_line
 
 HOSTILE = "[red]x[/]\x1b[2J\n\u202e:smile:"
 SPELT_OUT = "[red]x[/]\\x1b[2J\\n\\u202e:smile:"
@@ -173,7 +173,7 @@ def test_other_peoples_text_is_only_text():
         printed(lambda console: quota.draw(quota_report(page), console)),
         printed(lambda console: explain_view.draw(HOSTILE, explained(ledger, pod)), 400),
         printed(lambda console: Group(*audit.draw(report))),
-        printed(lambda console: line(EventSummary(*[HOSTILE] * 6)), 400),
+        printed(lambda console: event_line(EventSummary(*[HOSTILE] * 6)), 400),
     ):
         assert text.count(SPELT_OUT) == text.count("x[/]") > 0
         assert text.replace("\n", "").isprintable()
@@ -194,7 +194,7 @@ def test_other_peoples_text_is_only_text():
 def test_events_are_picked(options, taken):
     event = {"event": "claim.bound", "namespace": "ml", "pod": "p", "node": "n1", "later": 1}
 
-    picked = EventFilter.of(*options).pick(json.dumps(event).encode())
+    picked = EventFilter.from_options(*options).match(json.dumps(event).encode())
 
     assert (picked and picked[1]) == (event if taken else None)
 
@@ -203,15 +203,15 @@ def test_events_are_picked(options, taken):
     "content", [b"", b"[]", b'{"event": 1}', b'{"event": "\xff"}', b'{"a":' + b"[" * 10**5], ids=len
 )
 def test_what_is_no_event_is_passed_over(content):
-    assert EventFilter().pick(content) is None
+    assert EventFilter().match(content) is None
 
 
 @pytest.mark.parametrize(("pod", "namespace"), [("ml/", ""), ("/p", ""), ("ml/p", "web")])
 def test_a_pod_named_two_ways_is_refused(pod, namespace):
     with pytest.raises(CommandError, match="--pod"):
-        EventFilter.of(pod, namespace, "", "")
+        EventFilter.from_options(pod, namespace, "", "")
 
 
 def test_a_misspelt_kind_is_refused():
     with pytest.raises(CommandError, match="claim, pod"):
-        EventFilter.of("", "", "", "claims")
+        EventFilter.from_options("", "", "", "claims")
