@@ -2,7 +2,7 @@
 
 
 class ScanFailed(Exception):
-    """Nothing is known about any card."""
+    """A scan failed, so that nothing is known about any card."""
 
 
 class NvmlMissing(ScanFailed):
@@ -10,12 +10,21 @@ class NvmlMissing(ScanFailed):
 
 
 class Refused(Exception):
-    """The kubelet's call cannot be served. It may be for another pod than the lock's, which is left alone."""
+    """The kubelet's call cannot be served.
+
+    The call may be for another pod than the one that the node's lock names, so that pod is left alone.
+    """
 
 
 class Unservable(Refused):
-    """The call is for the lock's pod, and that pod cannot run."""
+    """The kubelet's call is for the pod that the node's lock names, and that pod cannot run.
+
+    The pod is marked as failed, and the lock is released.
+    """
 
 
 class NotMoved(Exception):
-    """The refit service did not confirm a move. Its patch may have landed all the same, or may land later."""
+    """The refit service did not confirm a move.
+
+    Its patch may have landed all the same, or may land later.
+    """

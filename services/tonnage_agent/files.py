@@ -5,7 +5,10 @@ from uuid import uuid4
 
 
 def write_by_rename(path: Path, text: str) -> None:
-    """A reader finds the old text or the new. The draft's name is unique, as two agents may overlap."""
+    """Write a file atomically, so that a reader finds either the old text or the new.
+
+    The temporary file's name is unique, because two agents may run at once.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4()}.draft")
     try:

@@ -1,4 +1,4 @@
-"""The agent's parts, put together."""
+"""The agent's entry point, which builds its parts and runs them."""
 
 import asyncio
 from pathlib import Path
@@ -30,7 +30,7 @@ from tonnage_agent.kubelet.pod_resources import PodResourcesClient
 from tonnage_agent.kubelet.registrar import Registrar
 from tonnage_agent.node.binding_gate import BindingGate
 from tonnage_agent.node.client import NodeClient
-from tonnage_agent.node.config import for_this_node
+from tonnage_agent.node.config import apply_node_config
 from tonnage_agent.node.node_watch import NodeWatch
 from tonnage_agent.node.pod_watch import PodWatch
 from tonnage_agent.node.publisher import Publisher
@@ -44,49 +44,50 @@ _SCANS_PER_CHECK = 6
 
 
 async def serve(settings: Settings) -> None:
-    own = settings.agent
-    if not own.node_name:
+    """Run the agent until it is cancelled. Raises `SettingsError` if it cannot serve this node."""
+    agent = settings.agent
+    if not agent.node_name:
         raise SettingsError("agent.nodeName is not set, nor is NODE_NAME")
-    own = await asyncio.to_thread(for_this_node, own)
+    agent = await asyncio.to_thread(apply_node_config, agent)
     vendors = Vendors(settings)
     if VENDOR not in vendors:
         raise SettingsError("the agent serves NVIDIA cards, and the settings turn nvidia off")
-    spec, period = vendors[VENDOR].spec, own.rescan_seconds * _SCANS_PER_CHECK
-    source = InventoryFile(own.inventory_file) if own.inventory_file else Nvml(own)
-    injector = DeviceInjector(own)
-    inventory = CardInventory(source, own, injector)
-    hami_core = HamiCore(own, injector, settings.nvidia.gpu_core_policy)
-    reporter = NodeReporter(own, inventory, injector, hami_core)
+    spec, period = vendors[VENDOR].spec, agent.rescan_seconds * _SCANS_PER_CHECK
+    source = InventoryFile(agent.inventory_file) if agent.inventory_file else Nvml(agent)
+    injector = DeviceInjector(agent)
+    inventory = CardInventory(source, agent, injector)
+    hami_core = HamiCore(agent, injector, settings.nvidia.gpu_core_policy)
+    reporter = NodeReporter(agent, inventory, injector, hami_core)
     await reporter.start_inventory(settings.kube_client)
     async with connect_as_configured(settings.kube_client, qps=100, burst=200) as kube:
-        client, recorder = NodeClient(kube, own.node_name), Recorder(kube, "tonnage-agent")
+        client, recorder = NodeClient(kube, agent.node_name), Recorder(kube, "tonnage-agent")
         competitors = CompetingPods(vendors)
-        kubelet = PodResourcesClient(own.pod_resources_path, spec.count_resource)
-        caller, watch = CallerCheck(client, kubelet, competitors), PodWatch(client, competitors)
+        kubelet = PodResourcesClient(agent.pod_resources_path, spec.count_resource)
+        caller_check, pod_watch = CallerCheck(client, kubelet, competitors), PodWatch(client, competitors)
         allocator = Allocator(
-            own,
+            agent,
             client,
-            caller,
+            caller_check,
             competitors,
             AllocationReader(vendors),
             hami_core,
             recorder,
             lambda: inventory.cards,
         )
-        charges = ChargeStore(Path(own.plugin_dir), vendors, lambda: inventory.cards)
+        charges = ChargeStore(Path(agent.plugin_dir), vendors, lambda: inventory.cards)
         node_watch = NodeWatch(client)
-        deleted = DeletedPodTracker(
-            client, node_watch, watch, charges, kubelet, Path(own.cgroup_dir), recorder
+        deleted_pods = DeletedPodTracker(
+            client, node_watch, pod_watch, charges, kubelet, Path(agent.cgroup_dir), recorder
         )
-        plugin = Plugin(inventory, allocator, numa_hints=own.enable_numa_topology)
-        registrar = Registrar(plugin, own.plugin_dir, spec.count_resource)
+        plugin = Plugin(inventory, allocator, numa_hints=agent.enable_numa_topology)
+        registrar = Registrar(plugin, agent.plugin_dir, spec.count_resource)
         publisher = Publisher(client, inventory, spec.register_key, period, registrar.check)
 
         def can_allocate() -> bool:
-            return watch.pods is not None and not (inventory.waiting_for() or registrar.waiting_for())
+            return pod_watch.pods is not None and not (inventory.waiting_for() or registrar.waiting_for())
 
         gate = BindingGate(client, node_watch, can_allocate)
-        rollout = RolloutCoordinator(Path(own.plugin_dir), gate, plugin)
+        rollout = RolloutCoordinator(Path(agent.plugin_dir), gate, plugin)
 
         def waiting_for() -> str | None:
             if rollout.standing_by:
@@ -98,28 +99,31 @@ async def serve(settings: Settings) -> None:
             await asyncio.to_thread(hami_core.start)
             if problem := await asyncio.to_thread(hami_core.problem):
                 log.error("shared slices are refused", reason=problem)
-                node = Metadata(name=own.node_name)
+                node = Metadata(name=agent.node_name)
                 recorder.record("Node", node, "EnforcementMissing", problem, warning=True)
             # A stop reaches the inner group first, so the outer one can still serve the last pod.
-            async with asyncio.TaskGroup() as allocation:
-                allocation.create_task(registrar.run())
-                allocation.create_task(watch.run(charges.seen))
+            async with asyncio.TaskGroup() as serving:
+                serving.create_task(registrar.run())
+                serving.create_task(pod_watch.run(charges.on_update))
                 try:
                     async with asyncio.TaskGroup() as upkeep:
                         upkeep.create_task(publisher.run())
                         upkeep.create_task(reporter.run(kube))
-                        upkeep.create_task(deleted.run())
+                        upkeep.create_task(deleted_pods.run())
                         upkeep.create_task(
-                            keep_removing_stale_files(hami_core, client, watch, Path(own.cgroup_dir), period)
+                            keep_removing_stale_files(
+                                hami_core, client, pod_watch, Path(agent.cgroup_dir), period
+                            )
                         )
                 finally:
-                    await rollout.leave()
+                    await rollout.drain()
 
-        async with listen(own.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
+        async with listen(agent.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
             for part in (node_watch, gate, recorder):
                 tasks.create_task(part.run())
-            # Apart from those, so that the node is still paused when a scan's failure ends the agent.
+            # The scans have a group of their own, so that those tasks can still pause the node when a
+            # failed scan ends the agent.
             async with asyncio.TaskGroup() as scans:
                 scans.create_task(inventory.run())
-                async with rollout.sole_agent(fit_to_serve=lambda: not inventory.waiting_for()):
+                async with rollout.as_only_agent(ready_to_serve=lambda: not inventory.waiting_for()):
                     await serve_the_node()

@@ -12,7 +12,7 @@ from tests.unit.agent.builders import READER, pod
 from tonnage.model.objects import Metadata, Node
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
-from tonnage_agent.cards.scan import write_registration, write_scores
+from tonnage_agent.cards.annotations import write_registration, write_scores
 from tonnage_agent.container.device_injection import DeviceInjector
 from tonnage_agent.container.hami_core import HamiCore
 
@@ -50,7 +50,7 @@ def test_an_allocation_is_held_to_its_slice(settings, inventory, library, tmp_pa
     # A container has this folder as a mount. HAMi-core takes a lock in it.
     Path("/tmp/vgpulock").mkdir(exist_ok=True)
     card = next(iter(inventory.cards))
-    allocation = READER.next(pod(f"{card},NVIDIA,{LIMIT_MIB},0:;"), 1)
+    allocation = READER.next_container(pod(f"{card},NVIDIA,{LIMIT_MIB},0:;"), 1)
     setup = HamiCore(settings, DeviceInjector(settings)).prepare(allocation, inventory.cards)
     # In a container, the runtime hides the other cards, and /etc/ld.so.preload loads the library.
     environ = setup.env | {"CUDA_VISIBLE_DEVICES": card}

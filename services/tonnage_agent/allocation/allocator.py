@@ -30,16 +30,18 @@ log = structlog.get_logger()
 
 # The kubelet admits no other pod while it waits, and sets no deadline of its own.
 _CALL_SECONDS = 25
-_TIDY_SECONDS = 5
+_UNLOCK_SECONDS = 5
 _PATCH_ATTEMPTS = 12
 
 
 class Allocator:
+    """Answers the kubelet's calls for a container, one call at a time."""
+
     def __init__(
         self,
         settings: AgentSettings,
         client: NodeClient,
-        caller: CallerCheck,
+        caller_check: CallerCheck,
         competitors: CompetingPods,
         reader: AllocationReader,
         hami_core: HamiCore,
@@ -48,7 +50,7 @@ class Allocator:
     ) -> None:
         self._settings = settings
         self._client = client
-        self._caller = caller
+        self._caller_check = caller_check
         self._competitors = competitors
         self._reader = reader
         self._hami_core = hami_core
@@ -57,10 +59,15 @@ class Allocator:
         self._one_at_a_time = asyncio.Lock()
 
     async def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
+        """Answer GetPreferredAllocation: return `size` device ids, on the container's cards if possible.
+
+        The list is empty, which means no preference, if the caller cannot be told yet. Raises `Unservable` if
+        the pod cannot run.
+        """
         try:
-            async with self._calling_pod(size, patience=0) as (lock, pod):
+            async with self._calling_pod(size, wait_seconds=0) as (lock, pod):
                 candidates = device_ids.cards_of([*available, *required], self._cards())
-                allocation = await self._align(lock, self._reader.next(pod, size), candidates)
+                allocation = await self._align(lock, self._reader.next_container(pod, size), candidates)
         except Unservable:
             raise
         except Refused as error:
@@ -70,16 +77,24 @@ class Allocator:
         return device_ids.preferred_device_ids(allocation.cards, available, required, size, self._cards())
 
     async def allocate(self, picked: Sequence[str]) -> ContainerSetup:
+        """Answer Allocate: return the setup of the locked pod's next container, and mark it as served.
+
+        `picked` are the device ids that the kubelet chose. They do not decide the cards: the pod's
+        annotations do. The node is unlocked after the pod's last container. Raises `Refused` if the call
+        cannot be served.
+        """
         try:
-            async with self._calling_pod(len(picked), patience=STATUS_SECONDS) as (lock, pod):
-                # The picks may be an init container's, used again, so they show only the NUMA nodes.
+            async with self._calling_pod(len(picked), wait_seconds=STATUS_SECONDS) as (lock, pod):
+                # The kubelet may reuse an init container's devices, so its choice shows only the NUMA nodes.
                 candidates = device_ids.cards_on_same_numa_nodes(picked, self._cards())
-                allocation = await self._align(lock, self._reader.next(pod, len(picked)), candidates)
-                allocation, setup = await self._consume(lock, allocation, candidates)
+                allocation = await self._align(
+                    lock, self._reader.next_container(pod, len(picked)), candidates
+                )
+                allocation, setup = await self._mark_served(lock, allocation, candidates)
         except Unservable:
             raise
         except Refused:
-            self._competitors.refused(len(picked), asyncio.get_running_loop().time())
+            self._competitors.on_refusal(len(picked), asyncio.get_running_loop().time())
             raise
         log.info(
             "allocated",
@@ -93,22 +108,26 @@ class Allocator:
             )
             self._recorder.record("Pod", pod.metadata, "NumaMisaligned", problem, warning=True)
         if allocation.last:
-            self._competitors.answered(pod)
+            self._competitors.mark_answered(pod)
             await self._release(lock)
         return setup
 
     @asynccontextmanager
-    async def _calling_pod(self, count: int, *, patience: float) -> AsyncIterator[tuple[Lock, Pod]]:
+    async def _calling_pod(self, count: int, *, wait_seconds: float) -> AsyncIterator[tuple[Lock, Pod]]:
+        """Yield the node's lock and its pod, once only that pod can be calling for `count` devices.
+
+        If the block raises `Unservable`, the pod is marked as failed and the node is unlocked.
+        """
         called_at = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(_CALL_SECONDS), self._one_at_a_time:
-                lock = await self._client.lock()
-                pod = await self._client.pod(lock)
+                lock = await self._client.get_lock()
+                pod = await self._client.get_locked_pod(lock)
                 check_pod(pod, lock, self._client.node)
-                await self._caller.confirm(pod, count, called_at, patience)
+                await self._caller_check.confirm(pod, count, called_at, wait_seconds)
                 yield lock, pod
         except Unservable as error:
-            self._competitors.answered(pod)
+            self._competitors.mark_answered(pod)
             self._recorder.record("Pod", pod.metadata, "AllocationFailed", str(error), warning=True)
             await self._release(lock, failed=pod)
             raise
@@ -118,10 +137,11 @@ class Allocator:
             raise Refused(f"the allocation did not finish in {_CALL_SECONDS} s") from error
 
     async def _reread(self, lock: Lock, allocation: ContainerAllocation) -> ContainerAllocation:
-        pod = await self._client.pod(lock)
+        """Return the same container's allocation in the newest version of its pod."""
+        pod = await self._client.get_locked_pod(lock)
         # HAMi's lock has no UID, but by now we know it.
         check_pod(pod, replace(lock, uid=allocation.pod.metadata.uid), self._client.node)
-        return self._reader.of(pod, allocation.ask)
+        return self._reader.for_container(pod, allocation.ask)
 
     def _misaligned(self, allocation: ContainerAllocation, candidates: Sequence[Card]) -> bool:
         return (
@@ -133,24 +153,28 @@ class Allocator:
     async def _align(
         self, lock: Lock, allocation: ContainerAllocation, candidates: Sequence[Card]
     ) -> ContainerAllocation:
+        """Return the allocation, after a move to the candidates' NUMA nodes if the pod wants one.
+
+        If the slices cannot be moved, a `strict` pod fails and a `best-effort` pod gets a warning.
+        """
         if not self._misaligned(allocation, candidates):
             return allocation
         why = "the refit service left them where they were"
         try:
-            await request_move(self._settings, self._move(allocation, candidates))
+            await request_move(self._settings, self._move_request(allocation, candidates))
         except NotMoved as error:
             why = str(error)
         # Whatever the answer, only the pod shows whether it moved.
         allocation = await self._reread(lock, allocation)
         if self._misaligned(allocation, candidates):
-            problem = f"{_astray(allocation)}, and could not be moved: {why}"
+            problem = f"{_describe_misalignment(allocation)}, and could not be moved: {why}"
             if _alignment(allocation) == "strict":
                 raise Unservable(problem)
             log.warning("not aligned", pod=f"{lock.namespace}/{lock.name}", reason=problem)
             self._recorder.record("Pod", allocation.pod.metadata, "NumaMisaligned", problem, warning=True)
         return allocation
 
-    def _move(self, allocation: ContainerAllocation, candidates: Sequence[Card]) -> RefitRequest:
+    def _move_request(self, allocation: ContainerAllocation, candidates: Sequence[Card]) -> RefitRequest:
         allowed = tuple(card.id for card in candidates if card.healthy)
         if not allowed:
             raise NotMoved("the kubelet offers no healthy card")
@@ -166,10 +190,13 @@ class Allocator:
             keeps_cards=True,
         )
 
-    async def _consume(
+    async def _mark_served(
         self, lock: Lock, allocation: ContainerAllocation, candidates: Sequence[Card]
     ) -> tuple[ContainerAllocation, ContainerSetup]:
-        """Marks the turn as served in the very version of the pod that its setup was made from."""
+        """Prepare the container's setup, and mark it as served in the very version of the pod that was used.
+
+        A refit may change the slices at any moment, so after a conflict the setup is prepared afresh.
+        """
         in_doubt, attempts = False, 0
         while True:
             if allocation.served and not in_doubt:
@@ -200,17 +227,18 @@ class Allocator:
                 raise Unservable(f"card {card} of container {allocation.ask.name} is {state}")
         # An earlier move may have landed since the pod was aligned.
         if _alignment(allocation) == "strict" and self._misaligned(allocation, candidates):
-            raise Unservable(_astray(allocation))
+            raise Unservable(_describe_misalignment(allocation))
         return await asyncio.to_thread(self._hami_core.prepare, allocation, cards)
 
     async def _release(self, lock: Lock, failed: Pod | None = None) -> None:
+        """Unlock the node, after marking the pod as failed if `failed` is given. A failure is only logged."""
         try:
-            async with asyncio.timeout(_TIDY_SECONDS):
+            async with asyncio.timeout(_UNLOCK_SECONDS):
                 if failed is not None:
                     await self._client.mark_failed(failed.metadata)
                 await self._client.unlock(lock)
         except (KubeError, TimeoutError) as error:
-            # The kubelet's answer does not depend on it, and accounting clears a spent lock.
+            # The kubelet's answer does not depend on it, and accounting clears a lock that is left.
             log.warning("cannot unlock the node", lock=lock.value, error=repr(error))
 
 
@@ -222,5 +250,5 @@ def _wants_alignment(allocation: ContainerAllocation) -> bool:
     return _alignment(allocation) in ("strict", "best-effort")
 
 
-def _astray(allocation: ContainerAllocation) -> str:
+def _describe_misalignment(allocation: ContainerAllocation) -> str:
     return f"the cards of container {allocation.ask.name} are not on the NUMA node that the kubelet chose"

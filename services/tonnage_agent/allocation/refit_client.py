@@ -16,12 +16,13 @@ _MAX_REPLY = 64 << 10
 
 
 async def request_move(settings: AgentSettings, request: RefitRequest) -> None:
+    """Send a request to the refit service. Raises `NotMoved` unless the service confirms the move."""
     if not settings.refit_url:
         raise NotMoved("agent.refitUrl is not set")
     try:
         async with asyncio.timeout(_SECONDS):
             # Both files are rotated under a running agent.
-            tls = await asyncio.to_thread(_trust, settings.refit_ca_file)
+            tls = await asyncio.to_thread(_tls_context, settings.refit_ca_file)
             token = await asyncio.to_thread(_token, settings.refit_token_file)
             reply = await _post(f"{settings.refit_url.rstrip('/')}/refit", tls, token, request)
     except TimeoutError as error:
@@ -32,7 +33,7 @@ async def request_move(settings: AgentSettings, request: RefitRequest) -> None:
         raise NotMoved(reply.failure_reason or "the refit service gave no reason")
 
 
-def _trust(ca_file: str) -> ssl.SSLContext:
+def _tls_context(ca_file: str) -> ssl.SSLContext:
     # Unlike the default context, this one starts with no CA at all.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:

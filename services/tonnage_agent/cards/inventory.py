@@ -1,4 +1,4 @@
-"""The node's cards as last scanned, for the tasks that follow them."""
+"""Scans the node's cards again and again, and keeps the result for the agent's other parts."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _NO_MEMORY = "the driver does not report its memory, so set agent.preConfiguredD
 
 
 class CardInventory:
+    """The cards that the node offers, and the links between them, as of the last scan."""
+
     def __init__(self, source: CardSource, settings: AgentSettings, injector: DeviceInjector) -> None:
         self._source = source
         self._settings = settings
@@ -35,6 +37,7 @@ class CardInventory:
         self.changed = asyncio.Event()
 
     def waiting_for(self) -> str | None:
+        """Return what the agent lacks to offer a card, or None if it offers a healthy one."""
         if self._failure:
             return f"a scan of the cards: {self._failure}"
         if any(card.healthy for card in self.cards.values()):
@@ -43,22 +46,25 @@ class CardInventory:
         return "; ".join(["a healthy card", *reasons[:1]])
 
     async def start(self) -> None:
+        """Make the first scan. Raises `SettingsError` if it fails."""
         try:
-            self._accept(await self._scan_cards())
+            self._apply_scan(await self._scan_cards())
         except ScanFailed as error:
             raise SettingsError(str(error)) from error
         if self._unseen_uuids:
             log.warning("filterDevices names cards that this node lacks", cards=sorted(self._unseen_uuids))
 
     async def run(self) -> None:
+        """Scan every `rescanSeconds` until cancelled."""
         while True:
             await asyncio.sleep(self._settings.rescan_seconds)
             await self.rescan()
 
     async def rescan(self) -> None:
-        """Raises `SettingsError`, which ends the agent, once no card has answered for too many scans.
+        """Scan once. If the scan fails, every card becomes unhealthy.
 
-        A container that has lost its devices, or outlived its driver, is mended only by a new container.
+        Raises `SettingsError`, which ends the agent, once no card has answered for too many scans. A
+        container that has lost its devices, or outlived its driver, is mended only by a new container.
         """
         try:
             scan, self._failure = await self._scan_cards(), None
@@ -66,36 +72,39 @@ class CardInventory:
             if str(error) != self._failure:
                 log.error("cannot scan the cards, so none is offered", error=str(error))
             scan, self._failure = Scan((), self.links), str(error)
-        self._accept(scan)
-        failure = self._failure or ("no card answers" if scan.silent and not scan.gpus else None)
+        self._apply_scan(scan)
+        failure = self._failure or ("no card answers" if scan.unresponsive and not scan.gpus else None)
         self._failed_scans = self._failed_scans + 1 if failure else 0
         if self._failed_scans >= self._settings.max_failed_scans:
             raise SettingsError(f"{self._failed_scans} scans in a row have failed: {failure}")
 
-    def recall(self, registered: Sequence[Card]) -> None:
-        """Names the cards that were lost before this process started, from what the node says of them."""
-        unnamed = self._scan.silent - {card.index for card in self.cards.values()}
-        lost = [card for card in registered if card.index in unnamed and card.id not in self.cards]
-        self._accept(self._scan, [card for card in lost if not self._held_back(card)])
+    def restore_lost_cards(self, registered: Sequence[Card]) -> None:
+        """Add, as unhealthy, the cards of the node's registration that were lost before this process started.
 
-    def _held_back(self, card: Gpu | Card) -> bool:
-        held = self._settings.filter_devices
-        return card.index in held.index or card.id.lower() in {uuid.lower() for uuid in held.uuid}
+        Such a card no longer tells its id, so only the registration can name it.
+        """
+        unnamed = self._scan.unresponsive - {card.index for card in self.cards.values()}
+        lost = [card for card in registered if card.index in unnamed and card.id not in self.cards]
+        self._apply_scan(self._scan, [card for card in lost if not self._is_filtered_out(card)])
+
+    def _is_filtered_out(self, card: Gpu | Card) -> bool:
+        filters = self._settings.filter_devices
+        return card.index in filters.index or card.id.lower() in {uuid.lower() for uuid in filters.uuid}
 
     async def _scan_cards(self) -> Scan:
-        """A scan without the cards that the settings hold back, and with the others ready to be given out."""
+        """Return a scan without the cards that the settings filter out, and with the others ready for use."""
         scan = await self._source.scan()
         self._unseen_uuids -= {gpu.id.lower() for gpu in scan.gpus}
-        if mig := [gpu.id for gpu in scan.gpus if gpu.mig and not self._held_back(gpu)]:
+        if mig := [gpu.id for gpu in scan.gpus if gpu.mig and not self._is_filtered_out(gpu)]:
             raise SettingsError(
                 f"MIG is enabled on {', '.join(mig)}, and this agent does not serve MIG cards; "
                 "run HAMi's device plugin on this node instead, or disable MIG"
             )
-        # Every card is made ready, because the containers on one that is now held back may have to restart.
+        # Every card is made ready, because containers on one that is now filtered out may have to restart.
         gpus = [
             replace(gpu, memory=gpu.memory or self._settings.pre_configured_device_memory)
             for gpu in await asyncio.to_thread(self._injector.prepare, scan.gpus)
-            if not self._held_back(gpu)
+            if not self._is_filtered_out(gpu)
         ]
         sized = [gpu for gpu in gpus if gpu.memory]
         problems = {gpu.id: _NO_MEMORY for gpu in gpus if not gpu.memory}
@@ -109,12 +118,12 @@ class CardInventory:
             for card, peers in scan.links.items()
             if card not in left_out
         }
-        return Scan(sized, links, scan.silent - set(self._settings.filter_devices.index))
+        return Scan(sized, links, scan.unresponsive - set(self._settings.filter_devices.index))
 
-    def _accept(self, scan: Scan, recalled: Sequence[Card] = ()) -> None:
+    def _apply_scan(self, scan: Scan, restored: Sequence[Card] = ()) -> None:
         self._scan = scan
         cards = {
-            card.id: card for card in cards_to_offer(scan, [*self.cards.values(), *recalled], self._settings)
+            card.id: card for card in cards_to_offer(scan, [*self.cards.values(), *restored], self._settings)
         }
         if (cards, scan.links) != (self.cards, self.links):
             self.cards, self.links = cards, scan.links

@@ -1,4 +1,4 @@
-"""Cards from a YAML file, for a node that has none."""
+"""Reads cards from a YAML file, to try the agent on a node that has no real ones."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +16,7 @@ from tonnage_agent.errors import ScanFailed
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
-    # With a replica's suffix, it must fit the kubelet's 63 characters.
+    # With a slot's suffix, it must fit the kubelet's 63 characters.
     id: Annotated[str, patterns.DEVICE_ID, Meta(max_length=59)]
     memory: Annotated[int, Meta(ge=1, le=MAX_MEMORY)]
     numa: Annotated[int, Meta(ge=-1, le=1023)] = 0
@@ -30,11 +30,14 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class InventoryFile:
+    """The `CardSource` that reads `agent.inventoryFile` afresh at each scan."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._calls = BlockingCalls(5)
 
     async def scan(self) -> Scan:
+        """Return the cards in the file. Raises `ScanFailed` if it cannot be read or is malformed."""
         try:
             return await self._calls.call("the file", self._read)
         except SettingsError as error:

@@ -1,4 +1,4 @@
-"""Cards from NVIDIA's driver."""
+"""Reads cards from NVIDIA's driver, through its management library, NVML."""
 
 import asyncio
 from collections import deque
@@ -52,8 +52,10 @@ class _Wiring:
 
 
 class Nvml:
+    """The `CardSource` for real cards. A card is unhealthy once it has reported an Xid error."""
+
     def __init__(self, settings: AgentSettings, seconds: float = 20) -> None:
-        """The deadline allows for a driver without persistence mode, which wakes each card first."""
+        """Give each call `seconds`, which allows for a driver without persistence mode to wake each card."""
         self._calls = BlockingCalls(seconds)
         self._events: Any = None
         self._started = False
@@ -62,10 +64,11 @@ class Nvml:
         self._ignored_xids = settings.ignored_xids
         self._faults = XidFaults(settings.plugin_dir, settings.ignored_xids)
         self._faulty: dict[str, str] = {}
-        self._unnamed: deque[tuple[Any, int]] = deque(maxlen=_EVENTS_PER_SCAN)
+        self._faults_without_uuid: deque[tuple[Any, int]] = deque(maxlen=_EVENTS_PER_SCAN)
         self._links: Links = {}
 
     async def scan(self) -> Scan:
+        """Return the cards that answer, and their links. Raises `ScanFailed` if the driver does not."""
         try:
             count = await self._calls.call("the driver", self._count)
         except pynvml.NVMLError_LibraryNotFound as error:
@@ -75,23 +78,24 @@ class Nvml:
         answers = await asyncio.gather(
             *(self._attempt(f"card {index}", partial(self._read, index)) for index in range(count))
         )
-        found = [answer for answer in answers if answer is not None]
+        answered = [answer for answer in answers if answer is not None]
         await self._attempt("the event queue", self._drain_events)
-        await self._attempt("the faulty cards", self._name_faults)
-        handles = {gpu.id: handle for gpu, handle in found}
+        await self._attempt("the faulty cards", self._record_faults)
+        handles = {gpu.id: handle for gpu, handle in answered}
         # Wiring does not change, so a lost card keeps its scores.
         if handles.keys() - self._links.keys():
             self._links = await self._attempt("the topology", partial(_links, handles)) or self._links
         return Scan(
             [
                 replace(gpu, healthy=gpu.id not in self._faulty, problem=self._faulty.get(gpu.id, ""))
-                for gpu, _ in found
+                for gpu, _ in answered
             ],
             self._links,
-            silent=frozenset(index for index, answer in enumerate(answers) if answer is None),
+            unresponsive=frozenset(index for index, answer in enumerate(answers) if answer is None),
         )
 
     async def _attempt(self, name: str, function: Callable[[], T]) -> T | None:
+        """Return the result of a blocking NVML call, or None if it fails or hangs."""
         try:
             return await self._calls.call(name, function)
         except _FAILURES as error:
@@ -123,7 +127,7 @@ class Nvml:
         return gpu, handle
 
     def _watch(self, card: str, handle: Any) -> None:
-        """Subscribes to the card's Xid errors. After a failure, the next scan tries again."""
+        """Subscribe to the card's Xid errors. After a failure, the next scan tries again."""
         try:
             _optional(
                 pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events
@@ -144,21 +148,26 @@ class Nvml:
                     return
                 raise
             if event.eventData not in self._ignored_xids:
-                self._unnamed.append((event.device, event.eventData))
+                self._faults_without_uuid.append((event.device, event.eventData))
 
-    def _name_faults(self) -> None:
-        """A card that has just failed may not answer, so its fault is kept until it does."""
-        for fault in list(self._unnamed):
+    def _record_faults(self) -> None:
+        """Record each new Xid error under its card's UUID.
+
+        A card that has just failed may not tell its UUID, so its fault is kept until it does.
+        """
+        for fault in list(self._faults_without_uuid):
             with suppress(pynvml.NVMLError):
                 card = pynvml.nvmlDeviceGetUUID(fault[0])
                 self._faults.add(card, fault[1])
-                self._unnamed = deque((each for each in self._unnamed if each is not fault), _EVENTS_PER_SCAN)
+                self._faults_without_uuid = deque(
+                    (other for other in self._faults_without_uuid if other is not fault), _EVENTS_PER_SCAN
+                )
                 log.error("a card reported a fault", card=card, xid=fault[1])
         self._faulty = self._faults.problems()
 
 
 def _optional(function: Callable[..., Any], *arguments: object) -> Any:
-    """None if this card or driver has no such feature."""
+    """Return the result of an NVML function, or None if this card or driver has no such feature."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
@@ -192,6 +201,7 @@ def _wiring(handle: Any) -> _Wiring:
 
 
 def _links(handles: dict[str, Any]) -> Links:
+    """Return the score of each pair of cards: for their PCIe path, plus much more for each NVLink."""
     wiring = {card: _wiring(handle) for card, handle in handles.items()}
     links: Links = {card: {} for card in handles}
     for one, other in combinations(handles, 2):

@@ -1,19 +1,18 @@
-"""From what a scan found to what the node offers, and the annotations that say so."""
+"""What a scan finds on the node, and the cards that the node then offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.devices import MAX_CARDS, Card
 from tonnage.runtime.agent_settings import AgentSettings
-from tonnage.vendors.formats.registration import CONFIRMS_LOCKS
 
 VENDOR = "NVIDIA"
 NO_NUMA = -1
 
+# How well two cards are connected, by their ids. Higher is better.
 Links = dict[str, dict[str, int]]
 
 
@@ -37,18 +36,26 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Scan:
+    """The result of one scan of the node's cards."""
+
     gpus: Sequence[Gpu]
     links: Links = field(default_factory=dict)
-    # The indexes of cards that are there, and did not say who they are.
-    silent: frozenset[int] = frozenset()
+    # The indexes of cards that the driver counts, but whose details could not be read.
+    unresponsive: frozenset[int] = frozenset()
 
 
 class CardSource(Protocol):
-    async def scan(self) -> Scan: ...
+    """Where the node's cards are read from: the driver, or a file."""
+
+    async def scan(self) -> Scan:
+        """Return the cards as they are now. Raises `ScanFailed` if nothing is known about any."""
 
 
 def cards_to_offer(scan: Scan, before: Sequence[Card], settings: AgentSettings) -> tuple[Card, ...]:
-    """A card that the scan missed stays, as unhealthy, because pods may still be charged to it."""
+    """Return the scan's cards with the slots and scaling of the settings, in index order.
+
+    A card of `before` that the scan missed stays, as unhealthy, because pods may still be charged to it.
+    """
     cards = {gpu.id: _card(gpu, settings) for gpu in scan.gpus}
     lost = [replace(card, healthy=False) for card in before if card.id not in cards]
     return tuple(sorted([*cards.values(), *lost][:MAX_CARDS], key=lambda card: (card.index, card.id)))
@@ -68,28 +75,3 @@ def _card(gpu: Gpu, settings: AgentSettings) -> Card:
         healthy=gpu.healthy,
         cordoned=False,
     )
-
-
-def write_registration(cards: Sequence[Card]) -> str:
-    entries = [
-        {
-            "id": card.id,
-            "index": card.index,
-            "count": card.slots,
-            "devmem": card.memory,
-            "devcore": card.cores,
-            "type": card.type,
-            "numa": card.numa,
-            "mode": card.mode,
-            "health": card.healthy,
-            CONFIRMS_LOCKS: True,
-        }
-        for card in cards
-    ]
-    # HAMi's format leaves out zero and false.
-    return msgspec.json.encode([{k: v for k, v in entry.items() if v} for entry in entries]).decode()
-
-
-def write_scores(links: Mapping[str, Mapping[str, int]]) -> str | None:
-    entries = [{"uuid": card, "score": peers} for card, peers in sorted(links.items()) if peers]
-    return msgspec.json.encode(entries, order="sorted").decode() if entries else None

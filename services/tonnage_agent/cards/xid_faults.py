@@ -1,6 +1,7 @@
-"""The Xid errors that cards have reported since the node booted.
+"""Remembers the Xid errors, NVIDIA's codes for a card's faults, since the node booted.
 
-The driver tells of each once. They are kept in files, so that a restart of the agent does not reopen a card.
+The driver reports each error once. They are kept in files, so that a restart of the agent does not put a
+faulty card back on offer.
 """
 
 from collections.abc import Collection
@@ -17,7 +18,10 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class XidFaults:
-    """Each is a file named `<card>.<Xid>` that holds the boot's id. Removing it reopens the card."""
+    """The recorded faults. Each is a file named `<card>.<Xid>` that holds the boot's id.
+
+    An operator removes the file to offer the card again.
+    """
 
     def __init__(self, plugin_dir: str, ignored_xids: Collection[int]) -> None:
         # The kubelet leaves subfolders alone when it starts.
@@ -27,6 +31,7 @@ class XidFaults:
         self._unsaved: set[str] = set()
 
     def add(self, card: str, xid: int) -> None:
+        """Record a fault, in memory if its file cannot be written."""
         try:
             write_by_rename(self._folder / f"{card}.{xid}", self._boot)
         except OSError as error:
@@ -34,7 +39,7 @@ class XidFaults:
             self._unsaved.add(f"{card}.{xid}")
 
     def problems(self) -> dict[str, str]:
-        """By card, why it is closed."""
+        """Return, by the id of each faulty card, what it reported and how to offer it again."""
         names = set(self._unsaved)
         for path in self._folder.glob("*.*"):
             with suppress(FileNotFoundError):

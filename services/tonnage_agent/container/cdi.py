@@ -1,8 +1,8 @@
-"""The CDI spec through which the container runtime adds single cards to a container.
+"""Writes the CDI (Container Device Interface) spec by which the runtime adds single cards to a container.
 
 NVIDIA's tools describe the driver's libraries and hooks in a spec of their own. The GPU Operator's has one
-device, which is all cards together. So the agent writes a second spec, with the same libraries and hooks,
-and a device for each card.
+device, which is all cards together. So the agent writes a second spec, with the same libraries and hooks, and
+a device for each card.
 """
 
 import json
@@ -42,6 +42,8 @@ class _Device(msgspec.Struct, rename="camel"):
 
 
 class Spec(msgspec.Struct, rename="camel"):
+    """A CDI spec file: the edits that add each of its devices to a container, and those that all need."""
+
     cdi_version: str
     kind: str
     devices: list[_Device]
@@ -71,7 +73,7 @@ class SpecFolders:
         return " or ".join(map(str, self._folders))
 
     def read(self) -> dict[str, Spec]:
-        """Other programs' specs, by kind."""
+        """Return other programs' specs, by kind. One that cannot be parsed is left out."""
         parsed = {}
         for path in (path for folder in self._folders for path in sorted(folder.glob("*"))):
             if path.suffix in (".json", ".yaml") and path.name != _FILE and path.is_file():
@@ -82,7 +84,7 @@ class SpecFolders:
         return {spec.kind: spec for spec in parsed.values() if spec is not None}
 
     def write(self, spec: Spec) -> None:
-        """Only if it differs, because the runtime reads every spec again after a change."""
+        """Write the agent's spec if it has changed. The runtime reads every spec again after any write."""
         path, text = self._folders[-1] / _FILE, json.dumps(msgspec.to_builtins(spec), indent=1)
         if not path.exists() or path.read_bytes() != text.encode():
             write_by_rename(path, text)
@@ -101,9 +103,10 @@ def _parse(path: Path) -> Spec | None:
 
 
 def derive(specs: Mapping[str, Spec], minors: Mapping[str, int], imex_channels: Iterable[int]) -> Spec | None:
-    """Our spec, or None if NVIDIA's is not among `specs`. A card that NVIDIA's lacks is left out.
+    """Return the agent's spec, or None if NVIDIA's is not among `specs`.
 
-    `minors` has each card's minor number, which names its device node.
+    `minors` has each card's minor number, which names its device node. A card that NVIDIA's spec lacks is
+    left out, and a missing IMEX channel raises `ScanFailed`.
     """
     source = specs.get(OPERATOR_KIND) or specs.get(_TOOLKIT_KIND)
     if source is None:
@@ -117,7 +120,9 @@ def derive(specs: Mapping[str, Spec], minors: Mapping[str, int], imex_channels: 
             "`nvidia-ctk cdi generate --mode imex --class imex-channel`"
         )
     shared = [*_paths(source.container_edits), *device_nodes.CONTROL, *channels]
-    env = [each for each in source.container_edits.get("env") or () if each.split("=")[0] != NVIDIA.variable]
+    env = [
+        entry for entry in source.container_edits.get("env") or () if entry.split("=")[0] != NVIDIA.variable
+    ]
     common = source.container_edits | {
         "deviceNodes": [nodes[path] for path in dict.fromkeys(shared) if path in nodes],
         # Otherwise NVIDIA's runtime, if the pod runs under it, would look for the cards a second time.
@@ -131,7 +136,10 @@ def derive(specs: Mapping[str, Spec], minors: Mapping[str, int], imex_channels: 
 
 
 def _card_edits(source: Spec, node: Mapping[str, Any]) -> _Edits:
-    """Those of NVIDIA's device for this card alone, which may add nodes for graphics, or else its node."""
+    """Return the edits that add one card: NVIDIA's for that card alone, or else just its device node.
+
+    NVIDIA's edits may add more device nodes, for graphics.
+    """
     for device in source.devices:
         cards = [path for path in _paths(device.container_edits) if _CARD_NODE.fullmatch(path)]
         # `all` also has what only a management pod should, and a MIG device has an instance's capabilities.

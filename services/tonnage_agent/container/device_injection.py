@@ -25,7 +25,10 @@ MOUNTED_LIST = NVIDIA.mounted_lists[0]
 
 
 class DeviceInjector:
-    """Its methods touch the disk, so they are called off the event loop."""
+    """Gives cards to containers by the node's device list strategy: a variable, CDI or volume mounts.
+
+    Its methods touch the disk, so call them off the event loop.
+    """
 
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
@@ -35,14 +38,14 @@ class DeviceInjector:
         self.strategy: DeviceListStrategy = "envvar" if chosen == "auto" else chosen
 
     def operator_uses_cdi(self) -> bool:
-        """Whether the GPU Operator has set this node up for CDI. Its runtime then takes no card's UUID."""
+        """Return whether the GPU Operator has set this node up for CDI. Its runtime then takes no UUID."""
         return cdi.OPERATOR_KIND in self._folders.read()
 
     def prepare(self, gpus: Sequence[Gpu]) -> list[Gpu]:
-        """Makes a scan's cards ready to be given out, and marks those that cannot be.
+        """Make a scan's cards ready for the runtime, and return them with the unusable ones unhealthy.
 
-        Raises `ScanFailed` if none can. It runs at each scan, because the Operator may arrive, or replace the
-        driver, while the agent runs.
+        Raises `ScanFailed` if no card can be made ready. It runs at each scan, because the Operator may
+        arrive, or replace the driver, while the agent runs.
         """
         # A card that misses a scan keeps its device, so that its containers can still restart.
         self._minors = self._minors | {gpu.id: gpu.minor for gpu in gpus if gpu.minor is not None}
@@ -62,7 +65,7 @@ class DeviceInjector:
         return list(gpus)
 
     def setup(self, cards: Sequence[str]) -> ContainerSetup:
-        """What gives a container these cards, and the optional devices that the settings ask for."""
+        """Return what gives a container these cards, and the optional devices that the settings ask for."""
         settings = self._settings
         channels = [str(number) for number in settings.imex_channels]
         env = {NVIDIA.variable: ",".join(cards)}
@@ -82,7 +85,7 @@ class DeviceInjector:
         return ContainerSetup(env, mounts, self._device_nodes(cards) if settings.pass_device_specs else [])
 
     def _write_spec(self) -> set[str]:
-        """Returns the cards that it describes."""
+        """Write the agent's CDI spec, and return the ids of the cards that it describes."""
         specs = self._folders.read()
         spec = cdi.derive(specs, self._minors, self._settings.imex_channels)
         if spec is None:

@@ -5,9 +5,10 @@ CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/n
 
 
 def card(minor: int) -> str:
-    """A card's minor number need not be its index."""
+    """Return the device node of the card with this minor number, which need not be its index."""
     return f"/dev/nvidia{minor}"
 
 
 def imex_channel(number: int) -> str:
+    """Return the device node of an IMEX channel, by which cards on different nodes share memory."""
     return f"/dev/nvidia-caps-imex-channels/channel{number}"

@@ -1,4 +1,8 @@
-"""HAMi-core's files on the host, and the mounts that hold a container to its slices."""
+"""Sets a container up for HAMi-core, the library that holds it to its slices.
+
+HAMi-core (`libvgpu.so`) is preloaded into each of the container's processes, where it intercepts CUDA calls.
+It reads its limits from variables, and counts the container's use in a cache file on the host.
+"""
 
 import re
 import subprocess
@@ -26,7 +30,10 @@ _OPT_OUT = "CUDA_DISABLE_CONTROL"
 
 
 class HamiCore:
-    """Its methods touch the disk, so they are called off the event loop."""
+    """HAMi-core's files on the host, and the setup that loads the library into a container.
+
+    Its methods touch the disk, so call them off the event loop.
+    """
 
     def __init__(
         self, settings: AgentSettings, injector: DeviceInjector, core_policy: str = "default"
@@ -42,7 +49,7 @@ class HamiCore:
         self._variables = self._folder / "variables"
 
     def problem(self) -> str | None:
-        """Why limits that should be enforced cannot be."""
+        """Return why limits that should be enforced cannot be, or None."""
         if self._settings.enforcement == "none" or self._library.is_file():
             return None
         return (
@@ -51,20 +58,27 @@ class HamiCore:
         )
 
     def start(self) -> None:
-        """After a reboot, containers restart with no Allocate, and must still be able to take locks."""
+        """Create the folder of HAMi-core's locks.
+
+        After a reboot, containers restart with no Allocate, and must still be able to take locks.
+        """
         if self._settings.enforcement != "none" and not self.problem():
             with suppress(OSError, Unservable):  # The first Allocate reports it.
                 _make_writable(Path(self._settings.lock_dir))
 
     def prepare(self, allocation: ContainerAllocation, cards: Cards) -> ContainerSetup:
-        """All that the container is given: its cards, and what holds it to its slices of them."""
+        """Return all that the container is given: its cards, and what holds it to its slices of them.
+
+        Raises `Unservable` if the limits cannot be enforced, or if the container's manifest would lift them.
+        """
         _check_names_no_card(allocation.container)
         devices, limited = self._injector.setup(allocation.cards), self._limit(allocation, cards)
         return replace(devices, env=devices.env | limited.env, mounts=devices.mounts + limited.mounts)
 
     def _limit(self, allocation: ContainerAllocation, cards: Cards) -> ContainerSetup:
+        """Return the variables and mounts that enforce the container's slices."""
         env = limits.environment(allocation, cards, self._settings)
-        problem, whole = self.problem(), _whole(allocation, cards)
+        problem, whole = self.problem(), _has_whole_cards(allocation, cards)
         if problem and not whole:
             raise Unservable(problem)
         if problem or self._settings.enforcement == "none":
@@ -72,7 +86,7 @@ class HamiCore:
             return ContainerSetup(env, [])
         env |= {limits.CACHE: f"{self._folder}/{uuid4()}.cache", limits.LIBRARY: self._preloaded}
         final = limits.final_environment(allocation, env, self._core_policy)
-        opted_out = {each.name: each.value for each in allocation.container.env}.get(_OPT_OUT) in TRUE
+        opted_out = {entry.name: entry.value for entry in allocation.container.env}.get(_OPT_OUT) in TRUE
         try:
             mounts = self._mounts(allocation, final, preload=not (opted_out and whole))
         except OSError as error:
@@ -82,13 +96,13 @@ class HamiCore:
         return ContainerSetup(env, mounts)
 
     def files(self) -> dict[Path, str]:
-        """Each container's cache folder and file of variables, with its pod's UID."""
+        """Return each container's cache folder and file of variables, with its pod's UID."""
         paths = [*self._caches.glob("*"), *self._variables.glob("*")]
         return {path: match[1] for path in paths if (match := _CACHE.fullmatch(path.name))}
 
     @staticmethod
     def remove(folders: Iterable[Path]) -> list[str]:
-        """Returns what went wrong, so that one stuck folder does not keep the others."""
+        """Remove the folders, and return the errors, so that one stuck folder does not keep the others."""
         errors = []
         for folder in folders:
             # A container can nest folders deeper than shutil.rmtree can follow.
@@ -104,7 +118,7 @@ class HamiCore:
         return errors
 
     def _current_version(self) -> Path:
-        """The file that the library's name links to, so that a restarted container keeps its version.
+        """Return the file that the library's name links to, so that a restarted container keeps its version.
 
         Another version may not understand the cache that the container has left.
         """
@@ -113,6 +127,7 @@ class HamiCore:
     def _mounts(
         self, allocation: ContainerAllocation, env: Mapping[str, str], *, preload: bool
     ) -> list[Mount]:
+        """Create the container's files on the host, and return their mounts."""
         name = f"{allocation.pod.metadata.uid}_{allocation.ask.name}"
         if not _CACHE.fullmatch(name):
             raise Unservable(f"{name!r} cannot name a cache folder")
@@ -141,21 +156,30 @@ class HamiCore:
         return mounts
 
 
-def _whole(allocation: ContainerAllocation, cards: Cards) -> bool:
-    """Whether no limit restricts the container. Every slice takes some memory, so it has no neighbour."""
+def _has_whole_cards(allocation: ContainerAllocation, cards: Cards) -> bool:
+    """Return whether the container has all memory and cores of its cards, so that it needs no limit.
+
+    Every slice takes some memory, so such a container shares its cards with no other.
+    """
     all_memory = all(grant.memory >= cards[grant.card].memory for grant in allocation.grants)
     return all_memory and not limits.cores_capped(allocation)
 
 
 def _check_names_no_card(container: Container) -> None:
-    """A runtime may take these mounts for a list of cards, whichever way the agent names them."""
+    """Raise `Unservable` for a mount that NVIDIA's runtime may read as the name of a card.
+
+    The runtime may do so whichever way the agent itself names the cards.
+    """
     for path in mount_paths(container):
         if path.startswith(NVIDIA.mounted_lists):
             raise Unservable(f"container {container.name} mounts {path}, which could give it other cards")
 
 
 def _check_mounts(container: Container, ours: Iterable[Mount]) -> None:
-    """A manifest's mount goes on top of a plugin's at the same path. One at a parent path goes below."""
+    """Raise `Unservable` if one of the container's own mounts would hide one of `ours`.
+
+    A manifest's mount goes on top of a plugin's at the same path. One at a parent path goes below.
+    """
     for cleaned in map(PurePosixPath, mount_paths(container)):
         if any(cleaned.is_relative_to(mount.container_path) for mount in ours):
             raise Unservable(
@@ -169,7 +193,7 @@ def _write_readable(path: Path, text: str) -> None:
 
 
 def _make_writable(folder: Path) -> None:
-    """For a container of any user."""
+    """Create a folder that a container of any user can write to."""
     folder.mkdir(parents=True, exist_ok=True)
     # The lock folder is in /tmp by default, where anyone could have left a link.
     if folder.is_symlink():

@@ -32,6 +32,7 @@ _OUR_ANNOTATION = re.compile(r"metadata\.annotations\['((?:[-a-z0-9.]+\.)?tonnag
 
 
 def environment(allocation: ContainerAllocation, cards: Cards, settings: AgentSettings) -> dict[str, str]:
+    """Return the variables that name the container's cards and limit its memory and cores on each."""
     env = {CARDS: ",".join(allocation.cards), CORES: str(allocation.grants[0].cores)}
     for index, grant in enumerate(in_drivers_order(allocation.grants, cards)):
         # To HAMi-core, 0 means no limit.
@@ -48,32 +49,36 @@ def environment(allocation: ContainerAllocation, cards: Cards, settings: AgentSe
 
 
 def cores_capped(allocation: ContainerAllocation) -> bool:
+    """Return whether any of the container's slices has a cap on its cores. 0 and 100 mean none."""
     return any(0 < grant.cores < 100 for grant in allocation.grants)
 
 
 def final_environment(
     allocation: ContainerAllocation, ours: Mapping[str, str], core_policy: str
 ) -> dict[str, str]:
-    """Our variables as the container will have them. Raises if its own `env` would lift a limit.
+    """Return the agent's variables, `ours`, with the values that the container will really have.
 
-    `core_policy` is the one that the administrator has admission set in every container.
+    Raises `Unservable` if the container's own `env` would lift a limit. `core_policy` is the policy that the
+    administrator has admission set in every container.
     """
     final, annotations = dict(ours), allocation.pod.metadata.annotations
-    for name, variable in {each.name: each for each in allocation.container.env}.items():
+    for name, variable in {entry.name: entry for entry in allocation.container.env}.items():
         if name not in ours:
             continue
         if name == CORE_POLICY and not cores_capped(allocation):
             del final[name]
             continue
         value = _value(variable, annotations)
-        if value is None or not (_holds(name, value, ours) or (name, value) == (CORE_POLICY, core_policy)):
+        if value is None or not (
+            _keeps_limit(name, value, ours) or (name, value) == (CORE_POLICY, core_policy)
+        ):
             raise Unservable(f"container {allocation.ask.name} sets {name}, which would override its slice")
         final[name] = value
     return final
 
 
 def _value(variable: EnvVar, annotations: Mapping[str, str]) -> str | None:
-    """None if it cannot be known before the container starts."""
+    """Return the value that a variable will have, or None if that is unknown until the container starts."""
     if variable.value_from is None:
         return None if "$(" in variable.value or "\n" in variable.value else variable.value
     field = variable.value_from.field_ref
@@ -82,7 +87,8 @@ def _value(variable: EnvVar, annotations: Mapping[str, str]) -> str | None:
     return None if value is None or "\n" in value else value
 
 
-def _holds(name: str, value: str, ours: Mapping[str, str]) -> bool:
+def _keeps_limit(name: str, value: str, ours: Mapping[str, str]) -> bool:
+    """Return whether the manifest's `value` for a variable restricts the container as much as ours."""
     if value == ours[name]:
         return True
     if name == CARDS:
@@ -101,6 +107,6 @@ def _holds(name: str, value: str, ours: Mapping[str, str]) -> bool:
 
 
 def _amount(text: str) -> float:
-    """What HAMi-core takes for a limit. It reads what it cannot parse, and 0, as none."""
+    """Return the limit that HAMi-core reads in `text`. It reads 0, and what it cannot parse, as no limit."""
     match = _AMOUNT.fullmatch(text)
     return int(match[1]) * _UNITS[match[2].lower()] if match else float("inf")

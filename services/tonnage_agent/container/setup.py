@@ -8,6 +8,8 @@ from tonnage_agent.kubelet import api
 
 @dataclass(frozen=True, slots=True)
 class Mount:
+    """A file or folder of the host to mount in the container."""
+
     container_path: str
     host_path: Path
     read_only: bool = True
@@ -15,12 +17,16 @@ class Mount:
 
 @dataclass(frozen=True, slots=True)
 class DeviceNode:
+    """A device node of the host that the container may read and write."""
+
     container_path: str
     host_path: Path
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerSetup:
+    """The variables, mounts and devices for one container."""
+
     env: dict[str, str] = field(default_factory=dict)
     mounts: list[Mount] = field(default_factory=list)
     device_nodes: list[DeviceNode] = field(default_factory=list)
@@ -28,6 +34,7 @@ class ContainerSetup:
     cdi_devices: list[str] = field(default_factory=list)
 
     def response(self) -> api.ContainerAllocateResponse:
+        """Return the setup as the container's part of the reply to Allocate."""
         return api.ContainerAllocateResponse(
             envs=[{"key": key, "value": value} for key, value in self.env.items()],
             mounts=[

@@ -1,0 +1,1 @@
+"""Keeps the cards of a pod that was deleted by force charged while its containers still run."""

@@ -1,4 +1,4 @@
-"""Which pods have processes on this node, read from the cgroups that the kubelet makes for them."""
+"""Finds which pods have processes on this node, from the cgroups that the kubelet makes for them."""
 
 import os
 import re
@@ -14,24 +14,24 @@ class CgroupsUnreadable(Exception):
 
 
 def running_pods(mount: Path) -> set[str]:
-    """The UIDs of the pods that have a process. It reads the disk, so call it off the event loop.
+    """Return the UIDs of the pods that have a process. It reads the disk, so call it off the event loop.
 
-    A container's own view of the cgroups has no pods in it. That must not pass for an idle node, so it is an
-    error if the parent of all pods is not found.
+    A container's own view of the cgroups has no pods in it. That must not pass for an idle node, so
+    `CgroupsUnreadable` is raised if the parent of all pods is not found.
     """
     unified = (mount / "cgroup.controllers").exists()
-    root, running, found = mount if unified else mount / "pids", set(), False
+    root, running, has_kubepods = mount if unified else mount / "pids", set(), False
     try:
         for folder, children, _ in os.walk(root, onerror=_unless_removed):
             name = Path(folder).name
-            found |= bool(_ALL_PODS.fullmatch(name))
+            has_kubepods |= bool(_ALL_PODS.fullmatch(name))
             if pod := _POD.fullmatch(name):
                 children.clear()
                 if _populated(Path(folder), unified):
                     running.add(pod[1].replace("_", "-"))
     except OSError as error:
         raise CgroupsUnreadable(f"the cgroups in {root} cannot be read: {error}") from error
-    if not found:
+    if not has_kubepods:
         raise CgroupsUnreadable(
             f"{root} has no cgroup for the kubelet's pods; agent.cgroupDir must be the host's"
         )

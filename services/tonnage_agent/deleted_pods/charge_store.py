@@ -1,4 +1,4 @@
-"""What each pod on the node is charged, kept on disk for when the pod is no longer in Kubernetes.
+"""Keeps on disk what each pod on the node is charged, for when the pod is no longer in Kubernetes.
 
 A pod may be deleted by force while the agent is down. Its containers are then known only by its UID.
 """
@@ -27,21 +27,23 @@ FOLDER = "tonnage-charges.v1"
 
 
 def charge_of(pod: Pod, vendors: Vendors, cards: Cards) -> DeletedPod | None:
-    """The record that would stand for the pod, or None if it was granted none of our cards."""
-    seen = read_pod(vendors, pod)
-    if not seen.allocations.get(vendors[VENDOR].spec.allocated_key):
+    """Return the record that would stand for the pod if it were deleted, or None if it has no NVIDIA card."""
+    info = read_pod(vendors, pod)
+    if not info.allocations.get(vendors[VENDOR].spec.allocated_key):
         return None
     try:
-        grants = decode_allocation(vendors, seen.allocations, seen.asks, cards)
+        grants = decode_allocation(vendors, info.allocations, info.asks, cards)
     except Invalid:
         return None  # The agent serves no pod whose cards it cannot read.
-    loads = held_loads(grants, init_done=seen.shrunk)
-    quota = vendors.quota_charges.cost(grants, cards, init_done=seen.shrunk)
-    seconds = seconds_left(seen)
-    return DeletedPod(seen.namespace, seen.name, seconds, loads, quota, seen.traits)
+    loads = held_loads(grants, init_done=info.shrunk)
+    quota = vendors.quota_charges.cost(grants, cards, init_done=info.shrunk)
+    seconds = seconds_left(info)
+    return DeletedPod(info.namespace, info.name, seconds, loads, quota, info.traits)
 
 
 class ChargeStore:
+    """The charges of the node's pods by UID, in memory and in a file each."""
+
     def __init__(self, plugin_dir: Path, vendors: Vendors, cards: Callable[[], Cards]) -> None:
         self._folder = plugin_dir / FOLDER
         self._vendors = vendors
@@ -49,17 +51,19 @@ class ChargeStore:
         self.by_uid: dict[str, DeletedPod] = {}
         self._saved: dict[str, DeletedPod] = {}
 
-    def seen(self, pod: Pod) -> None:
+    def on_update(self, pod: Pod) -> None:
+        """Remember the pod's charge as it is now."""
         if charge := charge_of(pod, self._vendors, self._cards()):
             self.by_uid[pod.metadata.uid] = charge
 
     def load(self) -> None:
-        """Reads the disk, so call it off the event loop."""
+        """Read the saved charges. It reads the disk, so call it off the event loop."""
         texts = {annotation_key(p.stem): p.read_text(errors="replace") for p in self._folder.glob("*.json")}
         self._saved = {uid: charge for uid, charge in read_deleted_pods(texts).items() if charge}
         self.by_uid = dict(self._saved)
 
     async def save(self) -> None:
+        """Bring the files up to date, if any charge has changed. A failure is only logged."""
         if (charges := dict(self.by_uid)) != self._saved:
             try:
                 await asyncio.to_thread(self._write, charges)

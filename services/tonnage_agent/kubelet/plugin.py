@@ -19,19 +19,24 @@ log = structlog.get_logger()
 
 
 class Plugin:
+    """The kubelet's DevicePlugin service. It lists the cards, and passes calls on to the `Allocator`."""
+
     def __init__(self, inventory: CardInventory, allocator: Allocator, *, numa_hints: bool) -> None:
         self._inventory = inventory
         self._allocator = allocator
         self._numa_hints = numa_hints
+        # How many ListAndWatch streams are open.
         self.watchers = 0
         # How many of the kubelet's calls for a container are being answered.
         self.calls = 0
 
     @property
     def offering(self) -> bool:
+        """Whether a kubelet is watching, and is being shown a healthy card."""
         return self.watchers > 0 and any(card.healthy for card in self._inventory.cards.values())
 
     def handler(self) -> grpc.GenericRpcHandler:
+        """Return the service's methods, for a gRPC server."""
         methods = {
             "GetDevicePluginOptions": _unary(self._options, api.Empty),
             "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._watch, api.Empty.FromString, _encode),
@@ -56,17 +61,21 @@ class Plugin:
     def _devices(self, card: Card) -> list[dict[str, object]]:
         health = "Healthy" if card.healthy else "Unhealthy"
         topology = {"nodes": [{"id": card.numa}]} if self._numa_hints and card.numa != NO_NUMA else None
-        return [{"id": replica, "health": health, "topology": topology} for replica in device_ids_of(card)]
+        return [
+            {"id": device_id, "health": health, "topology": topology} for device_id in device_ids_of(card)
+        ]
 
     async def _prefer(self, request: Any) -> Any:
-        one = _only(request)
+        container = _only_container(request)
         with self._counted():
-            ids = await self._allocator.prefer(list(one.available), list(one.must_include), one.size)
+            ids = await self._allocator.prefer(
+                list(container.available), list(container.must_include), container.size
+            )
         return api.PreferredAllocationResponse(containers=[{"ids": ids}])
 
     async def _allocate(self, request: Any) -> Any:
         with self._counted():
-            setup = await self._allocator.allocate(list(_only(request).ids))
+            setup = await self._allocator.allocate(list(_only_container(request).ids))
         return api.AllocateResponse(containers=[setup.response()])
 
     @contextmanager
@@ -78,7 +87,7 @@ class Plugin:
             self.calls -= 1
 
 
-def _only(request: Any) -> Any:
+def _only_container(request: Any) -> Any:
     # The API allows for several, but no kubelet sends them.
     if len(request.containers) != 1:
         raise Refused(f"a call must be for one container, not {len(request.containers)}")

@@ -17,6 +17,8 @@ KubeletPods = Mapping[tuple[str, str], frozenset[str]]
 
 
 class PodResourcesClient:
+    """A client of the kubelet's pod resources API, for the devices of one resource."""
+
     def __init__(self, folder: Path, resource: str) -> None:
         self._socket = folder.absolute() / api.KUBELET_SOCKET
         self._resource = resource
@@ -24,10 +26,10 @@ class PodResourcesClient:
         # Whether the last call ran out of time.
         self.hangs = False
 
-    async def pods(self, seconds: float) -> KubeletPods | None:
-        """Every pod that the kubelet has admitted or is admitting, or None if it does not answer.
+    async def list_pods(self, seconds: float) -> KubeletPods | None:
+        """Return every pod that the kubelet has admitted or is admitting, or None if it does not answer.
 
-        A pod that waits for its turn is not listed. Nor are init containers, other than sidecars.
+        A pod that waits for its admission is not listed. Nor are init containers, other than sidecars.
         """
         try:
             async with grpc.aio.insecure_channel(f"unix:{self._socket}", api.CHANNEL) as channel:

@@ -33,6 +33,8 @@ _Identity = tuple[int, int]
 
 
 class Registrar:
+    """Registers the plugin, and does so again whenever the kubelet restarts or drops it."""
+
     def __init__(self, plugin: Plugin, folder: str, resource: str) -> None:
         self._plugin = plugin
         self._resource = resource
@@ -42,15 +44,19 @@ class Registrar:
         self._watched = False
         self._failure: str | None = None
         self._unlisted_since: float | None = None
-        self._forgotten = False
+        self._must_register_again = False
 
     def waiting_for(self) -> str | None:
+        """Return why the kubelet is not watching the plugin, or None if it is."""
         if self._watched and self._plugin.watchers:
             return None
         return f"the kubelet: {self._failure or 'it is not watching yet'}"
 
     def check(self, node: Node) -> None:
-        """If another plugin takes the resource and then stops, the kubelet drops us but keeps watching."""
+        """Register again if the node has shown no devices for a while, although cards are on offer.
+
+        If another plugin takes the resource and then stops, the kubelet drops this one but keeps watching it.
+        """
         now = asyncio.get_running_loop().time()
         if not self._plugin.offering or str(node.status.allocatable.get(self._resource)) != "0":
             self._unlisted_since = None
@@ -58,16 +64,16 @@ class Registrar:
             self._unlisted_since = now
         elif now >= self._unlisted_since + _UNLISTED_SECONDS:
             log.warning("the kubelet lists none of the cards, so the agent registers again")
-            self._unlisted_since, self._forgotten = None, True
+            self._unlisted_since, self._must_register_again = None, True
 
     async def run(self) -> None:
-        """Only one agent on a node may run this at a time."""
+        """Serve and register the plugin until cancelled. Only one agent on a node may run this at a time."""
         for stale in self._folder.glob(_SOCKET.format("*")):
             stale.unlink(missing_ok=True)
         while True:
             kubelet = _identity(self._kubelet)
             if kubelet is None:
-                self._failed(f"{self._kubelet} does not exist")
+                self._log_failure(f"{self._kubelet} does not exist")
             else:
                 async with self._listening() as socket:
                     if await self._register(socket):
@@ -77,7 +83,11 @@ class Registrar:
 
     @asynccontextmanager
     async def _listening(self) -> AsyncIterator[Path]:
-        """Each registration has a new name: from 1.37, a kubelet refuses one that it thinks is connected."""
+        """Serve the plugin on a new socket, and yield its path.
+
+        Each registration has a new name, because from Kubernetes 1.37 a kubelet refuses one that it thinks is
+        connected.
+        """
         socket = self._folder / _SOCKET.format(secrets.token_hex(3))
         server = grpc.aio.server(handlers=[self._plugin.handler()], maximum_concurrent_rpcs=_MAX_CALLS)
         try:
@@ -95,13 +105,17 @@ class Registrar:
             await server.stop(None)
 
     async def _stay_registered(self, socket: Path, kubelet: _Identity) -> None:
-        """Returns when it must start afresh. A kubelet that starts removes every plugin's socket."""
+        """Wait until the plugin must register again. A kubelet that starts removes plugins' sockets."""
         clock = asyncio.get_running_loop().time
-        due, self._forgotten = clock() + _UNWATCHED_SECONDS, False
+        due, self._must_register_again = clock() + _UNWATCHED_SECONDS, False
         try:
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
-                if self._forgotten or _identity(socket) is None or _identity(self._kubelet) != kubelet:
+                if (
+                    self._must_register_again
+                    or _identity(socket) is None
+                    or _identity(self._kubelet) != kubelet
+                ):
                     return
                 if self._plugin.watchers:
                     self._watched = True
@@ -111,7 +125,7 @@ class Registrar:
             self._watched = False
 
     async def _wait_for_another_kubelet(self, known: _Identity | None) -> None:
-        """Or for the time to try the same one again."""
+        """Wait until the kubelet's socket changes, or until it is time to try the same one again."""
         for _ in range(round(_RETRY_SECONDS / _NEW_KUBELET_SECONDS)):
             if _identity(self._kubelet) != known:
                 return
@@ -126,20 +140,20 @@ class Registrar:
                 register: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_REGISTER)
                 await register(request.SerializeToString(), timeout=_REGISTER_SECONDS)
         except grpc.aio.AioRpcError as error:
-            self._failed(f"Register failed: {error.details()}")
+            self._log_failure(f"Register failed: {error.details()}")
             return False
         self._failure = None
         log.info("registered with the kubelet", resource=self._resource)
         return True
 
-    def _failed(self, why: str) -> None:
+    def _log_failure(self, why: str) -> None:
         if why != self._failure:
             log.warning("cannot register with the kubelet", reason=why)
         self._failure = why
 
 
 def _identity(path: Path) -> _Identity | None:
-    """Tells a new socket from the one that it replaced, whose inode it may have."""
+    """Return what tells a new socket from the one that it replaced, whose inode it may have."""
     try:
         status = path.stat()
     except FileNotFoundError:

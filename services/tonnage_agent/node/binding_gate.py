@@ -23,16 +23,18 @@ from tonnage_agent.node.node_watch import NodeWatch
 
 log = structlog.get_logger()
 
-# A change of the node is acted on at once. This is for a change in the agent's own state.
+# How often the agent's own state is checked. A change of the node is acted on at once.
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _RENEW_SECONDS = 0.75 * PAUSE_SECONDS
 
 
 class BindingGate:
-    def __init__(self, client: NodeClient, watch: NodeWatch, serving: Callable[[], bool]) -> None:
+    """Confirms the node's lock while `serving` returns True, and pauses the node while that is wanted."""
+
+    def __init__(self, client: NodeClient, node_watch: NodeWatch, serving: Callable[[], bool]) -> None:
         self._client = client
-        self._watch = watch
+        self._node_watch = node_watch
         self._serving = serving
         # Set it to have the node paused as soon as its lock is free, and kept so.
         self.pause_wanted = False
@@ -42,42 +44,45 @@ class BindingGate:
     @property
     def paused(self) -> bool:
         """Whether this agent has paused the node, so that no pod is on its way to the kubelet."""
-        lock = read_lock(self._watch.node.annotations) if self._watch.node else None
+        lock = read_lock(self._node_watch.node.annotations) if self._node_watch.node else None
         return lock is not None and lock.is_pause and _now() < self._paused_at + _RENEW_SECONDS
 
     async def run(self) -> None:
+        """Answer every change of the node's lock until cancelled."""
         while True:
-            changed = self._watch.changed
+            changed = self._node_watch.changed
             try:
-                if (node := self._watch.node) is not None:
-                    await self._act(node, read_lock(node.annotations))
+                if (node := self._node_watch.node) is not None:
+                    await self._reconcile(node, read_lock(node.annotations))
                 self._failure = None
             except KubeError as error:
                 # After a conflict, the watch brings the newer version.
                 if not (isinstance(error, Rejected) and error.status == 409):
-                    self._failed(str(error))
+                    self._log_failure(str(error))
                     await asyncio.sleep(_RETRY_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await changed.wait()
 
-    async def _act(self, node: Metadata, lock: Lock | None) -> None:
+    async def _reconcile(self, node: Metadata, lock: Lock | None) -> None:
         version = node.resource_version
         if self.pause_wanted:
-            # Another's pause is written afresh too, which proves that it still stands.
+            # Another agent's pause is written afresh too, which proves that the pause still holds.
             if (lock is None or lock.is_pause) and not self.paused:
-                self._watch.seen(await self._client.change_node(pause_annotations(), version=version))
+                self._node_watch.observe(
+                    await self._client.annotate_node(pause_annotations(), version=version)
+                )
                 self._paused_at = _now()
                 log.info("paused binding to the node")
         elif lock is not None and self._serving():
             if lock.is_pause:
                 self._paused_at = -inf
-                self._watch.seen(await self._client.change_node({keys.LOCK: None}, version=version))
+                self._node_watch.observe(await self._client.annotate_node({keys.LOCK: None}, version=version))
                 log.info("resumed binding to the node")
             elif lock.uid and node.annotations.get(keys.LOCK_CONFIRMED) != lock.confirmation:
-                self._watch.seen(await self._client.confirm(lock))
+                self._node_watch.observe(await self._client.confirm_lock(lock))
 
-    def _failed(self, why: str) -> None:
+    def _log_failure(self, why: str) -> None:
         if why != self._failure:
             log.warning("cannot answer the node's lock", error=why)
         self._failure = why

@@ -38,10 +38,11 @@ _ZERO_IS_UNSET = ("devicesplitcount", "devicememoryscaling", "devicecorescaling"
 _OTHER_KEYS = ("name", "operatingmode", "migstrategy", "enablegetpreferredallocation")
 
 
-def for_this_node(settings: AgentSettings) -> AgentSettings:
-    """The settings, overridden by each entry of `nodeConfigFile` that names this node, in order.
+def apply_node_config(settings: AgentSettings) -> AgentSettings:
+    """Return the settings, overridden by each entry of `nodeConfigFile` that names this node, in order.
 
-    A file that cannot be understood stops the agent, because it may hold back a card.
+    A file that cannot be understood raises `SettingsError` and stops the agent, because it may filter out a
+    card.
     """
     if not settings.node_config_file:
         return settings
@@ -59,6 +60,7 @@ def for_this_node(settings: AgentSettings) -> AgentSettings:
 
 
 def _entries(path: Path, where: str) -> list[dict[str, Any]]:
+    """Return the file's entries for all nodes, with their keys in lower case."""
     with path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
@@ -82,7 +84,7 @@ def _entries(path: Path, where: str) -> list[dict[str, Any]]:
 
 
 def _parse(content: bytes, where: str) -> object:
-    """JSON is tried first because YAML, which reads most of it, takes no tab for indentation."""
+    """Parse JSON or YAML. JSON is tried first because YAML, which reads most of it, takes no tabs."""
     try:
         return json.loads(content)
     except ValueError:
@@ -96,6 +98,7 @@ def _lower_keys(value: object, what: str) -> dict[str, Any]:
 
 
 def _overrides(entry: dict[str, Any]) -> dict[str, object]:
+    """Return the agent's settings that one entry changes."""
     _check_keys(entry, (*_SETTINGS, *_OTHER_KEYS))
     if (mode := entry.get("operatingmode") or "hami-core") != "hami-core":
         raise ValueError(
@@ -116,7 +119,7 @@ def _overrides(entry: dict[str, Any]) -> dict[str, object]:
 
 
 def _check_keys(keys: Iterable[str], known: tuple[str, ...]) -> None:
-    """A key of a later HAMi is passed over. A misspelt one is not, as its setting would be lost unnoticed."""
+    """Raise for a misspelt key, whose setting would be lost unnoticed. Ignore a key of a later HAMi."""
     for key in (key for key in keys if key not in known):
         if meant := difflib.get_close_matches(key[:100], known, 1, 0.8):
             raise ValueError(f"unknown key {quoted(key)}; did you mean {meant[0]}?")

@@ -1,4 +1,4 @@
-"""Keeps the node's annotations equal to the inventory, and its label set."""
+"""Keeps the node's annotations equal to the card inventory, and the node labelled as served."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node
 from tonnage.vendors.builtin.nvidia import SCORE_KEY
 from tonnage.vendors.formats.registration import parse_registration
+from tonnage_agent.cards.annotations import write_registration, write_scores
 from tonnage_agent.cards.inventory import CardInventory
-from tonnage_agent.cards.scan import VENDOR, write_registration, write_scores
+from tonnage_agent.cards.scan import VENDOR
 from tonnage_agent.node.client import NodeClient
 
 log = structlog.get_logger()
@@ -22,6 +23,11 @@ _RETRY_SECONDS = 1
 
 
 class Publisher:
+    """Publishes the cards when they change, and checks every `period` seconds that they still are.
+
+    Each node that it reads is also passed to `on_read`.
+    """
+
     def __init__(
         self,
         client: NodeClient,
@@ -38,9 +44,11 @@ class Publisher:
         self._waiting_for: str | None = "the node's annotations"
 
     def waiting_for(self) -> str | None:
+        """Return why the cards are not published, or None if they are."""
         return self._waiting_for
 
     async def run(self) -> None:
+        """Publish until cancelled, with backoff after a failure."""
         pause = 0.0
         while True:
             changed = self._inventory.changed
@@ -56,10 +64,10 @@ class Publisher:
                     await changed.wait()
 
     async def _publish(self) -> None:
-        self._on_read(node := await self._client.read_whole_node())
+        self._on_read(node := await self._client.get_node())
         present = node.metadata.annotations
         with suppress(Invalid):
-            self._inventory.recall(parse_registration(present.get(self._key, ""), VENDOR))
+            self._inventory.restore_lost_cards(parse_registration(present.get(self._key, ""), VENDOR))
         wanted = {
             self._key: write_registration(list(self._inventory.cards.values())),
             SCORE_KEY: write_scores(self._inventory.links),

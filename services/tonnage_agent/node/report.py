@@ -1,4 +1,4 @@
-"""Says on the Node what the agent found, and moves an agent that lacks NVML to a runtime that has it."""
+"""Writes the agent's report on its Node, and moves an agent that lacks NVML to a runtime that has it."""
 
 import asyncio
 from contextlib import suppress
@@ -30,6 +30,8 @@ _CAP_SYS_ADMIN = 21
 
 
 class NodeReporter:
+    """Keeps the node's `AgentReport` up to date, for `tonnage doctor`."""
+
     def __init__(
         self,
         settings: AgentSettings,
@@ -44,7 +46,7 @@ class NodeReporter:
         self._node = node_path(settings.node_name)
 
     async def start_inventory(self, client: KubeClientSettings) -> None:
-        """Makes the first scan. If that fails, it says why on the Node before it raises `SettingsError`."""
+        """Make the first scan. If it fails, say why on the Node and then raise `SettingsError`."""
         try:
             await self._inventory.start()
         except SettingsError as error:
@@ -55,12 +57,13 @@ class NodeReporter:
                     asyncio.timeout(_FAILED_START_SECONDS),
                     connect_as_configured(client, qps=5, burst=5) as kube,
                 ):
-                    problem, labels = await self._remedy(kube, error)
+                    problem, labels = await self._diagnose(kube, error)
                     report = await asyncio.to_thread(self._report, problem, scanned=False)
                     await self._write(kube, report, labels)
             raise SettingsError(problem) from error
 
     async def run(self, kube: Kube) -> None:
+        """Write the report whenever it changes, until cancelled."""
         clock = asyncio.get_running_loop().time
         written, due = None, 0.0
         while True:
@@ -75,8 +78,8 @@ class NodeReporter:
                     log.warning("cannot write the agent's report", error=str(error))
             await asyncio.sleep(self._settings.rescan_seconds)
 
-    async def _remedy(self, kube: Kube, error: SettingsError) -> tuple[str, dict[str, str | None]]:
-        """The problem to report, and the change to the node's labels that may mend it.
+    async def _diagnose(self, kube: Kube, error: SettingsError) -> tuple[str, dict[str, str | None]]:
+        """Return the problem to report, and the change to the node's labels that may mend it.
 
         Under the GPU Operator in CDI mode, only a pod of the Operator's RuntimeClass is given NVML. The chart
         cannot know which nodes those are. So it has a second DaemonSet, of that class, for labelled nodes.
@@ -127,13 +130,16 @@ class NodeReporter:
         return "missing" if self._hami_core.problem() else "installed"
 
     def _given_cards_by_variable(self) -> bool:
-        """Whether the agent, which sees the cards, had no other way to them than the variable."""
+        """Return whether the agent can only have got its cards by NVIDIA_VISIBLE_DEVICES."""
         # Under the default runtime in CDI mode, the Operator's NRI plugin may have added them.
         by_nri = self._injector.strategy == "cdi" and not self._settings.runtime_class_name
         return not (self._settings.inventory_file or by_nri or Path(MOUNTED_LIST).exists() or _privileged())
 
 
 def _privileged() -> bool:
-    """As NVIDIA's runtime judges a container: by CAP_SYS_ADMIN in its bounding set."""
+    """Return whether the agent is privileged as NVIDIA's runtime judges it: by CAP_SYS_ADMIN.
+
+    The runtime looks in the bounding set.
+    """
     line = next(line for line in _STATUS.read_text().splitlines() if line.startswith("CapBnd:"))
     return bool(int(line.split()[1], 16) >> _CAP_SYS_ADMIN & 1)

@@ -113,7 +113,7 @@ def agent_turns(data):
     """Each container is served once, in order, with as many cards as it asks for."""
     reader, annotations = AllocationReader(VENDORS), pairs_in(data)
     for ask in ASKS:
-        allocation = reader.next(pod(*APPS, annotations=annotations), ask.count)
+        allocation = reader.next_container(pod(*APPS, annotations=annotations), ask.count)
         assert (allocation.ask, len(allocation.cards), allocation.served) == (ask, ask.count, False)
         annotations |= reader.served_annotations(allocation)
     assert annotations[keys.BIND_PHASE] == "success"

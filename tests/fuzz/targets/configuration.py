@@ -17,8 +17,9 @@ from tonnage.runtime.settings_reader import read_settings
 from tonnage.runtime.yaml_reader import parse_yaml
 from tonnage.vendors.formats.registration import parse_registration
 from tonnage.vendors.registry import Vendors
+from tonnage_agent.cards.annotations import write_registration
 from tonnage_agent.cards.inventory_file import InventoryFile
-from tonnage_agent.cards.scan import VENDOR, cards_to_offer, write_registration
+from tonnage_agent.cards.scan import VENDOR, cards_to_offer
 from tonnage_topology.core.payload import request_id
 from tonnage_topology.passes import configured_request
 

@@ -1,4 +1,4 @@
-"""How long a deleted pod stays a rival. tests/e2e/agent/test_rivals.py has the other cases."""
+"""How long a deleted pod stays a competitor. tests/e2e/agent/test_competing_pods.py has more."""
 
 from tests.unit.agent.builders import pod
 from tonnage.vendors.config import DeviceConfig
@@ -11,16 +11,16 @@ LOCKED = pod("", name="locked", uid="locked")
 def after_deleting(*names):
     competitors = CompetingPods(Vendors(DeviceConfig()))
     for name in names:
-        competitors.seen(pod("", name=name, uid=name))
-        competitors.deleted(name, now=0)
+        competitors.on_update(pod("", name=name, uid=name))
+        competitors.on_delete(name, now=0)
     return competitors
 
 
 def found(competitors, called_at, kubelet=None):
-    return [each.metadata.name for each in competitors.of(LOCKED, 1, [LOCKED], kubelet, called_at)]
+    return [each.metadata.name for each in competitors.find(LOCKED, 1, [LOCKED], kubelet, called_at)]
 
 
-def test_a_deleted_pod_is_a_rival_for_a_while_unless_the_kubelet_does_not_list_it():
+def test_a_deleted_pod_is_a_competitor_for_a_while_unless_the_kubelet_does_not_list_it():
     competitors = after_deleting("a")
 
     assert found(competitors, DELETED_SECONDS - 1) == ["a"]
@@ -31,7 +31,7 @@ def test_a_deleted_pod_is_a_rival_for_a_while_unless_the_kubelet_does_not_list_i
 def test_each_refusal_accounts_for_one_deleted_pod_of_its_count():
     competitors = after_deleting("a", "b")
 
-    competitors.refused(2, now=1)
+    competitors.on_refusal(2, now=1)
     assert found(competitors, 1) == ["a", "b"]
-    competitors.refused(1, now=1)
+    competitors.on_refusal(1, now=1)
     assert found(competitors, 1) == ["b"]

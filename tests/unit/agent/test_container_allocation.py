@@ -31,18 +31,18 @@ def test_a_pod_that_the_kubelet_cannot_be_admitting_is_refused(change, reason):
 
 
 @pytest.mark.parametrize("devices", [f";{A};;{B};", f"{A};{B};", f";{A};;{B};;;;"])
-def test_containers_take_turns_with_or_without_empty_segments(devices):
+def test_containers_are_served_in_order_with_or_without_empty_segments(devices):
     def view(left):
         inits = [container("plain", 0), container("init")]
         return pod(devices, container("idle", 0), container("app"), inits=inits, left=left)
 
-    first = READER.next(view(devices), 1)
+    first = READER.next_container(view(devices), 1)
     assert (first.ask.name, first.cards, first.last) == ("init", ["a"], False)
     assert READER.served_annotations(first) == {TO_ALLOCATE: devices.replace(A, "")}
 
     later = view(devices.replace(A, ""))
-    second = READER.next(later, 1)
-    assert READER.of(later, first.ask).served
+    second = READER.next_container(later, 1)
+    assert READER.for_container(later, first.ask).served
     assert (second.ask.container, second.cards, second.served) == (3, ["b"], False)
     assert READER.served_annotations(second) == {
         TO_ALLOCATE: ";" * devices.count(";"),
@@ -52,7 +52,7 @@ def test_containers_take_turns_with_or_without_empty_segments(devices):
 
 def test_a_pod_with_one_list_edited_is_not_served():
     with pytest.raises(Unservable, match="lists disagree"):
-        READER.next(pod(f"{A};", left=f"{B};"), 1)
+        READER.next_container(pod(f"{A};", left=f"{B};"), 1)
 
 
 def test_the_agents_own_defaults_do_not_raise_a_slice():
@@ -62,7 +62,9 @@ def test_the_agents_own_defaults_do_not_raise_a_slice():
         )
     )
 
-    assert [(grant.memory, grant.cores) for grant in reader.next(pod(f"{A};"), 1).grants] == [(100, 10)]
+    assert [(grant.memory, grant.cores) for grant in reader.next_container(pod(f"{A};"), 1).grants] == [
+        (100, 10)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -77,5 +79,5 @@ def test_the_agents_own_defaults_do_not_raise_a_slice():
 )
 def test_lists_that_do_not_match_the_call(devices, left, count, error, reason):
     with pytest.raises(Refused, match=reason) as caught:
-        READER.next(pod(devices, left=left), count)
+        READER.next_container(pod(devices, left=left), count)
     assert type(caught.value) is error

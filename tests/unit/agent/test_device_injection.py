@@ -28,7 +28,7 @@ class Node:
         return [gpu.id for gpu in self.devices.prepare(gpus) if gpu.healthy]
 
     def answer(self, card="a", **manifest):
-        allocation = READER.next(pod(f"{card},NVIDIA,16000,100:;", container(**manifest)), 1)
+        allocation = READER.next_container(pod(f"{card},NVIDIA,16000,100:;", container(**manifest)), 1)
         return HamiCore(self.settings, self.devices).prepare(allocation, cards(a=0, b=0)).response()
 
     def spec(self):

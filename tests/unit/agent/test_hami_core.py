@@ -29,7 +29,9 @@ def hami_core(vgpu, **settings):
 
 
 def prepare(vgpu, served=None, count=1, **settings):
-    return hami_core(vgpu, **settings).prepare(READER.next(served or pod(SLICE), count), cards(a=0, b=0))
+    return hami_core(vgpu, **settings).prepare(
+        READER.next_container(served or pod(SLICE), count), cards(a=0, b=0)
+    )
 
 
 def mounts(setup):
@@ -89,7 +91,7 @@ def test_limits_that_a_manifest_reads_from_the_binding_are_in_the_same_order(vgp
     env = [noted(f"CUDA_DEVICE_MEMORY_LIMIT_{index}", f"memory-{index}") for index in (0, 1)]
     app = container(count=2, env=[*env, noted("NVIDIA_VISIBLE_DEVICES", "cards")])
     devices = "b,NVIDIA,8000,0:a,NVIDIA,2000,0:;"
-    allocation = READER.next(pod(devices, app), 2)
+    allocation = READER.next_container(pod(devices, app), 2)
     notes = encode_allocation(
         Vendors(DeviceConfig()), allocation.pod, "n", allocation.grants, cards(a=0, b=0).values(), 0
     )
@@ -129,7 +131,7 @@ def test_a_link_is_not_made_writable(vgpu, tmp_path):
     assert private.stat().st_mode & 0o777 == 0o700
 
 
-async def test_the_sweep_keeps_new_folders_foreign_ones_and_what_links_lead_to(vgpu):
+async def test_the_cleanup_keeps_new_folders_foreign_ones_and_what_links_lead_to(vgpu):
     old = mounts(prepare(vgpu, pod(SLICE, uid=UID.replace("1", "9"))))[str(vgpu)]
     (old / "link").symlink_to(vgpu)
     (old.parent / "notes").mkdir()
@@ -138,7 +140,10 @@ async def test_the_sweep_keeps_new_folders_foreign_ones_and_what_links_lead_to(v
         prepare(vgpu)
         return set()
 
-    client, watch = SimpleNamespace(pod_uids=list_while_a_pod_starts), SimpleNamespace(pods={}, deleted={})
+    client, watch = (
+        SimpleNamespace(list_pod_uids=list_while_a_pod_starts),
+        SimpleNamespace(pods={}, deleted={}),
+    )
     await remove_stale_files(hami_core(vgpu), client, watch, vgpu / "no-cgroups")
 
     assert sorted(path.name for path in old.parent.iterdir()) == [f"{UID}_app", "notes"]
@@ -210,7 +215,7 @@ def test_what_admission_leaves_on_a_container_with_no_such_limit_is_accepted(vgp
 
 def test_the_administrators_core_policy_is_accepted(vgpu):
     settings = AgentSettings(hook_path=str(vgpu.parent), lock_dir=str(vgpu.parent / "locks"))
-    allocation = READER.next(with_variable("GPU_CORE_UTILIZATION_POLICY", "disable"), 1)
+    allocation = READER.next_container(with_variable("GPU_CORE_UTILIZATION_POLICY", "disable"), 1)
 
     setup = HamiCore(settings, DeviceInjector(settings), "disable").prepare(allocation, cards(a=0))
 

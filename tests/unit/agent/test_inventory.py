@@ -9,9 +9,9 @@ from tonnage.runtime.agent_settings import AgentSettings
 from tonnage.runtime.errors import SettingsError
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
+from tonnage_agent.cards.annotations import write_registration, write_scores
 from tonnage_agent.cards.inventory import CardInventory
 from tonnage_agent.cards.inventory_file import InventoryFile
-from tonnage_agent.cards.scan import write_registration, write_scores
 from tonnage_agent.container.device_injection import DeviceInjector
 
 

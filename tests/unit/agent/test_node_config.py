@@ -6,7 +6,7 @@ import yaml
 from tonnage.runtime.agent_settings import AgentSettings, DeviceFilter
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import load_settings
-from tonnage_agent.node.config import for_this_node
+from tonnage_agent.node.config import apply_node_config
 
 # With every key that HAMi's chart writes.
 ENTRY = {
@@ -30,7 +30,7 @@ def applied(tmp_path, content, node="gpu-1"):
     (path := tmp_path / "config.json").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return for_this_node(
+    return apply_node_config(
         AgentSettings(node_name=node, node_config_file=str(path), pre_configured_device_memory=9)
     )
 

@@ -129,7 +129,7 @@ async def test_a_card_lost_before_the_start_is_named_by_the_node(driver, started
     inventory = await started()
     assert health(inventory) == [True] * 3
 
-    inventory.recall(registered)
+    inventory.restore_lost_cards(registered)
     assert health(inventory) == [True, False, True, True]
 
 
@@ -138,7 +138,7 @@ async def test_a_replaced_card_is_not_recalled(driver, started):
     pynvml.nvmlDeviceGetUUID.side_effect = lambda card: f"GPU-new-{card}"
     inventory = await started()
 
-    inventory.recall(registered)
+    inventory.restore_lost_cards(registered)
     assert health(inventory) == [True] * 4
 
 
@@ -257,7 +257,7 @@ async def test_a_filtered_card_is_nowhere_in_what_the_node_offers(driver, starte
 
     driver.lost = {0, 2}
     await inventory.rescan()
-    inventory.recall(registered)
+    inventory.restore_lost_cards(registered)
     assert list(inventory.cards) == ["GPU-1", "GPU-3"]
 
 
