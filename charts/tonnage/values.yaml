@@ -2,14 +2,14 @@
 
 image:
   repository: tonnage
-  tag: ""  # the chart's appVersion
+  tag: ""  # if empty, the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 podLabels: {}
 # The user and group of every pod but the agent's. 0 leaves them to the platform, as OpenShift needs.
 runAsId: 65532
 
-# The services' settings file, less the addresses, paths and credentials that the chart sets.
+# The services' settings file, without the addresses, paths and credentials that the chart sets.
 settings:
   topology:
     # Each engine brings its own RBAC rules, so those that write elsewhere are left out until asked for.
@@ -18,9 +18,9 @@ settings:
 # The text of HAMi's device-config.yaml: --set-file deviceConfig=device-config.yaml
 deviceConfig: ""
 
-# Each service's pod requests the same CPU, so that on a full cluster any successor fits the room that any old pod
-# leaves. The agent's requests less, so that none of them fits its room.
-# A kubeClient limit of 0 leaves the service's own.
+# Each service's pod requests the same CPU, so that in an upgrade on a full cluster any new pod fits where any old pod
+# was. The agent's pod requests less, so that no other service's pod can take its place.
+# A kubeClient limit of 0 means the service's own default.
 accounting:
   replicas: 2
   kubeClient: {qps: 0, burst: 0}
@@ -50,7 +50,7 @@ scheduler:
 kubeScheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
-    tag: ""  # the cluster's version
+    tag: ""  # if empty, the cluster's version
   kubeClient: {qps: 200, burst: 400}
   extraArgs: []
   resources:
@@ -87,12 +87,12 @@ preemption:
   enabled: false  # lets the scheduler evict pods of lower priority
 
 autoscaler:
-  enabled: false  # a Service with the filter that reserves nothing
+  enabled: false  # adds a Service at which the Cluster Autoscaler can ask whether a pod would fit
 
 numaRefit:
   enabled: true
-  url: ""  # the refit Service
-  caSecret: ""  # the CA of the refit Service's certificate
+  url: ""  # if empty, the chart's refit Service
+  caSecret: ""  # if empty, the agent trusts the CA of the refit Service's certificate
 
 topology:
   enabled: true
@@ -139,7 +139,7 @@ agent:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
-  nodeSelector: {}  # empty, it is HAMi's gpu=on
+  nodeSelector: {}  # if empty, HAMi's gpu=on
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
   affinity: {}
   podAnnotations: {}
@@ -171,7 +171,7 @@ certificates:
   days: 3650
   certManager:
     enabled: false
-    issuerRef: {}  # empty, the chart adds a CA issuer of its own
+    issuerRef: {}  # if empty, the chart adds a CA issuer of its own
 
 # The pod that makes and renews certificates, passwords and tokens. It runs wherever admission may.
 credentials:
@@ -181,7 +181,7 @@ credentials:
     limits: {memory: 256Mi}
   podAnnotations: {}
 
-# Empty, each is made in the cluster.
+# A token that is left empty is generated in the cluster.
 tokens:
   admission: ""
   metrics: ""
@@ -189,15 +189,16 @@ tokens:
 allocationPolicy:
   enabled: true
   actions: [Deny]
-  # Besides Tonnage's own, as namespace/name. HAMi's scheduler is here so that a roll-back works.
+  # Who may write allocation annotations besides Tonnage, as namespace/name. HAMi's scheduler is here so that a
+  # roll-back to HAMi works.
   serviceAccounts: [kube-system/hami-device-plugin, kube-system/hami-scheduler]
 
 networkPolicy:
   enabled: true
-  metricsFrom: []  # empty is anyone
-  natsFrom: []  # empty is only the services
-  autoscalerFrom: []  # empty is kube-system
-  topologyFrom: []  # empty is no one
+  metricsFrom: []  # if empty, anyone
+  natsFrom: []  # if empty, only the services
+  autoscalerFrom: []  # if empty, kube-system
+  topologyFrom: []  # if empty, no one
 
 # RBAC subjects that may use the commands.
 access:

@@ -31,6 +31,7 @@ async def _hand_over(spec: Spec, entries: list[str], settings: Settings) -> None
 
 
 def main() -> int:
+    """Run the task that the command line names, and return the exit status."""
     parser = argparse.ArgumentParser(prog="python -m tonnage_credentials")
     parser.add_argument("task", choices=["renew", "hand-over"])
     parser.add_argument("spec", type=partial(msgspec.json.decode, type=Spec), help="as the chart writes it")

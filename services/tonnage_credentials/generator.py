@@ -20,7 +20,10 @@ _LATEST = 253_402_300_799
 
 
 class RandomGenerator:
+    """The `Generator` that uses the system's randomness, and makes P-256 keys."""
+
     def authority(self, now: int, expires: int) -> KeyPair:
+        """Return a new self-signed CA with a name of its own."""
         key = ec.generate_private_key(ec.SECP256R1())
         # Two CAs are trusted side by side during a renewal, so each has a name of its own.
         name = f"tonnage-ca-{secrets.token_hex(4)}"
@@ -32,6 +35,7 @@ class RandomGenerator:
         return _pair(certificate, key)
 
     def certificate(self, authority: KeyPair, hosts: tuple[str, ...], now: int, expires: int) -> KeyPair:
+        """Return a new server and client certificate for the hosts, signed by the CA."""
         issuer, issuer_key = pem.certificates(authority.certificate)[0], pem.private_key(authority.key)
         if issuer_key is None:
             raise ValueError("the CA's key cannot be read")
@@ -49,7 +53,10 @@ class RandomGenerator:
         return _pair(certificate, key)
 
     def password(self) -> str:
-        """Lower case, as a webhook's path must be. NATS would take a leading digit for a number."""
+        """Return 48 random lower-case letters and digits, beginning with a letter.
+
+        A webhook's path must be lower case, and NATS would take a leading digit for a number.
+        """
         return "p" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(47))
 
 
@@ -81,7 +88,11 @@ def _builder(
 
 
 def _key_identifier(issuer: x509.Certificate, key: pem.SigningKey) -> x509.AuthorityKeyIdentifier:
-    """Copied from the CA where it has one, since Helm derived that of its CA in another way than we would."""
+    """Return the identifier by which a certificate names its CA's key.
+
+    It is copied from the CA where that has one, since Helm derived its CA's in another way than
+    `cryptography`.
+    """
     try:
         identifier = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
     except x509.ExtensionNotFound:

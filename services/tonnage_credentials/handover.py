@@ -1,4 +1,4 @@
-"""Prepares an installation whose manifest holds its credentials for a manifest that does not.
+"""The chart's pre-upgrade hook, which hands the credentials that chart 0.1.0 rendered over to the renewer.
 
 It runs before the upgrade is applied, changes no credential, and may run any number of times.
 """
@@ -25,7 +25,10 @@ _FIELD_MANAGER = "tonnage"
 # A refusal is tried again too: this pod's role is only moments old, and a write may lose a race.
 @stamina.retry(on=(Rejected, Unanswered), attempts=8)
 async def hand_over(kube: Kube, spec: Spec, entries: Sequence[str]) -> None:
-    """`entries` are the names of the mutating webhooks in the new manifest."""
+    """Mark the existing credentials to be kept, add missing Secrets, and carry the webhook's CA over.
+
+    `entries` are the names of the mutating webhooks in the new manifest.
+    """
     if not (owner := await read(kube, owner_address(spec))):
         log.info("nothing is installed yet")
         return
@@ -38,7 +41,7 @@ async def hand_over(kube: Kube, spec: Spec, entries: Sequence[str]) -> None:
 
 
 async def _add_secrets(kube: Kube, spec: Spec) -> None:
-    """Makes the Secrets that the new pods mount and an older chart lacked, so that they need not wait."""
+    """Create the Secrets that an older chart lacked, so that the new pods need not wait to mount them."""
     snapshot = await Snapshot.take(kube, spec, webhooks=False)
     wanted = plan(spec, snapshot.state, int(time.time()), RandomGenerator())
     names = [name for name in (NATS_PASSWORDS, *map(token_secret, TOKENS)) if name in spec.secrets]
@@ -48,7 +51,7 @@ async def _add_secrets(kube: Kube, spec: Spec) -> None:
 
 
 async def _carry_ca_bundle(kube: Kube, names: Sequence[str]) -> None:
-    """Sees to it that the webhook which fails closed has its CA at every moment of the upgrade.
+    """Make sure that the webhook which fails closed has its CA at every moment of the upgrade.
 
     Every way of applying a manifest removes a field that the last manifest had and the new one lacks, so an
     entry cannot keep its `caBundle` under its old name. The new manifest's entries have other names. They are

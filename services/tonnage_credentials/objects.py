@@ -17,11 +17,14 @@ _KEEP = {
 
 
 class Address(NamedTuple):
+    """Where an object is on the API server: the path of its collection, and its name."""
+
     collection: str
     name: str
 
     @property
     def path(self) -> str:
+        """The object's own path."""
         return f"{self.collection}/{segment(self.name)}"
 
 
@@ -30,23 +33,26 @@ VALIDATING = Address(f"{_REGISTRATIONS}/validatingwebhookconfigurations", "tonna
 
 
 def secret_address(spec: Spec, name: str) -> Address:
+    """Return the address of a Secret in the installation's namespace."""
     return _in_namespace(spec, "secrets", name)
 
 
 def trust_address(spec: Spec) -> Address:
+    """Return the address of the ConfigMap that gives pods the CAs to trust."""
     return _in_namespace(spec, "configmaps", "tonnage-trust")
 
 
 def owner_address(spec: Spec) -> Address:
-    """The object that owns the Secrets, so that Kubernetes deletes them when the chart is uninstalled.
+    """Return the address of the Secrets' owner, with which Kubernetes deletes them at an uninstall.
 
-    Every version of the chart has it. With one that only this version has, a rollback would delete them.
+    Every version of the chart has this object. With one that only this version has, a rollback would delete
+    the Secrets.
     """
     return _in_namespace(spec, "serviceaccounts", "tonnage-admission")
 
 
 async def read(kube: Kube, address: Address) -> Manifest:
-    """Empty if the object does not exist."""
+    """Return the object, or an empty mapping if it does not exist."""
     try:
         return await kube.get(address.path, Manifest)
     except Absent:
@@ -54,7 +60,7 @@ async def read(kube: Kube, address: Address) -> Manifest:
 
 
 async def update(kube: Kube, address: Address, current: Manifest, changes: Manifest) -> Manifest:
-    """Applies a merge patch, which the API server refuses if the object has changed since it was `found`."""
+    """Apply a merge patch, which the API server refuses if the object is no longer as `current` has it."""
     version = {"resourceVersion": current["metadata"]["resourceVersion"]}
     return await kube.patch(
         address.path, changes | {"metadata": changes.get("metadata", {}) | version}, Manifest
@@ -62,7 +68,7 @@ async def update(kube: Kube, address: Address, current: Manifest, changes: Manif
 
 
 def missing_metadata(current: Manifest, owner: Manifest) -> Manifest:
-    """The metadata that an object still needs to outlive an upgrade, and to go with its owner."""
+    """Return the metadata that an object still needs to outlive an upgrade and be deleted with its owner."""
     metadata, missing = current.get("metadata", {}), Manifest()
     if not _KEEP.items() <= metadata.get("annotations", {}).items():
         missing["annotations"] = dict(_KEEP)

@@ -28,16 +28,19 @@ _PAUSE_SECONDS = 0.5
 
 
 class Renewer:
+    """The controller that creates missing credentials, repairs wrong ones and renews those that are due."""
+
     def __init__(self, kube: Kube, spec: Spec) -> None:
         self._kube, self._spec = kube, spec
         self._changed = asyncio.Event()
         self._problem: str | None = "the first pass over the credentials"
 
     def waiting_for(self) -> str | None:
-        """Why the pod is not ready."""
+        """Return why the pod is not ready, or None if it is."""
         return self._problem
 
     async def run(self) -> None:
+        """Reconcile the credentials at every change to one, and at intervals, until cancelled."""
         async with asyncio.TaskGroup() as group:
             for address in addresses(self._spec):
                 group.create_task(self._watch(address), name=f"watch {address.name}")
@@ -50,6 +53,7 @@ class Renewer:
                         await self._changed.wait()
 
     async def _reconcile(self) -> bool:
+        """Read, plan and write the credentials once, and return whether that succeeded."""
         try:
             snapshot = await Snapshot.take(self._kube, self._spec)
             await snapshot.write(plan(self._spec, snapshot.state, int(time.time()), RandomGenerator()))
@@ -63,7 +67,10 @@ class Renewer:
         return True
 
     async def _watch(self, address: Address) -> None:
-        """Each object has a watch of its own, because RBAC can limit a watch to names only in that way."""
+        """Ask for a reconciliation at every change to the object.
+
+        Each object has a watch of its own, because RBAC can limit a watch to names only in that way.
+        """
         only = {"fieldSelector": f"metadata.name={address.name}"}
         informer = Informer(
             self._kube, address.collection, KubeObject, only, metadata_only=True, survive_restore=True

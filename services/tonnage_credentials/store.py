@@ -35,14 +35,17 @@ class _Versioned(msgspec.Struct):
 
 
 def addresses(spec: Spec, *, webhooks: bool = True) -> list[Address]:
-    """Every object that we write."""
+    """Return the address of each object that holds credentials, with or without the webhooks."""
     registrations = [MUTATING, VALIDATING] if "admission" in spec.servers else [VALIDATING]
     stored = [*(secret_address(spec, name) for name in spec.secrets), trust_address(spec)]
     return [*stored, *registrations] if webhooks else stored
 
 
 class Snapshot:
-    """The objects as they were read. A write to one that has changed since is refused."""
+    """The objects that hold credentials, as they were read.
+
+    A write to an object that has changed since then is refused.
+    """
 
     def __init__(self, kube: Kube, spec: Spec, owner: Manifest, objects: dict[Address, Manifest]) -> None:
         self._kube, self._spec, self._owner, self._objects = kube, spec, owner, objects
@@ -55,13 +58,20 @@ class Snapshot:
 
     @classmethod
     async def take(cls, kube: Kube, spec: Spec, *, webhooks: bool = True) -> "Snapshot":
-        """Raises `Absent` once the chart is uninstalled, so that nothing is made again."""
+        """Read every object that holds credentials.
+
+        Raises `Absent` once the chart is uninstalled, so that nothing is created again.
+        """
         owner = await kube.get(owner_address(spec).path, Manifest)
         objects = {address: await read(kube, address) for address in addresses(spec, webhooks=webhooks)}
         return cls(kube, spec, owner, objects)
 
     async def write(self, wanted: State) -> None:
-        """An object that cannot be written holds up no other. The first failure is raised at the end."""
+        """Write each object that differs from `wanted`.
+
+        An object that cannot be written holds up no other, unless it is the CA. The first failure is raised
+        at the end.
+        """
         secrets = dict(wanted.secrets)
         if AUTHORITY in secrets:
             # Nothing may be signed by a CA that has not been stored.
@@ -152,7 +162,7 @@ def _webhooks(current: Manifest) -> dict[str, Webhook]:
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
-    """As a merge patch, in which None removes a key."""
+    """Return the merge patch from `old` to `new`, in which None removes a key."""
     return {key: new.get(key) for key in {*old, *new} if old.get(key) != new.get(key)}
 
 

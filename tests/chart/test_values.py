@@ -14,11 +14,11 @@ ROOT = CHART.parents[1]
 DECLARED = declared_values(yaml.safe_load((CHART / "values.yaml").read_text()))
 WORKLOADS = "accounting", "scheduler", "admission", "refit", "topology", "agent", "nats"
 TEMPLATES = "".join(path.read_text() for path in (CHART / "templates").iterdir())
-# `$own` is the values of whichever workload is being written.
-OWN = set(re.findall(r"\$own\.(\w+)", TEMPLATES))
+# `$workload` is the values of whichever workload is being written.
+WORKLOAD_KEYS = set(re.findall(r"\$workload\.(\w+)", TEMPLATES))
 NOT_THEIRS = {"agent.replicas", "admission.kubeClient", "nats.kubeClient"}
 READ = set(re.findall(r"\.Values\.([\w.]+)", TEMPLATES))
-READ |= {f"{name}.{key}" for name in WORKLOADS for key in OWN} - NOT_THEIRS
+READ |= {f"{name}.{key}" for name in WORKLOADS for key in WORKLOAD_KEYS} - NOT_THEIRS
 
 
 def within(path, others):

@@ -34,6 +34,8 @@ def test_the_demo_shows_three_pods_and_a_gang_wait_and_then_start(environ, tmp_p
         size - 1,
         0,
     ]
+    # A member's message is as old as its last try, so only the latest counts them all.
+    assert f"has {size - 1} of its {size} members" in " ".join(incomplete.split())
     leaves = dict(re.findall(r"(\S+) is labelled .*(leaf-\d)", labels))
     nodes = set(re.findall(r"Running  (\S+),", whole))
     (leaf,) = {leaves[node] for node in nodes}

@@ -8,7 +8,10 @@
 {{ dig "nvidia" "runtimeClassName" "" (include "tonnage.vendorSections" . | fromJson) }}
 {{- end }}
 
-{{/* As JSON. Kubernetes refuses a container that is privileged, or has SYS_ADMIN, and may not gain privileges. */}}
+{{/*
+As JSON, the securityContext of the agent's containers. It forbids privilege escalation unless the container is
+privileged or has SYS_ADMIN, since Kubernetes refuses that combination.
+*/}}
 {{- define "tonnage.agentSecurityContext" -}}
 {{- $context := .Values.agent.securityContext | default dict | deepCopy }}
 {{- $added := dig "capabilities" "add" list $context | default list }}

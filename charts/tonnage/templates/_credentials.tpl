@@ -1,6 +1,6 @@
 {{/* What the two pods of services/tonnage_credentials share: the renewer (credentials.yaml) and the hook (handover.yaml). */}}
 
-{{/* What they are to make, as JSON. `Spec` in tonnage_credentials.core.model describes it. */}}
+{{/* As JSON, the credentials that the installation needs. `Spec` in tonnage_credentials.core.model describes it. */}}
 {{- define "tonnage.credentials" -}}
 {{- $namespace := .Release.Namespace }}
 {{- $external := .Values.nats.external }}
@@ -30,7 +30,7 @@
 {{- toJson (dict "namespace" $namespace "days" (int .Values.certificates.days) "servers" $servers "nats" $nats) }}
 {{- end }}
 
-{{/* (root, verbs): the rules of their Role, with those verbs on the objects that hold credentials. */}}
+{{/* (root, verbs): the rules of either pod's Role, with those verbs on the objects that hold credentials. */}}
 {{- define "tonnage.credentialsRules" -}}
 {{- $spec := include "tonnage.credentials" (first .) | fromJson }}
 {{- $secrets := list "tonnage-admission-token" "tonnage-metrics-token" }}
@@ -47,7 +47,7 @@
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [tonnage-admission], verbs: [get]}
 {{- end }}
 
-{{/* Those of `tokens` that are set, as JSON. An upgrade with --reuse-values may have no `tokens` at all. */}}
+{{/* As JSON, the entries of `tokens` that are set. An upgrade with --reuse-values may have no `tokens` at all. */}}
 {{- define "tonnage.givenTokens" -}}
 {{- $given := dict }}
 {{- range $name, $token := .Values.tokens | default dict }}{{ if $token }}{{ $_ := set $given $name $token }}{{ end }}{{ end }}
@@ -55,7 +55,7 @@
 {{- end }}
 
 {{/*
-(root, account): the pod's spec, less its containers. It may run wherever admission may, so that values written
+(root, account): the spec of either pod, without containers. The pod may run wherever admission may, so that values written
 for a chart without this pod still place it.
 */}}
 {{- define "tonnage.credentialsPod" -}}
@@ -64,7 +64,7 @@ for a chart without this pod still place it.
 {{- toYaml (set $pod "serviceAccountName" (last .)) }}
 {{- end }}
 
-{{/* (root, task and options): its container. */}}
+{{/* (root, task and options): the container of either pod. */}}
 {{- define "tonnage.credentialsContainer" -}}
 {{- $root := first . }}
 {{- /* Kubernetes would take `$(NAME)` in an argument for a variable. */}}

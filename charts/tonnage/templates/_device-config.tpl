@@ -49,7 +49,7 @@ bounds come from files/generated/device-config.schema.json, which is generated f
 {{- end }}
 {{- end }}
 
-{{/* (path, value, its schema). Like the services, it takes "4" for 4, and passes over keys that it does not know. */}}
+{{/* (path, value, schema): fails unless the value fits. Like the services, it takes "4" for 4, and skips unknown keys. */}}
 {{- define "tonnage.checkValue" -}}
 {{- $path := first . }}
 {{- $value := index . 1 }}
@@ -101,14 +101,14 @@ bounds come from files/generated/device-config.schema.json, which is generated f
 {{- with $wanted }}{{ fail (printf "deviceConfig: %s must be %s, not %s" $path . (toRawJson $value | trunc 80)) }}{{ end }}
 {{- end }}
 
-{{/* (text). Helm would read the first document and drop the rest. */}}
+{{/* (text): fails if the text holds several YAML documents, of which Helm would read only the first. */}}
 {{- define "tonnage.checkOneDocument" -}}
 {{- $count := 0 }}
 {{- range regexSplit `(?m)^---(\s|$)` . -1 }}{{ if fromYaml . }}{{ $count = add1 $count }}{{ end }}{{ end }}
 {{- if gt $count 1 }}{{ fail (printf "deviceConfig holds %d documents divided by ---, and may hold one" $count) }}{{ end }}
 {{- end }}
 
-{{/* (text). Helm would keep the last of two equal keys. This sees the keys that begin a line. */}}
+{{/* (text): fails if a key that begins a line is set twice in one mapping. Helm would silently keep the last. */}}
 {{- define "tonnage.checkKeysOnce" -}}
 {{- /* Each entry is a key of a mapping that is still open, with its indentation. */}}
 {{- $open := list }}
@@ -128,7 +128,7 @@ bounds come from files/generated/device-config.schema.json, which is generated f
 {{- end }}
 {{- end }}
 
-{{/* (word, word): not empty if four fifths of their letters are common to both, in order. */}}
+{{/* (name, name): not empty if the two look alike, in that four fifths of their letters are common to both, in order. */}}
 {{- define "tonnage.alike" -}}
 {{- $others := splitList "" (last .) }}
 {{- /* The longest common subsequence, a row at a time. */}}

@@ -1,4 +1,4 @@
-{{/* The services that this release runs, as words. */}}
+{{/* The names of the services that this release runs, separated by spaces. */}}
 {{- define "tonnage.services" -}}
 accounting scheduler admission
 {{- if .Values.numaRefit.enabled }} refit{{ end }}
@@ -6,16 +6,18 @@ accounting scheduler admission
 {{- if .Values.agent.enabled }} agent{{ end }}
 {{- end }}
 
-{{/* Those of them that are Deployments, which are also those that use NATS. */}}
+{{/* The names of the services that run as Deployments, which are also the ones that use NATS. */}}
 {{- define "tonnage.deployments" -}}
 {{ without (include "tonnage.services" . | splitList " ") "agent" | join " " }}
 {{- end }}
 
+{{/* A component's name, given alone: the labels that select its pods. */}}
 {{- define "tonnage.selector" -}}
 app.kubernetes.io/name: tonnage
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* The labels that every object of the release has. */}}
 {{- define "tonnage.labels" -}}
 app.kubernetes.io/name: tonnage
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -31,10 +33,12 @@ labels:
   {{- include "tonnage.labels" (first .) | nindent 2 }}
 {{- end }}
 
+{{/* The URL at which the services reach NATS. */}}
 {{- define "tonnage.natsUrl" -}}
 {{ .Values.nats.external.url | default (printf "tls://tonnage-nats.%s.svc:4222" .Release.Namespace) }}
 {{- end }}
 
+{{/* The names of the bundled NATS servers' pods, separated by spaces. */}}
 {{- define "tonnage.natsPods" -}}
 {{- $names := list }}
 {{- range until (int .Values.nats.replicas) }}{{ $names = append $names (printf "tonnage-nats-%d" .) }}{{ end }}

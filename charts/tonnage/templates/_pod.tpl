@@ -1,6 +1,6 @@
-{{/* (root, component) */}}
+{{/* (root, component): the labels of the component's pods. */}}
 {{- define "tonnage.podLabels" -}}
-{{- /* So that none of our pods waits for our webhook, and none is stripped of its view of the cards. */}}
+{{- /* Tonnage's own pods skip its webhook, so that none waits for admission or has the cards hidden from it. */}}
 {{- $ours := dict "app.kubernetes.io/component" (last .) "hami.io/webhook" "ignore" }}
 {{- toYaml (merge $ours (include "tonnage.labels" (first .) | fromYaml) (first .).Values.podLabels) }}
 {{- end }}
@@ -9,14 +9,14 @@
 {{- define "tonnage.podSpec" -}}
 {{- $root := first . }}
 {{- $name := last . }}
-{{- $own := get $root.Values $name -}}
+{{- $workload := get $root.Values $name -}}
 serviceAccountName: tonnage-{{ $name }}
 automountServiceAccountToken: {{ ne $name "nats" }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
-priorityClassName: {{ $own.priorityClassName | default (eq $name "agent" | ternary "tonnage-agent" "tonnage-services") | toJson }}
-tolerations: {{ include "tonnage.tolerations" (list $name $own.tolerations) }}
-affinity: {{ include "tonnage.affinity" (list $name $own.affinity) }}
+priorityClassName: {{ $workload.priorityClassName | default (eq $name "agent" | ternary "tonnage-agent" "tonnage-services") | toJson }}
+tolerations: {{ include "tonnage.tolerations" (list $name $workload.tolerations) }}
+affinity: {{ include "tonnage.affinity" (list $name $workload.affinity) }}
 securityContext:
   runAsNonRoot: true
   {{- with int $root.Values.runAsId }}
@@ -27,10 +27,10 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- if eq $name "agent" }}
 {{- /* Not in values.yaml, where Helm would merge it into the user's own selector. */}}
-nodeSelector: {{ $own.nodeSelector | default (dict "gpu" "on") | toJson }}
+nodeSelector: {{ $workload.nodeSelector | default (dict "gpu" "on") | toJson }}
 {{- else }}
-nodeSelector: {{ toJson $own.nodeSelector }}
-{{- /* A preference, because a requirement would hang an upgrade when only one node has room. */}}
+nodeSelector: {{ toJson $workload.nodeSelector }}
+{{- /* A preference, because a requirement would hang an upgrade when only one node has capacity. */}}
 topologySpreadConstraints:
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname
@@ -46,9 +46,9 @@ topologySpreadConstraints:
 {{- end }}
 
 {{/*
-(component, the user's tolerations), as JSON. A Deployment's pod leaves a lost node after 10 s, where Kubernetes would
-wait five minutes. A user's toleration of the same taint replaces ours. The agent and NATS gain nothing by eviction:
-neither is replaced while its old pod exists.
+(component, the user's tolerations): the pod's tolerations, as JSON. A Deployment's pod leaves a lost node after 10 s,
+where Kubernetes would wait five minutes. A user's toleration of the same taint replaces the chart's. The agent and NATS
+gain nothing by eviction: neither is replaced while its old pod exists.
 */}}
 {{- define "tonnage.tolerations" -}}
 {{- $all := last . | default list }}
@@ -67,8 +67,8 @@ neither is replaced while its old pod exists.
 {{- end }}
 
 {{/*
-(component, the user's affinity), as JSON. NATS also avoids a node that accounting has labelled unreachable, which
-kube-scheduler takes for a healthy one during its first 50 s or so.
+(component, the user's affinity): the pod's affinity, as JSON. NATS also avoids a node that accounting has labelled
+unreachable, which kube-scheduler takes for a healthy one during its first 50 s or so.
 */}}
 {{- define "tonnage.affinity" -}}
 {{- $affinity := last . | default dict | deepCopy }}
@@ -84,15 +84,16 @@ kube-scheduler takes for a healthy one during its first 50 s or so.
 
 {{/*
 (root, component): a Deployment's strategy. An old pod goes before its successor comes, so an upgrade needs no spare
-room and no spare host port. A lone replica has nobody to serve meanwhile, so it is doubled if its ports allow that.
+capacity and no spare host port. A single replica would leave a gap in service, so it surges if its ports allow that.
 */}}
 {{- define "tonnage.strategy" -}}
-{{- $own := get (first .).Values (last .) }}
-{{- $surge := and (eq (int $own.replicas) 1) (not (get $own "hostNetwork")) -}}
+{{- $workload := get (first .).Values (last .) }}
+{{- $surge := and (eq (int $workload.replicas) 1) (not (get $workload "hostNetwork")) -}}
 strategy:
   rollingUpdate: {maxUnavailable: {{ ternary 0 1 $surge }}, maxSurge: {{ ternary 1 0 $surge }}}
 {{- end }}
 
+{{/* The securityContext of every container but the agent's. */}}
 {{- define "tonnage.confined" -}}
 securityContext:
   allowPrivilegeEscalation: false
@@ -104,12 +105,12 @@ securityContext:
 {{- define "tonnage.container" -}}
 {{- $root := first . }}
 {{- $name := last . }}
-{{- $own := get $root.Values $name -}}
+{{- $workload := get $root.Values $name -}}
 name: {{ $name }}
 image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 args: [run, {{ $name }}, --config, /etc/tonnage/settings.yaml]
-resources: {{ toJson $own.resources }}
+resources: {{ toJson $workload.resources }}
 startupProbe:
   httpGet: {path: /healthz, port: telemetry}
   periodSeconds: 2
@@ -123,14 +124,14 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 5
 env:
-  {{- with $own.kubeClient }}
+  {{- with $workload.kubeClient }}
   {{- range $key, $limit := . }}
   {{- if $limit }}
   - {name: TONNAGE_KUBE_CLIENT__{{ upper $key }}, value: {{ toJson $limit | quote }}}
   {{- end }}
   {{- end }}
   {{- end }}
-  {{- range $own.env }}
+  {{- range $workload.env }}
   - {{ toJson . }}
   {{- end }}
 {{- end }}

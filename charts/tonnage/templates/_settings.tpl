@@ -1,4 +1,4 @@
-{{/* The settings file: the user's, with what follows from the deployment. */}}
+{{/* The services' settings file: the value `settings`, with the addresses and paths that the chart decides. */}}
 {{- define "tonnage.settings" -}}
 {{- $namespace := .Release.Namespace }}
 {{- $given := deepCopy .Values.settings }}
@@ -49,6 +49,7 @@
 {{- toYaml (mergeOverwrite $given $ours) }}
 {{- end }}
 
+{{/* As JSON, the data of the ConfigMap tonnage-settings. */}}
 {{- define "tonnage.settingsFiles" -}}
 {{- $files := dict "settings.yaml" (printf "%s\n" (include "tonnage.settings" .)) }}
 {{- with .Values.deviceConfig }}{{ $_ := set $files "device-config.yaml" . }}{{ end }}

@@ -1,3 +1,4 @@
+{{/* (root, "reader" or "operator"): the `cluster` and `namespace` rules that the commands need for that role. */}}
 {{- define "tonnage.peopleRules" -}}
 {{- $root := first . -}}
 cluster:

@@ -1,4 +1,4 @@
-{{- /* The scheduler's second listener, whose only route is the filter that reserves nothing. */}}
+{{- /* For the Cluster Autoscaler: the scheduler's second listener, whose only route is a filter that reserves nothing. */}}
 {{- if (.Values.autoscaler).enabled }}
 apiVersion: v1
 kind: Service

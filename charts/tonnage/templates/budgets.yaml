@@ -1,8 +1,9 @@
+{{- /* A PodDisruptionBudget for each workload that has several replicas. */}}
 {{- $names := include "tonnage.deployments" . | splitList " " }}
 {{- if not .Values.nats.external.url }}{{ $names = append $names "nats" }}{{ end }}
 {{- range $name := $names }}
-{{- $own := get $.Values $name }}
-{{- if gt (int $own.replicas) 1 }}
+{{- $workload := get $.Values $name }}
+{{- if gt (int $workload.replicas) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,3 +1,4 @@
+{{- /* With cert-manager: the certificates of admission and refit, and a CA issuer unless the values name one. */}}
 {{- if .Values.certificates.certManager.enabled }}
 {{- if not .Values.certificates.certManager.issuerRef }}
 apiVersion: cert-manager.io/v1

@@ -1,4 +1,4 @@
-{{- /* Makes and renews the certificates, passwords and tokens, so that the manifest holds nothing secret or random. */}}
+{{- /* The renewer, which makes and renews certificates, passwords and tokens, so that the manifest holds nothing secret or random. */}}
 {{- $name := "tonnage-credentials" }}
 {{- $verbs := list "get" "list" "watch" "patch" }}
 {{- $webhooks := list "validatingwebhookconfigurations" }}
@@ -18,7 +18,7 @@ kind: Deployment
 metadata:
   {{- include "tonnage.metadata" (list . $name) | nindent 2 }}
 spec:
-  {{- /* Nothing that runs depends on it. The old pod goes first, or two with different values would undo each other's work. */}}
+  {{- /* No running pod depends on the renewer. Its old pod goes first, or two with different values would undo each other's work. */}}
   replicas: 1
   strategy:
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}

@@ -1,9 +1,10 @@
+{{- /* A Deployment for each service but the agent. */}}
 {{- $settings := include "tonnage.settings" . | fromYaml }}
 {{- $checksum := include "tonnage.settingsFiles" . | sha256sum }}
 {{- range $name := include "tonnage.deployments" . | splitList " " }}
-{{- $own := get $.Values $name }}
+{{- $workload := get $.Values $name }}
 {{- $https := has $name (list "admission" "refit") }}
-{{- /* Its token's name, and the section of the settings that takes it. */}}
+{{- /* The token by which the service checks its callers: its name, and the settings' section that takes it. */}}
 {{- $token := get (dict "admission" (list "admission" "ADMISSION") "accounting" (list "metrics" "TELEMETRY")) $name }}
 {{- $models := and (eq $name "topology") $.Values.topology.models }}
 {{- $annotations := dict "tonnage.io/settings" $checksum }}
@@ -16,7 +17,7 @@ kind: Deployment
 metadata:
   {{- include "tonnage.metadata" (list $ (printf "tonnage-%s" $name)) | nindent 2 }}
 spec:
-  replicas: {{ $own.replicas }}
+  replicas: {{ $workload.replicas }}
   {{- include "tonnage.strategy" (list $ $name) | nindent 2 }}
   selector:
     matchLabels:
@@ -25,7 +26,7 @@ spec:
     metadata:
       labels:
         {{- include "tonnage.podLabels" (list $ $name) | nindent 8 }}
-      annotations: {{ merge $annotations $own.podAnnotations | toJson }}
+      annotations: {{ merge $annotations $workload.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.podSpec" (list $ $name) | nindent 6 }}
       {{- if and (eq $name "admission") $.Values.admission.hostNetwork }}

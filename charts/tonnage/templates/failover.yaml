@@ -1,4 +1,4 @@
-{{- /* What tonnage_accounting.failover needs besides accounting's own rules. */}}
+{{- /* The Role that tonnage_accounting.failover needs, to replace Tonnage's own pods after a lost node or a drain. */}}
 {{- if (include "tonnage.settings" . | fromYaml).accounting.failover }}
 {{- $pods := dict "apiGroups" (list "") }}
 {{- $rules := list (merge (dict "resources" (list "pods/eviction") "verbs" (list "create")) $pods) }}

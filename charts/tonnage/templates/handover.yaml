@@ -29,9 +29,9 @@ cluster's webhook has no other entries than ours. `helm template` cannot tell, s
 {{- $webhook := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations") "resourceNames" (list "tonnage") "verbs" (list "get" "patch") }}
 {{- $rules := dict "ClusterRole" (list $webhook) "Role" (include "tonnage.credentialsRules" (list . (list "get" "patch")) | fromYamlArray) }}
 {{- $objects := list (dict "apiVersion" "v1" "kind" "ServiceAccount") }}
-{{- range $kind, $own := $rules }}
+{{- range $kind, $roleRules := $rules }}
   {{- $role := dict "apiGroup" $rbac "kind" $kind "name" $name }}
-  {{- $objects = append $objects (dict "apiVersion" (printf "%s/v1" $rbac) "kind" $kind "rules" $own) }}
+  {{- $objects = append $objects (dict "apiVersion" (printf "%s/v1" $rbac) "kind" $kind "rules" $roleRules) }}
   {{- $objects = append $objects (dict "apiVersion" (printf "%s/v1" $rbac) "kind" (printf "%sBinding" $kind) "roleRef" $role "subjects" $subjects) }}
 {{- end }}
 

@@ -1,11 +1,11 @@
-{{- /* (root, name, labels) */}}
+{{- /* (root, name, labels): an object's metadata, with those labels added. */}}
 {{- define "tonnage.labelled" -}}
 {{- $metadata := include "tonnage.metadata" (initial .) | fromYaml }}
 {{- toYaml (mergeOverwrite $metadata (dict "labels" (last .))) }}
 {{- end }}
 
 {{- if .Values.telemetry.serviceMonitor.enabled }}
-{{- /* One for each service, because Prometheus takes the job's name from it. */}}
+{{- /* Each service has a Service of its own for metrics, because Prometheus takes the job's name from it. */}}
 {{- range include "tonnage.services" . | splitList " " }}
 ---
 apiVersion: v1

@@ -1,3 +1,4 @@
+{{/* The bundled NATS servers' nats.conf. */}}
 {{- define "tonnage.natsConfig" -}}
 server_name: $POD_NAME
 {{- /* In Go, and so in NATS, this address takes IPv6 connections as well. */}}

@@ -1,3 +1,4 @@
+{{/* The ingress rules of each component, by its name. */}}
 {{- define "tonnage.ingress" -}}
 {{- $metrics := printf "{ports: [{port: telemetry}], from: %s}" (toJson .Values.networkPolicy.metricsFrom) -}}
 accounting: [{{ $metrics }}]

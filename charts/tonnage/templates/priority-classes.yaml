@@ -7,7 +7,7 @@ metadata:
   labels:
     {{- include "tonnage.labels" . | nindent 4 }}
 value: {{ $value }}
-{{- /* A successor is created while the pod that it replaces still holds its room, and must wait for that room. */}}
+{{- /* A successor is created while the pod that it replaces still holds its resources, and must wait for those. */}}
 preemptionPolicy: Never
 description: Tonnage's services and NATS. They are first in line and cannot be preempted by users' pods, but evict nobody.
 {{- if .Values.agent.enabled }}

@@ -1,3 +1,4 @@
+{{- /* A Service for each of admission, refit and topology that takes calls from outside its pod. */}}
 {{- $ports := dict "admission" "https" }}
 {{- if .Values.numaRefit.enabled }}{{ $_ := set $ports "refit" "https" }}{{ end }}
 {{- if and .Values.topology.enabled .Values.topology.service }}{{ $_ := set $ports "topology" "http" }}{{ end }}

@@ -15,6 +15,7 @@ _PROBE_SECONDS = 2
 
 
 async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
+    """Create the services' identities, the installation's ConfigMap and Secrets, and the simulated nodes."""
     settings = containers.read_settings(stack)
     await _until_ready(stack, "kube-apiserver")
     async with administer(stack.kubeconfig) as kube:
@@ -26,7 +27,7 @@ async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
 
 
 async def register(stack: Stack, nodes: int) -> None:
-    """Returns once pods can be scheduled."""
+    """Register the webhooks and have the nodes labelled, returning once pods can be scheduled."""
     settings, configuration = containers.read_settings(stack), containers.configuration(stack)
     for name in containers.KUBE_SCHEDULERS:
         await _until_ready(stack, name)
@@ -40,7 +41,10 @@ async def register(stack: Stack, nodes: int) -> None:
 
 
 async def _until_ready(stack: Stack, name: str) -> None:
-    """Kubernetes' images hold nothing with which they could check their own health."""
+    """Wait until the Kubernetes program with that name answers on /readyz.
+
+    Compose cannot do this, because Kubernetes' images hold no tool with which to check their own health.
+    """
     url = f"{containers.NETWORK.url(name, 'https')}/readyz"
     trust = ssl.create_default_context(cafile=stack.ca_file)
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as http:

@@ -11,7 +11,7 @@ STACK = Stack(Path("/stack"))
 # The image's user and group, as which every container that mounts the volume runs.
 USER = 65532
 
-# Tonnage's is listed second.
+# The stock kube-scheduler, and then the one that has Tonnage as its extender.
 KUBE_SCHEDULERS = ("kube-scheduler", "kube-scheduler-tonnage")
 
 _PORTS = {
@@ -32,7 +32,7 @@ _HOSTS = {"etcd-peer": "etcd", "nats": "nats-server"}
 
 
 class ContainerNetwork:
-    """The project's network, on which each program has a host name and a fixed port."""
+    """The Compose project's `Network`, on which each program has a host name and a fixed port."""
 
     bind_address = "0.0.0.0"
 
@@ -40,6 +40,7 @@ class ContainerNetwork:
         return _PORTS[name]
 
     def url(self, name: str, scheme: str = "http") -> str:
+        """Return the URL at which other containers reach the listener with that name."""
         return f"{scheme}://{_HOSTS.get(name, name)}:{self[name]}"
 
 
@@ -47,13 +48,15 @@ NETWORK = ContainerNetwork()
 
 
 def nats_context_file(stack: Stack) -> Path:
-    """The address and credentials of NATS, in the form that its command-line client reads."""
+    """Return the path of the file that gives NATS's command-line client its address and credentials."""
     return stack.state / "nats-context.json"
 
 
 def read_settings(stack: Stack) -> Settings:
+    """Read the volume's copy of the settings, ignoring the environment."""
     return load_settings(stack.settings_file, {})
 
 
 def configuration(stack: Stack) -> StackConfiguration:
+    """Return the programs' configuration for the containers' network."""
     return StackConfiguration(stack, NETWORK, read_settings(stack))

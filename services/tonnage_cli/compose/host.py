@@ -1,4 +1,4 @@
-"""Writes the way in to the host: a kubeconfig."""
+"""Gives the host a kubeconfig for the cluster in the containers."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from tonnage_cli.stack.layout import Stack
 
 
 def write_kubeconfig(stack: Stack, output: Path, checkout_file: Path, api_url: str) -> None:
-    """Writes `output`/compose/kubeconfig. The URL is as the host reaches it."""
+    """Write `output`/compose/kubeconfig for the host's user, with `api_url` as the server's address."""
     # Compose does not say who ran it. A folder of root's is one that the engine has just made.
     owner = output.stat() if output.stat().st_uid else checkout_file.stat()
     host = Stack(output / "compose")

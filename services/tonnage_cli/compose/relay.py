@@ -1,6 +1,6 @@
 """Passes traces on to the viewer, and drops them while there is none.
 
-A service cannot tell which profiles are on, and would log a failure for every batch.
+A service cannot tell which Compose profiles are on, and would log a failure for every batch.
 """
 
 import contextlib
@@ -15,6 +15,8 @@ _MAX_BYTES = 16 << 20
 
 
 def application(viewer_url: str) -> web.Application:
+    """Return the web application that forwards OTLP traces, and answers 200 if the viewer is unreachable."""
+
     async def forward(request: web.Request) -> web.Response:
         body, headers = await request.read(), {"Content-Type": request.content_type}
         timeout = aiohttp.ClientTimeout(_FORWARD_SECONDS)
@@ -33,4 +35,5 @@ def application(viewer_url: str) -> web.Application:
 
 
 def serve(viewer_url: str) -> None:
+    """Run the relay until the process is told to stop."""
     web.run_app(application(viewer_url), host=NETWORK.bind_address, port=NETWORK["trace-relay"], print=None)

@@ -18,7 +18,10 @@ from tonnage_cli.stack.layout import Stack, write_atomically
 
 
 def populate(stack: Stack, settings_folder: Path) -> None:
-    """Every `up` runs this, even on a running stack, so keys are made only once."""
+    """Write the settings and configuration files to the volume, and the keys if it has none.
+
+    Every `docker compose up` runs this, even on a running stack, so keys are made only once.
+    """
     # The tokens are written last, so a first run that was cut short starts over.
     fresh = not credentials.tokens_file(stack).exists()
     if fresh:
@@ -51,7 +54,7 @@ def populate(stack: Stack, settings_folder: Path) -> None:
 
 
 def give_to_container_user(stack: Stack) -> None:
-    """From root, as which the engine makes a volume, to the containers' user."""
+    """Make the containers' user the owner of the volume, which the engine creates as root."""
     for folder, _, files in os.walk(stack.root):
         for path in (Path(folder, name) for name in (".", *files)):
             # A running etcd or NATS may have just removed it.
@@ -60,7 +63,10 @@ def give_to_container_user(stack: Stack) -> None:
 
 
 def _copy_settings(stack: Stack, folder: Path) -> None:
-    """Checked first. Copies, because the containers' user may not be able to read the originals."""
+    """Check the settings, and copy them to the volume with their device configuration and models.
+
+    They are copied because the containers' user may not be able to read the originals.
+    """
     source = folder / "settings.yaml"
     if named := load_settings(source, {}).devices.config_file:
         device_config = Path(os.path.normpath(named))

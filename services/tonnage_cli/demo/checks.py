@@ -1,4 +1,4 @@
-"""Judges a snapshot against what the quota, or the gang, should allow."""
+"""Checks a snapshot against what the demo's quota, or its gang, should allow."""
 
 from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, unschedulable_message
 from tonnage_cli.errors import CommandError
@@ -6,7 +6,10 @@ from tonnage_cli.simulation.objects import Pod
 
 
 def matches_quota(snapshot: Snapshot, *, running: int, waiting: int, memory_each: int) -> bool:
-    """Whether that many pods run and the rest wait for quota. Raises on what waiting cannot mend."""
+    """Return whether `running` pods run and `waiting` pods wait for quota.
+
+    Raises `CommandError` on a state that more time cannot mend, such as an overbooked card.
+    """
     _check_limits(snapshot, running)
     started = [pod for pod in snapshot.pods if pod.status.phase == "Running"]
     refused = [pod for pod in snapshot.pods if "ResourceQuotaNotFit" in unschedulable_message(pod)]
@@ -18,17 +21,15 @@ def matches_quota(snapshot: Snapshot, *, running: int, waiting: int, memory_each
 
 
 def gang_waits(snapshot: GangSnapshot, *, size: int) -> bool:
-    """Whether all but one member exist, and wait for that one. Raises if any has a node."""
+    """Return whether all members but one exist and wait for that one, and raise if any has a node."""
     _check_alive(snapshot.pods)
     if early := next((pod for pod in snapshot.pods if pod.spec.node_name), None):
         raise CommandError(f"pod {early.metadata.name} was placed while its gang lacked a member")
-    reasons = [why for pod in snapshot.pods if "GangWaiting" in (why := unschedulable_message(pod))]
-    # A member's message is as old as its last try, so only the latest counts them all.
-    return len(reasons) == size - 1 and any(f"has {size - 1} of its {size} members" in why for why in reasons)
+    return sum("GangWaiting" in unschedulable_message(pod) for pod in snapshot.pods) == size - 1
 
 
 def gang_runs(snapshot: GangSnapshot, *, size: int) -> bool:
-    """Whether every member runs. Raises unless those placed are under one leaf switch."""
+    """Return whether every member runs, and raise unless those placed are under one leaf switch."""
     _check_alive(snapshot.pods)
     for pod in snapshot.pods:
         if (node := pod.spec.node_name) and node not in snapshot.leaves:

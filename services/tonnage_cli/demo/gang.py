@@ -1,4 +1,4 @@
-"""A gang waits while it lacks a member, and then starts under one leaf switch."""
+"""The demo's second part: a gang waits while it lacks a member, and then starts under one leaf switch."""
 
 import time
 from collections import Counter
@@ -24,7 +24,10 @@ _GANG = "train"
 
 
 async def run_gang_steps(kubeconfig: Path, before: Snapshot) -> None:
-    """Each member takes a whole node, beside the pods of `before`. Raises if a step goes wrong."""
+    """Create a gang one member short, then complete it, and raise `CommandError` if a step goes wrong.
+
+    Each member takes a whole node, beside the pods of `before`.
+    """
     async with administer(kubeconfig) as kube:
         leaves = (await take_gang_snapshot(kube, _NAMESPACE)).leaves
         if not leaves:
@@ -46,9 +49,8 @@ async def run_gang_steps(kubeconfig: Path, before: Snapshot) -> None:
         began = time.monotonic()
         await create(kube, _member(size - 1, size, cards))
         show_gang(end := await _until(kube, "the gang to start", partial(gang_runs, size=size)))
-        say(
-            f"All {len(end.pods)} started within {time.monotonic() - began:.1f} s, under {min(end.leaves_in_use)}."
-        )
+        seconds = time.monotonic() - began
+        say(f"All {len(end.pods)} started within {seconds:.1f} s, under {min(end.leaves_in_use)}.")
 
 
 async def _until(kube: Kube, what: str, is_done: Callable[[GangSnapshot], bool]) -> GangSnapshot:

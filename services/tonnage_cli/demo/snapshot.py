@@ -1,4 +1,4 @@
-"""What the cluster says, at one moment, about its cards and the demo's pods."""
+"""Reads what the cluster says, at one moment, about its cards and the demo's pods."""
 
 from dataclasses import dataclass, field
 
@@ -24,6 +24,8 @@ class _Registered(msgspec.Struct):
 
 @dataclass
 class Card:
+    """One card's capacity, and what the pods allocated to it use."""
+
     node: str
     index: int
     memory: int
@@ -35,6 +37,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The cards, and the pods and quota of one namespace, at one moment."""
+
     cards: list[Card]
     pods: list[Pod]
     quota: str
@@ -44,22 +48,26 @@ class Snapshot:
 
     @property
     def granted(self) -> int:
+        """The MiB allocated on all cards together."""
         return sum(card.used_memory for card in self.cards)
 
 
 @dataclass(frozen=True)
 class GangSnapshot:
+    """A gang's members, and each node's leaf switch, at one moment."""
+
     pods: list[Pod]
     leaves: dict[str, str]
     """By node, for those that have the label."""
 
     @property
     def leaves_in_use(self) -> set[str]:
+        """The leaf switches under which members have been placed."""
         return {self.leaves[pod.spec.node_name] for pod in self.pods if pod.spec.node_name in self.leaves}
 
 
 def unschedulable_message(pod: Pod) -> str:
-    """kube-scheduler's word on an unplaced pod, as `kubectl describe` shows it."""
+    """Return kube-scheduler's message about an unplaced pod, as `kubectl describe` shows it, if any."""
     for condition in pod.status.conditions:
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return str(condition.get("message", ""))
@@ -67,6 +75,7 @@ def unschedulable_message(pod: Pod) -> str:
 
 
 async def take_snapshot(kube: Kube, namespace: str) -> Snapshot:
+    """Read the cards, and the namespace's pods, first quota and Deployments."""
     nodes = await kube.get("/api/v1/nodes", Items[Node])
     pods = await kube.get(f"/api/v1/namespaces/{namespace}/pods", Items[Pod])
     quotas = await kube.get(f"/api/v1/namespaces/{namespace}/resourcequotas", Items[Manifest])
@@ -82,6 +91,7 @@ async def take_snapshot(kube: Kube, namespace: str) -> Snapshot:
 
 
 async def take_gang_snapshot(kube: Kube, namespace: str) -> GangSnapshot:
+    """Read the namespace's pods, and each node's leaf switch."""
     nodes = await kube.get("/api/v1/nodes", Items[Manifest])
     pods = await kube.get(f"/api/v1/namespaces/{namespace}/pods", Items[Pod])
     leaves = {
@@ -91,7 +101,7 @@ async def take_gang_snapshot(kube: Kube, namespace: str) -> GangSnapshot:
 
 
 def card_usage(nodes: list[Node], pods: list[Pod]) -> list[Card]:
-    """Every registered card, with what the pods' allocations add up to on it."""
+    """Return every registered card, with what the pods' allocations add up to on it."""
     cards = {
         device.id: Card(node.metadata.name, device.index, device.devmem, device.devcore)
         for node in nodes
@@ -108,7 +118,7 @@ def card_usage(nodes: list[Node], pods: list[Pod]) -> list[Card]:
 
 
 async def topology_paths(kube: Kube) -> dict[str, list[str]] | None:
-    """By node: the values of its topology labels, widest first. None until every node has them."""
+    """Return the values of each node's topology labels, widest first, or None until every node has some."""
     nodes = await kube.get("/api/v1/nodes", Items[Manifest])
     keys = (*reversed(TIERS), DOMAIN)
     labels = {node["metadata"]["name"]: node["metadata"]["labels"] for node in nodes.items}

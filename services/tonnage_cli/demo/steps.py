@@ -1,4 +1,4 @@
-"""Five replicas meet a quota for two; the quota is raised; the rest start. Then comes a gang."""
+"""Runs the demo: five replicas meet a quota for two, the quota is raised, and then a gang starts."""
 
 import asyncio
 import shutil
@@ -28,6 +28,7 @@ _CORES = 30
 
 
 def run_demo() -> None:
+    """Run every step on a stack in a temporary folder, which is kept only if a step fails."""
     folder = Path(tempfile.mkdtemp(prefix="tonnage-demo-"))
     keep_logs = False
     try:
@@ -49,7 +50,11 @@ def run_demo() -> None:
 
 
 async def run_quota_steps(kubeconfig: Path) -> Snapshot:
-    """On any stack with `SETTINGS` and simulated nodes. Returns the end, and raises if a step goes wrong."""
+    """Create more replicas than a quota allows, raise the quota, and return the final snapshot.
+
+    This works on any stack with `SETTINGS` and simulated nodes. It raises `CommandError` if a step goes
+    wrong.
+    """
     async with administer(kubeconfig) as kube:
         show_topology_paths(
             await wait_for("the topology service to label the nodes", partial(topology_paths, kube))

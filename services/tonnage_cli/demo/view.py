@@ -1,4 +1,4 @@
-"""Draws a snapshot."""
+"""Prints the demo's steps and snapshots."""
 
 import re
 
@@ -16,19 +16,23 @@ _POSTSCRIPT = re.compile(r" (no new claims to deallocate|preemption:).*")
 
 
 def heading(text: str) -> None:
+    """Print the title of a step."""
     out.print(f"\n{text}", style="bold")
 
 
 def say(text: str) -> None:
+    """Print an indented line within a step."""
     out.print(f"  {text}")
 
 
 def show_topology_paths(places: dict[str, list[str]]) -> None:
+    """Print the switches and the accelerator domain that each node is labelled with."""
     for node, values in places.items():
         out.print(f"  {node} is labelled {' > '.join(values)}")
 
 
 def show(snapshot: Snapshot) -> None:
+    """Print the cards of the nodes in use, the quota, and each pod's cards or reason for waiting."""
     busy = {card.node for card in snapshot.cards if card.pods}
     out.print(_cards([card for card in snapshot.cards if card.node in busy]))
     out.print(f"  Quota {QUOTA_KEY}: {snapshot.quota}. Granted: {snapshot.granted} MiB.\n")
@@ -39,6 +43,7 @@ def show(snapshot: Snapshot) -> None:
 
 
 def show_gang(snapshot: GangSnapshot) -> None:
+    """Print each member's node and leaf switch, or its reason for waiting."""
     for pod in snapshot.pods:
         node = pod.spec.node_name
         _show_pod(pod, [f"{node}, {snapshot.leaves.get(node, 'no leaf switch')}"] if node else [])

@@ -19,11 +19,13 @@ _DEVICE = re.compile(r"([^,]+),([^,]+),(\d{1,19}),(\d{1,19})", re.ASCII)
 
 
 class AllocationError(Exception):
-    """The plugin cannot serve the container."""
+    """The device plugin cannot serve the container."""
 
 
 @dataclass(frozen=True)
 class Slice:
+    """One container's share of one card, as an allocation annotation lists it."""
+
     uuid: str
     kind: str
     memory: int
@@ -31,7 +33,10 @@ class Slice:
 
 
 def lock_holder(value: str | None) -> tuple[str, str] | None:
-    """Namespace and name; None if there is no lock, or only the old form's bare time."""
+    """Return the namespace and name of the pod that holds a node lock.
+
+    Returns None if there is no lock, or if it has the older form, which is only a time.
+    """
     if value is None:
         return None
     if not (match := _LOCK.fullmatch(value)):
@@ -40,11 +45,15 @@ def lock_holder(value: str | None) -> tuple[str, str] | None:
 
 
 def read_segments(text: str) -> list[list[Slice]]:
-    """One list per container, and one more for each `;` that ends the text."""
+    """Parse an allocation annotation into segments: a list of slices for each container, in order.
+
+    A `;` at the end of the text gives one more, empty, segment.
+    """
     return [[_read_slice(item) for item in segment.split(":") if item] for segment in text.split(";")]
 
 
 def write_segments(segments: list[list[Slice]]) -> str:
+    """Return the allocation annotation that lists each container's slices."""
     return "".join(
         "".join(f"{part.uuid},{part.kind},{part.memory},{part.cores}:" for part in segment) + ";"
         for segment in segments
@@ -52,7 +61,10 @@ def write_segments(segments: list[list[Slice]]) -> str:
 
 
 def environment(segment: list[Slice], vendor: str = "NVIDIA") -> dict[str, str]:
-    """The variables by which a container's share is enforced. For other makers, they only show the cards."""
+    """Return the environment variables that give a container its slices.
+
+    NVIDIA's also carry the limits that HAMi-core enforces. Other vendors' only name the cards.
+    """
     if vendor != "NVIDIA":
         return {f"{vendor}_VISIBLE_DEVICES": ",".join(part.uuid for part in segment)}
     if any(vendor not in part.kind for part in segment):

@@ -23,6 +23,8 @@ _RETRY_SECONDS = 1
 
 
 class Kubelet:
+    """Watches the simulated nodes and their pods, and works through each node's queue of changed pods."""
+
     def __init__(self, kube: Kube, runner: PodRunner, tasks: asyncio.TaskGroup) -> None:
         self._kube = kube
         self._runner = runner
@@ -61,7 +63,7 @@ class Kubelet:
             self._tasks.create_task(self._work(node))
 
     async def _work(self, node: str) -> None:
-        """One pod at a time, as a kubelet admits them."""
+        """Advance the node's queued pods one at a time, as a kubelet admits them."""
         queue = self._queues[node]
         while queue and node in self._nodes.items:
             uid = next(iter(queue))
@@ -72,11 +74,11 @@ class Kubelet:
         self._busy.remove(node)
 
     async def _advance(self, pod: Pod) -> bool:
-        """False if it should be tried again."""
+        """Take the pod's next step, and return False if the step should be tried again."""
         try:
             await self._runner.advance(pod)
         except KubeError as error:
-            # Gone or changed: the watch is about to say so.
+            # A pod that is gone or has changed needs no retry, since the informer will report it.
             if not (isinstance(error, Rejected) and error.status in (404, 409)):
                 log.warning("cannot advance pod", pod=pod.path, reason=str(error))
                 return False

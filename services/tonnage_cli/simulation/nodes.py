@@ -10,7 +10,7 @@ REGISTER = "hami.io/node-nvidia-register"
 
 
 def card_id(node: str, index: int) -> str:
-    """The same on every run, and shaped as the driver's are."""
+    """Return a simulated card's UUID, which has the driver's format and is the same on every run."""
     return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node}')}"
 
 
@@ -23,7 +23,7 @@ def simulated_node(
     model: str = "NVIDIA A30",
     count_resource: str = "nvidia.com/gpu",
 ) -> Manifest:
-    """A ready node with equal cards of `memory` MiB, the later half of them on NUMA node 1."""
+    """Return a ready Node with equal cards of `memory` MiB, the later half of them on NUMA node 1."""
     devices = [
         {
             "id": card_id(name, index),

@@ -1,4 +1,4 @@
-"""The steps that HAMi's NVIDIA plugin takes in Allocate, played for every vendor that has a lock."""
+"""Simulates the Allocate call of HAMi's NVIDIA device plugin, for every vendor that has a node lock."""
 
 import msgspec
 import stamina
@@ -10,7 +10,7 @@ from tonnage_cli.simulation.objects import Items, Node, Pod
 
 
 class PluginSpec(msgspec.Struct):
-    """What tells one vendor's plugin from another's."""
+    """The names in which one vendor's device plugin differs from another's."""
 
     resource: str
     vendor: str
@@ -19,6 +19,8 @@ class PluginSpec(msgspec.Struct):
 
 
 class DevicePlugin:
+    """One vendor's simulated device plugin on one node."""
+
     def __init__(self, kube: Kube, node: str, spec: PluginSpec) -> None:
         self._spec = spec
         self._kube = kube
@@ -26,7 +28,11 @@ class DevicePlugin:
         self._node_path = node_path(node)
 
     async def allocate(self, count: int) -> dict[str, str]:
-        """One container's variables. Like the real call, this is not told whose container it is."""
+        """Serve the next container that waits for `count` cards, and return its environment variables.
+
+        Like the real call, this is not told whose container it is. After the pod's last container, or a
+        failure, it sets the pod's bind phase and releases the node lock.
+        """
         pod = await self._pending_pod()
         try:
             segment, more = await self._consume(pod, count)
@@ -39,6 +45,7 @@ class DevicePlugin:
         return variables
 
     async def _pending_pod(self) -> Pod:
+        """Return the pod to serve: the node lock's holder or, if none is named, the first that waits."""
         node = await self._kube.get(self._node_path, Node)
         if holder := formats.lock_holder(node.metadata.annotations.get(self._spec.lock)):
             return await self._kube.get(pod_path(*holder), Pod)
@@ -58,11 +65,14 @@ class DevicePlugin:
         raise AllocationError(f"no pod is waiting for devices on node {self._node}")
 
     def _may_be_mine(self, annotations: dict[str, str]) -> bool:
-        """A plugin whose lock never names a pod has to tell which ones it has served."""
+        """Return whether the pod may still need this plugin.
+
+        A plugin whose lock never names a pod has to tell for itself which pods it has served.
+        """
         return self._spec.lock == formats.LOCK or bool(annotations.get(self._spec.to_allocate, "").strip(";"))
 
     async def _consume(self, pod: Pod, count: int) -> tuple[list[formats.Slice], bool]:
-        """The first segment still to allocate, and whether others remain."""
+        """Take the first segment off the to-allocate annotation, and return it and whether more remain."""
         segments = formats.read_segments(pod.metadata.annotations.get(self._spec.to_allocate, ""))
         position = next((index for index, segment in enumerate(segments) if segment), None)
         if position is None:

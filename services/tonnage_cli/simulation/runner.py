@@ -1,4 +1,4 @@
-"""Takes one node's pods through admission, start and deletion."""
+"""Takes the simulated nodes' pods through the kubelet's admission, start and deletion."""
 
 import datetime
 import json
@@ -22,6 +22,8 @@ class _Admission:
 
 
 class PodRunner:
+    """Does to a pod's API object what a kubelet would, without running any container."""
+
     def __init__(self, kube: Kube, plugins: list[PluginSpec]) -> None:
         self._kube = kube
         self._plugins = plugins
@@ -29,7 +31,10 @@ class PodRunner:
         self._admissions: dict[str, _Admission] = {}
 
     async def advance(self, pod: Pod) -> None:
-        """Does what is due for this view of the pod. A stale view ends in a 409."""
+        """Take the pod's next step: allocate its devices, report it as started, or finish its deletion.
+
+        If the pod has changed since this copy was read, a write of its status fails with 409.
+        """
         hold = pod.metadata.annotations.get(HOLD)
         if pod.metadata.deletion_timestamp:
             if hold != "terminating":
@@ -38,6 +43,7 @@ class PodRunner:
             await self._start(pod, held=hold == "init" and bool(pod.spec.init_containers))
 
     def forget(self, uid: str) -> None:
+        """Drop what is remembered of a pod that has been deleted."""
         self._admissions.pop(uid, None)
 
     async def _start(self, pod: Pod, held: bool) -> None:

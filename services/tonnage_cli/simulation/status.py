@@ -5,7 +5,7 @@ from tonnage_cli.simulation.objects import Container, Pod
 
 
 def initializing(pod: Pod, now: str) -> Manifest:
-    """The first ordinary init container runs, with any sidecars declared before it."""
+    """Return the status of a pod whose first ordinary init container runs, with any sidecars before it."""
     inits = pod.spec.init_containers
     first = next((index for index, container in enumerate(inits) if not _is_sidecar(container)), 0)
     return {
@@ -21,6 +21,7 @@ def initializing(pod: Pod, now: str) -> Manifest:
 
 
 def running(pod: Pod, now: str) -> Manifest:
+    """Return the status of a pod whose init containers have finished, and whose other containers run."""
     return {
         "phase": "Running",
         "startTime": pod.status.start_time or now,
@@ -34,7 +35,10 @@ def running(pod: Pod, now: str) -> Manifest:
 
 
 def stopped(pod: Pod, now: str) -> Manifest:
-    """A deleted pod, once its containers have exited. One that had not yet reached Running has failed."""
+    """Return the status of a deleted pod whose containers have exited.
+
+    A pod that had not yet reached Running has failed.
+    """
     ran = pod.status.phase == "Running"
     ended = _completed if ran else _killed
     return {
@@ -46,6 +50,7 @@ def stopped(pod: Pod, now: str) -> Manifest:
 
 
 def rejected(reason: str, now: str) -> Manifest:
+    """Return the status of a pod that the kubelet refused because Allocate failed."""
     return {
         "phase": "Failed",
         "startTime": now,

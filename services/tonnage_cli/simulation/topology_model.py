@@ -1,4 +1,4 @@
-"""A model file for the simulated nodes."""
+"""A topology model file that puts the simulated nodes under switches."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _LEAVES_A_SPINE = 8
 
 
 def simulated_model(nodes: Sequence[str]) -> str:
-    """Three tiers, with an NVLink domain for each leaf."""
+    """Return the YAML of a fabric with three tiers of switches, and an NVLink domain for each leaf."""
     switches: dict[str, dict[str, list[str]]] = {"core": {"switches": []}}
     blocks = []
     for leaf, first in enumerate(range(0, len(nodes), _NODES_A_LEAF)):

@@ -1,4 +1,4 @@
-"""The objects that a new cluster needs before Tonnage can schedule on it."""
+"""Creates the objects that a new cluster needs before Tonnage can schedule on it."""
 
 import asyncio
 import json
@@ -30,7 +30,10 @@ _MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations
 
 
 async def ensure(kube: Kube, manifest: Manifest) -> None:
-    """Creates the object, or patches the one that a cluster which outlives its processes still has."""
+    """Create the object, or patch it if it exists.
+
+    It may exist because a Compose cluster's data outlives its processes.
+    """
     try:
         await create(kube, manifest)
     except Rejected as rejected:
@@ -44,7 +47,7 @@ def _path(manifest: Manifest) -> str:
 
 
 async def create_identities(kube: Kube, settings: Settings) -> None:
-    """The services' accounts and roles, and the policies that limit them and everyone else."""
+    """Create Tonnage's namespace, the services' accounts and roles, and the admission policies."""
     await ensure(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     for service in SERVICES:
         for manifest in rbac.identity(service, settings):
@@ -57,6 +60,7 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
 
 
 async def publish_installation(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:
+    """Create the ConfigMap and Secrets that give the operator's commands the settings and NATS's login."""
     for manifest in installation.manifests(stack.settings_file, settings, nats_url):
         # A patch would keep a file that the settings no longer name.
         with suppress(Rejected):
@@ -65,17 +69,22 @@ async def publish_installation(kube: Kube, stack: Stack, settings: Settings, nat
 
 
 def node_names(count: int) -> list[str]:
+    """Return the names of the stack's first `count` simulated nodes."""
     return [f"gpu-node-{index}" for index in range(count)]
 
 
 async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> None:
+    """Create a simulated GPU node for each name."""
     for name in names:
         node = simulated_node(name, count_resource=settings.nvidia.resource_count_name or "nvidia.com/gpu")
         await ensure(kube, node)
 
 
 async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], nats_url: str) -> None:
-    """Has the topology service label them from a model, unless the settings give it other work."""
+    """Have the topology service label the nodes from a simulated fabric.
+
+    This does nothing if the settings give that service a provider or models of their own, or no `k8s` engine.
+    """
     topology = settings.topology
     if not names or topology.provider or topology.models_dir or "k8s" not in topology.engines:
         return
@@ -85,7 +94,7 @@ async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], na
         "provider": {"name": "test", "params": {"modelFileName": model.name}},
         "engine": {"name": "k8s"},
     }
-    # Many nodes take long at its rate limit. The pass goes on without us.
+    # At its rate limit the service takes long over many nodes. It finishes even if this call times out.
     with suppress(CommandError):
         async with connected(Address(nats_url)) as bus:
             await rpc.call(bus, subjects.TOPOLOGY_RECONCILE, request, dict, _LABELLING_SECONDS)
@@ -94,7 +103,10 @@ async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], na
 async def register_webhook(
     kube: Kube, settings: Settings, admission_url: str, ca_bundle: str, token: str = ""
 ) -> None:
-    """Returns once the API server calls it. `token` is the content of `admission.tokenFile`."""
+    """Register the admission webhooks, and wait until the API server enforces them and the policies.
+
+    `token` is the content of `admission.tokenFile`.
+    """
     secret_url = f"{admission_url}/validate/{token}".rstrip("/")
     await ensure(kube, webhook.validating({"url": secret_url, "caBundle": ca_bundle}, settings))
     await ensure(kube, webhook.mutating({"url": f"{admission_url}/webhook", "caBundle": ca_bundle}, settings))
@@ -107,7 +119,7 @@ async def register_webhook(
     if namespace not in settings.admission.ignore_namespaces:
         await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/pods", pod, "admission webhook")
     if namespace not in (*settings.admission.ignore_namespaces, *settings.admission.system_namespaces):
-        # This policy is made last.
+        # This policy is created last, so once it is enforced the others are too.
         pod = _probe("cpu", {})
         pod["metadata"]["annotations"] = {"cdi.k8s.io/probe": ""}
         await _wait_for_denial(kube, f"/api/v1/namespaces/{namespace}/pods", pod, "tonnage-cdi")
@@ -115,7 +127,10 @@ async def register_webhook(
 
 @contextmanager
 def trusted_scheduler(stack: Stack, profile: str) -> Iterator[None]:
-    """While it lasts, the webhook passes over that scheduler's pods, which it would keep off served nodes."""
+    """Have the webhook skip the pods of another scheduler profile, for as long as the block lasts.
+
+    The webhook would otherwise keep those pods off the nodes that Tonnage serves.
+    """
     condition = {
         "name": f"not-{profile}",
         "expression": f"object.spec.schedulerName != {json.dumps(profile)}",
@@ -147,14 +162,17 @@ def trusted_scheduler(stack: Stack, profile: str) -> Iterator[None]:
 
 
 async def _reviewed_namespace(kube: Kube, settings: Settings) -> str:
-    """One whose pods the webhook sees, unless the settings exempt both that a new cluster can offer."""
+    """Return a namespace that the webhook reviews, unless the settings exempt `default` and Tonnage's."""
     namespace = NAMESPACE if "default" in settings.admission.ignore_namespaces else "default"
     await wait_for_namespace(kube, namespace)
     return namespace
 
 
 async def wait_for_namespace(kube: Kube, namespace: str) -> None:
-    """Pods are refused until the controller manager has made the namespace's service account."""
+    """Wait until pods can be created in the namespace.
+
+    The API server refuses pods until the controller manager has made the namespace's default service account.
+    """
 
     async def account() -> Manifest | None:
         accounts = await kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts", Manifest)
@@ -169,6 +187,8 @@ def _probe(resource_name: str, spec: Manifest) -> Manifest:
 
 
 async def _wait_for_denial(kube: Kube, path: str, manifest: Manifest, by: str) -> None:
+    """Repeat a dry-run create until the API server refuses it with a message that names `by`."""
+
     async def denial() -> Rejected | None:
         try:
             await kube.post(f"{path}?dryRun=All", manifest, Manifest)

@@ -1,4 +1,4 @@
-"""One of the stack's processes: how it is started, probed and stopped."""
+"""Starts, probes and stops one of the stack's processes."""
 
 import http.client
 import os
@@ -20,6 +20,8 @@ _PROBE_SECONDS = 2
 
 @dataclass(frozen=True)
 class Program:
+    """How to start a process, how to tell that it is ready, and how long it gets to stop."""
+
     name: str
     command: Sequence[str | Path]
     environ: Mapping[str, str] = field(default_factory=dict)
@@ -30,7 +32,7 @@ class Program:
 
 
 class Child:
-    """Starts the program at once, with its output appended to DIR/logs/<name>.log."""
+    """A running program, which starts on construction and appends its output to DIR/logs/<name>.log."""
 
     def __init__(self, stack: Stack, program: Program) -> None:
         self.program = program
@@ -47,10 +49,14 @@ class Child:
         processes.record(stack, program.name, self.process.pid, program.grace_seconds)
 
     def ended(self) -> bool:
+        """Return whether the process has exited."""
         return self.process.poll() is not None
 
     def ready(self) -> bool:
-        """Whether it serves yet. Raises if it never will."""
+        """Return whether the program is ready to serve.
+
+        Raises `CommandError` if the process has exited, or has not become ready within `READY_SECONDS`.
+        """
         name, log = self.program.name, self._stack.log(self.program.name)
         if self.ended():
             raise CommandError(f"{name} exited with status {self.process.returncode}: {last_log_line(log)}")
@@ -61,6 +67,7 @@ class Child:
         return False
 
     def stop(self) -> None:
+        """Send SIGTERM, then SIGKILL if the process outlasts its grace period, and wait for the exit."""
         self.process.terminate()
         try:
             self.process.wait(self.program.grace_seconds)
@@ -81,5 +88,6 @@ class Child:
 
 
 def last_log_line(log: Path) -> str:
+    """Return a log's last line and its path, for use in an error message."""
     line = log.read_text(errors="replace").strip().rpartition("\n")[2]
     return f"{line[:300]} (see {log})"

@@ -1,4 +1,4 @@
-"""The stack's programs as processes on loopback."""
+"""The command lines that run the stack's programs as processes on loopback."""
 
 import sys
 from collections.abc import Sequence
@@ -17,9 +17,10 @@ PYTHON_ENVIRON = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class CommandLines(StackConfiguration):
-    """Describes programs, and writes the configuration files that they need."""
+    """Builds the `Program` for each of the stack's processes, and writes its configuration files."""
 
     def etcd(self) -> Program:
+        """Return the program of the API server's etcd."""
         return Program(
             "etcd",
             _command("etcd", self.etcd_flags()),
@@ -30,30 +31,38 @@ class CommandLines(StackConfiguration):
         )
 
     def nats(self) -> Program:
-        """It has no probe. The services wait for it, and are not ready until it answers."""
+        """Return the program of the NATS server.
+
+        It has no readiness probe. The services wait for NATS, and are not ready until it answers.
+        """
         return Program("nats", _command("nats-server", self.nats_flags()))
 
     def kube_apiserver(self) -> Program:
+        """Write the audit policy, and return the API server's program."""
         self._write("audit-policy", audit_policy())
         command = _command("kube-apiserver", self.kube_apiserver_flags())
         # It would wait a minute for open watches to end.
         return Program("kube-apiserver", command, ready_url=f"{self.api_url}/readyz", grace_seconds=0)
 
     def kube_controller_manager(self) -> Program:
+        """Return the program of the controllers that make service accounts and workloads' pods."""
         name = "kube-controller-manager"
         return Program(name, _command(name, self.kube_controller_manager_flags()), grace_seconds=0)
 
     def default_kube_scheduler(self) -> Program:
+        """Return the program of the stock kube-scheduler, which places the pods that ask for no device."""
         return self._kube_scheduler("kube-scheduler", self.default_kube_scheduler_config())
 
     def extended_kube_scheduler(self, name: str, profiles: Sequence[str], extender_url: str) -> Program:
+        """Return the program of a kube-scheduler that takes those profiles' pods to the extender."""
         return self._kube_scheduler(name, self.extended_kube_scheduler_config(profiles, extender_url))
 
     def kubelet(self) -> Program:
+        """Return the program of the simulated kubelet."""
         return Program("kubelet", [sys.executable, *self.kubelet_arguments()], PYTHON_ENVIRON)
 
     def service(self, service: Service, nats_url: str, name: str | None = None) -> Program:
-        """`name` tells one more replica's port and log from the first's."""
+        """Return the program of a Tonnage service. An extra replica needs a `name` for its port and log."""
         name = name or service.name
         environ = PYTHON_ENVIRON | self.service_environ(service, nats_url, name)
         command = [sys.executable, "-m", "tonnage_cli", "run", service.name]

@@ -1,4 +1,7 @@
-"""How each program is configured, whether it runs as a process on loopback or in a container."""
+"""The flags, environment and configuration of each of the stack's programs.
+
+The same configuration serves processes on loopback and the containers of docker-compose.yml.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,19 +24,21 @@ _QPS = 1000
 
 
 class Network(Protocol):
-    """Where the programs listen, and how they reach each other."""
+    """Where the stack's programs listen, and how they reach each other."""
 
     @property
-    def bind_address(self) -> str: ...
+    def bind_address(self) -> str:
+        """The address on which every program listens."""
 
     def __getitem__(self, name: str) -> int:
-        """The port of that listener."""
+        """Return the port of the listener with that name."""
 
-    def url(self, name: str, scheme: str = "http") -> str: ...
+    def url(self, name: str, scheme: str = "http") -> str:
+        """Return the URL at which other programs reach the listener with that name."""
 
 
 class StackConfiguration:
-    """Flags, variables and the content of configuration files. It reads and writes nothing."""
+    """Builds each program's flags, environment and configuration. It reads and writes no file."""
 
     def __init__(self, stack: Stack, network: Network, settings: Settings) -> None:
         self._stack = stack
@@ -42,20 +47,24 @@ class StackConfiguration:
 
     @property
     def api_url(self) -> str:
+        """The URL of the Kubernetes API server."""
         return self._network.url("kube-apiserver", "https")
 
     @property
     def nats_url(self) -> str:
-        """Without credentials, which `credentials.with_nats_login` adds."""
+        """The URL of NATS without credentials, which `credentials.with_nats_login` adds."""
         return self._network.url("nats", "nats")
 
     def service_url(self, service: Service, name: str | None = None) -> str:
+        """Return the URL of a Tonnage service, or of its extra replica called `name`."""
         return self._network.url(name or service.name, "https" if service.https else "http")
 
     def config_file(self, name: str) -> Path:
+        """Return the path of the generated configuration file with that name."""
         return self._stack.state / f"{name}.yaml"
 
     def etcd_flags(self) -> Flags:
+        """Return etcd's flags, which demand a client certificate on both of its ports."""
         peer, files = self._network.url("etcd-peer", "https"), credentials.etcd_files(self._stack)
         tls: Flags = {
             "cert-file": files.certificate,
@@ -75,7 +84,10 @@ class StackConfiguration:
         }
 
     def nats_flags(self) -> Flags:
-        """With no monitoring port, since NATS cannot ask for credentials there."""
+        """Return nats-server's flags.
+
+        They open no monitoring port, since NATS cannot ask for credentials there.
+        """
         return {
             "config": credentials.nats_config_file(self._stack),
             "addr": self._network.bind_address,
@@ -85,6 +97,7 @@ class StackConfiguration:
         }
 
     def kube_apiserver_flags(self) -> Flags:
+        """Return the flags of an API server with RBAC, fixed tokens and an audit log."""
         signing_key, etcd = credentials.signing_key_file(self._stack), credentials.etcd_files(self._stack)
         return self._serving("kube-apiserver") | {
             "etcd-servers": self._network.url("etcd", "https"),
@@ -110,6 +123,10 @@ class StackConfiguration:
         }
 
     def kube_controller_manager_flags(self) -> Flags:
+        """Return kube-controller-manager's flags.
+
+        The node lifecycle controller is off, because simulated nodes send no heartbeats.
+        """
         return {
             "kubeconfig": self._stack.kubeconfig_of("kube-controller-manager"),
             "leader-elect": "false",
@@ -123,18 +140,21 @@ class StackConfiguration:
         }
 
     def kube_scheduler_flags(self, name: str) -> Flags:
+        """Return the flags of the kube-scheduler with that name."""
         return self._serving(name) | {"config": self.config_file(name)}
 
     def default_kube_scheduler_config(self) -> Manifest:
+        """Return the configuration of the stock kube-scheduler, which knows nothing of Tonnage."""
         return self._connected(kube_scheduler.stock_configuration())
 
     def extended_kube_scheduler_config(self, profiles: Sequence[str], extender_url: str) -> Manifest:
+        """Return the configuration of a kube-scheduler that takes those profiles' pods to the extender."""
         resource_names = Vendors(self._settings).resource_names
         timeout = self._settings.scheduler.bind_timeout_seconds
         return self._connected(kube_scheduler.configuration(profiles, extender_url, resource_names, timeout))
 
     def kubelet_arguments(self) -> list[str]:
-        """For Python."""
+        """Return the arguments with which Python runs the simulated kubelet."""
         plugins = [
             PluginSpec(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock)
             for spec in (vendor.spec for vendor in Vendors(self._settings))
@@ -144,6 +164,7 @@ class StackConfiguration:
         return ["-m", "tonnage_cli.simulation.kubelet", kubeconfig, msgspec.json.encode(plugins).decode()]
 
     def service_environ(self, service: Service, nats_url: str, name: str | None = None) -> dict[str, str]:
+        """Return the environment variables of a Tonnage service, or of its extra replica called `name`."""
         section = f"TONNAGE_{service.name.upper()}"
         environ = {
             "TONNAGE_CONFIG": str(self._stack.settings_file),
@@ -182,10 +203,12 @@ class StackConfiguration:
 
 
 def arguments(flags: Flags) -> list[str]:
+    """Return the flags as command-line arguments."""
     return [f"--{flag}={value}" for flag, value in flags.items()]
 
 
 def audit_policy() -> Manifest:
+    """Return an audit policy that logs the requests of Tonnage's services and no others."""
     return {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",

@@ -1,4 +1,4 @@
-"""Starts and stops a stack from outside: for `up`, `down`, the demo and tests."""
+"""Starts and stops a stack from outside its supervisor, for `up`, `down`, the demo and tests."""
 
 import contextlib
 import fcntl
@@ -28,13 +28,17 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 
 @contextlib.contextmanager
 def running_stack(directory: Path, *, nodes: int = 2, config: Path | None = None) -> Iterator[Stack]:
-    """A stack on which pods can be scheduled. It ends with the block, or with this process if killed."""
+    """Start a stack in the directory, and yield it once pods can be scheduled on it.
+
+    The stack stops when the block ends, or when this process is killed.
+    """
     stack = Stack(directory.resolve())
     with _supervised(stack, nodes, config):
         yield stack
 
 
 def up(directory: Path, *, nodes: int, config: Path | None, detach: bool) -> None:
+    """Start a stack and print how to use it, then run until Ctrl-C, or with `detach` leave it running."""
     stack = Stack(directory.resolve())
     with _supervised(stack, nodes, config) as supervisor:
         _print_instructions(stack, detach)
@@ -46,7 +50,7 @@ def up(directory: Path, *, nodes: int, config: Path | None, detach: bool) -> Non
 
 
 def down(directory: Path) -> bool:
-    """Stops what the stack started. Returns whether anything was running."""
+    """Stop every process that the directory's stack started, and return whether any was running."""
     stack = Stack(directory.resolve())
     if not stack.lock_file.exists():
         return False
@@ -55,7 +59,10 @@ def down(directory: Path) -> bool:
 
 
 class _Supervisor:
-    """The supervisor process, which stops the stack when its standard input closes, unless detached."""
+    """A handle on the supervisor process.
+
+    Unless it has been detached, the supervisor stops the stack when its standard input closes.
+    """
 
     def __init__(self, stack: Stack, nodes: int, environ: dict[str, str]) -> None:
         self.detached = False
@@ -123,7 +130,11 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
 
 
 def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
-    """The file's text, once it has been found valid, and what makes a copy elsewhere mean the same."""
+    """Check the settings file, and return its text and the environment that a copy of it needs.
+
+    The environment holds the absolute path of the device configuration, which the file may give relative to
+    itself.
+    """
     if config is None and (named := os.environ.get("TONNAGE_CONFIG")):
         config = Path(named)
     environ = {"TONNAGE_DEVICES__CONFIG_FILE": load_settings(config, os.environ).devices.config_file}

@@ -24,7 +24,7 @@ _CERTIFICATE_LIFETIME = datetime.timedelta(days=365)
 
 
 class EtcdFiles(NamedTuple):
-    """etcd serves with this certificate, and its clients show the same one."""
+    """The paths of etcd's CA, and of the certificate and key that both etcd and its clients use."""
 
     ca: Path
     certificate: Path
@@ -32,31 +32,37 @@ class EtcdFiles(NamedTuple):
 
 
 def signing_key_file(stack: Stack) -> Path:
+    """Return the path of the key that signs service accounts' tokens."""
     return stack.state / "service-accounts.key"
 
 
 def tokens_file(stack: Stack) -> Path:
+    """Return the path of the API server's list of users and their bearer tokens."""
     return stack.state / "tokens.csv"
 
 
 def ca_bundle(stack: Stack) -> str:
+    """Return the stack's CA certificate in base64, as a kubeconfig or a webhook's `caBundle` takes it."""
     return b64encode(stack.ca_file.read_bytes()).decode()
 
 
 def admission_token_file(stack: Stack) -> Path:
+    """Return the path of the file that holds `admission_token`."""
     return stack.state / "admission-token"
 
 
 def admission_token(stack: Stack) -> str:
-    """The secret by which admission knows the API server."""
+    """Return the secret by which the admission service recognises the API server."""
     return admission_token_file(stack).read_text()
 
 
 def etcd_files(stack: Stack) -> EtcdFiles:
+    """Return the paths of etcd's TLS files."""
     return EtcdFiles(*(stack.state / name for name in ("etcd-ca.crt", "etcd.crt", "etcd.key")))
 
 
 def etcd_client(stack: Stack) -> ssl.SSLContext:
+    """Return a TLS context with which a client can connect to the stack's etcd."""
     files = etcd_files(stack)
     context = ssl.create_default_context(cafile=files.ca)
     context.load_cert_chain(files.certificate, files.key)
@@ -64,20 +70,25 @@ def etcd_client(stack: Stack) -> ssl.SSLContext:
 
 
 def nats_password_file(stack: Stack) -> Path:
+    """Return the path of the password of the stack's one NATS user."""
     return stack.state / "nats-password"
 
 
 def nats_config_file(stack: Stack) -> Path:
+    """Return the path of the NATS server's configuration, which holds the password too."""
     return stack.state / "nats.conf"
 
 
 def with_nats_login(stack: Stack, url: str) -> str:
-    """The URL with the stack's user and password in it. Keep it out of logs and process arguments."""
+    """Return the URL with the stack's NATS user and password in it.
+
+    Keep the result out of logs and process arguments.
+    """
     return url.replace("://", f"://{NATS_USER}:{nats_password_file(stack).read_text()}@", 1)
 
 
 def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
-    """One server certificate for loopback and `hosts`, the token-signing key, and etcd's keys."""
+    """Write a CA, one server certificate for loopback and `hosts`, the token-signing key, and etcd's keys."""
     ca, certificate, key = _issue("tonnage-local", hosts)
     stack.ca_file.write_text(ca)
     stack.cert_file.write_text(certificate)
@@ -87,24 +98,31 @@ def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
 
 
 def write_etcd_keys(stack: Stack) -> None:
-    """etcd has a CA of its own, so that it admits no holder of another certificate."""
+    """Write etcd's CA, certificate and key.
+
+    etcd has a CA of its own, so that it admits no holder of another of the stack's certificates.
+    """
     for path, text in zip(etcd_files(stack), _issue("tonnage-etcd", ["etcd"]), strict=True):
         _write_secret(path, text)
 
 
 def write_nats_user(stack: Stack) -> None:
-    """The server reads the password from a file, since every user can read a process's arguments."""
+    """Write a new NATS password, and the server's configuration that demands it.
+
+    The server reads the password from a file, since every user can read a process's arguments.
+    """
     password = secrets.token_hex(24)
     _write_secret(nats_password_file(stack), password)
     _write_secret(nats_config_file(stack), f'authorization {{user: "{NATS_USER}", password: "{password}"}}\n')
 
 
 def write_admission_token(stack: Stack) -> None:
+    """Write a new token for the path of the validating webhook."""
     _write_secret(admission_token_file(stack), secrets.token_hex(24))
 
 
 def write_users(stack: Stack, server: str) -> None:
-    """A bearer token and a kubeconfig for the administrator and for each process, and the other secrets."""
+    """Write the administrator's and each process's kubeconfig, admission's token and NATS's password."""
     write_admission_token(stack)
     write_nats_user(stack)
     users = {

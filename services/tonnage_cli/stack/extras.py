@@ -1,4 +1,4 @@
-"""More processes beside a running stack, for as long as a block lasts. Nothing restarts them."""
+"""Runs more processes beside a running stack, for as long as a block lasts. Nothing restarts them."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from tonnage_cli.stack.ports import Ports
 
 @contextlib.contextmanager
 def extra_kube_scheduler(stack: Stack, profile: str, extender_url: str) -> Iterator[None]:
-    """A kube-scheduler that takes the pods whose `schedulerName` is `profile` to that extender."""
+    """Run a kube-scheduler that takes the pods whose `schedulerName` is `profile` to that extender."""
     with _commands(stack) as commands:
         program = commands.extended_kube_scheduler(f"kube-scheduler-{profile}", [profile], extender_url)
         with trusted_scheduler(stack, profile), _running(stack, program):
@@ -25,7 +25,7 @@ def extra_kube_scheduler(stack: Stack, profile: str, extender_url: str) -> Itera
 
 @contextlib.contextmanager
 def extra_replica(stack: Stack, service: str, name: str) -> Iterator[str]:
-    """One more process of the service, logging to DIR/logs/<name>.log. Yields its URL."""
+    """Run one more process of the service, logging to DIR/logs/<name>.log, and yield its URL."""
     nats_url = str(stack.status().urls["nats"])
     with _commands(stack) as commands, _running(stack, commands.service(SERVICES[service], nats_url, name)):
         yield commands.service_url(SERVICES[service], name)

@@ -9,7 +9,11 @@ from tonnage_cli.manifests import NAMESPACE, Manifest
 
 
 def manifests(settings_file: Path, settings: Settings, nats_url: str) -> list[Manifest]:
-    """`nats_url` is as the operator's machine reaches it, with the one user that a local NATS has."""
+    """Return the settings' ConfigMap, and the NATS Secrets of the reader and the operator.
+
+    `nats_url` is the URL by which the operator's machine reaches NATS, with the one user that a local NATS
+    has.
+    """
     url = urlsplit(nats_url)
     login = {
         "url": f"{url.scheme}://{url.netloc.rpartition('@')[2]}",
@@ -33,6 +37,6 @@ def _object(kind: str, name: str) -> Manifest:
 
 
 def _text(path: Path) -> str:
-    """In either encoding that YAML allows."""
+    """Return a YAML file's text, from either encoding that YAML allows."""
     raw = path.read_bytes()
     return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")

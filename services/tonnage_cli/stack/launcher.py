@@ -10,7 +10,7 @@ from tonnage_cli.stack import programs
 
 
 def write_launcher(script: Path) -> None:
-    """The script's file name says which program it runs."""
+    """Write a script that runs the program named like the script, installing it first if need be."""
     command = shlex.join([sys.executable, "-P", "-m", __name__, str(script)])
     script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     script.chmod(0o755)

@@ -1,4 +1,4 @@
-"""Free loopback ports that stay ours."""
+"""Picks free loopback ports, and keeps other programs from taking them."""
 
 import socket
 
@@ -6,10 +6,10 @@ LOOPBACK = "127.0.0.1"
 
 
 class Ports:
-    """Holds each port with a socket that never listens.
+    """A `Network` on loopback, which picks a free port for each name and holds it with an idle socket.
 
-    The kernel then hands the port to no one else, even while its server restarts, yet lets a server
-    that sets SO_REUSEADDR, as Go and asyncio do, listen on it.
+    The socket never listens. The kernel then hands the port to no one else, even while its server restarts,
+    yet lets a server that sets SO_REUSEADDR, as Go and asyncio do, listen on it.
     """
 
     bind_address = LOOPBACK
@@ -25,8 +25,10 @@ class Ports:
         return int(self._holders[name].getsockname()[1])
 
     def url(self, name: str, scheme: str = "http") -> str:
+        """Return the URL of the listener with that name, picking its port at the first call."""
         return f"{scheme}://{LOOPBACK}:{self[name]}"
 
     def close(self) -> None:
+        """Give up every port."""
         for holder in self._holders.values():
             holder.close()

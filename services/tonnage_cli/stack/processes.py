@@ -1,4 +1,4 @@
-"""Records of the processes that a stack started, by which anyone can later stop exactly those."""
+"""Records the processes that a stack started, so that any later command can stop exactly those."""
 
 import contextlib
 import os
@@ -16,16 +16,19 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class ProcessRecord(msgspec.Struct, frozen=True):
+    """The stored identity of one process, and how long it gets to stop."""
+
     pid: int
     grace_seconds: float
     start_id: str = msgspec.field(name="birth")
     """Tells this process from a later one that got the same pid."""
 
     def alive(self) -> bool:
+        """Return whether the recorded process still runs."""
         return _start_id(self.pid) == self.start_id
 
     def stop(self) -> None:
-        """Asks, then insists."""
+        """Send SIGTERM, then SIGKILL if the process outlasts its grace period, and wait for the exit."""
         for number, seconds in ((signal.SIGTERM, self.grace_seconds), (signal.SIGKILL, _KILL_SECONDS)):
             if self.alive():
                 with contextlib.suppress(ProcessLookupError):
@@ -36,12 +39,14 @@ class ProcessRecord(msgspec.Struct, frozen=True):
 
 
 def record(stack: Stack, name: str, pid: int, grace_seconds: float) -> None:
+    """Store a record of the process in the stack's folder, unless the process has already ended."""
     if start_id := _start_id(pid):
         entry = ProcessRecord(pid, grace_seconds, start_id)
         write_atomically(stack.records / f"{name}.json", msgspec.json.encode(entry))
 
 
 def living(stack: Stack) -> dict[str, ProcessRecord]:
+    """Return the records of the stack's processes that still run, by name."""
     records = {
         path.stem: msgspec.json.decode(path.read_bytes(), type=ProcessRecord)
         for path in stack.records.glob("*.json")

@@ -18,24 +18,30 @@ INSTALL_SECONDS = 1800
 
 
 class Source(Protocol):
+    """A place from which a program can be installed."""
+
     @property
     def label(self) -> str:
-        """Name and version; also the folder in the cache."""
+        """The name and version, which also name the folder in the cache."""
 
     def install(self, prefix: Path) -> None:
-        """Fills `prefix/bin`."""
+        """Install the programs into `prefix/bin`."""
 
 
 @dataclass(frozen=True)
 class CondaPackage:
+    """A `Source` that is a package of conda-forge."""
+
     name: str
     version: str
 
     @property
     def label(self) -> str:
+        """The package's name and version."""
         return f"{self.name}-{self.version}"
 
     def install(self, prefix: Path) -> None:
+        """Install the package and its dependencies into `prefix`."""
         command = [
             sys.executable,
             "-P",
@@ -49,15 +55,19 @@ class CondaPackage:
 
 @dataclass(frozen=True)
 class GoCommand:
+    """A `Source` that is compiled from a Go module."""
+
     name: str
     package: str
     version: str
 
     @property
     def label(self) -> str:
+        """The command's name and version."""
         return f"{self.name}-{self.version}"
 
     def install(self, prefix: Path) -> None:
+        """Compile the command into `prefix/bin`, installing Go first if need be."""
         go = find("go")
         command = [go, "install", "-trimpath", "-modcacherw", f"{self.package}@v{self.version}"]
         err.print(f"Compiling {self.label}, which takes a minute or two")
@@ -70,7 +80,7 @@ class GoCommand:
 def _run(
     purpose: str, command: Sequence[object], environ: dict[str, str] | None = None, stderr: int | None = None
 ) -> None:
-    """Runs an installer whose last line of output says why it failed."""
+    """Run an installer, and if it fails raise `CommandError` with its last line of output."""
     try:
         subprocess.run(
             [str(argument) for argument in command],
@@ -104,14 +114,17 @@ SOURCES: dict[str, Source] = {
 
 
 def find(program: str) -> Path:
-    """The program on PATH or, failing that, the cache's copy."""
+    """Return the program's path: on PATH or, failing that, in the cache, where it is installed if missing."""
     if on_path := shutil.which(program):
         return Path(on_path).absolute()
     return installed(SOURCES[program]) / "bin" / program
 
 
 def installed(source: Source) -> Path:
-    """The source's folder in the cache. Of several callers one installs, and the rest wait for it."""
+    """Return the source's folder in the cache, installing the source first if need be.
+
+    Of several callers at once, one installs and the rest wait for it.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tonnage"
     prefix = cache / source.label
     complete = prefix / ".complete"

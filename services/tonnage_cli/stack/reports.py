@@ -1,4 +1,4 @@
-"""What passes between the supervisor and the command that started it."""
+"""The messages between the supervisor and the command that started it."""
 
 import msgspec
 
@@ -7,14 +7,18 @@ DETACH = b"d"
 
 
 class Progress(msgspec.Struct, tag=True):
+    """A line for the user about the step that is under way."""
+
     text: str
 
 
 class Ready(msgspec.Struct, tag=True):
-    pass
+    """The report that pods can now be scheduled."""
 
 
 class Failed(msgspec.Struct, tag=True):
+    """The report that the stack could not start, and why."""
+
     reason: str
 
 

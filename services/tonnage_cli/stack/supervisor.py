@@ -1,4 +1,4 @@
-"""The process that brings a stack up, restarts what dies, and takes it all down again."""
+"""The process that starts a stack's programs, restarts those that die, and stops them all at the end."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,8 @@ _SECONDS_BETWEEN_STARTS = 1
 
 
 class Supervisor:
+    """The parent of a stack's processes, which keeps stack.json up to date with them."""
+
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
         self._settings = settings
@@ -40,6 +42,7 @@ class Supervisor:
         self._nats_login: str | None = None
 
     async def start(self, nodes: int) -> None:
+        """Start every program in order and set the cluster up, returning once pods can be scheduled."""
         commands, stack = self._commands, self._stack
         _report(Progress("Starting etcd, the Kubernetes API server and NATS"))
         credentials.write_keys(stack)
@@ -76,6 +79,7 @@ class Supervisor:
         await bootstrap.label_nodes(stack, self._settings, names, self._nats_login)
 
     async def supervise(self) -> None:
+        """Restart each program that exits, until cancelled."""
         while True:
             for name, child in self._children.items():
                 if child.ended() and time.monotonic() > child.started + _SECONDS_BETWEEN_STARTS:
@@ -85,6 +89,7 @@ class Supervisor:
             await asyncio.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
+        """Stop every program, in the reverse of the order in which they started."""
         for child in reversed(self._children.values()):
             child.stop()
         with contextlib.suppress(FileNotFoundError):  # The folder may have been deleted under us.
@@ -114,12 +119,12 @@ class Supervisor:
 
 
 def _report(report: Report) -> None:
-    with contextlib.suppress(BrokenPipeError):  # The command has gone, as standard input will tell.
+    with contextlib.suppress(BrokenPipeError):  # The command has exited, which `_end_on_request` handles.
         os.write(sys.stdout.fileno(), msgspec.json.encode(report) + b"\n")
 
 
 def _end_on_request(task: asyncio.Task[None]) -> None:
-    """Cancels the task on a signal, or when the command leaves without having detached."""
+    """Cancel the task on a signal, or when the command exits without having detached."""
     loop = task.get_loop()
 
     def on_input() -> None:

@@ -15,7 +15,7 @@ from tonnage_credentials.core.model import OVERLAP_SECONDS, Generator, KeyPair, 
 
 
 class Authority:
-    """The CA as of `now`: the stored one, or a new one if that is missing, unusable or due."""
+    """The CA as of `now`: the stored one, or a new one if that is missing, unusable or due for renewal."""
 
     def __init__(
         self,
@@ -26,7 +26,10 @@ class Authority:
         now: int,
         generator: Generator,
     ) -> None:
-        """`servers` are the servers' Secrets and `bundles` what each client trusts, both as they are."""
+        """Choose the CA, and work out how far its rollout has come.
+
+        `servers` are the servers' Secrets and `bundles` what each client trusts, both as they are now.
+        """
         self._spec, self._now, self._generator = spec, now, generator
         self._pair, before = _pair(stored), stored.progress
         certificate = pem.usable(self._pair, now)
@@ -45,14 +48,17 @@ class Authority:
         self.secret = Secret(stored.data | _data(self._pair), self._progress)
 
     def bundle(self, text: str) -> str:
-        """What a client that has `text` should trust. The text is kept if it has the right certificates."""
+        """Return the CA bundle that a client should have, given the bundle `text` that it has.
+
+        The text is kept unchanged if it already holds the right certificates.
+        """
         present = pem.certificates(text)
         others = [] if self._has_overlapped(self._progress.served_at) else [*present, *self._earlier]
         wanted = dict.fromkeys([self._certificate, *(ca for ca in others if self._now < pem.expiry(ca))])
         return text if set(present) == set(wanted) else "".join(map(pem.text_of, wanted))
 
     def server(self, stored: Secret, hosts: tuple[str, ...]) -> Secret:
-        """What a server's Secret should hold."""
+        """Return what a server's Secret should hold, with a new certificate if one is needed."""
         data = stored.data | {"ca.crt": self.bundle(stored.data.get("ca.crt", ""))}
         if self._needs_certificate(stored, hosts):
             expires = min(self._now + self._spec.lifetime, pem.expiry(self._certificate))

@@ -18,22 +18,27 @@ RENEW_AFTER = 2 / 3
 
 
 def certificate_secret(server: str) -> str:
+    """Return the name of the Secret that holds a server's certificate and key."""
     return f"tonnage-{server}-tls"
 
 
 def user_secret(user: str) -> str:
+    """Return the name of the Secret that holds a NATS user's password."""
     return f"tonnage-nats-{user}"
 
 
 def token_secret(name: str) -> str:
+    """Return the name of the Secret that holds one of the `TOKENS`."""
     return f"tonnage-{name}-token"
 
 
 class Nats(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """The NATS servers that the installation uses, and the users that need passwords."""
+
     url: str
     # Empty where the administrator supplies the users' Secrets.
     users: tuple[str, ...] = ()
-    # Of an external server.
+    # The CA of an external server.
     ca: str = ""
     # Of the bundled servers: a label selector for their pods, and the addresses of their routes.
     pods: str = ""
@@ -41,28 +46,29 @@ class Nats(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 class Spec(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """What the chart's values ask for."""
+    """The credentials that the chart's values ask for."""
 
     namespace: str
     days: int
     # The host names of each server that takes its certificate from our CA.
     servers: dict[str, tuple[str, ...]]
     nats: Nats
-    # Those that the values give. The others are random.
+    # The tokens that the values give, by name. The others are random.
     tokens: dict[str, str] = {}
 
     @property
     def lifetime(self) -> int:
-        """Of a certificate, in seconds."""
+        """The seconds for which a new certificate is valid, and by which passwords and tokens are renewed."""
         return self.days * 24 * 3600
 
     @property
     def bundles_nats(self) -> bool:
+        """Whether the chart runs NATS itself, as opposed to using an external server."""
         return "nats" in self.servers
 
     @property
     def secrets(self) -> list[str]:
-        """The names of all Secrets that are ours to write."""
+        """The names of all Secrets that the renewer writes."""
         return [
             *([AUTHORITY] if self.servers else []),
             *map(certificate_secret, self.servers),
@@ -84,7 +90,7 @@ class Progress(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Secret(Struct, frozen=True):
-    """One that does not exist has no data."""
+    """A Secret's decoded data, and how far its renewal has come. A Secret that does not exist has no data."""
 
     data: dict[str, str] = {}
     progress: Progress = Progress()
@@ -98,14 +104,17 @@ class Webhook(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
+    """All credentials in the cluster: either as they are, or as they should be."""
+
     secrets: dict[str, Secret] = {}
     # The data of the ConfigMap that gives pods the CAs to trust.
     trust: dict[str, str] = {}
-    # By the entries' names.
+    # The entries of the two webhook configurations, by name.
     mutating: dict[str, Webhook] = {}
     validating: dict[str, Webhook] = {}
 
     def secret(self, name: str) -> Secret:
+        """Return the Secret with that name, or an empty one if it does not exist."""
         return self.secrets.get(name, Secret())
 
 
@@ -117,10 +126,13 @@ class KeyPair(Struct, frozen=True):
 
 
 class Generator(Protocol):
-    """Makes whatever needs randomness. Times are in seconds since the epoch."""
+    """The source of everything that needs randomness. Times are in seconds since the epoch."""
 
-    def authority(self, now: int, expires: int) -> KeyPair: ...
+    def authority(self, now: int, expires: int) -> KeyPair:
+        """Return a new self-signed CA."""
 
-    def certificate(self, authority: KeyPair, hosts: tuple[str, ...], now: int, expires: int) -> KeyPair: ...
+    def certificate(self, authority: KeyPair, hosts: tuple[str, ...], now: int, expires: int) -> KeyPair:
+        """Return a new certificate for the hosts, signed by the CA."""
 
-    def password(self) -> str: ...
+    def password(self) -> str:
+        """Return a new password or token."""

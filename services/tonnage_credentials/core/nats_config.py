@@ -7,7 +7,10 @@ ROUTE_USER = "route"
 
 
 def files(passwords: Mapping[str, str], routes: Sequence[str]) -> dict[str, str]:
-    """`users.conf` defines the variables of accounts.conf, and `routes.conf` goes in the `cluster` block."""
+    """Return the text of `users.conf` and `routes.conf`, by name.
+
+    `users.conf` defines the variables of accounts.conf, and `routes.conf` goes in the `cluster` block.
+    """
     users = {user: password for user, password in passwords.items() if user != ROUTE_USER}
     route = passwords[ROUTE_USER]
     urls = (_string(f"nats-route://{ROUTE_USER}:{quote(route, safe='')}@{address}") for address in routes)
@@ -20,6 +23,6 @@ def files(passwords: Mapping[str, str], routes: Sequence[str]) -> dict[str, str]
 
 
 def _string(text: str) -> str:
-    """Quoted, so that a password that someone chose stays text whatever it holds."""
+    """Return the text quoted for NATS, so that a password that someone chose stays text whatever it holds."""
     plain = set(range(0x20, 0x7F)) - set(b'"\\')
     return '"' + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in text.encode()) + '"'

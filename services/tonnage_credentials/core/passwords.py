@@ -22,9 +22,10 @@ def renew(
     given: str = "",
     lifetime: int | None = None,
 ) -> tuple[Secret, str]:
-    """What the Secret should hold under `key`, and what the other party's copy should be.
+    """Return what the Secret should hold under `key`, and what the other party's copy should be.
 
-    Without a `copy` a new value applies at once. Without a `lifetime` only a missing value is replaced.
+    `copy` is that party's present value. Without one, a new value applies at once. `given` is a value that
+    the administrator chose. Without a `lifetime`, only a missing value is replaced.
     """
     data, previous = dict(stored.data), f"{key}.previous"
     # Its readers ignore the line end that `echo | base64` leaves.

@@ -1,4 +1,4 @@
-"""From the credentials that the cluster has to those that it should have."""
+"""Works out the credentials that the cluster should have, from those that it has."""
 
 from msgspec.structs import replace
 
@@ -25,7 +25,7 @@ _CALLED_BY_PODS = ("nats", "refit")
 
 
 def plan(spec: Spec, current: State, now: int, generator: Generator) -> State:
-    """The next state, which equals `found` if nothing is missing, wrong or due."""
+    """Return the credentials' next state, which equals `current` if nothing is missing, wrong or due."""
     state = _with_tokens(spec, current, now, generator)
     state = _with_passwords(spec, state, now, generator)
     if spec.servers:
@@ -78,7 +78,7 @@ def _with_passwords(spec: Spec, state: State, now: int, generator: Generator) ->
 
 
 def _with_address(spec: Spec, data: dict[str, str]) -> dict[str, str]:
-    """Adds how to reach NATS. The bundled servers' CA is left to `_with_certificates`."""
+    """Return a Secret's data with NATS's address added. `_with_certificates` adds the bundled servers' CA."""
     ca = data.get("ca.crt", "") if spec.bundles_nats else spec.nats.ca
     address = {"url": spec.nats.url, "pods": spec.nats.pods, "ca.crt": ca}
     return {key: value for key, value in (data | address).items() if value}

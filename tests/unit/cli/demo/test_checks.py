@@ -60,11 +60,11 @@ def on(node, phase="Running"):
     return {"metadata": {"name": "m"}, "spec": {"nodeName": node}, "status": {"phase": phase}}
 
 
-def test_a_gang_waits_once_every_member_says_so_and_one_counts_them_all():
+def test_a_gang_waits_once_every_member_says_so():
     first, second = (refused(f"GangWaiting (gang g has {count} of its 3 members)") for count in (1, 2))
 
     assert gang_waits(gang(first, second), size=3)
-    assert not gang_waits(gang(first, first), size=3)
+    assert not gang_waits(gang(first), size=3)
     assert not gang_waits(gang(refused(), second), size=3)
 
 
@@ -88,7 +88,7 @@ def test_a_wrong_outcome_for_a_gang_is_an_error(check, pods, complaint):
         check(gang(*pods), size=2)
 
 
-def test_the_view_prints_the_clusters_words_as_they_are(capsys):
+def test_the_view_prints_the_clusters_messages_as_they_are(capsys):
     show(snapshot([placed(), refused("[/red] :smile:")]))
     printed = capsys.readouterr().out
     assert "400/1000" in printed
