@@ -33,10 +33,14 @@ class Policies:
 
     @property
     def quotas(self) -> list[ResourceQuota]:
+        """The ResourceQuotas of all namespaces."""
         return [quota for namespace in self.namespaces.values() for quota in namespace.quotas]
 
     def admitted(self, pod: FullPod, settings: Settings, vendors: Vendors) -> FullPod:
-        """Raises `Denied`, whoever denies it. Quotas depend on the pods before it, and are checked later."""
+        """Return the pod as admission would store it, or raise `Denied` if any step of admission refuses it.
+
+        Quotas depend on the pods that came before, so `QuotaUse` checks those later.
+        """
         name, spec = pod.metadata.namespace, pod.spec
         namespace = self.namespaces.get(name) or Namespace(Metadata(name))
         # A file need not list its pods' priority classes.
@@ -55,33 +59,37 @@ class Policies:
 
 
 class QuotaUse:
-    """The quotas that Kubernetes enforces itself. It counts every pod that was created, placed or not."""
+    """The use of the quotas that Kubernetes enforces itself, which count every created pod, placed or not."""
 
     def __init__(self, policies: Policies) -> None:
         self._namespaces = policies.namespaces
         self._used: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
 
     def check(self, pod: Pod) -> None:
-        for quota, used in self._over(pod):
+        """Raise `Denied` if creating the pod would exceed a quota of its namespace."""
+        for quota, used in self._quotas_of(pod):
             builtin_quota.check(pod.spec, quota, used)
 
     def charge(self, pod: Pod) -> None:
-        for quota, used in self._over(pod):
+        """Count the pod against the quotas of its namespace."""
+        for quota, used in self._quotas_of(pod):
             used.update(builtin_quota.charge(pod.spec, quota))
 
-    def _over(self, pod: Pod) -> list[tuple[ResourceQuota, Counter[str]]]:
+    def _quotas_of(self, pod: Pod) -> list[tuple[ResourceQuota, Counter[str]]]:
+        """Return each quota of the pod's namespace, with what is used of that quota."""
         name = pod.metadata.namespace or "default"
         quotas = self._namespaces[name].quotas if name in self._namespaces else ()
         return [(quota, self._used[name, quota.metadata.name]) for quota in quotas]
 
 
 def read_policies(file: File) -> Policies:
+    """Return the objects in a dump that affect admission. A CSV file has none."""
     if not file.is_dump:
         return Policies()
-    listed = {each.metadata.name: each.metadata for each in file.objects("Namespace", KubeObject)}
+    listed = {item.metadata.name: item.metadata for item in file.objects("Namespace", KubeObject)}
     ranges = _by_namespace(file.objects("LimitRange", LimitRange))
     quotas = _by_namespace(file.objects("ResourceQuota", ResourceQuota))
-    for quota in (quota for some in quotas.values() for quota in some):
+    for quota in (quota for in_namespace in quotas.values() for quota in in_namespace):
         try:
             amounts(quota.spec.hard)
         except Invalid as error:
@@ -90,13 +98,13 @@ def read_policies(file: File) -> Policies:
         name: Namespace(listed.get(name, Metadata(name)), ranges.get(name, ()), quotas.get(name, ()))
         for name in (*listed, *ranges, *quotas)
     }
-    runtimes = {each.metadata.name: each for each in file.objects("RuntimeClass", RuntimeClass)}
-    return Policies(namespaces, list(file.objects("PriorityClass", PriorityClass)), runtimes)
+    runtime_classes = {item.metadata.name: item for item in file.objects("RuntimeClass", RuntimeClass)}
+    return Policies(namespaces, list(file.objects("PriorityClass", PriorityClass)), runtime_classes)
 
 
 def _by_namespace(objects: Iterable[T]) -> dict[str, list[T]]:
-    found: dict[str, list[T]] = {}
-    for each in objects:
-        name = each.metadata.namespace or "default"
-        found.setdefault(name, []).append(replace(each, metadata=replace(each.metadata, namespace=name)))
-    return found
+    grouped: dict[str, list[T]] = {}
+    for item in objects:
+        name = item.metadata.namespace or "default"
+        grouped.setdefault(name, []).append(replace(item, metadata=replace(item.metadata, namespace=name)))
+    return grouped

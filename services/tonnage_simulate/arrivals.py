@@ -9,6 +9,8 @@ from tonnage.scheduling.kubernetes.residents import Resident
 
 @dataclass(frozen=True, slots=True)
 class PodArrival:
+    """One pod that is offered to the cluster."""
+
     pod: FullPod  # as it was after admission, and before it was scheduled
     resident: Resident
     cards: float  # what it asks for, in whole cards
@@ -16,27 +18,34 @@ class PodArrival:
 
     @property
     def uid(self) -> str:
+        """The pod's UID."""
         return self.pod.metadata.uid
 
 
 @dataclass(frozen=True, slots=True)
 class GangArrival:
-    """A whole gang. Its terms override its members' annotations, and members past its size join it."""
+    """A whole gang that is offered to the cluster.
+
+    `gang` overrides the members' own annotations. Members past the gang's size join it once it has started.
+    """
 
     gang: Gang
     members: tuple[PodArrival, ...]
 
     @property
     def namespace(self) -> str:
+        """The namespace of all the members."""
         return self.members[0].pod.metadata.namespace
 
     @property
     def cards(self) -> float:
+        """What all the members ask for, in whole cards."""
         return sum(member.cards for member in self.members)
 
 
 Arrival = PodArrival | GangArrival
 
 
-def headcount(unit: Arrival) -> int:
-    return len(unit.members) if isinstance(unit, GangArrival) else 1
+def pod_count(arrival: Arrival) -> int:
+    """Return how many pods arrive."""
+    return len(arrival.members) if isinstance(arrival, GangArrival) else 1

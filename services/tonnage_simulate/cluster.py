@@ -32,34 +32,34 @@ from tonnage_simulate.scenario import Scenario
 
 
 class Cluster:
-    def __init__(self, scenario: Scenario, policy: NodePolicy, *, tight_scores: bool) -> None:
+    """A cluster that starts empty, and places each pod or gang that is offered under one node policy."""
+
+    def __init__(self, scenario: Scenario, policy: NodePolicy, *, steer: bool) -> None:
         self.allocated = 0.0  # in whole cards
         self._settings, self._vendors = scenario.settings, Vendors(scenario.settings)
-        self.ledger, self._planner = (
-            Ledger(self._vendors, DevicePluginAdapter(self._vendors), settle_after=1),
-            Planner(self._vendors),
-        )
+        self.ledger = Ledger(self._vendors, DevicePluginAdapter(self._vendors), settle_after=1)
+        self._planner = Planner(self._vendors)
         self._policy = Policy(policy, parse_gpu_policy(scenario.settings.scheduler.gpu_policy))
-        self._steer = tight_scores and policy == "tight"
+        self._steer = steer and policy == "tight"
         self._version = 0
-        labels = {machine.name: machine.node.metadata.labels for machine in scenario.machines}
+        labels = {node.name: node.labels for node in scenario.nodes}
         self.topology = Topology(labels, scenario.settings.gangs.tiers or TIERS)
-        self._kube = KubeScheduler(scenario.machines, scenario.policies.namespaces)
+        self._kube = KubeScheduler(scenario.nodes, scenario.policies.namespaces)
         self._quota_use = QuotaUse(scenario.policies)
-        for machine in scenario.machines:
-            self._apply(Seen(machine.node))
+        for node in scenario.nodes:
+            self._apply(Seen(node.api_object))
         for quota in scenario.policies.quotas:
             self._apply(Seen(quota))
-        for number, each in enumerate(scenario.residents):
-            self._quota_use.charge(each.pod)
-            if each.pod.spec.node_name in self._kube:
-                self._bind(self._stored(each, f"resident {number}"), each.pod.spec.node_name, {})
+        for number, resident in enumerate(scenario.residents):
+            self._quota_use.charge(resident.pod)
+            if resident.pod.spec.node_name in self._kube:
+                self._bind(self._with_uid(resident, f"resident {number}"), resident.pod.spec.node_name, {})
 
     def offer(self, arrival: PodArrival, uid: str) -> str | None:
-        """The pod's node, if it got one."""
-        arrival = self._stored(arrival, uid)
+        """Create and schedule one pod. Return its node, or None if it was denied or fits nowhere."""
+        arrival = self._with_uid(arrival, uid)
         demand = self._vendors.demand(arrival.pod, self._policy)
-        if self._denial(arrival, demand):
+        if self._create(arrival, demand):
             return None
         offered = self._kube.offer(arrival)
         if demand is not None:
@@ -73,31 +73,31 @@ class Cluster:
         self._bind(arrival, node := offered[np.argmax(scores)], {})
         return node
 
-    def offer_gang(self, party: GangArrival, uid: str) -> list[str] | str:
-        """The nodes of the members that got one, or why none did."""
+    def offer_gang(self, gang_arrival: GangArrival, uid: str) -> list[str] | str:
+        """Create and schedule a gang. Return the nodes of the members that were placed, or why none was."""
         # --load may draw one gang several times, and the ledger must take each for a new one.
-        gang = replace(party.gang, name=f"gang-{uid}")
+        gang = replace(gang_arrival.gang, name=f"gang-{uid}")
         pods, why = [], ""
-        for number, each in enumerate(party.members):
-            each = self._stored(copy_with(each, pod=as_member(each.pod, gang)), f"{uid}.{number}")
-            if denial := self._denial(each, self._vendors.demand(each.pod, self._policy)):
+        for number, pod in enumerate(gang_arrival.members):
+            pod = self._with_uid(copy_with(pod, pod=as_member(pod.pod, gang)), f"{uid}.{number}")
+            if denial := self._create(pod, self._vendors.demand(pod.pod, self._policy)):
                 why = f"has a member that admission would deny: {denial}"
             else:
-                pods.append(each)
+                pods.append(pod)
         if len(pods) < gang.size:
             return why
-        seating = GangPlacer(self._planner, self.topology, party.namespace, gang)
-        nodes = self._start(seating, pods[: gang.size])
+        placer = GangPlacer(self._planner, self.topology, gang_arrival.namespace, gang)
+        nodes = self._start_gang(placer, pods[: gang.size])
         if isinstance(nodes, str):
             return nodes
-        for each in pods[gang.size :]:
-            [member] = self._members([each])
-            if node := self._place(each, member.demand, sorted(seating.nearby(member, nodes))):
+        for pod in pods[gang.size :]:
+            [member] = self._members([pod])
+            if node := self._place(pod, member.demand, sorted(placer.nearby(member, nodes))):
                 nodes.append(node)
         return nodes
 
-    def _denial(self, arrival: PodArrival, demand: Demand | None) -> str:
-        """Why the pod is not created. If it is, it counts against Kubernetes' own quotas from now on."""
+    def _create(self, arrival: PodArrival, demand: Demand | None) -> str:
+        """Create the pod, which counts it against Kubernetes' own quotas. If it is denied, return why."""
         if arrival.denied:
             return arrival.denied
         namespace = arrival.pod.metadata.namespace
@@ -111,51 +111,62 @@ class Cluster:
         self._quota_use.charge(arrival.pod)
         return ""
 
-    def _start(self, seating: GangPlacer, pods: Sequence[PodArrival]) -> list[str] | str:
-        for each in pods:
-            self._apply(Seen(each.pod))
+    def _start_gang(self, placer: GangPlacer, pods: Sequence[PodArrival]) -> list[str] | str:
+        """Seat, reserve and bind the gang's first members, all or none. Return their nodes, or why not."""
+        for pod in pods:
+            self._apply(Seen(pod.pod))
         members = {member.uid: member for member in self._members(pods)}
-        if isinstance(claims := self._seats(seating, pods, dict(members)), GangRefusal):
-            return self._turn_away(pods, describe_gang_refusal(claims))
+        if isinstance(claims := self._choose_seats(placer, pods, dict(members)), GangRefusal):
+            return self._delete_refused(pods, describe_gang_refusal(claims))
         # In the order of seating, so that the ledger's own fit meets the cards as the plan did.
-        holds = tuple(Reserve(c.uid, c.namespace, c.name, c.node, members[c.uid].demand, 1) for c in claims)
+        holds = tuple(
+            Reserve(claim.uid, claim.namespace, claim.name, claim.node, members[claim.uid].demand, 1)
+            for claim in claims
+        )
         seats = {claim.uid: claim.node for claim in claims}
-        before = {node: self._held_on(node) for node in seats.values()}
+        before = {node: self._cards_allocated_on(node) for node in seats.values()}
         if (reply := self._apply(ReserveGang(holds))).refused:
-            return self._turn_away(pods, reply.message)
-        started = [seats[each.uid] for each in pods if self._commit(each, seats[each.uid])]
-        self.allocated += sum(self._held_on(node) - held for node, held in before.items())
+            return self._delete_refused(pods, reply.message)
+        started = []
+        for pod in pods:
+            if self._commit(pod, seats[pod.uid]):
+                started.append(seats[pod.uid])
+        self.allocated += sum(self._cards_allocated_on(node) - held for node, held in before.items())
         return started
 
-    def _seats(
-        self, seating: GangPlacer, pods: Sequence[PodArrival], members: dict[str, Member]
+    def _choose_seats(
+        self, placer: GangPlacer, pods: Sequence[PodArrival], members: dict[str, Member]
     ) -> list[Claim] | GangRefusal:
-        """As in a cluster, each member is judged beside those before it, and reseated if they rule it out."""
-        claims, passed = seating.seat(list(members.values())), []
-        for place, each in enumerate(pods):
-            if not isinstance(claims, GangRefusal) and _seat_of(each, claims) not in self._kube.offer(each):
-                members |= {member.uid: member for member in self._members(pods[place:])}
-                claims = seating.seat(list(members.values()))
+        """Return a seat for every member that kube-scheduler's rules accept.
+
+        As in a cluster, each member is judged beside those before it, and is seated again if they rule it
+        out.
+        """
+        claims, assumed = placer.seat(list(members.values())), []
+        for position, pod in enumerate(pods):
+            if not isinstance(claims, GangRefusal) and _seat_of(pod, claims) not in self._kube.offer(pod):
+                members |= {member.uid: member for member in self._members(pods[position:])}
+                claims = placer.seat(list(members.values()))
             if isinstance(claims, GangRefusal):
                 break
-            node = _seat_of(each, claims)
-            members[each.uid] = copy_with(members[each.uid], offered=frozenset((node,)))
-            self._kube.add(each.uid, node, each.resident)
-            passed.append(each.uid)
-        for uid in passed:
+            node = _seat_of(pod, claims)
+            members[pod.uid] = copy_with(members[pod.uid], offered=frozenset((node,)))
+            self._kube.add(pod.uid, node, pod.resident)
+            assumed.append(pod.uid)
+        for uid in assumed:
             self._kube.remove(uid)
         return claims
 
     def _members(self, pods: Sequence[PodArrival]) -> list[Member]:
         return [
-            Member(each.uid, each.pod.metadata.name, demand, frozenset(self._kube.offer(each)))
-            for each in pods
-            if (demand := self._vendors.demand(each.pod, self._policy))
+            Member(arrival.uid, arrival.pod.metadata.name, demand, frozenset(self._kube.offer(arrival)))
+            for arrival in pods
+            if (demand := self._vendors.demand(arrival.pod, self._policy))
         ]
 
-    def _turn_away(self, pods: Sequence[PodArrival], why: str) -> str:
-        for each in pods:
-            self._apply(Gone(each.pod))
+    def _delete_refused(self, pods: Sequence[PodArrival], why: str) -> str:
+        for arrival in pods:
+            self._apply(Gone(arrival.pod))
         return why
 
     def _place(self, arrival: PodArrival, demand: Demand, offered: list[str]) -> str | None:
@@ -164,11 +175,11 @@ class Cluster:
         if (plan := self._planner.plan(meta.uid, meta.namespace, demand, offered)) is None:
             self._apply(Gone(arrival.pod))
             return None
-        before = self._held_on(plan.node)
+        before = self._cards_allocated_on(plan.node)
         self._apply(Reserve(meta.uid, meta.namespace, meta.name, plan.node, demand, 1))
         if not self._commit(arrival, plan.node):
             return None
-        self.allocated += self._held_on(plan.node) - before
+        self.allocated += self._cards_allocated_on(plan.node) - before
         return plan.node
 
     def _commit(self, arrival: PodArrival, node: str) -> bool:
@@ -182,8 +193,11 @@ class Cluster:
         )
         return True
 
-    def _held_on(self, node: str) -> float:
-        """A card counts by the larger share of its memory and its cores; without either, by its slots."""
+    def _cards_allocated_on(self, node: str) -> float:
+        """Return how much of the node is allocated, in whole cards.
+
+        A card counts by the larger share of its memory and its cores, or by its slots if neither is in use.
+        """
         accounts, total = self.ledger.accounts, 0.0
         for card in accounts.nodes[node].cards:
             if load := accounts.loads.get(node, {}).get(card.id):
@@ -191,15 +205,15 @@ class Cluster:
                 total += share or load.slots / card.slots
         return total
 
-    def _stored(self, arrival: PodArrival, uid: str) -> PodArrival:
-        return copy_with(arrival, pod=self._written(arrival.pod, uid))
+    def _with_uid(self, arrival: PodArrival, uid: str) -> PodArrival:
+        return copy_with(arrival, pod=self._next_version(arrival.pod, uid))
 
-    def _written(self, pod: FullPod, uid: str) -> FullPod:
+    def _next_version(self, pod: FullPod, uid: str) -> FullPod:
         self._version += 1
         return replace(pod, metadata=replace(pod.metadata, uid=uid, resource_version=str(self._version)))
 
     def _bind(self, arrival: PodArrival, node: str, annotations: dict[str, str]) -> None:
-        pod = self._written(arrival.pod, arrival.uid)
+        pod = self._next_version(arrival.pod, arrival.uid)
         meta = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
         self._apply(Seen(Pod(meta, replace(pod.spec, node_name=node))))
         self._kube.add(arrival.uid, node, arrival.resident)

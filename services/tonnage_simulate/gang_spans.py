@@ -1,4 +1,7 @@
-"""How many leaf switches each gang spans, with the preferences and in a replay without them."""
+"""How many leaf switches each gang spans, with the preferences and in a replay without them.
+
+The attribute names of the structs are the fields of `-o json`.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -16,10 +19,13 @@ class Span(Struct, frozen=True):
 
     @property
     def known(self) -> bool:
+        """Whether the gang started, and all its nodes have a leaf label."""
         return self.nodes > 0 and not self.unlabelled_nodes
 
 
 class GangResult(Struct, frozen=True):
+    """One gang, and where it went in each of the two replays."""
+
     namespace: str
     name: str
     size: int
@@ -29,7 +35,9 @@ class GangResult(Struct, frozen=True):
     without_preference: Span
 
 
-class Tally(Struct, frozen=True):
+class GangTotals(Struct, frozen=True):
+    """The figures of all gangs in one replay."""
+
     started: int
     allocated_percent: float
     # Of the gangs that are compared; None if there are none.
@@ -38,26 +46,29 @@ class Tally(Struct, frozen=True):
 
 
 class GangReport(Struct, frozen=True):
+    """The comparison of the two replays under one node policy."""
+
     offered: int
     # Those that started on labelled nodes in both replays, so that both means are of the same gangs.
     compared: int
-    with_preference: Tally
-    without_preference: Tally
+    with_preference: GangTotals
+    without_preference: GangTotals
     each: list[GangResult]
 
 
 def compare(gangs: list[GangResult], percent_with: float, percent_without: float) -> GangReport:
-    both = [each.with_preference.known and each.without_preference.known for each in gangs]
+    """Return the totals of both replays. The percentages are how much of the GPUs each replay allocated."""
+    comparable = [gang.with_preference.known and gang.without_preference.known for gang in gangs]
     return GangReport(
         len(gangs),
-        sum(both),
-        _tally([each.with_preference for each in gangs], both, percent_with),
-        _tally([each.without_preference for each in gangs], both, percent_without),
+        sum(comparable),
+        _totals([gang.with_preference for gang in gangs], comparable, percent_with),
+        _totals([gang.without_preference for gang in gangs], comparable, percent_without),
         gangs,
     )
 
 
-def _tally(spans: Sequence[Span], compared: Sequence[bool], percent: float) -> Tally:
+def _totals(spans: Sequence[Span], compared: Sequence[bool], percent: float) -> GangTotals:
     leaves = [span.leaves for span, counts in zip(spans, compared, strict=True) if counts]
     mean = round(fmean(leaves), 3) if leaves else None
-    return Tally(sum(span.nodes > 0 for span in spans), percent, mean, leaves.count(1))
+    return GangTotals(sum(span.nodes > 0 for span in spans), percent, mean, leaves.count(1))

@@ -15,52 +15,65 @@ from tonnage_simulate.files import Row
 from tonnage_simulate.topology_labels import label_key
 
 GANG_COLUMNS = "gang", "gang_size", "required_topology", "preferred_topology"
-_TERMS = keys.GANG_SIZE, keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY
+_GANG_ANNOTATIONS = keys.GANG_SIZE, keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY
 
 GangId = tuple[str, str]
 
 
 def gang_id(meta: Metadata) -> GangId:
+    """Return the namespace and name of a pod's gang."""
     return meta.namespace or "default", gang_name(meta)
 
 
-def gathered(pods: Sequence[PodArrival], begun: Collection[GangId]) -> tuple[list[Arrival], list[str]]:
-    """With each gang where its last member stood, and a note on each that is not as it was declared."""
-    places: defaultdict[GangId, list[int]] = defaultdict(list)
-    units: dict[int, Arrival] = {}
-    for place, each in enumerate(pods):
+def group_into_gangs(
+    pods: Sequence[PodArrival], begun: Collection[GangId]
+) -> tuple[list[Arrival], list[str]]:
+    """Return the arrivals with the members of each gang joined, and a note on each gang that is incomplete.
+
+    A gang arrives where the member that completes it stood. An incomplete gang is left out, unless it is in
+    `begun`.
+    """
+    positions: defaultdict[GangId, list[int]] = defaultdict(list)
+    arrivals: dict[int, Arrival] = {}
+    for position, arrival in enumerate(pods):
         # As in a cluster, a pod that asks for no device is no member.
-        if each.cards and gang_name(each.pod.metadata):
-            places[gang_id(each.pod.metadata)].append(place)
+        if arrival.cards and gang_name(arrival.pod.metadata):
+            positions[gang_id(arrival.pod.metadata)].append(position)
         else:
-            units[place] = each
+            arrivals[position] = arrival
     notes = []
-    for id_, own in places.items():
-        members, name = tuple(pods[place] for place in own), f"gang {quoted('/'.join(id_))}"
-        gang, *others = {gang for each in members if (gang := read_gang(each.pod.metadata))}
+    for id_, member_positions in positions.items():
+        members, name = (
+            tuple(pods[position] for position in member_positions),
+            f"gang {quoted('/'.join(id_))}",
+        )
+        gang, *others = {gang for arrival in members if (gang := read_gang(arrival.pod.metadata))}
         has = f"{name} has {len(members)} of its {gang.size} members"
         if others:
             notes.append(f"{name} is left out, since its members differ in its size or its topology")
         elif len(members) >= gang.size:
-            units[own[gang.size - 1]] = GangArrival(gang, members)
+            arrivals[member_positions[gang.size - 1]] = GangArrival(gang, members)
         elif id_ in begun:
             notes.append(f"{has}; it has started, so it is placed as a gang of {len(members)}")
-            units[own[-1]] = GangArrival(replace(gang, size=len(members)), members)
+            arrivals[member_positions[-1]] = GangArrival(replace(gang, size=len(members)), members)
         else:
             notes.append(f"{has}, and is left out")
-    return [units[place] for place in sorted(units)], notes
+    return [arrivals[position] for position in sorted(arrivals)], notes
 
 
 def as_member(pod: FullPod, gang: Gang) -> FullPod:
-    """With that gang's name and terms in place of its own."""
-    notes = {key: value for key, value in pod.metadata.annotations.items() if key not in _TERMS}
-    terms = zip(_TERMS, (str(gang.size), gang.required, gang.preferred), strict=True)
-    notes |= {key: value for key, value in terms if value}
+    """Return the pod with this gang's name, size and topology in place of its own."""
+    annotations = {
+        key: value for key, value in pod.metadata.annotations.items() if key not in _GANG_ANNOTATIONS
+    }
+    terms = zip(_GANG_ANNOTATIONS, (str(gang.size), gang.required, gang.preferred), strict=True)
+    annotations |= {key: value for key, value in terms if value}
     labels = pod.metadata.labels | {keys.POD_GROUP: gang.name}
-    return replace(pod, metadata=replace(pod.metadata, labels=labels, annotations=notes))
+    return replace(pod, metadata=replace(pod.metadata, labels=labels, annotations=annotations))
 
 
-def in_gang_of(row: Row, pod: FullPod) -> FullPod:
+def with_gang_of_row(row: Row, pod: FullPod) -> FullPod:
+    """Return the pod as a member of the gang that its CSV row names, if the row names one."""
     name, size, required, preferred = (row.cells.get(column, "") for column in GANG_COLUMNS)
     if not name:
         if size or required or preferred:
@@ -75,19 +88,21 @@ def in_gang_of(row: Row, pod: FullPod) -> FullPod:
     return as_member(pod, Gang(name, count, label_key(required), label_key(preferred)))
 
 
-def preferring(units: Sequence[Arrival], key: str) -> list[Arrival]:
-    """Gives that preference to each gang that states none."""
+def with_preference(arrivals: Sequence[Arrival], key: str) -> list[Arrival]:
+    """Return the arrivals with `key` as the preferred topology of each gang that states none."""
     return [
-        GangArrival(replace(each.gang, preferred=each.gang.preferred or key), each.members)
-        if isinstance(each, GangArrival)
-        else each
-        for each in units
+        GangArrival(replace(arrival.gang, preferred=arrival.gang.preferred or key), arrival.members)
+        if isinstance(arrival, GangArrival)
+        else arrival
+        for arrival in arrivals
     ]
 
 
-def indifferent(units: Sequence[Arrival]) -> list[Arrival]:
-    """With no preferences. Requirements stay."""
+def without_preferences(arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """Return the arrivals without any gang's preferred topology. Required topologies stay."""
     return [
-        GangArrival(replace(each.gang, preferred=""), each.members) if isinstance(each, GangArrival) else each
-        for each in units
+        GangArrival(replace(arrival.gang, preferred=""), arrival.members)
+        if isinstance(arrival, GangArrival)
+        else arrival
+        for arrival in arrivals
     ]

@@ -27,71 +27,83 @@ _KEPT_CHOICES = 1024
 
 
 class KubeScheduler:
-    def __init__(self, machines: Sequence[ClusterNode], namespaces: Mapping[str, Namespace]) -> None:
-        self._nodes = {machine.name: machine.node for machine in machines}
+    """kube-scheduler's filters and its default score, over the simulated nodes and the pods bound so far."""
+
+    def __init__(self, nodes: Sequence[ClusterNode], namespaces: Mapping[str, Namespace]) -> None:
+        self._nodes = {node.name: node.api_object for node in nodes}
         self._names = np.array(list(self._nodes), object)
-        self._places = {name: place for place, name in enumerate(self._nodes)}
-        self._from_sheet = any(machine.from_sheet for machine in machines)
+        self._indexes = {name: index for index, name in enumerate(self._nodes)}
+        self._from_csv = any(node.from_csv for node in nodes)
         self._namespaces = namespaces
         self._residents = Residents()
         self._accepted: BoundedDict[NodeChoice, NDArray[np.bool_]] = BoundedDict(_KEPT_CHOICES)
         # By resource: what each node has in all, and what it has left.
-        self._whole: dict[str, NDArray[np.float64]] = {}
+        self._allocatable: dict[str, NDArray[np.float64]] = {}
         self._free: dict[str, NDArray[np.float64]] = {}
 
     def __contains__(self, node: str) -> bool:
         return node in self._nodes
 
     def offer(self, arrival: PodArrival) -> list[str]:
-        """A sheet says nothing of labels or other resources, so its nodes are judged by CPU and memory."""
-        wanted, fits = arrival.resident.footprint, np.ones(len(self._names), bool)
-        for resource, requested in wanted.resources.items():
-            if resource in _ALWAYS_LISTED or not self._from_sheet:
-                fits &= self._left(resource) >= requested
-        if self._from_sheet:
+        """Return the nodes that pass kube-scheduler's filters for the pod.
+
+        CSV says nothing of labels or other resources, so its nodes are judged only by CPU, memory and pods.
+        """
+        footprint, fits = arrival.resident.footprint, np.ones(len(self._names), bool)
+        for resource, requested in footprint.resources.items():
+            if resource in _ALWAYS_LISTED or not self._from_csv:
+                fits &= self._free_amounts(resource) >= requested
+        if self._from_csv:
             return cast(list[str], self._names[fits].tolist())
         names: list[str] = self._names[fits & self._accepting(node_choice(arrival.pod.spec))].tolist()
-        if wanted.ports:
-            names = [name for name in names if not any(map(self._residents.taken(name).has, wanted.ports))]
-        if (rules := self._between_pods(arrival)).allow_all:
+        if footprint.ports:
+            names = [name for name in names if not any(map(self._residents.taken(name).has, footprint.ports))]
+        if (rules := self._pod_rules(arrival)).allow_all:
             return names
         return [name for name in names if rules.objection(self._nodes[name].metadata.labels) is None]
 
     def scores(self, pod: Resident, offered: Sequence[str]) -> list[float]:
-        """Its default: the share of each node's CPU and memory that would be left."""
-        places = list(map(self._places.__getitem__, offered))
+        """Return each offered node's default score: the share of its CPU and memory that would be left."""
+        indexes = list(map(self._indexes.__getitem__, offered))
         cpu, memory = (
-            (self._left(name)[places] - pod.footprint.resources.get(name, 0)) / self._whole[name][places]
+            (self._free_amounts(name)[indexes] - pod.footprint.resources.get(name, 0))
+            / self._allocatable[name][indexes]
             for name in ("cpu", "memory")
         )
         return cast(list[float], (cpu + memory).tolist())
 
     def add(self, uid: str, node: str, pod: Resident) -> None:
+        """Count a pod as running on `node`."""
         self._take(node, pod, 1)
         self._residents.put(uid, node, pod)
 
     def remove(self, uid: str) -> None:
+        """Undo `add` for the pod with this UID."""
         self._take(*self._residents.by_uid[uid], -1)
         self._residents.remove(uid)
 
     def _take(self, node: str, pod: Resident, times: int) -> None:
         for resource, requested in pod.footprint.resources.items():
-            self._left(resource)[self._places[node]] -= times * requested
+            self._free_amounts(resource)[self._indexes[node]] -= times * requested
 
-    def _left(self, resource: str) -> NDArray[np.float64]:
+    def _free_amounts(self, resource: str) -> NDArray[np.float64]:
         if resource not in self._free:
             unlisted = _PLENTY if resource in _ALWAYS_LISTED else 0
             listed = (node.status.allocatable.get(resource, 0) for node in self._nodes.values())
-            self._whole[resource] = np.array([amount(resource, each) or unlisted for each in listed], float)
-            self._free[resource] = self._whole[resource].copy()
+            self._allocatable[resource] = np.array(
+                [amount(resource, quantity) or unlisted for quantity in listed], float
+            )
+            self._free[resource] = self._allocatable[resource].copy()
         return self._free[resource]
 
     def _accepting(self, choice: NodeChoice) -> NDArray[np.bool_]:
         if choice not in self._accepted:
-            self._accepted[choice] = np.array([mismatch(choice, n) is None for n in self._nodes.values()])
+            self._accepted[choice] = np.array(
+                [mismatch(choice, node) is None for node in self._nodes.values()]
+            )
         return self._accepted[choice]
 
-    def _between_pods(self, arrival: PodArrival) -> PodRules:
+    def _pod_rules(self, arrival: PodArrival) -> PodRules:
         namespace = self._namespaces.get(arrival.resident.namespace)
         labels = namespace.metadata.labels if namespace else {}
         return complete(Census(arrival.pod, arrival.resident, labels, self._nodes, self._residents).rules())

@@ -1,4 +1,4 @@
-"""The simulated cluster's nodes, from a dump or a sheet."""
+"""The simulated cluster's nodes, from a dump or a CSV file."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,25 +29,36 @@ _SLOTS = 1000
 
 @dataclass(frozen=True)
 class ClusterNode:
-    node: FullNode
+    """A node of the simulated cluster, with its usable cards."""
+
+    api_object: FullNode
     cards: tuple[Card, ...]  # those that take pods
-    from_sheet: bool
+    from_csv: bool
 
     @property
     def name(self) -> str:
-        return self.node.metadata.name
+        """The node's name."""
+        return self.api_object.metadata.name
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The node's labels."""
+        return self.api_object.metadata.labels
 
 
 def read_nodes(file: File, vendors: Vendors) -> list[ClusterNode]:
+    """Return the file's schedulable nodes. At least one must have a working card."""
     if file.is_dump:
         dumped = (node for node in file.objects("Node", FullNode) if not node.spec.unschedulable)
-        nodes = [_with_stock_cards(node, vendors) for node in dumped]
+        api_objects = [_with_cards_from_labels(node, vendors) for node in dumped]
     else:
-        nodes = [_from_row(row, vendors) for row in file.rows(_COLUMNS, _OPTIONAL)]
-    if twice := [name for name, count in Counter(node.metadata.name for node in nodes).items() if count > 1]:
+        api_objects = [_from_row(row, vendors) for row in file.rows(_COLUMNS, _OPTIONAL)]
+    if twice := [
+        name for name, count in Counter(node.metadata.name for node in api_objects).items() if count > 1
+    ]:
         raise InputError(f"{file.path}: it has the node {quoted(twice[0])} twice")
-    machines = []
-    for node in nodes:
+    nodes = []
+    for node in api_objects:
         inventory, problems = read_inventory(vendors, node)
         try:
             amounts(node.status.allocatable)
@@ -57,31 +68,35 @@ def read_nodes(file: File, vendors: Vendors) -> list[ClusterNode]:
             raise InputError(f"{file.path}, node {quoted(node.metadata.name)}: {problems[0]}")
         cards = inventory.cards if inventory else ()
         usable = tuple(card for card in cards if card.healthy and not card.cordoned)
-        machines.append(ClusterNode(node, usable, from_sheet=not file.is_dump))
-    if not any(machine.cards for machine in machines):
+        nodes.append(ClusterNode(node, usable, from_csv=not file.is_dump))
+    if not any(cluster_node.cards for cluster_node in nodes):
         raise InputError(f"{file.path}: it has no schedulable node with a working card")
-    return machines
+    return nodes
 
 
-def copies(machines: Sequence[ClusterNode], like: str, count: int) -> Iterator[ClusterNode]:
-    def build(machine: ClusterNode) -> object:
-        return parse_host_resources(machine.node.status.allocatable), *(
-            (c.type, c.memory) for c in machine.cards
-        )
+def copies_of_node(nodes: Sequence[ClusterNode], like: str, count: int) -> Iterator[ClusterNode]:
+    """Yield `count` copies of the node called `like`, or else of a GPU node with the commonest hardware."""
 
-    builds = Counter(build(machine) for machine in machines if machine.cards)
-    named = [machine for machine in machines if machine.name == like]
+    def hardware(node: ClusterNode) -> object:
+        cards = ((card.type, card.memory) for card in node.cards)
+        return parse_host_resources(node.api_object.status.allocatable), *cards
+
+    popularity = Counter(hardware(node) for node in nodes if node.cards)
+    named = [node for node in nodes if node.name == like]
     if like and not named:
         raise InputError(f"--like: there is no schedulable node called {quoted(like)}")
-    model = named[0] if named else max(machines, key=lambda machine: builds[build(machine)])
-    cluster = [machine.node.metadata.labels for machine in machines]
-    for number, labels in enumerate(labels_of_copies(model.node.metadata.labels, cluster, count), 1):
-        meta = replace(model.node.metadata, name=f"{model.name}+{number}", labels=labels)
-        yield ClusterNode(replace(model.node, metadata=meta), model.cards, model.from_sheet)
+    original = named[0] if named else max(nodes, key=lambda node: popularity[hardware(node)])
+    cluster = [node.labels for node in nodes]
+    for number, labels in enumerate(labels_of_copies(original.labels, cluster, count), 1):
+        meta = replace(original.api_object.metadata, name=f"{original.name}+{number}", labels=labels)
+        yield ClusterNode(replace(original.api_object, metadata=meta), original.cards, original.from_csv)
 
 
 def _type_of(model: str) -> str:
-    """Selectors match any part of a card's type, and a sheet's `A10` is not its `A100`."""
+    """Return the card type for a model in a CSV file.
+
+    It is bracketed because selectors match any part of a type, and `A10` must not match `A100`.
+    """
     return f"<{model.upper()}>"
 
 
@@ -100,8 +115,11 @@ def _from_row(row: Row, vendors: Vendors) -> FullNode:
     )
 
 
-def _with_stock_cards(node: FullNode, vendors: Vendors) -> FullNode:
-    """A node under NVIDIA's own plugin registers no cards, but has a count, and often labels."""
+def _with_cards_from_labels(node: FullNode, vendors: Vendors) -> FullNode:
+    """Return the node with cards registered from its GPU count and labels, if it registers none itself.
+
+    That is how a node under NVIDIA's own device plugin looks.
+    """
     spec, labels = vendors[NVIDIA].spec, node.metadata.labels
     count, size = (
         str(node.status.allocatable.get(spec.count_resource)),
@@ -119,7 +137,7 @@ def _with_stock_cards(node: FullNode, vendors: Vendors) -> FullNode:
 
 
 def _with_cards(node: FullNode, count: int, memory: int, type_: str, vendors: Vendors) -> FullNode:
-    """The node as it would be once the agent had registered these cards with its kubelet."""
+    """Return the node as it would be once the agent had registered these cards with its kubelet."""
     spec = vendors[NVIDIA].spec
     card = {"count": _SLOTS, "devmem": memory, "devcore": 100, "type": type_, "health": True}
     cards = [card | {"id": f"GPU-{index}", "index": index} for index in range(count)]

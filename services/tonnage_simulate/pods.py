@@ -1,4 +1,4 @@
-"""The pods that arrive, from a dump or a sheet."""
+"""The pods that arrive, from a dump or a CSV file."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ from tonnage_simulate.api_server import Policies, read_policies
 from tonnage_simulate.arrivals import Arrival, PodArrival
 from tonnage_simulate.errors import InputError
 from tonnage_simulate.files import File, Row
-from tonnage_simulate.gangs import GANG_COLUMNS, GangId, gang_id, gathered, in_gang_of
+from tonnage_simulate.gangs import GANG_COLUMNS, GangId, gang_id, group_into_gangs, with_gang_of_row
 from tonnage_simulate.nodes import NVIDIA, UNSIZED
 
 _COLUMNS = "name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"
@@ -43,12 +43,14 @@ class _OwnedMetadata(Metadata, frozen=True, rename="camel"):
     owner_references: tuple[_Owner, ...] = ()
 
 
-class _Dumped(FullPod, frozen=True):
+class _DumpedPod(FullPod, frozen=True):
     metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
 
 
 @dataclass(frozen=True)
 class Workload:
+    """All that the pods' file holds: what arrives, what is there from the start, and the admission rules."""
+
     arrivals: list[Arrival]
     # Of DaemonSets, and static: these come with their node.
     residents: list[PodArrival]
@@ -57,24 +59,28 @@ class Workload:
 
 
 def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Sequence[Card]) -> Workload:
+    """Return the file's unfinished pods, grouped into gangs. At least one must ask for a card."""
     sizes = {
-        vendor.spec.name: [c.memory for c in cards if c.vendor == vendor.spec.name] for vendor in vendors
+        vendor.spec.name: [card.memory for card in cards if card.vendor == vendor.spec.name]
+        for vendor in vendors
     }
-    means = {word: fmean(each) for word, each in sizes.items() if each}
+    means = {name: fmean(vendor_sizes) for name, vendor_sizes in sizes.items() if vendor_sizes}
     policies, types = read_policies(file), {card.type.upper() for card in cards}
-    reader = _Reader(settings, vendors, policies, means, set(sizes[NVIDIA]), types)
+    reader = _PodReader(settings, vendors, policies, means, set(sizes[NVIDIA]), types)
     arrivals: list[PodArrival] = []
     residents: list[PodArrival] = []
     begun: set[GangId] = set()
     if file.is_dump:
-        for pod in (pod for pod in file.objects("Pod", _Dumped) if not pod.ended):
+        for pod in (pod for pod in file.objects("Pod", _DumpedPod) if not pod.ended):
             where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
             arrival = reader.admitted(reader.unscheduled(pod), where)
             if UNSIZED in reader.nvidia_sizes and any(
-                a.memory and a.vendor == NVIDIA for a in vendors.asks(arrival.pod)
+                ask.memory and ask.vendor == NVIDIA for ask in vendors.asks(arrival.pod)
             ):
                 raise InputError(f"{where}: {_NO_SIZES}")
-            if not arrival.cards and {"DaemonSet", "Node"} & {o.kind for o in pod.metadata.owner_references}:
+            if not arrival.cards and {"DaemonSet", "Node"} & {
+                owner.kind for owner in pod.metadata.owner_references
+            }:
                 residents.append(reader.arrival(pod, where))
             else:
                 arrivals.append(arrival)
@@ -82,22 +88,26 @@ def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Seque
                 begun.add(gang_id(pod.metadata))
     else:
         rows = file.rows(_COLUMNS, ("gpu_spec", *GANG_COLUMNS))
-        arrivals.extend(reader.arrival(in_gang_of(row, reader.from_row(row)), row.where) for row in rows)
-    units, notes = gathered(arrivals, begun)
-    if not any(unit.cards for unit in units):
+        arrivals.extend(
+            reader.arrival(with_gang_of_row(row, reader.from_row(row)), row.where) for row in rows
+        )
+    grouped, notes = group_into_gangs(arrivals, begun)
+    if not any(arrival.cards for arrival in grouped):
         why = f"no pod that asks for a card could start: {notes[0]}" if notes else _NO_PODS
         raise InputError(f"{file.path}: {why}")
-    return Workload(units, residents, policies, notes)
+    return Workload(grouped, residents, policies, notes)
 
 
 @lru_cache(maxsize=1024)
 def _is_model(type_: str, model: str) -> bool:
-    """As whole words, so that `A10` is not `A100`."""
+    """Return whether the card type names the model as whole words, so that `A10` is not `A100`."""
     return re.search(rf"(?<![A-Z0-9]){re.escape(model.upper())}(?![A-Z0-9])", type_) is not None
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _PodReader:
+    """Turns a dump's pods and a CSV file's rows into arrivals, given the cluster's cards."""
+
     settings: Settings
     vendors: Vendors
     policies: Policies
@@ -115,26 +125,32 @@ class _Reader:
 
     def arrival(self, pod: FullPod, where: str, denied: str = "") -> PodArrival:
         try:
-            demand, own = self.vendors.demand(pod, Policy()), resident(pod, self.vendors.resource_names)
+            demand, as_resident = (
+                self.vendors.demand(pod, Policy()),
+                resident(pod, self.vendors.resource_names),
+            )
         except Invalid as error:
             raise InputError(f"{where}: {error}") from error
-        return PodArrival(pod, own, sum(self._shares(pod)) if demand else 0, denied)
+        return PodArrival(pod, as_resident, sum(self._shares(pod)) if demand else 0, denied)
 
     def unscheduled(self, pod: FullPod) -> FullPod:
-        """Its scheduler and its node policy go too, since ours are what is being compared."""
+        """Return the pod as it was before it was scheduled.
+
+        Its scheduler and its node policy are removed too, since the policies are what is being compared.
+        """
         written = {
             keys.NODE_POLICY,
             keys.GANG_SEAT,
             keys.EARMARK,
             *(key for vendor in self.vendors for key in vendor.spec.written_keys),
         }
-        notes = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
+        annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in written}
         labels = {key: value for key, value in pod.metadata.labels.items() if key != keys.WEBHOOK}
         meta = Metadata(
             pod.metadata.name,
             pod.metadata.namespace or "default",
             labels=labels,
-            annotations=notes,
+            annotations=annotations,
             creation_timestamp=pod.metadata.creation_timestamp,
         )
         return FullPod(meta, msgspec.structs.replace(pod.spec, node_name="", scheduler_name=""))
@@ -152,7 +168,9 @@ class _Reader:
             else:
                 limits[spec.percent_resource] = ceil(share / 10)
         models = [model for model in map(str.strip, row.cells.get("gpu_spec", "").split("|")) if model]
-        types = [each for each in self.types if any(_is_model(each, model) for model in models)]
+        types = [
+            card_type for card_type in self.types if any(_is_model(card_type, model) for model in models)
+        ]
         if models and not types:
             raise row.error(f"no card is of the model {quoted(row.cells['gpu_spec'])}")
         notes = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
@@ -162,7 +180,7 @@ class _Reader:
         )
 
     def _shares(self, pod: Pod) -> Iterator[float]:
-        """For each vendor, in cards of its mean size."""
+        """Yield what the pod asks of each vendor, in cards of that vendor's mean size."""
         grants = []
         for ask in self.vendors.asks(pod):
             size = self.mean_sizes.get(ask.vendor)

@@ -12,12 +12,14 @@ from tonnage.model.policy import NodePolicy
 from tonnage_simulate.arrivals import GangArrival
 from tonnage_simulate.cluster import Cluster
 from tonnage_simulate.gang_spans import GangReport, GangResult, Span, compare
-from tonnage_simulate.gangs import indifferent
+from tonnage_simulate.gangs import without_preferences
 from tonnage_simulate.scenario import Scenario
 from tonnage_simulate.topology_labels import leaf_of
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
+    """The result of one node policy. Its attribute names are the fields of `-o json`."""
+
     policy: str
     allocated_percent: float
     allocated_gpus: float
@@ -29,32 +31,43 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     gangs: GangReport | None = None
 
 
-def steps(scenario: Scenario) -> int:
-    """How often `replay` calls `advance`."""
+def progress_steps(scenario: Scenario) -> int:
+    """Return how often `replay` calls `advance`."""
     return len(scenario.arrivals) * (2 if scenario.prefers else 1)
 
 
-def replay(scenario: Scenario, policy: str, *, tight_scores: bool, advance: Callable[[], object]) -> Outcome:
-    outcome, spans = control, control_spans = _once(scenario, policy, tight_scores, advance)
+def replay(scenario: Scenario, policy: str, *, steer: bool, advance: Callable[[], object]) -> Outcome:
+    """Offer every arrival once under `policy`, and return how much was allocated.
+
+    If any gang prefers a topology, the scenario is replayed without the preferences too, for comparison. With
+    `steer`, the policy `tight` also places the pods that want no GPU.
+    """
+    outcome, spans = _replay_once(scenario, policy, steer, advance)
     if not spans:
         return outcome
+    control, control_spans = outcome, spans
     if scenario.prefers:
-        without = copy_with(scenario, arrivals=indifferent(scenario.arrivals))
-        control, control_spans = _once(without, policy, tight_scores, advance)
+        without = copy_with(scenario, arrivals=without_preferences(scenario.arrivals))
+        control, control_spans = _replay_once(without, policy, steer, advance)
     gangs = [
         GangResult(
-            each.namespace, each.gang.name, each.gang.size, each.gang.required, each.gang.preferred, *pair
+            arrival.namespace,
+            arrival.gang.name,
+            arrival.gang.size,
+            arrival.gang.required,
+            arrival.gang.preferred,
+            *pair,
         )
-        for each, *pair in zip(scenario.gangs, spans, control_spans, strict=True)
+        for arrival, *pair in zip(scenario.gangs, spans, control_spans, strict=True)
     ]
     return replace(outcome, gangs=compare(gangs, outcome.allocated_percent, control.allocated_percent))
 
 
-def _once(
-    scenario: Scenario, policy: str, tight_scores: bool, advance: Callable[[], object]
+def _replay_once(
+    scenario: Scenario, policy: str, steer: bool, advance: Callable[[], object]
 ) -> tuple[Outcome, list[Span]]:
     cluster, capacity = (
-        Cluster(scenario, cast(NodePolicy, policy), tight_scores=tight_scores),
+        Cluster(scenario, cast(NodePolicy, policy), steer=steer),
         scenario.capacity,
     )
     asked, placed, curve, spans = 0.0, 0, {0: 0.0}, []

@@ -12,11 +12,11 @@ from tonnage.scheduling.kubernetes.offer import unmodelled
 from tonnage.vendors.registry import Vendors
 from tonnage.views.text import counted
 from tonnage_simulate.api_server import Policies
-from tonnage_simulate.arrivals import Arrival, GangArrival, PodArrival, headcount
+from tonnage_simulate.arrivals import Arrival, GangArrival, PodArrival, pod_count
 from tonnage_simulate.errors import InputError
 from tonnage_simulate.files import File
-from tonnage_simulate.gangs import preferring
-from tonnage_simulate.nodes import NVIDIA, ClusterNode, copies, read_nodes
+from tonnage_simulate.gangs import with_preference
+from tonnage_simulate.nodes import NVIDIA, ClusterNode, copies_of_node, read_nodes
 from tonnage_simulate.pods import read_workload
 from tonnage_simulate.topology_labels import label_key, leaf_of
 
@@ -26,8 +26,10 @@ _MAX_PODS = 1_000_000
 
 @dataclass(frozen=True)
 class Scenario:
+    """The input of a simulation. `notes` say what the result does not take into account."""
+
     settings: Settings
-    machines: list[ClusterNode]
+    nodes: list[ClusterNode]
     policies: Policies
     residents: list[PodArrival]
     arrivals: list[Arrival]
@@ -36,25 +38,29 @@ class Scenario:
 
     @property
     def pods(self) -> int:
-        return sum(map(headcount, self.arrivals))
+        """How many pods arrive, counting each member of a gang."""
+        return sum(map(pod_count, self.arrivals))
 
     @property
     def gangs(self) -> list[GangArrival]:
-        return [each for each in self.arrivals if isinstance(each, GangArrival)]
+        """The gangs among the arrivals."""
+        return [arrival for arrival in self.arrivals if isinstance(arrival, GangArrival)]
 
     @property
     def prefers(self) -> bool:
-        return any(party.gang.preferred for party in self.gangs)
+        """Whether any gang has a preferred topology."""
+        return any(arrival.gang.preferred for arrival in self.gangs)
 
     @property
     def capacity(self) -> int:
-        return sum(len(machine.cards) for machine in self.machines)
+        """How many usable cards the nodes have."""
+        return sum(len(node.cards) for node in self.nodes)
 
 
-def read(
+def read_scenario(
     settings: Settings,
-    nodes: Path,
-    pods: Path,
+    nodes_path: Path,
+    pods_path: Path,
     *,
     load: float | None,
     seed: int,
@@ -62,77 +68,91 @@ def read(
     like: str,
     prefer: str = "",
 ) -> Scenario:
+    """Return the scenario that the two files and the command's options describe.
+
+    `load`, `seed`, `added`, `like` and `prefer` are the values of --load, --seed, --add-nodes, --like and
+    --prefer.
+    """
     if load is not None and not 0 < load <= _MAX_LOAD:
         raise InputError(f"--load is a ratio above 0 and up to {_MAX_LOAD}, such as 1.3 for 130%")
     if like and not added:
         raise InputError("--like needs --add-nodes")
     if NVIDIA not in (vendors := Vendors(settings)):
         raise InputError("the settings must leave NVIDIA cards enabled")
-    node_file = File.read(nodes)
-    machines = read_nodes(node_file, vendors)
-    cards = [card for machine in machines for card in machine.cards]
-    pod_file = node_file if pods == nodes else File.read(pods)
+    node_file = File.read(nodes_path)
+    nodes = read_nodes(node_file, vendors)
+    cards = [card for node in nodes for card in node.cards]
+    pod_file = node_file if pods_path == nodes_path else File.read(pods_path)
     workload = read_workload(pod_file, settings, vendors, cards)
-    units = _with_preference(workload.arrivals, machines, label_key(prefer)) if prefer else workload.arrivals
-    arrivals = units if load is None else drawn(units, load * len(cards), seed)
-    new = list(copies(machines, like, added))
-    notes = [*_topology_notes(units, machines, new), *_pod_notes(units, machines), *workload.notes]
-    return Scenario(settings, machines + new, workload.policies, workload.residents, arrivals, seed, notes)
+    in_file = (
+        _apply_prefer_option(workload.arrivals, nodes, label_key(prefer)) if prefer else workload.arrivals
+    )
+    arrivals = in_file if load is None else draw_arrivals(in_file, load * len(cards), seed)
+    added_nodes = list(copies_of_node(nodes, like, added))
+    notes = [*_topology_notes(in_file, nodes, added_nodes), *_pod_notes(in_file, nodes), *workload.notes]
+    return Scenario(
+        settings, nodes + added_nodes, workload.policies, workload.residents, arrivals, seed, notes
+    )
 
 
-def _with_preference(units: list[Arrival], machines: Sequence[ClusterNode], key: str) -> list[Arrival]:
-    if not _labelled(machines, key):
+def _apply_prefer_option(arrivals: list[Arrival], nodes: Sequence[ClusterNode], key: str) -> list[Arrival]:
+    if not _any_gpu_node_has(nodes, key):
         raise InputError(f"--prefer: no node with a card has the label {quoted(key)}")
-    if not any(isinstance(each, GangArrival) for each in units):
+    if not any(isinstance(arrival, GangArrival) for arrival in arrivals):
         raise InputError("--prefer needs a whole gang among the pods")
-    return preferring(units, key)
+    return with_preference(arrivals, key)
 
 
-def _labelled(machines: Sequence[ClusterNode], key: str) -> bool:
-    return any(machine.cards and machine.node.metadata.labels.get(key) for machine in machines)
+def _any_gpu_node_has(nodes: Sequence[ClusterNode], key: str) -> bool:
+    return any(node.cards and node.labels.get(key) for node in nodes)
 
 
 def _topology_notes(
-    units: Sequence[Arrival], old: Sequence[ClusterNode], new: Sequence[ClusterNode]
+    arrivals: Sequence[Arrival], old: Sequence[ClusterNode], new: Sequence[ClusterNode]
 ) -> Iterator[str]:
-    if not (gangs := [each.gang for each in units if isinstance(each, GangArrival)]):
+    if not (gangs := [item.gang for item in arrivals if isinstance(item, GangArrival)]):
         return
     for key in sorted({key for gang in gangs for key in (gang.required, gang.preferred) if key}):
-        if not _labelled(old, key):
+        if not _any_gpu_node_has(old, key):
             yield f"a gang's topology is {quoted(key)}, and no node with a card has that label"
     if not any(gang.preferred for gang in gangs):
         yield "no gang states a preference; --prefer LABEL gives them one"
-    if bare := sum(not leaf_of(each.node.metadata.labels) for each in (*old, *new) if each.cards):
-        yield f"no leaf label on {counted(bare, 'GPU node')}; gangs that use one are not compared"
-    if leaves := {leaf_of(each.node.metadata.labels) for each in new} - {""}:
+    if unlabelled := sum(not leaf_of(item.labels) for item in (*old, *new) if item.cards):
+        yield f"no leaf label on {counted(unlabelled, 'GPU node')}; gangs that use one are not compared"
+    if leaves := {leaf_of(item.labels) for item in new} - {""}:
         yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, as large as their model's"
 
 
-def _pod_notes(units: Sequence[Arrival], machines: Sequence[ClusterNode]) -> Iterator[str]:
-    """What the result does not take into account, and which pods never get as far as scheduling."""
-    pods = [pod for each in units for pod in (each.members if isinstance(each, GangArrival) else (each,))]
-    unchecked = Counter(name for each in pods for name in unmodelled(each.pod.spec))
+def _pod_notes(arrivals: Sequence[Arrival], nodes: Sequence[ClusterNode]) -> Iterator[str]:
+    """Yield what the result does not take into account, and which pods never get as far as scheduling."""
+    pods = [
+        pod
+        for arrival in arrivals
+        for pod in (arrival.members if isinstance(arrival, GangArrival) else (arrival,))
+    ]
+    unchecked = Counter(name for arrival in pods for name in unmodelled(arrival.pod.spec))
     for name, count in unchecked.items():
         yield f"not checked, for {counted(count, 'pod')}: {name}"
-    if machines[0].from_sheet and (choosy := sum(map(_minds_its_node, pods))):
-        yield f"not checked, for {counted(choosy, 'pod')}: needs of a node that a CSV file cannot describe"
-    for each in pods:
-        if each.denied:
-            name = quoted(f"{each.pod.metadata.namespace}/{each.pod.metadata.name}")
-            yield f"admission would deny pod {name}: {each.denied}"
+    if nodes[0].from_csv and (constrained := sum(map(_has_node_constraints, pods))):
+        affected = counted(constrained, "pod")
+        yield f"not checked, for {affected}: needs of a node that a CSV file cannot describe"
+    for arrival in pods:
+        if arrival.denied:
+            name = quoted(f"{arrival.pod.metadata.namespace}/{arrival.pod.metadata.name}")
+            yield f"admission would deny pod {name}: {arrival.denied}"
 
 
-def _minds_its_node(arrival: PodArrival) -> bool:
-    spec, wanted = arrival.pod.spec, arrival.resident.footprint
+def _has_node_constraints(arrival: PodArrival) -> bool:
+    spec, footprint = arrival.pod.spec, arrival.resident.footprint
     between_pods = spec.hard_spreads or spec.terms("podAffinity") or spec.terms("podAntiAffinity")
-    more = wanted.ports or wanted.resources.keys() - {"cpu", "memory", "pods"}
-    return bool(spec.node_selector or spec.node_affinity or between_pods or more)
+    other_needs = footprint.ports or footprint.resources.keys() - {"cpu", "memory", "pods"}
+    return bool(spec.node_selector or spec.node_affinity or between_pods or other_needs)
 
 
-def drawn(pods: list[Arrival], cards: float, seed: int) -> list[Arrival]:
-    """All of them shuffled, with some dropped or more drawn, until one more would ask for over `cards`."""
-    random, asked = Random(seed), sum(each.cards for each in pods)
-    if sum(map(headcount, pods)) * cards / asked > _MAX_PODS:
+def draw_arrivals(pods: list[Arrival], cards: float, seed: int) -> list[Arrival]:
+    """Return the pods shuffled, with some dropped or repeated, until one more would ask for over `cards`."""
+    random, asked = Random(seed), sum(arrival.cards for arrival in pods)
+    if sum(map(pod_count, pods)) * cards / asked > _MAX_PODS:
         raise InputError(f"that load would take over {_MAX_PODS:,} of these pods")
     arrivals = random.sample(pods, len(pods))
     limit = cards + 1e-6
@@ -140,6 +160,9 @@ def drawn(pods: list[Arrival], cards: float, seed: int) -> list[Arrival]:
         while asked > limit:
             asked -= arrivals.pop().cards
         return arrivals
-    while (asked := asked + (extra := random.choice(pods)).cards) <= limit:
+    while True:
+        extra = random.choice(pods)
+        asked += extra.cards
+        if asked > limit:
+            return arrivals
         arrivals.append(extra)
-    return arrivals

@@ -8,8 +8,8 @@ from random import Random
 from statistics import fmean
 
 from tonnage.runtime.settings import Settings
-from tonnage_simulate import scenario
 from tonnage_simulate.replay import replay
+from tonnage_simulate.scenario import read_scenario
 
 NODES, NODES_A_LEAF, LEAVES_A_SPINE = 512, 16, 8
 LOAD = 0.95
@@ -41,8 +41,8 @@ def pods_sheet():
 
 def measure(folder, policy, seed):
     files = folder / "nodes", folder / "pods"
-    made = scenario.read(Settings(), *files, load=LOAD, seed=seed, added=0, like="", prefer="leaf")
-    return replay(made, policy, steer=True, advance=lambda: None).gangs, made.gangs
+    scenario = read_scenario(Settings(), *files, load=LOAD, seed=seed, added=0, like="", prefer="leaf")
+    return replay(scenario, policy, steer=True, advance=lambda: None).gangs, scenario.gangs
 
 
 def summary(runs):

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from tonnage.runtime.settings import Settings
-from tonnage_simulate import scenario
 from tonnage_simulate.replay import replay
+from tonnage_simulate.scenario import read_scenario
 
 TRACE = Path(__file__).parents[3] / "shared/data/alibaba-gpu-2023"
 TARGETS = {"default": 95.7, "gpushare100": 87.0}
@@ -18,8 +18,8 @@ RUNS = {"tight": ("tight", True), "tight, not steering": ("tight", False), "binp
 
 def allocated(folder, trace, policy, steer, seed):
     nodes, pods = folder / "openb_node_list_gpu_node.csv", folder / f"openb_pod_list_{trace}.csv"
-    made = scenario.read(Settings(), nodes, pods, load=1.3, seed=seed, added=0, like="")
-    return replay(made, policy, steer=steer, advance=lambda: None).allocated_percent
+    scenario = read_scenario(Settings(), nodes, pods, load=1.3, seed=seed, added=0, like="")
+    return replay(scenario, policy, steer=steer, advance=lambda: None).allocated_percent
 
 
 def main(arguments=None):

@@ -35,6 +35,8 @@ from tonnage.model.message import Message
 from tonnage.views.audit import AuditReport
 from tonnage.views.quota import QuotaReport
 from tonnage.views.usage import UsageReport
+from tonnage_cli.doctor.findings import DoctorReport
+from tonnage_cli.simulate.view import SimulationReport
 from tonnage_credentials.core.model import Progress
 from tonnage_topology.handlers import Answer, Call
 
@@ -71,6 +73,8 @@ TYPES = {
     "top-output": UsageReport,
     "quota-output": QuotaReport,
     "audit-output": AuditReport,
+    "doctor-output": DoctorReport,
+    "simulate-output": SimulationReport,
 }
 
 

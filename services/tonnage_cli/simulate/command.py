@@ -1,4 +1,4 @@
-"""The command's options."""
+"""`tonnage simulate` and its options. It imports its work when it runs, for a quick start."""
 
 import os
 from enum import StrEnum
@@ -13,6 +13,8 @@ app = typer.Typer()
 
 
 class Policy(StrEnum):
+    """The node policies that can be compared."""
+
     BINPACK = "binpack"
     SPREAD = "spread"
     TIGHT = "tight"
@@ -46,9 +48,7 @@ def simulate(
         str,
         typer.Option(metavar="LABEL", help="The preferred topology of gangs that state none, such as leaf."),
     ] = "",
-    tight_scores: Annotated[
-        bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")
-    ] = True,
+    steer: Annotated[bool, typer.Option(help="Let `tight` place the pods that want no GPU too.")] = True,
     plot: Annotated[bool, typer.Option("--plot", help="Chart allocation against load.")] = False,
     config: Config = None,
     output: Output = Format.TEXT,
@@ -66,13 +66,13 @@ def simulate(
     """
     from tonnage.runtime.settings import load_settings
     from tonnage_cli.simulate import view
-    from tonnage_simulate import scenario
     from tonnage_simulate.errors import InputError
+    from tonnage_simulate.scenario import read_scenario
 
     with one_line_errors(also=(InputError,)):
         settings = load_settings(config, os.environ)
-        made = scenario.read(
+        scenario = read_scenario(
             settings, nodes, pods, load=load, seed=seed, added=add_nodes, like=like, prefer=prefer
         )
-        policies = [each.value for each in dict.fromkeys(policy or Policy)]
-        view.run(made, policies, tight_scores=tight_scores, plot=plot, as_json=output is Format.JSON)
+        policies = [chosen.value for chosen in dict.fromkeys(policy or Policy)]
+        view.run(scenario, policies, steer=steer, plot=plot, as_json=output is Format.JSON)

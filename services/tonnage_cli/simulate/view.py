@@ -9,15 +9,17 @@ from rich.progress import Progress
 from tonnage.views.text import counted
 from tonnage_cli import terminal
 from tonnage_cli.simulate.gang_view import show_gangs
-from tonnage_cli.simulate.plot import chart
-from tonnage_simulate.replay import Outcome, replay, steps
+from tonnage_cli.simulate.plot import draw_plot
+from tonnage_simulate.replay import Outcome, progress_steps, replay
 from tonnage_simulate.scenario import Scenario
 
 _HEADINGS = "POLICY", ">ALLOCATED", ">GPUS", ">IDLE GPUS", ">PLACED", ">REFUSED"
 _NOTES_SHOWN = 20
 
 
-class Report(Struct, frozen=True):
+class SimulationReport(Struct, frozen=True):
+    """The whole result of `tonnage simulate`. Its attribute names are the fields of `-o json`."""
+
     nodes: int
     gpus: int
     pods: int
@@ -30,19 +32,18 @@ class Report(Struct, frozen=True):
     notes: Sequence[str]
 
 
-def run(
-    scenario: Scenario, policies: Sequence[str], *, tight_scores: bool, plot: bool, as_json: bool
-) -> None:
+def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool, as_json: bool) -> None:
+    """Replay the scenario under each policy, and print the comparison."""
     with Progress(console=terminal.err, transient=True, disable=not terminal.err.is_terminal) as progress:
-        bars = [progress.add_task(policy, total=steps(scenario)) for policy in policies]
-        outcomes = [
-            replay(scenario, policy, tight_scores=tight_scores, advance=partial(progress.advance, bar))
-            for policy, bar in zip(policies, bars, strict=True)
-        ]
+        bars, outcomes = {}, []
+        for policy in policies:
+            bars[policy] = progress.add_task(policy, total=progress_steps(scenario))
+        for policy, bar in bars.items():
+            outcomes.append(replay(scenario, policy, steer=steer, advance=partial(progress.advance, bar)))
     best, gpus = max(outcomes, key=lambda outcome: outcome.allocated_percent), scenario.capacity
     load = round(sum(arrival.cards for arrival in scenario.arrivals) / gpus, 4)
-    report = Report(
-        len(scenario.machines),
+    report = SimulationReport(
+        len(scenario.nodes),
         gpus,
         scenario.pods,
         load,
@@ -64,7 +65,7 @@ def run(
         show_gangs(console, outcomes, best)
         _show_notes(scenario.notes)
     if plot:
-        console.print("", chart(outcomes, min(console.width, 100)), sep="\n")
+        console.print("", draw_plot(outcomes, min(console.width, 100)), sep="\n")
 
 
 def _show_notes(notes: Sequence[str]) -> None:

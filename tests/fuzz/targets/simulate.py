@@ -21,10 +21,10 @@ WORDS = f'sep=; ; " total items List PodList {YAML}'
 
 
 def check(nodes, pods):
-    machines = read_nodes(File(Path("nodes"), nodes), VENDORS)
-    cards = [each for machine in machines for each in machine.cards]
+    cluster = read_nodes(File(Path("nodes"), nodes), VENDORS)
+    cards = [each for node in cluster for each in node.cards]
     workload = read_workload(File(Path("pods"), pods), Settings(), VENDORS, cards)
-    scenario = Scenario(Settings(), machines, workload.policies, workload.residents, workload.arrivals, 1)
+    scenario = Scenario(Settings(), cluster, workload.policies, workload.residents, workload.arrivals, 1)
     assert 0 <= replay(scenario, "tight", steer=True, advance=lambda: None).allocated_percent <= 100
 
 

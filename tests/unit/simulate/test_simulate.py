@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,7 @@ def test_dumps_are_replayed_from_empty_with_their_quotas(report, write):
     assert (made["gpus"], made["pods"], made["allocated_percent"]) == (2, 4, 75)
 
 
-def test_a_sheets_models_are_found_on_a_time_sliced_node_of_a_dump(report):
+def test_a_csv_files_models_are_found_on_a_time_sliced_node_of_a_dump(report):
     labels = {"nvidia.com/gpu.product": "Tesla-T4-SHARED", "nvidia.com/gpu.count": "1"}
     node = {"metadata": {"name": "n", "labels": labels}, "status": {"allocatable": {"nvidia.com/gpu": "4"}}}
 
@@ -121,7 +122,7 @@ def test_a_daemon_set_keeps_its_node_and_its_cpus(report):
         lambda text: text.replace("000,", "000.0,").rstrip(),
     ],
 )
-def test_a_sheet_reads_the_same_however_it_was_saved(report, save):
+def test_a_csv_file_reads_the_same_however_it_was_saved(report, save):
     assert report(nodes=save(NODES), pods=save(PODS)) == report()
 
 
@@ -134,7 +135,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(report, save):
         ({"pods": PODS + "x,1,1,1,1001,\n"}, [], "line 7: gpu_milli must be a whole number from 0 to 1000"),
         ({"pods": PODS + "x,1,1,1,0,\n"}, [], "line 7: gpu_milli is 0"),
         ({"pods": PODS + "x,1\n"}, [], "line 7: memory_mib"),
-        ({"pods": PODS + 'x,"1\n'}, [], "line 7: unexpected end"),
+        ({"pods": PODS + 'x,"1\n'}, [], "line 7: a quote is opened"),
         ({"pods": PODS + "x,\x1b[2J,1,1,1,\n"}, [], r"\x1b"),
         ({"pods": PODS + "x,1,1,1,1,T4\n"}, [], "line 7: no card is of the model 'T4'"),
         ({"nodes": NODES + "Total,16000,8192,4,\n"}, [], "line 4: it is a row of totals"),
@@ -166,6 +167,44 @@ def test_bad_input_gets_one_line_that_names_it(run, files, options, words):
 
     assert (done.exit_code, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert words in done.stderr
+
+
+POD = "kind: Pod\nmetadata:\n  name: train\n"
+
+
+@pytest.mark.parametrize(
+    ("pods", "place", "cause"),
+    [
+        (
+            POD + "spec:\n  priority: high\n",
+            "item 1 ('train'): spec.priority",
+            "must be a whole number, not text",
+        ),
+        (
+            f"{POD}---\n{POD}spec: {{containers: app}}\n",
+            "item 2 ('train'): spec.containers",
+            "must be a list",
+        ),
+        (POD + "  labels: {version: 1}\n", "item 1 ('train'): metadata.labels", "must be text"),
+        (POD + "\tlabels: {}\n", "line 4", "spaces here, not a tab"),
+        (POD + " labels: {}\n", "line 4", "indentation"),
+        (POD + "  namespace: 'ml\n", "line 4", "quote is opened and never closed"),
+        (POD + "  namespace: a: b\n", "line 4", "put the text in quotes"),
+        (POD + POD, "line 4", "put a line with --- between"),
+        ('{\n"items": [\n{"kind": "Pod"}\n{"kind": "Pod"}]}', "line 4", "missing or extra comma"),
+        ('{\n"items": [{"kind": "Pod"},]}', "line 2", "no comma before a closing bracket"),
+        ('{"items": []}\n{"items": []}', "line 2", "one `kubectl get -o json`"),
+        (PODS + 'x,"1"2,1,1,500,\n', "line 7", "closing quote"),
+    ],
+)
+def test_a_file_that_cannot_be_parsed_is_explained_without_the_parsers_words(
+    run, tmp_path, pods, place, cause
+):
+    message = run(pods=pods).stderr
+
+    assert message.startswith(f"error: {tmp_path / 'pods'}, {place}")
+    assert cause in message
+    assert not re.search(r"[Ee]xpected|\$\.|while (scanning|parsing)|<unicode|malformed|byte", message)
 
 
 def test_a_file_over_a_gibibyte_is_refused(run, tmp_path):
