@@ -43,7 +43,6 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _NO_OFFER = "this replica was not offered the pod"
-
 _AT_ONCE = 4
 
 
@@ -110,7 +109,7 @@ class Explainer:
         queued = self._pending.unschedulable.get(pod.metadata.uid)
         offered = queued.offered if queued else None
         if not objections(pod.verdict)[1]:
-            # It has since ruled out every node itself, and had no need to call us.
+            # kube-scheduler has since ruled out every node itself, and had no need to call us.
             offered = frozenset()
         if offered is None and request.need_offer:
             raise WrongReplica(_NO_OFFER)
@@ -167,7 +166,7 @@ async def _run_safely(steps: Steps[T]) -> T:
     try:
         return await run_steps(steps)
     except Exception as error:
-        # It has changed nothing, so a fault here is no reason to stop scheduling.
+        # Explaining changes nothing, so a fault here is no reason to stop scheduling.
         log.exception("explain failed")
         raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 

@@ -9,8 +9,8 @@ from tonnage.model.devices import Ask
 from tonnage.model.message import Message
 from tonnage.model.objects import Pod, PodStatus
 
+# How long the scheduler may work on one explanation.
 TIMEOUT_SECONDS = 25
-
 
 PodState = Literal[
     "refused",
@@ -29,6 +29,8 @@ PodState = Literal[
 
 
 class Condition(Struct, frozen=True):
+    """One entry of a pod's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     message: str = ""
@@ -39,22 +41,30 @@ class _Status(PodStatus, frozen=True):
 
 
 class JudgedPod(Pod, frozen=True):
+    """A pod together with its conditions, which hold kube-scheduler's verdict."""
+
     status: _Status = field(default_factory=_Status)
 
     @property
     def verdict(self) -> str:
-        """kube-scheduler's last word on why it has no node."""
-        found = (c.message for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False"))
-        return next(found, "")[:16_384]
+        """The message in which kube-scheduler last said why the pod has no node."""
+        for condition in self.status.conditions:
+            if (condition.type, condition.status) == ("PodScheduled", "False"):
+                return condition.message[:16_384]
+        return ""
 
 
 class Explain(Message, frozen=True):
+    """Asks why a pod waits."""
+
     pod: JudgedPod
     # Only the replica that kube-scheduler calls knows which nodes it offered. Others then answer 503.
     need_offer: bool = False
 
 
 class Objection(Struct, frozen=True):
+    """One of kube-scheduler's own reasons for ruling out nodes, such as a taint."""
+
     reason: str
     count: int  # of nodes; 0 where it is about the pod
 
@@ -81,6 +91,8 @@ class Miss(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
+    """One thing that someone could change so that the pod would fit."""
+
     kind: Literal["limit", "annotation", "quota", "pods", "cards", "node", "unlock", "constraints"]
     text: str
     key: str = ""  # a resource or an annotation
@@ -89,19 +101,23 @@ class Change(Struct, frozen=True):
 
 
 class Suggestion(Struct, frozen=True):
-    """With all of these changes, the pod fits this node."""
+    """A set of changes with all of which the pod fits one node."""
 
     node: str
     changes: list[Change]
 
 
 class Remark(Struct, frozen=True):
+    """A fact that bears on the pod, and that neither the pod nor its refusals show."""
+
     kind: Literal["failed-card", "closed-node", "card-count", "uncapped", "deleted-pod"]
     text: str
     names: list[str] = []  # the first few cards, nodes, containers or pods that it is about
 
 
 class GangReport(Struct, frozen=True):
+    """How far the pod's gang has come."""
+
     name: str
     size: int
     pending: int
@@ -111,6 +127,8 @@ class GangReport(Struct, frozen=True):
 
 
 class QuotaGap(Struct, frozen=True):
+    """A quota limit that has less left than the pod needs."""
+
     resource: str
     needed: int
     free: int
@@ -119,6 +137,8 @@ class QuotaGap(Struct, frozen=True):
 
 
 class Explanation(Message, frozen=True):
+    """The answer to `Explain`, which `tonnage explain -o json` prints."""
+
     state: PodState
     message: str
     asks: tuple[Ask, ...] = ()

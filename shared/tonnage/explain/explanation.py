@@ -33,15 +33,16 @@ from tonnage.vendors.quota_charges import update_largest_cards
 from tonnage.vendors.registry import Vendors
 
 _GROUPS = 50
-
-
 _CLAIMS_A_STEP = 2000
 
 
 def state_unless_waiting(
     pod: JudgedPod, claim: Claim | None, problem: str, wants_cards: bool, schedulers: Sequence[str]
 ) -> tuple[PodState, str] | None:
-    """The answer for a pod that is not waiting for cards."""
+    """Return the state and message of a pod that is not waiting for cards, or None for a pod that is.
+
+    `problem` is why the pod's request is invalid, if it is.
+    """
     spec = pod.spec
     if pod.ended:
         why = pod.status.phase if pod.status.phase in ("Succeeded", "Failed") else "deleted"
@@ -55,7 +56,7 @@ def state_unless_waiting(
         )
         return "bound", f"It is on {node}, in phase {pod.status.phase or 'Pending'}.{unknown}"
     if claim is not None:
-        return _holding(claim)
+        return _state_of_holder(claim)
     if spec.scheduler_name and spec.scheduler_name not in schedulers:
         return "other-scheduler", f"It is for the scheduler {spec.scheduler_name}, not for {schedulers[0]}."
     if problem:
@@ -63,12 +64,12 @@ def state_unless_waiting(
     if spec.scheduling_gates:
         return (
             "gated",
-            f"It waits for its scheduling gates: {', '.join(g.name for g in spec.scheduling_gates)}.",
+            f"It waits for its scheduling gates: {', '.join(gate.name for gate in spec.scheduling_gates)}.",
         )
     return None
 
 
-def _holding(claim: Claim) -> tuple[PodState, str]:
+def _state_of_holder(claim: Claim) -> tuple[PodState, str]:
     if claim.victims:
         return (
             "preempting",
@@ -83,13 +84,18 @@ def _holding(claim: Claim) -> tuple[PodState, str]:
 
 @dataclass(frozen=True)
 class WaitingPod:
+    """A pod that waits for cards, with what the scheduler knows of its nodes."""
+
     pod: JudgedPod
     demand: Demand
-    offered: Collection[str] | None
-    stuck: Collection[str]
+    offered: Collection[str] | None  # the nodes that kube-scheduler offered, or None if that is not known
+    stuck: Collection[str]  # the nodes whose lock has stood too long
 
     def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
-        """The books are copied in the first step, so they may change between steps."""
+        """Try the pod on every offered node, and return why it does not fit and what would help.
+
+        The accounts are copied in the first step, so they may change between steps.
+        """
         pod, namespace = self.pod, self.pod.metadata.namespace
         snapshot = ClusterSnapshot(
             vendors,
@@ -101,18 +107,18 @@ class WaitingPod:
         tenants = partial(_tenants, claims, namespace)
         nodes = sorted(snapshot.nodes if self.offered is None else self.offered)
         ruled_out = sorted(snapshot.nodes.keys() - set(nodes))
-        found = yield from diagnose(snapshot, self.demand, nodes)
-        fitting = [node for node in found.fitting if node not in self.stuck]
-        locked = [node for node in found.fitting if node in self.stuck]
+        diagnosis = yield from diagnose(snapshot, self.demand, nodes)
+        fitting = [node for node in diagnosis.fitting if node not in self.stuck]
+        locked = [node for node in diagnosis.fitting if node in self.stuck]
         suggestions: list[Suggestion] = []
         if not fitting:
-            adviser = Adviser(snapshot, pod, self.demand, found, tenants)
+            adviser = Adviser(snapshot, pod, self.demand, diagnosis, tenants)
             # An objection to the pod itself, such as a missing volume, is no fault of any node's.
-            about_pod = any(not each.count for each in objections(pod.verdict)[0])
+            about_pod = any(not objection.count for objection in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
-            found.add(node, Refusal.of_node(Reason.LOCKED))
-        gaps = self._gaps(snapshot, found)
+            diagnosis.add(node, Refusal.of_node(Reason.LOCKED))
+        gaps = self._quota_gaps(snapshot, diagnosis)
         remarks = [] if fitting else (yield from self._remarks(snapshot, claims, gaps))
         return Explanation(
             *self._headline(len(fitting), len(nodes)),
@@ -122,9 +128,9 @@ class WaitingPod:
             offered=None if self.offered is None else len(nodes),
             ruled_out=ruled_out[:NAMED],
             fitting=fitting[:NAMED],
-            groups=found.groups()[:_GROUPS],
+            groups=diagnosis.groups()[:_GROUPS],
             quota=gaps,
-            nearest=found.nearest(),
+            nearest=diagnosis.nearest(),
             suggestions=suggestions,
             remarks=remarks,
         )
@@ -132,8 +138,8 @@ class WaitingPod:
     def _remarks(
         self, snapshot: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
     ) -> Steps[list[Remark]]:
-        accounts, asks = {gap.resource for gap in gaps}, self.demand.asks
-        lacking = {each.limit.of or each.resource for each in snapshot.headroom if each.resource in accounts}
+        short_of, asks = {gap.resource for gap in gaps}, self.demand.asks
+        lacking = {left.limit.of or left.resource for left in snapshot.headroom if left.resource in short_of}
         tried = snapshot.nodes if self.offered is None else self.offered
         return [
             *(yield from on_closed_nodes(snapshot.nodes, asks, self.offered or ())),
@@ -160,38 +166,41 @@ class WaitingPod:
             return "refused", "No node has registered any cards."
         return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
 
-    def _gaps(self, snapshot: ClusterSnapshot, found: Diagnosis) -> list[QuotaGap]:
-        if found.fitting:
+    def _quota_gaps(self, snapshot: ClusterSnapshot, diagnosis: Diagnosis) -> list[QuotaGap]:
+        """Return the quota limits that the pod would pass even on the node where it costs least."""
+        if diagnosis.fitting:
             return []
         largest = update_largest_cards({}, (card for node in snapshot.nodes.values() for card in node.cards))
         least = snapshot.vendors.quota_charges.min_charge_on(self.demand.asks, largest)
-        cost = min(found.costs.values(), key=lambda each: sum(each.values()), default=least)
+        cost = min(diagnosis.costs.values(), key=lambda charge: sum(charge.values()), default=least)
         return [
-            QuotaGap(each.resource, short.asked, each.free, each.limit.amount, each.limit.source)
-            for each in snapshot.headroom
-            if (short := shortfall(cost, (each,)))
+            QuotaGap(left.resource, short.asked, left.free, left.limit.amount, left.limit.source)
+            for left in snapshot.headroom
+            if (short := shortfall(cost, (left,)))
         ]
 
 
 def _tenants(claims: list[Claim], namespace: str, nodes: Sequence[str]) -> Steps[Mapping[str, list[Tenant]]]:
-    found: dict[str, list[Tenant]] = {node: [] for node in nodes}
+    """Return the pods that hold cards on each of these nodes."""
+    tenants: dict[str, list[Tenant]] = {node: [] for node in nodes}
     for count, claim in enumerate(claims):
-        if claim.node in found:
+        if claim.node in tenants:
             quota = claim.quota if claim.namespace == namespace else {}
             name = f"{claim.namespace}/{claim.name}{' (deleted)' * claim.deleted}"
-            found[claim.node].append(Tenant(name, claim.cards, quota))
+            tenants[claim.node].append(Tenant(name, claim.cards, quota))
         if count % _CLAIMS_A_STEP == 0:
             yield
-    return found
+    return tenants
 
 
 def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
+    """Return the first few pods whose end an earmark waits for, as NAMESPACE/POD."""
     victims = (accounts.claims.get(uid) for uid in (claim.victims if claim else ()))
     return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
 
 
 def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
-    """For a refused pod. Empty if no pod with cards has a lower priority."""
+    """Return why a refused pod preempts nobody, or nothing if no bound pod has a lower priority."""
     if not any(
         claim.state is State.BOUND and eviction.outranks(pod.spec.priority, claim.priority)
         for claim in accounts.claims.values()

@@ -22,11 +22,11 @@ _CLOSED_BECAUSE = {
 
 
 def on_failed_cards(accounts: Accounts, uid: str, namespace: str, gang: str) -> list[Remark]:
-    """Those under the pod itself, then those under the other members of its gang."""
-    own = [accounts.claims[uid]] if uid in accounts.claims else []
+    """Return remarks on the failed cards under the pod, and then under the other members of its gang."""
+    itself = [accounts.claims[uid]] if uid in accounts.claims else []
     others = [claim for claim in accounts.members(namespace, gang) if claim.uid != uid] if gang else []
     remarks = []
-    for claim in (*own, *others):
+    for claim in (*itself, *others):
         if ids := failed_cards_of(claim, accounts):
             under = "this pod" if claim.uid == uid else f"{claim.name}, another member of its gang"
             text = f"Card {listed(ids)} on {claim.node} has failed, under {under}."
@@ -39,7 +39,10 @@ def on_failed_cards(accounts: Accounts, uid: str, namespace: str, gang: str) -> 
 def on_closed_nodes(
     nodes: Mapping[str, Inventory], asks: Sequence[Ask], offered: Collection[str]
 ) -> Steps[list[Remark]]:
-    """A cordoned node that kube-scheduler has offered is open to this pod, which must tolerate the cordon."""
+    """Return remarks on the nodes that have the pod's kind of card but take no new pods.
+
+    A cordoned node that kube-scheduler has offered is open to this pod, which must tolerate the cordon.
+    """
     vendors, closed = {ask.vendor for ask in asks}, dict[str, list[str]]()
     for name, inventory in sorted(nodes.items()):
         yield
@@ -54,6 +57,7 @@ def on_closed_nodes(
 
 
 def on_paused_nodes(names: Sequence[str]) -> list[Remark]:
+    """Return a remark on the nodes to which binding is paused, if there are any."""
     if not names:
         return []
     text = f"{listed(names)} {_are(names)} closed: Tonnage's agent there is restarting or does not answer."
@@ -61,14 +65,14 @@ def on_paused_nodes(names: Sequence[str]) -> list[Remark]:
 
 
 def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) -> Iterator[Remark]:
-    """How the pod is counted, for those of the `lacking` resources where its manifest does not show that."""
+    """Yield remarks on how a quota counts the pod's `lacking` resources, where that is not obvious."""
     for spec in (vendor.spec for vendor in vendors.of(asks)):
         cards, _, cores = spec.quota_resources
-        own = [ask for ask in asks if ask.vendor == spec.name]
+        vendor_asks = [ask for ask in asks if ask.vendor == spec.name]
         if cards in lacking:
             text = f"A quota on {cards} counts each card of each container, however small the slice."
-            yield Remark("card-count", text, [ask.name for ask in own][:NAMED])
-        if cores in lacking and (uncapped := [ask.name for ask in own if not ask.cores]):
+            yield Remark("card-count", text, [ask.name for ask in vendor_asks][:NAMED])
+        if cores in lacking and (uncapped := [ask.name for ask in vendor_asks if not ask.cores]):
             text = (
                 f"Nothing caps the cores of {listed(uncapped)}, "
                 f"so a quota on {cores} counts its share of the card's memory as that share of the cores."
@@ -79,7 +83,7 @@ def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) ->
 def on_deleted_pods(
     claims: Sequence[Claim], nodes: Collection[str], namespace: str | None
 ) -> Steps[list[Remark]]:
-    """Those that hold room on one of the nodes, or hold quota of the namespace."""
+    """Return a remark on force-deleted pods that still hold cards on the nodes, or the namespace's quota."""
     names = []
     for count, claim in enumerate(claims):
         if claim.deleted and (claim.node in nodes or claim.namespace == namespace):
