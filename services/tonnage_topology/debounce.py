@@ -16,6 +16,8 @@ class _Pending:
 
 
 class Debouncer:
+    """Runs the newest job for each key once its triggers have stopped, never two of one key at a time."""
+
     def __init__(self) -> None:
         self._pending: dict[str, _Pending] = {}
         self._running: set[str] = set()
@@ -28,13 +30,18 @@ class Debouncer:
         return len(self._running.union(self._pending))
 
     def trigger(self, key: str, job: Job, quiet: float, max_wait: float) -> None:
-        """The newest job runs once `quiet` seconds pass with no other, or `max_wait` after the first."""
+        """Schedule `job` in place of any that waits under this key.
+
+        It runs once `quiet` seconds pass with no other trigger, or `max_wait` seconds after the first
+        trigger.
+        """
         now = asyncio.get_running_loop().time()
         latest = min(now + max_wait, self._pending[key].latest) if key in self._pending else now + max_wait
         self._pending[key] = _Pending(job, min(now + quiet, latest), latest)
         self._changed.set()
 
     async def run(self) -> None:
+        """Start jobs as they fall due, until cancelled."""
         async with asyncio.TaskGroup() as group:
             while True:
                 self._changed.clear()

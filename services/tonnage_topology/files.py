@@ -15,7 +15,10 @@ _COMMAND_SECONDS = 120
 
 
 def read_from(folder: str, name: str, limit: int) -> bytes:
-    """A relative path that is not in the folder is tried by its last part, as Topograph's payloads need."""
+    """Return the content of a file in the models folder, or raise `Invalid`.
+
+    A relative path that is not in the folder is tried by its last part, as Topograph's payloads need.
+    """
     wanted = PurePosixPath(name)
     if not folder:
         raise Invalid("no files can be read until topology.modelsDir is set")
@@ -37,7 +40,7 @@ def read_from(folder: str, name: str, limit: int) -> bytes:
 
 
 def replace_file(path: Path, text: str) -> None:
-    """Readers see the old text or the new, never a part."""
+    """Replace a file's text atomically, so that readers see the old text or the new, never a part."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(text, encoding="utf-8")
@@ -47,7 +50,10 @@ def replace_file(path: Path, text: str) -> None:
 
 
 async def run_command(command: Sequence[str], limit: int) -> bytes:
-    """Its standard output. It and its children end with the call, however that ends."""
+    """Run a command and return its standard output, or raise `PassFailed`.
+
+    The command and its children end with the call, however that ends.
+    """
     starting = asyncio.ensure_future(
         asyncio.create_subprocess_exec(
             *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE, start_new_session=True

@@ -1,4 +1,4 @@
-"""The writer's answers: to Topograph's routes, and to the NATS endpoints."""
+"""The leader's handlers for Topograph's HTTP routes and for the NATS endpoints."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -44,12 +44,16 @@ class Call(Message, frozen=True):
 
 
 class Answer(Message, frozen=True):
+    """The reply to a `Call`, which becomes the HTTP response."""
+
     status: int
     text: str
     is_json: bool = False
 
 
 class RequestHandlers:
+    """Answers requests during one term, and keeps the latest reports for callers that poll for them."""
+
     def __init__(self, reconciler: Reconciler, settings: TopologySettings) -> None:
         self._reconciler = reconciler
         self._settings = settings
@@ -58,9 +62,11 @@ class RequestHandlers:
         self._waiting = 0
 
     async def run(self) -> None:
+        """Run the requests that `/v1/generate` has accepted, until cancelled."""
         await self._requests.run()
 
     def endpoints(self) -> dict[str, rpc.Endpoint[Any]]:
+        """Return the NATS endpoints by subject."""
         return {
             subjects.TOPOLOGY_RECONCILE: rpc.Endpoint(dict, partial(self._bounded, self._reconcile)),
             subjects.TOPOLOGY_GRAPH: rpc.Endpoint(dict, partial(self._bounded, self._graph)),
@@ -69,6 +75,7 @@ class RequestHandlers:
         }
 
     async def answer(self, call: Call) -> Answer:
+        """Answer an HTTP request, whether it came to this replica or was relayed by a standby."""
         if call.route == "topology":
             return self._result(call.id, call.wants_json)
         request = self._reconciler.complete(call.payload)
@@ -76,18 +83,18 @@ class RequestHandlers:
             check_names(request, self._settings)
             if call.route == "lookup":
                 return self._result(request_id(request), call.wants_json)
-            return _injected(request.provider) or self._generate(request_id(request), call.payload)
+            return _injected_failure(request.provider) or self._generate(request_id(request), call.payload)
         except Invalid as error:
             return Answer(400, f"{error}\n")
 
     def _generate(self, id_: str, payload: Payload) -> Answer:
-        ticket = self._reconciler.ticket()
+        sequence = self._reconciler.next_sequence()
 
         async def run() -> None:
-            self._results[id_] = await self._reconciler.submit(payload, ticket)
+            self._results[id_] = await self._reconciler.submit(payload, sequence)
             while (
                 len(self._results) > 1
-                and sum(len(r.output or "") for r in self._results.values()) > _RESULT_BYTES
+                and sum(len(report.output or "") for report in self._results.values()) > _RESULT_BYTES
             ):
                 self._results.popitem(last=False)
 
@@ -118,12 +125,16 @@ class RequestHandlers:
 
     async def _reconcile(self, payload: Payload) -> Report:
         return await self._reconciler.submit(
-            self._reconciler.following_last(payload), self._reconciler.ticket()
+            self._reconciler.following_last(payload), self._reconciler.next_sequence()
         )
 
     async def _graph(self, payload: Payload) -> GraphView:
-        """For an empty request, the graph that was last applied."""
-        applied = [s.applied for _, s in sorted(self._reconciler.active.items()) if s.applied is not None]
+        """Return the graph that a request discovers or, for an empty request, the last one applied."""
+        applied = [
+            active.applied
+            for _, active in sorted(self._reconciler.active.items())
+            if active.applied is not None
+        ]
         if payload == Payload() and applied:
             return view_graph(applied[0][1])
         return view_graph((await self._preview(payload))[1])
@@ -147,8 +158,8 @@ class RequestHandlers:
             raise (Invalid if failure_report(error).status == 400 else rpc.Unavailable)(str(error)) from error
 
 
-def _injected(provider: Part) -> Answer | None:
-    """The `test` provider fails on request, so that a caller can try its own error handling."""
+def _injected_failure(provider: Part) -> Answer | None:
+    """Return the failure that the `test` provider was asked for, with which a caller tests itself."""
     params = (
         decode(provider.params or {}, FaultInjectionParams, "provider.params", [])
         if provider.name == "test"

@@ -30,12 +30,13 @@ _RELAY_SECONDS = 5.0
 
 
 async def serve(settings: Settings) -> None:
-    own = settings.topology
+    """Run the topology service until cancelled."""
+    topology = settings.topology
     async with connect_as_configured(settings.kube_client, qps=QPS, burst=BURST) as kube:
-        _check_configured_request(own, kube)
-        service = _Topology(own, kube, Candidate("topology", own, settings.nats, kube))
+        _check_configured_request(topology, kube)
+        service = _TopologyService(topology, kube, Candidate("topology", topology, settings.nats, kube))
         async with listen(
-            own.listen,
+            topology.listen,
             settings.telemetry,
             service.candidate.waiting_for,
             routes(service.ask),
@@ -45,6 +46,7 @@ async def serve(settings: Settings) -> None:
 
 
 def _check_configured_request(settings: TopologySettings, kube: Kube) -> None:
+    """Raise `SettingsError` at start-up if the request in the settings could never run."""
     try:
         if (request := configured_request(settings)).provider.name:
             Pass(request, Context(kube, NodeCache(kube), settings))
@@ -55,19 +57,21 @@ def _check_configured_request(settings: TopologySettings, kube: Kube) -> None:
         raise SettingsError(f"topology: {problem}") from error
 
 
-class _Topology:
+class _TopologyService:
     def __init__(self, settings: TopologySettings, kube: Kube, candidate: Candidate) -> None:
         self.candidate = candidate
         self._settings = settings
         self._kube = kube
-        self._desk: RequestHandlers | None = None
+        self._handlers: RequestHandlers | None = None
 
     async def ask(self, call: Call) -> Answer:
-        if self._desk is not None:
-            return await self._desk.answer(call)
+        """Answer an HTTP request here if this replica leads, or else relay it to the leader."""
+        if self._handlers is not None:
+            return await self._handlers.answer(call)
         return await rpc.call(self.candidate.client, subjects.TOPOLOGY_RELAY, call, Answer, _RELAY_SECONDS)
 
     async def lead(self, client: Client, on_serving: Callable[[], object]) -> None:
+        """Run passes and answer requests for one term."""
         settings, cache = self._settings, NodeCache(self._kube)
         store = RequestStore(
             ConfigMap(self._kube, settings.lease_namespace, settings.lease_name), configured_request(settings)
@@ -78,8 +82,8 @@ class _Topology:
             async with asyncio.TaskGroup() as group:
                 group.create_task(reconciler.run(), name="reconciler")
                 await cache.synced.wait()
-                self._desk = desk = RequestHandlers(reconciler, settings)
-                group.create_task(desk.run(), name="requests")
-                await rpc.serve(client, "tonnage-topology", desk.endpoints(), on_serving)
+                self._handlers = handlers = RequestHandlers(reconciler, settings)
+                group.create_task(handlers.run(), name="requests")
+                await rpc.serve(client, "tonnage-topology", handlers.endpoints(), on_serving)
         finally:
-            self._desk = None
+            self._handlers = None

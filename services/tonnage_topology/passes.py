@@ -32,7 +32,7 @@ _ENGINES: dict[str, tuple[type[EngineParams], Callable[[Any, Context], Engine]]]
 
 
 def configured_request(settings: TopologySettings) -> Payload:
-    """What fills the gaps in a request."""
+    """Return the request in the settings, which also fills the gaps in other requests."""
     provider = {"name": settings.provider, "params": settings.provider_params or None}
     return read_payload(
         {"provider": provider, "engine": {"name": settings.engine, "params": settings.engine_params or None}}
@@ -40,6 +40,7 @@ def configured_request(settings: TopologySettings) -> Payload:
 
 
 def check_names(request: Payload, settings: TopologySettings) -> None:
+    """Raise `Invalid` unless the request names a known provider and an engine that the settings allow."""
     for kind, part, names in (
         ("provider", request.provider, providers.NAMES),
         ("engine", request.engine, settings.engines),
@@ -50,6 +51,8 @@ def check_names(request: Payload, settings: TopologySettings) -> None:
 
 
 class Pass:
+    """A request's provider and engine, built from its params. Raises `Invalid` if those are wrong."""
+
     def __init__(self, request: Payload, context: Context) -> None:
         settings = context.settings
         check_names(request, settings)
@@ -71,13 +74,14 @@ class Pass:
                 raise Invalid(f"provider.params: {key} is written by the engine, so it cannot also be read")
 
     async def discover(self) -> Graph:
+        """Return the provider's graph of the nodes that the engine has a use for."""
         wanted = await self.engine.wanted_nodes()
         return await self.provider.discover(
             providers.DiscoveryScope(self.engine.cache.nodes, wanted, self.request.instances)
         )
 
     def with_vacated(self, graph: Graph, last: "Pass", last_graph: Graph) -> Graph:
-        """Adds the nodes that have lost their source labels, so that what was made of those goes too."""
+        """Return `graph` plus the nodes that have lost their source labels, so that derived labels go too."""
         same = self.request.provider == last.request.provider and self.request.nodes == last.request.nodes
         if not (same and isinstance(self.engine, K8sEngine) and providers.sees_every_node(self.provider)):
             return graph
@@ -90,5 +94,5 @@ class Pass:
         return structs.replace(graph, hosts=vacated | graph.hosts)
 
     def depends_on(self, keys: set[str]) -> bool:
-        """Whether a change to these labels or annotations of a node can change the outcome."""
+        """Return whether a change to these labels or annotations of a node can change the outcome."""
         return not keys.isdisjoint((*self.provider.labels_read, *self.engine.labels_read, *INSTANCE_KEYS))

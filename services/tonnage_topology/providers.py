@@ -1,4 +1,4 @@
-"""Where graphs come from."""
+"""The providers, which discover a graph from a model file, from node labels or from InfiniBand."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -35,6 +35,8 @@ NAMES = tuple(sorted(("dra", "labels", "test", *_SIMULATORS, *_INFINIBAND)))
 
 @dataclass(frozen=True)
 class DiscoveryScope:
+    """The nodes that a provider should look for."""
+
     nodes: Mapping[str, Metadata]
     # Those that the engine has a use for; None if it is not tied to the cluster.
     wanted: Sequence[Metadata] | None
@@ -43,31 +45,36 @@ class DiscoveryScope:
 
 
 class Provider(Protocol):
+    """A source of graphs."""
+
     @property
-    def params(self) -> RateLimitParams: ...
+    def params(self) -> RateLimitParams:
+        """The provider's decoded params."""
 
     @property
     def labels_read(self) -> Sequence[str]:
         """The node labels whose change calls for a new discovery."""
 
-    async def discover(self, scope: DiscoveryScope) -> Graph: ...
+    async def discover(self, scope: DiscoveryScope) -> Graph:
+        """Return the current graph, or raise `Invalid` or `PassFailed`."""
 
 
 def make_provider(part: Part, settings: TopologySettings, ignored: list[str]) -> Provider:
+    """Return the provider that a request names. Warnings about unknown params are appended to `ignored`."""
     given, where = part.params or {}, "provider.params"
     if part.name in _INFINIBAND:
-        return _Infiniband(decode(given, InfinibandParams, where, ignored), settings)
+        return _InfinibandProvider(decode(given, InfinibandParams, where, ignored), settings)
     if part.name == "dra":
         dra = decode(given, DraParams, where, ignored)
-        return _Labels(dra, SourceLabels(domain=dra.accelerator.kubernetes_label.key))
+        return _LabelsProvider(dra, SourceLabels(domain=dra.accelerator.kubernetes_label.key))
     if part.name == "labels":
         labels = decode(given, LabelsParams, where, ignored)
-        return _Labels(labels, _label_source(labels))
-    return _Model(decode(given, ModelParams, where, ignored), part.name, settings.models_dir)
+        return _LabelsProvider(labels, _label_source(labels))
+    return _ModelProvider(decode(given, ModelParams, where, ignored), part.name, settings.models_dir)
 
 
 @dataclass(frozen=True)
-class _Model:
+class _ModelProvider:
     params: ModelParams
     name: str
     folder: str
@@ -97,7 +104,7 @@ class _Model:
 
 
 @dataclass(frozen=True)
-class _Labels:
+class _LabelsProvider:
     params: DraParams | LabelsParams
     source: SourceLabels
 
@@ -116,8 +123,8 @@ class _Labels:
 
 
 def sees_every_node(provider: Provider) -> bool:
-    """Whether a node that it leaves out is known to have no place, and was not just missed."""
-    return isinstance(provider, _Labels)
+    """Return whether a node that this provider leaves out is known to have no place, not just missed."""
+    return isinstance(provider, _LabelsProvider)
 
 
 def _label_source(params: LabelsParams) -> SourceLabels:
@@ -133,7 +140,7 @@ def _label_source(params: LabelsParams) -> SourceLabels:
 
 
 @dataclass(frozen=True)
-class _Infiniband:
+class _InfinibandProvider:
     params: InfinibandParams
     settings: TopologySettings
 
@@ -174,7 +181,10 @@ class _Infiniband:
 
 
 def _hosts_wanted(scope: DiscoveryScope) -> dict[str, str] | None:
-    """Node names, by what their adapters may call them. A host often knows only its short name."""
+    """Return node names by each name that their adapters may report, or None to take every host.
+
+    A host often knows only its short name.
+    """
     if scope.instances:
         known = list(scope.instances.items())
     elif scope.wanted is not None:

@@ -1,4 +1,4 @@
-"""Runs passes, one writer at a time, and keeps the last of each engine true as the cluster changes."""
+"""Runs passes, and repeats each engine's last request as the cluster changes."""
 
 import asyncio
 from collections import Counter
@@ -24,24 +24,31 @@ from tonnage_topology.store import RequestStore
 
 log = structlog.get_logger()
 
-# Given the trigger, the request and what came of it.
+# Called after each pass with its trigger, its request and its report.
 Announce = Callable[[str, Payload, Report], Awaitable[None]]
 
 _REPAIR_QUIET, _REPAIR_MAX_WAIT = 0.2, 2.0
 _FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
 # A pass that has written for this long stops for a later request, which may be its correction.
-_GIVE_WAY_SECONDS = 5.0
+_SUPERSEDE_SECONDS = 5.0
 
 
 @dataclass
 class ActiveRequest:
+    """The last request for one engine, which is repeated until another replaces it."""
+
     payload: Payload  # as it was sent, without the settings
     # None until a discovery succeeds in this process.
     applied: tuple[Pass, Graph] | None = None
-    ticket: int = 0
+    sequence: int = 0
 
 
 class Reconciler:
+    """Runs requested passes, and repeats the active requests periodically and when nodes change.
+
+    Passes that write run one at a time. A pass that failed is retried with backoff.
+    """
+
     def __init__(self, context: Context, store: RequestStore, announce: Announce) -> None:
         self.active: dict[str, ActiveRequest] = {}
         self._context = context
@@ -50,13 +57,14 @@ class Reconciler:
         self._store = store
         self._announce = announce
         self._triggers = Debouncer()
-        self._turn = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
         self._readers = asyncio.Semaphore(2)
         self._retry_after: dict[str, float] = {}
-        self._tickets = count(1)
+        self._sequences = count(1)
         self._queued: Counter[str] = Counter()
 
     async def load(self) -> None:
+        """Make active the requests that an earlier leader stored, and the one in the settings."""
         stored = await self._store.load()
         if self._defaults.provider.name:
             stored.setdefault(
@@ -71,11 +79,12 @@ class Reconciler:
             if planned.engine.writes and payload.engine.name == engine:
                 self.active[engine] = ActiveRequest(payload)
 
-    def ticket(self) -> int:
-        """Taken when a request arrives, so that one which is held up cannot undo a later one."""
-        return next(self._tickets)
+    def next_sequence(self) -> int:
+        """Number a request that has just arrived, so that one which is delayed cannot undo a later one."""
+        return next(self._sequences)
 
     async def run(self) -> None:
+        """Follow the nodes and repeat the active requests, until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(
                 self._context.cache.run(self._nodes_came_or_went, self._node_edited), name="nodes"
@@ -89,7 +98,7 @@ class Reconciler:
                 trigger = "periodic"
 
     def following_last(self, payload: Payload) -> Payload:
-        """A provider or an engine that is not named is the one in the last request, with its params."""
+        """Return `payload` with an unnamed provider or engine taken from the last request, params too."""
         engine = payload.engine.name or self._defaults.engine.name
         if not payload.engine.name and engine not in self.active:
             engine = min(self.active, default=engine)
@@ -103,48 +112,51 @@ class Reconciler:
         )
 
     def complete(self, payload: Payload) -> Payload:
+        """Return `payload` with what it leaves out taken from the settings."""
         return with_defaults(payload, self._defaults)
 
-    async def submit(self, payload: Payload, ticket: int) -> Report:
+    async def submit(self, payload: Payload, sequence: int) -> Report:
+        """Run a request's pass and return its report. If the engine writes, the request becomes active."""
         # Its engine must stay the same whatever the settings later name.
         payload = replace(payload, engine=replace(payload.engine, name=self.complete(payload).engine.name))
-        return await self._reported("request", payload, partial(self._submit, payload, ticket))
+        return await self._run_and_report("request", payload, partial(self._submit, payload, sequence))
 
     async def preview(self, payload: Payload) -> tuple[Pass, Graph]:
-        """Discovers, and writes nothing."""
+        """Return a request's pass and the graph that it discovers, without writing anything."""
         planned = Pass(self.complete(payload), self._context)
         async with self._readers:
             return planned, await planned.discover()
 
-    async def _submit(self, payload: Payload, ticket: int) -> Report:
+    async def _submit(self, payload: Payload, sequence: int) -> Report:
         planned, engine = Pass(self.complete(payload), self._context), payload.engine.name
         if not planned.engine.writes:
             async with self._readers:
-                return await _carry_out(
+                return await _execute_work(
                     await planned.engine.prepare(await planned.discover(), NO_LIMIT), planned
                 )
         self._queued[engine] += 1
         try:
-            await self._turn.acquire()
+            await self._write_lock.acquire()
         finally:
             self._queued[engine] -= 1
         try:
-            if engine in self.active and self.active[engine].ticket > ticket:
+            if engine in self.active and self.active[engine].sequence > sequence:
                 raise PassFailed(409, "a later request for this engine was applied first")
-            return await self._apply(ActiveRequest(payload, ticket=ticket), planned)
+            return await self._apply(ActiveRequest(payload, sequence=sequence), planned)
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
-    async def _apply(self, asked: ActiveRequest, planned: Pass) -> Report:
+    async def _apply(self, request: ActiveRequest, planned: Pass) -> Report:
+        """Discover the graph, make the request active, store it, and write the result."""
         engine, graph = planned.request.engine.name, await planned.discover()
         if not any(host.tiers is not None for host in graph.hosts.values()):
             raise PassFailed(502, "discovery placed none of the nodes, so nothing was changed")
         if engine in self.active and (last := self.active[engine].applied):
             graph = planned.with_vacated(graph, *last)
         work = await planned.engine.prepare(graph, planned.limit)
-        # Leave to remove is for this one pass, and not for whatever a later discovery finds.
-        payload = without_engine_param(asked.payload, "allowRemovals")
-        self.active[engine] = ActiveRequest(payload, (planned, graph), asked.ticket)
+        # Permission to remove is for this one pass, and not for whatever a later discovery finds.
+        payload = without_engine_param(request.payload, "allowRemovals")
+        self.active[engine] = ActiveRequest(payload, (planned, graph), request.sequence)
         try:
             await self._store.save(engine, payload)
         except KubeError as error:
@@ -153,35 +165,40 @@ class Reconciler:
 
     async def _write(self, work: Work, planned: Pass) -> Report:
         engine, loop = planned.request.engine.name, asyncio.get_running_loop()
-        patient_until = loop.time() + _GIVE_WAY_SECONDS
+        protected_until = loop.time() + _SUPERSEDE_SECONDS
         try:
-            return await _carry_out(
-                work, planned, lambda: self._queued[engine] > 0 and loop.time() > patient_until
+            return await _execute_work(
+                work, planned, lambda: self._queued[engine] > 0 and loop.time() > protected_until
             )
         except (PassFailed, KubeError):
             self._retry_later(engine)
             raise
 
     async def _rediscover(self, trigger: str, only: str = "") -> None:
-        async with self._turn:
+        async with self._write_lock:
             for engine, active in list(self.active.items()):
                 if only in ("", engine):
-                    await self._reported(trigger, active.payload, partial(self._again, active))
+                    await self._run_and_report(trigger, active.payload, partial(self._rerun, active))
 
-    async def _again(self, active: ActiveRequest) -> Report:
+    async def _rerun(self, active: ActiveRequest) -> Report:
         return await self._apply(active, Pass(self.complete(active.payload), self._context))
 
     async def _repair(self) -> None:
-        """From the last graph, so it works while discovery does not."""
-        async with self._turn:
+        """Restore what others changed on nodes, from the last graph, so that no discovery is needed."""
+        async with self._write_lock:
             for active in list(self.active.values()):
                 if active.applied is not None and active.applied[0].engine.repairs:
-                    await self._reported("repair", active.payload, partial(self._reapply, *active.applied))
+                    await self._run_and_report(
+                        "repair", active.payload, partial(self._reapply, *active.applied)
+                    )
 
     async def _reapply(self, planned: Pass, graph: Graph) -> Report:
         return await self._write(await planned.engine.prepare(graph, NO_LIMIT), planned)
 
-    async def _reported(self, trigger: str, payload: Payload, run: Callable[[], Awaitable[Report]]) -> Report:
+    async def _run_and_report(
+        self, trigger: str, payload: Payload, run: Callable[[], Awaitable[Report]]
+    ) -> Report:
+        """Run a pass, schedule a retry if it failed, and announce its report."""
         try:
             report = await run()
         except (Invalid, PassFailed, KubeError) as error:
@@ -229,10 +246,11 @@ class Reconciler:
 
 
 def failure_report(error: Invalid | PassFailed | KubeError) -> Report:
+    """Return the report of a pass that ended with this error."""
     status = error.status if isinstance(error, PassFailed) else 400 if isinstance(error, Invalid) else 502
     return Report(status, str(error)[:2000])
 
 
-async def _carry_out(work: Work, planned: Pass, superseded: Callable[[], bool] = lambda: False) -> Report:
+async def _execute_work(work: Work, planned: Pass, superseded: Callable[[], bool] = lambda: False) -> Report:
     await work.execute(superseded)
     return replace(work.tally.report(work.output, planned.warnings + work.warnings), headline=work.headline)

@@ -13,6 +13,8 @@ from tonnage_topology.handlers import Answer, Call
 
 
 def routes(ask: Callable[[Call], Awaitable[Answer]]) -> list[web.RouteDef]:
+    """Return the three routes, each of which turns its request into a `Call` and passes that to `ask`."""
+
     async def respond(request: web.Request, route: Literal["generate", "lookup", "topology"]) -> web.Response:
         wants_json = request.headers.get("Accept") == "application/json"
         try:

@@ -1,4 +1,7 @@
-"""For services that have one replica at work: stand by, take the lease, lead, and start again on failure."""
+"""Leader election, for the services of which only one replica works at a time.
+
+A replica stands by until it gets the lease, and leads for one term. If the term fails, it stands by again.
+"""
 
 import asyncio
 import socket
@@ -22,6 +25,8 @@ Lead = Callable[[Client, Callable[[], object]], Awaitable[None]]
 
 
 class Candidate:
+    """One replica's part in the election. `client` is the current term's connection to NATS."""
+
     def __init__(
         self, service: str, settings: AccountingSettings | TopologySettings, nats: NatsSettings, kube: Kube
     ) -> None:
@@ -37,7 +42,10 @@ class Candidate:
         self._serving = asyncio.Event()
 
     def waiting_for(self) -> str | None:
-        """A standby is ready while it could take over and does not need to."""
+        """Return what keeps the replica from being ready, or None.
+
+        A standby is ready while it could take over and does not need to.
+        """
         if not self.client.is_connected:
             return "NATS"
         if self._serving.is_set():
@@ -46,13 +54,15 @@ class Candidate:
 
     @property
     def lease_annotations(self) -> dict[str, str]:
-        """What the last leader noted on the lease. What is put here is stored for the next."""
+        """The annotations that the last leader left on the lease. Changes to them are stored for the next."""
         return self._lease.annotations
 
     def holds_lease(self) -> bool:
+        """Return whether this replica's lease is certain not to have expired."""
         return self._lease.unexpired
 
     async def run(self, lead: Lead) -> None:
+        """Call `lead` for one term after another until cancelled, and then release the lease."""
         try:
             while True:
                 try:

@@ -24,7 +24,7 @@ _CACHES = (
     "Desk.gone",
     "Desk.cancelled",
     "Planner._outcomes",
-    "Jobs._resting",
+    "KeyedTasks._retry_at",
     "Pods._known",
     "Stranding._costs",
     "Table._masks",

@@ -1,5 +1,6 @@
 """Reads JSON into structs as loosely as Topograph does: names in any case, and scalars of any type."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,11 +16,14 @@ _type_info = cache(inspect.type_info)
 
 
 class LenientStruct(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    pass
+    """The base of the params that `decode` reads."""
 
 
 def decode(data: object, kind: type[S], where: str, ignored: list[str]) -> S:
-    """Keys that mean nothing are listed in `ignored`."""
+    """Return `data` as `kind`, or raise `Invalid` with a path that starts at `where`.
+
+    A warning for each unknown key is appended to `ignored`.
+    """
     try:
         return msgspec.convert(_fold(data, _type_info(kind), where, ignored), kind, strict=False)
     except msgspec.ValidationError as error:
@@ -28,10 +32,12 @@ def decode(data: object, kind: type[S], where: str, ignored: list[str]) -> S:
 
 
 def normalized_key(key: str) -> str:
+    """Return a key in the form that all its spellings share: lower case, without underscores."""
     return key.replace("_", "").lower()
 
 
 def _fold(data: Any, info: inspect.Type, where: str, ignored: list[str]) -> Any:
+    """Return `data` with its keys respelt and its scalars converted, as the type `info` expects them."""
     match info, data:
         case inspect.UnionType(types=[first, *_]), _:
             return _fold(data, first, where, ignored)
@@ -39,13 +45,14 @@ def _fold(data: Any, info: inspect.Type, where: str, ignored: list[str]) -> Any:
             return _fold_fields(data, fields, where, ignored)
         case inspect.DictType(value_type=inspect.StructType(cls=kind)), dict():
             # One by one, as msgspec would not say which entry is at fault.
-            return {
-                key: decode(value, kind, f"{where}[{quoted(key)}]", ignored) for key, value in data.items()
-            }
+            entries = {}
+            for key, value in data.items():
+                entries[key] = decode(value, kind, f"{where}[{quoted(key)}]", ignored)
+            return entries
         case inspect.DictType(value_type=inner), dict():
-            return {key: _fold(value, inner, where, ignored) for key, value in data.items()}
+            return dict(zip(data, _fold_all(data.values(), inner, where, ignored), strict=True))
         case inspect.VarTupleType(item_type=inner), list():
-            return [_fold(value, inner, where, ignored) for value in data]
+            return _fold_all(data, inner, where, ignored)
         case inspect.VarTupleType(item_type=inspect.IntType()), str():
             return [piece.strip() for piece in data.split(",") if piece.strip()]
         case inspect.VarTupleType(), str() | int():
@@ -57,6 +64,13 @@ def _fold(data: Any, info: inspect.Type, where: str, ignored: list[str]) -> Any:
         case inspect.LiteralType(values=values), _ if data not in values:
             raise Invalid(f"{where} must be {' or '.join(map(str, values))}, not {quoted(data)}")
     return data
+
+
+def _fold_all(values: Iterable[Any], info: inspect.Type, where: str, ignored: list[str]) -> list[Any]:
+    folded = []
+    for value in values:
+        folded.append(_fold(value, info, where, ignored))
+    return folded
 
 
 def _fold_fields(

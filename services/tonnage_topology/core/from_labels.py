@@ -12,6 +12,8 @@ INSTANCE_KEYS = ("topograph.run/instance", "topograph.nvidia.com/instance")
 
 @dataclass(frozen=True)
 class SourceLabels:
+    """The node labels from which a graph's tiers and accelerator domains are read."""
+
     tiers: Sequence[str] = ()  # nearest first
     domain: str = ""
 
@@ -28,14 +30,17 @@ PRESETS = {
 
 
 def selects(selector: Mapping[str, str], node: Metadata) -> bool:
+    """Return whether a node has all the labels in `selector`."""
     return selector.items() <= node.labels.items()
 
 
 def instance_of(node: Metadata) -> str:
+    """Return a node's instance id from Topograph's annotations, or else the node's name."""
     return next(filter(None, (node.annotations.get(key, "").strip() for key in INSTANCE_KEYS)), node.name)
 
 
 def graph_from_labels(nodes: Iterable[Metadata], source: SourceLabels) -> Graph:
+    """Return the graph of the nodes that have any of the source labels."""
     hosts = {}
     for node in nodes:
         tiers = tuple(value for key in source.tiers if (value := node.labels.get(key)))

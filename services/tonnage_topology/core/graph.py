@@ -10,6 +10,8 @@ MAX_TIERS = 32
 
 
 class Host(Struct, frozen=True):
+    """One node's place in the fabric: the switches above it, and its accelerator (such as NVLink) domain."""
+
     instance: str
     # Switch ids, nearest first. None where discovery did not see the host, which proves nothing.
     tiers: tuple[str, ...] | None = ()
@@ -19,6 +21,8 @@ class Host(Struct, frozen=True):
 
 
 class Graph(Struct, frozen=True):
+    """A fabric, as the place of each node in it."""
+
     hosts: dict[str, Host]  # by node name
     # Nodes that the caller listed and the provider does not know.
     unreported: tuple[str, ...] = ()
@@ -30,11 +34,11 @@ class Graph(Struct, frozen=True):
     from_cluster: bool = False
 
     def renamed(self, names: Mapping[str, str]) -> "Graph":
-        """Only the hosts that have a new name."""
+        """Return the graph with only the hosts that `names` maps, under their new names."""
         return replace(self, hosts={names[name]: host for name, host in self.hosts.items() if name in names})
 
     def for_instances(self, instances: Mapping[str, str]) -> "Graph":
-        """Only the caller's instances, under the caller's node names."""
+        """Return the graph with only the caller's instances, under the caller's node names."""
         known = self.hosts | {host.instance: host for host in self.hosts.values()}
         return replace(
             self,
@@ -46,7 +50,7 @@ class Graph(Struct, frozen=True):
         )
 
     def trimmed(self, outermost: int) -> "Graph":
-        """The nearest tier always stays."""
+        """Return the graph without its `outermost` top tiers. The nearest tier always stays."""
         hosts = {
             name: replace(host, tiers=host.tiers[: max(len(host.tiers) - outermost, 1)])
             if host.tiers
@@ -56,7 +60,7 @@ class Graph(Struct, frozen=True):
         return replace(self, hosts=hosts)
 
     def with_numbered_switches(self) -> "Graph":
-        """Names switches `switch.<tier + 1>.<n>`, counting from the root down in order of id."""
+        """Return the graph with switches named `switch.<tier + 1>.<n>`, from the root down in order of id."""
         names: dict[str, str] = {}
         counts = [0] * MAX_TIERS
         for path in sorted({host.tiers[::-1] for host in self.hosts.values() if host.tiers}):

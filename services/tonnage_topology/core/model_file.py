@@ -23,7 +23,7 @@ blocks: [{switch: S2, nodes: ["Node[201-202,205]"]}, {switch: S3, nodes: ["Node[
 
 
 @dataclass(slots=True)
-class _Place:
+class _Element:
     """A switch or a block. Its labels and annotations pass down, and the nearest wins."""
 
     item: YamlValue
@@ -33,6 +33,7 @@ class _Place:
 
 
 def read_model(content: bytes, instance_prefix: str = "") -> Graph:
+    """Return the graph that a model file describes, or raise `Invalid` that names the line at fault."""
     top = read_document(content, _MAX_ITEMS).entries("a model")
     _refuse_older_layouts(top)
     switches = _switches(top["switches"]) if "switches" in top else {}
@@ -60,7 +61,7 @@ def _refuse_older_layouts(top: dict[str, YamlValue]) -> None:
             f"a list of switches is the layout of Topograph v0.3 and older; {_CONVERT}"
         )
     inner = (
-        [s.value for s in switches.values() if isinstance(s.value, dict)]
+        [switch.value for switch in switches.values() if isinstance(switch.value, dict)]
         if isinstance(switches, dict)
         else []
     )
@@ -72,8 +73,8 @@ def _refuse_older_layouts(top: dict[str, YamlValue]) -> None:
                 )
 
 
-def _switches(section: YamlValue) -> dict[str, _Place]:
-    switches: dict[str, _Place] = {}
+def _switches(section: YamlValue) -> dict[str, _Element]:
+    switches: dict[str, _Element] = {}
     for name, item in section.entries("switches").items():
         what = f"switch {quoted(name)}"
         if not name or item.value is None:
@@ -81,12 +82,12 @@ def _switches(section: YamlValue) -> dict[str, _Place]:
         entries = _fields(item, what, ("name", "switches", "labels", "annotations"))
         if "name" in entries and entries["name"].text("name") not in ("", name):
             raise entries["name"].error_here(f"{what} is given another name")
-        place = switches.setdefault(name, _Place(item))
-        place.labels, place.annotations = _pairs(entries, "labels"), _pairs(entries, "annotations")
+        element = switches.setdefault(name, _Element(item))
+        element.labels, element.annotations = _pairs(entries, "labels"), _pairs(entries, "annotations")
         for child in entries["switches"].items("switches") if "switches" in entries else ():
             if not (child_name := child.text("a switch's name")):
                 raise child.error_here("a switch's name is empty")
-            below = switches.setdefault(child_name, _Place(child))
+            below = switches.setdefault(child_name, _Element(child))
             if below.parent not in (None, name):
                 raise child.error_here(
                     f"switch {quoted(child_name)} is under both {quoted(below.parent)} and {quoted(name)}"
@@ -95,35 +96,36 @@ def _switches(section: YamlValue) -> dict[str, _Place]:
     return switches
 
 
-def _block(item: YamlValue, entries: dict[str, YamlValue], switches: dict[str, _Place]) -> _Place:
+def _block(item: YamlValue, entries: dict[str, YamlValue], switches: dict[str, _Element]) -> _Element:
     switch = entries["switch"].text("switch") if "switch" in entries else ""
     if switch and switch not in switches:
         raise entries["switch"].error_here(f"switch {quoted(switch)} is not under `switches`")
-    return _Place(item, switch or None, _pairs(entries, "labels"), _pairs(entries, "annotations"))
+    return _Element(item, switch or None, _pairs(entries, "labels"), _pairs(entries, "annotations"))
 
 
 def _inherit(
-    block: _Place, switches: dict[str, _Place]
+    block: _Element, switches: dict[str, _Element]
 ) -> tuple[tuple[str, ...], dict[str, str], dict[str, str]]:
+    """Return the switches above a block, nearest first, and the block's final labels and annotations."""
     tiers: list[str] = []
-    place, labels, annotations = block, block.labels, block.annotations
-    while (name := place.parent) is not None:
+    element, labels, annotations = block, block.labels, block.annotations
+    while (name := element.parent) is not None:
         if name in tiers:
             raise switches[name].item.error_here(f"switch {quoted(name)} is under itself")
         if len(tiers) == MAX_TIERS:
             raise block.item.error_here(f"this block has more than {MAX_TIERS} tiers above it")
         tiers.append(name)
-        place = switches[name]
-        labels, annotations = place.labels | labels, place.annotations | annotations
+        element = switches[name]
+        labels, annotations = element.labels | labels, element.annotations | annotations
     return tuple(tiers), {_REGION: "none"} | labels, annotations
 
 
-def _nodes(block: YamlValue, entries: dict[str, YamlValue], room: int) -> list[str]:
+def _nodes(block: YamlValue, entries: dict[str, YamlValue], max_nodes: int) -> list[str]:
     names: list[str] = []
     for item in entries["nodes"].items("nodes") if "nodes" in entries else ():
         text = item.text("a node")
         try:
-            names += expand(text, room - len(names))
+            names += expand(text, max_nodes - len(names))
         except Invalid as error:
             raise item.error_here(str(error)) from error
     if not names:
@@ -143,7 +145,7 @@ def _fields(item: YamlValue, what: str, known: tuple[str, ...]) -> dict[str, Yam
 
 def _pairs(entries: dict[str, YamlValue], key: str) -> dict[str, str]:
     pairs = entries[key].entries(key) if key in entries else {}
-    found = {name: value.text(name) for name, value in pairs.items()}
-    if len(found) > _MAX_LABELS or any(len(text) > 1024 for pair in found.items() for text in pair):
+    texts = {name: value.text(name) for name, value in pairs.items()}
+    if len(texts) > _MAX_LABELS or any(len(text) > 1024 for pair in texts.items() for text in pair):
         raise entries[key].error_here(f"there may be {_MAX_LABELS} {key} here, of 1024 characters each")
-    return found
+    return texts

@@ -11,7 +11,7 @@ _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-
 
 
 def fnv1a(data: bytes) -> str:
-    """64 bits, in unpadded hex."""
+    """Return the 64-bit FNV-1a hash in unpadded hex, as Topograph writes it."""
     value = 0xCBF29CE484222325
     for byte in data:
         value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
@@ -19,7 +19,10 @@ def fnv1a(data: bytes) -> str:
 
 
 def label_value(text: str) -> str:
-    """A cleaned value ends in a hash, so that `a/b` and `a:b` stay two switches."""
+    """Return `text` as a valid label value.
+
+    A value that had to be cleaned ends in a hash, so that `a/b` and `a:b` stay two switches.
+    """
     if len(data := text.encode()) > _MAX:
         return f"x{fnv1a(data)}"
     if _VALUE.fullmatch(text):
@@ -29,11 +32,13 @@ def label_value(text: str) -> str:
 
 
 def object_name(prefix: str, text: str) -> str:
+    """Return a valid object name made of `prefix`, a readable part of `text`, and a hash of `text`."""
     slug = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[: _MAX - len(prefix) - 10].strip("-")
     return f"{prefix}-{slug or 'value'}-{_digest(text)}"
 
 
 def check_label_key(key: str, where: str) -> str:
+    """Return `key` if it is a valid label key, or else raise `Invalid` that names `where`."""
     prefix, slash, name = key.rpartition("/")
     prefix_ok = not slash or (len(prefix) <= 253 and _DOMAIN.fullmatch(prefix))
     if not (prefix_ok and len(name) <= _MAX and _VALUE.fullmatch(name)):
@@ -42,6 +47,7 @@ def check_label_key(key: str, where: str) -> str:
 
 
 def check_label_value(value: str, where: str) -> str:
+    """Return `value` if it is a valid label value, or else raise `Invalid` that names `where`."""
     if value and value != label_value(value):
         raise Invalid(f"{where}: {quoted(value)} is not a valid label value")
     return value

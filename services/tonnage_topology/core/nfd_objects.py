@@ -24,17 +24,20 @@ _LABEL_KEYS = dict(zip(_TIER_ELEMENTS, TIERS, strict=True)) | {
 
 
 def feature_name(node: str) -> str:
+    """Return the name of a node's NodeFeature."""
     return object_name("topograph-node", node)
 
 
 def elements_in(feature: Object) -> dict[str, str]:
-    found: dict[str, str] = feature
+    """Return the topology elements, which are tiers and domains, that a NodeFeature holds."""
+    level: dict[str, str] = feature
     for key in ("spec", "features", "attributes", _FEATURE, "elements"):
-        found = found.get(key) or {}  # type: ignore[assignment]
-    return found
+        level = level.get(key) or {}  # type: ignore[assignment]
+    return level
 
 
 def elements_for(host: Host, node: Metadata, source: str, current: Mapping[str, str]) -> dict[str, str]:
+    """Return the elements that a node should have. If discovery missed it, it keeps its `current` tiers."""
     if host.tiers is None:
         elements = {key: value for key, value in current.items() if key in _TIER_ELEMENTS}
     else:
@@ -46,6 +49,7 @@ def elements_for(host: Host, node: Metadata, source: str, current: Mapping[str, 
 
 
 def node_feature(node: str, elements: Mapping[str, str]) -> Object:
+    """Return the NodeFeature that gives a node these elements."""
     # With `system.name`, NFD lists the node in its groups even if no NFD worker runs there.
     attributes = {"system.name": {"elements": {"nodename": node}}, _FEATURE: {"elements": dict(elements)}}
     labels = {"nfd.node.kubernetes.io/node-name": label_value(node)}
@@ -55,7 +59,7 @@ def node_feature(node: str, elements: Mapping[str, str]) -> Object:
 
 
 def feature_groups(all_elements: Iterable[Mapping[str, str]], source: str, stated: set[str]) -> list[Object]:
-    """`stated` are the domains that came from the source label."""
+    """Return a NodeFeatureGroup for each switch and domain. `stated` domains came from the source label."""
     groups = []
     for element, value in sorted({pair for elements in all_elements for pair in elements.items()}):
         key = source if element == "accelerator-domain" and value in stated else _LABEL_KEYS[element]
@@ -73,7 +77,10 @@ def feature_groups(all_elements: Iterable[Mapping[str, str]], source: str, state
 
 
 def patch_for(current: Object, wanted: Object) -> Object:
-    """A merge patch, empty if nothing differs. The spec is ours whole; in the metadata, only our keys."""
+    """Return the merge patch that turns `current` into `wanted`, which is empty if nothing differs.
+
+    The whole spec is replaced, but in the metadata only the keys that `wanted` has are set.
+    """
     patch = {"spec": spec} if (spec := _difference(current.get("spec") or {}, wanted["spec"])) else {}
     for section in ("labels", "annotations"):
         have = current["metadata"].get(section) or {}

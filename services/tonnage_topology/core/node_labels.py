@@ -34,19 +34,22 @@ _RESERVED = re.compile(
 )
 
 # Many nodes share each value, and hashing is slow.
-_legal = lru_cache(maxsize=8192)(label_value)
+_cached_label_value = lru_cache(maxsize=8192)(label_value)
 
 Changes = dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class LabelKeys:
+    """The keys of the topology labels that the k8s engine writes, and of the one that it reads."""
+
     tiers: tuple[str, ...]
     domain: str
     source: str  # where a node has this label, it is the domain, and none is written
 
     @classmethod
     def of(cls, params: K8sParams) -> "LabelKeys":
+        """Return the keys that the params choose, or raise `Invalid` if any is reserved or used twice."""
         if params.preset not in _PRESETS:
             raise Invalid(
                 f"engine.params.preset must be {' or '.join(_PRESETS)}, not {quoted(params.preset)}"
@@ -71,24 +74,31 @@ class LabelKeys:
         return keys
 
     def is_tier(self, key: str) -> bool:
+        """Return whether `key` is a tier's label, under the chosen keys or under the default ones."""
         return key in self.tiers or (key != self.domain and _ANY_TIER.fullmatch(key) is not None)
 
     def manages(self, key: str) -> bool:
+        """Return whether the engine may write or remove this label."""
         return key in (self.domain, DOMAIN, SUB_DOMAIN) or self.is_tier(key)
 
     def wanted(self, host: Host, labels: Mapping[str, str]) -> dict[str, str]:
+        """Return the topology labels that a node should have. If discovery missed it, it keeps its tiers."""
         if host.tiers is None:
             wanted = {key: value for key, value in labels.items() if self.is_tier(key)}
         else:
-            wanted = {key: _legal(switch) for key, switch in zip(self.tiers, host.tiers, strict=False)}
+            wanted = {
+                key: _cached_label_value(switch) for key, switch in zip(self.tiers, host.tiers, strict=False)
+            }
         if not labels.get(self.source):
             domains = {self.domain: host.domain, SUB_DOMAIN: host.sub_domain}
-            wanted |= {key: _legal(value) for key, value in domains.items() if value}
+            wanted |= {key: _cached_label_value(value) for key, value in domains.items() if value}
         return wanted
 
 
 @dataclass
 class LabelPlan:
+    """The changes to labels by node, where None removes a label, and the counts for the removal limit."""
+
     tally: Tally
     changes: dict[str, Changes] = field(default_factory=dict)
     labelled: int = 0  # nodes that have topology labels now
@@ -98,7 +108,7 @@ class LabelPlan:
 def selected_hosts(
     graph: Graph, nodes: Mapping[str, Metadata], selector: Mapping[str, str], tally: Tally
 ) -> Iterator[tuple[Metadata, Host]]:
-    """The graph's hosts that are selected nodes. The rest are counted."""
+    """Yield each selected node that the graph places, with its host. The others are counted in `tally`."""
     for name, host in graph.hosts.items():
         if (node := nodes.get(name)) is None:
             tally.missing.append(name)
@@ -112,6 +122,7 @@ def selected_hosts(
 def plan_labels(
     graph: Graph, nodes: Mapping[str, Metadata], selector: Mapping[str, str], keys: LabelKeys
 ) -> LabelPlan:
+    """Return the least changes that give each selected node the labels that `graph` calls for."""
     plan = LabelPlan(Tally())
     for node, host in selected_hosts(graph, nodes, selector, plan.tally):
         current = {key: value for key, value in node.labels.items() if keys.manages(key)}
@@ -129,7 +140,7 @@ def plan_labels(
 def _loses(
     current: Mapping[str, str], wanted: Mapping[str, str], keys: LabelKeys, *, superseded: bool
 ) -> bool:
-    """A label that only moves to another key, or gives way to the source label, is not lost."""
+    """Return whether a node loses topology. A label that moves or yields to the source label is not lost."""
     tiers_before, tiers_after = (sum(map(keys.is_tier, labels)) for labels in (current, wanted))
     fewer_domains = len(wanted) - tiers_after < len(current) - tiers_before
     return tiers_after < tiers_before or (fewer_domains and not superseded)

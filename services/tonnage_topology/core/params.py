@@ -1,4 +1,4 @@
-"""What each provider and engine can be told. docs/reference/topology.md describes them."""
+"""The params of each provider and engine. docs/reference/topology.md describes them."""
 
 from typing import Annotated, Literal
 
@@ -19,7 +19,7 @@ _MIN_QPS = 0.1
 
 
 class RateLimitParams(LenientStruct, frozen=True):
-    """0 leaves the process's own limit."""
+    """A lower limit on a pass's Kubernetes requests. 0 keeps the process's own limit."""
 
     kube_qps: Annotated[float, Meta(ge=0, le=1e9)] = field(default=0, name="kubeQPS")
     kube_burst: Annotated[int, Meta(ge=0, le=10**9)] = 0
@@ -30,7 +30,7 @@ class RateLimitParams(LenientStruct, frozen=True):
 
 
 class FaultInjectionParams(RateLimitParams, frozen=True):
-    """Failures on request, for testing a caller."""
+    """Params that make a request fail on purpose, for testing a caller."""
 
     generate_response_code: int = 202
     topology_response_code: int = 200
@@ -38,6 +38,8 @@ class FaultInjectionParams(RateLimitParams, frozen=True):
 
 
 class ModelParams(FaultInjectionParams, frozen=True):
+    """The params of the providers that read a model file: `test` and the simulators."""
+
     model_file_name: str = ""
     model_path: str = ""  # its name before Topograph v0.3
     trim_tiers: Annotated[int, Meta(ge=0, le=2)] = 0
@@ -48,6 +50,8 @@ class _KubernetesLabel(LenientStruct, frozen=True):
 
 
 class Accelerator(LenientStruct, frozen=True):
+    """Where a provider reads each node's accelerator domain."""
+
     source: str = ""
     kubernetes_label: _KubernetesLabel = field(default_factory=_KubernetesLabel)
 
@@ -58,17 +62,23 @@ class Accelerator(LenientStruct, frozen=True):
 
 
 class InfinibandParams(RateLimitParams, frozen=True):
+    """The params of the providers that read the output of `ibnetdiscover`."""
+
     file: str = ""
     adapters: tuple[str, ...] = ()
     accelerator: Accelerator = field(default_factory=Accelerator)
 
 
 class DraParams(RateLimitParams, frozen=True):
+    """The params of the `dra` provider, which reads accelerator domains from one node label."""
+
     node_selector: dict[str, str] = {}
     accelerator: Accelerator = field(default_factory=Accelerator)
 
 
 class LabelsParams(RateLimitParams, frozen=True):
+    """The params of the `labels` provider, which reads tiers and domains from a cloud's node labels."""
+
     node_selector: dict[str, str] = {}
     preset: str = ""
     tier_labels: LabelKeyList = ()
@@ -76,28 +86,37 @@ class LabelsParams(RateLimitParams, frozen=True):
 
 
 class EngineParams(RateLimitParams, frozen=True):
+    """The params that every engine takes."""
+
     allow_removals: bool = False
 
 
 class NodeParams(EngineParams, frozen=True):
+    """The params of the engines that select nodes, and that may take a node's domain from its own label."""
+
     node_selector: dict[str, str] = {}
     accelerator_domain_source_label: str = ""
     use_gpu_clique_label: bool | None = None
 
     @property
     def source_label(self) -> str:
+        """The node label that states the accelerator domain, or an empty string if there is none."""
         if key := self.accelerator_domain_source_label.strip():
             return check_label_key(key, "engine.params.acceleratorDomainSourceLabel")
         return CLIQUE if self.use_gpu_clique_label else ""
 
 
 class K8sParams(NodeParams, frozen=True):
+    """The params of the `k8s` engine."""
+
     preset: str = "current"
     fabric_labels: LabelKeyList = ()
     accelerator_label: str = ""
 
 
 class NfdParams(NodeParams, frozen=True):
+    """The params of the `nfd` engine."""
+
     cleanup: bool = True
 
 
@@ -108,6 +127,8 @@ class _Requirement(LenientStruct, frozen=True, kw_only=True):
 
 
 class PodSelector(LenientStruct, frozen=True):
+    """A Kubernetes label selector for Slurm's pods."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[_Requirement, ...] = ()
 
@@ -116,6 +137,7 @@ class PodSelector(LenientStruct, frozen=True):
             raise Invalid("it needs matchLabels or matchExpressions")
 
     def query(self) -> str:
+        """Return the selector as the `labelSelector` of a list request."""
         terms = []
         equalities = [
             _Requirement(key=key, operator="In", values=(v,)) for key, v in self.match_labels.items()
@@ -129,6 +151,8 @@ class PodSelector(LenientStruct, frozen=True):
 
 
 class BlockName(LenientStruct, frozen=True):
+    """A rule that names each Slurm block after the names of its nodes."""
+
     node_name_regexp: Annotated[str, Meta(max_length=1024)]
     format: Annotated[str, Meta(max_length=253)]
 
@@ -137,6 +161,8 @@ BlockSizes = Annotated[tuple[Annotated[int, Meta(ge=1, le=65536)], ...], Meta(ma
 
 
 class Partition(LenientStruct, frozen=True):
+    """One entry of `topologies`: a Slurm partition's nodes, and its topology plugin."""
+
     plugin: Plugin | None = None
     block_sizes: BlockSizes = ()
     block_name: BlockName | None = None
@@ -159,11 +185,15 @@ Layout = SlurmLayoutParams | Partition
 
 
 class SlurmParams(SlurmLayoutParams, frozen=True):
+    """The params of the `slurm` engine."""
+
     topology_config_path: str = ""
     reconfigure: bool = False
 
 
 class SlinkyParams(SlurmLayoutParams, frozen=True, kw_only=True):
+    """The params of the `slinky` engine."""
+
     namespace: ObjectName
     pod_selector: PodSelector
     topology_configmap_name: ObjectName

@@ -1,4 +1,4 @@
-"""A request, in Topograph's form, and its id."""
+"""Reads, checks and merges requests in Topograph's form, and computes their ids."""
 
 import json
 import math
@@ -41,6 +41,7 @@ def without_engine_param(payload: Payload, name: str) -> Payload:
 
 
 def parse_json(body: bytes) -> object:
+    """Return a request body's JSON, or raise `Invalid`. An empty body is an empty request."""
     try:
         return json.loads(body) if body.strip() else {}
     except (ValueError, RecursionError) as error:
@@ -48,6 +49,7 @@ def parse_json(body: bytes) -> object:
 
 
 def read_payload(data: object) -> Payload:
+    """Return parsed JSON as a checked payload, or raise `Invalid`."""
     _check_plain(data, 0)
     payload = decode(data, Payload, "payload", [])
     check_payload(payload)
@@ -55,7 +57,10 @@ def read_payload(data: object) -> Payload:
 
 
 def check_payload(payload: Payload) -> None:
-    """Also for one that was relayed or stored, which anyone with access may have written."""
+    """Raise `Invalid` if a payload cannot be stored or sent on, or if its nodes and instances do not pair up.
+
+    A payload that was relayed or stored is checked too, since anyone with access may have written it.
+    """
     for part in (payload.provider, payload.engine):
         _check_plain(part.params, 2)
     nodes = payload.instances
@@ -68,7 +73,7 @@ def check_payload(payload: Payload) -> None:
 
 
 def _check_plain(data: object, depth: int) -> None:
-    """JSON can say things that cannot be stored or sent on."""
+    """Raise `Invalid` for the values that a parser accepts but that cannot be stored or sent on as JSON."""
     if depth > _MAX_DEPTH:
         raise Invalid(f"the payload is nested more than {_MAX_DEPTH} deep")
     if isinstance(data, dict) and not all(isinstance(key, str) for key in data):
@@ -85,7 +90,7 @@ def _check_plain(data: object, depth: int) -> None:
 
 
 def _part_with_defaults(given: Part, default: Part) -> Part:
-    """Configured params fill the keys that are left out, but never those of another provider or engine."""
+    """Fill the params that are left out, but never from the defaults of another provider or engine."""
     if given.name not in ("", default.name) or not default.params:
         return Part(name=given.name or default.name, params=given.params)
     named = set(map(normalized_key, given.params or ()))
@@ -94,7 +99,7 @@ def _part_with_defaults(given: Part, default: Part) -> Part:
 
 
 def _as_go_holds(value: object) -> object:
-    """Keys in order, and 2.0 the same as 2."""
+    """Return the value as Go would encode it: keys in order, and 2.0 as 2."""
     if isinstance(value, dict):
         return {key: _as_go_holds(value[key]) for key in sorted(value)}
     if isinstance(value, list):

@@ -26,6 +26,8 @@ _Domains = dict[str, dict[str, list[str]]]
 
 @dataclass(slots=True)
 class Block:
+    """One block of Slurm's configuration. A block with no nodes is padding."""
+
     domain: str = ""
     nodes: Sequence[str] = ()
     name: str = ""
@@ -34,43 +36,51 @@ class Block:
 def blocks(
     fabric: Mapping[str, Host], layout: Layout, partition: Set[str] | None = None
 ) -> tuple[list[Block], Sequence[int]]:
-    """The blocks and their sizes, for the whole fabric or for the nodes of one partition."""
+    """Return the blocks and the block sizes, for the whole fabric or for the nodes of one partition."""
     if not any(host.domain for host in fabric.values()):
         raise Invalid("the provider reports no accelerator domains, which topology/block needs")
-    hosts = {name: h for name, h in fabric.items() if h.domain and (partition is None or name in partition)}
+    hosts = {
+        name: host
+        for name, host in fabric.items()
+        if host.domain and (partition is None or name in partition)
+    }
     domains = _domains(hosts)
     nested = any(host.sub_domain for host in hosts.values())
     sizes = _checked(layout.block_sizes) or (_nested_sizes(hosts, domains) if nested else ())
     if not hosts:
         return [], sizes
     if sizes:
-        found = numbered = _packed(domains, sizes, nested)
+        block_list = numbered = _packed(domains, sizes, nested)
     else:
         numbered = [Block(domain, groups[domain]) for domain, groups in domains.items()]
         # With no padding to keep domains apart, neighbours in the list should be neighbours in the fabric.
-        found = _in_tree_order(numbered, fabric)
-        smallest = min(len(block.nodes) for block in found)
-        sizes = [smallest << doublings for doublings in range(len(found).bit_length())]
-    for position, block in enumerate(numbered if partition is None else found, 1):
+        block_list = _in_tree_order(numbered, fabric)
+        smallest = min(len(block.nodes) for block in block_list)
+        sizes = [smallest << doublings for doublings in range(len(block_list).bit_length())]
+    for position, block in enumerate(numbered if partition is None else block_list, 1):
         block.name = f"block{position:03}" if partition is None else f"block{position}"
     if layout.block_name is not None:
-        _rename(found, layout.block_name)
-    return found, sizes
+        _rename(block_list, layout.block_name)
+    return block_list, sizes
 
 
 def _domains(hosts: Mapping[str, Host]) -> _Domains:
     domains: _Domains = defaultdict(lambda: defaultdict(list))
     for domain, group, name in sorted(
-        (h.domain, h.sub_domain or h.domain, name) for name, h in hosts.items()
+        (host.domain, host.sub_domain or host.domain, name) for name, host in hosts.items()
     ):
         domains[domain][group].append(name)
     return domains
 
 
-def _in_tree_order(found: Sequence[Block], fabric: Mapping[str, Host]) -> list[Block]:
-    """As a breadth-first walk meets their domains. Those under no switch come last, by name."""
-    walk = sorted((len(h.tiers), h.tiers[::-1], h.instance, h.domain) for h in fabric.values() if h.tiers)
-    by_domain = {block.domain: block for block in found}
+def _in_tree_order(block_list: Sequence[Block], fabric: Mapping[str, Host]) -> list[Block]:
+    """Order blocks as a breadth-first walk meets their domains. Those under no switch come last, by name."""
+    walk = sorted(
+        (len(host.tiers), host.tiers[::-1], host.instance, host.domain)
+        for host in fabric.values()
+        if host.tiers
+    )
+    by_domain = {block.domain: block for block in block_list}
     order = dict.fromkeys([*(domain for *_, domain in walk), *by_domain])
     return [by_domain[domain] for domain in order if domain in by_domain]
 
@@ -83,34 +93,38 @@ def _checked(sizes: Sequence[int]) -> Sequence[int]:
 
 
 def _nested_sizes(hosts: Mapping[str, Host], domains: _Domains) -> list[int]:
-    base = max(Counter((h.domain, h.sub_domain) for h in hosts.values() if h.sub_domain).values())
+    base = max(Counter((host.domain, host.sub_domain) for host in hosts.values() if host.sub_domain).values())
     return sorted({base, _doubled(base, max(map(_size, domains.values())))})
 
 
 def _packed(domains: _Domains, sizes: Sequence[int], nested: bool) -> list[Block]:
+    """Split each domain into blocks of the smallest size, and align the domain with empty blocks."""
     base, top = sizes[0], sizes[-1]
     largest = max(map(_size, domains.values()))
-    found: list[Block] = []
+    block_list: list[Block] = []
     for groups in domains.values():
-        start, widest = len(found), max(map(len, groups.values()))
+        start, widest = len(block_list), max(map(len, groups.values()))
         for name, nodes in groups.items():
-            before = len(found)
-            found += (Block(name, nodes[first : first + base]) for first in range(0, len(nodes), base))
+            before = len(block_list)
+            block_list += (Block(name, nodes[first : first + base]) for first in range(0, len(nodes), base))
             if nested and widest <= top:
-                _pad(found, before + _doubled(base, widest) // base)
+                _pad(block_list, before + _doubled(base, widest) // base)
         if len(sizes) > 1:
-            slot, used = _doubled(base, min(largest, top) if nested else largest), (len(found) - start) * base
+            slot, used = (
+                _doubled(base, min(largest, top) if nested else largest),
+                (len(block_list) - start) * base,
+            )
             if used > slot:
                 slot = next((size for size in sizes if size >= used), _doubled(base, used))
-            _pad(found, start + slot // base)
-    _pad(found, len(found) + -len(found) % (top // base))
-    return found
+            _pad(block_list, start + slot // base)
+    _pad(block_list, len(block_list) + -len(block_list) % (top // base))
+    return block_list
 
 
-def _pad(found: list[Block], length: int) -> None:
+def _pad(block_list: list[Block], length: int) -> None:
     if length > _MAX_BLOCKS:
         raise Invalid(f"these blockSizes would need more than {_MAX_BLOCKS} blocks")
-    found += (Block() for _ in range(length - len(found)))
+    block_list += (Block() for _ in range(length - len(block_list)))
 
 
 def _size(groups: Mapping[str, Sequence[str]]) -> int:
@@ -118,12 +132,13 @@ def _size(groups: Mapping[str, Sequence[str]]) -> int:
 
 
 def _doubled(size: int, at_least: int) -> int:
+    """Return `size`, doubled until it is at least `at_least`."""
     while size < at_least:
         size *= 2
     return size
 
 
-def _rename(found: Sequence[Block], rule: BlockName) -> None:
+def _rename(block_list: Sequence[Block], rule: BlockName) -> None:
     # RE2 has the syntax that these expressions were written for, and no expression can make it slow.
     options = re2.Options()
     options.log_errors = False
@@ -132,7 +147,7 @@ def _rename(found: Sequence[Block], rule: BlockName) -> None:
     except re2.error as error:
         raise Invalid(f"blockName.nodeNameRegexp {quoted(rule.node_name_regexp)} is not valid") from error
     taken: set[str] = set()
-    for block in found:
+    for block in block_list:
         first, *others = sorted(set(_names(block.nodes, pattern, rule.format))) or [block.name]
         if others:
             raise Invalid(

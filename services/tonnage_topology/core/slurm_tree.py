@@ -12,12 +12,17 @@ NO_TOPOLOGY = "no-topology"
 
 @dataclass
 class Switch:
+    """The switches and nodes directly under one switch."""
+
     switches: set[str] = field(default_factory=set)
     nodes: list[str] = field(default_factory=list)
 
 
 def paths(graph: Graph) -> dict[str, tuple[str, ...]]:
-    """By node: its switches from the root down. Slurm must have every node somewhere."""
+    """Return each node's switches from the root down.
+
+    Slurm must have every node somewhere, so a node with no place goes under `NO_TOPOLOGY`.
+    """
     placed = {name: host.tiers[::-1] for name, host in graph.hosts.items() if host.tiers}
     if graph.hosts and not placed:
         raise Invalid("the provider reports no switches, which topology/tree needs; try topology/block")
@@ -27,16 +32,16 @@ def paths(graph: Graph) -> dict[str, tuple[str, ...]]:
 
 
 def switches(node_paths: Mapping[str, tuple[str, ...]]) -> dict[str, Switch]:
-    """Breadth first, in order of id."""
-    found: dict[str, Switch] = defaultdict(Switch)
+    """Return the switches on these paths by id, breadth first and in order of id."""
+    by_id: dict[str, Switch] = defaultdict(Switch)
     parents: dict[str, str] = {}
     for node, path in node_paths.items():
-        found[path[-1]].nodes.append(node)
+        by_id[path[-1]].nodes.append(node)
         for parent, child in zip(("", *path), path, strict=False):
             if parents.setdefault(child, parent) != parent:
                 raise Invalid(f"the fabric is not a tree: switch {quoted(child)} is in two places")
-            found[parent].switches.add(child)
-    order = sorted(found[""].switches)
+            by_id[parent].switches.add(child)
+    order = sorted(by_id[""].switches)
     for id_ in order:
-        order += sorted(found[id_].switches)
-    return {id_: found[id_] for id_ in order}
+        order += sorted(by_id[id_].switches)
+    return {id_: by_id[id_] for id_ in order}

@@ -1,4 +1,4 @@
-"""A graph and a label plan as messages. Nodes that are alike are listed together, which keeps both small."""
+"""Turns a graph or a label plan into the message that the command shows."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from tonnage_topology.core.node_labels import LabelPlan
 
 
 def view_graph(graph: Graph) -> GraphView:
+    """Return a graph as a message, with the nodes that have the same place grouped together."""
     alike: dict[tuple[tuple[str, ...], str, str], list[str]] = defaultdict(list)
     for name, host in sorted(graph.hosts.items()):
         alike[host.tiers or (), host.domain, host.sub_domain].append(name)
@@ -17,6 +18,7 @@ def view_graph(graph: Graph) -> GraphView:
 
 
 def view_changes(plan: LabelPlan, nodes: Mapping[str, Metadata]) -> list[NodeChanges]:
+    """Return a plan's changes, with the nodes that get the same changes grouped together."""
     alike: dict[tuple[LabelChange, ...], list[str]] = defaultdict(list)
     for name, changes in sorted(plan.changes.items()):
         old = nodes[name].labels

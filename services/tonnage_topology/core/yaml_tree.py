@@ -14,13 +14,17 @@ _MAX_DEPTH = 16
 
 @dataclass(slots=True)
 class YamlValue:
+    """A text, list, mapping or empty value, with the line on which it starts."""
+
     line: int
     value: "str | list[YamlValue] | dict[str, YamlValue] | None"
 
     def error_here(self, problem: str) -> Invalid:
+        """Return the error that reports `problem` at this value's line."""
         return Invalid(f"line {self.line}: {problem}")
 
     def text(self, what: str) -> str:
+        """Return the value as text, or raise `Invalid` that calls it `what`."""
         if isinstance(self.value, list):
             raise self.error_here(
                 f"{what} must be text, not a list; put quotes around text that starts with ["
@@ -30,18 +34,20 @@ class YamlValue:
         return (self.value or "").strip()
 
     def items(self, what: str) -> "list[YamlValue]":
+        """Return the value as a list, or raise `Invalid` that calls it `what`."""
         if isinstance(self.value, str | dict):
             raise self.error_here(f"{what} must be a list")
         return self.value or []
 
     def entries(self, what: str) -> "dict[str, YamlValue]":
+        """Return the value as a mapping, or raise `Invalid` that calls it `what`."""
         if isinstance(self.value, str | list):
             raise self.error_here(f"{what} must hold `key: value` lines")
         return self.value or {}
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     item: YamlValue
     anchor: str | None
     size_before: int
@@ -49,7 +55,11 @@ class _Open:
 
 
 def read_document(content: bytes, max_items: int) -> YamlValue:
-    """An alias counts for all that it stands for, so a small file cannot unfold into a huge one."""
+    """Return the one document in `content`, or raise `Invalid` that names the line at fault.
+
+    An alias counts towards `max_items` for all that it stands for, so a small file cannot unfold into a huge
+    one.
+    """
     try:
         documents = [item for item in _Builder(max_items).build(content) if item.value is not None]
     except yaml.reader.ReaderError as error:
@@ -71,7 +81,7 @@ class _Builder:
         self._max_items = max_items
         self._size = 0
         self._anchors: dict[str | None, tuple[YamlValue, int]] = {}
-        self._stack = [_Open(YamlValue(1, None), None, 0)]
+        self._stack = [_OpenCollection(YamlValue(1, None), None, 0)]
 
     def build(self, content: bytes) -> list[YamlValue]:
         for event in yaml.parse(content, yaml.CBaseLoader):
@@ -88,7 +98,7 @@ class _Builder:
                 if len(self._stack) > _MAX_DEPTH:
                     raise here.error_here(f"it is nested more than {_MAX_DEPTH} deep")
                 here.value = {} if isinstance(event, yaml.MappingStartEvent) else []
-                self._stack.append(_Open(here, event.anchor, self._size))
+                self._stack.append(_OpenCollection(here, event.anchor, self._size))
             elif isinstance(event, yaml.CollectionEndEvent):
                 done = self._stack.pop()
                 done.item.value = _mapping(done.children) if done.item.value == {} else done.children
@@ -105,15 +115,15 @@ class _Builder:
 
 
 def _mapping(children: list[YamlValue]) -> dict[str, YamlValue]:
-    own: dict[str, YamlValue] = {}
+    written: dict[str, YamlValue] = {}
     merged: dict[str, YamlValue] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):
         name = key.text("a key")
         if name == "<<":
             for source in value.value if isinstance(value.value, list) else [value]:
                 merged = source.entries("<<") | merged
-        elif name in own:
+        elif name in written:
             raise key.error_here(f"{quoted(name)} is set twice")
         else:
-            own[name] = YamlValue(key.line, value.value)
-    return merged | own
+            written[name] = YamlValue(key.line, value.value)
+    return merged | written

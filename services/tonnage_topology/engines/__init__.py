@@ -1,1 +1,1 @@
-"""What can be done with a graph."""
+"""The engines, each of which writes a graph in the form that one scheduler reads."""

@@ -1,4 +1,4 @@
-"""What every engine is given, and what it gives back."""
+"""The base class of the engines, and the writes that an engine prepares."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -21,23 +21,24 @@ _WORKERS = 16
 
 
 class NodeGone(Exception):
-    pass
+    """A node was deleted before it could be patched."""
 
 
 @dataclass
 class Work:
-    """A pass that has been worked out, and has written nothing yet."""
+    """The writes that an engine has prepared and not yet made, with the tally of their outcomes."""
 
     tally: Tally = field(default_factory=Tally)
-    # By what each is for. One that fails stops no other.
+    # By the name of the node or object that each one writes. One that fails stops no other.
     writes: dict[str, Write] = field(default_factory=dict)
-    # Goes before the rest, which are dropped if it fails.
+    # A write that goes before the rest, which are dropped if it fails.
     first: Write | None = None
     output: str | None = None
     headline: str = ""
     warnings: list[str] = field(default_factory=list)
 
     async def execute(self, superseded: Callable[[], bool] = lambda: False) -> None:
+        """Make the writes, and count them. Once `superseded` returns True, stop and raise `PassFailed`."""
         if self.first is not None:
             await self.first()
             self.tally.patched += 1
@@ -66,15 +67,19 @@ class Work:
 
 @dataclass(frozen=True)
 class Context:
+    """What every engine is given: the Kubernetes client, the nodes and the settings."""
+
     kube: Kube
     cache: NodeCache
     settings: TopologySettings
 
 
 class Engine:
-    # Whether it changes anything. Such passes take turns, and the last is kept up.
+    """The base class of the engines. A subclass implements `prepare`."""
+
+    # Whether it changes anything. Such passes run one at a time, and the last request stays active.
     writes = True
-    # Whether it writes on nodes, and so must put right what others do to them.
+    # Whether it writes on nodes, and so must restore what others change there.
     repairs = False
 
     def __init__(self, params: EngineParams, context: Context) -> None:
@@ -84,24 +89,34 @@ class Engine:
         self.allow_removals = params.allow_removals
 
     def manages(self, key: str) -> bool:
-        """Whether it writes this label or annotation on nodes."""
+        """Return whether the engine writes this label or annotation on nodes."""
         return False
 
     @property
     def labels_read(self) -> Sequence[str]:
+        """The node labels whose change calls for a new pass."""
         return ()
 
     async def wanted_nodes(self) -> Sequence[Metadata] | None:
-        """Called once before each discovery. None if the engine is not tied to the cluster's nodes."""
+        """Return the nodes to discover, or None if the engine is not tied to the cluster's nodes.
+
+        It is called once before each discovery.
+        """
         return None
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:
+        """Return the writes that would bring the output in line with `graph`, without making any.
+
+        Raises `PassFailed` if they would remove more than `limit` allows.
+        """
         raise NotImplementedError
 
     def selected(self, selector: Mapping[str, str]) -> list[Metadata]:
+        """Return the nodes that have all the labels in `selector`."""
         return [node for node in self.cache.nodes.values() if selects(selector, node)]
 
     async def patch_node(self, name: str, metadata: Mapping[str, Mapping[str, str | None]]) -> None:
+        """Patch a node's labels or annotations and cache the result, or raise `NodeGone`."""
         try:
             node = await self.kube.patch(
                 node_path(name), {"metadata": metadata}, KubeObject, accept=METADATA, background=True

@@ -22,6 +22,8 @@ _FEATURES, _GROUPS = "nodefeatures", "nodefeaturegroups"
 
 
 class NfdEngine(Engine):
+    """The `nfd` engine: a NodeFeature for each node, and a NodeFeatureGroup for each switch and domain."""
+
     def __init__(self, params: NfdParams, context: Context) -> None:
         super().__init__(params, context)
         self._params = params
@@ -29,12 +31,15 @@ class NfdEngine(Engine):
 
     @property
     def labels_read(self) -> Sequence[str]:
+        """The label that states a node's domain, and the labels of the node selector."""
         return [self._source, *self._params.node_selector]
 
     async def wanted_nodes(self) -> Sequence[Metadata]:
+        """Return the nodes that the node selector matches."""
         return self.selected(self._params.node_selector)
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:
+        """Return the creations, patches and deletions that make NFD's objects match `graph`."""
         work = Work()
         have_features, have_groups = await self._existing(_FEATURES), await self._existing(_GROUPS)
         before = {
@@ -60,6 +65,7 @@ class NfdEngine(Engine):
         return work
 
     def _loses(self, node: str, old: dict[str, str], new: dict[str, str] | None) -> bool:
+        """Return whether a node would lose topology if its elements went from `old` to `new`."""
         if new is None:
             return self._params.cleanup
         superseded = {"accelerator-sub-domain"} if self.cache.nodes[node].labels.get(self._source) else set()
@@ -68,6 +74,7 @@ class NfdEngine(Engine):
     def _converge(
         self, work: Work, plural: str, existing: dict[str, Object], wanted: Sequence[Object]
     ) -> None:
+        """Add to `work` the writes that turn the `existing` objects of one kind into the `wanted` ones."""
         path = self._path(plural)
         for item in wanted:
             name = item["metadata"]["name"]

@@ -41,6 +41,8 @@ class _Pod(KubeObject, frozen=True):
 
 
 class SlinkyEngine(Engine):
+    """The `slinky` engine, which writes a ConfigMap and, for Slurm's dynamic nodes, an annotation on each."""
+
     def __init__(self, params: SlinkyParams, context: Context) -> None:
         super().__init__(params, context)
         self._params = params
@@ -48,34 +50,37 @@ class SlinkyEngine(Engine):
         self.repairs = params.use_dynamic_nodes
         self._slurm_names: dict[str, str] = {}  # by Kubernetes node
         allowed = self.settings.slinky_namespaces
-        vital = params.namespace.startswith("kube-") or params.namespace == self.settings.lease_namespace
-        if params.namespace not in allowed and (allowed or vital):
+        is_system = params.namespace.startswith("kube-") or params.namespace == self.settings.lease_namespace
+        if params.namespace not in allowed and (allowed or is_system):
             raise Invalid("engine.params.namespace is not in topology.slinkyNamespaces")
         if params.use_dynamic_nodes and not self.settings.slinky_dynamic_nodes:
             raise Invalid("engine.params.useDynamicNodes needs topology.slinkyDynamicNodes")
 
     def manages(self, key: str) -> bool:
+        """Return whether `key` is the annotation for dynamic nodes, and those are in use."""
         return self.repairs and key == SLINKY_TOPOLOGY_KEY
 
     @property
     def labels_read(self) -> Sequence[str]:
+        """The label that states a node's domain, and the labels of the node selector."""
         return [self._source, *self._params.node_selector]
 
     async def wanted_nodes(self) -> Sequence[Metadata]:
+        """Return the selected nodes that have a Ready Slurm pod, and remember Slurm's names for them."""
         self._slurm_names = await self._ready_pods(self._params.pod_selector)
         return [node for node in self.selected(self._params.node_selector) if node.name in self._slurm_names]
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:
+        """Return the write of the ConfigMap, if its text differs, and the patches of dynamic nodes."""
         params, work = self._params, Work()
         nodes = {name: node for name, node in self.cache.nodes.items() if name in self._slurm_names}
         work.tally.skipped = [name for name, node in nodes.items() if not selects(params.node_selector, node)]
         names = {name: self._slurm_names[name] for name in nodes.keys() - set(work.tally.skipped)}
         graph = self._in_slurm_names(graph, names)
-        members = {
-            name: list((await self._ready_pods(partition.pod_selector)).values())
-            for name, partition in params.topologies.items()
-            if partition.pod_selector is not None
-        }
+        members = {}
+        for name, partition in params.topologies.items():
+            if partition.pod_selector is not None:
+                members[name] = list((await self._ready_pods(partition.pod_selector)).values())
         config = slurm.render(graph, params, members, skeleton=params.config_update_mode == "skeleton-only")
         if params.config_update_mode != "none":
             await self._update_config(work, config.text, limit)
@@ -130,7 +135,7 @@ class SlinkyEngine(Engine):
         work.first = partial(target.write, {params.topology_config_path: text}, marks)
 
     async def _ready_pods(self, selector: PodSelector) -> dict[str, str]:
-        """By Kubernetes node: the name under which Slurm knows it."""
+        """Return Slurm's name for each Kubernetes node that has a Ready pod matching `selector`."""
         path = f"/api/v1/namespaces/{self._params.namespace}/pods"
         listed = await list_all(self.kube, path, _Pod, {"labelSelector": selector.query()})
         return {

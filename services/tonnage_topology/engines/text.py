@@ -17,18 +17,18 @@ from tonnage_topology.files import replace_file, run_command
 
 
 class SlurmEngine(Engine):
-    """Writes only the file that the operator named. Without one, the text is the result."""
+    """The `slurm` engine, which writes only the file that the operator named, or else returns the text."""
 
     def __init__(self, params: SlurmParams, context: Context) -> None:
         super().__init__(params, context)
         self._params = params
         self._file = Path(self.settings.slurm_config_file)
-        asked = PurePosixPath(params.topology_config_path)
+        requested = PurePosixPath(params.topology_config_path)
         self.writes = bool(params.topology_config_path and self.settings.slurm_config_file)
         if self.writes:
             allowed = params.topology_config_path in (self.settings.slurm_config_file, self._file.name)
         else:
-            allowed = not asked.is_absolute() and ".." not in asked.parts
+            allowed = not requested.is_absolute() and ".." not in requested.parts
         if not allowed:
             raise Invalid("engine.params.topologyConfigPath can only be the file in topology.slurmConfigFile")
         if params.reconfigure and not (self.writes and self.settings.slurm_reconfigure_command):
@@ -39,6 +39,7 @@ class SlurmEngine(Engine):
         self._marker = self._file.parent / f".{self._file.name}.unloaded"
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:
+        """Return the configuration as output, or the write of the file if that is out of date."""
         text = (await in_thread(partial(slurm.render, graph, self._params, {}))).text
         if not self.writes:
             unwritten = ["topology.slurmConfigFile is not set, so no file was written"]
@@ -66,9 +67,12 @@ class SlurmEngine(Engine):
 
 
 class GraphEngine(Engine):
+    """The `graph` engine, which returns the graph as Topograph's JSON and writes nothing."""
+
     writes = False
 
     async def prepare(self, graph: Graph, limit: RemovalLimit) -> Work:
+        """Return the JSON as the work's output."""
         instances = [
             {"id": host.instance, "network_layers": host.tiers or (), "labels": host.labels}
             for host in sorted(graph.hosts.values(), key=lambda host: host.instance)

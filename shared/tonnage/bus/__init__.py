@@ -1,1 +1,1 @@
-"""NATS: subjects, messages, endpoints and streams."""
+"""NATS: the connection, request and reply, the journal and its replicas."""

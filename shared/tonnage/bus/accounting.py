@@ -1,4 +1,4 @@
-"""How other services ask accounting."""
+"""Sends requests to the accounting service."""
 
 from nats.aio.client import Client
 
@@ -30,4 +30,5 @@ SUBJECTS: dict[type[Request], str] = {
 
 
 async def ask(client: Client, request: Request, timeout: float) -> Reply:
+    """Send a request to the ledger's writer on the subject for its type, and return the reply."""
     return await call(client, SUBJECTS[type(request)], request, Reply, timeout)

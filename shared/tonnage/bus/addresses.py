@@ -20,12 +20,15 @@ _threads = threading.BoundedSemaphore(8)
 
 
 async def addresses_of(host: str) -> list[str]:
-    """Raises `OSError` if DNS says that there is no such name, or has never answered."""
+    """Return the host's IP addresses, or the last answer if DNS is slow or away.
+
+    Raises `OSError` if DNS says that there is no such name, or has never answered.
+    """
 
     def look_up() -> None:
         try:
-            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-            _last_answers[host] = [str(address[0]) for *_, address in found]
+            answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            _last_answers[host] = [str(address[0]) for *_, address in answers]
         finally:
             _threads.release()
 

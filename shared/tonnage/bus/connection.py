@@ -32,12 +32,17 @@ _DIAL_SECONDS = 2.0
 
 
 class NotConnected(NatsError):
+    """A message could not be published, because the client is not connected."""
+
     def __str__(self) -> str:
         return "the connection to NATS is lost"
 
 
 class _Client(Client):
-    """Some of this reaches into nats-py. Each override has a test on a real server."""
+    """nats-py's client, with the changes that a long-running service needs.
+
+    Some overrides reach into nats-py's private parts. Each has a test on a real server.
+    """
 
     def __init__(self, settings: NatsSettings) -> None:
         super().__init__()
@@ -51,7 +56,10 @@ class _Client(Client):
         cb: Callable[[Msg], Awaitable[None]] | None = None,
         **options: Any,
     ) -> Subscription:
-        """Ignores a request whose reply would pass, under our permissions, for a message of our own."""
+        """Subscribe, but ignore any request whose reply would pass for a message of this service's own.
+
+        A reply is sent under the service's permissions, to whichever subject the requester names.
+        """
 
         async def screened(message: Msg) -> None:
             if cb is not None and not message.reply.startswith(("tonnage.", "$")):
@@ -60,24 +68,30 @@ class _Client(Client):
         return await super().subscribe(subject, queue, cb and screened, **options)
 
     async def publish(self, *arguments: Any, **options: Any) -> None:
-        """We buffer nothing while disconnected, which nats-py reports as a buffer that is full."""
+        """Publish a message, or raise `NotConnected`.
+
+        Nothing is buffered while disconnected, which nats-py reports as a buffer that is full.
+        """
         try:
             await super().publish(*arguments, **options)
         except OutboundBufferLimitError:
             raise NotConnected from None
 
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
-        """nats-py's ping overtakes what is buffered, so only a second one shows that the server has it."""
+        """Wait until the server has all that was sent.
+
+        That takes two pings, because nats-py's ping overtakes what is buffered.
+        """
         await super().flush(timeout)
         await super().flush(timeout)
 
     def hang_up(self) -> None:
-        """An orderly close waits on the server: for half a minute under TLS, if that has gone silent."""
+        """Close the socket at once. Under TLS, an orderly close waits half a minute for a silent server."""
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
 
     async def _connect_to_server(self, s: Srv) -> None:
-        """Dials the name's addresses in turn. The certificate is still checked against the name."""
+        """Dial the name's addresses in turn. The certificate is still checked against the name."""
         s.last_attempt = time.monotonic()
         *others, last = (
             replace(s, uri=s.uri._replace(netloc=_netloc(address, s.uri.port)))
@@ -89,6 +103,7 @@ class _Client(Client):
         return await super()._connect_to_server(last)
 
     async def _attempt_reconnect(self) -> None:
+        """Drop the old socket and fail the requests that are under way, and then reconnect."""
         self.hang_up()
         # Requests that are under way would otherwise wait out their timeouts.
         for reply in self._resp_map.values():
@@ -98,7 +113,7 @@ class _Client(Client):
         await super()._attempt_reconnect()
 
     async def _process_connect_init(self) -> None:
-        """Reads the password and the CAs again for each connection, since both are renewed while we run."""
+        """Log in, reading the password and the CAs again, since both are renewed while the service runs."""
         try:
             login = credentials(self._settings)
         except SettingsError as error:
@@ -116,7 +131,7 @@ class _Client(Client):
             raise
 
     async def _process_err(self, err_msg: str) -> None:
-        """A server drops a client whose password it has replaced. nats-py would not try again."""
+        """Reconnect when the server drops the client for a replaced password. nats-py would not try again."""
         if _REFUSED in err_msg:
             self._refused_password = self.options["password"]
             await self._process_op_err(AuthorizationError())
@@ -124,7 +139,7 @@ class _Client(Client):
             await super()._process_err(err_msg)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        """The server passes on subjects and headers that nats-py cannot parse, and it would stop reading."""
+        """Drop a message whose subject or headers nats-py cannot parse. It would otherwise stop reading."""
         try:
             await super()._process_msg(sid, subject, reply, data, headers)
         except (ValueError, IndexError):
@@ -136,7 +151,7 @@ def _netloc(address: str, port: int | None) -> str:
 
 
 def credentials(settings: NatsSettings) -> dict[str, Any]:
-    """As arguments to nats-py's `connect`."""
+    """Return the user, password and TLS context, as arguments to nats-py's `connect`."""
     options: dict[str, Any] = {"user": settings.user or None, "password": settings.password or None}
     if settings.password_file:
         try:
@@ -152,7 +167,7 @@ def credentials(settings: NatsSettings) -> dict[str, Any]:
 
 
 def _servers(settings: NatsSettings) -> list[str]:
-    """nats-py does not split a list at its commas, as NATS's other clients do."""
+    """Return the URLs in `nats.url`. Unlike NATS's other clients, nats-py does not split a list at commas."""
     urls = settings.url.split(",")
     # The setting's own pattern checks only the first. A WebSocket cannot be dialled by address.
     if any(url.lower().startswith(("ws://", "wss://")) for url in urls):
@@ -173,11 +188,11 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 
 async def _ignore(_error: Exception) -> None:
-    """For a connection whose failure changes nothing."""
+    """Ignore an error of a connection whose failure changes nothing."""
 
 
 async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
-    """Whether the client's address now leads to another server of the same name.
+    """Return whether the client's address now leads to another server of the same name.
 
     A NATS pod is replaced when its node is lost. If the node comes back with the old server still running,
     the clients that never left it would stay apart from the rest.
@@ -203,7 +218,7 @@ async def _has_successor(client: _Client, settings: NatsSettings) -> bool:
 
 
 async def _close(client: _Client) -> None:
-    """In any state: one that is halfway through reconnecting would go on, and subscribe again."""
+    """Close a client in any state. One that is halfway through reconnecting would otherwise carry on."""
     try:
         with cancellable(), suppress(TimeoutError, NatsError, OSError, RuntimeError):
             async with asyncio.timeout(1):
@@ -214,7 +229,10 @@ async def _close(client: _Client) -> None:
 
 @asynccontextmanager
 async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]:
-    """Yields at once and connects in the background, so a service can report that it is waiting."""
+    """Yield a client that connects, and reconnects, in the background.
+
+    It is yielded at once, so that a service can report that it is waiting for NATS.
+    """
     client, servers, options = _Client(settings), _servers(settings), credentials(settings)
     logging.getLogger("asyncio").addFilter(_is_worth_logging)
     last_error = ""
@@ -280,5 +298,6 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
 
 
 async def until_connected(client: Client) -> None:
+    """Wait until the client is connected."""
     while not client.is_connected:  # noqa: ASYNC110 (the client has no event for this)
         await asyncio.sleep(0.05)

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 _TIMEOUT = 5.0
 # A stream that is electing a leader does not answer, then or later, so it is better to ask again.
-_ASK_TIMEOUT = 1.0
+_MANAGEMENT_TIMEOUT = 1.0
 # An append costs more than a reservation does, so those that nobody waits for are kept this far apart.
 _LINGER_SECONDS = 0.02
 _BATCH_BYTES = 256 << 10
@@ -35,13 +35,19 @@ _MAX_PENDING = 250_000
 
 
 class Journal:
+    """One term's appends to the stream from which replicas learn the ledger's changes.
+
+    `epoch` identifies the term, and `version` counts the changes added during it. `open` and `run` raise
+    `Fenced` as soon as there may be another writer.
+    """
+
     def __init__(self, client: Client, holds_lease: Callable[[], bool] = lambda: True) -> None:
         self.epoch = 0
         self.version = 0
         self._client = client
         self._holds_lease = holds_lease
         self._reconnects = client.stats["reconnects"]
-        self._stream = client.jetstream(timeout=_ASK_TIMEOUT)
+        self._stream = client.jetstream(timeout=_MANAGEMENT_TIMEOUT)
         self._sequence = 0
         self._subject = subjects.JOURNAL_APPEND.replace("*", uuid4().hex)
         self._pending: deque[Change | Event] = deque()
@@ -51,11 +57,11 @@ class Journal:
         self._awaited = asyncio.Event()
 
     async def open(self, replicas: int) -> None:
-        """Appends an epoch marker, after which no earlier writer's append can succeed."""
+        """Append an epoch marker, after which no earlier writer can append. Missing streams are created."""
         try:
             with cancellable():
-                await self._ensure(_events_stream(replicas))
-                self._sequence = (await self._ensure(_journal_stream(replicas))).state.last_seq
+                await self._ensure_stream(_events_stream(replicas))
+                self._sequence = (await self._ensure_stream(_journal_stream(replicas))).state.last_seq
         except (NatsError, TimeoutError) as error:
             raise Fenced(f"the journal cannot be opened: {error}") from error
         await self._append([], 0)
@@ -63,6 +69,7 @@ class Journal:
         self.epoch = (uuid4().int >> 80) + 1
 
     def add(self, changes: list[Change], events: Iterable[Event]) -> None:
+        """Queue changes for the next append, and events to be published once that has succeeded."""
         before = len(self._pending)
         self._pending += changes
         self._pending += events
@@ -72,7 +79,10 @@ class Journal:
             self._wake.set()
 
     async def confirm(self) -> None:
-        """Returns once an append begun after this call is acknowledged, with all that was added before it."""
+        """Wait until an append that began after this call is acknowledged, with all that was added before it.
+
+        That proves that this was still the only writer after the caller made its decision.
+        """
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append((self._added, waiter))
         self._wake.set()
@@ -80,7 +90,11 @@ class Journal:
         await waiter
 
     async def run(self) -> None:
-        """Appends one batch at a time; what is added meanwhile forms the next."""
+        """Append one batch at a time until fenced.
+
+        What is added during an append forms the next batch. With nothing to send, an empty batch goes out as
+        a heartbeat.
+        """
         sent = 0
         while True:
             with suppress(TimeoutError):
@@ -100,7 +114,7 @@ class Journal:
             for waiter in covered:
                 if not waiter.done():
                     waiter.set_result(None)
-            await self._publish(events)
+            await self._publish_events(events)
             if drained:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LINGER_SECONDS):
@@ -158,7 +172,7 @@ class Journal:
         if not self._holds_lease():
             raise Fenced("the lease has lapsed, so there may have been a later writer")
 
-    async def _publish(self, events: list[Event]) -> None:
+    async def _publish_events(self, events: list[Event]) -> None:
         time = timestamp("milliseconds") if events else ""
         try:
             for event in events:
@@ -167,8 +181,8 @@ class Journal:
         except NatsError as error:
             raise Fenced(f"an event was not published: {error}") from error
 
-    async def _ensure(self, config: api.StreamConfig) -> api.StreamInfo:
-        """A stream that exists only ever gains copies, so an operator may change its limits."""
+    async def _ensure_stream(self, config: api.StreamConfig) -> api.StreamInfo:
+        """Create a stream, or add copies to one that exists. An operator's changes to its limits are kept."""
         try:
             info = await self._stream.stream_info(str(config.name))
         except NotFoundError:

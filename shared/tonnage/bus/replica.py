@@ -32,16 +32,21 @@ log = structlog.get_logger()
 
 LEDGER_UNAVAILABLE = "the ledger is not available; check tonnage-accounting and NATS"
 
-_SILENCE = 4 * HEARTBEAT_SECONDS
+_SILENCE_SECONDS = 4 * HEARTBEAT_SECONDS
 _MAX_BACKLOG = 10_000
 _PAGE_TIMEOUT = 5.0
 
 
 class _OutOfStep(Exception):
-    pass
+    """The copy can no longer follow the journal, and must be loaded again."""
 
 
 class Replica:
+    """A copy of the ledger's accounts: a snapshot from the writer, kept current from the journal.
+
+    `on_capacity_freed` is called after each change that could let a waiting pod fit.
+    """
+
     def __init__(self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[], None]) -> None:
         self.planner = Planner(vendors)
         self.synced = asyncio.Event()
@@ -52,11 +57,12 @@ class Replica:
         self._version = 0
         self._current_at = time.monotonic()
         self._advanced = asyncio.Event()
-        # By pod UID: the version of a reply that was applied ahead of the journal.
+        # By pod UID: the version of a reply that was applied before the journal brought the same change.
         self._ahead: dict[str, int] = {}
         self._backlog: asyncio.Queue[bytes] = asyncio.Queue(_MAX_BACKLOG)
 
     async def run(self) -> None:
+        """Load a snapshot and follow the journal until cancelled, loading again when out of step."""
         await until_connected(self._client)
         await self._client.subscribe(subjects.JOURNAL_FEED, cb=self._receive)
         last_reason = ""
@@ -79,15 +85,16 @@ class Replica:
 
     @property
     def lag(self) -> float:
-        """Seconds since it last had all that the writer had sent. A heartbeat comes every second."""
+        """The seconds since the copy last had all that the writer had sent. A heartbeat comes each second."""
         return time.monotonic() - self._current_at
 
     @property
     def position(self) -> tuple[int, int]:
-        """Changes whenever the journal changes the books."""
+        """The copy's epoch and version, which change whenever the journal changes the accounts."""
         return self._epoch, self._version
 
     async def wait_until_synced(self, timeout: float) -> None:
+        """Wait until a snapshot is loaded, or raise `Unavailable` after `timeout` seconds."""
         if not self.synced.is_set():
             try:
                 async with asyncio.timeout(timeout):
@@ -96,13 +103,13 @@ class Replica:
                 raise Unavailable(LEDGER_UNAVAILABLE) from None
 
     def learn(self, uid: str, reply: Reply) -> None:
-        """Takes a pod's claim from a reply, so that the very next filter sees it."""
+        """Apply a pod's claim from the writer's reply, so that the very next filter sees the claim."""
         if reply.epoch == self._epoch and reply.version > max(self._version, self._ahead.get(uid, 0)):
             self._ahead[uid] = reply.version
             self._apply(ClaimChange(uid, reply.claim))
 
     async def catch_up(self, reply: Reply, timeout: float) -> None:
-        """Waits a little to learn what the writer knew when it gave this reply."""
+        """Wait up to `timeout` seconds until the copy has all that the writer knew at this reply."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while reply.epoch != self._epoch or reply.version > self._version:
@@ -143,7 +150,7 @@ class Replica:
         decoder = msgspec.json.Decoder(Batch)
         while True:
             try:
-                async with asyncio.timeout(_SILENCE):
+                async with asyncio.timeout(_SILENCE_SECONDS):
                     batch = decoder.decode(await self._backlog.get())
             except TimeoutError:
                 raise _OutOfStep("the journal has gone silent") from None

@@ -28,7 +28,7 @@ log = structlog.get_logger()
 # For each endpoint, so that a flood of checks cannot keep out a commit.
 _MAX_REQUESTS = 4096
 _MAX_BYTES = 32 << 20
-_HEADER_ROOM = 4096
+_HEADER_BYTES = 4096
 # On the 503 that stands for `WrongReplica`.
 _WRONG_REPLICA_HEADER = "Tonnage-Wrong-Replica"
 
@@ -42,44 +42,55 @@ class WrongReplica(Unavailable):
 
 
 class Failure(Message, frozen=True):
+    """The body of an error reply."""
+
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint(Generic[T]):
+    """The type of one subject's requests, and the function that answers them."""
+
     request: type[T]
     handler: Callable[[T], Awaitable[Message]]
 
 
 @dataclass(slots=True)
-class _InHand:
+class _InProgress:
     requests: int = 0
     size: int = 0
 
 
 class SerialQueue:
-    """For answers that take long to work out: all else gets a turn between any two, and few may wait."""
+    """A bounded queue for answers that take long to compute.
+
+    They are computed one at a time, and the event loop runs its other work between any two.
+    """
 
     def __init__(self, limit: int, refusal: str) -> None:
         self._limit, self._refusal = limit, refusal
         self._lock = asyncio.Lock()
-        self._in_hand = 0
+        self._in_progress = 0
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        if self._in_hand >= self._limit:
+        """Run the block after those that came earlier, or raise `Unavailable` if too many are waiting."""
+        if self._in_progress >= self._limit:
             raise Unavailable(self._refusal)
-        self._in_hand += 1
+        self._in_progress += 1
         try:
             async with self._lock:
                 await asyncio.sleep(0)
                 yield
         finally:
-            self._in_hand -= 1
+            self._in_progress -= 1
 
 
 async def call(client: Client, subject: str, request: object, reply: type[T], timeout: float) -> T:
-    """Raises `Invalid` if the service finds fault with the request, and `Unavailable` for all else."""
+    """Send a request, and return the reply decoded as `reply`.
+
+    Raises `Invalid` if the service finds fault with the request, and `Unavailable` for any other failure.
+    """
     if not client.is_connected:
         raise Unavailable("NATS is not connected")
     payload = _encode(client, request)
@@ -109,23 +120,24 @@ async def serve(
     *,
     alone: bool = False,
 ) -> None:
-    """Answers until cancelled, or until a handler fails unexpectedly. Closing `client` unsubscribes.
+    """Answer requests until cancelled, or until a handler fails unexpectedly.
 
-    A service that answers `alone` shares no queue group. In one, a predecessor that has lost power would be
-    sent half of the requests for as long as NATS takes to miss it, which is minutes.
+    Closing `client` unsubscribes. A service that answers `alone` shares no queue group. In a shared one, a
+    predecessor that has lost power would be sent half of the requests for as long as NATS takes to miss it,
+    which is minutes.
     """
     group, serving = asyncio.TaskGroup(), True
 
     def receiver(endpoint: Endpoint[Any]) -> Callable[[Request], Awaitable[None]]:
-        in_hand = _InHand()
+        in_progress = _InProgress()
 
         async def receive(request: Request) -> None:
-            if in_hand.requests >= _MAX_REQUESTS or in_hand.size >= _MAX_BYTES:
+            if in_progress.requests >= _MAX_REQUESTS or in_progress.size >= _MAX_BYTES:
                 await _refuse(request, "503", f"{name} is overloaded")
             elif serving:
-                in_hand.requests += 1
-                in_hand.size += len(request.data)
-                group.create_task(_answer(client, endpoint, request, in_hand))
+                in_progress.requests += 1
+                in_progress.size += len(request.data)
+                group.create_task(_answer(client, endpoint, request, in_progress))
 
         return receive
 
@@ -155,7 +167,9 @@ async def _subscribe(
         raise Unavailable(f"cannot subscribe: {error}") from error
 
 
-async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_hand: _InHand) -> None:
+async def _answer(
+    client: Client, endpoint: Endpoint[Any], request: Request, in_progress: _InProgress
+) -> None:
     join(request.headers or {})
     try:
         try:
@@ -173,14 +187,14 @@ async def _answer(client: Client, endpoint: Endpoint[Any], request: Request, in_
     else:
         await _send(request.respond(reply))
     finally:
-        in_hand.requests -= 1
-        in_hand.size -= len(request.data)
+        in_progress.requests -= 1
+        in_progress.size -= len(request.data)
 
 
 def _encode(client: Client, message: object) -> bytes:
     payload = msgspec.json.encode(message)
     # The server counts the headers too, and drops a connection that passes its limit.
-    if len(payload) > client.max_payload - _HEADER_ROOM:
+    if len(payload) > client.max_payload - _HEADER_BYTES:
         raise Invalid(f"a message of {len(payload)} bytes is more than NATS will carry")
     return payload
 

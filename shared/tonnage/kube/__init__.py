@@ -1,1 +1,1 @@
-"""The Kubernetes API: requests, watches, events and leases."""
+"""The Kubernetes API: the client, the informer, Events and Leases."""

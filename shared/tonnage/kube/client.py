@@ -32,7 +32,7 @@ _MAX_LINE = 32 << 20
 
 
 class KubeError(Exception):
-    """A request to the API server failed. `message` is the cause alone, without the HTTP status."""
+    """The base of every failure of a request to Kubernetes."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message if status is None else f"{message} (HTTP {status})")
@@ -67,32 +67,46 @@ class _Details(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
+    """The body of the API server's error replies."""
+
     code: int = 0
     message: str = ""
     details: _Details = msgspec.field(default_factory=_Details)
 
 
 def annotation_patch(uid: str, annotations: Mapping[str, str | None]) -> object:
-    """A patch that no other object of the same name will take. None removes a key."""
+    """Return a merge patch that sets annotations, only on the object with this UID. None removes a key."""
     return {"metadata": {"uid": uid, "annotations": annotations}}
 
 
 def pod_path(namespace: str, name: str) -> str:
+    """Return the API path of a pod."""
     return f"/api/v1/namespaces/{segment(namespace)}/pods/{segment(name)}"
 
 
 def node_path(name: str) -> str:
+    """Return the API path of a node."""
     return f"/api/v1/nodes/{segment(name)}"
 
 
 def segment(name: str) -> str:
-    """A name as one path segment. Quoting is not enough: the API server unquotes before it splits."""
+    """Return a name as one segment of a path, or raise `Absent` if no object can have that name.
+
+    Quoting alone is not enough, because the API server unquotes a path before it splits it.
+    """
     if name in ("", ".", "..") or "/" in name:
         raise Absent(f"no object can be named {name!r}")
     return quote(name, safe="")
 
 
 class Kube:
+    """A rate-limited client of the Kubernetes API, which decodes each reply into the type that it is given.
+
+    A failed request raises `Rejected` if it certainly had no effect, and `Unanswered` if that is not known. A
+    `background` request gives way to the others, and its wait for the rate limit does not count towards its
+    timeout.
+    """
+
     def __init__(self, transport: Transport, limiter: Limiter, timeout: float) -> None:
         self._transport = transport
         self._limiter = limiter
@@ -101,20 +115,26 @@ class Kube:
         self.broken_watches: dict[str, str] = {}
 
     def slowed(self, qps: float, burst: int) -> "Kube":
-        """The same client, under a further limit of its own."""
+        """Return a client that shares this one's connections and rate limit, under a further limit."""
         return Kube(self._transport, self._limiter.lowered(qps, burst), self._timeout)
 
     def waiting_for(self) -> str | None:
+        """Return which watch keeps failing and why, for the readiness probe, or None if none does."""
         return next((f"a watch of {path}: {why}" for path, why in self.broken_watches.items()), None)
 
     async def get(self, path: str, kind: type[T], params: Params | None = None, *, accept: str = JSON) -> T:
+        """Read an object, or one page of a list."""
         return await self._call("GET", path, kind, params=params, headers={"Accept": accept})
 
     async def post(self, path: str, body: object, kind: type[T], *, background: bool = False) -> T:
+        """Create an object, or post to a subresource such as a pod's binding."""
         return await self._call("POST", path, kind, body=body, background=background)
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool) -> None:
-        """Its 429 is a disruption budget's answer, and no reason to slow down."""
+        """Evict the pod with this UID through the Eviction API, which respects disruption budgets.
+
+        A 429 here is a budget's refusal, so it is raised at once and does not slow the client down.
+        """
         options = {**_only_if_uid(uid), "dryRun": ["All"] if dry_run else []}
         body = {
             "apiVersion": "policy/v1",
@@ -123,23 +143,24 @@ class Kube:
             "deleteOptions": options,
         }
         await self._call(
-            "POST", f"{pod_path(namespace, name)}/eviction", msgspec.Raw, body=body, patient=False
+            "POST", f"{pod_path(namespace, name)}/eviction", msgspec.Raw, body=body, honour_retry_after=False
         )
 
     async def patch(
         self, path: str, body: object, kind: type[T], *, accept: str = JSON, background: bool = False
     ) -> T:
-        """A merge patch. `uid` and `resourceVersion` in its metadata act as preconditions."""
+        """Apply a merge patch. A `uid` or `resourceVersion` in its metadata acts as a precondition."""
         headers = {"Accept": accept, "Content-Type": "application/merge-patch+json"}
         return await self._call("PATCH", path, kind, body=body, headers=headers, background=background)
 
     async def delete(self, path: str, body: object = None, *, background: bool = False) -> None:
+        """Delete an object. `body` may hold DeleteOptions."""
         await self._call("DELETE", path, msgspec.Raw, body=body, background=background)
 
     async def lines(
         self, path: str, params: Params, *, accept: str, silence: float
     ) -> AsyncGenerator[bytes, None]:
-        """The lines of a streamed reply, which is given up after `silence` seconds without a byte."""
+        """Yield the lines of a streamed reply. `silence` seconds without a byte raise `Unanswered`."""
         await self._limiter.take()
         limits = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence)
         try:
@@ -160,9 +181,10 @@ class Kube:
                     if len(begun) > _MAX_LINE:
                         raise Unanswered(f"watch of {path} sent a line of over {_MAX_LINE >> 20} MiB")
         except (aiohttp.ClientError, OSError) as error:
-            raise Unanswered(f"watch of {path} broke: {_why(error)}") from error
+            raise Unanswered(f"watch of {path} broke: {_describe(error)}") from error
 
     async def websocket(self, path: str, params: Params, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        """Open a WebSocket to a subresource, such as a pod's port-forward."""
         try:
             async with asyncio.timeout(self._timeout):
                 await self._limiter.take()
@@ -175,7 +197,7 @@ class Kube:
         except TimeoutError as error:
             raise Unanswered(f"GET {path} was not answered in {self._timeout:g} s") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise Unanswered(f"GET {path} failed: {_why(error)}") from error
+            raise Unanswered(f"GET {path} failed: {_describe(error)}") from error
 
     async def _call(
         self,
@@ -187,8 +209,9 @@ class Kube:
         headers: Params | None = None,
         body: object = None,
         background: bool = False,
-        patient: bool = True,
+        honour_retry_after: bool = True,
     ) -> T:
+        """Send a request within the timeout, and repeat it after a Retry-After where that is safe."""
         if background:
             # Its turn may be long in coming, and nothing waits for it.
             await self._limiter.take(background=background)
@@ -202,7 +225,7 @@ class Kube:
                             content = await response.read()
                     if response.status < 300:
                         return decode(content, kind)
-                    pause = _retry_after(response) if patient else None
+                    pause = _retry_after(response) if honour_retry_after else None
                     # A write that failed with 5xx may have been applied, so only its caller can repeat it.
                     if pause is None or (method != "GET" and response.status != 429):
                         raise _failure(path, response.status, content)
@@ -212,7 +235,7 @@ class Kube:
         except TimeoutError as error:
             raise Unanswered(f"{method} {path} was not answered in {self._timeout:g} s") from error
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            raise Unanswered(f"{method} {path} failed: {_why(error)}") from error
+            raise Unanswered(f"{method} {path} failed: {_describe(error)}") from error
 
     async def _send(
         self,
@@ -240,7 +263,7 @@ def _only_if_uid(uid: str) -> dict[str, object]:
     return {"preconditions": {"uid": uid}}
 
 
-def _why(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     # Its own text quotes the proxy's address, password included.
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
@@ -253,12 +276,13 @@ def _retry_after(response: aiohttp.ClientResponse) -> int | None:
 
 
 def _failure(path: str, status: int, content: bytes) -> KubeError:
+    """Return the error that a reply with this status stands for."""
     try:
-        said = decode(content, Status)
+        body_status = decode(content, Status)
     except ValueError:
-        said = Status(message=content[:200].decode(errors="replace"))
-    message = said.message
-    named = f"/{said.details.kind}/{quote(said.details.name, safe='')}"
+        body_status = Status(message=content[:200].decode(errors="replace"))
+    message = body_status.message
+    named = f"/{body_status.details.kind}/{quote(body_status.details.name, safe='')}"
     if status == 404 and path.endswith((named, f"{named}/eviction")):
         return Absent(message)
     # A proxy answers 408 for a request that it may have passed on.
@@ -269,7 +293,7 @@ def _failure(path: str, status: int, content: bytes) -> KubeError:
 
 @asynccontextmanager
 async def connect(kubeconfig: str, *, qps: float, burst: int, timeout: float) -> AsyncIterator[Kube]:
-    """With no kubeconfig, uses the pod's own ServiceAccount."""
+    """Open a client for a service. With no kubeconfig, it uses the pod's own ServiceAccount."""
 
     async def load() -> Login:
         try:
@@ -285,7 +309,7 @@ async def connect(kubeconfig: str, *, qps: float, burst: int, timeout: float) ->
 async def connect_as_user(
     paths: Sequence[Path], context: str, timeout: float
 ) -> AsyncIterator[tuple[Kube, str]]:
-    """Yields the client and its server's address."""
+    """Open a client for a person's kubeconfig files, and yield it with its server's address."""
     async with opened(partial(from_files, paths, context)) as transport:
         yield Kube(transport, Limiter(_USER_QPS, _USER_QPS), timeout), transport.host
 
@@ -293,7 +317,7 @@ async def connect_as_user(
 def connect_as_configured(
     settings: KubeClientSettings, *, qps: float, burst: int
 ) -> AbstractAsyncContextManager[Kube]:
-    """`qps` and `burst` are the service's defaults."""
+    """Open a client as the `kubeClient` settings describe. `qps` and `burst` are the service's defaults."""
     return connect(
         settings.kubeconfig,
         qps=settings.qps or qps,

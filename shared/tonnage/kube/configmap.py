@@ -1,4 +1,4 @@
-"""One ConfigMap, of which only the keys that we name are ever changed."""
+"""Reads and writes single keys of a ConfigMap."""
 
 from collections.abc import Mapping
 
@@ -12,6 +12,8 @@ class _Data(Struct):
 
 
 class ConfigMap:
+    """One ConfigMap, of which only the keys that a write names are ever changed."""
+
     def __init__(self, kube: Kube, namespace: str, name: str) -> None:
         self._kube = kube
         self._name = name
@@ -19,7 +21,7 @@ class ConfigMap:
         self._path = f"{self._collection}/{segment(name)}"
 
     async def read(self) -> dict[str, str]:
-        """Empty if it does not exist."""
+        """Return the ConfigMap's data, which is empty if the ConfigMap does not exist."""
         try:
             return (await self._kube.get(self._path, _Data)).data
         except Absent:
@@ -28,7 +30,7 @@ class ConfigMap:
     async def write(
         self, data: Mapping[str, str], annotations: Mapping[str, str | None] | None = None
     ) -> None:
-        """Creates it if need be. An annotation that is None is removed."""
+        """Set these keys and annotations, creating the ConfigMap if need be. None removes an annotation."""
         annotations = annotations or {}
         try:
             await self._kube.patch(self._path, {"metadata": {"annotations": annotations}, "data": data}, Raw)

@@ -12,6 +12,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
 def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """Decode JSON as `kind`. If it is nested too deeply for that, decode it without its deepest parts."""
     try:
         return msgspec.json.decode(content, type=kind)
     except RecursionError:
@@ -20,7 +21,7 @@ def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
 
 
 def _pruned(content: bytes) -> bytes:
-    """With null in place of whatever lies deeper than anything that we read."""
+    """Return the JSON with null in place of whatever lies deeper than anything that Tonnage reads."""
     kept, start, depth = [], 0, 0
     for token in _TOKEN.finditer(content):
         if token[1]:

@@ -23,6 +23,8 @@ _REST_SECONDS = 0.1
 
 
 class Recorder:
+    """A sender of Kubernetes Events. Warnings have their own queue, so routine Events never delay them."""
+
     def __init__(self, kube: Kube, component: str) -> None:
         self._kube = kube
         self._component = component
@@ -31,6 +33,7 @@ class Recorder:
         self._lull_at = 0.0
 
     async def run(self) -> None:
+        """Send the queued Events until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._warnings.run())
             group.create_task(self._routine.run())
@@ -44,6 +47,7 @@ class Recorder:
         *,
         warning: bool = False,
     ) -> None:
+        """Queue an Event about an object. It never blocks, and drops the Event if the queue is full."""
         # Without its annotations, which a long backlog would keep alive.
         about, when = Metadata(about.name, about.namespace, about.uid), datetime.now(UTC)
         post = partial(self._post, kind, about, reason, message[:_MAX_MESSAGE], when, warning)

@@ -36,7 +36,7 @@ class _Reply(msgspec.Struct, rename="camel"):
 
 
 async def credentials(plugin: Mapping[str, Any], cluster: Mapping[str, Any]) -> dict[str, str]:
-    """What the plugin returns, as fields of a kubeconfig's user. Raises `ValueError` if it fails."""
+    """Run the plugin, and return its credentials as fields of a kubeconfig's user, or raise `ValueError`."""
     for key in ("command", "apiVersion"):
         if not plugin.get(key):
             raise ValueError(f"exec: {key} is missing")
@@ -45,7 +45,7 @@ async def credentials(plugin: Mapping[str, Any], cluster: Mapping[str, Any]) -> 
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = _cluster_info(cluster)
     request = {"kind": "ExecCredential", "apiVersion": plugin["apiVersion"], "spec": spec}
-    environ = {str(each["name"]): str(each["value"]) for each in plugin.get("env") or ()}
+    environ = {str(variable["name"]): str(variable["value"]) for variable in plugin.get("env") or ()}
     environ["KUBERNETES_EXEC_INFO"] = json.dumps(request, default=str)
     try:
         output = await _run([plugin["command"], *map(str, plugin.get("args") or ())], environ)
@@ -63,7 +63,9 @@ def _cluster_info(cluster: Mapping[str, Any]) -> dict[str, object]:
     info = {key: cluster[key] for key in _CLUSTER_KEYS if cluster.get(key)}
     if "certificate-authority-data" not in info and (file := cluster.get("certificate-authority")):
         info["certificate-authority-data"] = base64.b64encode(Path(file).read_bytes()).decode()
-    extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or ()}
+    extensions = {
+        extension["name"]: extension.get("extension") for extension in cluster.get("extensions") or ()
+    }
     return info | {"config": extensions.get(_EXTENSION)}
 
 
@@ -73,12 +75,12 @@ async def _run(command: list[str], environ: dict[str, str]) -> bytes:
         *command, env=os.environ | environ, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
     )
     try:
-        output, complaint = await process.communicate()
+        output, stderr = await process.communicate()
     finally:
         if process.returncode is None:  # The caller's deadline has passed.
             process.kill()
     if process.returncode:
-        raise ValueError(f"exec: process returned {process.returncode}. {complaint.decode(errors='replace')}")
+        raise ValueError(f"exec: process returned {process.returncode}. {stderr.decode(errors='replace')}")
     return output
 
 

@@ -17,13 +17,18 @@ _CHUNK = 32 << 10
 
 @dataclass
 class Tunnel:
+    """The local end of a port-forward."""
+
     port: int  # on 127.0.0.1
     error: str = ""  # the kubelet's, if it could not reach the pod
 
 
 @asynccontextmanager
 async def forwarded(kube: Kube, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:
-    """It listens only until the first connection, so the way in is not left open to others."""
+    """Yield a tunnel from a loopback port to a pod's port.
+
+    It listens only until the first connection, so the way in is not left open to others.
+    """
     path = f"{pod_path(namespace, pod)}/portforward"
     async with await kube.websocket(path, {"ports": str(port)}, _PROTOCOL) as remote:
         with socket.create_server(("127.0.0.1", 0)) as listener:

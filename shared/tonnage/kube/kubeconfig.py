@@ -29,6 +29,8 @@ class _TokenClaims(msgspec.Struct):
 
 
 class Login:
+    """The API server's address, with the TLS context and the token to use there."""
+
     def __init__(self, configuration: client.Configuration) -> None:
         self.configuration = configuration
         self.tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
@@ -40,6 +42,7 @@ class Login:
             self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
 
     async def authorization(self) -> str:
+        """Return the value of the Authorization header, or an empty string if there is no token."""
         # In a pod, this reads the token's file again once a minute. Failing that, the last one may do.
         with suppress(config.ConfigException, OSError):
             await self.configuration.get_api_key_with_prefix("BearerToken")
@@ -47,6 +50,7 @@ class Login:
 
 
 async def from_pod() -> Login:
+    """Return the login of the pod's ServiceAccount, or raise `SettingsError` outside a pod."""
     configuration = client.Configuration()
     try:
         config.load_incluster_config(client_configuration=configuration)
@@ -56,7 +60,10 @@ async def from_pod() -> Login:
 
 
 async def from_files(paths: Sequence[Path], context: str = "") -> Login:
-    """Missing and empty files are passed over."""
+    """Return the login for a context of these kubeconfig files, by default their current context.
+
+    Missing and empty files are skipped, as kubectl does. Any other fault raises `SettingsError`.
+    """
     named, configuration = os.pathsep.join(map(str, paths)), client.Configuration()
     try:
         files = _read(paths)
@@ -83,7 +90,7 @@ def context_namespace(paths: Sequence[Path], context: str = "") -> str:
     Call `from_files` first: it reports what is wrong with a kubeconfig.
     """
     files = _read(paths)
-    chosen = _content(_named(files, "context", context or _current_context(files)), "context")
+    chosen = _content(_entry_named(files, "context", context or _current_context(files)), "context")
     return str(chosen.get("namespace") or "default")
 
 
@@ -99,15 +106,15 @@ def _read(paths: Sequence[Path]) -> dict[Path, _Entry]:
 
 
 async def _resolved(files: dict[Path, _Entry], context: str) -> _Entry:
-    """A kubeconfig with only that context, absolute paths, and credentials that are ready to use.
+    """Return a kubeconfig with only that context, absolute paths, and credentials that are ready to use.
 
     The library differs from kubectl in how it merges files, runs plugins and renews tokens, so it is given
     nothing of the kind to do.
     """
-    contexts = _named(files, "context", context)
+    contexts = _entry_named(files, "context", context)
     chosen = _content(contexts, "context")
-    clusters = _named(files, "cluster", chosen.get("cluster"))
-    users = _named(files, "user", chosen.get("user"))
+    clusters = _entry_named(files, "cluster", chosen.get("cluster"))
+    users = _entry_named(files, "user", chosen.get("user"))
     cluster, user = _content(clusters, "cluster"), _content(users, "user")
     # The library would pass over these in silence, and so act as someone else or go another way.
     if user.keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
@@ -121,8 +128,8 @@ async def _resolved(files: dict[Path, _Entry], context: str) -> _Entry:
     return {"contexts": contexts, "clusters": clusters, "users": users}
 
 
-def _named(files: dict[Path, _Entry], kind: str, name: object) -> list[_Entry]:
-    """The first entry of that name, if there is one, with its paths resolved from its own file's folder."""
+def _entry_named(files: dict[Path, _Entry], kind: str, name: object) -> list[_Entry]:
+    """Return a list of the first entry with that name, if any, with paths resolved from its file's folder."""
     for path, content in files.items():
         for entry in content.get(f"{kind}s") or ():
             if entry["name"] == name:
@@ -145,9 +152,10 @@ def _make_absolute(content: _Entry, folder: Path) -> None:
 
 
 def _unexpired_id_token(provider: _Entry) -> str:
-    """The token of `auth-provider: oidc`, which is never renewed here.
+    """Return the token of `auth-provider: oidc`, or raise `ValueError` if it is missing or has expired.
 
-    A provider may accept each refresh token only once, so using it would spoil the one that kubectl saved.
+    It is never renewed here. A provider may accept each refresh token only once, so using one would spoil the
+    one that kubectl saved.
     """
     renew = "run any kubectl command to renew it, such as `kubectl version`"
     if not (token := str(provider.get("id-token") or "")):

@@ -1,4 +1,7 @@
-"""A Kubernetes Lease that picks one writer. It buys calm, not safety: the journal's fence does that."""
+"""Leader election on a Kubernetes Lease.
+
+The lease only keeps replicas from fighting over the work. The ledger's safety rests on the journal's fence.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -14,11 +17,11 @@ from tonnage.runtime.clock import timestamp
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.5
-_OURS = "tonnage.io/"
+_ANNOTATION_PREFIX = "tonnage.io/"
 
 
 class LeaseLost(Exception):
-    pass
+    """Another replica holds the lease, or may take it at any moment."""
 
 
 class _Spec(Struct, rename="camel"):
@@ -31,10 +34,12 @@ class _Lease(KubeObject, frozen=True):
 
 
 class Lease:
+    """One replica's attempt to hold a Lease, under the name `identity`."""
+
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str, seconds: int) -> None:
-        # Whether the last look showed another replica at work.
+        # Whether the last read showed that another replica holds the lease.
         self.held_by_other = False
-        # The holder's word to its successor. They are read with the lease, and stored with each write of it.
+        # What the holder passes on to its successor: read with the lease, and stored with each renewal.
         self.annotations: dict[str, str] = {}
         self._kube = kube
         self._name = name
@@ -48,14 +53,15 @@ class Lease:
 
     @property
     def unexpired(self) -> bool:
-        """Whether no replica can yet have seen our last renewal expire."""
+        """Whether the last renewal is so recent that no other replica can have seen it expire."""
         return asyncio.get_running_loop().time() < self._written_at + self._seconds
 
     async def acquire(self) -> None:
+        """Wait until the lease is free or has expired, and take it."""
         last_error = ""
         while True:
             try:
-                if await self._try():
+                if await self._try_to_acquire():
                     return
                 last_error = ""
             except KubeError as error:
@@ -66,7 +72,7 @@ class Lease:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def keep(self) -> None:
-        """Renews until another replica has the lease, or might think it expired."""
+        """Renew the lease, and raise `LeaseLost` once another replica has it or might think it expired."""
         while True:
             await asyncio.sleep(self._seconds / 4)
             try:
@@ -76,7 +82,7 @@ class Lease:
                 raise LeaseLost("the lease could not be renewed in time") from None
 
     async def release(self) -> None:
-        """Lets a standby take over at once."""
+        """Give up the lease if this replica holds it, so that a standby can take over at once."""
         with suppress(KubeError, TimeoutError):
             async with asyncio.timeout(1):
                 lease = await self._kube.get(self._path, _Lease)
@@ -85,7 +91,7 @@ class Lease:
 
     async def _renew(self) -> None:
         with suppress(KubeError):
-            await self._write(self._version, self._held())
+            await self._write(self._version, self._held_spec())
             return
         while True:
             with suppress(KubeError):
@@ -93,11 +99,11 @@ class Lease:
                 # Even if it is free again: whoever had it meanwhile may have written.
                 if lease.spec.holder_identity != self._identity:
                     raise LeaseLost("another replica has taken the lease")
-                await self._write(lease.metadata.resource_version, self._held())
+                await self._write(lease.metadata.resource_version, self._held_spec())
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _try(self) -> bool:
+    async def _try_to_acquire(self) -> bool:
         try:
             lease = await self._kube.get(self._path, _Lease)
         except Absent:
@@ -110,12 +116,14 @@ class Lease:
         self.held_by_other = taken and now - self._changed_at < lease.spec.lease_duration_seconds
         if not self.held_by_other:
             self.annotations = {
-                key: text for key, text in lease.metadata.annotations.items() if key.startswith(_OURS)
+                key: text
+                for key, text in lease.metadata.annotations.items()
+                if key.startswith(_ANNOTATION_PREFIX)
             }
-            await self._write(self._version, self._held())
+            await self._write(self._version, self._held_spec())
         return not self.held_by_other
 
-    def _held(self) -> dict[str, object]:
+    def _held_spec(self) -> dict[str, object]:
         return {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": self._seconds,

@@ -15,6 +15,9 @@ LOCK_EXPIRY = timedelta(minutes=5)
 
 
 def pause_annotations() -> dict[str, str]:
-    """The lock is dated back, so that everyone who reads it lets it expire after `PAUSE_SECONDS`."""
+    """Return the node annotations that pause binding to a node.
+
+    The lock is dated back, so that everyone who reads it lets it expire after `PAUSE_SECONDS`.
+    """
     taken = datetime.now(UTC) - LOCK_EXPIRY + timedelta(seconds=PAUSE_SECONDS)
     return {keys.LOCK: taken.strftime("%Y-%m-%dT%H:%M:%SZ")}

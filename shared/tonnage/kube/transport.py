@@ -21,7 +21,10 @@ _RELOAD_SECONDS = 1.0
 
 
 class Transport:
-    """In place of kubernetes-asyncio's, which follows redirects and reads its certificates only once."""
+    """The HTTP connections to one API server.
+
+    It replaces kubernetes-asyncio's transport, which follows redirects and reads its certificates only once.
+    """
 
     def __init__(self, load: Callable[[], Awaitable[Login]], login: Login) -> None:
         self.host = str(login.configuration.host)
@@ -36,6 +39,8 @@ class Transport:
     async def request(
         self, method: str, path: str, headers: Mapping[str, str], *, stream: bool, **options: Any
     ) -> aiohttp.ClientResponse:
+        """Send a request. If the credentials are refused, read them again and send it once more."""
+
         async def send() -> aiohttp.ClientResponse:
             # A redirected POST would become a GET, whose answer would pass for the write's.
             return await (self._streams if stream else self._calls).request(
@@ -47,21 +52,23 @@ class Transport:
         try:
             response = await send()
         except aiohttp.ClientSSLError:
-            if await self._replace(used):
+            if await self._renew_login(used):
                 return await send()
             raise
         if response.status == 401:
             await response.read()
-            if await self._replace(used):
+            if await self._renew_login(used):
                 return await send()
         return response
 
     async def websocket(self, path: str, **options: Any) -> aiohttp.ClientWebSocketResponse:
+        """Open a WebSocket under the current credentials."""
         options |= await self._options({})
         socket: aiohttp.ClientWebSocketResponse = await self._streams.ws_connect(self.host + path, **options)
         return socket
 
     async def close(self) -> None:
+        """Close all connections, and stop any reload of the credentials."""
         if self._reloading is not None:
             self._reloading.cancel()
             await asyncio.wait([self._reloading])
@@ -78,8 +85,8 @@ class Transport:
             "proxy": self._proxy,
         }
 
-    async def _replace(self, refused: Login) -> bool:
-        """Whether there is a newer login to try."""
+    async def _renew_login(self, refused: Login) -> bool:
+        """Read the credentials again, at most once a second, and return whether there is a newer login."""
         if self._login is refused:
             if self._reloading is None or self._reloading.done():
                 if asyncio.get_running_loop().time() < self._loaded_at + _RELOAD_SECONDS:
@@ -102,6 +109,7 @@ class Transport:
 
 @asynccontextmanager
 async def opened(load: Callable[[], Awaitable[Login]]) -> AsyncIterator[Transport]:
+    """Yield a transport whose credentials come from `load`, and close it afterwards."""
     transport = Transport(load, await load())
     try:
         yield transport
@@ -110,7 +118,10 @@ async def opened(load: Callable[[], Awaitable[Login]]) -> AsyncIterator[Transpor
 
 
 def proxy_for(url: str, proxies: Mapping[str, str]) -> str | None:
-    """Adds kubectl's rules to Python's: NO_PROXY may hold ranges and `*.`, and loopback is exempt."""
+    """Return the proxy through which to reach `url`, or None.
+
+    It adds kubectl's rules to Python's: NO_PROXY may hold ranges and `*.`, and loopback is exempt.
+    """
     target, exempt = urlsplit(url), f"localhost,127.0.0.0/8,::1,{proxies.get('no', '')}".replace("*.", ".")
     entries = [entry.strip() for entry in exempt.split(",")]
     if "*" in entries or proxy_bypass_environment(target.netloc, {"no": exempt}):

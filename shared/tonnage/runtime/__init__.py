@@ -1,1 +1,1 @@
-"""What every process needs: settings, logs, traces, HTTP and shutdown."""
+"""What every process needs: settings, logs, metrics, traces, HTTP listeners and shutdown."""

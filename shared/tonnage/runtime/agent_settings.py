@@ -25,6 +25,8 @@ class DeviceFilter(Section, frozen=True):
 
 
 class AgentSettings(Section, frozen=True):
+    """The `agent` section of the settings."""
+
     listen: str = "127.0.0.1:9441"
     node_name: str = ""
     plugin_dir: str = "/var/lib/kubelet/device-plugins"
@@ -64,6 +66,7 @@ class AgentSettings(Section, frozen=True):
 
     @property
     def pod_resources_path(self) -> Path:
+        """The folder of the kubelet's pod-resources socket, by default beside the device plugins' folder."""
         return Path(self.pod_resources_dir or Path(self.plugin_dir).parent / "pod-resources")
 
     def __post_init__(self) -> None:
@@ -71,7 +74,7 @@ class AgentSettings(Section, frozen=True):
         paths = [("hookPath", self.hook_path), ("lockDir", self.lock_dir), ("devDir", self.dev_dir)]
         paths += [
             ("driverDir", self.driver_dir or "/"),
-            *(("cdiSpecDirs", each) for each in self.cdi_spec_dirs),
+            *(("cdiSpecDirs", folder) for folder in self.cdi_spec_dirs),
         ]
         for key, path in paths:
             if not path.startswith("/"):

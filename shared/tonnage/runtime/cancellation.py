@@ -1,4 +1,4 @@
-"""Python 3.11's `asyncio.wait_for` drops a cancellation that arrives together with its result."""
+"""Works around Python 3.11's `asyncio.wait_for`, which drops a cancellation that arrives with its result."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def cancellable() -> Iterator[None]:
-    """For calls into a library that uses it, which could otherwise keep a loop running through shutdown."""
+    """Raise `CancelledError` on leaving the block if the task was cancelled inside it.
+
+    Wrap calls into a library that uses `wait_for`. They could otherwise keep a loop running through shutdown.
+    """
     task = asyncio.current_task()
     before = task.cancelling() if task else 0
     try:

@@ -49,9 +49,10 @@ def card_metrics_of(current_accounts: Callable[[], Accounts | None]) -> Callable
 
 
 def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
-    """All of one instant, however long the caller takes over them.
+    """Yield the gauges for cards, slices and quotas, as pieces of Prometheus's text format.
 
-    Without `tenants`, no series names a pod, a namespace or a quota.
+    The accounts are copied first, so all series show one instant however long the caller takes. Without
+    `tenants`, no series names a pod, a namespace or a quota.
     """
     nodes, loads, claims = dict(accounts.nodes), dict(accounts.loads), list(accounts.claims.values())
     limits, used = dict(accounts.limits), dict(accounts.used)
@@ -82,14 +83,18 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
         "hami_resource_quota_used",
         "What the namespace holds, with memory in MiB",
         (
-            (_labels(namespace=n, quota_name=r, limit=limit.amount if limit else 0), u)
-            for n, r, limit, u in quotas
+            (_labels(namespace=namespace, quota_name=resource, limit=limit.amount if limit else 0), held)
+            for namespace, resource, limit, held in quotas
         ),
     )
     yield from _family(
         "hami_resource_quota_limit",
         "The namespace's lowest limit, with memory in MiB",
-        ((_labels(namespace=n, quota_name=r), limit.amount) for n, r, limit, _ in quotas if limit),
+        (
+            (_labels(namespace=namespace, quota_name=resource), limit.amount)
+            for namespace, resource, limit, _ in quotas
+            if limit
+        ),
     )
 
 
@@ -102,13 +107,13 @@ def _card_labels(metric: str, node: str, card: Card) -> str:
 
 
 def _slices(claim: Claim) -> dict[str, Load]:
-    """By labels, which a container's several instances of one card share."""
-    found: dict[str, Load] = {}
+    """Return a claim's load by metric labels. A container's several instances of one card are added up."""
+    loads: dict[str, Load] = {}
     for grant in filter(lambda grant: _still_held(grant, claim), claim.grants):
         about = {"container_index": grant.container, "device_uuid": grant.card}
         labels = _labels(namespace=claim.namespace, node=claim.node, pod=claim.name, **about)
-        found[labels] = found.get(labels, NO_LOAD) + grant.load
-    return found
+        loads[labels] = loads.get(labels, NO_LOAD) + grant.load
+    return loads
 
 
 def _still_held(grant: Grant, claim: Claim) -> bool:

@@ -4,5 +4,5 @@ from datetime import UTC, datetime
 
 
 def timestamp(precision: str = "seconds") -> str:
-    """Now, in RFC 3339."""
+    """Return the current time in RFC 3339, in UTC."""
     return datetime.now(UTC).isoformat(timespec=precision).replace("+00:00", "Z")

@@ -32,7 +32,10 @@ _Group = tuple[str, bool]
 
 
 class Connection(asyncio.Protocol):
-    """Passes everything on to aiohttp's protocol, and notes what the peer is being waited for."""
+    """One accepted connection, with a deadline while it waits for its peer.
+
+    It passes every event on to aiohttp's protocol.
+    """
 
     def __init__(self, pool: "Connections", accepted: socket.socket, peer: str, inner: asyncio.Protocol):
         self.group: _Group = peer, False
@@ -44,14 +47,14 @@ class Connection(asyncio.Protocol):
         self._idle = False
 
     def serving(self) -> None:
-        """A request is in hand, so the connection has no deadline and does not make way."""
+        """Mark a request as in progress, so that the connection has no deadline and is not displaced."""
         self._idle = False
         self._pool.waiting.discard(self)
         if self._deadline is not None:
             self._deadline.cancel()
 
     def waiting(self, seconds: float | None = None) -> None:
-        """Without `seconds`, the deadline is the caller's to keep."""
+        """Mark the connection as waiting for its peer, and drop it after `seconds` if they are given."""
         self.serving()
         if self in self._pool.open:
             self._pool.waiting.add(self)
@@ -59,13 +62,14 @@ class Connection(asyncio.Protocol):
                 self._deadline = asyncio.get_running_loop().call_later(seconds, self.drop)
 
     def served(self) -> None:
+        """Mark the request as finished, and wait for the next one."""
         self.serving()
         self.group = self.group[0], True
         self.waiting(_IDLE_SECONDS)
         self._idle = True
 
     def drop(self) -> None:
-        """Closes it at once. An orderly close would wait for the peer."""
+        """Close the connection at once. An orderly close would wait for the peer."""
         self.forget()
         if self._transport is not None:
             self._transport.abort()
@@ -75,29 +79,35 @@ class Connection(asyncio.Protocol):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
     def forget(self) -> None:
+        """Remove the connection from its pool, and cancel its deadline."""
         self.serving()
         self._pool.open.discard(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport, which exists only once any TLS handshake has ended."""
         self._transport = cast(asyncio.Transport, transport)
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
+        """Pass data on. The first bytes of a new request start the short deadline for its header."""
         if self._idle:
             self.waiting(_STALL_SECONDS)
         self._inner.data_received(data)
 
     def pause_writing(self) -> None:
+        """Start the short deadline, because the peer is not reading its reply."""
         if self._idle:
             self.waiting(_STALL_SECONDS)
         self._inner.pause_writing()
 
     def resume_writing(self) -> None:
+        """Go back to the idle deadline, because the peer is reading again."""
         if self._deadline is not None and not self._deadline.cancelled():
             self.served()
         self._inner.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Leave the pool, and tell aiohttp that the connection has ended."""
         self.forget()
         self._inner.connection_lost(exc)
 
@@ -121,32 +131,36 @@ class _Waiting:
             if not group:
                 del self._groups[connection.group]
 
-    def first_to_go(self) -> Connection:
-        """The one that has waited longest, in the largest group."""
+    def next_to_drop(self) -> Connection:
+        """Return the connection that has waited longest in the largest group."""
         largest = max(self._groups.values(), key=len)
         return next(iter(largest))
 
 
 class Connections:
-    """Keeps at most `most` open. A new one displaces another once `most_waiting` wait for their peers."""
+    """The open connections of one listener.
+
+    A new connection displaces a waiting one once more than `max_open` are open, or more than `max_waiting`
+    wait for their peers.
+    """
 
     def __init__(
         self,
         protocol: Callable[[], asyncio.Protocol],
         tls: ssl.SSLContext | None,
-        most: int,
-        most_waiting: int,
+        max_open: int,
+        max_waiting: int,
     ) -> None:
         self.open: set[Connection] = set()
         self.waiting = _Waiting()
         self._protocol = protocol
         self._tls = tls
-        self._most = most
-        self._most_waiting = most_waiting
+        self._max_open = max_open
+        self._max_waiting = max_waiting
         self._handshakes: set[asyncio.Task[None]] = set()
 
     async def accept(self, listening: socket.socket) -> None:
-        """Runs until it is cancelled."""
+        """Accept connections on a listening socket until cancelled."""
         loop = asyncio.get_running_loop()
         try:
             while True:
@@ -171,8 +185,8 @@ class Connections:
         handshake = asyncio.create_task(self._connect(connection, accepted))
         self._handshakes.add(handshake)
         handshake.add_done_callback(self._handshakes.discard)
-        if len(self.open) > self._most or self.waiting.count > self._most_waiting:
-            self.waiting.first_to_go().drop()
+        if len(self.open) > self._max_open or self.waiting.count > self._max_waiting:
+            self.waiting.next_to_drop().drop()
 
     async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
         try:

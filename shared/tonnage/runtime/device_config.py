@@ -37,27 +37,32 @@ _NOT_OURS = {
 
 
 def read_device_config(path: Path) -> dict[str, Any]:
-    """Unknown keys are left out with a warning, because later releases of HAMi's plugins share the file."""
+    """Return the sections of HAMi's device-config.yaml, in the shape of our settings.
+
+    Unknown keys are left out with a warning, because later releases of HAMi's plugins share the file.
+    """
     written = _unwrapped(load_yaml(path), path)
     content = from_hami(written)
     known = {info.name: info.type for info in fields(DeviceConfig) if info.name != "devices"}
     if not isinstance(content, dict) or not known.keys() & content.keys():
         raise SettingsError(f"{path}: this is not HAMi's {_FILE}, for it has no section such as nvidia")
     unknown = [str(name) for name in content if name not in (*known, "agent")]
-    # A section that is missing turns its vendor off, which a slip of the finger must not do.
+    # A section that is missing turns its vendor off, which a typing mistake must not do.
     for name in (name for name in unknown if name not in RETIRED_SECTIONS):
         if meant := difflib.get_close_matches(name[:100], list(known.keys() - content.keys()), 1, 0.8):
             raise SettingsError(f"{path}: unknown section {quoted(name)}; did you mean {meant[0]}?")
     # Judged as it was written, because a section may hold nothing but the agent's settings.
     named = [name for name in known if isinstance(written, dict) and written.get(name)]
-    sections = {name: _known(known[name], content[name], name, unknown) for name in named}
+    sections = {}
+    for name in named:
+        sections[name] = _without_unknown(known[name], content[name], name, unknown)
     if unknown:
         logging.getLogger(__name__).warning("%s: ignoring %s", path, quoted(", ".join(unknown), 400))
     return sections | {"agent": content.get("agent")}
 
 
 def _unwrapped(content: object, path: Path) -> object:
-    """The file inside a ConfigMap, or inside the list that kubectl prints."""
+    """Return the file inside a ConfigMap or inside the list that kubectl prints, or else `content` itself."""
     items = content.get("items", [content]) if isinstance(content, dict) else None
     for item in items if isinstance(items, list) else ():
         if isinstance(item, dict) and isinstance(data := item.get("data"), dict) and _FILE in data:
@@ -66,7 +71,11 @@ def _unwrapped(content: object, path: Path) -> object:
 
 
 def from_hami(content: object) -> object:
-    """Leaves anything else as it is, for the settings' own checks."""
+    """Return a settings document with HAMi's spellings changed to ours.
+
+    The plugin's keys move from `nvidia` to `agent`, and keys that only other plugins read are dropped.
+    Anything else is left as it is, for the settings' own checks.
+    """
     if not isinstance(content, dict):
         return content
     shaped = dict(content)
@@ -85,7 +94,10 @@ def from_hami(content: object) -> object:
 def _without(
     value: object, keys: tuple[str, ...], lists: tuple[str, ...] = ("configs", "templates")
 ) -> object:
-    """Also drops a key with nothing after its colon. `lists` is the way down to the mappings within."""
+    """Return a mapping without `keys`, and without keys that have nothing after their colon.
+
+    `lists` names the lists, from the outside in, whose mappings are cleaned in the same way.
+    """
     if not isinstance(value, dict):
         return value
     kept = {key: item for key, item in value.items() if key not in keys and item is not None}
@@ -96,15 +108,22 @@ def _without(
     return kept
 
 
-def _known(schema: type[msgspec.Struct], value: object, where: str, unknown: list[str]) -> object:
+def _without_unknown(schema: type[msgspec.Struct], value: object, path: str, unknown: list[str]) -> object:
+    """Return `value` without the keys that `schema` lacks, and append the paths of those to `unknown`."""
     if isinstance(value, list):
-        return [_known(schema, item, where, unknown) if isinstance(item, dict) else item for item in value]
+        items = list(value)
+        for index, item in enumerate(value):
+            if isinstance(item, dict):
+                items[index] = _without_unknown(schema, item, path, unknown)
+        return items
     if not isinstance(value, dict):
         return value
-    types = {info.encode_name: item_struct(info.type) for info in fields(schema)}
-    unknown += [name for key in value if key not in types and (name := f"{where}.{key}") not in unknown]
-    return {
-        key: _known(inner, item, f"{where}.{key}", unknown) if (inner := types[key]) else item
-        for key, item in value.items()
-        if key in types
-    }
+    item_schemas = {info.encode_name: item_struct(info.type) for info in fields(schema)}
+    unknown += [
+        f"{path}.{key}" for key in value if key not in item_schemas and f"{path}.{key}" not in unknown
+    ]
+    kept = {key: item for key, item in value.items() if key in item_schemas}
+    for key, item in kept.items():
+        if inner := item_schemas[key]:
+            kept[key] = _without_unknown(inner, item, f"{path}.{key}", unknown)
+    return kept

@@ -25,7 +25,7 @@ T = TypeVar("T")
 # Returns what the service is waiting for, or None when it can do its job.
 Readiness = Callable[[], str | None]
 
-# Each route has its own, so that binds cannot keep out a filter, nor anything a health check.
+# Requests in progress. Each route has its own limit, so that binds cannot keep out filters or probes.
 _MAX_REQUESTS = 5000
 _MAX_CONNECTIONS = 8192
 # Of those, how many may wait for their peers. With TLS, each takes 44 KiB.
@@ -42,18 +42,18 @@ _BODY_SECONDS = 10
 
 @dataclass(slots=True)
 class _Route:
-    in_hand: int = 0
+    in_progress: int = 0
 
 
-class _Arriving:
-    """How much of each unfinished body has come."""
+class _PartialBodies:
+    """The bytes received so far of each unfinished request body on one listener."""
 
     def __init__(self) -> None:
         self._sizes: dict[Connection, int] = {}
         self._total = 0
 
     def add(self, connection: Connection, size: int) -> None:
-        """Past the allowance the largest body makes way. If that is this one, raises a 503 response."""
+        """Count `size` more bytes. Past the limit, drop the largest body; for this one, raise a 503."""
         self._sizes[connection] = self._sizes.get(connection, 0) + size
         self._total += size
         if self._total > _MAX_ARRIVING_BYTES:
@@ -67,7 +67,7 @@ class _Arriving:
         self._total -= self._sizes.pop(connection, 0)
 
 
-_ARRIVING = web.AppKey("arriving", _Arriving)
+_PARTIAL_BODIES = web.AppKey("partial bodies", _PartialBodies)
 _CONNECTION = web.RequestKey("connection", Connection)
 _ROUTE = web.RequestKey("route", _Route)
 
@@ -85,45 +85,53 @@ async def listen(
     card_metrics: CardMetrics | None = None,
     also: tuple[str, Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[None]:
-    """`books` gives the ledger, whenever this process has a current one.
+    """Serve `routes`, /healthz, /readyz and /metrics on `address` for as long as the block runs.
 
-    `max_waiting` is how many connections to `address` may be idle or half-sent before one makes way.
-    `also` is another address with routes of its own, for callers who must not reach the first one's.
+    `max_waiting` is how many connections to `address` may be idle or half-sent before one is dropped.
+    `card_metrics` adds the series about cards to /metrics. `also` is another address with routes of its own,
+    for callers who must not reach the routes of the first.
     """
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="OK\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        what = waiting_for()
+        obstacle = waiting_for()
         return (
             web.Response(text="OK\n")
-            if what is None
-            else web.Response(status=503, text=f"waiting for {what}\n")
+            if obstacle is None
+            else web.Response(status=503, text=f"waiting for {obstacle}\n")
         )
 
     scrape = Scrapes(telemetry, card_metrics).answer
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
-    most = _connections_allowed()
-    for_telemetry = most // 8
+    max_connections = _connections_allowed()
+    for_telemetry = max_connections // 8
     for_others = for_telemetry if also else 0
-    for_own = most - for_telemetry - for_others
+    for_main = max_connections - for_telemetry - for_others
     async with AsyncExitStack() as stack:
-        own = stack.enter_context(_bound(address))
+        main_sockets = stack.enter_context(_listening_sockets(address))
         await stack.enter_async_context(
-            _serving(own, [*common, *routes], max_body, tls, for_own, max_waiting)
+            _serving(main_sockets, [*common, *routes], max_body, tls, for_main, max_waiting)
         )
         if also:
-            other = stack.enter_context(_bound(also[0]))
-            await stack.enter_async_context(_serving(other, also[1], max_body, None, for_others, MAX_WAITING))
+            other_sockets = stack.enter_context(_listening_sockets(also[0]))
+            await stack.enter_async_context(
+                _serving(other_sockets, also[1], max_body, None, for_others, MAX_WAITING)
+            )
         if telemetry.listen:
-            second = stack.enter_context(_bound(telemetry.listen))
-            await stack.enter_async_context(_serving(second, common, 1024, None, for_telemetry, MAX_WAITING))
+            telemetry_sockets = stack.enter_context(_listening_sockets(telemetry.listen))
+            await stack.enter_async_context(
+                _serving(telemetry_sockets, common, 1024, None, for_telemetry, MAX_WAITING)
+            )
         yield
 
 
 def _connections_allowed() -> int:
-    """For the whole process. Raises its soft limit on open files, often 1,024, as far as that needs."""
+    """Return how many connections the process may have, and raise its soft limit on open files to match.
+
+    The soft limit is often only 1,024.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     files = min(_MAX_CONNECTIONS + _OTHER_FILES, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, files), hard))
@@ -131,20 +139,26 @@ def _connections_allowed() -> int:
 
 
 @contextmanager
-def _bound(address: str) -> Iterator[list[socket.socket]]:
-    """A listening socket for each address that the host's name has."""
+def _listening_sockets(address: str) -> Iterator[list[socket.socket]]:
+    """Open a listening socket for each address that the host's name has."""
+    sockets = []
     with ExitStack() as stack:
         try:
-            sockets = [stack.enter_context(each) for each in _sockets(*split_address(address))]
+            for listener in _sockets(*split_address(address)):
+                stack.enter_context(listener)
+                sockets.append(listener)
         except OSError as error:
             raise SettingsError(f"cannot listen on {address}: {error.strerror}") from error
-        for each in sockets:
-            each.setblocking(False)
+        for listener in sockets:
+            listener.setblocking(False)
         yield sockets
 
 
 def _sockets(host: str, port: int) -> Iterator[socket.socket]:
-    """Either wildcard means both IPv4 and IPv6, because a pod cannot know which it will be given."""
+    """Yield the sockets for a host.
+
+    Either wildcard means both IPv4 and IPv6, because a pod cannot know which it will be given.
+    """
     if host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
         yield socket.create_server(
             ("::", port), family=socket.AF_INET6, backlog=_BACKLOG, dualstack_ipv6=True
@@ -163,8 +177,8 @@ async def _serving(
     max_connections: int,
     max_waiting: int,
 ) -> AsyncIterator[None]:
-    app = web.Application(client_max_size=max_body, middlewares=[_occupying])
-    app[_ARRIVING] = _Arriving()
+    app = web.Application(client_max_size=max_body, middlewares=[_mark_serving])
+    app[_PARTIAL_BODIES] = _PartialBodies()
     # However few connections there may be, one route's requests leave some for the others.
     max_requests = min(_MAX_REQUESTS, max_connections * 3 // 4)
     for route in routes:
@@ -182,21 +196,23 @@ async def _serving(
     )
     await runner.setup()
     connections = Connections(cast(web.Server, runner.server), tls, max_connections, max_waiting)
-    accepting = [asyncio.create_task(connections.accept(each), name="accept") for each in sockets]
+    accepting = set()
+    for listener in sockets:
+        accepting.add(asyncio.create_task(connections.accept(listener), name="accept"))
     try:
         yield
     finally:
         for task in accepting:
             task.cancel()
         await asyncio.wait(accepting)
-        for each in sockets:
-            each.close()
+        for listener in sockets:
+            listener.close()
         await runner.cleanup()
 
 
 @web.middleware
-async def _occupying(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Marks the request's connection as in use."""
+async def _mark_serving(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Mark the request's connection as in use while its handler runs."""
     connection = request.transport.get_protocol() if request.transport else None
     # The caller has hung up. Under TLS, the transport loses its protocol before the request loses it.
     if not isinstance(connection, Connection):
@@ -209,18 +225,18 @@ async def _occupying(request: web.Request, handler: Handler) -> web.StreamRespon
         connection.served()
 
 
-def _limited(definition: web.RouteDef, most: int) -> Handler:
+def _limited(definition: web.RouteDef, max_requests: int) -> Handler:
     route = _Route()
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        if route.in_hand >= most:
+        if route.in_progress >= max_requests:
             raise _overloaded()
         request[_ROUTE] = route
-        route.in_hand += 1
+        route.in_progress += 1
         try:
             return await definition.handler(request)
         finally:
-            route.in_hand -= 1
+            route.in_progress -= 1
 
     return handle
 
@@ -232,15 +248,18 @@ def _overloaded() -> web.HTTPException:
 
 
 async def read_body(request: web.Request) -> bytes:
-    """Raises a 408, 413 or 503 response. A body that announces too great a size is not read."""
+    """Return a request's body, or raise a 408, 413 or 503 response.
+
+    A body that announces too great a size is not read.
+    """
     if (request.content_length or 0) > request.client_max_size:
         raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
     if request.content.is_eof():  # A body that came whole, as most do, needs no share and no timer.
         return await request.read()
-    arriving, body = request.app[_ARRIVING], bytearray()
+    partial_bodies, body = request.app[_PARTIAL_BODIES], bytearray()
     connection, route = request[_CONNECTION], request[_ROUTE]
     # Until its body has come, a request keeps no other out: neither of its route nor of the listener.
-    route.in_hand -= 1
+    route.in_progress -= 1
     connection.waiting()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
@@ -248,18 +267,18 @@ async def read_body(request: web.Request) -> bytes:
                 body += chunk
                 if len(body) > request.client_max_size:
                     raise web.HTTPRequestEntityTooLarge(request.client_max_size, len(body))
-                arriving.add(connection, len(chunk))
+                partial_bodies.add(connection, len(chunk))
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"the body did not arrive in {_BODY_SECONDS} s\n") from None
     finally:
-        arriving.remove(connection)
-        route.in_hand += 1
+        partial_bodies.remove(connection)
+        route.in_progress += 1
         connection.serving()
     return bytes(body)
 
 
 async def read_json(request: web.Request, kind: type[T]) -> T:
-    """Raises a 400 response that says what is wrong with the body."""
+    """Return a request's body decoded as `kind`, or raise a 400 response that says what is wrong with it."""
     try:
         return msgspec.json.decode(await read_body(request), type=kind)
     except (ValueError, RecursionError) as error:
@@ -267,4 +286,5 @@ async def read_json(request: web.Request, kind: type[T]) -> T:
 
 
 def json_response(body: object) -> web.Response:
+    """Return a 200 response with `body` as JSON."""
     return web.Response(body=msgspec.json.encode(body), content_type="application/json")

@@ -18,6 +18,8 @@ _MIB = 1 << 20
 
 @dataclass
 class Result:
+    """The outcome of the check, which is printed as JSON."""
+
     limit_mib: int
     held: bool = False
     # Why the limit was not shown to hold. Empty if it was.
@@ -32,6 +34,7 @@ class _CallFailed(Exception):
 
 
 def check(limit_mib: int) -> Result:
+    """Allocate within and past the limit on the first card, and return whether the limit held."""
     result = Result(limit_mib)
     try:
         result.problem = _try_allocations(ctypes.CDLL("libcuda.so.1"), result)
@@ -44,7 +47,7 @@ def check(limit_mib: int) -> Result:
 
 
 def _try_allocations(cuda: ctypes.CDLL, result: Result) -> str:
-    """Fills in what the driver shows, and returns the problem, if there is one."""
+    """Fill in what the driver shows, and return the problem, or an empty string if the limit held."""
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(cuda, name)(*arguments):
@@ -80,6 +83,7 @@ def _try_allocations(cuda: ctypes.CDLL, result: Result) -> str:
 
 
 def main(arguments: list[str]) -> int:
+    """Run the check and print its result. Return 0 if the limit held, 1 if not, and 2 for bad arguments."""
     if len(arguments) != 1 or not arguments[0].isdecimal() or not int(arguments[0]):
         print("give one argument: the slice's memory in MiB, such as 2048", file=sys.stderr)
         return 2

@@ -29,7 +29,7 @@ TOPOLOGY_PASSES = _meter.create_counter("tonnage.topology.passes", description="
 
 @contextmanager
 def timed(histogram: Histogram, **labels: str) -> Iterator[dict[str, str]]:
-    """Yields the labels, which the block may still change."""
+    """Record how long the block takes. The labels are yielded, so that the block can still change them."""
     start = time.perf_counter()
     try:
         yield labels
@@ -45,7 +45,10 @@ def gauge(
     label: str = "",
     unit: str = "",
 ) -> None:
-    """`read` is called at each scrape. It gives a value, values by `label`, or None for no series."""
+    """Register a gauge whose value comes from calling `read` at each scrape.
+
+    `read` returns a value, a mapping of values by `label`, or None for no series.
+    """
 
     def observe(_: CallbackOptions) -> Iterable[Observation]:
         value = read()
@@ -57,4 +60,5 @@ def gauge(
 
 
 def exposition() -> bytes:
+    """Return the process's OpenTelemetry metrics in Prometheus's text format."""
     return generate_latest()

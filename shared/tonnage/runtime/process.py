@@ -20,17 +20,17 @@ from tonnage.runtime.tracing import trace_id
 
 log = structlog.get_logger()
 
-_INSIST_SECONDS = 3
+_FORCE_STOP_SECONDS = 3
 # By service: how long it may go on working after the signal, to finish what others rely on.
 _FINISH_SECONDS = {"agent": AGENT_STOP_SECONDS}
-# A ledger is many small objects that live long, which the default of 700 has examined over and over.
+# A ledger is many small, long-lived objects, which Python's default of 700 would examine over and over.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 Serve = Callable[[Settings], Awaitable[None]]
 
 
 def run_service(name: str, settings: Settings, serve: Serve) -> int:
-    """Runs `serve` until SIGTERM or SIGINT, and returns the exit code."""
+    """Run `serve` until SIGTERM or SIGINT, and return the exit code: 1 for a crash, 2 for bad settings."""
     _configure_logs(settings.log)
     structlog.contextvars.bind_contextvars(service=name)
     try:
@@ -40,8 +40,8 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             uvloop.run(_until_signalled(serve, settings, _FINISH_SECONDS.get(name, 0)))
     except Exception as error:
-        if wrong := [leaf for leaf in leaf_errors(error) if isinstance(leaf, SettingsError)]:
-            log.error("cannot start", error=str(wrong[0]))
+        if settings_errors := [leaf for leaf in leaf_errors(error) if isinstance(leaf, SettingsError)]:
+            log.error("cannot start", error=str(settings_errors[0]))
             return 2
         log.exception("crashed")
         return 1
@@ -53,15 +53,15 @@ async def _until_signalled(serve: Serve, settings: Settings, finish_seconds: flo
     main, service = asyncio.current_task(), asyncio.ensure_future(serve(settings))
     loop = asyncio.get_running_loop()
 
-    def insist() -> None:
+    def cancel_everything() -> None:
         # A library's own retry loop can drop a cancellation too.
         for task in asyncio.all_tasks() - {main}:
             task.cancel()
-        loop.call_later(_INSIST_SECONDS, insist)
+        loop.call_later(_FORCE_STOP_SECONDS, cancel_everything)
 
     def stop() -> None:
         service.cancel()
-        loop.call_later(finish_seconds + _INSIST_SECONDS, insist)
+        loop.call_later(finish_seconds + _FORCE_STOP_SECONDS, cancel_everything)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)

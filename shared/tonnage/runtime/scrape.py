@@ -24,7 +24,7 @@ _SCRAPE_SECONDS = 60
 
 
 class Scrapes:
-    """Answers a process's scrapes. With a token file, only its bearer is told of tenants."""
+    """The handler of /metrics. With a token file, only the token's bearer sees the series about tenants."""
 
     def __init__(self, settings: TelemetrySettings, card_metrics: CardMetrics | None) -> None:
         self._card_metrics = card_metrics if settings.card_metrics else None
@@ -35,6 +35,7 @@ class Scrapes:
             _read_token(self._token_file)
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
+        """Stream the metrics, or raise a 401 response for a wrong token or a 503 for too many scrapes."""
         tenants = self._may_see_tenants(request)
         if self._in_progress[tenants] >= _MAX_SCRAPES:
             raise web.HTTPServiceUnavailable(
@@ -47,7 +48,10 @@ class Scrapes:
             self._in_progress[tenants] -= 1
 
     def _may_see_tenants(self, request: web.Request) -> bool:
-        """Raises a 401 response for credentials that are wrong, so that a scraper's mistake is noticed."""
+        """Return whether the caller may see tenants' names.
+
+        A wrong token gets a 401 response, so that a scraper's mistake is noticed.
+        """
         if self._token_file is None:
             return True
         if (header := request.headers.get("Authorization")) is None:

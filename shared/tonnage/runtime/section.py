@@ -12,10 +12,11 @@ Name = Annotated[str, patterns.NAME, Meta(max_length=253)]
 
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    pass
+    """The base of each section of the settings: frozen, with camelCase keys, and refusing unknown ones."""
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """Return the host and the port of a `listen` setting, or raise `Invalid`."""
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 65536:
         raise Invalid(f"listen must be host:port, not {quoted(address)}")

@@ -21,11 +21,15 @@ from tonnage.vendors.config import DeviceConfig, SectionName
 
 
 class LogSettings(Section, frozen=True):
+    """The `log` section: how much is logged, and in which format."""
+
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["json", "text"] = "json"
 
 
 class NatsSettings(Section, frozen=True):
+    """The `nats` section: where the bus is and how to log in. Its repr hides the password and the URL."""
+
     url: Annotated[str, patterns.NATS_URL] = "nats://127.0.0.1:4222"
     user: str = ""
     password: str = ""
@@ -37,6 +41,8 @@ class NatsSettings(Section, frozen=True):
 
 
 class TelemetrySettings(Section, frozen=True):
+    """The `telemetry` section: where metrics are served, and where traces are sent."""
+
     listen: str = ""
     token_file: str = ""
     card_metrics: bool = True
@@ -49,6 +55,8 @@ class TelemetrySettings(Section, frozen=True):
 
 
 class KubeClientSettings(Section, frozen=True):
+    """The `kubeClient` section: the credentials, rate limit and timeout for the Kubernetes API."""
+
     kubeconfig: str = ""
     # Unset or 0, each service has its own default.
     qps: Annotated[float, Meta(ge=0, le=100_000)] | None = None
@@ -57,6 +65,8 @@ class KubeClientSettings(Section, frozen=True):
 
 
 class AccountingSettings(Section, frozen=True):
+    """The `accounting` section: the writer's lease, its timers and the journal's copies."""
+
     listen: str = "127.0.0.1:9440"
     lease_namespace: Name = "tonnage"
     lease_name: Name = "tonnage-accounting"
@@ -71,6 +81,8 @@ class AccountingSettings(Section, frozen=True):
 
 
 class SchedulerSettings(Section, frozen=True):
+    """The `scheduler` section: the extender's address, the default policies and the deadlines of a bind."""
+
     listen: str = "127.0.0.1:9444"
     name: Name = "tonnage-scheduler"
     node_policy: NodePolicy = "binpack"
@@ -89,16 +101,22 @@ class SchedulerSettings(Section, frozen=True):
 
 
 class GangSettings(Section, frozen=True):
+    """The `gangs` section: how long members wait for each other, and the node labels of the topology."""
+
     timeout_seconds: Seconds = 30
     tiers: tuple[Annotated[str, patterns.ANNOTATION_KEY], ...] = ()
 
 
 class PreemptionSettings(Section, frozen=True):
+    """The `preemption` section: whether pods are evicted for higher priorities, and the deadline."""
+
     enabled: bool = False
     wait_seconds: Seconds = 900
 
 
 class AdmissionSettings(Section, frozen=True):
+    """The `admission` section: the webhook's listener, and which pods it changes or refuses."""
+
     listen: str = "127.0.0.1:9443"
     cert_file: str = ""
     key_file: str = ""
@@ -115,6 +133,8 @@ class AdmissionSettings(Section, frozen=True):
 
 
 class RefitSettings(Section, frozen=True):
+    """The `refit` section: the listener for device plugins, and the service accounts that may call it."""
+
     listen: str = "127.0.0.1:9445"
     cert_file: str = ""
     key_file: str = ""
@@ -129,6 +149,8 @@ EngineName = Literal["graph", "k8s", "nfd", "slinky", "slurm"]
 
 
 class TopologySettings(Section, frozen=True):
+    """The `topology` section: the default request, and the limits on what any request may do."""
+
     listen: str = "127.0.0.1:49021"
     lease_namespace: Name = "tonnage"
     lease_name: Name = "tonnage-topology"
@@ -157,6 +179,8 @@ class TopologySettings(Section, frozen=True):
 
 
 class Settings(DeviceConfig, frozen=True, kw_only=True):
+    """All settings. The vendors' sections are inherited from `DeviceConfig`."""
+
     log: LogSettings = field(default_factory=LogSettings)
     nats: NatsSettings = field(default_factory=NatsSettings)
     telemetry: TelemetrySettings = field(default_factory=TelemetrySettings)
@@ -178,23 +202,28 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
 
 
 def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
-    """The defaults, overridden by HAMi's device configuration, then the file, then the environment."""
+    """Return the defaults, overridden by HAMi's device configuration, then the file, then the environment.
+
+    Raises `SettingsError` for the first setting that is wrong.
+    """
     if path is None and environ.get("TONNAGE_CONFIG"):
         path = Path(environ["TONNAGE_CONFIG"])
-    own = from_hami(load_yaml(path)) if path else None
-    files = [(str(path), own)]
+    content = from_hami(load_yaml(path)) if path else None
+    files = [(str(path), content)]
     settings = read_settings(Settings, files, environ)
     if settings.devices.config_file:
-        second = (path.parent if path else Path()).absolute() / settings.devices.config_file
-        sections = read_device_config(second)
+        device_file = (path.parent if path else Path()).absolute() / settings.devices.config_file
+        sections = read_device_config(device_file)
         # HAMi leaves alone the pods of a vendor that its file does not name.
-        named = {*sections, *(own if isinstance(own, dict) else ())}
+        named = {*sections, *(content if isinstance(content, dict) else ())}
         untouched = (
             name for name in get_args(SectionName) if getattr(settings, name) == getattr(Settings(), name)
         )
-        off = (*settings.devices.disabled, *(name for name in untouched if name not in named))
-        settings = read_settings(Settings, [(str(second), sections), *files], environ)
-        settings = replace(settings, devices=replace(settings.devices, config_file=str(second), disabled=off))
+        disabled = (*settings.devices.disabled, *(name for name in untouched if name not in named))
+        settings = read_settings(Settings, [(str(device_file), sections), *files], environ)
+        settings = replace(
+            settings, devices=replace(settings.devices, config_file=str(device_file), disabled=disabled)
+        )
     try:
         enabled_vendors(settings)
     except Invalid as error:

@@ -25,17 +25,21 @@ _ALIASES = {
 
 
 def read_settings(schema: type[S], files: Iterable[tuple[str, object]], environ: Mapping[str, str]) -> S:
-    """`files` are names and contents. A later one overrides an earlier, and the environment overrides all."""
+    """Return `schema` filled from files and the environment, or raise `SettingsError` that names the key.
+
+    `files` are pairs of a name and a parsed document. A later file overrides an earlier one, and the
+    environment overrides all.
+    """
     sections: dict[str, dict[str, object]] = {}
     entries = [entry for name, content in files for entry in _from_file(schema, name, content)]
     entries += _from_environment(schema, environ)
     for _, section, key, value in entries:
         sections.setdefault(section.encode_name, {})[key.encode_name] = value
     for origin, section, key, value in entries:
-        own = {key.encode_name: value}
+        alone = {key.encode_name: value}
         # A key may be wrong alone only for want of another that is set too.
-        if (problem := _problem(section, key, own)) and _problem(
-            section, key, sections[section.encode_name] | own
+        if (problem := _problem(section, key, alone)) and _problem(
+            section, key, sections[section.encode_name] | alone
         ):
             raise SettingsError(f"{origin}: {section.encode_name}.{key.encode_name}: {problem}")
     try:
@@ -48,13 +52,15 @@ _Entry = tuple[str, FieldInfo, FieldInfo, object]
 
 
 def _from_file(schema: type[S], path: str, content: object) -> Iterator[_Entry]:
-    for section, keys in _known(schema, content, f"{path}: ", ""):
-        for key, value in _known(section.type, keys, f"{path}: ", f"{section.encode_name}."):
+    for section, keys in _known_fields(schema, content, f"{path}: ", ""):
+        for key, value in _known_fields(section.type, keys, f"{path}: ", f"{section.encode_name}."):
             yield path, section, key, value
 
 
-def _known(schema: type[S], given: object, origin: str, prefix: str) -> Iterator[tuple[FieldInfo, object]]:
-    """The fields that a mapping sets. One with nothing after its colon keeps its default."""
+def _known_fields(
+    schema: type[S], given: object, origin: str, prefix: str
+) -> Iterator[tuple[FieldInfo, object]]:
+    """Yield the fields that a mapping sets, with their values. A key with no value keeps its default."""
     if given is None:
         return
     if not isinstance(given, dict):
@@ -68,7 +74,9 @@ def _known(schema: type[S], given: object, origin: str, prefix: str) -> Iterator
     known = {info.encode_name: info for info in fields(schema)}
     for name, value in given.items():
         if name not in known:
-            raise SettingsError(f"{origin}unknown setting {quoted(f'{prefix}{name}')}{_hint(name, known)}")
+            raise SettingsError(
+                f"{origin}unknown setting {quoted(f'{prefix}{name}')}{_spelling_hint(name, known)}"
+            )
         if value is not None:
             yield known[name], value
 
@@ -83,7 +91,9 @@ def _from_environment(schema: type[S], environ: Mapping[str, str]) -> Iterator[_
     ours = [name for name in environ if name.startswith("TONNAGE_") and "__" in name]
     for name in [*(alias for alias in _ALIASES if alias in environ), *ours]:
         if (full := _ALIASES.get(name, name)) not in known:
-            raise SettingsError(f"unknown setting {quoted(name)} in the environment{_hint(name, known)}")
+            raise SettingsError(
+                f"unknown setting {quoted(name)} in the environment{_spelling_hint(name, known)}"
+            )
         section, key = known[full]
         if not is_valid_unicode(environ[name]):
             raise SettingsError(f"{name} is not UTF-8 text")
@@ -92,6 +102,7 @@ def _from_environment(schema: type[S], environ: Mapping[str, str]) -> Iterator[_
 
 
 def _from_text(name: str, text: str, key: FieldInfo) -> object:
+    """Return the value that an environment variable stands for: text, a list split at commas, or JSON."""
     origin = typing.get_origin(key.type)
     if origin is tuple and item_struct(key.type) is None:
         return [item.strip() for item in text.split(",") if item.strip()]
@@ -106,12 +117,13 @@ def _from_text(name: str, text: str, key: FieldInfo) -> object:
 
 
 def item_struct(kind: object) -> type[msgspec.Struct] | None:
-    """What a list holds, if that has keys of its own."""
+    """Return the type of a list's items if that is a struct, or else None."""
     item = next(iter(typing.get_args(kind)), None)
     return item if isinstance(item, type) and issubclass(item, msgspec.Struct) else None
 
 
 def _problem(section: FieldInfo, key: FieldInfo, values: Mapping[str, object]) -> str | None:
+    """Return what is wrong with `key` in a section that has these `values`, or None if they are valid."""
     try:
         msgspec.convert(values, section.type, strict=False)
     except msgspec.ValidationError as error:
@@ -125,6 +137,6 @@ def _problem(section: FieldInfo, key: FieldInfo, values: Mapping[str, object]) -
     return None
 
 
-def _hint(name: object, known: Iterable[str]) -> str:
+def _spelling_hint(name: object, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(name)[:100], list(known), n=1)
     return f"; did you mean {close[0]}?" if close else f"; the valid names are {', '.join(known)}"

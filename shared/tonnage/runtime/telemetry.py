@@ -23,6 +23,7 @@ _FLUSH_SECONDS = 1
 
 @contextmanager
 def telemetry(service: str, settings: TelemetrySettings) -> Iterator[None]:
+    """Set up the process's metrics and traces, and flush the traces when the block ends."""
     resource = Resource.create({"service.name": f"tonnage-{service}", "service.version": version("tonnage")})
     reader = PrometheusMetricReader(scope_info_enabled=False)
     metrics.set_meter_provider(MeterProvider([reader], resource, AlwaysOffExemplarFilter(), False))
@@ -47,6 +48,9 @@ def telemetry(service: str, settings: TelemetrySettings) -> Iterator[None]:
 
 
 class _ByUid(TraceIdRatioBased):
-    """The stock sampler reads an id's low 64 bits, and in a UUID the first two of those never change."""
+    """A sampler for trace ids that are pod UIDs.
+
+    The stock sampler reads an id's low 64 bits, and in a UUID the first two of those never change.
+    """
 
     TRACE_ID_LIMIT = (1 << 62) - 1

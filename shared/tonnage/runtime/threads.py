@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[[], T], name: str | None = None) -> T:
-    """Unlike `asyncio.to_thread`, it never makes shutdown wait. It runs even if its caller gives up."""
+    """Run `function` in a daemon thread, and return its result.
+
+    Unlike `asyncio.to_thread`, this never makes shutdown wait. The function runs even if its caller gives up.
+    """
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
 

@@ -14,6 +14,8 @@ _POLL_SECONDS = 1.0
 
 
 class Certificate:
+    """A server's TLS context, loaded from the `certFile` and `keyFile` of a section of the settings."""
+
     def __init__(self, cert_file: str, key_file: str, section: str) -> None:
         self._files = Path(cert_file), Path(key_file)
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -28,6 +30,7 @@ class Certificate:
             ) from error
 
     async def run(self) -> None:
+        """Load the files again whenever they change, until cancelled. A pair that is not valid is ignored."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:

@@ -19,23 +19,27 @@ _callers_trace: ContextVar[str] = ContextVar("callers_trace", default="")
 
 
 class PodIds(RandomIdGenerator):
-    """kube-scheduler sends no trace context, so the UID is all that its calls about one pod share."""
+    """A generator of trace ids that uses the pod's UID inside `pod_span`.
+
+    kube-scheduler sends no trace context, so the UID is all that its calls about one pod share.
+    """
 
     def generate_trace_id(self) -> int:
+        """Return the current pod's UID as a number, or a random id if there is no pod."""
         return _pod_trace.get() or super().generate_trace_id()
 
 
 @contextmanager
 def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[Span]:
-    """For a request about a pod. A caller's own `traceparent` comes first."""
-    own_id = 0
+    """Open the span for a request about a pod, in the caller's trace if there is one, or else the pod's."""
+    pod_trace_id = 0
     with suppress(ValueError):
-        own_id = UUID(pod.uid).int
-    about = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
+        pod_trace_id = UUID(pod.uid).int
+    attributes = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
     parent = PROPAGATOR.extract(headers) if "traceparent" in headers else None
-    token = _pod_trace.set(own_id)
+    token = _pod_trace.set(pod_trace_id)
     try:
-        span = _tracer.start_span(name, parent, SpanKind.SERVER, about)
+        span = _tracer.start_span(name, parent, SpanKind.SERVER, attributes)
     finally:
         _pod_trace.reset(token)
     with trace.use_span(span, end_on_exit=True):
@@ -43,7 +47,7 @@ def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[S
 
 
 def join(headers: Mapping[str, str]) -> None:
-    """Makes the rest of this task a part of its caller's trace."""
+    """Make the rest of this task a part of the trace that the request's headers name."""
     parent = headers.get("traceparent", "")
     if parent.endswith("-00"):
         # Of a trace that is not kept, only the logs want anything, and parsing is a tenth of a reservation.
@@ -53,7 +57,7 @@ def join(headers: Mapping[str, str]) -> None:
 
 
 def trace_id() -> str:
-    """Empty outside any trace."""
+    """Return the id of the current trace, or an empty string outside any trace."""
     current = trace.get_current_span().get_span_context()
     return trace.format_trace_id(current.trace_id) if current.is_valid else _callers_trace.get()
 
@@ -61,7 +65,10 @@ def trace_id() -> str:
 def child_span(
     name: str, attributes: Mapping[str, str] | None = None, kind: SpanKind = SpanKind.CLIENT
 ) -> AbstractContextManager[object]:
-    """A span within a trace that is being kept. Outside one, such as for a lease's renewal, it is nothing."""
+    """Return a span within the current trace if that is being recorded, or else a context that does nothing.
+
+    So work outside any trace, such as a lease's renewal, starts no trace of its own.
+    """
     if not trace.get_current_span().get_span_context().trace_flags.sampled:
         return nullcontext()
     return _tracer.start_as_current_span(name, kind=kind, attributes=attributes)

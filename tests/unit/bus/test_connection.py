@@ -37,7 +37,10 @@ async def test_a_server_that_closes_under_tls_causes_no_warning_from_asyncio(tmp
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
 @pytest.mark.parametrize("others", ["", "nats://127.0.0.1:1,"], ids=["alone", "in a list"])
 async def test_a_websocket_url_is_refused_as_a_setting(scheme, others):
-    with pytest.raises(SettingsError, match=r"nats\.url: .*nats:// or tls://"):
+    async def start():
         settings = load_settings(None, {"TONNAGE_NATS__URL": f"{others}{scheme}://127.0.0.1:1"})
         async with connect(settings.nats, "test"):
             await asyncio.sleep(1)
+
+    with pytest.raises(SettingsError, match=r"nats\.url: .*nats:// or tls://"):
+        await start()
