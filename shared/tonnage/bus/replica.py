@@ -10,15 +10,8 @@ import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from tonnage.accounts.accounts import (
-    Accounts,
-    Change,
-    ClaimChange,
-    HostChange,
-    NodeChange,
-    QuotaChange,
-    SampleChange,
-)
+from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
 from tonnage.api import subjects
 from tonnage.api.accounting import Reply
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch, Page, Query

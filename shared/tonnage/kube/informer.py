@@ -53,7 +53,7 @@ def _ignore(*_: object) -> None:
     pass
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Handlers(Generic[T]):
     """The functions that an informer calls. All are optional.
 

@@ -53,7 +53,7 @@ class ScriptedKube:
 
 async def calls_of(informer, **more):
     calls = []
-    handlers = Handlers(
+    handlers = Handlers[KubeObject](
         on_update=lambda item: calls.append(f"update {item.metadata.name} at {informer.version}"),
         on_delete=lambda key, final: calls.append(f"delete {key} {final and final.metadata.version}"),
         before_list=lambda items: calls.append(f"list of {len(items)}"),

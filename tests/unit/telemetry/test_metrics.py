@@ -22,7 +22,7 @@ def test_a_models_name_stays_one_label():
     assert "hami_fake" not in {s.name for s in found}
 
 
-def test_a_scrape_shows_one_instant_although_the_books_move_under_it():
+def test_a_scrape_shows_one_instant_although_the_accounts_change_meanwhile():
     ledger = Driver()
     ledger.see(running("GPU-a,NVIDIA,4000,0:;"))
     whole, pieces = "".join(card_metrics(ledger.accounts)), card_metrics(ledger.accounts)

@@ -67,7 +67,7 @@ def test_bad_lists_are_refused(text, problem):
     assert refusal(expand, text) == f"{text!r} {problem}"
 
 
-def test_the_room_is_shared_by_all_items():
+def test_the_limit_on_names_is_shared_by_all_items():
     assert expand("a[1-2],b", 3) == ["a1", "a2", "b"]
     assert refusal(expand, "a[1-2],b", 2).startswith("'b' passes the limit")
 
