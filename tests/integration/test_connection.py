@@ -69,6 +69,23 @@ async def test_a_writer_that_has_gone_silent_keeps_no_request_from_the_next(new_
     assert answers == [Message()] * 30
 
 
+@pytest.mark.parametrize("kind", [rpc.WrongReplica, rpc.Unavailable])
+async def test_a_caller_can_tell_the_wrong_replica_from_an_unavailable_service(new_client, spawn, kind):
+    ready = []
+
+    async def refuse(request):
+        raise kind("the same text")
+
+    endpoints = {subjects.EXPLAIN: rpc.Endpoint(Message, refuse)}
+    spawn(rpc.serve(await new_client(), "test", endpoints, lambda: ready.append(1)))
+    await until(lambda: ready)
+
+    with pytest.raises(rpc.Unavailable, match="the same text") as raised:
+        await rpc.call(await new_client(), subjects.EXPLAIN, Message(), Message, 10)
+
+    assert raised.type is kind
+
+
 def test_a_missing_ca_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match=r"nats\.caFile .*No such file"):
         credentials(NatsSettings(ca_file=str(tmp_path / "absent")))

@@ -4,7 +4,8 @@ from msgspec import Struct, field
 
 from tonnage.model import objects
 from tonnage.model.objects import KubeObject
-from tonnage_cli.simulation.nodes import REGISTER, SIMULATED_LABEL
+from tonnage.vendors.builtin.nvidia import REGISTER_KEY
+from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 
 # GPU Operator's, and Node Feature Discovery's for NVIDIA's PCI vendor id.
 _CARD_LABELS = {
@@ -77,7 +78,7 @@ class Node(objects.Node, frozen=True):
         return (
             any(labels.get(key) == value for key, value in _CARD_LABELS.items())
             or any(labels.get(key, "").startswith("nvidia") for key in _ACCELERATOR_LABELS)
-            or REGISTER in self.metadata.annotations
+            or REGISTER_KEY in self.metadata.annotations
             or str(self.status.capacity.get(count_resource, 0)) != "0"
         )
 

@@ -127,7 +127,7 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(report, save):
 
 
 @pytest.mark.parametrize(
-    ("files", "options", "words"),
+    ("files", "options", "phrase"),
     [
         ({"pods": PODS + "x,1.000,1,1,500,\n"}, [], "pods, line 7: cpu_milli must be a whole number"),
         ({"pods": "\n\n" + PODS + 'x,"1,000",1,1,500,\n'}, [], "pods, line 9: cpu_milli"),
@@ -162,11 +162,11 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(report, save):
         ({}, ["--add-nodes", "1", "--like", "n9"], "'n9'"),
     ],
 )
-def test_bad_input_gets_one_line_that_names_it(run, files, options, words):
+def test_bad_input_gets_one_line_that_names_it(run, files, options, phrase):
     done = run(*options, **files)
 
     assert (done.exit_code, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
-    assert words in done.stderr
+    assert phrase in done.stderr
 
 
 POD = "kind: Pod\nmetadata:\n  name: train\n"

@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Collection, Iterator
 
+from tonnage.vendors.builtin.nvidia import REGISTER_KEY
 from tonnage.views.text import counted
 from tonnage_cli.doctor.facts import Facts, Plugin
 from tonnage_cli.doctor.findings import Finding, failed, ok, warning
 from tonnage_cli.doctor.fixes import helm, kubectl, label_nodes
 from tonnage_cli.doctor.objects import Node
-from tonnage_cli.simulation.nodes import REGISTER
 
 _HAMI_WEBHOOK = "vgpu.hami.io"
 _MIGRATION = "docs/tasks/migrate-from-hami.md"
@@ -67,7 +67,9 @@ def _turn_off_fix(plugin: Plugin, shared: Collection[str]) -> str:
 def _plugins_on_the_host(facts: Facts, nodes: list[Node]) -> Iterator[Finding]:
     """Find plugins that are no DaemonSet, which show only in what the kubelet offers."""
     resource = facts.settings.get().nvidia.resource_count_name
-    affected = [node for node in nodes if REGISTER not in node.metadata.annotations and node.offers(resource)]
+    affected = [
+        node for node in nodes if REGISTER_KEY not in node.metadata.annotations and node.offers(resource)
+    ]
     if affected:
         built_in = all(node.status.node_info.os_image.startswith("Bottlerocket") for node in affected)
         fix = (

@@ -20,7 +20,7 @@ def folder(tmp_path, monkeypatch):
 
 def make_stack(name, pids=(1,)):
     Path(name).mkdir()
-    Stack(Path(name)).publish(Status({"nats": f"nats://{name}:1"}, {"nats": list(pids)}))
+    Stack(Path(name)).write_status(Status({"nats": f"nats://{name}:1"}, {"nats": list(pids)}))
 
 
 def route(environ=None, **options):

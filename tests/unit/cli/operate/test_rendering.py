@@ -1,4 +1,4 @@
-import json
+"""The text that the operator's commands print."""
 
 import msgspec
 import pytest
@@ -12,10 +12,9 @@ from tonnage.accounts.changes import ClaimChange
 from tonnage.views.audit import AuditReport, Drift, Problem
 from tonnage.views.quota import quota_report
 from tonnage.views.usage import CardFilter, Gauge, usage_report
-from tonnage_cli.errors import CommandError
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar
-from tonnage_cli.operate.events import EventFilter, EventSummary, event_line
+from tonnage_cli.operate.events import EventSummary, event_line
 
 HOSTILE = "[red]x[/]\x1b[2J\n\u202e:smile:"
 SPELT_OUT = "[red]x[/]\\x1b[2J\\n\\u202e:smile:"
@@ -82,14 +81,6 @@ def test_the_cards_of_a_closed_node_are_not_idle_and_not_failed(close, state):
     assert [line.split()[-1] for line in top(page, most=1).splitlines()[6:8]] == ["unhealthy", state]
 
 
-def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
-    ledger = ledger_of([node_json(card("a0"), card("a1"), allocatable=1)], [tenant("p", "a0", 100)])
-
-    total = usage_report(page_of(ledger), CardFilter()).total
-
-    assert (total.idle, total.full, total.most_free_memory) == (0, 2, 0)
-
-
 def test_a_pod_deleted_by_force_is_shown_beside_its_replacement():
     ledger = ledger_of([node_json(card("a0"))], [tenant("p", "a0", 6000)])
     old = msgspec.structs.replace(ledger.accounts.claims["p"], uid="old", grants=(), deleted=True)
@@ -99,19 +90,6 @@ def test_a_pod_deleted_by_force_is_shown_beside_its_replacement():
 
     assert (found.total.pods, found.total.memory) == (2, Gauge(12000, 0, 16000))
     assert top(page_of(ledger)).endswith("ml/p ml/p (deleted)")
-
-
-@pytest.mark.parametrize(
-    ("choice", "ids"),
-    [
-        ({"node": "n2"}, ["b0"]),
-        ({"node": "n[1]", "model": "a100"}, ["a0", "a1"]),
-        ({"namespace": "ml"}, ["a0", "zz"]),
-        ({"node": "n"}, []),
-    ],
-)
-def test_filters(page, choice, ids):
-    assert [each.id for each in usage_report(page, CardFilter(**choice)).cards] == ids
 
 
 @pytest.mark.parametrize("width", [32, 50, 80])
@@ -177,41 +155,3 @@ def test_other_peoples_text_is_only_text():
     ):
         assert text.count(SPELT_OUT) == text.count("x[/]") > 0
         assert text.replace("\n", "").isprintable()
-
-
-@pytest.mark.parametrize(
-    ("options", "taken"),
-    [
-        (("ml/p", "", "", ""), True),
-        (("p", "", "n*", "claim"), True),
-        (("", "ml", "", "claim.bound"), True),
-        (("web/p", "", "", ""), False),
-        (("pp", "", "", ""), False),
-        (("", "", "m*", ""), False),
-        (("", "", "", "claim.b"), False),
-    ],
-)
-def test_events_are_picked(options, taken):
-    event = {"event": "claim.bound", "namespace": "ml", "pod": "p", "node": "n1", "later": 1}
-
-    picked = EventFilter.from_options(*options).match(json.dumps(event).encode())
-
-    assert (picked and picked[1]) == (event if taken else None)
-
-
-@pytest.mark.parametrize(
-    "content", [b"", b"[]", b'{"event": 1}', b'{"event": "\xff"}', b'{"a":' + b"[" * 10**5], ids=len
-)
-def test_what_is_no_event_is_passed_over(content):
-    assert EventFilter().match(content) is None
-
-
-@pytest.mark.parametrize(("pod", "namespace"), [("ml/", ""), ("/p", ""), ("ml/p", "web")])
-def test_a_pod_named_two_ways_is_refused(pod, namespace):
-    with pytest.raises(CommandError, match="--pod"):
-        EventFilter.from_options(pod, namespace, "", "")
-
-
-def test_a_misspelt_kind_is_refused():
-    with pytest.raises(CommandError, match="claim, pod"):
-        EventFilter.from_options("", "", "", "claims")

@@ -1,0 +1,41 @@
+"""The usage report of `tonnage top`."""
+
+import pytest
+
+from tests.builders import card, gpu, node_json, pod_json, quota_json
+from tests.support.filled_ledger import ledger_of, page_of, reserve, tenant
+from tonnage.views.usage import CardFilter, usage_report
+
+
+@pytest.fixture
+def page():
+    nodes = [node_json(card("a0"), card("a1", health=False)), node_json(card("b0", type="T4"), name="n2")]
+    pods = [
+        tenant("p", "a0", 8000, 30),
+        tenant("q", "b0", 17000, node="n2", namespace="web"),
+        tenant("r", "zz", 5),
+    ]
+    ledger = ledger_of(nodes, pods, [quota_json(gpumem=20000), quota_json(namespace="web", gpumem=100)])
+    assert reserve(ledger, pod_json(gpu(4000), name="s"), "n1")
+    return page_of(ledger)
+
+
+def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
+    ledger = ledger_of([node_json(card("a0"), card("a1"), allocatable=1)], [tenant("p", "a0", 100)])
+
+    total = usage_report(page_of(ledger), CardFilter()).total
+
+    assert (total.idle, total.full, total.most_free_memory) == (0, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("choice", "ids"),
+    [
+        ({"node": "n2"}, ["b0"]),
+        ({"node": "n[1]", "model": "a100"}, ["a0", "a1"]),
+        ({"namespace": "ml"}, ["a0", "zz"]),
+        ({"node": "n"}, []),
+    ],
+)
+def test_filters(page, choice, ids):
+    assert [each.id for each in usage_report(page, CardFilter(**choice)).cards] == ids
