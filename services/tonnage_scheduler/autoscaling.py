@@ -72,8 +72,7 @@ class Autoscaling:
                 unusable[node.metadata.name] = NodeMessage(text, (Reason.UNREGISTERED,), public_text=text)
         # No new node helps a pod that is out of quota.
         planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
-        with real.what_if(real.without([meta.uid])):
-            planner.accounts.used[meta.namespace] = real.used.get(meta.namespace, {})
+        planner.accounts.used[meta.namespace] = real.what_if(without=[meta.uid]).used.get(meta.namespace, {})
         verdict = _judge(planner, pod, demand_on_new_node(demand), [node.metadata.name for node in templates])
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
 

@@ -16,7 +16,7 @@ from tonnage.model.gang import Gang
 from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
-from tonnage.scheduling.planner import Plan
+from tonnage.scheduling.planner import Plan, PlannerView
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.gang.filter import GangFilter, Seated, Waits
 from tonnage_scheduler.ledger_client import LedgerClient
@@ -160,11 +160,10 @@ class Filter:
 
     def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
         """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""
-        planner, meta = self.replica.planner, pod.metadata
-        with self.queue.behind(pod.spec.priority):
-            plans = self.nodes.avoiding_slow(
-                demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
-            )
+        planner, meta = self.queue.behind(pod.spec.priority), pod.metadata
+        plans = self.nodes.avoiding_slow(
+            demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
+        )
         if len(plans) < 2:
             return []
         self.pending.record_placed(pod, offered)
@@ -174,14 +173,19 @@ class Filter:
 
     def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, NodeMessage]:
         planner, meta = self.replica.planner, pod.metadata
-        plan_without = partial(planner.plan, meta.uid, meta.namespace, demand, offered)
-        find = partial(self.nodes.avoiding_slow, demand, plan_without)
-        if (plan := find()) is None:
+        if (plan := self._best_plan(planner, pod, demand, offered)) is None:
             return refusals(planner, pod, demand, offered)
-        if meta.uid in planner.accounts.claims:
+        if meta.uid in planner.accounts.claims or (behind := self.queue.behind(pod.spec.priority)) is planner:
             return plan
-        with self.queue.behind(pod.spec.priority) as others_first:
-            return (find() or refusals(planner, pod, demand, offered)) if others_first else plan
+        return self._best_plan(behind, pod, demand, offered) or refusals(behind, pod, demand, offered)
+
+    def _best_plan(
+        self, planner: PlannerView, pod: Pod, demand: Demand, offered: Sequence[str]
+    ) -> Plan | None:
+        meta = pod.metadata
+        return self.nodes.avoiding_slow(
+            demand, partial(planner.plan, meta.uid, meta.namespace, demand, offered)
+        )
 
     def _wait(
         self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, NodeMessage]

@@ -8,7 +8,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_nodes, summarize
-from tonnage.scheduling.planner import Planner
+from tonnage.scheduling.planner import PlannerView
 
 
 def escape_percent(error: Exception | str) -> str:
@@ -39,7 +39,9 @@ class NodeMessage:
 _LOCKED = NodeMessage.of_reason(Reason.LOCKED, "its device plugin has not taken the last pod sent to it")
 
 
-def refusals(planner: Planner, pod: Pod, demand: Demand, offered: Collection[str]) -> dict[str, NodeMessage]:
+def refusals(
+    planner: PlannerView, pod: Pod, demand: Demand, offered: Collection[str]
+) -> dict[str, NodeMessage]:
     """Return a message for each node that was offered to a pod that got none of them.
 
     A node on which the pod fits can only have been passed over for its lock.

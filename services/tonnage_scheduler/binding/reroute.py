@@ -64,6 +64,6 @@ class Rerouter:
         # Once a Binding may have been sent, the cards stay where they are.
         if (claim := planner.accounts.claims.get(meta.uid)) is None or claim.state is not State.HELD:
             return None
-        with self.queue.behind(pod.spec.priority):
-            plan = planner.plan(meta.uid, meta.namespace, demand, self.pending.offered_nodes(meta.uid), slow)
+        behind = self.queue.behind(pod.spec.priority)
+        plan = behind.plan(meta.uid, meta.namespace, demand, self.pending.offered_nodes(meta.uid), slow)
         return plan.node if plan else None

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from tonnage.accounts.changes import ClaimChange
 from tonnage.bus.replica import Replica
 from tonnage.model.claims import Claim
 from tonnage.model.gang import Gang
@@ -11,6 +10,7 @@ from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import GangPlacer, Member
+from tonnage.scheduling.planner import PlannerView
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.gang.groups import GroupMember, PodGroup
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
@@ -74,14 +74,15 @@ class GangAdmission:
         started = loop_time()
         if group.wait and started < group.search_after:
             return None
-        with self.replica.accounts.what_if() as suppose:
-            ahead = None
-            for older in self._groups_ahead_of(group)[:_MAX_GROUPS_AHEAD]:
-                if not isinstance(claims := self._place(older, list(older.members.values())), GangRefusal):
-                    ahead = ahead or f"{older.namespace}/{older.name}"
-                    for claim in claims:
-                        suppose(ClaimChange(claim.uid, claim))
-            outcome = self._place(group, group.offered_members())
+        what_if, ahead = self.replica.planner.what_if(), None
+        for older in self._groups_ahead_of(group)[:_MAX_GROUPS_AHEAD]:
+            if not isinstance(
+                claims := self._place(what_if, older, list(older.members.values())), GangRefusal
+            ):
+                ahead = ahead or f"{older.namespace}/{older.name}"
+                for claim in claims:
+                    what_if.assume(claim)
+        outcome = self._place(what_if if ahead else self.replica.planner, group, group.offered_members())
         if not isinstance(outcome, GangRefusal):
             group.record_placeable()
             return outcome
@@ -145,10 +146,12 @@ class GangAdmission:
         complete = all(len(members) >= member.gang.size for member in members)
         return not self.blocker(group) or (complete and now < group.last_joined_at + _GRACE_SECONDS)
 
-    def _place(self, group: PodGroup, members: list[GroupMember]) -> list[Claim] | GangRefusal:
+    def _place(
+        self, planner: PlannerView, group: PodGroup, members: list[GroupMember]
+    ) -> list[Claim] | GangRefusal:
         """Place the gang, if possible away from slow nodes and from those on which it has failed."""
         gang = members[0].gang
-        placer, members = self._placer(group, gang), members[: gang.size]
+        placer, members = GangPlacer(planner, self.topology, group.namespace, gang), members[: gang.size]
         avoid = group.avoided_nodes.union(*(self.nodes.slow(member.demand) for member in members))
         outcome = placer.seat([self._to_place(member, avoid) for member in members])
         if isinstance(outcome, GangRefusal) and avoid:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tonnage.accounts import eviction
-from tonnage.accounts.changes import Change, ClaimChange
 from tonnage.accounts.charging import build_hold
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.accounting import Earmark, Reserve
-from tonnage.explain.diagnosis import ClusterSnapshot
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.runtime.work_queue import KeyedTasks
+from tonnage.scheduling.planner import PlannerView
 from tonnage.scheduling.preemption import Choice, VictimSelector
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.ledger_client import LedgerClient
@@ -107,30 +107,25 @@ class PreemptionController:
             # An earlier process, or an earlier writer, began this preemption.
             victims = [accounts.claims[uid] for uid in own.victims if uid in accounts.claims]
             return Choice(own.node, victims) if victims and own.node in offered else None
-        with accounts.what_if(self._once_victims_end()):
-            if planner.plan(meta.uid, meta.namespace, queued.demand, offered):
-                return None
-        now, room = loop_time(), accounts.headroom(meta.namespace, queued.demand.traits)
+        if self._once_victims_end().plan(meta.uid, meta.namespace, queued.demand, offered):
+            return None
+        now = loop_time()
         spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
-        fleet = ClusterSnapshot(planner.vendors, dict(accounts.nodes), dict(accounts.loads), room)
-        hunt = VictimSelector(fleet, meta.namespace, queued.demand, queued.priority)
-        return await run_steps(hunt.choose(list(accounts.claims.values()), offered, spared))
+        snapshot = ClusterSnapshot.of(accounts, planner.vendors, meta.namespace, queued.demand.traits)
+        return await run_steps(
+            VictimSelector(snapshot, queued.demand, queued.priority).choose(offered, spared)
+        )
 
-    def _once_victims_end(self) -> list[Change]:
-        """What other preemptions will leave over may be enough."""
-        planner = self.queue.replica.planner
-        changes = planner.accounts.without(planner.accounts.victims)
-        for uid in sorted(set(planner.accounts.victims.values()) & self.queue.pending.unschedulable.keys()):
-            claim = planner.accounts.claims[uid]
-            request = Reserve(
-                uid, claim.namespace, claim.name, claim.node, self.queue.pending.unschedulable[uid].demand
-            )
-            changes.append(
-                ClaimChange(
-                    uid, build_hold(planner.accounts, planner.vendors.quota_charges, request, claim.grants)
-                )
-            )
-        return changes
+    def _once_victims_end(self) -> PlannerView:
+        """Return a planner for when the preemptions under way have ended. What they leave may be enough."""
+        planner, waiting = self.queue.replica.planner, self.queue.pending.unschedulable
+        accounts = planner.accounts
+        what_if = planner.what_if(without=accounts.victims)
+        for uid in sorted(set(accounts.victims.values()) & waiting.keys()):
+            earmark = accounts.claims[uid]
+            request = Reserve(uid, earmark.namespace, earmark.name, earmark.node, waiting[uid].demand)
+            what_if.assume(build_hold(accounts, planner.vendors.quota_charges, request, earmark.grants))
+        return what_if
 
     async def _execute(self, queued: QueuedPod, executor: PreemptionExecutor, jobs: KeyedTasks) -> None:
         uid = queued.pod.metadata.uid

@@ -16,7 +16,7 @@ from tonnage.model.gang import gang_name
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.planner import UnschedulableMemo
+from tonnage.scheduling.unschedulable import UnschedulableMemo
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.annotation_size import check_annotation_size
 from tonnage_scheduler.clock import loop_time

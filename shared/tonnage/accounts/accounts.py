@@ -1,54 +1,177 @@
-"""The accounts themselves: nodes, limits and claims, and the totals derived from the claims.
+"""The accounts: nodes, quota limits and claims, and the totals that are derived from the claims.
 
-The writer and every replica change them only through `Books.apply`, so they add up alike.
+The writer and every replica change their accounts only through `Accounts.apply`, so all add up alike. To ask
+what would happen if claims came or went, use `what_if`, which leaves the real accounts alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from typing import TypeVar
 
 from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.accounts.overlay import Overlay
+from tonnage.accounts.totals import with_charge, without_charges
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Card, Inventory, Load, PodShape
-from tonnage.model.host import NO_HOST_RESOURCES, HostResources, add_to_node_total
+from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Limit, QuotaHeadroom
 from tonnage.model.scopes import Traits
 from tonnage.placement.search import NodeUsage
 
-_Amount = TypeVar("_Amount", int, Load)
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 
-class Accounts:
-    def __init__(self, on_node_touched: Callable[[str], object] = lambda node: None) -> None:
+class AccountsView:
+    """What can be read from accounts, whether they are the real `Accounts` or a `WhatIfAccounts`.
+
+    The values in these mappings are replaced and never edited. So a shallow copy is a snapshot, and an
+    overlay can share them.
+    """
+
+    nodes: Mapping[str, Inventory]
+    limits: Mapping[str, dict[str, Limit]]  # by namespace, then by account
+    narrowed: Set[str]  # the namespaces with a limit on only some cards or pods
+    spare: Mapping[str, HostResources]  # by node: its CPU and memory, less those of pods without a claim
+    claims: MutableMapping[str, Claim]  # by pod UID
+
+    # The rest is derived from the claims.
+    loads: MutableMapping[str, dict[str, Load]]  # by node, then by card
+    used: MutableMapping[str, dict[str, int]]  # by namespace, then by account
+    victims: MutableMapping[str, str]  # by a victim's UID: the UID of the pod that preempts it
+    _gangs: MutableMapping[tuple[str, str], frozenset[str]]  # by namespace and gang: the members' UIDs
+    _host_requests: MutableMapping[str, HostResources]  # by node
+
+    revision: int  # rises at every change
+    _on_node_changed: Callable[[str], object]
+
+    def what_if(self, *, without: Iterable[str] = ()) -> "WhatIfAccounts":
+        """Return these accounts as they would be if the pods with the UIDs `without` held nothing."""
+        imagined = WhatIfAccounts(self)
+        for uid in without:
+            imagined.forget(uid)
+        return imagined
+
+    def headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
+        """Return what is left of each limit that counts a pod with these traits; by default, of all."""
+        if namespace not in self.limits:
+            return ()
+        used = self.used.get(namespace, {})
+        return tuple(
+            Headroom(account, limit.amount - used.get(account, 0), limit)
+            for account, limit in self.limits[namespace].items()
+            if traits is None or limit.covers(traits)
+        )
+
+    def cards(self, node: str) -> Mapping[str, Card]:
+        """Return the cards that a node registers, by id."""
+        return self.nodes[node].by_id if node in self.nodes else {}
+
+    def node_usage(self, node: str, headroom: QuotaHeadroom) -> NodeUsage:
+        """Return what a pod with this quota headroom would be fitted into on `node`."""
+        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), headroom)
+
+    def free_host(self, node: str) -> HostResources | None:
+        """Return the CPU and memory that no pod has requested on `node`, or None if they are unknown."""
+        spare = self.spare.get(node)
+        return spare and spare - self._host_requests.get(node, NO_HOST_RESOURCES)
+
+    def can_host(self, node: str, wanted: HostResources) -> bool:
+        """Return whether `node` has this much CPU and memory free. It is assumed to, if they are unknown."""
+        free = self.free_host(node)
+        return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
+
+    def members(self, namespace: str, gang: str) -> list[Claim]:
+        """Return the claims of a gang's members, in order of UID."""
+        return [self.claims[uid] for uid in sorted(self._gangs.get((namespace, gang), ()))]
+
+    def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
+        """Return whether a gang has begun: some member, other than the pod `besides`, `stays` on a node."""
+        members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
+        return any(self.stays(claim) and claim.uid != besides for claim in members)
+
+    def stays(self, claim: Claim) -> bool:
+        """Return whether a pod is bound or has had its Binding allowed, and is not on its way out.
+
+        A victim does not stay, or the first replacement would join a gang that is about to be evicted.
+        """
+        return claim.state is not State.HELD and not claim.leaving and claim.uid not in self.victims
+
+    def _set_claim(self, uid: str, claim: Claim | None) -> Claim | None:
+        """Replace a pod's claim, bring the totals up to date, and return the claim that it had."""
+        previous = _swap(self.claims, uid, claim)
+        if previous is not None:
+            self._refund(previous)
+        if claim is not None:
+            self._charge(claim)
+        return previous
+
+    def _charge(self, claim: Claim) -> None:
+        node, namespace = claim.node, claim.namespace
+        _swap(self.loads, node, with_charge(self.loads.get(node, {}), claim.cards, NO_LOAD))
+        _swap(self.used, namespace, with_charge(self.used.get(namespace, {}), claim.quota, 0))
+        if claim.host != NO_HOST_RESOURCES:
+            self._add_host_request(node, claim.host)
+        for victim in claim.victims:
+            _swap(self.victims, victim, claim.uid)
+        if claim.gang:
+            gang = namespace, claim.gang
+            _swap(self._gangs, gang, self._gangs.get(gang, frozenset()) | {claim.uid})
+        self._on_node_changed(node)
+
+    def _refund(self, claim: Claim) -> None:
+        node, namespace = claim.node, claim.namespace
+        _swap(self.loads, node, without_charges(self.loads.get(node, {}), [claim.cards], NO_LOAD))
+        _swap(self.used, namespace, without_charges(self.used.get(namespace, {}), [claim.quota], 0))
+        if claim.host != NO_HOST_RESOURCES:
+            self._add_host_request(node, NO_HOST_RESOURCES - claim.host)
+        for victim in claim.victims:
+            # Replies and the journal can bring a replica two earmarks of one victim for a moment.
+            if self.victims.get(victim) == claim.uid:
+                del self.victims[victim]
+        if claim.gang:
+            gang = namespace, claim.gang
+            _swap(self._gangs, gang, self._gangs.get(gang, frozenset()) - {claim.uid})
+        self._on_node_changed(node)
+
+    def _add_host_request(self, node: str, request: HostResources) -> None:
+        total = self._host_requests.get(node, NO_HOST_RESOURCES) + request
+        _swap(self._host_requests, node, None if total == NO_HOST_RESOURCES else total)
+
+
+def _ignore(node: str) -> None:
+    pass
+
+
+class Accounts(AccountsView):
+    """The real accounts of the writer or of a replica.
+
+    `on_node_changed` is called with a node's name whenever what would fit that node may have changed.
+    """
+
+    def __init__(self, on_node_changed: Callable[[str], object] = _ignore) -> None:
         self.nodes: dict[str, Inventory] = {}
         self.limits: dict[str, dict[str, Limit]] = {}
+        self.narrowed: set[str] = set()
+        self.spare: dict[str, HostResources] = {}
         self.claims: dict[str, Claim] = {}
-        # The inner mappings are replaced and never edited, so a shallow copy is a snapshot.
         self.loads: dict[str, dict[str, Load]] = {}
         self.used: dict[str, dict[str, int]] = {}
-        self.spare: dict[str, HostResources] = {}
-        self.sample: dict[int, PodShape] = {}
+        self.victims: dict[str, str] = {}
+        self._gangs = {}
+        self._host_requests = {}
+        self.sample: dict[int, PodShape] = {}  # by slot: recent pods, which stand for the workload
         self.samples_taken = 0
-        self.narrowed: set[str] = set()  # the namespaces with a limit on only some cards or pods
-        self.victims: dict[str, str] = {}  # with whom each gives way to
-        self._gangs: dict[tuple[str, str], set[str]] = {}
-        self._hosted: dict[str, HostResources] = {}
-        self._touched = on_node_touched
+        self.revision = 0
+        self._on_node_changed = on_node_changed
 
     def apply(self, change: Change) -> Change:
-        """Returns the change that undoes it."""
+        """Make one change, and return the change that would undo it."""
+        self.revision += 1
         match change:
             case ClaimChange():
-                old = _swap(self.claims, change.uid, change.claim)
-                if old is not None:
-                    self._charge(old, refund=True)
-                if change.claim is not None:
-                    self._charge(change.claim, refund=False)
-                return ClaimChange(change.uid, old)
+                return ClaimChange(change.uid, self._set_claim(change.uid, change.claim))
             case NodeChange(name, inventory):
-                self._touched(name)
+                self._on_node_changed(name)
                 return NodeChange(name, _swap(self.nodes, name, inventory))
             case QuotaChange(namespace, limits):
                 self.narrowed.discard(namespace)
@@ -56,100 +179,51 @@ class Accounts:
                     self.narrowed.add(namespace)
                 return QuotaChange(namespace, _swap(self.limits, namespace, limits) or {})
             case HostChange(name, spare):
-                if (before := _swap(self.spare, name, spare)) != spare:
-                    self._touched(name)
-                return HostChange(name, before)
+                if (previous := _swap(self.spare, name, spare)) != spare:
+                    self._on_node_changed(name)
+                return HostChange(name, previous)
             case SampleChange(slot, shape):
                 self.samples_taken += 1
                 return SampleChange(slot, _swap(self.sample, slot, shape))
 
-    @contextmanager
-    def what_if(self, changes: Iterable[Change] = ()) -> Iterator[Callable[[Change], None]]:
-        """Applies the changes, and any passed to the function that it yields, until the block ends."""
-        undo = [self.apply(change) for change in changes]
-        try:
-            yield lambda change: undo.append(self.apply(change))
-        finally:
-            for change in reversed(undo):
-                self.apply(change)
 
-    def without(self, uids: Iterable[str]) -> list[Change]:
-        return [ClaimChange(uid, None) for uid in uids if uid in self.claims]
+class WhatIfAccounts(AccountsView):
+    """Accounts as they would be with some claims added or taken away.
 
-    def headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
-        """Under the limits that count a pod with these traits; by default, under all."""
-        if namespace not in self.limits:
-            return ()
-        used = self.used.get(namespace, {})
-        return tuple(
-            Headroom(resource, limit.amount - used.get(resource, 0), limit)
-            for resource, limit in self.limits[namespace].items()
-            if traits is None or limit.covers(traits)
+    Every write goes to an overlay, so nothing that is imagined here reaches the accounts beneath, and there
+    is nothing to undo. A total that has been imagined does not follow later changes to the accounts beneath.
+    """
+
+    def __init__(self, base: AccountsView, on_node_changed: Callable[[str], object] = _ignore) -> None:
+        self.nodes, self.limits, self.narrowed, self.spare = (
+            base.nodes,
+            base.limits,
+            base.narrowed,
+            base.spare,
         )
+        self.claims = Overlay(base.claims)
+        self.loads = Overlay(base.loads)
+        self.used = Overlay(base.used)
+        self.victims = Overlay(base.victims)
+        self._gangs = Overlay(base._gangs)
+        self._host_requests = Overlay(base._host_requests)
+        self.revision = 0
+        self._on_node_changed = on_node_changed
 
-    def cards(self, node: str) -> Mapping[str, Card]:
-        """The cards that a node registers, by id."""
-        return self.nodes[node].by_id if node in self.nodes else {}
+    def assume(self, claim: Claim) -> None:
+        """Imagine that a pod has this claim, in place of any other."""
+        self.revision += 1
+        self._set_claim(claim.uid, claim)
 
-    def node_usage(self, node: str, headroom: QuotaHeadroom) -> NodeUsage:
-        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), headroom)
-
-    def free_host(self, node: str) -> HostResources | None:
-        spare = self.spare.get(node)
-        return spare and spare - self._hosted.get(node, NO_HOST_RESOURCES)
-
-    def can_host(self, node: str, wanted: HostResources) -> bool:
-        free = self.free_host(node)
-        return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
-
-    def members(self, namespace: str, gang: str) -> list[Claim]:
-        return [self.claims[uid] for uid in sorted(self._gangs.get((namespace, gang), ()))]
-
-    def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
-        """Whether a member is bound and staying, or its Binding has been allowed."""
-        members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
-        return any(self.stays(claim) and claim.uid != besides for claim in members)
-
-    def stays(self, claim: Claim) -> bool:
-        """A victim does not count, or the first replacement would join a gang that is about to go."""
-        return claim.state is not State.HELD and not claim.leaving and claim.uid not in self.victims
-
-    def _index(self, claim: Claim, *, refund: bool) -> None:
-        for victim in claim.victims:
-            # Replies and the journal can bring a replica two earmarks for a moment.
-            if not refund or self.victims.get(victim) == claim.uid:
-                _swap(self.victims, victim, None if refund else claim.uid)
-        if claim.gang:
-            members = self._gangs.setdefault((claim.namespace, claim.gang), set())
-            (members.discard if refund else members.add)(claim.uid)
-            if not members:
-                del self._gangs[claim.namespace, claim.gang]
-
-    def _charge(self, claim: Claim, *, refund: bool) -> None:
-        _add(self.loads, claim.node, claim.cards, NO_LOAD, refund)
-        _add(self.used, claim.namespace, claim.quota, 0, refund)
-        if claim.host != NO_HOST_RESOURCES:
-            add_to_node_total(
-                self._hosted, claim.node, NO_HOST_RESOURCES - claim.host if refund else claim.host
-            )
-        if claim.gang or claim.victims:
-            self._index(claim, refund=refund)
-        self._touched(claim.node)
+    def forget(self, uid: str) -> None:
+        """Imagine that a pod holds nothing."""
+        self.revision += 1
+        self._set_claim(uid, None)
 
 
-def _swap(entries: dict[_Key, _Value], key: _Key, value: _Value | None) -> _Value | None:
-    old = entries.pop(key, None)
+def _swap(entries: MutableMapping[_Key, _Value], key: _Key, value: _Value | None) -> _Value | None:
+    """Set an entry, or remove it if `value` is None or empty, and return the value that it had."""
+    previous = entries.pop(key, None)
     if value:
         entries[key] = value
-    return old
-
-
-def _add(
-    totals: dict[str, dict[str, _Amount]], key: str, amounts: dict[str, _Amount], zero: _Amount, refund: bool
-) -> None:
-    updated = totals[key].copy() if key in totals else {}
-    for name, amount in amounts.items():
-        before = updated.pop(name, zero)
-        if (after := before - amount if refund else before + amount) != zero:
-            updated[name] = after
-    _swap(totals, key, updated)
+    return previous

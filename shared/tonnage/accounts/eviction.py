@@ -9,7 +9,7 @@ The scheduler chooses victims by these rules, and the writer checks the choice b
 
 from collections.abc import Collection, Sequence
 
-from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.accounts import AccountsView
 from tonnage.model.claims import Claim, State
 from tonnage.model.objects import PodSpec
 
@@ -34,7 +34,7 @@ def evicted_with_gang(victim: Claim) -> bool:
     return bool(victim.gang) and not victim.leaving
 
 
-def broken_gang(accounts: Accounts, victim_uids: Collection[str]) -> tuple[str, str] | None:
+def broken_gang(accounts: AccountsView, victim_uids: Collection[str]) -> tuple[str, str] | None:
     """Return the namespace and name of a gang that would lose only some of its members, if there is one."""
     victims = (accounts.claims[uid] for uid in victim_uids if uid in accounts.claims)
     for gang in sorted({(victim.namespace, victim.gang) for victim in victims if evicted_with_gang(victim)}):
@@ -43,7 +43,7 @@ def broken_gang(accounts: Accounts, victim_uids: Collection[str]) -> tuple[str, 
     return None
 
 
-def why_protected(accounts: Accounts, uid: str, priority: int, victims: Sequence[Claim]) -> str:
+def why_protected(accounts: AccountsView, uid: str, priority: int, victims: Sequence[Claim]) -> str:
     """Return why the pod `uid` may not evict this set of victims, or an empty string if it may."""
     for victim in victims:
         name = f"{victim.namespace}/{victim.name}"

@@ -8,7 +8,7 @@ writer checks each member by it.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.accounts import AccountsView
 from tonnage.model.claims import State
 from tonnage.model.gang import Gang
 
@@ -42,7 +42,7 @@ def allowed_domains(
 
 
 def leaves_domain(
-    accounts: Accounts, labels: NodeLabels, namespace: str, gang: Gang | None, nodes: Collection[str]
+    accounts: AccountsView, labels: NodeLabels, namespace: str, gang: Gang | None, nodes: Collection[str]
 ) -> bool:
     """Return whether any of `nodes` is outside the required domain in which the gang has begun.
 

@@ -1,55 +1,24 @@
 """Tries a pod on every node, and says how each refused it and by how much."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import Miss, RefusalGroup
-from tonnage.model.charge import Loads, concurrent_loads
-from tonnage.model.devices import NO_LOAD, Ask, Card, Demand, Grant, Inventory, Load
-from tonnage.model.quota import QuotaHeadroom
+from tonnage.model.charge import concurrent_loads
+from tonnage.model.devices import NO_LOAD, Ask, Card, Demand, Grant, Load
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
 from tonnage.placement import rules
 from tonnage.placement.backtrack import SearchBudget
-from tonnage.placement.fit import Grants, fit
-from tonnage.placement.search import NodeUsage
-from tonnage.vendors.registry import Vendors
 
 NAMED = 20
-# For a pod that is only imagined. A fit cannot pause, and what a short search finds, a full one finds too.
-TRIAL_LOOKS = 500
 
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-@dataclass(frozen=True)
-class ClusterSnapshot:
-    """One instant of the ledger, as one namespace meets it."""
-
-    vendors: Vendors
-    nodes: Mapping[str, Inventory]
-    loads: Mapping[str, Loads]
-    headroom: QuotaHeadroom
-
-    def node_usage(self, node: str, headroom: QuotaHeadroom = ()) -> NodeUsage:
-        return NodeUsage(self.nodes.get(node), self.loads.get(node, {}), headroom)
-
-    def fit(self, demand: Demand, usage: NodeUsage, budget: SearchBudget) -> Steps[Grants | Refusal]:
-        yield
-        return fit(demand, usage, self.vendors, budget)
-
-    def first_fit(self, demand: Demand, nodes: Iterable[str], headroom: QuotaHeadroom) -> Steps[str | None]:
-        budget = SearchBudget(TRIAL_LOOKS)
-        for node in nodes:
-            if not isinstance(
-                (yield from self.fit(demand, self.node_usage(node, headroom), budget)), Refusal
-            ):
-                return node
-        return None
 
 
 @dataclass

@@ -1,11 +1,11 @@
 """Puts together the explanation of why a pod waits, from the pod and the accounts."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from tonnage.accounts import eviction
 from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import (
     Explanation,
     JudgedPod,
@@ -14,14 +14,14 @@ from tonnage.api.explain import (
     Remark,
     Suggestion,
 )
-from tonnage.explain.diagnosis import NAMED, ClusterSnapshot, Diagnosis, diagnose
+from tonnage.explain.diagnosis import NAMED, Diagnosis, diagnose
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
     on_closed_nodes,
     on_deleted_pods,
     on_quota,
 )
-from tonnage.explain.suggestions import Adviser, Tenant
+from tonnage.explain.suggestions import Adviser
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
@@ -33,7 +33,6 @@ from tonnage.vendors.quota_charges import update_largest_cards
 from tonnage.vendors.registry import Vendors
 
 _GROUPS = 50
-_CLAIMS_A_STEP = 2000
 
 
 def state_unless_waiting(
@@ -97,14 +96,7 @@ class WaitingPod:
         The accounts are copied in the first step, so they may change between steps.
         """
         pod, namespace = self.pod, self.pod.metadata.namespace
-        snapshot = ClusterSnapshot(
-            vendors,
-            dict(accounts.nodes),
-            dict(accounts.loads),
-            accounts.headroom(namespace, self.demand.traits),
-        )
-        claims = list(accounts.claims.values())
-        tenants = partial(_tenants, claims, namespace)
+        snapshot = ClusterSnapshot.of(accounts, vendors, namespace, self.demand.traits)
         nodes = sorted(snapshot.nodes if self.offered is None else self.offered)
         ruled_out = sorted(snapshot.nodes.keys() - set(nodes))
         diagnosis = yield from diagnose(snapshot, self.demand, nodes)
@@ -112,14 +104,14 @@ class WaitingPod:
         locked = [node for node in diagnosis.fitting if node in self.stuck]
         suggestions: list[Suggestion] = []
         if not fitting:
-            adviser = Adviser(snapshot, pod, self.demand, diagnosis, tenants)
+            adviser = Adviser(snapshot, pod, self.demand, diagnosis)
             # An objection to the pod itself, such as a missing volume, is no fault of any node's.
             about_pod = any(not objection.count for objection in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
         for node in locked:
             diagnosis.add(node, Refusal.of_node(Reason.LOCKED))
         gaps = self._quota_gaps(snapshot, diagnosis)
-        remarks = [] if fitting else (yield from self._remarks(snapshot, claims, gaps))
+        remarks = [] if fitting else (yield from self._remarks(snapshot, gaps))
         return Explanation(
             *self._headline(len(fitting), len(nodes)),
             self.demand.asks,
@@ -135,16 +127,18 @@ class WaitingPod:
             remarks=remarks,
         )
 
-    def _remarks(
-        self, snapshot: ClusterSnapshot, claims: list[Claim], gaps: list[QuotaGap]
-    ) -> Steps[list[Remark]]:
+    def _remarks(self, snapshot: ClusterSnapshot, gaps: list[QuotaGap]) -> Steps[list[Remark]]:
         short_of, asks = {gap.resource for gap in gaps}, self.demand.asks
         lacking = {left.limit.of or left.resource for left in snapshot.headroom if left.resource in short_of}
         tried = snapshot.nodes if self.offered is None else self.offered
         return [
             *(yield from on_closed_nodes(snapshot.nodes, asks, self.offered or ())),
             *on_quota(snapshot.vendors, asks, lacking),
-            *(yield from on_deleted_pods(claims, tried, self.pod.metadata.namespace if gaps else None)),
+            *(
+                yield from on_deleted_pods(
+                    snapshot.claims, tried, self.pod.metadata.namespace if gaps else None
+                )
+            ),
         ]
 
     def _headline(self, fitting: int, tried: int) -> tuple[PodState, str]:
@@ -178,19 +172,6 @@ class WaitingPod:
             for left in snapshot.headroom
             if (short := shortfall(cost, (left,)))
         ]
-
-
-def _tenants(claims: list[Claim], namespace: str, nodes: Sequence[str]) -> Steps[Mapping[str, list[Tenant]]]:
-    """Return the pods that hold cards on each of these nodes."""
-    tenants: dict[str, list[Tenant]] = {node: [] for node in nodes}
-    for count, claim in enumerate(claims):
-        if claim.node in tenants:
-            quota = claim.quota if claim.namespace == namespace else {}
-            name = f"{claim.namespace}/{claim.name}{' (deleted)' * claim.deleted}"
-            tenants[claim.node].append(Tenant(name, claim.cards, quota))
-        if count % _CLAIMS_A_STEP == 0:
-            yield
-    return tenants
 
 
 def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tonnage.explain.diagnosis import ClusterSnapshot
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.model.devices import Ask, Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Container, Pod, Resources

@@ -1,37 +1,31 @@
 """What would make a refused pod fit. Nothing is suggested until the real fit has accepted it."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from msgspec.structs import replace
 
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import Change, Suggestion
-from tonnage.explain.diagnosis import NAMED, TRIAL_LOOKS, ClusterSnapshot, Diagnosis, listed
+from tonnage.explain.diagnosis import NAMED, Diagnosis, listed
 from tonnage.explain.smaller_request import Dial, Shrinker, Smaller, demand_of
 from tonnage.model import keys
-from tonnage.model.charge import Loads
+from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.quota import Amounts, Headroom, QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
-from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.search import NodeUsage
 
 _PER_KIND = 4  # nodes tried, of each way of being close
 _GROUPS = 16
+_CLAIMS_A_STEP = 2000
 _DIALS: tuple[Dial, ...] = ("memory", "cores", "count")
-
-
-@dataclass(frozen=True, slots=True)
-class Tenant:
-    name: str  # as NAMESPACE/POD
-    cards: Loads
-    quota: Amounts  # what it costs the waiting pod's namespace
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,6 @@ class Adviser:
     pod: Pod
     demand: Demand
     found: Diagnosis
-    tenants: Callable[[Sequence[str]], Steps[Mapping[str, list[Tenant]]]]
 
     def advise(self, locked: Sequence[str], ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
         """`locked` nodes have room. `ruled_out` ones were not offered."""
@@ -208,44 +201,48 @@ class Adviser:
         return []
 
     def _vacated(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
-        """The fewest pods found whose ending would do. None of them can be left out."""
-        best: list[Suggestion] = []
-        for node, tenants in (yield from self.tenants(near[: 2 * _PER_KIND])).items():
-            for headroom in dict.fromkeys((self.snapshot.headroom, ())):
-                if leaving := (yield from self._leaving(node, tenants, headroom)):
-                    names = sorted(tenant.name for tenant in leaving)
-                    text = f"wait for {listed(names)} to end"
-                    change = Change("pods", text, "", len(names), names[:NAMED])
-                    usage = self._without(node, leaving, self.snapshot.headroom)
-                    best += yield from self._checked([change], self.demand, node, usage)
+        """Suggest waiting for the fewest pods found whose end would let the pod fit."""
+        suggestions: list[Suggestion] = []
+        for node, claims in (yield from self._claims_on(near[: 2 * _PER_KIND])).items():
+            for ignore_quota in (False, True) if self.snapshot.headroom else (False,):
+                if leaving := (yield from self._must_leave(node, claims, ignore_quota=ignore_quota)):
+                    names = sorted(map(_pod_name, leaving))
+                    change = Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
+                    usage = self.snapshot.node_usage_without(
+                        node, leaving, self.snapshot.headroom_without(leaving)
+                    )
+                    suggestions += yield from self._checked([change], self.demand, node, usage)
                     break
-        return sorted(best, key=lambda each: (len(each.changes), each.changes[0].value))[:1]
+        suggestions.sort(key=lambda suggestion: (len(suggestion.changes), suggestion.changes[0].value))
+        return suggestions[:1]
 
-    def _leaving(self, node: str, tenants: list[Tenant], headroom: QuotaHeadroom) -> Steps[list[Tenant]]:
-        budget = SearchBudget(TRIAL_LOOKS)
+    def _claims_on(self, nodes: Sequence[str]) -> Steps[dict[str, list[Claim]]]:
+        by_node: dict[str, list[Claim]] = {node: [] for node in nodes}
+        for count, claim in enumerate(self.snapshot.claims):
+            if claim.node in by_node:
+                by_node[claim.node].append(claim)
+            if count % _CLAIMS_A_STEP == 0:
+                yield
+        return by_node
 
-        def enough(leaving: list[Tenant]) -> Steps[bool]:
-            outcome = yield from self.snapshot.fit(
-                self.demand, self._without(node, leaving, headroom), budget
+    def _must_leave(self, node: str, claims: list[Claim], *, ignore_quota: bool) -> Steps[list[Claim]]:
+        """Return pods whose end would let the pod fit `node`, of which none can be left out; or no pods."""
+        snapshot, budget = self.snapshot, SearchBudget(TRIAL_LOOKS)
+
+        def fits_without(leaving: list[Claim]) -> Steps[bool]:
+            headroom = () if ignore_quota else snapshot.headroom_without(leaving)
+            outcome = yield from snapshot.fit(
+                self.demand, snapshot.node_usage_without(node, leaving, headroom), budget
             )
             return not isinstance(outcome, Refusal)
 
-        if not (yield from enough(tenants)):
+        if not (yield from fits_without(claims)):
             return []
-        leaving = tenants
-        for tenant in sorted(tenants, key=lambda each: sum(load.memory for load in each.cards.values())):
-            if (yield from enough(rest := [other for other in leaving if other is not tenant])):
+        leaving = claims
+        for spared in sorted(claims, key=lambda claim: sum(load.memory for load in claim.cards.values())):
+            if (yield from fits_without(rest := [claim for claim in leaving if claim is not spared])):
                 leaving = rest
         return leaving
-
-    def _without(self, node: str, leaving: list[Tenant], headroom: QuotaHeadroom) -> NodeUsage:
-        loads, refund = dict(self.snapshot.loads.get(node, {})), Counter[str]()
-        for tenant in leaving:
-            refund.update(tenant.quota)
-            for card, load in tenant.cards.items():
-                loads[card] -= load
-        freed = tuple(replace(each, free=each.free + refund[each.resource]) for each in headroom)
-        return NodeUsage(self.snapshot.nodes[node], loads, freed)
 
     def _new_node(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         for node in near:
@@ -254,6 +251,10 @@ class Adviser:
             if found := (yield from self._checked([change], self.demand, node, usage)):
                 return found
         return []
+
+
+def _pod_name(claim: Claim) -> str:
+    return f"{claim.namespace}/{claim.name}{' (deleted)' if claim.deleted else ''}"
 
 
 def _limit(smaller: Smaller) -> Change:

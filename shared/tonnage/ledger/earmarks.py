@@ -35,8 +35,7 @@ def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
     victims = [accounts.claims[uid] for uid in dict.fromkeys(request.victims) if uid in accounts.claims]
     if why := eviction.why_protected(accounts, pod.uid, seen.priority, victims):
         return Reply(Refused.PROTECTED, why, old)
-    with accounts.what_if(accounts.without(victim.uid for victim in victims)):
-        grants = choose(state, pod)
+    grants = choose(state, pod, without=[victim.uid for victim in victims])
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
     state.terms[pod.uid] = Reservation.of(pod, now)

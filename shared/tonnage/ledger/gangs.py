@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.accounts.changes import ClaimChange
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, ReserveGang
 from tonnage.ledger.reservations import ASTRAY, barred, fit_on, kept
@@ -47,9 +46,9 @@ def rehearse(state: WriterState, request: ReserveGang) -> Iterator[tuple[str, Re
     if any(barred(state, member) for member in members):
         return
     claims, replaced = _kept_and_replaced(state, request, members)
-    with accounts.what_if(accounts.without(replaced)):
-        sites = {member.node: accounts.node_usage(member.node, ()) for member in members}
-        room = accounts.headroom(request.namespace)
+    what_if = accounts.what_if(without=replaced)
+    sites = {member.node: what_if.node_usage(member.node, ()) for member in members}
+    room = what_if.headroom(request.namespace)
     spent: Counter[str] = Counter()
     for member in (member for member in members if member.uid not in claims):
         own = (each for each in room if each.limit.covers(member.demand.traits))
@@ -74,22 +73,20 @@ def reserve_gang(
         return Reply(Refused.NO_FIT, ASTRAY)
     claims, replaced = _kept_and_replaced(state, request, members)
     fits, budget = 0, None if rehearsed is None else SearchBudget()
-    with accounts.what_if(accounts.without(replaced)) as suppose:
-        for member in (member for member in members if member.uid not in claims):
-            usage = accounts.node_usage(
-                member.node, accounts.headroom(member.namespace, member.demand.traits)
-            )
-            if (claim := _as_rehearsed(state, member, usage, rehearsed or {})) is None:
-                if rehearsed is not None and fits > _MOST_FITS:
-                    return Reply(Refused.NO_FIT, "too many of its nodes changed while it was being fitted")
-                fits += len(member.demand.asks)
-                if isinstance(grants := fit_on(state, member.demand, usage, budget), Refusal):
-                    return _unseated(member, grants)
-                claim = build_hold(accounts, state.vendors.quota_charges, member, grants)
-            if not accounts.can_host(claim.node, claim.host):
-                return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
-            claims[member.uid] = claim
-            suppose(ClaimChange(claim.uid, claim))
+    what_if = accounts.what_if(without=replaced)
+    for member in (member for member in members if member.uid not in claims):
+        usage = what_if.node_usage(member.node, what_if.headroom(member.namespace, member.demand.traits))
+        if (claim := _as_rehearsed(state, member, usage, rehearsed or {})) is None:
+            if rehearsed is not None and fits > _MOST_FITS:
+                return Reply(Refused.NO_FIT, "too many of its nodes changed while it was being fitted")
+            fits += len(member.demand.asks)
+            if isinstance(grants := fit_on(state, member.demand, usage, budget), Refusal):
+                return _unseated(member, grants)
+            claim = build_hold(accounts, state.vendors.quota_charges, member, grants)
+        if not what_if.can_host(claim.node, claim.host):
+            return Reply(Refused.NO_FIT, f"{claim.node} lacks the CPU or memory for member {claim.name}")
+        claims[member.uid] = claim
+        what_if.assume(claim)
     for uid in replaced:
         if uid not in claims:
             state.drop(uid, "its gang was reserved without it")

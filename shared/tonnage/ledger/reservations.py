@@ -1,10 +1,11 @@
 """Reserve, commit and release. Gangs and earmarks grant by way of the same checks."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
+from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Check, Commit, Refused, Release, Reply, Reserve
 from tonnage.ledger.state import Reservation, WriterState
@@ -179,10 +180,11 @@ def _closed(state: WriterState, uid: str, claim: Claim | None) -> Refused | None
     return Refused.UNSETTLED if uid in state.doubts else None
 
 
-def choose(state: WriterState, request: Reserve) -> Grants | Refusal:
-    if claim := kept(state, request):
+def choose(state: WriterState, request: Reserve, without: Sequence[str] = ()) -> Grants | Refusal:
+    """Return the pod's cards on the requested node, as if the pods with the UIDs `without` had ended."""
+    if claim := kept(state, request, without):
         return claim.grants
-    return fit_on(state, request.demand, site_without(state, request, request.demand.traits))
+    return fit_on(state, request.demand, site_without(state, request, request.demand.traits, without))
 
 
 def fit_on(
@@ -197,7 +199,7 @@ def fit_on(
     return fit(demand, usage, state.vendors, budget)
 
 
-def kept(state: WriterState, request: Reserve) -> Claim | None:
+def kept(state: WriterState, request: Reserve, without: Sequence[str] = ()) -> Claim | None:
     """A repeated request keeps the cards that it has, even where others now score better."""
     old = state.accounts.claims.get(request.uid)
     if (
@@ -205,7 +207,9 @@ def kept(state: WriterState, request: Reserve) -> Claim | None:
         and (old.node, old.namespace) == (request.node, request.namespace)
         and state.terms[old.uid].demand == request.demand
         and _grantable(
-            state, claim := build_hold(state.accounts, state.vendors.quota_charges, request, old.grants)
+            state,
+            claim := build_hold(state.accounts, state.vendors.quota_charges, request, old.grants),
+            without,
         )
     ):
         return claim
@@ -219,9 +223,9 @@ def _may_start(state: WriterState, namespace: str, gang: Gang) -> bool:
     return sum(not claim.victims and _grantable(state, claim) for claim in held) >= gang.size
 
 
-def _grantable(state: WriterState, claim: Claim) -> bool:
+def _grantable(state: WriterState, claim: Claim, without: Sequence[str] = ()) -> bool:
     """Whether a claim still fits. A card can fail, or a quota be lowered, while it is held."""
-    usage = site_without(state, claim, state.traits(claim.uid))
+    usage = site_without(state, claim, state.traits(claim.uid), without)
     cards = usage.inventory.by_id if usage.inventory else {}
     if shortfall(claim.quota, usage.headroom) is not None or beyond_kubelet(claim.grants, usage):
         return False
@@ -253,7 +257,11 @@ def _restorable(state: WriterState, claim: Claim, terms: Reservation) -> bool:
     return not isinstance(found, Refusal) and set(found) == set(claim.grants)
 
 
-def site_without(state: WriterState, pod: Claim | Reserve, traits: Traits) -> NodeUsage:
-    accounts, node = state.accounts, pod.node
-    with accounts.what_if(accounts.without([pod.uid])) if pod.uid in accounts.claims else nullcontext():
-        return accounts.node_usage(node, accounts.headroom(pod.namespace, traits))
+def site_without(
+    state: WriterState, pod: Claim | Reserve, traits: Traits, without: Sequence[str] = ()
+) -> NodeUsage:
+    """Return the pod's node and quota as they would be without its own claim, and those of `without`."""
+    accounts: AccountsView = state.accounts
+    if without or pod.uid in accounts.claims:
+        accounts = accounts.what_if(without=[pod.uid, *without])
+    return accounts.node_usage(pod.node, accounts.headroom(pod.namespace, traits))

@@ -17,6 +17,8 @@ from tonnage.vendors.registry import Vendors
 # This is bin packing, and kube-scheduler waits for it, so it is bounded. The unit is one look at one card.
 _LOOKS_PER_NODE = 10_000
 _LOOKS_PER_POD = 30_000
+# For a pod that is only imagined. A fit cannot pause, and what a short search finds, a full one finds too.
+TRIAL_LOOKS = 500
 # Free memory below this many MiB is checked for how much of it the containers could fill.
 _MAX_SUM = 1 << 18
 

@@ -5,16 +5,16 @@ memory. That much is fragmentation gradient descent (Weng and others, USENIX ATC
 of the free GPU that the node's CPU or memory could not feed, however the pods came.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.devices import Ask, PodShape, Role
+from tonnage.model.devices import Ask, Role
 from tonnage.model.host import HostResources
 from tonnage.scheduling.node_arrays import CORES, KIND, MEMORY, SIZE, NodeArrays, Rows
-from tonnage.scheduling.workload_profile import Floats, WorkloadProfile
+from tonnage.scheduling.workload_profile import Floats, Workload, WorkloadProfile
 
 # Packing is much the same anywhere from 0.1 to 0.5.
 _UNFED_WEIGHT = 0.2
@@ -22,69 +22,65 @@ _UNFED_WEIGHT = 0.2
 _STEP = 1e-4
 _CACHED_SHAPES = 256
 # Past this many slices, a pod is priced by its first ones.
-_MOST_SLICES = 16
+_MAX_SLICES = 16
 
 _Cards = NDArray[np.int64]
 
 
 class Fragmentation:
-    def __init__(self, arrays: NodeArrays) -> None:
-        self._grid = arrays
-        self._sample: Collection[PodShape] = ()
-        self._layout = -1, -1
+    def __init__(self, arrays: NodeArrays, workload: Workload) -> None:
+        self._arrays = arrays
+        self._workload = workload
+        # The workload's profile and the arrays' height, for which all that is cached here holds.
+        self._basis: tuple[WorkloadProfile, int] | None = None
         # By a pod's shape, for each row: the cost, and the row's version for which it holds.
         self._costs: BoundedDict[tuple[tuple[Ask, ...], HostResources], tuple[NDArray[np.float64], _Cards]]
         self._costs = BoundedDict(_CACHED_SHAPES)
 
-    def learn(self, sample: Collection[PodShape]) -> None:
-        self._sample, self._layout = sample, (-1, -1)
-
     def costs(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
         """In whole cards. Only rows that have changed since a pod of this shape last came are worked out."""
-        versions = self._grid.versions
-        if self._layout != (len(versions), len(self._grid.kinds)):
-            self._start_again()
-        known = self._costs.get((asks, host)) or (np.zeros(len(versions)), np.full(len(versions), -1))
-        costs, held_at = self._costs[asks, host] = known
-        if (stale := rows[held_at[rows] != versions[rows]]).size:
-            costs[stale], held_at[stale] = self._price(asks, host, stale), versions[stale]
+        versions = self._arrays.versions
+        if self._basis != (basis := (self._workload.profile(), len(versions))):
+            self._start_again(*basis)
+        cached = self._costs.get((asks, host)) or (np.zeros(len(versions)), np.full(len(versions), -1))
+        costs, priced_at = self._costs[asks, host] = cached
+        if (stale := rows[priced_at[rows] != versions[rows]]).size:
+            costs[stale], priced_at[stale] = self._price(asks, host, stale), versions[stale]
         return costs[rows]
 
-    def _start_again(self) -> None:
-        height = len(self._grid.versions)
-        self._layout = height, len(self._grid.kinds)
-        self._mix = WorkloadProfile(self._sample, self._grid)
+    def _start_again(self, profile: WorkloadProfile, height: int) -> None:
+        self._basis, self._profile = (profile, height), profile
         self._costs.clear()
         # By group and row: how many cards would take a pod of the group, and the free GPU on those.
-        self._open, self._usable = np.zeros((2, len(self._mix.weights), height), np.float32)
+        self._open, self._usable = np.zeros((2, len(self._profile.weights), height), np.float32)
         self._free, self._stranded = np.zeros((2, height), np.float32)
-        self._surveyed_at = np.full(height, -1)
+        self._measured_at = np.full(height, -1)
 
-    def _survey(self, rows: Rows) -> None:
-        cards = self._grid.cards[:, :, rows]
-        opened, usable = np.zeros((2, len(self._mix.weights), len(rows)), np.float32)
+    def _measure_rows(self, rows: Rows) -> None:
+        cards = self._arrays.cards[:, :, rows]
+        opened, usable = np.zeros((2, len(self._profile.weights), len(rows)), np.float32)
         free = np.zeros(len(rows), np.float32)
         for position in range(cards.shape[1]):
-            takes, headroom = self._offer(cards[:, position])
+            takes, share = self._card_offers(cards[:, position])
             opened += takes
-            usable += takes * headroom
-            free += headroom
+            usable += takes * share
+            free += share
         self._open[:, rows], self._usable[:, rows], self._free[rows] = opened, usable, free
-        self._stranded[rows] = self._measure(opened, usable, free, self._grid.hosts[:, rows])
-        self._surveyed_at[rows] = self._grid.versions[rows]
+        self._stranded[rows] = self._stranded_gpu(opened, usable, free, self._arrays.hosts[:, rows])
+        self._measured_at[rows] = self._arrays.versions[rows]
 
     def _price(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
-        if (changed := rows[self._surveyed_at[rows] != self._grid.versions[rows]]).size:
-            self._survey(changed)
+        if (changed := rows[self._measured_at[rows] != self._arrays.versions[rows]]).size:
+            self._measure_rows(changed)
         opened, usable, free = self._open.take(rows, 1), self._usable.take(rows, 1), self._free[rows]
         for before, after in self._slices(asks, rows):
             for card, sign in ((before, -1), (after, 1)):
-                takes, headroom = self._offer(card)
+                takes, share = self._card_offers(card)
                 opened += takes * np.float32(sign)
-                usable += takes * (sign * headroom)
-                free += sign * headroom
-        hosts = self._grid.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
-        growth = self._measure(opened, usable, free, hosts) - self._stranded[rows]
+                usable += takes * (sign * share)
+                free += sign * share
+        hosts = self._arrays.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
+        growth = self._stranded_gpu(opened, usable, free, hosts) - self._stranded[rows]
         tie_break = self._free[rows].astype(np.float64) / 1000
         costs: NDArray[np.float64] = _STEP * (np.round(growth / _STEP) + tie_break)
         return costs
@@ -92,10 +88,10 @@ class Fragmentation:
     def _slices(self, asks: tuple[Ask, ...], rows: Rows) -> Iterator[tuple[_Cards, _Cards]]:
         """For each slice: the fullest card in each row that would take it, before and after."""
         lasting = [ask for ask in asks if ask.role is not Role.INIT] or asks[:1]
-        cards, each_row, left = self._grid.cards.take(rows, 2), np.arange(len(rows)), _MOST_SLICES
+        cards, each_row, left = self._arrays.cards.take(rows, 2), np.arange(len(rows)), _MAX_SLICES
         for ask in lasting:
             memory = np.broadcast_to(ask.memory or cards[SIZE] * ask.percent // 100, cards[SIZE].shape)
-            order = np.where(self._grid.roomy(ask, cards), cards[MEMORY], np.iinfo(np.int64).max)
+            order = np.where(self._arrays.has_room(ask, cards), cards[MEMORY], np.iinfo(np.int64).max)
             for _ in range(min(ask.count, left)):
                 chosen = order.argmin(axis=0)
                 order[chosen, each_row] = np.iinfo(np.int64).max
@@ -109,24 +105,24 @@ class Fragmentation:
                 left -= 1
                 yield before, after
 
-    def _offer(self, card: _Cards) -> tuple[NDArray[np.bool_], Floats]:
+    def _card_offers(self, card: _Cards) -> tuple[NDArray[np.bool_], Floats]:
         """Of one card in each row: whether it would take a pod of each group, and its free share."""
-        mix = self._mix
+        profile = self._profile
         size, memory, cores = (card[column].astype(np.float32) for column in (SIZE, MEMORY, CORES))
-        headroom = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
+        share = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
         # The largest percentage that, rounded down as a grant is, would still fit.
         percent = (((card[MEMORY] + 1) * 100 - 1) // np.maximum(card[SIZE], 1)).astype(np.float32)
-        takes = mix.accepted.take(card[KIND], 1)
-        takes &= memory >= mix.memory
-        takes &= percent >= mix.percent
-        takes &= cores >= mix.cores
-        return takes, headroom
+        takes = profile.accepted.take(card[KIND], 1)
+        takes &= memory >= profile.memory
+        takes &= percent >= profile.percent
+        takes &= cores >= profile.cores
+        return takes, share
 
-    def _measure(self, opened: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
-        mix = self._mix
-        runs = (opened >= mix.count) & (hosts[0] >= mix.cpu) & (hosts[1] >= mix.host_memory)
-        unfed = np.maximum(free - (np.maximum(hosts, 0) / mix.appetite).min(axis=0), 0)
+    def _stranded_gpu(self, opened: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
+        profile = self._profile
+        runs = (opened >= profile.count) & (hosts[0] >= profile.cpu) & (hosts[1] >= profile.host_memory)
+        unfed = np.maximum(free - (np.maximum(hosts, 0) / profile.host_per_card).min(axis=0), 0)
         # Not a matrix product, which would wake BLAS's threads.
-        served = np.einsum("g,gr->r", mix.weights, usable * runs)
+        served = np.einsum("g,gr->r", profile.weights, usable * runs)
         stranded: Floats = free - served + _UNFED_WEIGHT * unfed
         return stranded

@@ -21,22 +21,29 @@ _MAX_KINDS = 1024
 class NodeArrays:
     """Row 0 stays empty and stands for every node without cards."""
 
-    def __init__(self) -> None:
+    def __init__(self, cards_a_node: int = 1) -> None:
         self.rows: dict[str, int] = {}
         self.names = [""]
         # By column, card and row. A card that takes no more pods is of kind 0.
-        self.cards = np.zeros((6, 1, 16), np.int64)
+        self.cards = np.zeros((6, cards_a_node, 16), np.int64)
         self.hosts = np.zeros((2, 16), np.float32)  # free CPU and memory
         self.fullness = np.zeros(16)  # from 0 to 30
         self.versions = np.zeros(16, np.int64)  # a row's rises at each update
         self.largest: dict[str, Card] = {}  # by vendor, of all the cards that there have been
         self.smallest: dict[str, Card] = {}
-        self.stacking: set[str] = set()
+        self.mig_vendors: set[str] = set()
         # By vendor, type and mode: its number, counted from 1, and a card that stands for it.
         self.kinds: dict[tuple[str, ...], tuple[int, Card]] = {}
         # By node: its cards, their kinds, and their slots, cores and memory in all.
         self._inventories: dict[str, tuple[Inventory, list[int], list[int]]] = {}
-        self._vacant: list[int] = []
+        self._free_rows: list[int] = []
+
+    def empty_like(self) -> "NodeArrays":
+        """Return arrays without nodes, which number the kinds of card and know their sizes as these do."""
+        empty = NodeArrays(self.cards.shape[1])
+        empty.kinds, empty.mig_vendors = self.kinds.copy(), self.mig_vendors.copy()
+        empty.largest, empty.smallest = self.largest.copy(), self.smallest.copy()
+        return empty
 
     def update(
         self, name: str, inventory: Inventory | None, loads: Loads, host: HostResources | None = None
@@ -46,14 +53,14 @@ class NodeArrays:
             if (row := self.rows.pop(name, None)) is not None:
                 self.cards[:, :, row] = 0
                 self.versions[row] += 1
-                self._vacant.append(row)
+                self._free_rows.append(row)
             return
         row = self._row(name, len(inventory.cards))
         if name not in self._inventories or self._inventories[name][0] is not inventory:
             sizes = zip(*((card.slots, card.cores, card.memory) for card in inventory.cards), strict=True)
             self._inventories[name] = inventory, list(map(self._kind, inventory.cards)), list(map(sum, sizes))
             self.cards[:, :, row] = 0
-            self._note_sizes(inventory)
+            self._record_sizes(inventory)
         values, slots, cores, memory = [], 0, 0, 0
         _, kinds, total = self._inventories[name]
         for card, kind in zip(inventory.cards, kinds, strict=True):
@@ -70,12 +77,12 @@ class NodeArrays:
         self.fullness[row] = 10 * sum(part / whole for part, whole in shares if whole)
         self.versions[row] += 1
 
-    def roomy(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def has_room(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
         """By card and row, of some rows of `cards`: whether the card might take one slice."""
-        roomy: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
-        roomy &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
-        roomy &= cards[CORES] >= ask.cores
-        return roomy
+        has_room: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
+        has_room &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
+        has_room &= cards[CORES] >= ask.cores
+        return has_room
 
     def accepted(self, vendor: str, selector: Selector) -> NDArray[np.bool_]:
         """By kind: whether the selector might take such a card."""
@@ -89,28 +96,30 @@ class NodeArrays:
         key: tuple[str, ...] = card.vendor, card.type, card.mode
         if key not in self.kinds and len(self.kinds) >= _MAX_KINDS:
             key = (card.vendor,)
-        return self.kinds.setdefault(key, (len(self.kinds) + 1, replace(card, profiles=())))[0]
+        if key not in self.kinds:
+            self.kinds[key] = len(self.kinds) + 1, replace(card, profiles=())
+        return self.kinds[key][0]
 
-    def _note_sizes(self, inventory: Inventory) -> None:
+    def _record_sizes(self, inventory: Inventory) -> None:
         update_largest_cards(self.largest, inventory.cards)
         for card in inventory.cards:
             if card.memory < self.smallest.setdefault(card.vendor, card).memory:
                 self.smallest[card.vendor] = card
             if card.is_mig:
-                self.stacking.add(card.vendor)
+                self.mig_vendors.add(card.vendor)
 
     def _row(self, name: str, cards: int) -> int:
         if name not in self.rows:
-            if not self._vacant:
-                self._vacant.append(len(self.names))
+            if not self._free_rows:
+                self._free_rows.append(len(self.names))
                 self.names.append("")
-            row = self.rows[name] = self._vacant.pop()
+            row = self.rows[name] = self._free_rows.pop()
             self.names[row] = name
         _, width, height = self.cards.shape
-        taller = height if len(self.names) > height else 0
-        if taller or cards > width:
-            self.cards = np.pad(self.cards, ((0, 0), (0, max(cards - width, 0)), (0, taller)))
-            self.hosts = np.pad(self.hosts, ((0, 0), (0, taller)))
-            self.fullness = np.pad(self.fullness, (0, taller))
-            self.versions = np.pad(self.versions, (0, taller))
+        more_rows = height if len(self.names) > height else 0
+        if more_rows or cards > width:
+            self.cards = np.pad(self.cards, ((0, 0), (0, max(cards - width, 0)), (0, more_rows)))
+            self.hosts = np.pad(self.hosts, ((0, 0), (0, more_rows)))
+            self.fullness = np.pad(self.fullness, (0, more_rows))
+            self.versions = np.pad(self.versions, (0, more_rows))
         return self.rows[name]

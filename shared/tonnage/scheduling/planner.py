@@ -1,22 +1,29 @@
-"""Finds a pod's best node on a copy of the books. It only proposes: the writer fits again to grant."""
+"""Finds a pod's best node on a replica of the accounts. A plan only proposes: the writer fits again to grant.
 
+A plan takes three steps. `node_ranking` rules out and orders all nodes at once, by the pod's policy in
+`node_policies`. `tonnage.placement.fit` then tries the exact fit on the best few. Last, the pod's vendors may
+add to a node's score.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain
 
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Accounts
-from tonnage.accounts.changes import SAMPLE_SIZE, Change
+from tonnage.accounts.accounts import Accounts, AccountsView, WhatIfAccounts
+from tonnage.accounts.changes import SAMPLE_SIZE
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.claims import State
+from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit, vendor_score
-from tonnage.scheduling.node_ranking import NodeRanking
+from tonnage.scheduling.node_policies import WORKLOAD_POLICIES
+from tonnage.scheduling.node_ranking import NodeRanking, RankingView, WhatIfRanking
+from tonnage.scheduling.unschedulable import NodeChangeLog, UnschedulableMemo
 from tonnage.vendors.registry import Vendors
 
 _CACHED_SHAPES = 64
@@ -25,53 +32,46 @@ _TICKS_TO_LEARN = 1024
 
 
 class Plan(Struct, frozen=True):
+    """A node that a pod fits, the cards that the pod would get there, and how good the node is."""
+
     node: str
     grants: Grants
-    fullness: float  # how full the node is, from 0 to 30
-    policy_score: float  # how the pod's policy sees the node: higher is better
-    vendor_score: float  # what its vendors add
+    fullness: float  # of the node's cards, from 0 to 30
+    policy_score: float  # from the pod's node policy
+    vendor_score: float  # what the pod's vendors add
 
     @property
     def rank(self) -> float:
+        """The node's whole score. Higher is better."""
         return self.policy_score + self.vendor_score
 
 
-@dataclass(frozen=True, slots=True)
-class UnschedulableMemo:
-    """That a pod fitted none of the nodes offered, as one planner's books once stood."""
+class PlannerView(ABC):
+    """The questions that can be put to a planner, whether it is the real `Planner` or a `WhatIfPlanner`.
 
-    planner: object
-    tick: int
-    headroom: QuotaHeadroom
-    offered: frozenset[str]
-    avoided: frozenset[str]
+    In each question, `offered` are the nodes to choose from and `avoid` are nodes to pass over. A pod's own
+    hold is never in its way.
+    """
 
-    def holds_in(self, headroom: QuotaHeadroom) -> bool:
-        return all(
-            any(
-                (new.resource, new.limit) == (old.resource, old.limit) and new.free <= old.free
-                for new in headroom
-            )
-            for old in self.headroom
-        )
+    accounts: AccountsView
+    _ranking: RankingView
 
-
-_Outcomes = dict[str, Plan | Refusal]
-
-
-class Planner:
-    def __init__(self, vendors: Vendors) -> None:
+    def __init__(self, vendors: Vendors, log: NodeChangeLog) -> None:
         self.vendors = vendors
+        self._log = log
+        # The nodes that have changed since the ranking and the outcomes were last brought up to date.
         self._stale: set[str] = set()
-        self._table = NodeRanking()
-        # kube-scheduler retries every waiting pod on every change, and nearly always gets the same answer.
-        self._outcomes: BoundedDict[tuple[Demand, QuotaHeadroom], _Outcomes] = BoundedDict(_CACHED_SHAPES)
-        # By node: the tick at which it last changed, oldest first.
-        self._changed: dict[str, int] = {}
-        self._tick = 0
-        self._learned = 0, 0  # how many samples had been taken then, and the tick
-        self._identity = object()
-        self.accounts = Accounts(self._touched)
+        # By demand and headroom, then by node. kube-scheduler retries every waiting pod at every change, and
+        # nearly always gets the same answer.
+        self._outcomes: BoundedDict[tuple[Demand, QuotaHeadroom], dict[str, Plan | Refusal]]
+        self._outcomes = BoundedDict(_CACHED_SHAPES)
+
+    def what_if(self, *, without: Iterable[str] = ()) -> "WhatIfPlanner":
+        """Return a planner for the cluster as it would be without the claims of the UIDs `without`."""
+        imagined = WhatIfPlanner(self)
+        for uid in without:
+            imagined.forget(uid)
+        return imagined
 
     def plan(
         self,
@@ -82,20 +82,24 @@ class Planner:
         avoid: Container[str] = (),
         budget: SearchBudget | None = None,
     ) -> Plan | None:
-        """A node that the pod already holds comes first, so that a repeated filter changes nothing."""
-        claim = self.accounts.claims.get(uid)
-        own = [claim.node] if claim is not None and claim.node in offered else []
-        with self.accounts.what_if(self._without_hold(uid)):
-            nodes = chain(own, self._table.rank(demand, offered))
-            plans = self._plans(namespace, demand, nodes, avoid, budget or SearchBudget())
-            best, top = next(plans, None), self._top_merit(demand)
-            if best is None or best.node in own or best.vendor_score >= top:
-                return best
-            for plan in plans:
-                if plan.policy_score + top <= best.rank:
-                    break
-                best = max(best, plan, key=lambda each: each.rank)
+        """Return the best plan for a pod, or None if the pod fits no offered node.
+
+        A node on which the pod already holds cards comes first, so that a repeated filter changes nothing.
+        """
+        planner, claim = self._without_hold(uid), self.accounts.claims.get(uid)
+        held_node = [claim.node] if claim is not None and claim.node in offered else []
+        nodes = chain(held_node, planner._ranking.rank(demand, offered))
+        plans = planner._plans_on(nodes, namespace, demand, avoid, budget or SearchBudget())
+        best, max_vendor_score = next(plans, None), self._max_vendor_score(demand)
+        if best is None or best.node in held_node or best.vendor_score >= max_vendor_score:
             return best
+        # Later nodes score less under the policy, but their vendors may make up for that.
+        for plan in plans:
+            if plan.policy_score + max_vendor_score <= best.rank:
+                break
+            if plan.rank > best.rank:
+                best = plan
+        return best
 
     def plan_again(
         self,
@@ -106,168 +110,283 @@ class Planner:
         avoid: Collection[str],
         last: UnschedulableMemo | None,
     ) -> Plan | UnschedulableMemo | None:
-        """For a waiting pod: tries only the nodes of which `last`, for the same demand, says nothing now."""
+        """Return a plan for a waiting pod; or else the memo, if any, to pass as `last` next time.
+
+        `last` must be for the same demand. Only the nodes that it no longer rules out are tried.
+        """
         if uid in self.accounts.claims:
             return self.plan(uid, namespace, demand, offered, avoid)
-        headroom, nodes, budget = self._room(namespace, demand), offered, SearchBudget()
-        if last is not None and last.planner is self._identity and last.holds_in(headroom):
-            changed = takewhile(lambda node: self._changed[node] > last.tick, reversed(self._changed))
-            nodes = offered.intersection(chain(changed, last.avoided))
-            if offered is not last.offered:
-                nodes |= offered - last.offered
+        self._refresh()
+        headroom, nodes, budget = self._headroom(namespace, demand), offered, SearchBudget()
+        imagined = self._imagined_nodes()
+        if last is not None:
+            nodes = last.nodes_to_retry(self._log, headroom, offered) | (offered & imagined)
         if nodes and (plan := self.plan(uid, namespace, demand, nodes, avoid, budget)):
             return plan
-        return (
-            last
-            if budget.spent
-            else UnschedulableMemo(self._identity, self._tick, headroom, offered, frozenset(avoid))
-        )
+        if budget.spent:
+            # A search that was cut short proves nothing.
+            return last
+        return UnschedulableMemo(self._log, self._log.tick, headroom, offered, frozenset(avoid), imagined)
 
     def plans(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
     ) -> list[Plan]:
-        """One for every node that fits, best first."""
-        with self.accounts.what_if(self._without_hold(uid)):
-            plans = self._plans(namespace, demand, self._table.rank(demand, offered), avoid, SearchBudget())
-            return sorted(plans, key=lambda plan: -plan.rank)
-
-    def tight_scores(self, host: HostResources, offered: Collection[str]) -> list[float]:
-        """How `tight` sees each offered node, for a pod that wants no card but takes what cards need."""
-        self._refresh()
-        standings: list[float] = self._table.tight_scores(host, offered).tolist()
-        return standings
+        """Return a plan for every offered node that the pod fits, best first."""
+        planner = self._without_hold(uid)
+        nodes = planner._ranking.rank(demand, offered)
+        plans = planner._plans_on(nodes, namespace, demand, avoid, SearchBudget())
+        return sorted(plans, key=lambda plan: -plan.rank)
 
     def refusals(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str]
     ) -> dict[str, Refusal]:
-        """Why each offered node does not fit; one that does is left out. Any searching is `plan`'s to do."""
-        with self.accounts.what_if(self._without_hold(uid)):
-            tried = self._try(self._room(namespace, demand), demand, offered, SearchBudget(0, 0))
-            return {node: found for node, found in tried if isinstance(found, Refusal)}
+        """Return why the pod does not fit each offered node. A node that it fits is left out.
 
-    def least(self, demand: Demand) -> dict[str, int]:
-        """A floor under its charge on any node."""
-        self._refresh()
-        return self._least(demand)
-
-    def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
-        """For each offered node that might fit: how many such pods it could take, at the most."""
-        self._refresh()
-        found, host = self._table.max_pods_by_node(demand, offered), demand.host or NO_HOST_RESOURCES
-        for node in found if host != NO_HOST_RESOURCES else ():
-            if (free := self.accounts.free_host(node)) is not None:
-                shares = (
-                    max(has, 0) // needs
-                    for has, needs in ((free.cpu, host.cpu), (free.memory, host.memory))
-                    if needs
-                )
-                found[node] = min(found[node], *shares)
-        return {node: count for node, count in found.items() if count}
+        No other arrangement of the containers is searched for, since `plan` has done that.
+        """
+        planner = self._without_hold(uid)
+        outcomes = planner._try(offered, demand, planner._headroom(namespace, demand), SearchBudget(0, 0))
+        return {node: outcome for node, outcome in outcomes if isinstance(outcome, Refusal)}
 
     def fits_without(
         self, uid: str, namespace: str, demand: Demand, node: str, victims: Iterable[str]
     ) -> bool:
-        accounts = self.accounts
-        with accounts.what_if([*self._without_hold(uid), *accounts.without(victims)]):
-            return not isinstance(
-                fit(
-                    demand,
-                    accounts.node_usage(node, accounts.headroom(namespace, demand.traits)),
-                    self.vendors,
-                ),
-                Refusal,
-            )
+        """Return whether the pod would fit `node` if the pods with the UIDs `victims` left."""
+        accounts = self.accounts.what_if(without=[uid, *victims] if self._has_hold(uid) else victims)
+        usage = accounts.node_usage(node, accounts.headroom(namespace, demand.traits))
+        return not isinstance(fit(demand, usage, self.vendors), Refusal)
 
-    def _least(self, demand: Demand) -> dict[str, int]:
-        return self.vendors.quota_charges.min_charge(map(self._table.least, demand.asks))
+    def tight_scores(self, host: HostResources, offered: Collection[str]) -> list[float]:
+        """Return each offered node's score under `tight`, for a pod that wants no card.
 
-    def _without_hold(self, uid: str) -> list[Change]:
+        Such a pod still takes the CPU and memory that a node needs to keep its cards busy.
+        """
+        self._refresh()
+        scores: list[float] = self._ranking.tight_scores(host, offered).tolist()
+        return scores
+
+    def min_charge(self, demand: Demand) -> dict[str, int]:
+        """Return the least that a pod would be charged on any node, by resource."""
+        self._refresh()
+        return self._min_charge(demand)
+
+    def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
+        """Return the most such pods that each offered node could take, leaving out nodes that take none."""
+        self._refresh()
+        pods, host = self._ranking.max_pods_by_node(demand, offered), demand.host or NO_HOST_RESOURCES
+        for node in pods if host != NO_HOST_RESOURCES else ():
+            if (free := self.accounts.free_host(node)) is not None:
+                supplies = (free.cpu, host.cpu), (free.memory, host.memory)
+                pods[node] = min(pods[node], *(max(has, 0) // needs for has, needs in supplies if needs))
+        return {node: count for node, count in pods.items() if count}
+
+    def _has_hold(self, uid: str) -> bool:
         claim = self.accounts.claims.get(uid)
-        return (
-            self.accounts.without([uid])
-            if claim is not None and claim.state in (State.HELD, State.BINDING)
-            else []
+        return claim is not None and claim.state in (State.HELD, State.BINDING)
+
+    def _without_hold(self, uid: str) -> "PlannerView":
+        """Return an up-to-date planner in which the pod's own hold, if it has one, is not in its way."""
+        planner = self.what_if(without=[uid]) if self._has_hold(uid) else self
+        planner._refresh()
+        return planner
+
+    def _headroom(self, namespace: str, demand: Demand) -> QuotaHeadroom:
+        """Return the headroom of only the limits that the pod could break.
+
+        The pod's cached outcomes then outlast changes in what is used of the other limits.
+        """
+        if not (headroom := self.accounts.headroom(namespace, demand.traits)):
+            return headroom
+        return self.vendors.quota_charges.breakable_limits(
+            demand.asks, self._ranking.arrays.largest, headroom
         )
 
-    def _plans(
+    def _min_charge(self, demand: Demand) -> dict[str, int]:
+        return self.vendors.quota_charges.min_charge(map(self._ranking.smallest_grant, demand.asks))
+
+    def _max_vendor_score(self, demand: Demand) -> float:
+        return sum(
+            vendor.max_score([ask for ask in demand.asks if ask.vendor == vendor.spec.name])
+            for vendor in self.vendors.of(demand.asks)
+        )
+
+    def _plans_on(
         self,
+        nodes: Iterable[str],
         namespace: str,
         demand: Demand,
-        nodes: Iterable[str],
         avoid: Container[str],
         budget: SearchBudget,
     ) -> Iterator[Plan]:
-        headroom = self._room(namespace, demand)
-        # The table knows nothing of quotas, and would have every node fitted in vain.
-        if headroom and shortfall(self._least(demand), headroom):
-            return iter(())
-        tried = self._try(headroom, demand, (node for node in nodes if node not in avoid), budget)
-        return (found for _, found in tried if isinstance(found, Plan))
+        headroom = self._headroom(namespace, demand)
+        # The ranking knows nothing of quotas, and would have every node fitted in vain.
+        if headroom and shortfall(self._min_charge(demand), headroom):
+            return
+        for _, outcome in self._try((node for node in nodes if node not in avoid), demand, headroom, budget):
+            if isinstance(outcome, Plan):
+                yield outcome
 
     def _try(
-        self, headroom: QuotaHeadroom, demand: Demand, nodes: Iterable[str], budget: SearchBudget
+        self, nodes: Iterable[str], demand: Demand, headroom: QuotaHeadroom, budget: SearchBudget
     ) -> Iterator[tuple[str, Plan | Refusal]]:
+        """Yield each node with the outcome of the exact fit there, from the cache where that has one."""
         outcomes = self._outcomes[demand, headroom] = self._outcomes.get((demand, headroom), {})
         for node in nodes:
-            if (found := outcomes.get(node)) is None:
+            if (outcome := outcomes.get(node)) is None:
                 budget.ran_out = False
-                found = self._fit(demand, node, headroom, budget)
+                outcome = self._fit(node, demand, headroom, budget)
                 # Only the names of real nodes are kept, which bounds the cache.
                 if node in self.accounts.nodes and not budget.ran_out:
-                    outcomes[node] = found
-            yield node, found
+                    outcomes[node] = outcome
+            yield node, outcome
 
     def _fit(
-        self, demand: Demand, node: str, headroom: QuotaHeadroom, budget: SearchBudget
+        self, node: str, demand: Demand, headroom: QuotaHeadroom, budget: SearchBudget
     ) -> Plan | Refusal:
         usage = self.accounts.node_usage(node, headroom)
-        found = fit(demand, usage, self.vendors, budget)
-        if isinstance(found, Refusal):
-            return found
-        score, policy_score = self._table.score(node), self._table.policy_score(demand, node)
-        return Plan(node, found, score, policy_score, vendor_score(found, demand.policy, usage, self.vendors))
+        if isinstance(grants := fit(demand, usage, self.vendors, budget), Refusal):
+            return grants
+        fullness, policy_score = self._ranking.fullness(node), self._ranking.policy_score(demand, node)
+        return Plan(
+            node, grants, fullness, policy_score, vendor_score(grants, demand.policy, usage, self.vendors)
+        )
 
-    def _top_merit(self, demand: Demand) -> float:
-        asks = demand.asks
-        return sum(v.max_score([a for a in asks if a.vendor == v.spec.name]) for v in self.vendors.of(asks))
+    def _update_node(self, ranking: NodeRanking | WhatIfRanking, node: str) -> None:
+        """Give the ranking a node's present state, and drop the node's cached outcomes."""
+        accounts = self.accounts
+        ranking.update(node, accounts.nodes.get(node), accounts.loads.get(node, {}), accounts.free_host(node))
+        for outcomes in self._outcomes.values():
+            outcomes.pop(node, None)
 
-    def _touched(self, node: str) -> None:
+    @abstractmethod
+    def _refresh(self) -> None:
+        """Bring the ranking and the cached outcomes up to date with the accounts."""
+
+    @abstractmethod
+    def _imagined_nodes(self) -> frozenset[str]:
+        """Return the nodes whose loads are not their real ones."""
+
+
+class Planner(PlannerView):
+    """The planner of a replica. It owns the replica's accounts, and follows every change to them."""
+
+    accounts: Accounts
+    _ranking: NodeRanking
+
+    def __init__(self, vendors: Vendors) -> None:
+        super().__init__(vendors, NodeChangeLog())
+        self.accounts = Accounts(self._on_node_changed)
+        self._ranking = NodeRanking()
+        # When the workload was last learnt: how many samples had been taken, and the tick.
+        self._learnt_at = 0, 0
+
+    def _on_node_changed(self, node: str) -> None:
         # A replica that is never asked would keep the name of every node that there has been.
         if len(self._stale) > 2 * len(self.accounts.nodes) + _SPARE_NAMES:
             self._refresh()
         self._stale.add(node)
 
     def _refresh(self) -> None:
-        accounts = self.accounts
-        self._tick += 1
+        self._log.tick += 1
         for node in sorted(self._stale):
-            self._table.arrays.update(
-                node, accounts.nodes.get(node), accounts.loads.get(node, {}), accounts.free_host(node)
-            )
-            for outcomes in self._outcomes.values():
-                outcomes.pop(node, None)
-            self._changed.pop(node, None)
-            if node in accounts.nodes:
-                self._changed[node] = self._tick
+            self._update_node(self._ranking, node)
+            self._log.record(node, exists=node in self.accounts.nodes)
         self._stale.clear()
         self._learn_workload()
 
     def _learn_workload(self) -> None:
-        """Every price changes with it, so that waits until much of the sample is new, or long enough."""
-        taken, tick = self._learned
-        news = self.accounts.samples_taken - taken
-        if news and (news >= min(taken, SAMPLE_SIZE) or self._tick >= tick + _TICKS_TO_LEARN):
-            self._learned = self.accounts.samples_taken, self._tick
-            self._table.learn([self.accounts.sample[slot] for slot in sorted(self.accounts.sample)])
-            for key in [key for key in self._outcomes if key[0].policy.node == "tight"]:
-                del self._outcomes[key]
+        """Give the ranking the latest sample of pods, once much of it is new or enough ticks have passed.
 
-    def _room(self, namespace: str, demand: Demand) -> QuotaHeadroom:
-        """Brings the table up to date too.
-
-        It leaves out limits that this pod cannot reach, so that its refusals outlast changes to them.
+        Every score under `tight` changes with the sample, so this is too costly to do for each new pod.
         """
-        self._refresh()
-        if not (headroom := self.accounts.headroom(namespace, demand.traits)):
-            return headroom
-        return self.vendors.quota_charges.breakable_limits(demand.asks, self._table.arrays.largest, headroom)
+        (taken, tick), accounts = self._learnt_at, self.accounts
+        new_samples = accounts.samples_taken - taken
+        if new_samples and (
+            new_samples >= min(taken, SAMPLE_SIZE) or self._log.tick >= tick + _TICKS_TO_LEARN
+        ):
+            self._learnt_at = accounts.samples_taken, self._log.tick
+            self._ranking.workload.learn([accounts.sample[slot] for slot in sorted(accounts.sample)])
+            for demand, headroom in list(self._outcomes):
+                if demand.policy.node in WORKLOAD_POLICIES:
+                    del self._outcomes[demand, headroom]
+
+    def _imagined_nodes(self) -> frozenset[str]:
+        return frozenset()
+
+
+class WhatIfPlanner(PlannerView):
+    """A planner for the cluster as it would be with some claims added or taken away.
+
+    It has overlays of the base planner's accounts and ranking, and a cache of its own. So nothing imagined
+    reaches the base, and there is nothing to undo: just drop the what-if. For a node that it has not changed,
+    it asks the base, whose answer is true of the base too.
+
+    It may be kept across an `await`. If the base has changed by the time of the next plan, the imagined
+    claims are laid over the base afresh.
+    """
+
+    accounts: WhatIfAccounts
+
+    def __init__(self, base: PlannerView) -> None:
+        super().__init__(base.vendors, base._log)
+        self._base = base
+        self._imagined_claims: dict[str, Claim | None] = {}  # by UID; None for a pod that holds nothing
+        self._start_from_base()
+
+    def assume(self, claim: Claim) -> None:
+        """Imagine that a pod has this claim, in place of any other."""
+        self._imagined_claims[claim.uid] = claim
+        self.accounts.assume(claim)
+
+    def forget(self, uid: str) -> None:
+        """Imagine that a pod holds nothing."""
+        self._imagined_claims[uid] = None
+        self.accounts.forget(uid)
+
+    def _start_from_base(self) -> None:
+        """Lay the imagined claims over the base as it now is."""
+        self._base_state = self._base.accounts, self._base.accounts.revision
+        self._sample = self._base._ranking.workload.sample
+        self._changed_nodes: set[str] = set()
+        self._all_imagined_nodes: frozenset[str] | None = None
+        self._stale.clear()
+        self._outcomes.clear()
+        self._ranking = self._base._ranking
+        self._own_ranking: WhatIfRanking | None = None
+        self.accounts = WhatIfAccounts(self._base.accounts, self._stale.add)
+        for uid, claim in self._imagined_claims.items():
+            if claim is None:
+                self.accounts.forget(uid)
+            else:
+                self.accounts.assume(claim)
+
+    def _refresh(self) -> None:
+        base = self._base
+        base._refresh()
+        if self._base_state != (base.accounts, base.accounts.revision):
+            self._start_from_base()
+        if self._sample is not base._ranking.workload.sample:
+            self._sample = base._ranking.workload.sample
+            self._outcomes.clear()
+        if self._stale:
+            self._own_ranking = self._own_ranking or WhatIfRanking(base._ranking)
+            for node in sorted(self._stale):
+                self._update_node(self._own_ranking, node)
+            self._changed_nodes |= self._stale
+            self._all_imagined_nodes = None
+            self._stale.clear()
+        self._ranking = self._own_ranking or base._ranking
+
+    def _fit(
+        self, node: str, demand: Demand, headroom: QuotaHeadroom, budget: SearchBudget
+    ) -> Plan | Refusal:
+        if node in self._changed_nodes:
+            return super()._fit(node, demand, headroom, budget)
+        [(_, outcome)] = self._base._try([node], demand, headroom, budget)
+        return outcome
+
+    def _imagined_nodes(self) -> frozenset[str]:
+        # Thousands of memos may keep the result, so they share one set.
+        if self._all_imagined_nodes is None:
+            self._all_imagined_nodes = self._base._imagined_nodes() | self._changed_nodes
+        return self._all_imagined_nodes

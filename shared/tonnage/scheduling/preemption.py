@@ -1,6 +1,7 @@
-"""Chooses whom to preempt: the lowest priority that will do, then the fewest pods, then the least important.
+"""Chooses a pod's victims: the lowest priority that will do, then the fewest pods, then the least important.
 
-It works on one instant of a replica, and pauses after every fit. The writer checks the choice again.
+It works on a snapshot, and pauses after every fit. `tonnage.accounts.eviction` says who may be a victim, and
+the writer checks the choice again by the same rules.
 """
 
 from collections import Counter, defaultdict
@@ -10,39 +11,39 @@ from functools import cached_property
 from itertools import filterfalse, islice
 from math import inf
 
-from msgspec.structs import replace
-
 from tonnage.accounts import eviction
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.accounting import MAX_VICTIMS
-from tonnage.explain.diagnosis import TRIAL_LOOKS, ClusterSnapshot
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import NO_LOAD, Demand
+from tonnage.model.devices import Demand
 from tonnage.model.quota import QuotaHeadroom, Shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
-from tonnage.placement.backtrack import SearchBudget
+from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.fit import Grants
-from tonnage.placement.search import NodeUsage
 
 # Of the nodes that would do, those where a card is cheapest to empty are compared; fewer if they are crowded.
 _NODES_COMPARED = 128
-_PARTIES_WEIGHED = 4096
+_GROUPS_WEIGHED = 4096
 _CLAIMS_A_STEP = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class _VictimGroup:
-    """Pods that go together: one pod, or a gang."""
+    """Pods that are evicted together: one pod, or a gang."""
 
     claims: Sequence[Claim]
-    priority: float  # one that is already ending is below all others
+    namespace: str
+    priority: float  # of the most important; a pod that is already being deleted is below all others
 
     @cached_property
     def evictions(self) -> int:
+        """How many of the pods would have to be evicted, since they are not leaving already."""
         return sum(not claim.leaving for claim in self.claims)
 
     @cached_property
     def quota(self) -> Counter[str]:
+        """What the pods are charged together, by account."""
         total = Counter[str]()
         for claim in self.claims:
             total.update(claim.quota)
@@ -50,13 +51,14 @@ class _VictimGroup:
 
     @cached_property
     def by_node(self) -> dict[str, list[Claim]]:
-        found: dict[str, list[Claim]] = {}
+        """The pods' claims, by node."""
+        claims: dict[str, list[Claim]] = {}
         for claim in self.claims:
-            found.setdefault(claim.node, []).append(claim)
-        return found
+            claims.setdefault(claim.node, []).append(claim)
+        return claims
 
-    def on(self, node: str) -> Counter[str]:
-        """Its memory on each card of the node."""
+    def memory_by_card(self, node: str) -> Counter[str]:
+        """Return the memory that the pods hold on each card of `node`."""
         memory = Counter[str]()
         for claim in self.by_node[node]:
             memory.update({card: load.memory for card, load in claim.cards.items()})
@@ -65,193 +67,210 @@ class _VictimGroup:
 
 @dataclass(frozen=True)
 class Choice:
+    """A node that a pod will fit once the victims have ended. A victim may be on another node."""
+
     node: str
     victims: list[Claim]
 
 
 @dataclass(frozen=True)
 class VictimSelector:
+    """Chooses victims for one waiting pod, which has this demand and this priority."""
+
     snapshot: ClusterSnapshot
-    namespace: str
     demand: Demand
     priority: int
 
-    def choose(
-        self, claims: Sequence[Claim], offered: Iterable[str], spared: Container[str]
-    ) -> Steps[Choice | None]:
-        parties = yield from self._parties(claims, spared)
-        nodes = yield from self._feasible(parties, sorted(self.snapshot.nodes.keys() & set(offered)))
-        for ceiling in sorted({party.priority for party in parties}) if nodes else ():
-            allowed = [party for party in parties if party.priority <= ceiling]
-            if choice := (yield from self._best(allowed, (yield from self._feasible(allowed, nodes)))):
+    def choose(self, offered: Iterable[str], spared: Container[str]) -> Steps[Choice | None]:
+        """Return an offered node and its victims, or None if no evictions would let the pod start.
+
+        `spared` holds the UIDs of pods that must not be chosen.
+        """
+        candidates = yield from self._candidates(spared)
+        nodes = yield from self._feasible_nodes(candidates, sorted(self.snapshot.nodes.keys() & set(offered)))
+        for ceiling in sorted({group.priority for group in candidates}) if nodes else ():
+            allowed = [group for group in candidates if group.priority <= ceiling]
+            feasible = yield from self._feasible_nodes(allowed, nodes)
+            if choice := (yield from self._cheapest_choice(allowed, feasible)):
                 return choice
         return None
 
-    def _parties(self, claims: Sequence[Claim], spared: Container[str]) -> Steps[list[_VictimGroup]]:
-        groups: defaultdict[tuple[str, ...], list[Claim]] = defaultdict(list)
-        for count, claim in enumerate(claims):
+    def _candidates(self, spared: Container[str]) -> Steps[list[_VictimGroup]]:
+        """Return the groups of which the pod may evict every member."""
+        grouped: defaultdict[tuple[str, ...], list[Claim]] = defaultdict(list)
+        for count, claim in enumerate(self.snapshot.claims):
             key = (claim.namespace, claim.gang) if eviction.evicted_with_gang(claim) else (claim.uid,)
-            groups[key].append(claim)
+            grouped[key].append(claim)
             if count % _CLAIMS_A_STEP == 0:
                 yield
         if self.demand.gang:
-            # It can only join its gang while that runs.
-            groups.pop((self.namespace, self.demand.gang.name), None)
-        parties = []
-        for count, group in enumerate(groups.values()):
-            if all(self._is_candidate(claim, spared) for claim in group):
-                priority = -inf if group[0].leaving else max(claim.priority for claim in group)
-                parties.append(_VictimGroup(group, priority))
+            # The pod can join its own gang only while that gang runs.
+            grouped.pop((self.snapshot.namespace, self.demand.gang.name), None)
+        candidates = []
+        for count, claims in enumerate(grouped.values()):
+            if all(
+                eviction.may_evict(self.priority, claim)
+                and claim.state is State.BOUND
+                and claim.uid not in spared
+                for claim in claims
+            ):
+                priority = -inf if claims[0].leaving else max(claim.priority for claim in claims)
+                candidates.append(_VictimGroup(claims, claims[0].namespace, priority))
             if count % _CLAIMS_A_STEP == 0:
                 yield
-        return parties
+        return candidates
 
-    def _is_candidate(self, claim: Claim, spared: Container[str]) -> bool:
-        return (
-            claim.state is State.BOUND
-            and claim.uid not in spared
-            and eviction.may_evict(self.priority, claim)
-        )
-
-    def _feasible(self, parties: list[_VictimGroup], nodes: Iterable[str]) -> Steps[list[str]]:
-        """Where it would fit if all of them went."""
-        local, headroom, found = _by_node(parties), self._room(parties), []
+    def _feasible_nodes(self, candidates: list[_VictimGroup], nodes: Iterable[str]) -> Steps[list[str]]:
+        """Return the nodes that the pod would fit if all the candidates were evicted."""
+        by_node, headroom, feasible = _by_node(candidates), self.snapshot.headroom_without(candidates), []
         for node in nodes:
-            if (node in local or headroom != self.snapshot.headroom) and (
-                yield from self._fits(node, local[node], headroom)
-            ):
-                found.append(node)
-        return found
+            evictions_could_help = node in by_node or headroom != self.snapshot.headroom
+            if evictions_could_help and (yield from self._fits(node, by_node[node], headroom)):
+                feasible.append(node)
+        return feasible
 
-    def _best(self, parties: list[_VictimGroup], nodes: list[str]) -> Steps[Choice | None]:
+    def _cheapest_choice(self, candidates: list[_VictimGroup], nodes: list[str]) -> Steps[Choice | None]:
+        """Return the choice with the fewest evictions, and then the lowest priorities, that was found."""
         if not nodes:
             return None
-        local, headroom, kin = _by_node(parties), self._room(parties), self._kin(parties)
-        guesses, options, weighed = {}, [], 0
+        by_node, headroom = _by_node(candidates), self.snapshot.headroom_without(candidates)
+        quota_candidates = self._quota_candidates(candidates)
+        estimates, options, weighed = {}, [], 0
         for node in nodes:
-            guesses[node] = min(_crowds(node, local[node]).values(), default=0), len(local[node])
+            cheapest_card = min(_evictions_by_card(node, by_node[node]).values(), default=0)
+            estimates[node] = cheapest_card, len(by_node[node])
             yield
-        for node in sorted(nodes, key=guesses.__getitem__)[:_NODES_COMPARED]:
-            for order in _orders(node, local[node]):
-                for_cards = yield from self._needed(node, order, headroom)
-                if going := (yield from self._with_quota(node, for_cards, kin)):
-                    options.append((_cost(going), node, going))
-                weighed += len(order) + len(going)
+        for node in sorted(nodes, key=estimates.__getitem__)[:_NODES_COMPARED]:
+            for order in _sparing_orders(node, by_node[node]):
+                for_cards = yield from self._minimal_victims(node, order, headroom)
+                if victims := (yield from self._add_victims_for_quota(node, for_cards, quota_candidates)):
+                    options.append((_cost(victims), node, victims))
+                weighed += len(order) + len(victims)
             # One pod, of the lowest priority that will do anywhere, cannot be bettered.
-            if options and (weighed >= _PARTIES_WEIGHED or min(cost for cost, _, _ in options)[0] <= 1):
+            if options and (weighed >= _GROUPS_WEIGHED or min(cost for cost, _, _ in options)[0] <= 1):
                 break
         if not options:
             return None
-        _, node, going = min(options, key=lambda option: option[0])
-        return Choice(node, [claim for party in going for claim in party.claims])
+        _, node, victims = min(options, key=lambda option: option[0])
+        return Choice(node, [claim for group in victims for claim in group.claims])
 
-    def _kin(self, parties: list[_VictimGroup]) -> list[list[_VictimGroup]]:
-        """Those that hold some of its quota, in piles of which one is as good as another."""
-        piles: defaultdict[object, list[_VictimGroup]] = defaultdict(list)
-        for party in self._own(parties):
-            if any(refunds := tuple(party.quota[each.resource] for each in self.snapshot.headroom)):
-                piles[party.evictions, party.priority, refunds].append(party)
-        return list(piles.values())
+    def _quota_candidates(self, candidates: list[_VictimGroup]) -> list[list[_VictimGroup]]:
+        """Return the candidates that hold some of the pod's quota, in lists of interchangeable ones."""
+        alike: defaultdict[object, list[_VictimGroup]] = defaultdict(list)
+        for group in candidates if self.snapshot.headroom else ():
+            if group.namespace == self.snapshot.namespace and any(
+                refunds := tuple(group.quota[account.resource] for account in self.snapshot.headroom)
+            ):
+                alike[group.evictions, group.priority, refunds].append(group)
+        return list(alike.values())
 
-    def _needed(
-        self, node: str, parties: list[_VictimGroup], headroom: QuotaHeadroom | None = None
+    def _minimal_victims(
+        self, node: str, candidates: list[_VictimGroup], headroom: QuotaHeadroom | None = None
     ) -> Steps[list[_VictimGroup]]:
-        """None of those left can be spared. Without a `room`, the quota is that which they would leave."""
-        going, runs = parties, [parties] if parties else []
-        # Most can be spared, so they are tried a run at a time, from the front.
+        """Return the candidates that must be evicted for the pod to fit `node`.
+
+        Earlier candidates are spared first. `headroom` defaults to the quota that would be free once the
+        remaining victims have ended.
+        """
+        victims, runs = candidates, [candidates] if candidates else []
+        # Most can be spared, so a whole run is tried at once, and halved only if it cannot be spared.
         while runs:
             run = runs.pop()
             spared = set(run)
-            rest = [party for party in going if party not in spared]
-            if (yield from self._fits(node, rest, self._room(rest) if headroom is None else headroom)):
-                going = rest
+            rest = [group for group in victims if group not in spared]
+            quota = self.snapshot.headroom_without(rest) if headroom is None else headroom
+            if (yield from self._fits(node, rest, quota)):
+                victims = rest
             elif half := len(run) // 2:
                 runs += run[half:], run[:half]
-        return going
+        return victims
 
-    def _with_quota(
-        self, node: str, going: list[_VictimGroup], kin: list[list[_VictimGroup]]
+    def _add_victims_for_quota(
+        self, node: str, victims: list[_VictimGroup], quota_candidates: list[list[_VictimGroup]]
     ) -> Steps[list[_VictimGroup]]:
-        """Adds pods of its own namespace, from any node, while the quota is in the way."""
-        while sum(len(party.claims) for party in going) <= MAX_VICTIMS:
-            found = yield from self._fit(node, going, self._room(going))
-            if not isinstance(found, Refusal):
-                return (yield from self._needed(node, sorted(going, key=lambda party: not party.evictions)))
-            taken = set(going)
-            left = [party for pile in kin for party in islice(filterfalse(taken.__contains__, pile), 1)]
-            if not left:
+        """Add victims from the pod's own namespace, on any node, for as long as the quota is in the way.
+
+        The result is minimal. It is empty if no victims would do.
+        """
+        while sum(len(group.claims) for group in victims) <= MAX_VICTIMS:
+            outcome = yield from self._fit(node, victims, self.snapshot.headroom_without(victims))
+            if not isinstance(outcome, Refusal):
+                leaving_last = sorted(victims, key=lambda group: not group.evictions)
+                return (yield from self._minimal_victims(node, leaving_last))
+            is_chosen = set(victims).__contains__
+            others = [
+                group for alike in quota_candidates for group in islice(filterfalse(is_chosen, alike), 1)
+            ]
+            if not others:
                 break
-            going = [*going, _most_useful(left, found.shortfall)]
+            victims = [*victims, _most_useful(others, outcome.shortfall)]
         return []
 
-    def _fits(self, node: str, going: Collection[_VictimGroup], headroom: QuotaHeadroom) -> Steps[bool]:
-        return not isinstance((yield from self._fit(node, going, headroom)), Refusal)
+    def _fits(self, node: str, victims: Collection[_VictimGroup], headroom: QuotaHeadroom) -> Steps[bool]:
+        return not isinstance((yield from self._fit(node, victims, headroom)), Refusal)
 
     def _fit(
-        self, node: str, going: Collection[_VictimGroup], headroom: QuotaHeadroom
+        self, node: str, victims: Collection[_VictimGroup], headroom: QuotaHeadroom
     ) -> Steps[Grants | Refusal]:
-        loads = dict(self.snapshot.loads.get(node, {}))
-        for claim in (claim for party in going for claim in party.by_node.get(node, ())):
-            for card, load in claim.cards.items():
-                loads[card] = loads.get(card, NO_LOAD) - load
-        return self.snapshot.fit(
-            self.demand, NodeUsage(self.snapshot.nodes[node], loads, headroom), SearchBudget(TRIAL_LOOKS)
-        )
-
-    def _room(self, going: Iterable[_VictimGroup]) -> QuotaHeadroom:
-        own = [party.quota for party in self._own(going)]
-        return tuple(
-            replace(each, free=each.free + sum(quota[each.resource] for quota in own))
-            for each in self.snapshot.headroom
-        )
-
-    def _own(self, parties: Iterable[_VictimGroup]) -> list[_VictimGroup]:
-        """Those whose end leaves it quota."""
-        return (
-            [p for p in parties if p.claims[0].namespace == self.namespace] if self.snapshot.headroom else []
-        )
+        leaving = (claim for group in victims for claim in group.by_node.get(node, ()))
+        usage = self.snapshot.node_usage_without(node, leaving, headroom)
+        return self.snapshot.fit(self.demand, usage, SearchBudget(TRIAL_LOOKS))
 
 
-def _crowds(node: str, parties: list[_VictimGroup]) -> Counter[str]:
-    """By card: how many evictions it takes to be rid of them there."""
-    crowds = Counter[str]()
-    for party in parties:
-        for card in {card for claim in party.by_node[node] for card in claim.cards}:
-            crowds[card] += party.evictions
-    return crowds
+def _evictions_by_card(node: str, groups: list[_VictimGroup]) -> Counter[str]:
+    """Return, for each card of `node`, how many evictions it takes to clear these groups from the card."""
+    evictions = Counter[str]()
+    for group in groups:
+        for card in {card for claim in group.by_node[node] for card in claim.cards}:
+            evictions[card] += group.evictions
+    return evictions
 
 
-def _orders(node: str, parties: list[_VictimGroup]) -> list[list[_VictimGroup]]:
-    """Ways to go through them, sparing each that can be spared. Those that come late are the victims."""
-    held, crowds = {party: party.on(node) for party in parties}, _crowds(node, parties)
-    by_size = sorted(parties, key=lambda p: (-p.evictions, held[p].total(), -p.priority))
+def _sparing_orders(node: str, groups: list[_VictimGroup]) -> list[list[_VictimGroup]]:
+    """Return the orders in which it is worth trying to spare the groups. Late groups end up as victims."""
+    memory, evictions = (
+        {group: group.memory_by_card(node) for group in groups},
+        _evictions_by_card(node, groups),
+    )
+    by_size = sorted(groups, key=lambda group: (-group.evictions, memory[group].total(), -group.priority))
+    by_priority = sorted(by_size, key=lambda group: (-group.evictions, -group.priority))
     orders = []
-    for order in by_size, sorted(by_size, key=lambda p: (-p.evictions, -p.priority)):
-        orders.append(sorted(order, key=lambda p: -max((crowds[card] for card in held[p]), default=0)))
-        orders += (sorted(order, key=lambda party: card in held[party]) for card in sorted(crowds))
+    for order in by_size, by_priority:
+        orders.append(
+            sorted(order, key=lambda group: -max((evictions[card] for card in memory[group]), default=0))
+        )
+        # One order for each card, which aims to empty that card.
+        orders += (sorted(order, key=lambda group: card in memory[group]) for card in sorted(evictions))
     # A pod that is already ending costs nothing, so nobody is evicted for the sake of sparing it.
-    distinct = dict.fromkeys(tuple(sorted(order, key=lambda p: not p.evictions)) for order in orders)
+    distinct = dict.fromkeys(tuple(sorted(order, key=lambda group: not group.evictions)) for order in orders)
     return list(map(list, distinct))
 
 
-def _most_useful(parties: list[_VictimGroup], short: Shortfall | None) -> _VictimGroup:
-    """A refusal names one account. Where nobody holds any of that, another card's may still be won."""
-    if short is None or not (useful := [party for party in parties if party.quota[short.headroom.resource]]):
-        return min(parties, key=lambda party: (party.evictions, party.priority))
-    missing = max(short.asked - short.headroom.free, 1)
-    return min(
-        useful, key=lambda p: (p.evictions / min(p.quota[short.headroom.resource], missing), p.priority)
-    )
+def _most_useful(groups: list[_VictimGroup], shortfall: Shortfall | None) -> _VictimGroup:
+    """Return the group that frees the most of the missing quota for each eviction.
+
+    A refusal names one account. If no group holds any of that, the cheapest group is returned, since it may
+    free the account of another card model.
+    """
+    if shortfall is not None:
+        account, missing = shortfall.headroom.resource, max(shortfall.asked - shortfall.headroom.free, 1)
+        if useful := [group for group in groups if group.quota[account]]:
+            return min(
+                useful,
+                key=lambda group: (group.evictions / min(group.quota[account], missing), group.priority),
+            )
+    return min(groups, key=lambda group: (group.evictions, group.priority))
 
 
-def _by_node(parties: Iterable[_VictimGroup]) -> defaultdict[str, list[_VictimGroup]]:
-    found = defaultdict[str, list[_VictimGroup]](list)
-    for party in parties:
-        for node in party.by_node:
-            found[node].append(party)
-    return found
+def _by_node(groups: Iterable[_VictimGroup]) -> defaultdict[str, list[_VictimGroup]]:
+    by_node = defaultdict[str, list[_VictimGroup]](list)
+    for group in groups:
+        for node in group.by_node:
+            by_node[node].append(group)
+    return by_node
 
 
-def _cost(going: Iterable[_VictimGroup]) -> tuple[int, int]:
-    evicted = [claim for party in going for claim in party.claims if not claim.leaving]
+def _cost(victims: Iterable[_VictimGroup]) -> tuple[int, int]:
+    """Return how many pods would be evicted, and the sum of their priorities."""
+    evicted = [claim for group in victims for claim in group.claims if not claim.leaving]
     return len(evicted), sum(claim.priority for claim in evicted)

@@ -1,7 +1,7 @@
-"""A sample of recent pods, reduced to a few weighted groups."""
+"""The recent workload, which the node policy `tight` packs for: a sample of pods in weighted groups."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,17 @@ from tonnage.scheduling.node_arrays import NodeArrays
 Floats = NDArray[np.float32]
 
 # The work of scoring a node grows with this, and the rarest groups barely move its score.
-_MOST_GROUPS = 32
+_MAX_GROUPS = 32
 
 
 class WorkloadProfile:
-    """Each array has one row a group, to be set against the nodes along the other axis."""
+    """A sample of pods, grouped by their ask and their CPU, as arrays.
+
+    Each array has one row for each group, to be set against the nodes along the other axis.
+    """
 
     def __init__(self, sample: Iterable[PodShape], arrays: NodeArrays) -> None:
+        # By ask and CPU: the host memory of each pod.
         members: defaultdict[tuple[Ask, int], list[int]] = defaultdict(list)
         for shape in sample:
             members[shape.ask, shape.host.cpu].append(shape.host.memory)
@@ -26,13 +30,15 @@ class WorkloadProfile:
         counts = np.array([len(members[group]) for group in groups], np.float32)
         hosts = np.array([(group[1], np.mean(members[group])) for group in groups], np.float32).reshape(-1, 2)
         asks = [ask for ask, _ in groups]
-        # By kind of card; 0 stands for none.
+        # By group and kind of card; kind 0 stands for no card.
         accepted = np.array([arrays.accepted(ask.vendor, ask.selector) for ask in asks], bool)
-        cards = np.array([ask.count * _share(ask, arrays) for ask in asks], np.float32)
+        cards = np.array([ask.count * _share_of_card(ask, arrays) for ask in asks], np.float32)
         # The CPU and the memory that these pods take, on average, for each whole card that they use.
-        self.appetite: Floats = np.maximum(counts @ hosts / max(float(counts @ cards), 1e-3), 1e-6)[:, None]
+        self.host_per_card: Floats = np.maximum(counts @ hosts / max(float(counts @ cards), 1e-3), 1e-6)[
+            :, None
+        ]
 
-        kept, asks = slice(_MOST_GROUPS), asks[:_MOST_GROUPS]
+        kept, asks = slice(_MAX_GROUPS), asks[:_MAX_GROUPS]
         self.weights: Floats = counts[kept] / max(counts[kept].sum(), 1)
         self.accepted = accepted.reshape(len(groups), len(arrays.kinds) + 1)[kept]
         self.cpu, self.host_memory = hosts[kept, :1], hosts[kept, 1:]
@@ -42,12 +48,33 @@ class WorkloadProfile:
         self.percent = _column(0 if ask.memory else ask.percent for ask in asks)
 
 
+class Workload:
+    """The latest sample of pods, and its profile, which is worked out only when a policy wants it."""
+
+    def __init__(self, arrays: NodeArrays) -> None:
+        self.sample: Collection[PodShape] = ()
+        self._arrays = arrays
+        self._profile: WorkloadProfile | None = None
+        self._layout = 0, 0  # the arrays' height and kinds of card when the profile was made
+
+    def learn(self, sample: Collection[PodShape]) -> None:
+        """Replace the sample."""
+        self.sample, self._profile = sample, None
+
+    def profile(self) -> WorkloadProfile:
+        """Return the sample's profile. It is the same object until the sample changes or the arrays grow."""
+        layout = len(self._arrays.versions), len(self._arrays.kinds)
+        if self._profile is None or layout != self._layout:
+            self._profile, self._layout = WorkloadProfile(self.sample, self._arrays), layout
+        return self._profile
+
+
 def _column(values: Iterable[int]) -> Floats:
     return np.fromiter(values, np.float32)[:, None]
 
 
-def _share(ask: Ask, arrays: NodeArrays) -> float:
-    """Of a typical card."""
+def _share_of_card(ask: Ask, arrays: NodeArrays) -> float:
+    """Return the part of a typical card of its vendor that one slice takes."""
     if not ask.memory:
         return ask.percent / 100 or 1
     smallest, largest = arrays.smallest.get(ask.vendor), arrays.largest.get(ask.vendor)

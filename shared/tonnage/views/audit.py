@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tonnage.accounts.accounts import Accounts
+from tonnage.accounts.accounts import Accounts, AccountsView
 from tonnage.accounts.card_failures import failed_cards_of
 from tonnage.accounts.changes import ClaimChange
 from tonnage.api.feed import Page
@@ -99,19 +99,17 @@ def recount(
             problems += [Problem("quota", f"{namespace}/{name}", message) for message in stored.problems]
     accounts = ledger.accounts
     # A pod whose cards are unknown is charged to every card, which proves nothing against any of them.
-    with accounts.what_if(
-        accounts.without([uid for uid, claim in accounts.claims.items() if claim.withheld])
-    ):
-        return Recount(
-            accounts,
-            [
-                *_overbooked_cards(accounts),
-                *_failed_cards(accounts),
-                *_over_quota(accounts),
-                *_long_deleted_pods(nodes),
-                *problems,
-            ],
-        )
+    known = accounts.what_if(without=[uid for uid, claim in accounts.claims.items() if claim.withheld])
+    return Recount(
+        accounts,
+        [
+            *_overbooked_cards(known),
+            *_failed_cards(known),
+            *_over_quota(known),
+            *_long_deleted_pods(nodes),
+            *problems,
+        ],
+    )
 
 
 def _fault_of(problem: AllocationProblem) -> str:
@@ -196,7 +194,7 @@ def _total_drift(ledger: Page) -> Iterator[Drift]:
             )
 
 
-def _overbooked_cards(accounts: Accounts) -> Iterator[Problem]:
+def _overbooked_cards(accounts: AccountsView) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
     for claim in accounts.claims.values():
         for id_ in claim.cards:
@@ -211,7 +209,7 @@ def _overbooked_cards(accounts: Accounts) -> Iterator[Problem]:
             yield Problem("overbooked", f"{node}/{id_}", _describe_excess(load, card), named)
 
 
-def _failed_cards(accounts: Accounts) -> Iterator[Problem]:
+def _failed_cards(accounts: AccountsView) -> Iterator[Problem]:
     tenants: dict[tuple[str, str], list[str]] = {}
     for claim in accounts.claims.values():
         for id_ in failed_cards_of(claim, accounts):
@@ -247,7 +245,7 @@ def _describe_excess(load: Load, card: Card) -> str:
     return f"pods hold {', '.join(over) or 'the same part of it twice'}"
 
 
-def _over_quota(accounts: Accounts) -> Iterator[Problem]:
+def _over_quota(accounts: AccountsView) -> Iterator[Problem]:
     for namespace in sorted(accounts.limits):
         for room in accounts.headroom(namespace):
             if room.free < 0:

@@ -112,11 +112,15 @@ def _with_an_instance():
 def journal_batch(data):
     """A replica goes on planning and reporting, and a change can be undone."""
     planner = Planner(VENDORS)
-    with planner.accounts.what_if(received(data, Batch).changes):
-        plans = planner.plans("u", "ml", WANTED, ["n1"])
-        refused = describe_nodes(planner.refusals("u", "ml", WANTED, ["n1"]))
-        assert plans or refused or planner.accounts.nodes
-        assert all(text.endswith("\n") for text in card_metrics(planner.accounts))
+    undo = []
+    for change in received(data, Batch).changes:
+        undo.append(planner.accounts.apply(change))
+    plans = planner.plans("u", "ml", WANTED, ["n1"])
+    refused = describe_nodes(planner.refusals("u", "ml", WANTED, ["n1"]))
+    assert plans or refused or planner.accounts.nodes
+    assert all(text.endswith("\n") for text in card_metrics(planner.accounts))
+    for change in reversed(undo):
+        planner.accounts.apply(change)
     assert (planner.accounts.nodes, planner.accounts.claims, planner.accounts.used) == ({}, {}, {})
 
 

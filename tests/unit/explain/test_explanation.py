@@ -16,6 +16,7 @@ from tests.support.filled_ledger import (
     steps,
     tenant,
 )
+from tonnage.accounts import snapshot
 from tonnage.api.explain import Explain, JudgedPod, Miss, Objection, QuotaGap, RefusalGroup
 from tonnage.bus.rpc import Unavailable
 from tonnage.explain import explanation
@@ -173,11 +174,10 @@ def test_it_works_on_one_instant_and_changes_nothing():
 
 
 async def test_at_5000_nodes_others_run_between_every_two_fits(monkeypatch):
-    from tonnage.explain import diagnosis
 
     ledger, fits, gaps = ledger_of(node_json(card(f"c{n}"), name=f"n{n}") for n in range(5000)), [], []
-    real = diagnosis.fit
-    monkeypatch.setattr(diagnosis, "fit", lambda *arguments: fits.append(None) or real(*arguments))
+    real = snapshot.fit
+    monkeypatch.setattr(snapshot, "fit", lambda *arguments: fits.append(None) or real(*arguments))
     answer = asyncio.create_task(explainer(ledger).answer(Explain(judged(pod_json(gpu(16001))))))
 
     while not answer.done():

@@ -14,7 +14,8 @@ from tonnage.model.devices import Load
 from tonnage.model.quota import Limit
 from tonnage.model.refusal import Refusal
 from tonnage.placement.fit import fit
-from tonnage.scheduling.planner import Plan, Planner, UnschedulableMemo
+from tonnage.scheduling.planner import Plan, Planner
+from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 NODES = ["n1", "n2", "n3"]
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.builders import MEMORY, VENDORS, demand, gpu
 from tests.unit.ledger.fleet import WHOLE, Room
-from tonnage.explain.diagnosis import ClusterSnapshot
+from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.model.claims import State
 from tonnage.model.gang import Gang
 from tonnage.scheduling.preemption import VictimSelector
@@ -22,12 +22,8 @@ def room():
 def hunt(room, wanted, offered=None, spared=()):
     """The choice, and how many steps it took."""
     accounts, count = room.accounts, 0
-    fleet = ClusterSnapshot(
-        VENDORS, dict(accounts.nodes), dict(accounts.loads), accounts.headroom("ml", wanted.traits)
-    )
-    steps = VictimSelector(fleet, "ml", wanted, 10).choose(
-        list(accounts.claims.values()), offered or accounts.nodes, spared
-    )
+    snapshot = ClusterSnapshot.of(accounts, VENDORS, "ml", wanted.traits)
+    steps = VictimSelector(snapshot, wanted, 10).choose(offered or accounts.nodes, spared)
     try:
         while True:
             next(steps)
