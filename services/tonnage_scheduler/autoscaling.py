@@ -35,6 +35,8 @@ MAX_NODES = 10_000
 
 @dataclass(frozen=True)
 class Autoscaling:
+    """Simulates filter on real nodes and on the templates of nodes that an autoscaler could add."""
+
     vendors: Vendors
     replica: Replica
     pending: PendingPods
@@ -45,13 +47,13 @@ class Autoscaling:
     agent_labels: Mapping[str, str]
 
     async def filter(self, pod: Pod, nodes: Sequence[Node]) -> Verdict:
-        """The best node that fits, or all of them for a pod whose preferences should choose."""
+        """Return the best node that fits, or all that fit for a pod whose preferences should choose."""
         demand = self.pending.demand(pod)
         if demand is None:
             return Verdict([node.metadata.name for node in nodes], {})
         await self.replica.wait_until_synced(_SYNC_SECONDS)
         real = [node.metadata.name for node in nodes if self._exists(node)]
-        verdict = _judge(self.replica.planner, pod, demand, real)
+        verdict = _try_nodes(self.replica.planner, pod, demand, real)
         if not verdict.nodes:
             new = self._on_templates(pod, demand, [node for node in nodes if not self._exists(node)])
             verdict = new if new.nodes else Verdict([], {**verdict.refused, **new.refused})
@@ -62,6 +64,7 @@ class Autoscaling:
         return name in self.real_nodes or name in self.replica.accounts.nodes
 
     def _on_templates(self, pod: Pod, demand: Demand, templates: Sequence[Node]) -> Verdict:
+        """Try the pod on the templates as idle nodes, under its namespace's real quota."""
         planner, real, meta = Planner(self.vendors), self.replica.accounts, pod.metadata
         unusable: dict[str, NodeMessage] = {}
         for node in templates:
@@ -73,29 +76,34 @@ class Autoscaling:
         # No new node helps a pod that is out of quota.
         planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         planner.accounts.used[meta.namespace] = real.what_if(without=[meta.uid]).used.get(meta.namespace, {})
-        verdict = _judge(planner, pod, demand_on_new_node(demand), [node.metadata.name for node in templates])
+        verdict = _try_nodes(
+            planner, pod, demand_on_new_node(demand), [node.metadata.name for node in templates]
+        )
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
 
     def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
-        """A template that was copied from a real node registers its cards. Others are read from labels."""
-        found = read_inventory(self.vendors, template)[0] or self._from_labels(template, demand)
-        return inventory_of_new_node(found) if found else None
+        """Return the cards that a node made from the template would have.
+
+        A template that was copied from a real node registers its cards. Others are read from their labels.
+        """
+        inventory = read_inventory(self.vendors, template)[0] or self._from_labels(template, demand)
+        return inventory_of_new_node(inventory) if inventory else None
 
     def _from_labels(self, template: Node, demand: Demand) -> Inventory | None:
         if _NVIDIA not in self.vendors:
             return None
-        found = template_cards(template, self.vendors[_NVIDIA].spec, self.sharing)
-        if not found.cards:
+        described = template_cards(template, self.vendors[_NVIDIA].spec, self.sharing)
+        if not described.cards:
             return None
         for key, value in self.agent_labels.items():
             if template.metadata.labels.get(key) != value:
                 raise Invalid(f"the agent runs only on nodes with the label {key}={value}")
-        if not found.sized and any(ask.memory for ask in demand.asks):
+        if not described.sized and any(ask.memory for ask in demand.asks):
             raise Invalid(f"the size of the template's cards is not known; label it with {MEMORY_LABEL}")
-        return Inventory(found.cards)
+        return Inventory(described.cards)
 
 
-def _judge(planner: Planner, pod: Pod, demand: Demand, names: Sequence[str]) -> Verdict:
+def _try_nodes(planner: Planner, pod: Pod, demand: Demand, names: Sequence[str]) -> Verdict:
     plans = planner.plans(pod.metadata.uid, pod.metadata.namespace, demand, names)
     if plans:
         return Verdict([plan.node for plan in plans], {})

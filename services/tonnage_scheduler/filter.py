@@ -1,4 +1,7 @@
-"""Chooses a pod's node on the replica, and has accounting hold its cards. It never calls Kubernetes."""
+"""Chooses a pod's node on the replica, and has the ledger hold its cards. It never calls Kubernetes.
+
+The extender's `prioritize` and `preempt` verbs, which only judge nodes, are answered here too.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +31,7 @@ from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, refu
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
-# Longer than a change of writer takes.
+# Longer than a change of leader takes.
 _OUTAGE_SECONDS = 5.0
 _CATCH_UP_SECONDS = 0.25
 _ATTEMPTS = 8
@@ -37,12 +40,16 @@ _TOP_SCORE = 10
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The nodes to which a pod may go or, if there are none, why each node was refused."""
+
     nodes: Sequence[str]
     refused: Mapping[str, NodeMessage]
 
 
 @dataclass(frozen=True)
 class Filter:
+    """Decides what kube-scheduler is told about the nodes that it offers for a pod."""
+
     vendors: Vendors
     replica: Replica
     ledger_client: LedgerClient
@@ -55,26 +62,32 @@ class Filter:
     hold_seconds: float
 
     async def filter(self, pod: Pod, offered: Sequence[str]) -> Verdict:
+        """Return the node on which cards are now held for the pod, or why each offered node was refused.
+
+        A pod that asks for no device gets all of the nodes, and a pod with preferences gets all that fit.
+        Raises `Unavailable` if no cards can be reserved just now, which makes kube-scheduler try again.
+        """
         try:
             demand, meta = self.pending.demand(pod), pod.metadata
         except Invalid as error:
-            # As an error it would be retried, and reported, every few seconds until the pod is edited.
+            # As an error, this would be retried, and reported, every few seconds until the pod is edited.
             return Verdict([], dict.fromkeys(offered, NodeMessage(escape_percent(error))))
         if demand is None:
             return Verdict(offered, {})
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         if not self.replica.synced.is_set() and self.replica.lag > _OUTAGE_SECONDS:
-            return self._until_the_ledger_is_back(pod, demand, offered)
+            return self._refuse_during_outage(pod, demand, offered)
         await self.replica.wait_until_synced(_SYNC_SECONDS)
         if demand.gang is not None:
-            return await self._member(pod, demand, demand.gang, offered)
-        return await self._alone(pod, demand, offered)
+            return await self._filter_member(pod, demand, demand.gang, offered)
+        return await self._filter_single(pod, demand, offered)
 
-    def _until_the_ledger_is_back(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
-        """Refuses the pod, and has it woken later.
+    def _refuse_during_outage(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        """Refuse a pod while the ledger is away, and queue the pod to be activated later.
 
-        Each error would double its backoff in kube-scheduler, up to two minutes that no wake can shorten.
+        Each error would double the pod's backoff in kube-scheduler, up to two minutes that no activation can
+        shorten.
         """
         if demand.gang is None:
             self.pending.record_refused(pod, demand, self.pending.intern_nodes(offered))
@@ -82,32 +95,32 @@ class Filter:
             self.gang_filter.record_refused(pod, demand)
         return Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
 
-    async def _member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
-        found = await self.gang_filter.filter(pod, demand, gang, offered)
-        if isinstance(found, Waits):
-            return Verdict([], dict.fromkeys(offered, NodeMessage.of_reason(Reason.GANG, found.message)))
-        if isinstance(found, Seated):
-            message = f"chose node {found.node}, with the rest of gang {gang.name}"
+    async def _filter_member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
+        """Filter a member of a gang."""
+        answer = await self.gang_filter.filter(pod, demand, gang, offered)
+        if isinstance(answer, Waits):
+            return Verdict([], dict.fromkeys(offered, NodeMessage.of_reason(Reason.GANG, answer.message)))
+        if isinstance(answer, Seated):
+            message = f"chose node {answer.node}, with the rest of gang {gang.name}"
             self.recorder.record("Pod", pod.metadata, "FilteringSucceed", message)
-            return Verdict([found.node], {})
-        verdict = await self._alone(pod, demand, [node for node in offered if node in found.nodes])
+            return Verdict([answer.node], {})
+        verdict = await self._filter_single(pod, demand, [node for node in offered if node in answer.nodes])
+        if verdict.nodes:
+            return verdict
         elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
-        return (
-            verdict
-            if verdict.nodes
-            else Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
-        )
+        return Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
 
-    async def _alone(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+    async def _filter_single(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        """Plan on the replica and ask the ledger to reserve, again if another pod took the cards first."""
         meta = pod.metadata
-        if (words := self.refusal_cache.refuse_again(pod, demand, offered)) is not None:
-            return Verdict([], words)
-        if pod.spec.has_preferences and (choice := self._choice(pod, demand, offered)):
-            return Verdict(choice, {})
+        if (messages := self.refusal_cache.refuse_again(pod, demand, offered)) is not None:
+            return Verdict([], messages)
+        if pod.spec.has_preferences and (fitting := self._nodes_to_weigh(pod, demand, offered)):
+            return Verdict(fitting, {})
         for _ in range(_ATTEMPTS):
-            plan = self._plan(pod, demand, offered)
+            plan = self._plan_or_refusals(pod, demand, offered)
             if not isinstance(plan, Plan):
-                self._wait(pod, demand, offered, plan)
+                self._queue_refused(pod, demand, offered, plan)
                 return Verdict([], plan)
             reply = await self.ledger_client.reserve(
                 meta, plan.node, demand, self.hold_seconds, self.ledger_client.new_attempt()
@@ -123,7 +136,7 @@ class Filter:
         raise Unavailable(f"other pods took the chosen cards first, {_ATTEMPTS} times over")
 
     def prioritize(self, pod: Pod, offered: Sequence[str]) -> dict[str, int]:
-        """Scores from 0 to 10, by the pod's node policy. Only the very best nodes get 10."""
+        """Return a score from 0 to 10 for each node, by the pod's node policy. Only the very best get 10."""
         ranks = self._ranks(pod, offered) if self.replica.synced.is_set() else {}
         places = {rank: place for place, rank in enumerate(sorted(set(ranks.values()), reverse=True))}
         last = max(len(places) - 1, 1)
@@ -131,7 +144,7 @@ class Filter:
         return dict.fromkeys(offered, 0) | scores
 
     def worth_preempting(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
-        """The nodes where evicting these pods would also leave the cards and quota that `pod` needs."""
+        """Return the nodes where evicting kube-scheduler's victims would leave the cards and quota needed."""
         try:
             demand, meta = self.pending.demand(pod), pod.metadata
         except Invalid:
@@ -158,8 +171,11 @@ class Filter:
             return {}
         return dict(zip(offered, planner.tight_scores(pod_host_requests(pod.spec), offered), strict=True))
 
-    def _choice(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
-        """Every node that fits, if kube-scheduler has several to weigh. Cards are then reserved at bind."""
+    def _nodes_to_weigh(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
+        """Return every node that fits, if kube-scheduler has several to weigh by the pod's preferences.
+
+        Cards are then reserved at bind.
+        """
         planner, meta = self.queue.behind(pod.spec.priority), pod.metadata
         plans = self.nodes.avoiding_slow(
             demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
@@ -171,7 +187,10 @@ class Filter:
         self.recorder.record("Pod", meta, "FilteringSucceed", message)
         return [plan.node for plan in plans]
 
-    def _plan(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Plan | dict[str, NodeMessage]:
+    def _plan_or_refusals(
+        self, pod: Pod, demand: Demand, offered: Sequence[str]
+    ) -> Plan | dict[str, NodeMessage]:
+        """Return the pod's best plan that takes nothing from a waiting pod of higher priority, or why not."""
         planner, meta = self.replica.planner, pod.metadata
         if (plan := self._best_plan(planner, pod, demand, offered)) is None:
             return refusals(planner, pod, demand, offered)
@@ -187,10 +206,10 @@ class Filter:
             demand, partial(planner.plan, meta.uid, meta.namespace, demand, offered)
         )
 
-    def _wait(
-        self, pod: Pod, demand: Demand, offered: Sequence[str], words: Mapping[str, NodeMessage]
+    def _queue_refused(
+        self, pod: Pod, demand: Demand, offered: Sequence[str], messages: Mapping[str, NodeMessage]
     ) -> None:
         # A waiting pod is filtered again at every change in the cluster, and only its first refusal is news.
-        if self.refusal_cache.record(pod, demand, offered, words):
+        if self.refusal_cache.record(pod, demand, offered, messages):
             message = f"the pod fits none of the nodes that were offered ({len(offered)})"
             self.recorder.record("Pod", pod.metadata, "FilteringFailed", message, warning=True)

@@ -24,6 +24,8 @@ _CATCH_UP_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Rerouter:
+    """Moves the hold of a pod that waits for a slow node's lock."""
+
     replica: Replica
     ledger_client: LedgerClient
     nodes: NodeWatch
@@ -32,10 +34,11 @@ class Rerouter:
     hold_seconds: float
 
     async def reroute_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:
-        """Moves the pod's hold and raises `LockStuck`, if the node is slow and another has room.
+        """Move the pod's hold and raise `LockStuck`, if its node is slow and the pod fits another.
 
-        The failed bind makes kube-scheduler filter the pod again, and filter answers with the node that it
-        holds. Because the hold moves first, the pod cannot lose its cards or its quota in between.
+        The failed bind makes kube-scheduler filter the pod again, and filter answers with the node on which
+        the pod holds cards. Because the hold moves first, the pod cannot lose its cards or its quota in
+        between.
         """
         # A gang's members have their nodes as a whole.
         if demand.gang is not None:

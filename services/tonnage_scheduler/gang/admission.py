@@ -76,9 +76,8 @@ class GangAdmission:
             return None
         what_if, ahead = self.replica.planner.what_if(), None
         for older in self._groups_ahead_of(group)[:_MAX_GROUPS_AHEAD]:
-            if not isinstance(
-                claims := self._place(what_if, older, list(older.members.values())), GangRefusal
-            ):
+            claims = self._place(what_if, older, list(older.members.values()))
+            if not isinstance(claims, GangRefusal):
                 ahead = ahead or f"{older.namespace}/{older.name}"
                 for claim in claims:
                     what_if.assume(claim)

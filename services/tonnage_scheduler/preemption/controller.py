@@ -32,6 +32,8 @@ _AT_ONCE = 256
 
 @dataclass
 class PreemptionController:
+    """Looks through the unschedulable pods for preemptors, and starts an executor for each."""
+
     kube: Kube
     queue: SchedulingQueue
     activator: Activator
@@ -39,40 +41,52 @@ class PreemptionController:
     recorder: Recorder
     hold_seconds: float
     wait_seconds: float
-    # By UID: until when a pod is not to be chosen again.
+    # By UID: until when a pod is not to be chosen as a victim again.
     _spared: BoundedDict[str, float] = field(default_factory=partial(BoundedDict, 65_536))
     _under_way: set[str] = field(default_factory=set)
 
     async def run(self) -> None:
-        jobs = KeyedTasks("preemption", limit=_AT_ONCE, expected=KubeError)
-        async with jobs:
+        """Start preemptions until cancelled."""
+        tasks = KeyedTasks("preemption", limit=_AT_ONCE, expected=KubeError)
+        async with tasks:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 await self.queue.replica.synced.wait()
                 hopeless = set()
                 for queued in self._candidates():
                     meta = queued.pod.metadata
-                    if (
-                        shape := (meta.namespace, queued.demand, queued.offered, queued.priority)
-                    ) in hopeless:
+                    shape = meta.namespace, queued.demand, queued.offered, queued.priority
+                    if shape in hopeless:
                         queued.preempt_after = loop_time() + _RETRY_SECONDS
-                    elif not await self._consider(queued, jobs):
+                    elif not await self._try_to_preempt(queued, tasks):
                         hopeless.add(shape)
 
     def _candidates(self) -> list[QueuedPod]:
-        now, entries = loop_time(), self.queue.pending.unschedulable.values()
-        due = [e for e in entries if now >= e.preempt_after and e.pod.metadata.uid not in self._under_way]
+        """Return the pods that are due a look and might preempt, highest priority first.
+
+        Every pod that was due is put off until its next look, whether or not it is returned.
+        """
+        now, waiting = loop_time(), self.queue.pending.unschedulable.values()
+        due = [
+            queued
+            for queued in waiting
+            if now >= queued.preempt_after and queued.pod.metadata.uid not in self._under_way
+        ]
         claims = self.queue.replica.accounts.claims.values()
         lowest = min((claim.priority for claim in claims if claim.grants), default=0) if due else 0
         for queued in due:
             queued.preempt_after = now + _RETRY_SECONDS
-        able = (e for e in due if eviction.outranks(e.priority, lowest) and eviction.may_preempt(e.pod.spec))
+        able = (
+            queued
+            for queued in due
+            if eviction.outranks(queued.priority, lowest) and eviction.may_preempt(queued.pod.spec)
+        )
         return sorted(able, key=lambda queued: -queued.priority)
 
-    async def _consider(self, queued: QueuedPod, jobs: KeyedTasks) -> bool:
-        """False if no eviction would help."""
+    async def _try_to_preempt(self, queued: QueuedPod, tasks: KeyedTasks) -> bool:
+        """Start a preemption, or first fetch the pod a fresh offer. Return False if none would help."""
         meta, fresh = queued.pod.metadata, loop_time() <= queued.refused_at + _FRESH_SECONDS
-        if len(self._under_way) >= _AT_ONCE or (choice := await self._choice(queued)) is None:
+        if len(self._under_way) >= _AT_ONCE or (choice := await self._choose_victims(queued)) is None:
             return False
         if not fresh or queued.offered is None:
             queued.preempt_after, queued.awaits_offer_to_preempt = loop_time() + _RETRY_SECONDS, True
@@ -80,8 +94,10 @@ class PreemptionController:
                 await self.activator.activate(queued)
             return True
         seconds, attempt = self.hold_seconds, self.ledger_client.new_attempt()
-        pod = Reserve(meta.uid, meta.namespace, meta.name, choice.node, queued.demand, seconds, attempt)
-        request = Earmark(pod, tuple(victim.uid for victim in choice.victims))
+        reservation = Reserve(
+            meta.uid, meta.namespace, meta.name, choice.node, queued.demand, seconds, attempt
+        )
+        request = Earmark(reservation, tuple(victim.uid for victim in choice.victims))
         executor = PreemptionExecutor(
             self.kube,
             self.queue.replica,
@@ -93,20 +109,21 @@ class PreemptionController:
             request,
         )
         if await executor.earmark():
-            jobs.start(meta.uid, partial(self._execute, queued, executor, jobs))
+            tasks.start(meta.uid, partial(self._execute, queued, executor, tasks))
         else:
             queued.preempt_after = loop_time() + 4 * _TICK_SECONDS
         return True
 
-    async def _choice(self, queued: QueuedPod) -> Choice | None:
+    async def _choose_victims(self, queued: QueuedPod) -> Choice | None:
+        """Return a node and the pods to evict for the pod, or None if evicting is useless or needless."""
         planner, meta = self.queue.replica.planner, queued.pod.metadata
         accounts = planner.accounts
         offered = frozenset(accounts.nodes) if queued.offered is None else queued.offered
         offered -= self.queue.nodes.stuck(queued.demand)
-        if (own := accounts.claims.get(meta.uid)) is not None:
+        if (earmark := accounts.claims.get(meta.uid)) is not None:
             # An earlier process, or an earlier writer, began this preemption.
-            victims = [accounts.claims[uid] for uid in own.victims if uid in accounts.claims]
-            return Choice(own.node, victims) if victims and own.node in offered else None
+            victims = [accounts.claims[uid] for uid in earmark.victims if uid in accounts.claims]
+            return Choice(earmark.node, victims) if victims and earmark.node in offered else None
         if self._once_victims_end().plan(meta.uid, meta.namespace, queued.demand, offered):
             return None
         now = loop_time()
@@ -127,7 +144,7 @@ class PreemptionController:
             what_if.assume(build_hold(accounts, planner.vendors.quota_charges, request, earmark.grants))
         return what_if
 
-    async def _execute(self, queued: QueuedPod, executor: PreemptionExecutor, jobs: KeyedTasks) -> None:
+    async def _execute(self, queued: QueuedPod, executor: PreemptionExecutor, tasks: KeyedTasks) -> None:
         uid = queued.pod.metadata.uid
         self._under_way.add(uid)
         try:
@@ -136,4 +153,4 @@ class PreemptionController:
             self._under_way.discard(uid)
             queued.preempt_after = 0
         if rest := executor.gang_members_left():
-            jobs.start(f"{uid}/{rest[0].uid}", executor.evict_gang_members_left)
+            tasks.start(f"{uid}/{rest[0].uid}", executor.evict_gang_members_left)
