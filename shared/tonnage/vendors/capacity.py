@@ -34,7 +34,7 @@ def cards_from_capacity(node: Node, spec: VendorSpec, layout: CapacityLayout) ->
             whole_amount(capacity, spec.memory_resource) * spec.memory_factor * layout.cores // max(cores, 1)
         )
     if count > MAX_CARDS:
-        raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS}")
+        raise Invalid(f"it comes to {count} cards, and a node may have {MAX_CARDS} at most")
     return tuple(
         Card(
             id=f"{node.metadata.name}-{layout.id_infix}-{index}",

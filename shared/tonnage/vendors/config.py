@@ -108,8 +108,8 @@ class IluvatarSettings(_Config, frozen=True):
     """The section `iluvatars`."""
 
     configs: tuple[IluvatarChip, ...] = tuple(
-        IluvatarChip(word, *(f"iluvatar.ai/{word}{end}" for end in ("-vgpu", ".vMem", ".vCore")))
-        for word in ("MR-V100", "MR-V50", "BI-V150", "BI-V100")
+        IluvatarChip(chip, *(f"iluvatar.ai/{chip}{end}" for end in ("-vgpu", ".vMem", ".vCore")))
+        for chip in ("MR-V100", "MR-V50", "BI-V150", "BI-V100")
     )
 
 

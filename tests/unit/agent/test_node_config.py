@@ -83,7 +83,7 @@ def test_a_later_entry_with_empty_lists_keeps_the_filter(tmp_path):
     ("content", "reason"),
     [
         ("", "must be a JSON object"),
-        (TEXT[:-5], "line 3"),
+        (TEXT[:-5], "line 2: a list .* lacks a comma or its closing bracket"),
         ('{"nodes": []}', 'no list "nodeconfig"'),
         (listing({"devicesplitcount": 1}), "entry 1 of nodeconfig needs"),
         (TEXT.replace('"gpu-1"', "\u201cgpu-1\u201d"), "entry 2 of nodeconfig needs"),

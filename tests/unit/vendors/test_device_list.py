@@ -41,7 +41,7 @@ def test_a_list_cut_short_anywhere_is_malformed(length):
     ("text", "problem"),
     [
         (f"{SEGMENT};{SEGMENT};", "devices for 2 containers, and 1 ask"),
-        (f"{SEGMENT}GPU-cc,NVIDIA,4096,30:;", "3 cards, and that asks for 2"),
+        (f"{SEGMENT}GPU-cc,NVIDIA,4096,30:;", r"3 cards for container \w+, which asks for 2"),
         (SEGMENT.replace("4096", "0"), "has no memory limit"),
         (SEGMENT.replace("4096", "-4096"), "is not id,type,memory,cores"),
         (SEGMENT.replace("4096", "9" * 5000), "is not id,type,memory,cores"),

@@ -173,4 +173,4 @@ def test_a_placement_that_its_profile_cannot_have_closes_the_card_and_is_reporte
     placed = bench.run(gpu(20000))
     fresh = bench.restarted(annotated(placed.pod, {KEY: placed.written[KEY].replace('"size":4', '"size":1')}))
     assert instances(fresh.run(gpu(1))) == NO_PLACE
-    assert ["where none can be" in text for text in fresh.complaints] == [True]
+    assert ["at a place that its card lacks" in text for text in fresh.complaints] == [True]

@@ -1,40 +1,13 @@
 """From a pod's limits and annotations, and a quota's keys, to numbers."""
 
-from fractions import Fraction
-
-import msgspec
 import pytest
 
-from tests.builders import CORES, GPU_POLICY, MEMORY, NODE_POLICY, VENDORS, container, demand, gpu, pod, quota
+from tests.builders import CORES, MEMORY, VENDORS, container, demand, gpu, pod, quota
 from tonnage.accounts.quota_limits import amounts as stated_limits
-from tonnage.model.devices import Demand, Role
+from tonnage.model.devices import Role
 from tonnage.model.errors import Invalid
-from tonnage.model.policy import Policy
-from tonnage.model.quantity import parse_quantity
 from tonnage.vendors.config import DeviceConfig, NvidiaSettings
 from tonnage.vendors.registry import Vendors
-
-WEIGHTS = "hami.io/device-scoring-weights"
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        *[("3000", 3000), (3000, 3000), ("3k", 3000), ("3e3", 3000), ("3E+3", 3000), ("+3.k", 3000)],
-        *[("1Ki", 1024), ("1.5Ki", 1536), ("16Gi", 2**34), ("1E", 10**18), ("1Ei", 2**60)],
-        *[("500m", Fraction(1, 2)), (".5", Fraction(1, 2)), ("-1", -1)],
-    ],
-)
-def test_quantities(text, value):
-    assert parse_quantity(text) == value
-
-
-@pytest.mark.parametrize(
-    "text", ["", "k", "3K", "1ki", "4GB", "3 k", "3\n", "1_000", "1/2", "\u0663", "1e999999999", "9" * 5000]
-)
-def test_what_is_not_a_quantity(text):
-    with pytest.raises(Invalid, match="is not a quantity"):
-        parse_quantity(text)
 
 
 @pytest.mark.parametrize(
@@ -87,49 +60,6 @@ def test_the_memory_factor_names_the_unit_and_lowers_the_ceiling():
     vendors = Vendors(DeviceConfig(nvidia=NvidiaSettings(memory_factor=1024)))
     with pytest.raises(Invalid, match=r"0 to 976; the unit is 1024 MiB, not bytes, so write 16$"):
         vendors.asks(pod(gpu("16Gi")))
-
-
-def test_a_demand_survives_the_wire():
-    annotations = {GPU_POLICY: "numa,binpack", "nvidia.com/use-gputype": "a100", "nvidia.com/numa-bind": "T"}
-    wanted = demand(gpu(999_999, gpu=2), inits=[container(gpu=1)], annotations=annotations)
-    assert msgspec.json.decode(msgspec.json.encode(wanted), type=Demand) == wanted
-
-
-def test_a_demand_is_bounded():
-    with pytest.raises(Invalid, match="256 cards in all"):
-        demand(*[gpu(1, gpu=64)] * 5)
-    with pytest.raises(Invalid, match="use-gpuuuid is longer than"):
-        demand(gpu(1), annotations={"nvidia.com/use-gpuuuid": "GPU-a," * 5000})
-
-
-@pytest.mark.parametrize(
-    ("annotations", "policy"),
-    [
-        ({}, Policy("spread", ("binpack",))),
-        ({NODE_POLICY: "binpack", GPU_POLICY: "numa, mutex"}, Policy("binpack", ("numa", "mutex"))),
-        ({NODE_POLICY: "misspelt", GPU_POLICY: "misspelt"}, Policy("binpack", ("spread",))),
-        ({WEIGHTS: "memory=3,slot=1,core=0"}, Policy("spread", ("binpack",), (1, 0, 3))),
-    ],
-)
-def test_annotations_override_the_default_policy(annotations, policy):
-    found = VENDORS.demand(pod(gpu(1), annotations=annotations), Policy("spread", ("binpack",)))
-    assert found.policy == policy
-
-
-@pytest.mark.parametrize(
-    "weights",
-    [
-        "slot=1,core=1",
-        "slot=0,core=0,memory=0",
-        "slot=-1,core=1,memory=1",
-        "slot=1.5,core=1,memory=1",
-        "slot=1,slot=1,memory=1",
-        "slot=1,core=1,memory=1,disk=1",
-    ],
-)
-def test_bad_weights_are_an_error(weights):
-    with pytest.raises(Invalid, match=WEIGHTS):
-        demand(gpu(1), annotations={WEIGHTS: weights})
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def _check(instance: _Instance, card: Card | None) -> None:
         profile.places for profile in (card.profiles if card else ()) if profile.name == instance.profile
     ]
     if places and (instance.placement.start, instance.placement.size) not in places[0]:
-        raise Invalid(f"{KEY} puts a {quoted(instance.profile)} where none can be")
+        raise Invalid(f"{KEY} puts a {quoted(instance.profile)} instance at a place that its card lacks")
 
 
 def _placed(grant: Grant, instance: _Instance) -> Grant:

@@ -109,7 +109,7 @@ class Neuron(Vendor):
         cards = super().read_cards(node)
         cores = whole_amount(node.status.capacity, self.spec.cores_resource) // max(len(cards), 1)
         if cards and cores > _MAX_CORES:
-            raise Invalid(f"it comes to {cores} cores for each device, which may have {_MAX_CORES}")
+            raise Invalid(f"it comes to {cores} cores for each device, and the limit is {_MAX_CORES}")
         mode = _CHAIN if "inf" in node.metadata.labels.get(_INSTANCE_TYPE, "").lower() else _BLOCKS
         return [replace(card, slots=cores, cores=cores, mode=mode) for card in cards]
 

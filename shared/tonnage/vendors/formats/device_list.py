@@ -42,7 +42,7 @@ def _read_segment(segment: str, ask: Ask) -> Iterable[Grant]:
     if rest:
         raise Invalid(f"it is cut short at {quoted(rest)}")
     if len(items) != ask.count:
-        raise Invalid(f"it gives container {ask.name} {len(items)} cards, and that asks for {ask.count}")
+        raise Invalid(f"it lists {len(items)} cards for container {ask.name}, which asks for {ask.count}")
     for item in items:
         match = _SLICE.fullmatch(item)
         if match is None:

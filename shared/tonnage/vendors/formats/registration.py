@@ -114,7 +114,7 @@ def in_index_order(cards: Sequence[Card]) -> tuple[Card, ...]:
     A plugin's own order changes from one scan to the next.
     """
     if len(cards) > MAX_CARDS:
-        raise Invalid(f"it lists {len(cards)} cards, and a node may have {MAX_CARDS}")
+        raise Invalid(f"it lists {len(cards)} cards, and a node may have {MAX_CARDS} at most")
     if len({card.id for card in cards}) < len(cards):
         raise Invalid("it lists a card twice")
     return tuple(sorted(cards, key=lambda card: (card.index, card.id)))
