@@ -109,7 +109,9 @@ def test_the_search_does_not_rank_every_set_of_cards_at_every_step(monkeypatch):
     assert len(rankings) <= 3 * len(wanted.asks)
 
 
-def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_it_is_spent(monkeypatch):
+def test_a_pods_search_budget_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_it_is_spent(
+    monkeypatch,
+):
     (wanted, usage), budget = hopeless(8), SearchBudget()
     looks = count_calls(monkeypatch, rules, "occupied")
     assert all(isinstance(fit(wanted, usage, VENDORS, budget), Refusal) for _ in range(20))
@@ -127,7 +129,7 @@ def test_a_pods_effort_is_shared_by_all_nodes_and_an_easy_node_still_fits_once_i
         pytest.param(1, {"gpumem": 10_000}, id="gaps that nothing can fill"),
     ],
 )
-def test_a_plainly_hopeless_node_costs_little_effort(differ, limits):
+def test_a_plainly_hopeless_node_costs_little_search_budget(differ, limits):
     budget, usage = (
         SearchBudget(),
         NodeUsage(inventory(*(card(str(n), 29_000 + n * differ) for n in range(6))), {}, ()),
@@ -137,7 +139,7 @@ def test_a_plainly_hopeless_node_costs_little_effort(differ, limits):
     assert budget.looks > SearchBudget().looks - 1000
 
 
-def test_a_search_that_the_pods_effort_cut_short_goes_on_at_the_next_filter(monkeypatch):
+def test_a_search_that_the_pods_search_budget_cut_short_goes_on_at_the_next_filter(monkeypatch):
     monkeypatch.setattr(
         planner, "SearchBudget", lambda looks=0, first_looks=1: SearchBudget(looks, first_looks)
     )

@@ -14,7 +14,7 @@ def test_reasons_are_counted_and_sorted_as_strings():
     )
 
 
-def test_what_was_free_is_told_for_usable_cards_only():
+def test_what_was_free_is_reported_for_usable_cards_only():
     cards = [card("a"), card("b", 80_000, health=False)]
     refusal = attempt(cards, gpu(1), gpu(9000, "second", gpucores=20), loads={"a": Load(2, 8000, 30)})
     assert describe([refusal]) == (
@@ -34,7 +34,7 @@ def test_a_quota_is_named_with_what_was_asked_and_what_is_left():
     )
 
 
-def test_an_overdrawn_quota_is_told_as_having_nothing_free():
+def test_an_overdrawn_quota_is_reported_as_having_nothing_free():
     assert "quota q has none of its 50000 left" in describe([attempt([card("a")], gpu(1), free={MEMORY: -5})])
 
 

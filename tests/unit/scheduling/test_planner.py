@@ -1,4 +1,4 @@
-"""Choosing a node on a replica of the books."""
+"""Choosing a node on a replica of the accounts."""
 
 from copy import copy
 
@@ -148,7 +148,7 @@ def test_a_pod_that_fitted_nowhere_finds_new_room(before, offered, avoid, after)
     assert isinstance(planner.plan_again("w", "ml", wanted, frozenset(NODES), [], last), Plan)
 
 
-def test_what_another_copy_of_the_books_found_is_not_believed():
+def test_what_another_copy_of_the_accounts_found_is_not_believed():
     full, wanted = planner_with(*(claim(node, node, 16_000) for node in NODES)), demand(gpu(8000))
     last = full.plan_again("w", "ml", wanted, frozenset(NODES), [], None)
     assert isinstance(planner_with().plan_again("w", "ml", wanted, frozenset(NODES), [], last), Plan)

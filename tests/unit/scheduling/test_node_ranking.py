@@ -41,62 +41,64 @@ def node_score(entries):
 @settings(max_examples=300)
 @given(updates, st.lists(apps, min_size=1, max_size=2), st.sampled_from(["binpack", "spread"]))
 def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, policy):
-    table, sites, scores = NodeRanking(), {}, {}
+    ranking, usages, scores = NodeRanking(), {}, {}
     for name, entries in updates:
         held = {str(i): load for i, (_, load) in enumerate(entries)}
-        sites[name] = NodeUsage(inventory(*(card(str(i), **c) for i, (c, _) in enumerate(entries))), held, ())
+        usages[name] = NodeUsage(
+            inventory(*(card(str(i), **c) for i, (c, _) in enumerate(entries))), held, ()
+        )
         scores[name] = node_score(entries) * (-1 if policy == "binpack" else 1)
-        table.arrays.update(name, sites[name].inventory, held)
+        ranking.arrays.update(name, usages[name].inventory, held)
     wanted = demand(*apps, annotations={NODE_POLICY: policy})
     offered = [*NAMES[1:], "unknown"]
-    ranked = list(table.rank(wanted, offered))
-    fitting = {name for name, usage in sites.items() if not isinstance(fit(wanted, usage, VENDORS), Refusal)}
+    ranked = list(ranking.rank(wanted, offered))
+    fitting = {name for name, usage in usages.items() if not isinstance(fit(wanted, usage, VENDORS), Refusal)}
     assert fitting & set(offered) <= set(ranked) <= set(offered)
     assert [scores[name] for name in ranked] == sorted(scores[name] for name in set(ranked))
 
 
 def test_nodes_that_plainly_cannot_fit_are_ruled_out():
-    table, two = NodeRanking(), inventory(card("a"), card("b"))
-    table.arrays.update("fits", two, {"a": Load(9, 12_000, 50)})
-    table.arrays.update("slots", two, {"a": Load(10, 0, 0)})
-    table.arrays.update("memory", two, {"a": Load(1, 12_001, 0)})
-    table.arrays.update("cores", two, {"a": Load(1, 1, 51)})
-    table.arrays.update("sick", inventory(card("a"), card("b", health=False)), {})
+    ranking, two = NodeRanking(), inventory(card("a"), card("b"))
+    ranking.arrays.update("fits", two, {"a": Load(9, 12_000, 50)})
+    ranking.arrays.update("slots", two, {"a": Load(10, 0, 0)})
+    ranking.arrays.update("memory", two, {"a": Load(1, 12_001, 0)})
+    ranking.arrays.update("cores", two, {"a": Load(1, 1, 51)})
+    ranking.arrays.update("sick", inventory(card("a"), card("b", health=False)), {})
     for name, later in (("deleted", None), ("lost a card", inventory(card("a")))):
-        table.arrays.update(name, two, {})
-        table.arrays.update(name, later, {})
+        ranking.arrays.update(name, two, {})
+        ranking.arrays.update(name, later, {})
     offered = ["fits", "slots", "memory", "cores", "sick", "deleted", "lost a card"]
-    assert list(table.rank(demand(gpu(4000, gpu=2, gpucores=50)), offered)) == ["fits"]
+    assert list(ranking.rank(demand(gpu(4000, gpu=2, gpucores=50)), offered)) == ["fits"]
 
 
 def test_asks_that_come_again_see_every_change_since():
-    table, one, wanted = NodeRanking(), inventory(card("a")), demand(gpu(4000))
+    ranking, one, wanted = NodeRanking(), inventory(card("a")), demand(gpu(4000))
     names = ["filled", "freed", "deleted", "other"]
     for name in names:
-        table.arrays.update(name, one, {"a": Load(1, 13_000 if name == "freed" else len(name), 0)})
-    assert list(table.rank(wanted, names[:3])) == ["deleted", "filled"]
+        ranking.arrays.update(name, one, {"a": Load(1, 13_000 if name == "freed" else len(name), 0)})
+    assert list(ranking.rank(wanted, names[:3])) == ["deleted", "filled"]
 
-    table.arrays.update("filled", one, {"a": Load(1, 13_000, 0)})
-    table.arrays.update("freed", one, {})
-    table.arrays.update("deleted", None, {})
+    ranking.arrays.update("filled", one, {"a": Load(1, 13_000, 0)})
+    ranking.arrays.update("freed", one, {})
+    ranking.arrays.update("deleted", None, {})
 
-    assert list(table.rank(wanted, names)) == ["other", "freed"]
+    assert list(ranking.rank(wanted, names)) == ["other", "freed"]
 
 
 def test_growing_keeps_every_node():
-    table, names = NodeRanking(), [f"n{number}" for number in range(100)]
+    ranking, names = NodeRanking(), [f"n{number}" for number in range(100)]
     for number, name in enumerate(names):
-        table.arrays.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
-    table.arrays.update("wide", inventory(*map(card, "abcdefgh")), {})
-    assert list(table.rank(demand(gpu(1)), [*names, "wide"])) == [*reversed(names), "wide"]
+        ranking.arrays.update(name, inventory(card("a")), {"a": Load(1, number + 1, 0)})
+    ranking.arrays.update("wide", inventory(*map(card, "abcdefgh")), {})
+    assert list(ranking.rank(demand(gpu(1)), [*names, "wide"])) == [*reversed(names), "wide"]
 
 
 def test_endless_card_types_are_not_all_kept_and_rule_out_no_node_that_fits():
-    table, names = NodeRanking(), [f"n{number}" for number in range(1100)]
+    ranking, names = NodeRanking(), [f"n{number}" for number in range(1100)]
     for name in names:
-        table.arrays.update(name, inventory(card("a", type=f"NVIDIA {name}")), {})
+        ranking.arrays.update(name, inventory(card("a", type=f"NVIDIA {name}")), {})
 
-    ranked = set(table.rank(demand(gpu(1), annotations={"nvidia.com/use-gputype": "n1099"}), names))
+    ranked = set(ranking.rank(demand(gpu(1), annotations={"nvidia.com/use-gputype": "n1099"}), names))
 
-    assert len(table.arrays.kinds) == 1025
+    assert len(ranking.arrays.kinds) == 1025
     assert ranked == set(names[1024:])

@@ -1,4 +1,4 @@
-"""A planner's books, filled by hand, for tests of seating and preemption."""
+"""A planner's accounts, filled by hand, for tests of gang placement and preemption."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from tonnage.scheduling.planner import Planner
 WHOLE = 16000
 
 
-class Room:
+class PlannedCluster:
     """The cards of node `a` are `a-0`, `a-1` and so on, of 16000 MiB each."""
 
     def __init__(self):

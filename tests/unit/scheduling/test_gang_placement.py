@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tests.builders import MEMORY, demand, gpu
 from tests.support.ledger_driver import state
-from tests.unit.ledger.fleet import WHOLE, Room
+from tests.support.planned_cluster import WHOLE, PlannedCluster
 from tonnage.accounts.changes import ClaimChange, HostChange
 from tonnage.model.gang import Gang
 from tonnage.model.host import HostResources
@@ -23,30 +23,30 @@ CARD = demand(gpu(WHOLE))
 
 
 @pytest.fixture
-def room():
-    return Room()
+def cluster():
+    return PlannedCluster()
 
 
 @pytest.fixture
-def tree(room):
+def tree(cluster):
     """Node `xa1` is under spine x and leaf xa. The leaves have 2, 4, 3 and 6 cards."""
     for name, cards in {"xa1": 2, "xb1": 2, "xb2": 2, "yc1": 3, "yd1": 3, "yd2": 3}.items():
-        room.add(name, cards, {SPINE: name[0], LEAF: name[:2]})
-    return room
+        cluster.add(name, cards, {SPINE: name[0], LEAF: name[:2]})
+    return cluster
 
 
-def members(room, demands):
-    offered = frozenset(room.accounts.nodes)
+def members(cluster, demands):
+    offered = frozenset(cluster.accounts.nodes)
     return [Member(f"m{number}", f"m{number}", each, offered) for number, each in enumerate(demands)]
 
 
-def seating(room, size, **topology):
-    return GangPlacer(room.planner, Topology(room.labels), "ml", Gang("g", size, **topology))
+def placer(cluster, size, **topology):
+    return GangPlacer(cluster.planner, Topology(cluster.labels), "ml", Gang("g", size, **topology))
 
 
-def seat(room, demands, anchors=(), **topology):
+def seat(cluster, demands, anchors=(), **topology):
     """Each member's node, or why there is no room."""
-    found = seating(room, len(demands), **topology).seat(members(room, demands), anchors)
+    found = placer(cluster, len(demands), **topology).seat(members(cluster, demands), anchors)
     return describe_gang_refusal(found) if isinstance(found, GangRefusal) else [claim.node for claim in found]
 
 
@@ -72,11 +72,11 @@ def test_a_preference_never_widens_past_the_requirement(tree):
     assert why == f"has room for 9 of 10 members within one value of {SPINE}"
 
 
-def test_a_gang_that_outgrows_a_key_of_the_operators_own_spans_few_of_its_values(room):
+def test_a_gang_that_outgrows_a_key_of_the_operators_own_spans_few_of_its_values(cluster):
     for name, cards in {"aa1": 2, "aa2": 2, "aa3": 2, "bb1": 3, "cc1": 3, "dd1": 3}.items():
-        room.add(name, cards, {"example.com/rack": name[:2]})
+        cluster.add(name, cards, {"example.com/rack": name[:2]})
 
-    assert len(leaves(seat(room, [CARD] * 9, preferred="example.com/rack"))) == 2
+    assert len(leaves(seat(cluster, [CARD] * 9, preferred="example.com/rack"))) == 2
 
 
 def test_a_label_that_no_node_has(tree):
@@ -84,8 +84,8 @@ def test_a_label_that_no_node_has(tree):
     assert len(leaves(seat(tree, [CARD], preferred="nobody/has"))) == 1
 
 
-def test_the_books_are_left_as_they_were_and_its_own_holds_are_not_in_its_way(tree):
-    plan, gang = seating(tree, 6, required=LEAF), members(tree, [CARD] * 6)
+def test_the_accounts_are_left_as_they_were_and_its_own_holds_are_not_in_its_way(tree):
+    plan, gang = placer(tree, 6, required=LEAF), members(tree, [CARD] * 6)
     for claim in (first := plan.seat(gang)):
         tree.accounts.apply(ClaimChange(claim.uid, claim))
     before = state(tree.accounts)
@@ -116,37 +116,37 @@ def test_anchors_keep_the_rest_in_their_domain(tree):
 def test_a_replacement_goes_to_the_nearest_domain_with_room(tree):
     [member] = members(tree, [CARD])
     tree.run("one", "xa1-0")
-    assert seating(tree, 2, preferred=LEAF).nearby(member, ["xa1"]) == {"xa1"}
+    assert placer(tree, 2, preferred=LEAF).nearby(member, ["xa1"]) == {"xa1"}
 
     tree.run("two", "xa1-1")
-    assert seating(tree, 2, preferred=LEAF).nearby(member, ["xa1"]) == {"xa1", "xb1", "xb2"}
-    assert seating(tree, 2, required=LEAF).nearby(member, ["xa1"]) == {"xa1"}
+    assert placer(tree, 2, preferred=LEAF).nearby(member, ["xa1"]) == {"xa1", "xb1", "xb2"}
+    assert placer(tree, 2, required=LEAF).nearby(member, ["xa1"]) == {"xa1"}
 
 
-def test_many_domains_that_are_just_too_small_do_not_hide_one_that_fits(room):
+def test_many_domains_that_are_just_too_small_do_not_hide_one_that_fits(cluster):
     for number in range(20):
-        room.add(f"{number:02}", 8, {LEAF: str(number)})
-    room.add("zz", 9, {LEAF: "zz"})
+        cluster.add(f"{number:02}", 8, {LEAF: str(number)})
+    cluster.add("zz", 9, {LEAF: "zz"})
     workers, leader = [demand(gpu(2000))] * 64, demand(gpu(1000))
 
-    assert leaves(seat(room, [*workers, leader], required=LEAF)) == {"zz": 65}
+    assert leaves(seat(cluster, [*workers, leader], required=LEAF)) == {"zz": 65}
 
 
-def test_a_member_that_the_others_crowded_out_goes_first_the_next_time(room):
-    room.add("a", 2)
-    room.run("one", "a-0", 6000)
-    room.run("two", "a-1", 8000)
+def test_a_member_that_the_others_crowded_out_goes_first_the_next_time(cluster):
+    cluster.add("a", 2)
+    cluster.run("one", "a-0", 6000)
+    cluster.run("two", "a-1", 8000)
 
-    assert seat(room, [demand(gpu(memory)) for memory in (8000, 5000, 5000)]) == ["a"] * 3
+    assert seat(cluster, [demand(gpu(memory)) for memory in (8000, 5000, 5000)]) == ["a"] * 3
 
 
-def test_domains_of_a_model_that_is_out_of_quota_do_not_hide_the_others(room):
-    room.limit(MEMORY, 0, "H100")
+def test_domains_of_a_model_that_is_out_of_quota_do_not_hide_the_others(cluster):
+    cluster.limit(MEMORY, 0, "H100")
     for number in range(40):
-        room.add(f"{number:02}", ["H100"] * (8 if number < 20 else 10), {LEAF: str(number)})
-    room.add("zz", 9, {LEAF: "zz"})
+        cluster.add(f"{number:02}", ["H100"] * (8 if number < 20 else 10), {LEAF: str(number)})
+    cluster.add("zz", 9, {LEAF: "zz"})
 
-    assert leaves(seat(room, [demand(gpu(2000))] * 64, required=LEAF)) == {"zz": 64}
+    assert leaves(seat(cluster, [demand(gpu(2000))] * 64, required=LEAF)) == {"zz": 64}
 
 
 @pytest.mark.parametrize(
@@ -159,23 +159,23 @@ def test_domains_of_a_model_that_is_out_of_quota_do_not_hide_the_others(room):
         (demand(gpu(1000, gpu=2)), 9),
     ],
 )
-def test_vacancies_count_what_the_cards_could_take(room, wanted, expected):
-    room.add("a", 3)
-    room.run("full", "a-0")
-    room.run("small", "a-1", 1)
+def test_max_pods_by_node_counts_what_the_cards_could_take(cluster, wanted, expected):
+    cluster.add("a", 3)
+    cluster.run("full", "a-0")
+    cluster.run("small", "a-1", 1)
 
-    assert room.planner.max_pods_by_node(wanted, ["a", "unknown"]) == {"a": expected}
+    assert cluster.planner.max_pods_by_node(wanted, ["a", "unknown"]) == {"a": expected}
 
 
 def random_case(seed, *, alike):
-    random, room = Random(seed), Room()
+    random, cluster = Random(seed), PlannedCluster()
     for name in ("xa1", "xa2", "xb1", "yc1", "yc2", "yd1")[: random.randint(3, 6)]:
-        room.add(name, count := random.randint(1, 3), {SPINE: name[0], LEAF: name[:2]})
+        cluster.add(name, count := random.randint(1, 3), {SPINE: name[0], LEAF: name[:2]})
         for number in range(count):
             if memory := random.choice((0, 0, 4000, 8000, 12_000, WHOLE)):
-                room.run(f"{name}-{number}", f"{name}-{number}", memory)
+                cluster.run(f"{name}-{number}", f"{name}-{number}", memory)
     shapes = [(random.choice((4000, 6000, 8000, 10_000, WHOLE)), random.choice((1, 1, 1, 2))) for _ in "abc"]
-    return room, [shapes[0] if alike else random.choice(shapes) for _ in range(random.randint(2, 5))]
+    return cluster, [shapes[0] if alike else random.choice(shapes) for _ in range(random.randint(2, 5))]
 
 
 def packs(nodes, shapes):
@@ -193,12 +193,12 @@ def packs(nodes, shapes):
 def against_brute_force(seeds, *, alike):
     """For each case that some leaf takes: whether one was found, and for alike members the tightest."""
     for seed in seeds:
-        room, shapes = random_case(seed, alike=alike)
+        cluster, shapes = random_case(seed, alike=alike)
         free = {}
-        for name, inventory in room.accounts.nodes.items():
-            free.setdefault(name[:2], []).append([room.free(id_) for id_ in inventory.by_id])
+        for name, inventory in cluster.accounts.nodes.items():
+            free.setdefault(name[:2], []).append([cluster.free(id_) for id_ in inventory.by_id])
         fitting = [leaf for leaf, nodes in free.items() if packs(nodes, sorted(shapes, reverse=True))]
-        found = seat(room, [demand(gpu(memory, gpu=count)) for memory, count in shapes], required=LEAF)
+        found = seat(cluster, [demand(gpu(memory, gpu=count)) for memory, count in shapes], required=LEAF)
         if isinstance(found, str):
             if fitting:
                 yield "missed"
