@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Set
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from math import inf
 
@@ -17,6 +17,7 @@ from tonnage.model import keys
 from tonnage.model.claims import State
 from tonnage.model.objects import KubeObject, Metadata, Pod
 from tonnage.model.pod_info import PodInfo
+from tonnage.runtime.clock import utc_now
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.settler import Settler
@@ -193,7 +194,7 @@ def _why_spent_by_watch(lock: Lock, node: str, pod: PodInfo | None) -> str | Non
 def _expired(lock: Lock, watched_for: timedelta) -> str | None:
     """Return why a lock that Tonnage did not take can be cleared: it is malformed, or too old."""
     try:
-        age = datetime.now(UTC) - datetime.fromisoformat(lock.time)
+        age = utc_now() - datetime.fromisoformat(lock.time)
     except ValueError:
         return "it is malformed, and would fail every plugin that reads it"
     expiry = _FOREIGN_MLU_EXPIRY if lock.key == keys.MLU_LOCK else LOCK_EXPIRY

@@ -3,24 +3,23 @@
 import asyncio
 
 from tonnage.election import Candidate
-from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
+from tonnage.network import REAL_NETWORK, Network
 from tonnage.runtime.card_metrics import card_metrics_of
-from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage_accounting import failover
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.leader import Leader
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
     """Run the accounting service: stand for election, and lead one term after another while elected."""
-    async with connect_as_configured(settings.kube_client, qps=200, burst=400) as kube:
-        candidate = Candidate("accounting", settings.accounting, settings.nats, kube)
+    async with network.connect_kube(settings.kube_client, qps=200, burst=400) as kube:
+        candidate = Candidate("accounting", settings.accounting, settings.nats, kube, network.connect_nats)
         recorder = Recorder(kube, "tonnage-accounting")
         gauges = Gauges()
         async with (
-            listen(
+            network.listen(
                 settings.accounting.listen,
                 settings.telemetry,
                 candidate.waiting_for,

@@ -4,10 +4,8 @@ import asyncio
 
 from aiohttp import web
 
-from tonnage.bus.connection import connect
-from tonnage.kube.client import connect_as_configured
 from tonnage.kube.events import Recorder
-from tonnage.runtime.http import listen
+from tonnage.network import REAL_NETWORK, Network
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
 from tonnage_refit.authentication import Authenticator
@@ -16,13 +14,13 @@ from tonnage_refit.mover import Mover
 from tonnage_refit.possible_cards import PossibleCardsRecorder
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
     """Run the refit service until cancelled."""
     config = settings.refit
     certificate = Certificate(config.cert_file, config.key_file, "refit")
     async with (
-        connect_as_configured(settings.kube_client, qps=200, burst=400) as kube,
-        connect(settings.nats, "refit") as client,
+        network.connect_kube(settings.kube_client, qps=200, burst=400) as kube,
+        network.connect_nats(settings.nats, "refit") as client,
     ):
         mover, recorder = Mover(settings, kube, client), Recorder(kube, "tonnage-refit")
         authenticator, possible_cards = (
@@ -36,7 +34,7 @@ async def serve(settings: Settings) -> None:
 
         async with (
             asyncio.TaskGroup() as tasks,
-            listen(
+            network.listen(
                 config.listen,
                 settings.telemetry,
                 waiting_for,

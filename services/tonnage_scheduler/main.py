@@ -6,12 +6,11 @@ from nats.aio.client import Client
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.bus import rpc
-from tonnage.bus.connection import connect
 from tonnage.bus.replica import Replica
-from tonnage.kube.client import Kube, connect_as_configured
+from tonnage.kube.client import Kube
 from tonnage.kube.events import Recorder
+from tonnage.network import REAL_NETWORK, Network
 from tonnage.runtime.card_metrics import card_metrics_of
-from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.domains import TIERS, Topology
 from tonnage.vendors.node_template import CardSharing
@@ -38,16 +37,16 @@ from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
     """Run the scheduler service until cancelled."""
     async with (
-        connect_as_configured(settings.kube_client, qps=500, burst=1000) as kube,
-        connect(settings.nats, "scheduler") as client,
+        network.connect_kube(settings.kube_client, qps=500, burst=1000) as kube,
+        network.connect_nats(settings.nats, "scheduler") as client,
     ):
-        await _run(settings, kube, client)
+        await _run(settings, network, kube, client)
 
 
-async def _run(settings: Settings, kube: Kube, client: Client) -> None:
+async def _run(settings: Settings, network: Network, kube: Kube, client: Client) -> None:
     config, vendors, capacity_freed = settings.scheduler, Vendors(settings), asyncio.Event()
     hold_seconds, bind_timeout = config.hold_seconds, config.bind_timeout_seconds
 
@@ -119,7 +118,7 @@ async def _run(settings: Settings, kube: Kube, client: Client) -> None:
     gauges.register(replica, nodes, pending)
     async with (
         asyncio.TaskGroup() as tasks,
-        listen(
+        network.listen(
             config.listen,
             settings.telemetry,
             waiting_for,

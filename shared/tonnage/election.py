@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 from nats.aio.client import Client
 
-from tonnage.bus.connection import connect, until_connected
+from tonnage.bus.connection import ConnectNats, connect, until_connected
 from tonnage.bus.fence import Fenced
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError
@@ -28,13 +28,19 @@ class Candidate:
     """One replica's part in the election. `client` is the current term's connection to NATS."""
 
     def __init__(
-        self, service: str, settings: AccountingSettings | TopologySettings, nats: NatsSettings, kube: Kube
+        self,
+        service: str,
+        settings: AccountingSettings | TopologySettings,
+        nats: NatsSettings,
+        kube: Kube,
+        connect_nats: ConnectNats = connect,
     ) -> None:
         # No two live processes share a host and a port, so a restarted leader need not wait out its lease.
         identity = f"{socket.gethostname()}_{settings.listen}"
         self.client = Client()
         self._service = service
         self._nats = nats
+        self._connect_nats = connect_nats
         self._kube = kube
         self._lease = Lease(
             kube, settings.lease_namespace, settings.lease_name, identity, settings.lease_seconds
@@ -77,7 +83,7 @@ class Candidate:
 
     async def _one_term(self, lead: Lead) -> None:
         # A connection of its own, so that nothing of a term that has ended can still send or answer.
-        async with connect(self._nats, self._service) as self.client:
+        async with self._connect_nats(self._nats, self._service) as self.client:
             await until_connected(self.client)
             await self._lease.acquire()
             async with asyncio.TaskGroup() as group:

@@ -14,6 +14,7 @@ from tests.simulation.api import ModelKube
 from tests.simulation.bus import Connection
 from tests.simulation.loop import Host
 from tonnage.bus.replica import Replica
+from tonnage.network import Network
 from tonnage_accounting import main as accounting
 from tonnage_accounting.writer import Writer
 from tonnage_refit import main as refit
@@ -36,7 +37,7 @@ class Process:
         self.writers = {}  # by the connection of their term
         self.replica = None
         own = replace(world.settings.accounting, listen=f"127.0.0.1:{replica + 1}")
-        serving = SERVICES[service].serve(replace(world.settings, accounting=own))
+        serving = SERVICES[service].serve(replace(world.settings, accounting=own), _NETWORK)
         self.task = world.loop.spawn(serving, self.host)
 
     def __str__(self):
@@ -111,6 +112,9 @@ async def _listen(address, telemetry, waiting_for, routes=(), **_):
         process.hang_up()
 
 
+_NETWORK = Network(_kube, _nats, _listen)
+
+
 class _Writer(Writer):
     def open(self):
         super().open()
@@ -134,11 +138,8 @@ class _Time(datetime):
 
 @contextmanager
 def wired(random):
-    """Replaces the services' edges: sockets, certificates, wall clocks, randomness and what people read."""
+    """Replaces the edges that are not in `Network`: certificates, the clock, randomness and telemetry."""
     edges = {
-        **{f"tonnage_{service}.main.connect_as_configured": _kube for service in SERVICES},
-        **{f"tonnage_{service}.main.listen": _listen for service in SERVICES},
-        **{f"{module}.connect": _nats for module in (scheduler.__name__, refit.__name__, "tonnage.election")},
         "tonnage_accounting.leader.Writer": _Writer,
         "tonnage_scheduler.main.Replica": _replica,
         "tonnage_refit.main.Certificate": lambda *_: SimpleNamespace(context=None, run=asyncio.Event().wait),
@@ -147,7 +148,6 @@ def wired(random):
         "tonnage.runtime.metrics.gauge": lambda *_, **__: None,
         "tonnage.bus.rpc.version": lambda _: "0.0.0",
         "tonnage.runtime.clock.datetime": _Time,
-        "tonnage_accounting.lock_reaper.datetime": _Time,
         "time.time_ns": lambda: int(_Time.now().timestamp() * 1e9),
         "os.urandom": random.randbytes,
         "random.uniform": random.uniform,

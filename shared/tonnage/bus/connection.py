@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ from tonnage.runtime.rotation import previous_value
 from tonnage.runtime.settings import NatsSettings
 
 log = structlog.get_logger()
+
+# The type of `connect`, which takes the settings and the service's name.
+ConnectNats = Callable[[NatsSettings, str], AbstractAsyncContextManager[Client]]
 
 _REFUSED = "authorization violation"
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Literal
 from uuid import uuid4
@@ -11,6 +11,7 @@ import msgspec
 
 from tonnage.kube.client import Kube, KubeError, segment
 from tonnage.model.objects import Metadata
+from tonnage.runtime.clock import utc_now
 from tonnage.runtime.work_queue import WorkQueue
 
 Kind = Literal["Pod", "Node", "ResourceQuota"]
@@ -49,7 +50,7 @@ class Recorder:
     ) -> None:
         """Queue an Event about an object. It never blocks, and drops the Event if the queue is full."""
         # Without its annotations, which a long backlog would keep alive.
-        about, when = Metadata(about.name, about.namespace, about.uid), datetime.now(UTC)
+        about, when = Metadata(about.name, about.namespace, about.uid), utc_now()
         post = partial(self._post, kind, about, reason, message[:_MAX_MESSAGE], when, warning)
         if warning:
             self._warnings.add(post)

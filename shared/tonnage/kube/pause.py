@@ -4,9 +4,10 @@ A kubelet fails any pod that reaches it while no device plugin is connected. The
 because every scheduler takes it before it binds, HAMi's too. The agent removes a pause once it serves.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from tonnage.model import keys
+from tonnage.runtime.clock import utc_now
 
 # A pause must end by itself, in case another plugin takes the agent's place.
 PAUSE_SECONDS = 60
@@ -19,5 +20,5 @@ def pause_annotations() -> dict[str, str]:
 
     The lock is dated back, so that everyone who reads it lets it expire after `PAUSE_SECONDS`.
     """
-    taken = datetime.now(UTC) - LOCK_EXPIRY + timedelta(seconds=PAUSE_SECONDS)
+    taken = utc_now() - LOCK_EXPIRY + timedelta(seconds=PAUSE_SECONDS)
     return {keys.LOCK: taken.strftime("%Y-%m-%dT%H:%M:%SZ")}

@@ -1,8 +1,13 @@
-"""Wall-clock time as text. Deadlines use the event loop's clock instead."""
+"""The wall clock, for the times that are stored or shown. Deadlines use the event loop's clock instead."""
 
 from datetime import UTC, datetime
 
 
+def utc_now() -> datetime:
+    """Return the current time in UTC."""
+    return datetime.now(UTC)
+
+
 def timestamp(precision: str = "seconds") -> str:
     """Return the current time in RFC 3339, in UTC."""
-    return datetime.now(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+    return utc_now().isoformat(timespec=precision).replace("+00:00", "Z")
