@@ -33,12 +33,14 @@ class Gauges:
         self._gauge("tonnage.limits.exceeded", "Limits that pods hold more than", Ledger.exceeded, "kind")
         self._gauge("tonnage.claims.deleted", "Pods deleted by force that are still charged", _deleted)
         self._gauge(
-            "tonnage.cards.failed", "Cards reported as unhealthy", lambda ledger: ledger.failures.cards()
+            "tonnage.cards.failed",
+            "Cards reported as unhealthy",
+            lambda ledger: ledger.failures.count_cards(),
         )
         self._gauge(
             "tonnage.pods.affected",
             "Pods with a failed card, or in a gang with one",
-            lambda ledger: ledger.failures.pods(),
+            lambda ledger: ledger.failures.count_pods(),
         )
 
     def accounts(self) -> Accounts | None:

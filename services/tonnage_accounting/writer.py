@@ -107,6 +107,8 @@ class Writer:
             self._journal.add([], problems)
         for event in problems:
             self._report(event)
+        for source, cause, target in result.unlisted:
+            log.error("a claim changed outside its lifecycle", source=source, cause=cause, target=target)
         if self.ledger.repricing:
             self._must_reprice.set()
         return result

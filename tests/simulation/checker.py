@@ -79,7 +79,9 @@ class Checker:
             self.gangs.after_step(writer.ledger.accounts)
             self._preemption.after_step(writer.ledger.accounts)
         # An unplaced pod could be anywhere, so its vendor grants nothing until it is found.
-        excused = {uid for uids in writer.ledger._state.unplaced.values() for uid in uids} if writer else ()
+        excused = (
+            {uid for uids in writer.ledger._state.blocked_vendors.values() for uid in uids} if writer else ()
+        )
         totals = writer and _totals(writer.ledger.accounts)
 
         def shortfall(charges):

@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tests.simulation.api import ModelKube
+from tests.simulation.broken import Broken
 from tests.simulation.bus import Connection
 from tests.simulation.loop import Host
 from tonnage.bus.replica import Replica
@@ -115,7 +116,17 @@ async def _listen(address, telemetry, waiting_for, routes=(), **_):
 _NETWORK = Network(_kube, _nats, _listen)
 
 
+def check_lifecycle(result):
+    """Fail the run if a command changed a claim in a way that the lifecycle's table does not list."""
+    for transition in result.unlisted:
+        asyncio.get_running_loop().errors.append(Broken("lifecycle", f"the table lacks {transition}"))
+
+
 class _Writer(Writer):
+    def _apply(self, *arguments):
+        check_lifecycle(result := super()._apply(*arguments))
+        return result
+
     def open(self):
         super().open()
         _process().writers[self._journal._client] = self

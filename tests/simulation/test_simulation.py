@@ -63,4 +63,5 @@ def test_every_removal_replaces_functions_that_exist(name):
     assert REMOVALS[name].plot in PLOTS
     assert REMOVALS[name].replacements
     for dotted in REMOVALS[name].replacements:
-        assert callable(pkgutil.resolve_name(dotted))
+        replaced = pkgutil.resolve_name(dotted)
+        assert callable(replaced) or isinstance(replaced, property)

@@ -23,6 +23,7 @@ def apply_whole(ledger, command, now):
     results = [ledger.apply(step, now) for step in steps]
     while ledger.repricing:
         results.append(ledger.apply(Reprice(), now))
+    assert not [transition for result in results for transition in result.unlisted]
     changes = [change for result in results for change in result.changes]
     events = [event for result in results for event in result.events]
     return Result(results[0].reply if results else Reply(), changes, events)

@@ -55,7 +55,9 @@ class DevicePluginAdapter:
     def suspected_cards(self, pod: PodInfo, vendor: str, cards: Sequence[Card]) -> list[Card]:
         """Return those of the vendor's `cards` that the pod's damaged device list could have named."""
         slices = sum(ask.count for ask in pod.asks if ask.vendor == vendor)
-        return possibly_listed_cards(pod.allocations.get(self._vendors[vendor].spec.allocated_key, ""), cards, slices)
+        return possibly_listed_cards(
+            pod.allocations.get(self._vendors[vendor].spec.allocated_key, ""), cards, slices
+        )
 
     def possible_grants(
         self, pod: PodInfo, grants: Sequence[Grant], cards: Mapping[str, Card]

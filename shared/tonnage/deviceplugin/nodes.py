@@ -51,6 +51,8 @@ def registers_cards(vendors: Vendors, node: Node) -> bool:
 def _registered_on(vendors: Vendors, node: Node) -> Iterator[Vendor]:
     for vendor in vendors:
         spec = vendor.spec
-        counted = spec.capacity_layout and (spec.count_resource if spec.capacity_layout.slots == 1 else spec.cores_resource)
+        counted = spec.capacity_layout and (
+            spec.count_resource if spec.capacity_layout.slots == 1 else spec.cores_resource
+        )
         if spec.register_key in node.metadata.annotations or counted in node.status.capacity:
             yield vendor

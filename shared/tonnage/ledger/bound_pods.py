@@ -53,7 +53,7 @@ def recount(
     `as_before` says that the allocation has not changed since it was found to state the earlier claim.
     """
     vendors, cards = state.vendors, state.accounts.cards(pod.node)
-    shrunk = _has_shrunk(pod, earlier, cards)
+    shrunk = _has_shrunk(state, pod)
     # A hold is only a plan: nothing says that the pod was bound by way of it.
     known = earlier.grants if earlier and earlier.state is not State.HELD and earlier.node == pod.node else ()
     try:
@@ -74,12 +74,15 @@ def recount(
     if stated != grants:
         alternatives.append(raised)
         problem = _EDITED
-    loads = reduce(covering_loads, (held_loads(alternative, init_done=shrunk) for alternative in alternatives))
+    loads = reduce(
+        covering_loads, (held_loads(alternative, init_done=shrunk) for alternative in alternatives)
+    )
     if possible := state.adapter.possible_grants(pod, grants, cards):
         # The pod has only one set of these cards, so they cost its quota nothing more.
         loads = covering_loads(loads, held_loads(possible, init_done=shrunk))
     bills = (
-        vendors.quota_charges.billed_loads(alternative, cards, init_done=shrunk) for alternative in alternatives
+        vendors.quota_charges.billed_loads(alternative, cards, init_done=shrunk)
+        for alternative in alternatives
     )
     quota = vendors.quota_charges.charge_by_resource(grants + stated + target, reduce(covering_loads, bills))
     claim = Claim(
@@ -102,7 +105,7 @@ def recount(
 
 
 def withhold(state: WriterState, pod: PodInfo, node: str, *, shrunk: bool) -> Claim:
-    """Return a claim that charges the pod's request to each card that it might have, and to its quota once."""
+    """Return a claim that charges the pod's request to each card it might have, and to its quota once."""
     vendors, cards = state.vendors, state.accounts.cards(node)
     suspected: dict[str, list[Card]] = {}
     for vendor in dict.fromkeys(ask.vendor for ask in pod.asks):
@@ -153,16 +156,17 @@ def _trusted_grants(known: _Grants, stated: _Grants, raised: _Grants) -> _Grants
     return known or raised
 
 
-def _has_shrunk(pod: PodInfo, earlier: Claim | None, cards: Cards) -> bool:
+def _has_shrunk(state: WriterState, pod: PodInfo) -> bool:
     """Return whether the pod's init containers are no longer charged.
 
-    That the earlier claim had shrunk proves nothing, since init containers can run again. And where the
+    That the pod's claim had once shrunk proves nothing, since init containers can run again. And where the
     kubelet meters a card, it keeps the init containers' memory and cores until the pod ends.
     """
     if not pod.shrunk:
         return False
     init_vendors = {ask.vendor for ask in pod.asks if ask.role is Role.INIT}
-    return not any(card.metered and card.vendor in init_vendors for card in cards.values())
+    cards = state.accounts.cards(pod.node).values()
+    return not any(card.metered and card.vendor in init_vendors for card in cards)
 
 
 def _read_grants(state: WriterState, pod: PodInfo, cards: Cards) -> _Grants:

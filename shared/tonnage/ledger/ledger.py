@@ -18,15 +18,15 @@ from tonnage.api.accounting import (
     ReserveGang,
 )
 from tonnage.api.events import Event
-from tonnage.ledger import earmarks, gangs, recovery, reservations
+from tonnage.ledger import doubts, earmarks, gangs, moves, pricing, reservations
 from tonnage.ledger.adapter import Adapter
 from tonnage.ledger.bound_pods import AllocationProblem
 from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.excess import Excess
 from tonnage.ledger.failures import Failures
 from tonnage.ledger.gangs import Rehearsed
-from tonnage.ledger.moves import move
-from tonnage.ledger.node_resources import Hosts
+from tonnage.ledger.lifecycle import Transition
+from tonnage.ledger.node_resources import NodeResources
 from tonnage.ledger.nodes import Nodes
 from tonnage.ledger.observations import (
     Expire,
@@ -43,66 +43,95 @@ from tonnage.ledger.observations import (
 )
 from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas, StoredQuota
+from tonnage.ledger.recovery import Recovery
 from tonnage.ledger.state import Outcome, WriterState
+from tonnage.ledger.workload_sample import WorkloadSampler
 from tonnage.model.claims import Claim, State
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.model.pod_info import PodInfo
 from tonnage.vendors.registry import Vendors
 
-_DONE = Reply()
+_NO_REPLY = Reply()
 
 
 class Result(Struct, frozen=True):
+    """All that one command did: the reply to send, the changes to journal, and the events to publish."""
+
     reply: Reply
     changes: list[Change]
     events: list[Event]
+    unlisted: list[Transition] = []  # changes to claims that `lifecycle.TABLE` does not allow; each is a bug
 
 
 class Ledger:
+    """The one authority on who holds which cards and quota.
+
+    A command is a request from another service, or an observation of Kubernetes. The ledger does no I/O and
+    reads no clock, so the same commands at the same times always give the same results.
+    """
+
     def __init__(self, vendors: Vendors, adapter: Adapter, settle_after: float) -> None:
+        """`settle_after` is how many seconds a Binding or a move has before `overdue` lists its pod."""
         self._state = state = WriterState(vendors, adapter, settle_after)
+        self.vendors = vendors
+        self.accounts = state.accounts
         self.deletions = Deletions(state)
         self.failures = Failures(state)
-        self._pods = Pods(state, self.deletions)
-        self._hosts = Hosts(state)
-        self._quotas = Quotas(state)
-        self._nodes = Nodes(state, self._pods, self._hosts, self._quotas)
         self._excess = Excess(state)
-        self.accounts = state.accounts
-        self.vendors = vendors
-        self.allocation_problems: Mapping[str, AllocationProblem] = self._pods.problems
+        self._recovery = Recovery(state)
+        self._sampler = WorkloadSampler(state)
+        self._node_resources = NodeResources(state)
+        self._quotas = Quotas(state)
+        self._pods = Pods(state, self.deletions, self._node_resources, self._sampler)
+        self._nodes = Nodes(state, self._pods, self._node_resources, self._quotas)
         # By namespace, then by name.
         self.quotas: Mapping[str, Mapping[str, StoredQuota]] = self._quotas.stored
+        # By pod UID.
+        self.allocation_problems: Mapping[str, AllocationProblem] = self._pods.problems
 
     def apply(
         self, command: Request | Observation, now: float, rehearsed: Mapping[str, Rehearsed] | None = None
     ) -> Result:
-        """Raises `Invalid`, before it changes anything, for a request that makes no sense."""
-        outcome = self._state.outcome = Outcome()
-        reply = _DONE
+        """Apply one command, and return all that it did.
+
+        A request that makes no sense raises `Invalid`, before anything has changed. `rehearsed` is what
+        `rehearse` gave for a large `ReserveGang`.
+        """
+        outcome = self._state.outcome = Outcome(loading=isinstance(command, TakeoverPage))
+        ends_takeover = isinstance(command, RestoreHolds)
+
+        # 1. Carry out the command itself.
         if isinstance(command, Request):
             reply = self._answer(command, now, rehearsed)
         else:
-            doubts = len(self._state.doubts)
-            self._learn(command, now)
-            if len(self._state.doubts) < doubts and self._state.resumed:
-                earmarks.follow_victims(self._state, outcome.changes, now)
-                recovery.hold_again(self._state, now)
-        earmarks.follow_victims(self._state, outcome.changes, now)
-        if outcome.nodes or outcome.namespaces:
-            # While a takeover's lists are loading, it is not yet known which pods a failure affects.
-            self.failures.report(() if outcome.quiet else outcome.nodes)
-            self._excess.report()
-        return Result(reply, outcome.changes, outcome.events)
+            reply = _NO_REPLY
+            self._observe(command, now)
+
+        # 2. Give earmarks what their victims have just freed, before phase 3 or a later command can grant it.
+        earmarks.follow_victims(self._state, now)
+
+        # 3. Restore the seats and earmarks that a takeover found, or retry those that a pod in doubt blocked.
+        if ends_takeover or outcome.doubt_ended:
+            self._recovery.restore(now)
+
+        # 4. Report failed cards and exceeded limits. Until a takeover's lists are complete, it is not known
+        #    which pods a failure affects.
+        if ends_takeover:
+            self.failures.report(self.accounts.nodes)
+        elif not outcome.loading:
+            self.failures.report(outcome.nodes)
+        self._excess.report(outcome.nodes, outcome.namespaces)
+
+        return Result(reply, outcome.changes, outcome.events, outcome.unlisted)
 
     def rehearse(self, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
-        """Fits the members one by one, for `apply` to use. It changes nothing."""
+        """Fit a large gang's members one by one, without changing anything, for `apply` to use later."""
         self._check_vendors(request)
         return gangs.rehearse(self._state, request)
 
     def observations_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
-        """What a fresh list proves, as small commands. Apply each before taking the next.
+        """Yield what a fresh list proves, as small commands. Apply each before taking the next.
 
         What is there comes before what is missing, so that in between too much is charged and limited, never
         too little.
@@ -111,13 +140,16 @@ class Ledger:
         metas = [item.metadata for item in listed.items]
         if listed.kind is Pod:
             present = {meta.uid for meta in metas}
-            yield from (Gone(Pod(meta)) for meta in self._pods.missing_from(present, listed.version))
-            yield from (Gone(Pod(Metadata(uid=uid))) for uid in sorted(self._hosts.known() - present))
+            for meta in self._pods.missing_from(present, listed.version):
+                yield Gone(Pod(meta))
+            for uid in sorted(self._node_resources.counted_pods() - present):
+                yield Gone(Pod(Metadata(uid=uid)))
         elif listed.kind is Node:
-            for name in sorted(self._state.nodes - {meta.name for meta in metas}):
+            for name in sorted(self._state.node_names - {meta.name for meta in metas}):
                 yield Gone(Node(Metadata(name)))
         else:
-            for namespace, name in sorted(self._quotas.known() - {(m.namespace, m.name) for m in metas}):
+            listed_names = {(meta.namespace, meta.name) for meta in metas}
+            for namespace, name in sorted(self._quotas.names() - listed_names):
                 yield Gone(ResourceQuota(Metadata(name, namespace)))
 
     @property
@@ -126,39 +158,43 @@ class Ledger:
         return bool(self._state.unpriced)
 
     def overdue(self, now: float) -> list[Metadata]:
-        """The pods that a Binding or a move might still change, and that nobody is waiting to hear about."""
+        """Return the pods to settle: a Binding or a move may still change each, and its time is up."""
         state = self._state
-        claims = [state.accounts.claims[uid] for uid, terms in state.terms.items() if terms.deadline <= now]
+        late = (uid for uid, reservation in state.reservations.items() if reservation.deadline <= now)
         # A claim has the name that its request gave, and a patch under a wrong name would settle nothing.
         pods: list[Claim | PodInfo] = [
-            state.pods.get(claim.uid) or claim for claim in claims if claim.state is State.BINDING
+            state.pods.get(claim.uid) or claim
+            for claim in map(state.accounts.claims.__getitem__, late)
+            if claim.state is State.BINDING
         ]
-        pods += [
-            state.pods[uid]
-            for uid in (*state.doubts, *(uid for uid, due in state.moves.items() if due <= now))
-        ]
+        pods += [state.pods[uid] for uid in state.doubts]
+        pods += [state.pods[uid] for uid, deadline in state.move_deadlines.items() if deadline <= now]
         return [Metadata(pod.name, pod.namespace, pod.uid) for pod in pods]
 
     def exceeded(self) -> dict[str, int]:
-        """How many cards, and how many quota limits, pods hold more of than there is."""
+        """Return how many cards, and how many quota limits, pods hold more of than there is."""
         return self._excess.counts()
 
     def pod_infos(self) -> Iterable[PodInfo]:
+        """Return the newest view of every live pod that asks for devices."""
         return self._state.pods.values()
 
     def pod_info(self, uid: str) -> PodInfo | None:
+        """Return the newest view of a pod, or None unless the pod is live and asks for devices."""
         return self._state.pods.get(uid)
 
     def knows_gone(self, uid: str) -> bool:
+        """Return whether the pod is known to have ended or been deleted."""
         return uid in self._state.gone
 
     def saw_end(self, uid: str) -> bool:
+        """Return whether the pod was seen to end, unlike one that only vanished and may still be running."""
         return self._state.gone.get(uid, False)
 
     def _check_vendors(self, request: Request) -> None:
-        for asking in _asking(request):
-            for ask in asking.demand.asks:
-                if ask.vendor not in self._state.vendors:
+        for part in _parts_with_demands(request):
+            for ask in part.demand.asks:
+                if ask.vendor not in self.vendors:
                     raise Invalid(f"unknown vendor {quoted(ask.vendor)}")
 
     def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Rehearsed] | None) -> Reply:
@@ -171,9 +207,9 @@ class Ledger:
             case Release():
                 return reservations.release(self._state, request, now)
             case Move():
-                return move(self._state, request, now)
+                return moves.move(self._state, request, now)
             case Check():
-                return reservations.check(self._state, request)
+                return reservations.check_quota(self._state, request)
             case ReserveGang():
                 return gangs.reserve_gang(self._state, request, now, rehearsed)
             case ReleaseGang():
@@ -181,37 +217,34 @@ class Ledger:
             case Earmark():
                 return earmarks.earmark(self._state, request, now)
 
-    def _learn(self, evidence: Observation, now: float) -> None:
-        match evidence:
+    def _observe(self, observation: Observation, now: float) -> None:
+        match observation:
             case Seen(item):
                 self._seen(item, now)
             case Gone(item):
                 self._gone(item, now)
             case TakeoverPage(items):
-                self._state.outcome.quiet = True
                 for item in items:
                     self._seen(item, now)
                     if isinstance(item, Pod):
-                        recovery.read_notes(self._state, item)
+                        self._recovery.pod_loaded(item)
             case RestoreHolds():
-                self._pods.sampler.flush()
-                recovery.resume(self._state, evidence, now)
-                self.failures.report(self.accounts.nodes)
+                self._sampler.flush()
+                self._recovery.lists_complete(observation)
             case PodInDoubt(uid, node):
-                self._pods.doubt(uid, node)
+                doubts.begin(self._state, uid, node)
             case PodUnwritable(uid, version):
                 self._pods.unwritable(uid, version)
             case Expire():
-                reservations.expire(self._state, now)
+                reservations.expire_holds(self._state, now)
                 self.deletions.expire(now)
-            case Reprice() if self.repricing:
-                self._state.price_some(next(iter(self._state.unpriced)))
+            case Reprice():
+                pricing.continue_repricing(self._state)
 
     def _seen(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
                 self._pods.seen(item, now)
-                self._hosts.pod_seen(item)
             case Node():
                 node = self._state.adapter.read_node(item)
                 self._nodes.seen(node)
@@ -223,7 +256,6 @@ class Ledger:
         match item:
             case Pod():
                 self._pods.deleted(item, now)
-                self._hosts.pod_gone(item.metadata.uid)
             case Node():
                 self._nodes.gone(item.metadata.name)
                 self.deletions.node_gone(item.metadata.name)
@@ -231,7 +263,7 @@ class Ledger:
                 self._quotas.gone(item.metadata.namespace, item.metadata.name)
 
 
-def _asking(request: Request) -> Sequence[Reserve | Check]:
+def _parts_with_demands(request: Request) -> Sequence[Reserve | Check]:
     if isinstance(request, Reserve | Check):
         return (request,)
     if isinstance(request, Earmark):

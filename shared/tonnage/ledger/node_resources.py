@@ -1,4 +1,4 @@
-"""What each node with cards has left of its CPU and memory, after the pods that hold no cards."""
+"""Counts what each node with cards has left of its CPU and memory, after the pods that have no claim."""
 
 from collections.abc import Set
 
@@ -9,43 +9,49 @@ from tonnage.model.node_info import NodeInfo
 from tonnage.model.objects import Pod
 
 
-class Hosts:
+class NodeResources:
+    """Keeps `Accounts.spare`: each node's allocatable CPU and memory, less what claimless pods request."""
+
     def __init__(self, state: WriterState) -> None:
         self._state = state
-        self._allocatable: dict[str, HostResources] = {}
-        self._taken: dict[str, HostResources] = {}
-        # By pod UID: its node and its request.
-        self._tenants: dict[str, tuple[str, HostResources]] = {}
+        self._allocatable: dict[str, HostResources] = {}  # by node with cards
+        self._requested: dict[str, HostResources] = {}  # by node
+        self._pods: dict[str, tuple[str, HostResources]] = {}  # by UID: the pod's node and its request
 
     def node_seen(self, node: NodeInfo) -> None:
-        name, allocatable = node.name, node.allocatable
-        if name in self._state.accounts.nodes and allocatable != NO_HOST_RESOURCES:
-            self._allocatable[name] = allocatable
+        """Take in a node's allocatable CPU and memory."""
+        if node.inventory and node.allocatable != NO_HOST_RESOURCES:
+            self._allocatable[node.name] = node.allocatable
         else:
-            self._allocatable.pop(name, None)
-        self._publish(name)
+            self._allocatable.pop(node.name, None)
+        self._publish(node.name)
 
-    def pod_seen(self, pod: Pod) -> None:
-        """Call it once the pod has its claim, if it is to have one."""
-        uid, node, state = pod.metadata.uid, pod.spec.node_name, self._state
-        if not node or pod.ended or uid in state.accounts.claims or uid in state.gone:
+    def pod_seen(self, pod: Pod, *, counts: bool) -> None:
+        """Count a pod's request while the pod is live on a node, unless `counts` is false."""
+        uid, node = pod.metadata.uid, pod.spec.node_name
+        if not counts or not node or pod.ended:
             self.pod_gone(uid)
-        elif (tenant := (node, pod_host_requests(pod.spec))) != (before := self._tenants.get(uid)):
-            self._tenants[uid] = tenant
-            self._take(node, tenant[1] - (before[1] if before else NO_HOST_RESOURCES))
+            return
+        request, before = pod_host_requests(pod.spec), self._pods.get(uid)
+        if (node, request) != before:
+            self._pods[uid] = node, request
+            self._add(node, request - (before[1] if before else NO_HOST_RESOURCES))
 
     def pod_gone(self, uid: str) -> None:
-        if (tenant := self._tenants.pop(uid, None)) is not None:
-            self._take(tenant[0], NO_HOST_RESOURCES - tenant[1])
+        """Stop counting a pod's request."""
+        if uid in self._pods:
+            node, request = self._pods.pop(uid)
+            self._add(node, NO_HOST_RESOURCES - request)
 
-    def known(self) -> Set[str]:
-        """The UIDs of the pods that are counted here."""
-        return self._tenants.keys()
+    def counted_pods(self) -> Set[str]:
+        """Return the UIDs of the pods whose requests are counted here."""
+        return self._pods.keys()
 
-    def _take(self, node: str, more: HostResources) -> None:
-        add_to_node_total(self._taken, node, more)
+    def _add(self, node: str, request: HostResources) -> None:
+        add_to_node_total(self._requested, node, request)
         self._publish(node)
 
     def _publish(self, node: str) -> None:
         allocatable = self._allocatable.get(node)
-        self._state.write(HostChange(node, allocatable and allocatable - self._taken.get(node, NO_HOST_RESOURCES)))
+        spare = allocatable and allocatable - self._requested.get(node, NO_HOST_RESOURCES)
+        self._state.write(HostChange(node, spare))

@@ -1,7 +1,7 @@
-"""A quota's use as Kubernetes shows it, in `status.used`.
+"""Describes a namespace's use of its quotas, for queries and for each quota's `status.used`.
 
-Kubernetes fills that in only for the keys that it enforces itself. Ours would read 0 for ever, and it is the
-one place where a tenant with nothing but kubectl can look.
+Kubernetes fills in `status.used` only for the keys that it enforces itself. Ours would read 0 for ever, and
+that is the one place where a tenant with nothing but kubectl can look.
 """
 
 import math
@@ -22,10 +22,11 @@ _MOST_LISTED = 256
 
 
 def quota_account(ledger: Ledger, namespace: str) -> QuotaAccount:
+    """Return a namespace's limits, use and problems, as a query shows them."""
     limits, used = ledger.accounts.limits.get(namespace, {}), ledger.accounts.used.get(namespace, {})
     stored = sorted(ledger.quotas.get(namespace, {}).items())
-    requests = (each for _, quota in stored for each in requested(quota, ledger.vendors))
-    problems = (QuotaProblem(name, each) for name, quota in stored for each in quota.problems)
+    requests = (request for _, quota in stored for request in requested(quota, ledger.vendors))
+    problems = (QuotaProblem(name, text) for name, quota in stored for text in quota.problems)
     return QuotaAccount(
         namespace,
         limits,
@@ -37,7 +38,10 @@ def quota_account(ledger: Ledger, namespace: str) -> QuotaAccount:
 
 
 def stale_use(stored: StoredQuota, accounts: Accounts, vendors: Vendors) -> dict[str, str]:
-    """The entries of `status.used` that differ from the books, each in the unit of its limit, rounded up."""
+    """Return the right value for each entry of `status.used` that differs from the accounts.
+
+    Each value is in the unit of its limit, rounded up.
+    """
     quota, stale = stored.quota, {}
     used, enforced = (
         accounts.used.get(quota.metadata.namespace, {}),
@@ -60,12 +64,13 @@ def stale_use(stored: StoredQuota, accounts: Accounts, vendors: Vendors) -> dict
 
 
 def requested(stored: StoredQuota, vendors: Vendors) -> Iterator[Requested]:
+    """Yield the use and the limit of each of the quota's `requests.` keys, in the ledger's units."""
     quota = stored.quota
     for key in stored.requests:
         used, limit = quota.status.used.get(key, 0), quota.spec.hard[key]
         resource = key.removeprefix(REQUESTS)
         vendor = vendors.quota_charges.resources.get(resource)
         # Kubernetes compares the numbers as they are, so to it 16Gi is that many of what pods write.
-        each = unit(resource, limit if vendor.spec.takes_bytes else 1, vendor) if vendor else 1
-        amounts = (min(math.ceil((quantity_or_none(text) or 0) * each), MAX_LIMIT) for text in (used, limit))
+        scale = unit(resource, limit if vendor.spec.takes_bytes else 1, vendor) if vendor else 1
+        amounts = (min(math.ceil((quantity_or_none(text) or 0) * scale), MAX_LIMIT) for text in (used, limit))
         yield Requested(key, quota.metadata.name, vendors.quota_charges.unit(resource), *amounts)

@@ -1,6 +1,6 @@
-"""The writer's working state: the books, what it has seen of pods, and what the current command did."""
+"""The writer's state: the accounts, what only the writer knows, and what the current command has done."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from tonnage.accounts import gang_domain
 from tonnage.accounts.accounts import Accounts
-from tonnage.accounts.changes import Change, ClaimChange
-from tonnage.accounts.charging import priced
-from tonnage.api.accounting import Earmark, Reserve
+from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.api.accounting import Reserve
 from tonnage.api.events import Event
+from tonnage.ledger import lifecycle
 from tonnage.ledger.adapter import Adapter
+from tonnage.ledger.lifecycle import Cause, Transition, stage_of
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
@@ -22,158 +23,169 @@ from tonnage.model.scopes import Traits
 from tonnage.vendors.registry import Vendors
 
 # A request about a pod that was forgotten costs a hold that expires, or one settling patch.
-_REMEMBERED = 65_536
-# A claim may count under 64 limits, so this many take some milliseconds.
-_PRICED_AT_ONCE = 32
+_MOST_REMEMBERED = 65_536
 
 
 @dataclass(slots=True)
 class Reservation:
-    """How a claim that is not yet bound came about, and when it is looked at again."""
+    """The request behind a claim that is held, earmarked or binding, and when to look at the claim again."""
 
     demand: Demand
     attempt: str
     hold_seconds: float
     # When a hold expires, or when a Binding's outcome is overdue.
     deadline: float
-    # What `attempt` replaced, in case it is undone.
+    # The hold that `attempt` replaced, which comes back if the attempt is undone.
     replaced: "tuple[Claim, Reservation] | None" = None
-    # A member of its gang has been bound, even if that has since ended.
-    started: bool = False
-    # The traits under which its Binding was allowed. The Binding records them, so they hold from then on.
-    committed: Traits = ()
+    # A member of the pod's gang has been bound, even if that member has since ended.
+    gang_started: bool = False
+    # The traits under which the Binding was allowed. The Binding records them, so they hold from then on.
+    committed_traits: Traits = ()
 
     @classmethod
     def of(cls, request: Reserve, now: float) -> "Reservation":
+        """Return the reservation for a request that is granted at `now`."""
         return cls(request.demand, request.attempt, request.hold_seconds, now + request.hold_seconds)
 
 
 class Outcome(Struct):
+    """What the current command has done so far. The later phases of `Ledger.apply` work from it."""
+
     changes: list[Change] = []
     events: list[Event] = []
+    unlisted: list[Transition] = []  # changes to claims that the lifecycle's table does not allow
     # Where totals or limits moved, and so where an excess may have begun or ended.
     nodes: set[str] = set()
     namespaces: set[str] = set()
-    quiet: bool = False  # claims get no events
+    doubt_ended: bool = False
+    loading: bool = False  # The command is a page of a takeover's list, so new claims get no events.
 
 
 class WriterState:
+    """All that the ledger's modules share. Claims change only through `put_claim` and `drop_claim`."""
+
     def __init__(self, vendors: Vendors, adapter: Adapter, settle_after: float) -> None:
-        self.adapter = adapter
         self.vendors = vendors
-        self.settle_after = settle_after
-        self.accounts = Accounts()
-        self.terms: dict[str, Reservation] = {}
-        # By pod UID: when the outcome of its move is overdue.
-        self.moves: dict[str, float] = {}
-        self.pods: dict[str, PodInfo] = {}
-        # True for a pod that was seen to end; one that only vanished may still be known to its kubelet.
-        self.gone: BoundedDict[str, bool] = BoundedDict(_REMEMBERED)
-        self.cancelled: BoundedDict[str, None] = BoundedDict(_REMEMBERED)
-        # By pod UID: the nodes to which an earlier writer may have let it be bound.
-        self.doubts: dict[str, set[str]] = {}
-        # By vendor: the pods in doubt that could land on any node. Until none is left, nothing is granted.
-        self.unplaced: dict[str, set[str]] = {}
-        # During a takeover: what the notes on unbound pods say that they held.
-        self.seats: list[Reserve] = []
-        self.earmarks: list[Earmark] = []
-        self.resumed = False
-        self.nodes: set[str] = set()  # all that exist, with cards or without
-        # By node with cards. Only a gang's required domain is read from them.
-        self.labels: dict[str, dict[str, str]] = {}
-        # By namespace: the claims that are not yet priced under its present limits. It is granted nothing.
-        self.unpriced: dict[str, list[str]] = {}
-        # By claim of a pod that was deleted by force: the traits that the pod had.
-        self.deleted: dict[str, Traits] = {}
-        self._on_node: dict[str, set[str]] = {}
-        self._in_namespace: dict[str, set[str]] = {}
+        self.adapter = adapter
+        self.settle_after = settle_after  # seconds until the outcome of a Binding or a move is overdue
+        self.accounts = Accounts()  # the part that replicas have too
         self.outcome = Outcome()
 
+        # Requests
+        self.reservations: dict[str, Reservation] = {}  # by the UID of each claim that is not yet bound
+        self.move_deadlines: dict[str, float] = {}  # by the UID of each moving claim: when it is overdue
+        self.cancelled_attempts: BoundedDict[str, None] = BoundedDict(_MOST_REMEMBERED)
+
+        # Kubernetes
+        self.pods: dict[str, PodInfo] = {}  # by UID: the newest view of each live pod that asks for devices
+        # By UID. True for a pod that was seen to end. One that only vanished may be known to its kubelet.
+        self.gone: BoundedDict[str, bool] = BoundedDict(_MOST_REMEMBERED)
+        self.node_names: set[str] = set()  # of all nodes, with cards or without
+        self.node_labels: dict[str, dict[str, str]] = {}  # of nodes with cards, for gangs' required domains
+
+        # Written by `doubts`. By pod UID: the nodes to which an earlier writer may have let the pod be bound.
+        self.doubts: dict[str, set[str]] = {}
+        # By the key of each claim in doubt: the UID of its pod.
+        self.doubted_pods: dict[str, str] = {}
+        # By vendor: the pods in doubt that could land on any node. Until none is left, it grants nothing.
+        self.blocked_vendors: dict[str, set[str]] = {}
+
+        # Written by `pricing`. By namespace: the claims that are not yet priced under its present limits.
+        # Such a namespace is granted nothing.
+        self.unpriced: dict[str, list[str]] = {}
+
+        # Written by `deletions`. By the key of each deleted pod's claim: the traits that the pod had.
+        self.deleted_traits: dict[str, Traits] = {}
+
+        self._keys_by_node: dict[str, set[str]] = {}
+        self._keys_by_namespace: dict[str, set[str]] = {}
+
     def claims_on(self, node: str) -> list[Claim]:
-        return [self.accounts.claims[uid] for uid in sorted(self._on_node.get(node, ()))]
+        """Return the claims on a node, in the order of their keys."""
+        return [self.accounts.claims[key] for key in sorted(self._keys_by_node.get(node, ()))]
 
-    def traits(self, uid: str) -> Traits:
-        """The pod's own outrank those that a request gave."""
-        if uid in self.deleted:
-            return self.deleted[uid]
-        seen, terms = self.pods.get(uid) or self.pods.get(uid.partition("/")[0]), self.terms.get(uid)
-        claim = self.accounts.claims.get(uid)
-        if terms and claim and claim.state is State.BINDING and not (seen and seen.node):
-            return terms.committed
-        if seen:
-            return seen.traits
-        return terms.demand.traits if terms else ()
+    def claim_keys_in(self, namespace: str) -> list[str]:
+        """Return the keys of a namespace's claims, in order."""
+        return sorted(self._keys_by_namespace.get(namespace, ()))
 
-    def as_seen(self, request: Reserve) -> Reserve:
-        seen = self.pods.get(request.uid)
-        if seen is None or seen.traits == request.demand.traits:
-            return request
-        return replace(request, demand=replace(request.demand, traits=seen.traits))
+    def traits(self, key: str) -> Traits:
+        """Return the traits that decide which scoped quotas count a claim.
 
-    def astray(self, namespace: str, gang: Gang | None, nodes: Iterable[str]) -> bool:
-        """Whether any node is outside the domain in which the gang has begun.
-
-        A bind can come from a round that another scheduler has since replaced.
+        The pod's own traits outrank those that a request gave, except while a Binding is on its way.
         """
-        return gang_domain.leaves_domain(self.accounts, self.labels, namespace, gang, list(nodes))
+        if key in self.deleted_traits:
+            return self.deleted_traits[key]
+        pod, reservation = self.pods.get(self.doubted_pods.get(key, key)), self.reservations.get(key)
+        claim = self.accounts.claims.get(key)
+        if reservation and claim and claim.state is State.BINDING and not (pod and pod.node):
+            return reservation.committed_traits
+        if pod:
+            return pod.traits
+        return reservation.demand.traits if reservation else ()
 
-    def priced(self, claim: Claim) -> Claim:
-        if claim.namespace not in self.accounts.narrowed:
-            return claim
-        return priced(self.accounts, self.vendors.quota_charges, claim, self.traits(claim.uid))
+    def with_seen_traits(self, request: Reserve) -> Reserve:
+        """Return the request with the traits of the newest view of its pod, if there is one."""
+        pod = self.pods.get(request.uid)
+        if pod is None or pod.traits == request.demand.traits:
+            return request
+        return replace(request, demand=replace(request.demand, traits=pod.traits))
 
-    def price_again(self, claims: Iterable[Claim]) -> None:
-        """After a change in which limits there are, or in which model a card is."""
-        for claim in [claim for claim in claims if not claim.victims]:
-            traits = self.traits(claim.uid)
-            self.write(
-                ClaimChange(claim.uid, priced(self.accounts, self.vendors.quota_charges, claim, traits))
-            )
+    def leaves_domain(self, namespace: str, gang: Gang | None, nodes: Collection[str]) -> bool:
+        """Return whether any of `nodes` is outside the required domain in which the gang has begun.
 
-    def price_namespace_again(self, namespace: str) -> None:
-        """Begins to. A large namespace takes several commands, so that none of them holds the writer long."""
-        self.unpriced[namespace] = sorted(self._in_namespace.get(namespace, ()))
-        self.price_some(namespace)
+        The scheduler keeps to the domain too, but a bind can come from a plan that another scheduler has
+        since replaced.
+        """
+        return gang_domain.leaves_domain(self.accounts, self.node_labels, namespace, gang, nodes)
 
-    def price_some(self, namespace: str) -> None:
-        """Takes the next few claims, and puts the namespace behind any others that have claims left."""
-        uids = self.unpriced.pop(namespace)
-        some = [uids.pop() for _ in range(min(len(uids), _PRICED_AT_ONCE))]
-        self.price_again(self.accounts.claims[uid] for uid in some if uid in self.accounts.claims)
-        self.outcome.namespaces.add(namespace)
-        if uids:
-            self.unpriced[namespace] = uids
+    def write(self, change: NodeChange | QuotaChange | HostChange | SampleChange) -> None:
+        """Apply a change to anything but a claim, and record it for the journal if it changes something."""
+        if self.accounts.apply(change) != change:
+            self.outcome.changes.append(change)
 
-    def write(self, change: Change) -> None:
-        undo = self.accounts.apply(change)
-        if undo == change:
+    def put_claim(self, claim: Claim, cause: Cause, message: str = "") -> None:
+        """Add or replace a claim. `message` goes in the event, if the lifecycle's table gives one."""
+        old = self.accounts.claims.get(claim.uid)
+        if claim == old:
             return
-        self.outcome.changes.append(change)
-        if isinstance(undo, ClaimChange) and isinstance(change, ClaimChange):
-            for claim, index in ((undo.claim, _leave), (change.claim, _join)):
-                if claim is not None:
-                    self.outcome.nodes.add(claim.node)
-                    self.outcome.namespaces.add(claim.namespace)
-                    index(self._on_node, claim.node, claim.uid)
-                    index(self._in_namespace, claim.namespace, claim.uid)
+        event = self._change_claim(claim.uid, old, claim, cause)
+        if event and not self.outcome.loading:
+            self.outcome.events.append(_claim_event(event, claim, message))
 
-    def put(self, claim: Claim, message: str, what: str = "") -> None:
-        if claim != self.accounts.claims.get(claim.uid):
-            self.write(ClaimChange(claim.uid, claim))
-            if not self.outcome.quiet:
-                self.outcome.events.append(claim_event(what or claim.state, claim, message))
+    def drop_claim(self, key: str, cause: Cause, message: str = "") -> None:
+        """End the claim with this key, if there is one, and forget its reservation or its move."""
+        self.forget_requests(key)
+        if (old := self.accounts.claims.get(key)) is None:
+            return
+        if event := self._change_claim(key, old, None, cause):
+            self.outcome.events.append(_claim_event(event, old, message))
 
-    def drop(self, uid: str, message: str) -> None:
-        self.terms.pop(uid, None)
-        self.moves.pop(uid, None)
-        if (claim := self.accounts.claims.get(uid)) is not None:
-            self.write(ClaimChange(uid, None))
-            self.outcome.events.append(claim_event("released", claim, message))
+    def forget_requests(self, key: str) -> None:
+        """Forget the reservation and the move of a claim that evidence has overtaken."""
+        self.reservations.pop(key, None)
+        self.move_deadlines.pop(key, None)
+
+    def _change_claim(self, key: str, old: Claim | None, new: Claim | None, cause: Cause) -> str:
+        """Replace `old` by `new` in the accounts, and return the name of the transition's event."""
+        outcome, change = self.outcome, ClaimChange(key, new)
+        self.accounts.apply(change)
+        outcome.changes.append(change)
+        for claim, update_index in ((old, _remove_from), (new, _add_to)):
+            if claim is not None:
+                outcome.nodes.add(claim.node)
+                outcome.namespaces.add(claim.namespace)
+                update_index(self._keys_by_node, claim.node, key)
+                update_index(self._keys_by_namespace, claim.namespace, key)
+        transition = Transition(stage_of(old), cause, stage_of(new))
+        if (event := lifecycle.EVENTS.get(transition)) is None:
+            outcome.unlisted.append(transition)
+            return new.state if new else "released"
+        return event
 
 
-def claim_event(what: str, claim: Claim, message: str) -> Event:
+def _claim_event(event: str, claim: Claim, message: str) -> Event:
     return Event(
-        f"claim.{what}",
+        f"claim.{event}",
         message,
         namespace=claim.namespace,
         pod=claim.name,
@@ -184,11 +196,11 @@ def claim_event(what: str, claim: Claim, message: str) -> Event:
     )
 
 
-def _join(groups: dict[str, set[str]], group: str, uid: str) -> None:
-    groups.setdefault(group, set()).add(uid)
+def _add_to(index: dict[str, set[str]], group: str, key: str) -> None:
+    index.setdefault(group, set()).add(key)
 
 
-def _leave(groups: dict[str, set[str]], group: str, uid: str) -> None:
-    groups[group].discard(uid)
-    if not groups[group]:
-        del groups[group]
+def _remove_from(index: dict[str, set[str]], group: str, key: str) -> None:
+    index[group].discard(key)
+    if not index[group]:
+        del index[group]

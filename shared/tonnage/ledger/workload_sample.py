@@ -14,44 +14,56 @@ _MOST_TYPES = 8
 _LONGEST_TYPE = 64
 
 
-class Sampler:
-    """A pod's UID picks its slot, and the newest keeps it, so a takeover's list may come in any order."""
+class WorkloadSampler:
+    """Fills `Accounts.sample` with the shapes of pods.
+
+    A pod's UID picks its slot, and the newest pod keeps the slot, so a takeover's list may come in any order.
+    """
 
     def __init__(self, state: WriterState) -> None:
         self._state = state
-        self._versions = [0] * SAMPLE_SIZE
+        self._versions = [0] * SAMPLE_SIZE  # of the pod in each slot
+        # By slot: the newest pod so far of a takeover's list.
         self._deferred: dict[int, tuple[Pod, PodInfo]] = {}
 
     def offer(self, pod: Pod, view: PodInfo) -> None:
+        """Put a pod that is seen for the first time in its slot, unless a newer pod is there."""
         slot = crc32(view.uid.encode()) % SAMPLE_SIZE
         if not view.asks or view.version <= self._versions[slot]:
             return
         self._versions[slot] = view.version
-        if self._state.outcome.quiet:
+        if self._state.outcome.loading:
             self._deferred[slot] = pod, view
         else:
             self._deferred.pop(slot, None)
             self._write(slot, pod, view)
 
     def flush(self) -> None:
-        """Of a takeover's list, only the last in each slot is worth the work."""
+        """Write the last pod that a takeover's list put in each slot. The others are not worth the work."""
         for slot, (pod, view) in self._deferred.items():
             self._write(slot, pod, view)
         self._deferred.clear()
 
     def _write(self, slot: int, pod: Pod, view: PodInfo) -> None:
         ask = max(view.asks, key=_size)
-        ask = replace(ask, container=0, name="", role=Role.APP, selector=self._types(pod, ask), tags=())
+        ask = replace(
+            ask, container=0, name="", role=Role.APP, selector=self._type_selector(pod, ask), tags=()
+        )
         self._state.write(SampleChange(slot, PodShape(ask, view.host)))
 
-    def _types(self, pod: Pod, ask: Ask) -> Selector:
-        own = self._state.adapter.read_selector(pod, ask.vendor)
-        return own if own is ANY_CARD else Selector(_few(own.types), _few(own.not_types))
+    def _type_selector(self, pod: Pod, ask: Ask) -> Selector:
+        """Return the part of the pod's selector that chooses card types, cut to a bounded size."""
+        selector = self._state.adapter.read_selector(pod, ask.vendor)
+        return (
+            selector
+            if selector is ANY_CARD
+            else Selector(_shortened(selector.types), _shortened(selector.not_types))
+        )
 
 
 def _size(ask: Ask) -> tuple[bool, int, int]:
     return ask.role is not Role.INIT, ask.count, ask.memory
 
 
-def _few(types: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(each[:_LONGEST_TYPE] for each in types[:_MOST_TYPES])
+def _shortened(types: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(card_type[:_LONGEST_TYPE] for card_type in types[:_MOST_TYPES])

@@ -57,7 +57,7 @@ class Walk:
         for each in self.some(bound=False):
             claim = self.ask(accounting.Earmark(self.request(each), victims))
             if claim and claim.victims:
-                self.ledger.see(self.store(each, notes={keys.EARMARK: write_earmark(claim)}))
+                self.ledger.see(self.store(each, annotations={keys.EARMARK: write_earmark(claim)}))
 
     def bind(self):
         """The Binding lands, or is lost, or is not sent yet."""
@@ -65,11 +65,13 @@ class Walk:
         for claim in self.random.sample(held, min(len(held), 1)):
             each = self.pods[claim.uid]
             if claim.gang:
-                self.ledger.see(each := self.store(each, notes={keys.GANG_SEAT: write_seat(claim)}))
+                self.ledger.see(each := self.store(each, annotations={keys.GANG_SEAT: write_seat(claim)}))
             allowed = self.ask(accounting.Commit(claim.uid, claim.node, each.metadata.version))
             if allowed and self.random.random() < 0.7:
                 text = "".join(f"{grant.card},NVIDIA,{grant.memory},0:;" for grant in allowed.grants)
-                self.ledger.see(self.store(each, notes={ALLOCATED: text}, spec={"node_name": claim.node}))
+                self.ledger.see(
+                    self.store(each, annotations={ALLOCATED: text}, spec={"node_name": claim.node})
+                )
 
     def release(self):
         for request in self.sent[-self.random.randint(1, 6) :][:1]:
@@ -78,12 +80,12 @@ class Walk:
     def change(self, *, watched=True):
         for each in self.some(bound=self.random.random() < 0.7):
             if self.random.random() < 0.5:
-                evidence = self.random.choice([accounting.Gone, stopped])(self.pods.pop(each.metadata.uid))
+                observation = self.random.choice([accounting.Gone, stopped])(self.pods.pop(each.metadata.uid))
             else:
                 status = pod(status=exited("init")).status if each.spec.node_name else each.status
-                evidence = accounting.Seen(self.store(replace(each, status=status)))
+                observation = accounting.Seen(self.store(replace(each, status=status)))
             if watched:
-                self.ledger.apply(evidence)
+                self.ledger.apply(observation)
 
     def relist(self):
         for _ in range(4):
@@ -141,10 +143,10 @@ class Walk:
         pods = pods[-6:] if bound is False else pods
         return self.random.sample(pods, min(most, len(pods)))
 
-    def store(self, each, notes=None, spec=None):
+    def store(self, each, annotations=None, spec=None):
         self.version += 1
-        notes = each.metadata.annotations | (notes or {})
-        meta = replace(each.metadata, resource_version=str(self.version), annotations=notes)
+        annotations = each.metadata.annotations | (annotations or {})
+        meta = replace(each.metadata, resource_version=str(self.version), annotations=annotations)
         self.pods[meta.uid] = replace(each, metadata=meta, spec=replace(each.spec, **spec or {}))
         return self.pods[meta.uid]
 

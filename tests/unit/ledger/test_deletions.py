@@ -103,7 +103,7 @@ def test_the_agent_prolongs_the_charge_while_it_sees_a_container(ledger):
     assert ledger.ledger.deletions.corrections(ledger.now) == {"n1": {"p": None}}
 
 
-def test_only_the_agents_word_brings_back_a_charge_that_has_ended(ledger):
+def test_only_the_agent_brings_back_a_charge_that_has_ended(ledger):
     record = force(ledger, with_grace(0))
     ledger.wait(2)
     ledger.see(node_with(p=record))
@@ -139,7 +139,7 @@ def test_the_charge_ends_with_the_node(ledger):
 
 
 @pytest.mark.parametrize("agent_first", [True, False])
-def test_the_agents_word_outranks_a_phase_that_kubernetes_set_for_a_lost_node(ledger, agent_first):
+def test_the_agents_record_outranks_a_phase_that_kubernetes_set_for_a_lost_node(ledger, agent_first):
     record = replace(force(Driver(), with_grace(0)), seen_running="now")
     ledger.see(running(ON_A))
     steps = [Seen(node_with(p=record)), stopped(running(ON_A, version=3))]

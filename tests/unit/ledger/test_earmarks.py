@@ -58,7 +58,7 @@ def test_a_victim_named_twice_or_unknown_frees_nothing_more(crowded):
     ],
     ids=["equal priority", "never", "quota", "card failed", "preemptor ended"],
 )
-def test_a_refusal_leaves_the_books_as_they_were(crowded, seen, refused, why):
+def test_a_refusal_leaves_the_accounts_as_they_were(crowded, seen, refused, why):
     crowded.see(seen)
     before = crowded.state
 

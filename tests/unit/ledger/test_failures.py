@@ -28,7 +28,7 @@ def told(ledger):
 
 
 def counts(ledger):
-    return ledger.ledger.failures.cards(), ledger.ledger.failures.pods()
+    return ledger.ledger.failures.count_cards(), ledger.ledger.failures.count_pods()
 
 
 def test_the_pod_on_it_and_the_rest_of_its_gang_are_told_once(ledger):

@@ -17,14 +17,14 @@ from tonnage.model.objects import Metadata
 WHOLE = 16000
 
 
-def member_pod(name, size=2, notes=None, **fields):
-    notes = {keys.GANG_SIZE: str(size)} | (notes or {})
-    return pod(gpu(WHOLE), name=name, labels={keys.POD_GROUP: "g"}, annotations=notes, **fields)
+def member_pod(name, size=2, annotations=None, **fields):
+    annotations = {keys.GANG_SIZE: str(size)} | (annotations or {})
+    return pod(gpu(WHOLE), name=name, labels={keys.POD_GROUP: "g"}, annotations=annotations, **fields)
 
 
 def bound(name, on="GPU-a", **fields):
     return member_pod(
-        name, notes={ALLOCATED: f"{on},NVIDIA,{WHOLE},0:;"}, node="n1", **{"version": 2} | fields
+        name, annotations={ALLOCATED: f"{on},NVIDIA,{WHOLE},0:;"}, node="n1", **{"version": 2} | fields
     )
 
 
@@ -47,7 +47,7 @@ def test_a_rehearsal_holds_nothing_and_is_taken_where_nothing_has_changed(ledger
     rehearsed = dict(ledger.ledger.rehearse(request))
     assert (list(rehearsed), ledger.claims) == (["a", "b", "c"], {})
 
-    monkeypatch.setattr("tonnage.ledger.gangs.fit_on", None)
+    monkeypatch.setattr("tonnage.ledger.checks.fit_on", None)
     assert ledger.ledger.apply(request, 0, rehearsed).reply.refused is None
     assert ledger.memory == {"GPU-a": WHOLE, "GPU-b": WHOLE, "GPU-c": WHOLE}
 
@@ -100,7 +100,7 @@ def test_a_repeat_changes_nothing_but_the_deadline(held):
     ],
     ids=["cards", "node", "quota", "deleted member", "release came first"],
 )
-def test_one_member_refused_leaves_the_books_as_they_were(held, first, request_, refused):
+def test_one_member_refused_leaves_the_accounts_as_they_were(held, first, request_, refused):
     if isinstance(first, Gone | ReleaseGang):
         held.apply(first)
     elif first:
@@ -204,7 +204,7 @@ def test_a_member_that_is_being_deleted_does_not_let_the_next_run_start_alone(le
 
 
 def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
-    seated = member_pod("b", notes={keys.GANG_SEAT: "n1,0:GPU-a"})
+    seated = member_pod("b", annotations={keys.GANG_SEAT: "n1,0:GPU-a"})
     ledger = takeover(seated, bound("a", "GPU-b"))
     assert (ledger.claims["b"], list(ledger.accounts.claims["b"].cards)) == (("held", "n1"), ["GPU-a"])
 
@@ -217,9 +217,9 @@ def test_after_a_takeover_a_gang_that_has_begun_gets_its_seats_back():
 
 def test_a_seat_is_the_very_card_that_it_was():
     cards = [f"GPU-{name}" for name in "ab"]
-    other = member_pod("a", notes={ALLOCATED: f"GPU-c,NVIDIA,{WHOLE},0:;"}, node="n2")
+    other = member_pod("a", annotations={ALLOCATED: f"GPU-c,NVIDIA,{WHOLE},0:;"}, node="n2")
 
-    ledgers = [takeover(other, member_pod("b", notes={keys.GANG_SEAT: f"n1,0:{id_}"})) for id_ in cards]
+    ledgers = [takeover(other, member_pod("b", annotations={keys.GANG_SEAT: f"n1,0:{id_}"})) for id_ in cards]
 
     assert [id_ for ledger in ledgers for id_ in ledger.accounts.claims["b"].cards] == cards
 
@@ -227,22 +227,25 @@ def test_a_seat_is_the_very_card_that_it_was():
 def test_a_gang_that_has_not_begun_gets_no_seats_back():
     seats = {"a": "n1,0:GPU-a", "b": "n1,0:GPU-b"}
 
-    assert takeover(*(member_pod(uid, notes={keys.GANG_SEAT: at}) for uid, at in seats.items())).claims == {}
+    assert (
+        takeover(*(member_pod(uid, annotations={keys.GANG_SEAT: at}) for uid, at in seats.items())).claims
+        == {}
+    )
 
 
 @pytest.mark.parametrize(
-    "notes",
+    "annotations",
     [{keys.GANG_SEAT: seat} for seat in ("", ",", "n1", "n1,0:GPU-a", "n1,0:GPU-c", "nowhere,0:GPU-b")]
     + [{keys.GANG_SEAT: "n1,0:GPU-b", keys.GANG_SIZE: "many"}],
 )
-def test_an_edited_seat_takes_nothing(notes):
-    assert list(takeover(bound("a"), member_pod("b", notes=notes)).claims) == ["a"]
+def test_an_edited_seat_takes_nothing(annotations):
+    assert list(takeover(bound("a"), member_pod("b", annotations=annotations)).claims) == ["a"]
 
 
-def marked(name="g", **notes):
+def marked(name="g", **annotations):
     names = {"size": keys.GANG_SIZE, "required": keys.REQUIRED_TOPOLOGY, "preferred": keys.PREFERRED_TOPOLOGY}
     labels = {} if name is None else {keys.POD_GROUP: name}
-    return Metadata("p", labels=labels, annotations={names[key]: value for key, value in notes.items()})
+    return Metadata("p", labels=labels, annotations={names[key]: value for key, value in annotations.items()})
 
 
 def test_a_gang_is_read_from_its_label_and_annotations():
@@ -291,11 +294,11 @@ def test_it_rolls_forward_though_its_first_member_has_finished(ledger):
 
 def test_a_member_in_doubt_gets_its_seat_back_once_it_is_settled(ledger):
     seat = {keys.GANG_SEAT: "n2,0:GPU-c"}
-    ledger.apply(TakeoverPage([bound("a"), member_pod("b", notes=seat)]))
+    ledger.apply(TakeoverPage([bound("a"), member_pod("b", annotations=seat)]))
     ledger.apply(PodInDoubt("b", "n2"))
     ledger.apply(RestoreHolds(60, 30))
 
-    ledger.see(member_pod("b", notes=seat, version=2))
+    ledger.see(member_pod("b", annotations=seat, version=2))
 
     assert ledger.claims["b"] == ("held", "n2")
 

@@ -93,6 +93,7 @@ class Bench:
 
     def apply(self, command):
         outcome = self.ledger.apply(command, 0)
+        assert not outcome.unlisted
         self.events += outcome.events
         return outcome.reply
 

@@ -1,4 +1,4 @@
-"""A new writer takes up earmarks from the notes on their pods. Node n1 has GPU-a and GPU-b."""
+"""A new writer takes up earmarks from the annotations on their pods. Node n1 has GPU-a and GPU-b."""
 
 import pytest
 
@@ -9,15 +9,15 @@ from tonnage.deviceplugin.hold_annotations import write_earmark
 from tonnage.ledger.observations import PodInDoubt, RestoreHolds, TakeoverPage
 from tonnage.model import keys
 
-NOTE = "n2,0:GPU-c;v,w"
+RECORDED = "n2,0:GPU-c;v,w"
 
 
-def preemptor(note=NOTE, priority=10, policy=None, memory=14_000, notes=None, **fields):
-    made = pod(gpu(memory), annotations={keys.EARMARK: note} | (notes or {}), **fields)
+def preemptor(recorded=RECORDED, priority=10, policy=None, memory=14_000, annotations=None, **fields):
+    made = pod(gpu(memory), annotations={keys.EARMARK: recorded} | (annotations or {}), **fields)
     return ranked(made, priority, policy)
 
 
-def test_the_new_writer_has_the_very_earmark_that_was_noted(ledger):
+def test_the_new_writer_has_the_very_earmark_that_was_recorded(ledger):
     victims = [victim(name, 6000, on=("n1", "GPU-b")) for name in "vw"]
     ledger.see(*victims, victim("x", 16_000, on=("n1", "GPU-a")), preemptor(""))
     before = earmark(ledger, "v", "w", on="n1").claim
@@ -65,21 +65,21 @@ def test_it_waits_for_a_pod_in_doubt(ledger):
 @pytest.mark.parametrize("cards", ["ab", "ba"])
 def test_each_container_gets_its_own_cards_back(ledger, cards):
     containers = gpu(2000, "small"), gpu(9000, "large")
-    note = f"n1,0:GPU-{cards[0]},1:GPU-{cards[1]};gone"
+    recorded = f"n1,0:GPU-{cards[0]},1:GPU-{cards[1]};gone"
 
-    claim = takeover(pod(*containers, annotations={keys.EARMARK: note})).accounts.claims["p"]
+    claim = takeover(pod(*containers, annotations={keys.EARMARK: recorded})).accounts.claims["p"]
 
     assert {g.memory: g.card for g in claim.grants} == {2000: f"GPU-{cards[0]}", 9000: f"GPU-{cards[1]}"}
 
 
 @pytest.mark.parametrize(("victims", "priority"), [("long-gone", 99), ("w", 5)])
-def test_a_stale_note_does_not_beat_a_live_one(victims, priority):
+def test_a_stale_recorded_earmark_does_not_beat_a_live_one(victims, priority):
     stale = preemptor(f"n2,0:GPU-c;{victims}", priority, memory=6000, name="old")
 
     assert set(takeover(stale, preemptor(), victim("w", **DELETING)).claims) == {"p", "w"}
 
 
-def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
+def test_a_recorded_earmark_that_waited_does_not_take_what_a_victim_leaves(ledger):
     waiting = preemptor("n2,0:GPU-c;gone", memory=8000, name="q")
     ledger.apply(TakeoverPage([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))
     ledger.apply(PodInDoubt("v", "n2"))
@@ -93,12 +93,15 @@ def test_a_note_that_waited_does_not_take_what_a_victim_leaves(ledger):
 
 @pytest.mark.parametrize(
     "items",
-    [[preemptor(note)] for note in ("", ";", ";w", "n2;w", "n2,0:GPU-a;w", "nowhere,0:GPU-c;w", "n2,0:GPU-c")]
+    [
+        [preemptor(recorded)]
+        for recorded in ("", ";", ";w", "n2;w", "n2,0:GPU-a;w", "nowhere,0:GPU-c;w", "n2,0:GPU-c")
+    ]
     + [[preemptor("n2,0:GPU-c;" + "x," * 2000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
     + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]]
-    + [[preemptor(notes={keys.GANG_SIZE: "2"}, labels={keys.POD_GROUP: "not-begun"})]],
+    + [[preemptor(annotations={keys.GANG_SIZE: "2"}, labels={keys.POD_GROUP: "not-begun"})]],
 )
-def test_a_note_gets_nothing_that_a_request_would_not(items):
+def test_a_recorded_earmark_gets_nothing_that_a_request_would_not(items):
     ledger = takeover(*items, victim("w"))
 
     assert (list(ledger.claims), ledger.accounts.victims) == (["w"], {})
