@@ -87,7 +87,7 @@ TABLE: tuple[Row, ...] = (
     Row(Cause.RESERVE,            (_NONE, _HELD, _EARMARKED),           _HELD,      "held"),
     Row(Cause.COMMIT,             (_HELD, _BINDING),                    _BINDING,   "binding"),
     Row(Cause.SEEN_ON_NODE,       (_NONE, _HELD, _EARMARKED, _BINDING), _BOUND,     "bound"),
-    # A pod that does not get there
+    # A pod that does not get there. An attempt that is binding is undone only once its Binding cannot land.
     Row(Cause.RELEASE,            (_HELD, _EARMARKED),                  _NONE,      "released"),
     Row(Cause.EXPIRY,             (_HELD, _EARMARKED),                  _NONE,      "released"),
     Row(Cause.BINDING_FAILED,     (_BINDING,),                          _HELD,      "held"),

@@ -137,7 +137,7 @@ def release(state: WriterState, request: Release, now: float) -> Reply:
 
 
 def _settle_move_now(state: WriterState, uid: str, now: float) -> None:
-    """Make a move overdue. Its patch may yet land, so its sender's word cannot end the charge for it."""
+    """Make a move overdue. Its patch may yet land, so no request can end the charge for it."""
     state.move_deadlines[uid] = now
 
 

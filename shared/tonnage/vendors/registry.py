@@ -93,7 +93,7 @@ class Vendors:
             # Each ask carries its selector, and all of them must fit in one message.
             if len(asks) * len(msgspec.json.encode(selector)) > _MAX_SELECTOR_BYTES:
                 raise Invalid(
-                    f"its card selectors, once for each container, pass {_MAX_SELECTOR_BYTES >> 10} KiB"
+                    f"its card selectors, repeated for each container, exceed {_MAX_SELECTOR_BYTES >> 10} KiB"
                 )
             name = vendor.spec.name
             asks = tuple(replace(ask, selector=selector) if ask.vendor == name else ask for ask in asks)
