@@ -13,7 +13,7 @@ from tonnage.runtime.settings import Settings
 from tonnage.vendors.config import AscendChip, CustomVendor, DeviceConfig, IluvatarChip
 from tonnage.vendors.registry import Vendors
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 def constants(module):
