@@ -147,9 +147,14 @@ class File:
             raise InputError(f"{place}: {_plain_cause(error, _CSV_CAUSES)}") from error
 
     def _check_columns(self, columns: Sequence[str], needed: Sequence[str], optional: Sequence[str]) -> None:
+        if not columns:
+            raise InputError(
+                f"{self.path}: it is empty; if kubectl wrote it, see whether that command failed"
+            )
         if missing := [column for column in needed if column not in columns]:
             raise InputError(
-                f"{self.path}: it is not a kubectl dump, and as CSV its heading lacks {', '.join(missing)}"
+                f"{self.path}: it does not start like a kubectl dump, and as CSV its heading lacks "
+                f"{', '.join(missing)}; add those columns, or remove any text above the heading or the dump"
             )
         if twice := next((column for column in (*needed, *optional) if columns.count(column) > 1), None):
             raise InputError(f"{self.path}: it has two columns called {twice}")
