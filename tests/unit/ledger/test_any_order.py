@@ -9,6 +9,7 @@ from tests.builders import ALLOCATED, MEMORY, VENDORS, card, exited, gpu, node, 
 from tests.support.ledger_driver import Driver, stopped
 from tonnage.api import accounting
 from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
+from tonnage.ledger.observations import Gone, PodInDoubt, Relisted, RestoreHolds, Seen, TakeoverPage
 from tonnage.model import keys
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
@@ -42,35 +43,35 @@ class Walk:
             self.ledger.see(self.store(made, spec={"priority": self.random.randrange(4)}))
 
     def reserve(self):
-        for each in self.some(bound=False):
-            self.ask(self.request(each))
+        for chosen in self.some(bound=False):
+            self.ask(self.request(chosen))
 
     def seat(self):
-        for each in self.some(bound=False):
-            gang = each.metadata.labels[keys.POD_GROUP]
+        for chosen in self.some(bound=False):
+            gang = chosen.metadata.labels[keys.POD_GROUP]
             members = [other for other in self.pods.values() if other.metadata.labels[keys.POD_GROUP] == gang]
             if gang and len(members) == 2:
                 self.ask(accounting.ReserveGang(tuple(map(self.request, members))))
 
     def earmark(self):
-        victims = tuple(each.metadata.uid for each in self.some(bound=True, most=3))
-        for each in self.some(bound=False):
-            claim = self.ask(accounting.Earmark(self.request(each), victims))
+        victims = tuple(chosen.metadata.uid for chosen in self.some(bound=True, most=3))
+        for chosen in self.some(bound=False):
+            claim = self.ask(accounting.Earmark(self.request(chosen), victims))
             if claim and claim.victims:
-                self.ledger.see(self.store(each, annotations={keys.EARMARK: write_earmark(claim)}))
+                self.ledger.see(self.store(chosen, annotations={keys.EARMARK: write_earmark(claim)}))
 
     def bind(self):
         """The Binding lands, or is lost, or is not sent yet."""
         held = [c for c in self.ledger.accounts.claims.values() if c.uid in self.pods and c.state != "bound"]
         for claim in self.random.sample(held, min(len(held), 1)):
-            each = self.pods[claim.uid]
+            chosen = self.pods[claim.uid]
             if claim.gang:
-                self.ledger.see(each := self.store(each, annotations={keys.GANG_SEAT: write_seat(claim)}))
-            allowed = self.ask(accounting.Commit(claim.uid, claim.node, each.metadata.version))
+                self.ledger.see(chosen := self.store(chosen, annotations={keys.GANG_SEAT: write_seat(claim)}))
+            allowed = self.ask(accounting.Commit(claim.uid, claim.node, chosen.metadata.version))
             if allowed and self.random.random() < 0.7:
                 text = "".join(f"{grant.card},NVIDIA,{grant.memory},0:;" for grant in allowed.grants)
                 self.ledger.see(
-                    self.store(each, annotations={ALLOCATED: text}, spec={"node_name": claim.node})
+                    self.store(chosen, annotations={ALLOCATED: text}, spec={"node_name": claim.node})
                 )
 
     def release(self):
@@ -78,19 +79,19 @@ class Walk:
             self.ask(accounting.Release(request.uid, request.node, self.random.choice(["", request.attempt])))
 
     def change(self, *, watched=True):
-        for each in self.some(bound=self.random.random() < 0.7):
+        for chosen in self.some(bound=self.random.random() < 0.7):
             if self.random.random() < 0.5:
-                observation = self.random.choice([accounting.Gone, stopped])(self.pods.pop(each.metadata.uid))
+                observation = self.random.choice([Gone, stopped])(self.pods.pop(chosen.metadata.uid))
             else:
-                status = pod(status=exited("init")).status if each.spec.node_name else each.status
-                observation = accounting.Seen(self.store(replace(each, status=status)))
+                status = pod(status=exited("init")).status if chosen.spec.node_name else chosen.status
+                observation = Seen(self.store(replace(chosen, status=status)))
             if watched:
                 self.ledger.apply(observation)
 
     def relist(self):
         for _ in range(4):
             self.change(watched=False)
-        self.ledger.apply(accounting.Relisted(Pod, self.some(most=len(self.pods)), self.version))
+        self.ledger.apply(Relisted(Pod, self.some(most=len(self.pods)), self.version))
 
     def wait(self):
         self.ledger.wait(self.random.choice([1, 11]))
@@ -99,13 +100,11 @@ class Walk:
         self.ledger, narrowed = Driver(), quota("h100", gpumem=LIMITS[H100])
         marked = replace(narrowed.metadata, annotations={keys.DEVICE_TYPE: "H100"})
         self.ledger.see(node(card("GPU-c", type="NVIDIA H100"), name="n2"))
-        self.ledger.apply(accounting.Loaded(self.some(most=len(self.pods))))
-        self.ledger.apply(
-            accounting.Loaded([quota(gpumem=LIMITS[MEMORY]), replace(narrowed, metadata=marked)])
-        )
-        for each in self.some():
-            self.ledger.apply(accounting.Doubt(each.metadata.uid, each.spec.node_name or "n2"))
-        self.ledger.apply(accounting.Resume(60, 30))
+        self.ledger.apply(TakeoverPage(self.some(most=len(self.pods))))
+        self.ledger.apply(TakeoverPage([quota(gpumem=LIMITS[MEMORY]), replace(narrowed, metadata=marked)]))
+        for chosen in self.some():
+            self.ledger.apply(PodInDoubt(chosen.metadata.uid, chosen.spec.node_name or "n2"))
+        self.ledger.apply(RestoreHolds(60, 30))
         self.reached["earmark resumed"] += bool(self.ledger.accounts.victims)
 
     def check(self):
@@ -129,8 +128,8 @@ class Walk:
         assert not reply.refused or self.ledger.state == before
         return None if reply.refused else reply.claim
 
-    def request(self, each):
-        meta, wanted = each.metadata, VENDORS.demand(each, Policy())
+    def request(self, chosen):
+        meta, wanted = chosen.metadata, VENDORS.demand(chosen, Policy())
         where, attempt = self.random.choice(["n1", "n2"]), f"try{len(self.sent)}"
         self.sent.append(accounting.Reserve(meta.uid, meta.namespace, meta.name, where, wanted, 30, attempt))
         return self.sent[-1]
@@ -139,15 +138,15 @@ class Walk:
         return gpu(self.random.choice([2000, 4000, 6000, 9000]), name)
 
     def some(self, bound=None, most=1):
-        pods = [each for each in self.pods.values() if bound in (None, bool(each.spec.node_name))]
+        pods = [chosen for chosen in self.pods.values() if bound in (None, bool(chosen.spec.node_name))]
         pods = pods[-6:] if bound is False else pods
         return self.random.sample(pods, min(most, len(pods)))
 
-    def store(self, each, annotations=None, spec=None):
+    def store(self, chosen, annotations=None, spec=None):
         self.version += 1
-        annotations = each.metadata.annotations | (annotations or {})
-        meta = replace(each.metadata, resource_version=str(self.version), annotations=annotations)
-        self.pods[meta.uid] = replace(each, metadata=meta, spec=replace(each.spec, **spec or {}))
+        annotations = chosen.metadata.annotations | (annotations or {})
+        meta = replace(chosen.metadata, resource_version=str(self.version), annotations=annotations)
+        self.pods[meta.uid] = replace(chosen, metadata=meta, spec=replace(chosen.spec, **spec or {}))
         return self.pods[meta.uid]
 
 
