@@ -1,1 +1,1 @@
-"""Who holds what: claims, their totals by card and by quota, and the rule for evictions."""
+"""Who holds what: the totals of claims by card and by quota, and the rules for evictions and gang domains."""

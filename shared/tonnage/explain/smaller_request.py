@@ -18,14 +18,16 @@ from tonnage.model.steps import Steps
 from tonnage.vendors.amounts import read_amount
 from tonnage.vendors.base import Vendor
 
-Dial = Literal["memory", "cores", "count"]
+Dimension = Literal["memory", "cores", "count"]
 
 # Up to here every value is tried, since some vendors take only a few sizes. Beyond, less always fits better.
 _FEW = 128
 
 
 @dataclass(frozen=True)
-class Smaller:
+class SmallerRequest:
+    """A pod with `resource` lowered to `value` in some containers, and the node that it then fits."""
+
     pod: Pod
     resource: str
     value: int
@@ -35,7 +37,10 @@ class Smaller:
 
 @dataclass(frozen=True)
 class Shrinker:
-    """Edits the pod as its author would, so that every vendor's own rules and rounding apply."""
+    """Lowers a pod's request to one vendor until the pod fits one of `nodes`.
+
+    It edits the pod as its author would, so that every vendor's own rules and rounding apply.
+    """
 
     snapshot: ClusterSnapshot
     vendor: Vendor
@@ -43,46 +48,54 @@ class Shrinker:
     nodes: Sequence[str]
     headroom: QuotaHeadroom
 
-    def largest(self, pod: Pod, dial: Dial) -> Steps[Smaller | None]:
-        top = max(self._current(pod, dial).values(), default=0)
-        if dial == "count" or top <= _FEW:
-            for value in range(top - 1, 0, -1):
-                if found := (yield from self._fitting(pod, dial, value)):
-                    return found
+    def largest(self, pod: Pod, dimension: Dimension) -> Steps[SmallerRequest | None]:
+        """Return the pod with the largest lower value in one dimension that fits, or None."""
+        current = max(self._current_values(pod, dimension).values(), default=0)
+        if dimension == "count" or current <= _FEW:
+            for value in range(current - 1, 0, -1):
+                if fitting := (yield from self._fitting(pod, dimension, value)):
+                    return fitting
             return None
-        best, low, high = None, 0, top
+        best, low, high = None, 0, current
         while high - low > 1:
             middle = (low + high) // 2
-            if found := (yield from self._fitting(pod, dial, middle)):
-                best, low = found, middle
+            if fitting := (yield from self._fitting(pod, dimension, middle)):
+                best, low = fitting, middle
             else:
                 high = middle
         return best
 
-    def both(self, pod: Pod) -> Steps[list[Smaller]]:
-        """Less memory and fewer cores, as a whole card's request needs. Memory gets what there is first."""
-        floor = self._capped(pod, "cores", 1)
-        if floor and (memory := (yield from self.largest(floor.pod, "memory"))):
-            lean = self._capped(pod, "memory", memory.value)
-            if lean and (cores := (yield from self.largest(lean.pod, "cores"))):
-                return [lean, cores]
+    def less_memory_and_cores(self, pod: Pod) -> Steps[list[SmallerRequest]]:
+        """Return two edits, to memory and to cores, that together make the pod fit; or no edits.
+
+        A request for a whole card needs both. Memory is kept as high as possible first.
+        """
+        one_core = self._capped(pod, "cores", 1)
+        if one_core and (memory := (yield from self.largest(one_core.pod, "memory"))):
+            less_memory = self._capped(pod, "memory", memory.value)
+            if less_memory and (cores := (yield from self.largest(less_memory.pod, "cores"))):
+                return [less_memory, cores]
         return []
 
-    def _fitting(self, pod: Pod, dial: Dial, value: int) -> Steps[Smaller | None]:
+    def _fitting(self, pod: Pod, dimension: Dimension, value: int) -> Steps[SmallerRequest | None]:
         yield
-        if (smaller := self._capped(pod, dial, value)) is None:
+        if (smaller := self._capped(pod, dimension, value)) is None:
             return None
         if (demand := demand_of(self.snapshot, smaller.pod, self.policy)) is None:
             return None
         node = yield from self.snapshot.first_fit(demand, self.nodes, self.headroom)
-        return Smaller(smaller.pod, smaller.resource, value, smaller.containers, node) if node else None
+        return (
+            SmallerRequest(smaller.pod, smaller.resource, value, smaller.containers, node) if node else None
+        )
 
-    def _capped(self, pod: Pod, dial: Dial, value: int) -> Smaller | None:
-        """None if nothing changes, or admission would deny it."""
-        over = [position for position, now in self._current(pod, dial).items() if now > value]
-        containers, resource = list(pod.spec.all_containers), self._resource(dial)
+    def _capped(self, pod: Pod, dimension: Dimension, value: int) -> SmallerRequest | None:
+        """Return the pod with no container above `value`; None if it is unchanged or would be denied."""
+        too_large = [
+            position for position, amount in self._current_values(pod, dimension).items() if amount > value
+        ]
+        containers, resource = list(pod.spec.all_containers), self._resource(dimension)
         try:
-            for position in over:
+            for position in too_large:
                 edited = _with_limits(containers[position], {resource: str(value)})
                 defaults = self.vendor.normalize(edited, pod.metadata.annotations)
                 containers[position] = _with_limits(edited, defaults.limits)
@@ -92,18 +105,18 @@ class Shrinker:
         spec = replace(
             pod.spec, init_containers=tuple(containers[:inits]), containers=tuple(containers[inits:])
         )
-        names = [containers[position].name for position in over]
-        return Smaller(replace(pod, spec=spec), resource, value, names) if over else None
+        names = [containers[position].name for position in too_large]
+        return SmallerRequest(replace(pod, spec=spec), resource, value, names) if too_large else None
 
-    def _resource(self, dial: Dial) -> str:
+    def _resource(self, dimension: Dimension) -> str:
         spec = self.vendor.spec
         return {"memory": spec.memory_resource, "cores": spec.cores_resource, "count": spec.count_resource}[
-            dial
+            dimension
         ]
 
-    def _current(self, pod: Pod, dial: Dial) -> dict[int, int]:
-        """By container, in the units in which it is written."""
-        if not self._resource(dial):
+    def _current_values(self, pod: Pod, dimension: Dimension) -> dict[int, int]:
+        """Return what each container asks for, by its position, in the units in which that is written."""
+        if not self._resource(dimension):
             return {}
         containers = pod.spec.all_containers
         asks = [
@@ -111,12 +124,12 @@ class Shrinker:
             for ask in self.snapshot.vendors.asks(pod, running=True)
             if ask.vendor == self.vendor.spec.name
         ]
-        return {ask.container: self._written(ask, containers[ask.container], dial) for ask in asks}
+        return {ask.container: self._as_written(ask, containers[ask.container], dimension) for ask in asks}
 
-    def _written(self, ask: Ask, container: Container, dial: Dial) -> int:
-        if dial != "memory":
-            default = ask.cores if dial == "cores" else 0
-            return read_amount(container, self._resource(dial), 10_000, clamp=True) or default
+    def _as_written(self, ask: Ask, container: Container, dimension: Dimension) -> int:
+        if dimension != "memory":
+            default = ask.cores if dimension == "cores" else 0
+            return read_amount(container, self._resource(dimension), 10_000, clamp=True) or default
         inventories = (self.snapshot.nodes[node] for node in self.nodes if node in self.snapshot.nodes)
         cards = (card for inventory in inventories for card in inventory.cards if card.vendor == ask.vendor)
         memory = ask.memory or max((ask.memory_on(card) for card in cards), default=0)
@@ -124,6 +137,7 @@ class Shrinker:
 
 
 def demand_of(snapshot: ClusterSnapshot, pod: Pod, policy: Policy) -> Demand | None:
+    """Return an edited pod's demand, or None if the pod is invalid or asks for no device."""
     try:
         return snapshot.vendors.demand(pod, policy)
     except Invalid:

@@ -1,4 +1,4 @@
-"""What would make a refused pod fit. Nothing is suggested until the real fit has accepted it."""
+"""Suggests what would make a refused pod fit. Nothing is suggested until the real fit has accepted it."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import Change, Suggestion
 from tonnage.explain.diagnosis import NAMED, Diagnosis, listed
-from tonnage.explain.smaller_request import Dial, Shrinker, Smaller, demand_of
+from tonnage.explain.smaller_request import Dimension, Shrinker, SmallerRequest, demand_of
 from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
@@ -25,48 +25,60 @@ from tonnage.placement.search import NodeUsage
 _PER_KIND = 4  # nodes tried, of each way of being close
 _GROUPS = 16
 _CLAIMS_A_STEP = 2000
-_DIALS: tuple[Dial, ...] = ("memory", "cores", "count")
+_DIMENSIONS: tuple[Dimension, ...] = ("memory", "cores", "count")
 
 
 @dataclass(frozen=True)
 class Adviser:
+    """Finds suggestions for one pod that fits no node."""
+
     snapshot: ClusterSnapshot
     pod: Pod
     demand: Demand
-    found: Diagnosis
+    diagnosis: Diagnosis
 
     def advise(self, locked: Sequence[str], ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
-        """`locked` nodes have room. `ruled_out` ones were not offered."""
+        """Return every suggestion that was verified.
+
+        `locked` nodes have room, but are stuck behind their lock. `ruled_out` nodes were not offered by
+        kube-scheduler.
+        """
         near = self._shortlist()
         suggestions = [
-            *(yield from self._more_quota()),
-            *(yield from self._unlocked(locked)),
-            *(yield from self._elsewhere(ruled_out)),
-            *(yield from self._smaller(near)),
-            *(yield from self._less_choosy()),
-            *(yield from self._repaired()),
-            *(yield from self._vacated(near)),
+            *(yield from self._suggest_more_quota()),
+            *(yield from self._suggest_unlocking(locked)),
+            *(yield from self._suggest_ruled_out_node(ruled_out)),
+            *(yield from self._suggest_smaller_request(near)),
+            *(yield from self._suggest_removing_annotation()),
+            *(yield from self._suggest_repair()),
+            *(yield from self._suggest_waiting(near)),
         ]
-        if not (self.found.costs or locked):
-            suggestions += yield from self._new_node(near)
+        if not (self.diagnosis.costs or locked):
+            suggestions += yield from self._suggest_new_node(near)
         return suggestions
 
     def _shortlist(self) -> list[str]:
-        found = self.found
+        """Return the few nodes that come nearest to fitting the pod, in any of several ways."""
+        diagnosis = self.diagnosis
         orders = (
-            sorted(found.misses, key=lambda miss: miss.share),
-            sorted(found.misses, key=lambda miss: (bool(miss.cores or miss.slots), miss.memory)),
-            sorted(found.misses, key=lambda miss: (bool(miss.memory or miss.slots), miss.cores)),
+            sorted(diagnosis.misses, key=lambda miss: miss.share),
+            sorted(diagnosis.misses, key=lambda miss: (bool(miss.cores or miss.slots), miss.memory)),
+            sorted(diagnosis.misses, key=lambda miss: (bool(miss.memory or miss.slots), miss.cores)),
         )
-        near = list(found.costs)[:_PER_KIND] + [miss.node for order in orders for miss in order[:_PER_KIND]]
-        groups = sorted(found.refused.values(), key=len, reverse=True)[:_GROUPS]
+        near = list(diagnosis.costs)[:_PER_KIND] + [
+            miss.node for order in orders for miss in order[:_PER_KIND]
+        ]
+        groups = sorted(diagnosis.refused.values(), key=len, reverse=True)[:_GROUPS]
         near += (min(nodes, key=lambda node: len(self.snapshot.loads.get(node, ()))) for nodes in groups)
         return [node for node in dict.fromkeys(near) if node in self.snapshot.nodes]
 
-    def _checked(
+    def _verify(
         self, changes: list[Change], demand: Demand, node: str, usage: NodeUsage, looks: int = TRIAL_LOOKS
     ) -> Steps[list[Suggestion]]:
-        """One suggestion, with a higher quota if it needs that too; or none."""
+        """Return one suggestion if the changes make the pod fit `usage`, or else none.
+
+        If the pod also needs a higher quota, that change is added.
+        """
         outcome = yield from self.snapshot.fit(demand, usage, SearchBudget(looks))
         if isinstance(outcome, Refusal) and outcome.shortfall is not None:
             grants = yield from self.snapshot.fit(
@@ -76,15 +88,17 @@ class Adviser:
                 cost = self.snapshot.vendors.quota_charges.cost(
                     grants, self.snapshot.nodes[node].by_id, usage.headroom
                 )
-                headroom, raises = self._raised(usage.headroom, cost)
+                headroom, raises = self._raise_limits(usage.headroom, cost)
                 changes = changes + raises
                 outcome = yield from self.snapshot.fit(
                     demand, NodeUsage(usage.inventory, usage.loads, headroom), SearchBudget(looks)
                 )
         return [] if isinstance(outcome, Refusal) else [Suggestion(node, changes)]
 
-    def _as_it_is(self, changes: list[Change], demand: Demand, node: str) -> Steps[list[Suggestion]]:
-        return self._checked(
+    def _verify_on_node_as_it_is(
+        self, changes: list[Change], demand: Demand, node: str
+    ) -> Steps[list[Suggestion]]:
+        return self._verify(
             changes,
             demand,
             node,
@@ -92,115 +106,150 @@ class Adviser:
             SearchBudget().looks,
         )
 
-    def _raised(self, headroom: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
-        units = {v.spec.memory_resource: v.to_mebibytes(Fraction(1)) for v in self.snapshot.vendors}
-        after, changes = [], []
-        for each in headroom:
-            if shortfall(cost, (each,)):
-                resource = each.limit.of or each.resource
-                used, unit = each.limit.amount - each.free, units.get(resource, Fraction(1))
-                value = max(math.ceil((used + cost[each.resource]) / unit), 1)
-                limit = replace(each.limit, amount=int(value * unit))
-                each = Headroom(each.resource, limit.amount - used, limit)
+    def _raise_limits(self, headroom: QuotaHeadroom, cost: Amounts) -> tuple[QuotaHeadroom, list[Change]]:
+        """Return the headroom with each limit raised just enough for `cost`, and the changes that do so."""
+        units = {
+            vendor.spec.memory_resource: vendor.to_mebibytes(Fraction(1)) for vendor in self.snapshot.vendors
+        }
+        raised, changes = [], []
+        for account in headroom:
+            if shortfall(cost, (account,)):
+                resource = account.limit.of or account.resource
+                used, unit = account.limit.amount - account.free, units.get(resource, Fraction(1))
+                value = max(math.ceil((used + cost[account.resource]) / unit), 1)
+                limit = replace(account.limit, amount=int(value * unit))
+                account = Headroom(account.resource, limit.amount - used, limit)
                 text = f"raise limits.{resource} in quota {limit.source} to {value}"
                 changes.append(Change("quota", text, resource, value, [limit.source]))
-            after.append(each)
-        return tuple(after), changes
+            raised.append(account)
+        return tuple(raised), changes
 
-    def _more_quota(self) -> Steps[list[Suggestion]]:
-        if not (costs := self.found.costs):
+    def _suggest_more_quota(self) -> Steps[list[Suggestion]]:
+        if not (costs := self.diagnosis.costs):
             return []
-        return (yield from self._as_it_is([], self.demand, min(costs, key=lambda n: sum(costs[n].values()))))
+        return (
+            yield from self._verify_on_node_as_it_is(
+                [], self.demand, min(costs, key=lambda node: sum(costs[node].values()))
+            )
+        )
 
-    def _unlocked(self, locked: Sequence[str]) -> Steps[list[Suggestion]]:
+    def _suggest_unlocking(self, locked: Sequence[str]) -> Steps[list[Suggestion]]:
         if not locked:
             return []
         text = f"check the device plugin on {locked[0]}, which has not taken the last pod sent to it"
         change = Change("unlock", text, "", len(locked), list(locked[:NAMED]))
-        return (yield from self._as_it_is([change], self.demand, locked[0]))
+        return (yield from self._verify_on_node_as_it_is([change], self.demand, locked[0]))
 
-    def _elsewhere(self, ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
+    def _suggest_ruled_out_node(self, ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
         if (node := (yield from self.snapshot.first_fit(self.demand, ruled_out, ()))) is None:
             return []
         text = f"get kube-scheduler to accept {node}, which it ruled out"
         if self.snapshot.nodes[node].unschedulable:
             text += "; it is cordoned"
-        return (yield from self._as_it_is([Change("constraints", text, "", 1, [node])], self.demand, node))
+        return (
+            yield from self._verify_on_node_as_it_is(
+                [Change("constraints", text, "", 1, [node])], self.demand, node
+            )
+        )
 
-    def _smaller(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
-        ways: list[list[Smaller]] = []
+    def _suggest_smaller_request(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+        options: list[list[SmallerRequest]] = []
         # Only if no request gets past the quota is it worth changing both.
         for headroom in dict.fromkeys(
-            (self.snapshot.headroom, () if not self.found.costs else self.snapshot.headroom)
+            (self.snapshot.headroom, () if not self.diagnosis.costs else self.snapshot.headroom)
         ):
             for vendor in self.snapshot.vendors.of(self.demand.asks):
-                shrinker, own = Shrinker(self.snapshot, vendor, self._policy, near, headroom), {}
-                for dial in _DIALS:
-                    own[dial] = yield from shrinker.largest(self.pod, dial)
-                ways += ([smaller] for smaller in own.values() if smaller)
-                if not (own["memory"] or own["cores"]) and (pair := (yield from shrinker.both(self.pod))):
-                    ways.append(pair)
-            if ways:
+                shrinker, by_dimension = (
+                    Shrinker(self.snapshot, vendor, self._default_policy, near, headroom),
+                    {},
+                )
+                for dimension in _DIMENSIONS:
+                    by_dimension[dimension] = yield from shrinker.largest(self.pod, dimension)
+                options += ([smaller] for smaller in by_dimension.values() if smaller)
+                if not (by_dimension["memory"] or by_dimension["cores"]) and (
+                    pair := (yield from shrinker.less_memory_and_cores(self.pod))
+                ):
+                    options.append(pair)
+            if options:
                 break
         suggestions = []
-        for way in ways:
-            if demand := demand_of(self.snapshot, way[-1].pod, self._policy):
-                suggestions += yield from self._as_it_is(list(map(_limit, way)), demand, way[-1].node)
+        for option in options:
+            if demand := demand_of(self.snapshot, option[-1].pod, self._default_policy):
+                suggestions += yield from self._verify_on_node_as_it_is(
+                    list(map(_limit_change, option)), demand, option[-1].node
+                )
         return suggestions
 
-    def _less_choosy(self) -> Steps[list[Suggestion]]:
-        refused = [node for nodes in self.found.refused.values() for node in nodes]
+    def _suggest_removing_annotation(self) -> Steps[list[Suggestion]]:
+        refused = [node for nodes in self.diagnosis.refused.values() for node in nodes]
         meta, suggestions = self.pod.metadata, []
-        for key in () if self.found.costs else self._choosy_keys():
+        for key in () if self.diagnosis.costs else self._restricting_annotations():
             yield
             rest = {name: value for name, value in meta.annotations.items() if name != key}
             demand = demand_of(
-                self.snapshot, replace(self.pod, metadata=replace(meta, annotations=rest)), self._policy
+                self.snapshot,
+                replace(self.pod, metadata=replace(meta, annotations=rest)),
+                self._default_policy,
             )
             if demand is None or demand == self.demand:
                 continue
             if node := (yield from self.snapshot.first_fit(demand, refused, ())):
                 change = Change("annotation", f"remove the pod's annotation {key}", key)
-                suggestions += yield from self._as_it_is([change], demand, node)
+                suggestions += yield from self._verify_on_node_as_it_is([change], demand, node)
         return suggestions
 
-    def _choosy_keys(self) -> list[str]:
-        """Those in its vendors' domains. A pod can have any number of others."""
+    def _restricting_annotations(self) -> list[str]:
+        """Return the pod's annotations that could rule out cards: those in its vendors' domains.
+
+        A pod can have any number of other annotations, which are not worth trying.
+        """
         domains = {"hami.io"}
         for vendor in self.snapshot.vendors.of(self.demand.asks):
             names = (*vendor.spec.resources, *vendor.spec.selector_keys.ids)
             domains |= {name.partition("/")[0] for name in names}
-        own = (key for key in self.pod.metadata.annotations if key.partition("/")[0] in domains)
-        return sorted(key for key in own if key not in (keys.NODE_POLICY, keys.SCORING_WEIGHTS))[:64]
+        in_domains = (key for key in self.pod.metadata.annotations if key.partition("/")[0] in domains)
+        return sorted(key for key in in_domains if key not in (keys.NODE_POLICY, keys.SCORING_WEIGHTS))[:64]
 
     @property
-    def _policy(self) -> Policy:
-        """To fall back on where an annotation is removed."""
+    def _default_policy(self) -> Policy:
+        """The policy to fall back on where an annotation is removed."""
         policy = self.demand.policy
-        own = keys.GPU_POLICY in self.pod.metadata.annotations
-        return replace(policy, gpu=Policy().gpu) if own else policy
+        annotated = keys.GPU_POLICY in self.pod.metadata.annotations
+        return replace(policy, gpu=Policy().gpu) if annotated else policy
 
-    def _repaired(self) -> Steps[list[Suggestion]]:
+    def _suggest_repair(self) -> Steps[list[Suggestion]]:
         budget = SearchBudget(TRIAL_LOOKS)
-        for node in (node for nodes in self.found.refused.values() for node in nodes):
+        for node in (node for nodes in self.diagnosis.refused.values() for node in nodes):
             yield
             inventory = self.snapshot.nodes.get(node)
-            closed = {c.id: c for c in inventory.cards if c.cordoned or not c.healthy} if inventory else {}
-            if inventory is None or not closed or node in self.found.costs:
+            closed = (
+                {card.id: card for card in inventory.cards if card.cordoned or not card.healthy}
+                if inventory
+                else {}
+            )
+            if inventory is None or not closed or node in self.diagnosis.costs:
                 continue
-            loads, whole = self.snapshot.loads.get(node, {}), _opened(inventory, list(closed))
-            grants = yield from self.snapshot.fit(self.demand, NodeUsage(whole, loads, ()), budget)
-            if not isinstance(grants, Refusal) and (ids := sorted({g.card for g in grants} & closed.keys())):
-                text = _how_to_open(node, [closed[id_] for id_ in ids])
-                change, usage = Change("cards", text, "", len(ids), ids), _opened(inventory, ids)
+            loads, all_repaired = (
+                self.snapshot.loads.get(node, {}),
+                _with_cards_repaired(inventory, list(closed)),
+            )
+            grants = yield from self.snapshot.fit(self.demand, NodeUsage(all_repaired, loads, ()), budget)
+            if not isinstance(grants, Refusal) and (
+                ids := sorted({grant.card for grant in grants} & closed.keys())
+            ):
+                text = _describe_repair(node, [closed[card_id] for card_id in ids])
+                change, repaired = (
+                    Change("cards", text, "", len(ids), ids),
+                    _with_cards_repaired(inventory, ids),
+                )
                 return (
-                    yield from self._checked(
-                        [change], self.demand, node, NodeUsage(usage, loads, self.snapshot.headroom)
+                    yield from self._verify(
+                        [change], self.demand, node, NodeUsage(repaired, loads, self.snapshot.headroom)
                     )
                 )
         return []
 
-    def _vacated(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+    def _suggest_waiting(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         """Suggest waiting for the fewest pods found whose end would let the pod fit."""
         suggestions: list[Suggestion] = []
         for node, claims in (yield from self._claims_on(near[: 2 * _PER_KIND])).items():
@@ -211,7 +260,7 @@ class Adviser:
                     usage = self.snapshot.node_usage_without(
                         node, leaving, self.snapshot.headroom_without(leaving)
                     )
-                    suggestions += yield from self._checked([change], self.demand, node, usage)
+                    suggestions += yield from self._verify([change], self.demand, node, usage)
                     break
         suggestions.sort(key=lambda suggestion: (len(suggestion.changes), suggestion.changes[0].value))
         return suggestions[:1]
@@ -244,12 +293,12 @@ class Adviser:
                 leaving = rest
         return leaving
 
-    def _new_node(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
+    def _suggest_new_node(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         for node in near:
             change = Change("node", f"add a node like {node}", "", 1, [node])
             usage = NodeUsage(self.snapshot.nodes[node], {}, self.snapshot.headroom)
-            if found := (yield from self._checked([change], self.demand, node, usage)):
-                return found
+            if suggestions := (yield from self._verify([change], self.demand, node, usage)):
+                return suggestions
         return []
 
 
@@ -257,13 +306,13 @@ def _pod_name(claim: Claim) -> str:
     return f"{claim.namespace}/{claim.name}{' (deleted)' if claim.deleted else ''}"
 
 
-def _limit(smaller: Smaller) -> Change:
+def _limit_change(smaller: SmallerRequest) -> Change:
     where = f"container{'s' * (len(smaller.containers) > 1)} {listed(smaller.containers)}"
     text = f"set {smaller.resource} to {smaller.value} in {where}"
     return Change("limit", text, smaller.resource, smaller.value, smaller.containers)
 
 
-def _how_to_open(node: str, cards: Sequence[Card]) -> str:
+def _describe_repair(node: str, cards: Sequence[Card]) -> str:
     steps = [
         f"get the device plugin on {node} registered" if why == NO_PLUGIN else f"make node {node} Ready"
         for why in sorted({card.closed for card in cards} - {""})
@@ -274,8 +323,11 @@ def _how_to_open(node: str, cards: Sequence[Card]) -> str:
     return " and ".join(steps)
 
 
-def _opened(inventory: Inventory, ids: list[str]) -> Inventory:
-    """The kubelet does not count an unhealthy card's slots as allocatable, and does once it is repaired."""
+def _with_cards_repaired(inventory: Inventory, ids: list[str]) -> Inventory:
+    """Return a node's inventory with these cards healthy and uncordoned.
+
+    The kubelet does not count an unhealthy card's slots as allocatable, and does once the card is repaired.
+    """
     cards, allocatable = [], dict(inventory.allocatable)
     for card in inventory.cards:
         cards.append(replace(card, healthy=True, cordoned=False, closed="") if card.id in ids else card)

@@ -24,21 +24,29 @@ class _Object(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Requirement(_Object, frozen=True):
+    """One condition on a label, such as `zone In (a, b)`."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
 class NodeSelectorTerm(_Object, frozen=True):
+    """Conditions on a node's labels and fields, all of which must hold."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
 class NodeSelector(_Object, frozen=True):
+    """A required node affinity: terms, of which a node must meet one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class LabelSelector(_Object, frozen=True):
+    """Conditions on an object's labels, all of which must hold."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
@@ -55,6 +63,8 @@ class AffinityTerm(_Object, frozen=True):
 
 
 class Spread(SpreadConstraint, frozen=True):
+    """A topology spread constraint, with all its fields."""
+
     topology_key: str = ""
     max_skew: int = 1
     min_domains: int | None = None
@@ -65,17 +75,23 @@ class Spread(SpreadConstraint, frozen=True):
 
 
 class Preferred(_Object, frozen=True):
+    """One preferred term of an affinity, with its weight."""
+
     weight: int = 0
     preference: NodeSelectorTerm | None = None  # of node affinity
     pod_affinity_term: AffinityTerm | None = None
 
 
 class Affinity(Preferences, frozen=True):
+    """The required and preferred terms of one kind of affinity: node, pod or anti-affinity."""
+
     preferred_during_scheduling_ignored_during_execution: tuple[Preferred, ...] = ()  # type: ignore[assignment]
     required_during_scheduling_ignored_during_execution: tuple[AffinityTerm, ...] | NodeSelector | None = None  # type: ignore[assignment]
 
 
 class Toleration(_Object, frozen=True):
+    """A pod's acceptance of the taints that match it."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -83,6 +99,8 @@ class Toleration(_Object, frozen=True):
 
 
 class Port(_Object, frozen=True):
+    """A port that a container listens on, and perhaps its node's port too."""
+
     container_port: int = 0
     host_port: int = 0
     protocol: str = ""
@@ -90,17 +108,21 @@ class Port(_Object, frozen=True):
 
 
 class FullContainer(Container, frozen=True):
+    """A container, with its ports."""
+
     ports: tuple[Port, ...] | None = None
 
 
 class Volume(_Object, frozen=True):
-    """Only the two kinds that can tie a pod to some nodes."""
+    """A pod's volume, of which only the two kinds that can tie a pod to some nodes are read."""
 
     persistent_volume_claim: _Object | None = None
     ephemeral: _Object | None = None
 
 
 class FullPodSpec(PodSpec, frozen=True):
+    """A pod's spec, with all that kube-scheduler's hard rules read."""
+
     containers: tuple[FullContainer, ...] | None = None
     init_containers: tuple[FullContainer, ...] = ()
     affinity: dict[str, Affinity | None] | None = None  # type: ignore[assignment]
@@ -113,18 +135,21 @@ class FullPodSpec(PodSpec, frozen=True):
 
     @property
     def node_affinity(self) -> NodeSelector | None:
-        """Only what is required."""
+        """The pod's required node affinity, if it has one."""
         required = self._required("nodeAffinity")
         return required if isinstance(required, NodeSelector) else None
 
     @property
     def hard_spreads(self) -> list[Spread]:
+        """The topology spread constraints that must hold."""
         return [
-            each for each in self.topology_spread_constraints if each.when_unsatisfiable != "ScheduleAnyway"
+            spread
+            for spread in self.topology_spread_constraints
+            if spread.when_unsatisfiable != "ScheduleAnyway"
         ]
 
     def terms(self, kind: str) -> tuple[AffinityTerm, ...]:
-        """The required terms of its `podAffinity` or `podAntiAffinity`."""
+        """Return the required terms of the pod's `podAffinity` or `podAntiAffinity`."""
         required = self._required(kind)
         return required if isinstance(required, tuple) else ()
 
@@ -134,44 +159,62 @@ class FullPodSpec(PodSpec, frozen=True):
 
 
 class FullPod(Pod, frozen=True):
+    """A pod whose spec is a `FullPodSpec`."""
+
     spec: FullPodSpec = field(default_factory=FullPodSpec)
 
 
 class Taint(_Object, frozen=True):
+    """A mark on a node that keeps off the pods which do not tolerate it."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
 class FullNodeSpec(NodeSpec, frozen=True):
+    """A node's spec, with its taints."""
+
     taints: tuple[Taint, ...] | None = None
 
 
 class FullNode(Node, frozen=True):
+    """A node whose spec is a `FullNodeSpec`."""
+
     spec: FullNodeSpec = field(default_factory=FullNodeSpec)
 
 
 class PriorityClass(KubeObject, frozen=True):
+    """A named priority and preemption policy that pods can take."""
+
     value: int = 0
     global_default: bool = False
     preemption_policy: str | None = None
 
 
 class RuntimeScheduling(_Object, frozen=True):
+    """The node selector and tolerations that a RuntimeClass adds to its pods."""
+
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
 
 class Overhead(_Object, frozen=True):
+    """The resources that a RuntimeClass adds to each pod's requests."""
+
     pod_fixed: Quantities = {}
 
 
 class RuntimeClass(KubeObject, frozen=True):
+    """A container runtime, as far as it affects where a pod can run."""
+
     scheduling: RuntimeScheduling = field(default_factory=RuntimeScheduling)
     overhead: Overhead = field(default_factory=Overhead)
 
 
 class LimitRangeItem(_Object, frozen=True):
+    """The bounds and defaults that a LimitRange sets for one type of object, such as a container."""
+
     type: str = ""
     min: Quantities = {}
     max: Quantities = {}
@@ -181,8 +224,12 @@ class LimitRangeItem(_Object, frozen=True):
 
 
 class LimitRangeSpec(_Object, frozen=True):
+    """A LimitRange's items."""
+
     limits: tuple[LimitRangeItem, ...] | None = None
 
 
 class LimitRange(KubeObject, frozen=True):
+    """A namespace's bounds on, and defaults for, its pods' requests and limits."""
+
     spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)

@@ -1,9 +1,14 @@
-"""Why a card or a node was refused, in HAMi's words."""
+"""The codes for why a card or a node was refused."""
 
 from enum import StrEnum
 
 
 class Reason(StrEnum):
+    """A reason code. The values are public: they appear in pods' statuses and in metrics.
+
+    Where HAMi has a code for a reason, it is used as HAMi spells it.
+    """
+
     UNREGISTERED = "node unregistered"
     TOO_FEW_CARDS = "NodeInsufficientDevice"
     UNHEALTHY = "CardNotHealth"

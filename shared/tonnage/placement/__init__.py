@@ -1,1 +1,1 @@
-"""Which cards, and which node."""
+"""The exact fit: which cards of one node a pod gets. Start at `fit.fit`."""

@@ -1,4 +1,4 @@
-"""Chooses all of a pod's cards on a node."""
+"""Chooses all of a pod's cards on one node. The scheduler and the writer both use this fit."""
 
 from collections.abc import Sequence
 
@@ -18,72 +18,81 @@ Grants = tuple[Grant, ...]
 def fit(
     demand: Demand, usage: NodeUsage, vendors: Vendors, budget: SearchBudget | None = None
 ) -> Grants | Refusal:
-    """The pod's slices on this node, or why it has none."""
-    grants = _on_cards(demand, usage, vendors, budget)
-    if isinstance(grants, Refusal) or not (word := beyond_kubelet(grants, usage)):
+    """Return the slices that a pod would get on a node, or why the pod does not fit.
+
+    `budget` bounds the search for another arrangement of the containers, over all the nodes that share it.
+    """
+    grants = _fit_cards(demand, usage, vendors, budget)
+    if isinstance(grants, Refusal) or not (vendor_name := beyond_kubelet(grants, usage)):
         return grants
-    return Refusal.of_node(Reason.KUBELET, next(ask for ask in demand.asks if ask.vendor == word))
+    return Refusal.of_node(Reason.KUBELET, next(ask for ask in demand.asks if ask.vendor == vendor_name))
 
 
 def beyond_kubelet(grants: Grants, usage: NodeUsage) -> str:
-    """A vendor for which the kubelet would fail the pod, as it has too few devices left; or nothing.
+    """Return the name of a vendor of which the kubelet has too few devices left, or an empty string.
 
-    It may list fewer than the cards have slots: while a plugin restarts, or after a card has failed.
+    The kubelet would fail such a pod. It may list fewer devices than the cards have slots: while a plugin
+    restarts, or after a card has failed.
     """
     if (node := usage.inventory) is None:
         return ""
-    for word, allocatable in node.allocatable.items():
-        own = [grant for grant in grants if grant.vendor == word]
+    for vendor_name, allocatable in node.allocatable.items():
+        vendor_grants = [grant for grant in grants if grant.vendor == vendor_name]
         # A card that is no longer listed may be of any vendor.
         taken = sum(
             load.slots
-            for id_, load in usage.loads.items()
-            if id_ not in node.by_id or node.by_id[id_].vendor == word
+            for card_id, load in usage.loads.items()
+            if card_id not in node.by_id or node.by_id[card_id].vendor == vendor_name
         )
-        if own and taken + (own[0].slots if len(own) == 1 else kubelet_device_count(own)) > allocatable:
-            return word
+        if (
+            vendor_grants
+            and taken
+            + (vendor_grants[0].slots if len(vendor_grants) == 1 else kubelet_device_count(vendor_grants))
+            > allocatable
+        ):
+            return vendor_name
     return ""
 
 
-def _on_cards(
+def _fit_cards(
     demand: Demand, usage: NodeUsage, vendors: Vendors, budget: SearchBudget | None
 ) -> Grants | Refusal:
-    """Places the containers one at a time, in order. If one then finds no room, tries other arrangements."""
+    """Place the containers one at a time, in order; and if one then finds no room, try other arrangements."""
     if len(demand.asks) == 1:
-        alone = CardSearch(demand.asks[0], demand.policy, usage, (), vendors).best()
-        return alone if isinstance(alone, Refusal) else tuple(alone)
+        only = CardSearch(demand.asks[0], demand.policy, usage, (), vendors).best()
+        return only if isinstance(only, Refusal) else tuple(only)
     grants: list[Grant] = []
     # Vendors share neither cards nor quota.
-    for word in dict.fromkeys(ask.vendor for ask in demand.asks):
-        asks = [ask for ask in demand.asks if ask.vendor == word]
-        found = _in_order(asks, demand.policy, usage, vendors)
-        if isinstance(found, Refusal):
-            first_fitted = found.ask not in (None, asks[0])
-            if not first_fitted or not (other := rearrange(asks, demand.policy, usage, vendors, budget)):
-                return found
-            found = other
-        grants += found
+    for vendor_name in dict.fromkeys(ask.vendor for ask in demand.asks):
+        asks = [ask for ask in demand.asks if ask.vendor == vendor_name]
+        outcome = _fit_in_order(asks, demand.policy, usage, vendors)
+        if isinstance(outcome, Refusal):
+            first_fitted = outcome.ask not in (None, asks[0])
+            if not first_fitted or not (rearranged := rearrange(asks, demand.policy, usage, vendors, budget)):
+                return outcome
+            outcome = rearranged
+        grants += outcome
     return in_container_order(grants)
 
 
 def vendor_score(grants: Grants, policy: Policy, usage: NodeUsage, vendors: Vendors) -> float:
-    """How much better than any other node its vendors think that these cards make this one."""
+    """Return what the pod's vendors add to a node's score for these grants, such as for well-linked cards."""
     total, node = 0.0, usage.inventory
     for vendor in vendors.of(grants):
         if node is not None:
             cards = [card for card in node.cards if card.vendor == vendor.spec.name]
-            own = [grant for grant in grants if grant.vendor == vendor.spec.name]
-            total += vendor.score(own, FitContext(node, cards, usage.loads, (), policy))
+            vendor_grants = [grant for grant in grants if grant.vendor == vendor.spec.name]
+            total += vendor.score(vendor_grants, FitContext(node, cards, usage.loads, (), policy))
     return total
 
 
-def _in_order(
+def _fit_in_order(
     asks: Sequence[Ask], policy: Policy, usage: NodeUsage, vendors: Vendors
 ) -> Sequence[Grant] | Refusal:
     grants: list[Grant] = []
     for ask in asks:
-        found = CardSearch(ask, policy, usage, grants, vendors).best()
-        if isinstance(found, Refusal):
-            return found
-        grants += found
+        outcome = CardSearch(ask, policy, usage, grants, vendors).best()
+        if isinstance(outcome, Refusal):
+            return outcome
+        grants += outcome
     return grants

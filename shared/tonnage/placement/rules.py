@@ -1,11 +1,11 @@
-"""Whether one card can take one slice. Where several rules fail, the first is the one reported."""
+"""The rules for whether one card can take one slice. Where several fail, the first is reported."""
 
 from tonnage.model.devices import Card, Grant, Load, Selector
 from tonnage.model.reasons import Reason
 
 
 def unsuitable(card: Card, selector: Selector) -> Reason | None:
-    """The rules that no other pod's leaving would change."""
+    """Return why a pod could not use a card even if the card were empty, or None."""
     if not card.healthy:
         return Reason.UNHEALTHY
     if card.cordoned:
@@ -18,12 +18,14 @@ def unsuitable(card: Card, selector: Selector) -> Reason | None:
 
 
 def occupied(card: Card, load: Load, *, mutex: bool) -> Reason | None:
+    """Return why a card takes no further slice of any size, or None. `mutex` demands an idle card."""
     if load.slots >= card.slots:
         return Reason.SLOTS
     return Reason.EXCLUSIVE if mutex and load.in_use else None
 
 
 def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> Reason | None:
+    """Return why `grant` does not fit on a card beside the card's `load`, or None."""
     if load.slots + grant.slots > card.slots:
         return Reason.SLOTS
     if load.memory + grant.memory > card.memory:
@@ -39,6 +41,7 @@ def too_small(card: Card, load: Load, grant: Grant, needs_free_cores: bool) -> R
 
 
 def type_accepted(card: Card, selector: Selector) -> bool:
+    """Return whether a pod's selector accepts a card's model and mode."""
     if selector.mode and card.mode not in selector.mode:
         return False
     if selector.types and not any(wanted in card.type.upper() for wanted in selector.types):

@@ -1,4 +1,4 @@
-"""The one routine that chooses a container's cards on a node, for every vendor."""
+"""Chooses one container's cards on a node. This one routine serves every vendor, through its hooks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ _MAX_SETS = 1000
 
 
 class NodeUsage(Struct, frozen=True):
-    """What a pod is fitted into: a node's cards, what other pods hold of them, and its namespace's room."""
+    """What a pod is fitted into: a node's cards, what other pods hold of them, and its quota headroom."""
 
     inventory: Inventory | None
     loads: Loads
@@ -32,62 +32,74 @@ class NodeUsage(Struct, frozen=True):
 
 
 class CardSearch:
-    """For one container, with the pod's `others` where they are. Those come in container order."""
+    """One search for one container's cards.
+
+    `others` are the grants of the pod's other containers, in container order. They stay where they are.
+    """
 
     def __init__(
         self, ask: Ask, policy: Policy, usage: NodeUsage, others: Sequence[Grant], vendors: Vendors
     ) -> None:
-        self._ask, self._room, self._tariff = ask, usage.headroom, vendors.quota_charges
+        self._ask, self._headroom, self._quota_charges = ask, usage.headroom, vendors.quota_charges
         self._vendor = vendors[ask.vendor]
         self._registered = usage.inventory is not None
-        own, loads = [grant for grant in others if grant.vendor == ask.vendor], usage.loads
-        if own:
-            more = concurrent_loads(ask.container, ask.role, own)
-            loads = {**loads, **{card: loads.get(card, NO_LOAD) + load for card, load in more.items()}}
+        pod_grants, loads = [grant for grant in others if grant.vendor == ask.vendor], usage.loads
+        if pod_grants:
+            pod_loads = concurrent_loads(ask.container, ask.role, pod_grants)
+            loads = {**loads, **{card: loads.get(card, NO_LOAD) + load for card, load in pod_loads.items()}}
         node = usage.inventory or Inventory(())
         self._context = FitContext(
-            node, [card for card in node.cards if card.vendor == ask.vendor], loads, own, policy
+            node, [card for card in node.cards if card.vendor == ask.vendor], loads, pod_grants, policy
         )
         # By card: the slices that it offers, which is one unless it stacks.
         self._offers: dict[str, list[Grant]] = {}
-        self._reasons: defaultdict[Reason, int] = defaultdict(int)
+        self._refused: defaultdict[Reason, int] = defaultdict(int)
         self._shortfall: Shortfall | None = None
 
     def best(self) -> list[Grant] | Refusal:
-        """What the vendor and the policy would choose."""
+        """Return the slices that the vendor and the GPU policy prefer, or why there are none."""
         ask, cards = self._ask, self._context.cards
         if not self._registered:
             return Refusal.of_node(Reason.UNREGISTERED)
         if len(cards) < ask.count and not any(card.is_mig for card in cards):
             return Refusal.of_node(Reason.TOO_FEW_CARDS, ask)
         simple = ask.count == 1 and not self._vendor.prefers_card_sets(self._context.policy)
-        picks = self._first() if simple else self._of_all()
-        return picks or Refusal.of_cards(self._reasons, len(cards), ask, self._most_free(), self._shortfall)
+        picks = self._first_card() if simple else self._best_set()
+        return picks or Refusal.of_cards(self._refused, len(cards), ask, self._most_free(), self._shortfall)
 
     def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
-        """Each choice once, counting cards of one `kind` as the same. The quota is not yet checked."""
-        groups, wired = self._groups(), self._vendor.needs_linked_cards(self._ask)
+        """Yield every choice of slices once, counting cards of one `kind` as the same.
+
+        The quota is not checked for a whole choice; `within_quota` does that.
+        """
+        groups, linked = self._numa_groups(), self._vendor.needs_linked_cards(self._ask)
         # To find the vendor's favourite can take far longer than to look at each card.
-        if wired or preferred_first:
-            yield from islice(self._vendors_sets(groups), None if wired else 1)
-        for group in () if wired else groups:
+        if linked or preferred_first:
+            yield from islice(self._preferred_sets(groups), None if linked else 1)
+        for group in () if linked else groups:
             kinds: dict[Hashable, list[Grant]] = {}
             # The tightest fit first, which leaves the most for the containers to come.
             for card in sorted(group, key=lambda card: card.memory - self._context.load(card).memory):
                 kinds.setdefault(card.id if card.is_mig else kind(card), []).extend(self._offers[card.id])
-            yield from _handfuls(list(kinds.values()), self._ask.count)
+            yield from _combinations(list(kinds.values()), self._ask.count)
 
     def within_quota(self, picks: list[Grant]) -> bool:
-        if not self._room:
+        """Return whether these slices keep the pod within its quota, and record the least shortfall."""
+        if not self._headroom:
             return True
         grants = in_container_order([*self._context.pod_grants, *picks])
-        short = shortfall(self._tariff.cost(grants, self._context.node.by_id, self._room), self._room)
+        short = shortfall(
+            self._quota_charges.cost(grants, self._context.node.by_id, self._headroom), self._headroom
+        )
         if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
             self._shortfall = short
         return short is None
 
-    def _first(self) -> list[Grant]:
-        """Most containers want one card, and then those after the first that passes need no look."""
+    def _first_card(self) -> list[Grant]:
+        """Return a slice of the first card, in the policy's order, that takes one.
+
+        Most containers want one card, and then the later cards need no look.
+        """
         context = self._context
         for card in in_order(
             context.cards, context.loads, context.policy, same_numa=self._ask.selector.same_numa
@@ -96,20 +108,21 @@ class CardSearch:
                 return self._offers[card.id]
         return []
 
-    def _of_all(self) -> list[Grant]:
-        groups = self._groups()
-        for picks in islice(self._vendors_sets(groups), _MAX_SETS):
+    def _best_set(self) -> list[Grant]:
+        """Return the vendor's best set of cards within the quota; or else cards in the policy's order."""
+        groups = self._numa_groups()
+        for picks in islice(self._preferred_sets(groups), _MAX_SETS):
             if self.within_quota(picks):
                 return picks
         if self._vendor.needs_linked_cards(self._ask) and len(self._offers) >= self._ask.count:
-            blamed = Reason.QUOTA if next(self._vendors_sets(groups), None) else Reason.NUMA
-            self._reasons[blamed] += len(self._offers)
+            blamed = Reason.QUOTA if next(self._preferred_sets(groups), None) else Reason.NUMA
+            self._refused[blamed] += len(self._offers)
         elif len(picks := self._in_policy_order(groups)) == self._ask.count:
             return picks
         return []
 
-    def _groups(self) -> list[list[Card]]:
-        """The sets from which all of the container's cards must come, each in the policy's order."""
+    def _numa_groups(self) -> list[list[Card]]:
+        """Return the sets from one of which all the container's cards must come, in the policy's order."""
         context, same_numa = self._context, self._ask.selector.same_numa
         groups: dict[int, list[Card]] = {}
         for card in in_order(
@@ -119,20 +132,22 @@ class CardSearch:
         return list(groups.values())
 
     def _passes(self, card: Card) -> bool:
+        """Return whether a card takes a slice, and record either its slices or the reason why not."""
         load, mutex = self._context.load(card), "mutex" in self._context.policy.gpu
-        found = rules.unsuitable(card, self._ask.selector) or self._slice(card, load, mutex=mutex)
-        if isinstance(found, Reason):
-            self._reasons[found] += 1
+        outcome = rules.unsuitable(card, self._ask.selector) or self._slice(card, load, mutex=mutex)
+        if isinstance(outcome, Reason):
+            self._refused[outcome] += 1
             return False
-        offers = self._offers[card.id] = [found]
+        offers = self._offers[card.id] = [outcome]
         while card.is_mig and len(offers) < self._ask.count:
             load += offers[-1].load
-            if isinstance(found := self._slice(card, load, mutex=False), Reason):
+            if isinstance(outcome := self._slice(card, load, mutex=False), Reason):
                 break
-            offers.append(found)
+            offers.append(outcome)
         return True
 
     def _slice(self, card: Card, load: Load, *, mutex: bool) -> Grant | Reason:
+        """Return the slice that a card would give beside `load`, or why it gives none."""
         grant = rules.occupied(card, load, mutex=mutex) or self._vendor.propose_slice(
             self._ask, card, load, self._context
         )
@@ -142,31 +157,34 @@ class CardSearch:
             return Reason.QUOTA
         return rules.too_small(card, load, grant, self._vendor.needs_free_cores(self._ask)) or grant
 
-    def _vendors_sets(self, groups: list[list[Card]]) -> Iterator[list[Grant]]:
+    def _preferred_sets(self, groups: list[list[Card]]) -> Iterator[list[Grant]]:
         for cards in self._vendor.preferred_card_sets(self._ask, groups, self._context):
             yield [self._offers[card.id][0] for card in cards]
 
     def _in_policy_order(self, groups: list[list[Card]]) -> list[Grant]:
-        """Too few, with the reasons counted, if no group has enough."""
+        """Return the first slices of the first group that has enough.
+
+        If no group has, the result is too short, and the reasons have been counted.
+        """
         picks: list[Grant] = []
         for group in groups:
-            self._reasons[Reason.NUMA] += len(picks)
+            self._refused[Reason.NUMA] += len(picks)
             slices = [grant for card in group for grant in self._offers[card.id]]
-            picks = self._take(slices)
+            picks = self._take_within_quota(slices)
             for cost in (attrgetter("memory"), self._part_of_card):
                 if len(picks) < self._ask.count <= len(slices):
                     # Only the quota is in the way, and cards of another size may cost less of it.
-                    picks = self._take(sorted(slices, key=cost))
+                    picks = self._take_within_quota(sorted(slices, key=cost))
             if len(picks) == self._ask.count:
                 return picks
-            self._reasons[Reason.QUOTA] += len(group) - len({grant.card for grant in picks})
-        self._reasons[Reason.PARTIAL] = len(picks)
+            self._refused[Reason.QUOTA] += len(group) - len({grant.card for grant in picks})
+        self._refused[Reason.PARTIAL] = len(picks)
         return picks
 
     def _part_of_card(self, grant: Grant) -> float:
         return grant.memory / max(self._context.node.by_id[grant.card].memory, 1)
 
-    def _take(self, slices: Iterable[Grant]) -> list[Grant]:
+    def _take_within_quota(self, slices: Iterable[Grant]) -> list[Grant]:
         picks: list[Grant] = []
         for grant in slices:
             if not picks or self.within_quota([*picks, grant]):
@@ -176,7 +194,8 @@ class CardSearch:
         return picks
 
     def _most_free(self) -> Load | None:
-        frees = [
+        """Return the most of each resource that is free on any card that the pod accepts."""
+        free_loads = [
             Load(
                 card.slots - load.slots,
                 card.memory - load.memory,
@@ -186,15 +205,15 @@ class CardSearch:
             if rules.unsuitable(card, self._ask.selector) is None
             for load in [self._context.load(card)]
         ]
-        return reduce(or_, frees, NO_LOAD) if frees else None
+        return reduce(or_, free_loads, NO_LOAD) if free_loads else None
 
 
-def _handfuls(piles: Sequence[Sequence[Grant]], count: int) -> Iterator[list[Grant]]:
-    """Every way to take `count` items off the tops of the piles, most from the first piles first."""
+def _combinations(kinds: Sequence[Sequence[Grant]], count: int) -> Iterator[list[Grant]]:
+    """Yield every way to take `count` slices from the fronts of the lists, most from the first first."""
     if not count:
         yield []
-    elif piles:
-        first, *rest = piles
+    elif kinds:
+        first, *rest = kinds
         for taken in range(min(len(first), count), max(count - sum(map(len, rest)), 0) - 1, -1):
-            for others in _handfuls(rest, count - taken):
+            for others in _combinations(rest, count - taken):
                 yield [*first[:taken], *others]

@@ -1,1 +1,5 @@
-"""What Kubernetes itself does with a pod, as pure code: at its creation, and in kube-scheduler."""
+"""Chooses nodes, on a replica of the accounts: for a pod, for a gang, and with victims.
+
+Start at `planner`. `node_policies` says how to add a node policy, and `kubernetes` has Kubernetes' own rules.
+Everything here only proposes: the ledger checks, and is never imported.
+"""

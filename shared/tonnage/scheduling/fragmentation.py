@@ -28,6 +28,8 @@ _Cards = NDArray[np.int64]
 
 
 class Fragmentation:
+    """Measures how much GPU is stranded on each node, and caches that until the node changes."""
+
     def __init__(self, arrays: NodeArrays, workload: Workload) -> None:
         self._arrays = arrays
         self._workload = workload
@@ -38,7 +40,10 @@ class Fragmentation:
         self._costs = BoundedDict(_CACHED_SHAPES)
 
     def costs(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
-        """In whole cards. Only rows that have changed since a pod of this shape last came are worked out."""
+        """Return how much more GPU a pod would strand on each of `rows`, in whole cards.
+
+        Only the rows that have changed since a pod of this shape last came are worked out.
+        """
         versions = self._arrays.versions
         if self._basis != (basis := (self._workload.profile(), len(versions))):
             self._start_again(*basis)
@@ -52,61 +57,67 @@ class Fragmentation:
         self._basis, self._profile = (profile, height), profile
         self._costs.clear()
         # By group and row: how many cards would take a pod of the group, and the free GPU on those.
-        self._open, self._usable = np.zeros((2, len(self._profile.weights), height), np.float32)
+        self._cards_open, self._usable = np.zeros((2, len(self._profile.weights), height), np.float32)
         self._free, self._stranded = np.zeros((2, height), np.float32)
         self._measured_at = np.full(height, -1)
 
     def _measure_rows(self, rows: Rows) -> None:
+        """Work out what is stranded on these rows as they are now."""
         cards = self._arrays.cards[:, :, rows]
-        opened, usable = np.zeros((2, len(self._profile.weights), len(rows)), np.float32)
+        cards_open, usable = np.zeros((2, len(self._profile.weights), len(rows)), np.float32)
         free = np.zeros(len(rows), np.float32)
         for position in range(cards.shape[1]):
             takes, share = self._card_offers(cards[:, position])
-            opened += takes
+            cards_open += takes
             usable += takes * share
             free += share
-        self._open[:, rows], self._usable[:, rows], self._free[rows] = opened, usable, free
-        self._stranded[rows] = self._stranded_gpu(opened, usable, free, self._arrays.hosts[:, rows])
+        self._cards_open[:, rows], self._usable[:, rows], self._free[rows] = cards_open, usable, free
+        self._stranded[rows] = self._stranded_gpu(cards_open, usable, free, self._arrays.hosts[:, rows])
         self._measured_at[rows] = self._arrays.versions[rows]
 
     def _price(self, asks: tuple[Ask, ...], host: HostResources, rows: Rows) -> NDArray[np.float64]:
+        """Return how much the stranded GPU of each row would grow with the pod on it."""
         if (changed := rows[self._measured_at[rows] != self._arrays.versions[rows]]).size:
             self._measure_rows(changed)
-        opened, usable, free = self._open.take(rows, 1), self._usable.take(rows, 1), self._free[rows]
+        cards_open, usable, free = (
+            self._cards_open.take(rows, 1),
+            self._usable.take(rows, 1),
+            self._free[rows],
+        )
         for before, after in self._slices(asks, rows):
             for card, sign in ((before, -1), (after, 1)):
                 takes, share = self._card_offers(card)
-                opened += takes * np.float32(sign)
+                cards_open += takes * np.float32(sign)
                 usable += takes * (sign * share)
                 free += sign * share
         hosts = self._arrays.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
-        growth = self._stranded_gpu(opened, usable, free, hosts) - self._stranded[rows]
+        growth = self._stranded_gpu(cards_open, usable, free, hosts) - self._stranded[rows]
         tie_break = self._free[rows].astype(np.float64) / 1000
         costs: NDArray[np.float64] = _STEP * (np.round(growth / _STEP) + tie_break)
         return costs
 
     def _slices(self, asks: tuple[Ask, ...], rows: Rows) -> Iterator[tuple[_Cards, _Cards]]:
-        """For each slice: the fullest card in each row that would take it, before and after."""
+        """Yield, for each slice, the fullest card in each row that would take it: before, and after."""
         lasting = [ask for ask in asks if ask.role is not Role.INIT] or asks[:1]
-        cards, each_row, left = self._arrays.cards.take(rows, 2), np.arange(len(rows)), _MAX_SLICES
+        cards, every_row, slices_left = self._arrays.cards.take(rows, 2), np.arange(len(rows)), _MAX_SLICES
         for ask in lasting:
             memory = np.broadcast_to(ask.memory or cards[SIZE] * ask.percent // 100, cards[SIZE].shape)
             order = np.where(self._arrays.has_room(ask, cards), cards[MEMORY], np.iinfo(np.int64).max)
-            for _ in range(min(ask.count, left)):
+            for _ in range(min(ask.count, slices_left)):
                 chosen = order.argmin(axis=0)
-                order[chosen, each_row] = np.iinfo(np.int64).max
-                before = cards[:, chosen, each_row]
+                order[chosen, every_row] = np.iinfo(np.int64).max
+                before = cards[:, chosen, every_row]
                 after = before.copy()
-                after[MEMORY] -= memory[chosen, each_row]
+                after[MEMORY] -= memory[chosen, every_row]
                 after[CORES] -= ask.cores
                 # Of a card that is not measured in memory, a pod is taken to use all.
                 after[KIND] *= after[SIZE] > 0
-                cards[:, chosen, each_row] = after
-                left -= 1
+                cards[:, chosen, every_row] = after
+                slices_left -= 1
                 yield before, after
 
     def _card_offers(self, card: _Cards) -> tuple[NDArray[np.bool_], Floats]:
-        """Of one card in each row: whether it would take a pod of each group, and its free share."""
+        """Return, for one card in each row, whether it would take a pod of each group, and its free share."""
         profile = self._profile
         size, memory, cores = (card[column].astype(np.float32) for column in (SIZE, MEMORY, CORES))
         share = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
@@ -118,9 +129,10 @@ class Fragmentation:
         takes &= cores >= profile.cores
         return takes, share
 
-    def _stranded_gpu(self, opened: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
+    def _stranded_gpu(self, cards_open: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
+        """Return the free GPU of each row that the workload could not use, in whole cards."""
         profile = self._profile
-        runs = (opened >= profile.count) & (hosts[0] >= profile.cpu) & (hosts[1] >= profile.host_memory)
+        runs = (cards_open >= profile.count) & (hosts[0] >= profile.cpu) & (hosts[1] >= profile.host_memory)
         unfed = np.maximum(free - (np.maximum(hosts, 0) / profile.host_per_card).min(axis=0), 0)
         # Not a matrix product, which would wake BLAS's threads.
         served = np.einsum("g,gr->r", profile.weights, usable * runs)

@@ -1,4 +1,4 @@
-"""Every node's free capacity in NumPy arrays, one row a node, which each change updates in place."""
+"""Every node's free capacity in NumPy arrays, with one row for each node."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,6 +10,8 @@ from tonnage.model.host import HostResources
 from tonnage.placement import rules
 from tonnage.vendors.quota_charges import update_largest_cards
 
+# The columns of `NodeArrays.cards`: a card's kind and its whole memory; its free memory and free cores;
+# how many slices one container could have of it; and its free slots.
 KIND, SIZE, MEMORY, CORES, SLICES, SLOTS = range(6)
 Rows = NDArray[np.intp]
 
@@ -19,7 +21,10 @@ _MAX_KINDS = 1024
 
 
 class NodeArrays:
-    """Row 0 stays empty and stands for every node without cards."""
+    """The arrays, which are updated in place. Row 0 stays empty, and stands for every node without cards.
+
+    A kind of card is a vendor, a model and a mode, which is all that the arrays know of a pod's selector.
+    """
 
     def __init__(self, cards_a_node: int = 1) -> None:
         self.rows: dict[str, int] = {}
@@ -28,7 +33,7 @@ class NodeArrays:
         self.cards = np.zeros((6, cards_a_node, 16), np.int64)
         self.hosts = np.zeros((2, 16), np.float32)  # free CPU and memory
         self.fullness = np.zeros(16)  # from 0 to 30
-        self.versions = np.zeros(16, np.int64)  # a row's rises at each update
+        self.versions = np.zeros(16, np.int64)  # by row; rises at each update
         self.largest: dict[str, Card] = {}  # by vendor, of all the cards that there have been
         self.smallest: dict[str, Card] = {}
         self.mig_vendors: set[str] = set()
@@ -48,6 +53,7 @@ class NodeArrays:
     def update(
         self, name: str, inventory: Inventory | None, loads: Loads, host: HostResources | None = None
     ) -> None:
+        """Rewrite a node's row. A node with no inventory gives up its row, and `host` is None if unknown."""
         if inventory is None:
             self._inventories.pop(name, None)
             if (row := self.rows.pop(name, None)) is not None:
@@ -67,7 +73,7 @@ class NodeArrays:
             load = loads.get(card.id, NO_LOAD)
             spare = card.slots - load.slots
             is_open = card.healthy and not card.cordoned and spare > 0
-            # An instance can have fewer cores than were asked for.
+            # A MIG instance can have fewer cores than were asked for.
             free, slices = (100, spare) if card.is_mig else (card.cores - load.cores, 1)
             values.append((kind * is_open, card.memory, card.memory - load.memory, free, slices, spare))
             slots, cores, memory = slots + load.slots, cores + load.cores, memory + load.memory
@@ -78,14 +84,14 @@ class NodeArrays:
         self.versions[row] += 1
 
     def has_room(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """By card and row, of some rows of `cards`: whether the card might take one slice."""
-        has_room: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
-        has_room &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
-        has_room &= cards[CORES] >= ask.cores
-        return has_room
+        """Return whether each card might take one slice, by card and row, for some rows of `self.cards`."""
+        room: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
+        room &= cards[MEMORY] >= (ask.memory or cards[SIZE] * ask.percent // 100)
+        room &= cards[CORES] >= ask.cores
+        return room
 
     def accepted(self, vendor: str, selector: Selector) -> NDArray[np.bool_]:
-        """By kind: whether the selector might take such a card."""
+        """Return whether a selector might accept a card of each kind."""
         kinds = (
             card.vendor == vendor and (len(key) == 1 or rules.type_accepted(card, selector))
             for key, (_, card) in self.kinds.items()
@@ -93,6 +99,7 @@ class NodeArrays:
         return np.array([False, *kinds])
 
     def _kind(self, card: Card) -> int:
+        """Return the number of a card's kind, which is added if it is new."""
         key: tuple[str, ...] = card.vendor, card.type, card.mode
         if key not in self.kinds and len(self.kinds) >= _MAX_KINDS:
             key = (card.vendor,)
@@ -109,6 +116,7 @@ class NodeArrays:
                 self.mig_vendors.add(card.vendor)
 
     def _row(self, name: str, cards: int) -> int:
+        """Return a node's row, first growing the arrays if they lack rows or places for this many cards."""
         if name not in self.rows:
             if not self._free_rows:
                 self._free_rows.append(len(self.names))

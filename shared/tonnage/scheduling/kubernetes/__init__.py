@@ -1,1 +1,1 @@
-"""Kubernetes' own rules for a pod, as pure code: those of the API server at creation, and kube-scheduler's."""
+"""Kubernetes' own rules for a pod, as pure code: the API server's at creation, and kube-scheduler's."""

@@ -16,8 +16,8 @@ _BUILT_IN = "cpu", "memory", "ephemeral-storage"
 
 
 def charge(spec: PodSpec, quota: ResourceQuota) -> Counter[str]:
-    """What the pod adds to each key of the quota. It is nothing if the quota's scopes leave the pod out."""
-    if not _counts(quota, spec):
+    """Return what a pod adds to each key of a quota; nothing if the quota's scopes leave the pod out."""
+    if not _in_scope(quota, spec):
         return Counter()
     usage = {"pods": 1, "count/pods": 1}
     for name, requested in pod_requests(spec).items():
@@ -29,25 +29,26 @@ def charge(spec: PodSpec, quota: ResourceQuota) -> Counter[str]:
 
 
 def check(spec: PodSpec, quota: ResourceQuota, used: Mapping[str, int]) -> None:
-    """Raises `Denied` if the quota denies the pod."""
+    """Raise `Denied` if a quota, of which `used` is taken, would deny a pod."""
     name = quota.metadata.name
-    if _counts(quota, spec) and (unstated := _unstated(spec, quota)):
+    if _in_scope(quota, spec) and (unstated := _unstated_keys(spec, quota)):
         raise Denied(f"failed quota: {name}: every container must specify {', '.join(unstated)}")
-    for key, more in sorted(charge(spec, quota).items()):
-        if used.get(key, 0) + more > _amount(key, quota.spec.hard[key]):
+    for key, added in sorted(charge(spec, quota).items()):
+        if used.get(key, 0) + added > _amount(key, quota.spec.hard[key]):
             raise Denied(f"exceeded quota: {name}, which limits {key} to {quota.spec.hard[key]}")
 
 
 def reported_use(quota: ResourceQuota) -> dict[str, int]:
+    """Return what a quota's status says is used, by key, as whole numbers."""
     return {key: _amount(key, quantity) for key, quantity in quota.status.used.items()}
 
 
-def _counts(quota: ResourceQuota, spec: PodSpec) -> bool:
+def _in_scope(quota: ResourceQuota, spec: PodSpec) -> bool:
     return all(covers(scope, traits_of(spec)) for scope in quota.spec.all_scopes)
 
 
-def _unstated(spec: PodSpec, quota: ResourceQuota) -> list[str]:
-    """A quota on CPU or memory takes only pods that say how much they want."""
+def _unstated_keys(spec: PodSpec, quota: ResourceQuota) -> list[str]:
+    """Return the quota's keys for CPU and memory that some container does not state, as each must."""
     if spec.resources.requests or spec.resources.limits:
         return []
     keys = (side + name for side in ("", "requests.", "limits.") for name in ("cpu", "memory"))
@@ -56,8 +57,9 @@ def _unstated(spec: PodSpec, quota: ResourceQuota) -> list[str]:
         for key in keys
         if key in quota.spec.hard
         and any(
-            _resource(key) not in (c.resources.limits if "limits." in key else requests_of(c.resources))
-            for c in spec.all_containers
+            _resource(key)
+            not in (container.resources.limits if "limits." in key else requests_of(container.resources))
+            for container in spec.all_containers
         )
     ]
 

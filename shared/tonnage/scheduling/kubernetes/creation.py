@@ -44,23 +44,23 @@ class Namespace:
 
 
 def with_defaults(pod: FullPod, ranges: Sequence[LimitRange], classes: Sequence[PriorityClass]) -> FullPod:
-    """All that is filled in before any webhook sees the pod, except from its RuntimeClass."""
+    """Return a pod with all that is filled in before any webhook sees it, except from its RuntimeClass."""
     pod = _with_tolerations(_with_limit_defaults(pod, ranges))
     return _with_label_keys(_with_priority(pod, classes))
 
 
 def _with_label_keys(pod: FullPod) -> FullPod:
-    """The `matchLabelKeys` and `mismatchLabelKeys` of an affinity term become part of its selector."""
+    """Merge each affinity term's `matchLabelKeys` and `mismatchLabelKeys` into the term's selector."""
     labels, affinity = pod.metadata.labels, dict(pod.spec.affinity or {})
 
     def merged(term: AffinityTerm) -> AffinityTerm:
         if (selector := term.label_selector) is None:
             return term
         sides = ("In", term.match_label_keys), ("NotIn", term.mismatch_label_keys)
-        more = (
+        added = (
             Requirement(key, side, (labels[key],)) for side, keys in sides for key in keys if key in labels
         )
-        expressions = (*selector.match_expressions, *more)
+        expressions = (*selector.match_expressions, *added)
         return replace(term, label_selector=replace(selector, match_expressions=expressions))
 
     for kind, rules in affinity.items():
@@ -70,24 +70,33 @@ def _with_label_keys(pod: FullPod) -> FullPod:
 
 
 def _with_tolerations(pod: FullPod) -> FullPod:
-    own = pod.spec.tolerations or ()
-    more = tuple(
+    stated = pod.spec.tolerations or ()
+    added = tuple(
         default
         for default in _DEFAULT_TOLERATIONS
-        if not any(each.key in ("", default.key) and each.effect in ("", default.effect) for each in own)
+        if not any(
+            given.key in ("", default.key) and given.effect in ("", default.effect) for given in stated
+        )
     )
-    return replace(pod, spec=replace(pod.spec, tolerations=own + more))
+    return replace(pod, spec=replace(pod.spec, tolerations=stated + added))
 
 
 def _with_priority(pod: FullPod, classes: Sequence[PriorityClass]) -> FullPod:
-    """A pod that names no class gets the cluster's default, and with it that class's quotas."""
+    """Fill in the pod's priority and preemption policy from its PriorityClass.
+
+    A pod that names no class gets the cluster's default, and with it that class's quotas.
+    """
     name = pod.spec.priority_class_name
-    found = [each for each in classes if (each.metadata.name == name if name else each.global_default)]
-    if not found:
+    matching = [
+        priority_class
+        for priority_class in classes
+        if (priority_class.metadata.name == name if name else priority_class.global_default)
+    ]
+    if not matching:
         if name:
             raise Denied(f"no PriorityClass with name {name} was found")
         return pod
-    chosen = min(found, key=lambda each: each.value)
+    chosen = min(matching, key=lambda priority_class: priority_class.value)
     spec = replace(
         pod.spec,
         priority_class_name=chosen.metadata.name,
@@ -98,6 +107,7 @@ def _with_priority(pod: FullPod, classes: Sequence[PriorityClass]) -> FullPod:
 
 
 def with_runtime_class(pod: FullPod, runtime: RuntimeClass) -> FullPod:
+    """Return a pod with its RuntimeClass's node selector, tolerations and overhead."""
     spec, selector = pod.spec, pod.spec.node_selector or {}
     for key, value in runtime.scheduling.node_selector.items():
         if selector.get(key, value) != value:
@@ -112,7 +122,9 @@ def with_runtime_class(pod: FullPod, runtime: RuntimeClass) -> FullPod:
 
 
 def _with_limit_defaults(pod: FullPod, ranges: Sequence[LimitRange]) -> FullPod:
-    items = [item for each in ranges for item in each.spec.limits or () if item.type == "Container"]
+    items = [
+        item for limit_range in ranges for item in limit_range.spec.limits or () if item.type == "Container"
+    ]
     if not items:
         return pod
 
@@ -127,7 +139,7 @@ def _with_limit_defaults(pod: FullPod, ranges: Sequence[LimitRange]) -> FullPod:
 
 
 def check_limits(pod: FullPod, ranges: Sequence[LimitRange]) -> None:
-    """No request may pass its limit, and both must be within the namespace's LimitRanges."""
+    """Raise `Denied` if a request passes its limit, or if either is outside a LimitRange."""
     sizes = [("Pod", "the pod", pod_requests(pod.spec), pod_limits(pod.spec))]
     for container in pod.spec.all_containers:
         requests, limits = amounts(requests_of(container.resources)), amounts(container.resources.limits)
@@ -136,11 +148,11 @@ def check_limits(pod: FullPod, ranges: Sequence[LimitRange]) -> None:
         if unequal := [name for name in requests if _is_extended(name) and requests[name] != limits[name]]:
             raise Denied(f"container {container.name} needs a limit on {unequal[0]} that equals its request")
         sizes.append(("Container", f"container {container.name}", requests, limits))
-    for each in ranges:
-        for item in each.spec.limits or ():
+    for limit_range in ranges:
+        for item in limit_range.spec.limits or ():
             for kind, who, requests, limits in sizes:
                 if item.type == kind and (rule := _broken_rule(item, requests, limits)):
-                    raise Denied(f"LimitRange {each.metadata.name} requires of {who} {rule}")
+                    raise Denied(f"LimitRange {limit_range.metadata.name} requires of {who} {rule}")
 
 
 def _broken_rule(item: LimitRangeItem, requests: dict[str, int], limits: dict[str, int]) -> str | None:

@@ -13,13 +13,14 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 def requirements_of(selector: LabelSelector) -> Requirements:
-    """The selector in one form, which can be hashed."""
+    """Return a selector as a tuple of requirements, which can be hashed."""
     equal = (Requirement(key, "In", (value,)) for key, value in sorted(selector.match_labels.items()))
     return (*equal, *selector.match_expressions)
 
 
 def selects(requirements: Iterable[Requirement], labels: Labels) -> bool:
-    return all(_holds(each, labels) for each in requirements)
+    """Return whether labels meet all the requirements."""
+    return all(_holds(requirement, labels) for requirement in requirements)
 
 
 def _holds(requirement: Requirement, labels: Labels) -> bool:

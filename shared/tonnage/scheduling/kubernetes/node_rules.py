@@ -30,7 +30,7 @@ _EVERY_ADDRESS = "0.0.0.0"
 
 
 class NodeChoice(Struct, frozen=True):
-    """Which nodes a pod accepts. The pods of one workload have equal choices, so it can key a cache."""
+    """Which nodes a pod accepts. The pods of one workload have equal choices, so a choice can key a cache."""
 
     labels: tuple[tuple[str, str], ...] = ()
     affinity: NodeSelector | None = None
@@ -38,13 +38,15 @@ class NodeChoice(Struct, frozen=True):
 
 
 class HostPort(Struct, frozen=True):
+    """A port of the node that a pod listens on."""
+
     protocol: str
     number: int
     address: str
 
 
 class Footprint(Struct, frozen=True):
-    """What one pod takes of its node. Among the resources is one of `pods`."""
+    """What one pod takes of its node. Its resources include 1 of `pods`."""
 
     resources: dict[str, int]
     ports: tuple[HostPort, ...] = ()
@@ -59,7 +61,7 @@ class Taken:
         self._ports: dict[tuple[str, int], Counter[str]] = {}
 
     def add(self, footprint: Footprint, times: int = 1) -> None:
-        """-1 times takes it away again."""
+        """Add a pod's footprint, or with `times=-1` take it away again."""
         for name, requested in footprint.resources.items():
             _count(self.resources, name, times * requested)
         for port in footprint.ports:
@@ -69,6 +71,7 @@ class Taken:
                 del self._ports[key]
 
     def has(self, port: HostPort) -> bool:
+        """Return whether a port conflicts with one that is taken."""
         addresses = self._ports.get((port.protocol, port.number))
         if addresses is None:
             return False
@@ -76,18 +79,21 @@ class Taken:
 
 
 def node_choice(spec: FullPodSpec) -> NodeChoice:
+    """Return a pod's node selector, required node affinity and tolerations."""
     labels = tuple(sorted((spec.node_selector or {}).items()))
     return NodeChoice(labels, spec.node_affinity, spec.tolerations or ())
 
 
 def footprint(spec: FullPodSpec, ignored: Collection[str]) -> Footprint:
-    """`ignored` are the resources that kube-scheduler leaves to Tonnage."""
-    requests = {name: each for name, each in pod_requests(spec).items() if each and name not in ignored}
+    """Return what a pod takes of its node, without the resources `ignored`, which are left to Tonnage."""
+    requests = {
+        name: requested for name, requested in pod_requests(spec).items() if requested and name not in ignored
+    }
     return Footprint(requests | {"pods": 1}, tuple(_host_ports(spec)))
 
 
 def mismatch(choice: NodeChoice, node: FullNode) -> str | None:
-    """Why the pod may not run on the node, even if that is empty."""
+    """Return why a pod may not run on a node even if the node is empty, or None."""
     if node.spec.unschedulable and not _tolerated(_CORDON, choice.tolerations):
         return CORDONED
     if taint := untolerated_taint(choice, node):
@@ -96,25 +102,27 @@ def mismatch(choice: NodeChoice, node: FullNode) -> str | None:
 
 
 def untolerated_taint(choice: NodeChoice, node: FullNode) -> Taint | None:
+    """Return the first taint that keeps a pod off a node, or None."""
     hard = (taint for taint in node.spec.taints or () if taint.effect in ("NoSchedule", "NoExecute"))
     return next((taint for taint in hard if not _tolerated(taint, choice.tolerations)), None)
 
 
 def is_selected(choice: NodeChoice, node: FullNode) -> bool:
+    """Return whether a node meets a pod's node selector and required node affinity."""
     if any(node.metadata.labels.get(key) != value for key, value in choice.labels):
         return False
     return not choice.affinity or any(_matches(term, node) for term in choice.affinity.node_selector_terms)
 
 
 def preference(spec: FullPodSpec, node: FullNode) -> int:
-    """The sum of the weights of the pod's preferred node affinities that the node meets."""
+    """Return the sum of the weights of a pod's preferred node affinities that a node meets."""
     rules = (spec.affinity or {}).get("nodeAffinity")
     preferred = rules.preferred_during_scheduling_ignored_during_execution if rules else ()
-    return sum(each.weight for each in preferred if each.preference and _matches(each.preference, node))
+    return sum(term.weight for term in preferred if term.preference and _matches(term.preference, node))
 
 
 def shortage(wanted: Footprint, node: FullNode, taken: Taken) -> str | None:
-    """What the node lacks for the pod, beside the pods that it has."""
+    """Return the ports or resources that a node lacks for a pod beside the pods that it has, or None."""
     if any(map(taken.has, wanted.ports)):
         return PORTS_TAKEN
     lacking = [
@@ -134,15 +142,18 @@ def _count(counts: Counter[str], key: str, more: int) -> None:
 
 def _tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or (each.operator in ("", "Equal") and each.value == taint.value))
-        for each in tolerations
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and (
+            toleration.operator == "Exists"
+            or (toleration.operator in ("", "Equal") and toleration.value == taint.value)
+        )
+        for toleration in tolerations
     )
 
 
 def _matches(term: NodeSelectorTerm, node: FullNode) -> bool:
-    """An empty term matches no node."""
+    """Return whether a node meets a term. An empty term matches no node."""
     return (
         bool(term.match_expressions or term.match_fields)
         and selects(term.match_expressions, node.metadata.labels)
@@ -151,7 +162,7 @@ def _matches(term: NodeSelectorTerm, node: FullNode) -> bool:
 
 
 def _host_ports(spec: FullPodSpec) -> Iterator[HostPort]:
-    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
+    sidecars = [container for container in spec.init_containers if container.restart_policy == "Always"]
     for container in (*sidecars, *(spec.containers or ())):
         for port in container.ports or ():
             if number := port.host_port or (port.container_port if spec.host_network else 0):

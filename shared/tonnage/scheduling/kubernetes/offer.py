@@ -10,40 +10,43 @@ from tonnage.scheduling.kubernetes.pod_rules import Census
 
 
 def ruled_out(census: Census, names: Iterable[str]) -> Steps[dict[str, str]]:
-    """By node: the first rule that keeps the pod off it. Every name must be one of the census's nodes."""
+    """Return the first rule that keeps the pod off each node that fails one.
+
+    Every name must be one of the census's nodes.
+    """
     choice, between_pods = node_choice(census.pod.spec), (yield from census.rules())
-    found = {}
+    reasons = {}
     for name in names:
         yield
         node = census.nodes[name]
         if reason := (
             mismatch(choice, node)
-            or shortage(census.own.footprint, node, census.residents.taken(name))
+            or shortage(census.new_resident.footprint, node, census.residents.taken(name))
             or between_pods.objection(node.metadata.labels)
         ):
-            found[name] = reason
-    return found
+            reasons[name] = reason
+    return reasons
 
 
 def preferences(spec: FullPodSpec, nodes: Iterable[FullNode]) -> Steps[dict[str, int]]:
-    """By node: how much the pod's node affinity prefers it. It is empty for a pod with no preferences."""
-    found = {}
+    """Return how much a pod's node affinity prefers each node; empty for a pod with no preferences."""
+    weights = {}
     for node in nodes if spec.has_preferences else ():
         yield
-        found[node.metadata.name] = preference(spec, node)
-    return found
+        weights[node.metadata.name] = preference(spec, node)
+    return weights
 
 
 def unmodelled(spec: FullPodSpec) -> list[str]:
-    """The pod's hard constraints that `ruled_out` does not cover."""
-    selectors = (
-        each.namespace_selector for each in (*spec.terms("podAffinity"), *spec.terms("podAntiAffinity"))
-    )
+    """Return the names of a pod's hard constraints that `ruled_out` does not cover."""
+    terms = *spec.terms("podAffinity"), *spec.terms("podAntiAffinity")
     present = {
         "persistent volumes": any(
-            each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ()
+            volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ()
         ),
         "resource claims": spec.resource_claims,
-        "affinity to namespaces by their labels": any(each and requirements_of(each) for each in selectors),
+        "affinity to namespaces by their labels": any(
+            term.namespace_selector and requirements_of(term.namespace_selector) for term in terms
+        ),
     }
-    return [name for name, found in present.items() if found]
+    return [name for name, is_present in present.items() if is_present]

@@ -23,13 +23,14 @@ class Term(Struct, frozen=True, cache_hash=True):
     namespace_selector: Requirements | None
 
     def selects(self, pod: "Resident", namespace_labels: Labels) -> bool:
+        """Return whether the term selects a pod whose namespace has these labels."""
         by_labels = self.namespace_selector is not None and selects(self.namespace_selector, namespace_labels)
         in_namespace = by_labels or pod.namespace in self.namespaces
         return in_namespace and self.pods is not None and selects(self.pods, pod.labels)
 
 
 class Resident(Struct, frozen=True):
-    """All that one pod means to the pods that come after it."""
+    """A pod on a node, reduced to what matters to the pods that come after it."""
 
     namespace: str
     labels: Labels
@@ -40,23 +41,26 @@ class Resident(Struct, frozen=True):
 
 
 def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
+    """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
     meta, spec = pod.metadata, pod.spec
-    repels = tuple(term(each, meta.namespace) for each in spec.terms("podAntiAffinity"))
+    repels = tuple(read_term(written, meta.namespace) for written in spec.terms("podAntiAffinity"))
     leaving = meta.deletion_timestamp is not None
     return Resident(meta.namespace, meta.labels, footprint(spec, ignored), repels, spec.priority, leaving)
 
 
-def term(written: AffinityTerm, namespace: str) -> Term:
-    """A term that names no namespace means that of its own pod."""
-    pods, spaces = (
-        None if each is None else requirements_of(each)
-        for each in (written.label_selector, written.namespace_selector)
+def read_term(written: AffinityTerm, namespace: str) -> Term:
+    """Return an affinity term of a pod in `namespace`, which is meant if the term names no namespace."""
+    pods, namespaces = (
+        None if selector is None else requirements_of(selector)
+        for selector in (written.label_selector, written.namespace_selector)
     )
-    named = written.namespaces or ((namespace,) if spaces is None else ())
-    return Term(written.topology_key, pods, frozenset(named), spaces)
+    named = written.namespaces or ((namespace,) if namespaces is None else ())
+    return Term(written.topology_key, pods, frozenset(named), namespaces)
 
 
 class Residents:
+    """All the pods on nodes, indexed by node, by label and by anti-affinity."""
+
     def __init__(self) -> None:
         # By pod UID: its node, and the pod.
         self.by_uid: dict[str, tuple[str, Resident]] = {}
@@ -66,28 +70,31 @@ class Residents:
         self._by_label: dict[tuple[str, str], Counter[str]] = {}
 
     def put(self, uid: str, node: str, pod: Resident) -> None:
+        """Add a pod on a node, or update it."""
         if self.by_uid.get(uid) != (node, pod):
             self.remove(uid)
             self.by_uid[uid] = node, pod
             self._index(uid, node, pod, 1)
 
     def remove(self, uid: str) -> None:
-        if (found := self.by_uid.pop(uid, None)) is not None:
-            self._index(uid, *found, -1)
+        """Remove a pod, if it is known."""
+        if (entry := self.by_uid.pop(uid, None)) is not None:
+            self._index(uid, *entry, -1)
 
     def taken(self, node: str) -> Taken:
+        """Return what the pods on a node take of it."""
         return self._taken.get(node, _NOTHING_TAKEN)
 
     def candidates(self, requirements: Requirements) -> list[tuple[str, Resident]]:
-        """Pods with their nodes: all that meet the requirements, and perhaps others."""
+        """Return pods with their nodes: all that meet the requirements, and perhaps others."""
         uids: Collection[str] = self.by_uid
-        for each in requirements:
-            if each.operator == "In":
+        for requirement in requirements:
+            if requirement.operator == "In":
                 holders: list[Mapping[str, int]] = [
-                    self._by_label.get((each.key, value), {}) for value in set(each.values)
+                    self._by_label.get((requirement.key, value), {}) for value in set(requirement.values)
                 ]
                 if sum(map(len, holders)) < len(uids):
-                    uids = [uid for some in holders for uid in some]
+                    uids = [uid for holding in holders for uid in holding]
         return [self.by_uid[uid] for uid in uids]
 
     def _index(self, uid: str, node: str, pod: Resident, times: int) -> None:
@@ -97,12 +104,12 @@ class Residents:
             del self._taken[node]
         for label in pod.labels.items():
             _tally(self._by_label, label, uid, times)
-        for each in pod.anti_affinity:
-            _tally(self.repelling, each, node, times)
+        for term in pod.anti_affinity:
+            _tally(self.repelling, term, node, times)
 
 
 def _tally(index: dict[_Key, Counter[str]], key: _Key, name: str, more: int) -> None:
-    """Keeps no zero and no empty entry."""
+    """Add `more` to one count in an index, and keep no zero and no empty entry."""
     counts = index[key] = index.get(key) or Counter()
     counts[name] += more
     if not counts[name]:
