@@ -28,7 +28,7 @@ def gang_id(meta: Metadata) -> GangId:
 def group_into_gangs(
     pods: Sequence[PodArrival], begun: Collection[GangId]
 ) -> tuple[list[Arrival], list[str]]:
-    """Return the arrivals with the members of each gang joined, and a note on each gang that is incomplete.
+    """Return the arrivals with the members of each gang joined, and a note on each gang that has a fault.
 
     A gang arrives where the member that completes it stood. An incomplete gang is left out, unless it is in
     `begun`.
@@ -43,10 +43,8 @@ def group_into_gangs(
             arrivals[position] = arrival
     notes = []
     for id_, member_positions in positions.items():
-        members, name = (
-            tuple(pods[position] for position in member_positions),
-            f"gang {quoted('/'.join(id_))}",
-        )
+        members = tuple(pods[position] for position in member_positions)
+        name = f"gang {quoted('/'.join(id_))}"
         gang, *others = {gang for arrival in members if (gang := read_gang(arrival.pod.metadata))}
         has = f"{name} has {len(members)} of its {gang.size} members"
         if others:

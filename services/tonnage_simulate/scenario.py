@@ -110,17 +110,17 @@ def _any_gpu_node_has(nodes: Sequence[ClusterNode], key: str) -> bool:
 def _topology_notes(
     arrivals: Sequence[Arrival], old: Sequence[ClusterNode], new: Sequence[ClusterNode]
 ) -> Iterator[str]:
-    if not (gangs := [item.gang for item in arrivals if isinstance(item, GangArrival)]):
+    if not (gangs := [arrival.gang for arrival in arrivals if isinstance(arrival, GangArrival)]):
         return
     for key in sorted({key for gang in gangs for key in (gang.required, gang.preferred) if key}):
         if not _any_gpu_node_has(old, key):
             yield f"a gang's topology is {quoted(key)}, and no node with a card has that label"
     if not any(gang.preferred for gang in gangs):
         yield "no gang states a preference; --prefer LABEL gives them one"
-    if unlabelled := sum(not leaf_of(item.labels) for item in (*old, *new) if item.cards):
+    if unlabelled := sum(not leaf_of(node.labels) for node in (*old, *new) if node.cards):
         yield f"no leaf label on {counted(unlabelled, 'GPU node')}; gangs that use one are not compared"
-    if leaves := {leaf_of(item.labels) for item in new} - {""}:
-        yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, as large as their model's"
+    if leaves := {leaf_of(node.labels) for node in new} - {""}:
+        yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, each as large as the copied node's"
 
 
 def _pod_notes(arrivals: Sequence[Arrival], nodes: Sequence[ClusterNode]) -> Iterator[str]:
