@@ -136,7 +136,8 @@ agent:
     capabilities: {drop: [ALL], add: [DAC_OVERRIDE, FOWNER]}
   kubeClient: {qps: 0, burst: 0}
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    # It uses about 10m and 100Mi. With any request, it would evict a user's pod to start on a full node.
+    requests: {cpu: 0, memory: 0}
     limits: {memory: 512Mi}
   env: []
   nodeSelector: {}  # if empty, HAMi's gpu=on

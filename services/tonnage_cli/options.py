@@ -57,13 +57,14 @@ def one_line_errors(status: int = 1, also: tuple[type[Exception], ...] = ()) -> 
     """
     from tonnage.runtime.errors import SettingsError
 
+    expected: tuple[type[Exception], ...] = (CommandError, SettingsError, OSError, *also)
     try:
         yield
     except BrokenPipeError:
         # The reader has had enough. Python would otherwise complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
-    except (CommandError, SettingsError, OSError, *also) as error:
+    except expected as error:
         typer.echo(f"error: {printable(str(error))}", err=True)
         raise typer.Exit(status) from None
 

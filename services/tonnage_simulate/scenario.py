@@ -120,7 +120,7 @@ def _topology_notes(
     if unlabelled := sum(not leaf_of(node.labels) for node in (*old, *new) if node.cards):
         yield f"no leaf label on {counted(unlabelled, 'GPU node')}; gangs that use one are not compared"
     if leaves := {leaf_of(node.labels) for node in new} - {""}:
-        yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, each as large as the copied node's"
+        yield f"the added nodes fill new leaf switches, {len(leaves):,} in all, sized like the copied node's"
 
 
 def _pod_notes(arrivals: Sequence[Arrival], nodes: Sequence[ClusterNode]) -> Iterator[str]:

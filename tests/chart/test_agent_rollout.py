@@ -15,6 +15,13 @@ def test_an_upgrade_needs_no_room_for_a_second_agent_unless_asked():
     assert rolling({"agent": {"surge": True}}) == {"maxSurge": "10%", "maxUnavailable": 0}
 
 
+def test_the_agent_requests_nothing_so_that_it_evicts_nobody_from_a_full_node():
+    pod = render().pod("agent")
+
+    for container in pod["initContainers"] + pod["containers"]:
+        assert container["resources"]["requests"] == {"cpu": 0, "memory": 0}
+
+
 def test_a_surge_that_would_hang_on_the_hosts_ports_is_refused():
     with pytest.raises(Refused, match="same ports"):
         rolling({"agent": {"surge": True, "hostNetwork": True}})

@@ -23,8 +23,8 @@
 {{- $runtimeClass := include "tonnage.agentRuntimeClass" . }}
 {{- $moves := and (not $runtimeClass) (not $settings.inventoryFile) (has $strategy (list "auto" "cdi")) }}
 {{- /*
-An agent pauses binding before it stops, so it needs no overlap, which would evict a pod from a full node. One that
-lacks the annotation below does not, so its successor must start first and pause binding for it.
+An agent pauses binding before it stops, so its successor need not run beside it. One that lacks the annotation below
+does not, so its successor must start first and pause binding for it.
 */}}
 {{- $surge := .Values.agent.surge }}
 {{- if and $surge .Values.agent.hostNetwork }}
