@@ -228,7 +228,7 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
 
     asks: Annotated[tuple[Ask, ...], Meta(min_length=1)]
     policy: Policy = field(default_factory=Policy)
-    # CPU and memory. Set only for a gang or the `tight` policy, so that other pods' demands stay equal.
+    # CPU and memory. Set only for a gang or for `HOST_AWARE_POLICIES`, so that other demands stay equal.
     host: HostResources | None = None
     traits: Annotated[Traits, Meta(max_length=4)] = ()
     gang: Gang | None = None

@@ -13,6 +13,10 @@ NodePolicy = Literal["binpack", "spread", "tight"]
 GpuPolicy = Literal["binpack", "spread", "numa", "mutex", "topology-aware", "tight"]
 Weight = Annotated[int, Meta(ge=0, lt=10**9)]
 
+# The node policies whose scores depend on the pod's CPU and memory. Under any other policy, a demand leaves
+# CPU and memory out, so that pods which differ in nothing else share cached results.
+HOST_AWARE_POLICIES: frozenset[NodePolicy] = frozenset({"tight"})
+
 _WEIGHT = re.compile(r"\s*(slot|core|memory)\s*=\s*([0-9]{1,9})\s*")
 
 

@@ -1,12 +1,12 @@
-"""The node policies: how a pod ranks the nodes that it fits.
+"""The node policies: how a pod ranks the nodes that it fits. docs/internals/code-tour.md says how to add one.
 
-To add a policy:
+A node's score may depend on:
 
-1. Add its name to `NodePolicy` in `tonnage.model.policy`. Annotations and settings then accept the name.
-2. Write its score function here, and list the function in `NODE_POLICIES`.
+- that node's own row in the arrays, and the pod's `asks`;
+- the pod's CPU and memory, `host`, which is zero unless the policy is in `HOST_AWARE_POLICIES`;
+- the sample of recent pods, if the policy is in `WORKLOAD_POLICIES`.
 
-A node's score may depend on the pod, on that node's own row, and on the sample of recent pods. It must not
-depend on other nodes, since the planner keeps a node's score until that node changes.
+It must not depend on other nodes, since the planner keeps a node's score until that node changes.
 """
 
 from collections.abc import Callable, Mapping

@@ -13,7 +13,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.gang import read_gang
 from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Container, Pod
-from tonnage.model.policy import Policy, read_policy
+from tonnage.model.policy import HOST_AWARE_POLICIES, Policy, read_policy
 from tonnage.model.scopes import traits_of
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.catalog import enabled_vendors
@@ -98,7 +98,7 @@ class Vendors:
             name = vendor.spec.name
             asks = tuple(replace(ask, selector=selector) if ask.vendor == name else ask for ask in asks)
         policy, gang = read_policy(annotations, default, strict=strict), read_gang(pod.metadata)
-        host = pod_host_requests(pod.spec) if gang or policy.node == "tight" else None
+        host = pod_host_requests(pod.spec) if gang or policy.node in HOST_AWARE_POLICIES else None
         return Demand(asks, policy, host, traits_of(pod.spec), gang)
 
     def _named_by(self, container: Container) -> list[Vendor]:
