@@ -19,8 +19,7 @@ _CODE = "|".join(Reason)
 # The brackets after one of our reason codes. What is inside them could be taken for further items.
 _DETAILS = re.compile(rf"((?:{_CODE})[^(),]{{0,40}}) \([^()]*\)")
 _ITEM = re.compile(r"(?:\A|, )(\d{1,9}) ")
-# An earlier release, whose messages may still be on pods, wrote a count of cards before the code.
-_OURS = re.compile(rf"(\d+/\d+ )?({_CODE})\b")
+_OURS = re.compile(rf"(?:{_CODE})\b")
 
 
 def objections(message: str) -> tuple[list[Objection], bool]:

@@ -39,9 +39,3 @@ def test_our_part_of_kube_schedulers_message_is_told_from_its_own(reason):
     message = f"0/11 nodes are available: 1 Insufficient cpu, 8 {ours}, 2 Too many pods."
 
     assert objections(message) == ([Objection("Insufficient cpu", 1), Objection("Too many pods", 2)], True)
-
-
-def test_a_message_that_an_earlier_release_left_on_a_pod_is_still_read():
-    message = "0/2 nodes are available: 2 1/4 CardNotHealth, 3/4 NumaNotFit (container a, 6 cores)."
-
-    assert objections(message) == ([], True)
