@@ -30,7 +30,7 @@ async def serve(settings: Settings) -> None:
                 ValidatingWebhook(settings, vendors, kube, client).handle,
             ),
         ]
-        # It admits pods without NATS too, so it is ready as soon as it listens.
+        # Admission works without NATS too, so it is ready as soon as it listens.
         async with listen(
             config.listen,
             settings.telemetry,

@@ -137,9 +137,10 @@ async def connect_to_bus(kube: Kube, namespace: str, role: str) -> AsyncIterator
 
 async def _ready_pods(kube: Kube, namespace: str, selector: str) -> list[str]:
     path = f"/api/v1/namespaces/{segment(namespace)}/pods"
+    listed = await list_all(kube, path, JudgedPod, {"labelSelector": selector})
     ready = [
         pod.metadata.name
-        for pod in (await list_all(kube, path, JudgedPod, {"labelSelector": selector})).items
+        for pod in listed.items
         if not pod.metadata.deletion_timestamp
         and any(
             (condition.type, condition.status) == ("Ready", "True") for condition in pod.status.conditions

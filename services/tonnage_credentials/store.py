@@ -63,7 +63,9 @@ class Snapshot:
         Raises `Absent` once the chart is uninstalled, so that nothing is created again.
         """
         owner = await kube.get(owner_address(spec).path, Manifest)
-        objects = {address: await read(kube, address) for address in addresses(spec, webhooks=webhooks)}
+        objects = {}
+        for address in addresses(spec, webhooks=webhooks):
+            objects[address] = await read(kube, address)
         return cls(kube, spec, owner, objects)
 
     async def write(self, wanted: State) -> None:

@@ -44,7 +44,7 @@ class LedgerClient:
         try:
             return await self._ask(Reserve(pod.uid, pod.namespace, pod.name, node, demand, seconds, attempt))
         except (Unavailable, asyncio.CancelledError):
-            # It may have been granted, or may be yet.
+            # The hold may have been granted, or may be yet.
             self.release_later(Release(pod.uid, node, attempt))
             raise
 

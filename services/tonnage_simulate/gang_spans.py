@@ -15,7 +15,7 @@ class Span(Struct, frozen=True):
     nodes: int
     leaves: int
     unlabelled_nodes: int  # these have no leaf label, and add nothing to `leaves`
-    why: str = ""  # it did not start
+    why: str = ""  # why the gang did not start
 
     @property
     def known(self) -> bool:
@@ -49,7 +49,7 @@ class GangReport(Struct, frozen=True):
     """The comparison of the two replays under one node policy."""
 
     offered: int
-    # Those that started on labelled nodes in both replays, so that both means are of the same gangs.
+    # How many gangs started on labelled nodes in both replays. Both means are of only these gangs.
     compared: int
     with_preference: GangTotals
     without_preference: GangTotals

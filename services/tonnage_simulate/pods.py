@@ -173,10 +173,10 @@ class _PodReader:
         ]
         if models and not types:
             raise row.error(f"no card is of the model {quoted(row.cells['gpu_spec'])}")
-        notes = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
+        annotations = {spec.selector_keys.types: ",".join(sorted(types))} if models else {}
         container = FullContainer("app", Resources(limits))
         return FullPod(
-            Metadata(row.cells.get("name", ""), "default", annotations=notes), FullPodSpec((container,))
+            Metadata(row.cells.get("name", ""), "default", annotations=annotations), FullPodSpec((container,))
         )
 
     def _shares(self, pod: Pod) -> Iterator[float]:

@@ -38,7 +38,7 @@ class DiscoveryScope:
     """The nodes that a provider should look for."""
 
     nodes: Mapping[str, Metadata]
-    # Those that the engine has a use for; None if it is not tied to the cluster.
+    # The nodes that the engine has a use for; None if the engine is not tied to the cluster.
     wanted: Sequence[Metadata] | None
     # The payload's own list, by instance, which outranks both.
     instances: Mapping[str, str]

@@ -117,7 +117,7 @@ class Reconciler:
 
     async def submit(self, payload: Payload, sequence: int) -> Report:
         """Run a request's pass and return its report. If the engine writes, the request becomes active."""
-        # Its engine must stay the same whatever the settings later name.
+        # The request's engine must stay the same whatever the settings later name.
         payload = replace(payload, engine=replace(payload.engine, name=self.complete(payload).engine.name))
         return await self._run_and_report("request", payload, partial(self._submit, payload, sequence))
 

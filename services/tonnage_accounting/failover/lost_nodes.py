@@ -124,7 +124,7 @@ class LostNodes:
     async def _kubelet_is_gone(self, pod: OwnPod) -> bool:
         if (since := self._contact(pod).marked_since) is not None:
             return asyncio.get_running_loop().time() - since >= self._kubelet_seconds
-        # It never answered here, as when this replica started after the loss. Then Kubernetes must say so.
+        # The pod never answered here, as when this replica started after the loss. So ask Kubernetes.
         return not pod.ready and await self._node_is_not_ready(pod)
 
     async def _only_a_proxy_answers(self, pod: OwnPod) -> bool:
@@ -142,7 +142,8 @@ class LostNodes:
         return (node := await node_of(self._kube, pod)) is not None and node.not_ready
 
     async def _another_is_ready(self, pod: OwnPod) -> bool:
-        others = (other for other in await self._pods.fresh() if other.metadata.uid != pod.metadata.uid)
+        pods = await self._pods.fresh()
+        others = (other for other in pods if other.metadata.uid != pod.metadata.uid)
         return any(other.ready and other.component == pod.component for other in others)
 
     async def _mark(self, pod: OwnPod) -> None:

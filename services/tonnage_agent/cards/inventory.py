@@ -101,9 +101,10 @@ class CardInventory:
                 "run HAMi's device plugin on this node instead, or disable MIG"
             )
         # Every card is made ready, because containers on one that is now filtered out may have to restart.
+        prepared = await asyncio.to_thread(self._injector.prepare, scan.gpus)
         gpus = [
             replace(gpu, memory=gpu.memory or self._settings.pre_configured_device_memory)
-            for gpu in await asyncio.to_thread(self._injector.prepare, scan.gpus)
+            for gpu in prepared
             if not self._is_filtered_out(gpu)
         ]
         sized = [gpu for gpu in gpus if gpu.memory]

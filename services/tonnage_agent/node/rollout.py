@@ -108,7 +108,7 @@ def _listening(path: Path) -> bool:
         try:
             probe.connect(str(path))
         except BlockingIOError:
-            return True  # Its queue of connections is full.
+            return True  # The listener's queue of connections is full.
         except OSError:
             return False
     return True

@@ -70,7 +70,7 @@ class Plugin:
 
     @property
     def is_hamis(self) -> bool:
-        """Whether it is HAMi's device plugin."""
+        """Whether this is HAMi's device plugin."""
         return self.daemon_set.component == "hami-device-plugin"
 
 

@@ -190,10 +190,8 @@ async def _namespaces(kube: Kube) -> Sequence[KubeObject]:
 
 
 async def _runtime_classes(kube: Kube) -> Sequence[str]:
-    return [
-        runtime_class.metadata.name
-        for runtime_class in await _list_items(kube, "/apis/node.k8s.io/v1/runtimeclasses", KubeObject)
-    ]
+    classes = await _list_items(kube, "/apis/node.k8s.io/v1/runtimeclasses", KubeObject)
+    return [runtime_class.metadata.name for runtime_class in classes]
 
 
 async def _cluster_policy(kube: Kube) -> ClusterPolicy | None:

@@ -62,7 +62,7 @@ def manifest(facts: Facts, smoke: SmokeOptions, name: str, program: str) -> Mani
     }
     spec: Manifest = {
         "restartPolicy": "Never",
-        # It gives up its slice even if this command is killed.
+        # The pod gives up its slice even if this command is killed.
         "activeDeadlineSeconds": smoke.seconds,
         "terminationGracePeriodSeconds": 1,
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],

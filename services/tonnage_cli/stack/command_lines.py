@@ -41,7 +41,7 @@ class CommandLines(StackConfiguration):
         """Write the audit policy, and return the API server's program."""
         self._write("audit-policy", audit_policy())
         command = _command("kube-apiserver", self.kube_apiserver_flags())
-        # It would wait a minute for open watches to end.
+        # Given a grace period, the server would wait a minute for open watches to end.
         return Program("kube-apiserver", command, ready_url=f"{self.api_url}/readyz", grace_seconds=0)
 
     def kube_controller_manager(self) -> Program:

@@ -104,7 +104,7 @@ class StackConfiguration:
             "etcd-cafile": etcd.ca,
             "etcd-certfile": etcd.certificate,
             "etcd-keyfile": etcd.key,
-            # It refuses to advertise loopback. Nothing dials this address, which is reserved for examples.
+            # The server will not advertise loopback. Nothing dials this address, which is for examples.
             "advertise-address": "192.0.2.1",
             "endpoint-reconciler-type": "none",
             "service-cluster-ip-range": "10.96.0.0/16",

@@ -87,7 +87,7 @@ def _run(
             env=environ,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            close_fds=False,  # It shares the lock, in case it outlives this process.
+            close_fds=False,  # The child shares the lock, in case it outlives this process.
             check=True,
             timeout=INSTALL_SECONDS,
         )

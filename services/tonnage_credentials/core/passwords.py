@@ -28,7 +28,7 @@ def renew(
     the administrator chose. Without a `lifetime`, only a missing value is replaced.
     """
     data, previous = dict(stored.data), f"{key}.previous"
-    # Its readers ignore the line end that `echo | base64` leaves.
+    # The Secret's readers ignore the line end that `echo | base64` leaves.
     value = data.get(key, "").strip()
     # A value of unknown age counts from now, so that an upgrade never begins with a renewal.
     since = stored.progress.changed_at or now

@@ -46,7 +46,7 @@ def _with_tokens(spec: Spec, state: State, now: int, generator: Generator) -> St
         given=spec.tokens.get("admission", ""),
         lifetime=spec.lifetime,
     )
-    # It has no lifetime, because scrapers hold copies that we cannot change.
+    # The metrics token has no lifetime, because scrapers hold copies that we cannot change.
     metrics, _ = renew(
         state.secret(token_secret("metrics")), "token", now, generator, given=spec.tokens.get("metrics", "")
     )

@@ -52,7 +52,10 @@ async def protected_pods(kube: Kube, victims: Sequence[Claim]) -> set[str]:
     """
     for namespace in sorted({victim.namespace for victim in victims}):
         namespace_victims = [victim for victim in victims if victim.namespace == namespace]
-        refused = {victim.uid for victim in namespace_victims if not await evict(kube, victim, dry_run=True)}
+        refused = set()
+        for victim in namespace_victims:
+            if not await evict(kube, victim, dry_run=True):
+                refused.add(victim.uid)
         # Each dry run sees the whole of a budget, so only a count shows that they cannot all have it.
         if (refused or len(namespace_victims) > 1) and (
             protected := refused | await _over_budget(kube, namespace_victims, refused)

@@ -30,7 +30,7 @@ class Graph(Struct, frozen=True):
     switch_names: dict[str, str] = {}
     # Hosts and switches that hang under several switches. Their tiers follow one of them.
     multi_homed: tuple[str, ...] = ()
-    # Its nodes were read from the cluster, and not listed by a model or by the caller.
+    # The graph's nodes were read from the cluster, and not listed by a model or by the caller.
     from_cluster: bool = False
 
     def renamed(self, names: Mapping[str, str]) -> "Graph":

@@ -93,7 +93,7 @@ class NfdEngine(Engine):
         except Rejected as error:
             if error.status != 409:
                 raise
-            # It exists without the labels by which it is listed.
+            # The object exists without the labels by which it is listed.
             await self.kube.patch(f"{path}/{item['metadata']['name']}", item, Raw, background=True)
 
     async def _delete(self, path: str) -> None:

@@ -34,9 +34,9 @@ class Admitted:
     patch: list[Operation]  # empty for a pod that was admitted before
     demand: Demand | None  # None unless it goes to our scheduler
     warnings: list[str]
-    # As it is stored, in all that decides its cards: amounts, annotations, scheduler and runtime class.
+    # The pod with the edits that decide its cards: amounts, annotations, scheduler and runtime class.
     pod: Pod
-    # It asks a device plugin for cards without our scheduler, so it may run only on nodes that are not ours.
+    # The pod asks for cards without our scheduler, so it may run only on nodes that are not ours.
     kept_off: bool = False
 
 
@@ -138,7 +138,7 @@ def _with_grant(
     edits.patch += _without_old_allocation(pod, vendors)
     pod = replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
     if annotations:
-        # They may narrow its choice of cards.
+        # The added annotations may narrow the pod's choice of cards.
         demand = vendors.demand(pod, Policy()) or demand
     return Admitted(
         edits.patch, demand, edits.warnings, _route_to_scheduler(pod, demand, settings, vendors, edits)

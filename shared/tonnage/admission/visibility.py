@@ -22,7 +22,7 @@ def hiding_variables(
     Raises `Invalid` for a mount that would give the container cards whatever its variables say.
     """
     hidden: dict[str, str] = {}
-    # It has every device of its node, whatever its variables say.
+    # A privileged container has every device of its node, whatever its variables say.
     if is_privileged(container):
         return hidden
     _check_mounts(container, tuple(folder for runtime in runtimes for folder in runtime.mounted_lists))

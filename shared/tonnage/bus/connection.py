@@ -96,9 +96,9 @@ class _Client(Client):
     async def _connect_to_server(self, s: Srv) -> None:
         """Dial the name's addresses in turn. The certificate is still checked against the name."""
         s.last_attempt = time.monotonic()
+        addresses = await addresses_of(s.uri.hostname or "")
         *others, last = (
-            replace(s, uri=s.uri._replace(netloc=_netloc(address, s.uri.port)))
-            for address in await addresses_of(s.uri.hostname or "")
+            replace(s, uri=s.uri._replace(netloc=_netloc(address, s.uri.port))) for address in addresses
         )
         for server in others:
             with suppress(OSError):
@@ -263,7 +263,7 @@ async def connect(settings: NatsSettings, service: str) -> AsyncIterator[Client]
         with cancellable():
             await client.connect(
                 servers,
-                # Its own, so that the server can keep each service's replies from the others.
+                # One prefix for each service, so that the server can keep its replies from the others.
                 inbox_prefix=f"_INBOX.tonnage.{service}",
                 name=f"tonnage-{service}",
                 max_reconnect_attempts=-1,

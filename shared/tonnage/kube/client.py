@@ -213,7 +213,7 @@ class Kube:
     ) -> T:
         """Send a request within the timeout, and repeat it after a Retry-After where that is safe."""
         if background:
-            # Its turn may be long in coming, and nothing waits for it.
+            # A background request may queue for long, so its wait is outside the timeout.
             await self._limiter.take(background=background)
         try:
             async with asyncio.timeout(self._timeout):
@@ -264,7 +264,7 @@ def _only_if_uid(uid: str) -> dict[str, object]:
 
 
 def _describe(error: Exception) -> str:
-    # Its own text quotes the proxy's address, password included.
+    # aiohttp's own text quotes the proxy's address, password included.
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
     return str(error) or type(error).__name__

@@ -40,7 +40,7 @@ async def credentials(plugin: Mapping[str, Any], cluster: Mapping[str, Any]) -> 
     for key in ("command", "apiVersion"):
         if not plugin.get(key):
             raise ValueError(f"exec: {key} is missing")
-    # Its prompts would not be seen, so it is told that nobody can answer.
+    # The plugin's prompts would not be seen, so it is told that nobody can answer.
     spec: dict[str, object] = {"interactive": False}
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = _cluster_info(cluster)

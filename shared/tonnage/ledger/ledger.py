@@ -131,7 +131,7 @@ class Ledger:
         return gangs.rehearse(self._state, request)
 
     def observations_in(self, listed: Relisted) -> Iterator[Seen | Gone]:
-        """Yield what a fresh list proves, as small commands. Apply each before taking the next.
+        """Yield what a fresh list proves, as small commands, in the order in which to apply them.
 
         What is there comes before what is missing, so that in between too much is charged and limited, never
         too little.

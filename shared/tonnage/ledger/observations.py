@@ -81,7 +81,7 @@ class Expire:
 
 @dataclass(frozen=True, slots=True)
 class Reprice:
-    """It is time to price a few more of the claims that a change of quotas has left to be priced again."""
+    """A prompt to price a few more of the claims that a change of quotas has left to be priced again."""
 
 
 Observation = Seen | Gone | TakeoverPage | PodInDoubt | PodUnwritable | RestoreHolds | Expire | Reprice

@@ -25,7 +25,7 @@ class StoredQuota:
     limits: dict[str, Limit]
     requests: list[str]  # its `requests.` keys for our resources, which Kubernetes enforces
     mistakes: list[str]
-    # Its mistakes, and whatever in the cluster keeps it from limiting what it says.
+    # The quota's mistakes, and whatever in the cluster keeps it from limiting what it says.
     problems: list[str] = field(default_factory=list)
 
 

@@ -48,12 +48,12 @@ class Shortfall(Struct, frozen=True):
     headroom: Headroom
 
 
-def shortfall(charge: Amounts, room: QuotaHeadroom) -> Shortfall | None:
+def shortfall(charge: Amounts, headrooms: QuotaHeadroom) -> Shortfall | None:
     """Return the first limit that `charge` would break, or None if it fits.
 
     A limit of 0 blocks even a charge of 0 cores, because 0 cores means uncapped.
     """
-    for headroom in room:
+    for headroom in headrooms:
         limit = headroom.limit
         asked = charge.get(limit.of if limit.of and not limit.models else headroom.resource)
         if asked is not None and (asked > headroom.free or limit.amount == 0):

@@ -95,7 +95,7 @@ def _configure_logs(settings: LogSettings) -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    # It would log every retry, with the call's arguments.
+    # stamina would otherwise log every retry, with the call's arguments.
     stamina.instrumentation.set_on_retry_hooks([])
     # Libraries log through the standard module; give their lines the same shape.
     handler = logging.StreamHandler()

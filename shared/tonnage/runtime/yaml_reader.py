@@ -66,7 +66,7 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode, advice: str = "") -> None:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """For small files that people write. It checks every key, escape and alias."""
+    """The loader for small files that people write. It checks every key, escape and alias."""
 
     def construct_document(self, node: yaml.Node) -> object:
         # An alias counts for all that it stands for, or a few lines could unfold without end.
@@ -90,7 +90,7 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 class _DumpLoader(yaml.CSafeLoader):
-    """For large files that kubectl wrote. It uses the C parser, and checks only the top-level keys."""
+    """The loader for large files that kubectl wrote. It uses the C parser, and checks only top-level keys."""
 
     def construct_document(self, node: yaml.Node) -> object:
         if isinstance(node, yaml.MappingNode):

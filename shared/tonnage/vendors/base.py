@@ -58,7 +58,7 @@ class Vendor:
             if spec.default_count:
                 defaults.limits[spec.count_resource] = str(spec.default_count)
             elif spec.needs_count:
-                # Its node might serve it all the same, and nothing would be charged.
+                # A node might serve the container all the same, and nothing would be charged.
                 raise Invalid(
                     f"container {container.name} asks for a share, so it needs {spec.count_resource} too"
                 )

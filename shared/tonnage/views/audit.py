@@ -247,13 +247,12 @@ def _describe_excess(load: Load, card: Card) -> str:
 
 def _over_quota(accounts: AccountsView) -> Iterator[Problem]:
     for namespace in sorted(accounts.limits):
-        for room in accounts.headroom(namespace):
-            if room.free < 0:
-                limit = room.limit
-                message = (
-                    f"pods hold {limit.amount - room.free}, and quota {limit.source} allows {limit.amount}"
-                )
-                yield Problem("over-quota", f"{namespace}/{room.resource}", message)
+        for headroom in accounts.headroom(namespace):
+            if headroom.free < 0:
+                limit = headroom.limit
+                held = limit.amount - headroom.free
+                message = f"pods hold {held}, and quota {limit.source} allows {limit.amount}"
+                yield Problem("over-quota", f"{namespace}/{headroom.resource}", message)
 
 
 def _charge(claim: Claim | None) -> object:

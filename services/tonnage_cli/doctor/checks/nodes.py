@@ -30,7 +30,7 @@ def _after_install(facts: Facts) -> Iterator[Finding]:
     # By what is wrong and its fix, the nodes that share that.
     closed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for node in facts.nodes.get():
-        # Its cards stay registered after its label is removed, and the agent has left.
+        # A node's cards stay registered after its label is removed and the agent has left.
         abandoned = facts.agent and node.name in with_cards and not _has_plugin(facts, node)
         if node.name in agents or (registers_cards(facts.vendors, node) and not abandoned):
             if isinstance(offer := _offer(facts, node, node.name in agents), int):
