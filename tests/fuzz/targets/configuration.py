@@ -7,7 +7,7 @@ import tempfile
 import msgspec
 
 from tests.fuzz.target import lines_of, target
-from tests.unit.runtime import test_device_config, test_settings
+from tests.support.settings_files import HAMI_CONFIG, HAMI_CONFIG_MAP, SETTINGS_FILE
 from tonnage.model.errors import Invalid
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.device_config import from_hami
@@ -57,7 +57,7 @@ def in_a_file(data, read):
         return read(file.name)
 
 
-@target(test_settings.SAMPLE, test_device_config.SAMPLE, NESTED, words=YAML, refusal=(SettingsError, Invalid))
+@target(SETTINGS_FILE, HAMI_CONFIG, NESTED, words=YAML, refusal=(SettingsError, Invalid))
 def settings_file(data):
     check_usable(read_settings(Settings, [("file", from_hami(parse_yaml(data, "file")))], {}))
 
@@ -84,8 +84,8 @@ def environment(data):
 
 
 @target(
-    test_device_config.SAMPLE,
-    test_device_config.CONFIG_MAP,
+    HAMI_CONFIG,
+    HAMI_CONFIG_MAP,
     words=f"{YAML} items: data: device-config.yaml: agent: iluvatar: configs: templates:",
     refusal=SettingsError,
 )

@@ -7,8 +7,8 @@ import msgspec
 
 from tests.builders import card, exited, gpu, node_json, pod_json, quota_json
 from tests.fuzz.target import as_text, check_travels, lines_of, pairs_in, received, target
+from tests.support.admission import patched
 from tests.support.vendors import CUSTOM_SETTINGS, ROWS
-from tests.unit.admission.test_review import patched
 from tests.unit.vendors.bench import EVERY_VENDOR, Bench, annotated
 from tonnage.admission.review import review
 from tonnage.kube.decoding import decode

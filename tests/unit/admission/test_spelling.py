@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import gpu, pod_json
-from tests.unit.admission.test_review import admit
+from tests.support.admission import admit
 from tonnage.model.errors import Invalid
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import container, gpu, pod_json
-from tests.unit.admission.test_review import admit, admit_whole, env, with_spec
+from tests.support.admission import admit, admit_whole, env, with_spec
 from tonnage.model.errors import Invalid
 
 NVIDIA = "NVIDIA_VISIBLE_DEVICES"

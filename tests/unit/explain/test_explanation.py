@@ -190,7 +190,7 @@ async def test_at_5000_nodes_others_run_between_every_two_fits(monkeypatch):
     assert [(group.count, len(group.nodes)) for group in answer.result().groups] == [(5000, 20)]
 
 
-async def test_a_crowd_is_turned_away_and_a_fault_is_only_an_error(monkeypatch):
+async def test_too_many_questions_are_turned_away_and_a_fault_is_only_an_error(monkeypatch):
     own, request = explainer(ledger_of(NODES)), Explain(judged(pod_json(gpu(16001))))
 
     answers = await asyncio.gather(*(own.answer(request) for _ in range(6)), return_exceptions=True)

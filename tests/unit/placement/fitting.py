@@ -10,8 +10,8 @@ from tonnage.placement.search import NodeUsage
 
 def attempt(cards, *apps, loads=None, free=None, on_node=None, **pod):
     """`free` is what is left of each quota, out of 50,000. `on_node` are the node's annotations."""
-    room = tuple(Headroom(name, left, Limit(50_000, "q")) for name, left in (free or {}).items())
-    usage = NodeUsage(inventory(*cards, annotations=on_node), loads or {}, room)
+    headroom = tuple(Headroom(name, left, Limit(50_000, "q")) for name, left in (free or {}).items())
+    usage = NodeUsage(inventory(*cards, annotations=on_node), loads or {}, headroom)
     return fit(demand(*apps, **pod), usage, VENDORS)
 
 

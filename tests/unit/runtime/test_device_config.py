@@ -1,11 +1,10 @@
 """HAMi's device-config.yaml as our settings, and vendors that an operator adds."""
 
-import textwrap
-
 import pytest
 import yaml
 
 from tests.builders import pod
+from tests.support.settings_files import HAMI_CONFIG, HAMI_CONFIG_MAP
 from tests.unit.vendors.bench import Bench, asking
 from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.runtime.errors import SettingsError
@@ -13,35 +12,6 @@ from tonnage.runtime.settings import load_settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import kube_scheduler
 
-SAMPLE = """\
-nvidia:
-  resourceCountName: example.com/cards
-  resourceMemoryName: example.com/memory
-  memoryFactor: 1024
-  deviceSplitCount: 7
-  preConfiguredDeviceMemory: 0
-  runtimeClassName:
-  migProfileAllowlist:
-  - models: [A30]
-    profiles: [1g.6gb]
-iluvatars:
-- chipName: Z9
-  commonWord: Z9
-  resourceCountName: iluvatar.ai/Z9-vgpu
-vnpus:
-  configs:
-  - chipName: X1
-    commonWord: AscendX1
-    resourceName: huawei.com/X1
-    resourceMemoryName: huawei.com/X1-memory
-    memoryAllocatable: 8000
-    aiCore: 8
-    templates:
-    - {name: half, memory: 4000, aiCore: 4, aiCPU: 2}
-"""
-CONFIG_MAP = (
-    f"apiVersion: v1\nkind: ConfigMap\ndata:\n  device-config.yaml: |-\n{textwrap.indent(SAMPLE, '    ')}"
-)
 NAMED = "devices: {configFile: hami.yaml}\n"
 ACME = {"name": "Acme", "resourceCountName": "acme.example/npu"}
 
@@ -57,7 +27,7 @@ def load(tmp_path):
     return load
 
 
-def words(settings):
+def vendor_names(settings):
     return {vendor.spec.name for vendor in Vendors(settings)}
 
 
@@ -68,10 +38,10 @@ def custom(*vendors):
 @pytest.mark.parametrize(
     ("own", "hami"),
     [
-        pytest.param(SAMPLE, None, id="as the settings file"),
-        pytest.param(NAMED, SAMPLE, id="named"),
-        pytest.param(NAMED, CONFIG_MAP, id="ConfigMap"),
-        pytest.param(NAMED, SAMPLE.replace("  configs:\n", ""), id="vnpus as a list"),
+        pytest.param(HAMI_CONFIG, None, id="as the settings file"),
+        pytest.param(NAMED, HAMI_CONFIG, id="named"),
+        pytest.param(NAMED, HAMI_CONFIG_MAP, id="ConfigMap"),
+        pytest.param(NAMED, HAMI_CONFIG.replace("  configs:\n", ""), id="vnpus as a list"),
     ],
 )
 def test_each_form_gives_the_same_vendors(load, caplog, own, hami):
@@ -87,7 +57,7 @@ def test_each_form_gives_the_same_vendors(load, caplog, own, hami):
 
 
 def test_the_profile_has_the_renamed_resources_and_none_of_a_vendor_left_out(load):
-    names = Vendors(load(hami=SAMPLE)).resource_names
+    names = Vendors(load(hami=HAMI_CONFIG)).resource_names
     extenders = kube_scheduler.configuration(["ours"], "http://127.0.0.1", names, 1)["extenders"]
     assert {item["name"] for extender in extenders for item in extender.get("managedResources", ())} == {
         *("example.com/cards", "example.com/memory", "iluvatar.ai/Z9-vgpu"),
@@ -106,12 +76,12 @@ def test_the_profile_has_the_renamed_resources_and_none_of_a_vendor_left_out(loa
     ],
 )
 def test_only_the_sections_that_either_file_has_are_on(load, own, expected):
-    assert words(load(own, SAMPLE)) == expected
+    assert vendor_names(load(own, HAMI_CONFIG)) == expected
 
 
 def test_the_settings_file_and_then_the_environment_override_it_key_by_key(load):
     own = NAMED + "nvidia: {memoryFactor: 2, defaultCores: 5}\nagent: {deviceSplitCount: 3}"
-    settings = load(own, SAMPLE, TONNAGE_NVIDIA__DEFAULT_CORES="9")
+    settings = load(own, HAMI_CONFIG, TONNAGE_NVIDIA__DEFAULT_CORES="9")
     assert (settings.nvidia.memory_factor, settings.nvidia.default_cores) == (2, 9)
     assert (settings.nvidia.resource_count_name, settings.agent.device_split_count) == (
         "example.com/cards",
@@ -125,8 +95,8 @@ def test_enflames_former_key_names_its_slices(load):
 
 
 def test_unknown_keys_are_a_warning_in_hamis_file_and_an_error_in_ours(load, caplog):
-    newer = SAMPLE.replace("aiCore: 8", "colour: red").replace("preConfigured", "later") + "zeta: {a: 1}"
-    assert load(hami=newer) == load(hami=SAMPLE)
+    newer = HAMI_CONFIG.replace("aiCore: 8", "colour: red").replace("preConfigured", "later") + "zeta: {a: 1}"
+    assert load(hami=newer) == load(hami=HAMI_CONFIG)
     (warning,) = caplog.messages
     assert "zeta, nvidia.laterDeviceMemory, vnpus.configs.colour" in warning
     with pytest.raises(SettingsError, match="laterDeviceMemory"):
@@ -142,12 +112,12 @@ def test_unknown_keys_are_a_warning_in_hamis_file_and_an_error_in_ours(load, cap
         ("data: {device-config.yaml: 'a: ['}", "hami.yaml, in device-config.yaml, line 1"),
         ("nvidia: [1]", "hami.yaml: nvidia must hold"),
         ("nvidia: {defaultCores: 101}", "hami.yaml: nvidia.defaultCores"),
-        (SAMPLE.replace("memoryAllocatable", "memoryCapacity"), "vnpus.configs: .*memoryAllocatable"),
+        (HAMI_CONFIG.replace("memoryAllocatable", "memoryCapacity"), "vnpus.configs: .*memoryAllocatable"),
         (
-            SAMPLE.replace("huawei.com/X1\n", "example.com/cards\n"),
+            HAMI_CONFIG.replace("huawei.com/X1\n", "example.com/cards\n"),
             "resource example.com/cards is used 2 times",
         ),
-        (SAMPLE.replace("AscendX1", "Z9"), "vendor name Z9 is used 2 times"),
+        (HAMI_CONFIG.replace("AscendX1", "Z9"), "vendor name Z9 is used 2 times"),
         (f"iluvatars: {65 * [{}]}", "may have 64 entries"),
         ("nvidia: {resourceCountName: ''}", "every vendor is turned off"),
     ],
@@ -200,8 +170,8 @@ def test_a_wrong_custom_vendor(load, changes, message):
 
 
 def test_a_custom_vendor_is_on_beside_a_named_file(load):
-    assert "Acme" in words(
-        load(yaml.safe_dump({"devices": {"configFile": "hami.yaml", "custom": [ACME]}}), SAMPLE)
+    assert "Acme" in vendor_names(
+        load(yaml.safe_dump({"devices": {"configFile": "hami.yaml", "custom": [ACME]}}), HAMI_CONFIG)
     )
 
 

@@ -7,20 +7,11 @@ from typing import Annotated
 import msgspec
 import pytest
 
+from tests.support.settings_files import SETTINGS_FILE
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import Settings, load_settings
 
-SAMPLE = """\
-# Café
-log:
-  level: debug
-scheduler:
-  holdSeconds: 45
-admission:
-  certFile: /etc/café/tls.crt
-  ignoreNamespaces: [kube-system]
-"""
 EXPECTED = {
     "log": {"level": "debug"},
     "scheduler": {"holdSeconds": 45},
@@ -45,14 +36,14 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        SAMPLE,
-        SAMPLE.rstrip(),
-        SAMPLE.encode("utf-8-sig"),
-        SAMPLE.replace("\n", "\r\n"),
-        SAMPLE.replace("\n", "\r\n").encode("utf-16"),
-        SAMPLE.replace("\n", "  \n\n"),
-        SAMPLE.replace("45", '"45"'),
-        f"---\n{SAMPLE}...\n",
+        SETTINGS_FILE,
+        SETTINGS_FILE.rstrip(),
+        SETTINGS_FILE.encode("utf-8-sig"),
+        SETTINGS_FILE.replace("\n", "\r\n"),
+        SETTINGS_FILE.replace("\n", "\r\n").encode("utf-16"),
+        SETTINGS_FILE.replace("\n", "  \n\n"),
+        SETTINGS_FILE.replace("45", '"45"'),
+        f"---\n{SETTINGS_FILE}...\n",
         msgspec.json.encode(EXPECTED),
     ],
     ids=["plain", "no last newline", "BOM", "CRLF", "UTF-16", "spaces", "quoted", "markers", "JSON"],
@@ -68,7 +59,7 @@ def test_what_is_left_empty_keeps_its_default(load, content):
 
 def test_the_environment_overrides_the_file_key_by_key(load):
     found = load(
-        SAMPLE,
+        SETTINGS_FILE,
         TONNAGE_LOG__FORMAT="text",
         TONNAGE_SCHEDULER__HOLD_SECONDS="2.5",
         TONNAGE_ADMISSION__IGNORE_NAMESPACES="a, b,",
@@ -95,7 +86,7 @@ def test_the_variables_that_kubernetes_sets_for_our_services_are_not_settings():
 
 
 def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
-    assert load(SAMPLE, TONNAGE_CONFIG=str(tmp_path / "missing.yaml")) == settings(EXPECTED)
+    assert load(SETTINGS_FILE, TONNAGE_CONFIG=str(tmp_path / "missing.yaml")) == settings(EXPECTED)
     assert load_settings(None, {"TONNAGE_CONFIG": str(tmp_path / "tonnage.yaml")}) == settings(EXPECTED)
     with pytest.raises(SettingsError, match=r"missing\.yaml: No such file"):
         load_settings(tmp_path / "missing.yaml", {})
@@ -140,7 +131,7 @@ def test_the_environment_names_the_file_unless_one_is_given(load, tmp_path):
         ("log: {}\n---\nlog: {}", "it holds 2 documents"),
         ("log: !!python/name:print", "line 1: a value starts with `!`"),
         ("log: " + "[" * 5000, "a value cannot be read"),
-        (SAMPLE.encode("cp1252"), "not UTF-8 text, at byte 5"),
+        (SETTINGS_FILE.encode("cp1252"), "not UTF-8 text, at byte 5"),
         ("#" * 300_000, "may not exceed 256 KiB"),
     ],
     ids=lambda value: repr(value)[:32],

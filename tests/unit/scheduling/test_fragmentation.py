@@ -1,4 +1,4 @@
-"""The node policy `tight`, on a planner whose books the test writes."""
+"""The node policy `tight`, on a planner whose accounts the test writes."""
 
 from collections import Counter
 

@@ -114,9 +114,9 @@ def test_quota_is_won_from_its_own_namespace_on_any_node(cluster):
     cluster.add("a", 1)
     cluster.add("b", 2)
     cluster.run("stranger", "b-0", namespace="other")
-    cluster.run("kin", "b-1", priority=3)
+    cluster.run("same-quota", "b-1", priority=3)
 
-    assert victims(cluster, offered=["a"]) == ["kin"]
+    assert victims(cluster, offered=["a"]) == ["same-quota"]
 
 
 def test_a_model_whose_quota_cannot_be_won_does_not_hide_one_whose_can(cluster):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import msgspec
 
 from tests.builders import pod_json
+from tests.support.admission import admit
 from tests.support.vendors import CUSTOM_SETTINGS
-from tests.unit.admission.test_review import admit
 from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
 from tonnage.api.accounting import Commit, Reserve
 from tonnage.deviceplugin.adapter import DevicePluginAdapter

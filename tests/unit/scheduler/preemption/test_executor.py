@@ -15,7 +15,7 @@ URGENT, LOW = ranked(pod(gpu(14_000)), 10), victim("v")
 
 
 class Scene:
-    """Stands between an ousting and a real ledger, as its API server, accounts and replica."""
+    """Stands between the executor and a real ledger, as its API server, ledger client and replica."""
 
     def __init__(self, wait_seconds=60):
         self.writes, self.takeovers, self.refuses = [], 0, False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tonnage_agent.kubelet import api
 
-SERVICES = Path(__file__).parents[3] / "services"
+SERVICES = Path(__file__).parents[4] / "services"
 
 
 def field(number, *parts):
