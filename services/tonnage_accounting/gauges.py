@@ -27,7 +27,7 @@ class Gauges:
             "Pods on which the last recount and the ledger disagreed",
             lambda: self._resync.drift if self._resync else None,
         )
-        self._gauge("tonnage.claims", "Claims in ledger state", _by_state, "state")
+        self._gauge("tonnage.claims", "Claims in each state", _by_state, "state")
         self._gauge("tonnage.claims.unsettled", "Pods with a write whose outcome is overdue", _unsettled)
         self._gauge("tonnage.claims.withheld", "Pods whose cards are unknown", _withheld)
         self._gauge("tonnage.limits.exceeded", "Limits that pods hold more than", Ledger.exceeded, "kind")

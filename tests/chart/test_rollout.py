@@ -107,7 +107,7 @@ def test_every_container_has_the_pull_policy():
 def test_any_services_pod_fits_the_cpu_that_another_leaves_but_not_the_agents():
     def millicores(name):
         amounts = (each["resources"]["requests"]["cpu"] for each in render().pod(name)["containers"])
-        return sum(int(amount.removesuffix("m")) for amount in amounts)
+        return sum(int(str(amount).removesuffix("m")) for amount in amounts)
 
     (each,) = {millicores(name) for name in (*SERVICES, "nats")}
 

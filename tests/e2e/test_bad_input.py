@@ -139,7 +139,7 @@ async def test_a_pod_nested_past_pythons_limit_stops_no_watch_and_no_list(world)
 async def test_selectors_too_large_for_a_message_are_denied(world):
     containers = [container(f"c{n}", mem=1) for n in range(64)]
 
-    with pytest.raises(Rejected, match="selectors, once for each container, pass 256 KiB"):
+    with pytest.raises(Rejected, match="selectors, repeated for each container, exceed 256 KiB"):
         await world.add_pod("p", *containers, annotations={"nvidia.com/nouse-gpuuuid": "x" * 16_000})
 
 

@@ -84,7 +84,7 @@ class CreationPreview:
         try:
             return await self._kube.get(f"{collection}/{segment(name)}", kind)
         except Absent:
-            raise Denied(f"{collection.rpartition('/')[2]} {quoted(name)} not namespace") from None
+            raise Denied(f"{collection.rpartition('/')[2]} {quoted(name)} not found") from None
         except KubeError as error:
             raise Unavailable(f"cannot read {collection}: {error}") from error
 
