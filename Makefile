@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+QUICK_TESTS := tests/unit tests/pins tests/containers/quick
+SERVERLESS_TESTS := $(QUICK_TESTS) tests/simulation
 
-.PHONY: setup demo test test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
+.PHONY: setup demo check test test-with-servers test-without-servers test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
 
 setup: .venv/.installed
 
@@ -12,14 +14,25 @@ setup: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(PIP) install --requirement requirements.txt
 	$(PIP) install --no-deps --editable .
+	$(BIN)/python -m compileall -q shared services
 	@touch $@
 
 demo: setup
 	$(BIN)/tonnage demo
 
-# The tests mostly wait, so two stacks side by side nearly halve the time.
+# Lint, and the tests that need no server.
+check: lint
+	$(BIN)/pytest --numprocesses 2 $(QUICK_TESTS)
+
+# The tests with servers often wait, and the others use the CPU meanwhile.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-with-servers test-without-servers
+
+test-with-servers: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(addprefix --ignore ,$(SERVERLESS_TESTS))
+
+test-without-servers: setup
+	nice $(BIN)/pytest $(SERVERLESS_TESTS)
 
 # Needs root. ARGS go to pytest.
 test-node: setup

@@ -5,28 +5,36 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import stacks  # noqa: E402
 from tests.support.fabric import Fabric  # noqa: E402
 from tests.support.world import world_in  # noqa: E402
-from tonnage_cli.services import SERVICES  # noqa: E402
-from tonnage_cli.stack.control import running_stack  # noqa: E402
 from tonnage_cli.stack.ports import Ports  # noqa: E402
 from tonnage_cli.stack.programs import find  # noqa: E402
 
-SETTINGS = """
-admission: {overQuota: wait}
-accounting: {leaseSeconds: 6}
-"""
+
+@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in this same hook.
+def pytest_collection_modifyitems(items):
+    turns = {test: stacks.turn_of(test) for test in items}
+    first_seen = {turn: position for position, turn in enumerate(dict.fromkeys(turns.values()))}
+    items.sort(key=lambda test: (turns[test][0], first_seen[turns[test]]))
+    for test in items:
+        test.add_marker(pytest.mark.xdist_group(str(first_seen[turns[test]])))
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
-    """One control plane for the whole run. Tests keep apart through `world`."""
-    folder = tmp_path_factory.mktemp("shared-stack")
-    (config := folder / "settings.yaml").write_text(SETTINGS)
-    with running_stack(folder / "stack", nodes=0, config=config) as running:
-        yield running
-    logs = [log for name in SERVICES for log in running.log(name).parent.glob(f"{name}*.log")]
-    assert not [line for log in logs for line in log.read_text().splitlines() if "Traceback" in line]
+def current_cluster():
+    with closing(stacks.CurrentCluster()) as current:
+        yield current
+
+
+@pytest.fixture(scope="module")
+def stack(request, current_cluster, tmp_path_factory):
+    """The stack of all modules with the same settings. Tests keep apart through `world`."""
+    marker = request.node.get_closest_marker("stack")
+    settings, nodes = (marker.args[0], marker.kwargs.get("nodes", 0)) if marker else (stacks.USUAL, 0)
+    return current_cluster.use(
+        (settings, nodes), lambda: stacks.checked_stack(tmp_path_factory, settings, nodes)
+    )
 
 
 @pytest.fixture

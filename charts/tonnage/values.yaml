@@ -19,7 +19,7 @@ settings:
 deviceConfig: ""
 
 # Each service's pod requests the same CPU, so that in an upgrade on a full cluster any new pod fits where any old pod
-# was. The agent's pod requests less, so that no other service's pod can take its place.
+# was.
 # A kubeClient limit of 0 means the service's own default.
 accounting:
   replicas: 2

@@ -4,6 +4,7 @@ In a container it is process 1, to which the kernel delivers no signal that has 
 deleted during the imports would otherwise run on until the kubelet killed it.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ def main() -> None:
     elif os.getpid() == 1:
         signal.signal(signal.SIGTERM, lambda number, frame: os._exit(128 + number))
 
+    # Imports make many objects and little garbage, so Python's default of 700 would only slow them.
+    gc.set_threshold(50_000)
     from tonnage_cli.main import app
 
     app(prog_name="tonnage")

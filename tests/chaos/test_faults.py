@@ -9,6 +9,8 @@ from tests.support.waiting import until
 from tests.support.world import container
 from tonnage_cli.simulation.nodes import card_id
 
+pytestmark = pytest.mark.own_cluster
+
 
 async def test_no_limit_is_passed_through_faults_and_a_pod_that_does_pass_one_is_caught(tmp_path):
     async with trial_in(tmp_path / "stack", seed=0, lease_seconds=4) as trial:

@@ -1,4 +1,5 @@
 import re
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,14 +10,19 @@ from tonnage_cli.cluster import administer
 from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 
-@pytest.fixture(scope="session")
-def release():
+@contextmanager
+def checked_release():
     with installed() as running:
         yield running
         # Some of a service's writes are best-effort, so a missing verb may show only in its log.
         lines = [line for name in REPLICAS for line in running.logs(name).splitlines()]
         trouble = re.compile(r"Traceback|cannot \w+ resource|ValidatingAdmissionPolicy")
         assert list(filter(trouble.search, lines)) == []
+
+
+@pytest.fixture(scope="module")
+def release(current_cluster):
+    return current_cluster.use("release", checked_release)
 
 
 @pytest.fixture

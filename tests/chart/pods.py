@@ -10,6 +10,7 @@ import re
 import ssl
 import subprocess
 import sys
+import urllib.request
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -196,3 +197,9 @@ class RunningPod:
 
 def _expand(text, env):
     return re.sub(r"\$\((\w+)\)", lambda match: env.get(match[1], match[0]), text)
+
+
+def fetch(pod, port, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{pod.port(port)}{path}", timeout=20) as response:
+        return response.read().decode()

@@ -2,7 +2,7 @@
 
 import yaml
 
-from tests.chart.test_workloads import render
+from tests.chart.helm import render
 
 NAME = "tonnage-autoscaler"
 

@@ -23,6 +23,8 @@ DEVICE_POD = {
     },
 }
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -162,7 +164,8 @@ def test_kubectl_applies_the_rendered_chart_twice_without_drift_and_removes_it_w
 
     assert '"event": "stopped"' in cluster.logs("handover").splitlines()[-1]
     assert (stored(cluster), entries(cluster), entries(cluster, VALIDATING)) == before
-    # The way in which Flux looks for drift.
+    # The way in which Flux applies, and looks for drift.
+    kubectl("apply", "--server-side", "--force-conflicts")
     kubectl("diff", "--server-side", "--force-conflicts")
     kubectl("delete", "--wait=false")
     until_gone(cluster)

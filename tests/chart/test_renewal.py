@@ -10,7 +10,7 @@ from nats.errors import Error as NatsError
 from tests.chart.api import HOME, Denied, wait
 from tests.chart.bus import connected
 from tests.chart.helm import NAMESPACE
-from tests.chart.test_scenario import fetch
+from tests.chart.pods import fetch
 from tonnage_credentials.core.model import OVERLAP_SECONDS
 
 SERVERS = "admission", "refit", "nats"

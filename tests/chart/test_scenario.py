@@ -2,20 +2,14 @@
 
 import asyncio
 import json
-import urllib.request
 
 from tests.chart.api import HOME
 from tests.chart.bus import ask, connected
+from tests.chart.pods import fetch
 from tests.chart.release import AGENT_NODE, FABRIC_NODES
 from tests.e2e.agent.rig import ALLOCATED, Kubelet, slice_of
 from tests.support.waiting import until
 from tests.support.world import waiting_reason
-
-
-def fetch(pod, port, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{pod.port(port)}{path}", timeout=20) as response:
-        return response.read().decode()
 
 
 async def test_a_burst_stops_at_the_quota_and_goes_on_when_it_is_raised(world):

@@ -10,8 +10,8 @@ import pytest
 from tests.chart.api import Denied
 from tests.chart.helm import render
 from tests.chart.release import AGENT_NODE, FABRIC_NODES
-from tests.e2e.tenants.test_hidden_cards import ALL, HIDDEN, visible
 from tests.support.tenant import tenant_of
+from tests.support.visible_devices import ALL, HIDDEN, visible
 from tests.support.waiting import until
 from tests.support.world import container
 from tonnage.kube.client import Rejected

@@ -11,19 +11,12 @@ from tests.support.waiting import until
 from tests.support.world import container
 from tonnage.kube.client import Rejected
 from tonnage_cli.stack import credentials
-from tonnage_cli.stack.control import running_stack
 from tonnage_cli.stack.layout import Stack
 
 FACTOR = 10
 SETTINGS = f"nvidia: {{memoryFactor: {FACTOR}, overwriteEnv: true, gpuCorePolicy: force}}"
 
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("admission")
-    (config := folder / "settings.yaml").write_text(SETTINGS)
-    with running_stack(folder / "stack", nodes=0, config=config) as running:
-        yield running
+pytestmark = pytest.mark.stack(SETTINGS)
 
 
 @pytest.mark.field("HAMi#2558")

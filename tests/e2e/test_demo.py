@@ -11,6 +11,8 @@ from tonnage_cli.stack.layout import Stack
 
 DEMO = [sys.executable, "-m", "tonnage_cli", "demo"]
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture
 def environ(tmp_path):

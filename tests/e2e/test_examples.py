@@ -10,17 +10,10 @@ import pytest
 
 from tests.support.waiting import until
 from tests.support.world import waiting_reason
-from tonnage_cli.stack.control import running_stack
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples")
-    (config := folder / "settings.yaml").write_text("preemption: {enabled: true}")
-    with running_stack(folder / "stack", config=config) as running:
-        yield running
+pytestmark = pytest.mark.stack("preemption: {enabled: true}", nodes=2)
 
 
 async def run(*command):

@@ -3,23 +3,15 @@
 import pytest
 
 from tests.support.gangs import GROUP, LEAF, SIZE, SPINE, add_gang, explain, member_of, nodes_of
+from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
 from tonnage.kube.client import Rejected
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL
-from tonnage_cli.stack.control import running_stack
 
 HOST = "kubernetes.io/hostname"
-SETTINGS = "{gangs: {timeoutSeconds: 5}, accounting: {leaseSeconds: 3}, admission: {overQuota: wait}}"
 
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gangs")
-    (config := folder / "settings.yaml").write_text(SETTINGS)
-    with running_stack(folder / "stack", nodes=0, config=config) as running:
-        yield running
-    assert "Traceback" not in running.log("scheduler").read_text() + running.log("accounting").read_text()
+pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
 
 
 async def rack(world, leaf, count, spine="s", **rest):

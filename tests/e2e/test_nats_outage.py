@@ -10,6 +10,8 @@ async def test_they_are_refused_and_then_woken_so_that_no_backoff_grows(world):
 
     with world.paused("nats"):
         await world.add_pod("lone", mem=16_000)
+        # Until the outage has lasted a few seconds, the scheduler expects the ledger back.
+        await world.waiting("lone", LEDGER_UNAVAILABLE)
         names = ["lone", *await add_gang(world, "pair", 2)]
         for name in names:
             # An error of the extender's would have the reason SchedulerError.

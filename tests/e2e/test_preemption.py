@@ -6,21 +6,12 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support.gangs import LEAF, add_gang, explain, nodes_of, priority
+from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
 from tests.support.world import HOLD, container
 from tonnage.kube.client import Absent, Rejected
-from tonnage_cli.stack.control import running_stack
 
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("preemption")
-    (config := folder / "settings.yaml").write_text(
-        "{preemption: {enabled: true}, accounting: {leaseSeconds: 3}, admission: {overQuota: wait}}"
-    )
-    with running_stack(folder / "stack", nodes=0, config=config) as running:
-        yield running
-    assert "Traceback" not in running.log("scheduler").read_text() + running.log("accounting").read_text()
+pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
 
 
 async def run(world, name, rank, **rest):

@@ -103,7 +103,8 @@ async def test_a_writer_paused_past_its_lease_is_replaced_and_then_stands_by(wor
 @pytest.mark.field("HAMi#2923")
 async def test_a_pod_deleted_while_the_watch_was_down_is_found_by_the_relist(world, tmp_path):
     await world.add_node()
-    await world.add_pod("a")
+    # A pod that vanishes stays charged for its grace period.
+    await world.add_pod("a", spec={"terminationGracePeriodSeconds": 1})
     await world.running("a")
     async with writer_behind_a_proxy(world, tmp_path) as (proxy, promote):
         await promote()

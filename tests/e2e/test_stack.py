@@ -19,6 +19,8 @@ from tonnage_cli.stack.extras import extra_kube_scheduler, extra_replica
 PODS = "/api/v1/namespaces/default/pods"
 SLICE = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 1000}
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):

@@ -8,17 +8,10 @@ import pytest
 from tests.support.tenant import exempt
 from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
-from tonnage_cli.stack.control import running_stack
 
 PODS = "/api/v1/namespaces/default/pods"
 HOLD = "tonnage.io/simulated-hold"
 LOCK = "hami.io/mutex.lock"
-
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("stack"), nodes=0) as stack:
-        yield stack
 
 
 class Bench:

@@ -15,6 +15,8 @@ from tonnage_cli.stack.layout import Stack
 
 TONNAGE = [sys.executable, "-m", "tonnage_cli"]
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture
 def stack(tmp_path):

@@ -5,17 +5,10 @@ import pytest
 from tests.support.replicas import replica
 from tests.support.waiting import until
 from tests.support.world import container
-from tonnage_cli.stack.control import running_stack
 
 HOST = "kubernetes.io/hostname"
 
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tight")
-    (config := folder / "settings.yaml").write_text("scheduler: {nodePolicy: tight}")
-    with running_stack(folder / "stack", nodes=0, config=config) as running:
-        yield running
+pytestmark = pytest.mark.stack("scheduler: {nodePolicy: tight}")
 
 
 async def node_of(world, name):

@@ -34,7 +34,7 @@ def claim(uid, memory=1):
 
 
 class Writer:
-    """A journal and its books, without the ledger's rules."""
+    """A journal and its accounts, without the ledger's rules."""
 
     def __init__(self, client):
         self.client, self.accounts, self.journal = client, Accounts(), Journal(client)

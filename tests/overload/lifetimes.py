@@ -14,24 +14,28 @@ MIB = 1 << 20
 _TENANTS = 25
 _PODS_EACH = 100
 # Sized by the most nodes that there have been at once, or by the vendors seen.
-_HIGH_WATER = {"Grid.names": 4 * _TENANTS, "Grid._vacant": 4 * _TENANTS, "Planner._stale": 8 * _TENANTS}
-_BY_VENDOR = ("Grid.largest", "Grid.smallest", "Grid.kinds")
+_HIGH_WATER = {
+    "NodeArrays.names": 4 * _TENANTS,
+    "NodeArrays._free_rows": 4 * _TENANTS,
+    "Planner._stale": 8 * _TENANTS,
+}
+_BY_VENDOR = ("NodeArrays.largest", "NodeArrays.smallest", "NodeArrays.kinds")
 # One entry, which the writer first makes when it has seen a pod.
-_LEASE_NOTES = ("Lease.annotations", "MissedDeletions._notes")
+_LEASE_ANNOTATIONS = ("Lease.annotations", "MissedDeletions._lease_annotations")
 # These are meant to fill up. Every other container must be as it was before the first pod.
 _CACHES = (
-    "DeletionRecords._written",
-    "Desk.gone",
-    "Desk.cancelled",
+    "DeletionRecords._written_at",
+    "WriterState.gone",
+    "WriterState.cancelled_attempts",
     "Planner._outcomes",
     "KeyedTasks._retry_at",
-    "Pods._known",
-    "Stranding._costs",
-    "Table._masks",
+    "DevicePluginAdapter._specs",
+    "Fragmentation._costs",
+    "NodeRanking._masks",
 )
-_SAMPLES = dict.fromkeys(("Books.sample", "Stranding._sample"), SAMPLE_SIZE)
+_SAMPLES = dict.fromkeys(("Accounts.sample", "Workload.sample"), SAMPLE_SIZE)
 # Made or refreshed only when a pod is next placed.
-_LAZY = ("Grid.rows", "Grid._inventories", "Planner._changed", "Inventory.by_id")
+_LAZY = ("NodeArrays.rows", "NodeArrays._inventories", "NodeChangeLog._changed_at", "Inventory.by_id")
 
 
 @dataclass
@@ -69,7 +73,7 @@ def left_over(start, now):
         if process["tasks"] > before["tasks"]:
             found.append(f"{name} has {process['tasks']} tasks, and had {before['tasks']}")
         allowed = Counter(before["sizes"]) + Counter(_HIGH_WATER) + Counter(_BY_VENDOR) + Counter(_SAMPLES)
-        allowed += Counter(dict.fromkeys(_LAZY, 4 * _TENANTS)) + Counter(_LEASE_NOTES)
+        allowed += Counter(dict.fromkeys(_LAZY, 4 * _TENANTS)) + Counter(_LEASE_ANNOTATIONS)
         allowed += Counter({key: process["limits"].get(key, 0) for key in _CACHES})
         found += [f"{name} has {n} in {key}" for key, n in process["sizes"].items() if n > allowed[key]]
     return found

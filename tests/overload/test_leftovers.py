@@ -2,19 +2,23 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.overload import lifetimes
 from tests.overload.sites import light_site
 from tests.support.world import BY_HAND
 from tonnage.model.keys import ASSIGNED_NODE
 
 
+@pytest.mark.own_cluster
 async def test_pods_of_every_fate_leave_nothing_behind(tmp_path):
     async with light_site(tmp_path) as site:
         start, outcomes = await lifetimes.sample(site, 0), Counter()
         await lifetimes.live(site, 0, 25 * 21, outcomes, pods_each=21)
 
         assert outcomes.keys() >= {"placed", "refused", "bound", "bind failed"}
-        assert lifetimes.left_over(start, await lifetimes.settled(site, start, 0, 45)) == []
+        left_over = lifetimes.left_over(start, await lifetimes.settled(site, start, 0, 45))
+        assert not left_over, "\n".join(left_over)
 
 
 async def test_a_binding_that_no_running_bind_knows_of_gets_its_label(world):

@@ -134,15 +134,18 @@ def _configuration(kind: str, entries: list[Manifest], namespace: str) -> Manife
 
 
 def _entry(name: str, failure_policy: str, rules: list[Manifest], conditions: dict[str, str]) -> Manifest:
-    return {
+    entry: Manifest = {
         "name": f"{name}.tonnage.io",
         "failurePolicy": failure_policy,
         "timeoutSeconds": _FAIL_CLOSED_SECONDS if failure_policy == "Fail" else _FAIL_OPEN_SECONDS,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "rules": rules,
-        "matchConditions": [{"name": key, "expression": text} for key, text in conditions.items()],
     }
+    # The API server does not store an empty list, so every server-side apply would count as a change.
+    if conditions:
+        entry["matchConditions"] = [{"name": key, "expression": text} for key, text in conditions.items()]
+    return entry
 
 
 def _rule(operations: str, *resources: str) -> Manifest:

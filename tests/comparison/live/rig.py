@@ -12,7 +12,7 @@ import aiohttp
 import nats
 import yaml
 
-from tests.comparison.live.books import Ledger, PeerBooks
+from tests.comparison.live.accounts import Ledger, PeerAccounts
 from tests.comparison.live.cluster import Cluster
 from tests.comparison.live.http import Endpoint, Trouble
 from tests.comparison.live.scheduler import Scheduler
@@ -31,7 +31,7 @@ class Rig:
     cluster: Cluster
     peer: Scheduler
     ours: Scheduler
-    peer_books: PeerBooks
+    peer_books: PeerAccounts
     ledger: Ledger
     report: Report
 
@@ -113,7 +113,7 @@ async def connected(stack: Path, peer: str, peer_metrics: str, report: Report) -
                 Endpoint(session, urls["scheduler"]),
                 f"/validate/{admission_token(Stack(stack))}",
             ),
-            PeerBooks(Endpoint(session, peer_metrics)),
+            PeerAccounts(Endpoint(session, peer_metrics)),
             Ledger(client),
             report,
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from tests.comparison.allocation import peer_charge, read_slices
-from tests.comparison.live.books import Reading
+from tests.comparison.live.accounts import Reading
 from tests.comparison.live.rig import Rig
 from tests.comparison.live.scheduler import Scheduler
 from tests.comparison.model import Case, Json, Outcome, Placement
@@ -74,7 +74,7 @@ class Site:
         return bound(page)[0]
 
     async def evict(self, placement: Placement) -> None:
-        # Once both have counted it, its absence from their books shows that they have seen its end.
+        # Once both have counted it, its absence from their accounts shows that they have seen its end.
         await self.peer_reading(placement)
         await self.claim(placement)
         await self.rig.cluster.delete(placement.pod)

@@ -5,10 +5,10 @@ from random import Random
 
 from tests.comparison.cases.seeded import running_case
 from tests.comparison.cases.workloads import random_pod
+from tests.comparison.judge.accounts import adoption, read_back
 from tests.comparison.judge.audit import flaws
-from tests.comparison.judge.books import adoption, read_back
 from tests.comparison.judge.differences import differences
-from tests.comparison.live.books import Reading
+from tests.comparison.live.accounts import Reading
 from tests.comparison.live.http import Trouble
 from tests.comparison.live.probes import ask_by_index
 from tests.comparison.live.rig import Rig

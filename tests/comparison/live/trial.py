@@ -3,8 +3,8 @@
 import asyncio
 
 from tests.comparison.allocation import charge, peer_charge
+from tests.comparison.judge.accounts import adoption, read_back
 from tests.comparison.judge.audit import flaws
-from tests.comparison.judge.books import adoption, read_back
 from tests.comparison.judge.differences import differences
 from tests.comparison.live.probes import ask_by_index, takes_each_container
 from tests.comparison.live.rig import Rig

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from tests.comparison.allocation import beside
+from tests.comparison.judge.accounts import read_back
 from tests.comparison.judge.annotations import misaligned
 from tests.comparison.judge.audit import flaws
-from tests.comparison.judge.books import read_back
 from tests.comparison.judge.differences import SCORE_STEP, first_divergence
 from tests.comparison.judge.ranking import Choice, node_score
 from tests.comparison.model import Difference, Placement, Step

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tests.comparison.allocation import charge, in_percent
+from tests.comparison.judge.accounts import read_back
 from tests.comparison.judge.audit import flaws, slices_for
-from tests.comparison.judge.books import read_back
 from tests.comparison.judge.ranking import node_score
 from tests.comparison.model import Difference, Node, Outcome, Placement, Step
 from tests.comparison.pods import asks, roles

@@ -23,6 +23,8 @@ from tonnage_cli.stack.control import running_stack
 
 MIB = 1 << 20
 
+pytestmark = pytest.mark.own_cluster
+
 
 @pytest.fixture(scope="module")
 def receiver():

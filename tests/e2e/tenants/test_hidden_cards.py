@@ -3,25 +3,15 @@
 import pytest
 
 from tests.support.tenant import tenant_of
+from tests.support.visible_devices import ALL, ASCEND, HIDDEN, NVIDIA, visible
 from tests.support.world import container
 from tonnage.kube.client import Rejected
 from tonnage_cli.stack.bootstrap import ensure, wait_for_namespace
 
-NVIDIA, ASCEND = "NVIDIA_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES"
-ALL = {"env": [{"name": NVIDIA, "value": "all"}, {"name": ASCEND, "value": "0-7"}] * 2}
 FROM_ELSEWHERE = {
     "envFrom": [{"configMapRef": {"name": "mine"}}],
     "env": [{"name": NVIDIA, "valueFrom": {"configMapKeyRef": {"name": "mine", "key": "cards"}}}],
 }
-HIDDEN = {NVIDIA: {"void"}, ASCEND: {""}}
-
-
-def visible(stored):
-    """By variable, every value that the container's `env` gives it."""
-    env = stored.get("env", [])
-    return {
-        name: {e.get("valueFrom") or e.get("value", "") for e in env if e["name"] == name} for name in HIDDEN
-    }
 
 
 async def stored(kube, path, pod):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.comparison.allocation import read_slices
 from tests.comparison.cases.workloads import pod_of
-from tests.comparison.judge.books import adoption
+from tests.comparison.judge.accounts import adoption
 from tests.comparison.judge.differences import differences
 from tests.comparison.model import Card, Case, Load, Node, Outcome, Placement, Step
 from tests.comparison.rules.catalogue import explain

@@ -209,6 +209,5 @@ validating:
       apiVersions: [v1]
       operations: [CREATE, UPDATE]
       resources: [resourcequotas]
-    matchConditions: []
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443}

@@ -44,7 +44,7 @@ def parse_metrics(text: str) -> Reading:
     return reading
 
 
-class PeerBooks:
+class PeerAccounts:
     def __init__(self, metrics: Endpoint) -> None:
         self._metrics = metrics
         self._turn = asyncio.Lock()

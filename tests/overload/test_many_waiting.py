@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.overload.sites import light_site
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
@@ -9,6 +11,8 @@ from tonnage.model.keys import WOKEN
 from tonnage_cli.simulation.nodes import simulated_node
 
 PODS = "/api/v1/namespaces/ml/pods"
+
+pytestmark = pytest.mark.own_cluster
 
 
 async def test_the_last_of_a_crowd_is_woken_for_room_that_fits_only_it(tmp_path):
