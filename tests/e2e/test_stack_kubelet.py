@@ -2,10 +2,12 @@
 
 import json
 import uuid
+from contextlib import suppress
 
 import pytest
 
 from tests.support.tenant import exempt
+from tonnage.kube.client import Absent
 from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
 
@@ -78,6 +80,9 @@ async def bench(stack):
         del node["metadata"]["labels"][SIMULATED_LABEL]
         await create(kube, node)
         yield bench
+        await kube.delete(f"{PODS}?fieldSelector=spec.nodeName={bench.node}", {"gracePeriodSeconds": 0})
+        with suppress(Absent):
+            await kube.delete(f"/api/v1/nodes/{bench.node}")
 
 
 def container(name, cards=0, **more):
