@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 QUICK_TESTS := tests/unit tests/pins tests/containers/quick
-SERVERLESS_TESTS := $(QUICK_TESTS) tests/simulation
+SERVER_TESTS := tests/integration tests/e2e tests/chart tests/chaos tests/overload tests/fuzz
 
 .PHONY: setup demo check test test-with-servers test-without-servers test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
 
@@ -29,10 +29,10 @@ test: setup
 	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-with-servers test-without-servers
 
 test-with-servers: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(addprefix --ignore ,$(SERVERLESS_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(SERVER_TESTS)
 
 test-without-servers: setup
-	nice $(BIN)/pytest $(SERVERLESS_TESTS)
+	nice $(BIN)/pytest $(QUICK_TESTS) tests/simulation
 
 # Needs root. ARGS go to pytest.
 test-node: setup

@@ -106,7 +106,8 @@ async def test_of_two_gangs_that_cannot_both_fit_the_older_goes_first(world):
     await nodes_of(world, older)
     assert set(await world.claims()) == set(older)
 
-    await world.kube.delete(f"{world.pods_path}?labelSelector={GROUP}=old", {"gracePeriodSeconds": 0})
+    for name in older:
+        await world.delete(name)
     await nodes_of(world, younger)
 
 

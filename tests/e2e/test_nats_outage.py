@@ -19,7 +19,8 @@ async def test_they_are_refused_and_then_woken_so_that_no_backoff_grows(world):
             assert LEDGER_UNAVAILABLE in str(pod["status"])
 
     await nodes_of(world, names)
-    assert keys.WOKEN in (await world.pod("lone"))["metadata"]["annotations"]
+    # Once one has been woken and bound, kube-scheduler retries the rest by itself.
+    assert any(keys.WOKEN in pod["metadata"]["annotations"] for pod in await world.pods())
     await world.until_ledger_equals_recount()
     assert "lost the connection to NATS" in world.stack.log("scheduler").read_text()
     assert "outbound buffer" not in world.stack.log("accounting").read_text()

@@ -4,7 +4,7 @@ import inspect
 
 async def until(check, seconds=45):
     """The first true answer from `check`. It may also fail an assertion, which is raised if time runs out."""
-    deadline = asyncio.get_running_loop().time() + seconds
+    deadline, pause = asyncio.get_running_loop().time() + seconds, 0.02
     while True:
         try:
             answer = check()
@@ -14,4 +14,5 @@ async def until(check, seconds=45):
         except AssertionError:
             if asyncio.get_running_loop().time() > deadline:
                 raise
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
+        pause = min(1.3 * pause, 0.15)
