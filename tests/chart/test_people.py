@@ -38,6 +38,11 @@ async def run(command, env, **options):
     return done.stdout
 
 
+async def consume(command, env):
+    """With three servers, about one new consumer in eighty never answers the NATS CLI, so try again."""
+    return await until(lambda: run(["timeout", "5", *command], env))
+
+
 @pytest.mark.parametrize("user", ["reader", "operator"])
 async def test_the_nats_cli(world, login, tmp_path):
     node = await world.add_node()
@@ -53,11 +58,11 @@ async def test_the_nats_cli(world, login, tmp_path):
     assert json.loads(await run([*nats, "req", "--raw", subjects.PLACE, place], env))["node"] == node
     info = json.loads(await run([*nats, "stream", "info", "--json", subjects.EVENTS_STREAM], env))
     assert info["config"]["no_ack"] is True
-    assert '"ledger.opened"' in await run([*nats, "sub", "--all", "--count=1", "--raw", OPENED], env)
+    assert '"ledger.opened"' in await consume([*nats, "sub", "--all", "--count=1", "--raw", OPENED], env)
     assert OPENED in await run([*nats, "stream", "subjects", subjects.EVENTS_STREAM], env)
     assert OPENED in await run([*nats, "stream", "get", subjects.EVENTS_STREAM, "--last-for", OPENED], env)
     recent = "--stream", subjects.EVENTS_STREAM, "--since", "1h", "--terminate-at-end"
-    assert '"ledger.opened"' in await run([*nats, "sub", "--raw", *recent, OPENED], env)
+    assert '"ledger.opened"' in await consume([*nats, "sub", "--raw", *recent, OPENED], env)
 
     # It pages, and so insists on a terminal.
     screen, terminal = pty.openpty()
