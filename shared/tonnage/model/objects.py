@@ -9,6 +9,15 @@ class _Object(Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
+class OwnerReference(_Object, frozen=True):
+    """An item of an object's `ownerReferences`."""
+
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(_Object, frozen=True):
     """An object's `metadata`."""
 
@@ -21,6 +30,7 @@ class Metadata(_Object, frozen=True):
     annotations: dict[str, str] = {}
     creation_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
+    owner_references: tuple[OwnerReference, ...] = ()
 
     @property
     def version(self) -> int:

@@ -104,14 +104,24 @@ class GangSettings(Section, frozen=True):
     """The `gangs` section: how long members wait for each other, and the node labels of the topology."""
 
     timeout_seconds: Seconds = 30
+    broken_seconds: Annotated[float, Meta(gt=0, le=604_800)] = 600
     tiers: tuple[Annotated[str, patterns.ANNOTATION_KEY], ...] = ()
 
 
 class PreemptionSettings(Section, frozen=True):
-    """The `preemption` section: whether pods are evicted for higher priorities, and the deadline."""
+    """The `preemption` section: whether pods are evicted for higher priorities, and the time limits."""
 
     enabled: bool = False
     wait_seconds: Seconds = 900
+    min_runtime_seconds: Annotated[float, Meta(ge=0, le=604_800)] = 0
+
+
+class ReservationSettings(Section, frozen=True):
+    """The `reservations` section: whether room is kept for work that has waited long, and for how long."""
+
+    enabled: bool = True
+    after_seconds: Annotated[float, Meta(ge=0, le=604_800)] = 30
+    lapse_seconds: Annotated[float, Meta(gt=0, le=604_800)] = 300
 
 
 class AdmissionSettings(Section, frozen=True):
@@ -189,6 +199,7 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
     gangs: GangSettings = field(default_factory=GangSettings)
     preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
+    reservations: ReservationSettings = field(default_factory=ReservationSettings)
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     refit: RefitSettings = field(default_factory=RefitSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)

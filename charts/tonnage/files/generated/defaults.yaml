@@ -11,7 +11,7 @@ scheduler:
   bindTimeoutSeconds: 120
   autoscalerListen: ''
   templateLabels: {}
-preemption: {enabled: false, waitSeconds: 900}
+preemption: {enabled: false, waitSeconds: 900, minRuntimeSeconds: 0}
 admission:
   listen: 127.0.0.1:9443
   certFile: ''
