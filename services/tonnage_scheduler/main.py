@@ -21,6 +21,7 @@ from tonnage_scheduler.binding.binder import Binder
 from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.binding.pod_labels import PodLabeler
 from tonnage_scheduler.binding.reroute import Rerouter
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gang.activator import GangActivator
@@ -52,6 +53,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
 
     # What the scheduler knows: the ledger, the nodes, and the pods that have no node.
     replica = Replica(client, vendors, capacity_freed.set)
+    watch = ClusterWatch(kube, vendors.resource_names)
     nodes = NodeWatch(kube, vendors, config.lock_wait_seconds, capacity_freed.set)
     pending = PendingPods(kube, vendors, replica, settings, capacity_freed.set)
     ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
@@ -103,7 +105,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     sharing = CardSharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
     autoscaling = Autoscaling(vendors, replica, pending, nodes.labels, sharing, config.template_labels)
     extender = Extender(filter_, binder, autoscaling)
-    questions = Questions(kube, vendors, settings, replica, nodes, pending, admission)
+    questions = Questions(kube, vendors, settings, replica, nodes, pending, admission, watch)
 
     def waiting_for() -> str | None:
         if not client.is_connected:
@@ -140,7 +142,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
             recorder,
             activator,
             gang_activator,
-            questions,
+            watch,
         ):
             tasks.create_task(part.run(), name=type(part).__name__)
         if settings.preemption.enabled:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Gang
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident
 
 
@@ -13,6 +14,7 @@ class PodArrival:
 
     pod: FullPod  # as it was after admission, and before it was scheduled
     resident: Resident
+    requirements: PodRequirements  # without its volumes, which a dump does not describe
     cards: float  # what it asks for, in whole cards
     denied: str = ""  # why admission would deny it, whatever pods came before
 

@@ -8,14 +8,16 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.steps import complete
+from tonnage.model.objects import KubeObject
+from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.creation import Namespace
-from tonnage.scheduling.kubernetes.node_rules import NodeChoice, mismatch, node_choice
-from tonnage.scheduling.kubernetes.pod_rules import Census, PodRules
-from tonnage.scheduling.kubernetes.residents import Resident, Residents
+from tonnage.scheduling.kubernetes.node_rules import Footprint
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
+from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.kubernetes.resources import amount
 from tonnage_simulate.arrivals import PodArrival
 from tonnage_simulate.nodes import ClusterNode
@@ -23,7 +25,7 @@ from tonnage_simulate.nodes import ClusterNode
 # Every real node lists these. One in a file that does not is taken to have plenty.
 _ALWAYS_LISTED = "cpu", "memory", "pods"
 _PLENTY = 2**60
-_KEPT_CHOICES = 1024
+_KEPT_MASKS = 1024
 
 
 class KubeScheduler:
@@ -34,9 +36,12 @@ class KubeScheduler:
         self._names = np.array(list(self._nodes), object)
         self._indexes = {name: index for index, name in enumerate(self._nodes)}
         self._from_csv = any(node.from_csv for node in nodes)
-        self._namespaces = namespaces
-        self._residents = Residents()
-        self._accepted: BoundedDict[NodeChoice, NDArray[np.bool_]] = BoundedDict(_KEPT_CHOICES)
+        self._cluster = Cluster()
+        for node in self._nodes.values():
+            self._cluster.put_node(node)
+        for namespace in namespaces.values():
+            self._cluster.put_namespace(KubeObject(namespace.metadata))
+        self._masks: BoundedDict[frozenset[str], NDArray[np.bool_]] = BoundedDict(_KEPT_MASKS)
         # By resource: what each node has in all, and what it has left.
         self._allocatable: dict[str, NDArray[np.float64]] = {}
         self._free: dict[str, NDArray[np.float64]] = {}
@@ -55,12 +60,12 @@ class KubeScheduler:
                 fits &= self._free_amounts(resource) >= requested
         if self._from_csv:
             return cast(list[str], self._names[fits].tolist())
-        names: list[str] = self._names[fits & self._accepting(node_choice(arrival.pod.spec))].tolist()
-        if footprint.ports:
-            names = [name for name in names if not any(map(self._residents.taken(name).has, footprint.ports))]
-        if (rules := self._pod_rules(arrival)).allow_all:
+        pod, cluster = arrival.requirements, self._cluster
+        names: list[str] = self._names[fits & self._mask(cluster.eligible(pod))].tolist()
+        if not footprint.ports and cluster.rules_state(pod) is None:
             return names
-        return [name for name in names if rules.objection(self._nodes[name].metadata.labels) is None]
+        unsized = PodRequirements(replace(pod.shape, footprint=Footprint({}, footprint.ports)), pod.labels)
+        return [name for name in names if cluster.objection(unsized, name) is None]
 
     def scores(self, pod: Resident, offered: Sequence[str]) -> list[float]:
         """Return each offered node's default score: the share of its CPU and memory that would be left."""
@@ -75,12 +80,13 @@ class KubeScheduler:
     def add(self, uid: str, node: str, pod: Resident) -> None:
         """Count a pod as running on `node`."""
         self._take(node, pod, 1)
-        self._residents.put(uid, node, pod)
+        self._cluster.put(uid, node, pod)
 
     def remove(self, uid: str) -> None:
         """Undo `add` for the pod with this UID."""
-        self._take(*self._residents.by_uid[uid], -1)
-        self._residents.remove(uid)
+        if placed := self._cluster.pod(uid):
+            self._take(*placed, -1)
+            self._cluster.remove(uid)
 
     def _take(self, node: str, pod: Resident, times: int) -> None:
         for resource, requested in pod.footprint.resources.items():
@@ -96,14 +102,7 @@ class KubeScheduler:
             self._free[resource] = self._allocatable[resource].copy()
         return self._free[resource]
 
-    def _accepting(self, choice: NodeChoice) -> NDArray[np.bool_]:
-        if choice not in self._accepted:
-            self._accepted[choice] = np.array(
-                [mismatch(choice, node) is None for node in self._nodes.values()]
-            )
-        return self._accepted[choice]
-
-    def _pod_rules(self, arrival: PodArrival) -> PodRules:
-        namespace = self._namespaces.get(arrival.resident.namespace)
-        labels = namespace.metadata.labels if namespace else {}
-        return complete(Census(arrival.pod, arrival.resident, labels, self._nodes, self._residents).rules())
+    def _mask(self, names: frozenset[str]) -> NDArray[np.bool_]:
+        if names not in self._masks:
+            self._masks[names] = np.array([name in names for name in self._nodes])
+        return self._masks[names]

@@ -18,6 +18,7 @@ from tonnage.model.objects import Metadata, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.kubernetes.creation import Denied
+from tonnage.scheduling.kubernetes.requirements import requirements_of_pod
 from tonnage.scheduling.kubernetes.residents import resident
 from tonnage.vendors.registry import Vendors
 from tonnage_simulate.api_server import Policies, read_policies
@@ -124,14 +125,14 @@ class _PodReader:
             raise InputError(f"{where}: {error}") from error
 
     def arrival(self, pod: FullPod, where: str, denied: str = "") -> PodArrival:
+        ignored = self.vendors.resource_names
+        without_volumes = FullPod(pod.metadata, msgspec.structs.replace(pod.spec, volumes=None))
         try:
-            demand, as_resident = (
-                self.vendors.demand(pod, Policy()),
-                resident(pod, self.vendors.resource_names),
-            )
+            demand, as_resident = self.vendors.demand(pod, Policy()), resident(pod, ignored)
+            requirements = requirements_of_pod(without_volumes, ignored)
         except Invalid as error:
             raise InputError(f"{where}: {error}") from error
-        return PodArrival(pod, as_resident, sum(self._shares(pod)) if demand else 0, denied)
+        return PodArrival(pod, as_resident, requirements, sum(self._shares(pod)) if demand else 0, denied)
 
     def unscheduled(self, pod: FullPod) -> FullPod:
         """Return the pod as it was before it was scheduled.

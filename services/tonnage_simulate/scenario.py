@@ -8,7 +8,7 @@ from random import Random
 
 from tonnage.model.errors import quoted
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.kubernetes.offer import unmodelled
+from tonnage.scheduling.kubernetes.cluster import unmodelled
 from tonnage.vendors.registry import Vendors
 from tonnage.views.text import counted
 from tonnage_simulate.api_server import Policies
@@ -130,7 +130,7 @@ def _pod_notes(arrivals: Sequence[Arrival], nodes: Sequence[ClusterNode]) -> Ite
         for arrival in arrivals
         for pod in (arrival.members if isinstance(arrival, GangArrival) else (arrival,))
     ]
-    unchecked = Counter(name for arrival in pods for name in unmodelled(arrival.pod.spec))
+    unchecked = Counter(name for arrival in pods for name in _unchecked(arrival))
     for name, count in unchecked.items():
         yield f"not checked, for {counted(count, 'pod')}: {name}"
     if nodes[0].from_csv and (constrained := sum(map(_has_node_constraints, pods))):
@@ -142,11 +142,15 @@ def _pod_notes(arrivals: Sequence[Arrival], nodes: Sequence[ClusterNode]) -> Ite
             yield f"admission would deny pod {name}: {arrival.denied}"
 
 
+def _unchecked(arrival: PodArrival) -> list[str]:
+    volumes = ["persistent volumes"] if arrival.resident.volume_claims else []
+    return volumes + unmodelled(arrival.pod.spec)
+
+
 def _has_node_constraints(arrival: PodArrival) -> bool:
     spec, footprint = arrival.pod.spec, arrival.resident.footprint
-    between_pods = spec.hard_spreads or spec.terms("podAffinity") or spec.terms("podAntiAffinity")
     other_needs = footprint.ports or footprint.resources.keys() - {"cpu", "memory", "pods"}
-    return bool(spec.node_selector or spec.node_affinity or between_pods or other_needs)
+    return bool(spec.node_selector or spec.node_affinity or arrival.requirements.has_pod_rules or other_needs)
 
 
 def draw_arrivals(pods: list[Arrival], cards: float, seed: int) -> list[Arrival]:

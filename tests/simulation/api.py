@@ -9,12 +9,13 @@ import msgspec
 from tests.simulation.ambush import Flight
 from tests.simulation.evictions import budget, evict
 from tests.simulation.plots import BINDING, EVICTING, MOVING
-from tests.simulation.store import Refusal, at_version, bound, merged, patched
+from tests.simulation.store import Refusal, at_version, bound, has_ended, merged, patched
 from tests.simulation.weather import Pipe
 from tonnage.kube.client import Kube
 from tonnage.kube.limiter import Limiter
 
 _PAGE = 8
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _DECISIVE = {BINDING: bound, MOVING: patched}
 # Trouble with these ends every term before it begins, and so tests little.
 _GENTLE = 0, 0, 0, 0.02, 0.1
@@ -41,7 +42,10 @@ def failure(status, message, headers=None, **details):
 
 def selected(item, params):
     node = bool(item and item.get("spec", {}).get("nodeName"))
-    wanted = {"": True, "spec.nodeName=": not node, "spec.nodeName!=": node}[params.get("fieldSelector", "")]
+    if (fields := params.get("fieldSelector", "")) == _UNFINISHED:
+        wanted = item is not None and not has_ended(item)
+    else:
+        wanted = {"": True, "spec.nodeName=": not node, "spec.nodeName!=": node}[fields]
     without = params.get("labelSelector", "!").removeprefix("!")
     return item is not None and wanted and without not in item["metadata"].get("labels", {})
 
@@ -184,5 +188,5 @@ class ModelKube(Kube):
 def _parts(path):
     """The namespace, kind, name and subresource."""
     parts = path.partition("/v1/")[2].split("/")
-    parts = parts[1:] if parts[0] == "namespaces" else ["", *parts]
+    parts = parts[1:] if parts[0] == "namespaces" and parts[1:] else ["", *parts]
     return [*parts, "", ""][:4]

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-KINDS = "nodes", "pods", "resourcequotas", "leases"
+KINDS = (
+    *("nodes", "pods", "resourcequotas", "leases"),
+    *("namespaces", "persistentvolumeclaims", "persistentvolumes", "storageclasses"),
+)
 
 
 class Refusal(Exception):

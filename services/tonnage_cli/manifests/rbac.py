@@ -32,8 +32,12 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("pods/binding", "create"),
         _rule("nodes", "get", "list", "watch", "patch"),
         _rule("events", "create"),
+        # kube-scheduler's rules read these, so Tonnage's plans must too.
+        _rule("namespaces", "get", "list", "watch"),
+        _rule("persistentvolumeclaims", "list", "watch"),
+        _rule("persistentvolumes", "list", "watch"),
+        _rule("storageclasses", "list", "watch", group="storage.k8s.io"),
         # A `place` request is answered for the pod as the API server would admit it.
-        _rule("namespaces", "get"),
         _rule("resourcequotas", "list"),
         _rule("limitranges", "list"),
         _rule("priorityclasses", "list", group="scheduling.k8s.io"),

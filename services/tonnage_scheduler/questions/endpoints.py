@@ -10,9 +10,9 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.questions.cluster_watch import ClusterWatch
 from tonnage_scheduler.questions.explain import Explainer
 from tonnage_scheduler.questions.place import Placer
 from tonnage_scheduler.questions.pod_creation import CreationPreview
@@ -20,7 +20,7 @@ from tonnage_scheduler.queue.pods import PendingPods
 
 
 class Questions:
-    """The NATS endpoints of `place` and `explain`, with the watches that `place` needs."""
+    """The NATS endpoints of `place` and `explain`."""
 
     def __init__(
         self,
@@ -31,17 +31,11 @@ class Questions:
         nodes: NodeWatch,
         pending: PendingPods,
         admission: GangAdmission,
+        watch: ClusterWatch,
     ) -> None:
-        self._cluster = ClusterWatch(kube, vendors.resource_names)
-        placer = Placer(
-            settings, replica, nodes, pending, self._cluster, CreationPreview(kube, settings, vendors)
-        )
+        placer = Placer(settings, replica, nodes, pending, watch, CreationPreview(kube, settings, vendors))
         explainer = Explainer(vendors, settings, replica, nodes, pending, admission)
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),
             subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
         }
-
-    async def run(self) -> None:
-        """Watch the cluster whenever `place` is being asked, until cancelled."""
-        await self._cluster.run()

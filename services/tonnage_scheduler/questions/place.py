@@ -4,7 +4,7 @@ The pod takes the path of a real one: admission, then kube-scheduler's rules, th
 """
 
 import asyncio
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,16 +17,16 @@ from tonnage.bus.rpc import SerialQueue, Unavailable
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.full_objects import FullNode, FullPod
+from tonnage.model.full_objects import FullPod
 from tonnage.model.reasons import Reason
+from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
+from tonnage.scheduling.kubernetes.cluster import unmodelled
+from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
-from tonnage.scheduling.kubernetes.node_rules import mismatch, node_choice
-from tonnage.scheduling.kubernetes.offer import preferences, ruled_out, unmodelled
-from tonnage.scheduling.kubernetes.pod_rules import Census
-from tonnage.scheduling.kubernetes.residents import resident
+from tonnage.scheduling.kubernetes.requirements import PodRequirements, requirements_of_pod
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.questions.cluster_watch import ClusterWatch
 from tonnage_scheduler.questions.pod_creation import CreationPreview
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.refusal_messages import NodeMessage, refusals
@@ -35,6 +35,7 @@ from tonnage_scheduler.steps import run_steps
 _NAMED_NODES = 20
 _AT_ONCE = 256
 _SECONDS = 25
+_LIST_SECONDS = 15
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
@@ -46,7 +47,7 @@ class Placer:
     replica: Replica
     nodes: NodeWatch
     pending: PendingPods
-    cluster: ClusterWatch
+    watch: ClusterWatch
     creation: CreationPreview
     _serial: SerialQueue = field(
         default_factory=partial(SerialQueue, _AT_ONCE, "too many placements are waiting")
@@ -63,7 +64,7 @@ class Placer:
             raise Unavailable(f"the scheduler was too busy to place the pod in {_SECONDS} s") from None
 
     async def _answer(self, request: Place, asked_at: float) -> Placement:
-        await self.cluster.listed()
+        await self._wait_for_watch()
         meta, accounts = request.pod.metadata, self.replica.accounts
         if (claim := accounts.claims.get(meta.uid)) and claim.state in (State.BOUND, State.MOVING):
             return Placement(claim.node, claim.grants)
@@ -71,7 +72,7 @@ class Placer:
         names = list(accounts.nodes) if request.nodes is None else request.nodes
         try:
             namespace = await self.creation.namespace(pod.metadata.namespace, asked_at)
-            if meta.uid not in self.cluster.unbound:
+            if not (stored := meta.uid in self.watch.unbound):
                 pod = await self.creation.created(pod, namespace)
         except Denied as denial:
             return Placement(
@@ -81,15 +82,19 @@ class Placer:
             raise Invalid("the pod asks for no device")
         if reason := self._never_offered(pod):
             return Placement(refused={reason: sorted(names)[:_NAMED_NODES]})
-        nodes = dict(self.cluster.nodes)
-        excluded = await self._ruled_out(pod, namespace, nodes, names)
+        # The claims for a new pod's ephemeral volumes are made only after the pod.
+        judged = pod if stored else _without_ephemeral_volumes(pod)
+        needs = requirements_of_pod(judged, self.replica.planner.vendors.resource_names)
+        cluster = self._cluster_besides(meta.uid)
+        excluded = await run_steps(_ruled_out(cluster, needs, names))
         offered = [name for name in dict.fromkeys(names) if name not in excluded]
-        preference_scores = await run_steps(preferences(pod.spec, map(nodes.__getitem__, offered)))
-        placement = self._placed(pod, demand, offered, preference_scores) or self._refused(
-            pod, demand, offered, excluded
+        scores = await run_steps(_scores(cluster, needs, offered if needs.has_preferences else ()))
+        placement = self._placed(pod, demand, offered, scores) or self._refused(
+            pod, needs, demand, offered, excluded
         )
         placement = replace(placement, unknown=[*placement.unknown, *_assumed(pod, namespace)])
-        if not (unknown := list(_unknown(pod, demand))):
+        awaits_volume = judged != pod or cluster.awaits_volume(needs)
+        if not (unknown := list(_unknown(pod, demand, awaits_volume=awaits_volume))):
             return placement
         return replace(
             placement, node=None, grants=(), unknown=unknown + placement.unknown, candidate=placement.node
@@ -103,27 +108,37 @@ class Placer:
             return f"the pod is left to the scheduler {quoted(scheduler)}"
         return "the pod waits for its scheduling gates" if pod.spec.scheduling_gates else None
 
-    async def _ruled_out(
-        self, pod: FullPod, namespace: Namespace, nodes: Mapping[str, FullNode], names: Collection[str]
-    ) -> dict[str, str]:
-        """Return the nodes that kube-scheduler would not offer, each with the reason."""
-        planner = self.replica.planner
-        self.cluster.assume(planner.accounts.claims, besides=pod.metadata.uid)
-        itself = resident(pod, planner.vendors.resource_names)
-        census = Census(pod, itself, namespace.metadata.labels, nodes, self.cluster.residents)
-        absent = {name: Reason.UNREGISTERED.value for name in names if name not in nodes}
-        return absent | await run_steps(ruled_out(census, {name for name in names if name in nodes}))
+    async def _wait_for_watch(self) -> None:
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                await self.watch.wait_until_listed()
+        except TimeoutError:
+            raise Unavailable("the scheduler is still reading the cluster's nodes and pods") from None
+
+    def _cluster_besides(self, asking: str) -> ClusterView:
+        """Return the cluster without the asking pod, and with other unbound pods where they hold cards.
+
+        kube-scheduler counts them there too, during their binds.
+        """
+        cluster, claims = self.watch.cluster.what_if(), self.replica.accounts.claims
+        for uid, pod in self.watch.unbound.items():
+            if uid in claims:
+                cluster.put(uid, claims[uid].node, pod)
+        cluster.remove(asking)
+        return cluster
 
     def _placed(
         self, pod: FullPod, demand: Demand, offered: list[str], preference_scores: Mapping[str, int]
     ) -> Placement | None:
         """Return the pod's placement on the best of the offered nodes, or None if it fits none."""
-        planner, meta = self.replica.planner, pod.metadata
-        question = meta.uid, meta.namespace, demand, offered
+        planner, question = self.replica.planner, (pod.metadata.uid, pod.metadata.namespace, demand)
         if not pod.spec.has_preferences:
-            plan = self.nodes.avoiding_slow(demand, partial(planner.plan, *question))
-            return Placement(plan.node, plan.grants) if plan else None
-        fitting = self.nodes.avoiding_slow(demand, partial(planner.plans, *question))
+            discouraged = self.watch.cluster.discouraged(pod.spec.tolerations)
+            for nodes in [name for name in offered if name not in discouraged], offered:
+                if plan := self.nodes.avoiding_slow(demand, partial(planner.plan, *question, nodes)):
+                    return Placement(plan.node, plan.grants)
+            return None
+        fitting = self.nodes.avoiding_slow(demand, partial(planner.plans, *question, offered))
         # The node policy only breaks ties between a pod's preferences.
         if not (plans := sorted(fitting, key=lambda plan: -preference_scores.get(plan.node, 0))):
             return None
@@ -131,7 +146,12 @@ class Placer:
         return Placement(plans[0].node, plans[0].grants, alternatives=alternatives)
 
     def _refused(
-        self, pod: FullPod, demand: Demand, offered: list[str], excluded: Mapping[str, str]
+        self,
+        pod: FullPod,
+        needs: PodRequirements,
+        demand: Demand,
+        offered: list[str],
+        excluded: Mapping[str, str],
     ) -> Placement:
         """Return the answer for a pod that fits nowhere, with the nodes grouped by reason."""
         refused: dict[str, list[str]] = {}
@@ -140,7 +160,8 @@ class Placer:
         for node, reason in sorted({**excluded, **texts}.items()):
             refused.setdefault(reason, []).append(node)
         # kube-scheduler evicts for its own rules whatever our settings are.
-        evicts = self._might_evict(pod, [*excluded, *(offered if self.settings.preemption.enabled else ())])
+        nodes = [*excluded, *(offered if self.settings.preemption.enabled else ())]
+        evicts = self._might_evict(pod, needs, nodes)
         return Placement(
             refused={reason: nodes[:_NAMED_NODES] for reason, nodes in refused.items()},
             unknown=["whether pods of lower priority would be evicted for it"] if evicts else [],
@@ -156,20 +177,49 @@ class Placer:
         closed = next((card.closed for card in self.replica.accounts.cards(node).values() if card.closed), "")
         return f"{message.text}: {closed}" if closed else message.text
 
-    def _might_evict(self, pod: FullPod, names: Collection[str]) -> bool:
+    def _might_evict(self, pod: FullPod, needs: PodRequirements, names: Collection[str]) -> bool:
         """Return whether any of these nodes that the pod accepts has a pod that it could preempt."""
         if not eviction.may_preempt(pod.spec):
             return False
-        others, choice = self.cluster.residents.by_uid.values(), node_choice(pod.spec)
-        lower = {node for node, other in others if eviction.outranks(pod.spec.priority, other.priority)}
-        nodes = (self.cluster.nodes[name] for name in lower.intersection(names, self.cluster.nodes))
-        return any(mismatch(choice, node) is None for node in nodes)
+        cluster = self.watch.cluster
+        return any(
+            eviction.outranks(pod.spec.priority, other.priority)
+            for node in cluster.eligible(needs).intersection(names)
+            for other in cluster.pods_on(node).values()
+        )
 
 
-def _unknown(pod: FullPod, demand: Demand) -> Iterator[str]:
+def _ruled_out(cluster: ClusterView, needs: PodRequirements, names: Iterable[str]) -> Steps[dict[str, str]]:
+    """Return the nodes that kube-scheduler would not offer, each with the reason."""
+    reasons = {}
+    for name in names:
+        yield
+        if reason := cluster.objection(needs, name) if name in cluster.nodes else Reason.UNREGISTERED.value:
+            reasons[name] = reason
+    return reasons
+
+
+def _scores(cluster: ClusterView, needs: PodRequirements, names: Iterable[str]) -> Steps[dict[str, int]]:
+    scores = {}
+    for name in names:
+        yield
+        scores[name] = cluster.preference(needs, name)
+    return scores
+
+
+def _without_ephemeral_volumes(pod: FullPod) -> FullPod:
+    if not pod.spec.volumes:
+        return pod
+    kept = tuple(volume for volume in pod.spec.volumes if not volume.ephemeral)
+    return replace(pod, spec=replace(pod.spec, volumes=kept))
+
+
+def _unknown(pod: FullPod, demand: Demand, *, awaits_volume: bool) -> Iterator[str]:
     """Yield what is not modelled, and could put the pod on another node or on none."""
     for constraint in unmodelled(pod.spec):
         yield f"which nodes are allowed by its {constraint}"
+    if awaits_volume:
+        yield "which nodes are allowed by its persistent volumes that have yet to be made"
     if demand.gang is not None:
         yield f"whether and where its gang {demand.gang.name} can start"
 

@@ -7,12 +7,15 @@ from msgspec import Struct, field
 
 from tonnage.model.objects import (
     Container,
+    ContainerStatus,
     KubeObject,
     Node,
     NodeSpec,
     Pod,
     PodSpec,
+    PodStatus,
     Preferences,
+    Resources,
     SpreadConstraint,
 )
 
@@ -113,11 +116,18 @@ class FullContainer(Container, frozen=True):
     ports: tuple[Port, ...] | None = None
 
 
+class ClaimSource(_Object, frozen=True):
+    """The PersistentVolumeClaim that a pod's volume names."""
+
+    claim_name: str = ""
+
+
 class Volume(_Object, frozen=True):
     """A pod's volume, of which only the two kinds that can tie a pod to some nodes are read."""
 
-    persistent_volume_claim: _Object | None = None
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: _Object | None = None
+    name: str = ""
 
 
 class FullPodSpec(PodSpec, frozen=True):
@@ -153,15 +163,49 @@ class FullPodSpec(PodSpec, frozen=True):
         required = self._required(kind)
         return required if isinstance(required, tuple) else ()
 
+    def preferred(self, kind: str) -> tuple[Preferred, ...]:
+        """Return the preferred terms of the pod's `nodeAffinity`, `podAffinity` or `podAntiAffinity`."""
+        rules = (self.affinity or {}).get(kind)
+        return rules.preferred_during_scheduling_ignored_during_execution if rules else ()
+
     def _required(self, kind: str) -> tuple[AffinityTerm, ...] | NodeSelector | None:
         rules = (self.affinity or {}).get(kind)
         return rules.required_during_scheduling_ignored_during_execution if rules else None
 
 
+class PodCondition(_Object, frozen=True):
+    """An item of a pod's `conditions`."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class FullContainerStatus(ContainerStatus, frozen=True):
+    """A container's status, with what its kubelet has given it, which lags behind a resize."""
+
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+
+
+class FullPodStatus(PodStatus, frozen=True):
+    """A pod's status, with its conditions and all its containers."""
+
+    init_container_statuses: tuple[FullContainerStatus, ...] = ()
+    container_statuses: tuple[FullContainerStatus, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
+
+
 class FullPod(Pod, frozen=True):
-    """A pod whose spec is a `FullPodSpec`."""
+    """A pod with all that kube-scheduler reads."""
 
     spec: FullPodSpec = field(default_factory=FullPodSpec)
+    status: FullPodStatus = field(default_factory=FullPodStatus)
+
+    @property
+    def unschedulable(self) -> bool:
+        """Whether a kube-scheduler has tried the pod, and found no node for it."""
+        return PodCondition("PodScheduled", "False", "Unschedulable") in self.status.conditions
 
 
 class Taint(_Object, frozen=True):
@@ -182,6 +226,51 @@ class FullNode(Node, frozen=True):
     """A node whose spec is a `FullNodeSpec`."""
 
     spec: FullNodeSpec = field(default_factory=FullNodeSpec)
+
+
+class VolumeClaimSpec(_Object, frozen=True):
+    """A PersistentVolumeClaim's `spec`."""
+
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+class VolumeClaimStatus(_Object, frozen=True):
+    """A PersistentVolumeClaim's `status`."""
+
+    phase: str = ""
+
+
+class PersistentVolumeClaim(KubeObject, frozen=True):
+    """A namespace's request for a volume."""
+
+    spec: VolumeClaimSpec = field(default_factory=VolumeClaimSpec)
+    status: VolumeClaimStatus = field(default_factory=VolumeClaimStatus)
+
+
+class VolumeAffinity(_Object, frozen=True):
+    """The nodes that can reach a PersistentVolume."""
+
+    required: NodeSelector | None = None
+
+
+class PersistentVolumeSpec(_Object, frozen=True):
+    """A PersistentVolume's `spec`."""
+
+    node_affinity: VolumeAffinity = field(default_factory=VolumeAffinity)
+
+
+class PersistentVolume(KubeObject, frozen=True):
+    """A volume, as far as it ties a pod to some nodes."""
+
+    spec: PersistentVolumeSpec = field(default_factory=PersistentVolumeSpec)
+
+
+class StorageClass(KubeObject, frozen=True):
+    """A kind of volume, of which it only matters when its claims are bound."""
+
+    volume_binding_mode: str = "Immediate"
 
 
 class PriorityClass(KubeObject, frozen=True):

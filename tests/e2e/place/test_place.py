@@ -22,6 +22,10 @@ async def cluster_object(world, path, **fields):
         await world.kube.delete(f"{path}/{world.namespace}")
 
 
+async def placed(world, manifest):
+    return (await place(world, manifest)).get("node")
+
+
 async def label_namespace(world, labels):
     await world.kube.patch(f"/api/v1/namespaces/{world.namespace}", {"metadata": {"labels": labels}}, dict)
 
@@ -200,14 +204,34 @@ async def test_a_stored_pod_is_not_admitted_twice(world):
     assert (await place(world, stored))["refused"] == {"Insufficient cpu": [node]}
 
 
+async def test_a_volume_claim_must_be_bound_to_a_volume_in_reach(world):
+    _, node = await world.add_node(), await world.add_node(labels={"disk": "here"})
+    spec = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"]}
+    claim = {"metadata": {"name": "data"}, "spec": modes | {"resources": {"requests": size}}}
+    claim["spec"]["volumeName"] = world.namespace
+    term = {"matchExpressions": [{"key": "disk", "operator": "Exists"}]}
+    volume = modes | {"capacity": size, "hostPath": {"path": "/data"}}
+    volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    claims = f"/api/v1/namespaces/{world.namespace}/persistentvolumeclaims"
+
+    await both_refuse(world, world.manifest("early", spec=spec), 'persistentvolumeclaim "data" not found')
+    await world.kube.post(claims, claim, dict)
+    await both_refuse(world, world.manifest("unbound", spec=spec), "unbound immediate")
+    async with cluster_object(world, "/api/v1/persistentvolumes", spec=volume):
+        bound = {"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}}
+        await world.kube.patch(f"{claims}/data", bound, dict)
+        answer = await until(lambda: placed(world, world.manifest("late", spec=spec)))
+    assert answer == node
+
+
 async def test_what_cannot_be_known_is_said(world):
     node = await world.add_node()
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]
-    term = {"topologyKey": "zone", "labelSelector": {}, "namespaceSelector": {"matchLabels": {"team": "a"}}}
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    volumes = [{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]
     gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}, "annotations": {"tonnage.io/gang-size": "2"}}
     cases = {
         "persistent volumes": world.manifest("volume", spec={"volumes": volumes}),
-        "namespaces": world.manifest("near", spec={"affinity": required("podAffinity", [term])}),
         "its gang g": world.manifest("member", **gang),
         "Pod Security": world.manifest("root"),
     }
@@ -218,7 +242,7 @@ async def test_what_cannot_be_known_is_said(world):
         answer = await place(world, manifest)
         assert answer["node"] == (node if words == "Pod Security" else None)
         assert words in " ".join(answer["unknown"]), answer
-        assert answer["candidate"] == (None if words in ("namespaces", "Pod Security") else node)
+        assert answer["candidate"] == (None if words == "Pod Security" else node)
         assert (await fate(world, manifest))[0] is None
 
 

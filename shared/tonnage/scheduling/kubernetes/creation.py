@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tonnage.model.full_objects import (
+    Affinity,
     AffinityTerm,
     FullContainer,
     FullPod,
@@ -64,8 +65,13 @@ def _with_label_keys(pod: FullPod) -> FullPod:
         return replace(term, label_selector=replace(selector, match_expressions=expressions))
 
     for kind, rules in affinity.items():
-        if rules and (terms := tuple(map(merged, pod.spec.terms(kind)))):
-            affinity[kind] = replace(rules, required_during_scheduling_ignored_during_execution=terms)
+        if rules and kind != "nodeAffinity":
+            preferred = tuple(
+                replace(each, pod_affinity_term=merged(each.pod_affinity_term))
+                for each in pod.spec.preferred(kind)
+                if each.pod_affinity_term
+            )
+            affinity[kind] = Affinity(preferred, tuple(map(merged, pod.spec.terms(kind))))
     return replace(pod, spec=replace(pod.spec, affinity=affinity))
 
 

@@ -1,10 +1,8 @@
-"""kube-scheduler's hard rules for one pod on one node, in its order and its words.
+"""What a pod asks of a node, and kube-scheduler's rules that depend on the node alone, in its words.
 
-`mismatch` has the rules that depend on the node alone, so its answer can be kept until the node changes.
-`shortage` has those that depend on what the node's other pods take.
+Their answers can be kept until the node changes. `node_state` has those that depend on the node's other pods.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
@@ -17,8 +15,9 @@ from tonnage.model.full_objects import (
     Taint,
     Toleration,
 )
+from tonnage.scheduling.kubernetes.interning import interned
 from tonnage.scheduling.kubernetes.labels import selects
-from tonnage.scheduling.kubernetes.resources import amount, pod_requests
+from tonnage.scheduling.kubernetes.resources import pod_requests
 
 CORDONED = "node(s) were unschedulable"
 NOT_SELECTED = "node(s) didn't match Pod's node affinity/selector"
@@ -29,7 +28,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _EVERY_ADDRESS = "0.0.0.0"
 
 
-class NodeChoice(Struct, frozen=True):
+class NodeChoice(Struct, frozen=True, cache_hash=True):
     """Which nodes a pod accepts. The pods of one workload have equal choices, so a choice can key a cache."""
 
     labels: tuple[tuple[str, str], ...] = ()
@@ -44,6 +43,12 @@ class HostPort(Struct, frozen=True):
     number: int
     address: str
 
+    def conflicts(self, other: "HostPort") -> bool:
+        """Return whether one node cannot have both ports."""
+        return (self.number, self.protocol) == (other.number, other.protocol) and (
+            self.address == other.address or _EVERY_ADDRESS in (self.address, other.address)
+        )
+
 
 class Footprint(Struct, frozen=True):
     """What one pod takes of its node. Its resources include 1 of `pods`."""
@@ -51,37 +56,24 @@ class Footprint(Struct, frozen=True):
     resources: dict[str, int]
     ports: tuple[HostPort, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash((frozenset(self.resources.items()), self.ports))
 
-class Taken:
-    """The footprints of one node's pods, added up."""
 
-    def __init__(self) -> None:
-        self.resources = Counter[str]()
-        # By protocol and number: the addresses on which that port is taken.
-        self._ports: dict[tuple[str, int], Counter[str]] = {}
+class Discouraging(Struct, frozen=True):
+    """The nodes that a pod with these tolerations should take last."""
 
-    def add(self, footprint: Footprint, times: int = 1) -> None:
-        """Add a pod's footprint, or with `times=-1` take it away again."""
-        for name, requested in footprint.resources.items():
-            _count(self.resources, name, times * requested)
-        for port in footprint.ports:
-            key = port.protocol, port.number
-            _count(self._ports.setdefault(key, Counter()), port.address, times)
-            if not self._ports[key]:
-                del self._ports[key]
+    tolerations: tuple[Toleration, ...]
 
-    def has(self, port: HostPort) -> bool:
-        """Return whether a port conflicts with one that is taken."""
-        addresses = self._ports.get((port.protocol, port.number))
-        if addresses is None:
-            return False
-        return port.address == _EVERY_ADDRESS or port.address in addresses or _EVERY_ADDRESS in addresses
+    def includes(self, node: FullNode) -> bool:
+        """Return whether the node has a PreferNoSchedule taint that is not tolerated."""
+        return bool(soft_taints(self.tolerations, node))
 
 
 def node_choice(spec: FullPodSpec) -> NodeChoice:
     """Return a pod's node selector, required node affinity and tolerations."""
     labels = tuple(sorted((spec.node_selector or {}).items()))
-    return NodeChoice(labels, spec.node_affinity, spec.tolerations or ())
+    return interned(NodeChoice(labels, spec.node_affinity, spec.tolerations or ()))
 
 
 def footprint(spec: FullPodSpec, ignored: Collection[str]) -> Footprint:
@@ -89,7 +81,7 @@ def footprint(spec: FullPodSpec, ignored: Collection[str]) -> Footprint:
     requests = {
         name: requested for name, requested in pod_requests(spec).items() if requested and name not in ignored
     }
-    return Footprint(requests | {"pods": 1}, tuple(_host_ports(spec)))
+    return interned(Footprint(requests | {"pods": 1}, tuple(_host_ports(spec))))
 
 
 def mismatch(choice: NodeChoice, node: FullNode) -> str | None:
@@ -107,37 +99,26 @@ def untolerated_taint(choice: NodeChoice, node: FullNode) -> Taint | None:
     return next((taint for taint in hard if not _tolerated(taint, choice.tolerations)), None)
 
 
+def soft_taints(tolerations: Iterable[Toleration], node: FullNode) -> int:
+    """Return how many of a node's PreferNoSchedule taints are not tolerated."""
+    taints = node.spec.taints or ()
+    return sum(taint.effect == "PreferNoSchedule" and not _tolerated(taint, tolerations) for taint in taints)
+
+
 def is_selected(choice: NodeChoice, node: FullNode) -> bool:
     """Return whether a node meets a pod's node selector and required node affinity."""
     if any(node.metadata.labels.get(key) != value for key, value in choice.labels):
         return False
-    return not choice.affinity or any(_matches(term, node) for term in choice.affinity.node_selector_terms)
+    return not choice.affinity or any(matches(term, node) for term in choice.affinity.node_selector_terms)
 
 
-def preference(spec: FullPodSpec, node: FullNode) -> int:
-    """Return the sum of the weights of a pod's preferred node affinities that a node meets."""
-    rules = (spec.affinity or {}).get("nodeAffinity")
-    preferred = rules.preferred_during_scheduling_ignored_during_execution if rules else ()
-    return sum(term.weight for term in preferred if term.preference and _matches(term.preference, node))
-
-
-def shortage(wanted: Footprint, node: FullNode, taken: Taken) -> str | None:
-    """Return the ports or resources that a node lacks for a pod beside the pods that it has, or None."""
-    if any(map(taken.has, wanted.ports)):
-        return PORTS_TAKEN
-    lacking = [
-        name
-        for name, requested in wanted.resources.items()
-        if requested > amount(name, node.status.allocatable.get(name, 0)) - taken.resources[name]
-    ]
-    reasons = (TOO_MANY_PODS if name == "pods" else f"Insufficient {name}" for name in lacking)
-    return ", ".join(sorted(reasons)) or None
-
-
-def _count(counts: Counter[str], key: str, more: int) -> None:
-    counts[key] += more
-    if not counts[key]:
-        del counts[key]
+def matches(term: NodeSelectorTerm, node: FullNode) -> bool:
+    """Return whether a node meets a term. An empty term matches no node."""
+    return (
+        bool(term.match_expressions or term.match_fields)
+        and selects(term.match_expressions, node.metadata.labels)
+        and selects(term.match_fields, {"metadata.name": node.metadata.name})
+    )
 
 
 def _tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
@@ -149,15 +130,6 @@ def _tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
             or (toleration.operator in ("", "Equal") and toleration.value == taint.value)
         )
         for toleration in tolerations
-    )
-
-
-def _matches(term: NodeSelectorTerm, node: FullNode) -> bool:
-    """Return whether a node meets a term. An empty term matches no node."""
-    return (
-        bool(term.match_expressions or term.match_fields)
-        and selects(term.match_expressions, node.metadata.labels)
-        and selects(term.match_fields, {"metadata.name": node.metadata.name})
     )
 
 

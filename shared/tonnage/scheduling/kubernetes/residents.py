@@ -1,17 +1,19 @@
-"""The pods that nodes already have, indexed for the rules that a new pod must pass."""
+"""A pod on a node, reduced to what matters to the pods that come after it."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import TypeVar
+from collections.abc import Collection
 
 from msgspec import Struct
 
+from tonnage.model import keys
 from tonnage.model.full_objects import AffinityTerm, FullPod
+from tonnage.model.timestamps import unix_seconds
+from tonnage.scheduling.kubernetes.interning import interned
 from tonnage.scheduling.kubernetes.labels import Labels, Requirements, requirements_of, selects
-from tonnage.scheduling.kubernetes.node_rules import Footprint, Taken, footprint
+from tonnage.scheduling.kubernetes.node_rules import Footprint, footprint
+from tonnage.scheduling.kubernetes.resizing import as_counted
+from tonnage.scheduling.kubernetes.volumes import claim_names
 
-_Key = TypeVar("_Key")
-_NOTHING_TAKEN = Taken()
+_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Term(Struct, frozen=True, cache_hash=True):
@@ -22,15 +24,16 @@ class Term(Struct, frozen=True, cache_hash=True):
     namespaces: frozenset[str]
     namespace_selector: Requirements | None
 
-    def selects(self, pod: "Resident", namespace_labels: Labels) -> bool:
-        """Return whether the term selects a pod whose namespace has these labels."""
-        by_labels = self.namespace_selector is not None and selects(self.namespace_selector, namespace_labels)
-        in_namespace = by_labels or pod.namespace in self.namespaces
-        return in_namespace and self.pods is not None and selects(self.pods, pod.labels)
+    def selects(self, namespace: str, labels: Labels, namespace_labels: Labels) -> bool:
+        """Return whether the term selects a pod with these labels in this namespace."""
+        in_namespace = namespace in self.namespaces or (
+            self.namespace_selector is not None and selects(self.namespace_selector, namespace_labels)
+        )
+        return in_namespace and self.pods is not None and selects(self.pods, labels)
 
 
 class Resident(Struct, frozen=True):
-    """A pod on a node, reduced to what matters to the pods that come after it."""
+    """What the rules, and the choice of victims, need to know of a pod on a node. Times are Unix seconds."""
 
     namespace: str
     labels: Labels
@@ -38,14 +41,31 @@ class Resident(Struct, frozen=True):
     anti_affinity: tuple[Term, ...] = ()
     priority: int = 0
     leaving: bool = False  # it is being deleted
+    name: str = ""
+    started: float = 0  # when its kubelet took it, or else when it was created
+    ends_by: float | None = None  # when it will be gone at the latest, if that is known
+    grace_seconds: int = 30
+    preemptible: bool = True
+    volume_claims: tuple[str, ...] = ()
 
 
 def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
     """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
     meta, spec = pod.metadata, pod.spec
-    repels = tuple(read_term(written, meta.namespace) for written in spec.terms("podAntiAffinity"))
-    leaving = meta.deletion_timestamp is not None
-    return Resident(meta.namespace, meta.labels, footprint(spec, ignored), repels, spec.priority, leaving)
+    return Resident(
+        meta.namespace,
+        meta.labels,
+        footprint(as_counted(pod), ignored),
+        tuple(read_term(written, meta.namespace) for written in spec.terms("podAntiAffinity")),
+        spec.priority,
+        leaving=meta.deletion_timestamp is not None,
+        name=meta.name,
+        started=unix_seconds(pod.status.start_time or meta.creation_timestamp) or 0,
+        ends_by=_ends_by(pod),
+        grace_seconds=spec.termination_grace_period_seconds,
+        preemptible=_is_preemptible(pod),
+        volume_claims=claim_names(pod),
+    )
 
 
 def read_term(written: AffinityTerm, namespace: str) -> Term:
@@ -55,64 +75,24 @@ def read_term(written: AffinityTerm, namespace: str) -> Term:
         for selector in (written.label_selector, written.namespace_selector)
     )
     named = written.namespaces or ((namespace,) if namespaces is None else ())
-    return Term(written.topology_key, pods, frozenset(named), namespaces)
+    return interned(Term(written.topology_key, pods, frozenset(named), namespaces))
 
 
-class Residents:
-    """All the pods on nodes, indexed by node, by label and by anti-affinity."""
-
-    def __init__(self) -> None:
-        # By pod UID: its node, and the pod.
-        self.by_uid: dict[str, tuple[str, Resident]] = {}
-        # By term of anti-affinity: how many pods on each node have it.
-        self.repelling: dict[Term, Counter[str]] = {}
-        self._taken: dict[str, Taken] = {}
-        self._by_label: dict[tuple[str, str], Counter[str]] = {}
-
-    def put(self, uid: str, node: str, pod: Resident) -> None:
-        """Add a pod on a node, or update it."""
-        if self.by_uid.get(uid) != (node, pod):
-            self.remove(uid)
-            self.by_uid[uid] = node, pod
-            self._index(uid, node, pod, 1)
-
-    def remove(self, uid: str) -> None:
-        """Remove a pod, if it is known."""
-        if (entry := self.by_uid.pop(uid, None)) is not None:
-            self._index(uid, *entry, -1)
-
-    def taken(self, node: str) -> Taken:
-        """Return what the pods on a node take of it."""
-        return self._taken.get(node, _NOTHING_TAKEN)
-
-    def candidates(self, requirements: Requirements) -> list[tuple[str, Resident]]:
-        """Return pods with their nodes: all that meet the requirements, and perhaps others."""
-        uids: Collection[str] = self.by_uid
-        for requirement in requirements:
-            if requirement.operator == "In":
-                holders: list[Mapping[str, int]] = [
-                    self._by_label.get((requirement.key, value), {}) for value in set(requirement.values)
-                ]
-                if sum(map(len, holders)) < len(uids):
-                    uids = [uid for holding in holders for uid in holding]
-        return [self.by_uid[uid] for uid in uids]
-
-    def _index(self, uid: str, node: str, pod: Resident, times: int) -> None:
-        taken = self._taken[node] = self._taken.get(node) or Taken()
-        taken.add(pod.footprint, times)
-        if not taken.resources:
-            del self._taken[node]
-        for label in pod.labels.items():
-            _tally(self._by_label, label, uid, times)
-        for term in pod.anti_affinity:
-            _tally(self.repelling, term, node, times)
+def _ends_by(pod: FullPod) -> float | None:
+    # A deletion's time already includes the grace period.
+    if pod.metadata.deletion_timestamp is not None:
+        return unix_seconds(pod.metadata.deletion_timestamp)
+    deadline, started = pod.spec.active_deadline_seconds, unix_seconds(pod.status.start_time)
+    if deadline is None or started is None:
+        return None
+    return started + deadline + pod.spec.termination_grace_period_seconds
 
 
-def _tally(index: dict[_Key, Counter[str]], key: _Key, name: str, more: int) -> None:
-    """Add `more` to one count in an index, and keep no zero and no empty entry."""
-    counts = index[key] = index.get(key) or Counter()
-    counts[name] += more
-    if not counts[name]:
-        del counts[name]
-    if not counts:
-        del index[key]
+def _is_preemptible(pod: FullPod) -> bool:
+    """Return whether the pod may be evicted. A static pod or a DaemonSet's would only come back."""
+    meta = pod.metadata
+    return (
+        "false" not in (meta.annotations.get(keys.PREEMPTIBLE), meta.labels.get(keys.PREEMPTIBLE))
+        and _MIRROR not in meta.annotations
+        and all(owner.kind != "DaemonSet" for owner in meta.owner_references)
+    )

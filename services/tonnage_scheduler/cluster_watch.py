@@ -1,0 +1,242 @@
+"""The scheduler's watches of all that kube-scheduler's rules read, which keep a `Cluster` up to date."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Set
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import force_setattr, replace
+
+from tonnage.kube.client import Kube
+from tonnage.kube.informer import Handlers, Informer, by_name
+from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import (
+    FullNode,
+    FullPod,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from tonnage.model.objects import KubeObject, Resources
+from tonnage.scheduling.kubernetes.cluster import Cluster
+from tonnage.scheduling.kubernetes.residents import Resident, resident
+
+T = TypeVar("T")
+_Object = TypeVar("_Object", bound=KubeObject)
+
+_ITEMS_A_STEP = 50
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class _WatchedPod(FullPod, frozen=True):
+    """A pod that, if it is bound, drops its variables as it is decoded, since a list holds all pods."""
+
+    def __post_init__(self) -> None:
+        for container in self.spec.all_containers if self.spec.node_name else ():
+            force_setattr(container, "env", ())
+
+
+class ClusterWatch:
+    """Follows every unfinished pod, the nodes, the namespaces and the volumes, and tells its listeners.
+
+    A listener is called after `cluster` has taken the change. A bound pod is a resident of `cluster`. An
+    unbound one is only if someone else puts it there, and then stays until it is bound or gone.
+    `ignored` are the resources that kube-scheduler leaves to Tonnage.
+    """
+
+    def __init__(self, kube: Kube, ignored: Collection[str]) -> None:
+        self.cluster = Cluster()
+        self.unbound: dict[str, Resident] = {}  # by UID
+        # The resourceVersions up to which every change has been taken. A list counts once all of it has.
+        self.pods_version = self.nodes_version = 0
+        self._ignored = ignored
+        self._pods = Informer(kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)
+        self._nodes = Informer(kube, "/api/v1/nodes", FullNode, key=by_name)
+        self._namespaces = Informer(kube, "/api/v1/namespaces", KubeObject, key=by_name, metadata_only=True)
+        self._claims = Informer(kube, "/api/v1/persistentvolumeclaims", PersistentVolumeClaim, key=_full_name)
+        self._volumes = Informer(kube, "/api/v1/persistentvolumes", PersistentVolume, key=by_name)
+        self._classes = Informer(kube, "/apis/storage.k8s.io/v1/storageclasses", StorageClass, key=by_name)
+        informers = self._pods, self._nodes, self._namespaces, self._claims, self._volumes, self._classes
+        self._synced = [informer.synced for informer in informers]
+        self._on_pod: list[Callable[[FullPod], object]] = []
+        self._on_pod_gone: list[Callable[[str], object]] = []
+        self._on_pods_listed: list[Callable[[Set[str]], object]] = []
+        self._on_node: list[Callable[[FullNode], object]] = []
+        self._on_node_gone: list[Callable[[str], object]] = []
+        self._on_change: list[Callable[[], object]] = []
+
+    @property
+    def listed(self) -> bool:
+        """Whether every kind of object has been listed."""
+        return all(synced.is_set() for synced in self._synced)
+
+    async def wait_until_listed(self) -> None:
+        """Return once every kind of object has been listed."""
+        for synced in self._synced:
+            await synced.wait()
+
+    def on_pod(self, listener: Callable[[FullPod], object]) -> None:
+        """Have `listener` called with each version of each unfinished pod. A bound pod has no `env`."""
+        self._on_pod.append(listener)
+
+    def on_pod_gone(self, listener: Callable[[str], object]) -> None:
+        """Have `listener` called with the UID of each pod that has finished or no longer exists."""
+        self._on_pod_gone.append(listener)
+
+    def on_pods_listed(self, listener: Callable[[Set[str]], object]) -> None:
+        """Have `listener` called after each list of pods, with the UIDs that were in it.
+
+        Every resident that the list lacks has been removed by then, even one that is newer than the list.
+        """
+        self._on_pods_listed.append(listener)
+
+    def on_node(self, listener: Callable[[FullNode], object]) -> None:
+        """Have `listener` called with each version of each node."""
+        self._on_node.append(listener)
+
+    def on_node_gone(self, listener: Callable[[str], object]) -> None:
+        """Have `listener` called with the name of each node that no longer exists."""
+        self._on_node_gone.append(listener)
+
+    def on_change(self, listener: Callable[[], object]) -> None:
+        """Have `listener` called whenever a watch has raised the cluster's revision."""
+        self._on_change.append(listener)
+
+    async def run(self) -> None:
+        """Watch until cancelled."""
+        cluster = self.cluster
+        async with asyncio.TaskGroup() as tasks:
+            for watch in (
+                self._follow_pods(),
+                self._follow_nodes(),
+                self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
+                self._follow(self._claims, _full_name, cluster.put_volume_claim, self._remove_claim),
+                self._follow(self._volumes, by_name, cluster.put_volume, cluster.remove_volume),
+                self._follow(self._classes, by_name, cluster.put_storage_class, cluster.remove_storage_class),
+            ):
+                tasks.create_task(watch)
+
+    async def _follow_pods(self) -> None:
+        def changed(take: Callable[[T], object], item: T) -> None:
+            self.pods_version = self._pods.version
+            self._apply(take, item)
+
+        async def listed(pods: list[_WatchedPod]) -> None:
+            present = {pod.metadata.uid for pod in pods}
+            await self._apply_all(self._put_pod, pods)
+            known = dict.fromkeys((*self.cluster.uids, *self.unbound))
+            await self._apply_all(self._remove_pod, [uid for uid in known if uid not in present])
+            self.pods_version = self._pods.version
+            _tell(self._on_pods_listed, present)
+
+        await self._pods.run(
+            Handlers(
+                on_update=lambda pod: changed(self._put_pod, pod),
+                on_delete=lambda uid, _: changed(self._remove_pod, uid),
+                replace=listed,
+            )
+        )
+
+    async def _follow_nodes(self) -> None:
+        def changed(take: Callable[[T], object], item: T) -> None:
+            self.nodes_version = self._nodes.version
+            self._apply(take, item)
+
+        async def listed(nodes: list[FullNode]) -> None:
+            await self._apply_all(self._put_node, nodes)
+            self.nodes_version = self._nodes.version
+            for name in sorted(self.cluster.nodes.keys() - map(by_name, nodes)):
+                self._apply(self._remove_node, name)
+
+        await self._nodes.run(
+            Handlers(
+                on_update=lambda node: changed(self._put_node, node),
+                on_delete=lambda name, _: changed(self._remove_node, name),
+                replace=listed,
+            )
+        )
+
+    async def _follow(
+        self,
+        informer: Informer[_Object],
+        key: Callable[[_Object], str],
+        put: Callable[[_Object], None],
+        remove: Callable[[str], None],
+    ) -> None:
+        """Follow a kind of object that has no listeners of its own."""
+        known: set[str] = set()
+
+        def updated(item: _Object) -> None:
+            known.add(key(item))
+            put(item)
+
+        def deleted(name: str) -> None:
+            known.discard(name)
+            remove(name)
+
+        async def listed(items: list[_Object]) -> None:
+            await self._apply_all(updated, items)
+            await self._apply_all(deleted, sorted(known.difference(map(key, items))))
+
+        await informer.run(
+            Handlers(
+                on_update=partial(self._apply, updated),
+                on_delete=lambda name, _: self._apply(deleted, name),
+                replace=listed,
+            )
+        )
+
+    def _apply(self, take: Callable[[T], object], item: T) -> None:
+        before = self.cluster.revision
+        take(item)
+        if self.cluster.revision != before:
+            for listener in self._on_change:
+                listener()
+
+    async def _apply_all(self, take: Callable[[T], object], items: Iterable[T]) -> None:
+        for number, item in enumerate(items, 1):
+            self._apply(take, item)
+            if number % _ITEMS_A_STEP == 0:
+                await asyncio.sleep(0)
+
+    def _put_pod(self, pod: FullPod) -> None:
+        uid = pod.metadata.uid
+        if pod.spec.node_name:
+            self.unbound.pop(uid, None)
+            self.cluster.put(uid, pod.spec.node_name, self._resident(pod))
+        else:
+            self.unbound[uid] = self._resident(pod)
+        _tell(self._on_pod, pod)
+
+    def _remove_pod(self, uid: str) -> None:
+        self.cluster.remove(uid)
+        self.unbound.pop(uid, None)
+        _tell(self._on_pod_gone, uid)
+
+    def _put_node(self, node: FullNode) -> None:
+        self.cluster.put_node(node)
+        _tell(self._on_node, node)
+
+    def _remove_node(self, name: str) -> None:
+        self.cluster.remove_node(name)
+        _tell(self._on_node_gone, name)
+
+    def _remove_claim(self, full_name: str) -> None:
+        self.cluster.remove_volume_claim(*full_name.split("/"))
+
+    def _resident(self, pod: FullPod) -> Resident:
+        try:
+            return resident(pod, self._ignored)
+        except Invalid:
+            # A quantity with too many digits for us is also more than any kubelet admits.
+            spec = replace(pod.spec, containers=(), init_containers=(), resources=Resources(), overhead={})
+            return resident(replace(pod, spec=spec), self._ignored)
+
+
+def _full_name(item: KubeObject) -> str:
+    return f"{item.metadata.namespace}/{item.metadata.name}"
+
+
+def _tell(listeners: Iterable[Callable[[T], object]], news: T) -> None:
+    for listener in listeners:
+        listener(news)
