@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tonnage.model.full_objects import FullPod, NodeSelectorTerm, Requirement, Spread
+from tonnage.model.full_objects import AffinityTerm, FullPod, NodeSelectorTerm, Requirement, Spread
 from tonnage.scheduling.kubernetes.interning import interned
-from tonnage.scheduling.kubernetes.labels import Labels, requirements_of
+from tonnage.scheduling.kubernetes.labels import Labels, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import Footprint, NodeChoice, footprint, node_choice
 from tonnage.scheduling.kubernetes.queries import Selected, SpreadNodes, SpreadOver
 from tonnage.scheduling.kubernetes.residents import Term, read_term
@@ -81,14 +82,14 @@ def requirements_of_pod(pod: FullPod, ignored: Collection[str]) -> PodRequiremen
     """Return a pod's requirements. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
     spec, namespace = pod.spec, pod.metadata.namespace
     choice, hard = node_choice(spec), spec.hard_spreads
-    attracting = tuple(read_term(term, namespace) for term in spec.terms("podAffinity"))
+    attracting = tuple(_own_term(term, namespace) for term in spec.terms("podAffinity"))
     shape = Shape(
         namespace,
         choice,
         footprint(spec, ignored),
         claim_names(pod),
         Selected(attracting) if attracting else None,
-        tuple(Selected((read_term(term, namespace),)) for term in spec.terms("podAntiAffinity")),
+        tuple(Selected((_own_term(term, namespace),)) for term in spec.terms("podAntiAffinity")),
         tuple(_spread_rules(pod, choice, hard)),
         tuple((each.weight, each.preference) for each in spec.preferred("nodeAffinity") if each.preference),
         tuple(_preferred_pods(pod)),
@@ -97,11 +98,22 @@ def requirements_of_pod(pod: FullPod, ignored: Collection[str]) -> PodRequiremen
     return PodRequirements(interned(shape), pod.metadata.labels)
 
 
+def _own_term(written: AffinityTerm, namespace: str) -> Term:
+    """Return a term as kube-scheduler reads it while it places the pod that has it.
+
+    Version 1.34 then also tries the namespace selector on no labels at all. So one that has only `NotIn` and
+    `DoesNotExist` selects every namespace.
+    """
+    term = read_term(written, namespace)
+    selects_all = term.namespace_selector and selects(term.namespace_selector, {})
+    return replace(term, namespace_selector=()) if selects_all else term
+
+
 def _preferred_pods(pod: FullPod) -> Iterator[tuple[int, Selected]]:
     for kind, sign in ("podAffinity", 1), ("podAntiAffinity", -1):
         for preferred in pod.spec.preferred(kind):
             if term := preferred.pod_affinity_term:
-                yield sign * preferred.weight, Selected((read_term(term, pod.metadata.namespace),))
+                yield sign * preferred.weight, Selected((_own_term(term, pod.metadata.namespace),))
 
 
 def _spread_rules(pod: FullPod, choice: NodeChoice, spreads: Sequence[Spread]) -> Iterator[SpreadRule]:
