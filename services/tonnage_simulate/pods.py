@@ -36,18 +36,6 @@ _NO_SIZES = (
 )
 
 
-class _Owner(msgspec.Struct, frozen=True):
-    kind: str = ""
-
-
-class _OwnedMetadata(Metadata, frozen=True, rename="camel"):
-    owner_references: tuple[_Owner, ...] = ()
-
-
-class _DumpedPod(FullPod, frozen=True):
-    metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
-
-
 @dataclass(frozen=True)
 class Workload:
     """All that the pods' file holds: what arrives, what is there from the start, and the admission rules."""
@@ -72,7 +60,7 @@ def read_workload(file: File, settings: Settings, vendors: Vendors, cards: Seque
     residents: list[PodArrival] = []
     begun: set[GangId] = set()
     if file.is_dump:
-        for pod in (pod for pod in file.objects("Pod", _DumpedPod) if not pod.ended):
+        for pod in (pod for pod in file.objects("Pod", FullPod) if not pod.ended):
             where = f"{file.path}, pod {quoted(f'{pod.metadata.namespace}/{pod.metadata.name}')}"
             arrival = reader.admitted(reader.unscheduled(pod), where)
             if UNSIZED in reader.nvidia_sizes and any(
