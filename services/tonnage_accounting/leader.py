@@ -63,7 +63,7 @@ class Leader:
         self._gauges = gauges
         self._informers = {kind: Informer(kube, path, kind) for kind, path in _PATHS.items()}
         self._journal = Journal(client, holds_lease)
-        self._writer = Writer(ledger, self._journal, recorder)
+        self._writer = Writer(ledger, self._journal, recorder, settings.preemption.min_runtime_seconds)
         self._settler = Settler(kube, self._writer)
         self._lock_reaper = LockReaper(kube, self._writer, self._settler, vendors)
         self._served_label = ServedLabel(kube, vendors)

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import msgspec
 
-from tonnage.accounts.changes import SampleChange
+from tonnage.accounts.changes import SampleChange, SucceededChange
 from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue, Unavailable
@@ -17,7 +17,7 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 
-_Entry = NodeAccount | QuotaAccount | Claim | SampleChange
+_Entry = NodeAccount | QuotaAccount | Claim | SampleChange | SucceededChange
 
 _PAGE_BYTES = 256 << 10
 _OPEN_SNAPSHOTS = 16
@@ -78,6 +78,7 @@ class Snapshots:
             claims=[entry for entry in page if isinstance(entry, Claim)],
             cursor=f"{name}.{end}" if more else "",
             sample=[entry for entry in page if isinstance(entry, SampleChange)],
+            succeeded=[entry for entry in page if isinstance(entry, SucceededChange)],
         )
 
     def _entries(self, query: Query) -> Iterator[_Entry]:
@@ -95,3 +96,4 @@ class Snapshots:
                 yield claim
         if everything:
             yield from (SampleChange(slot, shape) for slot, shape in accounts.sample.items())
+            yield from (SucceededChange(uid, member) for uid, member in accounts.succeeded.items())

@@ -6,15 +6,20 @@ from collections.abc import Mapping
 import structlog
 from msgspec.structs import replace
 
+from tonnage.accounts.eviction import protected_since
 from tonnage.api.accounting import Commit, Earmark, Move, Reply, Request, ReserveGang
 from tonnage.api.events import Event
+from tonnage.api.gang_parts import GangPart
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue
 from tonnage.kube.events import Kind, Recorder
-from tonnage.ledger.gangs import Rehearsed, needs_rehearsal
+from tonnage.ledger.gangs import needs_rehearsal
 from tonnage.ledger.ledger import Ledger, Result
+from tonnage.ledger.member_fitter import Fitted
 from tonnage.ledger.observations import Observation, Reprice
 from tonnage.model.objects import Metadata
+from tonnage.runtime.clock import utc_now
+from tonnage_accounting.gang_parts import GangParts
 
 log = structlog.get_logger()
 
@@ -34,7 +39,10 @@ _KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
 class Writer:
     """The asyncio shell around the ledger. Every command of a term goes through this one object."""
 
-    def __init__(self, ledger: Ledger, journal: Journal, recorder: Recorder) -> None:
+    def __init__(self, ledger: Ledger, journal: Journal, recorder: Recorder, min_runtime: float = 0) -> None:
+        """`min_runtime` is how many seconds a pod runs before it may be evicted."""
+        self._min_runtime = min_runtime
+        self._gang_parts = GangParts()
         self.ledger = ledger
         self._journal = journal
         self._recorder = recorder
@@ -70,14 +78,18 @@ class Writer:
             await self._must_reprice.wait()
             await self.reprice()
 
-    async def answer(self, request: Request) -> Reply:
+    async def answer(self, request: Request | GangPart) -> Reply:
         """Apply a request to the ledger, and return its reply with the journal's position."""
+        if isinstance(request, GangPart):
+            whole = self._gang_parts.add(request, asyncio.get_running_loop().time())
+            return await self.answer(whole) if whole else Reply()
         if isinstance(request, ReserveGang) and needs_rehearsal(request):
             result = await self._rehearse_and_apply(request)
         else:
             result = self._apply(request)
         reply = replace(result.reply, epoch=self._journal.epoch, version=self._journal.version)
-        if isinstance(request, Commit | Move | Earmark) and reply.refused is None:
+        earmarks_gang = isinstance(request, ReserveGang) and bool(request.victims)
+        if (earmarks_gang or isinstance(request, Commit | Move | Earmark)) and reply.refused is None:
             await self._confirm_still_writer()
         return reply
 
@@ -91,15 +103,15 @@ class Writer:
     async def _rehearse_and_apply(self, request: ReserveGang) -> Result:
         async with self._rehearsals.turn():
             rehearsed = {}
-            for uid, fitted in self.ledger.rehearse(request):
-                rehearsed[uid] = fitted
+            for fitted in self.ledger.rehearse(request):
+                if fitted:
+                    rehearsed[fitted.hold.uid] = fitted
                 await asyncio.sleep(0)
             return self._apply(request, rehearsed)
 
-    def _apply(
-        self, command: Request | Observation, rehearsed: Mapping[str, Rehearsed] | None = None
-    ) -> Result:
-        result = self.ledger.apply(command, asyncio.get_running_loop().time(), rehearsed)
+    def _apply(self, command: Request | Observation, rehearsed: Mapping[str, Fitted] | None = None) -> Result:
+        since = protected_since(utc_now().timestamp(), self._min_runtime)
+        result = self.ledger.apply(command, asyncio.get_running_loop().time(), rehearsed, since)
         problems = [event for event in result.events if not event.event.startswith("claim.")]
         if self._serving:
             self._journal.add(result.changes, result.events)

@@ -12,6 +12,7 @@ from aiohttp import web
 from msgspec import field
 from nats.aio.client import Client
 
+from tonnage.accounts.eviction import may_preempt
 from tonnage.accounts.quota_review import review_quota
 from tonnage.admission.opt_out import asks_a_plugin, opts_out
 from tonnage.api.accounting import Check
@@ -89,7 +90,9 @@ class ValidatingWebhook:
         try:
             if (demand := self._vendors.demand(pod, Policy())) is None:
                 return
-            reply = await ask(self._client, Check(namespace, demand), _CHECK_SECONDS)
+            preempts = self._settings.preemption.enabled and may_preempt(pod.spec)
+            check = Check(namespace, demand, pod.spec.priority if preempts else None)
+            reply = await ask(self._client, check, _CHECK_SECONDS)
         except (Unavailable, Invalid) as error:
             # This check is a courtesy. The pod meets the real one when it is scheduled.
             log.warning("quota not checked", namespace=namespace, error=str(error))

@@ -30,7 +30,8 @@ from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.preemption.controller import PreemptionController
+from tonnage_scheduler.preemption.controller import PreemptionController, look_again
+from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.questions.endpoints import Questions
 from tonnage_scheduler.queue.activator import Activator
 from tonnage_scheduler.queue.ordering import SchedulingQueue
@@ -61,9 +62,16 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     # Single pods that wait.
     queue = SchedulingQueue(vendors, replica, nodes, pending, capacity_freed)
     activator = Activator(kube, queue)
-    preemption = PreemptionController(
-        kube, queue, activator, ledger_client, recorder, hold_seconds, settings.preemption.wait_seconds
+    preemptions = Preemptions(
+        kube,
+        replica,
+        ledger_client,
+        recorder,
+        settings,
+        lambda uid: False,
+        lambda uids, _: look_again(pending, uids),
     )
+    preemption = PreemptionController(queue, activator, preemptions, settings.preemption.min_runtime_seconds)
 
     # Gangs.
     admission = GangAdmission(replica, nodes, pending, Topology(nodes.labels, settings.gangs.tiers or TIERS))
@@ -142,6 +150,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
             recorder,
             activator,
             gang_activator,
+            preemptions,
             watch,
         ):
             tasks.create_task(part.run(), name=type(part).__name__)

@@ -13,7 +13,7 @@ from tonnage.api import subjects
 
 APPEND, FEED = (subject.replace("*", "term") for subject in (subjects.JOURNAL_APPEND, subjects.JOURNAL_FEED))
 WRITES = [subjects.RESERVE, subjects.COMMIT, subjects.RELEASE, subjects.MOVE, APPEND]
-WRITES += [subjects.RESERVE_GANG, subjects.RELEASE_GANG, subjects.EARMARK]
+WRITES += [subjects.RESERVE_GANG, subjects.GANG_PART, subjects.RELEASE_GANG, subjects.EARMARK]
 STREAMS = subjects.JOURNAL_STREAM, subjects.EVENTS_STREAM
 ASK = {
     "container": 0,
@@ -82,7 +82,9 @@ async def test_the_scheduler_can_reserve(release, world):
     assert reply["claim"]["state"] == "held"
 
 
-@pytest.mark.parametrize("subject", [subjects.RESERVE_GANG, subjects.RELEASE_GANG, subjects.EARMARK])
+@pytest.mark.parametrize(
+    "subject", [subjects.RESERVE_GANG, subjects.GANG_PART, subjects.RELEASE_GANG, subjects.EARMARK]
+)
 async def test_the_scheduler_is_heard_about_gangs_and_earmarks(release, subject):
     async with connected(release, "scheduler") as client:
         assert "missing required field" in (await ask(client, subject, {}))["error"]

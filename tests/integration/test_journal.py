@@ -139,7 +139,7 @@ async def test_a_deposed_writer_allows_no_write_even_one_that_it_allowed_before(
     class AgreeableLedger:
         repricing = False
 
-        def apply(self, command, now, rehearsed):
+        def apply(self, command, now, rehearsed, protected_since):
             return Result(Reply(), [], [])
 
     old = await new_writer(run=False)

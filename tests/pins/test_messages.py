@@ -25,6 +25,7 @@ from tonnage.api.accounting import (
 from tonnage.api.events import Event
 from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch, Page, Query
+from tonnage.api.gang_parts import GangPart
 from tonnage.api.place import Place, Placement
 from tonnage.api.refit import RefitRequest, RefitResponse
 from tonnage.api.topology import GraphView, PlanView, Report
@@ -48,6 +49,7 @@ TYPES = {
     "move": Move,
     "check": Check,
     "reserve-gang": ReserveGang,
+    "gang-part": GangPart,
     "release-gang": ReleaseGang,
     "earmark": Earmark,
     "reply": Reply,

@@ -9,13 +9,17 @@ from tests.support.vendors import ROWS
 from tests.unit.vendors.bench import Bench, annotated
 from tonnage.api.accounting import Earmark, Reserve, ReserveGang
 from tonnage.deviceplugin.deleted_pod import annotation_key, read_deleted_pods, write_deleted_pod
-from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
+from tonnage.deviceplugin.gang_annotations import read_eviction, read_owners, write_eviction, write_owners
+from tonnage.deviceplugin.hold_annotations import write_earmark, write_gang_earmark, write_seat
 from tonnage.deviceplugin.node_lock import read_locks, write_lock
 from tonnage.deviceplugin.possible_cards import add_possible_cards
 from tonnage.ledger.observations import RestoreHolds, TakeoverPage
 from tonnage.model import agent_report, keys
+from tonnage.model.claims import Claim, State
 from tonnage.model.deleted_pod import DeletedPod
-from tonnage.model.objects import Pod
+from tonnage.model.gang import GangEviction, gang_owner
+from tonnage.model.objects import Metadata, OwnerReference, Pod
+from tonnage.model.pod_info import seating_digest
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import charged_traits, scope_annotations
 from tonnage_topology.core.payload import read_payload
@@ -89,6 +93,15 @@ def earmark_annotation():
     return write_earmark(bench.accounts.claims["preemptor"])
 
 
+def gang_annotations():
+    owner = gang_owner(Metadata(owner_references=(OwnerReference("Job", "train", "job-uid", True),)))
+    seat = Claim("a", "ml", "a", "n1", State.HELD, (), {}, {}, victims=("v",), owners=("", owner))
+    return write_owners(seat) | {
+        keys.GANG_EARMARK: write_gang_earmark(seat, seating_digest("ab")),
+        keys.GANG_EVICTION: write_eviction(GangEviction("first-uid", "ml/urgent")),
+    }
+
+
 def claims_after_takeover(*pods):
     bench = Bench(NODE)
     bench.apply(TakeoverPage([msgspec.convert(pod, Pod) for pod in pods]))
@@ -110,6 +123,7 @@ def test_other_annotations_are_written_as_recorded():
     pod = {
         keys.GANG_SEAT: seat_annotation(),
         keys.EARMARK: earmark_annotation(),
+        **gang_annotations(),
         keys.POSSIBLE_CARDS: add_possible_cards(add_possible_cards("", 0, ["b", "a"]), 1, ["c"]),
     }
     check_record("annotations.json", as_json({"node": node, "pod": pod | scope_annotations(())}))
@@ -148,6 +162,13 @@ def test_a_new_writer_holds_a_recorded_earmark():
     earmark, (_, victim, preemptor) = recorded_on_pod("tonnage.io/earmark"), preemption()
     claim = claims_after_takeover(victim, annotated(preemptor, earmark))["preemptor"]
     assert write_earmark(claim) == earmark["tonnage.io/earmark"]
+
+
+def test_a_gangs_recorded_owners_and_eviction_are_read():
+    assert len(read_owners(recorded_on_pod("tonnage.io/gang-owners"))) == 2
+    assert read_eviction(recorded_on_pod("tonnage.io/gang-eviction")) == GangEviction(
+        "first-uid", "ml/urgent"
+    )
 
 
 def test_a_new_writer_charges_the_recorded_possible_cards():

@@ -17,7 +17,7 @@ class PreemptionChecker:
         self._pods = {}  # by UID, as each last was
         self._evictors = defaultdict(set)  # by victim
         self._preemptors = set()
-        self._chosen = {}  # by victim: its fellow victims, and the schedulers that then ran
+        self._chosen = {}  # by victim: its fellow victims
         self._evicted = []
         self._books, self._victims = None, {}  # the last writer's
         self._paid = set()  # the preemptors for which a pod has been evicted
@@ -32,7 +32,7 @@ class PreemptionChecker:
                 self._evictors[victim].add(uid)
                 self._preemptors.add(uid)
                 self._check_whole(self._pods[victim], accounts.claims[uid].victims)
-                self._chosen[victim] = accounts.claims[uid].victims, self._schedulers()
+                self._chosen[victim] = accounts.claims[uid].victims
 
     def written(self, write, accounts):
         pod = self._pods[uid_of(write.new or write.old)] = write.new or write.old
@@ -59,19 +59,12 @@ class PreemptionChecker:
         return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
 
     def _left_its_gang_running(self, victim):
-        """Only the scheduler that began knows to finish, and it gives up after `waitSeconds`."""
-        fellows, schedulers = self._chosen[uid_of(victim)]
+        """Any scheduler finishes what another began, but gives up after `waitSeconds`."""
+        fellows = self._chosen[uid_of(victim)]
         patient = self._world.settings.preemption.wait_seconds >= LONG_WAIT_SECONDS
-        if not (gang_of(victim) and patient and schedulers == self._schedulers()):
+        if not (gang_of(victim) and patient):
             return False
         return any(uid in self._checker.gangs.gangs[gang_of(victim)].members for uid in fellows)
-
-    def _schedulers(self):
-        return [
-            each
-            for each in self._world.faults.running.values()
-            if each.service == "scheduler" and not each.task.done() and not each.task.cancelling()
-        ]
 
     def _check_kept(self, accounts):
         """A new writer keeps the room that was made, unless users have taken it away."""

@@ -101,3 +101,8 @@ def takeover(*items):
     ledger.apply(TakeoverPage(items))
     ledger.apply(RestoreHolds(60, 30))
     return ledger
+
+
+def rehearsal(driver, request):
+    """What the writer has of a large gang before it applies the request."""
+    return {fitted.hold.uid: fitted for fitted in driver.ledger.rehearse(request) if fitted}

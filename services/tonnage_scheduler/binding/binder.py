@@ -13,6 +13,7 @@ from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.deviceplugin.allocations import encode_allocation
+from tonnage.deviceplugin.gang_annotations import write_owners
 from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
@@ -207,6 +208,7 @@ class Binder:
                 keys.BIND_PHASE: "allocating",
                 keys.BIND_TIME: now,
                 **scope_annotations(reply.traits),
+                **write_owners(claim),
                 **encode_allocation(self.vendors, bind.pod, bind.node, claim.grants, reply.cards, time_ns),
             },
         }

@@ -40,12 +40,15 @@ class GangAdmission:
 
     def has_begun(self, group: PodGroup) -> bool:
         """Return whether a member of the gang is bound, or has been allowed its Binding."""
-        return self.replica.accounts.begun(group.namespace, group.name)
+        accounts, gangs = self.replica.accounts, {member.gang for member in group.members.values()}
+        if not gangs:
+            return accounts.begun(group.namespace, group.name)
+        return any(accounts.joins(group.namespace, gang) for gang in gangs)
 
     def blocker(self, group: PodGroup) -> GangWait | None:
         """Return what the gang must wait for before it can look for seats, if anything."""
         members, size = group.members.values(), group.size
-        if len({member.gang for member in members}) > 1:
+        if len({member.gang.declaration for member in members}) > 1:
             return GangWait(WaitReason.MEMBERS_DIFFER, "has members that differ in its size or its topology")
         if len(members) < size:
             return GangWait(WaitReason.TOO_FEW_MEMBERS, f"has {len(members)} of its {size} members")
@@ -118,10 +121,8 @@ class GangAdmission:
 
     def _anchor_nodes(self, group: PodGroup) -> list[str]:
         """Return the nodes of the bound members that are staying, whose domain a late member must join."""
-        accounts = self.replica.accounts
-        return [
-            claim.node for claim in accounts.members(group.namespace, group.name) if accounts.stays(claim)
-        ]
+        accounts, gangs = self.replica.accounts, {member.gang for member in group.members.values()}
+        return sorted({node for gang in gangs for node in accounts.anchors(group.namespace, gang)})
 
     def _groups_ahead_of(self, group: PodGroup) -> list[PodGroup]:
         """Return the groups whose turn comes earlier and that might fit, first in turn first."""

@@ -95,7 +95,10 @@ class GangPermit:
         """
         group = self.pending.groups.of(pod.uid)
         if group is None or (attempt := group.attempt) is None or pod.uid not in attempt.seats:
-            if not self.replica.accounts.begun(pod.namespace, gang):
+            begun = (
+                self.admission.has_begun(group) if group else self.replica.accounts.begun(pod.namespace, gang)
+            )
+            if not begun:
                 raise GangFailed(f"gang {gang} holds no cards now, and will be placed again")
             yield
             return

@@ -1,25 +1,21 @@
 """Decides which waiting pods preempt, and whom. No filter waits for any of it."""
 
 import asyncio
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tonnage.accounts import eviction
-from tonnage.accounts.charging import build_hold
+from tonnage.accounts.charging import Seat, build_hold
 from tonnage.accounts.snapshot import ClusterSnapshot
-from tonnage.api.accounting import Earmark, Reserve
-from tonnage.kube.client import Kube, KubeError
-from tonnage.kube.events import Recorder
-from tonnage.model.bounded_dict import BoundedDict
-from tonnage.runtime.work_queue import KeyedTasks
+from tonnage.api.accounting import Reserve
+from tonnage.runtime.clock import utc_now
 from tonnage.scheduling.planner import PlannerView
 from tonnage.scheduling.preemption import Choice, VictimSelector
 from tonnage_scheduler.clock import loop_time
-from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.preemption.executor import PreemptionExecutor
+from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.queue.activator import Activator
 from tonnage_scheduler.queue.ordering import SchedulingQueue
-from tonnage_scheduler.queue.pods import QueuedPod
+from tonnage_scheduler.queue.pods import PendingPods, QueuedPod
 from tonnage_scheduler.steps import run_steps
 
 _TICK_SECONDS = 0.25
@@ -27,39 +23,30 @@ _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 5.0
 # An older offer may name a node that has since been cordoned or tainted.
 _FRESH_SECONDS = 2.0
-_AT_ONCE = 256
 
 
 @dataclass
 class PreemptionController:
-    """Looks through the unschedulable pods for preemptors, and starts an executor for each."""
+    """Looks through the unschedulable pods for preemptors, and starts a preemption for each."""
 
-    kube: Kube
     queue: SchedulingQueue
     activator: Activator
-    ledger_client: LedgerClient
-    recorder: Recorder
-    hold_seconds: float
-    wait_seconds: float
-    # By UID: until when a pod is not to be chosen as a victim again.
-    _spared: BoundedDict[str, float] = field(default_factory=partial(BoundedDict, 65_536))
-    _under_way: set[str] = field(default_factory=set)
+    preemptions: Preemptions
+    min_runtime: float
 
     async def run(self) -> None:
         """Start preemptions until cancelled."""
-        tasks = KeyedTasks("preemption", limit=_AT_ONCE, expected=KubeError)
-        async with tasks:
-            while True:
-                await asyncio.sleep(_TICK_SECONDS)
-                await self.queue.replica.synced.wait()
-                hopeless = set()
-                for queued in self._candidates():
-                    meta = queued.pod.metadata
-                    shape = meta.namespace, queued.demand, queued.offered, queued.priority
-                    if shape in hopeless:
-                        queued.preempt_after = loop_time() + _RETRY_SECONDS
-                    elif not await self._try_to_preempt(queued, tasks):
-                        hopeless.add(shape)
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            await self.queue.replica.synced.wait()
+            hopeless = set()
+            for queued in self._candidates():
+                meta = queued.pod.metadata
+                shape = meta.namespace, queued.demand, queued.offered, queued.priority
+                if shape in hopeless:
+                    queued.preempt_after = loop_time() + _RETRY_SECONDS
+                elif not await self._try_to_preempt(queued):
+                    hopeless.add(shape)
 
     def _candidates(self) -> list[QueuedPod]:
         """Return the pods that are due a look and might preempt, highest priority first.
@@ -70,7 +57,7 @@ class PreemptionController:
         due = [
             queued
             for queued in waiting
-            if now >= queued.preempt_after and queued.pod.metadata.uid not in self._under_way
+            if now >= queued.preempt_after and not self.preemptions.under_way(queued.pod.metadata.uid)
         ]
         claims = self.queue.replica.accounts.claims.values()
         lowest = min((claim.priority for claim in claims if claim.grants), default=0) if due else 0
@@ -83,34 +70,24 @@ class PreemptionController:
         )
         return sorted(able, key=lambda queued: -queued.priority)
 
-    async def _try_to_preempt(self, queued: QueuedPod, tasks: KeyedTasks) -> bool:
+    async def _try_to_preempt(self, queued: QueuedPod) -> bool:
         """Start a preemption, or first fetch the pod a fresh offer. Return False if none would help."""
         meta, fresh = queued.pod.metadata, loop_time() <= queued.refused_at + _FRESH_SECONDS
-        if len(self._under_way) >= _AT_ONCE or (choice := await self._choose_victims(queued)) is None:
+        if (choice := await self._choose_victims(queued)) is None:
             return False
         if not fresh or queued.offered is None:
             queued.preempt_after, queued.awaits_offer_to_preempt = loop_time() + _RETRY_SECONDS, True
             if queued.backoff.is_due(loop_time()):
                 await self.activator.activate(queued)
             return True
-        seconds, attempt = self.hold_seconds, self.ledger_client.new_attempt()
-        reservation = Reserve(
-            meta.uid, meta.namespace, meta.name, choice.node, queued.demand, seconds, attempt
+        planner, request = (
+            self.queue.replica.planner,
+            Reserve(meta.uid, meta.namespace, meta.name, choice.node, queued.demand),
         )
-        request = Earmark(reservation, tuple(victim.uid for victim in choice.victims))
-        executor = PreemptionExecutor(
-            self.kube,
-            self.queue.replica,
-            self.ledger_client,
-            self.recorder,
-            self._spared,
-            self.wait_seconds,
-            queued.pod,
-            request,
-        )
-        if await executor.earmark():
-            tasks.start(meta.uid, partial(self._execute, queued, executor, tasks))
-        else:
+        # With no cards proposed, the writer chooses them.
+        seat = Seat(build_hold(planner.accounts, planner.vendors.quota_charges, request, ()), queued.demand)
+        victims = [eviction.Victim.of(claim) for claim in choice.victims]
+        if not await self.preemptions.start([seat], [queued.pod], victims, whole_gang=False):
             queued.preempt_after = loop_time() + 4 * _TICK_SECONDS
         return True
 
@@ -126,11 +103,11 @@ class PreemptionController:
             return Choice(earmark.node, victims) if victims and earmark.node in offered else None
         if self._once_victims_end().plan(meta.uid, meta.namespace, queued.demand, offered):
             return None
-        now = loop_time()
-        spared = accounts.victims.keys() | {uid for uid, until in self._spared.items() if until > now}
+        spared = accounts.victims.keys() | self.preemptions.spared(loop_time())
+        since = eviction.protected_since(utc_now().timestamp(), self.min_runtime)
         snapshot = ClusterSnapshot.of(accounts, planner.vendors, meta.namespace, queued.demand.traits)
         return await run_steps(
-            VictimSelector(snapshot, queued.demand, queued.priority).choose(offered, spared)
+            VictimSelector(snapshot, queued.demand, queued.priority, since).choose(offered, spared)
         )
 
     def _once_victims_end(self) -> PlannerView:
@@ -144,13 +121,8 @@ class PreemptionController:
             what_if.assume(build_hold(accounts, planner.vendors.quota_charges, request, earmark.grants))
         return what_if
 
-    async def _execute(self, queued: QueuedPod, executor: PreemptionExecutor, tasks: KeyedTasks) -> None:
-        uid = queued.pod.metadata.uid
-        self._under_way.add(uid)
-        try:
-            await executor.evict_and_wait()
-        finally:
-            self._under_way.discard(uid)
-            queued.preempt_after = 0
-        if rest := executor.gang_members_left():
-            tasks.start(f"{uid}/{rest[0].uid}", executor.evict_gang_members_left)
+
+def look_again(pending: PendingPods, uids: Sequence[str]) -> None:
+    """Make the pods whose preemption has ended due for another look, if they still wait."""
+    for queued in filter(None, map(pending.unschedulable.get, uids)):
+        queued.preempt_after = 0

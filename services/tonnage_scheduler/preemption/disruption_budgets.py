@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
+from tonnage.accounts.eviction import Victim
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.listing import list_all
-from tonnage.model.claims import Claim
 from tonnage.model.objects import KubeObject
 
 
@@ -45,7 +45,7 @@ class _Budget(Struct):
     status: _Status = field(default_factory=_Status)
 
 
-async def protected_pods(kube: Kube, victims: Sequence[Claim]) -> set[str]:
+async def protected_pods(kube: Kube, victims: Sequence[Victim]) -> set[str]:
     """Return the UIDs of the pods that must not be evicted, which is none if all victims may go.
 
     The result can also name other pods that are under a spent budget.
@@ -64,7 +64,7 @@ async def protected_pods(kube: Kube, victims: Sequence[Claim]) -> set[str]:
     return set()
 
 
-async def evict(kube: Kube, victim: Claim, *, dry_run: bool = False) -> bool:
+async def evict(kube: Kube, victim: Victim, *, dry_run: bool = False) -> bool:
     """Evict a pod, and return False if that is refused. A pod that has gone counts as evicted."""
     try:
         await kube.evict(victim.namespace, victim.name, victim.uid, dry_run=dry_run)
@@ -73,7 +73,7 @@ async def evict(kube: Kube, victim: Claim, *, dry_run: bool = False) -> bool:
     return True
 
 
-async def _over_budget(kube: Kube, victims: Sequence[Claim], refused: set[str]) -> set[str]:
+async def _over_budget(kube: Kube, victims: Sequence[Victim], refused: set[str]) -> set[str]:
     """Return the pods that the budgets of the victims' namespace protect, given the `refused` dry runs."""
     namespace, protected = segment(victims[0].namespace), set()
     path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"

@@ -1,163 +1,96 @@
-"""Carries out one preemption, from its earmark to the end of its last victim."""
+"""Runs the preemptions that the scheduler has decided on, each in a task of its own."""
 
 import asyncio
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
-import structlog
-
-from tonnage.api.accounting import Earmark, Release
+from tonnage.accounts.charging import Seat
+from tonnage.accounts.eviction import Victim
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import Unavailable
-from tonnage.deviceplugin.hold_annotations import write_earmark, write_seat
-from tonnage.kube.client import METADATA, Kube, KubeError, annotation_patch, pod_path
+from tonnage.kube.client import Kube
 from tonnage.kube.events import Recorder
-from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
-from tonnage.model.claims import Claim
-from tonnage.model.errors import Invalid
-from tonnage.model.objects import KubeObject, Metadata, Pod
-from tonnage_scheduler.clock import loop_time
+from tonnage.model.objects import Pod
+from tonnage.runtime.settings import Settings
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
+from tonnage_scheduler.preemption.broken_gangs import BrokenGangs
+from tonnage_scheduler.preemption.preemption import Means, Preemption
 
-log = structlog.get_logger()
-
-_SPARE_SECONDS = 20.0
-_PAUSE_SECONDS = 2.0
+_AT_ONCE = 256
+_MOST_SPARED = 65_536
 
 
-@dataclass
-class PreemptionExecutor:
-    """One preemption: earmarks the cards for `pod`, evicts the victims, and waits for them to end."""
+class Preemptions:
+    """Every eviction that the scheduler makes. Run it even with preemption off, to report broken gangs.
 
-    kube: Kube
-    replica: Replica
-    ledger_client: LedgerClient
-    recorder: Recorder
-    # By UID: until when a pod is not to be chosen as a victim again. All preemptions share it.
-    spared: BoundedDict[str, float]
-    wait_seconds: float
-    pod: Pod
-    request: Earmark
-    _chosen: list[Claim] = field(default_factory=list)
-    # By UID, for each eviction that was sent: whether it is known to have worked, and has been reported.
-    _evictions: dict[str, bool] = field(default_factory=dict)
-    _recorded_seat: str = ""
+    `is_running` says whether a victim that has no claim has yet to end. `on_end` is called when a preemption
+    that was started is over, with its preemptors' UIDs and whether anybody was evicted for them.
+    """
 
-    async def earmark(self) -> bool:
-        """Ask the ledger for the earmark, or renew it, and return whether the ledger granted it."""
+    def __init__(
+        self,
+        kube: Kube,
+        replica: Replica,
+        ledger_client: LedgerClient,
+        recorder: Recorder,
+        settings: Settings,
+        is_running: Callable[[str], bool],
+        on_end: Callable[[list[str], bool], object],
+    ) -> None:
+        self._means = Means(
+            kube, replica, ledger_client, recorder, settings, is_running, BoundedDict(_MOST_SPARED)
+        )
+        self._on_end = on_end
+        self._broken_gangs = BrokenGangs(kube, replica, recorder, settings, self.victims)
+        self._under_way: set[Preemption] = set()
+        self._preemptors: set[str] = set()
+        self._granted: asyncio.Queue[Preemption] = asyncio.Queue(_AT_ONCE)
+
+    async def run(self) -> None:
+        """Carry out the preemptions that are started, and look after broken gangs, until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._broken_gangs.run(), name="broken gangs")
+            while True:
+                tasks.create_task(self._carry_out(await self._granted.get()), name="preemption")
+
+    async def start(
+        self, seats: Sequence[Seat], pods: Sequence[Pod], victims: Sequence[Victim], *, whole_gang: bool
+    ) -> bool:
+        """Earmark the seats of `pods`, and return whether that was granted. The evictions then follow.
+
+        To resume an earmark that an earlier process made, give its claims and its victims.
+        """
+        by_uid, attempt = {pod.metadata.uid: pod for pod in pods}, self._means.ledger_client.new_attempt()
+        if len(self._under_way) >= _AT_ONCE or not self._preemptors.isdisjoint(by_uid):
+            return False
+        preemption, granted = Preemption(self._means, seats, by_uid, victims, whole_gang, attempt), False
+        self._under_way.add(preemption)
+        self._preemptors.update(by_uid)
         try:
-            return (await self.ledger_client.earmark(self.request)).refused is None
-        except (Invalid, Unavailable) as error:
-            log.warning("no earmark", pod=self.pod.metadata.name, error=str(error))
-            return False
+            granted = await preemption.begin()
+        finally:
+            if granted:
+                self._granted.put_nowait(preemption)
+            else:
+                self._forget(preemption)
+        return granted
 
-    async def evict_and_wait(self) -> None:
-        """Evict the victims, and keep the earmark alive until they have ended or the wait is over."""
-        deadline, self._chosen = loop_time() + self.wait_seconds, self._victims()
-        while victims := self._victims():
-            if loop_time() >= deadline:
-                await self._cancel((victim.uid for victim in victims), self.wait_seconds)
-                return
-            with suppress(KubeError):
-                if not await self._evict(victims):
-                    return
-            await asyncio.sleep(min(self.request.reservation.hold_seconds / 3, _PAUSE_SECONDS))
-            if self._victims() and not await self.earmark():
-                return
+    def under_way(self, uid: str) -> bool:
+        """Return whether this process is preempting for the pod."""
+        return uid in self._preemptors
 
-    async def evict_gang_members_left(self) -> None:
-        """Evict the rest of each gang that has lost a member to this preemption.
+    def spared(self, now: float) -> set[str]:
+        """Return the UIDs of the pods that must not be chosen as victims at `now`, on the loop's clock."""
+        return {uid for uid, until in self._means.spared.items() if until > now}
 
-        The earmark is gone by now, but such a gang would hold its cards to no purpose.
-        """
-        deadline = loop_time() + self.wait_seconds
-        while (rest := self.gang_members_left()) and loop_time() < deadline:
-            for victim in rest:
-                with suppress(KubeError):
-                    if await evict(self.kube, victim):
-                        self._report_evicted(victim)
-            await asyncio.sleep(_PAUSE_SECONDS)
+    def victims(self) -> set[str]:
+        """Return the UIDs of the victims of all preemptions that are under way in this process."""
+        return {victim.uid for preemption in self._under_way for victim in preemption.victims}
 
-    def gang_members_left(self) -> list[Claim]:
-        """Return the victims that still run although their gang has lost a member.
+    async def _carry_out(self, preemption: Preemption) -> None:
+        await preemption.evict_and_wait()
+        self._forget(preemption)
+        self._on_end(list(preemption.pods), preemption.evicted)
 
-        An eviction that was not answered may yet land, so it counts as a loss.
-        """
-        broken = {
-            (claim.namespace, claim.gang)
-            for claim in self._chosen
-            if claim.gang and claim.uid in self._evictions
-        }
-        members = (member for member in self._chosen if (member.namespace, member.gang) in broken)
-        return [member for member in members if not member.leaving and not self._evictions.get(member.uid)]
-
-    def _earmark_claim(self) -> Claim | None:
-        return self.replica.accounts.claims.get(self.pod.metadata.uid)
-
-    def _victims(self) -> list[Claim]:
-        """Return the victims that have not yet ended, or none if the earmark has gone."""
-        claims, claim = self.replica.accounts.claims, self._earmark_claim()
-        return [claims[uid] for uid in claim.victims if uid in claims] if claim else []
-
-    async def _evict(self, victims: list[Claim]) -> bool:
-        """Evict the victims that still stay, if all of them may go. Return False if the preemption is off."""
-        staying = [victim for victim in victims if not victim.leaving and not self._evictions.get(victim.uid)]
-        for victim in victims:
-            if victim.leaving and self._evictions.get(victim.uid) is False:
-                self._report_evicted(victim)
-        if staying and (spare := await protected_pods(self.kube, staying)):
-            # Once some have gone, to stop would waste them, and break a gang. A budget comes back in time.
-            if not self._evictions:
-                await self._cancel(spare, _SPARE_SECONDS)
-            return bool(self._evictions)
-        if (claim := self._earmark_claim()) is not None and write_seat(claim) != self._recorded_seat:
-            await self._record_earmark(claim)
-            self._recorded_seat = write_seat(claim)
-        # The checks took time, and only the writer knows that the pod would still fit.
-        if staying and not await self.earmark():
-            return False
-        if (claim := self._earmark_claim()) is None or write_seat(claim) != self._recorded_seat:
-            # A takeover came between, or the cards changed, so the earmark must be recorded first.
-            return True
-        for victim in sorted(staying, key=lambda pod: (pod.namespace, pod.name)):
-            self._evictions[victim.uid] = False
-            if not await evict(self.kube, victim):
-                del self._evictions[victim.uid]
-                break
-            self._report_evicted(victim)
-        return True
-
-    async def _record_earmark(self, claim: Claim) -> None:
-        """Write the earmark on the preemptor's pod, before any victim is evicted.
-
-        A new leader restores the earmark from there, so that no other pod takes the cards that victims free.
-        """
-        await self._annotate(write_earmark(claim))
-
-    async def _annotate(self, text: str | None) -> None:
-        meta = self.pod.metadata
-        patch = annotation_patch(meta.uid, {keys.EARMARK: text})
-        await self.kube.patch(pod_path(meta.namespace, meta.name), patch, KubeObject, accept=METADATA)
-
-    def _report_evicted(self, victim: Claim) -> None:
-        """Record an Event on the victim and on the preemptor."""
-        meta, about = self.pod.metadata, Metadata(victim.name, victim.namespace, victim.uid)
-        by, node = f"{meta.namespace}/{meta.name}", self.request.reservation.node
-        self._evictions[victim.uid] = True
-        message = f"Preempted by {by}, of priority {self.pod.spec.priority}, for cards on {node}"
-        self.recorder.record("Pod", about, "Preempted", message, warning=True)
-        message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
-        self.recorder.record("Pod", meta, "Preempting", message)
-        log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
-
-    async def _cancel(self, spare: Iterable[str], seconds: float) -> None:
-        """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""
-        for uid in spare:
-            self.spared[uid] = loop_time() + seconds
-        with suppress(KubeError):
-            await self._annotate(None)
-        hold = self.request.reservation
-        await self.ledger_client.release(Release(hold.uid, hold.node, hold.attempt))
+    def _forget(self, preemption: Preemption) -> None:
+        self._under_way.remove(preemption)
+        self._preemptors.difference_update(preemption.pods)

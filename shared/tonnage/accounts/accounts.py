@@ -4,14 +4,26 @@ The writer and every replica change their accounts only through `Accounts.apply`
 what would happen if claims came or went, use `what_if`, which leaves the real accounts alone.
 """
 
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Set
+from itertools import chain
+from operator import attrgetter
 from typing import TypeVar
 
-from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.accounts.changes import (
+    Change,
+    ClaimChange,
+    HostChange,
+    NodeChange,
+    QuotaChange,
+    SampleChange,
+    SucceededChange,
+)
+from tonnage.accounts.gang_rolls import Roll, Rolls
 from tonnage.accounts.overlay import Overlay
 from tonnage.accounts.totals import with_charge, without_charges
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Card, Inventory, Load, PodShape
+from tonnage.model.gang import Gang, Succeeded
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Limit, QuotaHeadroom
 from tonnage.model.scopes import Traits
@@ -33,12 +45,13 @@ class AccountsView:
     narrowed: Set[str]  # the namespaces with a limit on only some cards or pods
     spare: Mapping[str, HostResources]  # by node: its CPU and memory, less those of pods without a claim
     claims: MutableMapping[str, Claim]  # by pod UID
+    succeeded: Mapping[str, Succeeded]  # by pod UID: the members of gangs that have finished their work
 
-    # The rest is derived from the claims.
+    # The rest is derived from those.
     loads: MutableMapping[str, dict[str, Load]]  # by node, then by card
     used: MutableMapping[str, dict[str, int]]  # by namespace, then by account
     victims: MutableMapping[str, str]  # by a victim's UID: the UID of the pod that preempts it
-    _gangs: MutableMapping[tuple[str, str], frozenset[str]]  # by namespace and gang: the members' UIDs
+    gangs: Rolls  # unlike the rest, edited in place
     _host_requests: MutableMapping[str, HostResources]  # by node
 
     revision: int  # rises at every change
@@ -81,20 +94,64 @@ class AccountsView:
         return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
 
     def members(self, namespace: str, gang: str) -> list[Claim]:
-        """Return the claims of a gang's members, in order of UID."""
-        return [self.claims[uid] for uid in sorted(self._gangs.get((namespace, gang), ()))]
+        """Return the claims of all gangs that have this name, whoever owns them, in order of UID."""
+        rolls = self.gangs.named(namespace, gang).values()
+        return sorted((claim for roll in rolls for claim in roll.claims()), key=attrgetter("uid"))
 
-    def begun(self, namespace: str, gang: str, besides: str = "") -> bool:
-        """Return whether a gang has begun: some member, other than the pod `besides`, `stays` on a node."""
-        members = map(self.claims.__getitem__, self._gangs.get((namespace, gang), ()))
-        return any(self.stays(claim) and claim.uid != besides for claim in members)
+    def fellows(self, claim: Claim) -> list[Claim]:
+        """Return the claims of this claim's own gang, itself included, in order of UID; or none."""
+        return sorted(self.gangs.of(claim).claims(), key=attrgetter("uid"))
+
+    def begun(self, namespace: str, gang: str) -> bool:
+        """Return whether any gang of this name has a member that `stays`, whoever owns it."""
+        return any(any(self.staying(roll)) for roll in self.gangs.named(namespace, gang).values())
+
+    def joins(self, namespace: str, gang: Gang) -> bool:
+        """Return whether the gang of a pod that declares `gang` has begun, so the pod is placed alone."""
+        return self.joined(namespace, gang) is not None
+
+    def joined(self, namespace: str, gang: Gang) -> Roll | None:
+        """Return the gang that such a pod joins: its owner's, if a member stays or has succeeded."""
+        rolls = self.gangs.named(namespace, gang.name)
+        own = [rolls[owners] for owners in sorted(rolls, reverse=True) if rolls[owners].admits(gang.owner)]
+        running = (roll for roll in own if any(self.staying(roll)))
+        return next(chain(running, (roll for roll in own if roll.goes_on_for(gang))), None)
+
+    def anchors(self, namespace: str, gang: Gang) -> list[str]:
+        """Return the nodes whose domain a pod that declares `gang` must join, in order."""
+        return sorted(set(self.each_anchor(namespace, gang)))
+
+    def each_anchor(self, namespace: str, gang: Gang) -> Iterator[str]:
+        """Yield the node of each member that decides the gang's domain, for a caller that may stop early.
+
+        Those are the bound members; or else those whose Binding was allowed; or else those that succeeded.
+        """
+        if (roll := self.joined(namespace, gang)) is None:
+            return iter(())
+        for claims in (roll.bound.values(), roll.binding.values()):
+            if any(map(self.stays, claims)):
+                return (claim.node for claim in claims if self.stays(claim))
+        return (member.node for member in roll.succeeded.values())
+
+    def staying(self, roll: Roll) -> Iterator[Claim]:
+        """Yield the claims of a gang's members that `stay`."""
+        return filter(self.stays, chain(roll.bound.values(), roll.binding.values()))
 
     def stays(self, claim: Claim) -> bool:
         """Return whether a pod is bound or has had its Binding allowed, and is not on its way out.
 
         A victim does not stay, or the first replacement would join a gang that is about to be evicted.
         """
-        return claim.state is not State.HELD and not claim.leaving and claim.uid not in self.victims
+        going = claim.leaving or claim.eviction is not None or claim.uid in self.victims
+        return claim.state is not State.HELD and not going
+
+    def earmarked_with(self, claim: Claim) -> list[Claim]:
+        """Return all seats of the earmark that `claim` is part of. For a lone pod, that is only the claim."""
+        return [seat for seat in self.fellows(claim) if seat.waits] if claim.waits else [claim]
+
+    def awaited(self, claim: Claim) -> list[str]:
+        """Return the UIDs of the victims that must end before this earmark's pod may be bound."""
+        return [victim for seat in self.earmarked_with(claim) for victim in seat.victims]
 
     def _set_claim(self, uid: str, claim: Claim | None) -> Claim | None:
         """Replace a pod's claim, bring the totals up to date, and return the claim that it had."""
@@ -114,8 +171,7 @@ class AccountsView:
         for victim in claim.victims:
             _swap(self.victims, victim, claim.uid)
         if claim.gang:
-            gang = namespace, claim.gang
-            _swap(self._gangs, gang, self._gangs.get(gang, frozenset()) | {claim.uid})
+            self.gangs.add(claim)
         self._on_node_changed(node)
 
     def _refund(self, claim: Claim) -> None:
@@ -129,8 +185,7 @@ class AccountsView:
             if self.victims.get(victim) == claim.uid:
                 del self.victims[victim]
         if claim.gang:
-            gang = namespace, claim.gang
-            _swap(self._gangs, gang, self._gangs.get(gang, frozenset()) - {claim.uid})
+            self.gangs.remove(claim)
         self._on_node_changed(node)
 
     def _add_host_request(self, node: str, request: HostResources) -> None:
@@ -157,7 +212,8 @@ class Accounts(AccountsView):
         self.loads: dict[str, dict[str, Load]] = {}
         self.used: dict[str, dict[str, int]] = {}
         self.victims: dict[str, str] = {}
-        self._gangs = {}
+        self.succeeded: dict[str, Succeeded] = {}
+        self.gangs = Rolls()
         self._host_requests = {}
         self.sample: dict[int, PodShape] = {}  # by slot: recent pods, which stand for the workload
         self.samples_taken = 0
@@ -185,6 +241,12 @@ class Accounts(AccountsView):
             case SampleChange(slot, shape):
                 self.samples_taken += 1
                 return SampleChange(slot, _swap(self.sample, slot, shape))
+            case SucceededChange(uid, member):
+                if earlier := _swap(self.succeeded, uid, member):
+                    self.gangs.remove_succeeded(uid, earlier)
+                if member:
+                    self.gangs.add_succeeded(uid, member)
+                return SucceededChange(uid, earlier)
 
 
 class WhatIfAccounts(AccountsView):
@@ -205,7 +267,8 @@ class WhatIfAccounts(AccountsView):
         self.loads = Overlay(base.loads)
         self.used = Overlay(base.used)
         self.victims = Overlay(base.victims)
-        self._gangs = Overlay(base._gangs)
+        self.succeeded = base.succeeded
+        self.gangs = Rolls(base.gangs)
         self._host_requests = Overlay(base._host_requests)
         self.revision = 0
         self._on_node_changed = on_node_changed

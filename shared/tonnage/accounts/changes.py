@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, PodShape
+from tonnage.model.gang import Succeeded
 from tonnage.model.host import HostResources
 from tonnage.model.quota import Limit
 
@@ -52,4 +53,11 @@ class SampleChange(_Change, frozen=True, tag="sample"):
     shape: PodShape | None
 
 
-Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange
+class SucceededChange(_Change, frozen=True, tag="succeeded"):
+    """A member of a gang that has succeeded, or None once its pod is deleted."""
+
+    uid: str
+    member: Succeeded | None
+
+
+Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange | SucceededChange

@@ -1,5 +1,8 @@
 """Turns grants into the claim that is charged for them, for the writer and for plans made on a replica."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -7,7 +10,8 @@ from msgspec.structs import replace
 from tonnage.accounts.accounts import AccountsView
 from tonnage.model.charge import covering_loads, peak_loads
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import Demand, Grant
+from tonnage.model.devices import NO_LOAD, Demand, Grant, Load
+from tonnage.model.gang import Owners
 from tonnage.model.host import NO_HOST_RESOURCES
 from tonnage.model.scopes import Traits
 from tonnage.vendors.quota_charges import QuotaCharges
@@ -37,11 +41,29 @@ class HoldRequest(Protocol):
         """What the pod asks for."""
 
 
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A pod's place in a plan: the hold that it would have, with its node and cards, and what it asks for."""
+
+    claim: Claim
+    demand: Demand
+
+
 def build_hold(
-    accounts: AccountsView, quota_charges: QuotaCharges, request: HoldRequest, grants: tuple[Grant, ...]
+    accounts: AccountsView,
+    quota_charges: QuotaCharges,
+    request: HoldRequest,
+    grants: tuple[Grant, ...],
+    owners: Owners | None = None,
 ) -> Claim:
-    """Return the claim that would hold these grants for a pod. The accounts are only read."""
-    demand = request.demand
+    """Return the claim that would hold these grants for a pod. The accounts are only read.
+
+    `owners` identify a member's gang. By default that is the gang which it joins, or else its owner's own.
+    """
+    demand, gang = request.demand, request.demand.gang
+    if gang and owners is None:
+        joined = accounts.joined(request.namespace, gang)
+        owners = joined.owners if joined else (gang.owner,)
     claim = Claim(
         request.uid,
         request.namespace,
@@ -52,7 +74,9 @@ def build_hold(
         peak_loads(grants),
         quota_charges.cost(grants, accounts.cards(request.node)),
         host=demand.host or NO_HOST_RESOURCES,
-        gang=demand.gang.name if demand.gang else "",
+        gang=gang.name if gang else "",
+        gang_size=gang.size if gang else 0,
+        owners=owners or (),
     )
     if request.namespace in accounts.narrowed:
         return priced(accounts, quota_charges, claim, demand.traits)
@@ -77,3 +101,32 @@ def priced(accounts: AccountsView, quota_charges: QuotaCharges, claim: Claim, tr
     old = quota_charges.with_narrowed_accounts(plain, billed, cards, headroom)
     new = quota_charges.with_narrowed_accounts(plain, billed_after, cards, headroom)
     return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})
+
+
+def less_victims(holds: Sequence[Claim], victims: Sequence[Claim]) -> list[Claim]:
+    """Return the holds, each charged only for the cards and quota that the victims do not hold.
+
+    The holds use up the victims' room in order, so none of it counts twice. Holds and victims together then
+    come to the larger of the two on each card and in each account. Only `cards` and `quota` are changed.
+    """
+    room: dict[tuple[str, str], Load] = {}  # by node and card
+    quota_room: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by namespace
+    for victim in victims:
+        for card, load in victim.cards.items():
+            room[victim.node, card] = room.get((victim.node, card), NO_LOAD) + load
+        quota_room[victim.namespace].update(victim.quota)
+    charged = []
+    for hold in holds:
+        cards, quota, quota_left = {}, {}, quota_room[hold.namespace]
+        for card, load in hold.cards.items():
+            left = room.get((hold.node, card), NO_LOAD)
+            both = load | left
+            room[hold.node, card] = both - load
+            if both != left:
+                cards[card] = both - left
+        for account, amount in hold.quota.items():
+            covered = min(amount, quota_left[account])
+            quota[account] = amount - covered
+            quota_left[account] -= covered
+        charged.append(replace(hold, cards=cards, quota=quota))
+    return charged

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tonnage.accounts.accounts import AccountsView
-from tonnage.model.claims import State
 from tonnage.model.gang import Gang
 
 NodeLabels = Mapping[str, Mapping[str, str]]  # by node
@@ -44,15 +43,20 @@ def allowed_domains(
 def leaves_domain(
     accounts: AccountsView, labels: NodeLabels, namespace: str, gang: Gang | None, nodes: Collection[str]
 ) -> bool:
-    """Return whether any of `nodes` is outside the required domain in which the gang has begun.
-
-    Members that are bound decide the domain. Until there is one, members whose Binding was allowed decide it.
-    """
+    """Return whether any of `nodes` is outside the required domain in which the gang has begun."""
     if gang is None or not (keys := required_keys(gang)):
         return False
-    staying = [member for member in accounts.members(namespace, gang.name) if accounts.stays(member)]
-    anchors = [member for member in staying if member.state is not State.BINDING] or staying
-    if (allowed := allowed_domains(labels, keys, [member.node for member in anchors])) is None:
-        return False
-    groups = group_by_domain(labels, nodes, keys)
-    return sum(len(groups.get(domain, ())) for domain in allowed) < len(nodes)
+    unmatched, known = {_domain_of(labels, node, keys) for node in nodes}, False
+    for anchor in accounts.each_anchor(namespace, gang):
+        if all(domain := _domain_of(labels, anchor, keys)):
+            known = True
+            unmatched.discard(domain)
+            if not unmatched:
+                return False
+    return known
+
+
+def _domain_of(labels: NodeLabels, node: str, keys: Sequence[str]) -> Domain:
+    """Return the node's value of each label, which is empty for a label that it lacks."""
+    node_labels = labels.get(node, {})
+    return tuple(node_labels.get(key, "") for key in keys)

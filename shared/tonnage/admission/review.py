@@ -58,6 +58,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
         return Admitted([], None, [], pod)
     _check_size(pod.spec.all_containers)
     check_keys(pod.metadata, vendors, vendors.of(vendors.asks(pod, running=True)))
+    _check_preemptible(pod)
     edits, containers = _Edits(), pod.spec.all_containers
     if opts_out(pod, settings):
         return _without_grant(pod, [ContainerDefaults() for _ in containers], settings, vendors, edits)
@@ -225,6 +226,12 @@ def _check_not_privileged(container: Container) -> None:
         raise Invalid(f"container {container.name} is privileged, so it would see every card on its node")
 
 
+def _check_preemptible(pod: Pod) -> None:
+    for given in (pod.metadata.annotations, pod.metadata.labels):
+        if (value := given.get(keys.PREEMPTIBLE, "true")) not in ("true", "false"):
+            raise Invalid(f"{keys.PREEMPTIBLE} must be true or false, not {quoted(value)}")
+
+
 def _check_alignment(pod: Pod) -> None:
     value = pod.metadata.annotations.get(keys.NUMA_ALIGNMENT, "")
     if value not in ("", "strict", "best-effort"):
@@ -271,4 +278,7 @@ def allocation_keys(vendors: Iterable[Vendor]) -> list[str]:
     """Return the keys of the pod annotations that say what was granted, which no tenant may write."""
     common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
     of_holds = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
-    return sorted({*common, *of_holds, *(key for vendor in vendors for key in vendor.spec.written_keys)})
+    of_gangs = keys.GANG_EARMARK, keys.GANG_EVICTION, keys.GANG_OWNERS
+    return sorted(
+        {*common, *of_holds, *of_gangs, *(key for vendor in vendors for key in vendor.spec.written_keys)}
+    )

@@ -20,6 +20,7 @@ _POD_ANNOTATIONS = (
     keys.GPU_POLICY,
     keys.SCORING_WEIGHTS,
     keys.NUMA_ALIGNMENT,
+    keys.PREEMPTIBLE,
 )
 # How alike two names must be, from 0 to 1. A vendor's domain has many keys that are none of our business.
 _ALIKE_IN_OUR_DOMAINS = 0.8
@@ -39,7 +40,7 @@ def check_keys(pod: Metadata, vendors: Vendors, asked: Iterable[Vendor]) -> None
     for kind, given in (("annotation", pod.annotations), ("label", pod.labels)):
         for key in islice(given, _MAX_KEYS):
             meant = key if key in known else None if key in valid else _meant_by(key, known)
-            if meant is None:
+            if meant is None or key == keys.PREEMPTIBLE:
                 continue
             right, place = ("label", pod.labels) if meant == keys.WEBHOOK else ("annotation", pod.annotations)
             # A label may repeat an annotation, so that a selector can find the pod.

@@ -6,16 +6,25 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from tonnage.model.claims import Claim
-from tonnage.model.devices import Card, Demand, Selector
+from tonnage.model.devices import MAX_SLICES, Card, Demand, Selector
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import MAX_GANG, Gang
 from tonnage.model.message import Message, Name
 from tonnage.model.policy import Policy
 from tonnage.model.scopes import Traits
 
-MAX_VICTIMS = 1024
+MAX_VICTIMS = MAX_GANG
 
 Attempt = Annotated[str, Meta(max_length=64)]
+HoldSeconds = Annotated[float, Meta(gt=0, le=7200)]
+Victims = Annotated[tuple[Name, ...], Meta(max_length=MAX_VICTIMS)]  # pod UIDs
+# For each slice: the position of its container, and the id of its card.
+ProposedCards = Annotated[tuple[tuple[int, str], ...], Meta(max_length=MAX_SLICES)]
+
+
+def cards_of(claim: Claim) -> ProposedCards:
+    """Return a claim's cards, as a request proposes them."""
+    return tuple((grant.container, grant.card) for grant in claim.grants)
 
 
 class Reserve(Message, frozen=True):
@@ -26,21 +35,27 @@ class Reserve(Message, frozen=True):
     name: Name
     node: Name
     demand: Demand
-    hold_seconds: Annotated[float, Meta(gt=0, le=7200)] = 30
+    hold_seconds: HoldSeconds = 30
     attempt: Attempt = ""  # lets the caller undo a request whose reply it never got
+    cards: ProposedCards = ()  # taken if they fit; otherwise the writer chooses
 
 
 class ReserveGang(Message, frozen=True):
-    """A request to reserve for all members of one gang, or for none. It replaces the gang's earlier holds."""
+    """A request to reserve for all members of one gang, or for none. It replaces the gang's earlier holds.
+
+    With `victims`, the seats are earmarked, as if those pods had ended.
+    """
 
     members: Annotated[tuple[Reserve, ...], Meta(min_length=1, max_length=MAX_GANG)]
+    victims: Victims = ()
 
     def __post_init__(self) -> None:
-        kinds = {(member.namespace, member.demand.gang) for member in self.members}
+        gangs = {(member.namespace, member.demand.gang) for member in self.members}
+        kinds = {(namespace, gang and gang.declaration) for namespace, gang in gangs}
         gang = self.members[0].demand.gang
         if len(kinds) > 1 or gang is None or not _is_whole(gang, self.members):
             raise Invalid("the members must be all of one gang: as many pods as its size, in one namespace")
-        if len(self.members) > gang.size:
+        if len(self.members) > len({member.uid for member in self.members}):
             raise Invalid("a member is listed twice")
 
     @property
@@ -57,7 +72,7 @@ class ReserveGang(Message, frozen=True):
 
 def _is_whole(gang: Gang, members: tuple[Reserve, ...]) -> bool:
     """Return whether `members` are as many different pods as the gang needs to start."""
-    return len({member.uid for member in members}) == gang.size
+    return len({member.uid for member in members}) >= gang.size
 
 
 class ReleaseGang(Message, frozen=True):
@@ -72,7 +87,7 @@ class Earmark(Message, frozen=True):
     """A request to reserve as if the victims (UIDs) had ended. What they leave goes to nobody else."""
 
     reservation: Reserve
-    victims: Annotated[tuple[Name, ...], Meta(max_length=MAX_VICTIMS)]
+    victims: Victims
 
 
 class Commit(Message, frozen=True):
@@ -109,6 +124,7 @@ class Check(Message, frozen=True):
 
     namespace: Name
     demand: Demand
+    priority: int | None = None  # of a pod that may preempt: what it may evict then counts as free
 
 
 class Refused(StrEnum):

@@ -126,6 +126,8 @@ class Replica:
                 planner.accounts.apply(HostChange(node.name, node.spare))
             for sampled in page.sample:
                 planner.accounts.apply(sampled)
+            for member in page.succeeded:
+                planner.accounts.apply(member)
             for quota in page.quotas:
                 planner.accounts.apply(QuotaChange(quota.namespace, quota.limits))
             for claim in page.claims:

@@ -1,9 +1,12 @@
 """Writes and reads the pod annotations through which gang seats and earmarks outlast a writer.
 
-A seat is `NODE,CONTAINER:CARD,CONTAINER:CARD`. An earmark is the same, then `;` and its victims' UIDs.
+A seat is `NODE,CONTAINER:CARD,CONTAINER:CARD`. An earmark is the same, then `;` and its victims' UIDs. A
+seat of a gang's earmark is `v1;`, the digest of all the seats, `;` and then an earmark with its own victims.
 """
 
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from tonnage.model import keys
 from tonnage.model.claims import Claim
@@ -13,6 +16,8 @@ from tonnage.model.objects import Pod
 from tonnage.model.pod_info import RecordedHold
 from tonnage.model.policy import Policy
 from tonnage.vendors.registry import Vendors
+
+_VERSION = "v1"
 
 
 def write_seat(claim: Claim) -> str:
@@ -25,10 +30,17 @@ def write_earmark(claim: Claim) -> str:
     return f"{write_seat(claim)};{','.join(claim.victims)}"
 
 
+def write_gang_earmark(claim: Claim, seating: str) -> str:
+    """Return the value of the annotation that records one seat of a gang's earmark."""
+    return f"{_VERSION};{seating};{write_earmark(claim)}"
+
+
 def read_recorded_holds(vendors: Vendors, pod: Pod) -> Iterator[RecordedHold]:
     """Yield the seat and the earmark that a pod's annotations record, if the pod's request is valid."""
-    seat, earmark = map(pod.metadata.annotations.get, (keys.GANG_SEAT, keys.EARMARK))
-    if seat is None and earmark is None:
+    seat, earmark, of_gang = map(
+        pod.metadata.annotations.get, (keys.GANG_SEAT, keys.EARMARK, keys.GANG_EARMARK)
+    )
+    if seat is None and earmark is None and of_gang is None:
         return
     try:
         demand = vendors.demand(pod, Policy())
@@ -39,8 +51,15 @@ def read_recorded_holds(vendors: Vendors, pod: Pod) -> Iterator[RecordedHold]:
     if seat is not None:
         yield _read_hold(demand, seat, None)
     if earmark is not None:
-        place, _, victims = earmark.partition(";")
-        yield _read_hold(demand, place, tuple(victims.split(",")))
+        yield _read_earmark(demand, earmark)
+    match (of_gang or "").split(";", 2):
+        case [version, seating, rest] if version == _VERSION and seating and demand.gang:
+            yield replace(_read_earmark(demand, rest), seating=seating)
+
+
+def _read_earmark(demand: Demand, text: str) -> RecordedHold:
+    place, _, victims = text.partition(";")
+    return _read_hold(demand, place, tuple(filter(None, victims.split(","))))
 
 
 def _read_hold(demand: Demand, place: str, victims: tuple[str, ...] | None) -> RecordedHold:

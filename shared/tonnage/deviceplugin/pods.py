@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.accounts import eviction
+from tonnage.deviceplugin.gang_annotations import read_eviction, read_owners
 from tonnage.model import keys
 from tonnage.model.devices import Ask, Role
-from tonnage.model.gang import gang_name
+from tonnage.model.gang import NO_OWNER, gang_name, gang_owner, gang_size
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources, pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.pod_info import PodInfo
@@ -51,6 +52,7 @@ def read_pod(vendors: Vendors, pod: Pod, cache: SpecCache | None = None) -> PodI
         for vendor in from_spec.vendor_specs
         if vendor.lock == keys.LOCK
     )
+    gang = gang_name(meta)
     return PodInfo(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -66,11 +68,17 @@ def read_pod(vendors: Vendors, pod: Pod, cache: SpecCache | None = None) -> PodI
         allocations={name: annotations[name] for name in from_spec.allocation_keys if name in annotations},
         host=from_spec.host,
         traits=charged_traits(from_spec.traits, annotations) if spec.node_name else from_spec.traits,
-        gang=gang_name(meta),
+        gang=gang,
         priority=spec.priority,
         preempts=eviction.may_preempt(spec),
         leaving=meta.deletion_timestamp is not None,
         grace_seconds=max(spec.termination_grace_period_seconds, meta.deletion_grace_period_seconds or 0),
+        preemptible=eviction.is_preemptible(meta),
+        started_at=eviction.started_at(pod) if spec.node_name and from_spec.asks else 0,
+        gang_size=gang_size(meta) if gang else 0,
+        owner=gang_owner(meta) if gang else NO_OWNER,
+        owners=read_owners(annotations) if gang else (),
+        eviction=read_eviction(annotations) if gang else None,
     )
 
 

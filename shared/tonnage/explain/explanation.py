@@ -22,7 +22,7 @@ from tonnage.explain.remarks import (
     on_quota,
 )
 from tonnage.explain.suggestions import Adviser
-from tonnage.model.claims import Claim, State
+from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage.model.quota import shortfall
@@ -69,7 +69,7 @@ def state_unless_waiting(
 
 
 def _state_of_holder(claim: Claim) -> tuple[PodState, str]:
-    if claim.victims:
+    if claim.kind is ClaimKind.EARMARK:
         return (
             "preempting",
             f"Cards are earmarked for it on {claim.node}, once the pods that it preempts end.",
@@ -176,7 +176,7 @@ class WaitingPod:
 
 def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
     """Return the first few pods whose end an earmark waits for, as NAMESPACE/POD."""
-    victims = (accounts.claims.get(uid) for uid in (claim.victims if claim else ()))
+    victims = (accounts.claims.get(uid) for uid in (accounts.awaited(claim) if claim else ()))
     return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
 
 

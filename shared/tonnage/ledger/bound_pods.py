@@ -100,6 +100,11 @@ def recount(
         gang=pod.gang,
         priority=pod.priority,
         leaving=pod.leaving,
+        gang_size=pod.gang_size,
+        owners=pod.owners,
+        preemptible=pod.preemptible,
+        started=pod.started_at,
+        eviction=pod.eviction,
     )
     return claim, problem
 
@@ -133,6 +138,11 @@ def withhold(state: WriterState, pod: PodInfo, node: str, *, shrunk: bool) -> Cl
         gang=pod.gang,
         priority=pod.priority,
         leaving=pod.leaving,
+        gang_size=pod.gang_size,
+        owners=pod.owners,
+        preemptible=pod.preemptible,
+        started=pod.started_at,
+        eviction=pod.eviction,
     )
 
 

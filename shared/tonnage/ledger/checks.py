@@ -1,26 +1,27 @@
 """The checks behind every grant: whether a pod may be given a hold at all, and whether its cards fit.
 
-The scheduler only proposes a node, from a replica that may be behind. The writer chooses the cards itself,
-from its own accounts. Single pods, gangs, earmarks and moves all go through these functions.
+The scheduler only proposes a node, and perhaps cards, from a replica that may be behind. The writer fits the
+pod itself, on its own accounts. Single pods, gangs, earmarks and moves all go through these functions.
 """
 
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.charging import build_hold
-from tonnage.api.accounting import Refused, Reply, Reserve
+from tonnage.accounts.totals import without_charges
+from tonnage.api.accounting import Refused, Reply, Reserve, cards_of
 from tonnage.ledger.state import WriterState
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import NO_LOAD, Demand
-from tonnage.model.quota import shortfall
+from tonnage.model.devices import NO_LOAD, Ask, Demand
+from tonnage.model.quota import QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.scopes import Traits
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, beyond_kubelet, fit
 from tonnage.placement.search import NodeUsage
 from tonnage.vendors.quota_charges import update_largest_cards
+from tonnage.vendors.selectors import NO_CARD
 
 _FEW_LIMITS = 3
 
@@ -34,6 +35,7 @@ _MESSAGES = {
     Refused.INCOMPLETE: "its gang has not begun, and not every member holds its cards",
 }
 BEING_REPRICED = "the namespace's pods are being counted under a changed quota"
+WAITS_FOR_VICTIMS = "the pods that it preempts have not yet ended"
 OUTSIDE_DOMAIN = "its gang has begun in another domain"
 
 
@@ -61,6 +63,12 @@ def refuse_hold(state: WriterState, request: Reserve) -> Reply | None:
     return None
 
 
+def refuse_parting(state: WriterState, request: Reserve) -> Reply | None:
+    """Return the refusal for a request that would take one seat out of its gang's earmark; otherwise None."""
+    old = state.accounts.claims.get(request.uid)
+    return Reply(Refused.NO_FIT, WAITS_FOR_VICTIMS, old) if old and old.waits else None
+
+
 def why_not_pending(state: WriterState, uid: str, claim: Claim | None) -> Refused | None:
     """Return why the pod does not count as waiting for a node: it is gone, bound, or in doubt."""
     if uid in state.gone:
@@ -82,23 +90,39 @@ def _has_binding_in_flight(claim: Claim | None) -> bool:
 
 def choose_cards(state: WriterState, request: Reserve, victims: Collection[str] = ()) -> Grants | Refusal:
     """Return the cards for a request on its node, supposing that `victims` have ended."""
-    if claim := kept_hold(state, request, victims):
-        return claim.grants
-    return fit_on(state, request.demand, usage_without(state, request, request.demand.traits, victims))
+    usage = usage_without(state, request, request.demand.traits, victims)
+    kept = kept_grants(state, request)
+    if kept and fits(build_hold(state.accounts, state.vendors.quota_charges, request, kept), usage):
+        return kept
+    if request.cards and not isinstance(grants := fit_on(state, on_proposed_cards(request), usage), Refusal):
+        return grants
+    return fit_on(state, request.demand, usage)
 
 
-def kept_hold(state: WriterState, request: Reserve, victims: Collection[str] = ()) -> Claim | None:
-    """Return the hold on the pod's present cards, if the request is a repeat and the cards still fit.
+def kept_grants(state: WriterState, request: Reserve) -> Grants:
+    """Return the pod's present grants, if the request is a repeat that proposes nothing new.
 
-    A repeated request keeps its cards, even where others now score better.
+    A repeated request keeps its cards while they fit, even where others now score better.
     """
     old, reservation = state.accounts.claims.get(request.uid), state.reservations.get(request.uid)
-    if old is None or reservation is None:
-        return None
-    if (old.node, old.namespace, reservation.demand) != (request.node, request.namespace, request.demand):
-        return None
-    claim = build_hold(state.accounts, state.vendors.quota_charges, request, old.grants)
-    return claim if still_fits(state, claim, victims) else None
+    if old is None or reservation is None or (old.node, old.namespace) != (request.node, request.namespace):
+        return ()
+    earlier, demand = reservation.demand, request.demand
+    if (earlier.asks, earlier.policy) != (demand.asks, demand.policy):
+        return ()
+    return old.grants if request.cards in ((), reservation.proposed) or request.cards == cards_of(old) else ()
+
+
+def on_proposed_cards(request: Reserve) -> Demand:
+    """Return the demand, with each container limited to those of its proposed cards that it accepts."""
+
+    def narrowed(ask: Ask) -> Ask:
+        own = ask.selector.ids
+        ids = (card for container, card in request.cards if container == ask.container)
+        ids = (card for card in ids if not own or card in own)
+        return replace(ask, selector=replace(ask.selector, ids=tuple(ids) or (NO_CARD,)))
+
+    return replace(request.demand, asks=tuple(map(narrowed, request.demand.asks)))
 
 
 def fit_on(
@@ -115,9 +139,13 @@ def fit_on(
     return fit(demand, usage, state.vendors, budget)
 
 
-def still_fits(state: WriterState, claim: Claim, victims: Collection[str] = ()) -> bool:
+def still_fits(state: WriterState, claim: Claim) -> bool:
     """Return whether a hold could be granted again. A card can fail, or a quota be lowered, meanwhile."""
-    usage = usage_without(state, claim, state.traits(claim.uid), victims)
+    return fits(claim, usage_without(state, claim, state.traits(claim.uid)))
+
+
+def fits(claim: Claim, usage: NodeUsage) -> bool:
+    """Return whether a hold's cards are in service and have room for it, and its quota has too."""
     cards = usage.inventory.by_id if usage.inventory else {}
     if shortfall(claim.quota, usage.headroom) is not None or beyond_kubelet(claim.grants, usage):
         return False
@@ -137,7 +165,20 @@ def usage_without(
 
     The pod's own claim is left out, and so are the claims of `victims`.
     """
-    accounts: AccountsView = state.accounts
-    if victims or pod.uid in accounts.claims:
-        accounts = accounts.what_if(without=[pod.uid, *victims])
-    return accounts.node_usage(pod.node, accounts.headroom(pod.namespace, traits))
+    accounts = state.accounts
+    leaving = [accounts.claims[uid] for uid in {pod.uid, *victims} if uid in accounts.claims]
+    usage = accounts.node_usage(pod.node, headroom_without(state, pod.namespace, traits, leaving))
+    if on_node := [claim.cards for claim in leaving if claim.node == pod.node]:
+        return replace(usage, loads=without_charges(usage.loads, on_node, NO_LOAD))
+    return usage
+
+
+def headroom_without(
+    state: WriterState, namespace: str, traits: Traits | None, leaving: Collection[Claim]
+) -> QuotaHeadroom:
+    """Return the quota headroom that a pod with these traits would have if the `leaving` claims ended."""
+    quotas = [claim.quota for claim in leaving if claim.namespace == namespace]
+    return tuple(
+        replace(left, free=left.free + sum(quota.get(left.resource, 0) for quota in quotas))
+        for left in state.accounts.headroom(namespace, traits)
+    )

@@ -12,6 +12,8 @@ from tonnage.ledger.lifecycle import Cause
 from tonnage.ledger.pricing import priced
 from tonnage.ledger.state import WriterState
 from tonnage.model.claims import Claim, State, key_on_node
+from tonnage.model.gang import Gang, Owners
+from tonnage.model.pod_info import PodInfo
 
 
 def begin(state: WriterState, uid: str, node: str) -> None:
@@ -29,8 +31,18 @@ def begin(state: WriterState, uid: str, node: str) -> None:
     state.doubted_pods[key] = uid
     # The pod's present allocation says nothing of the write that may be on its way.
     claim = withhold(state, replace(pod, allocations={}), node, shrunk=False)
-    claim = replace(claim, uid=key, state=State.BINDING, version=pod.version)
+    claim = replace(
+        claim, uid=key, state=State.BINDING, version=pod.version, owners=_likely_owners(state, pod)
+    )
     state.put_claim(priced(state, claim), Cause.DOUBTED)
+
+
+def _likely_owners(state: WriterState, pod: PodInfo) -> Owners:
+    """Return the owners of the pod's gang. For an unbound pod it is a guess: only its Binding says."""
+    if pod.node or not pod.gang:
+        return pod.owners
+    joined = state.accounts.joined(pod.namespace, Gang(pod.gang, pod.gang_size, owner=pod.owner))
+    return joined.owners if joined else (pod.owner,)
 
 
 def end(state: WriterState, uid: str) -> None:

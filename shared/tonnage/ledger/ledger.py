@@ -1,6 +1,7 @@
 """The ledger: a synchronous state machine that is handed each command, and the time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 
 from msgspec import Struct
 
@@ -24,8 +25,8 @@ from tonnage.ledger.bound_pods import AllocationProblem
 from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.excess import Excess
 from tonnage.ledger.failures import Failures
-from tonnage.ledger.gangs import Rehearsed
 from tonnage.ledger.lifecycle import Transition
+from tonnage.ledger.member_fitter import Fitted
 from tonnage.ledger.node_resources import NodeResources
 from tonnage.ledger.nodes import Nodes
 from tonnage.ledger.observations import (
@@ -45,6 +46,7 @@ from tonnage.ledger.pods import Pods
 from tonnage.ledger.quotas import Quotas, StoredQuota
 from tonnage.ledger.recovery import Recovery
 from tonnage.ledger.state import Outcome, WriterState
+from tonnage.ledger.succeeded import SucceededMembers
 from tonnage.ledger.workload_sample import WorkloadSampler
 from tonnage.model.claims import Claim, State
 from tonnage.model.errors import Invalid, quoted
@@ -82,6 +84,7 @@ class Ledger:
         self._recovery = Recovery(state)
         self._sampler = WorkloadSampler(state)
         self._node_resources = NodeResources(state)
+        self._succeeded = SucceededMembers(state)
         self._quotas = Quotas(state)
         self._pods = Pods(state, self.deletions, self._node_resources, self._sampler)
         self._nodes = Nodes(state, self._pods, self._node_resources, self._quotas)
@@ -91,13 +94,19 @@ class Ledger:
         self.allocation_problems: Mapping[str, AllocationProblem] = self._pods.problems
 
     def apply(
-        self, command: Request | Observation, now: float, rehearsed: Mapping[str, Rehearsed] | None = None
+        self,
+        command: Request | Observation,
+        now: float,
+        rehearsed: Mapping[str, Fitted] | None = None,
+        protected_since: float = inf,
     ) -> Result:
         """Apply one command, and return all that it did.
 
         A request that makes no sense raises `Invalid`, before anything has changed. `rehearsed` is what
-        `rehearse` gave for a large `ReserveGang`.
+        `rehearse` gave for a large `ReserveGang`, by UID. A pod that started after the Unix time
+        `protected_since` is too young to be evicted.
         """
+        self._state.protected_since = protected_since
         outcome = self._state.outcome = Outcome(loading=isinstance(command, TakeoverPage))
         ends_takeover = isinstance(command, RestoreHolds)
 
@@ -125,7 +134,7 @@ class Ledger:
 
         return Result(reply, outcome.changes, outcome.events, outcome.unlisted)
 
-    def rehearse(self, request: ReserveGang) -> Iterator[tuple[str, Rehearsed]]:
+    def rehearse(self, request: ReserveGang) -> Iterator[Fitted | None]:
         """Fit a large gang's members one by one, without changing anything, for `apply` to use later."""
         self._check_vendors(request)
         return gangs.rehearse(self._state, request)
@@ -141,6 +150,8 @@ class Ledger:
         if listed.kind is Pod:
             present = {meta.uid for meta in metas}
             for meta in self._pods.missing_from(present, listed.version):
+                yield Gone(Pod(meta))
+            for meta in self._succeeded.missing_from(present, listed.version):
                 yield Gone(Pod(meta))
             for uid in sorted(self._node_resources.counted_pods() - present):
                 yield Gone(Pod(Metadata(uid=uid)))
@@ -197,7 +208,7 @@ class Ledger:
                 if ask.vendor not in self.vendors:
                     raise Invalid(f"unknown vendor {quoted(ask.vendor)}")
 
-    def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Rehearsed] | None) -> Reply:
+    def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Fitted] | None) -> Reply:
         self._check_vendors(request)
         match request:
             case Reserve():
@@ -244,6 +255,8 @@ class Ledger:
     def _seen(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
+                # In this order, so that no replica sees the gang without the member.
+                self._succeeded.seen(item)
                 self._pods.seen(item, now)
             case Node():
                 node = self._state.adapter.read_node(item)
@@ -255,6 +268,7 @@ class Ledger:
     def _gone(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
+                self._succeeded.deleted(item.metadata)
                 self._pods.deleted(item, now)
             case Node():
                 self._nodes.gone(item.metadata.name)

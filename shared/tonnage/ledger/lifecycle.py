@@ -47,7 +47,7 @@ class Cause(StrEnum):
     MOVE_FAILED = "move cannot land"
     INIT_FINISHED = "init containers finished"
     RECOUNTED = "recounted"  # The pod's allocation, its request or its node's cards have changed.
-    METADATA_CHANGED = "metadata changed"  # The pod is being deleted or has a new gang; its charge stays.
+    METADATA_CHANGED = "metadata changed"  # Such as that the pod is being deleted. Its charge stays.
     POD_ENDED = "pod ended"  # Or it was deleted and cannot be running, or it asks for no device after all.
     DELETED_BY_FORCE = "deleted by force"
     CONTAINERS_STOPPED = "containers stopped"  # Or they must have by now, or the pod exists after all.

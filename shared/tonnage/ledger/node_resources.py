@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from tonnage.accounts.changes import HostChange
-from tonnage.ledger.state import WriterState
+from tonnage.ledger.state import ClaimlessPod, WriterState
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources, add_to_node_total, pod_host_requests
 from tonnage.model.node_info import NodeInfo
 from tonnage.model.objects import Pod
@@ -16,7 +16,7 @@ class NodeResources:
         self._state = state
         self._allocatable: dict[str, HostResources] = {}  # by node with cards
         self._requested: dict[str, HostResources] = {}  # by node
-        self._pods: dict[str, tuple[str, HostResources]] = {}  # by UID: the pod's node and its request
+        self._pods = state.claimless
 
     def node_seen(self, node: NodeInfo) -> None:
         """Take in a node's allocatable CPU and memory."""
@@ -33,15 +33,15 @@ class NodeResources:
             self.pod_gone(uid)
             return
         request, before = pod_host_requests(pod.spec), self._pods.get(uid)
-        if (node, request) != before:
-            self._pods[uid] = node, request
-            self._add(node, request - (before[1] if before else NO_HOST_RESOURCES))
+        self._pods[uid] = ClaimlessPod(node, request, pod.metadata.deletion_timestamp is not None)
+        if before is None or before.host != request:
+            self._add(node, request - (before.host if before else NO_HOST_RESOURCES))
 
     def pod_gone(self, uid: str) -> None:
         """Stop counting a pod's request."""
-        if uid in self._pods:
-            node, request = self._pods.pop(uid)
-            self._add(node, NO_HOST_RESOURCES - request)
+        if (pod := self._pods.pop(uid, None)) is not None:
+            self._add(pod.node, NO_HOST_RESOURCES - pod.host)
+            self._state.outcome.claimless_gone.append(uid)
 
     def counted_pods(self) -> Set[str]:
         """Return the UIDs of the pods whose requests are counted here."""

@@ -6,7 +6,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from tonnage.api.events import Event
-from tonnage.ledger import doubts, reservations
+from tonnage.ledger import doubts, earmarks, gangs, reservations
 from tonnage.ledger.bound_pods import AllocationProblem, recount
 from tonnage.ledger.deletions import Deletions
 from tonnage.ledger.lifecycle import Cause
@@ -18,6 +18,8 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.pod_info import PodInfo
 
+# The fields of a claim that say nothing of its charge.
+_METADATA = frozenset(("leaving", "gang", "gang_size", "owners", "preemptible", "started", "eviction"))
 _INIT_AGAIN = "its init containers are running again, so it is charged for them again"
 
 
@@ -45,6 +47,8 @@ class Pods:
     def seen(self, pod: Pod, now: float) -> None:
         """Take in a view of a pod. Views may come late, twice or out of order."""
         state, uid = self._state, pod.metadata.uid
+        if pod.metadata.deletion_timestamp is not None:
+            earmarks.report_eviction(state, pod.metadata)
         if pod.ended:
             self._deletions.pod_ended(uid, pod.spec.node_name, now)
         elif uid not in state.gone:
@@ -61,6 +65,7 @@ class Pods:
         known = self._state.pods.get(meta.uid)
         # A lock or a request can pair a live pod's UID with a name that does not exist.
         if known is None or (known.namespace, known.name) == (meta.namespace, meta.name):
+            earmarks.report_eviction(self._state, meta)
             # A watch shows the pod as it last was. If it had no node, no kubelet has heard of it.
             ended = pod.ended or (pod.spec.containers is not None and not pod.spec.node_name)
             if ended:
@@ -137,7 +142,7 @@ class Pods:
             return
         reservation = state.reservations[pod.uid]
         overdue = now >= reservation.deadline
-        if overdue and not state.accounts.begun(claim.namespace, claim.gang, besides=claim.uid):
+        if overdue and not gangs.is_running(state, claim):
             why = "its Binding did not land, and no longer can"
             reservations.give_up(state, pod.uid, Cause.BINDING_FAILED, why)
         else:
@@ -154,11 +159,16 @@ class Pods:
         state = self._state
         earlier = state.accounts.claims.get(pod.uid)
         claim, problem = self._recount(pod, earlier, unchanged=unchanged)
+        if (
+            earlier
+            and earlier.gang
+            and (reservation := state.reservations.get(pod.uid))
+            and not reservation.gang_started
+        ):
+            self._mark_gang_started(earlier)
         state.forget_requests(pod.uid)
         if earlier is None or earlier.state in (State.HELD, State.BINDING):
             state.put_claim(claim, Cause.SEEN_ON_NODE, "the pod is on its node")
-            if claim.gang and earlier is not None:
-                self._mark_gang_started(claim)
         elif earlier.state is State.MOVING:
             if claim.grants == earlier.target:
                 state.put_claim(claim, Cause.MOVE_LANDED, "it has its new cards")
@@ -199,18 +209,19 @@ class Pods:
         elif earlier.shrunk and not pod.shrunk:
             state.put_claim(claim, Cause.RECOUNTED, _INIT_AGAIN)
             state.outcome.events.append(_pod_event("pod.reinitializing", pod, _INIT_AGAIN))
-        elif changed <= {"leaving", "gang"}:
+        elif changed <= _METADATA:
             state.put_claim(claim, Cause.METADATA_CHANGED)
-        elif changed == {"host"}:
+        elif changed - _METADATA == {"host"}:
             state.put_claim(claim, Cause.RECOUNTED, "its CPU or memory was resized")
         else:
             why = problem.message if problem else "it is charged as its annotation now states"
             state.put_claim(claim, Cause.RECOUNTED, why)
 
-    def _mark_gang_started(self, bound: Claim) -> None:
-        """Let the other members of a bound pod's gang commit, even if this pod ends before they do."""
-        for member in self._state.accounts.members(bound.namespace, bound.gang):
-            if (reservation := self._state.reservations.get(member.uid)) is not None:
+    def _mark_gang_started(self, seat: Claim) -> None:
+        """Let the rest of a gang commit now that this seat's pod is bound, even if it ends before they do."""
+        roll = self._state.accounts.gangs.of(seat)
+        for uid in (*roll.held, *roll.binding):
+            if (reservation := self._state.reservations.get(uid)) is not None:
                 reservation.gang_started = True
 
     def _deleted_by_force(self, uid: str, last_seen: PodInfo | None, now: float) -> None:

@@ -4,15 +4,19 @@ Kubernetes is all that a new writer can trust, so the scheduler records each suc
 does anything that depends on the hold. A record is only a request, and is checked like any other.
 """
 
+from collections import defaultdict
+from contextlib import suppress
+
 from msgspec.structs import replace
 
-from tonnage.api.accounting import MAX_VICTIMS, Earmark, Reserve
-from tonnage.ledger import earmarks, reservations
+from tonnage.api.accounting import MAX_VICTIMS, Earmark, Reserve, ReserveGang
+from tonnage.ledger import earmarks, gangs, reservations
 from tonnage.ledger.observations import RestoreHolds
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Ask
+from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
-from tonnage.model.pod_info import RecordedHold
+from tonnage.model.pod_info import RecordedHold, seating_digest
 
 # An earmark that names no attempt would end with a failed bind.
 _ATTEMPT = "takeover"
@@ -26,9 +30,11 @@ class Recovery:
         # While the lists are loading.
         self._recorded_seats: list[Reserve] = []
         self._recorded_earmarks: list[Earmark] = []
+        # By the digest of their seating.
+        self._recorded_gang_earmarks: defaultdict[str, list[Earmark]] = defaultdict(list)
         # Once the lists are complete.
         self._seats_to_restore: list[Reserve] = []
-        self._earmarks_to_restore: list[Earmark] = []
+        self._earmarks_to_restore: list[Earmark | ReserveGang] = []
 
     def pod_loaded(self, pod: Pod) -> None:
         """Collect the holds that are recorded on a pod, if it is unbound and their node has cards."""
@@ -39,7 +45,7 @@ class Recovery:
                 continue
             request = self._request_for(pod.metadata, hold)
             if hold.victims is not None:
-                self._collect_earmark(request, hold.victims)
+                self._collect_earmark(request, hold.victims, hold.seating)
             elif hold.demand.gang:
                 self._recorded_seats.append(request)
 
@@ -48,11 +54,11 @@ class Recovery:
         seats, self._recorded_seats = self._recorded_seats, []
         self._seats_to_restore += [replace(seat, hold_seconds=command.seat_seconds) for seat in seats]
         recorded, self._recorded_earmarks = self._recorded_earmarks, []
-        eligible = [earmark for earmark in recorded if self._may_go_alone(earmark.reservation)]
-        self._earmarks_to_restore += [
-            replace(earmark, reservation=replace(earmark.reservation, hold_seconds=command.earmark_seconds))
-            for earmark in sorted(eligible, key=self._restore_order)
-        ]
+        requests: list[Earmark | ReserveGang] = [*self._waiting(recorded, command.earmark_seconds)]
+        seatings, self._recorded_gang_earmarks = self._recorded_gang_earmarks, defaultdict(list)
+        for seating, parts in seatings.items():
+            requests += self._gang_earmark(seating, self._waiting(parts, command.earmark_seconds))
+        self._earmarks_to_restore += sorted(requests, key=self._restore_order)
 
     def restore(self, now: float) -> None:
         """Request each queued seat, and then each queued earmark, whose pod has no claim yet.
@@ -68,14 +74,19 @@ class Recovery:
                 self._seats_to_restore.append(seat)
         queued, self._earmarks_to_restore = self._earmarks_to_restore, []
         for earmark in queued:
-            if earmark.reservation.uid in state.accounts.claims:
+            if any(member.uid in state.accounts.claims for member in _members(earmark)):
                 continue
-            if earmarks.earmark(state, earmark, now).refused and state.doubts:
+            if isinstance(earmark, Earmark):
+                reply = earmarks.earmark(state, earmark, now)
+            else:
+                reply = gangs.reserve_gang(state, earmark, now, None)
+            if reply.refused and state.doubts:
                 self._earmarks_to_restore.append(earmark)
 
-    def _collect_earmark(self, request: Reserve, victims: tuple[str, ...]) -> None:
+    def _collect_earmark(self, request: Reserve, victims: tuple[str, ...], seating: str) -> None:
         """Keep a recorded earmark, or else another pod could take what its victims were evicted to free."""
-        self._recorded_earmarks.append(Earmark(replace(request, attempt=_ATTEMPT), victims[:MAX_VICTIMS]))
+        recorded = self._recorded_gang_earmarks[seating] if seating else self._recorded_earmarks
+        recorded.append(Earmark(replace(request, attempt=_ATTEMPT), victims[:MAX_VICTIMS]))
 
     def _request_for(self, pod: Metadata, hold: RecordedHold) -> Reserve:
         """Return the request for the recorded cards.
@@ -91,14 +102,32 @@ class Recovery:
         demand = replace(hold.demand, asks=tuple(map(pinned, hold.demand.asks)))
         return Reserve(pod.uid, pod.namespace, pod.name, hold.node, demand)
 
-    def _may_go_alone(self, request: Reserve) -> bool:
-        """Return whether the pod still waits, and needs no other member of a gang to start with it."""
-        state, gang = self._state, request.demand.gang
-        return request.uid in state.pods and (
-            gang is None or state.accounts.begun(request.namespace, gang.name)
-        )
+    def _waiting(self, recorded: list[Earmark], seconds: float) -> list[Earmark]:
+        """Return the earmarks whose pods still wait, each to last for so long.
 
-    def _restore_order(self, earmark: Earmark) -> tuple[bool, int]:
+        A gang's replacement keeps its earmark even if its gang no longer runs, as it would have under the
+        earlier writer: pods were evicted for that room.
+        """
+        return [
+            replace(earmark, reservation=replace(earmark.reservation, hold_seconds=seconds))
+            for earmark in recorded
+            if earmark.reservation.uid in self._state.pods
+        ]
+
+    def _gang_earmark(self, seating: str, parts: list[Earmark]) -> list[ReserveGang]:
+        """Return the one request for a gang's recorded seats, or none if a seat is missing."""
+        members = tuple(part.reservation for part in parts)
+        if members and seating_digest(member.uid for member in members) == seating:
+            victims = tuple(uid for part in parts for uid in part.victims)
+            with suppress(Invalid):
+                return [ReserveGang(members, victims[:MAX_VICTIMS])]
+        return []
+
+    def _restore_order(self, earmark: Earmark | ReserveGang) -> tuple[bool, int]:
         """Sort by priority, but put last the earmarks whose victims have all gone: they may be long stale."""
-        no_victim_left = self._state.accounts.claims.keys().isdisjoint(earmark.victims)
-        return no_victim_left, -self._state.pods[earmark.reservation.uid].priority
+        no_victim_left = not earmarks.remaining(self._state, earmark.victims)
+        return no_victim_left, -self._state.pods[_members(earmark)[0].uid].priority
+
+
+def _members(earmark: Earmark | ReserveGang) -> tuple[Reserve, ...]:
+    return (earmark.reservation,) if isinstance(earmark, Earmark) else earmark.members

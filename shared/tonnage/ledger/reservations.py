@@ -8,16 +8,17 @@ from dataclasses import replace as replace_dataclass
 
 from msgspec.structs import replace
 
+from tonnage.accounts import eviction
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Check, Commit, Refused, Release, Reply, Reserve
-from tonnage.ledger import checks, lifecycle
+from tonnage.ledger import checks, gangs, lifecycle
 from tonnage.ledger.checks import BEING_REPRICED, OUTSIDE_DOMAIN, refuse
-from tonnage.ledger.lifecycle import Cause, Stage, stage_of
+from tonnage.ledger.lifecycle import Cause
 from tonnage.ledger.pricing import priced
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.devices import Ask, Demand, Selector
-from tonnage.model.gang import Gang
+from tonnage.model.gang import Gang, Owners
 from tonnage.model.quota import shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe, describe_shortfall
@@ -27,10 +28,10 @@ from tonnage.placement.fit import fit
 def reserve(state: WriterState, request: Reserve, now: float) -> Reply:
     """Choose the pod's cards on the requested node, and hold them in place of any earlier hold."""
     request, old = state.with_seen_traits(request), state.accounts.claims.get(request.uid)
-    if refusal := checks.refuse_hold(state, request):
+    if refusal := checks.refuse_hold(state, request) or checks.refuse_parting(state, request):
         return refusal
     gang, seated = request.demand.gang, old is not None and old.node == request.node
-    if gang and not seated and not state.accounts.begun(request.namespace, gang.name):
+    if gang and not seated and not state.accounts.joins(request.namespace, gang):
         return refuse(Refused.INCOMPLETE, old)
     if state.leaves_domain(request.namespace, gang, (request.node,)):
         return Reply(Refused.NO_FIT, OUTSIDE_DOMAIN, old)
@@ -49,7 +50,8 @@ def reserve(state: WriterState, request: Reserve, now: float) -> Reply:
             reservation.hold_seconds = max(reservation.hold_seconds, earlier.hold_seconds)
             reservation.gang_started = earlier.gang_started
     state.reservations[request.uid] = reservation
-    claim = build_hold(state.accounts, state.vendors.quota_charges, request, grants)
+    owners = old.owners if old and seated and gang and old.gang == gang.name else None
+    claim = build_hold(state.accounts, state.vendors.quota_charges, request, grants, owners)
     state.put_claim(claim, Cause.RESERVE, "reserved")
     return Reply(claim=claim)
 
@@ -75,19 +77,22 @@ def commit(state: WriterState, request: Commit, now: float) -> Reply:
     if pod is not None and request.version < pod.version:
         return refuse(Refused.STALE, claim)
     if _waits_for_victims(claim):
-        return Reply(Refused.NO_FIT, "the pods that it preempts have not yet ended", claim)
+        return Reply(Refused.NO_FIT, checks.WAITS_FOR_VICTIMS, claim)
     if claim.namespace in state.unpriced:
         return Reply(Refused.UNSETTLED, BEING_REPRICED, claim)
     if not checks.still_fits(state, priced(state, claim)):
         return Reply(Refused.NO_FIT, "the held cards or quota are no longer available", claim)
     gang = reservation.demand.gang
-    if gang and not (reservation.gang_started or _gang_may_start(state, claim.namespace, gang)):
+    owners = _gang_to_start_in(state, claim, gang) if gang and not reservation.gang_started else claim.owners
+    if owners is None:
         return refuse(Refused.INCOMPLETE, claim)
     if state.leaves_domain(claim.namespace, gang, (claim.node,)):
         return Reply(Refused.NO_FIT, OUTSIDE_DOMAIN, claim)
 
     reservation.deadline, reservation.committed_traits = now + state.settle_after, state.traits(claim.uid)
-    claim = replace(priced(state, claim), state=State.BINDING, version=_highest_version(claim, request))
+    claim = replace(
+        priced(state, claim), state=State.BINDING, version=_highest_version(claim, request), owners=owners
+    )
     state.put_claim(claim, Cause.COMMIT, "a Binding may now be sent")
     cards = tuple(card for card in state.accounts.nodes[claim.node].cards if card.id in claim.cards)
     return Reply(claim=claim, cards=cards, traits=state.traits(claim.uid))
@@ -103,15 +108,16 @@ def _highest_version(claim: Claim, request: Commit) -> int:
     return max(claim.version, request.version)
 
 
-def _gang_may_start(state: WriterState, namespace: str, gang: Gang) -> bool:
-    """Return whether a member may be bound: the gang has begun, or every member has a hold that fits."""
-    return state.accounts.begun(namespace, gang.name) or _has_all_seats(state, namespace, gang)
+def _gang_to_start_in(state: WriterState, claim: Claim, gang: Gang) -> Owners | None:
+    """Return the owners of the gang in which a member may be bound now, or None if there is no such gang.
 
-
-def _has_all_seats(state: WriterState, namespace: str, gang: Gang) -> bool:
-    """Return whether as many members as the gang needs have a hold that could be committed now."""
-    holds = (claim for claim in state.accounts.members(namespace, gang.name) if stage_of(claim) is Stage.HELD)
-    return sum(checks.still_fits(state, claim) for claim in holds) >= gang.size
+    That is its own, if that runs or has a hold that fits for every member; or else one that it joins.
+    """
+    joined = state.accounts.joined(claim.namespace, gang)
+    runs = any(state.accounts.staying(state.accounts.gangs.of(claim)))
+    if runs or (joined and joined.owners == claim.owners) or gangs.has_all_seats(state, claim, gang):
+        return claim.owners
+    return joined.owners if joined else None
 
 
 def release(state: WriterState, request: Release, now: float) -> Reply:
@@ -153,7 +159,7 @@ def _outlasts_failed_bind(state: WriterState, claim: Claim, reservation: Reserva
 
 def _gang_needs_seat(state: WriterState, claim: Claim) -> bool:
     """Return whether the claim is a seat in a gang that has begun, and so cannot finish without it."""
-    return state.accounts.begun(claim.namespace, claim.gang)
+    return gangs.is_running(state, claim)
 
 
 def give_up(state: WriterState, uid: str, cause: Cause, message: str) -> None:
@@ -201,10 +207,26 @@ def check_quota(state: WriterState, request: Check) -> Reply:
     """Say whether the namespace's quota could take the least that the demand can cost. Nothing is held."""
     charges, asks = state.vendors.quota_charges, request.demand.asks
     headroom = state.accounts.headroom(request.namespace, request.demand.traits)
-    if (short := shortfall(charges.min_charge(asks), headroom)) is None:
+    least = charges.min_charge(asks)
+    if (short := shortfall(least, headroom)) is None:
         return Reply()
+    if request.priority is not None:
+        victims = _evictable(state, request, request.priority)
+        if not shortfall(
+            least, checks.headroom_without(state, request.namespace, request.demand.traits, victims)
+        ):
+            return Reply()
     # Memory or cores that a pod does not state are known only once its cards are chosen.
     unit = charges.unit(short.headroom.resource)
     unstated = any((unit == "MiB" and not ask.memory) or (unit == "cores" and not ask.cores) for ask in asks)
     who_needs = "the pod needs at least" if unstated else "the pod needs"
     return Reply(Refused.NO_FIT, describe_shortfall(short, who_needs))
+
+
+def _evictable(state: WriterState, request: Check, priority: int) -> list[Claim]:
+    """Return the claims of the pod's namespace that it could evict, which are none of the gang it joins."""
+    accounts, gang = state.accounts, request.demand.gang
+    own = accounts.joined(request.namespace, gang) if gang else None
+    keys = (key for key in state.claim_keys_in(request.namespace) if not (own and key in own.bound))
+    claims = map(accounts.claims.__getitem__, keys)
+    return list(eviction.evictable(accounts, priority, claims, protected_since=state.protected_since))

@@ -2,22 +2,33 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.accounts import gang_domain
 from tonnage.accounts.accounts import Accounts
-from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
-from tonnage.api.accounting import Reserve
+from tonnage.accounts.changes import (
+    Change,
+    ClaimChange,
+    HostChange,
+    NodeChange,
+    QuotaChange,
+    SampleChange,
+    SucceededChange,
+)
+from tonnage.api.accounting import ProposedCards, Reserve
 from tonnage.api.events import Event
 from tonnage.ledger import lifecycle
 from tonnage.ledger.adapter import Adapter
+from tonnage.ledger.earmarked import Earmarked
 from tonnage.ledger.lifecycle import Cause, Transition, stage_of
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
+from tonnage.model.host import HostResources
 from tonnage.model.pod_info import PodInfo
 from tonnage.model.scopes import Traits
 from tonnage.vendors.registry import Vendors
@@ -41,11 +52,21 @@ class Reservation:
     gang_started: bool = False
     # The traits under which the Binding was allowed. The Binding records them, so they hold from then on.
     committed_traits: Traits = ()
+    proposed: ProposedCards = ()
 
     @classmethod
     def of(cls, request: Reserve, now: float) -> "Reservation":
         """Return the reservation for a request that is granted at `now`."""
-        return cls(request.demand, request.attempt, request.hold_seconds, now + request.hold_seconds)
+        seconds = request.hold_seconds
+        return cls(request.demand, request.attempt, seconds, now + seconds, proposed=request.cards)
+
+
+class ClaimlessPod(Struct, frozen=True, gc=False):
+    """A live pod on a node that has no claim, and so takes only CPU and memory."""
+
+    node: str
+    host: HostResources
+    leaving: bool
 
 
 class Outcome(Struct):
@@ -57,6 +78,7 @@ class Outcome(Struct):
     # Where totals or limits moved, and so where an excess may have begun or ended.
     nodes: set[str] = set()
     namespaces: set[str] = set()
+    claimless_gone: list[str] = []  # the UIDs that have left `WriterState.claimless`
     doubt_ended: bool = False
     loading: bool = False  # The command is a page of a takeover's list, so new claims get no events.
 
@@ -70,16 +92,21 @@ class WriterState:
         self.settle_after = settle_after  # seconds until the outcome of a Binding or a move is overdue
         self.accounts = Accounts()  # the part that replicas have too
         self.outcome = Outcome()
+        self.protected_since = inf  # for the current command, as `eviction.protected_since` gives it
 
         # Requests
         self.reservations: dict[str, Reservation] = {}  # by the UID of each claim that is not yet bound
         self.move_deadlines: dict[str, float] = {}  # by the UID of each moving claim: when it is overdue
         self.cancelled_attempts: BoundedDict[str, None] = BoundedDict(_MOST_REMEMBERED)
+        self.earmarks: dict[str, Earmarked] = {}  # by the UID of each seat; written by `earmarks`
+        # The gang that was last found to lack a seat, and the accounts' revision then.
+        self.found_incomplete: tuple[object, int] | None = None
 
         # Kubernetes
         self.pods: dict[str, PodInfo] = {}  # by UID: the newest view of each live pod that asks for devices
         # By UID. True for a pod that was seen to end. One that only vanished may be known to its kubelet.
         self.gone: BoundedDict[str, bool] = BoundedDict(_MOST_REMEMBERED)
+        self.claimless: dict[str, ClaimlessPod] = {}  # by UID; written by `node_resources`
         self.node_names: set[str] = set()  # of all nodes, with cards or without
         self.node_labels: dict[str, dict[str, str]] = {}  # of nodes with cards, for gangs' required domains
 
@@ -138,7 +165,7 @@ class WriterState:
         """
         return gang_domain.leaves_domain(self.accounts, self.node_labels, namespace, gang, nodes)
 
-    def write(self, change: NodeChange | QuotaChange | HostChange | SampleChange) -> None:
+    def write(self, change: NodeChange | QuotaChange | HostChange | SampleChange | SucceededChange) -> None:
         """Apply a change to anything but a claim, and record it for the journal if it changes something."""
         if self.accounts.apply(change) != change:
             self.outcome.changes.append(change)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from tonnage.model.devices import Grant, Load
+from tonnage.model.gang import GangEviction, Owners
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 
 
@@ -60,16 +61,30 @@ class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     victims: tuple[str, ...] = ()
     # The pod was deleted by force, and its containers may still be running.
     deleted: bool = False
+    # Of a gang's earmark: some victim has yet to end. Each is in the `victims` of only one of the seats.
+    waits: bool = False
+    # Of a member of a gang: the size that it declares, and the owners by which its gang is known.
+    gang_size: int = 0
+    owners: Owners = ()
+    # Known once the pod is bound.
+    preemptible: bool = True
+    started: int = 0  # in Unix seconds
+    eviction: GangEviction | None = None
 
     @property
     def kind(self) -> ClaimKind:
         """What the claim stands for."""
-        if self.victims:
+        if self.victims or self.waits:
             return ClaimKind.EARMARK
         if self.deleted:
             return ClaimKind.DELETED_POD
         # An ordinary claim is binding only by way of a hold, whose cards are always known.
         return ClaimKind.IN_DOUBT if self.withheld and self.state is State.BINDING else ClaimKind.POD
+
+    @property
+    def gang_key(self) -> tuple[str, str, Owners]:
+        """What the claims of one gang have in common, and those of no other."""
+        return self.namespace, self.gang, self.owners
 
 
 def key_on_node(uid: str, node: str) -> str:

@@ -1,8 +1,12 @@
 """A pod as the ledger knows it, free of any annotation format."""
 
+from collections.abc import Iterable
+from hashlib import sha256
+
 from msgspec import Struct
 
 from tonnage.model.devices import Ask, Demand
+from tonnage.model.gang import GangEviction, Owners
 from tonnage.model.host import HostResources
 from tonnage.model.scopes import Traits
 
@@ -32,6 +36,13 @@ class PodInfo(Struct, frozen=True, gc=False):
     preempts: bool
     leaving: bool  # the pod is being deleted
     grace_seconds: int
+    preemptible: bool
+    started_at: int  # in Unix seconds
+    # Of a member of a gang. The last two are recorded on the pod by the scheduler.
+    gang_size: int
+    owner: str
+    owners: Owners
+    eviction: GangEviction | None
 
 
 class RecordedHold(Struct, frozen=True):
@@ -41,3 +52,9 @@ class RecordedHold(Struct, frozen=True):
     node: str
     cards: dict[int, frozenset[str]]  # by the position of each container that asks: the ids of its cards
     victims: tuple[str, ...] | None = None  # the UIDs that an earmark waits for; None for a seat
+    seating: str = ""  # of a gang's earmark: what `seating_digest` gives for all of its seats
+
+
+def seating_digest(uids: Iterable[str]) -> str:
+    """Return a short digest of the pods that are seated together, which shows whether one is missing."""
+    return sha256(",".join(sorted(uids)).encode()).hexdigest()[:16]

@@ -80,6 +80,7 @@ class VictimSelector:
     snapshot: ClusterSnapshot
     demand: Demand
     priority: int
+    protected_since: float = inf
 
     def choose(self, offered: Iterable[str], spared: Container[str]) -> Steps[Choice | None]:
         """Return an offered node and its victims, or None if no evictions would let the pod start.
@@ -109,7 +110,7 @@ class VictimSelector:
         candidates = []
         for count, claims in enumerate(grouped.values()):
             if all(
-                eviction.may_evict(self.priority, claim)
+                eviction.may_evict(self.priority, claim, protected_since=self.protected_since)
                 and claim.state is State.BOUND
                 and claim.uid not in spared
                 for claim in claims

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from tests.simulation.removal import Removal
 from tonnage.bus.rpc import Unavailable
-from tonnage.ledger import checks, earmarks
+from tonnage.ledger import checks
 from tonnage.ledger.lifecycle import Cause
+from tonnage.ledger.member_fitter import Fitted
 from tonnage.model.charge import covering_loads, held_loads
-from tonnage.model.claims import Claim, State
+from tonnage.model.claims import State
 from tonnage_scheduler.gang.permit import GangPermit
 
 _BOUND_PODS = "tonnage.ledger.bound_pods"
@@ -20,7 +21,6 @@ _PODS = "tonnage.ledger.pods"
 _RESERVATIONS = "tonnage.ledger.reservations"
 
 _usage_without = checks.usage_without
-_charged_anew = earmarks._charged_anew
 _record_seat = GangPermit._record_seat
 
 
@@ -47,19 +47,13 @@ def _end_move(state, uid, now):
     state.put_claim(unmoved, Cause.RELEASE)
 
 
-def _fit_those_that_fit(fitter, members):
-    results = zip(members, map(fitter.fit, members), strict=True)
-    return [(member, hold) for member, hold in results if isinstance(hold, Claim)]
+def _fit_those_that_fit(fitter):
+    return [step for step in fitter.fit() if isinstance(step, Fitted)]
 
 
 async def _record_seat_if_any(*arguments):
     with suppress(Unavailable):
         await _record_seat(*arguments)
-
-
-def _grow_only_at_the_end(state, old, victims):
-    uids = tuple(victim.uid for victim in victims)
-    return replace(old, victims=uids) if victims else _charged_anew(state, old, victims)
 
 
 def _stay_shrunk(state, pod):
@@ -133,7 +127,7 @@ REMOVALS = [
         {
             "tonnage.api.accounting._is_whole": _always,
             "tonnage_scheduler.gang.groups.PodGroup.size": property(lambda self: 1),
-            f"{_RESERVATIONS}._has_all_seats": _always,
+            "tonnage.ledger.gangs.has_all_seats": _always,
         },
     ),
     Removal(
@@ -142,7 +136,7 @@ REMOVALS = [
         {
             "tonnage.ledger.gangs._fit_all_or_none": _fit_those_that_fit,
             "tonnage_scheduler.gang.permit.GangPermit._record_seat": _record_seat_if_any,
-            f"{_RESERVATIONS}._has_all_seats": _always,
+            "tonnage.ledger.gangs.has_all_seats": _always,
         },
     ),
     Removal("seat-outlasts-release", "gangs", {f"{_RESERVATIONS}._gang_needs_seat": _never}),
@@ -152,7 +146,9 @@ REMOVALS = [
         {f"{_RESERVATIONS}._seat_deadline": lambda reservation, earlier: reservation.deadline},
     ),
     Removal("commit-waits-for-victims", "preemption", {f"{_RESERVATIONS}._waits_for_victims": _never}),
-    Removal("earmark-grows", "preemption", {"tonnage.ledger.earmarks._charged_anew": _grow_only_at_the_end}),
+    Removal(
+        "earmark-grows", "preemption", {"tonnage.ledger.earmarked.Earmarked._grow": lambda self, victim: ()}
+    ),
     Removal("earmark-resumed", "preemption", {"tonnage.ledger.recovery.Recovery._collect_earmark": _nothing}),
     Removal(
         "new-quota-prices-claims",

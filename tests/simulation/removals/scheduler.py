@@ -73,6 +73,9 @@ REMOVALS = [
     Removal(
         "earmark-noted",
         "preemption",
-        {"tonnage_scheduler.preemption.executor.PreemptionExecutor._record_earmark": _skip},
+        {"tonnage_scheduler.preemption.preemption.Preemption._annotate": _skip},
+    ),
+    Removal(
+        "gang-eviction-is-finished", "preemption", {"tonnage_scheduler.preemption.gang_marks.mark": _skip}
     ),
 ]

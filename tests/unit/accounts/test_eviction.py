@@ -25,6 +25,10 @@ def test_only_the_policy_never_forbids_preemption(policy, expected):
         ({"priority": 9}, {}, ""),
         ({"priority": 10}, {}, "ml/victim is not of lower priority"),
         ({"priority": 99, "leaving": True}, {}, ""),
+        ({"preemptible": False}, {}, "ml/victim is not preemptible"),
+        ({"preemptible": False, "started": 101, "leaving": True}, {}, ""),
+        ({"started": 100}, {}, ""),
+        ({"started": 101}, {}, "ml/victim has yet to run for the minimum runtime"),
         ({"state": State.HELD}, {}, "ml/victim is not bound"),
         ({"gang": "g"}, {"gang": "g", "priority": 10}, "gang ml/g can only be preempted whole"),
         ({"gang": "g"}, {"gang": "g", "leaving": True}, ""),
@@ -39,8 +43,8 @@ def test_the_scheduler_chooses_a_victim_exactly_when_the_writer_would_allow_it(v
     cluster.run("other", "b-0", **other)
     accounts = cluster.accounts
 
-    selector = VictimSelector(ClusterSnapshot.of(accounts, VENDORS, "ml", ()), demand(gpu(WHOLE)), 10)
+    selector = VictimSelector(ClusterSnapshot.of(accounts, VENDORS, "ml", ()), demand(gpu(WHOLE)), 10, 100)
     choice = complete(selector.choose(["a"], ()))
 
-    assert eviction.why_protected(accounts, "new", 10, [accounts.claims["victim"]]) == why
+    assert eviction.why_protected(accounts, {"new"}, 10, ["victim"], protected_since=100) == why
     assert (choice is None) == bool(why)

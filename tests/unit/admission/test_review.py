@@ -175,3 +175,12 @@ def test_a_pod_may_have_a_thousand_containers():
     assert admit(pod_json(*apps)) == pod_json(*apps)
     with pytest.raises(Invalid, match="more than 1000 containers"):
         admit(pod_json(*apps, inits=[{"name": "init"}]))
+
+
+@pytest.mark.parametrize("place", ["annotations", "labels"])
+def test_preemptible_is_true_or_false_as_an_annotation_or_a_label(place):
+    for value in ("true", "false"):
+        admit(pod_json(gpu(1000), **{place: {"tonnage.io/preemptible": value}}))
+    for value in ("False", "no", ""):
+        with pytest.raises(Invalid, match="preemptible must be true or false"):
+            admit(pod_json(gpu(1000), **{place: {"tonnage.io/preemptible": value}}))

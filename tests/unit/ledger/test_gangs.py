@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import ALLOCATED, MEMORY, VENDORS, card, demand, gpu, node, pod, quota
-from tests.support.ledger_driver import takeover
+from tests.support.ledger_driver import rehearsal, takeover
 from tonnage.accounts.changes import HostChange
 from tonnage.api.accounting import Earmark, ReleaseGang, Reserve, ReserveGang
 from tonnage.ledger.observations import Gone, PodInDoubt, RestoreHolds, TakeoverPage
@@ -44,7 +44,7 @@ def held(ledger):
 
 def test_a_rehearsal_holds_nothing_and_is_taken_where_nothing_has_changed(ledger, monkeypatch):
     request = gang(a="n1", b="n1", c="n2")
-    rehearsed = dict(ledger.ledger.rehearse(request))
+    rehearsed = rehearsal(ledger, request)
     assert (list(rehearsed), ledger.claims) == (["a", "b", "c"], {})
 
     monkeypatch.setattr("tonnage.ledger.checks.fit_on", None)
@@ -63,7 +63,7 @@ def test_a_rehearsal_holds_nothing_and_is_taken_where_nothing_has_changed(ledger
 )
 def test_a_rehearsal_that_is_out_of_date_grants_nothing(ledger, meanwhile):
     request = gang(a="n1", b="n2")
-    rehearsed = dict(ledger.ledger.rehearse(request))
+    rehearsed = rehearsal(ledger, request)
     meanwhile(ledger)
     before = ledger.state
 
@@ -256,9 +256,9 @@ def test_a_gang_is_read_from_its_label_and_annotations():
     assert VENDORS.demand(member_pod("a"), demand(gpu(1)).policy).gang == Gang("g", 2)
 
 
-@pytest.mark.parametrize("size", ["", "0", "513", "-1", "+2", "2.0", "1e1", "two", "\u0662", "9" * 5000])
+@pytest.mark.parametrize("size", ["", "0", "4097", "-1", "+2", "2.0", "1e1", "two", "\u0662", "9" * 5000])
 def test_a_bad_size_is_named(size):
-    with pytest.raises(Invalid, match="gang-size must be a whole number from 1 to 512") as raised:
+    with pytest.raises(Invalid, match="gang-size must be a whole number from 1 to 4096") as raised:
         read_gang(marked(size=size))
     assert len(str(raised.value)) < 300
 

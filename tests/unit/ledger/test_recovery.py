@@ -97,11 +97,16 @@ def test_a_recorded_earmark_that_waited_does_not_take_what_a_victim_leaves(ledge
         [preemptor(recorded)]
         for recorded in ("", ";", ";w", "n2;w", "n2,0:GPU-a;w", "nowhere,0:GPU-c;w", "n2,0:GPU-c")
     ]
-    + [[preemptor("n2,0:GPU-c;" + "x," * 2000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
-    + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]]
-    + [[preemptor(annotations={keys.GANG_SIZE: "2"}, labels={keys.POD_GROUP: "not-begun"})]],
+    + [[preemptor("n2,0:GPU-c;" + "x," * 5000 + "w")], [preemptor(priority=0)], [preemptor(policy="Never")]]
+    + [[preemptor(), quota(gpumem=13_999)], [preemptor(status={"phase": "Failed"})]],
 )
 def test_a_recorded_earmark_gets_nothing_that_a_request_would_not(items):
     ledger = takeover(*items, victim("w"))
 
     assert (list(ledger.claims), ledger.accounts.victims) == (["w"], {})
+
+
+def test_a_replacement_keeps_the_room_that_was_made_though_its_gang_has_stopped_since():
+    member = preemptor(annotations={keys.GANG_SIZE: "2"}, labels={keys.POD_GROUP: "stopped"})
+
+    assert takeover(member, victim("w", **DELETING)).accounts.victims == {"w": "p"}

@@ -1,70 +1,254 @@
-"""The order of a preemption's writes, with a takeover or a refusal injected at its dry run."""
+"""The order of a preemption's writes, and what becomes of a gang that it leaves half evicted.
 
+They run on the simulation's clock, against a real ledger.
+"""
+
+import asyncio
 from types import SimpleNamespace
 
-from tests.builders import demand, gpu, pod
+import pytest
+
+from tests.builders import gpu, pod
+from tests.simulation.loop import Loop
 from tests.support.earmarks import ranked, victim
-from tests.support.ledger_driver import stopped, takeover
-from tonnage.api.accounting import Earmark, Reserve
+from tests.support.gang_pods import edited, member, request_for, start, succeeded, terminating
+from tests.support.ledger_driver import Driver, stopped, takeover
+from tonnage.accounts.charging import Seat
+from tonnage.accounts.eviction import Victim
+from tonnage.api.accounting import Earmark, ReserveGang
 from tonnage.kube.client import Rejected
 from tonnage.model import keys
-from tonnage.model.bounded_dict import BoundedDict
-from tonnage_scheduler.preemption.executor import PreemptionExecutor
+from tonnage.model.claims import Claim, State
+from tonnage.runtime.settings import GangSettings, PreemptionSettings, Settings
+from tonnage_scheduler.preemption.executor import Preemptions
 
 URGENT, LOW = ranked(pod(gpu(14_000)), 10), victim("v")
 
 
 class Scene:
-    """Stands between the executor and a real ledger, as its API server, ledger client and replica."""
+    """Stands between the scheduler and a real ledger, as its API server, ledger client and replica."""
 
-    def __init__(self, wait_seconds=60):
-        self.writes, self.takeovers, self.refuses = [], 0, False
-        self.planner = takeover(URGENT, LOW)
-        request = Earmark(Reserve("p", "ml", "p", "n2", demand(gpu(14_000)), 0.03, "try"), ("v",))
-        recorder = SimpleNamespace(record=lambda *event, **how: None)
-        self.executor = PreemptionExecutor(
-            self, self, self, recorder, BoundedDict(8), wait_seconds, URGENT, request
+    def __init__(self, *pods, enabled=True):
+        self.pods = {made.metadata.uid: made for made in pods}
+        self.settings = Settings(
+            preemption=PreemptionSettings(enabled, 60), gangs=GangSettings(broken_seconds=100)
         )
+        self.loop, self.synced = Loop(), asyncio.Event()
+        self.synced.set()
+        self.writes, self.events, self.ends = [], [], []
+        self.before_write = self.at_dry_run = lambda: None
+        self.take_over()
+        self.restart()
+
+    def take_over(self):
+        self.ledger = takeover(*self.pods.values())
+
+    def restart(self):
+        self.stop()
+        self.preemptions = self.add_scheduler()
+
+    def stop(self):
+        for task in self.loop.tasks:
+            task.cancel()
+
+    def add_scheduler(self):
+        made = Preemptions(
+            self, self, self, self, self.settings, self.pods.__contains__, lambda *end: self.ends.append(end)
+        )
+        self.loop.spawn(made.run())
+        return made
+
+    def preempt(self, pods, victims, whole_gang=False):
+        claims = (
+            Claim(made.metadata.uid, "ml", made.metadata.name, "n2", State.HELD, (), {}, {}) for made in pods
+        )
+        seats = [Seat(claim, request_for(made).demand) for claim, made in zip(claims, pods, strict=True)]
+        victims = [Victim(uid, "ml", uid, 0, uid in self.evicted) for uid in victims]
+        task = self.loop.spawn(self.preemptions.start(seats, pods, victims, whole_gang=whole_gang))
+        self.loop.run(task.done)
+        return task.result()
+
+    def wait(self, seconds):
+        task = self.loop.spawn(asyncio.sleep(seconds))
+        self.loop.run(task.done)
+        self.ledger.wait(self.loop.now - self.ledger.now)
+
+    def store(self, made):
+        self.pods[made.metadata.uid] = made
+        self.ledger.see(made)
+
+    def end(self, uid):
+        self.ledger.apply(stopped(self.pods.pop(uid)))
+
+    @property
+    def evicted(self):
+        return sorted(uid for uid, made in self.pods.items() if made.metadata.deletion_timestamp)
 
     @property
     def accounts(self):
-        return self.planner.accounts
+        return self.ledger.accounts
 
-    async def play(self):
-        assert await self.executor.earmark()
-        await self.executor.evict_and_wait()
+    def new_attempt(self):
+        return f"try-{self.loop.steps}"
 
-    async def earmark(self, request):
-        return self.planner.apply(request)
+    async def hold(self, seats, seconds, attempt, whole_gang, victims):
+        self.ledger.now = self.loop.now
+        requests = tuple(request_for(self.pods[seat.claim.uid], "n2", (), attempt) for seat in seats)
+        return self.ledger.apply(
+            ReserveGang(requests, victims) if whole_gang else Earmark(*requests, victims)
+        )
 
-    release = earmark
+    async def release(self, request):
+        self.ledger.apply(request)
+
+    async def get(self, path, kind, params, accept):
+        return SimpleNamespace(items=[], metadata=SimpleNamespace(continue_token="", version=""))
 
     async def patch(self, path, body, kind, accept):
-        self.writes.append(body["metadata"]["annotations"][keys.EARMARK])
+        self.before_write()
+        await asyncio.sleep(0.01)
+        ((key, text),) = body["metadata"]["annotations"].items()
+        self.writes.append(text)
+        self.store(edited(self.pods[body["metadata"]["uid"]], {key: text or ""}))
 
     async def evict(self, namespace, name, uid, dry_run):
-        if dry_run and self.takeovers:
-            self.takeovers, self.planner = self.takeovers - 1, takeover(URGENT, LOW)
-        elif not dry_run and self.refuses:
-            raise Rejected(429, "a budget was spent")
-        elif not dry_run:
+        (self.at_dry_run if dry_run else self.before_write)()
+        await asyncio.sleep(0.01)
+        if not dry_run:
             self.writes.append(f"evict {name}")
-            self.planner.apply(stopped(LOW))
+            self.store(terminating(self.pods[uid]))
+
+    def record(self, kind, about, reason, message, warning=False):
+        self.events.append((about.name, reason, message))
 
 
-async def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover():
-    scene = Scene()
-    scene.takeovers = 1
+@pytest.fixture
+def scene():
+    made = []
+    yield lambda *pods, **options: made.append(Scene(*pods, **options)) or made[0]
+    made[0].stop()
+    made[0].wait(1)
+    assert not made[0].loop.errors
 
-    await scene.play()
+
+def refuse():
+    raise Rejected(429, "a budget was spent")
+
+
+def low_gang(size=4):
+    return start(Driver(), *(member(f"m{n}", "job", size, 4000) for n in range(4)), on="n2")
+
+
+def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover(scene):
+    scene = scene(URGENT, LOW)
+    takeovers = [scene.take_over]
+    scene.at_dry_run = lambda: takeovers and takeovers.pop()()
+
+    assert scene.preempt([URGENT], "v")
+    scene.wait(5)
 
     assert scene.writes == ["n2,0:GPU-c;v", "evict v"]
+    assert scene.events == [
+        ("v", "Preempted", "Preempted by ml/p, of priority 10, for cards on n2"),
+        ("p", "Preempting", "evicted ml/v, of priority 0"),
+    ]
 
 
-async def test_a_preemption_that_is_called_off_leaves_no_note():
-    scene = Scene(wait_seconds=0.05)
-    scene.refuses = True
+def test_a_preemption_that_a_budget_forbids_is_called_off(scene):
+    scene = scene(URGENT, LOW)
+    scene.at_dry_run = refuse
 
-    await scene.play()
+    scene.preempt([URGENT], "v")
+    scene.wait(1)
 
-    assert (scene.writes[-1], list(scene.planner.claims)) == (None, ["v"])
+    assert (scene.writes, list(scene.ledger.claims), scene.ends) == ([None], ["v"], [(["p"], False)])
+    assert (scene.preemptions.spared(1), scene.preemptions.spared(30)) == ({"v"}, set())
+
+
+def test_a_preemption_that_times_out_leaves_no_note(scene):
+    scene = scene(URGENT, LOW)
+
+    scene.preempt([URGENT], "v")
+    scene.wait(61)
+
+    assert (scene.writes[-1], list(scene.ledger.claims), scene.ends) == (None, ["v"], [(["p"], True)])
+
+
+def test_a_gang_waits_for_a_victim_without_cards_through_a_restart_and_a_takeover(scene):
+    gang = [member(name, "job", 2, 8000, priority=10) for name in "ab"]
+    scene = scene(*gang, LOW, pod({"name": "app"}, name="hog", node="n2"))
+    assert scene.preempt(gang, ["v", "hog"], whole_gang=True)
+    scene.wait(1)
+    assert scene.evicted == ["hog", "v"]
+
+    scene.restart()
+    scene.take_over()
+    assert scene.preempt(gang, ["v", "hog"], whole_gang=True)
+    scene.end("v")
+    scene.wait(50)
+    assert (scene.preemptions.under_way("b"), scene.ledger.commit("a", "n2", 9).refused) == (True, "no-fit")
+
+    scene.end("hog")
+    scene.wait(1)
+    assert (scene.ends, scene.preemptions.victims()) == ([(["a", "b"], True)], set())
+    assert scene.ledger.commit("a", "n2", 9).refused is None
+
+
+@pytest.mark.parametrize("writes", range(9))
+def test_wherever_the_scheduler_stops_a_gang_is_evicted_whole_or_not_at_all(scene, writes):
+    names = [f"m{n}" for n in range(4)]
+    scene = scene(URGENT, *low_gang())
+    scene.before_write = lambda: len(scene.writes) == writes and scene.stop()
+    scene.preempt([URGENT], names)
+    scene.wait(1)
+    lost = scene.evicted
+
+    del scene.pods["p"]
+    scene.before_write = lambda: None
+    scene.take_over()
+    scene.restart()
+    scene.add_scheduler()
+    scene.wait(40)
+
+    assert (bool(lost), scene.evicted) == (writes > 5, names if lost else [])
+    assert lost or not any(claim.eviction for claim in scene.accounts.claims.values())
+
+
+def test_a_surplus_goes_without_its_gang(scene):
+    scene = scene(urgent := ranked(pod(gpu(8000)), 10), *low_gang(size=2))
+
+    scene.preempt([urgent], ["m0", "m1"])
+    scene.wait(200)
+
+    assert scene.writes == ["n2,0:GPU-c;m0,m1", "evict m0", "evict m1", None]
+
+
+@pytest.mark.parametrize(
+    ("enabled", "change", "reported", "evicted"),
+    [
+        (True, terminating, True, 4),
+        (False, terminating, True, 1),
+        (True, succeeded, False, 0),
+    ],
+)
+def test_a_gang_below_its_size_is_reported_and_in_the_end_evicted(scene, enabled, change, reported, evicted):
+    scene = scene(*low_gang(), enabled=enabled)
+    scene.store(change(scene.pods["m0"]))
+
+    scene.wait(95)
+    assert ([event[1] for event in scene.events], scene.writes) == (["GangBelowSize"] * 3 * reported, [])
+    scene.wait(10)
+    assert len(scene.evicted) == evicted
+
+
+@pytest.mark.parametrize("protection", ["budget", "annotation"])
+def test_a_protected_gang_is_not_evicted_for_being_below_its_size(scene, protection):
+    scene = scene(*low_gang()[1:])
+    if protection == "budget":
+        scene.at_dry_run = refuse
+    else:
+        scene.store(edited(scene.pods["m2"], {keys.PREEMPTIBLE: "false"}))
+
+    scene.wait(200)
+
+    assert scene.writes == []

@@ -1,0 +1,274 @@
+"""Carries out one preemption, from its earmark to the end of its last victim."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from tonnage.accounts import eviction
+from tonnage.accounts.charging import Seat
+from tonnage.accounts.eviction import Victim
+from tonnage.api.accounting import Refused, Release
+from tonnage.bus.replica import Replica
+from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.hold_annotations import write_earmark, write_gang_earmark, write_seat
+from tonnage.kube.client import Kube, KubeError
+from tonnage.kube.events import Recorder
+from tonnage.model import keys
+from tonnage.model.bounded_dict import BoundedDict
+from tonnage.model.claims import Claim, ClaimKind, State
+from tonnage.model.errors import Invalid
+from tonnage.model.objects import Metadata, Pod
+from tonnage.model.pod_info import seating_digest
+from tonnage.runtime.settings import Settings
+from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.preemption import gang_marks
+from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
+
+log = structlog.get_logger()
+
+_SPARE_SECONDS = 20.0
+_PAUSE_SECONDS = 2.0
+_LOOKS_IN_A_PAUSE = 8
+# A renewal costs the writer in proportion to the seats, so a large gang's come less often.
+_RENEWAL_SECONDS_PER_SEAT = 0.01
+
+
+@dataclass(frozen=True)
+class Means:
+    """What all of a process's preemptions share."""
+
+    kube: Kube
+    replica: Replica
+    ledger_client: LedgerClient
+    recorder: Recorder
+    settings: Settings
+    is_running: Callable[[str], bool]
+    # By UID: until when a pod is not to be chosen as a victim again.
+    spared: BoundedDict[str, float]
+
+
+@dataclass(eq=False)
+class Preemption:
+    """One preemption: earmarks the seats, evicts the victims, and waits for them to end."""
+
+    means: Means
+    seats: Sequence[Seat]
+    pods: Mapping[str, Pod]  # by UID
+    victims: Sequence[Victim]
+    whole_gang: bool
+    attempt: str
+    # By UID, for each eviction that was sent: whether it is known to have worked, and has been reported.
+    _evictions: dict[str, bool] = field(default_factory=dict)
+    _recorded: dict[str, str] = field(default_factory=dict)  # by UID: the seat that is recorded on the pod
+    _marked: dict[Hashable, str] = field(default_factory=dict)  # by gang: the member that must go first
+    _awaited: frozenset[str] = frozenset()  # the victims that the writer last said it waits for
+    _inherited_evictions: bool = False
+    _refused: bool = False
+
+    @property
+    def evicted(self) -> bool:
+        """Whether a pod has been evicted for these seats, or may have been, by this process or another."""
+        return bool(self._evictions) or self._inherited_evictions
+
+    async def begin(self) -> bool:
+        """Ask the ledger for the earmark, which an earlier process may have made. Return whether it holds."""
+        if (first := self._claims()[0]) is not None and first.kind is ClaimKind.EARMARK:
+            self._inherited_evictions = any(map(self._has_left, self.victims))
+        return await self._earmark(self.seats)
+
+    async def evict_and_wait(self) -> None:
+        """Evict the victims, and keep the earmark alive until they have ended or the wait is over."""
+        async with asyncio.TaskGroup() as tasks:
+            renewals = tasks.create_task(self._keep_renewed(), name="earmark renewal")
+            spare, seconds = await self._see_victims_out()
+            renewals.cancel()
+        if spare:
+            await self._cancel(spare, seconds)
+
+    async def _see_victims_out(self) -> tuple[Iterable[str], float]:
+        """Return once it is over: with whom to spare and for how long, if it must be called off."""
+        wait_seconds = self.means.settings.preemption.wait_seconds
+        deadline, next_try = loop_time() + wait_seconds, 0.0
+        while not self._is_over():
+            if loop_time() >= deadline:
+                return [victim.uid for victim in self._remaining()], wait_seconds
+            if loop_time() >= next_try:
+                with suppress(KubeError):
+                    if spare := await self._evict():
+                        return spare, _SPARE_SECONDS
+                next_try = loop_time() + self._pause
+            await asyncio.sleep(self._pause / _LOOKS_IN_A_PAUSE)
+        self._report_unanswered()
+        return (), 0
+
+    @property
+    def _pause(self) -> float:
+        return min(self.means.settings.scheduler.hold_seconds / 3, _PAUSE_SECONDS)
+
+    async def _keep_renewed(self) -> None:
+        longest = self.means.settings.scheduler.hold_seconds / 3
+        while True:
+            await asyncio.sleep(min(max(self._pause, _RENEWAL_SECONDS_PER_SEAT * len(self.seats)), longest))
+            await self._renew()
+
+    async def _renew(self) -> bool:
+        """Ask for the earmark again, on the cards that it has, and return whether the ledger granted it."""
+        if self._is_over():
+            return False
+        seats = zip(self.seats, self._claims(), strict=True)
+        return await self._earmark([Seat(claim or seat.claim, seat.demand) for seat, claim in seats])
+
+    async def _earmark(self, seats: Sequence[Seat]) -> bool:
+        means, victims = self.means, [victim.uid for victim in self.victims]
+        seconds = means.settings.scheduler.hold_seconds
+        try:
+            reply = await means.ledger_client.hold(
+                seats, seconds, self.attempt, whole_gang=self.whole_gang, victims=victims
+            )
+        except (Invalid, Unavailable) as error:
+            log.warning("no earmark", pod=seats[0].claim.name, error=str(error))
+            return False
+        if reply.refused is not None:
+            log.info("no earmark", pod=seats[0].claim.name, why=reply.message)
+            self._refused |= reply.refused is not Refused.UNSETTLED
+            return False
+        self._awaited = frozenset(uid for claim in self._claims() if claim for uid in claim.victims)
+        return True
+
+    def _claims(self) -> list[Claim | None]:
+        return [self.means.replica.accounts.claims.get(seat.claim.uid) for seat in self.seats]
+
+    def _remaining(self) -> list[Victim]:
+        claims, is_running = self.means.replica.accounts.claims, self.means.is_running
+        return [victim for victim in self.victims if victim.uid in claims or is_running(victim.uid)]
+
+    def _is_over(self) -> bool:
+        """Return whether the victims have ended, the earmark was refused, or the pods were placed anyway."""
+        if self._refused or not (remaining := self._remaining()):
+            return True
+        seat = self.seats[0].claim
+        if (claim := self.means.replica.accounts.claims.get(seat.uid)) is None:
+            return False
+        if claim.state is not State.HELD or claim.node != seat.node:
+            return True
+        # A victim with no claim may be one that the writer has yet to see, and so does not wait for.
+        return claim.kind is not ClaimKind.EARMARK and any(each.uid in self._awaited for each in remaining)
+
+    async def _evict(self) -> set[str]:
+        """Evict the victims that still stay, if all of them may go; or return the pods to spare instead."""
+        self._report_unanswered()
+        accounts = self.means.replica.accounts
+        staying = [
+            each
+            for each in self._remaining()
+            if not self._has_left(each) and not self._evictions.get(each.uid)
+        ]
+        claims = filter(None, (accounts.claims.get(victim.uid) for victim in staying))
+        # Once some have gone, to stop would waste them, and break a gang. A budget comes back in time.
+        begun = bool(self._evictions) or any(gang_marks.is_condemned(accounts, claim) for claim in claims)
+        if staying and not begun and self._has_lost_its_gang():
+            return {victim.uid for victim in staying}
+        if staying and (spare := await protected_pods(self.means.kube, staying)):
+            return set() if begun else spare
+        await self._record_earmark()
+        # The checks took time, and only the writer knows that the pods would still fit. If a takeover came
+        # between, or the cards changed, the earmark must be recorded first.
+        if staying and await self._renew() and not self._unrecorded():
+            await self._evict_in_order(sorted(staying, key=lambda pod: (pod.namespace, pod.name)))
+        return set()
+
+    def _has_left(self, victim: Victim) -> bool:
+        """Return whether a victim is known to be terminating, or to have ended."""
+        claim = self.means.replica.accounts.claims.get(victim.uid)
+        return claim.leaving if claim else victim.leaving or not self.means.is_running(victim.uid)
+
+    def _has_lost_its_gang(self) -> bool:
+        """Return whether the pod was to join a gang that no longer runs, so that it could not start."""
+        seat, accounts = self.seats[0], self.means.replica.accounts
+        gang = seat.demand.gang
+        return gang is not None and not self.whole_gang and not accounts.joins(seat.claim.namespace, gang)
+
+    async def _evict_in_order(self, staying: Sequence[Victim]) -> None:
+        await self._mark_gangs(staying)
+        for victim in staying:
+            if self._refused:
+                return
+            self._evictions[victim.uid] = False
+            if not await evict(self.means.kube, victim):
+                del self._evictions[victim.uid]
+                return
+            self._report_evicted(victim)
+
+    async def _mark_gangs(self, staying: Sequence[Victim]) -> None:
+        """Mark each gang that goes whole and has yet to lose a member, so that its eviction is finished."""
+        accounts, first = self.means.replica.accounts, self.seats[0].claim
+        claims = filter(None, (accounts.claims.get(victim.uid) for victim in staying))
+        for members in eviction.by_gang(claims):
+            marked_for = self._marked.get(members[0].gang_key)
+            if marked_for == members[0].uid or self._evictions.get(marked_for or ""):
+                continue
+            whole = len(members) > 1 and eviction.goes_whole(accounts, members[0], ())
+            if whole and not all(gang_marks.is_condemned(accounts, member) for member in members):
+                await gang_marks.mark(self.means.kube, members, f"{first.namespace}/{first.name}")
+                self._marked[members[0].gang_key] = members[0].uid
+
+    def _unrecorded(self) -> list[str]:
+        """Return the UIDs of the pods whose present seat is not the one that is recorded on them."""
+        return [
+            seat.claim.uid
+            for seat, claim in zip(self.seats, self._claims(), strict=True)
+            if claim is None or write_seat(claim) != self._recorded.get(claim.uid)
+        ]
+
+    async def _record_earmark(self) -> None:
+        """Write the earmark on the preemptors' pods, before any victim is evicted.
+
+        A new leader restores the earmark from there, so that no other pod takes the cards that victims free.
+        """
+        seating = seating_digest(seat.claim.uid for seat in self.seats)
+        for uid in self._unrecorded():
+            if (claim := self.means.replica.accounts.claims.get(uid)) is not None:
+                text = write_gang_earmark(claim, seating) if self.whole_gang else write_earmark(claim)
+                await self._annotate(claim, text)
+                self._recorded[uid] = write_seat(claim)
+
+    async def _annotate(self, seat: Claim, text: str | None) -> None:
+        key = keys.GANG_EARMARK if self.whole_gang else keys.EARMARK
+        await gang_marks.annotate(self.means.kube, seat, key, text)
+
+    def _report_unanswered(self) -> None:
+        """Report the evictions that got no answer, but have turned out to work."""
+        for victim in self.victims:
+            if self._evictions.get(victim.uid) is False and self._has_left(victim):
+                self._report_evicted(victim)
+
+    def _report_evicted(self, victim: Victim) -> None:
+        """Record an Event on the victim, and on the preemptor that the ledger names for it."""
+        accounts, recorder = self.means.replica.accounts, self.means.recorder
+        self._evictions[victim.uid] = True
+        seat = accounts.claims.get(accounts.victims.get(victim.uid, ""))
+        if seat is None or seat.uid not in self.pods:
+            seat = self.seats[0].claim
+        pod, by = self.pods[seat.uid], f"{seat.namespace}/{seat.name}"
+        of_gang = f"gang {seat.gang} and " if self.whole_gang else ""
+        message = f"Preempted by {by}, of {of_gang}priority {pod.spec.priority}, for cards on {seat.node}"
+        recorder.record(
+            "Pod", Metadata(victim.name, victim.namespace, victim.uid), "Preempted", message, warning=True
+        )
+        message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
+        recorder.record("Pod", pod.metadata, "Preempting", message)
+        log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
+
+    async def _cancel(self, spare: Iterable[str], seconds: float) -> None:
+        """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""
+        for uid in spare:
+            self.means.spared[uid] = loop_time() + seconds
+        # A gang's earmark needs all of its seats, in the records as in the ledger, so one seat ends it.
+        first = self.seats[0].claim
+        with suppress(KubeError):
+            await self._annotate(first, None)
+        await self.means.ledger_client.release(Release(first.uid, first.node, self.attempt))
