@@ -9,11 +9,12 @@ The scheduler chooses victims by these rules, and the writer checks the choice b
    purpose.
 """
 
+import re
+from calendar import timegm
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from math import inf
 from typing import Protocol
 
@@ -22,6 +23,8 @@ from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.model.gang import NO_OWNER
 from tonnage.model.objects import Metadata, Pod, PodSpec
+
+_TIMESTAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)Z")
 
 
 class Evictable(Protocol):
@@ -201,8 +204,8 @@ def _surplus(accounts: AccountsView, claim: Claim, chosen: Container[str]) -> in
 
 
 def _unix_seconds(timestamp: str | None) -> int:
-    """Return an RFC 3339 time in Unix seconds, or 0 if there is none."""
-    if timestamp:
-        with suppress(ValueError, OverflowError):
-            return int(datetime.fromisoformat(timestamp).timestamp())
+    """Return a time as the API server writes it, in Unix seconds, or 0 if there is none."""
+    if match := _TIMESTAMP.fullmatch(timestamp or ""):
+        with suppress(ValueError):
+            return timegm(tuple(map(int, match.groups())))
     return 0
