@@ -66,6 +66,7 @@ class Preemption:
     _recorded: dict[str, str] = field(default_factory=dict)  # by UID: the seat that is recorded on the pod
     _marked: dict[Hashable, str] = field(default_factory=dict)  # by gang: the member that must go first
     _awaited: frozenset[str] = frozenset()  # the victims that the writer last said it waits for
+    _claimless: frozenset[str] = frozenset()  # the victims that hold no card
     _inherited_evictions: bool = False
     _refused: bool = False
 
@@ -76,6 +77,10 @@ class Preemption:
 
     async def begin(self) -> bool:
         """Ask the ledger for the earmark, which an earlier process may have made. Return whether it holds."""
+        self._awaited = frozenset(victim.uid for victim in self.victims)
+        self._claimless = frozenset(
+            uid for uid in self._awaited if uid not in self.means.replica.accounts.claims
+        )
         if (first := self._claims()[0]) is not None and first.kind is ClaimKind.EARMARK:
             self._inherited_evictions = any(map(self._has_left, self.victims))
         return await self._earmark(self.seats)
@@ -136,15 +141,22 @@ class Preemption:
             log.info("no earmark", pod=seats[0].claim.name, why=reply.message)
             self._refused |= reply.refused is not Refused.UNSETTLED
             return False
-        self._awaited = frozenset(uid for claim in self._claims() if claim for uid in claim.victims)
+        claims = self._claims() if self.whole_gang else [reply.claim]
+        if all(claims):
+            self._awaited = frozenset(uid for claim in claims if claim for uid in claim.victims)
         return True
 
     def _claims(self) -> list[Claim | None]:
         return [self.means.replica.accounts.claims.get(seat.claim.uid) for seat in self.seats]
 
     def _remaining(self) -> list[Victim]:
-        claims, is_running = self.means.replica.accounts.claims, self.means.is_running
-        return [victim for victim in self.victims if victim.uid in claims or is_running(victim.uid)]
+        return [victim for victim in self.victims if not self._has_ended(victim.uid)]
+
+    def _has_ended(self, uid: str) -> bool:
+        """Return whether a victim has ended. The writer may have said so before the replica shows it."""
+        if uid in self._claimless:
+            return not self.means.is_running(uid)
+        return uid not in self._awaited or uid not in self.means.replica.accounts.claims
 
     def _is_over(self) -> bool:
         """Return whether the victims have ended, the earmark was refused, or the pods were placed anyway."""
@@ -178,13 +190,14 @@ class Preemption:
         # The checks took time, and only the writer knows that the pods would still fit. If a takeover came
         # between, or the cards changed, the earmark must be recorded first.
         if staying and await self._renew() and not self._unrecorded():
+            staying = [victim for victim in staying if not self._has_ended(victim.uid)]
             await self._evict_in_order(sorted(staying, key=lambda pod: (pod.namespace, pod.name)))
         return set()
 
     def _has_left(self, victim: Victim) -> bool:
         """Return whether a victim is known to be terminating, or to have ended."""
         claim = self.means.replica.accounts.claims.get(victim.uid)
-        return claim.leaving if claim else victim.leaving or not self.means.is_running(victim.uid)
+        return (claim or victim).leaving or self._has_ended(victim.uid)
 
     def _has_lost_its_gang(self) -> bool:
         """Return whether the pod was to join a gang that no longer runs, so that it could not start."""

@@ -13,7 +13,7 @@ from tonnage.accounts.totals import without_charges
 from tonnage.api.accounting import Refused, Reply, Reserve, cards_of
 from tonnage.ledger.state import WriterState
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import NO_LOAD, Ask, Demand
+from tonnage.model.devices import NO_CARD, NO_LOAD, Ask, Demand
 from tonnage.model.quota import QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.scopes import Traits
@@ -21,7 +21,6 @@ from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, beyond_kubelet, fit
 from tonnage.placement.search import NodeUsage
 from tonnage.vendors.quota_charges import update_largest_cards
-from tonnage.vendors.selectors import NO_CARD
 
 _FEW_LIMITS = 3
 

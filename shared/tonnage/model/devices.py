@@ -188,6 +188,7 @@ class Selector(_Value, frozen=True, omit_defaults=True):
 
 
 ANY_CARD = Selector()
+NO_CARD = ","  # in `Selector.ids`, it matches nothing: no id can hold a comma
 
 
 class Ask(_Value, frozen=True, gc=False, omit_defaults=True):

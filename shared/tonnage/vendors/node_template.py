@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, Card, Demand, Inventory, Selector
+from tonnage.model.devices import MAX_CARDS, MAX_MEMORY, NO_CARD, Card, Demand, Inventory, Selector
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Node
 from tonnage.vendors.capacity import whole_amount
-from tonnage.vendors.selectors import NO_CARD
 from tonnage.vendors.spec import VendorSpec
 
 # GPU Feature Discovery's labels. Its product is the driver's name for the card, with dashes for spaces.

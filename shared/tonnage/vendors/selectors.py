@@ -1,6 +1,6 @@
 """Reads the pod annotations that narrow the choice of cards."""
 
-from tonnage.model.devices import ANY_CARD, Selector
+from tonnage.model.devices import ANY_CARD, NO_CARD, Selector
 from tonnage.model.errors import Invalid, quoted
 from tonnage.vendors.hooks import Annotations
 from tonnage.vendors.spec import SelectorKeys
@@ -9,7 +9,6 @@ TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _MAX_LENGTH = 16_384
 _MODES = ("hami-core", "mig", "mps")
-NO_CARD = ","  # no id can hold a comma
 
 
 def read_selector(annotations: Annotations, keys: SelectorKeys, *, strict: bool) -> Selector:

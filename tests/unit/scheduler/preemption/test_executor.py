@@ -252,3 +252,16 @@ def test_a_protected_gang_is_not_evicted_for_being_below_its_size(scene, protect
     scene.wait(200)
 
     assert scene.writes == []
+
+
+def test_a_victim_that_only_the_writer_knows_to_have_ended_is_not_evicted(scene, monkeypatch):
+    scene = scene(URGENT, LOW)
+    lagging = scene.accounts.what_if()
+    lagging.assume(lagging.claims["v"])
+    monkeypatch.setattr(Scene, "accounts", lagging)
+    scene.ledger.see(succeeded(LOW))
+
+    assert scene.preempt([URGENT], "v")
+    scene.wait(5)
+
+    assert (scene.writes, scene.ends) == ([], [(["p"], False)])
