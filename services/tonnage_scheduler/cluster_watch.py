@@ -1,7 +1,8 @@
 """The scheduler's watches of all that kube-scheduler's rules read, which keep a `Cluster` up to date."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ from msgspec.structs import force_setattr, replace
 
 from tonnage.kube.client import Kube
 from tonnage.kube.informer import Handlers, Informer, by_name
+from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import (
     FullNode,
@@ -19,6 +21,7 @@ from tonnage.model.full_objects import (
 )
 from tonnage.model.objects import KubeObject, Resources
 from tonnage.scheduling.kubernetes.cluster import Cluster
+from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.residents import Resident, resident
 
 T = TypeVar("T")
@@ -39,8 +42,7 @@ class _WatchedPod(FullPod, frozen=True):
 class ClusterWatch:
     """Follows every unfinished pod, the nodes, the namespaces and the volumes, and tells its listeners.
 
-    A listener is called after `cluster` has taken the change. A bound pod is a resident of `cluster`. An
-    unbound one is only if someone else puts it there, and then stays until it is bound or gone.
+    A bound pod is a resident of `cluster`, and any other is in `unbound`.
     `ignored` are the resources that kube-scheduler leaves to Tonnage.
     """
 
@@ -64,6 +66,9 @@ class ClusterWatch:
         self._on_node: list[Callable[[FullNode], object]] = []
         self._on_node_gone: list[Callable[[str], object]] = []
         self._on_change: list[Callable[[], object]] = []
+        # While `cluster` is frozen: the changes that it has yet to take. One cycle bounds how many there are.
+        self._deferred: list[Callable[[], object]] | None = None
+        self._thawed = asyncio.Event()
 
     @property
     def listed(self) -> bool:
@@ -75,6 +80,30 @@ class ClusterWatch:
         for synced in self._synced:
             await synced.wait()
 
+    def is_running(self, uid: str) -> bool:
+        """Return whether a pod is on a node, and has not finished."""
+        return self.cluster.pod(uid) is not None
+
+    def with_holders(self, claims: Mapping[str, Claim]) -> ClusterView:
+        """Return a what-if of the cluster, with each unbound pod that has a claim on the claim's node."""
+        cluster = self.cluster.what_if()
+        for uid in sorted(self.unbound.keys() & claims.keys()):
+            cluster.put(uid, claims[uid].node, self.unbound[uid])
+        return cluster
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keep `cluster` as it is until the block ends. Listeners are still called meanwhile."""
+        deferred = self._deferred = []
+        self._thawed.clear()
+        try:
+            yield
+        finally:
+            self._deferred = None
+            self._thawed.set()
+            for change in deferred:
+                self._change(change)
+
     def on_pod(self, listener: Callable[[FullPod], object]) -> None:
         """Have `listener` called with each version of each unfinished pod. A bound pod has no `env`."""
         self._on_pod.append(listener)
@@ -84,10 +113,7 @@ class ClusterWatch:
         self._on_pod_gone.append(listener)
 
     def on_pods_listed(self, listener: Callable[[Set[str]], object]) -> None:
-        """Have `listener` called after each list of pods, with the UIDs that were in it.
-
-        Every resident that the list lacks has been removed by then, even one that is newer than the list.
-        """
+        """Have `listener` called after each list of pods, with the UIDs that were in it."""
         self._on_pods_listed.append(listener)
 
     def on_node(self, listener: Callable[[FullNode], object]) -> None:
@@ -119,7 +145,7 @@ class ClusterWatch:
     async def _follow_pods(self) -> None:
         def changed(take: Callable[[T], object], item: T) -> None:
             self.pods_version = self._pods.version
-            self._apply(take, item)
+            take(item)
 
         async def listed(pods: list[_WatchedPod]) -> None:
             present = {pod.metadata.uid for pod in pods}
@@ -140,13 +166,13 @@ class ClusterWatch:
     async def _follow_nodes(self) -> None:
         def changed(take: Callable[[T], object], item: T) -> None:
             self.nodes_version = self._nodes.version
-            self._apply(take, item)
+            take(item)
 
         async def listed(nodes: list[FullNode]) -> None:
             await self._apply_all(self._put_node, nodes)
             self.nodes_version = self._nodes.version
             for name in sorted(self.cluster.nodes.keys() - map(by_name, nodes)):
-                self._apply(self._remove_node, name)
+                self._remove_node(name)
 
         await self._nodes.run(
             Handlers(
@@ -168,11 +194,11 @@ class ClusterWatch:
 
         def updated(item: _Object) -> None:
             known.add(key(item))
-            put(item)
+            self._change(partial(put, item))
 
         def deleted(name: str) -> None:
             known.discard(name)
-            remove(name)
+            self._change(partial(remove, name))
 
         async def listed(items: list[_Object]) -> None:
             await self._apply_all(updated, items)
@@ -180,45 +206,54 @@ class ClusterWatch:
 
         await informer.run(
             Handlers(
-                on_update=partial(self._apply, updated),
-                on_delete=lambda name, _: self._apply(deleted, name),
+                on_update=updated,
+                on_delete=lambda name, _: deleted(name),
                 replace=listed,
             )
         )
 
-    def _apply(self, take: Callable[[T], object], item: T) -> None:
+    def _change(self, change: Callable[[], object]) -> None:
+        """Make a change to `cluster`, now or as soon as it is no longer frozen."""
+        if self._deferred is not None:
+            self._deferred.append(change)
+            return
         before = self.cluster.revision
-        take(item)
+        change()
         if self.cluster.revision != before:
             for listener in self._on_change:
                 listener()
 
+    async def _until_thawed(self) -> None:
+        while self._deferred is not None:
+            await self._thawed.wait()
+
     async def _apply_all(self, take: Callable[[T], object], items: Iterable[T]) -> None:
         for number, item in enumerate(items, 1):
-            self._apply(take, item)
+            take(item)
             if number % _ITEMS_A_STEP == 0:
                 await asyncio.sleep(0)
+        await self._until_thawed()
 
     def _put_pod(self, pod: FullPod) -> None:
         uid = pod.metadata.uid
         if pod.spec.node_name:
             self.unbound.pop(uid, None)
-            self.cluster.put(uid, pod.spec.node_name, self._resident(pod))
+            self._change(partial(self.cluster.put, uid, pod.spec.node_name, self._resident(pod)))
         else:
             self.unbound[uid] = self._resident(pod)
         _tell(self._on_pod, pod)
 
     def _remove_pod(self, uid: str) -> None:
-        self.cluster.remove(uid)
+        self._change(partial(self.cluster.remove, uid))
         self.unbound.pop(uid, None)
         _tell(self._on_pod_gone, uid)
 
     def _put_node(self, node: FullNode) -> None:
-        self.cluster.put_node(node)
+        self._change(partial(self.cluster.put_node, node))
         _tell(self._on_node, node)
 
     def _remove_node(self, name: str) -> None:
-        self.cluster.remove_node(name)
+        self._change(partial(self.cluster.remove_node, name))
         _tell(self._on_node_gone, name)
 
     def _remove_claim(self, full_name: str) -> None:

@@ -9,6 +9,7 @@ from opentelemetry.trace import Span, StatusCode
 
 from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import FullPod
 from tonnage.model.message import Name
 from tonnage.model.objects import Metadata, Node, Pod
 from tonnage.runtime import metrics
@@ -17,6 +18,7 @@ from tonnage.runtime.tracing import pod_span
 from tonnage_scheduler.autoscaling import MAX_NODES, Autoscaling
 from tonnage_scheduler.binding.binder import Binder, BindFailed
 from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.judging import NodeJudge
 from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, reason_labels
 
 # The largest pod with 5,000 names of the greatest length takes under 5 MiB. The rest is for whole nodes.
@@ -30,7 +32,7 @@ class _NodeList(Struct):
 
 
 class _FilterArgs(Struct, rename="pascal"):
-    pod: Pod
+    pod: FullPod
     nodes: _NodeList | None = None
     node_names: list[str] | None = None
 
@@ -64,8 +66,9 @@ class _PreemptArgs(Struct, rename="pascal"):
 class Extender:
     """The HTTP handlers for kube-scheduler's four extender verbs, and for autoscalers."""
 
-    def __init__(self, filter_: Filter, binder: Binder, autoscaling: Autoscaling) -> None:
+    def __init__(self, filter_: Filter, judge: NodeJudge, binder: Binder, autoscaling: Autoscaling) -> None:
         self._filter = filter_
+        self._judge = judge
         self._binder = binder
         self._autoscaling = autoscaling
 
@@ -125,7 +128,7 @@ class Extender:
         """Answer with a score for each of the offered nodes."""
         args = await read_json(request, _FilterArgs)
         try:
-            scores = self._filter.prioritize(args.pod, args.node_names or [])
+            scores = self._judge.prioritize(args.pod, args.node_names or [])
         except Invalid:
             scores = {}  # The protocol has no error here, and filter has said why.
         return json_response([{"Host": node, "Score": score} for node, score in scores.items()])
@@ -151,7 +154,7 @@ class Extender:
         args = await read_json(request, _PreemptArgs)
         offered = args.node_name_to_meta_victims or {}
         uids = {node: [pod.uid for pod in victims.pods or ()] for node, victims in offered.items()}
-        kept = {node: offered[node] for node in self._filter.worth_preempting(args.pod, uids)}
+        kept = {node: offered[node] for node in self._judge.worth_preempting(args.pod, uids)}
         return json_response({"NodeNameToMetaVictims": kept})
 
     async def _simulate(self, args: _FilterArgs) -> tuple[dict[str, object], Mapping[str, NodeMessage]]:

@@ -1,41 +1,48 @@
-"""Chooses a pod's node on the replica, and has the ledger hold its cards. It never calls Kubernetes.
+"""Answers kube-scheduler's filter calls. It never calls Kubernetes.
 
-The extender's `prioritize` and `preempt` verbs, which only judge nodes, are answered here too.
+A pod for which the cycle has planned gets its planned node. Any other is placed at once, and the ledger holds
+its cards, unless it fits only room that earlier work may want. Then it waits for the cycle.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from math import ceil
 
-from tonnage.accounts import eviction
 from tonnage.api.accounting import Refused
 from tonnage.bus.replica import LEDGER_UNAVAILABLE, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
+from tonnage.model.claims import ClaimKind
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Gang
-from tonnage.model.host import pod_host_requests
-from tonnage.model.objects import Pod
 from tonnage.model.reasons import Reason
-from tonnage.scheduling.planner import Plan, PlannerView
-from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.gang.filter import GangFilter, Seated, Waits
+from tonnage.placement.backtrack import SearchBudget
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.gang_placement import nearest_domain
+from tonnage.scheduling.planner import Plan
+from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.cycle.wakeup import Wakeup
+from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.activator import Activator
+from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
-from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, refusals
+from tonnage_scheduler.queue.workloads import Workloads
+from tonnage_scheduler.refusal_messages import PREEMPTING, NodeMessage, escape_percent, refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
 # Longer than a change of leader takes.
 _OUTAGE_SECONDS = 5.0
 _CATCH_UP_SECONDS = 0.25
+# How long a member that the cycle has not yet seen waits for it, which usually spares the member a refusal.
+_CYCLE_SECONDS = 0.1
 _ATTEMPTS = 8
-_TOP_SCORE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +57,22 @@ class Verdict:
 class Filter:
     """Decides what kube-scheduler is told about the nodes that it offers for a pod."""
 
-    vendors: Vendors
     replica: Replica
+    watch: ClusterWatch
     ledger_client: LedgerClient
     nodes: NodeWatch
     pending: PendingPods
-    queue: SchedulingQueue
+    workloads: Workloads
+    turns: Turns
+    wakeup: Wakeup
+    activator: Activator
     refusal_cache: RefusalCache
     gang_filter: GangFilter
+    topology: Topology
     recorder: Recorder
     hold_seconds: float
 
-    async def filter(self, pod: Pod, offered: Sequence[str]) -> Verdict:
+    async def filter(self, pod: FullPod, offered: Sequence[str]) -> Verdict:
         """Return the node on which cards are now held for the pod, or why each offered node was refused.
 
         A pod that asks for no device gets all of the nodes, and a pod with preferences gets all that fit.
@@ -76,57 +87,74 @@ class Filter:
             return Verdict(offered, {})
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
+        entry = self.pending.record_offer(pod, demand, offered)
         if not self.replica.synced.is_set() and self.replica.lag > _OUTAGE_SECONDS:
-            return self._refuse_during_outage(pod, demand, offered)
-        await self.replica.wait_until_synced(_SYNC_SECONDS)
-        if demand.gang is not None:
-            return await self._filter_member(pod, demand, demand.gang, offered)
-        return await self._filter_single(pod, demand, offered)
-
-    def _refuse_during_outage(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
-        """Refuse a pod while the ledger is away, and queue the pod to be activated later.
-
-        Each error would double the pod's backoff in kube-scheduler, up to two minutes that no activation can
-        shorten.
-        """
-        if demand.gang is None:
-            self.pending.record_refused(pod, demand, self.pending.intern_nodes(offered))
+            # Each error would double the pod's backoff in kube-scheduler, which no activation can shorten.
+            verdict = Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
         else:
-            self.gang_filter.record_refused(pod, demand)
-        return Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
-
-    async def _filter_member(self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]) -> Verdict:
-        """Filter a member of a gang."""
-        answer = await self.gang_filter.filter(pod, demand, gang, offered)
-        if isinstance(answer, Waits):
-            return Verdict([], dict.fromkeys(offered, NodeMessage.of_reason(Reason.GANG, answer.message)))
-        if isinstance(answer, Seated):
-            message = f"chose node {answer.node}, with the rest of gang {gang.name}"
-            self.recorder.record("Pod", pod.metadata, "FilteringSucceed", message)
-            return Verdict([answer.node], {})
-        verdict = await self._filter_single(pod, demand, [node for node in offered if node in answer.nodes])
+            await self.replica.wait_until_synced(_SYNC_SECONDS)
+            verdict = await self._decide(entry, demand, offered)
         if verdict.nodes:
-            return verdict
-        elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
-        return Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
+            self.pending.record_placed(entry)
+        else:
+            self._queue(entry, demand)
+        return verdict
 
-    async def _filter_single(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> Verdict:
+    def may_go_to(self, entry: PendingPod, demand: Demand, avoid: Collection[str]) -> Plan | None:
+        """Return a pod's best plan on its offered nodes that takes nothing from earlier work."""
+        off_limits, meta = self._off_limits(entry), entry.pod.metadata
+        if off_limits is None:
+            return None
+        offered = entry.offered or ()
+        return self.replica.planner.plan(meta.uid, meta.namespace, demand, offered, off_limits.union(avoid))
+
+    async def _decide(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        accounts, namespace = self.replica.accounts, entry.pod.metadata.namespace
+        if (claim := accounts.claims.get(entry.uid)) is not None and claim.kind is ClaimKind.EARMARK:
+            return Verdict([], dict.fromkeys(offered, PREEMPTING))
+        if (gang := demand.gang) is None:
+            return await self._filter_single(entry, demand, offered)
+        if self.gang_filter.has_seat(entry, gang) or not accounts.joins(namespace, gang):
+            return await self._filter_member(entry, gang, offered)
+        near = nearest_domain(self.replica.planner, self.topology, namespace, entry.uid, demand, offered)
+        verdict = await self._filter_single(entry, demand, [node for node in offered if node in near])
+        elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
+        return (
+            verdict
+            if verdict.nodes
+            else Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
+        )
+
+    async def _filter_member(self, entry: PendingPod, gang: Gang, offered: Sequence[str]) -> Verdict:
+        """Filter a member of a gang that has not begun."""
+        if not self.gang_filter.has_seat(entry, gang) and self._queue(entry, None):
+            await self.wakeup.until_run(_CYCLE_SECONDS)
+        if (node := await self.gang_filter.node_for(entry, gang)) is None:
+            message = NodeMessage.of_reason(Reason.GANG, self.gang_filter.why_waiting(entry, gang))
+            return Verdict([], dict.fromkeys(offered, message))
+        text = f"chose node {node}, with the rest of gang {gang.name}"
+        self.recorder.record("Pod", entry.pod.metadata, "FilteringSucceed", text)
+        return Verdict([node], {})
+
+    async def _filter_single(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
         """Plan on the replica and ask the ledger to reserve, again if another pod took the cards first."""
-        meta = pod.metadata
-        if (messages := self.refusal_cache.refuse_again(pod, demand, offered)) is not None:
+        meta = entry.pod.metadata
+        if demand.gang is None and (messages := self.refusal_cache.refuse_again(entry, demand)) is not None:
             return Verdict([], messages)
-        if pod.spec.has_preferences and (fitting := self._nodes_to_weigh(pod, demand, offered)):
+        if entry.pod.spec.has_preferences and len(fitting := self._all_that_fit(entry, demand, offered)) > 1:
+            # Cards are reserved at bind, once kube-scheduler has chosen.
+            message = (
+                f"{len(fitting)} of {len(offered)} nodes offered fit, and its preferences choose among them"
+            )
+            self.recorder.record("Pod", meta, "FilteringSucceed", message)
             return Verdict(fitting, {})
         for _ in range(_ATTEMPTS):
-            plan = self._plan_or_refusals(pod, demand, offered)
-            if not isinstance(plan, Plan):
-                self._queue_refused(pod, demand, offered, plan)
-                return Verdict([], plan)
+            if (plan := self._best_plan(entry, demand, offered)) is None:
+                return self._refuse(entry, demand, offered)
             reply = await self.ledger_client.reserve(
                 meta, plan.node, demand, self.hold_seconds, self.ledger_client.new_attempt()
             )
             if reply.refused is None:
-                self.pending.record_placed(pod, offered)
                 message = f"chose node {plan.node} of {len(offered)} offered, with score {plan.fullness:.2f}"
                 self.recorder.record("Pod", meta, "FilteringSucceed", message)
                 return Verdict([plan.node], {})
@@ -135,81 +163,83 @@ class Filter:
             await self.replica.catch_up(reply, _CATCH_UP_SECONDS)
         raise Unavailable(f"other pods took the chosen cards first, {_ATTEMPTS} times over")
 
-    def prioritize(self, pod: Pod, offered: Sequence[str]) -> dict[str, int]:
-        """Return a score from 0 to 10 for each node, by the pod's node policy. Only the very best get 10."""
-        ranks = self._ranks(pod, offered) if self.replica.synced.is_set() else {}
-        places = {rank: place for place, rank in enumerate(sorted(set(ranks.values()), reverse=True))}
-        last = max(len(places) - 1, 1)
-        scores = {node: _TOP_SCORE - ceil(_TOP_SCORE * places[rank] / last) for node, rank in ranks.items()}
-        return dict.fromkeys(offered, 0) | scores
-
-    def worth_preempting(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
-        """Return the nodes where evicting kube-scheduler's victims would leave the cards and quota needed."""
-        try:
-            demand, meta = self.pending.demand(pod), pod.metadata
-        except Invalid:
-            return []
-        # kube-scheduler knows nothing of gangs, and would leave the rest of one running to no purpose.
-        accounts = self.replica.accounts
-        victims = {node: uids for node, uids in victims.items() if not eviction.broken_gang(accounts, uids)}
-        if demand is None:
-            return list(victims)
-        if not self.replica.synced.is_set() or demand.gang is not None:
-            return []
-        planner, stuck = self.replica.planner, self.nodes.stuck(demand)
-        return [
-            node
-            for node, uids in victims.items()
-            if node not in stuck and planner.fits_without(meta.uid, meta.namespace, demand, node, uids)
-        ]
-
-    def _ranks(self, pod: Pod, offered: Sequence[str]) -> dict[str, float]:
-        planner, meta = self.replica.planner, pod.metadata
-        if (demand := self.pending.demand(pod)) is not None:
-            return {plan.node: plan.rank for plan in planner.plans(meta.uid, meta.namespace, demand, offered)}
-        if self.pending.policy(pod).node != "tight":
-            return {}
-        return dict(zip(offered, planner.tight_scores(pod_host_requests(pod.spec), offered), strict=True))
-
-    def _nodes_to_weigh(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> list[str]:
-        """Return every node that fits, if kube-scheduler has several to weigh by the pod's preferences.
-
-        Cards are then reserved at bind.
-        """
-        planner, meta = self.queue.behind(pod.spec.priority), pod.metadata
-        plans = self.nodes.avoiding_slow(
-            demand, partial(planner.plans, meta.uid, meta.namespace, demand, offered)
+    def _best_plan(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Plan | None:
+        """Return the pod's plan where it holds cards, or else on the best node that it may take now."""
+        planner, meta = self.replica.planner, entry.pod.metadata
+        stuck, claim = self.nodes.stuck(demand), planner.accounts.claims.get(meta.uid)
+        held_on = [claim.node] if claim is not None and claim.node in offered else []
+        if held_on and (plan := planner.plan(meta.uid, meta.namespace, demand, held_on, stuck)):
+            return plan
+        if (off_limits := self._off_limits(entry)) is None:
+            return None
+        slow, discouraged = (
+            self.nodes.slow(demand),
+            self.watch.cluster.discouraged(entry.pod.spec.tolerations),
         )
-        if len(plans) < 2:
+        for avoid in dict.fromkeys(map(frozenset, (slow | discouraged, slow, stuck))):
+            # The cycle searches for a pod that waits, and only when something may have helped it.
+            budget = SearchBudget(0, 0) if entry.refused else None
+            if plan := planner.plan(meta.uid, meta.namespace, demand, offered, avoid | off_limits, budget):
+                return plan
+        return None
+
+    def _all_that_fit(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> list[str]:
+        """Return every node that the pod may take now, for kube-scheduler to weigh by its preferences."""
+        planner, meta = self.replica.planner, entry.pod.metadata
+        if (off_limits := self._off_limits(entry)) is None:
             return []
-        self.pending.record_placed(pod, offered)
-        message = f"{len(plans)} of {len(offered)} nodes offered fit, and its preferences choose among them"
-        self.recorder.record("Pod", meta, "FilteringSucceed", message)
+        plans = self.nodes.avoiding_slow(
+            demand, lambda avoid: planner.plans(meta.uid, meta.namespace, demand, offered, avoid | off_limits)
+        )
         return [plan.node for plan in plans]
 
-    def _plan_or_refusals(
-        self, pod: Pod, demand: Demand, offered: Sequence[str]
-    ) -> Plan | dict[str, NodeMessage]:
-        """Return the pod's best plan that takes nothing from a waiting pod of higher priority, or why not."""
-        planner, meta = self.replica.planner, pod.metadata
-        if (plan := self._best_plan(planner, pod, demand, offered)) is None:
-            return refusals(planner, pod, demand, offered)
-        if meta.uid in planner.accounts.claims or (behind := self.queue.behind(pod.spec.priority)) is planner:
-            return plan
-        return self._best_plan(behind, pod, demand, offered) or refusals(behind, pod, demand, offered)
+    def _off_limits(self, entry: PendingPod) -> set[str] | None:
+        """Return the nodes on which only the cycle may place the pod, or None if that is true of all."""
+        turns, meta = self.turns, entry.pod.metadata
+        if turns.is_newly_lowest(entry.pod.spec.priority):
+            return None
+        binding = []
+        if turns.reservations and (workload := self.workloads.of_pod(entry)):
+            binding = [kept for kept in turns.reservations if kept.binds(workload, unix_time())]
+        if (nodes := turns.off_limits(meta.namespace, entry.turn, binding)) is None:
+            return None
+        nodes |= self.activator.planned_nodes
+        if (claim := self.replica.accounts.claims.get(meta.uid)) is not None:
+            nodes.discard(claim.node)
+        return nodes
 
-    def _best_plan(
-        self, planner: PlannerView, pod: Pod, demand: Demand, offered: Sequence[str]
-    ) -> Plan | None:
-        meta = pod.metadata
-        return self.nodes.avoiding_slow(
-            demand, partial(planner.plan, meta.uid, meta.namespace, demand, offered)
-        )
-
-    def _queue_refused(
-        self, pod: Pod, demand: Demand, offered: Sequence[str], messages: Mapping[str, NodeMessage]
-    ) -> None:
+    def _refuse(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        messages = refusals(self.replica.planner, entry.pod, demand, offered, self.nodes.stuck(demand))
+        if demand.gang is None:
+            self.refusal_cache.record(entry, messages)
         # A waiting pod is filtered again at every change in the cluster, and only its first refusal is news.
-        if self.refusal_cache.record(pod, demand, offered, messages):
+        if not entry.refused:
             message = f"the pod fits none of the nodes that were offered ({len(offered)})"
-            self.recorder.record("Pod", pod.metadata, "FilteringFailed", message, warning=True)
+            self.recorder.record("Pod", entry.pod.metadata, "FilteringFailed", message, warning=True)
+        return Verdict([], messages)
+
+    def _queue(self, entry: PendingPod, demand: Demand | None) -> bool:
+        """Leave a pod to the cycle, with what its offer shows. Return whether the pod is new to the cycle."""
+        before = entry.unexplained
+        entry.record_unexplained(self._unexplained(entry), loop_time())
+        is_new = self.pending.record_refused(entry)
+        if demand is not None and demand.gang is None:
+            self.turns.record_waiting(entry.pod.metadata.namespace, entry.turn)
+        if is_new or entry.workload is None or entry.unexplained != before:
+            self.wakeup.now()
+        self.activator.reconsider(entry)
+        return is_new
+
+    def _unexplained(self, entry: PendingPod) -> frozenset[str]:
+        """Return the nodes with cards that pass every rule that Tonnage knows, and yet were not offered."""
+        left_out = self.replica.accounts.nodes.keys() - (entry.offered or frozenset())
+        if not left_out or (workload := self.workloads.of_pod(entry)) is None:
+            return frozenset()
+        # kube-scheduler also counts the pods that it has just placed, and those may be anywhere.
+        cluster, needs = (
+            self.watch.with_holders(self.replica.accounts.claims),
+            workload.members[0].requirements,
+        )
+        cluster.remove(entry.uid)
+        eligible = left_out & cluster.eligible(needs)
+        return self.pending.intern_nodes(node for node in eligible if cluster.objection(needs, node) is None)

@@ -17,5 +17,5 @@ def register(replica: Replica, nodes: NodeWatch, pending: PendingPods) -> None:
     gauge(
         "tonnage.pods.waiting",
         "Pods that were refused, and wait for room",
-        lambda: len(pending.unschedulable),
+        lambda: len(pending.waiting),
     )

@@ -13,6 +13,7 @@ from tonnage.network import REAL_NETWORK, Network
 from tonnage.runtime.card_metrics import card_metrics_of
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.domains import TIERS, Topology
+from tonnage.scheduling.snapshot import CycleRules
 from tonnage.vendors.node_template import CardSharing
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler import gauges
@@ -22,21 +23,25 @@ from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.binding.pod_labels import PodLabeler
 from tonnage_scheduler.binding.reroute import Rerouter
 from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.cycle.dispatch import Dispatcher
+from tonnage_scheduler.cycle.runner import CycleRunner
+from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
-from tonnage_scheduler.gang.activator import GangActivator
-from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.gang.permit import GangPermit
+from tonnage_scheduler.judging import NodeJudge
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.preemption.controller import PreemptionController, look_again
+from tonnage_scheduler.preemption.backoff import after_evictions
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.questions.endpoints import Questions
 from tonnage_scheduler.queue.activator import Activator
-from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
+from tonnage_scheduler.queue.workloads import Workloads
 
 
 async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
@@ -49,53 +54,70 @@ async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
 
 
 async def _run(settings: Settings, network: Network, kube: Kube, client: Client) -> None:
-    config, vendors, capacity_freed = settings.scheduler, Vendors(settings), asyncio.Event()
+    config, vendors = settings.scheduler, Vendors(settings)
     hold_seconds, bind_timeout = config.hold_seconds, config.bind_timeout_seconds
+    turns, wakeup = Turns(), Wakeup()
 
-    # What the scheduler knows: the ledger, the nodes, and the pods that have no node.
-    replica = Replica(client, vendors, capacity_freed.set)
-    watch = ClusterWatch(kube, vendors.resource_names)
-    nodes = NodeWatch(kube, vendors, config.lock_wait_seconds, capacity_freed.set)
-    pending = PendingPods(kube, vendors, replica, settings, capacity_freed.set)
+    def on_freed(node: str, namespace: str = "") -> None:
+        turns.record_freed(node, namespace)
+        wakeup.now()
+
+    def on_preemption_ended(uids: list[str], evicted: bool) -> None:
+        for entry in filter(None, map(pending.all.get, uids if evicted else ())):
+            after_evictions(entry)
+        wakeup.now()
+
+    # What the scheduler knows: the ledger, the cluster, and the pods that have no node.
+    replica, watch = Replica(client, vendors, on_freed), ClusterWatch(kube, vendors.resource_names)
+    watch.on_change(wakeup.soon)
+    nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, on_freed)
+    pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()
+    workloads = Workloads(vendors, replica, nodes, pending, groups)
+    topology = Topology(nodes.labels, settings.gangs.tiers or TIERS)
     ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
 
-    # Single pods that wait.
-    queue = SchedulingQueue(vendors, replica, nodes, pending, capacity_freed)
-    activator = Activator(kube, queue)
+    # The cycle, and what carries out its proposals.
     preemptions = Preemptions(
+        kube, replica, ledger_client, recorder, settings, watch.is_running, on_preemption_ended
+    )
+    activator = Activator(kube, replica, ledger_client, pending, preemptions.under_way)
+    permit = GangPermit(
         kube,
         replica,
+        watch,
         ledger_client,
-        recorder,
-        settings,
-        lambda uid: False,
-        lambda uids, _: look_again(pending, uids),
+        pending,
+        groups,
+        wakeup.now,
+        settings.gangs.timeout_seconds,
+        bind_timeout,
     )
-    preemption = PreemptionController(queue, activator, preemptions, settings.preemption.min_runtime_seconds)
-
-    # Gangs.
-    admission = GangAdmission(replica, nodes, pending, Topology(nodes.labels, settings.gangs.tiers or TIERS))
-    permit = GangPermit(
-        kube, replica, ledger_client, pending, admission, settings.gangs.timeout_seconds, bind_timeout
+    dispatcher = Dispatcher(
+        replica, watch, ledger_client, pending, groups, activator, permit, preemptions, hold_seconds
     )
-    gang_filter = GangFilter(pending, admission, permit, recorder)
-    gang_activator = GangActivator(kube, pending.groups, admission, permit)
+    runner = CycleRunner(
+        replica, watch, workloads, dispatcher, turns, wakeup, topology, _cycle_rules(settings)
+    )
 
     # What kube-scheduler, autoscalers and people call.
     filter_ = Filter(
-        vendors,
         replica,
+        watch,
         ledger_client,
         nodes,
         pending,
-        queue,
-        RefusalCache(queue),
-        gang_filter,
+        workloads,
+        turns,
+        wakeup,
+        activator,
+        RefusalCache(replica, pending),
+        GangFilter(replica, watch, workloads, groups, permit, topology, recorder),
+        topology,
         recorder,
         hold_seconds,
     )
     locks, labeler = NodeLocks(kube, vendors, nodes), PodLabeler(kube)
-    rerouter = Rerouter(replica, ledger_client, nodes, pending, queue, hold_seconds)
+    rerouter = Rerouter(replica, ledger_client, nodes, pending, filter_, hold_seconds)
     binder = Binder(
         kube,
         vendors,
@@ -112,15 +134,15 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     agent = settings.agent
     sharing = CardSharing(agent.device_split_count, agent.device_memory_scaling, agent.device_core_scaling)
     autoscaling = Autoscaling(vendors, replica, pending, nodes.labels, sharing, config.template_labels)
-    extender = Extender(filter_, binder, autoscaling)
-    questions = Questions(kube, vendors, settings, replica, nodes, pending, admission, watch)
+    extender = Extender(filter_, NodeJudge(replica, nodes, pending), binder, autoscaling)
+    questions = Questions(kube, vendors, settings, replica, nodes, pending, runner)
 
     def waiting_for() -> str | None:
         if not client.is_connected:
             return "NATS"
         if not replica.synced.is_set():
             return "the ledger"
-        return kube.waiting_for() if nodes.listed and pending.listed else "the API server"
+        return kube.waiting_for() if watch.listed else "the API server"
 
     def accounts() -> Accounts | None:
         return replica.accounts if replica.synced.is_set() else None
@@ -141,20 +163,19 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
             else None,
         ),
     ):
-        for part in (
-            replica,
-            nodes,
-            pending,
-            ledger_client,
-            labeler,
-            recorder,
-            activator,
-            gang_activator,
-            preemptions,
-            watch,
-        ):
+        for part in replica, watch, ledger_client, labeler, recorder, runner, activator, permit, preemptions:
             tasks.create_task(part.run(), name=type(part).__name__)
-        if settings.preemption.enabled:
-            tasks.create_task(preemption.run(), name="PreemptionController")
         await replica.synced.wait()
         await rpc.serve(client, "tonnage-scheduler", questions.endpoints, lambda: None)
+
+
+def _cycle_rules(settings: Settings) -> CycleRules:
+    preemption, reservations = settings.preemption, settings.reservations
+    return CycleRules(
+        preemption.enabled,
+        preemption.min_runtime_seconds,
+        preemption.wait_seconds,
+        reservations.enabled,
+        reservations.after_seconds,
+        reservations.lapse_seconds,
+    )

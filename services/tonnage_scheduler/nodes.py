@@ -1,4 +1,4 @@
-"""The scheduler's one watch of nodes: their labels, their locks, and how long each lock has stood.
+"""The nodes' labels, their locks, and how long each lock has stood.
 
 Taking a lock is in `binding.node_locks`.
 """
@@ -9,15 +9,14 @@ from itertools import takewhile
 from typing import TypeVar
 
 from tonnage.deviceplugin.node_lock import Lock, read_locks, required_locks
-from tonnage.kube.client import Kube
-from tonnage.kube.informer import Handlers, Informer, by_name
 from tonnage.model import keys
 from tonnage.model.devices import Demand
-from tonnage.model.objects import KubeObject, Metadata
+from tonnage.model.objects import Metadata
 from tonnage.vendors.builtin.nvidia import REGISTER_KEY
 from tonnage.vendors.formats.registration import confirms_locks
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.cluster_watch import ClusterWatch
 
 T = TypeVar("T")
 
@@ -49,24 +48,19 @@ class NodeWatch:
     """
 
     def __init__(
-        self, kube: Kube, vendors: Vendors, stuck_seconds: float, on_unstuck: Callable[[], None]
+        self, watch: ClusterWatch, vendors: Vendors, stuck_seconds: float, on_unstuck: Callable[[str], None]
     ) -> None:
         self.stuck_seconds = stuck_seconds
         self.labels: dict[str, dict[str, str]] = {}  # by node
-        self.label_changes = 0
-        self._informer = Informer(kube, "/api/v1/nodes", KubeObject, key=by_name, metadata_only=True)
+        self._watch = watch
         self._vendors = vendors
         self._on_unstuck = on_unstuck
         self._listeners: list[Callable[[str], None]] = []
         self._states: dict[str, LockState] = {}
-        self._deleted_at = 0  # the version of the last deletion that the watch can have shown
         # By node and key: when each present lock was first seen, oldest first.
         self._locked_since: dict[tuple[str, str], float] = {}
-
-    @property
-    def listed(self) -> bool:
-        """Whether the nodes have been listed."""
-        return self._informer.synced.is_set()
+        watch.on_node(lambda node: self._update(node.metadata))
+        watch.on_node_gone(self._remove)
 
     @property
     def paused(self) -> list[str]:
@@ -112,18 +106,8 @@ class NodeWatch:
 
         A reply that the node's deletion overtook is ignored, or the node and its lock would stay for ever.
         """
-        if node.name in self._states or node.version > self._deleted_at:
+        if node.name in self._states or node.version > self._watch.nodes_version:
             self._update(node)
-
-    async def run(self) -> None:
-        """Watch the nodes' metadata until cancelled."""
-        handlers: Handlers[KubeObject] = Handlers(
-            on_update=lambda node: self._update(node.metadata),
-            on_delete=lambda name, _: self._remove(name),
-            after_list=lambda _: self._mark_deletions_seen(),
-            known_keys=self._states.keys,
-        )
-        await self._informer.run(handlers)
 
     def _update(self, node: Metadata) -> None:
         old = self._states.get(node.name)
@@ -134,25 +118,19 @@ class NodeWatch:
         if old is not None and old.confirmed != new.confirmed:
             self._notify(node.name)
         self._track_lock_ages(node.name, old.locks if old else {}, new.locks)
-        if self.labels.get(node.name) != node.labels:
-            self.labels[node.name] = node.labels
-            self.label_changes += 1
+        self.labels[node.name] = node.labels
 
     def _remove(self, node: str) -> None:
-        self._mark_deletions_seen()
         self.labels.pop(node, None)
         if (old := self._states.pop(node, None)) is not None:
             self._track_lock_ages(node, old.locks, {})
-
-    def _mark_deletions_seen(self) -> None:
-        self._deleted_at = self._informer.version
 
     def _track_lock_ages(self, node: str, before: dict[str, Lock], after: dict[str, Lock]) -> None:
         for key in before | after:
             if before.get(key) == after.get(key):
                 continue
             if self.is_stuck(node, key):
-                self._on_unstuck()
+                self._on_unstuck(node)
             self._locked_since.pop((node, key), None)
             if key in after:
                 self._locked_since[node, key] = loop_time()

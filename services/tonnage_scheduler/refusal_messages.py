@@ -37,14 +37,16 @@ class NodeMessage:
 
 
 _LOCKED = NodeMessage.of_reason(Reason.LOCKED, "its device plugin has not taken the last pod sent to it")
+_QUEUED = NodeMessage.of_reason(Reason.QUEUED, "its room is for work that comes earlier, or is being planned")
+PREEMPTING = NodeMessage.of_reason(Reason.QUEUED, "the pod waits for the pods that it preempts to end")
 
 
 def refusals(
-    planner: PlannerView, pod: Pod, demand: Demand, offered: Collection[str]
+    planner: PlannerView, pod: Pod, demand: Demand, offered: Collection[str], stuck: Collection[str] = ()
 ) -> dict[str, NodeMessage]:
     """Return a message for each node that was offered to a pod that got none of them.
 
-    A node on which the pod fits can only have been passed over for its lock.
+    A node on which the pod fits was passed over for its `stuck` lock, or else for work whose turn is earlier.
     """
     by_node = planner.refusals(pod.metadata.uid, pod.metadata.namespace, demand, offered)
     texts = describe_nodes(by_node)
@@ -54,7 +56,9 @@ def refusals(
         for text, node in one_node_each.items()
     }
     messages = {node: shared[text] for node, text in texts.items()}
-    return messages if len(messages) == len(offered) else dict.fromkeys(offered, _LOCKED) | messages
+    if len(messages) == len(offered):
+        return messages
+    return {node: _LOCKED if node in stuck else _QUEUED for node in offered} | messages
 
 
 def reason_labels(messages: Mapping[str, NodeMessage]) -> set[str]:

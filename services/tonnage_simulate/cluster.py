@@ -6,12 +6,11 @@ from dataclasses import replace as copy_with
 import numpy as np
 from msgspec.structs import replace
 
-from tonnage.api.accounting import Check, Commit, Reply, Request, Reserve, ReserveGang
+from tonnage.api.accounting import Check, Commit, Reply, Request, Reserve, ReserveGang, cards_of
 from tonnage.deviceplugin.adapter import DevicePluginAdapter
 from tonnage.deviceplugin.allocations import encode_allocation
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Observation, Seen
-from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
 from tonnage.model.host import pod_host_requests
@@ -19,10 +18,13 @@ from tonnage.model.objects import Pod
 from tonnage.model.policy import NodePolicy, Policy, parse_gpu_policy
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.refusal_messages import describe_gang_refusal
+from tonnage.model.steps import complete
 from tonnage.scheduling.domains import TIERS, Topology
-from tonnage.scheduling.gang_placement import GangPlacer, Member
+from tonnage.scheduling.gang_placement import GangPlacer, nearest_domain
 from tonnage.scheduling.kubernetes.creation import Denied
 from tonnage.scheduling.planner import Planner
+from tonnage.scheduling.what_if import WhatIf
+from tonnage.scheduling.workload import Member
 from tonnage.vendors.registry import Vendors
 from tonnage_simulate.api_server import QuotaUse
 from tonnage_simulate.arrivals import GangArrival, PodArrival
@@ -86,13 +88,18 @@ class Cluster:
                 pods.append(pod)
         if len(pods) < gang.size:
             return why
-        placer = GangPlacer(self._planner, self.topology, gang_arrival.namespace, gang)
+        placer = GangPlacer(
+            WhatIf(self._planner, self._kube.cluster), self.topology, gang_arrival.namespace, gang
+        )
         nodes = self._start_gang(placer, pods[: gang.size])
         if isinstance(nodes, str):
             return nodes
         for pod in pods[gang.size :]:
-            [member] = self._members([pod])
-            if node := self._place(pod, member.demand, sorted(placer.nearby(member, nodes))):
+            [member], offered = self._members([pod]), self._kube.offer(pod)
+            near = nearest_domain(
+                self._planner, self.topology, placer.namespace, pod.uid, member.demand, offered
+            )
+            if node := self._place(pod, member.demand, sorted(near)):
                 nodes.append(node)
         return nodes
 
@@ -115,15 +122,15 @@ class Cluster:
         """Seat, reserve and bind the gang's first members, all or none. Return their nodes, or why not."""
         for pod in pods:
             self._apply(Seen(pod.pod))
-        members = {member.uid: member for member in self._members(pods)}
-        if isinstance(claims := self._choose_seats(placer, pods, dict(members)), GangRefusal):
-            return self._delete_refused(pods, describe_gang_refusal(claims))
-        # In the order of seating, so that the ledger's own fit meets the cards as the plan did.
+        if isinstance(placements := complete(placer.seat(self._members(pods))), GangRefusal):
+            return self._delete_refused(pods, describe_gang_refusal(placements))
         holds = tuple(
-            Reserve(claim.uid, claim.namespace, claim.name, claim.node, members[claim.uid].demand, 1)
-            for claim in claims
+            Reserve(
+                claim.uid, claim.namespace, claim.name, claim.node, member.demand, 1, cards=cards_of(claim)
+            )
+            for member, claim in ((placement.member, placement.claim) for placement in placements)
         )
-        seats = {claim.uid: claim.node for claim in claims}
+        seats = {hold.uid: hold.node for hold in holds}
         before = {node: self._cards_allocated_on(node) for node in seats.values()}
         if (reply := self._apply(ReserveGang(holds))).refused:
             return self._delete_refused(pods, reply.message)
@@ -134,32 +141,15 @@ class Cluster:
         self.allocated += sum(self._cards_allocated_on(node) - held for node, held in before.items())
         return started
 
-    def _choose_seats(
-        self, placer: GangPlacer, pods: Sequence[PodArrival], members: dict[str, Member]
-    ) -> list[Claim] | GangRefusal:
-        """Return a seat for every member that kube-scheduler's rules accept.
-
-        As in a cluster, each member is judged beside those before it, and is seated again if they rule it
-        out.
-        """
-        claims, assumed = placer.seat(list(members.values())), []
-        for position, pod in enumerate(pods):
-            if not isinstance(claims, GangRefusal) and _seat_of(pod, claims) not in self._kube.offer(pod):
-                members |= {member.uid: member for member in self._members(pods[position:])}
-                claims = placer.seat(list(members.values()))
-            if isinstance(claims, GangRefusal):
-                break
-            node = _seat_of(pod, claims)
-            members[pod.uid] = copy_with(members[pod.uid], offered=frozenset((node,)))
-            self._kube.add(pod.uid, node, pod.resident)
-            assumed.append(pod.uid)
-        for uid in assumed:
-            self._kube.remove(uid)
-        return claims
-
     def _members(self, pods: Sequence[PodArrival]) -> list[Member]:
         return [
-            Member(arrival.uid, arrival.pod.metadata.name, demand, frozenset(self._kube.offer(arrival)))
+            Member(
+                arrival.uid,
+                arrival.pod.metadata.name,
+                demand,
+                self._kube.requirements(arrival),
+                arrival.resident,
+            )
             for arrival in pods
             if (demand := self._vendors.demand(arrival.pod, self._policy))
         ]
@@ -223,7 +213,3 @@ class Cluster:
         for change in result.changes:
             self._planner.accounts.apply(change)
         return result.reply
-
-
-def _seat_of(member: PodArrival, claims: Sequence[Claim]) -> str:
-    return next(claim.node for claim in claims if claim.uid == member.uid)

@@ -15,8 +15,8 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import KubeObject
 from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.creation import Namespace
-from tonnage.scheduling.kubernetes.node_rules import Footprint
-from tonnage.scheduling.kubernetes.requirements import PodRequirements
+from tonnage.scheduling.kubernetes.node_rules import Footprint, NodeChoice
+from tonnage.scheduling.kubernetes.requirements import PodRequirements, Shape
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.kubernetes.resources import amount
 from tonnage_simulate.arrivals import PodArrival
@@ -24,7 +24,7 @@ from tonnage_simulate.nodes import ClusterNode
 
 # Every real node lists these. One in a file that does not is taken to have plenty.
 _ALWAYS_LISTED = "cpu", "memory", "pods"
-_PLENTY = 2**60
+_PLENTY = 10**15
 _KEPT_MASKS = 1024
 
 
@@ -36,11 +36,13 @@ class KubeScheduler:
         self._names = np.array(list(self._nodes), object)
         self._indexes = {name: index for index, name in enumerate(self._nodes)}
         self._from_csv = any(node.from_csv for node in nodes)
-        self._cluster = Cluster()
+        self.cluster = Cluster()
         for node in self._nodes.values():
-            self._cluster.put_node(node)
+            listed = {name: size for name, size in node.status.allocatable.items() if amount(name, size)}
+            status = replace(node.status, allocatable={**dict.fromkeys(_ALWAYS_LISTED, _PLENTY), **listed})
+            self.cluster.put_node(replace(node, status=status))
         for namespace in namespaces.values():
-            self._cluster.put_namespace(KubeObject(namespace.metadata))
+            self.cluster.put_namespace(KubeObject(namespace.metadata))
         self._masks: BoundedDict[frozenset[str], NDArray[np.bool_]] = BoundedDict(_KEPT_MASKS)
         # By resource: what each node has in all, and what it has left.
         self._allocatable: dict[str, NDArray[np.float64]] = {}
@@ -60,12 +62,20 @@ class KubeScheduler:
                 fits &= self._free_amounts(resource) >= requested
         if self._from_csv:
             return cast(list[str], self._names[fits].tolist())
-        pod, cluster = arrival.requirements, self._cluster
+        pod, cluster = arrival.requirements, self.cluster
         names: list[str] = self._names[fits & self._mask(cluster.eligible(pod))].tolist()
         if not footprint.ports and cluster.rules_state(pod) is None:
             return names
         unsized = PodRequirements(replace(pod.shape, footprint=Footprint({}, footprint.ports)), pod.labels)
         return [name for name in names if cluster.objection(unsized, name) is None]
+
+    def requirements(self, arrival: PodArrival) -> PodRequirements:
+        """Return the requirements by which the pod is judged, which for CSV's nodes are only its size."""
+        pod = arrival.requirements
+        if not self._from_csv:
+            return pod
+        sizes = {name: size for name, size in pod.shape.footprint.resources.items() if name in _ALWAYS_LISTED}
+        return PodRequirements(Shape(pod.shape.namespace, NodeChoice(), Footprint(sizes)), {})
 
     def scores(self, pod: Resident, offered: Sequence[str]) -> list[float]:
         """Return each offered node's default score: the share of its CPU and memory that would be left."""
@@ -79,18 +89,9 @@ class KubeScheduler:
 
     def add(self, uid: str, node: str, pod: Resident) -> None:
         """Count a pod as running on `node`."""
-        self._take(node, pod, 1)
-        self._cluster.put(uid, node, pod)
-
-    def remove(self, uid: str) -> None:
-        """Undo `add` for the pod with this UID."""
-        if placed := self._cluster.pod(uid):
-            self._take(*placed, -1)
-            self._cluster.remove(uid)
-
-    def _take(self, node: str, pod: Resident, times: int) -> None:
         for resource, requested in pod.footprint.resources.items():
-            self._free_amounts(resource)[self._indexes[node]] -= times * requested
+            self._free_amounts(resource)[self._indexes[node]] -= requested
+        self.cluster.put(uid, node, pod)
 
     def _free_amounts(self, resource: str) -> NDArray[np.float64]:
         if resource not in self._free:

@@ -70,7 +70,7 @@ def new_writer(new_client, spawn):
 @pytest.fixture
 def new_replica(new_client, spawn):
     async def make():
-        replica = Replica(await new_client(), Vendors(DeviceConfig()), lambda: None)
+        replica = Replica(await new_client(), Vendors(DeviceConfig()), lambda *_: None)
         spawn(replica.run())
         await replica.wait_until_synced(30)
         return replica

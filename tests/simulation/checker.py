@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.simulation.broken import Broken
 from tests.simulation.gang_checker import GangChecker, gang_of
+from tests.simulation.kubernetes_rules import allows, on_nodes
 from tests.simulation.preemption_checker import PreemptionChecker
 from tests.simulation.quotas import counting, is_narrowed, limits_of
 from tests.simulation.store import key_of, node_of, notes_of, uid_of
@@ -14,7 +15,6 @@ from tests.simulation.unseen_use import UnseenUse
 from tests.support.recount import billed, peak, read_segment
 
 LOCK = "hami.io/mutex.lock"
-CPUS = 16
 _COLUMNS = "count", "devmem", "devcore"
 
 
@@ -132,31 +132,26 @@ class Checker:
             return f"pod {uid_of(fitting)} fits and waits"
         return self.gangs.unrest() or self._preemption.unrest(waiting * world.settings.preemption.enabled)
 
-    def fit(self, pods, nodes, without=(), cpus=None):
-        """Whether they fit together, trying every way. `cpus` is what each node has free, if that counts."""
+    def fit(self, pods, nodes, without=(), rules=True):
+        """Whether they fit together, trying every way. With `rules`, kube-scheduler must allow it too."""
 
-        def fit_rest(pods, held, cpus):
+        def fit_rest(pods, held, placed):
             if not pods:
                 return True
             pod, names = pods[0], [each["name"] for each in containers(pods[0])]
-            for node in (n for n in self._world.users.nodes_for(pod) if n in nodes and cpus[n] >= _cpus(pod)):
+            usable = (node for node in self._world.users.nodes_for(pod) if node in nodes)
+            for node in (node for node in usable if not rules or allows(pod, node, placed)):
                 for choice in product(*(self._choices(node, each) for each in containers(pod))):
                     charge = self.charge(pod, dict(zip(names, choice, strict=True)))
                     room = all(held[key] + n <= self._capacity(key, -1) for key, n in charge.items())
                     room &= all(cores or held[card, 2] < 100 for own in choice for card, _, cores in own)
-                    if room and fit_rest(pods[1:], held + charge, cpus | {node: cpus[node] - _cpus(pod)}):
+                    if room and fit_rest(pods[1:], held + charge, [*placed, (node, pod)]):
                         return True
             return False
 
         freed = sum((self.charges[uid] for uid in without), Counter())
-        return fit_rest(pods, self.truth - freed, cpus or dict.fromkeys(nodes, inf))
-
-    def fit_with_cpu(self, pods, nodes):
-        cpus = dict.fromkeys(self._world.users.nodes, CPUS)
-        for pod in self._world.store.objects["pods"].values():
-            if uid_of(pod) in self.charges:
-                cpus[node_of(pod)] -= _cpus(pod)
-        return self.fit(pods, nodes, cpus=cpus)
+        staying = [(node, pod) for node, pod in on_nodes(self._world.store) if uid_of(pod) not in without]
+        return fit_rest(pods, self.truth - freed, staying)
 
     def charge(self, pod, slices):
         charge = peak(pod, slices)
@@ -288,11 +283,6 @@ def _slices(pod):
         each["name"]: read_segment(notes_of(pod)[vendor_of(each).allocated].split(";")[index])
         for index, each in enumerate(containers(pod))
     }
-
-
-def _cpus(pod):
-    """Never less than it takes of its node."""
-    return sum(int(each["resources"]["limits"]["cpu"]) for each in containers(pod))
 
 
 def _counted(amounts, accounts, unpriced=()):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from tests.simulation.broken import Broken
 from tests.simulation.evictions import is_leaving
@@ -68,13 +69,13 @@ class GangChecker:
                 raise Broken("gang", f"gang {name} has begun, and its member {seatless[0]} holds nothing")
 
     def unrest(self):
-        checker, held_back = self._checker, self._world.users.held_back
+        held_back = self._world.users.held_back
         for (_, name), gang in self.gangs.items():
             waiting = [pod for pod in gang.waiting if uid_of(pod) not in held_back]
-            if gang.bound and any(self._fit(gang, [pod], checker.fit) for pod in waiting):
+            if gang.bound and any(self._fit(gang, [pod]) for pod in waiting):
                 return f"gang {name} has begun, and a member that fits waits"
             whole = waiting and len(waiting) == len(gang.members) >= gang.size
-            if whole and _is_plain(waiting) and self._fit(gang, waiting[: gang.size], checker.fit_with_cpu):
+            if whole and self._fit(gang, waiting[: gang.size]):
                 return f"gang {name} fits and waits"
         return None
 
@@ -92,7 +93,7 @@ class GangChecker:
 
     def _check_seats(self, pod):
         for name, gang, owed in self._owed():
-            if not self._fit(gang, owed, self._checker.fit):
+            if not self._fit(gang, owed, rules=False):
                 raise Broken("gang", f"once pod {uid_of(pod)} is bound, the rest of gang {name} have no room")
 
     def _owed(self):
@@ -103,17 +104,9 @@ class GangChecker:
                 if gang.owed and world.loop.now < gang.began + LONG_BIND_SECONDS / 2:
                     yield name, gang, [gang.members[uid] for uid in sorted(gang.owed)]
 
-    def _fit(self, gang, pods, fit):
-        users = self._world.users
+    def _fit(self, gang, pods, rules=True):
+        users, fit = self._world.users, partial(self._checker.fit, rules=rules)
         if REQUIRED not in notes_of(pods[0]):
             return fit(pods, users.nodes)
         leaves = {users.leaves[node_of(pod)] for pod in gang.bound} or set(users.leaves.values()) - {None}
         return any(fit(pods, [node for node in users.nodes if users.leaves[node] == leaf]) for leaf in leaves)
-
-
-def _is_plain(pods):
-    """Members are seated one by one, which is sure to find room only for equal slices of one card each."""
-    limits = pods[0]["spec"]["containers"][0]["resources"]["limits"]
-    single = all(n == "1" for name, n in limits.items() if name.endswith(("/gpu", "/npu")))
-    alike = all(pod["spec"] == pods[0]["spec"] for pod in pods)
-    return single and alike and not any("percentage" in name for name in limits)

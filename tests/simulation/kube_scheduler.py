@@ -3,7 +3,8 @@
 import asyncio
 
 from tests.simulation.gang_checker import gang_of
-from tests.simulation.store import key_of, uid_of
+from tests.simulation.kubernetes_rules import allows, on_nodes
+from tests.simulation.store import has_ended, key_of, node_of, uid_of
 from tests.simulation.weather import Pipe
 
 _FILTER_SECONDS = 4
@@ -15,6 +16,8 @@ class KubeScheduler:
         self._pods = {}
         self._queue = asyncio.Queue()
         self._parked = {}
+        self._assumed = {}  # by UID, the node and the pod of each bind in progress
+        self._ruled_out = set()  # the UIDs of pods that its own rules keep off every node
         self._changes = 0
         self._replica = 0
         pipe = Pipe(world.loop, world.weather, "kube-scheduler's watch")
@@ -27,7 +30,8 @@ class KubeScheduler:
                 if not pod or uid in self._world.users.held_back:
                     continue
                 if node := await self._filter(pod):
-                    binds.create_task(self._bind(pod, node))
+                    self._assumed[uid] = node, pod
+                    binds.create_task(self._bind_as_assumed(pod, node))
                 elif self._world.settings.preemption.enabled and pod["spec"]["priority"] and not gang_of(pod):
                     binds.create_task(self._bind_as_former_leader(pod))
 
@@ -48,6 +52,8 @@ class KubeScheduler:
         else:
             woken = list(self._parked)
             self._pods.pop(uid_of(item), None)
+            if write.new is None or (write.kind == "pods" and has_ended(item)):
+                self._retry_ruled_out()
         self._changes += 1
         for uid in woken:
             if self._parked.pop(uid, False):
@@ -63,8 +69,12 @@ class KubeScheduler:
             for member in [each for each in self._parked if (p := self._pods.get(each)) and gang_of(p)]:
                 del self._parked[member]
                 self._retry(member)
-        offered = allowed = world.users.nodes_for(pod)
+        assumed = [each for other, each in self._assumed.items() if other != uid and self._pods.get(other)]
+        placed = on_nodes(world.store) + [each for each in assumed if _is_unbound(world.store, each[1])]
+        offered = allowed = [node for node in world.users.nodes_for(pod) if allows(pod, node, placed)]
         if not allowed:
+            self._ruled_out.add(uid)
+            self._mark(pod, "Unschedulable")
             return None
         if world.weather.strikes("a node without room for the pod's CPU"):
             offered = world.random.sample(allowed, 1)
@@ -76,6 +86,24 @@ class KubeScheduler:
         else:
             self._parked[uid] = True
         return None
+
+    def _mark(self, pod, reason):
+        if _is_unbound(self._world.store, pod):
+            status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}
+            self._world.store.patch("pods", key_of(pod), {"status": status}, "kube-scheduler")
+
+    def _retry_ruled_out(self):
+        """No change to such a pod itself makes it come back."""
+        for uid in sorted(self._ruled_out):
+            self._retry(uid)
+        self._ruled_out.clear()
+
+    async def _bind_as_assumed(self, pod, node):
+        try:
+            await self._bind(pod, node)
+        finally:
+            self._assumed.pop(uid_of(pod), None)
+            self._retry_ruled_out()
 
     async def _bind(self, pod, node):
         if self._holds_back(pod):
@@ -105,3 +133,7 @@ class KubeScheduler:
 
     def _retry(self, uid):
         self._world.loop.later(self._world.random.uniform(0.2, 2), self._queue.put_nowait, uid)
+
+
+def _is_unbound(store, pod):
+    return (current := store.current(pod)) is not None and not node_of(current)

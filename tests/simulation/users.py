@@ -4,9 +4,10 @@ import asyncio
 import json
 from functools import partial
 
-from tests.simulation.checker import ACME, CPUS, NVIDIA, vendor_of
+from tests.simulation.checker import ACME, NVIDIA, vendor_of
 from tests.simulation.evictions import GUARDED
 from tests.simulation.gang_checker import GROUP, LEAF, PREFERRED, REQUIRED, SIZE, gang_of
+from tests.simulation.kubernetes_rules import CPUS, HOST, KEPT_APART
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
 from tests.simulation.store import has_ended, key_of, merged, node_of, notes_of
 
@@ -47,8 +48,11 @@ class Users:
         random, store = self._random, self._world.store
         store.listeners += self._envy, self._repent
         for node in self.nodes:
-            allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(CPUS)}
-            meta = {"name": node} | ({"labels": {LEAF: leaf}} if (leaf := self.leaves.get(node)) else {})
+            allocatable = {vendor.count: "30" for vendor in self._vendors} | {"cpu": str(CPUS), "pods": "110"}
+            meta = {
+                "name": node,
+                "labels": {HOST: node} | ({LEAF: leaf} if (leaf := self.leaves.get(node)) else {}),
+            }
             store.create("nodes", {"metadata": meta, "status": {"allocatable": allocatable}}, "admin")
             for vendor in self._vendors:
                 self.cards[node, vendor] = [
@@ -130,6 +134,7 @@ class Users:
         nodes = random.choice((self.nodes, self.nodes, random.sample(self.nodes, 1)))
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
         pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
+        pod = merged(pod, KEPT_APART if random.random() < 0.1 else {})
         self._world.store.create("pods", merged(pod, self._rank()), "user")
 
     def _rank(self):
@@ -154,6 +159,7 @@ class Users:
         pod = merged({"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, self._rank())
         if random.random() < 0.5:
             pod = merged(pod, {"spec": {"priority": 0, "priorityClassName": None}})
+        pod = merged(pod, KEPT_APART if random.random() < 0.15 else {})
         count = size + random.choice((-1, 0, 0, 0, 0, 0, 1))
         members = [merged(pod, {"metadata": {"name": f"{name}-{n}"}}) for n in range(max(count, size))]
         if random.random() < 0.2:
@@ -208,7 +214,7 @@ class Users:
         random = self._random
         vendor = random.choice(self._vendors)
         limits = {vendor.count: random.choice((1, 1, 1, 2)), vendor.cores: random.choice((10, 30, 60))}
-        limits["cpu"] = random.choice((1, 4))
+        limits["cpu"] = random.choice((1, 1, 4, 6))
         if vendor is NVIDIA and random.random() < 0.3:
             limits[vendor.percent] = random.choice((25, 50, 75))
         else:

@@ -30,6 +30,7 @@ from tonnage_scheduler.binding.pod_labels import PodLabeler, node_label
 from tonnage_scheduler.binding.reroute import Rerouter
 from tonnage_scheduler.gang.permit import GangFailed, GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.preemption.backoff import after_rejected_binding
 from tonnage_scheduler.queue.pods import PendingPods
 
 log = structlog.get_logger()
@@ -87,6 +88,13 @@ class Binder:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
             await self.ledger_client.release(Release(pod.uid, node, bind.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
+            self.pending.record_bind_failed(pod.uid, node)
+            if (
+                isinstance(error, Rejected)
+                and error.status != 429
+                and (entry := self.pending.all.get(pod.uid))
+            ):
+                await after_rejected_binding(self.kube, entry)
             self.recorder.record("Pod", pod, "BindingFailed", message, warning=True)
             raise BindFailed(message) from error
         finally:
@@ -106,7 +114,7 @@ class Binder:
             await self._post_binding(bind, {"uid": named.uid})
             return
         gang = demand.gang
-        async with self.permit.wait_on_permit(named, gang.name, bind.node) if gang else nullcontext():
+        async with self.permit.wait_on_permit(named, gang, bind.node) if gang else nullcontext():
             await self._bind_with_cards(bind, demand)
         self.labeler.label_later(named, bind.node)
 

@@ -13,9 +13,9 @@ from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.objects import Pod
 from tonnage_scheduler.binding.node_locks import LockStuck
+from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import PendingPods
 
 _ATTEMPTS = 8
@@ -30,7 +30,7 @@ class Rerouter:
     ledger_client: LedgerClient
     nodes: NodeWatch
     pending: PendingPods
-    queue: SchedulingQueue
+    filter: Filter
     hold_seconds: float
 
     async def reroute_if_slow(self, pod: Pod, demand: Demand, node: str) -> None:
@@ -67,6 +67,6 @@ class Rerouter:
         # Once a Binding may have been sent, the cards stay where they are.
         if (claim := planner.accounts.claims.get(meta.uid)) is None or claim.state is not State.HELD:
             return None
-        behind = self.queue.behind(pod.spec.priority)
-        plan = behind.plan(meta.uid, meta.namespace, demand, self.pending.offered_nodes(meta.uid), slow)
+        entry = self.pending.all.get(pod.metadata.uid)
+        plan = entry and self.filter.may_go_to(entry, demand, slow)
         return plan.node if plan else None

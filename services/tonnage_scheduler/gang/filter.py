@@ -1,85 +1,106 @@
-"""What filter answers for a member of a gang."""
+"""What filter answers for a member of a gang that has not begun: its seat, once all have one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tonnage.bus.replica import Replica
 from tonnage.kube.events import Recorder
-from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
-from tonnage.model.objects import Pod
-from tonnage_scheduler.gang.admission import GangAdmission
-from tonnage_scheduler.gang.groups import GroupMember, PodGroup
+from tonnage.model.steps import complete
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.gang_placement import place
+from tonnage.scheduling.what_if import Placement, WhatIf
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
 from tonnage_scheduler.gang.permit import GangPermit
-from tonnage_scheduler.gang.wait import GangWait, WaitReason
-from tonnage_scheduler.queue.pods import PendingPods
-
-
-@dataclass(frozen=True, slots=True)
-class Seated:
-    """The whole gang holds cards, and this member's are on `node`."""
-
-    node: str
-
-
-@dataclass(frozen=True, slots=True)
-class Joins:
-    """The gang has begun, so this member is placed like a single pod, on one of `nodes`."""
-
-    nodes: frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Waits:
-    """The member is refused for now."""
-
-    message: str
+from tonnage_scheduler.gang.wait import BEING_PLACED
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.workloads import Workloads
 
 
 @dataclass(frozen=True)
 class GangFilter:
-    """Filters the members of gangs. The member that completes a gang starts an attempt for all of them."""
+    """Answers from the gang's attempt, and mends the attempt if kube-scheduler does not allow a seat."""
 
-    pending: PendingPods
-    admission: GangAdmission
+    replica: Replica
+    watch: ClusterWatch
+    workloads: Workloads
+    groups: PodGroups
     permit: GangPermit
+    topology: Topology
     recorder: Recorder
 
-    async def filter(
-        self, pod: Pod, demand: Demand, gang: Gang, offered: Sequence[str]
-    ) -> Seated | Joins | Waits:
-        """Record a member's offer of nodes, advance its gang if possible, and answer for the member."""
-        uid, group = pod.metadata.uid, self.pending.add_member(pod, demand)
-        if group is None or (member := group.members.get(uid)) is None:
-            return Waits(f"gang {gang.name} cannot take this member now")
-        nodes = self.pending.intern_nodes(offered)
-        group.record_offer(member, nodes)
-        if (attempt := group.open_attempt) is not None:
-            self.permit.abandon_if_hopeless(group, attempt)
-            if attempt.is_open and uid in attempt.seats and attempt.seats[uid] not in nodes:
-                await self.permit.reseat(group, attempt, uid)
-        elif self.admission.has_begun(group):
-            return Joins(self.admission.nodes_for_late_member(group, member))
-        elif group.attempt is None and (seats := self.admission.find_seats(group)):
-            await self.permit.start_attempt(group, seats)
-        return self._answer(group, member, nodes)
+    def has_seat(self, entry: PendingPod, gang: Gang) -> bool:
+        """Return whether a pod has a seat in an attempt that is still open."""
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        return group is not None and group.open_attempt is not None and entry.uid in group.open_attempt.seats
 
-    def record_refused(self, pod: Pod, demand: Demand) -> None:
-        """Queue a member that was refused without a look at its gang, to be activated for a new offer."""
-        group = self.pending.add_member(pod, demand)
-        if group is not None and (member := group.members.get(pod.metadata.uid)) is not None:
-            member.require_new_offer()
+    async def node_for(self, entry: PendingPod, gang: Gang) -> str | None:
+        """Return the offered node on which a member has its seat, or None if it must wait."""
+        group, offered = self.groups.named(entry.pod.metadata.namespace, gang.name), entry.offered or ()
+        if group is None or (attempt := group.open_attempt) is None or entry.uid not in attempt.seats:
+            return None
+        if attempt.node_of(entry.uid) not in offered:
+            await self._reseat(group, attempt, entry)
+        if not attempt.is_open or (node := attempt.node_of(entry.uid)) not in offered:
+            return None
+        attempt.filtered.add(entry.uid)
+        return node
 
-    def _answer(self, group: PodGroup, member: GroupMember, offered: frozenset[str]) -> Seated | Waits:
-        meta, attempt = member.pod.metadata, group.open_attempt
-        if attempt is not None and attempt.seats.get(meta.uid) in offered:
-            self.pending.record_placed(member.pod)
-            return Seated(attempt.record_filtered(meta.uid))
-        member.mark_unschedulable()
-        self.pending.dequeue(meta.uid)
-        being_placed = GangWait(WaitReason.BEING_PLACED, "is being placed")
-        wait = being_placed if group.attempt else self.admission.current_wait(group)
-        message = f"gang {group.name} {wait.message}"
+    def why_waiting(self, entry: PendingPod, gang: Gang) -> str:
+        """Return what a refused member is told."""
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        wait = BEING_PLACED if group is None or group.attempt else group.current_wait()
+        message = f"gang {gang.name} {wait.message}"
         # Members are filtered again at every change in the cluster, so only a new kind of wait gets an Event.
-        if group.record_reported(wait):
-            self.recorder.record("Pod", meta, "FilteringFailed", message, warning=True)
-        return Waits(message)
+        if group is not None and wait is not BEING_PLACED and group.record_reported(wait):
+            self.recorder.record("Pod", entry.pod.metadata, "FilteringFailed", message, warning=True)
+        return message
+
+    async def _reseat(self, group: PodGroup, attempt: Attempt, entry: PendingPod) -> None:
+        """Find another seat for a member that was not offered its own, or else fail the attempt."""
+        attempt.filtered.discard(entry.uid)
+        if seats := _exchanged(attempt, entry):
+            await self.permit.move_seats(group, attempt, seats)
+        elif not self._awaits_another_member(attempt, entry):
+            if seats := self._moved(attempt, entry):
+                await self.permit.move_seats(group, attempt, seats)
+            else:
+                self.permit.lose_node(group, attempt, entry.uid)
+
+    def _awaits_another_member(self, attempt: Attempt, entry: PendingPod) -> bool:
+        """Return whether a member's rules allow its seat only once others have passed filter."""
+        seat = attempt.seats[entry.uid]
+        if not seat.member.requirements.has_pod_rules:
+            return False
+        so_far = self.watch.cluster.what_if()
+        for uid in attempt.filtered:
+            so_far.put(uid, attempt.seats[uid].claim.node, attempt.seats[uid].member.resident)
+        is_last = len(attempt.filtered) == len(attempt.seats) - 1
+        return not is_last and so_far.objection(seat.member.requirements, seat.claim.node) is not None
+
+    def _moved(self, attempt: Attempt, entry: PendingPod) -> list[Placement]:
+        """Return a seat for a member on an offered node, near the others."""
+        if (workload := self.workloads.of_pod(entry)) is None:
+            return []
+        what_if = WhatIf(self.replica.planner, self.watch.with_holders(self.replica.accounts.claims))
+        what_if.forget(entry.uid)
+        anchors = tuple(seat.claim.node for uid, seat in attempt.seats.items() if uid != entry.uid)
+        placed = complete(place(what_if, self.topology, replace(workload, anchors=anchors), entry.offered))
+        return placed if isinstance(placed, list) else []
+
+
+def _exchanged(attempt: Attempt, entry: PendingPod) -> list[Placement]:
+    """Return the seats of a member and of a like one that has not passed filter, exchanged, if that helps.
+
+    Which nodes kube-scheduler offers to members that must be spread depends on the order in which they come.
+    """
+    own = attempt.seats[entry.uid]
+    for uid, other in attempt.seats.items():
+        is_offered = other.claim.node in (entry.offered or ())
+        alike = (other.member.cards, other.member.requirements.shape) == (
+            own.member.cards,
+            own.member.requirements.shape,
+        )
+        if is_offered and alike and uid not in attempt.filtered and own.member.requirements.has_pod_rules:
+            return [own.on_seat_of(other), other.on_seat_of(own)]
+    return []

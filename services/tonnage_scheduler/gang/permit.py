@@ -5,35 +5,37 @@ until all members have come.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 
-from tonnage.api.accounting import Refused, ReleaseGang, Reserve, ReserveGang
+from tonnage.accounts.charging import Seat
+from tonnage.api.accounting import Refused, ReleaseGang
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.deviceplugin.hold_annotations import write_seat
 from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
-from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
-from tonnage.model.objects import Metadata, Pod
-from tonnage.model.refusal import GangRefusal
-from tonnage.model.refusal_messages import describe_gang_refusal
+from tonnage.model.full_objects import FullPod
+from tonnage.model.gang import Gang
+from tonnage.model.objects import Metadata
+from tonnage.scheduling.what_if import Placement
 from tonnage_scheduler.clock import loop_time
-from tonnage_scheduler.gang.admission import GangAdmission
-from tonnage_scheduler.gang.groups import Attempt, GroupMember, PodGroup
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 
 log = structlog.get_logger()
 
 # The ledger's holds outlast the attempt, so that it is the attempt that says why they went.
 _MARGIN_SECONDS = 5
-_CATCH_UP_SECONDS = 1.0
+_TICK_SECONDS = 0.1
 _PATCHES_AT_ONCE = 16
 
 
@@ -47,64 +49,83 @@ class GangPermit:
 
     kube: Kube
     replica: Replica
+    watch: ClusterWatch
     ledger_client: LedgerClient
     pending: PendingPods
-    admission: GangAdmission
+    groups: PodGroups
+    on_attempt_ended: Callable[[], None]
     timeout: float
     bind_timeout: float
+    _started: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def start_attempt(self, group: PodGroup, seats: Sequence[Claim]) -> None:
-        """Begin an attempt, and have the ledger hold all of its seats."""
-        attempt = group.start_attempt(self.ledger_client.new_attempt(), seats, loop_time() + self.timeout)
+    async def run(self) -> None:
+        """End the attempts that have lost a member or run out of time, until cancelled."""
+        while True:
+            await self._started.wait()
+            self._started.clear()
+            while attempts := [(g, g.open_attempt) for g in self.groups.by_key.values() if g.open_attempt]:
+                for group, attempt in attempts:
+                    self._abandon_if_hopeless(group, attempt)
+                await asyncio.sleep(_TICK_SECONDS)
+
+    async def start_attempt(self, group: PodGroup, seats: Sequence[Placement]) -> bool:
+        """Begin an attempt, and return whether the ledger holds all of its seats."""
+        by_uid = {seat.member.uid: seat for seat in seats}
+        awaited = frozenset(uid for uid, seat in by_uid.items() if not self._follows_another(seat))
+        attempt = Attempt(self.ledger_client.new_attempt(), by_uid, loop_time() + self.timeout, awaited)
+        group.attempt, group.wait = attempt, None
+        self._started.set()
+        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
+        return attempt.failure is None
+
+    async def move_seats(self, group: PodGroup, attempt: Attempt, seats: Sequence[Placement]) -> None:
+        """Give some members that have not passed filter other seats."""
+        attempt.seats |= {seat.member.uid: seat for seat in seats}
         await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
 
-    async def reseat(self, group: PodGroup, attempt: Attempt, uid: str) -> None:
-        """Find new seats for a member that has lost its node, and for all that have not yet passed filter.
+    def lose_node(self, group: PodGroup, attempt: Attempt, uid: str) -> None:
+        """Fail an attempt because kube-scheduler no longer offers a member its node, and no other will do."""
+        seat = attempt.seats[uid]
+        message = f"lost node {seat.claim.node}, and member {seat.member.name} fits no other"
+        self._abandon(group, attempt, GangWait(WaitReason.NODE_LOST, message), [seat.claim.node])
 
-        kube-scheduler often stops offering a member its node because of where the other members went.
-        """
-        attempt.record_node_lost(uid)
-        moving = [group.members[seated] for seated in attempt.seats if seated not in attempt.filtered]
-        anchors = [attempt.seats[filtered] for filtered in attempt.filtered]
-        outcome = self.admission.find_other_seats(group, moving, anchors)
-        if isinstance(outcome, GangRefusal):
-            node = attempt.seats[uid]
-            message = f"lost node {node}, and then {describe_gang_refusal(outcome)}"
-            self._abandon(group, attempt, GangWait(WaitReason.NODE_LOST, message, outcome.kind), [node])
-            return
-        attempt.move_seats(outcome)
-        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
-
-    def abandon_if_hopeless(self, group: PodGroup, attempt: Attempt) -> None:
+    def _abandon_if_hopeless(self, group: PodGroup, attempt: Attempt) -> None:
         """Fail an attempt that has lost a member, or whose members have not all come to bind in time."""
-        if not group.has_all_of(attempt):
+        if not self._has_all_members(attempt):
             self._abandon(group, attempt, GangWait(WaitReason.MEMBER_LOST, "lost a member"))
-        elif loop_time() >= attempt.deadline and (late := sorted(attempt.seats.keys() - attempt.arrived)):
-            name = group.members[late[0]].pod.metadata.name
+        elif loop_time() >= attempt.deadline and (late := sorted(attempt.awaited - attempt.arrived)):
+            name = attempt.seats[late[0]].member.name
             message = (
                 f"timed out in {self.timeout:g} s with {len(late)} member(s) not in bind, such as {name}"
             )
+            if self.pending.called_at < attempt.deadline - self.timeout:
+                self.pending.is_called = False
             wait = GangWait(WaitReason.TIMED_OUT, message)
-            self._abandon(group, attempt, wait, [attempt.seats[uid] for uid in late])
+            self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in late])
+
+    def _follows_another(self, seat: Placement) -> bool:
+        """Return whether a member's affinity allows its seat only beside another member."""
+        needs = seat.member.requirements
+        return bool(needs.affinity_keys) and self.watch.cluster.objection(needs, seat.claim.node) is not None
+
+    def _has_all_members(self, attempt: Attempt) -> bool:
+        return attempt.seats.keys() <= self.pending.waiting.keys()
 
     @asynccontextmanager
-    async def wait_on_permit(self, pod: Metadata, gang: str, node: str) -> AsyncIterator[None]:
+    async def wait_on_permit(self, pod: Metadata, gang: Gang, node: str) -> AsyncIterator[None]:
         """Wait until all members have come to bind, and then run this member's bind in the block.
 
         A member of a gang that has begun does not wait. Raises `GangFailed` if the attempt fails.
         """
-        group = self.pending.groups.of(pod.uid)
+        group = self.groups.named(pod.namespace, gang.name)
         if group is None or (attempt := group.attempt) is None or pod.uid not in attempt.seats:
-            begun = (
-                self.admission.has_begun(group) if group else self.replica.accounts.begun(pod.namespace, gang)
-            )
-            if not begun:
-                raise GangFailed(f"gang {gang} holds no cards now, and will be placed again")
+            if not self.replica.accounts.joins(pod.namespace, gang):
+                raise GangFailed(f"gang {gang.name} holds no cards now, and will be placed again")
             yield
             return
         is_last = attempt.enter_bind(pod.uid)
         try:
-            if attempt.seats[pod.uid] != node:
+            if attempt.node_of(pod.uid) != node:
                 message = f"had member {pod.name} sent to another node than its own"
                 self._abandon(group, attempt, GangWait(WaitReason.WRONG_NODE, message))
             if is_last and attempt.is_open:
@@ -132,15 +153,15 @@ class GangPermit:
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         try:
             async with asyncio.TaskGroup() as tasks:
-                for uid in sorted(attempt.seats.keys() & group.members.keys()):
-                    tasks.create_task(self._record_seat(group.members[uid], slots))
+                for uid in sorted(attempt.seats.keys() & self.pending.waiting.keys()):
+                    tasks.create_task(self._record_seat(self.pending.waiting[uid], slots))
         except* (KubeError, Unavailable) as errors:
             message = f"could not record its seats: {errors.exceptions[0]}"
             self._abandon(group, attempt, GangWait(WaitReason.SEATS_NOT_RECORDED, message))
-        self.abandon_if_hopeless(group, attempt)
+        self._abandon_if_hopeless(group, attempt)
         attempt.permit()
 
-    async def _record_seat(self, member: GroupMember, slots: asyncio.Semaphore) -> None:
+    async def _record_seat(self, member: PendingPod, slots: asyncio.Semaphore) -> None:
         """Write a member's seat on its pod, from which a new leader restores the seat.
 
         Raises `Unavailable` if the member holds no cards, so that the others are not bound without it.
@@ -150,20 +171,16 @@ class GangPermit:
             raise Unavailable(f"member {meta.name} holds no cards")
         patch = annotation_patch(meta.uid, {keys.GANG_SEAT: write_seat(claim)})
         async with slots:
-            self.pending.record_placed(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, Pod))
+            member.update(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, FullPod))
 
     async def _reserve(self, group: PodGroup, attempt: Attempt, seconds: float) -> None:
         """Have the ledger hold all of the attempt's seats for so long, or else fail the attempt."""
-        self.abandon_if_hopeless(group, attempt)
+        self._abandon_if_hopeless(group, attempt)
         if not attempt.is_open:
             return
-        requests = []
-        for uid, node in attempt.seats.items():
-            name, demand = group.members[uid].pod.metadata.name, group.members[uid].demand
-            requests.append(Reserve(uid, group.namespace, name, node, demand, seconds, attempt.id))
+        seats = [Seat(seat.claim, seat.member.demand) for seat in attempt.seats.values()]
         try:
-            reply = await self.ledger_client.reserve_gang(ReserveGang(tuple(requests)))
-            await self.replica.catch_up(reply, _CATCH_UP_SECONDS)
+            reply = await self.ledger_client.hold(seats, seconds, attempt.id, whole_gang=True)
         except asyncio.CancelledError:
             self._abandon(group, attempt, GangWait(WaitReason.INTERRUPTED, "was interrupted"))
             raise
@@ -189,14 +206,18 @@ class GangPermit:
 
     def _finish(self, group: PodGroup, attempt: Attempt) -> None:
         """End a permitted attempt whose last bind has returned."""
-        if self.admission.has_begun(group) or not group.has_all_of(attempt):
-            group.finish_attempt()
+        seats = list(attempt.seats.values())
+        gang = seats[0].member.demand.gang
+        if (gang and self.replica.accounts.joins(group.namespace, gang)) or not self._has_all_members(
+            attempt
+        ):
+            group.attempt = None
         else:
             wait = GangWait(WaitReason.NONE_BOUND, "had no member bound")
-            group.fail_attempt(wait, list(attempt.seats.values()), loop_time())
+            group.fail_attempt(wait, [seat.claim.node for seat in seats], loop_time())
         self._release(group, attempt)
 
     def _release(self, group: PodGroup, attempt: Attempt) -> None:
         """Ask the ledger to release the seats. If the gang has begun, the ledger keeps them."""
         self.ledger_client.release_later(ReleaseGang(group.namespace, group.name, attempt.id))
-        self.pending.groups.drop_if_empty(group)
+        self.on_attempt_ended()

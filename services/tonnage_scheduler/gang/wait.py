@@ -11,10 +11,8 @@ class WaitReason(Enum):
     # Before a placement is looked for.
     MEMBERS_DIFFER = auto()
     TOO_FEW_MEMBERS = auto()
-    NO_OFFER = auto()
     # The outcome of looking for one.
     NO_PLACEMENT = auto()
-    AWAITS_RETRY = auto()
     # During an attempt.
     BEING_PLACED = auto()
     AWAITS_BINDS = auto()
@@ -43,3 +41,6 @@ class GangWait:
     def is_like(self, other: "GangWait | None") -> bool:
         """Return whether the two waits are of one kind, though their counts and messages may differ."""
         return other is not None and (self.reason, self.cause) == (other.reason, other.cause)
+
+
+BEING_PLACED = GangWait(WaitReason.BEING_PLACED, "is being placed")

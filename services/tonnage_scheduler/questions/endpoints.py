@@ -10,8 +10,7 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.explain import Explainer
 from tonnage_scheduler.questions.place import Placer
@@ -30,11 +29,12 @@ class Questions:
         replica: Replica,
         nodes: NodeWatch,
         pending: PendingPods,
-        admission: GangAdmission,
-        watch: ClusterWatch,
+        runner: CycleRunner,
     ) -> None:
-        placer = Placer(settings, replica, nodes, pending, watch, CreationPreview(kube, settings, vendors))
-        explainer = Explainer(vendors, settings, replica, nodes, pending, admission)
+        placer = Placer(
+            settings, replica, nodes, pending, runner.watch, CreationPreview(kube, settings, vendors)
+        )
+        explainer = Explainer(vendors, settings, replica, nodes, pending, runner)
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),
             subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),

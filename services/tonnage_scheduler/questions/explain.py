@@ -34,7 +34,7 @@ from tonnage.model.objects import Pod
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
-from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.steps import run_steps
@@ -56,10 +56,10 @@ class Explainer:
         replica: Replica,
         nodes: NodeWatch,
         pending: PendingPods,
-        admission: GangAdmission,
+        runner: CycleRunner,
     ) -> None:
         self._vendors, self._names = vendors, settings.scheduler_names
-        self._admission, self._preempts = admission, settings.preemption.enabled
+        self._runner, self._preempts = runner, settings.preemption.enabled
         self._replica, self._nodes, self._pending = replica, nodes, pending
         self._serial = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
@@ -104,9 +104,9 @@ class Explainer:
             return Explanation(*state, asks, claim, pod.verdict)
         if demand is None:
             raise Invalid("the pod asks for no device")
-        if demand.gang and not accounts.begun(pod.metadata.namespace, demand.gang.name):
+        if demand.gang and not accounts.joins(pod.metadata.namespace, demand.gang):
             return self._explain_member(request, demand, demand.gang.name)
-        queued = self._pending.unschedulable.get(pod.metadata.uid)
+        queued = self._pending.all.get(pod.metadata.uid)
         offered = queued.offered if queued else None
         if not objections(pod.verdict)[1]:
             # kube-scheduler has since ruled out every node itself, and had no need to call us.
@@ -120,16 +120,10 @@ class Explainer:
     def _explain_member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
         """Explain a member of a gang that has not begun."""
         pod = request.pod
-        group = self._pending.groups.named(pod.metadata.namespace, gang)
-        if request.need_offer and not (
-            group and any(member.offered or member.unschedulable for member in group.members.values())
-        ):
+        group = self._runner.workloads.groups.named(pod.metadata.namespace, gang)
+        if request.need_offer and not (group and any(member.offered is not None for member in group.members)):
             raise WrongReplica(_NO_OFFER)
-        why = (
-            self._admission.current_wait(group).message
-            if group
-            else "has no member that the scheduler has seen"
-        )
+        why = group.current_wait().message if group else "has no member that the scheduler has seen"
         message = f"It starts only with its gang {gang}, which {why}."
         return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
 
@@ -140,11 +134,11 @@ class Explainer:
             gang = read_gang(pod.metadata)
         if gang is None:
             return None
-        namespace, topology = pod.metadata.namespace, self._admission.topology
+        namespace, topology = pod.metadata.namespace, self._runner.topology
         claims = [
             claim for claim in self._replica.accounts.members(namespace, gang.name) if not claim.leaving
         ]
-        group = self._pending.groups.named(namespace, gang.name)
+        group = self._runner.workloads.groups.named(namespace, gang.name)
         domains = {
             label: sorted({topology.value(claim.node, label) for claim in claims} - {""})[:NAMED]
             for label in filter(None, (gang.required, gang.preferred))

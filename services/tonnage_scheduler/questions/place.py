@@ -120,10 +120,7 @@ class Placer:
 
         kube-scheduler counts them there too, during their binds.
         """
-        cluster, claims = self.watch.cluster.what_if(), self.replica.accounts.claims
-        for uid, pod in self.watch.unbound.items():
-            if uid in claims:
-                cluster.put(uid, claims[uid].node, pod)
+        cluster = self.watch.with_holders(self.replica.accounts.claims)
         cluster.remove(asking)
         return cluster
 
@@ -155,7 +152,7 @@ class Placer:
     ) -> Placement:
         """Return the answer for a pod that fits nowhere, with the nodes grouped by reason."""
         refused: dict[str, list[str]] = {}
-        messages = refusals(self.replica.planner, pod, demand, offered)
+        messages = refusals(self.replica.planner, pod, demand, offered, self.nodes.stuck(demand))
         texts = {node: self._describe(node, message) for node, message in messages.items()}
         for node, reason in sorted({**excluded, **texts}.items()):
             refused.setdefault(reason, []).append(node)

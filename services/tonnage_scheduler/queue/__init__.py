@@ -1,1 +1,1 @@
-"""The pods that wait for a node: their order, and how kube-scheduler is made to retry them."""
+"""The pods that have no node: what is known of each, and how kube-scheduler is made to retry them."""

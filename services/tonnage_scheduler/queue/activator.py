@@ -1,72 +1,131 @@
-"""Makes kube-scheduler retry the pods that now fit, by changing an annotation on each.
+"""Makes kube-scheduler retry the pods that have been given room, by changing an annotation on each.
 
-kube-scheduler cannot see a raised quota or a dropped hold, and its own retry may come before the replica has
-the news.
+kube-scheduler cannot see a hold, and its own retry may have come before the cycle had made one.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from uuid import uuid4
 
-import structlog
-
-from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotation_patch, pod_path
+from tonnage.api.accounting import Release
+from tonnage.bus.replica import Replica
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
+from tonnage.model.claims import ClaimKind, State
 from tonnage.model.objects import KubeObject, Metadata
-from tonnage_scheduler.clock import loop_time
-from tonnage_scheduler.queue.ordering import BATCH, SchedulingQueue
-from tonnage_scheduler.queue.pods import QueuedPod
+from tonnage.runtime.work_queue import KeyedTasks
+from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.pods import PendingPods
 
-log = structlog.get_logger()
+_TICK_SECONDS = 0.25
+_REST_SECONDS = 0.02
+_AT_ONCE = 64
+# A replica that kube-scheduler may not be calling lets the other replica go first for this long.
+STANDBY_SECONDS = 1.0
+# kube-scheduler brings a new pod by itself.
+_NEW_SECONDS = 2.0
+# A pod that has stayed away for this long, with kube-scheduler idle, is held up by something that Tonnage
+# cannot see.
+ABSENT_SECONDS = 4.0
+_IDLE_SECONDS = 1.0
 
-# Lets kube-scheduler's own retry go first, which makes most activations unnecessary.
-_PAUSE_SECONDS = 0.25
-_RECHECK_SECONDS = 1.0
 
-
-@dataclass(frozen=True)
+@dataclass
 class Activator:
-    """Activates unschedulable single pods, in the queue's order, whenever capacity comes free."""
+    """Looks after the waiting pods that hold cards, until each has come to filter or has given them up."""
 
     kube: Kube
-    queue: SchedulingQueue
+    replica: Replica
+    ledger_client: LedgerClient
+    pending: PendingPods
+    is_preempting: Callable[[str], bool]
+    # The nodes on which such pods will take CPU and memory that kube-scheduler still believes to be free.
+    planned_nodes: set[str] = field(default_factory=set)
+    _wake: asyncio.Event = field(default_factory=asyncio.Event)
+    _tasks: KeyedTasks = field(
+        default_factory=partial(KeyedTasks, "activations", limit=_AT_ONCE, expected=KubeError)
+    )
+
+    def wake(self) -> None:
+        """Have the waiting pods looked at now, since some may have been given cards."""
+        self._wake.set()
 
     async def run(self) -> None:
         """Activate pods until cancelled."""
-        queue = self.queue
-        while True:
-            # If the activated pods do not take the free cards, the next pods in the queue get their turn.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RECHECK_SECONDS if queue.activating else None):
-                    await queue.capacity_freed.wait()
-            await asyncio.sleep(_PAUSE_SECONDS)
-            await queue.replica.synced.wait()
-            await self._activate_pods_that_fit()
+        async with self._tasks:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_TICK_SECONDS if self.planned_nodes else None):
+                        await self._wake.wait()
+                self._wake.clear()
+                self._look_after_holders()
+                await asyncio.sleep(_REST_SECONDS)
 
-    async def activate(self, queued: QueuedPod) -> None:
-        """Activate one pod, and drop it from the queue if it has gone or has ignored too many activations."""
-        meta, pending = queued.pod.metadata, self.queue.pending
-        queued.backoff.record(loop_time())
+    def activate(self, entry: PendingPod) -> None:
+        """Make kube-scheduler retry a pod, unless that was done only just now."""
+        if loop_time() >= entry.activations.not_before:
+            self._tasks.start(entry.uid, partial(self._activate, entry))
+
+    def reconsider(self, entry: PendingPod) -> None:
+        """Release the hold that the cycle made for a pod, if the pod was not offered that node."""
+        claim = self.replica.accounts.claims.get(entry.uid)
+        if claim is not None and entry.attempt and claim.node not in (entry.offered or ()):
+            self.ledger_client.release_later(Release(entry.uid, claim.node, entry.attempt))
+            entry.expected_since, entry.attempt = None, ""
+        elif claim is not None:
+            # It holds cards that it cannot take yet, such as on a node whose lock is stuck.
+            entry.activations.not_before = loop_time() + _TICK_SECONDS
+            self.wake()
+
+    def _look_after_holders(self) -> None:
+        claims, now, nodes = self.replica.accounts.claims, loop_time(), set()
+        for entry in list(self.pending.waiting.values()):
+            claim = claims.get(entry.uid)
+            if claim is None or claim.state is not State.HELD or now < entry.placed_until:
+                continue
+            nodes.add(claim.node)
+            if claim.kind is ClaimKind.EARMARK or self.is_preempting(entry.uid):
+                entry.expected_since = None
+                continue
+            entry.expected_since = entry.expected_since or now
+            if self._is_absent(entry, now):
+                self.ledger_client.release_later(Release(entry.uid, claim.node, entry.attempt))
+                self.give_up_on(entry, claim.node)
+            elif self._needs_activation(entry, now):
+                self.activate(entry)
+        self.planned_nodes = nodes
+
+    def give_up_on(self, entry: PendingPod, node: str) -> None:
+        """Have a pod that did not come for its room rest, so that the next in turn gets the room."""
+        if self.pending.called_at < (entry.expected_since or 0):
+            self.pending.is_called = False
+        entry.expected_since, entry.attempt = None, ""
+        entry.backoff.fail([node], loop_time())
+
+    def _is_absent(self, entry: PendingPod, now: float) -> bool:
+        waited = now - (entry.expected_since or now)
+        return (
+            bool(entry.attempt) and waited >= ABSENT_SECONDS and now >= self.pending.called_at + _IDLE_SECONDS
+        )
+
+    def _needs_activation(self, entry: PendingPod, now: float) -> bool:
+        if not (entry.refused or entry.pod.unschedulable) and unix_time() < entry.first_seen + _NEW_SECONDS:
+            return False
+        return self.pending.is_called or now >= (entry.expected_since or now) + STANDBY_SECONDS
+
+    async def _activate(self, entry: PendingPod) -> None:
+        entry.activations.record(loop_time())
         try:
-            await activate_pod(self.kube, meta)
-        except KubeError as error:
-            if isinstance(error, Absent) or (isinstance(error, Rejected) and error.status in (409, 422)):
-                pending.forget(meta.uid)
-            else:
-                log.warning("pod not woken", namespace=meta.namespace, pod=meta.name, error=str(error))
-        else:
-            if queued.backoff.exhausted:
-                pending.dequeue(meta.uid)
-
-    async def _activate_pods_that_fit(self) -> None:
-        self.queue.capacity_freed.clear()
-        chosen = await self.queue.pods_to_activate()
-        if len(chosen) == BATCH:
-            self.queue.capacity_freed.set()
-        async with asyncio.TaskGroup() as tasks:
-            for queued in chosen:
-                tasks.create_task(self.activate(queued))
+            await activate_pod(self.kube, entry.pod.metadata)
+        except Absent:
+            self.pending.forget(entry.uid)
+        # The next in a large gang need not wait for a tick.
+        self.wake()
 
 
 async def activate_pod(kube: Kube, pod: Metadata) -> None:

@@ -1,16 +1,18 @@
-"""Refuses an unschedulable pod again with its last messages, once very many pods wait.
+"""Refuses a waiting pod again with its last messages, once very many pods wait.
 
 kube-scheduler retries every waiting pod at every change, and a new pod queues behind them all. New messages
-cost Tonnage a fit on every node, and cost kube-scheduler a write to the pod before it turns to the next.
+cost Tonnage a fit on every node, and cost kube-scheduler a write to the pod before it turns to the next. No
+room is missed by this: the cycle reserves for a waiting pod that fits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tonnage.bus.replica import Replica
 from tonnage.model.devices import Demand
-from tonnage.model.objects import Pod
 from tonnage_scheduler.clock import loop_time
-from tonnage_scheduler.queue.ordering import SchedulingQueue
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.refusal_messages import NodeMessage, PackedMessages, refusals
 
 # With no more pods waiting than this, nothing is cached.
@@ -22,41 +24,30 @@ _REFRESH_SECONDS_A_NODE = 0.001
 
 @dataclass
 class RefusalCache:
-    """Keeps and reuses the refusal messages of unschedulable pods."""
+    """Keeps and reuses the refusal messages of waiting pods."""
 
-    queue: SchedulingQueue
+    replica: Replica
+    pending: PendingPods
     _refresh_at: float = 0
 
-    def refuse_again(self, pod: Pod, demand: Demand, offered: Sequence[str]) -> dict[str, NodeMessage] | None:
-        """Return the cached messages, by node, of a pod that still fits nowhere.
-
-        Returns None if the pod must be filtered in full.
-        """
-        pending = self.queue.pending
-        queued = pending.unschedulable.get(pod.metadata.uid)
-        if len(pending.unschedulable) <= _MANY_PODS or queued is None:
-            return None
-        nodes = pending.intern_nodes(offered)
-        pending.record_refused(pod, demand, nodes)
-        if queued.messages is None or self.queue.plan(queued):
+    def refuse_again(self, entry: PendingPod, demand: Demand) -> dict[str, NodeMessage] | None:
+        """Return the cached messages, by node, or None if the pod must be filtered in full."""
+        nodes, cached = entry.offered or frozenset(), entry.messages
+        if (
+            cached is None
+            or len(self.pending.waiting) <= _MANY_PODS
+            or entry.uid in self.replica.accounts.claims
+        ):
             return None
         if (now := loop_time()) >= self._refresh_at:
             self._refresh_at = now + max(_REFRESH_SECONDS, _REFRESH_SECONDS_A_NODE * len(nodes))
             return None
-        if queued.messages.nodes is not nodes:
-            added = refusals(self.queue.replica.planner, pod, demand, nodes - queued.messages.nodes)
-            queued.messages = PackedMessages(nodes, queued.messages.by_node() | added)
-        return queued.messages.by_node()
+        if cached.nodes is not nodes:
+            added = refusals(self.replica.planner, entry.pod, demand, nodes - cached.nodes)
+            cached = entry.messages = PackedMessages(nodes, cached.by_node() | added)
+        return cached.by_node()
 
-    def record(
-        self, pod: Pod, demand: Demand, offered: Sequence[str], messages: Mapping[str, NodeMessage]
-    ) -> bool:
-        """Queue a refused pod with its messages, and return whether this is the pod's first refusal."""
-        pending = self.queue.pending
-        nodes = pending.intern_nodes(offered)
-        first = pending.record_refused(pod, demand, nodes)
-        if (queued := pending.unschedulable.get(pod.metadata.uid)) is not None:
-            # The pod's fits are still cached, so this is the cheap time to record that they failed.
-            keep = len(pending.unschedulable) > _MANY_PODS and not self.queue.plan(queued)
-            queued.messages = PackedMessages(nodes, messages) if keep else None
-        return first
+    def record(self, entry: PendingPod, messages: Mapping[str, NodeMessage]) -> None:
+        """Keep a refused pod's messages, if very many pods wait."""
+        many = len(self.pending.waiting) > _MANY_PODS
+        entry.messages = PackedMessages(entry.offered, messages) if many and entry.offered else None

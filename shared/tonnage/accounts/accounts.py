@@ -220,6 +220,19 @@ class Accounts(AccountsView):
         self.revision = 0
         self._on_node_changed = on_node_changed
 
+    def copy(self, on_node_changed: Callable[[str], object]) -> "Accounts":
+        """Return accounts that later changes to these do not reach. The two share their values."""
+        twin = Accounts(on_node_changed)
+        vars(twin).update(
+            {name: each.copy() for name, each in vars(self).items() if isinstance(each, dict | set)}
+        )
+        twin.samples_taken = self.samples_taken
+        for claim in filter(attrgetter("gang"), self.claims.values()):
+            twin.gangs.add(claim)
+        for uid, member in self.succeeded.items():
+            twin.gangs.add_succeeded(uid, member)
+        return twin
+
     def apply(self, change: Change) -> Change:
         """Make one change, and return the change that would undo it."""
         self.revision += 1

@@ -57,3 +57,16 @@ class Overlay(MutableMapping[_Key, _Value]):
         value = self.get(key, default)
         self._edits[key] = None
         return value
+
+
+def flattened(mapping: Mapping[_Key, _Value]) -> dict[_Key, _Value]:
+    """Return a plain copy of a mapping. For an overlay, this is much faster than iterating over it."""
+    if not isinstance(mapping, Overlay):
+        return dict(mapping)
+    entries: dict[_Key, _Value] = flattened(mapping._base)
+    for key, value in mapping._edits.items():
+        if value is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = value
+    return entries

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from tonnage.accounts.accounts import Accounts
-from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
+from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange
 from tonnage.api import subjects
 from tonnage.api.accounting import Reply
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch, Page, Query
@@ -37,10 +37,13 @@ class _OutOfStep(Exception):
 class Replica:
     """A copy of the ledger's accounts: a snapshot from the writer, kept current from the journal.
 
-    `on_capacity_freed` is called after each change that could let a waiting pod fit.
+    `on_capacity_freed` is called after each change that could let a waiting pod fit. It gets the node and
+    the namespace whose quota has more room. Either may be empty, and after a reload both are.
     """
 
-    def __init__(self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[str, str], None]
+    ) -> None:
         self.planner = Planner(vendors)
         self.synced = asyncio.Event()
         self._client = client
@@ -138,7 +141,7 @@ class Replica:
         self.planner, self._epoch, self._version, self._ahead = planner, page.epoch, page.version, {}
         self.synced.set()
         self._advanced.set()
-        self._on_capacity_freed()
+        self._on_capacity_freed("", "")
         log.info("ledger loaded", nodes=len(planner.accounts.nodes), claims=len(planner.accounts.claims))
 
     async def _follow(self) -> None:
@@ -180,15 +183,23 @@ class Replica:
 
     def _apply(self, change: Change) -> None:
         undo = self.planner.accounts.apply(change)
-        if _may_free_capacity(change, undo):
-            self._on_capacity_freed()
+        if (freed := _freed_by(change, undo)) is not None:
+            self._on_capacity_freed(*freed)
 
 
-def _may_free_capacity(change: Change, undo: Change) -> bool:
-    """Return whether a change could let a waiting pod fit. `undo` holds the state before the change."""
-    if isinstance(change, ClaimChange) and isinstance(undo, ClaimChange):
-        old, new = undo.claim, change.claim
-        if old is None:
-            return False
-        return new is None or (old.node, old.cards, old.quota) != (new.node, new.cards, new.quota)
-    return not isinstance(change, HostChange | SampleChange)
+def _freed_by(change: Change, undo: Change) -> tuple[str, str] | None:
+    """Return the node and the namespace that a change may have given room. `undo` is its reverse."""
+    match change, undo:
+        case ClaimChange(claim=new), ClaimChange(claim=old) if old is not None:
+            same = new is not None and (old.node, old.cards, old.quota, old.victims) == (
+                new.node,
+                new.cards,
+                new.quota,
+                new.victims,
+            )
+            return None if same else (old.node, old.namespace)
+        case NodeChange(name), _:
+            return name, ""
+        case QuotaChange(namespace), _:
+            return "", namespace
+    return None

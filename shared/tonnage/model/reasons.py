@@ -32,5 +32,6 @@ class Reason(StrEnum):
     SIZE = "CardSliceSizeMismatch"
     KUBELET = "KubeletDevicesExhausted"
     LOCKED = "NodeLocked"
+    QUEUED = "Queued"
     GANG = "GangWaiting"
     DOMAIN = "GangDomainMismatch"

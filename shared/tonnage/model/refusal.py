@@ -59,11 +59,12 @@ class MemberFitsNowhere(Struct, frozen=True):
     member: str
     # The commonest refusal. It is None where cards would fit, so that CPU or memory is what nodes lack.
     refusal: Refusal | None
+    no_node_accepted: bool = False  # its selectors, tolerations or volumes rule out every node
 
     @property
     def kind(self) -> Hashable:
         """What stays the same while only the numbers in the refusal change."""
-        return MemberFitsNowhere, self.refusal.reasons if self.refusal else ()
+        return MemberFitsNowhere, self.no_node_accepted, self.refusal.reasons if self.refusal else ()
 
 
 class GangFitsPartly(Struct, frozen=True):

@@ -73,6 +73,8 @@ def describe_gang_refusal(refusal: GangRefusal) -> str:
     match refusal:
         case GangOverQuota(shortfall):
             return describe_shortfall(shortfall, "needs")
+        case MemberFitsNowhere(member, no_node_accepted=True):
+            return f"has no node for member {member}: its selectors, tolerations or volumes allow none"
         case MemberFitsNowhere(member, commonest):
             why = summarize(commonest) if commonest else "too little CPU or memory"
             return f"has no node for member {member}: {why}"

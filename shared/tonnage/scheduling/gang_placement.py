@@ -1,167 +1,184 @@
 """Finds nodes for a whole gang, in the tightest topology domain that takes it. It holds nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from tonnage.accounts.accounts import AccountsView
-from tonnage.accounts.charging import build_hold
-from tonnage.api.accounting import Reserve
-from tonnage.model.claims import Claim, State
+from tonnage.accounts import gang_domain
+from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
-from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.quota import Headroom, Shortfall
 from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, MemberFitsNowhere, Refusal
+from tonnage.model.steps import Steps
+from tonnage.scheduling import arrangements
 from tonnage.scheduling.domains import Seats, Topology
-from tonnage.scheduling.planner import PlannerView, WhatIfPlanner
+from tonnage.scheduling.planner import PlannerView
+from tonnage.scheduling.what_if import Placement, WhatIf
+from tonnage.scheduling.workload import Member, Workload
 
-# kube-scheduler waits for a gang's placement, so past this many fits at one level, domains are skipped. A
-# domain that looks large enough nearly always is.
+# Past this many fits at one level, domains are skipped. A domain that looks large enough nearly always is.
 _FITS_A_LEVEL = 1024
 # How many orders of unlike members are tried in one domain.
 _MAX_ORDERS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """One pod of a gang, with the nodes that kube-scheduler offers it."""
-
-    uid: str
-    name: str
-    demand: Demand
-    offered: frozenset[str]
-
-    @property
-    def kind(self) -> tuple[Demand, frozenset[str]]:
-        """What decides where the member fits. Members of one kind can take each other's seats."""
-        return self.demand, self.offered
-
-
-@dataclass(frozen=True)
-class _NodesShortOfHost:
-    """The nodes that lack a member's CPU or memory."""
-
-    accounts: AccountsView
-    host: HostResources
-
-    def __contains__(self, node: object) -> bool:
-        return not self.accounts.can_host(str(node), self.host)
 
 
 @dataclass(frozen=True)
 class GangPlacer:
     """Places the members of one gang. An anchor is a node that a member of the gang already has."""
 
-    planner: PlannerView
+    what_if: WhatIf
     topology: Topology
     namespace: str
     gang: Gang
 
-    def seat(self, members: Sequence[Member], anchors: Collection[str] = ()) -> list[Claim] | GangRefusal:
-        """Return the hold that each member would get, or why there is no room for all of them.
+    def seat(
+        self, members: Sequence[Member], anchors: Collection[str] = ()
+    ) -> Steps[list[Placement] | GangRefusal]:
+        """Return each member's placement, in an order that their affinities allow, or why there is no room.
 
         Holds that the members already have are not in their way.
         """
-        claims = (self.planner.accounts.claims.get(member.uid) for member in members)
+        claims = (self.what_if.accounts.claims.get(member.uid) for member in members)
         held = [claim.uid for claim in claims if claim is not None and claim.state is State.HELD]
-        placer = replace(self, planner=self.planner.what_if(without=held)) if held else self
-        return placer._over_quota(members) or placer._seat(sorted(members, key=_hardest_first), anchors)
+        placer = replace(self, what_if=self.what_if.branch(without=held)) if held else self
+        if over_quota := placer._over_quota(members):
+            return over_quota
+        if any(member.avoided for member in members):
+            # A tighter domain is not worth a node that has failed the gang before.
+            strict = {m.uid: replace(m, excluded=m.excluded | m.avoided) for m in members}
+            if isinstance(outcome := (yield from placer._seat(list(strict.values()), anchors)), list):
+                originals = {member.uid: member for member in members}
+                return [Placement(originals[each.member.uid], each.claim) for each in outcome]
+        return (yield from placer._seat(list(members), anchors))
 
-    def nearby(self, member: Member, anchors: Collection[str]) -> frozenset[str]:
-        """Return the nodes for a member that joins a running gang: the nearest domain that it fits."""
-        nodes: frozenset[str] = frozenset()
-        for level in self.topology.levels(self.gang):
-            nodes = frozenset().union(*self.topology.domains(self.gang, level, member.offered, anchors))
-            if level and nodes and self.planner.plan(member.uid, self.namespace, member.demand, nodes):
-                break
-        return nodes
-
-    def _seat(self, members: list[Member], anchors: Collection[str]) -> list[Claim] | GangRefusal:
+    def _seat(self, members: list[Member], anchors: Collection[str]) -> Steps[list[Placement] | GangRefusal]:
         """Try each level of the topology, narrowest first, and at each level the smallest domains first."""
+        kinds = {member.kind: member for member in reversed(members)}
+        usable = {kind: self.what_if.nodes_for(member) for kind, member in kinds.items()}
+        members = sorted(members, key=lambda member: (len(usable[member.kind]), *_largest_first(member)))
         # A domain's size is how many members like the commonest it could take, and it must take all of those.
-        [(commonest, needed)] = Counter(member.demand for member in members).most_common(1)
+        [(commonest, needed)] = Counter(member.cards for member in members).most_common(1)
         seats: dict[str, int] = {}
-        for demand, offered in dict.fromkeys(member.kind for member in members):
-            if not (max_pods := self.planner.max_pods_by_node(demand, offered)):
-                return self._fits_nowhere(
-                    next(member for member in members if member.kind == (demand, offered))
-                )
-            seats = seats | max_pods if demand == commonest else dict.fromkeys(max_pods, 0) | seats
+        for kind, member in kinds.items():
+            yield
+            if not (max_pods := self.what_if.planner.max_pods_by_node(member.cards, usable[kind])):
+                return self._fits_nowhere(member)
+            seats = seats | max_pods if member.cards == commonest else dict.fromkeys(max_pods, 0) | seats
         levels, most_placed = self.topology.levels(self.gang), 0
+        exact = arrangements.ArrangementSearch(self.what_if, self.namespace)
         for depth, level in enumerate(levels):
             domains = self.topology.domains(self.gang, level, sorted(seats), anchors)
-            by_size = sorted((sum(map(seats.__getitem__, nodes)), nodes) for nodes in domains)
-            large_enough = [nodes for size, nodes in by_size if size >= needed]
+            large_enough = self._best_first(domains, members, seats, needed)
             # At the last level, a domain that is too small still shows how near the gang comes to fitting.
-            candidates = large_enough or [nodes for _, nodes in by_size[-1:] if not level]
-            position, stride, fits = 0, 1, 0
+            largest = sorted(domains, key=lambda nodes: _size(nodes, seats))[-1:] if not level else []
+            candidates, position, stride, fits = large_enough or largest, 0, 1, 0
             while position < len(candidates):
-                parts = partial(self.topology.in_order, candidates[position], levels[:depth], seats, needed)
-                claims, fits_taken = self._best_fill(members, parts, retry=bool(large_enough))
-                if len(claims) == len(members):
-                    return claims
-                most_placed, fits = max(most_placed, len(claims)), fits + fits_taken
+                parts = list(self.topology.in_order(candidates[position], levels[:depth], seats, needed))
+                placed, fits_taken = yield from self._best_fill(members, parts, retry=bool(large_enough))
+                if len(placed) < len(members) and large_enough and _worth_an_exact_search(members):
+                    placed = (yield from exact.arrange(members, candidates[position])) or placed
+                if len(placed) == len(members):
+                    return placed
+                most_placed, fits = max(most_placed, len(placed)), fits + fits_taken
                 stride *= 2 if fits > _FITS_A_LEVEL else 1
                 # The strides end on the largest domain, which is the likeliest to take the gang.
                 position = max(min(position + stride, len(candidates) - 1), position + 1)
         return self._fits_partly(most_placed, members, seats)
 
+    def _best_first(
+        self, domains: list[list[str]], members: list[Member], seats: Seats, needed: int
+    ) -> list[list[str]]:
+        """Return the sets of nodes that are large enough to try: the most preferred, and then the smallest.
+
+        Members that must be near each other follow the first one, so each place for that one is tried.
+        """
+        affinity_keys = sorted({key for member in members for key in member.requirements.affinity_keys})
+        near = [
+            part
+            for domain in (domains if affinity_keys else ())
+            for part in gang_domain.group_by_domain(self.topology.labels, domain, affinity_keys).values()
+            if len(part) < len(domain)
+        ]
+
+        def cost(nodes: list[str]) -> tuple[int, int, list[str]]:
+            return -self._preference(members[0], nodes, seats, needed), _size(nodes, seats), nodes
+
+        return [
+            nodes
+            for group in (near, domains)
+            for nodes in sorted((nodes for nodes in group if _size(nodes, seats) >= needed), key=cost)
+        ]
+
+    def _preference(self, member: Member, nodes: list[str], seats: Seats, needed: int) -> int:
+        """Return how much `needed` such members would like the best seats of these nodes, in all."""
+        cluster, total = self.what_if.cluster, 0
+        if not (
+            member.requirements.has_preferences
+            or cluster.discouraged(member.requirements.shape.choice.tolerations)
+        ):
+            return 0
+        scores = ((cluster.preference(member.requirements, node), seats[node]) for node in nodes)
+        for score, count in sorted(scores, reverse=True):
+            total, needed = total + score * min(count, needed), max(needed - count, 0)
+        return total
+
     def _best_fill(
-        self, members: list[Member], parts: Callable[[], Iterable[list[str]]], *, retry: bool
-    ) -> tuple[list[Claim], int]:
-        """Return the most holds that fit one domain together, and how many fits it took to find them.
+        self, members: list[Member], parts: list[list[str]], *, retry: bool
+    ) -> Steps[tuple[list[Placement], int]]:
+        """Return the most placements that fit one domain together, and how many fits it took to find them.
 
         Unlike members take each other's room, so on a retry the members that were left out go first.
         """
-        best = claims = self._fill(members, parts())
-        fits, orders_tried = len(claims), [[member.kind for member in members]]
+        best = placed = yield from self._fill(members, parts)
+        fits, orders_tried = len(placed), [[member.kind for member in members]]
         while (
-            retry and len(claims) < len(members) and len(orders_tried) < _MAX_ORDERS and fits < _FITS_A_LEVEL
+            retry and len(placed) < len(members) and len(orders_tried) < _MAX_ORDERS and fits < _FITS_A_LEVEL
         ):
-            seated = {claim.uid for claim in claims}
+            seated = {placement.member.uid for placement in placed}
             members = sorted(members, key=lambda member: member.uid in seated)
             if (order := [member.kind for member in members]) in orders_tried:
                 break
             orders_tried.append(order)
-            claims = self._fill(members, parts())
-            best, fits = max(best, claims, key=len), fits + len(claims)
+            placed = yield from self._fill(members, parts)
+            best, fits = max(best, placed, key=len), fits + len(placed)
         return best, fits
 
-    def _fill(self, members: list[Member], parts: Iterable[list[str]]) -> list[Claim]:
-        """Return holds for as many members as fit, filling the parts of a domain one after another."""
-        planner, unseated, claims = self.planner.what_if(), members, []
-        for part in parts:
-            claims += self._fill_part(planner, unseated, frozenset(part))
-            seated = {claim.uid for claim in claims}
-            if not (unseated := [member for member in unseated if member.uid not in seated]):
+    def _fill(self, members: list[Member], parts: Iterable[list[str]]) -> Steps[list[Placement]]:
+        """Return placements for as many members as fit, filling the parts of a domain one after another."""
+        what_if, placed = self.what_if.branch(), list[Placement]()
+        unseated: dict[Hashable, list[Member]] = {}
+        for member in reversed(members):
+            unseated.setdefault(member.kind, []).append(member)
+        kinds = list(dict.fromkeys(member.kind for member in members))
+        for part in map(frozenset, parts):
+            while True:
+                before = len(placed)
+                for alike in (unseated[kind] for kind in kinds if unseated[kind]):
+                    yield from self._fill_with(what_if, alike, part, placed)
+                # A member may have been waiting for one that it must be near.
+                if len(placed) in (before, len(members)) or not _have_pod_rules(unseated):
+                    break
+            if len(placed) == len(members):
                 break
-        return claims
+        return placed
 
-    def _fill_part(self, planner: WhatIfPlanner, members: list[Member], part: frozenset[str]) -> list[Claim]:
-        """Assume a hold in `planner` for each member that fits these nodes, and return the holds."""
-        nodes = {offered: offered & part for offered in {member.offered for member in members}}
-        claims, kinds_without_room = [], set()
-        for member in members:
-            if member.kind in kinds_without_room:
-                continue
-            avoid = _NodesShortOfHost(planner.accounts, member.demand.host or NO_HOST_RESOURCES)
-            if plan := planner.plan(member.uid, self.namespace, member.demand, nodes[member.offered], avoid):
-                request = Reserve(member.uid, self.namespace, member.name, plan.node, member.demand)
-                claim = build_hold(planner.accounts, planner.vendors.quota_charges, request, plan.grants)
-                planner.assume(claim)
-                claims.append(claim)
-            else:
-                kinds_without_room.add(member.kind)
-        return claims
+    def _fill_with(
+        self, what_if: WhatIf, alike: list[Member], part: frozenset[str], placed: list[Placement]
+    ) -> Iterator[None]:
+        """Move members of one kind from the end of `alike` to `placed`, for as long as they fit `part`."""
+        nodes = what_if.nodes_for(alike[-1]) & part
+        while alike and (placement := what_if.best_placement(self.namespace, alike[-1], nodes)):
+            what_if.assume(placement.claim, alike.pop().resident)
+            placed.append(placement)
+            yield
 
     def _over_quota(self, members: Sequence[Member]) -> GangOverQuota | None:
         """Return the refusal if even the least that the members could be charged breaks a limit."""
         needs = Counter[Headroom]()
-        for demand, count in Counter(member.demand for member in members).items():
-            min_charge = self.planner.min_charge(demand)
-            for account in self.planner.accounts.headroom(self.namespace, demand.traits):
+        for demand, count in Counter(member.cards for member in members).items():
+            min_charge = self.what_if.planner.min_charge(demand)
+            for account in self.what_if.accounts.headroom(self.namespace, demand.traits):
                 # Whether a limit on some card models applies depends on the cards that are chosen.
                 if (
                     not account.limit.models
@@ -172,7 +189,9 @@ class GangPlacer:
         return next(map(GangOverQuota, shortfalls), None)
 
     def _fits_nowhere(self, member: Member) -> MemberFitsNowhere:
-        refusals = self.planner.refusals(member.uid, self.namespace, member.demand, member.offered)
+        if not (nodes := sorted(self.what_if.nodes_for(member))):
+            return MemberFitsNowhere(member.name, None, no_node_accepted=True)
+        refusals = self.what_if.planner.refusals(member.uid, self.namespace, member.cards, nodes)
         nodes_refusing = Counter(Refusal(refusal.counts, refusal.cards) for refusal in refusals.values())
         return MemberFitsNowhere(
             member.name, max(nodes_refusing, key=nodes_refusing.__getitem__, default=None)
@@ -182,13 +201,73 @@ class GangPlacer:
         required = self.gang.required
         if required and not any(self.topology.value(node, required) for node in seats):
             return GangFitsPartly(placed, len(members), required, label_missing=True)
-        headroom = self.planner.accounts.headroom(self.namespace, members[0].demand.traits)
+        headroom = self.what_if.accounts.headroom(self.namespace, members[0].demand.traits)
         quotas = sorted({account.limit.source for account in headroom if account.limit.models})
         return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas))
 
 
-def _hardest_first(member: Member) -> tuple[int, ...]:
-    """Return a sort key that puts members with fewer nodes first, then those with more cards or memory."""
+def _size(nodes: Iterable[str], seats: Seats) -> int:
+    return sum(map(seats.__getitem__, nodes))
+
+
+def _have_pod_rules(unseated: dict[Hashable, list[Member]]) -> bool:
+    return any(alike[-1].requirements.has_pod_rules for alike in unseated.values() if alike)
+
+
+def _worth_an_exact_search(members: Sequence[Member]) -> bool:
+    """Return whether the gang is small, and placing its members one by one could have missed a way."""
+    first = members[0]
+    one_slice_each = len(first.cards.asks) == 1 and first.cards.asks[0].count == 1
+    alike = all(member.kind == first.kind for member in members)
+    return 1 < len(members) <= arrangements.MAX_MEMBERS and not (
+        alike and one_slice_each and not first.requirements.has_pod_rules and first.cards.asks[0].memory
+    )
+
+
+def _largest_first(member: Member) -> tuple[int, int]:
     asks = member.demand.asks
-    cards, memory = sum(ask.count for ask in asks), max(ask.memory or ask.percent << 20 for ask in asks)
-    return len(member.offered), -cards, -memory
+    return -sum(ask.count for ask in asks), -max(ask.memory or ask.percent << 20 for ask in asks)
+
+
+def place(
+    what_if: WhatIf, topology: Topology, workload: Workload, nodes: Collection[str] | None = None
+) -> Steps[list[Placement] | GangRefusal | None]:
+    """Place a workload on free room. Only a whole gang gets a refusal that says why it does not fit.
+
+    For a single pod, `nodes` narrows the nodes that are worth trying.
+    """
+    if workload.gang is not None and workload.is_whole_gang:
+        return (
+            yield from GangPlacer(what_if, topology, workload.namespace, workload.gang).seat(workload.members)
+        )
+    yield
+    [member] = workload.members
+    usable = what_if.nodes_for(member) if nodes is None else what_if.nodes_for(member).intersection(nodes)
+    domains: Iterable[Collection[str]] = [usable]
+    if (gang := workload.gang) is not None:
+        domains = (
+            frozenset().union(*topology.domains(gang, level, usable, workload.anchors or ()))
+            for level in topology.levels(gang)
+        )
+    for domain in domains:
+        if domain and (placement := what_if.best_placement(workload.namespace, member, domain)):
+            return [placement]
+    return None
+
+
+def nearest_domain(
+    planner: PlannerView, topology: Topology, namespace: str, uid: str, demand: Demand, nodes: Collection[str]
+) -> frozenset[str]:
+    """Return those of `nodes` on which a pod may join its running gang: the nearest domain that it fits."""
+    if (gang := demand.gang) is None:
+        return frozenset(nodes)
+    anchors, seat = planner.accounts.anchors(namespace, gang), planner.accounts.claims.get(uid)
+    # A seat from an attempt that another has replaced may be in the wrong domain.
+    if seat is not None and seat.node in nodes and topology.domains(gang, "", (seat.node,), anchors):
+        return frozenset((seat.node,))
+    domain: frozenset[str] = frozenset()
+    for level in topology.levels(gang):
+        domain = frozenset().union(*topology.domains(gang, level, nodes, anchors))
+        if level and domain and planner.plan(uid, namespace, demand, domain):
+            break
+    return domain

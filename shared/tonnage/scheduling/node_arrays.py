@@ -43,6 +43,13 @@ class NodeArrays:
         self._inventories: dict[str, tuple[Inventory, list[int], list[int]]] = {}
         self._free_rows: list[int] = []
 
+    def copy(self) -> "NodeArrays":
+        """Return arrays that later updates of these do not reach."""
+        twin = NodeArrays()
+        # Every attribute is a flat container or an array.
+        vars(twin).update({name: value.copy() for name, value in vars(self).items()})
+        return twin
+
     def empty_like(self) -> "NodeArrays":
         """Return arrays without nodes, which number the kinds of card and know their sizes as these do."""
         empty = NodeArrays(self.cards.shape[1])

@@ -23,7 +23,6 @@ from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit, vendor_score
 from tonnage.scheduling.node_policies import WORKLOAD_POLICIES
 from tonnage.scheduling.node_ranking import NodeRanking, RankingView, WhatIfRanking
-from tonnage.scheduling.unschedulable import NodeChangeLog, UnschedulableMemo
 from tonnage.vendors.registry import Vendors
 
 _CACHED_SHAPES = 64
@@ -56,9 +55,8 @@ class PlannerView(ABC):
     accounts: AccountsView
     _ranking: RankingView
 
-    def __init__(self, vendors: Vendors, log: NodeChangeLog) -> None:
+    def __init__(self, vendors: Vendors) -> None:
         self.vendors = vendors
-        self._log = log
         # The nodes that have changed since the ranking and the outcomes were last brought up to date.
         self._stale: set[str] = set()
         # By demand and headroom, then by node. kube-scheduler retries every waiting pod at every change, and
@@ -101,33 +99,6 @@ class PlannerView(ABC):
                 best = plan
         return best
 
-    def plan_again(
-        self,
-        uid: str,
-        namespace: str,
-        demand: Demand,
-        offered: frozenset[str],
-        avoid: Collection[str],
-        last: UnschedulableMemo | None,
-    ) -> Plan | UnschedulableMemo | None:
-        """Return a plan for a waiting pod; or else the memo, if any, to pass as `last` next time.
-
-        `last` must be for the same demand. Only the nodes that it no longer rules out are tried.
-        """
-        if uid in self.accounts.claims:
-            return self.plan(uid, namespace, demand, offered, avoid)
-        self._refresh()
-        headroom, nodes, budget = self._headroom(namespace, demand), offered, SearchBudget()
-        imagined = self._imagined_nodes()
-        if last is not None:
-            nodes = last.nodes_to_retry(self._log, headroom, offered) | (offered & imagined)
-        if nodes and (plan := self.plan(uid, namespace, demand, nodes, avoid, budget)):
-            return plan
-        if budget.spent:
-            # A search that was cut short proves nothing.
-            return last
-        return UnschedulableMemo(self._log, self._log.tick, headroom, offered, frozenset(avoid), imagined)
-
     def plans(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
     ) -> list[Plan]:
@@ -161,18 +132,18 @@ class PlannerView(ABC):
 
         Such a pod still takes the CPU and memory that a node needs to keep its cards busy.
         """
-        self._refresh()
+        self.refresh()
         scores: list[float] = self._ranking.tight_scores(host, offered).tolist()
         return scores
 
     def min_charge(self, demand: Demand) -> dict[str, int]:
         """Return the least that a pod would be charged on any node, by resource."""
-        self._refresh()
+        self.refresh()
         return self._min_charge(demand)
 
     def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
         """Return the most such pods that each offered node could take, leaving out nodes that take none."""
-        self._refresh()
+        self.refresh()
         pods, host = self._ranking.max_pods_by_node(demand, offered), demand.host or NO_HOST_RESOURCES
         for node in pods if host != NO_HOST_RESOURCES else ():
             if (free := self.accounts.free_host(node)) is not None:
@@ -187,7 +158,7 @@ class PlannerView(ABC):
     def _without_hold(self, uid: str) -> "PlannerView":
         """Return an up-to-date planner in which the pod's own hold, if it has one, is not in its way."""
         planner = self.what_if(without=[uid]) if self._has_hold(uid) else self
-        planner._refresh()
+        planner.refresh()
         return planner
 
     def _headroom(self, namespace: str, demand: Demand) -> QuotaHeadroom:
@@ -259,12 +230,8 @@ class PlannerView(ABC):
             outcomes.pop(node, None)
 
     @abstractmethod
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Bring the ranking and the cached outcomes up to date with the accounts."""
-
-    @abstractmethod
-    def _imagined_nodes(self) -> frozenset[str]:
-        """Return the nodes whose loads are not their real ones."""
 
 
 class Planner(PlannerView):
@@ -274,23 +241,34 @@ class Planner(PlannerView):
     _ranking: NodeRanking
 
     def __init__(self, vendors: Vendors) -> None:
-        super().__init__(vendors, NodeChangeLog())
+        super().__init__(vendors)
         self.accounts = Accounts(self._on_node_changed)
         self._ranking = NodeRanking()
         # When the workload was last learnt: how many samples had been taken, and the tick.
         self._learnt_at = 0, 0
+        self._tick = 0  # rises each time that the planner is asked something
+
+    def copy(self) -> "Planner":
+        """Return a planner for the accounts as they are now, which later changes to them do not reach."""
+        self.refresh()
+        twin = Planner(self.vendors)
+        twin.accounts = self.accounts.copy(twin._on_node_changed)
+        twin._ranking = NodeRanking(self._ranking.arrays.copy())
+        twin._ranking.workload.learn(self._ranking.workload.sample)
+        twin._learnt_at = self.accounts.samples_taken, 0
+        return twin
 
     def _on_node_changed(self, node: str) -> None:
         # A replica that is never asked would keep the name of every node that there has been.
         if len(self._stale) > 2 * len(self.accounts.nodes) + _SPARE_NAMES:
-            self._refresh()
+            self.refresh()
         self._stale.add(node)
 
-    def _refresh(self) -> None:
-        self._log.tick += 1
+    def refresh(self) -> None:
+        """Take in the nodes that have changed, and the latest sample of pods."""
+        self._tick += 1
         for node in sorted(self._stale):
             self._update_node(self._ranking, node)
-            self._log.record(node, exists=node in self.accounts.nodes)
         self._stale.clear()
         self._learn_workload()
 
@@ -301,17 +279,12 @@ class Planner(PlannerView):
         """
         (taken, tick), accounts = self._learnt_at, self.accounts
         new_samples = accounts.samples_taken - taken
-        if new_samples and (
-            new_samples >= min(taken, SAMPLE_SIZE) or self._log.tick >= tick + _TICKS_TO_LEARN
-        ):
-            self._learnt_at = accounts.samples_taken, self._log.tick
+        if new_samples and (new_samples >= min(taken, SAMPLE_SIZE) or self._tick >= tick + _TICKS_TO_LEARN):
+            self._learnt_at = accounts.samples_taken, self._tick
             self._ranking.workload.learn([accounts.sample[slot] for slot in sorted(accounts.sample)])
             for demand, headroom in list(self._outcomes):
                 if demand.policy.node in WORKLOAD_POLICIES:
                     del self._outcomes[demand, headroom]
-
-    def _imagined_nodes(self) -> frozenset[str]:
-        return frozenset()
 
 
 class WhatIfPlanner(PlannerView):
@@ -328,7 +301,7 @@ class WhatIfPlanner(PlannerView):
     accounts: WhatIfAccounts
 
     def __init__(self, base: PlannerView) -> None:
-        super().__init__(base.vendors, base._log)
+        super().__init__(base.vendors)
         self._base = base
         self._imagined_claims: dict[str, Claim | None] = {}  # by UID; None for a pod that holds nothing
         self._start_from_base()
@@ -348,7 +321,6 @@ class WhatIfPlanner(PlannerView):
         self._base_state = self._base.accounts, self._base.accounts.revision
         self._sample = self._base._ranking.workload.sample
         self._changed_nodes: set[str] = set()
-        self._all_imagined_nodes: frozenset[str] | None = None
         self._stale.clear()
         self._outcomes.clear()
         self._ranking = self._base._ranking
@@ -360,9 +332,10 @@ class WhatIfPlanner(PlannerView):
             else:
                 self.accounts.assume(claim)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Take in the base's changes, and the nodes whose claims are imagined."""
         base = self._base
-        base._refresh()
+        base.refresh()
         if self._base_state != (base.accounts, base.accounts.revision):
             self._start_from_base()
         if self._sample is not base._ranking.workload.sample:
@@ -373,7 +346,6 @@ class WhatIfPlanner(PlannerView):
             for node in sorted(self._stale):
                 self._update_node(self._own_ranking, node)
             self._changed_nodes |= self._stale
-            self._all_imagined_nodes = None
             self._stale.clear()
         self._ranking = self._own_ranking or base._ranking
 
@@ -384,9 +356,3 @@ class WhatIfPlanner(PlannerView):
             return super()._fit(node, demand, headroom, budget)
         [(_, outcome)] = self._base._try([node], demand, headroom, budget)
         return outcome
-
-    def _imagined_nodes(self) -> frozenset[str]:
-        # Thousands of memos may keep the result, so they share one set.
-        if self._all_imagined_nodes is None:
-            self._all_imagined_nodes = self._base._imagined_nodes() | self._changed_nodes
-        return self._all_imagined_nodes

@@ -1,277 +1,290 @@
-"""Chooses a pod's victims: the lowest priority that will do, then the fewest pods, then the least important.
+"""Chooses the pods that must end for a workload to fit: the lowest tier that will do, then the fewest cards.
 
-It works on a snapshot, and pauses after every fit. `tonnage.accounts.eviction` says who may be a victim, and
-the writer checks the choice again by the same rules.
+`victims` ranks the running pods, and `node_victims` makes the choice for one member on one node. The writer
+checks the result again, by the rules in `tonnage.accounts.eviction`.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import filterfalse, islice
-from math import inf
 
-from tonnage.accounts import eviction
-from tonnage.accounts.snapshot import ClusterSnapshot
+from msgspec.structs import replace
+
+from tonnage.accounts import gang_domain
 from tonnage.api.accounting import MAX_VICTIMS
-from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
-from tonnage.model.quota import QuotaHeadroom, Shortfall
-from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
-from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.fit import Grants
+from tonnage.scheduling import victims as running
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.gang_placement import place
+from tonnage.scheduling.node_victims import NodeVictimSearch, weight_by_card
+from tonnage.scheduling.victims import Candidate, Tier
+from tonnage.scheduling.what_if import Placement, WhatIf
+from tonnage.scheduling.workload import Member, Workload
 
-# Of the nodes that would do, those where a card is cheapest to empty are compared; fewer if they are crowded.
-_NODES_COMPARED = 128
-_GROUPS_WEIGHED = 4096
-_CLAIMS_A_STEP = 2000
-
-
-@dataclass(frozen=True, eq=False)
-class _VictimGroup:
-    """Pods that are evicted together: one pod, or a gang."""
-
-    claims: Sequence[Claim]
-    namespace: str
-    priority: float  # of the most important; a pod that is already being deleted is below all others
-
-    @cached_property
-    def evictions(self) -> int:
-        """How many of the pods would have to be evicted, since they are not leaving already."""
-        return sum(not claim.leaving for claim in self.claims)
-
-    @cached_property
-    def quota(self) -> Counter[str]:
-        """What the pods are charged together, by account."""
-        total = Counter[str]()
-        for claim in self.claims:
-            total.update(claim.quota)
-        return total
-
-    @cached_property
-    def by_node(self) -> dict[str, list[Claim]]:
-        """The pods' claims, by node."""
-        claims: dict[str, list[Claim]] = {}
-        for claim in self.claims:
-            claims.setdefault(claim.node, []).append(claim)
-        return claims
-
-    def memory_by_card(self, node: str) -> Counter[str]:
-        """Return the memory that the pods hold on each card of `node`."""
-        memory = Counter[str]()
-        for claim in self.by_node[node]:
-            memory.update({card: load.memory for card, load in claim.cards.items()})
-        return memory
+# Of the nodes that would do for a member, those where cards are cheapest to empty are compared.
+_NODES_COMPARED = 32
+_DOMAINS_COMPARED = 16
+# The most fits that are spent on sparing victims whom a later member's victims have made needless.
+_SPARING_FITS = 2048
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A node that a pod will fit once the victims have ended. A victim may be on another node."""
+    """Where each member will fit once the victims have ended. A victim may be on any node."""
 
-    node: str
-    victims: list[Claim]
+    placements: list[Placement]
+    victims: list[Candidate]
 
 
 @dataclass(frozen=True)
-class VictimSelector:
-    """Chooses victims for one waiting pod, which has this demand and this priority."""
+class _Attempt:
+    """One member, with the cards and nodes among which it is to be placed."""
 
-    snapshot: ClusterSnapshot
+    member: Member
     demand: Demand
-    priority: int
-    protected_since: float = inf
+    nodes: Collection[str]
 
-    def choose(self, offered: Iterable[str], spared: Container[str]) -> Steps[Choice | None]:
-        """Return an offered node and its victims, or None if no evictions would let the pod start.
 
-        `spared` holds the UIDs of pods that must not be chosen.
-        """
-        candidates = yield from self._candidates(spared)
-        nodes = yield from self._feasible_nodes(candidates, sorted(self.snapshot.nodes.keys() & set(offered)))
-        for ceiling in sorted({group.priority for group in candidates}) if nodes else ():
-            allowed = [group for group in candidates if group.priority <= ceiling]
-            feasible = yield from self._feasible_nodes(allowed, nodes)
-            if choice := (yield from self._cheapest_choice(allowed, feasible)):
-                return choice
+def choose_victims(
+    what_if: WhatIf, topology: Topology, workload: Workload, candidates: Sequence[Candidate]
+) -> Steps[Choice | None]:
+    """Return the cheapest choice that was found, or None if the end of all the candidates would not help."""
+    tiers = sorted({candidate.tier for candidate in candidates})
+    searches = [_SearchUpToTier(what_if, topology, workload, candidates, tier) for tier in tiers]
+    # A higher tier only adds room, so the lowest that will do is found by halving. The top goes first,
+    # because most workloads that wait cannot be helped at all.
+    low, high = 0, len(searches) - 1
+    if not searches or not (yield from searches[high].is_feasible()):
+        return None
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if (yield from searches[middle].is_feasible()) else (middle + 1, high)
+    for search in searches[low:]:
+        if choice := (yield from search.cheapest()):
+            return choice
+    return None
+
+
+@dataclass
+class _SearchUpToTier:
+    """The search among the candidates of one tier and below."""
+
+    what_if: WhatIf
+    topology: Topology
+    workload: Workload
+    all_candidates: Sequence[Candidate]
+    ceiling: Tier
+    # Where the members go if every candidate ends.
+    _if_all_end: list[Placement] = field(default_factory=list)
+
+    def is_feasible(self) -> Steps[bool]:
+        """Return whether the workload would fit if every candidate ended."""
+        if not self._if_all_end:
+            emptied = self.what_if.branch()
+            for on_node in self._by_node.values():
+                for candidate in on_node:
+                    emptied.forget(candidate.uid)
+                # Or the planner would catch up with all the nodes in one step.
+                emptied.planner.refresh()
+                yield
+            outcome = yield from place(emptied, self.topology, self.workload)
+            self._if_all_end = outcome if isinstance(outcome, list) else []
+        return bool(self._if_all_end)
+
+    def cheapest(self) -> Steps[Choice | None]:
+        """Return the cheapest choice in any of the domains that are compared."""
+        if not (yield from self.is_feasible()):
+            return None
+        choices, members = [], [placement.member for placement in self._if_all_end]
+        for domain in self._domains():
+            kinds = {kind.kind: self.what_if.nodes_for(kind) & domain for kind in self.workload.kinds}
+            attempts = [_Attempt(member, member.cards, kinds[member.kind]) for member in members]
+            if choice := (yield from self._member_by_member(attempts)):
+                choices.append(choice)
+        if not choices and (choice := (yield from self._member_by_member(_pinned(self._if_all_end)))):
+            choices.append(choice)
+        if best := min(choices, key=lambda choice: running.cost(choice.victims), default=None):
+            best = yield from self._without_needless(best)
+        return best if best and len(best.victims) <= MAX_VICTIMS else None
+
+    @cached_property
+    def _candidates(self) -> list[Candidate]:
+        return running.up_to(self.all_candidates, self.ceiling)
+
+    @cached_property
+    def _by_node(self) -> Mapping[str, list[Candidate]]:
+        by_node = defaultdict[str, list[Candidate]](list)
+        for candidate in self._candidates:
+            by_node[candidate.node].append(candidate)
+        return dict(by_node)
+
+    @cached_property
+    def _weights(self) -> Mapping[Candidate, float]:
+        return running.weights(self._candidates)
+
+    @cached_property
+    def _same_namespace(self) -> list[Candidate]:
+        return [pod for pod in self._candidates if pod.pod.namespace == self.workload.namespace]
+
+    def _estimate(self, node: str, demand: Demand) -> float:
+        """Return the cards lost by emptying as many of a node's cards as a pod asks for."""
+        accounts, by_card = self.what_if.accounts, weight_by_card(self._by_node.get(node, ()), self._weights)
+        loads = accounts.loads.get(node, {})
+        # A card with nothing that can be cleared from it may still have room, but is the worst guess.
+        prices = sorted(by_card.get(id_, MAX_VICTIMS if id_ in loads else 0) for id_ in accounts.cards(node))
+        return sum(prices[: max(ask.count for ask in demand.asks)])
+
+    def _domains(self) -> list[frozenset[str]]:
+        """Return the sets of nodes within one of which all members must go, the most promising first."""
+        workload, nodes = self.workload, sorted(self.what_if.accounts.nodes)
+        if workload.gang is None:
+            return [frozenset(nodes)]
+        domains = self.topology.domains(workload.gang, "", nodes, workload.anchors or ())
+        if keys := sorted({key for member in workload.kinds for key in member.requirements.affinity_keys}):
+            labels = self.topology.labels
+            domains = [
+                part for d in domains for part in gang_domain.group_by_domain(labels, d, keys).values()
+            ]
+        used, demand = {each.claim.node for each in self._if_all_end}, workload.members[0].cards
+
+        def estimate(domain: list[str]) -> tuple[bool, bool, float]:
+            prices = sorted(self._estimate(node, demand) for node in domain)
+            return not used <= set(domain), len(domain) < len(used), sum(prices[: len(used)])
+
+        return list(map(frozenset, sorted(domains, key=estimate)[:_DOMAINS_COMPARED]))
+
+    def _member_by_member(self, attempts: Sequence[_Attempt]) -> Steps[Choice | None]:
+        """Give each member in turn the node where it costs least, counting earlier victims as gone."""
+        what_if, namespace = self.what_if.branch(), self.workload.namespace
+        gone: dict[Candidate, None] = {}
+        placements, by_kind = [], dict[Hashable, _NodeOptions]()
+        for attempt in attempts:
+            member = attempt.member
+            search = self._search(what_if, attempt, gone)
+            key = member.kind, attempt.demand, id(attempt.nodes)
+            if key not in by_kind:
+                ranks = {}
+                for node in attempt.nodes:
+                    ranks[node] = node in member.avoided, self._estimate(node, attempt.demand), node
+                    yield
+                by_kind[key] = _NodeOptions(sorted(ranks, key=ranks.__getitem__), self._by_node)
+            if (chosen := (yield from by_kind[key].cheapest(search, member))) is None:
+                return None
+            node, victims, grants = chosen
+            for victim in victims:
+                what_if.forget(victim.uid)
+            gone |= dict.fromkeys(victims)
+            placements.append(what_if.placement(namespace, member, node, grants))
+            what_if.assume(placements[-1].claim, member.resident)
+            for options in by_kind.values():
+                options.invalidate({node, *(victim.node for victim in victims)})
+        return Choice(placements, list(gone))
+
+    def _without_needless(self, choice: Choice) -> Steps[Choice]:
+        """Spare each pod or gang without which every member still fits on its cards, the dearest first."""
+        if len(choice.placements) == 1:
+            return choice
+        groups = defaultdict[object, list[Candidate]](list)
+        for victim in choice.victims:
+            groups[victim.gang or victim].append(victim)
+        victims, attempts = choice.victims, _pinned(choice.placements)
+        for group in sorted(groups.values(), key=running.cost, reverse=True)[
+            : _SPARING_FITS // len(attempts)
+        ]:
+            rest = [victim for victim in victims if victim not in group]
+            if (yield from self._all_fit(attempts, rest)):
+                victims = rest
+        return Choice(choice.placements, victims)
+
+    def _all_fit(self, attempts: Sequence[_Attempt], victims: Sequence[Candidate]) -> Steps[bool]:
+        what_if = self.what_if.branch(without=[victim.uid for victim in victims])
+        for attempt in attempts:
+            [node] = attempt.nodes
+            if not isinstance(grants := (yield from self._search(what_if, attempt, ()).fit(node, ())), tuple):
+                return False
+            placement = what_if.placement(self.workload.namespace, attempt.member, node, grants)
+            what_if.assume(placement.claim, attempt.member.resident)
+        return True
+
+    def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
+        return NodeVictimSearch(
+            what_if,
+            self.workload.namespace,
+            attempt.demand,
+            attempt.member.requirements,
+            self.ceiling,
+            gone,
+            self._same_namespace,
+            self._weights,
+        )
+
+
+@dataclass
+class _NodeOptions:
+    """The victims that each node would need for one kind of member, kept from one member to the next."""
+
+    nodes: list[str]  # the most promising first
+    candidates: Mapping[str, list[Candidate]]  # by node
+    _victims: dict[str, list[Candidate] | None] = field(default_factory=dict)
+
+    def invalidate(self, nodes: Collection[str]) -> None:
+        """Forget what was found for nodes that have gained or lost a pod."""
+        for node in nodes:
+            self._victims.pop(node, None)
+
+    def cheapest(
+        self, search: NodeVictimSearch, member: Member
+    ) -> Steps[tuple[str, list[Candidate], Grants] | None]:
+        """Return the node where the member costs least, with its victims and the member's cards."""
+        had_earlier_findings = bool(self._victims)
+        while options := (yield from self._options(search)):
+            node = min(options, key=lambda node: (node in member.avoided, running.cost(options[node])))
+            victims = options[node]
+            # Quota, a gang's surplus and rules between pods can change without any change on the node.
+            whole = running.with_their_gangs(victims, search.gone, search.ceiling)
+            if (
+                whole is not None
+                and len(whole) == len(victims)
+                and not any(v in search.gone for v in victims)
+            ):
+                grants = yield from search.fit(node, victims)
+                if isinstance(grants, tuple):
+                    return node, victims, grants
+            if not had_earlier_findings:
+                self._victims[node] = None
+            else:
+                self._victims, had_earlier_findings = {}, False
+        if had_earlier_findings:
+            self._victims.clear()
+            return (yield from self.cheapest(search, member))
         return None
 
-    def _candidates(self, spared: Container[str]) -> Steps[list[_VictimGroup]]:
-        """Return the groups of which the pod may evict every member."""
-        grouped: defaultdict[tuple[str, ...], list[Claim]] = defaultdict(list)
-        for count, claim in enumerate(self.snapshot.claims):
-            key = (claim.namespace, claim.gang) if eviction.evicted_with_gang(claim) else (claim.uid,)
-            grouped[key].append(claim)
-            if count % _CLAIMS_A_STEP == 0:
-                yield
-        if self.demand.gang:
-            # The pod can join its own gang only while that gang runs.
-            grouped.pop((self.snapshot.namespace, self.demand.gang.name), None)
-        candidates = []
-        for count, claims in enumerate(grouped.values()):
-            if all(
-                eviction.may_evict(self.priority, claim, protected_since=self.protected_since)
-                and claim.state is State.BOUND
-                and claim.uid not in spared
-                for claim in claims
-            ):
-                priority = -inf if claims[0].leaving else max(claim.priority for claim in claims)
-                candidates.append(_VictimGroup(claims, claims[0].namespace, priority))
-            if count % _CLAIMS_A_STEP == 0:
-                yield
-        return candidates
-
-    def _feasible_nodes(self, candidates: list[_VictimGroup], nodes: Iterable[str]) -> Steps[list[str]]:
-        """Return the nodes that the pod would fit if all the candidates were evicted."""
-        by_node, headroom, feasible = _by_node(candidates), self.snapshot.headroom_without(candidates), []
-        for node in nodes:
-            evictions_could_help = node in by_node or headroom != self.snapshot.headroom
-            if evictions_could_help and (yield from self._fits(node, by_node[node], headroom)):
-                feasible.append(node)
-        return feasible
-
-    def _cheapest_choice(self, candidates: list[_VictimGroup], nodes: list[str]) -> Steps[Choice | None]:
-        """Return the choice with the fewest evictions, and then the lowest priorities, that was found."""
-        if not nodes:
-            return None
-        by_node, headroom = _by_node(candidates), self.snapshot.headroom_without(candidates)
-        quota_candidates = self._quota_candidates(candidates)
-        estimates, options, weighed = {}, [], 0
-        for node in nodes:
-            cheapest_card = min(_evictions_by_card(node, by_node[node]).values(), default=0)
-            estimates[node] = cheapest_card, len(by_node[node])
-            yield
-        for node in sorted(nodes, key=estimates.__getitem__)[:_NODES_COMPARED]:
-            for order in _sparing_orders(node, by_node[node]):
-                for_cards = yield from self._minimal_victims(node, order, headroom)
-                if victims := (yield from self._add_victims_for_quota(node, for_cards, quota_candidates)):
-                    options.append((_cost(victims), node, victims))
-                weighed += len(order) + len(victims)
-            # One pod, of the lowest priority that will do anywhere, cannot be bettered.
-            if options and (weighed >= _GROUPS_WEIGHED or min(cost for cost, _, _ in options)[0] <= 1):
-                break
-        if not options:
-            return None
-        _, node, victims = min(options, key=lambda option: option[0])
-        return Choice(node, [claim for group in victims for claim in group.claims])
-
-    def _quota_candidates(self, candidates: list[_VictimGroup]) -> list[list[_VictimGroup]]:
-        """Return the candidates that hold some of the pod's quota, in lists of interchangeable ones."""
-        alike: defaultdict[object, list[_VictimGroup]] = defaultdict(list)
-        for group in candidates if self.snapshot.headroom else ():
-            if group.namespace == self.snapshot.namespace and any(
-                refunds := tuple(group.quota[account.resource] for account in self.snapshot.headroom)
-            ):
-                alike[group.evictions, group.priority, refunds].append(group)
-        return list(alike.values())
-
-    def _minimal_victims(
-        self, node: str, candidates: list[_VictimGroup], headroom: QuotaHeadroom | None = None
-    ) -> Steps[list[_VictimGroup]]:
-        """Return the candidates that must be evicted for the pod to fit `node`.
-
-        Earlier candidates are spared first. `headroom` defaults to the quota that would be free once the
-        remaining victims have ended.
-        """
-        victims, runs = candidates, [candidates] if candidates else []
-        # Most can be spared, so a whole run is tried at once, and halved only if it cannot be spared.
-        while runs:
-            run = runs.pop()
-            spared = set(run)
-            rest = [group for group in victims if group not in spared]
-            quota = self.snapshot.headroom_without(rest) if headroom is None else headroom
-            if (yield from self._fits(node, rest, quota)):
-                victims = rest
-            elif half := len(run) // 2:
-                runs += run[half:], run[:half]
-        return victims
-
-    def _add_victims_for_quota(
-        self, node: str, victims: list[_VictimGroup], quota_candidates: list[list[_VictimGroup]]
-    ) -> Steps[list[_VictimGroup]]:
-        """Add victims from the pod's own namespace, on any node, for as long as the quota is in the way.
-
-        The result is minimal. It is empty if no victims would do.
-        """
-        while sum(len(group.claims) for group in victims) <= MAX_VICTIMS:
-            outcome = yield from self._fit(node, victims, self.snapshot.headroom_without(victims))
-            if not isinstance(outcome, Refusal):
-                leaving_last = sorted(victims, key=lambda group: not group.evictions)
-                return (yield from self._minimal_victims(node, leaving_last))
-            is_chosen = set(victims).__contains__
-            others = [
-                group for alike in quota_candidates for group in islice(filterfalse(is_chosen, alike), 1)
-            ]
-            if not others:
-                break
-            victims = [*victims, _most_useful(others, outcome.shortfall)]
-        return []
-
-    def _fits(self, node: str, victims: Collection[_VictimGroup], headroom: QuotaHeadroom) -> Steps[bool]:
-        return not isinstance((yield from self._fit(node, victims, headroom)), Refusal)
-
-    def _fit(
-        self, node: str, victims: Collection[_VictimGroup], headroom: QuotaHeadroom
-    ) -> Steps[Grants | Refusal]:
-        leaving = (claim for group in victims for claim in group.by_node.get(node, ()))
-        usage = self.snapshot.node_usage_without(node, leaving, headroom)
-        return self.snapshot.fit(self.demand, usage, SearchBudget(TRIAL_LOOKS))
+    def _options(self, search: NodeVictimSearch) -> Steps[dict[str, list[Candidate]]]:
+        options = {}
+        for node in self.nodes:
+            if node not in self._victims:
+                on_node = [pod for pod in self.candidates.get(node, ()) if pod not in search.gone]
+                self._victims[node] = yield from search.cheapest(node, on_node)
+            if (victims := self._victims[node]) is not None:
+                options[node] = victims
+                if len(options) == _NODES_COMPARED or not victims:
+                    break
+        return options
 
 
-def _evictions_by_card(node: str, groups: list[_VictimGroup]) -> Counter[str]:
-    """Return, for each card of `node`, how many evictions it takes to clear these groups from the card."""
-    evictions = Counter[str]()
-    for group in groups:
-        for card in {card for claim in group.by_node[node] for card in claim.cards}:
-            evictions[card] += group.evictions
-    return evictions
+def _pinned(placements: Sequence[Placement]) -> list[_Attempt]:
+    """Return attempts that allow each member only the node and the cards of its placement."""
 
+    def attempts() -> Iterator[_Attempt]:
+        for placement in placements:
+            demand, claim = placement.member.cards, placement.claim
+            asks = []
+            for ask in demand.asks:
+                ids = tuple(grant.card for grant in claim.grants if grant.container == ask.container)
+                asks.append(replace(ask, selector=replace(ask.selector, ids=ids)))
+            yield _Attempt(placement.member, replace(demand, asks=tuple(asks)), (claim.node,))
 
-def _sparing_orders(node: str, groups: list[_VictimGroup]) -> list[list[_VictimGroup]]:
-    """Return the orders in which it is worth trying to spare the groups. Late groups end up as victims."""
-    memory, evictions = (
-        {group: group.memory_by_card(node) for group in groups},
-        _evictions_by_card(node, groups),
-    )
-    by_size = sorted(groups, key=lambda group: (-group.evictions, memory[group].total(), -group.priority))
-    by_priority = sorted(by_size, key=lambda group: (-group.evictions, -group.priority))
-    orders = []
-    for order in by_size, by_priority:
-        orders.append(
-            sorted(order, key=lambda group: -max((evictions[card] for card in memory[group]), default=0))
-        )
-        # One order for each card, which aims to empty that card.
-        orders += (sorted(order, key=lambda group: card in memory[group]) for card in sorted(evictions))
-    # A pod that is already ending costs nothing, so nobody is evicted for the sake of sparing it.
-    distinct = dict.fromkeys(tuple(sorted(order, key=lambda group: not group.evictions)) for order in orders)
-    return list(map(list, distinct))
-
-
-def _most_useful(groups: list[_VictimGroup], shortfall: Shortfall | None) -> _VictimGroup:
-    """Return the group that frees the most of the missing quota for each eviction.
-
-    A refusal names one account. If no group holds any of that, the cheapest group is returned, since it may
-    free the account of another card model.
-    """
-    if shortfall is not None:
-        account, missing = shortfall.headroom.resource, max(shortfall.asked - shortfall.headroom.free, 1)
-        if useful := [group for group in groups if group.quota[account]]:
-            return min(
-                useful,
-                key=lambda group: (group.evictions / min(group.quota[account], missing), group.priority),
-            )
-    return min(groups, key=lambda group: (group.evictions, group.priority))
-
-
-def _by_node(groups: Iterable[_VictimGroup]) -> defaultdict[str, list[_VictimGroup]]:
-    by_node = defaultdict[str, list[_VictimGroup]](list)
-    for group in groups:
-        for node in group.by_node:
-            by_node[node].append(group)
-    return by_node
-
-
-def _cost(victims: Iterable[_VictimGroup]) -> tuple[int, int]:
-    """Return how many pods would be evicted, and the sum of their priorities."""
-    evicted = [claim for group in victims for claim in group.claims if not claim.leaving]
-    return len(evicted), sum(claim.priority for claim in evicted)
+    return list(attempts())

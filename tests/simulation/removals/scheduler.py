@@ -64,11 +64,11 @@ REMOVALS = [
         "member-rejoins-domain",
         "gangs",
         {
-            "tonnage_scheduler.gang.admission.GangAdmission._anchor_nodes": lambda self, group: [],
+            "tonnage.accounts.accounts.AccountsView.anchors": lambda *_: [],
             "tonnage.accounts.gang_domain.leaves_domain": lambda *_: False,
         },
     ),
-    Removal("members-woken", "gangs", {"tonnage_scheduler.gang.activator.activate_pod": _skip}),
+    Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
     Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(
         "earmark-noted",

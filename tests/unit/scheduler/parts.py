@@ -3,6 +3,9 @@
 import asyncio
 from types import SimpleNamespace
 
+from tonnage_scheduler.gang.admission import GangAdmission
+from tonnage_scheduler.queue.ordering import SchedulingQueue
+
 from tests.builders import VENDORS, card, gpu, inventory, pod
 from tests.support.earmarks import ranked
 from tonnage.accounts.changes import NodeChange
@@ -13,10 +16,8 @@ from tonnage.model.objects import Metadata
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.domains import Topology
 from tonnage_scheduler.filter import Filter
-from tonnage_scheduler.gang.admission import GangAdmission
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.nodes import NodeWatch
-from tonnage_scheduler.queue.ordering import SchedulingQueue
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
 

@@ -5,6 +5,7 @@ from copy import copy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tests.support.ledger_driver import state
@@ -15,7 +16,6 @@ from tonnage.model.quota import Limit
 from tonnage.model.refusal import Refusal
 from tonnage.placement.fit import fit
 from tonnage.scheduling.planner import Plan, Planner
-from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 NODES = ["n1", "n2", "n3"]
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, demand, gpu, inventory
 from tonnage.accounts.changes import ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
@@ -15,7 +16,6 @@ from tonnage.model.quota import Limit
 from tonnage.scheduling import planner as planner_module
 from tonnage.scheduling.node_policies import NODE_POLICIES
 from tonnage.scheduling.planner import Plan, Planner
-from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 NODES = [f"n{number}" for number in range(20)]
 DEMANDS = [demand(gpu(6000), annotations={NODE_POLICY: policy}) for policy in NODE_POLICIES]

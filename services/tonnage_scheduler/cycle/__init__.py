@@ -1,0 +1,1 @@
+"""Runs `tonnage.scheduling.cycle` on the live cluster, and carries out its proposals."""

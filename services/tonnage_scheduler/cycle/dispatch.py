@@ -1,0 +1,152 @@
+"""Carries out a cycle's proposals: sends each to the ledger's writer, and has kube-scheduler retry its pods.
+
+Every replica runs the cycle, but only the one that kube-scheduler calls acts on it. Any other only activates
+a proposal's pods, if they go on waiting. That is harmless, and brings them to whichever replica is called.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import structlog
+
+from tonnage.accounts.charging import Seat
+from tonnage.accounts.eviction import Victim
+from tonnage.bus.replica import Replica
+from tonnage.bus.rpc import Unavailable
+from tonnage.model.errors import Invalid
+from tonnage.scheduling.cycle import Proposal
+from tonnage.scheduling.kubernetes.residents import Resident
+from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.gang.groups import PodGroups
+from tonnage_scheduler.gang.permit import GangPermit
+from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.preemption.executor import Preemptions
+from tonnage_scheduler.queue.activator import ABSENT_SECONDS, STANDBY_SECONDS, Activator
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.pods import PendingPods
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Dispatcher:
+    """Turns proposals into holds, gangs' attempts and preemptions."""
+
+    replica: Replica
+    watch: ClusterWatch
+    ledger_client: LedgerClient
+    pending: PendingPods
+    groups: PodGroups
+    activator: Activator
+    permit: GangPermit
+    preemptions: Preemptions
+    hold_seconds: float
+    # By workload's key, or by the UID of an earmark's first pod: since when it has wanted action.
+    _wanted_since: dict[str, float] = field(default_factory=dict)
+
+    async def carry_out(
+        self, proposals: Sequence[Proposal], preemptors: Sequence[Sequence[PendingPod]]
+    ) -> set[str]:
+        """Act on proposals, and on earmarks that nobody looks after. Return the nodes left unclaimed."""
+        orphans = [entries for entries in preemptors if not self.preemptions.under_way(entries[0].uid)]
+        keys = [proposal.workload.key for proposal in proposals] + [entries[0].uid for entries in orphans]
+        self._wanted_since = {key: self._wanted_since.get(key, loop_time()) for key in keys}
+        async with asyncio.TaskGroup() as tasks:
+            # Tasks start in order, so the writer gets the requests in the workloads' turns.
+            outcomes = [tasks.create_task(self._carry_out(proposal)) for proposal in proposals]
+            for entries in orphans:
+                if self.pending.is_called or self._waited(entries[0].uid) >= ABSENT_SECONDS:
+                    tasks.create_task(self._resume(entries))
+        left = (proposal for proposal, done in zip(proposals, outcomes, strict=True) if not done.result())
+        self.activator.wake()
+        return {placement.claim.node for proposal in left for placement in proposal.placements}
+
+    async def _carry_out(self, proposal: Proposal) -> bool:
+        """Return whether the proposal has been dealt with, so that its room need not be kept from others."""
+        workload, waiting = proposal.workload, self.pending.waiting
+        entries = [waiting[each.member.uid] for each in proposal.placements if each.member.uid in waiting]
+        # Filter goes on while a cycle runs.
+        if len(entries) < len(proposal.placements) or (
+            not workload.is_whole_gang and self._is_placed(entries[0])
+        ):
+            return False
+        if not self._may_act(proposal, entries):
+            self._ask_for_an_offer(proposal, entries)
+            return False
+        seats = [Seat(placement.claim, placement.member.demand) for placement in proposal.placements]
+        self.activator.planned_nodes.update(seat.claim.node for seat in seats)
+        for entry in entries:
+            entry.expected_since, entry.placed_until = None, 0
+        if proposal.victims:
+            victims = [_victim(victim.uid, victim.pod) for victim in proposal.victims]
+            pods = [entry.pod for entry in entries]
+            return await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang)
+        if workload.is_whole_gang:
+            group = self.groups.by_key.get(workload.key)
+            return group is not None and await self.permit.start_attempt(group, proposal.placements)
+        return await self._hold(entries[0], seats)
+
+    def _is_placed(self, entry: PendingPod) -> bool:
+        return loop_time() < entry.placed_until or entry.uid in self.replica.accounts.claims
+
+    def _may_act(self, proposal: Proposal, entries: Sequence[PendingPod]) -> bool:
+        """Return whether this replica is the one to act, and knows enough to."""
+        if not proposal.victims:
+            return self.pending.is_called
+        cluster = self.watch.cluster
+        for placement, entry in zip(proposal.placements, entries, strict=True):
+            # Nobody is evicted for a pod until kube-scheduler has offered it nodes, if it can offer any.
+            needs = placement.member.requirements
+            if entry.offered is None and any(
+                not cluster.objection(needs, node) for node in cluster.eligible(needs)
+            ):
+                return False
+        return self.pending.is_called or self._waited(proposal.workload.key) >= STANDBY_SECONDS
+
+    def _ask_for_an_offer(self, proposal: Proposal, entries: Sequence[PendingPod]) -> None:
+        """Activate a workload's pods. If they stay away, it rests, and the next has its turn."""
+        waited = self._waited(proposal.workload.key)
+        if waited >= STANDBY_SECONDS + ABSENT_SECONDS:
+            group = self.groups.by_key.get(proposal.workload.key)
+            (group or entries[0]).backoff.fail((), loop_time())
+        elif self.pending.is_called or waited >= STANDBY_SECONDS:
+            for entry in [entry for entry in entries if entry.offered is None] or entries:
+                self.activator.activate(entry)
+
+    async def _hold(self, entry: PendingPod, seats: Sequence[Seat]) -> bool:
+        entry.attempt = self.ledger_client.new_attempt()
+        try:
+            reply = await self.ledger_client.hold(seats, self.hold_seconds, entry.attempt, whole_gang=False)
+        except Unavailable:
+            return False
+        except Invalid as error:
+            log.warning("no hold", pod=entry.pod.metadata.name, error=str(error))
+            entry.backoff.fail((), loop_time())
+            return True
+        return reply.refused is None
+
+    async def _resume(self, entries: Sequence[PendingPod]) -> None:
+        """Take over the preemption that an earlier process began, from its earmarks."""
+        accounts = self.replica.accounts
+        held = [(entry, accounts.claims[entry.uid]) for entry in entries if entry.uid in accounts.claims]
+        seats = [Seat(claim, entry.demand) for entry, claim in held if entry.demand]
+        uids = dict.fromkeys(uid for _, claim in held for uid in claim.victims)
+        victims = [Victim.of(accounts.claims[uid]) for uid in uids if uid in accounts.claims]
+        for uid in uids:
+            if uid not in accounts.claims and (placed := self.watch.cluster.pod(uid)) is not None:
+                victims.append(_victim(uid, placed[1]))
+        if victims and len(seats) == len(entries):
+            gang = seats[0].demand.gang
+            whole_gang = gang is not None and not accounts.joins(seats[0].claim.namespace, gang)
+            await self.preemptions.start(
+                seats, [entry.pod for entry in entries], victims, whole_gang=whole_gang
+            )
+
+    def _waited(self, key: str) -> float:
+        return loop_time() - self._wanted_since[key]
+
+
+def _victim(uid: str, pod: Resident) -> Victim:
+    return Victim(uid, pod.namespace, pod.name, pod.priority, pod.leaving)

@@ -1,0 +1,85 @@
+"""Runs a cycle whenever something has changed, in steps, so that no filter waits for one."""
+
+import asyncio
+from dataclasses import dataclass, field
+from math import inf
+
+from tonnage.bus.replica import Replica
+from tonnage.scheduling.cycle import Memory, Outcome, run_cycle
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.snapshot import CycleRules, Snapshot
+from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.cycle.dispatch import Dispatcher
+from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.cycle.wakeup import Wakeup
+from tonnage_scheduler.queue.workloads import Listing, Workloads
+from tonnage_scheduler.steps import run_steps
+
+# After a cycle that proposed nothing, the runner rests this many times as long as the cycle took.
+_REST_FACTOR = 3
+_MIN_REST_SECONDS = 0.01
+_MAX_REST_SECONDS = 2.0
+
+
+@dataclass
+class CycleRunner:
+    """Gives each cycle a snapshot and the waiting workloads, and keeps what one leaves for the next."""
+
+    replica: Replica
+    watch: ClusterWatch
+    workloads: Workloads
+    dispatcher: Dispatcher
+    turns: Turns
+    wakeup: Wakeup
+    topology: Topology
+    rules: CycleRules
+    memory: Memory = field(default_factory=Memory)
+
+    async def run(self) -> None:
+        """Run cycles until cancelled."""
+        await self.watch.wait_until_listed()
+        while True:
+            async with self.wakeup.next_cycle():
+                await self.replica.synced.wait()
+                began, proposed = loop_time(), await self._run_once()
+            rest = 0 if proposed else min(_REST_FACTOR * (loop_time() - began), _MAX_REST_SECONDS)
+            await asyncio.sleep(max(rest, _MIN_REST_SECONDS))
+
+    async def _run_once(self) -> bool:
+        """Run one cycle and carry out its proposals. Return whether it had any."""
+        listing = self.workloads.listing(self.dispatcher.preemptions.under_way)
+        self.turns.begin_cycle(listing.workloads)
+        outcome = await self._decide(listing)
+        self.memory = outcome.memory
+        self.workloads.groups.record_refusals(outcome.memory.findings)
+        unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
+        self.turns.end_cycle(outcome.memory.reservations, unclaimed, complete=outcome.complete)
+        self.wakeup.within(min(listing.changes_in, outcome.again_at - unix_time()))
+        if unclaimed or listing.preemptors:
+            self.wakeup.soon()
+        elif not outcome.complete:
+            self.wakeup.now()
+        return bool(outcome.proposals)
+
+    async def _decide(self, listing: Listing) -> Outcome:
+        if not listing.workloads:
+            return Outcome([], Memory(), complete=True, again_at=inf, searches=0)
+        with self.watch.frozen():
+            return await run_steps(
+                run_cycle(self._snapshot(listing), listing.workloads, self.memory, unix_time())
+            )
+
+    def _snapshot(self, listing: Listing) -> Snapshot:
+        planner, preemptions = self.replica.planner.copy(), self.dispatcher.preemptions
+        preemptors = (entry for entries in listing.preemptors for entry in entries)
+        return Snapshot(
+            planner,
+            self.watch.with_holders(planner.accounts.claims),
+            self.topology,
+            self.rules,
+            self.turns.lowest_priority,
+            victims=planner.accounts.victims.keys() | preemptions.victims(),
+            spared=preemptions.spared(loop_time()),
+            preemptors={entry.uid: entry.demand for entry in preemptors if entry.demand},
+        )

@@ -1,0 +1,84 @@
+"""Tells filter which room it may give out by itself, and which it must leave to the cycle."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tonnage.scheduling.reservation import Reservation
+from tonnage.scheduling.workload import Turn, Workload
+
+
+@dataclass
+class Freed:
+    """The room that has come free since some moment."""
+
+    nodes: set[str] = field(default_factory=set)
+    namespaces: set[str] = field(default_factory=set)
+    anywhere: bool = False
+
+
+@dataclass
+class Turns:
+    """The first turns among the waiting workloads, and the room that those have not yet been offered."""
+
+    reservations: Sequence[Reservation] = ()
+    # Of all the pods that have come to filter.
+    lowest_priority: int = 0
+    _first: dict[str, Turn] = field(default_factory=dict)  # by namespace, and under "" for all
+    # Since the cycle that is running began, and before that.
+    _freed: Freed = field(default_factory=Freed)
+    _being_offered: Freed = field(default_factory=Freed)
+
+    def record_freed(self, node: str, namespace: str) -> None:
+        """Record that a node, a namespace's quota or both have more room. With neither, anything may have."""
+        self._freed.nodes.update(filter(None, [node]))
+        self._freed.namespaces.update(filter(None, [namespace]))
+        self._freed.anywhere |= not (node or namespace)
+
+    def record_waiting(self, namespace: str, turn: Turn) -> None:
+        """Record that a workload with this turn waits."""
+        for key in namespace, "":
+            self._first[key] = min(self._first.get(key, turn), turn)
+
+    def begin_cycle(self, workloads: Iterable[Workload]) -> None:
+        """Record that these workloads are about to be offered all that has come free."""
+        offered, freed, self._freed = self._being_offered, self._freed, Freed()
+        self._being_offered = Freed(
+            offered.nodes | freed.nodes,
+            offered.namespaces | freed.namespaces,
+            offered.anywhere or freed.anywhere,
+        )
+        self._first = {}
+        for workload in workloads:
+            self.record_waiting(workload.namespace, workload.turn)
+
+    def end_cycle(
+        self, reservations: Mapping[str, Reservation], unclaimed: Collection[str], *, complete: bool
+    ) -> None:
+        """Record a cycle's end. `unclaimed` are the nodes of the proposals that hold nothing yet."""
+        self.reservations = list(reservations.values())
+        if complete:
+            self._being_offered = Freed()
+        self._being_offered.nodes.update(unclaimed)
+
+    def is_newly_lowest(self, priority: int) -> bool:
+        """Record a pod's priority, and return whether room may have to be kept against it from now on."""
+        is_lower, self.lowest_priority = priority < self.lowest_priority, min(priority, self.lowest_priority)
+        return is_lower and bool(self._first)
+
+    def off_limits(self, namespace: str, turn: Turn, binding: Iterable[Reservation]) -> set[str] | None:
+        """Return the nodes on which only the cycle may place a pod with this turn, or None for all nodes.
+
+        `binding` are the reservations that the pod must respect.
+        """
+        nodes = set[str]()
+        if self._first.get("", turn) < turn:
+            is_behind_at_home = self._first.get(namespace, turn) < turn
+            for freed in self._freed, self._being_offered:
+                if freed.anywhere or (is_behind_at_home and namespace in freed.namespaces):
+                    return None
+                nodes |= freed.nodes
+        for reservation in binding:
+            if reservation.keeps_quota and reservation.workload.namespace == namespace:
+                return None
+            nodes |= reservation.nodes
+        return nodes

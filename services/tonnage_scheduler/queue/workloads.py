@@ -1,0 +1,165 @@
+"""Turns the waiting pods into the workloads that the cycle takes, in their turns."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import inf
+
+from tonnage.accounts import eviction
+from tonnage.bus.replica import Replica
+from tonnage.model.claims import ClaimKind
+from tonnage.model.devices import Demand
+from tonnage.model.errors import Invalid
+from tonnage.model.timestamps import unix_seconds
+from tonnage.scheduling.kubernetes.requirements import requirements_of_pod
+from tonnage.scheduling.kubernetes.residents import resident
+from tonnage.scheduling.workload import Member, Workload
+from tonnage.vendors.registry import Vendors
+from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.gang.groups import PodGroup, PodGroups
+from tonnage_scheduler.nodes import NodeWatch
+from tonnage_scheduler.preemption.backoff import recorded_preempt_after
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.pods import PendingPods
+
+
+@dataclass
+class Listing:
+    """The waiting pods, sorted by what is to be done for them."""
+
+    # In their turns. A gang that is incomplete, resting or being started is left out.
+    workloads: list[Workload] = field(default_factory=list)
+    # The pods that wait for their victims, with those of one gang together.
+    preemptors: list[list[PendingPod]] = field(default_factory=list)
+    # In how many seconds time alone will change any of this.
+    changes_in: float = inf
+
+
+@dataclass(frozen=True)
+class Workloads:
+    """Builds workloads from the queue. A pod's is kept until the pod changes."""
+
+    vendors: Vendors
+    replica: Replica
+    nodes: NodeWatch
+    pending: PendingPods
+    groups: PodGroups
+
+    def demand(self, entry: PendingPod) -> Demand | None:
+        """Return what a pod asks for, or None if it asks for no device or can never be bound."""
+        if entry.demand is None:
+            try:
+                entry.demand = self.pending.demand(entry.pod)
+            except Invalid:
+                return None
+        return entry.demand
+
+    def listing(self, is_preempting: Callable[[str], bool]) -> Listing:
+        """Sort the waiting pods. `is_preempting` says whether this process is evicting pods for a UID."""
+        listing, claims, now = Listing(), self.replica.accounts.claims, loop_time()
+        gangs = defaultdict[tuple[str, str], list[PendingPod]](list)
+        for entry in self.pending.waiting.values():
+            if (demand := self.demand(entry)) is None:
+                continue
+            namespace, claim = entry.pod.metadata.namespace, claims.get(entry.uid)
+            if demand.gang and not self.replica.accounts.joins(namespace, demand.gang):
+                gangs[namespace, demand.gang.name].append(entry)
+            elif claim is not None and claim.kind is ClaimKind.EARMARK:
+                listing.preemptors.append([entry])
+            elif claim is not None or is_preempting(entry.uid):
+                continue
+            elif (not_before := max(entry.placed_until, entry.backoff.rests_until)) > now:
+                listing.changes_in = min(listing.changes_in, not_before - now)
+            elif workload := self.of_pod(entry):
+                listing.workloads.append(workload)
+                listing.changes_in = min(listing.changes_in, _changes_in(entry))
+        for group in self.groups.update(gangs):
+            self._list_gang(group, listing, is_preempting)
+        listing.workloads.sort(key=lambda workload: workload.turn)
+        return listing
+
+    def of_pod(self, entry: PendingPod) -> Workload | None:
+        """Return a pod as a workload of its own, or None if the cycle has nothing to do for it."""
+        if (demand := self.demand(entry)) is None:
+            return None
+        if entry.workload is None:
+            try:
+                entry.workload = self._new_workload(entry, demand)
+            except Invalid:
+                return None
+        if loop_time() >= entry.unexplained_until:
+            entry.record_unexplained(frozenset(), 0)
+        workload, [member] = entry.workload, entry.workload.members
+        excluded, avoided = entry.unexplained, entry.backoff.avoided
+        if slow := self.nodes.slow(demand):
+            excluded, avoided = excluded | self.nodes.stuck(demand), avoided | slow
+        if (excluded, avoided) != (member.excluded, member.avoided):
+            workload = replace(workload, members=(replace(member, excluded=excluded, avoided=avoided),))
+        may_preempt = eviction.may_preempt(entry.pod.spec) and unix_time() >= entry.preempt_after
+        anchors = (
+            tuple(self.replica.accounts.anchors(workload.namespace, demand.gang)) if demand.gang else None
+        )
+        if (may_preempt, anchors) != (workload.may_preempt, workload.anchors):
+            workload = replace(workload, may_preempt=may_preempt, anchors=anchors)
+        entry.workload = workload
+        return workload
+
+    def _new_workload(self, entry: PendingPod, demand: Demand) -> Workload:
+        pod, ignored = entry.pod, self.vendors.resource_names
+        meta, deadline = pod.metadata, pod.spec.active_deadline_seconds
+        entry.preempt_after = max(entry.preempt_after, recorded_preempt_after(meta))
+        member = Member(
+            meta.uid, meta.name, demand, requirements_of_pod(pod, ignored), resident(pod, ignored)
+        )
+        return Workload(
+            meta.uid,
+            meta.namespace,
+            (member,),
+            entry.turn,
+            waiting_since=min(unix_seconds(meta.creation_timestamp) or inf, entry.first_seen),
+            gang=demand.gang,
+            max_seconds=None if deadline is None else deadline + pod.spec.termination_grace_period_seconds,
+        )
+
+    def _list_gang(self, group: PodGroup, listing: Listing, is_preempting: Callable[[str], bool]) -> None:
+        claims, now = self.replica.accounts.claims, loop_time()
+        held = [entry for entry in group.members if entry.uid in claims]
+        if any(claims[entry.uid].kind is ClaimKind.EARMARK for entry in held):
+            listing.preemptors.append(held)
+        elif group.attempt is not None or any(is_preempting(entry.uid) for entry in group.members):
+            return
+        elif now < group.backoff.rests_until:
+            listing.changes_in = min(listing.changes_in, group.backoff.rests_until - now)
+        elif group.blocker() is None and (workload := self._of_gang(group)):
+            listing.workloads.append(workload)
+            listing.changes_in = min(listing.changes_in, *map(_changes_in, group.members))
+
+    def _of_gang(self, group: PodGroup) -> Workload | None:
+        """Return the first members of a gang, as many as it needs to start. The rest will join it singly."""
+        claims = self.replica.accounts.claims
+        # Those that already hold their cards come first, since pods may have been evicted for them.
+        entries = sorted(group.members, key=lambda entry: (entry.uid not in claims, entry.turn[1:]))
+        alone = [workload for entry in entries if (workload := self.of_pod(entry))][: group.size]
+        if len(alone) < group.size:
+            return None
+        members, avoided = [workload.members[0] for workload in alone], group.backoff.avoided
+        deadlines = [workload.max_seconds for workload in alone]
+        return Workload(
+            group.key,
+            group.namespace,
+            tuple(replace(member, avoided=member.avoided | avoided) for member in members)
+            if avoided
+            else tuple(members),
+            # A gang is as urgent as its least urgent member, or one could lend its priority to the rest.
+            (max(workload.turn[0] for workload in alone), *min(workload.turn[1:] for workload in alone)),
+            waiting_since=min(workload.waiting_since for workload in alone),
+            gang=alone[0].gang,
+            may_preempt=all(workload.may_preempt for workload in alone),
+            max_seconds=None if None in deadlines else max(filter(None, deadlines), default=0),
+        )
+
+
+def _changes_in(entry: PendingPod) -> float:
+    """Return in how many seconds a pod may preempt again, or use the nodes that it was not offered."""
+    until_preempting = entry.preempt_after - unix_time() if entry.preempt_after else 0
+    return min(entry.unexplained_until - loop_time(), until_preempting if until_preempting > 0 else inf)

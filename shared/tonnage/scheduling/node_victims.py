@@ -1,0 +1,194 @@
+"""Chooses the cheapest victims that let one pod fit one node: its cards, its quota and Kubernetes' rules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse, islice
+
+from tonnage.accounts.snapshot import ClusterSnapshot
+from tonnage.api.accounting import MAX_VICTIMS
+from tonnage.model.claims import Claim
+from tonnage.model.devices import Demand
+from tonnage.model.quota import QuotaHeadroom, Shortfall
+from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps
+from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
+from tonnage.placement.fit import Grants
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
+from tonnage.scheduling.victims import FREE, Candidate, Tier, cost, with_their_gangs
+from tonnage.scheduling.what_if import WhatIf
+
+
+@dataclass(frozen=True)
+class NodeVictimSearch:
+    """The search for one pod, in a what-if from which the victims chosen so far have already gone."""
+
+    what_if: WhatIf
+    namespace: str
+    demand: Demand
+    requirements: PodRequirements
+    ceiling: Tier
+    gone: Collection[Candidate]
+    # The candidates in the pod's own namespace, on any node. Their quota may be what the pod lacks.
+    same_namespace: Sequence[Candidate]
+    weights: Mapping[Candidate, float]
+
+    def cheapest(self, node: str, on_node: Sequence[Candidate]) -> Steps[list[Candidate] | None]:
+        """Return the cheapest victims that were found, perhaps none; or None if no victims would do."""
+        if not (yield from self._fits(node, on_node, self._most_quota)):
+            return None
+        options = []
+        for order in _sparing_orders(on_node, self.weights):
+            for_room = yield from self._minimal(node, order, self._most_quota)
+            victims = with_their_gangs(for_room, self.gone, self.ceiling)
+            if (
+                victims is not None
+                and (victims := (yield from self._add_for_quota(node, victims))) is not None
+            ):
+                options.append(victims)
+        return min(options, key=cost, default=None)
+
+    def fit(
+        self, node: str, victims: Collection[Candidate], headroom: QuotaHeadroom | None = None
+    ) -> Steps[Grants | Refusal | None]:
+        """Fit the pod as if the victims had ended. Returns None if one of Kubernetes' rules still fails."""
+        if self.what_if.cluster.objection(self.requirements, node, [victim.uid for victim in victims]):
+            return None
+        claims, snapshot = _claims(victims), self._snapshot
+        headroom = snapshot.headroom_without(claims) if headroom is None else headroom
+        usage = snapshot.node_usage_without(node, (claim for claim in claims if claim.node == node), headroom)
+        return (yield from snapshot.fit(self.demand, usage, SearchBudget(TRIAL_LOOKS)))
+
+    @cached_property
+    def _snapshot(self) -> ClusterSnapshot:
+        accounts, vendors = self.what_if.accounts, self.what_if.planner.vendors
+        headroom = accounts.headroom(self.namespace, self.demand.traits)
+        return ClusterSnapshot(vendors, self.namespace, accounts.nodes, accounts.loads, (), headroom)
+
+    @cached_property
+    def _quota_holders(self) -> list[list[Candidate]]:
+        """The candidates that hold some of the pod's quota, in lists of interchangeable ones."""
+        alike, headroom = defaultdict[object, list[Candidate]](list), self._snapshot.headroom
+        for candidate in self.same_namespace if headroom else ():
+            refunds = tuple(_refund(candidate, account.resource) for account in headroom)
+            if any(refunds) and candidate not in self.gone:
+                alike[self.weights[candidate], candidate.tier, candidate.gang, refunds].append(candidate)
+        return list(alike.values())
+
+    @cached_property
+    def _most_quota(self) -> QuotaHeadroom:
+        """The quota that would be free if all the candidates ended."""
+        return self._snapshot.headroom_without(_claims(pod for alike in self._quota_holders for pod in alike))
+
+    def _fits(self, node: str, victims: Collection[Candidate], headroom: QuotaHeadroom | None) -> Steps[bool]:
+        return isinstance((yield from self.fit(node, victims, headroom)), tuple)
+
+    def _minimal(
+        self,
+        node: str,
+        candidates: list[Candidate],
+        headroom: QuotaHeadroom | None = None,
+        besides: Sequence[Candidate] = (),
+    ) -> Steps[list[Candidate]]:
+        """Return the candidates that must go, with `besides`, for the pod to fit.
+
+        Earlier ones are spared first. `headroom` defaults to the quota that the victims would leave free.
+        """
+        victims, runs = candidates, [candidates] if candidates else []
+        # Most can be spared, so a whole run is tried at once, and halved only if it cannot be spared.
+        while runs:
+            run = runs.pop()
+            rest = list(filterfalse(set(run).__contains__, victims))
+            if (yield from self._fits(node, [*besides, *rest], headroom)):
+                victims = rest
+            elif half := len(run) // 2:
+                runs += run[half:], run[:half]
+        return victims
+
+    def _add_for_quota(self, node: str, victims: list[Candidate]) -> Steps[list[Candidate] | None]:
+        """Add victims from the pod's own namespace for as long as its quota is in the way."""
+        while len(victims) <= MAX_VICTIMS:
+            if not isinstance(outcome := (yield from self.fit(node, victims)), Refusal):
+                return (yield from self._without_needless(node, victims))
+            is_chosen = set(victims).__contains__
+            others = [
+                pod for alike in self._quota_holders for pod in islice(filterfalse(is_chosen, alike), 1)
+            ]
+            grown = (
+                with_their_gangs([*victims, other], self.gone, self.ceiling)
+                for other in self._most_useful_first(others, outcome.shortfall)
+            )
+            if (more := next(filter(None, grown), None)) is None:
+                break
+            victims = more
+        return None
+
+    def _without_needless(self, node: str, victims: list[Candidate]) -> Steps[list[Candidate]]:
+        """Spare the victims that later choices have made needless: whole gangs first, then single pods."""
+        members = Counter(victim.gang for victim in victims)
+        broken = [gang for gang, count in members.items() if gang is not None and count > gang.surplus]
+        for gang in list(broken):
+            if (yield from self._fits(node, rest := [pod for pod in victims if pod.gang is not gang], None)):
+                victims = rest
+        together = [victim for victim in victims if victim.gang in broken]
+        single = [victim for victim in victims if victim.gang not in broken]
+        single.sort(key=lambda victim: (victim.tier, victim.cards), reverse=True)
+        return together + (yield from self._minimal(node, single, None, together))
+
+    def _most_useful_first(self, candidates: list[Candidate], shortfall: Shortfall | None) -> list[Candidate]:
+        """Sort by the cards lost for each unit of the missing quota that is freed.
+
+        A refusal names one account. A pod that holds none of that may still free that of another card model.
+        """
+        account = shortfall.headroom.resource if shortfall else ""
+        missing = max(shortfall.asked - shortfall.headroom.free, 1) if shortfall else 1
+
+        def price(candidate: Candidate) -> tuple[bool, float, Tier]:
+            gang = candidate.gang
+            going = gang.candidates if gang is not None and gang.surplus <= 0 else [candidate]
+            freed = min(sum(_refund(pod, account) for pod in going), missing)
+            return not freed, self.weights[candidate] / max(freed, 1), candidate.tier
+
+        return sorted(candidates, key=price)
+
+
+def weight_by_card(on_node: Iterable[Candidate], weights: Mapping[Candidate, float]) -> dict[str, float]:
+    """Return, for each card of a node, the cards lost by clearing these candidates from it."""
+    by_card = defaultdict[str, float](float)
+    for candidate in on_node:
+        for card in _cards(candidate):
+            by_card[card] += weights[candidate]
+    return by_card
+
+
+def _sparing_orders(
+    on_node: Sequence[Candidate], weights: Mapping[Candidate, float]
+) -> list[list[Candidate]]:
+    """Return the orders in which it is worth trying to spare the candidates. Late ones end up as victims."""
+    by_card = weight_by_card(on_node, weights)
+    heaviest_first = sorted(on_node, key=lambda pod: (-weights[pod], -pod.pod.priority))
+    lightest_first = sorted(
+        on_node, key=lambda pod: (weights[pod] == pod.cards, weights[pod], -pod.pod.priority)
+    )
+    orders = []
+    for order in heaviest_first, lightest_first:
+        orders.append(order)
+        orders.append(sorted(order, key=lambda pod: -max((by_card[card] for card in _cards(pod)), default=0)))
+        # One order for each card, which aims to empty that card.
+        orders += (sorted(order, key=lambda pod: card in _cards(pod)) for card in sorted(by_card))
+    # A pod that is about to end costs nothing, so nobody is chosen for the sake of sparing it.
+    distinct = dict.fromkeys(tuple(sorted(order, key=lambda pod: pod.tier == FREE)) for order in orders)
+    return list(map(list, distinct))
+
+
+def _claims(victims: Iterable[Candidate]) -> list[Claim]:
+    return [victim.claim for victim in victims if victim.claim is not None]
+
+
+def _cards(candidate: Candidate) -> Collection[str]:
+    return candidate.claim.cards if candidate.claim is not None else ()
+
+
+def _refund(candidate: Candidate, account: str) -> int:
+    return candidate.claim.quota.get(account, 0) if candidate.claim is not None else 0

@@ -1,0 +1,86 @@
+"""Workloads, which are what the scheduling cycle places: a gang, or a lone pod as a gang of one."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from tonnage.model.devices import Demand
+from tonnage.model.gang import Gang
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
+from tonnage.scheduling.kubernetes.residents import Resident
+
+# Sorts workloads into their turns: the negated priority, the creation time, and then the first
+# resourceVersion, which tells apart those of one second.
+Turn = tuple[int, str, int]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One pod of a workload, with all that decides where it may go."""
+
+    uid: str
+    name: str
+    demand: Demand
+    requirements: PodRequirements
+    resident: Resident  # the pod, as other pods will meet it once it is placed
+    # Nodes that it may not use for reasons outside the model: a stuck lock, or kube-scheduler's last offer.
+    excluded: frozenset[str] = frozenset()
+    # Nodes that it uses only if no other will do: a slow lock, or a plan that failed.
+    avoided: frozenset[str] = frozenset()
+
+    @cached_property
+    def cards(self) -> Demand:
+        """The demand without its gang, so that like pods of different gangs share the planner's caches."""
+        return replace(self.demand, gang=None) if self.demand.gang else self.demand
+
+    @cached_property
+    def kind(self) -> Hashable:
+        """What decides where the member fits. Members of one kind can take each other's seats."""
+        return self.cards, self.requirements.shape, self.excluded
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Pods that wait to start together."""
+
+    key: str  # unique among the waiting workloads: a lone pod's UID, or a gang's namespace and name
+    namespace: str
+    members: tuple[Member, ...]
+    turn: Turn
+    waiting_since: float  # in Unix seconds
+    gang: Gang | None = None
+    # Set for one pod that joins a gang which has begun: the nodes that the gang has.
+    anchors: tuple[str, ...] | None = None
+    may_preempt: bool = True
+    # The longest that any member can hold its cards, if all have an `activeDeadlineSeconds`.
+    max_seconds: float | None = None
+
+    @property
+    def priority(self) -> int:
+        """The workload's priority."""
+        return -self.turn[0]
+
+    @property
+    def is_whole_gang(self) -> bool:
+        """Whether the members are a gang that has not begun, and so must be reserved all at once."""
+        return self.gang is not None and self.anchors is None
+
+    @cached_property
+    def preemptible(self) -> bool:
+        """Whether every member may be evicted."""
+        return all(member.resident.preemptible for member in self.members)
+
+    @cached_property
+    def kinds(self) -> tuple[Member, ...]:
+        """One member of each kind."""
+        return tuple({member.kind: member for member in self.members}.values())
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """What decides whether the workload can start, apart from the labels of its pods."""
+        kinds = frozenset(Counter(member.kind for member in self.members).items())
+        topology = self.gang and (self.gang.required, self.anchors)
+        return self.namespace, self.priority, self.may_preempt, kinds, topology
