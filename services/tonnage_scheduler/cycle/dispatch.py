@@ -78,7 +78,7 @@ class Dispatcher:
         seats = [Seat(placement.claim, placement.member.demand) for placement in proposal.placements]
         self.activator.planned_nodes.update(seat.claim.node for seat in seats)
         for entry in entries:
-            entry.expected_since, entry.placed_until = None, 0
+            entry.placed_until = 0
         if proposal.victims:
             victims = [_victim(victim.uid, victim.pod) for victim in proposal.victims]
             pods = [entry.pod for entry in entries]

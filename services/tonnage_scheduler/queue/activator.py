@@ -19,7 +19,7 @@ from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.entry import Activations, PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 
 _TICK_SECONDS = 0.25
@@ -92,7 +92,8 @@ class Activator:
             if claim.kind is ClaimKind.EARMARK or self.is_preempting(entry.uid):
                 entry.expected_since = None
                 continue
-            entry.expected_since = entry.expected_since or now
+            if entry.expected_since is None:
+                entry.expected_since, entry.activations.count = now, 0
             if self._is_absent(entry, now):
                 self.ledger_client.release_later(Release(entry.uid, claim.node, entry.attempt))
                 self.give_up_on(entry, claim.node)
@@ -104,7 +105,7 @@ class Activator:
         """Have a pod that did not come for its room rest, so that the next in turn gets the room."""
         if self.pending.called_at < (entry.expected_since or 0):
             self.pending.is_called = False
-        entry.expected_since, entry.attempt = None, ""
+        entry.expected_since, entry.attempt, entry.activations = None, "", Activations()
         entry.backoff.fail([node], loop_time())
 
     def _is_absent(self, entry: PendingPod, now: float) -> bool:

@@ -101,7 +101,7 @@ class PendingPod:
 
     def record_offer(self, offered: frozenset[str]) -> None:
         """Record that kube-scheduler has brought the pod to filter, with these nodes."""
-        self.offered, self.activations = offered, Activations()
+        self.offered, self.activations, self.expected_since = offered, Activations(), None
         self.backoff.rests_until = 0
 
     def record_unexplained(self, nodes: frozenset[str], now: float) -> None:

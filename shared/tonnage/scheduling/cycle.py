@@ -210,6 +210,8 @@ class _Cycle:
         if patience is not None:
             self._patience[key] = patience
         patience = patience or Patience(rules.lapse_seconds)
+        if now < patience.nodes_rest_until:
+            self._rest_nodes(workload, view, patience)
         if not self._may_reserve(workload, view, patience, helped=helped):
             return
         old = self._old.reservations.get(key)
@@ -218,7 +220,7 @@ class _Cycle:
         )
         if reservation is not None and now >= reservation.lapses_at(patience):
             self._patience[key] = reservation.lapsed(patience, now)
-            self._again_at = min(self._again_at, self._patience[key].rests_until)
+            self._rest_nodes(workload, view, self._patience[key])
             return
         if reservation is None or self._is_outdated(reservation, view, helped=helped):
             if self._reservation_searches == _RESERVATION_SEARCHES_A_CYCLE:
@@ -237,6 +239,11 @@ class _Cycle:
                 self._reserved_pools.update(view.what_if.nodes_for(member) for member in workload.kinds)
             times = reservation.due_at, reservation.lapses_at(patience)
             self._again_at = min(self._again_at, *(time for time in times if time > now))
+
+    def _rest_nodes(self, workload: Workload, view: _View, patience: Patience) -> None:
+        """Let no later workload keep room on the nodes of one whose reservation has just lapsed."""
+        self._reserved_pools.update(view.what_if.nodes_for(member) for member in workload.kinds)
+        self._again_at = min(self._again_at, patience.nodes_rest_until)
 
     def _may_reserve(self, workload: Workload, view: _View, patience: Patience, *, helped: bool) -> bool:
         """Return whether the workload is the first, among those that want its nodes, to have waited long."""

@@ -32,12 +32,15 @@ _ENDS_SOON, _ENDS_SOMETIME, _STALLED_BEFORE = (1, 0), (2, 0), (3, 0)
 class Patience:
     """How long one workload's reservation may idle room without progress, and what its lapses have shown.
 
-    The time doubles at each lapse, and the reservation then rests for as long. So long jobs are outlasted in
+    The time doubles at each lapse, and the reservation then rests as long. So long jobs are outlasted in
     the end, and a pod that never ends idles the kept room half of the time at most.
     """
 
     seconds: float
     rests_until: float = 0
+    # For the first half of the rest, later work keeps no room on its nodes either. Otherwise stalled
+    # workloads would take turns, and the room would stay idle.
+    nodes_rest_until: float = 0
     stalled_on: frozenset[str] = frozenset()  # the UIDs that the last reservation waited for in vain
 
 
@@ -118,7 +121,12 @@ class Reservation:
     def lapsed(self, patience: Patience, now: float) -> Patience:
         """Return the workload's patience after this reservation has lapsed."""
         waited_for = frozenset(pod.uid for pod in self.choice.victims)
-        return Patience(min(2 * patience.seconds, _MAX_PATIENCE_SECONDS), now + patience.seconds, waited_for)
+        return Patience(
+            min(2 * patience.seconds, _MAX_PATIENCE_SECONDS),
+            now + 2 * patience.seconds,
+            now + patience.seconds,
+            waited_for,
+        )
 
 
 def tier_to_wait_for(
