@@ -11,7 +11,6 @@ from tonnage.api.accounting import Refused
 from tonnage.bus.replica import LEDGER_UNAVAILABLE, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
-from tonnage.model.claims import ClaimKind
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
@@ -33,7 +32,7 @@ from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
 from tonnage_scheduler.queue.workloads import Workloads
-from tonnage_scheduler.refusal_messages import PREEMPTING, NodeMessage, escape_percent, refusals
+from tonnage_scheduler.refusal_messages import NodeMessage, escape_percent, refusals
 
 # kube-scheduler filters one pod at a time, so every wait here is the whole cluster's.
 _SYNC_SECONDS = 1.0
@@ -110,8 +109,6 @@ class Filter:
 
     async def _decide(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
         accounts, namespace = self.replica.accounts, entry.pod.metadata.namespace
-        if (claim := accounts.claims.get(entry.uid)) is not None and claim.kind is ClaimKind.EARMARK:
-            return Verdict([], dict.fromkeys(offered, PREEMPTING))
         if (gang := demand.gang) is None:
             return await self._filter_single(entry, demand, offered)
         if self.gang_filter.has_seat(entry, gang) or not accounts.joins(namespace, gang):

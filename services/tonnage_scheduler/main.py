@@ -85,6 +85,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         kube,
         replica,
         watch,
+        nodes,
         ledger_client,
         pending,
         groups,
@@ -93,7 +94,16 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         bind_timeout,
     )
     dispatcher = Dispatcher(
-        replica, watch, ledger_client, pending, groups, activator, permit, preemptions, hold_seconds
+        replica,
+        watch,
+        ledger_client,
+        pending,
+        workloads,
+        activator,
+        permit,
+        preemptions,
+        hold_seconds,
+        settings.preemption.min_runtime_seconds,
     )
     runner = CycleRunner(
         replica, watch, workloads, dispatcher, turns, wakeup, topology, _cycle_rules(settings)

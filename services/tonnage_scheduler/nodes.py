@@ -80,6 +80,10 @@ class NodeWatch:
         """Return the nodes that the pod goes to only if it fits no other. They include the stuck nodes."""
         return self._blocked_for(demand, min(_SLOW_SECONDS, self.stuck_seconds))
 
+    def locked_before(self, demand: Demand, moment: float) -> set[str]:
+        """Return the nodes where a lock in the pod's way has stood since that time on the loop's clock."""
+        return self._blocked_for(demand, loop_time() - moment)
+
     def avoiding_slow(self, demand: Demand, search: Callable[[set[str]], T]) -> T:
         """Call `search` with the slow nodes to exclude or, if that finds nothing, only the stuck nodes."""
         result = search(slow := self.slow(demand))

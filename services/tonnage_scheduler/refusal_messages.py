@@ -38,7 +38,6 @@ class NodeMessage:
 
 _LOCKED = NodeMessage.of_reason(Reason.LOCKED, "its device plugin has not taken the last pod sent to it")
 _QUEUED = NodeMessage.of_reason(Reason.QUEUED, "its room is for work that comes earlier, or is being planned")
-PREEMPTING = NodeMessage.of_reason(Reason.QUEUED, "the pod waits for the pods that it preempts to end")
 
 
 def refusals(

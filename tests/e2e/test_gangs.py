@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.gangs import GROUP, LEAF, SIZE, SPINE, add_gang, explain, member_of, nodes_of
 from tests.support.stacks import GANGS_AND_PREEMPTION
+from tests.support.tenant import exempt
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
 from tonnage.kube.client import Rejected
@@ -113,7 +114,10 @@ async def test_of_two_gangs_that_cannot_both_fit_the_older_goes_first(world):
 
 async def seated_by_hand(world, size, **rest):
     """Each member, with the node that filter gives it once all have come."""
-    pods = [await world.pod(name) for name in await add_gang(world, "train", size, scheduler=BY_HAND, **rest)]
+    # Or admission would keep another scheduler's pods off our nodes.
+    async with exempt(world.kube, world.namespace):
+        names = await add_gang(world, "train", size, scheduler=BY_HAND, **rest)
+    pods = [await world.pod(name) for name in names]
     return list(zip(pods, await seats(world, pods), strict=True))
 
 
@@ -171,7 +175,7 @@ async def test_after_the_first_binding_it_rolls_forward_across_a_failover(world,
 @pytest.mark.parametrize(
     ("marks", "reason"),
     [
-        (member_of("train", "four"), "gang-size must be a whole number from 1 to 512, not 'four'"),
+        (member_of("train", "four"), "gang-size must be a whole number from 1 to 4096, not 'four'"),
         (member_of("train", 2, required="leaf switch"), "required-topology must be the key of a node label"),
         ({"annotations": {SIZE: "2"}}, f"needs the label {GROUP}"),
     ],

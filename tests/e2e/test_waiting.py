@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.replicas import replica
+from tests.support.tenant import exempt
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, HOLD, container
 
@@ -121,7 +122,7 @@ async def test_room_that_comes_free_is_kept_for_the_most_important_pod(world):
     node = await world.add_node()
     await world.add_pod("old")
     await world.running("old")
-    high = await world.add_pod("high", scheduler=BY_HAND, spec=await priority_class(world))
+    high = await world.add_exempt_pod("high", scheduler=BY_HAND, spec=await priority_class(world))
     low = await world.add_pod("low", scheduler=BY_HAND)
     assert (await world.filter(high))["NodeNames"] == []
 
@@ -136,8 +137,9 @@ async def test_pods_that_never_come_back_do_not_keep_the_room(world):
     await world.add_node()
     await world.set_quota(mem=0)
     urgent = await priority_class(world)
-    for n in range(60):
-        await world.filter(await world.add_pod(f"away{n}", mem=1000, scheduler=BY_HAND, spec=urgent))
+    async with exempt(world.kube, world.namespace):
+        for n in range(60):
+            await world.filter(await world.add_pod(f"away{n}", mem=1000, scheduler=BY_HAND, spec=urgent))
     await world.add_pod("p", mem=1000)
     await world.waiting("p", "ResourceQuotaNotFit")
 

@@ -12,7 +12,7 @@ from tonnage_cli.stack.control import running_stack
 # What a module gets unless it is marked `stack(settings)`.
 USUAL = "{admission: {overQuota: wait}, accounting: {leaseSeconds: 6}}"
 GANGS_AND_PREEMPTION = (
-    "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5},"
+    "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5}, reservations: {afterSeconds: 4},"
     " admission: {overQuota: wait}, accounting: {leaseSeconds: 3}}"
 )
 

@@ -88,7 +88,8 @@ class Binder:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
             await self.ledger_client.release(Release(pod.uid, node, bind.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
-            self.pending.record_bind_failed(pod.uid, node)
+            # A gang's attempt knows which nodes were at fault.
+            self.pending.record_bind_failed(pod.uid, () if isinstance(error, GangFailed) else (node,))
             if (
                 isinstance(error, Rejected)
                 and error.status != 429

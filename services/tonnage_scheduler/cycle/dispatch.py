@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from tonnage.accounts import eviction
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
 from tonnage.bus.replica import Replica
@@ -17,15 +18,15 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.scheduling.cycle import Proposal
 from tonnage.scheduling.kubernetes.residents import Resident
-from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.queue.activator import ABSENT_SECONDS, STANDBY_SECONDS, Activator
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
+from tonnage_scheduler.queue.workloads import Workloads
 
 log = structlog.get_logger()
 
@@ -38,11 +39,12 @@ class Dispatcher:
     watch: ClusterWatch
     ledger_client: LedgerClient
     pending: PendingPods
-    groups: PodGroups
+    workloads: Workloads
     activator: Activator
     permit: GangPermit
     preemptions: Preemptions
     hold_seconds: float
+    min_runtime_seconds: float
     # By workload's key, or by the UID of an earmark's first pod: since when it has wanted action.
     _wanted_since: dict[str, float] = field(default_factory=dict)
 
@@ -84,7 +86,7 @@ class Dispatcher:
             pods = [entry.pod for entry in entries]
             return await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang)
         if workload.is_whole_gang:
-            group = self.groups.by_key.get(workload.key)
+            group = self.workloads.groups.by_key.get(workload.key)
             return group is not None and await self.permit.start_attempt(group, proposal.placements)
         return await self._hold(entries[0], seats)
 
@@ -109,7 +111,7 @@ class Dispatcher:
         """Activate a workload's pods. If they stay away, it rests, and the next has its turn."""
         waited = self._waited(proposal.workload.key)
         if waited >= STANDBY_SECONDS + ABSENT_SECONDS:
-            group = self.groups.by_key.get(proposal.workload.key)
+            group = self.workloads.groups.by_key.get(proposal.workload.key)
             (group or entries[0]).backoff.fail((), loop_time())
         elif self.pending.is_called or waited >= STANDBY_SECONDS:
             for entry in [entry for entry in entries if entry.offered is None] or entries:
@@ -128,16 +130,32 @@ class Dispatcher:
         return reply.refused is None
 
     async def _resume(self, entries: Sequence[PendingPod]) -> None:
-        """Take over the preemption that an earlier process began, from its earmarks."""
-        accounts = self.replica.accounts
-        held = [(entry, accounts.claims[entry.uid]) for entry in entries if entry.uid in accounts.claims]
-        seats = [Seat(claim, entry.demand) for entry, claim in held if entry.demand]
-        uids = dict.fromkeys(uid for _, claim in held for uid in claim.victims)
-        victims = [Victim.of(accounts.claims[uid]) for uid in uids if uid in accounts.claims]
-        for uid in uids:
-            if uid not in accounts.claims and (placed := self.watch.cluster.pod(uid)) is not None:
-                victims.append(_victim(uid, placed[1]))
-        if victims and len(seats) == len(entries):
+        """Take over the preemption that an earlier process began, from its earmarks.
+
+        A pod's owner can write the record of an earmark, and the writer checks only cards and claims. So one
+        that fails any other check is left to expire.
+        """
+        accounts, cluster, seats = self.replica.accounts, self.watch.cluster, list[Seat]()
+        for entry in entries:
+            claim, workload = accounts.claims.get(entry.uid), self.workloads.of_pod(entry)
+            if claim is None or workload is None:
+                return
+            [member] = workload.members
+            if claim.node in member.excluded or claim.node not in cluster.eligible(member.requirements):
+                return
+            seats.append(Seat(claim, member.demand))
+        victims, priority = [], min(entry.pod.spec.priority for entry in entries)
+        protected_since = eviction.protected_since(unix_time(), self.min_runtime_seconds)
+        for uid in accounts.awaited(seats[0].claim):
+            if uid in accounts.claims:
+                victims.append(Victim.of(accounts.claims[uid]))
+            elif (placed := cluster.pod(uid)) is not None:
+                node, pod = placed
+                in_the_way = any(seat.claim.node == node for seat in seats)
+                if not (in_the_way and eviction.may_evict(priority, pod, protected_since=protected_since)):
+                    return
+                victims.append(_victim(uid, pod))
+        if victims:
             gang = seats[0].demand.gang
             whole_gang = gang is not None and not accounts.joins(seats[0].claim.namespace, gang)
             await self.preemptions.start(

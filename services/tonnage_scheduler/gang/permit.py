@@ -28,6 +28,7 @@ from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 
@@ -50,6 +51,7 @@ class GangPermit:
     kube: Kube
     replica: Replica
     watch: ClusterWatch
+    nodes: NodeWatch
     ledger_client: LedgerClient
     pending: PendingPods
     groups: PodGroups
@@ -147,6 +149,7 @@ class GangPermit:
 
         The holds must outlast the queues for the nodes, and the seats must outlast a change of leader.
         """
+        await self._wait_for_earlier_pods(group, attempt)
         await self._reserve(group, attempt, self.bind_timeout)
         if not attempt.is_open:
             return
@@ -160,6 +163,20 @@ class GangPermit:
             self._abandon(group, attempt, GangWait(WaitReason.SEATS_NOT_RECORDED, message))
         self._abandon_if_hopeless(group, attempt)
         attempt.permit()
+
+    async def _wait_for_earlier_pods(self, group: PodGroup, attempt: Attempt) -> None:
+        """Wait until each node's device plugin has taken the pod that it now has, or else fail the attempt.
+
+        Otherwise the other members would be bound while one stayed behind a lock that never goes.
+        """
+        began, seats = loop_time(), attempt.seats.values()
+        nodes, demands = {seat.claim.node for seat in seats}, {seat.member.cards for seat in seats}
+        while attempt.is_open and any(nodes & self.nodes.locked_before(demand, began) for demand in demands):
+            if slow := sorted(node for demand in demands for node in nodes & self.nodes.slow(demand)):
+                message = f"has a seat on node {slow[0]}, whose device plugin is slow to take an earlier pod"
+                self._abandon(group, attempt, GangWait(WaitReason.NODE_LOCKED, message), slow)
+            else:
+                await asyncio.sleep(_TICK_SECONDS)
 
     async def _record_seat(self, member: PendingPod, slots: asyncio.Semaphore) -> None:
         """Write a member's seat on its pod, from which a new leader restores the seat.

@@ -20,6 +20,7 @@ class WaitReason(Enum):
     NOT_RESERVED = auto()
     CARDS_TAKEN = auto()
     NODE_LOST = auto()
+    NODE_LOCKED = auto()
     MEMBER_LOST = auto()
     MEMBER_LEFT_BIND = auto()
     WRONG_NODE = auto()

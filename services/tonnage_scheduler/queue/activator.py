@@ -96,17 +96,28 @@ class Activator:
                 entry.expected_since, entry.activations.count = now, 0
             if self._is_absent(entry, now):
                 self.ledger_client.release_later(Release(entry.uid, claim.node, entry.attempt))
-                self.give_up_on(entry, claim.node)
+                self._give_up_on(entry, claim.node)
             elif self._needs_activation(entry, now):
                 self.activate(entry)
         self.planned_nodes = nodes
 
-    def give_up_on(self, entry: PendingPod, node: str) -> None:
+    def _give_up_on(self, entry: PendingPod, node: str) -> None:
         """Have a pod that did not come for its room rest, so that the next in turn gets the room."""
         if self.pending.called_at < (entry.expected_since or 0):
             self.pending.is_called = False
         entry.expected_since, entry.attempt, entry.activations = None, "", Activations()
         entry.backoff.fail([node], loop_time())
+        # Its like may be held up too, and each would keep the room in turn. Any that comes ends its own rest.
+        namespace, claims = entry.pod.metadata.namespace, self.replica.accounts.claims
+        for other in self.pending.waiting.values():
+            is_like = (other.pod.metadata.namespace, other.turn[0], other.demand) == (
+                namespace,
+                entry.turn[0],
+                entry.demand,
+            )
+            if is_like and other is not entry and other.refused and other.uid not in claims:
+                other.backoff.fail((), loop_time())
+                self.activate(other)
 
     def _is_absent(self, entry: PendingPod, now: float) -> bool:
         waited = now - (entry.expected_since or now)

@@ -1,6 +1,6 @@
 """The one queue: every pod without a node that Tonnage is to schedule, from its own watch and from filter."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from weakref import WeakValueDictionary
 
 from tonnage.bus.replica import Replica
@@ -104,11 +104,11 @@ class PendingPods:
         self._sort(entry)
         return is_news
 
-    def record_bind_failed(self, uid: str, node: str) -> None:
-        """Have a pod rest, since kube-scheduler now retries it by itself, and then avoid the node."""
+    def record_bind_failed(self, uid: str, nodes: Collection[str]) -> None:
+        """Have a pod rest, since kube-scheduler now retries it by itself, and then avoid the nodes."""
         if (entry := self.all.get(uid)) is not None:
             entry.placed_until, entry.activations = 0, Activations()
-            entry.backoff.fail([node], loop_time())
+            entry.backoff.fail(nodes, loop_time())
             self._on_change()
 
     def forget(self, uid: str) -> None:

@@ -1,0 +1,68 @@
+"""Kubernetes' placement rules, and Jobs, as parts of test manifests."""
+
+from tests.support.gangs import member_of
+from tests.support.waiting import until
+from tests.support.world import container
+
+HOST = "kubernetes.io/hostname"
+CARD = 16_000
+
+
+def worker(cards=1, cpu=1, mem=CARD):
+    return container(gpu=cards, mem=mem, cpu=cpu, memory="1Gi")
+
+
+def near(labels, key, kind="podAffinity"):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def apart(labels, key=HOST):
+    return near(labels, key, "podAntiAffinity")
+
+
+async def add_job(world, name, count, *containers, gang=None, completions=None, spec=None, **topology):
+    """A Job of `count` pods at a time. `gang` is the name and size of their gang, by default the Job's own."""
+    marks = member_of(*(gang or (name, count)), labels={"app": name}, **topology)
+    template = world.manifest("", *containers, spec={"restartPolicy": "Never"} | (spec or {}), **marks)
+    job = {
+        "parallelism": count,
+        "completions": completions or count,
+        "backoffLimit": 99,
+        "template": template,
+    }
+    path = f"/apis/batch/v1/namespaces/{world.namespace}/jobs"
+    await world.kube.post(path, {"metadata": {"name": name}, "spec": job}, dict)
+    world.controllers.append(f"{path}/{name}?propagationPolicy=Orphan")
+
+
+async def pods_of(world, app, phase):
+    pods = (pod for pod in await world.pods() if pod["metadata"].get("labels", {}).get("app") == app)
+    return [p for p in pods if p["status"]["phase"] == phase and "deletionTimestamp" not in p["metadata"]]
+
+
+async def until_count(world, app, count, phase="Running"):
+    """The pods, once just so many are in that phase."""
+
+    async def counted():
+        assert len(pods := await pods_of(world, app, phase)) == count
+        return (pods,)
+
+    return (await until(counted))[0]
+
+
+async def nodes_running(world, app, count):
+    return sorted(pod["spec"]["nodeName"] for pod in await until_count(world, app, count))
+
+
+async def until_all_refused(world, app, count):
+    async def refused():
+        pods = await pods_of(world, app, "Pending")
+        return len(pods) == count and all("Unschedulable" in str(pod["status"]) for pod in pods)
+
+    await until(refused)
+
+
+def evicted(world):
+    """The names of the pods that Tonnage has evicted, from its own history."""
+    return sorted(event["pod"] for event in world.heard("pod.preempted"))
