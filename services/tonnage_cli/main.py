@@ -130,7 +130,7 @@ def down(directory: Dir = DEFAULT_DIR) -> None:
 
 @app.command()
 def demo() -> None:
-    """Show shared GPUs, a quota and a gang on a throwaway local stack.
+    """Show shared GPUs, a quota, gangs and preemption on a throwaway stack.
 
     \b
     Examples:

@@ -1,6 +1,7 @@
 """The scheduler service: a kube-scheduler extender over a replica of the ledger."""
 
 import asyncio
+from functools import partial
 
 from nats.aio.client import Client
 
@@ -168,6 +169,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
             max_body=MAX_BODY,
             max_waiting=MAX_WAITING,
             card_metrics=card_metrics_of(accounts),
+            own_metrics=partial(gauges.waiting_metrics, pending),
             also=(config.autoscaler_listen, extender.autoscaler_routes())
             if config.autoscaler_listen
             else None,

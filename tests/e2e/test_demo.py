@@ -21,10 +21,10 @@ def environ(tmp_path):
     return os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "400"}
 
 
-def test_the_demo_shows_three_pods_and_a_gang_wait_and_then_start(environ, tmp_path):
+def test_the_demo_shows_pods_and_a_gang_wait_and_then_start_and_an_urgent_gang_preempt(environ, tmp_path):
     done = subprocess.run(DEMO, env=environ, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    labels, before, after, incomplete, whole, _ = re.split(r"(?m)^[2-6]\. ", done.stdout)
+    labels, before, after, incomplete, whole, busy, urgent, _ = re.split(r"(?m)^[2-8]\. ", done.stdout)
     assert (before.count("Running"), before.count("Pending")) == (2, 3)
     assert len([line for line in before.splitlines() if "ResourceQuotaNotFit" in line]) == 3
     assert (after.count("Running"), after.count("Pending")) == (5, 0)
@@ -44,6 +44,11 @@ def test_the_demo_shows_three_pods_and_a_gang_wait_and_then_start(environ, tmp_p
     assert len(nodes) == size > 1
     assert len(set(leaves.values())) == 2
     assert re.search(rf"All {size} started within .* s, under {leaf}", whole)
+
+    batch = dict(re.findall(r"(batch-\d)  Running  (\S+),", busy))
+    taken = set(re.findall(r"urgent-\d  Running  (\S+),", urgent))
+    assert len(taken) == 2
+    assert {batch[name] for name in re.findall(r"batch-\d", urgent)} == taken
     assert not list(tmp_path.iterdir())
 
 

@@ -84,6 +84,7 @@ async def test_nats_requests(watched):
         subjects.QUERY: {"node": "n1", "namespace": "ml", "cursor": ""},
         subjects.PLACE: {"pod": POD, "nodes": ["n1"]},
         subjects.EXPLAIN: EXPLAIN,
+        subjects.QUEUE: {"namespace": "ml", "cursor": "", "needOffer": False},
         subjects.TOPOLOGY_RECONCILE: graph,
         subjects.TOPOLOGY_GRAPH: graph,
         subjects.TOPOLOGY_PLAN: PAYLOAD | {"engine": {"name": "k8s"}},

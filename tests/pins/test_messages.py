@@ -27,6 +27,7 @@ from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch, Page, Query
 from tonnage.api.gang_parts import GangPart
 from tonnage.api.place import Place, Placement
+from tonnage.api.queue import ListQueue, QueuePage
 from tonnage.api.refit import RefitRequest, RefitResponse
 from tonnage.api.topology import GraphView, PlanView, Report
 from tonnage.bus.rpc import Failure
@@ -62,6 +63,8 @@ TYPES = {
     "place-reply": Placement,
     "explain": Explain,
     "explain-reply": Explanation,
+    "queue": ListQueue,
+    "queue-reply": QueuePage,
     "refit": RefitRequest,
     "refit-reply": RefitResponse,
     "topology-reconcile-reply": Report,

@@ -72,6 +72,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The device plugins of {{ $value }} nodes are not taking their pods.
+  - alert: TonnagePodsWaitingLong
+    expr: max by (namespace) (tonnage_namespace_oldest_wait_seconds) > 6 * 3600
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A pod in {{ $labels.namespace }} has waited for more than six hours.
   - alert: TonnageBindsFailing
     expr: >-
       sum(rate(tonnage_bind_duration_seconds_count{outcome="failed"}[10m]))

@@ -2,9 +2,10 @@
 {{- define "tonnage.kubeSchedulerConfig" -}}
 {{- $data := .Files.Get "files/generated/kube-scheduler.yaml" | fromYaml }}
 {{- $settings := include "tonnage.effectiveSettings" . | fromJson }}
+{{- $profile := $settings.preemption.enabled | ternary $data.profileWithoutPreemption $data.profile }}
 {{- $profiles := list }}
 {{- range prepend (without $settings.admission.schedulerAliases "default-scheduler") $settings.scheduler.name | uniq }}
-  {{- $profiles = append $profiles (include "tonnage.fill" (list $data.profile (dict "name" .)) | fromJson) }}
+  {{- $profiles = append $profiles (include "tonnage.fill" (list $profile (dict "name" .)) | fromJson) }}
 {{- end }}
 {{- $version := regexFind `^v?\d+\.\d+` (toString (.Values.kubeScheduler.image.tag | default .Capabilities.KubeVersion.Version)) }}
 {{- $values := dict

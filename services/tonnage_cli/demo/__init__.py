@@ -1,1 +1,1 @@
-"""`tonnage demo`, which shows a quota and a gang on a temporary local stack."""
+"""`tonnage demo`, which shows a quota, a gang and preemption on a temporary local stack."""

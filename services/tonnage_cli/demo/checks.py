@@ -39,6 +39,16 @@ def gang_runs(snapshot: GangSnapshot, *, size: int) -> bool:
     return sum(pod.status.phase == "Running" for pod in snapshot.pods) == size
 
 
+def only_needed_victims(before: GangSnapshot, after: GangSnapshot, gang: GangSnapshot) -> list[str]:
+    """Return the names of the pods that have gone, and raise if one was not on a node that the gang took."""
+    staying = {pod.metadata.name for pod in after.pods if not pod.ended}
+    taken = {pod.spec.node_name for pod in gang.pods}
+    gone = [pod for pod in before.pods if pod.metadata.name not in staying]
+    if needless := next((pod for pod in gone if pod.spec.node_name not in taken), None):
+        raise CommandError(f"pod {needless.metadata.name} was evicted for nothing")
+    return [pod.metadata.name for pod in gone]
+
+
 def _check_alive(pods: list[Pod]) -> None:
     if failed := next((pod for pod in pods if pod.ended), None):
         raise CommandError(f"pod {failed.metadata.name} ended: {failed.status.message}")

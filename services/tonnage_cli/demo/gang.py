@@ -42,39 +42,55 @@ async def run_gang_steps(kubeconfig: Path, before: Snapshot) -> None:
         await create(kube, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _NAMESPACE}})
         await wait_for_namespace(kube, _NAMESPACE)
         for number in range(size - 1):
-            await create(kube, _member(number, size, cards))
-        show_gang(await _until(kube, "the gang to wait for its last member", partial(gang_waits, size=size)))
+            await create(kube, gang_member(_NAMESPACE, _GANG, number, size, cards))
+        show_gang(
+            await until_gang(
+                kube, _NAMESPACE, "the gang to wait for its last member", partial(gang_waits, size=size)
+            )
+        )
 
         heading("5. Create its last member")
         began = time.monotonic()
-        await create(kube, _member(size - 1, size, cards))
-        show_gang(end := await _until(kube, "the gang to start", partial(gang_runs, size=size)))
+        await create(kube, gang_member(_NAMESPACE, _GANG, size - 1, size, cards))
+        show_gang(
+            end := await until_gang(kube, _NAMESPACE, "the gang to start", partial(gang_runs, size=size))
+        )
         seconds = time.monotonic() - began
         say(f"All {len(end.pods)} started within {seconds:.1f} s, under {min(end.leaves_in_use)}.")
 
 
-async def _until(kube: Kube, what: str, is_done: Callable[[GangSnapshot], bool]) -> GangSnapshot:
+async def until_gang(
+    kube: Kube, namespace: str, what: str, is_done: Callable[[GangSnapshot], bool]
+) -> GangSnapshot:
+    """Return the first snapshot of a namespace that `is_done` accepts. On a failure, show its pods."""
+
     async def check() -> GangSnapshot | None:
-        snapshot = await take_gang_snapshot(kube, _NAMESPACE)
+        snapshot = await take_gang_snapshot(kube, namespace)
         return snapshot if is_done(snapshot) else None
 
     try:
         return await wait_for(what, check)
     except CommandError:
-        show_gang(await take_gang_snapshot(kube, _NAMESPACE))
+        show_gang(await take_gang_snapshot(kube, namespace))
         raise
 
 
-def _member(number: int, size: int, cards: int) -> Manifest:
+def gang_member(namespace: str, gang: str, number: int, size: int, cards: int) -> Manifest:
+    """Return a whole-node member of a gang that must share a leaf switch."""
+    pod = whole_node_pod(namespace, f"{gang}-{number}", cards)
+    marks = {
+        "labels": {keys.POD_GROUP: gang},
+        "annotations": {keys.GANG_SIZE: str(size), keys.REQUIRED_TOPOLOGY: keys.LEAF_SWITCH},
+    }
+    return pod | {"metadata": pod["metadata"] | marks}
+
+
+def whole_node_pod(namespace: str, name: str, cards: int) -> Manifest:
+    """Return a pod that takes all the `cards` of a node."""
     limits = {"nvidia.com/gpu": cards, "nvidia.com/gpumem-percentage": 100}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {
-            "name": f"{_GANG}-{number}",
-            "namespace": _NAMESPACE,
-            "labels": {keys.POD_GROUP: _GANG},
-            "annotations": {keys.GANG_SIZE: str(size), keys.REQUIRED_TOPOLOGY: keys.LEAF_SWITCH},
-        },
+        "metadata": {"name": name, "namespace": namespace},
         "spec": {"containers": [{"name": "worker", "image": "trainer", "resources": {"limits": limits}}]},
     }

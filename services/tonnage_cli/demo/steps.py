@@ -1,4 +1,4 @@
-"""Runs the demo: five replicas meet a quota for two, the quota is raised, and then a gang starts."""
+"""Runs the demo: five replicas meet a quota that is then raised, a gang starts, and another preempts."""
 
 import asyncio
 import shutil
@@ -11,6 +11,7 @@ from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.demo.checks import matches_quota
 from tonnage_cli.demo.gang import NODES, run_gang_steps
 from tonnage_cli.demo.snapshot import QUOTA_KEY, Snapshot, take_snapshot, topology_paths
+from tonnage_cli.demo.urgent import run_urgent_steps
 from tonnage_cli.demo.view import heading, show, show_topology_paths
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import Manifest
@@ -19,6 +20,7 @@ from tonnage_cli.stack.control import running_stack
 
 # With the default, the replicas beyond the quota would be denied, and not wait.
 SETTINGS = "admission: {overQuota: wait}\n"
+_PREEMPTION = "preemption: {enabled: true}\n"
 
 _NAMESPACE = "demo"
 _REPLICAS = 5
@@ -33,12 +35,13 @@ def run_demo() -> None:
     keep_logs = False
     try:
         config = folder / "settings.yaml"
-        config.write_text(SETTINGS)
+        config.write_text(SETTINGS + _PREEMPTION)
         heading("1. Start Kubernetes, NATS and Tonnage on this machine, with simulated GPU nodes")
         with running_stack(folder, nodes=NODES, config=config) as stack:
             end = asyncio.run(run_quota_steps(stack.kubeconfig))
             asyncio.run(run_gang_steps(stack.kubeconfig, end))
-            heading("6. Stop the stack and remove its files")
+            asyncio.run(run_urgent_steps(stack.kubeconfig))
+            heading("8. Stop the stack and remove its files")
     except (CommandError, KubeError) as error:
         keep_logs = (folder / "logs").exists()
         raise CommandError(

@@ -31,14 +31,19 @@ def stock_configuration() -> Manifest:
 
 
 def configuration(
-    profiles: Sequence[str], extender_url: str, resource_names: Sequence[str], bind_timeout_seconds: float
+    profiles: Sequence[str],
+    extender_url: str,
+    resource_names: Sequence[str],
+    bind_timeout_seconds: float,
+    *,
+    tonnage_preempts: bool = False,
 ) -> Manifest:
     """Return the configuration of a kube-scheduler that has the scheduler service as its extender.
 
     The API connection and leader election are left out, because they depend on the deployment.
     """
     return assemble(
-        profiles=[profile(name) for name in profiles],
+        profiles=[profile(name, tonnage_preempts=tonnage_preempts) for name in profiles],
         extender_url=extender_url,
         managed_resources=[managed_resource(name) for name in resource_names],
         bind_timeout=f"{math.ceil(bind_timeout_seconds) + BIND_MARGIN_SECONDS}s",
@@ -46,14 +51,19 @@ def configuration(
     )
 
 
-def profile(scheduler_name: str) -> Manifest:
-    """Return the profile that schedules the pods with that `schedulerName`."""
+def profile(scheduler_name: str, *, tonnage_preempts: bool) -> Manifest:
+    """Return the profile that schedules the pods with that `schedulerName`.
+
+    Where Tonnage preempts, kube-scheduler must not: its victims would be evicted on top of Tonnage's, with no
+    regard for gangs, a minimum runtime or a pod that is not preemptible.
+    """
+    no_preemption = {"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}} if tonnage_preempts else {}
     weights = [{"name": name, "weight": weight} for name, weight in _PREFERENCE_WEIGHTS.items()]
     # By default this plugin spreads every Deployment, which at its raised weight would undo binpack.
     spread_only_as_asked = {"name": "PodTopologySpread", "args": {"defaultingType": "List"}}
     return {
         "schedulerName": scheduler_name,
-        "plugins": {"score": {"enabled": weights}},
+        "plugins": {"score": {"enabled": weights}} | no_preemption,
         "pluginConfig": [spread_only_as_asked],
     }
 

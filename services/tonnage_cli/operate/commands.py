@@ -69,11 +69,16 @@ def top(
 
 @app.command()
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", help="The pod to explain.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="[NAMESPACE/][KIND/]NAME", help="A pod; or a job, deployment, statefulset or gang."
+        ),
+    ],
     namespace: Annotated[
         str,
         typer.Option(
-            "--namespace", "-n", metavar="NAME", help="The pod's namespace. Default: the context's namespace."
+            "--namespace", "-n", metavar="NAME", help="Its namespace. Default: the context's namespace."
         ),
     ] = "",
     directory: Dir = None,
@@ -82,7 +87,7 @@ def explain(
     config: Config = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod waits, and what would make it fit.
+    """Say why a pod or a workload waits, and what would make it fit.
 
     \b
     Examples:
@@ -90,11 +95,37 @@ def explain(
       tonnage explain train-0
       # A pod in another namespace
       tonnage explain ml/train-0
+      # A Job, by its first waiting pod
+      tonnage explain job/train -n ml
     """
-    from tonnage_cli.operate.explain import explain_pod
+    from tonnage_cli.operate.explain import explain_work
 
     with one_line_errors():
-        explain_pod(Target(directory, config, kubeconfig, context), pod, namespace, output)
+        explain_work(Target(directory, config, kubeconfig, context), name, namespace, output)
+
+
+@app.command()
+def queue(
+    namespace: Namespace = "",
+    directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
+    config: Config = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List the waiting pods and gangs in their order, with each one's obstacle.
+
+    \b
+    Examples:
+      # The whole cluster
+      tonnage queue
+      # One namespace, as JSON
+      tonnage queue -n ml -o json
+    """
+    from tonnage_cli.operate.queue import show_queue
+
+    with one_line_errors():
+        show_queue(Target(directory, config, kubeconfig, context), namespace, output)
 
 
 @app.command()

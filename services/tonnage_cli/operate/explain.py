@@ -1,4 +1,4 @@
-"""`tonnage explain`: reads the pod, and asks a scheduler why it waits."""
+"""`tonnage explain`: reads the pod, or a workload's first pod, and asks a scheduler why it waits."""
 
 from contextlib import suppress
 
@@ -6,32 +6,37 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 
 from tonnage.api import subjects
-from tonnage.api.explain import TIMEOUT_SECONDS, Explain, Explanation, JudgedPod
-from tonnage.bus import rpc
-from tonnage.kube.client import Absent, Kube, pod_path
+from tonnage.api.explain import TIMEOUT_SECONDS, Explain, Explanation, JudgedPod, WorkloadSummary
+from tonnage.kube.client import Absent, Kube, Rejected, pod_path
 from tonnage_cli.errors import CommandError
+from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.operate.explain_view import draw
+from tonnage_cli.operate.workload_pods import KINDS, first_pod_of
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json, report_console
 
-# NATS picks a replica at random, and one of them knows which nodes kube-scheduler offered.
-_TRIES = 20
 
-
-def explain_pod(target: Target, argument: str, namespace: str, output: Format) -> None:
-    """Print why a pod waits. `argument` is POD or NAMESPACE/POD, and `namespace` is the option."""
-    namespace, name = split_pod_name(argument, namespace)
+def explain_work(target: Target, argument: str, namespace: str, output: Format) -> None:
+    """Print why a pod or a workload waits. `namespace` is the option."""
+    its_namespace, kind, name = _split(argument, namespace)
+    # This named a pod before it could name a workload, so such a pod comes first.
+    may_be_pod = argument == f"{kind}/{name}" and namespace in ("", kind)
 
     async def work(remote: Remote) -> tuple[JudgedPod, Explanation]:
-        pod = await _read_pod(await remote.kube(), namespace or await remote.default_namespace(), name)
-        return pod, await ask(await remote.bus(), pod)
+        kube, pod, summary = await remote.kube(), None, None
+        if may_be_pod:
+            with suppress(Absent, Rejected):
+                pod = await kube.get(pod_path(kind, name), JudgedPod)
+        if pod is None:
+            pod, summary = await _find(kube, its_namespace or await remote.default_namespace(), kind, name)
+        return pod, replace(await ask(await remote.bus(), _without_secrets(pod)), workload=summary)
 
     pod, explanation = run_with_remote(target, work)
     if output is Format.JSON:
         print_json(explanation)
     else:
-        report_console().print(draw(f"{pod.metadata.namespace}/{name}", explanation))
+        report_console().print(draw(f"{pod.metadata.namespace}/{pod.metadata.name}", explanation))
 
 
 def split_pod_name(argument: str, namespace: str) -> tuple[str, str]:
@@ -46,22 +51,29 @@ def split_pod_name(argument: str, namespace: str) -> tuple[str, str]:
 
 async def ask(client: Client, pod: JudgedPod) -> Explanation:
     """Ask for an explanation, preferring the replica that knows which nodes kube-scheduler offered."""
-    for _ in range(_TRIES):
-        with suppress(rpc.WrongReplica):
-            return await rpc.call(
-                client, subjects.EXPLAIN, Explain(pod, True), Explanation, TIMEOUT_SECONDS + 5
-            )
-    return await rpc.call(client, subjects.EXPLAIN, Explain(pod), Explanation, TIMEOUT_SECONDS + 5)
+    return await ask_scheduler(client, subjects.EXPLAIN, Explain(pod), Explanation, TIMEOUT_SECONDS + 5)
 
 
-async def _read_pod(kube: Kube, namespace: str, name: str) -> JudgedPod:
+def _split(argument: str, namespace: str) -> tuple[str, str, str]:
+    """Return the namespace, the kind of workload and the name. For a pod, the kind is empty."""
+    *prefix, name = argument.split("/")
+    kind = prefix.pop() if prefix and prefix[-1] in KINDS else ""
+    namespace, name = split_pod_name("/".join((*prefix, name)), namespace)
+    return namespace, kind, name
+
+
+async def _find(kube: Kube, namespace: str, kind: str, name: str) -> tuple[JudgedPod, WorkloadSummary | None]:
+    if kind and (found := await first_pod_of(kube, namespace, kind, name)):
+        return found
+    if not kind:
+        with suppress(Absent):
+            return await kube.get(pod_path(namespace, name), JudgedPod), None
+    missing = f"pod of {kind}/{name} in namespace {namespace}" if kind else f"pod {namespace}/{name}"
+    raise CommandError(f"there is no {missing}; if admission denied it, its controller's events say why")
+
+
+def _without_secrets(pod: JudgedPod) -> JudgedPod:
     """Return the pod without its containers' variables, which may be secret and have no bearing."""
-    try:
-        pod = await kube.get(pod_path(namespace, name), JudgedPod)
-    except Absent as error:
-        raise CommandError(
-            f"there is no pod {namespace}/{name}; if admission denied it, its controller's events say why"
-        ) from error
     inits, apps = (
         tuple(replace(container, env=()) for container in containers or ())
         for containers in (pod.spec.init_containers, pod.spec.containers)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
-from tonnage.api.explain import Explanation, GangReport, Miss, RefusalGroup
+from tonnage.api.explain import Explanation, GangReport, Miss, RefusalGroup, WorkloadSummary
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_quota
@@ -34,6 +34,7 @@ MEANINGS = {
     Reason.PARTIAL: "that would do, which is too few",
     Reason.SIZE: "with tenants of another size",
     Reason.KUBELET: "there is room, but the kubelet lists too few devices as allocatable",
+    Reason.QUEUED: "its room is for work that comes earlier",
     Reason.GANG: "its gang cannot start yet",
     Reason.DOMAIN: "outside its gang's domain",
     Reason.LOCKED: "there is room, but the device plugin has not taken the last pod",
@@ -47,6 +48,7 @@ def draw(name: str, explanation: Explanation) -> Group:
         "green" if explanation.state in ("bound", "held", "fits") and not explanation.remarks else "yellow"
     )
     parts: list[RenderableType] = [
+        *([plain(_describe_workload(explanation.workload)), ""] if explanation.workload else []),
         plain(f"{name}: {explanation.state}", f"bold {colour}"),
         plain(explanation.message),
     ]
@@ -56,6 +58,7 @@ def draw(name: str, explanation: Explanation) -> Group:
         "Note": (remark.text for remark in explanation.remarks),
         "Asked": map(_describe_ask, explanation.asks),
         "Gang": _describe_gang(explanation.gang) if explanation.gang else [],
+        "Queue": _describe_turn(explanation),
         "Waits for the end of": explanation.victims,
         "Earmarked" if explanation.victims else "Holds": map(
             _describe_grant, explanation.claim.grants if explanation.claim else ()
@@ -84,9 +87,27 @@ def draw(name: str, explanation: Explanation) -> Group:
     for heading, lines in sections.items():
         if body := [Padding(plain(line), (0, 0, 0, 2), expand=False) for line in lines]:
             parts += ["", plain(heading, "bold"), *body]
-    if waiting and not explanation.suggestions:
+    if waiting and not (explanation.suggestions or explanation.kept_for):
         parts += ["", plain("No single change that was tried makes it fit.")]
     return Group(*parts)
+
+
+def _describe_workload(workload: WorkloadSummary) -> str:
+    counts = f"{workload.waiting} waiting, {workload.bound} bound and {workload.ended} ended"
+    return f"{workload.kind}/{workload.name} has these pods: {counts}."
+
+
+def _describe_turn(explanation: Explanation) -> Iterator[str]:
+    if (work := explanation.queue) is None:
+        return
+    if explanation.ahead:
+        yield f"It is number {work.position:,}, behind {_first_names(explanation.ahead, work.position - 1)}."
+    if work.state == "resting":
+        yield f"For now {work.obstacle}."
+    if (kept := work.kept) is not None and work.state != "preempting":
+        what = f"Room on {_first_names(kept.nodes, kept.node_count)}" if kept.nodes else "Quota"
+        until = f", until the end of {_first_names(kept.waits_for, len(kept.waits_for))}"
+        yield f"{what} is kept for it{until if kept.waits_for else ''}."
 
 
 def _describe_ask(ask: Ask) -> str:

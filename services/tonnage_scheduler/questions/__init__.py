@@ -1,1 +1,1 @@
-"""The read-only questions that the scheduler answers over NATS: `explain` and `place`."""
+"""The read-only questions that the scheduler answers over NATS: `explain`, `place` and `queue`."""

@@ -1,10 +1,11 @@
-"""The questions that people ask the scheduler over NATS: `place` and `explain`."""
+"""The questions that people ask the scheduler over NATS: `place`, `explain` and `queue`."""
 
 from typing import Any
 
 from tonnage.api import subjects
 from tonnage.api.explain import Explain
 from tonnage.api.place import Place
+from tonnage.api.queue import ListQueue
 from tonnage.bus import rpc
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
@@ -15,11 +16,12 @@ from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.explain import Explainer
 from tonnage_scheduler.questions.place import Placer
 from tonnage_scheduler.questions.pod_creation import CreationPreview
+from tonnage_scheduler.questions.queue import QueueLister
 from tonnage_scheduler.queue.pods import PendingPods
 
 
 class Questions:
-    """The NATS endpoints of `place` and `explain`."""
+    """The NATS endpoints of `place`, `explain` and `queue`."""
 
     def __init__(
         self,
@@ -38,4 +40,5 @@ class Questions:
         self.endpoints: dict[str, rpc.Endpoint[Any]] = {
             subjects.PLACE: rpc.Endpoint(Place, placer.answer),
             subjects.EXPLAIN: rpc.Endpoint(Explain, explainer.answer),
+            subjects.QUEUE: rpc.Endpoint(ListQueue, QueueLister(runner).answer),
         }

@@ -1,10 +1,7 @@
 """Answers "why does this pod wait?" over NATS. It holds nothing, and lets every filter go first."""
 
-import asyncio
 from contextlib import suppress
-from typing import TypeVar
 
-import structlog
 from msgspec.structs import replace
 
 from tonnage.accounts.accounts import Accounts
@@ -13,13 +10,16 @@ from tonnage.api.explain import (
     Explain,
     Explanation,
     GangReport,
+    JudgedPod,
     Remark,
 )
 from tonnage.bus.replica import Replica
-from tonnage.bus.rpc import SerialQueue, Unavailable, WrongReplica
+from tonnage.bus.rpc import SerialQueue, WrongReplica
 from tonnage.explain.diagnosis import NAMED
-from tonnage.explain.explanation import WaitingPod, preemption_note, state_unless_waiting, victim_names
+from tonnage.explain.explanation import WaitingPod, state_unless_waiting, victim_names
+from tonnage.explain.host_rules import HostRules
 from tonnage.explain.kube_scheduler_message import objections
+from tonnage.explain.preemption import NO_DEVICE
 from tonnage.explain.remarks import (
     on_closed_nodes,
     on_deleted_pods,
@@ -36,13 +36,12 @@ from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.nodes import NodeWatch
+from tonnage_scheduler.questions.answering import run_in_turn, run_safely
+from tonnage_scheduler.questions.turn import TurnExplainer
 from tonnage_scheduler.queue.pods import PendingPods
-from tonnage_scheduler.steps import run_steps
-
-T = TypeVar("T")
-log = structlog.get_logger()
 
 _NO_OFFER = "this replica was not offered the pod"
+_TASK = "explain the pod"
 _AT_ONCE = 4
 
 
@@ -70,19 +69,23 @@ class Explainer:
         accounts = self._replica.accounts
         if explanation.state in ("bound", "gang"):
             explanation = replace(
-                explanation, remarks=await _run_safely(_remarks_without_diagnosis(explanation, pod, accounts))
+                explanation,
+                remarks=await run_safely(_remarks_without_diagnosis(explanation, pod, accounts), _TASK),
             )
         meta = pod.metadata
+        if explanation.state == "no-device" and self._cannot_preempt(pod):
+            explanation = replace(explanation, preemption=NO_DEVICE)
         failures = on_failed_cards(accounts, meta.uid, meta.namespace, gang_name(meta))
         return replace(
             explanation,
             remarks=failures + self._on_pauses(explanation) + explanation.remarks,
             gang=self._gang_report(pod),
             victims=victim_names(accounts, explanation.claim),
-            preemption=preemption_note(pod, accounts, enabled=self._preempts)
-            if explanation.state == "refused"
-            else "",
         )
+
+    def _cannot_preempt(self, pod: Pod) -> bool:
+        """Return whether a pod with no card waits in a profile whose own preemption is off."""
+        return self._preempts and not pod.spec.node_name and pod.spec.scheduler_name in self._names
 
     def _on_pauses(self, explanation: Explanation) -> list[Remark]:
         """Return a remark on the paused nodes. For a pod that holds cards, only their node matters."""
@@ -101,11 +104,17 @@ class Explainer:
         claim = accounts.claims.get(pod.metadata.uid)
         asks = demand.asks if demand else self._vendors.asks(pod, running=True)
         if state := state_unless_waiting(pod, claim, problem, bool(asks), self._names):
-            return Explanation(*state, asks, claim, pod.verdict)
+            explanation = Explanation(*state, asks, claim, pod.verdict)
+            if explanation.state != "preempting":
+                return explanation
+            return await self._run_in_turn(self._with_turn(explanation, pod))
         if demand is None:
             raise Invalid("the pod asks for no device")
+        if request.need_offer and not self._pending.is_called:
+            raise WrongReplica(_NO_OFFER)
         if demand.gang and not accounts.joins(pod.metadata.namespace, demand.gang):
-            return self._explain_member(request, demand, demand.gang.name)
+            explanation = self._explain_member(pod, demand, demand.gang.name)
+            return await self._run_in_turn(self._with_turn(explanation, pod))
         queued = self._pending.all.get(pod.metadata.uid)
         offered = queued.offered if queued else None
         if not objections(pod.verdict)[1]:
@@ -113,16 +122,28 @@ class Explainer:
             offered = frozenset()
         if offered is None and request.need_offer:
             raise WrongReplica(_NO_OFFER)
-        return await self._run_in_turn(
-            WaitingPod(pod, demand, offered, self._nodes.stuck(demand)).explain(self._vendors, accounts)
-        )
+        return await self._run_in_turn(self._diagnose(pod, demand, offered))
 
-    def _explain_member(self, request: Explain, demand: Demand, gang: str) -> Explanation:
+    def _diagnose(self, pod: JudgedPod, demand: Demand, offered: frozenset[str] | None) -> Steps[Explanation]:
+        """Explain a pod that is placed by itself."""
+        rules, entry = None, self._pending.waiting.get(pod.metadata.uid)
+        if entry is not None and (workload := self._runner.workloads.of_pod(entry)):
+            rules = HostRules(self._runner.watch.cluster, workload.members[0].requirements)
+        waiting = WaitingPod(pod, demand, offered, self._nodes.stuck(demand), rules)
+        explanation = yield from waiting.explain(self._vendors, self._replica.accounts)
+        return (yield from self._with_turn(explanation, pod))
+
+    def _with_turn(self, explanation: Explanation, pod: Pod) -> Steps[Explanation]:
+        if pod.metadata.uid not in self._pending.waiting:
+            return explanation
+        return (yield from TurnExplainer(self._runner).extend(explanation, pod.metadata.uid))
+
+    async def _run_in_turn(self, steps: Steps[Explanation]) -> Explanation:
+        return await run_in_turn(steps, self._serial, TIMEOUT_SECONDS, _TASK)
+
+    def _explain_member(self, pod: JudgedPod, demand: Demand, gang: str) -> Explanation:
         """Explain a member of a gang that has not begun."""
-        pod = request.pod
         group = self._runner.workloads.groups.named(pod.metadata.namespace, gang)
-        if request.need_offer and not (group and any(member.offered is not None for member in group.members)):
-            raise WrongReplica(_NO_OFFER)
         why = group.current_wait().message if group else "has no member that the scheduler has seen"
         message = f"It starts only with its gang {gang}, which {why}."
         return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
@@ -145,24 +166,6 @@ class Explainer:
         }
         bound = sum(claim.state in (State.BOUND, State.MOVING) for claim in claims)
         return GangReport(gang.name, gang.size, len(group.members) if group else 0, bound, domains)
-
-    async def _run_in_turn(self, steps: Steps[T]) -> T:
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS), self._serial.turn():
-                return await _run_safely(steps)
-        except TimeoutError:
-            raise Unavailable(
-                f"the scheduler was too busy to explain the pod in {TIMEOUT_SECONDS} s"
-            ) from None
-
-
-async def _run_safely(steps: Steps[T]) -> T:
-    try:
-        return await run_steps(steps)
-    except Exception as error:
-        # Explaining changes nothing, so a fault here is no reason to stop scheduling.
-        log.exception("explain failed")
-        raise Unavailable(f"the scheduler failed to explain the pod: {error!r}") from error
 
 
 def _remarks_without_diagnosis(explanation: Explanation, pod: Pod, accounts: Accounts) -> Steps[list[Remark]]:

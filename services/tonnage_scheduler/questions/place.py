@@ -156,7 +156,7 @@ class Placer:
         texts = {node: self._describe(node, message) for node, message in messages.items()}
         for node, reason in sorted({**excluded, **texts}.items()):
             refused.setdefault(reason, []).append(node)
-        # kube-scheduler evicts for its own rules whatever our settings are.
+        # With Tonnage's preemption off, kube-scheduler still evicts for its own rules.
         nodes = [*excluded, *(offered if self.settings.preemption.enabled else ())]
         evicts = self._might_evict(pod, needs, nodes)
         return Placement(

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from tonnage.api.queue import WaitingWork
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Ask
 from tonnage.model.message import Message
@@ -136,6 +137,17 @@ class QuotaGap(Struct, frozen=True):
     source: str
 
 
+class WorkloadSummary(Struct, frozen=True):
+    """The workload that `tonnage explain` was asked about, with counts of its pods."""
+
+    kind: str
+    name: str
+    pod: str  # the one that is explained
+    waiting: int
+    bound: int
+    ended: int
+
+
 class Explanation(Message, frozen=True):
     """The answer to `Explain`, which `tonnage explain -o json` prints."""
 
@@ -156,3 +168,8 @@ class Explanation(Message, frozen=True):
     victims: list[str] = []  # the first few pods whose end it waits for
     preemption: str = ""  # why it preempts nobody
     remarks: list[Remark] = []
+    queue: WaitingWork | None = None
+    ahead: list[str] = []  # the first few workloads of the queue that come before it
+    kept_for: list[str] = []  # the earlier workloads for which its room is kept
+    never: bool = False  # no pod's end would let it start
+    workload: WorkloadSummary | None = None  # added by the command

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tonnage.accounts import eviction
 from tonnage.accounts.accounts import Accounts
 from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import (
@@ -15,6 +14,7 @@ from tonnage.api.explain import (
     Suggestion,
 )
 from tonnage.explain.diagnosis import NAMED, Diagnosis, diagnose
+from tonnage.explain.host_rules import HostRules
 from tonnage.explain.kube_scheduler_message import objections
 from tonnage.explain.remarks import (
     on_closed_nodes,
@@ -24,7 +24,6 @@ from tonnage.explain.remarks import (
 from tonnage.explain.suggestions import Adviser
 from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.devices import Demand
-from tonnage.model.objects import Pod
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import Refusal
@@ -89,6 +88,7 @@ class WaitingPod:
     demand: Demand
     offered: Collection[str] | None  # the nodes that kube-scheduler offered, or None if that is not known
     stuck: Collection[str]  # the nodes whose lock has stood too long
+    rules: HostRules | None = None  # None for a pod that the scheduler's own watch has not shown waiting
 
     def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
         """Try the pod on every offered node, and return why it does not fit and what would help.
@@ -98,13 +98,15 @@ class WaitingPod:
         pod, namespace = self.pod, self.pod.metadata.namespace
         snapshot = ClusterSnapshot.of(accounts, vendors, namespace, self.demand.traits)
         nodes = sorted(snapshot.nodes if self.offered is None else self.offered)
+        if self.offered is None and self.rules is not None:
+            nodes = yield from self.rules.passing(nodes)
         ruled_out = sorted(snapshot.nodes.keys() - set(nodes))
         diagnosis = yield from diagnose(snapshot, self.demand, nodes)
         fitting = [node for node in diagnosis.fitting if node not in self.stuck]
         locked = [node for node in diagnosis.fitting if node in self.stuck]
         suggestions: list[Suggestion] = []
         if not fitting:
-            adviser = Adviser(snapshot, pod, self.demand, diagnosis)
+            adviser = Adviser(snapshot, pod, self.demand, diagnosis, self.rules)
             # An objection to the pod itself, such as a missing volume, is no fault of any node's.
             about_pod = any(not objection.count for objection in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
@@ -113,7 +115,7 @@ class WaitingPod:
         gaps = self._quota_gaps(snapshot, diagnosis)
         remarks = [] if fitting else (yield from self._remarks(snapshot, gaps))
         return Explanation(
-            *self._headline(len(fitting), len(nodes)),
+            *self._headline(len(fitting), len(nodes), len(ruled_out)),
             self.demand.asks,
             verdict=pod.verdict,
             objections=objections(pod.verdict)[0],
@@ -141,7 +143,7 @@ class WaitingPod:
             ),
         ]
 
-    def _headline(self, fitting: int, tried: int) -> tuple[PodState, str]:
+    def _headline(self, fitting: int, tried: int, ruled_out: int) -> tuple[PodState, str]:
         which = "with cards" if self.offered is None else "that kube-scheduler offered"
         if fitting and self.offered is None and not self.pod.verdict:
             return (
@@ -156,7 +158,7 @@ class WaitingPod:
             )
         if tried:
             return "refused", f"It fits no node, of {tried} {which}."
-        if self.offered is None:
+        if self.offered is None and not ruled_out:
             return "refused", "No node has registered any cards."
         return "ruled-out", "kube-scheduler ruled out every node before it came to cards."
 
@@ -178,20 +180,3 @@ def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
     """Return the first few pods whose end an earmark waits for, as NAMESPACE/POD."""
     victims = (accounts.claims.get(uid) for uid in (accounts.awaited(claim) if claim else ()))
     return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
-
-
-def preemption_note(pod: Pod, accounts: Accounts, *, enabled: bool) -> str:
-    """Return why a refused pod preempts nobody, or nothing if no bound pod has a lower priority."""
-    if not any(
-        claim.state is State.BOUND and eviction.outranks(pod.spec.priority, claim.priority)
-        for claim in accounts.claims.values()
-    ):
-        return ""
-    if not enabled:
-        return "Pods of lower priority hold cards, but preemption.enabled is not set."
-    if not eviction.may_preempt(pod.spec):
-        return "Pods of lower priority hold cards, but its preemptionPolicy is Never."
-    return (
-        "No pods of lower priority have been found that would leave it room, "
-        "and that their disruption budgets and gangs let go."
-    )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.explain import Change, Suggestion
 from tonnage.explain.diagnosis import NAMED, Diagnosis, listed
+from tonnage.explain.host_rules import HostRules
 from tonnage.explain.smaller_request import Dimension, Shrinker, SmallerRequest, demand_of
 from tonnage.model import keys
 from tonnage.model.claims import Claim
@@ -36,6 +37,7 @@ class Adviser:
     pod: Pod
     demand: Demand
     diagnosis: Diagnosis
+    rules: HostRules | None
 
     def advise(self, locked: Sequence[str], ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
         """Return every suggestion that was verified.
@@ -51,11 +53,14 @@ class Adviser:
             *(yield from self._suggest_smaller_request(near)),
             *(yield from self._suggest_removing_annotation()),
             *(yield from self._suggest_repair()),
-            *(yield from self._suggest_waiting(near)),
+            *((yield from self._suggest_waiting_for_quota()) or (yield from self._suggest_waiting(near))),
         ]
         if not (self.diagnosis.costs or locked):
             suggestions += yield from self._suggest_new_node(near)
-        return suggestions
+        if not self.diagnosis.costs:
+            return suggestions
+        # More quota would do by itself, so whatever is suggested along with it is needless.
+        return [each for each in suggestions if not _mixes_quota_with_more(each)]
 
     def _shortlist(self) -> list[str]:
         """Return the few nodes that come nearest to fitting the pod, in any of several ways."""
@@ -141,16 +146,17 @@ class Adviser:
         return (yield from self._verify_on_node_as_it_is([change], self.demand, locked[0]))
 
     def _suggest_ruled_out_node(self, ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
+        if self.rules is not None:
+            ruled_out = yield from self.rules.nearest_first(ruled_out)
         if (node := (yield from self.snapshot.first_fit(self.demand, ruled_out, ()))) is None:
             return []
         text = f"get kube-scheduler to accept {node}, which it ruled out"
         if self.snapshot.nodes[node].unschedulable:
             text += "; it is cordoned"
-        return (
-            yield from self._verify_on_node_as_it_is(
-                [Change("constraints", text, "", 1, [node])], self.demand, node
-            )
-        )
+        changes = (self.rules and self.rules.changes_for(node)) or [
+            Change("constraints", text, "", 1, [node])
+        ]
+        return (yield from self._verify_on_node_as_it_is(changes, self.demand, node))
 
     def _suggest_smaller_request(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         options: list[list[SmallerRequest]] = []
@@ -249,18 +255,29 @@ class Adviser:
                 )
         return []
 
+    def _suggest_waiting_for_quota(self) -> Steps[list[Suggestion]]:
+        """Suggest waiting for pods of its own namespace, on any node, if only the quota is in the way."""
+        snapshot, costs = self.snapshot, self.diagnosis.costs
+        if not costs:
+            return []
+        node = min(costs, key=lambda node: sum(costs[node].values()))
+        short = (account for account in snapshot.headroom if shortfall(costs[node], (account,)))
+        missing = {account.resource: costs[node][account.resource] - account.free for account in short}
+        if not (leaving := (yield from _enough_to_free(missing, snapshot.claims, snapshot.namespace))):
+            return []
+        usage = snapshot.node_usage(node, snapshot.headroom_without(leaving))
+        return (yield from self._verify([_wait_for(leaving)], self.demand, node, usage))
+
     def _suggest_waiting(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         """Suggest waiting for the fewest pods found whose end would let the pod fit."""
         suggestions: list[Suggestion] = []
         for node, claims in (yield from self._claims_on(near[: 2 * _PER_KIND])).items():
             for ignore_quota in (False, True) if self.snapshot.headroom else (False,):
                 if leaving := (yield from self._must_leave(node, claims, ignore_quota=ignore_quota)):
-                    names = sorted(map(_pod_name, leaving))
-                    change = Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
                     usage = self.snapshot.node_usage_without(
                         node, leaving, self.snapshot.headroom_without(leaving)
                     )
-                    suggestions += yield from self._verify([change], self.demand, node, usage)
+                    suggestions += yield from self._verify([_wait_for(leaving)], self.demand, node, usage)
                     break
         suggestions.sort(key=lambda suggestion: (len(suggestion.changes), suggestion.changes[0].value))
         return suggestions[:1]
@@ -300,6 +317,40 @@ class Adviser:
             if suggestions := (yield from self._verify([change], self.demand, node, usage)):
                 return suggestions
         return []
+
+
+def _mixes_quota_with_more(suggestion: Suggestion) -> bool:
+    kinds = {change.kind for change in suggestion.changes}
+    return "quota" in kinds and len(kinds) > 1
+
+
+def _enough_to_free(missing: Amounts, claims: Sequence[Claim], namespace: str) -> Steps[list[Claim]]:
+    """Return claims of a namespace that hold the missing quota, of which none can be left out; or none."""
+    own, spare = [], {account: -amount for account, amount in missing.items()}
+    for count, claim in enumerate(claims):
+        if claim.namespace == namespace:
+            own.append((-sum(claim.quota.get(account, 0) for account in missing), claim.name, count))
+            for account in spare:
+                spare[account] += claim.quota.get(account, 0)
+        if count % _CLAIMS_A_STEP == 0:
+            yield
+    if any(amount < 0 for amount in spare.values()):
+        return []
+    leaving = []
+    for count, (*_, index) in enumerate(sorted(own, reverse=True)):
+        rest = {account: amount - claims[index].quota.get(account, 0) for account, amount in spare.items()}
+        if all(amount >= 0 for amount in rest.values()):
+            spare = rest
+        else:
+            leaving.append(claims[index])
+        if count % _CLAIMS_A_STEP == 0:
+            yield
+    return leaving
+
+
+def _wait_for(leaving: Sequence[Claim]) -> Change:
+    names = sorted(map(_pod_name, leaving))
+    return Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
 
 
 def _pod_name(claim: Claim) -> str:

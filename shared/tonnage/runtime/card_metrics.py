@@ -63,7 +63,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
             for card in inventory.cards
         )
         yield from _family(name, description, cards)
-    yield from _family("hami_build_info", "Tonnage's version", [(_labels(version=version("tonnage")), 1)])
+    yield from _family("hami_build_info", "Tonnage's version", [(label_text(version=version("tonnage")), 1)])
     if not tenants:
         return
     for name, (description, amount) in _OF_SLICES.items():
@@ -83,7 +83,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
         "hami_resource_quota_used",
         "What the namespace holds, with memory in MiB",
         (
-            (_labels(namespace=namespace, quota_name=resource, limit=limit.amount if limit else 0), held)
+            (label_text(namespace=namespace, quota_name=resource, limit=limit.amount if limit else 0), held)
             for namespace, resource, limit, held in quotas
         ),
     )
@@ -91,7 +91,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
         "hami_resource_quota_limit",
         "The namespace's lowest limit, with memory in MiB",
         (
-            (_labels(namespace=namespace, quota_name=resource), limit.amount)
+            (label_text(namespace=namespace, quota_name=resource), limit.amount)
             for namespace, resource, limit, _ in quotas
             if limit
         ),
@@ -103,7 +103,7 @@ def _card_labels(metric: str, node: str, card: Card) -> str:
         "hami_gpu_memory_allocated_bytes": {"device_cores": card.cores},
         "hami_node_gpu_overview": {"device_cores": card.cores, "device_memory_limit": card.memory},
     }.get(metric, {})
-    return _labels(node=node, device_uuid=card.id, device_index=card.index, device_type=card.type, **more)
+    return label_text(node=node, device_uuid=card.id, device_index=card.index, device_type=card.type, **more)
 
 
 def _slices(claim: Claim) -> dict[str, Load]:
@@ -111,7 +111,7 @@ def _slices(claim: Claim) -> dict[str, Load]:
     loads: dict[str, Load] = {}
     for grant in filter(lambda grant: _still_held(grant, claim), claim.grants):
         about = {"container_index": grant.container, "device_uuid": grant.card}
-        labels = _labels(namespace=claim.namespace, node=claim.node, pod=claim.name, **about)
+        labels = label_text(namespace=claim.namespace, node=claim.node, pod=claim.name, **about)
         loads[labels] = loads.get(labels, NO_LOAD) + grant.load
     return loads
 
@@ -120,7 +120,8 @@ def _still_held(grant: Grant, claim: Claim) -> bool:
     return not (claim.shrunk and grant.role is Role.INIT)
 
 
-def _labels(**labels: object) -> str:
+def label_text(**labels: object) -> str:
+    """Return labels as they stand between a series' braces."""
     return ",".join(f'{name}="{str(value).translate(_ESCAPES)}"' for name, value in labels.items())
 
 

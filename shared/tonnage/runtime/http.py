@@ -16,7 +16,7 @@ from aiohttp.typedefs import Handler
 from tonnage.model.patterns import describe_decode_error
 from tonnage.runtime.connections import Connection, Connections
 from tonnage.runtime.errors import SettingsError
-from tonnage.runtime.scrape import CardMetrics, Scrapes
+from tonnage.runtime.scrape import Scrapes, TextMetrics
 from tonnage.runtime.section import split_address
 from tonnage.runtime.settings import TelemetrySettings
 
@@ -82,14 +82,15 @@ async def listen(
     max_body: int = 1024,
     max_waiting: int = MAX_WAITING,
     tls: ssl.SSLContext | None = None,
-    card_metrics: CardMetrics | None = None,
+    card_metrics: TextMetrics | None = None,
+    own_metrics: TextMetrics | None = None,
     also: tuple[str, Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[None]:
     """Serve `routes`, /healthz, /readyz and /metrics on `address` for as long as the block runs.
 
     `max_waiting` is how many connections to `address` may be idle or half-sent before one is dropped.
-    `card_metrics` adds the series about cards to /metrics. `also` is another address with routes of its own,
-    for callers who must not reach the routes of the first.
+    `card_metrics` adds the series about cards to /metrics, and `own_metrics` others that may name tenants.
+    `also` is another address with routes of its own, for callers who must not reach those of the first.
     """
 
     async def healthz(_: web.Request) -> web.Response:
@@ -103,7 +104,7 @@ async def listen(
             else web.Response(status=503, text=f"waiting for {obstacle}\n")
         )
 
-    scrape = Scrapes(telemetry, card_metrics).answer
+    scrape = Scrapes(telemetry, card_metrics, own_metrics).answer
     common = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
     max_connections = _connections_allowed()
     for_telemetry = max_connections // 8

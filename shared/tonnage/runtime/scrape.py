@@ -15,8 +15,8 @@ from tonnage.runtime.settings import TelemetrySettings
 
 log = structlog.get_logger()
 
-# Returns the series about cards, as pieces of text. Its argument says whether they may name tenants.
-CardMetrics = Callable[[bool], Iterable[str]]
+# Returns some series, as pieces of text. Its argument says whether they may name tenants.
+TextMetrics = Callable[[bool], Iterable[str]]
 
 # Each has a copy of the accounts for as long as its reader takes.
 _MAX_SCRAPES = 8
@@ -26,8 +26,13 @@ _SCRAPE_SECONDS = 60
 class Scrapes:
     """The handler of /metrics. With a token file, only the token's bearer sees the series about tenants."""
 
-    def __init__(self, settings: TelemetrySettings, card_metrics: CardMetrics | None) -> None:
-        self._card_metrics = card_metrics if settings.card_metrics else None
+    def __init__(
+        self,
+        settings: TelemetrySettings,
+        card_metrics: TextMetrics | None,
+        own_metrics: TextMetrics | None = None,
+    ) -> None:
+        self._sources = list(filter(None, (own_metrics, card_metrics if settings.card_metrics else None)))
         self._token_file = Path(settings.token_file) if settings.token_file else None
         # Callers with the token are counted apart, so that those without cannot keep them out.
         self._in_progress = Counter[bool]()
@@ -73,8 +78,9 @@ class Scrapes:
             async with asyncio.timeout(_SCRAPE_SECONDS):
                 await response.prepare(request)
                 await response.write(metrics.exposition())
-                for text in self._card_metrics(tenants) if self._card_metrics else ():
-                    await response.write(text.encode())
+                for text in (text for source in self._sources for text in source(tenants)):
+                    if text:
+                        await response.write(text.encode())
                     # A large cluster has megabytes of these, and no decision may wait for them.
                     await asyncio.sleep(0)
         except (ConnectionError, TimeoutError):

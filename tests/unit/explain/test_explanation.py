@@ -269,3 +269,13 @@ async def test_a_remembered_offer_gives_way_to_a_later_verdict():
     told = await explainer(ledger_of(NODES), {"p": ["n1"]}).answer(Explain(pod))
 
     assert (told.state, told.offered, told.fitting) == ("ruled-out", 0, [])
+
+
+def test_a_pod_that_only_its_quota_holds_waits_for_its_own_pod_on_any_node_and_takes_no_further_step():
+    nodes = [node_json(card(f"c{n}"), name=f"n{n}") for n in range(8)]
+    others = [tenant(f"o{n}", f"c{n}", 1000, node=f"n{n}", namespace="other") for n in range(7)]
+    ledger = ledger_of(nodes, [*others, tenant("p0", "c7", 4000, node="n7")], [quota_json(gpumem=4000)])
+
+    told = explained(ledger, pod_json(gpu(4000)), offered=[f"n{n}" for n in range(1, 8)])
+
+    assert texts(told) == [f"raise limits.{MEMORY} in quota q to 8000", "wait for ml/p0 to end"]

@@ -35,7 +35,7 @@ async def test_the_command_asks_until_it_meets_the_replica_with_the_offer(monkey
     def call(client, subject, request, reply, seconds):
         return (replicas.pop(0) if replicas else standby).answer(request)
 
-    monkeypatch.setattr(command.rpc, "call", call)
+    monkeypatch.setattr("tonnage.bus.rpc.call", call)
 
     answers = [await command.ask(None, pod) for _ in range(2)]
     assert [(answer.state, answer.offered) for answer in answers] == [("refused", 1), ("fits", None)]

@@ -1,0 +1,92 @@
+"""`tonnage queue`: reads the waiting work from a scheduler, and prints it in its order."""
+
+from collections.abc import Iterator
+
+from nats.aio.client import Client
+
+from tonnage.api import subjects
+from tonnage.api.queue import TIMEOUT_SECONDS, KeptRoom, ListQueue, QueuePage, Slices, WaitingWork
+from tonnage.views.text import counted
+from tonnage_cli.operate.asking import ask_scheduler
+from tonnage_cli.options import Format, Target, printable
+from tonnage_cli.remote import Remote, run_with_remote
+from tonnage_cli.terminal import print_json
+
+_HEADINGS = "#", "Namespace", "Name", "Pods", "Priority", "Age", "Asks", "State", "Kept", "Obstacle"
+_NUMBERS = "#", "Pods", "Priority", "Age"
+
+
+def show_queue(target: Target, namespace: str, output: Format) -> None:
+    """Print the waiting work of one namespace, or of all if `namespace` is empty."""
+
+    async def read(remote: Remote) -> QueuePage:
+        return await read_queue(await remote.bus(), namespace)
+
+    queue = run_with_remote(target, read)
+    if output is Format.JSON:
+        print_json(queue)
+    else:
+        print("\n".join(lines(queue)), flush=True)
+
+
+async def read_queue(client: Client, namespace: str) -> QueuePage:
+    """Return all pages of the queue as one."""
+    work, cursor = [], ""
+    while True:
+        request = ListQueue(namespace, cursor)
+        page = await ask_scheduler(client, subjects.QUEUE, request, QueuePage, TIMEOUT_SECONDS + 5)
+        work += page.work
+        if not (cursor := page.cursor):
+            return QueuePage(page.total, work, "")
+
+
+def lines(queue: QueuePage) -> Iterator[str]:
+    """Yield the queue as a table. It is aligned by hand, since Rich takes a second for a thousand rows."""
+    if not queue.work:
+        yield "Nothing is waiting here." if queue.total else "Nothing is waiting."
+        return
+    rows = [_HEADINGS, *map(_cells, queue.work)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = (">" if heading in _NUMBERS else "<" for heading in _HEADINGS)
+    template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    for row in rows:
+        line = template.format(*row).rstrip()
+        yield line if line.isprintable() else printable(line)
+
+
+def _cells(work: WaitingWork) -> tuple[str, ...]:
+    return (
+        str(work.position),
+        work.namespace,
+        f"gang/{work.name}" if work.kind == "gang" else work.name,
+        str(work.pods),
+        str(work.priority),
+        _age(work.age_seconds),
+        ", ".join(map(_slices, work.asks)) or "-",
+        work.state,
+        _kept(work.kept),
+        work.obstacle,
+    )
+
+
+def _age(seconds: int) -> str:
+    for unit, length in ("d", 86_400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+def _slices(slices: Slices) -> str:
+    if slices.memory:
+        return f"{slices.count} x {slices.memory} MiB"
+    return (
+        f"{slices.count} x {slices.percent}%" if 0 < slices.percent < 100 else counted(slices.count, "card")
+    )
+
+
+def _kept(kept: KeptRoom | None) -> str:
+    if kept is None:
+        return "-"
+    if kept.node_count == 1:
+        return kept.nodes[0]
+    return counted(kept.node_count, "node") if kept.node_count else "quota"

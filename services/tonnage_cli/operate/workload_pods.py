@@ -1,0 +1,49 @@
+"""Finds the pods of a Job, Deployment, StatefulSet or gang, with no right but that to list pods."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tonnage.api.explain import JudgedPod, WorkloadSummary
+from tonnage.kube.client import Kube, segment
+from tonnage.kube.listing import list_all
+from tonnage.model.gang import gang_name
+from tonnage.model.objects import Metadata
+
+
+def _is_owned(kind: str, pod: Metadata, name: str) -> bool:
+    return any((owner.kind, owner.name) == (kind, name) for owner in pod.owner_references)
+
+
+def _is_deployed(pod: Metadata, name: str) -> bool:
+    return _is_owned("ReplicaSet", pod, f"{name}-{pod.labels.get('pod-template-hash')}")
+
+
+# For each kind of workload: whether a pod belongs to the one with a name.
+KINDS: dict[str, Callable[[Metadata, str], bool]] = {
+    "job": partial(_is_owned, "Job"),
+    "deployment": _is_deployed,
+    "statefulset": partial(_is_owned, "StatefulSet"),
+    "gang": lambda pod, name: gang_name(pod) == name,
+}
+
+
+async def first_pod_of(
+    kube: Kube, namespace: str, kind: str, name: str
+) -> tuple[JudgedPod, WorkloadSummary] | None:
+    """Return the workload's pod whose turn is first, or else one that runs; or None if it has no pod."""
+    pods = list[JudgedPod]()
+
+    def take(some: list[JudgedPod]) -> None:
+        pods.extend(pod for pod in some if KINDS[kind](pod.metadata, name))
+
+    await list_all(kube, f"/api/v1/namespaces/{segment(namespace)}/pods", JudgedPod, take=take)
+    if not pods:
+        return None
+    first, ended = min(pods, key=_most_telling_first), sum(pod.ended for pod in pods)
+    bound = sum(bool(pod.spec.node_name) and not pod.ended for pod in pods)
+    return first, WorkloadSummary(kind, name, first.metadata.name, len(pods) - bound - ended, bound, ended)
+
+
+def _most_telling_first(pod: JudgedPod) -> tuple[bool, bool, int, str, str]:
+    meta = pod.metadata
+    return pod.ended, bool(pod.spec.node_name), -pod.spec.priority, meta.creation_timestamp or "", meta.name

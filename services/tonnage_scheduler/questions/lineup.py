@@ -1,0 +1,96 @@
+"""Puts every pod that has no node in its order, whether or not the cycle can take it yet."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from heapq import merge
+from math import inf
+from operator import attrgetter
+
+from tonnage.model.gang import Gang, gang_name
+from tonnage.model.steps import Steps
+from tonnage.model.timestamps import unix_seconds
+from tonnage.scheduling.workload import Turn
+from tonnage_scheduler.gang.groups import group_key
+from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.workloads import Workloads
+
+_PODS_A_STEP = 250
+
+# A workload's turn, and then its key, so that no two are equal.
+Order = tuple[Turn, str]
+by_order = attrgetter("order")
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """A lone pod, or the waiting members of a gang that has not begun, oldest first."""
+
+    order: Order
+    entries: Sequence[PendingPod]
+    gang: Gang | None = None
+
+    @property
+    def key(self) -> str:
+        """The key under which the cycle knows the workload."""
+        return self.order[1]
+
+    @property
+    def namespace(self) -> str:
+        """The workload's namespace."""
+        return self.entries[0].pod.metadata.namespace
+
+    @property
+    def name(self) -> str:
+        """The name of the gang, or else of the pod."""
+        return self.gang.name if self.gang else self.entries[0].pod.metadata.name
+
+    @property
+    def needed(self) -> Sequence[PendingPod]:
+        """The pods that are to start together. A gang's further members will join it singly."""
+        return self.entries[: self.gang.size] if self.gang else self.entries
+
+
+def line_up(workloads: Workloads) -> Steps[list[Work]]:
+    """Return all waiting work in its order. Unlike `Workloads.listing`, it leaves the groups alone."""
+    entries, runs = list(workloads.pending.all.values()), []
+    gangs = defaultdict[str, list[tuple[PendingPod, Gang]]](list)
+    for start in range(0, len(entries), _PODS_A_STEP):
+        lone = []
+        for entry in entries[start : start + _PODS_A_STEP]:
+            if gang := _gang_to_begin(workloads, entry):
+                gangs[group_key(entry.pod.metadata.namespace, gang.name)].append((entry, gang))
+                yield
+            else:
+                lone.append(Work((entry.turn, entry.uid), (entry,)))
+        runs.append(sorted(lone, key=by_order))
+        yield
+    for key, members in gangs.items():
+        runs.append([_gang_work(key, [entry for entry, _ in members], members[0][1])])
+        yield
+    # One sort of everything would be one long step.
+    line = list[Work]()
+    for work in merge(*runs, key=by_order):
+        line.append(work)
+        if len(line) % _PODS_A_STEP == 0:
+            yield
+    return line
+
+
+def waiting_since(entry: PendingPod) -> float:
+    """Return when a pod began to wait, in Unix seconds."""
+    return min(unix_seconds(entry.pod.metadata.creation_timestamp) or inf, entry.first_seen)
+
+
+def _gang_to_begin(workloads: Workloads, entry: PendingPod) -> Gang | None:
+    meta = entry.pod.metadata
+    demand = workloads.demand(entry) if gang_name(meta) else None
+    if demand is None or demand.gang is None or workloads.replica.accounts.joins(meta.namespace, demand.gang):
+        return None
+    return demand.gang
+
+
+def _gang_work(key: str, members: list[PendingPod], gang: Gang) -> Work:
+    members.sort(key=lambda entry: entry.turn[1:])
+    least_urgent = max(entry.turn[0] for entry in members[: gang.size])
+    return Work(((least_urgent, *members[0].turn[1:]), key), members, gang)

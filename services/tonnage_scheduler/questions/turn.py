@@ -1,0 +1,89 @@
+"""Adds to a waiting pod's explanation what only the queue and the cycle know."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tonnage.accounts import eviction
+from tonnage.api.explain import Explanation
+from tonnage.explain.diagnosis import NAMED, listed
+from tonnage.explain.outlook import Outlook
+from tonnage.explain.preemption import Preemptor
+from tonnage.model.steps import Steps
+from tonnage.scheduling.what_if import WhatIf
+from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.cycle.runner import CycleRunner
+from tonnage_scheduler.questions.lineup import Work, line_up
+from tonnage_scheduler.questions.standing import Describer, name_of
+
+_WORKLOADS_A_STEP = 500
+_NEEDS_NO_ROOM = "incomplete", "preempting", "starting"
+
+
+@dataclass(frozen=True)
+class TurnExplainer:
+    """Says what is ahead of a pod's workload, what is kept for it, and what it waits for."""
+
+    runner: CycleRunner
+
+    def extend(self, explanation: Explanation, uid: str) -> Steps[Explanation]:
+        """Return the explanation of the pod with this UID, with its workload's place and prospects."""
+        line, describer = (yield from line_up(self.runner.workloads)), Describer(self.runner)
+        if (index := (yield from _index_of(line, uid))) is None:
+            return explanation
+        work = line[index]
+        row = yield from describer.describe(work, index + 1)
+        ahead = [f"{each.namespace}/{'gang/' * bool(each.gang)}{each.name}" for each in line[:index][:NAMED]]
+        explanation = replace(explanation, queue=row, ahead=ahead)
+        if row.state == "never":
+            return _never(explanation, row.obstacle)
+        if row.state in _NEEDS_NO_ROOM or not (workload := (yield from describer.workload(work))):
+            return explanation
+        planner = self.runner.replica.planner.copy()
+        what_if = WhatIf(planner, self.runner.watch.with_holders(planner.accounts.claims))
+        outlook = Outlook(what_if, self.runner.topology, workload)
+        if not (yield from outlook.fits()):
+            return (yield from self._without_room(explanation, work, outlook))
+        earlier = describer.kept_from(workload)
+        if not earlier or (yield from outlook.fits(beside=earlier)):
+            return explanation
+        names = [name_of(reservation.workload) for reservation in earlier]
+        message = f"There is room for it, but that is kept for earlier work: {listed(names)}."
+        state = "gang" if work.gang else "refused"
+        return replace(explanation, state=state, message=message, kept_for=names, suggestions=[])
+
+    def _without_room(self, explanation: Explanation, work: Work, outlook: Outlook) -> Steps[Explanation]:
+        kinds = ([change.kind for change in each.changes] for each in explanation.suggestions)
+        if ["pods"] not in kinds:
+            waiting = yield from outlook.suggest_waiting()
+            if not waiting and work.gang and (why := (yield from outlook.why_gang_never_fits())):
+                return _never(explanation, why)
+            # Waiting alone will do, so waiting and then some is no advice.
+            others = (
+                each for each in explanation.suggestions if not waiting or each.changes[0].kind != "pods"
+            )
+            explanation = replace(explanation, suggestions=[*others, *waiting])
+        preemptor = Preemptor(
+            outlook.workload,
+            self.runner.rules,
+            all(eviction.may_preempt(entry.pod.spec) for entry in work.needed),
+            max(entry.preempt_after for entry in work.needed),
+            self.runner.dispatcher.preemptions.spared(loop_time()),
+        )
+        return replace(
+            explanation, preemption=(yield from preemptor.why_nobody(outlook.what_if, unix_time()))
+        )
+
+
+def _index_of(line: list[Work], uid: str) -> Steps[int | None]:
+    for index, work in enumerate(line):
+        if any(entry.uid == uid for entry in work.entries):
+            return index
+        if index % _WORKLOADS_A_STEP == 0:
+            yield
+    return None
+
+
+def _never(explanation: Explanation, why: str) -> Explanation:
+    message = f"{explanation.message} It can never start as things are: {why}."
+    return replace(explanation, message=message, never=True)

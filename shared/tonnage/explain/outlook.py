@@ -1,0 +1,80 @@
+"""Asks the cycle's own searches what a whole workload waits for: earlier work, running pods, or nothing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tonnage.api.explain import Change, Suggestion
+from tonnage.explain.diagnosis import NAMED, listed
+from tonnage.model.claims import Claim
+from tonnage.model.refusal_messages import describe_gang_refusal
+from tonnage.model.steps import Steps
+from tonnage.scheduling import victims
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.gang_placement import place
+from tonnage.scheduling.kubernetes.residents import Resident
+from tonnage.scheduling.preemption import choose_victims
+from tonnage.scheduling.reservation import Reservation
+from tonnage.scheduling.what_if import WhatIf
+from tonnage.scheduling.workload import Workload
+
+_ENDS_SOMETIME: victims.Tier = (1, 0)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """One workload, in a cluster that is only imagined."""
+
+    what_if: WhatIf
+    topology: Topology
+    workload: Workload
+
+    def fits(self, beside: Iterable[Reservation] = ()) -> Steps[bool]:
+        """Return whether the workload fits the free room, less what these reservations keep."""
+        what_if = self.what_if.branch()
+        for reservation in beside:
+            for claim, resident in list(reservation.kept(what_if)):
+                what_if.assume(claim, resident)
+                yield
+        return isinstance((yield from place(what_if, self.topology, self.workload)), list)
+
+    def suggest_waiting(self) -> Steps[list[Suggestion]]:
+        """Suggest waiting for pods whose end would make room of every kind, if there are such pods."""
+        nodes = self.what_if.accounts.nodes
+        running = yield from victims.find_candidates(self.what_if, nodes, _tier, gangs_go_whole=False)
+        choice = yield from choose_victims(self.what_if, self.topology, self.workload, running)
+        if choice is None or not choice.victims:
+            return []
+        names = names_of(choice.victims)
+        change = Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
+        return [Suggestion(choice.placements[0].claim.node, [change])]
+
+    def why_gang_never_fits(self) -> Steps[str]:
+        """Return why the gang would not fit even an idle cluster, or "" if it might."""
+        # The pods that a member must be near would be gone too, and a lock will not stay.
+        if any(member.requirements.shape.affinity or member.excluded for member in self.workload.kinds):
+            return ""
+        idle = self.what_if.branch()
+        for node in list(idle.accounts.nodes):
+            for uid in idle.cluster.pods_on(node):
+                idle.forget(uid)
+            idle.planner.refresh()
+            yield
+        for uid in list(idle.accounts.claims):
+            idle.forget(uid)
+            yield
+        outcome = yield from place(idle, self.topology, self.workload)
+        if outcome is None or isinstance(outcome, list):
+            return ""
+        return f"even on an idle cluster, the gang {describe_gang_refusal(outcome)}"
+
+
+def names_of(pods: Sequence[victims.Candidate]) -> list[str]:
+    """Return running pods as NAMESPACE/POD, in order."""
+    return sorted(f"{each.pod.namespace}/{each.pod.name}" for each in pods)
+
+
+def _tier(_: str, pod: Resident, claim: Claim | None) -> victims.Tier | None:
+    """Rank the pods that are already leaving first. A DaemonSet's pod is there to stay."""
+    if pod.leaving:
+        return victims.FREE
+    return _ENDS_SOMETIME if claim is not None or pod.preemptible else None
