@@ -82,7 +82,9 @@ def explainer(ledger, offers=None):
 
     replica = SimpleNamespace(wait_until_synced=synced, accounts=ledger.accounts)
     waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
-    pending = SimpleNamespace(all=waiting, waiting={}, is_called=bool(offers), demand=lambda pod: VENDORS.demand(pod, Policy()))
+    pending = SimpleNamespace(
+        all=waiting, waiting={}, is_called=bool(offers), demand=lambda pod: VENDORS.demand(pod, Policy())
+    )
     nodes = SimpleNamespace(stuck=lambda demand: set(), paused=[])
     return Explainer(VENDORS, Settings(), replica, nodes, pending, runner=None)
 

@@ -163,7 +163,7 @@ class Describer:
         for entry in work.entries:
             asks = demand.asks if (demand := self.runner.workloads.demand(entry)) else ()
             for ask in [ask for ask in asks if ask.role is not Role.INIT] or asks:
-                sizes[ask.vendor, ask.memory, ask.percent, ask.cores] += ask.count
+                sizes[ask.vendor, ask.memory, 0 if ask.memory else ask.percent, ask.cores] += ask.count
             yield
         return [Slices(size[0], count, *size[1:]) for size, count in sizes.most_common(_SIZES_NAMED)]
 

@@ -7,6 +7,7 @@ from tests.support.gangs import add_gang, priority
 from tests.support.monitoring import value
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
+from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
 
@@ -72,7 +73,9 @@ async def test_a_pod_that_waits_for_its_own_quota_or_for_cpu_is_told_which_pod_t
     await world.add_pod("p0", mem=4000, cpu=6, spec=last)
     await world.running("p0")
     await world.add_pod("hungry", mem=100, cpu=4, spec=last)
-    hungry = await explained(world, "hungry", lambda told: told["queue"] and told["queue"]["state"] == "waiting")
+    hungry = await explained(
+        world, "hungry", lambda told: told["queue"] and told["queue"]["state"] == "waiting"
+    )
     await world.set_quota(mem=4000)
     await world.add_pod("p1", mem=4000)
 
@@ -101,7 +104,8 @@ async def test_controllers_are_explained_by_their_pods_and_a_namespace_may_be_ca
 
     here = "--dir", world.stack.root
     await world.kube.post("/api/v1/namespaces", {"metadata": {"name": "job"}}, dict)
-    await until(lambda: world.kube.post("/api/v1/namespaces/job/pods", world.manifest("w", gpu=0), dict))
+    await wait_for_namespace(world.kube, "job")
+    await world.kube.post("/api/v1/namespaces/job/pods", world.manifest("w", gpu=0), dict)
     assert (await text("explain", "job/w", *here)).startswith("job/w: no-device")
     assert (await text("explain", f"{world.namespace}/job/w", *here)).startswith("job/w has these pods")
     assert "no pod of job/x in namespace default" in await error("explain", "job/x", *here)

@@ -132,5 +132,9 @@ async def test_the_metrics_count_every_pod_and_name_namespaces_only_to_those_who
 
     assert [found["tonnage_namespace_pods_waiting", name] for name in ("ml", "other")] == [2, 1]
     assert found["tonnage_oldest_wait_seconds", None] == found["tonnage_namespace_oldest_wait_seconds", "ml"]
-    assert found["tonnage_namespace_oldest_wait_seconds", "other"] < 3600 < found["tonnage_oldest_wait_seconds", None]
+    assert (
+        found["tonnage_namespace_oldest_wait_seconds", "other"]
+        < 3600
+        < found["tonnage_oldest_wait_seconds", None]
+    )
     assert "namespace" not in "".join(gauges.waiting_metrics(own.pending, False))

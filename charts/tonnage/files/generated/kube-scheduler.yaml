@@ -21,6 +21,21 @@ profile:
   pluginConfig:
   - name: PodTopologySpread
     args: {defaultingType: List}
+profileWithoutPreemption:
+  schedulerName: ${name}
+  plugins:
+    score:
+      enabled:
+      - {name: NodeAffinity, weight: 100}
+      - {name: InterPodAffinity, weight: 100}
+      - {name: PodTopologySpread, weight: 100}
+      - {name: TaintToleration, weight: 150}
+    multiPoint:
+      disabled:
+      - {name: DefaultPreemption}
+  pluginConfig:
+  - name: PodTopologySpread
+    args: {defaultingType: List}
 managedResource: {name: '${name}', ignoredByScheduler: true}
 bindMarginSeconds: 10
 maxBackoffSeconds: 120
