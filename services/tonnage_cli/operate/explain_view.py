@@ -48,7 +48,7 @@ def draw(name: str, explanation: Explanation) -> Group:
         "green" if explanation.state in ("bound", "held", "fits") and not explanation.remarks else "yellow"
     )
     parts: list[RenderableType] = [
-        *([plain(_describe_workload(explanation.workload)), ""] if explanation.workload else []),
+        *([plain(_describe_workload(explanation.workload)), plain("")] if explanation.workload else []),
         plain(f"{name}: {explanation.state}", f"bold {colour}"),
         plain(explanation.message),
     ]

@@ -53,8 +53,7 @@ class TurnExplainer:
         return replace(explanation, state=state, message=message, kept_for=names, suggestions=[])
 
     def _without_room(self, explanation: Explanation, work: Work, outlook: Outlook) -> Steps[Explanation]:
-        kinds = ([change.kind for change in each.changes] for each in explanation.suggestions)
-        if ["pods"] not in kinds:
+        if not any(all(change.kind == "pods" for change in each.changes) for each in explanation.suggestions):
             waiting = yield from outlook.suggest_waiting()
             if not waiting and work.gang and (why := (yield from outlook.why_gang_never_fits())):
                 return _never(explanation, why)
