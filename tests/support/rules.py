@@ -22,7 +22,7 @@ def apart(labels, key=HOST):
 
 
 async def add_job(world, name, count, *containers, gang=None, completions=None, spec=None, **topology):
-    """A Job of `count` pods at a time. `gang` is the name and size of their gang, by default the Job's own."""
+    """A Job of `count` pods at a time. `gang` is their gang's name and size, by default the Job's."""
     marks = member_of(*(gang or (name, count)), labels={"app": name}, **topology)
     template = world.manifest("", *containers, spec={"restartPolicy": "Never"} | (spec or {}), **marks)
     job = {
@@ -45,7 +45,8 @@ async def until_count(world, app, count, phase="Running"):
     """The pods, once just so many are in that phase."""
 
     async def counted():
-        assert len(pods := await pods_of(world, app, phase)) == count
+        pods = await pods_of(world, app, phase)
+        assert len(pods) == count
         return (pods,)
 
     return (await until(counted))[0]
