@@ -56,6 +56,7 @@ async def test_the_nats_cli(world, login, tmp_path):
     await until(all_listed)
     place = json.dumps({"pod": {"spec": {"containers": [container(mem=1)]}}, "nodes": [node]})
     assert json.loads(await run([*nats, "req", "--raw", subjects.PLACE, place], env))["node"] == node
+    assert json.loads(await run([*nats, "req", "--raw", subjects.QUEUE, "{}"], env))["cursor"] == ""
     info = json.loads(await run([*nats, "stream", "info", "--json", subjects.EVENTS_STREAM], env))
     assert info["config"]["no_ack"] is True
     assert '"ledger.opened"' in await consume([*nats, "sub", "--all", "--count=1", "--raw", OPENED], env)
