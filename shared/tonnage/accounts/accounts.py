@@ -88,11 +88,6 @@ class AccountsView:
         spare = self.spare.get(node)
         return spare and spare - self._host_requests.get(node, NO_HOST_RESOURCES)
 
-    def can_host(self, node: str, wanted: HostResources) -> bool:
-        """Return whether `node` has this much CPU and memory free. It is assumed to, if they are unknown."""
-        free = self.free_host(node)
-        return free is None or (wanted.cpu <= max(free.cpu, 0) and wanted.memory <= max(free.memory, 0))
-
     def members(self, namespace: str, gang: str) -> list[Claim]:
         """Return the claims of all gangs that have this name, whoever owns them, in order of UID."""
         rolls = self.gangs.named(namespace, gang).values()

@@ -4,7 +4,8 @@ Placing members one after another can miss the only arrangement, when they diffe
 each other.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,7 +13,8 @@ from msgspec.structs import replace
 from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Reserve
-from tonnage.model.devices import Card, Demand
+from tonnage.model.charge import Loads
+from tonnage.model.devices import Demand
 from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
@@ -20,11 +22,13 @@ from tonnage.placement.fit import Grants, fit
 from tonnage.placement.search import NodeUsage
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.what_if import Placement, WhatIf
-from tonnage.scheduling.workload import Member
+from tonnage.scheduling.workload import Member, roles
 
-MAX_MEMBERS = 16
+_MAX_MEMBERS = 16
 # For one gang, over all its domains.
-MAX_FITS = 20_000
+_MAX_FITS = 5_000
+# A look at a node that one of Kubernetes' rules objects to counts as this much of a fit.
+_OBJECTION = 1 / 32
 
 
 @dataclass
@@ -33,15 +37,57 @@ class ArrangementSearch:
 
     what_if: WhatIf
     namespace: str
-    fits_left: int = MAX_FITS
+    fits_left: float = _MAX_FITS
     _dead_ends: set[Hashable] = field(default_factory=set)
+    _roles: dict[str, Hashable] = field(default_factory=dict)  # by UID
+    _named_cards: set[str] = field(default_factory=set)
+    # By node and card: a number that interchangeable cards share.
+    _models: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def could_do_better(self, members: Sequence[Member]) -> bool:
+        """Return whether the gang is small, and placing its members one by one could have missed a way."""
+        if not 1 < len(members) <= _MAX_MEMBERS or self.fits_left <= 0:
+            return False
+        first, [ask, *more_asks] = members[0], members[0].cards.asks
+        # A share of a card costs more quota on a larger card.
+        price_varies = not ask.memory and self.namespace in self.what_if.accounts.limits
+        return (
+            bool(more_asks)
+            or ask.count > 1
+            or price_varies
+            or first.requirements.has_pod_rules
+            or any(member.kind != first.kind for member in members)
+        )
 
     def arrange(self, members: Sequence[Member], nodes: Sequence[str]) -> Steps[list[Placement] | None]:
         """Return a placement on `nodes` for every member, in an order that their affinities allow."""
         self._dead_ends.clear()
-        usable = {member.kind: self.what_if.nodes_for(member) for member in members}
-        nodes_by_kind = {kind: [node for node in nodes if node in usable[kind]] for kind in usable}
-        return self._extend([], list(members), nodes_by_kind, self.what_if.accounts, self.what_if.cluster)
+        self._roles = roles(members)
+        selectors = {ask.selector for member in members for ask in member.cards.asks}
+        self._named_cards = {id_ for each in selectors for id_ in (*each.ids, *each.not_ids)}
+        nodes_by_kind = {}
+        for kind, count in Counter(member.kind for member in members).items():
+            yield
+            alike = [member for member in members if member.kind == kind]
+            seats = self.what_if.seats(alike[0], self.what_if.nodes_for(alike[0]).intersection(nodes))
+            if sum(seats.values()) < count or self._too_few_to_keep_apart(alike, seats):
+                return None
+            nodes_by_kind[kind] = [node for node in nodes if node in seats]
+        accounts, cluster = self.what_if.accounts, self.what_if.cluster
+        return (yield from self._extend([], list(members), nodes_by_kind, accounts, cluster))
+
+    def _too_few_to_keep_apart(self, alike: Sequence[Member], nodes: Collection[str]) -> bool:
+        """Return whether members that repel each other outnumber the domains, which no search need show."""
+        cluster, needs = self.what_if.cluster, alike[0].requirements
+        for term in (term for selected in needs.shape.anti_affinity for term in selected.terms):
+            if term.namespace_selector or not all(
+                term.selects(needs.shape.namespace, member.requirements.labels, {}) for member in alike
+            ):
+                continue
+            values = {cluster.nodes[node].metadata.labels.get(term.topology_key) for node in nodes}
+            if None not in values and len(values) < len(alike):
+                return True
+        return False
 
     def _extend(
         self,
@@ -53,14 +99,18 @@ class ArrangementSearch:
     ) -> Steps[list[Placement] | None]:
         if not rest:
             return placed
-        if (state := _state(placed, rest, accounts)) in self._dead_ends:
+        if (state := self._state(placed, accounts)) in self._dead_ends:
             return None
-        for member in _next_members(rest):
+        for member in self._next_members(rest):
             for node in nodes_by_kind[member.kind]:
+                if self.fits_left <= 0:
+                    return None
                 if cluster.objection(member.requirements, node):
+                    self.fits_left -= _OBJECTION
+                    yield
                     continue
                 usage = accounts.node_usage(node, accounts.headroom(self.namespace, member.demand.traits))
-                for grants in self._card_choices(member.cards, usage):
+                for grants in self._card_choices(member.cards, node, usage):
                     yield
                     if not grants:
                         continue
@@ -79,15 +129,16 @@ class ArrangementSearch:
         self._dead_ends.add(state)
         return None
 
-    def _card_choices(self, demand: Demand, usage: NodeUsage) -> Iterator[Grants]:
+    def _card_choices(self, demand: Demand, node: str, usage: NodeUsage) -> Iterator[Grants]:
         """Yield, for each fit that is tried, a new choice of cards on one node or else an empty one.
 
         The fit gives its favourite choice. Each card of that choice is then banned in turn to get the others.
         """
         bans, tried, seen = [frozenset[str]()], set[frozenset[str]](), set[Hashable]()
-        while bans and usage.inventory and self.fits_left > 0:
+        likeness = self._likeness(node, usage.loads)
+        while bans and self.fits_left > 0:
             self.fits_left -= 1
-            banned, cards = bans.pop(), usage.inventory.by_id
+            banned = bans.pop()
             grants = fit(
                 _without_cards(demand, banned),
                 usage,
@@ -97,41 +148,48 @@ class ArrangementSearch:
             if isinstance(grants, Refusal):
                 yield ()
                 continue
-            likeness = {id_: _likeness(card, usage) for id_, card in cards.items()}
+            containers: dict[str, tuple[int, ...]] = {}
             for grant in grants:
-                # With one slice to place, a card that is just like the banned one would give nothing new.
-                twins = [id_ for id_ in cards if likeness[id_] == likeness[grant.card] and len(grants) == 1]
-                if (wider := banned.union(twins, [grant.card])) not in tried:
+                containers[grant.card] = (*containers.get(grant.card, ()), grant.container)
+            for card in containers:
+                # For one container, an unchosen card that is just like the banned one gives nothing new.
+                twins = (id_ for id_ in likeness.keys() - containers if likeness[id_] == likeness[card])
+                if (wider := banned.union([card], twins if len(demand.asks) == 1 else ())) not in tried:
                     tried.add(wider)
                     bans.append(wider)
-            choice = tuple(sorted((grant.container, likeness[grant.card]) for grant in grants))
+            choice = _multiset((likeness[card], users) for card, users in containers.items())
             yield () if choice in seen else grants
             seen.add(choice)
 
+    def _next_members(self, rest: list[Member]) -> list[Member]:
+        """Return the members that are worth trying next. Only affinity and spreading make order matter."""
+        if not any(
+            member.requirements.shape.affinity or member.requirements.shape.spreads for member in rest
+        ):
+            return rest[:1]
+        return list({self._roles[member.uid]: member for member in reversed(rest)}.values())[::-1]
 
-def _next_members(rest: list[Member]) -> list[Member]:
-    """Return the members that are worth trying next. Their order matters only under rules between pods."""
-    if not any(member.requirements.has_pod_rules for member in rest):
-        return rest[:1]
-    return list({member.kind: member for member in reversed(rest)}.values())[::-1]
+    def _state(self, placed: list[Placement], accounts: AccountsView) -> Hashable:
+        """Return a value that is equal for partial arrangements which leave the same choices."""
+        nodes = {placement.claim.node for placement in placed}
+        return _multiset((each.claim.node, self._roles[each.member.uid]) for each in placed), frozenset(
+            (node, _multiset(self._likeness(node, accounts.loads.get(node, {})).values())) for node in nodes
+        )
+
+    def _likeness(self, node: str, loads: Loads) -> dict[str, Hashable]:
+        """Return, by id, a value that is equal for a node's cards of one kind, place and load."""
+        if node not in self._models:
+            cards = self.what_if.accounts.cards(node)
+            models = [
+                card if id_ in self._named_cards else replace(card, id="", index=0, minor="")
+                for id_, card in cards.items()
+            ]
+            self._models[node] = dict(zip(cards, map(models.index, models), strict=True))
+        return {id_: (model, loads.get(id_)) for id_, model in self._models[node].items()}
 
 
-def _state(placed: list[Placement], rest: list[Member], accounts: AccountsView) -> Hashable:
-    """Return a value that is equal for partial arrangements which leave the same choices."""
-    by_node: dict[str, list[Hashable]] = {}
-    for placement in placed:
-        by_node.setdefault(placement.claim.node, []).append(placement.member.requirements.shape)
-    nodes = []
-    for node, shapes in by_node.items():
-        usage = accounts.node_usage(node, ())
-        cards = sorted(_likeness(card, usage) for card in accounts.cards(node).values())
-        nodes.append((node, frozenset((shape, shapes.count(shape)) for shape in shapes), tuple(cards)))
-    return frozenset(nodes), frozenset(member.uid for member in rest)
-
-
-def _likeness(card: Card, usage: NodeUsage) -> str:
-    """Return a text that is equal for cards of one kind, place and load."""
-    return repr((replace(card, id="", index=0, minor=""), usage.loads.get(card.id)))
+def _multiset(values: Iterable[Hashable]) -> Hashable:
+    return frozenset(Counter(values).items())
 
 
 def _without_cards(demand: Demand, banned: frozenset[str]) -> Demand:

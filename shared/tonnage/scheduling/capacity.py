@@ -1,15 +1,21 @@
 """Tells whether anything has happened that could help a waiting workload, without searching again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from math import inf
+from typing import TypeVar
 
 from tonnage.accounts.overlay import flattened
 from tonnage.model.charge import Loads
 from tonnage.model.devices import NO_LOAD, Inventory
 from tonnage.model.quota import Limit
 from tonnage.scheduling.kubernetes import cluster as kubernetes
-from tonnage.scheduling.kubernetes.node_state import NodeState
+from tonnage.scheduling.kubernetes.node_state import NodeState, are_alike
+from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.what_if import WhatIf
+from tonnage.scheduling.workload import Workload
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +24,30 @@ class Gain:
 
     nodes: frozenset[str]
     namespaces: frozenset[str]
+    is_lasting: bool  # a node or a limit has changed, and not only its pods
+
+    def helps(self, namespace: str) -> bool:
+        """Return whether work in a namespace might have more room."""
+        return bool(self.nodes) or namespace in self.namespaces
+
+
+@dataclass(frozen=True, slots=True)
+class Vacated:
+    """The highest `rank` that has gone from each node and namespace.
+
+    A lower pod may have taken the room, so that there is no gain, and yet there is now a victim.
+    """
+
+    nodes: Mapping[str, float]
+    namespaces: Mapping[str, float]
+
+    def nodes_for(self, priority: int) -> set[str]:
+        """Return the nodes that have lost a pod which work of this priority could not have evicted."""
+        return {node for node, highest in self.nodes.items() if highest >= priority}
+
+    def frees_quota(self, workload: Workload) -> bool:
+        """Return whether the workload's namespace has lost a pod which it could not have evicted."""
+        return self.namespaces.get(workload.namespace, -inf) >= workload.priority
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,23 +70,65 @@ class Capacity:
     def gain_since(self, earlier: "Capacity") -> Gain:
         """Return where there is more room than `earlier`. A pod that came and went leaves no gain."""
         nodes = kubernetes.eased(earlier.nodes, self.nodes)
-        nodes |= {
+        changed = {
+            name
+            for name in nodes
+            if name not in earlier.nodes or not are_alike(earlier.nodes[name].node, self.nodes[name].node)
+        }
+        changed |= {
             name for name, cards in self.inventories.items() if _differ(earlier.inventories.get(name), cards)
         }
         for node, before in earlier.loads.items():
             now = self.loads.get(node, {})
-            if now is not before and any(
-                load | now.get(id_, NO_LOAD) != now.get(id_) for id_, load in before.items()
-            ):
+            if now is not before and node not in nodes and _has_less(now, before):
                 nodes.add(node)
-        namespaces = set()
+        relimited = {
+            name for name, limits in earlier.limits.items() if _differ(limits, self.limits.get(name))
+        }
+        namespaces = set(relimited)
         for namespace, limits in earlier.limits.items():
             used, was_used = self.used.get(namespace, {}), earlier.used.get(namespace, {})
-            if _differ(limits, self.limits.get(namespace)) or any(
-                used.get(account, 0) < was_used.get(account, 0) for account in limits
-            ):
+            if any(used.get(account, 0) < was_used.get(account, 0) for account in limits):
                 namespaces.add(namespace)
-        return Gain(frozenset(nodes), frozenset(namespaces))
+        return Gain(frozenset(nodes | changed), frozenset(namespaces), bool(changed or relimited))
+
+    def vacated_since(self, earlier: "Capacity") -> Vacated:
+        """Return where pods of `earlier` have ended, or have become easier to evict."""
+        nodes, namespaces = dict[str, float](), dict[str, float]()
+        for name, before in earlier.nodes.items():
+            if (state := self.nodes.get(name)) is before:
+                continue
+            for uid, pod in before.pods.items():
+                now = state.pods.get(uid) if state else None
+                if now is not pod and (now is None or rank(now) < rank(pod)):
+                    nodes[name] = max(nodes.get(name, -inf), rank(pod))
+                    namespaces[pod.namespace] = max(namespaces.get(pod.namespace, -inf), rank(pod))
+        return Vacated(nodes, namespaces)
+
+    def laid_over(self, earlier: "Capacity", nodes: Set[str]) -> "Capacity":
+        """Return a capacity in which the quotas and these nodes are as here, and other nodes as `earlier`."""
+
+        def mixed(old: Mapping[str, _Value], new: Mapping[str, _Value]) -> dict[str, _Value]:
+            values = dict(old)
+            for node in nodes | (old.keys() - self.nodes.keys()):
+                values.pop(node, None)
+            return values | {node: new[node] for node in nodes if node in new}
+
+        inventories, loads = mixed(earlier.inventories, self.inventories), mixed(earlier.loads, self.loads)
+        return Capacity(inventories, loads, self.limits, self.used, mixed(earlier.nodes, self.nodes))
+
+
+def rank(pod: Resident) -> float:
+    """Return the priority that work must be above to have a pod as its victim."""
+    if pod.leaving:
+        return -inf
+    return pod.priority if pod.preemptible else inf
+
+
+def _has_less(now: Loads, before: Loads) -> bool:
+    return any(
+        (left := now.get(card, NO_LOAD)) is not load and load | left != left for card, load in before.items()
+    )
 
 
 def _differ(one: object, other: object) -> bool:

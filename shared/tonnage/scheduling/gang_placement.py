@@ -1,14 +1,13 @@
 """Finds nodes for a whole gang, in the tightest topology domain that takes it. It holds nothing."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tonnage.accounts import gang_domain
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
-from tonnage.model.quota import Headroom, Shortfall
 from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, MemberFitsNowhere, Refusal
 from tonnage.model.steps import Steps
 from tonnage.scheduling import arrangements
@@ -21,6 +20,8 @@ from tonnage.scheduling.workload import Member, Workload
 _FITS_A_LEVEL = 1024
 # How many orders of unlike members are tried in one domain.
 _MAX_ORDERS = 4
+# Of this many nodes, the commonest refusal is given as the reason why a member fits nowhere.
+_NODES_ASKED_WHY = 32
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class GangPlacer:
         """
         claims = (self.what_if.accounts.claims.get(member.uid) for member in members)
         held = [claim.uid for claim in claims if claim is not None and claim.state is State.HELD]
-        placer = replace(self, what_if=self.what_if.branch(without=held)) if held else self
-        if over_quota := placer._over_quota(members):
-            return over_quota
+        placer = replace(self, what_if=self.what_if.branch()) if held else self
+        yield from placer.what_if.forget_all(held)
+        if shortfall := placer.what_if.over_quota(self.namespace, members):
+            return GangOverQuota(shortfall)
         if any(member.avoided for member in members):
             # A tighter domain is not worth a node that has failed the gang before.
             strict = {m.uid: replace(m, excluded=m.excluded | m.avoided) for m in members}
@@ -56,18 +58,22 @@ class GangPlacer:
         """Try each level of the topology, narrowest first, and at each level the smallest domains first."""
         kinds = {member.kind: member for member in reversed(members)}
         usable = {kind: self.what_if.nodes_for(member) for kind, member in kinds.items()}
-        members = sorted(members, key=lambda member: (len(usable[member.kind]), *_largest_first(member)))
+        order = {kind: (len(usable[kind]), *_largest_first(member)) for kind, member in kinds.items()}
+        yield
+        members = sorted(members, key=lambda member: order[member.kind])
         # A domain's size is how many members like the commonest it could take, and it must take all of those.
-        [(commonest, needed)] = Counter(member.cards for member in members).most_common(1)
+        [(commonest, needed)] = Counter(map(_size_of, members)).most_common(1)
         seats: dict[str, int] = {}
         for kind, member in kinds.items():
             yield
-            if not (max_pods := self.what_if.planner.max_pods_by_node(member.cards, usable[kind])):
+            if not (max_pods := self.what_if.seats(member, usable[kind])):
                 return self._fits_nowhere(member)
-            seats = seats | max_pods if member.cards == commonest else dict.fromkeys(max_pods, 0) | seats
+            for node, count in max_pods.items():
+                seats[node] = max(seats.get(node, 0), count if _size_of(member) == commonest else 0)
         levels, most_placed = self.topology.levels(self.gang), 0
         exact = arrangements.ArrangementSearch(self.what_if, self.namespace)
         for depth, level in enumerate(levels):
+            yield
             domains = self.topology.domains(self.gang, level, sorted(seats), anchors)
             large_enough = self._best_first(domains, members, seats, needed)
             # At the last level, a domain that is too small still shows how near the gang comes to fitting.
@@ -76,7 +82,7 @@ class GangPlacer:
             while position < len(candidates):
                 parts = list(self.topology.in_order(candidates[position], levels[:depth], seats, needed))
                 placed, fits_taken = yield from self._best_fill(members, parts, retry=bool(large_enough))
-                if len(placed) < len(members) and large_enough and _worth_an_exact_search(members):
+                if len(placed) < len(members) and large_enough and exact.could_do_better(members):
                     placed = (yield from exact.arrange(members, candidates[position])) or placed
                 if len(placed) == len(members):
                     return placed
@@ -165,33 +171,22 @@ class GangPlacer:
 
     def _fill_with(
         self, what_if: WhatIf, alike: list[Member], part: frozenset[str], placed: list[Placement]
-    ) -> Iterator[None]:
+    ) -> Steps[None]:
         """Move members of one kind from the end of `alike` to `placed`, for as long as they fit `part`."""
-        nodes = what_if.nodes_for(alike[-1]) & part
-        while alike and (placement := what_if.best_placement(self.namespace, alike[-1], nodes)):
+        nodes, shape = what_if.nodes_for(alike[-1]) & part, alike[-1].requirements.shape
+        # Only affinity and spreading can drop an objection as more members are placed.
+        objected = None if shape.affinity or shape.spreads else set[str]()
+        while alike and (
+            placement := (yield from what_if.best_placement(self.namespace, alike[-1], nodes, objected))
+        ):
             what_if.assume(placement.claim, alike.pop().resident)
             placed.append(placement)
-            yield
-
-    def _over_quota(self, members: Sequence[Member]) -> GangOverQuota | None:
-        """Return the refusal if even the least that the members could be charged breaks a limit."""
-        needs = Counter[Headroom]()
-        for demand, count in Counter(member.cards for member in members).items():
-            min_charge = self.what_if.planner.min_charge(demand)
-            for account in self.what_if.accounts.headroom(self.namespace, demand.traits):
-                # Whether a limit on some card models applies depends on the cards that are chosen.
-                if (
-                    not account.limit.models
-                    and (resource := account.limit.of or account.resource) in min_charge
-                ):
-                    needs[account] += count * min_charge[resource]
-        shortfalls = (Shortfall(need, account) for account, need in needs.items() if need > account.free)
-        return next(map(GangOverQuota, shortfalls), None)
 
     def _fits_nowhere(self, member: Member) -> MemberFitsNowhere:
         if not (nodes := sorted(self.what_if.nodes_for(member))):
             return MemberFitsNowhere(member.name, None, no_node_accepted=True)
-        refusals = self.what_if.planner.refusals(member.uid, self.namespace, member.cards, nodes)
+        asked = nodes[:: -(-len(nodes) // _NODES_ASKED_WHY)]
+        refusals = self.what_if.planner.refusals(member.uid, self.namespace, member.cards, asked)
         nodes_refusing = Counter(Refusal(refusal.counts, refusal.cards) for refusal in refusals.values())
         return MemberFitsNowhere(
             member.name, max(nodes_refusing, key=nodes_refusing.__getitem__, default=None)
@@ -214,14 +209,8 @@ def _have_pod_rules(unseated: dict[Hashable, list[Member]]) -> bool:
     return any(alike[-1].requirements.has_pod_rules for alike in unseated.values() if alike)
 
 
-def _worth_an_exact_search(members: Sequence[Member]) -> bool:
-    """Return whether the gang is small, and placing its members one by one could have missed a way."""
-    first = members[0]
-    one_slice_each = len(first.cards.asks) == 1 and first.cards.asks[0].count == 1
-    alike = all(member.kind == first.kind for member in members)
-    return 1 < len(members) <= arrangements.MAX_MEMBERS and not (
-        alike and one_slice_each and not first.requirements.has_pod_rules and first.cards.asks[0].memory
-    )
+def _size_of(member: Member) -> Hashable:
+    return member.cards, member.requirements.shape.footprint
 
 
 def _largest_first(member: Member) -> tuple[int, int]:
@@ -240,17 +229,16 @@ def place(
         return (
             yield from GangPlacer(what_if, topology, workload.namespace, workload.gang).seat(workload.members)
         )
-    yield
     [member] = workload.members
     usable = what_if.nodes_for(member) if nodes is None else what_if.nodes_for(member).intersection(nodes)
-    domains: Iterable[Collection[str]] = [usable]
+    domains: Iterable[frozenset[str]] = [usable]
     if (gang := workload.gang) is not None:
         domains = (
             frozenset().union(*topology.domains(gang, level, usable, workload.anchors or ()))
             for level in topology.levels(gang)
         )
     for domain in domains:
-        if domain and (placement := what_if.best_placement(workload.namespace, member, domain)):
+        if domain and (placement := (yield from what_if.best_placement(workload.namespace, member, domain))):
             return [placement]
     return None
 

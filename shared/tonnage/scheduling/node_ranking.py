@@ -64,7 +64,8 @@ class RankingView(ABC):
     def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
         """Return the most such pods that each offered node's cards could take, where one might fit."""
         rows = self._rows(offered)
-        rows = rows[self._possible(demand.asks)[rows]]
+        if not (rows := rows[self._possible(demand.asks)[rows]]).size:
+            return {}
         names = map(self.arrays.names.__getitem__, rows.tolist())
         return dict(zip(names, self._max_pods(demand.asks, rows).tolist(), strict=True))
 

@@ -1,8 +1,8 @@
 """Chooses the cheapest victims that let one pod fit one node: its cards, its quota and Kubernetes' rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, islice
 
@@ -33,20 +33,28 @@ class NodeVictimSearch:
     # The candidates in the pod's own namespace, on any node. Their quota may be what the pod lacks.
     same_namespace: Sequence[Candidate]
     weights: Mapping[Candidate, float]
+    # By node, victims and headroom. Different orders ask many of the same questions.
+    _answers: dict[Hashable, bool] = field(default_factory=dict)
 
     def cheapest(self, node: str, on_node: Sequence[Candidate]) -> Steps[list[Candidate] | None]:
         """Return the cheapest victims that were found, perhaps none; or None if no victims would do."""
         if not (yield from self._fits(node, on_node, self._most_quota)):
             return None
-        options = []
+        options, tried = [], set[frozenset[Candidate]]()
         for order in _sparing_orders(on_node, self.weights):
             for_room = yield from self._minimal(node, order, self._most_quota)
+            if frozenset(for_room) in tried:
+                continue
+            tried.add(frozenset(for_room))
             victims = with_their_gangs(for_room, self.gone, self.ceiling)
             if (
                 victims is not None
                 and (victims := (yield from self._add_for_quota(node, victims))) is not None
             ):
                 options.append(victims)
+            # No other order can end differently.
+            if len(for_room) in (0, len(on_node)):
+                break
         return min(options, key=cost, default=None)
 
     def fit(
@@ -82,7 +90,9 @@ class NodeVictimSearch:
         return self._snapshot.headroom_without(_claims(pod for alike in self._quota_holders for pod in alike))
 
     def _fits(self, node: str, victims: Collection[Candidate], headroom: QuotaHeadroom | None) -> Steps[bool]:
-        return isinstance((yield from self.fit(node, victims, headroom)), tuple)
+        if (question := (node, frozenset(victims), headroom)) not in self._answers:
+            self._answers[question] = isinstance((yield from self.fit(node, victims, headroom)), tuple)
+        return self._answers[question]
 
     def _minimal(
         self,
@@ -167,7 +177,9 @@ def _sparing_orders(
 ) -> list[list[Candidate]]:
     """Return the orders in which it is worth trying to spare the candidates. Late ones end up as victims."""
     by_card = weight_by_card(on_node, weights)
-    heaviest_first = sorted(on_node, key=lambda pod: (-weights[pod], -pod.pod.priority))
+    heaviest_first = sorted(
+        on_node, key=lambda pod: (-weights[pod], -pod.pod.priority, -pod.pod.grace_seconds)
+    )
     lightest_first = sorted(
         on_node, key=lambda pod: (weights[pod] == pod.cards, weights[pod], -pod.pod.priority)
     )
@@ -175,6 +187,8 @@ def _sparing_orders(
     for order in heaviest_first, lightest_first:
         orders.append(order)
         orders.append(sorted(order, key=lambda pod: -max((by_card[card] for card in _cards(pod)), default=0)))
+        # A gang's surplus is cheap only while no more than that is chosen.
+        orders.append(sorted(order, key=lambda pod: pod.gang is None))
         # One order for each card, which aims to empty that card.
         orders += (sorted(order, key=lambda pod: card in _cards(pod)) for card in sorted(by_card))
     # A pod that is about to end costs nothing, so nobody is chosen for the sake of sparing it.

@@ -16,9 +16,10 @@ from tonnage.accounts.changes import SAMPLE_SIZE
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
-from tonnage.model.host import NO_HOST_RESOURCES, HostResources
-from tonnage.model.quota import QuotaHeadroom, shortfall
+from tonnage.model.host import HostResources
+from tonnage.model.quota import Headroom, QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
+from tonnage.model.steps import Steps, complete
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.placement.fit import Grants, fit, vendor_score
 from tonnage.scheduling.node_policies import WORKLOAD_POLICIES
@@ -84,19 +85,32 @@ class PlannerView(ABC):
 
         A node on which the pod already holds cards comes first, so that a repeated filter changes nothing.
         """
+        return complete(self.plan_in_steps(uid, namespace, demand, offered, avoid, budget))
+
+    def plan_in_steps(
+        self,
+        uid: str,
+        namespace: str,
+        demand: Demand,
+        offered: Collection[str],
+        avoid: Container[str] = (),
+        budget: SearchBudget | None = None,
+    ) -> Steps[Plan | None]:
+        """Return what `plan` does, pausing after each node that will not do. Nothing may change meanwhile."""
         planner, claim = self._without_hold(uid), self.accounts.claims.get(uid)
         held_node = [claim.node] if claim is not None and claim.node in offered else []
-        nodes = chain(held_node, planner._ranking.rank(demand, offered))
-        plans = planner._plans_on(nodes, namespace, demand, avoid, budget or SearchBudget())
-        best, max_vendor_score = next(plans, None), self._max_vendor_score(demand)
-        if best is None or best.node in held_node or best.vendor_score >= max_vendor_score:
-            return best
-        # Later nodes score less under the policy, but their vendors may make up for that.
-        for plan in plans:
-            if plan.policy_score + max_vendor_score <= best.rank:
-                break
-            if plan.rank > best.rank:
-                best = plan
+        nodes, best = chain(held_node, planner._ranking.rank(demand, offered)), None
+        max_vendor_score = self._max_vendor_score(demand)
+        for plan in planner._outcomes_on(nodes, namespace, demand, avoid, budget or SearchBudget()):
+            if isinstance(plan, Plan):
+                if best is None and (plan.node in held_node or plan.vendor_score >= max_vendor_score):
+                    return plan
+                # Later nodes score less under the policy, but their vendors may make up for that.
+                if best is not None and plan.policy_score + max_vendor_score <= best.rank:
+                    break
+                if best is None or plan.rank > best.rank:
+                    best = plan
+            yield
         return best
 
     def plans(
@@ -105,8 +119,8 @@ class PlannerView(ABC):
         """Return a plan for every offered node that the pod fits, best first."""
         planner = self._without_hold(uid)
         nodes = planner._ranking.rank(demand, offered)
-        plans = planner._plans_on(nodes, namespace, demand, avoid, SearchBudget())
-        return sorted(plans, key=lambda plan: -plan.rank)
+        outcomes = planner._outcomes_on(nodes, namespace, demand, avoid, SearchBudget())
+        return sorted((plan for plan in outcomes if isinstance(plan, Plan)), key=lambda plan: -plan.rank)
 
     def refusals(
         self, uid: str, namespace: str, demand: Demand, offered: Collection[str]
@@ -141,14 +155,20 @@ class PlannerView(ABC):
         self.refresh()
         return self._min_charge(demand)
 
-    def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
-        """Return the most such pods that each offered node could take, leaving out nodes that take none."""
+    def could_break_a_limit(self, namespace: str, demand: Demand, pods: int) -> bool:
+        """Return whether so many such pods could break a limit, on the dearest cards that there are."""
         self.refresh()
-        pods, host = self._ranking.max_pods_by_node(demand, offered), demand.host or NO_HOST_RESOURCES
-        for node in pods if host != NO_HOST_RESOURCES else ():
-            if (free := self.accounts.free_host(node)) is not None:
-                supplies = (free.cpu, host.cpu), (free.memory, host.memory)
-                pods[node] = min(pods[node], *(max(has, 0) // needs for has, needs in supplies if needs))
+        headroom = self.accounts.headroom(namespace, demand.traits)
+        shares = tuple(
+            Headroom(account.resource, account.free // pods, account.limit) for account in headroom
+        )
+        largest = self._ranking.arrays.largest
+        return bool(self.vendors.quota_charges.breakable_limits(demand.asks, largest, shares))
+
+    def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
+        """Return the most such pods that each offered node's cards could take, if they take any."""
+        self.refresh()
+        pods = self._ranking.max_pods_by_node(demand, offered)
         return {node: count for node, count in pods.items() if count}
 
     def _has_hold(self, uid: str) -> bool:
@@ -181,21 +201,20 @@ class PlannerView(ABC):
             for vendor in self.vendors.of(demand.asks)
         )
 
-    def _plans_on(
+    def _outcomes_on(
         self,
         nodes: Iterable[str],
         namespace: str,
         demand: Demand,
         avoid: Container[str],
         budget: SearchBudget,
-    ) -> Iterator[Plan]:
+    ) -> Iterator[Plan | Refusal]:
         headroom = self._headroom(namespace, demand)
         # The ranking knows nothing of quotas, and would have every node fitted in vain.
         if headroom and shortfall(self._min_charge(demand), headroom):
             return
         for _, outcome in self._try((node for node in nodes if node not in avoid), demand, headroom, budget):
-            if isinstance(outcome, Plan):
-                yield outcome
+            yield outcome
 
     def _try(
         self, nodes: Iterable[str], demand: Demand, headroom: QuotaHeadroom, budget: SearchBudget

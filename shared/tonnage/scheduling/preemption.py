@@ -1,25 +1,23 @@
 """Chooses the pods that must end for a workload to fit: the lowest tier that will do, then the fewest cards.
 
-`victims` ranks the running pods, and `node_victims` makes the choice for one member on one node. The writer
-checks the result again, by the rules in `tonnage.accounts.eviction`.
+`victims` ranks the running pods, `node_victims` makes the choice for one member on one node, and `sparing`
+takes back the choices that later ones made needless. The writer checks the result again, by the rules in
+`tonnage.accounts.eviction`.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-
-from msgspec.structs import replace
 
 from tonnage.accounts import gang_domain
-from tonnage.api.accounting import MAX_VICTIMS
 from tonnage.model.devices import Demand
 from tonnage.model.steps import Steps
 from tonnage.placement.fit import Grants
 from tonnage.scheduling import victims as running
+from tonnage.scheduling.clearing import Clearing
 from tonnage.scheduling.domains import Topology
-from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.node_victims import NodeVictimSearch, weight_by_card
+from tonnage.scheduling.sparing import Sparing
 from tonnage.scheduling.victims import Candidate, Tier
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Member, Workload
@@ -27,8 +25,10 @@ from tonnage.scheduling.workload import Member, Workload
 # Of the nodes that would do for a member, those where cards are cheapest to empty are compared.
 _NODES_COMPARED = 32
 _DOMAINS_COMPARED = 16
-# The most fits that are spent on sparing victims whom a later member's victims have made needless.
-_SPARING_FITS = 2048
+# Once this many members have been seated in all, and some domain will do, no more domains are compared.
+_SEATS_COMPARED = 256
+_NODES_A_STEP = 100
+_CANNOT_BE_EMPTIED = 1e6
 
 
 @dataclass(frozen=True)
@@ -45,101 +45,115 @@ class _Attempt:
 
     member: Member
     demand: Demand
-    nodes: Collection[str]
+    nodes: frozenset[str]
 
 
-def choose_victims(
-    what_if: WhatIf, topology: Topology, workload: Workload, candidates: Sequence[Candidate]
-) -> Steps[Choice | None]:
-    """Return the cheapest choice that was found, or None if the end of all the candidates would not help."""
-    tiers = sorted({candidate.tier for candidate in candidates})
-    searches = [_SearchUpToTier(what_if, topology, workload, candidates, tier) for tier in tiers]
-    # A higher tier only adds room, so the lowest that will do is found by halving. The top goes first,
-    # because most workloads that wait cannot be helped at all.
-    low, high = 0, len(searches) - 1
-    if not searches or not (yield from searches[high].is_feasible()):
+class VictimSearch:
+    """Chooses among one set of candidates, for any number of workloads. The what-if must not change."""
+
+    def __init__(self, what_if: WhatIf, topology: Topology, candidates: Sequence[Candidate]) -> None:
+        self._what_if, self._topology, self._candidates = what_if, topology, candidates
+        self._tiers = sorted({candidate.tier for candidate in candidates})
+        self._pools: dict[Tier, _Pool] = {}
+
+    def choose(self, workload: Workload) -> Steps[Choice | None]:
+        """Return the cheapest choice that was found, or None if the end of all candidates would not help."""
+        if_all_end: dict[Tier, list[Placement]] = {}
+
+        def will_do(tier: Tier) -> Steps[bool]:
+            if tier not in if_all_end:
+                pool = yield from self._pool(tier)
+                if_all_end[tier] = yield from pool.clearing.place(self._topology, workload)
+            return bool(if_all_end[tier])
+
+        # A higher tier only adds room, so the lowest that will do is found by halving.
+        tiers, low, high = self._tiers, 0, len(self._tiers) - 1
+        if not tiers or not (yield from will_do(tiers[high])):
+            return None
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if (yield from will_do(tiers[middle])) else (middle + 1, high)
+        for tier in tiers[low:]:
+            if (yield from will_do(tier)):
+                search = _SearchInPool(self._pools[tier], self._topology, workload)
+                if choice := (yield from search.cheapest(if_all_end[tier])):
+                    return choice
         return None
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if (yield from searches[middle].is_feasible()) else (middle + 1, high)
-    for search in searches[low:]:
-        if choice := (yield from search.cheapest()):
-            return choice
-    return None
+
+    def _pool(self, ceiling: Tier) -> Steps["_Pool"]:
+        if ceiling not in self._pools:
+            yield
+            candidates = running.up_to(self._candidates, ceiling)
+            yield
+            self._pools[ceiling] = _Pool(self._what_if, candidates, ceiling)
+            yield
+        return self._pools[ceiling]
 
 
-@dataclass
-class _SearchUpToTier:
-    """The search among the candidates of one tier and below."""
+class _Pool:
+    """The candidates of one tier and below."""
 
-    what_if: WhatIf
+    def __init__(self, what_if: WhatIf, candidates: Sequence[Candidate], ceiling: Tier) -> None:
+        self.what_if, self.ceiling, self.weights = what_if, ceiling, running.weights(candidates)
+        self.by_node = defaultdict[str, list[Candidate]](list)
+        self.by_namespace = defaultdict[str, list[Candidate]](list)
+        for candidate in candidates:
+            self.by_node[candidate.node].append(candidate)
+            self.by_namespace[candidate.pod.namespace].append(candidate)
+        self.clearing = Clearing(what_if, lambda node: [pod.uid for pod in self.by_node[node]])
+        self._prices: dict[str, list[float]] = {}  # by node: the cost of emptying each card, cheapest first
+
+    def estimates(self, nodes: Collection[str], demand: Demand) -> Steps[dict[str, float]]:
+        """Return, for each node, the cards lost by emptying as many of its cards as a pod asks for."""
+        accounts, count, estimates = self.what_if.accounts, max(ask.count for ask in demand.asks), {}
+        for position, node in enumerate(nodes):
+            if position % _NODES_A_STEP == 0:
+                yield
+            if node not in self._prices:
+                by_card, loads = (
+                    weight_by_card(self.by_node[node], self.weights),
+                    accounts.loads.get(node, {}),
+                )
+                # A card with nothing that can be cleared from it may still have room, but is the worst guess.
+                self._prices[node] = sorted(
+                    by_card.get(id_, _CANNOT_BE_EMPTIED if id_ in loads else 0)
+                    for id_ in accounts.cards(node)
+                )
+            estimates[node] = sum(self._prices[node][:count])
+        return estimates
+
+
+@dataclass(frozen=True)
+class _SearchInPool:
+    """The search for one workload among the candidates of one pool."""
+
+    pool: _Pool
     topology: Topology
     workload: Workload
-    all_candidates: Sequence[Candidate]
-    ceiling: Tier
-    # Where the members go if every candidate ends.
-    _if_all_end: list[Placement] = field(default_factory=list)
 
-    def is_feasible(self) -> Steps[bool]:
-        """Return whether the workload would fit if every candidate ended."""
-        if not self._if_all_end:
-            emptied = self.what_if.branch()
-            for on_node in self._by_node.values():
-                for candidate in on_node:
-                    emptied.forget(candidate.uid)
-                # Or the planner would catch up with all the nodes in one step.
-                emptied.planner.refresh()
-                yield
-            outcome = yield from place(emptied, self.topology, self.workload)
-            self._if_all_end = outcome if isinstance(outcome, list) else []
-        return bool(self._if_all_end)
-
-    def cheapest(self) -> Steps[Choice | None]:
-        """Return the cheapest choice in any of the domains that are compared."""
-        if not (yield from self.is_feasible()):
-            return None
-        choices, members = [], [placement.member for placement in self._if_all_end]
-        for domain in self._domains():
-            kinds = {kind.kind: self.what_if.nodes_for(kind) & domain for kind in self.workload.kinds}
-            attempts = [_Attempt(member, member.cards, kinds[member.kind]) for member in members]
-            if choice := (yield from self._member_by_member(attempts)):
+    def cheapest(self, if_all_end: Sequence[Placement]) -> Steps[Choice | None]:
+        """Return the cheapest choice in any domain compared. `if_all_end` is a way that is known to fit."""
+        choices, members = list[Choice](), [placement.member for placement in if_all_end]
+        domains = yield from self._domains({placement.claim.node for placement in if_all_end})
+        for position, domain in enumerate(domains):
+            if choices and position * len(members) >= _SEATS_COMPARED:
+                break
+            usable = {kind.kind: self.pool.what_if.nodes_for(kind) & domain for kind in self.workload.kinds}
+            attempts = [_Attempt(member, member.cards, usable[member.kind]) for member in members]
+            if choice := (yield from self._member_by_member(attempts, domain)):
                 choices.append(choice)
-        if not choices and (choice := (yield from self._member_by_member(_pinned(self._if_all_end)))):
-            choices.append(choice)
-        if best := min(choices, key=lambda choice: running.cost(choice.victims), default=None):
-            best = yield from self._without_needless(best)
-        return best if best and len(best.victims) <= MAX_VICTIMS else None
+        if not choices:
+            pinned = [
+                _Attempt(each.member, each.pinned(), frozenset([each.claim.node])) for each in if_all_end
+            ]
+            return (
+                yield from self._member_by_member(pinned, frozenset(each.claim.node for each in if_all_end))
+            )
+        return min(choices, key=lambda choice: running.cost(choice.victims))
 
-    @cached_property
-    def _candidates(self) -> list[Candidate]:
-        return running.up_to(self.all_candidates, self.ceiling)
-
-    @cached_property
-    def _by_node(self) -> Mapping[str, list[Candidate]]:
-        by_node = defaultdict[str, list[Candidate]](list)
-        for candidate in self._candidates:
-            by_node[candidate.node].append(candidate)
-        return dict(by_node)
-
-    @cached_property
-    def _weights(self) -> Mapping[Candidate, float]:
-        return running.weights(self._candidates)
-
-    @cached_property
-    def _same_namespace(self) -> list[Candidate]:
-        return [pod for pod in self._candidates if pod.pod.namespace == self.workload.namespace]
-
-    def _estimate(self, node: str, demand: Demand) -> float:
-        """Return the cards lost by emptying as many of a node's cards as a pod asks for."""
-        accounts, by_card = self.what_if.accounts, weight_by_card(self._by_node.get(node, ()), self._weights)
-        loads = accounts.loads.get(node, {})
-        # A card with nothing that can be cleared from it may still have room, but is the worst guess.
-        prices = sorted(by_card.get(id_, MAX_VICTIMS if id_ in loads else 0) for id_ in accounts.cards(node))
-        return sum(prices[: max(ask.count for ask in demand.asks)])
-
-    def _domains(self) -> list[frozenset[str]]:
+    def _domains(self, used: set[str]) -> Steps[list[frozenset[str]]]:
         """Return the sets of nodes within one of which all members must go, the most promising first."""
-        workload, nodes = self.workload, sorted(self.what_if.accounts.nodes)
+        workload, nodes = self.workload, sorted(self.pool.what_if.accounts.nodes)
         if workload.gang is None:
             return [frozenset(nodes)]
         domains = self.topology.domains(workload.gang, "", nodes, workload.anchors or ())
@@ -148,77 +162,58 @@ class _SearchUpToTier:
             domains = [
                 part for d in domains for part in gang_domain.group_by_domain(labels, d, keys).values()
             ]
-        used, demand = {each.claim.node for each in self._if_all_end}, workload.members[0].cards
+        estimates = yield from self.pool.estimates(nodes, workload.members[0].cards)
 
-        def estimate(domain: list[str]) -> tuple[bool, bool, float]:
-            prices = sorted(self._estimate(node, demand) for node in domain)
+        def promise(domain: list[str]) -> tuple[bool, bool, float]:
+            prices = sorted(map(estimates.__getitem__, domain))
             return not used <= set(domain), len(domain) < len(used), sum(prices[: len(used)])
 
-        return list(map(frozenset, sorted(domains, key=estimate)[:_DOMAINS_COMPARED]))
+        return list(map(frozenset, sorted(domains, key=promise)[:_DOMAINS_COMPARED]))
 
-    def _member_by_member(self, attempts: Sequence[_Attempt]) -> Steps[Choice | None]:
+    def _member_by_member(self, attempts: Sequence[_Attempt], domain: frozenset[str]) -> Steps[Choice | None]:
         """Give each member in turn the node where it costs least, counting earlier victims as gone."""
-        what_if, namespace = self.what_if.branch(), self.workload.namespace
+        pool, namespace, what_if = self.pool, self.workload.namespace, self.pool.what_if.branch()
         gone: dict[Candidate, None] = {}
         placements, by_kind = [], dict[Hashable, _NodeOptions]()
         for attempt in attempts:
-            member = attempt.member
-            search = self._search(what_if, attempt, gone)
-            key = member.kind, attempt.demand, id(attempt.nodes)
-            if key not in by_kind:
-                ranks = {}
-                for node in attempt.nodes:
-                    ranks[node] = node in member.avoided, self._estimate(node, attempt.demand), node
-                    yield
-                by_kind[key] = _NodeOptions(sorted(ranks, key=ranks.__getitem__), self._by_node)
-            if (chosen := (yield from by_kind[key].cheapest(search, member))) is None:
-                return None
-            node, victims, grants = chosen
-            for victim in victims:
-                what_if.forget(victim.uid)
-            gone |= dict.fromkeys(victims)
-            placements.append(what_if.placement(namespace, member, node, grants))
-            what_if.assume(placements[-1].claim, member.resident)
+            member, victims, placement = attempt.member, list[Candidate](), None
+            if attempt.demand is member.cards:
+                placement = yield from what_if.best_placement(namespace, member, attempt.nodes)
+            if placement is None:
+                if (key := (member.kind, attempt.demand, attempt.nodes)) not in by_kind:
+                    by_kind[key] = yield from self._node_options(attempt)
+                if not (
+                    chosen := (yield from by_kind[key].cheapest(self._search(what_if, attempt, gone), member))
+                ):
+                    return None
+                node, victims, grants = chosen
+                yield from what_if.forget_all(victim.uid for victim in victims)
+                gone |= dict.fromkeys(victims)
+                placement = what_if.placement(namespace, member, node, grants)
+            placements.append(placement)
+            what_if.assume(placement.claim, member.resident)
             for options in by_kind.values():
-                options.invalidate({node, *(victim.node for victim in victims)})
-        return Choice(placements, list(gone))
+                options.invalidate({placement.claim.node, *(victim.node for victim in victims)})
+        if len(placements) == 1:
+            return Choice(placements, list(gone))
+        sparing = Sparing(pool.what_if, what_if, self.workload, domain, placements)
+        victims = yield from sparing.needed(list(gone))
+        return Choice(sparing.placements, victims)
 
-    def _without_needless(self, choice: Choice) -> Steps[Choice]:
-        """Spare each pod or gang without which every member still fits on its cards, the dearest first."""
-        if len(choice.placements) == 1:
-            return choice
-        groups = defaultdict[object, list[Candidate]](list)
-        for victim in choice.victims:
-            groups[victim.gang or victim].append(victim)
-        victims, attempts = choice.victims, _pinned(choice.placements)
-        for group in sorted(groups.values(), key=running.cost, reverse=True)[
-            : _SPARING_FITS // len(attempts)
-        ]:
-            rest = [victim for victim in victims if victim not in group]
-            if (yield from self._all_fit(attempts, rest)):
-                victims = rest
-        return Choice(choice.placements, victims)
-
-    def _all_fit(self, attempts: Sequence[_Attempt], victims: Sequence[Candidate]) -> Steps[bool]:
-        what_if = self.what_if.branch(without=[victim.uid for victim in victims])
-        for attempt in attempts:
-            [node] = attempt.nodes
-            if not isinstance(grants := (yield from self._search(what_if, attempt, ()).fit(node, ())), tuple):
-                return False
-            placement = what_if.placement(self.workload.namespace, attempt.member, node, grants)
-            what_if.assume(placement.claim, attempt.member.resident)
-        return True
+    def _node_options(self, attempt: _Attempt) -> Steps["_NodeOptions"]:
+        cluster, member = self.pool.what_if.cluster, attempt.member
+        estimates = yield from self.pool.estimates(attempt.nodes, attempt.demand)
+        liking = {node: cluster.preference(member.requirements, node) for node in attempt.nodes}
+        nodes = sorted(
+            estimates, key=lambda node: (node in member.avoided, estimates[node], -liking[node], node)
+        )
+        return _NodeOptions(nodes, self.pool.by_node)
 
     def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
+        pool, namespace, requirements = self.pool, self.workload.namespace, attempt.member.requirements
+        fellows = pool.by_namespace[namespace]
         return NodeVictimSearch(
-            what_if,
-            self.workload.namespace,
-            attempt.demand,
-            attempt.member.requirements,
-            self.ceiling,
-            gone,
-            self._same_namespace,
-            self._weights,
+            what_if, namespace, attempt.demand, requirements, pool.ceiling, gone, fellows, pool.weights
         )
 
 
@@ -273,18 +268,3 @@ class _NodeOptions:
                 if len(options) == _NODES_COMPARED or not victims:
                     break
         return options
-
-
-def _pinned(placements: Sequence[Placement]) -> list[_Attempt]:
-    """Return attempts that allow each member only the node and the cards of its placement."""
-
-    def attempts() -> Iterator[_Attempt]:
-        for placement in placements:
-            demand, claim = placement.member.cards, placement.claim
-            asks = []
-            for ask in demand.asks:
-                ids = tuple(grant.card for grant in claim.grants if grant.container == ask.container)
-                asks.append(replace(ask, selector=replace(ask.selector, ids=ids)))
-            yield _Attempt(placement.member, replace(demand, asks=tuple(asks)), (claim.node,))
-
-    return list(attempts())

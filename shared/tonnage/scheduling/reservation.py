@@ -5,7 +5,7 @@ reservation is the scheduler's own policy, and nothing in the ledger.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -16,15 +16,18 @@ from tonnage.accounts import eviction
 from tonnage.accounts.charging import less_victims
 from tonnage.model.claims import Claim
 from tonnage.model.host import NO_HOST_RESOURCES
+from tonnage.model.steps import Steps
 from tonnage.scheduling import victims
 from tonnage.scheduling.kubernetes.node_rules import Footprint
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.preemption import Choice
-from tonnage.scheduling.victims import Tier
-from tonnage.scheduling.what_if import WhatIf
+from tonnage.scheduling.victims import Candidate, Tier
+from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
 _MAX_PATIENCE_SECONDS = 86_400
+_PODS_A_STEP = 1000
+_NOTHING = Footprint({})
 _ENDS_SOON, _ENDS_SOMETIME, _STALLED_BEFORE = (1, 0), (2, 0), (3, 0)
 
 
@@ -60,6 +63,7 @@ class Reservation:
     # When the work to wait for last became less, or the reservation last kept nothing idle.
     progress_at: float
     least_cards: float
+    may_improve: bool = False  # room has come free since it was planned
 
     @cached_property
     def nodes(self) -> frozenset[str]:
@@ -78,39 +82,63 @@ class Reservation:
         is_lower = eviction.outranks(self.workload.priority, other.priority)
         if other.turn <= self.workload.turn or not (is_lower or now >= self.due_at):
             return False
+        if self.quota_only and other.namespace != self.workload.namespace:
+            return False
         ends_in_time = other.max_seconds is not None and now + other.max_seconds <= (self.expected_at or -inf)
-        return not ends_in_time and not (is_lower and self.may_evict and other.preemptible)
+        makes_way = is_lower and self.may_evict and other.preemptible
+        return not ends_in_time and not (makes_way and other.grace_seconds <= victims.SOON_SECONDS)
 
     def kept(self, what_if: WhatIf) -> Iterator[tuple[Claim, Resident]]:
         """Yield each seat as a pod that takes only what the pods in its way do not hold.
 
         Other work then fits beside it only if it fits both now and once the workload has started.
         """
-        placements, claims = self.choice.placements, what_if.accounts.claims
-        in_the_way = [claims[pod.uid] for pod in self.choice.victims if pod.uid in claims]
-        holds = less_victims([placement.claim for placement in placements], in_the_way)
-        to_be_freed = defaultdict[str, Counter[str]](Counter)
+        claims, namespace = what_if.accounts.claims, self.workload.namespace
+        quota_to_be_freed = dict.fromkeys(what_if.accounts.limits.get(namespace, ()), 0)
+        in_the_way, seats = defaultdict[str, list[Candidate]](list), defaultdict[str, list[Placement]](list)
         for pod in self.choice.victims:
-            to_be_freed[pod.node].update(pod.pod.footprint.resources)
-        for placement, hold in zip(placements, holds, strict=True):
-            resident, freed = placement.member.resident, to_be_freed[hold.node]
-            wanted = Counter(resident.footprint.resources)
-            to_be_freed[hold.node] = freed - wanted
-            footprint = Footprint(dict(wanted - freed), resident.footprint.ports)
-            claim = replace_struct(hold, gang="", host=NO_HOST_RESOURCES)
-            if self.quota_only:
-                yield replace_struct(claim, node="", cards={}), resident
-            else:
-                yield claim, replace_struct(resident, footprint=footprint)
+            in_the_way[pod.node].append(pod)
+            if quota_to_be_freed and pod.claim is not None and pod.claim.namespace == namespace:
+                for account in quota_to_be_freed:
+                    quota_to_be_freed[account] += pod.claim.quota.get(account, 0)
+        for placement in self.choice.placements:
+            seats[placement.claim.node].append(placement)
+        for node, placements in seats.items():
+            held = [claims[pod.uid] for pod in in_the_way[node] if pod.uid in claims]
+            to_be_freed = Counter[str]()
+            for pod in in_the_way[node]:
+                to_be_freed.update(pod.pod.footprint.resources)
+            holds = less_victims([placement.claim for placement in placements], held)
+            for placement, hold in zip(placements, holds, strict=True):
+                resident, charge = placement.member.resident, placement.claim.quota
+                quota = _beyond({name: charge.get(name, 0) for name in quota_to_be_freed}, quota_to_be_freed)
+                claim = replace_struct(hold, quota=quota, gang="", host=NO_HOST_RESOURCES)
+                if self.quota_only:
+                    yield (
+                        replace_struct(claim, node="", cards={}),
+                        replace_struct(resident, footprint=_NOTHING),
+                    )
+                else:
+                    resources = _beyond(resident.footprint.resources, to_be_freed)
+                    yield (
+                        claim,
+                        replace_struct(resident, footprint=Footprint(resources, resident.footprint.ports)),
+                    )
 
-    def advanced(self, what_if: WhatIf, now: float) -> "Reservation":
+    def advanced(self, what_if: WhatIf, now: float) -> Steps["Reservation"]:
         """Return the reservation without the pods that have ended, and with its progress up to date."""
-        claims = what_if.accounts.claims
-        left = [pod for pod in self.choice.victims if pod.uid in claims or what_if.cluster.pod(pod.uid)]
+        claims, left = what_if.accounts.claims, []
+        for position, pod in enumerate(self.choice.victims, 1):
+            if position % _PODS_A_STEP == 0:
+                yield
+            # A pod's deadline is known only once it has started.
+            if placed := what_if.cluster.pod(pod.uid):
+                left.append(pod if placed[1] is pod.pod else replace(pod, pod=placed[1]))
+            elif pod.uid in claims:
+                left.append(pod)
         reservation = replace(self, choice=Choice(self.choice.placements, left))
         cards = victims.cost(left)[1]
-        idles = any(claim.cards or any(claim.quota.values()) for claim, _ in reservation.kept(what_if))
-        stalls = idles and cards >= self.least_cards
+        stalls = cards >= self.least_cards and (yield from reservation._idles_room(what_if))
         progress_at = self.progress_at if stalls else now
         return replace(reservation, progress_at=progress_at, least_cards=min(cards, self.least_cards))
 
@@ -124,19 +152,43 @@ class Reservation:
         return Patience(
             min(2 * patience.seconds, _MAX_PATIENCE_SECONDS),
             now + 2 * patience.seconds,
-            now + patience.seconds,
+            0 if self.quota_only else now + patience.seconds,
             waited_for,
         )
+
+    def _idles_room(self, what_if: WhatIf) -> Steps[bool]:
+        yield
+        for claim, resident in self.kept(what_if):
+            if claim.cards or claim.quota or resident.footprint.resources:
+                return True
+            yield
+        return False
+
+
+def is_there_to_stay(pod: Resident, claim: Claim | None) -> bool:
+    """Return whether a pod is never waited for: it has no card and may not be evicted, like a DaemonSet's."""
+    return claim is None and not pod.preemptible and not pod.leaving
 
 
 def tier_to_wait_for(
     uid: str, pod: Resident, claim: Claim | None, patience: Patience, evictable: bool, now: float
 ) -> Tier | None:
     """Return how little a reservation likes to wait for a pod, or None for a pod that is there to stay."""
-    if claim is None and not pod.preemptible:
+    if is_there_to_stay(pod, claim):
         return None
     if evictable:
         return victims.FREE
     if uid in patience.stalled_on:
         return _STALLED_BEFORE
     return _ENDS_SOON if pod.ends_by is not None and pod.ends_by <= now + patience.seconds else _ENDS_SOMETIME
+
+
+def _beyond(wanted: Mapping[str, int], to_be_freed: dict[str, int]) -> dict[str, int]:
+    """Return how much more is wanted than will be freed, and use up that much of `to_be_freed`."""
+    more = {}
+    for name, amount in wanted.items():
+        freed = to_be_freed.get(name, 0)
+        to_be_freed[name] = max(freed - amount, 0)
+        if amount > freed:
+            more[name] = amount - freed
+    return more

@@ -1,180 +1,256 @@
 """For a workload that does not fit, finds the pods to evict or else the pods to wait for."""
 
-from collections.abc import Hashable
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 
-from msgspec.structs import replace as replace_struct
-
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import build_hold
-from tonnage.api.accounting import Reserve
-from tonnage.model.claims import Claim
-from tonnage.model.devices import Inventory
-from tonnage.model.refusal import Refusal
+from tonnage.api.accounting import MAX_VICTIMS, Reserve
+from tonnage.model.claims import Claim, State
 from tonnage.model.steps import Steps
-from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
-from tonnage.placement.fit import fit
-from tonnage.placement.search import NodeUsage
 from tonnage.scheduling import victims
+from tonnage.scheduling.capacity import rank
+from tonnage.scheduling.clearing import Clearing
 from tonnage.scheduling.gang_placement import place
+from tonnage.scheduling.kubernetes.node_rules import Footprint
 from tonnage.scheduling.kubernetes.residents import Resident
-from tonnage.scheduling.preemption import Choice, choose_victims
-from tonnage.scheduling.reservation import Patience, Reservation, tier_to_wait_for
+from tonnage.scheduling.preemption import Choice, VictimSearch
+from tonnage.scheduling.reservation import Patience, Reservation, is_there_to_stay, tier_to_wait_for
 from tonnage.scheduling.snapshot import Snapshot
-from tonnage.scheduling.victims import Tier
+from tonnage.scheduling.victims import SOON_SECONDS, Tier
+from tonnage.scheduling.view import View
 from tonnage.scheduling.what_if import WhatIf
 from tonnage.scheduling.workload import Workload
 
-# A pod that takes longer than this to end is used only when no quicker victim will do.
-_SOON_SECONDS = 120
-# How soon a preemptor looks again if a possible victim was only passed over for now.
+# How soon a preemptor looks again if a possible victim was only passed over for now; and if something else
+# protects the pods that it outranks, such as their gangs.
 _RETRY_SECONDS = 3
+_SLOW_RETRY_SECONDS = 30
 _EVICTED, _SLOW_TO_END = 1, 2
 
 
 @dataclass
 class RoomMaker:
-    """Answers for one cycle."""
+    """Answers for one cycle. Workloads that outrank the same pods share nearly all of the work."""
 
     snapshot: Snapshot
     now: float
-    # When a pod that the last search for victims passed over may be chosen after all.
-    _retry_at: float = field(default=inf, init=False)
+    _clearings: dict[int, Clearing] = field(default_factory=dict)  # by how many ranks go
+    # Each with when a pod that it passes over may be chosen after all.
+    _searches: dict[Hashable, tuple[VictimSearch, float]] = field(default_factory=dict)
+    _once_victims_end: dict[Hashable, WhatIf] = field(default_factory=dict)
 
-    def victims_for(self, what_if: WhatIf, workload: Workload) -> Steps[tuple[Choice | None, float]]:
-        """Return the pods to evict for a workload; or else None, and when time alone might change that."""
-        if not (self.snapshot.rules.preemption and workload.may_preempt and self._fits_empty_nodes(workload)):
-            return None, inf
-        if not eviction.outranks(workload.priority, self._lowest_running_priority):
-            return None, inf
-        if (yield from self._fits_once_victims_end(what_if, workload)):
-            return None, self.now + _RETRY_SECONDS
-        own_gang, self._retry_at = _own_gang(what_if, workload), inf
+    def may_evict(self, workload: Workload) -> bool:
+        """Return whether the workload may preempt, and outranks any running pod."""
+        return self.snapshot.rules.preemption and workload.may_preempt and self._outranked(workload) > 0
 
-        def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
-            return None if uid in own_gang else self._tier_to_evict(workload.priority, uid, pod, claim)
+    def nodes_worth_clearing(self, workload: Workload, nodes: Collection[str]) -> Steps[frozenset[str]]:
+        """Return those of `nodes` on which a member might fit if all the pods that it outranks ended."""
+        return self._without_outranked(workload).nodes_with_room(workload, nodes)
 
-        nodes = what_if.accounts.nodes
-        candidates = yield from victims.find_candidates(what_if, nodes, tier_of, gangs_go_whole=True)
-        choice = yield from choose_victims(what_if, self.snapshot.topology, workload, candidates)
-        return choice, self._retry_at
+    def could_fit_by_evicting(self, workload: Workload, nodes: Collection[str] | None) -> Steps[bool]:
+        """Return whether the workload might fit if all the pods that it outranks ended, protected or not."""
+        clearing = self._without_outranked(workload)
+        return bool((yield from clearing.place(self.snapshot.topology, workload.needing_no_pod(), nodes)))
+
+    def could_ever_fit(self, workload: Workload) -> Steps[bool]:
+        """Return whether the workload might fit if every pod ended that is not there to stay."""
+        return bool((yield from self._without_any.place(self.snapshot.topology, workload.needing_no_pod())))
+
+    def victims_for(self, view: View, workload: Workload) -> Steps[Choice | float]:
+        """Return the pods to evict for a workload, or else when to look again."""
+        if (yield from self._fits_once_victims_end(view, workload)):
+            return self.now + _RETRY_SECONDS
+        retry_at = self.now + _SLOW_RETRY_SECONDS
+        for needed in (yield from _pods_to_leave_alone(view.what_if, workload)):
+            if (key := (view.capacity, self._outranked(workload), needed)) not in self._searches:
+                self._searches[key] = yield from self._new_search(view, workload.priority, needed)
+            search, freed_at = self._searches[key]
+            if (choice := (yield from search.choose(workload))) and len(choice.victims) <= MAX_VICTIMS:
+                return choice
+            retry_at = min(retry_at, freed_at)
+        return retry_at
 
     def reserve(
-        self, what_if: WhatIf, workload: Workload, patience: Patience, earlier: Reservation | None
+        self, view: View, workload: Workload, patience: Patience, earlier: Reservation | None
     ) -> Steps[Reservation | None]:
         """Return a reservation on the seats that are nearest to being free, or None if none ever will be."""
-        if not self._fits_empty_nodes(workload):
+        rules, what_if, now = self.snapshot.rules, view.what_if, self.now
+        for needed in (yield from _pods_to_leave_alone(what_if, workload)):
+            if choice := (yield from self._pods_to_wait_for(what_if, workload, patience, needed)):
+                break
+        else:
             return None
-        rules, topology, now = self.snapshot.rules, self.snapshot.topology, self.now
-        own_gang, may_evict = _own_gang(what_if, workload), rules.preemption and workload.may_preempt
-
-        def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
-            # A gang's member may be protected by the rest of its gang, so it is not counted on.
-            alone = claim is None or not claim.gang
-            evictable = (
-                may_evict and alone and self._tier_to_evict(workload.priority, uid, pod, claim) is not None
-            )
-            return None if uid in own_gang else tier_to_wait_for(uid, pod, claim, patience, evictable, now)
-
-        nodes = what_if.accounts.nodes
-        candidates = yield from victims.find_candidates(what_if, nodes, tier_of, gangs_go_whole=False)
-        if (choice := (yield from choose_victims(what_if, topology, workload, candidates))) is None:
-            return None
-        without_quota = yield from place(what_if, topology, replace(workload, namespace=""))
+        keeps_quota, unlimited = (
+            workload.namespace in what_if.accounts.limits,
+            replace(workload, namespace=""),
+        )
+        quota_only = keeps_quota and isinstance(
+            (yield from place(what_if, self.snapshot.topology, unlimited)), list
+        )
         cards = victims.cost(choice.victims)[1]
         return Reservation(
             workload,
             choice,
-            keeps_quota=workload.namespace in what_if.accounts.limits,
-            quota_only=isinstance(without_quota, list),
+            keeps_quota=keeps_quota,
+            quota_only=quota_only,
             due_at=workload.waiting_since + rules.after_seconds,
-            may_evict=may_evict and not rules.min_runtime_seconds,
+            may_evict=rules.preemption and workload.may_preempt and not rules.min_runtime_seconds,
             planned_at=now,
             progress_at=earlier.progress_at if earlier and cards >= earlier.least_cards else now,
             least_cards=min(cards, earlier.least_cards if earlier else inf),
         )
 
-    def _tier_to_evict(self, priority: int, uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
-        """Return how little a preemptor likes to evict a pod, or None if it may not."""
-        snapshot, rules, now = self.snapshot, self.snapshot.rules, self.now
-        # The writer judges a pod that has a claim by the claim.
-        if not (
-            eviction.may_evict(priority, pod, protected_since=inf)
-            and (claim is None or claim.preemptible or pod.leaving)
-        ):
-            return None
-        if not eviction.may_evict(
-            priority, claim or pod, protected_since=eviction.protected_since(now, rules.min_runtime_seconds)
-        ):
-            self._retry_at = min(
-                self._retry_at, max((claim or pod).started + rules.min_runtime_seconds, now) + 1
-            )
-            return None
-        if not victims.is_bound(claim) or uid in snapshot.victims or uid in snapshot.spared:
-            self._retry_at = min(self._retry_at, now + _RETRY_SECONDS)
-            return None
-        seconds = (pod.ends_by or now) - now if pod.leaving else pod.grace_seconds
-        if seconds > rules.wait_seconds and pod.leaving:
-            self._retry_at = min(self._retry_at, now + seconds - rules.wait_seconds + 1)
-            return None
-        if seconds > _SOON_SECONDS:
-            return _SLOW_TO_END, -inf if pod.leaving else pod.priority
-        return victims.FREE if pod.leaving else (_EVICTED, pod.priority)
+    def _pods_to_wait_for(
+        self, what_if: WhatIf, workload: Workload, patience: Patience, needed: frozenset[str]
+    ) -> Steps[Choice | None]:
+        may_evict = self.may_evict(workload)
 
-    def _fits_once_victims_end(self, what_if: WhatIf, workload: Workload) -> Steps[bool]:
+        def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
+            # A gang's member may be protected by the rest of its gang, so it is not counted on.
+            evictable = (
+                may_evict
+                and not (claim and claim.gang)
+                and not pod.leaving
+                and self._evictable_at(workload.priority, uid, pod, claim) <= self.now
+            )
+            return None if uid in needed else tier_to_wait_for(uid, pod, claim, patience, evictable, self.now)
+
+        candidates = yield from victims.find_candidates(
+            what_if, lambda node: self._holders(what_if, node), tier_of, gangs_go_whole=False
+        )
+        return (yield from VictimSearch(what_if, self.snapshot.topology, candidates).choose(workload))
+
+    def _new_search(
+        self, view: View, priority: int, needed: frozenset[str]
+    ) -> Steps[tuple[VictimSearch, float]]:
+        what_if, freed_at = view.what_if, inf
+
+        def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
+            nonlocal freed_at
+            evictable_at = inf if uid in needed else self._evictable_at(priority, uid, pod, claim)
+            if uid in view.awaited:
+                evictable_at = max(evictable_at, self.now + _RETRY_SECONDS)
+            if evictable_at > self.now:
+                freed_at = min(freed_at, evictable_at)
+                return None
+            return self._tier_to_evict(pod)
+
+        pods_on = what_if.cluster.pods_on
+        candidates = yield from victims.find_candidates(what_if, pods_on, tier_of, gangs_go_whole=True)
+        return VictimSearch(what_if, self.snapshot.topology, candidates), freed_at
+
+    def _evictable_at(self, priority: int, uid: str, pod: Resident, claim: Claim | None) -> float:
+        """Return the earliest time at which work of this priority may have a pod as its victim."""
+        snapshot, rules, now = self.snapshot, self.snapshot.rules, self.now
+        if rank(pod) >= priority:
+            return inf
+        is_unsettled = claim is not None and claim.state is not State.BOUND
+        if is_unsettled or uid in snapshot.victims or uid in snapshot.spared:
+            return now + _RETRY_SECONDS
+        # The writer judges a pod that has a claim by the claim, which may lag behind the pod.
+        judged, protected_since = claim or pod, eviction.protected_since(now, rules.min_runtime_seconds)
+        if not eviction.may_evict(priority, judged, protected_since=protected_since):
+            old_enough_at = judged.started + rules.min_runtime_seconds
+            return old_enough_at if judged.started > protected_since else now + _RETRY_SECONDS
+        return (pod.ends_by or now) - rules.wait_seconds if pod.leaving else now
+
+    def _tier_to_evict(self, pod: Resident) -> Tier:
+        """Return how little a preemptor likes a victim. One that may keep it waiting long comes last."""
+        if pod.leaving:
+            return (_SLOW_TO_END, -inf) if (pod.ends_by or 0) > self.now + SOON_SECONDS else victims.FREE
+        outlasts_the_wait = pod.grace_seconds > max(self.snapshot.rules.wait_seconds, SOON_SECONDS)
+        return _SLOW_TO_END if outlasts_the_wait else _EVICTED, pod.priority
+
+    def _fits_once_victims_end(self, view: View, workload: Workload) -> Steps[bool]:
         """Return whether the preemptions under way will leave enough over, so that nobody more need go."""
         if not self.snapshot.victims:
             return False
-        later, charges = (
-            what_if.branch(without=self.snapshot.victims),
-            what_if.planner.vendors.quota_charges,
-        )
-        for uid, demand in self.snapshot.preemptors.items():
-            if (earmark := later.accounts.claims.get(uid)) is not None:
-                request = Reserve(uid, earmark.namespace, earmark.name, earmark.node, demand)
-                later.planner.assume(build_hold(later.accounts, charges, request, earmark.grants))
+        if (later := self._once_victims_end.get(view.capacity)) is None:
+            later = self._once_victims_end[view.capacity] = view.what_if.branch()
+            yield from later.forget_all(sorted(self.snapshot.victims - view.awaited))
+            yield from later.assume_all(self._earmarks_in_full(later))
         return isinstance((yield from place(later, self.snapshot.topology, workload)), list)
 
-    def _fits_empty_nodes(self, workload: Workload) -> bool:
-        """Return False if some member is too large for any node, which needs no look at the running pods."""
-        vendors = self.snapshot.planner.vendors
-        for member in workload.kinds:
-            # One node stands for all that have the same kinds of card, so card ids cannot be compared.
-            asks = (
-                replace_struct(ask, selector=replace_struct(ask.selector, ids=(), not_ids=()))
-                for ask in member.cards.asks
-            )
-            demand = replace_struct(member.cards, asks=tuple(asks))
-            fits = (
-                fit(demand, NodeUsage(node, {}, ()), vendors, SearchBudget(TRIAL_LOOKS))
-                for node in self._kinds_of_node
-            )
-            if all(isinstance(outcome, Refusal) for outcome in fits):
-                return False
-        return True
+    def _earmarks_in_full(self, what_if: WhatIf) -> Iterator[tuple[Claim, Resident]]:
+        """Yield each preemptor's hold as it will be. Its earmark leaves out what its victims have."""
+        accounts, charges = what_if.accounts, what_if.planner.vendors.quota_charges
+        for uid, demand in self.snapshot.preemptors.items():
+            if (earmark := accounts.claims.get(uid)) is not None:
+                request = Reserve(uid, earmark.namespace, earmark.name, earmark.node, demand)
+                placed = what_if.cluster.pod(uid)
+                hold = build_hold(accounts, charges, request, earmark.grants)
+                yield hold, placed[1] if placed else _stand_in(earmark)
+
+    def _outranked(self, workload: Workload) -> int:
+        return bisect_left(self._ranks, workload.priority)
+
+    def _without_outranked(self, workload: Workload) -> Clearing:
+        def going(node: str) -> list[str]:
+            return [uid for uid, pod in self._holders(what_if, node).items() if rank(pod) < workload.priority]
+
+        if (outranked := self._outranked(workload)) not in self._clearings:
+            what_if = WhatIf(self.snapshot.planner, self.snapshot.cluster)
+            self._clearings[outranked] = Clearing(what_if, going)
+        return self._clearings[outranked]
 
     @cached_property
-    def _kinds_of_node(self) -> list[Inventory]:
-        kinds: dict[Hashable, Inventory] = {}
-        for node in self.snapshot.planner.accounts.nodes.values():
-            cards = tuple(
-                (card.type, card.memory, card.mode, card.healthy, card.cordoned) for card in node.cards
-            )
-            kinds.setdefault((cards, tuple(node.allocatable.items())), node)
-        return list(kinds.values())
+    def _without_any(self) -> Clearing:
+        what_if, claims = (
+            WhatIf(self.snapshot.planner, self.snapshot.cluster),
+            self.snapshot.planner.accounts.claims,
+        )
+
+        def going(node: str) -> list[str]:
+            pods = self._holders(what_if, node).items()
+            return [uid for uid, pod in pods if not is_there_to_stay(pod, claims.get(uid))]
+
+        return Clearing(what_if, going)
 
     @cached_property
-    def _lowest_running_priority(self) -> int:
-        """The lowest priority of any pod on a node with cards. Only work above it can evict."""
+    def _ranks(self) -> list[float]:
+        """The ranks of the pods on nodes with cards, in order, without those that are leaving."""
         cluster, nodes = self.snapshot.cluster, self.snapshot.planner.accounts.nodes
-        return min((pod.priority for node in nodes for pod in cluster.pods_on(node).values()), default=2**31)
+        return sorted({rank(pod) for node in nodes for pod in cluster.pods_on(node).values()} - {-inf})
+
+    def _holders(self, what_if: WhatIf, node: str) -> Mapping[str, Resident]:
+        """Return a node's pods, with a stand-in for each that has gone and left its claim behind."""
+        pods = what_if.cluster.pods_on(node)
+        return {**self._left_behind[node], **pods} if node in self._left_behind else pods
+
+    @cached_property
+    def _left_behind(self) -> Mapping[str, Mapping[str, Resident]]:
+        by_node = defaultdict[str, dict[str, Resident]](dict)
+        for uid, claim in self.snapshot.planner.accounts.claims.items():
+            if self.snapshot.cluster.pod(uid) is None:
+                by_node[claim.node][uid] = _stand_in(claim)
+        return dict(by_node)
 
 
-def _own_gang(what_if: WhatIf, workload: Workload) -> set[str]:
-    """Return the UIDs of the running members of the gang that a pod joins, which must stay for it to run."""
-    if workload.gang is None or workload.is_whole_gang:
-        return set()
-    roll = what_if.accounts.joined(workload.namespace, workload.gang)
-    return {claim.uid for claim in roll.claims()} if roll else set()
+def _stand_in(claim: Claim) -> Resident:
+    return Resident(claim.namespace, {}, Footprint({}), leaving=True, name=claim.name)
+
+
+def _pods_to_leave_alone(what_if: WhatIf, workload: Workload) -> Steps[list[frozenset[str]]]:
+    """Return the sets of UIDs to try leaving alone, in turn.
+
+    A pod needs the running members of the gang that it joins. It may need the pods that it must be near.
+    """
+    own_gang = frozenset[str]()
+    if workload.gang is not None and not workload.is_whole_gang:
+        roll = what_if.accounts.joined(workload.namespace, workload.gang)
+        own_gang = frozenset(claim.uid for claim in roll.claims()) if roll else own_gang
+    wanted = (member.requirements.shape.affinity for member in workload.kinds)
+    terms, near = {term for affinity in wanted if affinity for term in affinity.terms}, set[str]()
+    for node in what_if.accounts.nodes if terms else ():
+        yield
+        near.update(
+            uid
+            for uid, pod in what_if.cluster.pods_on(node).items()
+            if any(term.selects(pod.namespace, pod.labels, {}) for term in terms)
+        )
+    return list(dict.fromkeys((own_gang | near, own_gang)))

@@ -7,18 +7,21 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tonnage.accounts import eviction
-from tonnage.model.claims import Claim, State
+from tonnage.model.claims import Claim
 from tonnage.model.steps import Steps
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.what_if import WhatIf
 
 # Pods of a lower tier are always used before any pod of a higher one.
 Tier = tuple[int, float]
-# The highest tier, the cards lost, the pods lost, and the sum of their priorities. Lower is better.
-Cost = tuple[Tier, float, int, int]
+# The highest tier, the cards lost, the pods lost, the sum of their priorities, and their longest grace
+# period. Lower is better.
+Cost = tuple[Tier, float, int, int, int]
 
 FREE: Tier = (0, 0)
-_PODS_A_STEP = 500
+# A pod that may take longer than this to end is not counted on to make room promptly.
+SOON_SECONDS = 120
+_PODS_A_STEP = 200
 
 
 @dataclass(eq=False, slots=True)
@@ -45,16 +48,16 @@ class Candidate:
 
 def find_candidates(
     what_if: WhatIf,
-    nodes: Iterable[str],
+    pods_on: Callable[[str], Mapping[str, Resident]],
     tier_of: Callable[[str, Resident, Claim | None], Tier | None],
     *,
     gangs_go_whole: bool,
 ) -> Steps[list[Candidate]]:
-    """Return the pods on `nodes` to which `tier_of` gives a tier, in a repeatable order."""
+    """Return the pods on nodes with cards to which `tier_of` gives a tier, in a repeatable order."""
     accounts, candidates, looked_at = what_if.accounts, list[Candidate](), 0
     gangs: dict[str, RunningGang] = {}  # by member's UID
-    for node in sorted(nodes):
-        for uid, pod in sorted(what_if.cluster.pods_on(node).items()):
+    for node in sorted(accounts.nodes):
+        for uid, pod in sorted(pods_on(node).items()):
             if (looked_at := looked_at + 1) % _PODS_A_STEP == 0:
                 yield
             claim = accounts.claims.get(uid)
@@ -116,6 +119,7 @@ def cost(victims: Iterable[Candidate]) -> Cost:
         round(sum(victim.cards for victim in lost), 6),
         len(lost),
         sum(victim.pod.priority for victim in lost),
+        max((victim.pod.grace_seconds for victim in lost), default=0),
     )
 
 
@@ -128,11 +132,6 @@ def weights(candidates: Iterable[Candidate]) -> Mapping[Candidate, float]:
             totals[gang] = sum(member.cards for member in gang.candidates)
         by_candidate[candidate] = totals.get(gang, candidate.cards) if gang else candidate.cards
     return by_candidate
-
-
-def is_bound(claim: Claim | None) -> bool:
-    """Return whether a pod that is counted on a node is really there, and not only planned or moving."""
-    return claim is None or claim.state is State.BOUND
 
 
 def _cards_held(what_if: WhatIf, claim: Claim) -> float:

@@ -1,6 +1,7 @@
 """The cluster as it would be after some pods had been placed or had ended."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,11 +11,16 @@ from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim
+from tonnage.model.devices import Demand
+from tonnage.model.quota import Headroom, Shortfall
+from tonnage.model.steps import Steps
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.planner import PlannerView
-from tonnage.scheduling.workload import Member
+from tonnage.scheduling.workload import Member, Workload
+
+_PODS_A_STEP = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,14 @@ class Placement:
         """Return this member on the node and cards of a like member."""
         return Placement(self.member, replace(other.claim, uid=self.claim.uid, name=self.claim.name))
 
+    def pinned(self) -> Demand:
+        """Return the member's demand, changed to accept only the cards that it has here."""
+        asks = []
+        for ask in self.member.cards.asks:
+            ids = tuple(grant.card for grant in self.claim.grants if grant.container == ask.container)
+            asks.append(replace(ask, selector=replace(ask.selector, ids=ids)))
+        return replace(self.member.cards, asks=tuple(asks))
+
 
 class WhatIf:
     """A what-if of both the accounts and Kubernetes' own view, so that a planned pod counts in both.
@@ -38,6 +52,9 @@ class WhatIf:
     def __init__(self, planner: PlannerView, cluster: ClusterView) -> None:
         self.planner = planner.what_if()
         self.cluster = cluster.what_if()
+        self._changes = 0
+        # The last answer of `_by_preference` that no pod can change, with its question.
+        self._preferred: tuple[Hashable, list[frozenset[str]]] = None, []
 
     @property
     def accounts(self) -> AccountsView:
@@ -62,16 +79,96 @@ class WhatIf:
             self.planner.forget(uid)
         self.cluster.remove(uid)
 
+    def assume_all(self, pods: Iterable[tuple[Claim, Resident]]) -> Steps[None]:
+        """Imagine that many pods have these claims."""
+        for claim, resident in pods:
+            self.assume(claim, resident)
+            yield from self._pause_at_times()
+
+    def forget_all(self, uids: Iterable[str]) -> Steps[None]:
+        """Imagine that many pods have ended."""
+        for uid in uids:
+            self.forget(uid)
+            yield from self._pause_at_times()
+
+    def restore(self, uids: Iterable[str], earlier: "WhatIf") -> Steps[None]:
+        """Imagine that these pods are again as in `earlier`."""
+        for uid in uids:
+            if (claim := earlier.accounts.claims.get(uid)) is not None:
+                self.planner.assume(claim)
+            if (placed := earlier.cluster.pod(uid)) is not None:
+                self.cluster.put(uid, *placed)
+            yield from self._pause_at_times()
+
     def nodes_for(self, member: Member) -> frozenset[str]:
         """Return the nodes that a member could use if they were empty."""
         eligible = self.cluster.eligible(member.requirements)
         return eligible - member.excluded if member.excluded else eligible
 
-    def best_placement(self, namespace: str, member: Member, nodes: Collection[str]) -> Placement | None:
-        """Return the member's best placement on `nodes`: by its preferences, and then by its node policy."""
-        objected = _ObjectedNodes(self.cluster, member)
+    def nodes_for_any(self, workload: Workload) -> frozenset[str]:
+        """Return the nodes that some member could use if they were empty."""
+        first, *others = {self.nodes_for(member) for member in workload.kinds}
+        return first.union(*others) if others else first
+
+    def rules_state(self, workload: Workload) -> tuple[object, ...]:
+        """Return a value that differs whenever the other pods or the volumes that bear on a member differ."""
+        return tuple(self.cluster.rules_state(member.requirements) for member in workload.kinds)
+
+    def seats(self, member: Member, nodes: Collection[str]) -> dict[str, int]:
+        """Return the most such members that each node's cards and resources could take, if they take any."""
+        seats = self.planner.max_pods_by_node(member.cards, nodes)
+        states, footprint = self.cluster.snapshot() if seats else {}, member.requirements.shape.footprint
+        for node, count in seats.items():
+            free = states[node].free
+            fitting = [free.get(name, 0) // wanted for name, wanted in footprint.resources.items()]
+            seats[node] = min(1 if footprint.ports else count, *fitting, count)
+        return {node: count for node, count in seats.items() if count > 0}
+
+    def nodes_with_room(self, workload: Workload, nodes: Collection[str] | None) -> Steps[frozenset[str]]:
+        """Return those of `nodes`, or of all, on which some member might fit. This needs no search."""
+        with_room = set[str]()
+        for member in workload.kinds:
+            yield
+            usable = self.nodes_for(member)
+            with_room.update(self.seats(member, usable if nodes is None else usable.intersection(nodes)))
+        return frozenset(with_room)
+
+    def over_quota(
+        self, namespace: str, members: Sequence[Member], refunds: Mapping[str, int] | None = None
+    ) -> Shortfall | None:
+        """Return the limit that even the members' least charge breaks, after `refunds` to its accounts."""
+        if namespace not in self.accounts.limits:
+            return None
+        needs, refunds = Counter[Headroom](), refunds or {}
+        for demand, count in Counter(member.cards for member in members).items():
+            min_charge = self.planner.min_charge(demand)
+            for account in self.accounts.headroom(namespace, demand.traits):
+                # Whether a limit on some card models applies depends on the cards that are chosen.
+                resource = account.limit.of or account.resource
+                if not account.limit.models and resource in min_charge:
+                    needs[account] += count * min_charge[resource]
+        broken = (each for each, need in needs.items() if need > each.free + refunds.get(each.resource, 0))
+        return next((Shortfall(needs[account], account) for account in broken), None)
+
+    def may_lack_quota(self, workload: Workload) -> bool:
+        """Return whether the members could break a limit on any choice of cards."""
+        return workload.namespace in self.accounts.limits and any(
+            self.planner.could_break_a_limit(workload.namespace, member.cards, len(workload.members))
+            for member in workload.kinds
+        )
+
+    def best_placement(
+        self, namespace: str, member: Member, nodes: frozenset[str], objected: set[str] | None = None
+    ) -> Steps[Placement | None]:
+        """Return the member's best placement on `nodes`: by its preferences, and then by its node policy.
+
+        `objected` are the nodes on which one of Kubernetes' rules is known to fail. It gains those found.
+        """
+        avoid = _ObjectedNodes(self.cluster, member, set() if objected is None else objected)
         for equally_good in self._by_preference(member, nodes):
-            if plan := self.planner.plan(member.uid, namespace, member.cards, equally_good, objected):
+            yield
+            steps = self.planner.plan_in_steps(member.uid, namespace, member.cards, equally_good, avoid)
+            if plan := (yield from steps):
                 return self.placement(namespace, member, plan.node, plan.grants)
         return None
 
@@ -82,18 +179,26 @@ class WhatIf:
             member, build_hold(self.accounts, self.planner.vendors.quota_charges, request, grants)
         )
 
-    def _by_preference(self, member: Member, nodes: Collection[str]) -> Iterable[Collection[str]]:
+    def _pause_at_times(self) -> Steps[None]:
+        self._changes += 1
+        if self._changes % _PODS_A_STEP == 0:
+            # Or the planner would later catch up with all the nodes in one step.
+            self.planner.refresh()
+            yield
+
+    def _by_preference(self, member: Member, nodes: frozenset[str]) -> list[frozenset[str]]:
         """Return the nodes in groups that the member likes equally, the best group first."""
-        requirements, cluster = member.requirements, self.cluster
+        requirements, cluster, shape = member.requirements, self.cluster, member.requirements.shape
         if not (
-            member.avoided
-            or requirements.has_preferences
-            or cluster.discouraged(requirements.shape.choice.tolerations)
+            member.avoided or requirements.has_preferences or cluster.discouraged(shape.choice.tolerations)
         ):
             return [nodes]
-        rank = {node: (node in member.avoided, -cluster.preference(requirements, node)) for node in nodes}
-        ranked = sorted(nodes, key=rank.__getitem__)
-        return (set(group) for _, group in groupby(ranked, rank.__getitem__))
+        question = shape, member.avoided, nodes
+        if question != self._preferred[0] or shape.preferred_pods or shape.preferred_spreads:
+            rank = {node: (node in member.avoided, -cluster.preference(requirements, node)) for node in nodes}
+            groups = groupby(sorted(nodes, key=rank.__getitem__), rank.__getitem__)
+            self._preferred = question, [frozenset(group) for _, group in groups]
+        return self._preferred[1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +207,9 @@ class _ObjectedNodes:
 
     cluster: ClusterView
     member: Member
+    known: set[str]
 
     def __contains__(self, node: object) -> bool:
-        return self.cluster.objection(self.member.requirements, str(node)) is not None
+        if node not in self.known and self.cluster.objection(self.member.requirements, str(node)):
+            self.known.add(str(node))
+        return node in self.known

@@ -1,16 +1,17 @@
 """Workloads, which are what the scheduling cycle places: a gang, or a lone pod as a gang of one."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as copy_with
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
-from tonnage.scheduling.kubernetes.requirements import PodRequirements
-from tonnage.scheduling.kubernetes.residents import Resident
+from tonnage.scheduling.kubernetes.requirements import PodRequirements, Shape
+from tonnage.scheduling.kubernetes.residents import Resident, Term
 
 # Sorts workloads into their turns: the negated priority, the creation time, and then the first
 # resourceVersion, which tells apart those of one second.
@@ -74,13 +75,45 @@ class Workload:
         return all(member.resident.preemptible for member in self.members)
 
     @cached_property
+    def grace_seconds(self) -> int:
+        """The longest that a member may take to end once it is evicted."""
+        return max(member.resident.grace_seconds for member in self.members)
+
+    @cached_property
     def kinds(self) -> tuple[Member, ...]:
         """One member of each kind."""
         return tuple({member.kind: member for member in self.members}.values())
 
     @cached_property
     def shape(self) -> Hashable:
-        """What decides whether the workload can start, apart from the labels of its pods."""
-        kinds = frozenset(Counter(member.kind for member in self.members).items())
-        topology = self.gang and (self.gang.required, self.anchors)
-        return self.namespace, self.priority, self.may_preempt, kinds, topology
+        """What decides whether the workload can start, apart from how other pods' rules see its labels."""
+        kinds = frozenset(Counter(roles(self.members).values()).items())
+        gang = self.gang and (self.gang.required, self.anchors is not None and (self.gang.name, self.anchors))
+        return self.namespace, self.priority, self.may_preempt, kinds, gang
+
+    def needing_no_pod(self) -> "Workload":
+        """Return the workload without affinity and spreading, which the end of other pods can make harder."""
+        shapes = {member.requirements.shape for member in self.kinds}
+        if not any(shape.affinity or shape.spreads for shape in shapes):
+            return self
+        plain = {shape: replace(shape, affinity=None, spreads=()) for shape in shapes}
+        members = (
+            copy_with(
+                each, requirements=PodRequirements(plain[each.requirements.shape], each.requirements.labels)
+            )
+            for each in self.members
+        )
+        return copy_with(self, members=tuple(members))
+
+
+def roles(members: Sequence[Member]) -> dict[str, Hashable]:
+    """Return, by UID, each member's kind with those of its labels that the members' own rules read."""
+    shapes = {member.requirements.shape for member in members}
+    keys = sorted({each.key for shape in shapes for term in _terms(shape) for each in term.pods or ()})
+    return {member.uid: (member.kind, *map(member.requirements.labels.get, keys)) for member in members}
+
+
+def _terms(shape: Shape) -> Iterator[Term]:
+    for selected in filter(None, (shape.affinity, *shape.anti_affinity)):
+        yield from selected.terms
+    yield from (rule.pods.term for rule in shape.spreads)

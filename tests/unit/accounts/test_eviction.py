@@ -2,14 +2,10 @@
 
 import pytest
 
-from tests.builders import VENDORS, demand, gpu
-from tests.support.planned_cluster import WHOLE, PlannedCluster
+from tests.support.planned_cluster import HOST, PlannedCluster
 from tonnage.accounts import eviction
-from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.model.claims import State
 from tonnage.model.objects import PodSpec
-from tonnage.model.steps import complete
-from tonnage.scheduling.preemption import VictimSelector
 
 
 @pytest.mark.parametrize(
@@ -36,15 +32,16 @@ def test_only_the_policy_never_forbids_preemption(policy, expected):
     ],
 )
 def test_the_scheduler_chooses_a_victim_exactly_when_the_writer_would_allow_it(victim, other, why):
-    cluster = PlannedCluster()
+    cluster = PlannedCluster(preemption=True, min_runtime_seconds=50)
     cluster.add("a", 1)
     cluster.add("b", 1)
     cluster.run("victim", "a-0", **victim)
     cluster.run("other", "b-0", **other)
-    accounts = cluster.accounts
+    # Some pod must be outranked, or a pod that is leaving is simply left to go.
+    cluster.add("c", 1)
+    cluster.run("low", "c-0")
+    cluster.now = 150
+    cluster.submit("new", priority=10, nodeSelector={HOST: "a"})
 
-    selector = VictimSelector(ClusterSnapshot.of(accounts, VENDORS, "ml", ()), demand(gpu(WHOLE)), 10, 100)
-    choice = complete(selector.choose(["a"], ()))
-
-    assert eviction.why_protected(accounts, {"new"}, 10, ["victim"], protected_since=100) == why
-    assert (choice is None) == bool(why)
+    assert eviction.why_protected(cluster.accounts, {"new"}, 10, ["victim"], protected_since=100) == why
+    assert cluster.victims() == (None if why else ["victim"])

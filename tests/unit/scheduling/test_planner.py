@@ -5,7 +5,6 @@ from copy import copy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, container, demand, gpu, inventory
 from tests.support.ledger_driver import state
@@ -15,7 +14,7 @@ from tonnage.model.devices import Load
 from tonnage.model.quota import Limit
 from tonnage.model.refusal import Refusal
 from tonnage.placement.fit import fit
-from tonnage.scheduling.planner import Plan, Planner
+from tonnage.scheduling.planner import Planner
 
 NODES = ["n1", "n2", "n3"]
 
@@ -110,45 +109,3 @@ def test_cached_answers_equal_a_fresh_fit_after_any_changes(steps):
             plan = planner.plan(uid, "ml", wanted, NODES)
             assert planner.refusals(uid, "ml", wanted, NODES) == refused
             assert plan.grants == fresh[plan.node] if plan else refused == fresh
-
-
-offers = st.frozensets(nodes)
-
-
-@settings(max_examples=200)
-@given(st.lists(st.tuples(changes, offers | st.just(frozenset(NODES)), offers), min_size=4, max_size=12))
-def test_trying_only_what_has_changed_misses_no_room(steps):
-    planner = planner_with(*(claim(uid, node, 16_000) for uid, node in zip("pqr", NODES, strict=True)))
-    last = dict.fromkeys(DEMANDS)
-    for change, offered, avoid in steps:
-        planner.accounts.apply(change)
-        for wanted in DEMANDS:
-            found = planner.plan_again("w", "ml", wanted, offered, avoid, last[wanted])
-            assert isinstance(found, Plan) == bool(planner.plan("w", "ml", wanted, offered, avoid))
-            if isinstance(found, UnschedulableMemo):
-                last[wanted] = found
-
-
-@pytest.mark.parametrize(
-    ("before", "offered", "avoid", "after"),
-    [
-        ([QuotaChange("ml", {MEMORY: Limit(1, "q")})], NODES, [], [QuotaChange("ml", {})]),
-        ([claim("a", "n1", 16_000)], ["n1"], [], []),
-        ([], NODES, NODES, []),
-        ([claim(node, node, 16_000) for node in NODES], NODES, [], [ClaimChange("n2", None)]),
-    ],
-    ids=["quota lifted", "more nodes offered", "lock cleared", "pod gone"],
-)
-def test_a_pod_that_fitted_nowhere_finds_new_room(before, offered, avoid, after):
-    planner, wanted = planner_with(*before), demand(gpu(8000))
-    last = planner.plan_again("w", "ml", wanted, frozenset(offered), avoid, None)
-    assert isinstance(last, UnschedulableMemo)
-    for change in after:
-        planner.accounts.apply(change)
-    assert isinstance(planner.plan_again("w", "ml", wanted, frozenset(NODES), [], last), Plan)
-
-
-def test_what_another_copy_of_the_accounts_found_is_not_believed():
-    full, wanted = planner_with(*(claim(node, node, 16_000) for node in NODES)), demand(gpu(8000))
-    last = full.plan_again("w", "ml", wanted, frozenset(NODES), [], None)
-    assert isinstance(planner_with().plan_again("w", "ml", wanted, frozenset(NODES), [], last), Plan)

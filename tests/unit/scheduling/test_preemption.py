@@ -4,40 +4,33 @@ from itertools import combinations
 from random import Random
 
 import pytest
-from msgspec.structs import replace
 
-from tests.builders import MEMORY, VENDORS, demand, gpu
-from tests.support.planned_cluster import WHOLE, PlannedCluster
-from tonnage.accounts.snapshot import ClusterSnapshot
+from tests.builders import MEMORY
+from tests.support.planned_cluster import HOST, LEAF, START, WHOLE, PlannedCluster, apart, member, near
 from tonnage.model.claims import State
-from tonnage.model.gang import Gang
-from tonnage.scheduling.preemption import VictimSelector
+
+DAY = 86_400
 
 
 @pytest.fixture
 def cluster():
-    return PlannedCluster()
+    return PlannedCluster(preemption=True, reservations=False)
 
 
-def select(cluster, wanted, offered=None, spared=()):
-    """The choice, and how many steps it took."""
-    accounts, count = cluster.accounts, 0
-    snapshot = ClusterSnapshot.of(accounts, VENDORS, "ml", wanted.traits)
-    steps = VictimSelector(snapshot, wanted, 10).choose(offered or accounts.nodes, spared)
-    try:
-        while True:
-            next(steps)
-            count += 1
-    except StopIteration as end:
-        return end.value, count
+def victims(cluster, offered=None, spared=(), **pod):
+    if offered:
+        terms = [{"matchExpressions": [{"key": HOST, "operator": "In", "values": offered}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        pod["affinity"] = {"nodeAffinity": required}
+    cluster.submit("urgent", priority=10, **pod)
+    return cluster.victims(spared=set(spared))
 
 
-def victims(cluster, wanted=None, **rest):
-    choice, _ = select(cluster, wanted or demand(gpu(WHOLE)), **rest)
-    return choice and sorted(claim.uid for claim in choice.victims)
+def cards_of(node, count):
+    return [f"{node}-{number}" for number in range(count)]
 
 
-def test_one_large_pod_goes_rather_than_two_small(cluster):
+def test_of_equal_cards_one_large_pod_goes_rather_than_two_small(cluster):
     cluster.add("a", 2)
     cluster.run("small-1", "a-0", 8000)
     cluster.run("small-2", "a-0", 8000)
@@ -61,7 +54,7 @@ def test_of_as_many_pods_the_least_important_go(cluster):
     cluster.run("high", "a-0", 5000, priority=5)
     cluster.run("largest", "a-0", 7000, priority=5)
 
-    assert victims(cluster, demand(gpu(10_000))) == ["largest", "low"]
+    assert victims(cluster, memory=10_000) == ["largest", "low"]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +65,7 @@ def test_nobody_goes_unless_the_pod_then_fits(cluster, fields):
     cluster.run("low", "a-0", 8000)
     cluster.run("safe", "a-0", 8000, **fields)
 
-    assert (victims(cluster), victims(cluster, demand(gpu(8000)))) == (None, ["low"])
+    assert (victims(cluster), victims(cluster, memory=8000)) == (None, ["low"])
 
 
 def test_spared_pods_and_nodes_not_offered_are_left_alone(cluster):
@@ -105,8 +98,9 @@ def test_a_gang_goes_whole_or_not_at_all(cluster, priority, expected):
 def test_a_replacement_does_not_preempt_its_own_gang(cluster, namespace, expected):
     cluster.add("a", 1)
     cluster.run("member", "a-0", gang="g", namespace=namespace)
+    cluster.submit_gang("g", 1, priority=10, anchors=("a",))
 
-    assert victims(cluster, replace(demand(gpu(WHOLE)), gang=Gang("g", 2))) == expected
+    assert cluster.victims() == expected
 
 
 def test_quota_is_won_from_its_own_namespace_on_any_node(cluster):
@@ -147,14 +141,207 @@ def test_crowded_nodes_take_a_bounded_number_of_fits(cluster):
         for slot in range(40):
             cluster.run(f"p{number}-{slot}", f"n{number}-{slot % 4}", 1600)
 
-    choice, steps = select(cluster, demand(gpu(WHOLE)))
+    assert len(victims(cluster)) == 10
+    assert sum(1 for _ in cluster.steps()) < 5000
 
-    assert len(choice.victims) == 10
-    assert steps < 5000
+
+@pytest.mark.parametrize(
+    ("cards", "cpu", "lost"), [(4, 8, 4), (1, 8, 1), (1, 18, 2), (2, 25, 3), (1, 33, None)]
+)
+def test_cards_and_cpu_are_won_together(cluster, cards, cpu, lost):
+    cluster.add("a", 4, cpu=32)
+    cluster.fill("a", pod=member("low", cpu=7))
+
+    chosen = victims(cluster, cards=cards, cpu=cpu)
+
+    assert (chosen and len(chosen)) == lost
+
+
+@pytest.mark.parametrize("size", [0, 2])
+def test_a_pod_without_cards_is_evicted_for_its_cpu_but_a_daemon_is_not(cluster, size):
+    cluster.add("a", 2, cpu=10)
+    cluster.run_without_cards("daemon", "a", 4, preemptible=False)
+    cluster.run_without_cards("low", "a", 4)
+    if size:
+        cluster.submit_gang("g", size, priority=10, cpu=3)
+    else:
+        cluster.submit("urgent", priority=10, cpu=6)
+
+    assert cluster.victims() == ["low"]
+
+
+def test_a_gang_that_holds_the_cpus_too_goes_whole(cluster):
+    for node in "ab":
+        cluster.add(node, 8, cpu=48)
+        cluster.run(node, cards_of(node, 8), pod=member("low", cpu=34), gang="low", gang_size=2)
+
+    assert victims(cluster, cards=8, cpu=34) == ["a", "b"]
+
+
+def test_a_gang_takes_free_room_and_evicts_for_the_rest(cluster):
+    for node in "ab":
+        cluster.add(node, 8)
+    cluster.run("low", "a-3")
+    cluster.submit_gang("g", 2, priority=10, cards=8)
+
+    assert (cluster.settle(), cluster.evicted) == (["g"], ["low"])
+
+
+@pytest.mark.parametrize(
+    "rule", [{"required": LEAF}, {"labels": {"job": "j"}, "affinity": near(LEAF, job="j")}]
+)
+def test_a_gang_evicts_within_the_one_leaf_where_it_costs_least(cluster, rule):
+    for leaf in "abcd":
+        for number in "12":
+            cluster.add(leaf + number, 4, {LEAF: leaf})
+    cluster.run("safe", "a1-0", priority=10)
+    cluster.run("three", cards_of("b1", 3))
+    cluster.run("c1", "c1-0")
+    cluster.run("c2", "c2-0")
+    cluster.run("dearer", "d1-0", priority=1)
+    cluster.submit_gang("g", 2, priority=10, cards=4, **rule)
+
+    assert (cluster.settle(), sorted(cluster.evicted)) == (["g"], ["c1", "c2"])
+
+
+def test_a_gang_evicts_nobody_unless_all_of_it_then_fits(cluster):
+    cluster.add("a", 2)
+    cluster.run("low", "a-0")
+    cluster.run("safe", "a-1", priority=10)
+    cluster.submit_gang("g", 2, priority=10)
+
+    assert cluster.victims() is None
+
+
+def test_a_victim_that_a_later_members_victims_make_needless_is_spared(cluster):
+    for node in "abc":
+        cluster.add(node, 1)
+        cluster.run(node, f"{node}-0", gang="" if node == "a" else "low")
+    cluster.submit_gang("g", 2, priority=10)
+
+    assert (cluster.settle(), sorted(cluster.evicted)) == (["g"], ["b", "c"])
+
+
+def test_a_member_finds_free_room_among_many_nodes_that_are_cheaper_to_empty(cluster):
+    for number in range(40):
+        cluster.add(f"n{number}", 1)
+        cluster.run(f"low{number}", f"n{number}-0")
+    cluster.add("z", 1)
+    cluster.run("safe", "z-0", 4000, priority=10)
+    cluster.submit_gang("g", 2, priority=10, memory=12_000)
+
+    assert len(cluster.victims()) == 1
+
+
+@pytest.mark.parametrize(("cards", "lost"), [(1, 1), (4, 4), (5, 6)])
+def test_a_gangs_surplus_goes_before_the_gang(cluster, cards, lost):
+    cluster.add("a", 6)
+    cluster.fill("a", gang="low", gang_size=2)
+
+    assert len(victims(cluster, cards=cards)) == lost
+
+
+def test_a_surplus_and_single_pods_together_save_the_gang(cluster):
+    cluster.add("a", 8)
+    for number in range(8):
+        gang = {"gang": "low", "gang_size": 4} if number % 3 or not number else {}
+        cluster.run(f"p{number}", f"a-{number}", **gang)
+
+    assert len(victims(cluster, cards=4)) == 4
+
+
+@pytest.mark.parametrize(("gang_cards", "expected"), [(8, cards_of("d", 4)), (1, ["a", "b", "c"])])
+def test_the_cost_is_the_cards_lost(cluster, gang_cards, expected):
+    for node in "abc":
+        cluster.add(node, max(gang_cards, 4))
+        cluster.run(node, cards_of(node, gang_cards), gang="low", gang_size=3)
+    cluster.add("d", 4)
+    cluster.fill("d")
+
+    assert victims(cluster, cards=4) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        ({"leaving": True, "ends_by": START + DAY}, "b"),
+        ({"leaving": True, "ends_by": START + 600}, "b"),
+        ({"leaving": True, "ends_by": START + 30}, "a"),
+        ({"grace": DAY}, "b"),
+        ({"grace": 300}, "a"),
+        ({"grace": 300, "priority": 1}, "b"),
+    ],
+)
+def test_a_victim_that_may_take_long_to_end_comes_last(cluster, first, expected):
+    cluster.add("n", 2)
+    cluster.run("a", "n-0", **first)
+    cluster.run("b", "n-1", priority=1)
+
+    assert victims(cluster) == [expected]
+
+
+def test_a_pod_is_safe_for_the_minimum_runtime_and_no_longer():
+    cluster = PlannedCluster(preemption=True, reservations=False, min_runtime_seconds=20)
+    cluster.add("a", 1)
+    cluster.run("young", "a-0", started=START)
+    cluster.submit("urgent", priority=10)
+
+    assert cluster.cycle().again_at == START + 20
+    assert (cluster.settle(after=19), cluster.settle(after=1)) == ([], ["urgent"])
+
+
+def test_a_pod_that_is_not_preemptible_stays_and_protects_its_gang(cluster):
+    cluster.add("a", 3)
+    cluster.run("protected", "a-0", preemptible=False, gang="g")
+    cluster.run("fellow", "a-1", gang="g")
+    cluster.run("dear", "a-2", priority=9)
+
+    assert (victims(cluster), victims(cluster, cards=2)) == (["dear"], None)
+
+
+def test_nobody_is_evicted_with_preemption_off_or_for_a_pod_that_may_not_preempt(cluster):
+    for each, may_preempt in (PlannedCluster(), True), (cluster, False):
+        each.add("a", 1)
+        each.fill("a")
+        assert victims(each, may_preempt=may_preempt) is None
+
+
+@pytest.mark.parametrize("replicas", [2, 3, 4])
+def test_replicas_that_keep_apart_evict_one_pod_each(cluster, replicas):
+    for node in "abc":
+        cluster.add(node, 4)
+        cluster.fill(node)
+    for number in range(replicas):
+        cluster.submit(f"r{number}", priority=10, labels={"app": "x"}, affinity=apart(HOST, app="x"))
+
+    assert len(cluster.settle()) == len(cluster.evicted) == min(replicas, 3)
+
+
+def test_a_pod_that_the_preemptor_must_keep_away_from_is_evicted(cluster):
+    cluster.add("a", 2)
+    cluster.run("rival", "a-0", pod=member("rival", labels={"app": "x"}))
+
+    assert victims(cluster, affinity=apart(HOST, app="x")) == ["rival"]
+
+
+def test_the_pod_that_a_preemptor_must_be_near_stays(cluster):
+    cluster.add("a", 2)
+    cluster.run("cache", "a-0", pod=member("cache", labels={"app": "cache"}))
+    cluster.run("other", "a-1")
+
+    assert victims(cluster, affinity=near(HOST, app="cache")) == ["other"]
+
+
+def test_nobody_more_is_evicted_if_a_preemption_under_way_will_leave_enough(cluster):
+    cluster.add("a", 2)
+    cluster.fill("a")
+    cluster.submit("urgent", priority=10)
+
+    assert cluster.victims(victims={"a-0"}) is None
 
 
 def random_case(seed):
-    random, cluster = Random(seed), PlannedCluster()
+    random, cluster = Random(seed), PlannedCluster(preemption=True, reservations=False)
     if random.random() < 0.4:
         cluster.limit(MEMORY, random.choice((24_000, 32_000, 48_000)))
     cards = []
@@ -173,7 +360,9 @@ def random_case(seed):
                 gang=random.choice(("", "", "", "g")),
                 leaving=random.random() < 0.1,
             )
-    return cluster, demand(gpu(random.choice((6000, 10_000, WHOLE)), gpu=random.choice((1, 1, 2))))
+    return cluster, member(
+        "urgent", memory=random.choice((6000, 10_000, WHOLE)), cards=random.choice((1, 1, 2))
+    ).demand
 
 
 def suffices(cluster, wanted, node, going):
@@ -195,8 +384,10 @@ def allowed(cluster, going):
 
 
 def harm(going):
-    priorities = [claim.priority for claim in going if not claim.leaving]
-    return max(priorities, default=-1), len(priorities), sum(priorities)
+    """The highest priority, then the memory lost, the pods lost and their priorities."""
+    lost = [claim for claim in going if not claim.leaving]
+    priorities = [claim.priority for claim in lost]
+    return max(priorities, default=-1), sum(claim.quota[MEMORY] for claim in lost), len(lost), sum(priorities)
 
 
 def against_brute_force(seeds):
@@ -210,12 +401,17 @@ def against_brute_force(seeds):
         valid = [
             g for g in sets if allowed(cluster, g) and any(suffices(cluster, wanted, n, g) for n in nodes)
         ]
-        choice, _ = select(cluster, wanted)
-        assert (choice is not None) == bool(valid), seed
-        if choice is not None:
-            assert allowed(cluster, choice.victims), seed
-            assert suffices(cluster, wanted, choice.node, choice.victims), seed
-            yield harm(choice.victims), min(map(harm, valid))
+        # Work that outranks nobody simply waits for the pods that are leaving.
+        if all(claim.leaving or claim.priority == 10 for claim in claims):
+            continue
+        cluster.submit("urgent", priority=10, memory=wanted.asks[0].memory, cards=wanted.asks[0].count)
+        proposals = cluster.cycle().proposals
+        assert bool(proposals) == bool(valid), seed
+        for proposal in proposals:
+            going = [victim.claim for victim in proposal.victims]
+            assert allowed(cluster, going), seed
+            assert suffices(cluster, wanted, proposal.placements[0].claim.node, going), seed
+            yield harm(going), min(map(harm, valid))
 
 
 def test_it_agrees_with_brute_force():

@@ -5,7 +5,6 @@ from copy import deepcopy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tonnage.scheduling.unschedulable import UnschedulableMemo
 
 from tests.builders import MEMORY, NODE_POLICY, VENDORS, card, demand, gpu, inventory
 from tonnage.accounts.changes import ClaimChange, HostChange, NodeChange, QuotaChange, SampleChange
@@ -15,7 +14,7 @@ from tonnage.model.host import HostResources
 from tonnage.model.quota import Limit
 from tonnage.scheduling import planner as planner_module
 from tonnage.scheduling.node_policies import NODE_POLICIES
-from tonnage.scheduling.planner import Plan, Planner
+from tonnage.scheduling.planner import Planner
 
 NODES = [f"n{number}" for number in range(20)]
 DEMANDS = [demand(gpu(6000), annotations={NODE_POLICY: policy}) for policy in NODE_POLICIES]
@@ -119,20 +118,29 @@ def test_a_what_if_costs_the_replica_none_of_its_cached_fits(monkeypatch):
 
 
 def test_a_pod_refused_in_a_what_if_still_finds_the_room_that_was_only_imagined_taken():
-    planner, offered = planner_with([]), frozenset(["n0"])
-    memo = imagine(planner, [claim("q", "n0", 1000)]).plan_again("w", "other", WHOLE_CARD, offered, (), None)
+    planner = planner_with([])
 
-    assert isinstance(memo, UnschedulableMemo)
-    assert isinstance(planner.plan_again("w", "other", WHOLE_CARD, offered, (), memo), Plan)
+    assert imagine(planner, [claim("q", "n0", 1000)]).plan("w", "other", WHOLE_CARD, ["n0"]) is None
+    assert planner.plan("w", "other", WHOLE_CARD, ["n0"])
 
 
-def test_a_memo_does_not_hide_room_that_is_imagined_free():
-    planner, offered = planner_with([claim("p", "n0", 1000)]), frozenset(["n0"])
-    memo = planner.plan_again("w", "other", WHOLE_CARD, offered, (), None)
+def test_a_refusal_does_not_hide_room_that_is_imagined_free():
+    planner = planner_with([claim("p", "n0", 1000)])
 
-    assert isinstance(
-        planner.what_if(without=["p"]).plan_again("w", "other", WHOLE_CARD, offered, (), memo), Plan
-    )
+    assert planner.plan("w", "other", WHOLE_CARD, ["n0"]) is None
+    assert planner.what_if(without=["p"]).plan("w", "other", WHOLE_CARD, ["n0"])
+
+
+def test_a_copy_answers_as_the_replica_did_whatever_the_replica_does_next():
+    planner = planner_with(start := [claim("p", "n0", 5000, gang="g")])
+    twin = planner.copy()
+
+    planner.accounts.apply(ClaimChange("p", None))
+    planner.accounts.apply(ClaimChange("q", claim("q", "n1", 16_000)))
+    answers(planner)
+
+    assert answers(twin) == answers(planner_with(start))
+    assert twin.accounts.members("ml", "g") == start
 
 
 def test_a_what_if_that_is_kept_while_the_replica_changes_plans_on_the_new_state():

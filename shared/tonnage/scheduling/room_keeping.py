@@ -1,0 +1,151 @@
+"""Decides, in one cycle, which waiting workloads have a reservation: makes, renews and ends them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+
+from tonnage.model.steps import Steps
+from tonnage.scheduling.capacity import Gain
+from tonnage.scheduling.reservation import Patience, Reservation
+from tonnage.scheduling.room_making import RoomMaker
+from tonnage.scheduling.snapshot import Snapshot
+from tonnage.scheduling.view import View
+from tonnage.scheduling.workload import Workload
+
+# Of those that keep cards, and again of those that keep only quota.
+_MAX_RESERVATIONS = 8
+# Choosing what to wait for looks at every running pod, so it is done sparingly.
+_SEARCHES_A_CYCLE = 4
+_MIN_REPLAN_SECONDS = 2
+_REPLAN_SECONDS_A_POD = 0.002
+_HOPELESS_SECONDS = 60
+
+
+@dataclass
+class RoomKeeper:
+    """Is shown each workload that cannot start, in their turns. Its mappings are by workload's key."""
+
+    snapshot: Snapshot
+    room_maker: RoomMaker
+    now: float
+    # As the last cycle left them.
+    old_reservations: Mapping[str, Reservation]
+    old_patience: Mapping[str, Patience]
+    old_hopeless: Mapping[str, float]
+
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    patience: dict[str, Patience] = field(default_factory=dict)
+    hopeless: dict[str, float] = field(default_factory=dict)
+    again_at: float = inf
+    _hopeless_shapes: set[Hashable] = field(default_factory=set)
+    # The nodes that earlier workloads have first call on.
+    _taken_pools: set[frozenset[str]] = field(default_factory=set)
+    _searches: int = 0
+
+    def keep_room(self, workload: Workload, view: View, gain: Gain | None) -> Steps[None]:
+        """Make, renew or end a workload's reservation. `gain` is since its last turn, if it is as it was."""
+        key, now = workload.key, self.now
+        patience = self.old_patience.get(key) or Patience(self.snapshot.rules.lapse_seconds)
+        self._rest(workload, view, patience)
+        if self._is_still_hopeless(workload, gain):
+            self.hopeless[key] = self.old_hopeless.get(key, now)
+            return
+        if not self._may_reserve(workload, view, patience):
+            return
+        reservation = self.old_reservations.get(key)
+        if reservation is None or reservation.workload.shape != workload.shape:
+            reservation = None
+        else:
+            reservation = yield from reservation.advanced(view.what_if, now)
+            if now >= reservation.lapses_at(patience):
+                self._rest(workload, view, reservation.lapsed(patience, now))
+                return
+            if gain is None or gain.helps(workload.namespace):
+                reservation = replace(reservation, may_improve=True)
+        if reservation is None or now >= self._replan_at(reservation, view):
+            reservation = yield from self._plan(workload, view, patience, reservation)
+        if reservation is not None and self._has_place_for(quota_only=reservation.quota_only):
+            self.reservations[key] = replace(reservation, workload=workload)
+            if not reservation.quota_only:
+                self._taken_pools.add(view.what_if.nodes_for_any(workload))
+            self._wake_at(
+                reservation.due_at, reservation.lapses_at(patience), self._replan_at(reservation, view)
+            )
+
+    def carry_over(self, key: str) -> None:
+        """Keep what is known of a workload whose turn this cycle has not reached."""
+        if key in self.old_reservations:
+            self.reservations[key] = self.old_reservations[key]
+        if key in self.old_patience:
+            self.patience[key] = self.old_patience[key]
+        if key in self.old_hopeless:
+            self.hopeless[key] = self.old_hopeless[key]
+
+    def _rest(self, workload: Workload, view: View, patience: Patience) -> None:
+        """Remember a lapse, and for a while let no later workload keep room on the same nodes."""
+        if patience.rests_until:
+            self.patience[workload.key] = patience
+            self._wake_at(patience.nodes_rest_until, patience.rests_until)
+        if self.now < patience.nodes_rest_until:
+            self._taken_pools.add(view.what_if.nodes_for_any(workload))
+
+    def _is_still_hopeless(self, workload: Workload, gain: Gain | None) -> bool:
+        if workload.shape in self._hopeless_shapes:
+            return True
+        if (found_at := self.old_hopeless.get(workload.key)) is None or gain is None or gain.is_lasting:
+            return False
+        # A pod that was there to stay may have gone. All look again in the same cycle, and share the work.
+        is_old = self.now // _HOPELESS_SECONDS != found_at // _HOPELESS_SECONDS
+        return not (is_old and gain.helps(workload.namespace))
+
+    def _may_reserve(self, workload: Workload, view: View, patience: Patience) -> bool:
+        """Return whether the workload is the first, among those that want its nodes, to have waited long."""
+        rules = self.snapshot.rules
+        if not rules.reservations or self.now < patience.rests_until:
+            return False
+        due_at = workload.waiting_since + rules.after_seconds
+        if workload.priority <= self.snapshot.lowest_priority and self.now < due_at:
+            self._wake_at(due_at)
+            return False
+        if not self._has_place_for(quota_only=False) or any(
+            other.quota_only and other.workload.namespace == workload.namespace
+            for other in self.reservations.values()
+        ):
+            return False
+        # One that has no place for its quota would be planned for in every cycle.
+        if not self._has_place_for(quota_only=True) and view.what_if.may_lack_quota(workload):
+            return False
+        return all(map(view.what_if.nodes_for_any(workload).isdisjoint, self._taken_pools))
+
+    def _has_place_for(self, *, quota_only: bool) -> bool:
+        return sum(other.quota_only == quota_only for other in self.reservations.values()) < _MAX_RESERVATIONS
+
+    def _replan_at(self, reservation: Reservation, view: View) -> float:
+        """Return when to look for other seats: better ones may exist, or these may never come free."""
+        usable = view.what_if.nodes_for_any(reservation.workload)
+        if not reservation.choice.victims or not reservation.nodes <= usable:
+            return self.now
+        # Work of its own priority could use the room until it was due.
+        due_at = reservation.due_at if reservation.planned_at < reservation.due_at else inf
+        if not reservation.may_improve:
+            return due_at
+        seconds = max(_MIN_REPLAN_SECONDS, _REPLAN_SECONDS_A_POD * len(self.snapshot.planner.accounts.claims))
+        return min(due_at, reservation.planned_at + seconds)
+
+    def _plan(
+        self, workload: Workload, view: View, patience: Patience, earlier: Reservation | None
+    ) -> Steps[Reservation | None]:
+        reservation = None
+        if earlier is not None or (yield from self.room_maker.could_ever_fit(workload)):
+            if self._searches == _SEARCHES_A_CYCLE:
+                self.again_at = self.now
+                return earlier
+            self._searches += 1
+            reservation = yield from self.room_maker.reserve(view, workload, patience, earlier)
+        if reservation is None:
+            self.hopeless[workload.key] = self.now
+            self._hopeless_shapes.add(workload.shape)
+        return reservation
+
+    def _wake_at(self, *times: float) -> None:
+        self.again_at = min([self.again_at, *(time for time in times if time > self.now)])
