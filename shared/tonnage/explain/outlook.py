@@ -12,7 +12,7 @@ from tonnage.scheduling import victims
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.kubernetes.residents import Resident
-from tonnage.scheduling.preemption import choose_victims
+from tonnage.scheduling.preemption import VictimSearch
 from tonnage.scheduling.reservation import Reservation
 from tonnage.scheduling.what_if import WhatIf
 from tonnage.scheduling.workload import Workload
@@ -32,16 +32,14 @@ class Outlook:
         """Return whether the workload fits the free room, less what these reservations keep."""
         what_if = self.what_if.branch()
         for reservation in beside:
-            for claim, resident in list(reservation.kept(what_if)):
-                what_if.assume(claim, resident)
-                yield
+            yield from what_if.assume_all(reservation.kept(what_if))
         return isinstance((yield from place(what_if, self.topology, self.workload)), list)
 
     def suggest_waiting(self) -> Steps[list[Suggestion]]:
         """Suggest waiting for pods whose end would make room of every kind, if there are such pods."""
-        nodes = self.what_if.accounts.nodes
-        running = yield from victims.find_candidates(self.what_if, nodes, _tier, gangs_go_whole=False)
-        choice = yield from choose_victims(self.what_if, self.topology, self.workload, running)
+        pods_on = self.what_if.cluster.pods_on
+        running = yield from victims.find_candidates(self.what_if, pods_on, _tier, gangs_go_whole=False)
+        choice = yield from VictimSearch(self.what_if, self.topology, running).choose(self.workload)
         if choice is None or not choice.victims:
             return []
         names = names_of(choice.victims)

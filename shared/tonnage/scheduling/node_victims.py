@@ -41,7 +41,7 @@ class NodeVictimSearch:
         if not (yield from self._fits(node, on_node, self._most_quota)):
             return None
         options, tried = [], set[frozenset[Candidate]]()
-        for order in _sparing_orders(on_node, self.weights):
+        for order in _sparing_orders(on_node, self.weights, self._cards_to_aim_at(node, on_node)):
             for_room = yield from self._minimal(node, order, self._most_quota)
             if frozenset(for_room) in tried:
                 continue
@@ -88,6 +88,21 @@ class NodeVictimSearch:
     def _most_quota(self) -> QuotaHeadroom:
         """The quota that would be free if all the candidates ended."""
         return self._snapshot.headroom_without(_claims(pod for alike in self._quota_holders for pod in alike))
+
+    def _cards_to_aim_at(self, node: str, on_node: Sequence[Candidate]) -> list[str]:
+        """Return one of each set of cards that are alike, and would cost the same to clear."""
+        accounts, pods = self.what_if.accounts, defaultdict[str, Counter[Hashable]](Counter)
+        for each in on_node:
+            pod = each.pod
+            price = self.weights[each], each.tier, each.gang, pod.priority, pod.grace_seconds
+            for card in _cards(each):
+                pods[card][price, pod.namespace, pod.footprint] += 1
+        cards, loads = accounts.cards(node), accounts.loads.get(node, {})
+        unlike = {
+            (cards[id_].type, loads.get(id_), frozenset(pods[id_].items())): id_
+            for id_ in sorted(pods.keys() & cards.keys(), reverse=True)
+        }
+        return sorted(unlike.values())
 
     def _fits(self, node: str, victims: Collection[Candidate], headroom: QuotaHeadroom | None) -> Steps[bool]:
         if (question := (node, frozenset(victims), headroom)) not in self._answers:
@@ -173,7 +188,7 @@ def weight_by_card(on_node: Iterable[Candidate], weights: Mapping[Candidate, flo
 
 
 def _sparing_orders(
-    on_node: Sequence[Candidate], weights: Mapping[Candidate, float]
+    on_node: Sequence[Candidate], weights: Mapping[Candidate, float], cards: Sequence[str]
 ) -> list[list[Candidate]]:
     """Return the orders in which it is worth trying to spare the candidates. Late ones end up as victims."""
     by_card = weight_by_card(on_node, weights)
@@ -190,7 +205,7 @@ def _sparing_orders(
         # A gang's surplus is cheap only while no more than that is chosen.
         orders.append(sorted(order, key=lambda pod: pod.gang is None))
         # One order for each card, which aims to empty that card.
-        orders += (sorted(order, key=lambda pod: card in _cards(pod)) for card in sorted(by_card))
+        orders += (sorted(order, key=lambda pod: card in _cards(pod)) for card in cards)
     # A pod that is about to end costs nothing, so nobody is chosen for the sake of sparing it.
     distinct = dict.fromkeys(tuple(sorted(order, key=lambda pod: pod.tier == FREE)) for order in orders)
     return list(map(list, distinct))

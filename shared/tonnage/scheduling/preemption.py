@@ -196,7 +196,7 @@ class _SearchInPool:
                 options.invalidate({placement.claim.node, *(victim.node for victim in victims)})
         if len(placements) == 1:
             return Choice(placements, list(gone))
-        sparing = Sparing(pool.what_if, what_if, self.workload, domain, placements)
+        sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
         victims = yield from sparing.needed(list(gone))
         return Choice(sparing.placements, victims)
 

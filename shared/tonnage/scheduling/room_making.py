@@ -10,7 +10,7 @@ from math import inf
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import build_hold
 from tonnage.api.accounting import MAX_VICTIMS, Reserve
-from tonnage.model.claims import Claim, State
+from tonnage.model.claims import Claim
 from tonnage.model.steps import Steps
 from tonnage.scheduling import victims
 from tonnage.scheduling.capacity import rank
@@ -149,8 +149,7 @@ class RoomMaker:
         snapshot, rules, now = self.snapshot, self.snapshot.rules, self.now
         if rank(pod) >= priority:
             return inf
-        is_unsettled = claim is not None and claim.state is not State.BOUND
-        if is_unsettled or uid in snapshot.victims or uid in snapshot.spared:
+        if not victims.is_bound(claim) or uid in snapshot.victims or uid in snapshot.spared:
             return now + _RETRY_SECONDS
         # The writer judges a pod that has a claim by the claim, which may lag behind the pod.
         judged, protected_since = claim or pod, eviction.protected_since(now, rules.min_runtime_seconds)

@@ -8,11 +8,15 @@ from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.fit import fit
+from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.victims import Candidate, cost
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
 _MAX_FITS = 2048
+# With no more members than this, and no more pods and gangs to evict, sparing may move every member.
+_SMALL = 8
 
 
 @dataclass
@@ -21,6 +25,7 @@ class Sparing:
 
     before: WhatIf
     after: WhatIf  # with the victims gone and the members placed; it is changed as victims are spared
+    topology: Topology
     workload: Workload
     domain: frozenset[str]  # the nodes among which members may move
     placements: list[Placement]
@@ -31,11 +36,12 @@ class Sparing:
         groups, spared = defaultdict[object, list[Candidate]](list), set[Candidate]()
         for victim in victims:
             groups[victim.gang or victim].append(victim)
+        is_small = max(len(groups), len(self.placements)) <= _SMALL
         yield
         for group in sorted(groups.values(), key=cost, reverse=True):
             if self._fits_left <= 0:
                 break
-            if (yield from self._put_back(group)):
+            if (yield from self._put_back(group)) or (is_small and (yield from self._place_beside(group))):
                 spared.update(group)
             elif (gang := group[0].gang) is not None and 1 < len(group) <= gang.surplus:
                 for victim in group:
@@ -55,10 +61,25 @@ class Sparing:
                 return False
             trial.assume(new.claim, new.member.resident)
             moved[new.member.uid] = new
-        yield from self.after.restore((pod.uid for pod in pods), self.before)
-        yield from self.after.assume_all((each.claim, each.member.resident) for each in moved.values())
-        self.placements = [moved.get(each.member.uid, each) for each in self.placements]
+        yield from self._adopt(pods, [moved.get(each.member.uid, each) for each in self.placements])
         return True
+
+    def _place_beside(self, pods: Sequence[Candidate]) -> Steps[bool]:
+        """Put pods back, and place the whole gang afresh."""
+        trial = self.after.branch(without=[each.member.uid for each in self.placements])
+        yield from trial.restore((pod.uid for pod in pods), self.before)
+        if not isinstance(placements := (yield from place(trial, self.topology, self.workload)), list):
+            return False
+        if not self.domain >= (nodes := frozenset(each.claim.node for each in placements)):
+            self.domain = nodes
+        yield from self._adopt(pods, placements)
+        return True
+
+    def _adopt(self, spared: Sequence[Candidate], placements: list[Placement]) -> Steps[None]:
+        moved = [new for old, new in zip(self.placements, placements, strict=True) if new is not old]
+        yield from self.after.restore((pod.uid for pod in spared), self.before)
+        yield from self.after.assume_all((each.claim, each.member.resident) for each in moved)
+        self.placements = placements
 
     def _disturbed(self, trial: WhatIf, pods: Sequence[Candidate]) -> list[Placement]:
         """Return the placements that might not hold with these pods back, in their order."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tonnage.accounts import eviction
-from tonnage.model.claims import Claim
+from tonnage.model.claims import Claim, State
 from tonnage.model.steps import Steps
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.what_if import WhatIf
@@ -132,6 +132,11 @@ def weights(candidates: Iterable[Candidate]) -> Mapping[Candidate, float]:
             totals[gang] = sum(member.cards for member in gang.candidates)
         by_candidate[candidate] = totals.get(gang, candidate.cards) if gang else candidate.cards
     return by_candidate
+
+
+def is_bound(claim: Claim | None) -> bool:
+    """Return whether a pod that is counted on a node is really there, and not only planned or moving."""
+    return claim is None or claim.state is State.BOUND
 
 
 def _cards_held(what_if: WhatIf, claim: Claim) -> float:
