@@ -29,13 +29,21 @@ _CACHES = (
     "WriterState.cancelled_attempts",
     "Planner._outcomes",
     "KeyedTasks._retry_at",
+    "NodeSets._changed",
+    "NodeSets._sets",
     "DevicePluginAdapter._specs",
     "Fragmentation._costs",
     "NodeRanking._masks",
 )
 _SAMPLES = dict.fromkeys(("Accounts.sample", "Workload.sample"), SAMPLE_SIZE)
 # Made or refreshed only when a pod is next placed.
-_LAZY = ("NodeArrays.rows", "NodeArrays._inventories", "NodeChangeLog._changed_at", "Inventory.by_id")
+_LAZY = (
+    "NodeSets._shared",
+    "NodeArrays.rows",
+    "NodeArrays._inventories",
+    "NodeChangeLog._changed_at",
+    "Inventory.by_id",
+)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 
 from tests.simulation.broken import Broken
 from tests.simulation.evictions import is_leaving
@@ -24,6 +25,7 @@ def gang_of(pod):
 class _Gang:
     members: dict = field(default_factory=dict)  # by UID, those that have not ended and are not leaving
     created: int = 0
+    succeeded: int = 0  # ever, though such a pod counts only while it exists
     complete: set = field(default_factory=set)  # the UIDs that have been one of enough members
     began: float | None = None
     owed: set = field(default_factory=set)  # the UIDs of those that were seated with the first to be bound
@@ -53,6 +55,9 @@ class GangChecker:
             gang = self.gangs[key]
             gang.created += write.old is None
             gang.members[uid_of(pod)] = pod
+            gang.succeeded += bool(
+                write.old and not has_ended(write.old) and pod["status"]["phase"] == "Succeeded"
+            )
             if len(gang.members) >= gang.size:
                 gang.complete.update(gang.members)
             if write.new is None or has_ended(pod) or is_leaving(pod):
@@ -72,12 +77,18 @@ class GangChecker:
         held_back = self._world.users.held_back
         for (_, name), gang in self.gangs.items():
             waiting = [pod for pod in gang.waiting if uid_of(pod) not in held_back]
-            if gang.bound and any(self._fit(gang, [pod]) for pod in waiting):
+            if gang.bound and any(self.fit(gang, [pod]) for pod in waiting):
                 return f"gang {name} has begun, and a member that fits waits"
-            whole = waiting and len(waiting) == len(gang.members) >= gang.size
-            if whole and self._fit(gang, waiting[: gang.size]):
-                return f"gang {name} fits and waits"
+        for gang in self.whole_and_waiting():
+            if all(self.fit(gang, some) for some in combinations(gang.waiting, gang.size)):
+                return f"gang {gang_of(gang.waiting[0])[1]} fits and waits"
         return None
+
+    def whole_and_waiting(self):
+        for gang in self.gangs.values():
+            is_free = gang.members and self._world.users.held_back.isdisjoint(gang.members)
+            if is_free and not gang.bound and not gang.succeeded and len(gang.members) >= gang.size:
+                yield gang
 
     def _check_binding(self, gang, pod):
         if gang.began is None:
@@ -93,7 +104,7 @@ class GangChecker:
 
     def _check_seats(self, pod):
         for name, gang, owed in self._owed():
-            if not self._fit(gang, owed, rules=False):
+            if not self.fit(gang, owed, rules=False):
                 raise Broken("gang", f"once pod {uid_of(pod)} is bound, the rest of gang {name} have no room")
 
     def _owed(self):
@@ -104,9 +115,9 @@ class GangChecker:
                 if gang.owed and world.loop.now < gang.began + LONG_BIND_SECONDS / 2:
                     yield name, gang, [gang.members[uid] for uid in sorted(gang.owed)]
 
-    def _fit(self, gang, pods, rules=True):
-        users, fit = self._world.users, partial(self._checker.fit, rules=rules)
-        if REQUIRED not in notes_of(pods[0]):
+    def fit(self, gang, pods, **how):
+        users, fit = self._world.users, partial(self._checker.fit, **how)
+        if gang is None or REQUIRED not in notes_of(pods[0]):
             return fit(pods, users.nodes)
         leaves = {users.leaves[node_of(pod)] for pod in gang.bound} or set(users.leaves.values()) - {None}
         return any(fit(pods, [node for node in users.nodes if users.leaves[node] == leaf]) for leaf in leaves)

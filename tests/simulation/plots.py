@@ -3,7 +3,7 @@
 A plot sets the odds of some events, and leaves their order, and all that it does not name, to the seed.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 BINDING, LOCKING, MOVING = "scheduler's POST binding", "scheduler's PATCH nodes", "refit's PATCH pods"
 SETTLING, UNLOCKING = "accounting's PATCH pods", "accounting's PATCH nodes"
@@ -28,6 +28,7 @@ class Plot:
     settings: dict = field(default_factory=dict)
     features: tuple | None = None  # of `FEATURES`
     loners: int = 6  # among the deeds, how many create a pod that is in no gang
+    checks_turns: bool = False  # whether it ends with single changes, each judged by `TurnChecker`
 
 
 def _plot(odds, hits=(), blows=(), deeds=(), vendors=("NVIDIA",), features=(), loners=6, **settings):
@@ -192,6 +193,16 @@ PLOTS = {
         deeds=("delete_node", "replace"),
         vendors=None,
         features=None,
+    ),
+    "turns": replace(
+        _plot(
+            {"the feed's lag": 0.1, "a pod that another plugin holds back": 0},
+            hits=("stop_writer", "kill"),
+            deeds=("create",) * 6 + ("delete_node",),
+            vendors=None,
+            features=None,
+        ),
+        checks_turns=True,
     ),
 }
 # The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.

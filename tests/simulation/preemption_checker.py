@@ -8,7 +8,8 @@ from tests.simulation.gang_checker import gang_of
 from tests.simulation.store import node_of, notes_of, uid_of
 
 LONG_WAIT_SECONDS = 60
-NOTE = "tonnage.io/earmark"
+NOTES = {"tonnage.io/earmark", "tonnage.io/gang-earmark"}
+PREEMPTIBLE = "tonnage.io/preemptible"
 
 
 class PreemptionChecker:
@@ -17,22 +18,24 @@ class PreemptionChecker:
         self._pods = {}  # by UID, as each last was
         self._evictors = defaultdict(set)  # by victim
         self._preemptors = set()
-        self._chosen = {}  # by victim: its fellow victims
+        self._chosen = {}  # by victim: the members of its gang that must go with it
         self._evicted = []
-        self._books, self._victims = None, {}  # the last writer's
+        self._accounts, self._victims = None, {}  # the last writer's
         self._paid = set()  # the preemptors for which a pod has been evicted
 
     def after_step(self, accounts):
-        if accounts is not self._books:
+        if accounts is not self._accounts:
             self._check_kept(accounts)
-        self._books, self._victims = accounts, dict(accounts.victims)
+        self._accounts, self._victims = accounts, dict(accounts.victims)
         self._paid &= accounts.claims.keys()
         for victim, uid in accounts.victims.items():
             if uid not in self._evictors[victim]:
                 self._evictors[victim].add(uid)
-                self._preemptors.add(uid)
-                self._check_whole(self._pods[victim], accounts.claims[uid].victims)
-                self._chosen[victim] = accounts.claims[uid].victims
+                earmark = accounts.claims[uid]
+                self._preemptors.update(seat.uid for seat in accounts.earmarked_with(earmark))
+                self._chosen[victim] = self._gang_if_broken(
+                    self._pods[victim], accounts.awaited(earmark), accounts
+                )
 
     def written(self, write, accounts):
         pod = self._pods[uid_of(write.new or write.old)] = write.new or write.old
@@ -42,19 +45,24 @@ class PreemptionChecker:
             self._paid.add(self._victims.get(uid_of(pod)))
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
-        elif write.old and NOTE in notes_of(write.old) and NOTE not in notes_of(pod):
+        elif write.old and NOTES & notes_of(write.old).keys() - notes_of(pod).keys():
             self._paid.discard(uid_of(pod))
         elif accounts and write.old and not node_of(write.old) and node_of(pod):
             for uid in sorted(self._preemptors & accounts.claims.keys() - self._checker.charges.keys()):
-                self._check_room(pod, accounts.claims[uid])
+                self._check_room(pod, accounts.claims[uid], accounts.awaited(accounts.claims[uid]))
 
     def unrest(self, waiting):
         """A gang or a budget can rightly stand in a preemptor's way, so those pods are taken to stay."""
         bound = [self._pods[uid] for uid in self._checker.charges]
-        for pod in waiting:
-            lower = [uid_of(p) for p in bound if _outranks(pod, p) and not gang_of(p) and not is_guarded(p)]
-            if lower and self._checker.fit([pod], self._world.users.nodes, without=lower):
-                return f"pod {uid_of(pod)} could preempt and waits"
+        gangs = self._checker.gangs
+        whole = [gang for gang in gangs.whole_and_waiting() if self._world.settings.preemption.enabled]
+        for gang, pods in [(None, [pod]) for pod in waiting] + [
+            (gang, gang.waiting[: gang.size]) for gang in whole
+        ]:
+            alone = (other for other in bound if not gang_of(other) and not is_guarded(other))
+            lower = [uid_of(other) for other in alone if all(_outranks(pod, other) for pod in pods)]
+            if lower and gangs.fit(gang, pods, without=lower):
+                return f"pod {uid_of(pods[0])} could preempt and waits"
         broken = (pod for pod in self._evicted if self._left_its_gang_running(pod))
         return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
 
@@ -74,12 +82,22 @@ class PreemptionChecker:
             if self._world.store.current(pod := self._pods[uid]) and not node_of(pod):
                 raise Broken("preemption", f"pods were evicted for pod {uid}, and a takeover lost its room")
 
-    def _check_whole(self, victim, victims):
+    def _gang_if_broken(self, victim, victims, accounts):
+        """The victim's gang if too few of it stay, which must then all be victims."""
         gang = self._checker.gangs.gangs[gang_of(victim)] if gang_of(victim) else None
-        if gang and uid_of(victim) in gang.members and any(uid_of(p) not in victims for p in gang.bound):
+        if not gang or uid_of(victim) not in gang.members:
+            return []
+        staying = [
+            uid_of(p) for p in gang.bound if uid_of(p) not in accounts.victims and uid_of(p) not in victims
+        ]
+        # The writer judges by what it has heard, and a member may have been lost since.
+        heard_of = [claim for claim in accounts.members(*gang_of(victim)) if claim.state != "held"]
+        enough = sum(claim.uid not in victims for claim in heard_of) + gang.succeeded >= gang.size
+        if staying and not enough:
             raise Broken("preemption", f"pod {uid_of(victim)} is a victim without the rest of its gang")
+        return [] if staying or enough else victims
 
-    def _check_room(self, newcomer, earmark):
+    def _check_room(self, newcomer, earmark, victims):
         checker, pod = self._checker, self._pods[earmark.uid]
         if not self._world.store.current(pod) or is_leaving(pod):
             return
@@ -89,7 +107,7 @@ class PreemptionChecker:
             for index, name in enumerate(names)
         }
         needed = checker.charge(pod, slices)
-        leaving = sum((checker.charges.get(uid, Counter()) for uid in earmark.victims), Counter())
+        leaving = sum((checker.charges.get(uid, Counter()) for uid in victims), Counter())
         for key in checker.charges[uid_of(newcomer)] & needed:
             most = max(checker.allowed(key, each) for each in (pod, newcomer))
             if checker.truth[key] - leaving[key] + needed[key] > most:
@@ -98,4 +116,9 @@ class PreemptionChecker:
 
 def _outranks(pod, victim):
     spec = pod["spec"]
-    return spec.get("preemptionPolicy") != "Never" and spec["priority"] > victim["spec"]["priority"]
+    is_protected = victim["metadata"]["labels"].get(PREEMPTIBLE) == "false"
+    return (
+        not is_protected
+        and spec.get("preemptionPolicy") != "Never"
+        and spec["priority"] > victim["spec"]["priority"]
+    )

@@ -8,6 +8,7 @@ from tests.simulation.checker import ACME, NVIDIA, vendor_of
 from tests.simulation.evictions import GUARDED
 from tests.simulation.gang_checker import GROUP, LEAF, PREFERRED, REQUIRED, SIZE, gang_of
 from tests.simulation.kubernetes_rules import CPUS, HOST, KEPT_APART
+from tests.simulation.preemption_checker import PREEMPTIBLE
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
 from tests.simulation.store import has_ended, key_of, merged, node_of, notes_of
 
@@ -108,10 +109,17 @@ class Users:
         for key in [key for key in self._world.store.objects["resourcequotas"] if key[1] in NARROWED]:
             self._world.store.delete("resourcequotas", key, "admin")
 
+    def finish_a_pod(self):
+        if running := self._running():
+            self._set_status(self._random.choice(running), phase="Succeeded")
+
+    def add_urgent_pod(self):
+        self._create((self._random.choice(_NAMESPACES), "urgent"), priority=20)
+
     def nodes_for(self, pod):
         return [node for node in pod["metadata"]["labels"]["nodes"].split() if node in self.nodes]
 
-    def _create(self, key=None):
+    def _create(self, key=None, priority=None):
         random = self._random
         namespace, name = key = key or (random.choice(_NAMESPACES), f"p{random.randrange(_NAMES)}")
         if old := self._world.store.objects["pods"].get(key):
@@ -135,17 +143,18 @@ class Users:
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
         pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
         pod = merged(pod, KEPT_APART if random.random() < 0.1 else {})
-        self._world.store.create("pods", merged(pod, self._rank()), "user")
+        self._world.store.create("pods", merged(pod, self._rank(priority)), "user")
 
-    def _rank(self):
+    def _rank(self, priority=None):
         """What a pod has of a PriorityClass and a disruption budget."""
         random = self._random
         if not self._narrowed and "preemption" not in self._world.features:
             return {}
-        priority = random.choice((0, 0, 0, 10, 10, 20))
+        priority = priority or random.choice((0, 0, 0, 10, 10, 20))
         spec = {"priority": priority, "priorityClassName": CLASSES[priority] or None}
         spec["preemptionPolicy"] = "Never" if random.random() < 0.2 else None
-        return {"spec": spec, "metadata": {"labels": GUARDED if random.random() < 0.2 else {}}}
+        labels = random.choice(({},) * 7 + (GUARDED, GUARDED, {PREEMPTIBLE: "false"}))
+        return {"spec": spec, "metadata": {"labels": labels}}
 
     def _gang(self):
         """Now and then it is a member short, has one to spare, or has a leader unlike the rest."""

@@ -22,6 +22,7 @@ from tests.simulation.plots import FEATURES, PLOTS, plot_of
 from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
 from tests.simulation.processes import wired
 from tests.simulation.store import Store, key_of, uid_of
+from tests.simulation.turn_checker import TurnChecker
 from tests.simulation.users import Users
 from tests.simulation.weather import Weather
 from tonnage.runtime.errors import leaf_errors
@@ -30,6 +31,7 @@ from tonnage.runtime.settings import Settings
 _STORM_SECONDS = 20
 # A watch whose request was lost is given up after 55 s. The periodic recount is further off than this.
 _CALM_SECONDS = 150
+_REACTION_SECONDS = 3
 _MAX_STEPS = 1_000_000
 
 
@@ -137,6 +139,13 @@ class World:
             # With nothing else going on, only Tonnage can tell kube-scheduler of this.
             self.users.lift_quotas()
             await self._rest()
+            if self.plot.checks_turns:
+                for change in (self.users.finish_a_pod, self.users.finish_a_pod, self.users.add_urgent_pod):
+                    turns = TurnChecker(self)
+                    change()
+                    await asyncio.sleep(_REACTION_SECONDS)
+                    await self._rest()
+                    turns.check()
             for task in tasks:
                 task.cancel()
 

@@ -18,6 +18,7 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import Invalid
 from tonnage.scheduling.cycle import Proposal
 from tonnage.scheduling.kubernetes.residents import Resident
+from tonnage.scheduling.workload import Member
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.permit import GangPermit
@@ -97,13 +98,9 @@ class Dispatcher:
         """Return whether this replica is the one to act, and knows enough to."""
         if not proposal.victims:
             return self.pending.is_called
-        cluster = self.watch.cluster
+        # Nobody is evicted for a pod until kube-scheduler has offered it nodes, if it can offer any.
         for placement, entry in zip(proposal.placements, entries, strict=True):
-            # Nobody is evicted for a pod until kube-scheduler has offered it nodes, if it can offer any.
-            needs = placement.member.requirements
-            if entry.offered is None and any(
-                not cluster.objection(needs, node) for node in cluster.eligible(needs)
-            ):
+            if entry.offered is None and self._expected_offer(placement.member):
                 return False
         return self.pending.is_called or self._waited(proposal.workload.key) >= STANDBY_SECONDS
 
@@ -113,9 +110,21 @@ class Dispatcher:
         if waited >= STANDBY_SECONDS + ABSENT_SECONDS:
             group = self.workloads.groups.by_key.get(proposal.workload.key)
             (group or entries[0]).backoff.fail((), loop_time())
+            for placement, entry in zip(proposal.placements, entries, strict=True):
+                if self.pending.is_called and entry.offered is None and entry.pod.unschedulable:
+                    # kube-scheduler has ruled out every node, some of them for a reason of its own.
+                    entry.record_unexplained(
+                        entry.unexplained | self._expected_offer(placement.member), loop_time()
+                    )
         elif self.pending.is_called or waited >= STANDBY_SECONDS:
             for entry in [entry for entry in entries if entry.offered is None] or entries:
                 self.activator.activate(entry)
+
+    def _expected_offer(self, member: Member) -> frozenset[str]:
+        """Return the nodes that kube-scheduler should offer to a pod now, as far as Tonnage can tell."""
+        cluster, needs = self.watch.cluster, member.requirements
+        nodes = cluster.eligible(needs) - member.excluded
+        return frozenset(node for node in nodes if cluster.objection(needs, node) is None)
 
     async def _hold(self, entry: PendingPod, seats: Sequence[Seat]) -> bool:
         entry.attempt = self.ledger_client.new_attempt()

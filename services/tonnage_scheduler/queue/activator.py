@@ -107,6 +107,9 @@ class Activator:
             self.pending.is_called = False
         entry.expected_since, entry.attempt, entry.activations = None, "", Activations()
         entry.backoff.fail([node], loop_time())
+        if entry.pod.unschedulable and not entry.refused:
+            # kube-scheduler has ruled the node out without a call, for a reason of its own.
+            entry.record_unexplained(entry.unexplained | {node}, loop_time())
         # Its like may be held up too, and each would keep the room in turn. Any that comes ends its own rest.
         namespace, claims = entry.pod.metadata.namespace, self.replica.accounts.claims
         for other in self.pending.waiting.values():

@@ -24,8 +24,8 @@ def _census(*_):
                     sizes[key] += value.qsize()
                 elif isinstance(value, dict | set | list | deque | WeakValueDictionary):
                     sizes[key] += len(value)
-                    if hasattr(value, "_limit"):
-                        limits[key] = value._limit
+                    if limit := getattr(value, "_limit", None) or getattr(value, "maxlen", None):
+                        limits[key] = limit
     found = {
         "resident": int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"),
         "blocks": sys.getallocatedblocks(),

@@ -1,0 +1,36 @@
+"""Tests promise 6 in a calm cluster: nothing overtakes, and nobody is evicted for nothing.
+
+In a storm a request can be lost, and a later pod then rightly goes first. So each test begins from rest, with
+one change.
+"""
+
+from tests.simulation.broken import Broken
+from tests.simulation.gang_checker import gang_of
+from tests.simulation.store import has_ended, node_of, uid_of
+
+
+class TurnChecker:
+    def __init__(self, world):
+        self._world, self._since = world, world.store.version
+
+    def check(self):
+        """Judge what has happened since this checker was made."""
+        world = self._world
+        writes = [write for write in world.store.history[self._since :] if write.kind == "pods"]
+        started = [w.new for w in writes if w.old and w.new and node_of(w.new) and not node_of(w.old)]
+        victims = [write.old for write in writes if write.actor == "eviction"]
+        for victim in victims:
+            if not any(pod["spec"]["priority"] > victim["spec"]["priority"] for pod in started):
+                raise Broken("promise 6", f"pod {uid_of(victim)} was evicted, and nothing started for it")
+        for pod in world.store.objects["pods"].values():
+            if node_of(pod) or has_ended(pod) or gang_of(pod) or uid_of(pod) in world.users.held_back:
+                continue
+            later = [uid_of(other) for other in started if _turn(other) > _turn(pod) and not gang_of(other)]
+            later = [uid for uid in later if uid in world.checker.charges]
+            if later and not victims and world.checker.fit([pod], world.users.nodes, without=later):
+                raise Broken("promise 6", f"pod {later[0]} has overtaken pod {uid_of(pod)}")
+        world.weather.tally["start from rest"] += len(started)
+
+
+def _turn(pod):
+    return -pod["spec"]["priority"], int(uid_of(pod).removeprefix("u"))
