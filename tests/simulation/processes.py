@@ -141,10 +141,14 @@ async def _callers_node(self, header):
     return header
 
 
+def wall_clock(loop):
+    return datetime.fromtimestamp(_EPOCH + loop.now, UTC)
+
+
 class _Time(datetime):
     @classmethod
     def now(cls, tz=UTC):
-        return datetime.fromtimestamp(_EPOCH + asyncio.get_running_loop().now, tz)
+        return wall_clock(asyncio.get_running_loop())
 
 
 @contextmanager

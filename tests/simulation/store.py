@@ -74,7 +74,8 @@ def _require(old, meta, wrong_uid):
 
 
 class Store:
-    def __init__(self):
+    def __init__(self, timestamp):
+        self._timestamp = timestamp
         self.objects = {kind: {} for kind in KINDS}
         self.history = []
         self.compacted = 0
@@ -101,7 +102,8 @@ class Store:
     def create(self, kind, item, actor):
         if key_of(item) in self.objects[kind]:
             raise Refusal(409, "it already exists")
-        return self._write(kind, None, merged(item, {"metadata": {"uid": f"u{self.version + 1}"}}), actor)
+        meta = {"uid": f"u{self.version + 1}", "creationTimestamp": self._timestamp()}
+        return self._write(kind, None, merged(item, {"metadata": meta}), actor)
 
     def patch(self, kind, key, patch, actor):
         old = self.get(kind, key)

@@ -33,4 +33,5 @@ class TurnChecker:
 
 
 def _turn(pod):
-    return -pod["spec"]["priority"], int(uid_of(pod).removeprefix("u"))
+    """A scheduler that has restarted cannot tell apart the pods of one second."""
+    return -pod["spec"]["priority"], pod["metadata"]["creationTimestamp"]

@@ -20,7 +20,7 @@ from tests.simulation.kubelet import Kubelet
 from tests.simulation.loop import Loop
 from tests.simulation.plots import FEATURES, PLOTS, plot_of
 from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
-from tests.simulation.processes import wired
+from tests.simulation.processes import wall_clock, wired
 from tests.simulation.store import Store, key_of, uid_of
 from tests.simulation.turn_checker import TurnChecker
 from tests.simulation.users import Users
@@ -93,7 +93,7 @@ class World:
         self.settings = settings_for(self.random, self.plot.settings, self.features)
         self.loop = Loop()
         self.weather = Weather(self.loop, self.random, self.plot.odds)
-        self.store = Store()
+        self.store = Store(lambda: wall_clock(self.loop).strftime("%Y-%m-%dT%H:%M:%SZ"))
         self._digest = 0
         self.store.listeners.append(self._written)
         self.ambush = Ambush(self)

@@ -48,8 +48,9 @@ class CycleRunner:
 
     async def _run_once(self) -> bool:
         """Run one cycle and carry out its proposals. Return whether it had any."""
-        listing = self.workloads.listing(self.dispatcher.preemptions.under_way)
-        self.turns.begin_cycle(listing.workloads)
+        self.turns.begin_cycle()
+        listing = await run_steps(self.workloads.listing(self.dispatcher.preemptions.under_way))
+        self.turns.record_listed(listing.workloads)
         outcome = await self._decide(listing)
         self.memory = outcome.memory
         self.workloads.groups.record_refusals(outcome.memory.findings)

@@ -24,6 +24,7 @@ class Turns:
     # Of all the pods that have come to filter.
     lowest_priority: int = 0
     _first: dict[str, Turn] = field(default_factory=dict)  # by namespace, and under "" for all
+    _first_since_cycle: dict[str, Turn] = field(default_factory=dict)
     # Since the cycle that is running began, and before that.
     _freed: Freed = field(default_factory=Freed)
     _being_offered: Freed = field(default_factory=Freed)
@@ -36,20 +37,24 @@ class Turns:
 
     def record_waiting(self, namespace: str, turn: Turn) -> None:
         """Record that a workload with this turn waits."""
-        for key in namespace, "":
-            self._first[key] = min(self._first.get(key, turn), turn)
+        _keep_first(self._first, namespace, turn)
+        _keep_first(self._first_since_cycle, namespace, turn)
 
-    def begin_cycle(self, workloads: Iterable[Workload]) -> None:
-        """Record that these workloads are about to be offered all that has come free."""
+    def begin_cycle(self) -> None:
+        """Record that the waiting workloads are about to be offered all that has come free."""
         offered, freed, self._freed = self._being_offered, self._freed, Freed()
         self._being_offered = Freed(
             offered.nodes | freed.nodes,
             offered.namespaces | freed.namespaces,
             offered.anywhere or freed.anywhere,
         )
-        self._first = {}
+        self._first_since_cycle = {}
+
+    def record_listed(self, workloads: Iterable[Workload]) -> None:
+        """Replace what is known of the waiting workloads, apart from those that came during the listing."""
+        self._first = dict(self._first_since_cycle)
         for workload in workloads:
-            self.record_waiting(workload.namespace, workload.turn)
+            _keep_first(self._first, workload.namespace, workload.turn)
 
     def end_cycle(
         self, reservations: Mapping[str, Reservation], unclaimed: Collection[str], *, complete: bool
@@ -82,3 +87,8 @@ class Turns:
                 return None
             nodes |= reservation.nodes
         return nodes
+
+
+def _keep_first(first: dict[str, Turn], namespace: str, turn: Turn) -> None:
+    for key in namespace, "":
+        first[key] = min(first.get(key, turn), turn)

@@ -10,6 +10,7 @@ from tonnage.bus.replica import Replica
 from tonnage.model.claims import ClaimKind
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.requirements import requirements_of_pod
 from tonnage.scheduling.kubernetes.residents import resident
@@ -21,6 +22,8 @@ from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import recorded_preempt_after
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
+
+_PODS_A_STEP = 100
 
 
 @dataclass
@@ -54,14 +57,16 @@ class Workloads:
                 return None
         return entry.demand
 
-    def listing(self, is_preempting: Callable[[str], bool]) -> Listing:
+    def listing(self, is_preempting: Callable[[str], bool]) -> Steps[Listing]:
         """Sort the waiting pods. `is_preempting` says whether this process is evicting pods for a UID."""
-        listing, claims, now = Listing(), self.replica.accounts.claims, loop_time()
+        listing, now = Listing(), loop_time()
         gangs = defaultdict[tuple[str, str], list[PendingPod]](list)
-        for entry in self.pending.waiting.values():
+        for position, entry in enumerate(list(self.pending.waiting.values()), 1):
+            if position % _PODS_A_STEP == 0:
+                yield
             if (demand := self.demand(entry)) is None:
                 continue
-            namespace, claim = entry.pod.metadata.namespace, claims.get(entry.uid)
+            namespace, claim = entry.pod.metadata.namespace, self.replica.accounts.claims.get(entry.uid)
             if demand.gang and not self.replica.accounts.joins(namespace, demand.gang):
                 gangs[namespace, demand.gang.name].append(entry)
             elif claim is not None and claim.kind is ClaimKind.EARMARK:
@@ -74,7 +79,7 @@ class Workloads:
                 listing.workloads.append(workload)
                 listing.changes_in = min(listing.changes_in, _changes_in(entry))
         for group in self.groups.update(gangs):
-            self._list_gang(group, listing, is_preempting)
+            yield from self._list_gang(group, listing, is_preempting)
         listing.workloads.sort(key=lambda workload: workload.turn)
         return listing
 
@@ -121,7 +126,14 @@ class Workloads:
             max_seconds=None if deadline is None else deadline + pod.spec.termination_grace_period_seconds,
         )
 
-    def _list_gang(self, group: PodGroup, listing: Listing, is_preempting: Callable[[str], bool]) -> None:
+    def _list_gang(
+        self, group: PodGroup, listing: Listing, is_preempting: Callable[[str], bool]
+    ) -> Steps[None]:
+        for position, entry in enumerate(group.members, 1):
+            if entry.workload is None:
+                self.of_pod(entry)
+                if position % _PODS_A_STEP in (0, 1):
+                    yield
         claims, now = self.replica.accounts.claims, loop_time()
         held = [entry for entry in group.members if entry.uid in claims]
         if any(claims[entry.uid].kind is ClaimKind.EARMARK for entry in held):
