@@ -166,7 +166,7 @@ class _Cycle:
         if gain is not None:
             has_more_quota = old.may_lack_quota and workload.namespace in gain.namespaces
             if not (gain.nodes or has_more_quota):
-                return old
+                return replace(old, capacity=view.raised(old.capacity, gain)) if gain.namespaces else old
             nodes = frozenset[str]()
             if not what_if.over_quota(workload.namespace, workload.members):
                 nodes = yield from what_if.nodes_with_room(workload, None if has_more_quota else gain.nodes)

@@ -47,10 +47,9 @@ class NodeVictimSearch:
                 continue
             tried.add(frozenset(for_room))
             victims = with_their_gangs(for_room, self.gone, self.ceiling)
-            if (
-                victims is not None
-                and (victims := (yield from self._add_for_quota(node, victims))) is not None
-            ):
+            if victims is not None and (self._snapshot.headroom or len(victims) > len(for_room)):
+                victims = yield from self._add_for_quota(node, victims)
+            if victims is not None:
                 options.append(victims)
             # No other order can end differently.
             if len(for_room) in (0, len(on_node)):

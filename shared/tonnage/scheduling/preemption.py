@@ -22,8 +22,10 @@ from tonnage.scheduling.victims import Candidate, Tier
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Member, Workload
 
-# Of the nodes that would do for a member, those where cards are cheapest to empty are compared.
+# Of the nodes that would do for a member, those where cards are cheapest to empty are compared: fewer for
+# each member of a large gang.
 _NODES_COMPARED = 32
+_MIN_NODES_COMPARED = 6
 _DOMAINS_COMPARED = 16
 # Once this many members have been seated in all, and some domain will do, no more domains are compared.
 _SEATS_COMPARED = 256
@@ -207,7 +209,8 @@ class _SearchInPool:
         nodes = sorted(
             estimates, key=lambda node: (node in member.avoided, estimates[node], -liking[node], node)
         )
-        return _NodeOptions(nodes, self.pool.by_node)
+        share = max(_SEATS_COMPARED // len(self.workload.members), _MIN_NODES_COMPARED)
+        return _NodeOptions(nodes, self.pool.by_node, min(share, _NODES_COMPARED))
 
     def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
         pool, namespace, requirements = self.pool, self.workload.namespace, attempt.member.requirements
@@ -223,6 +226,7 @@ class _NodeOptions:
 
     nodes: list[str]  # the most promising first
     candidates: Mapping[str, list[Candidate]]  # by node
+    compared: int
     _victims: dict[str, list[Candidate] | None] = field(default_factory=dict)
 
     def invalidate(self, nodes: Collection[str]) -> None:
@@ -265,6 +269,6 @@ class _NodeOptions:
                 self._victims[node] = yield from search.cheapest(node, on_node)
             if (victims := self._victims[node]) is not None:
                 options[node] = victims
-                if len(options) == _NODES_COMPARED or not victims:
+                if len(options) == self.compared or not victims:
                     break
         return options

@@ -16,8 +16,10 @@ from tonnage.scheduling.workload import Workload
 _MAX_RESERVATIONS = 8
 # Choosing what to wait for looks at every running pod, so it is done sparingly.
 _SEARCHES_A_CYCLE = 4
+# Better seats are looked for at intervals that grow with the work of looking.
 _MIN_REPLAN_SECONDS = 2
 _REPLAN_SECONDS_A_POD = 0.002
+_REPLAN_SECONDS_A_MEMBER = 0.05
 _HOPELESS_SECONDS = 60
 
 
@@ -129,7 +131,8 @@ class RoomKeeper:
         due_at = reservation.due_at if reservation.planned_at < reservation.due_at else inf
         if not reservation.may_improve:
             return due_at
-        seconds = max(_MIN_REPLAN_SECONDS, _REPLAN_SECONDS_A_POD * len(self.snapshot.planner.accounts.claims))
+        pods, members = len(self.snapshot.planner.accounts.claims), len(reservation.workload.members)
+        seconds = max(_MIN_REPLAN_SECONDS, _REPLAN_SECONDS_A_POD * pods + _REPLAN_SECONDS_A_MEMBER * members)
         return min(due_at, reservation.planned_at + seconds)
 
     def _plan(

@@ -15,6 +15,8 @@ from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
 _MAX_FITS = 2048
+# To look at this many placements takes about as long as one fit.
+_LOOKS_A_FIT = 256
 # With no more members than this, and no more pods and gangs to evict, sparing may move every member.
 _SMALL = 8
 
@@ -53,7 +55,7 @@ class Sparing:
         trial = self.after.branch()
         yield from trial.restore((pod.uid for pod in pods), self.before)
         disturbed = self._disturbed(trial, pods)
-        self._fits_left -= len(disturbed)
+        self._fits_left -= len(disturbed) + len(self.placements) // _LOOKS_A_FIT
         yield from trial.forget_all(each.member.uid for each in disturbed)
         moved = {}
         for old in disturbed:
@@ -88,7 +90,7 @@ class Sparing:
             trial.rules_state(workload) != self.after.rules_state(workload)
         ):
             return self.placements
-        nodes, payers = {pod.node for pod in pods}, {}
+        nodes, payers = {pod.node for pod in pods}, dict[tuple[str, ...], str]()
         if workload.namespace in trial.accounts.limits:
             # One member that pays into an account shows whether the account is over its limit.
             payers = {tuple(each.claim.quota): each.member.uid for each in self.placements}

@@ -53,6 +53,8 @@ class WhatIf:
         self.planner = planner.what_if()
         self.cluster = cluster.what_if()
         self._changes = 0
+        # The most of each resource that any node has free, with the revision at which that was so.
+        self._most_free: tuple[int, dict[str, int]] = -1, {}
         # The last answer of `_by_preference` that no pod can change, with its question.
         self._preferred: tuple[Hashable, list[frozenset[str]]] = None, []
 
@@ -164,12 +166,21 @@ class WhatIf:
 
         `objected` are the nodes on which one of Kubernetes' rules is known to fail. It gains those found.
         """
+        revision, most_free = self._most_free
+        wanted = member.requirements.shape.footprint.resources.items()
+        if revision == self.cluster.revision and any(
+            amount > most_free.get(name, 0) for name, amount in wanted
+        ):
+            return None
         avoid = _ObjectedNodes(self.cluster, member, set() if objected is None else objected)
         for equally_good in self._by_preference(member, nodes):
             yield
             steps = self.planner.plan_in_steps(member.uid, namespace, member.cards, equally_good, avoid)
             if plan := (yield from steps):
                 return self.placement(namespace, member, plan.node, plan.grants)
+        # Having looked at so many nodes in vain, it saves the next pod that is too large from doing so.
+        if len(avoid.known) > len(self.cluster.nodes) // 2 and revision != self.cluster.revision:
+            self._note_most_free()
         return None
 
     def placement(self, namespace: str, member: Member, node: str, grants: Grants) -> Placement:
@@ -178,6 +189,13 @@ class WhatIf:
         return Placement(
             member, build_hold(self.accounts, self.planner.vendors.quota_charges, request, grants)
         )
+
+    def _note_most_free(self) -> None:
+        most_free: dict[str, int] = {}
+        for state in self.cluster.snapshot().values():
+            for name, free in state.free.items():
+                most_free[name] = max(most_free.get(name, 0), free)
+        self._most_free = self.cluster.revision, most_free
 
     def _pause_at_times(self) -> Steps[None]:
         self._changes += 1

@@ -222,6 +222,18 @@ def test_a_reservation_without_progress_lapses_rests_and_then_waits_twice_as_lon
     assert changes[:5] == [(30, "large"), (130,), (230, "second"), (330, "large"), (530,)]
 
 
+def test_one_change_of_quota_has_a_reservation_planned_again_only_once():
+    cluster = half_full()
+    cluster.limit(MEMORY, 8 * WHOLE)
+    cluster.submit("large", cards=2)
+    cluster.settle(after=30)
+    cluster.limit(MEMORY, 9 * WHOLE)
+    for _ in range(3):
+        cluster.settle(after=10)
+
+    assert cluster.memory.reservations["large"].planned_at == START + 40
+
+
 def test_progress_puts_off_the_lapse():
     cluster = PlannedCluster(lapse_seconds=100)
     cluster.add("a", 4)
