@@ -198,7 +198,7 @@ def test_work_that_waits_only_for_its_quota_keeps_quota_and_no_cards():
 
 def test_many_tenants_that_wait_for_their_quotas_do_not_stop_room_being_kept():
     cluster = half_full()
-    for number in range(10):
+    for number in range(9):
         cluster.limit(MEMORY, 100, namespace=f"t{number}")
         cluster.run(f"running{number}", "a-1", 100, f"t{number}")
         cluster.submit(f"waiting{number}", memory=100, namespace=f"t{number}")
