@@ -14,7 +14,8 @@ from tonnage.scheduling.workload import Workload
 
 # Of those that keep cards, and again of those that keep only quota.
 _MAX_RESERVATIONS = 8
-# Choosing what to wait for looks at every running pod, so it is done sparingly.
+# Choosing what to wait for looks at every running pod, so it is done sparingly. A search that makes a new
+# reservation is not counted: there are few, and later work would take the room meanwhile.
 _SEARCHES_A_CYCLE = 4
 # Better seats are looked for at intervals that grow with the work of looking.
 _MIN_REPLAN_SECONDS = 2
@@ -143,8 +144,8 @@ class RoomKeeper:
             if self._searches == _SEARCHES_A_CYCLE:
                 self.again_at = self.now
                 return earlier
-            self._searches += 1
             reservation = yield from self.room_maker.reserve(view, workload, patience, earlier)
+            self._searches += earlier is not None or reservation is None
         if reservation is None:
             self.hopeless[workload.key] = self.now
             self._hopeless_shapes.add(workload.shape)
