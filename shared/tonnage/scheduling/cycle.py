@@ -53,7 +53,8 @@ class Finding:
     shape: Hashable
     rules: tuple[object, ...]  # the state of the rules between pods, for each kind of member
     capacity: Capacity  # the most room in which it is known not to fit
-    occupied: Capacity  # with the pods among which victims were last looked for
+    # With the pods among which victims were last looked for, if they have been.
+    occupied: Capacity | None = None
     may_lack_quota: bool = False
     refusal: GangRefusal | None = None
     # Time alone may bring victims, such as when their minimum runtime ends.
@@ -140,18 +141,19 @@ class _Cycle:
             old = None
         gain = (yield from view.gain_since(old.capacity)) if old else None
         if (finding := self._failed[view].get(conditions)) is None:
-            old = old or Finding(*conditions, view.capacity, view.capacity)
+            old = old or Finding(*conditions, view.capacity)
             outcome = yield from self._try_free_room(workload, view, old, gain)
             if isinstance(outcome, Finding) and self._room_maker.may_evict(workload):
                 outcome = yield from self._try_evicting(workload, view, outcome, gain)
             elif isinstance(outcome, Finding) and outcome.retry_at < inf:
-                outcome = replace(outcome, retry_at=inf)
+                outcome = replace(outcome, occupied=None, retry_at=inf)
             if isinstance(outcome, Proposal):
                 return outcome
             if self._renews_findings:
                 lacks_quota = view.what_if.may_lack_quota(workload)
+                occupied = view.capacity if self._room_maker.may_evict(workload) else None
                 outcome = replace(
-                    outcome, capacity=view.capacity, occupied=view.capacity, may_lack_quota=lacks_quota
+                    outcome, capacity=view.capacity, occupied=occupied, may_lack_quota=lacks_quota
                 )
             finding = self._failed[view][conditions] = outcome
         self._findings[workload.key] = finding
@@ -189,7 +191,7 @@ class _Cycle:
     ) -> Steps[Proposal | Finding]:
         """Choose victims, unless nothing has happened since `old` that could have brought enough."""
         room_maker, nodes, retry_at = self._room_maker, None, inf
-        if gain is not None and self._now < old.retry_at:
+        if gain is not None and old.occupied is not None and self._now < old.retry_at:
             vacated, retry_at = (yield from view.vacated_since(old.occupied)), old.retry_at
             nodes = gain.nodes | vacated.nodes_for(workload.priority)
             if workload.namespace in view.what_if.accounts.limits and (

@@ -143,6 +143,17 @@ def test_a_preemptor_notices_that_a_victim_has_taken_the_place_of_a_pod_that_was
     assert (cluster.settle(), cluster.evicted) == (["urgent"], ["low"])
 
 
+def test_a_preemptor_notices_the_first_pod_that_it_outranks(cluster):
+    cluster.run("ending", "a-0", leaving=True)
+    cluster.submit("urgent", priority=10)
+    assert cluster.settle() == []
+
+    cluster.end("ending")
+    cluster.run("low", "a-0")
+
+    assert (cluster.settle(), cluster.evicted) == (["urgent"], ["low"])
+
+
 def test_a_preemptor_looks_again_once_a_budget_no_longer_spares_its_victim(cluster):
     cluster.run("low", "a-0")
     cluster.submit("urgent", priority=10)
