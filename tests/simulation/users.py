@@ -140,6 +140,9 @@ class Users:
         if self._narrowed and random.random() < 0.3:
             spec["activeDeadlineSeconds"] = 3600
         nodes = random.choice((self.nodes, self.nodes, random.sample(self.nodes, 1)))
+        # Otherwise only kube-scheduler knows the pod's nodes, as with a rule that Tonnage does not model.
+        if len(nodes) == 1 and (self._world.plot.checks_turns or random.random() < 0.5):
+            spec["nodeSelector"] = {HOST: nodes[0]}
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
         pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
         pod = merged(pod, KEPT_APART if random.random() < 0.1 else {})

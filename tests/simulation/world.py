@@ -61,7 +61,11 @@ def settings_for(random, plotted, features):
             "settleAfterSeconds": random.choice((0.5, 3)),
             "auditSeconds": random.choice((4, 300, 300)),
         },
-        "reservations": {"afterSeconds": random.choice((1, 5, 30)), "lapseSeconds": 3},
+        "reservations": {
+            "enabled": random.random() < 0.6,
+            "afterSeconds": random.choice((1, 5, 30)),
+            "lapseSeconds": 3,
+        },
         "scheduler": {
             "holdSeconds": random.choice((1, 5)),
             "lockWaitSeconds": random.choice((2, 10)),

@@ -98,33 +98,38 @@ class Dispatcher:
         """Return whether this replica is the one to act, and knows enough to."""
         if not proposal.victims:
             return self.pending.is_called
-        # Nobody is evicted for a pod until kube-scheduler has offered it nodes, if it can offer any.
-        for placement, entry in zip(proposal.placements, entries, strict=True):
-            if entry.offered is None and self._expected_offer(placement.member):
-                return False
+        # Nobody is evicted for a pod until kube-scheduler has said which of the nodes with room it allows.
+        kinds = {
+            each.member.kind: (entry, each.member)
+            for each, entry in zip(proposal.placements, entries, strict=True)
+        }
+        if any(self._unconfirmed(entry, member) for entry, member in kinds.values()):
+            return False
         return self.pending.is_called or self._waited(proposal.workload.key) >= STANDBY_SECONDS
 
     def _ask_for_an_offer(self, proposal: Proposal, entries: Sequence[PendingPod]) -> None:
         """Activate a workload's pods. If they stay away, it rests, and the next has its turn."""
-        waited = self._waited(proposal.workload.key)
+        waited, now = self._waited(proposal.workload.key), loop_time()
         if waited >= STANDBY_SECONDS + ABSENT_SECONDS:
             group = self.workloads.groups.by_key.get(proposal.workload.key)
-            (group or entries[0]).backoff.fail((), loop_time())
+            (group or entries[0]).backoff.fail((), now)
             for placement, entry in zip(proposal.placements, entries, strict=True):
-                if self.pending.is_called and entry.offered is None and entry.pod.unschedulable:
+                if self.pending.is_called and entry.pod.unschedulable:
                     # kube-scheduler has ruled out every node, some of them for a reason of its own.
                     entry.record_unexplained(
-                        entry.unexplained | self._expected_offer(placement.member), loop_time()
+                        entry.unexplained | self._unconfirmed(entry, placement.member), now
                     )
         elif self.pending.is_called or waited >= STANDBY_SECONDS:
-            for entry in [entry for entry in entries if entry.offered is None] or entries:
+            for entry in entries:
                 self.activator.activate(entry)
 
-    def _expected_offer(self, member: Member) -> frozenset[str]:
-        """Return the nodes that kube-scheduler should offer to a pod now, as far as Tonnage can tell."""
-        cluster, needs = self.watch.cluster, member.requirements
-        nodes = cluster.eligible(needs) - member.excluded
-        return frozenset(node for node in nodes if cluster.objection(needs, node) is None)
+    def _unconfirmed(self, entry: PendingPod, member: Member) -> frozenset[str]:
+        """Return the nodes that kube-scheduler should offer to a pod now, and did not offer last time."""
+        cluster, needs = self.watch.with_holders(self.replica.accounts.claims), member.requirements
+        nodes = (cluster.eligible(needs) & self.replica.accounts.nodes.keys()) - member.excluded
+        return frozenset(
+            node for node in nodes - (entry.offered or set()) if not cluster.objection(needs, node)
+        )
 
     async def _hold(self, entry: PendingPod, seats: Sequence[Seat]) -> bool:
         entry.attempt = self.ledger_client.new_attempt()
