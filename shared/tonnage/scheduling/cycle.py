@@ -186,7 +186,9 @@ class _Cycle:
         # that was refused on each of two nodes at its emptiest may fit when both are.
         if gain is not None and not has_more_quota and not (nodes and workload.is_whole_gang):
             capacity, lacks_quota = view.raised(old.capacity, gain), lacks_quota or old.may_lack_quota
-        return replace(old, capacity=capacity, may_lack_quota=lacks_quota, refusal=refusal)
+        # Victims that could not have won enough quota may do, now that there is plenty.
+        occupied = None if old.may_lack_quota and not lacks_quota else old.occupied
+        return replace(old, capacity=capacity, occupied=occupied, may_lack_quota=lacks_quota, refusal=refusal)
 
     def _try_evicting(
         self, workload: Workload, view: View, old: Finding, gain: Gain | None
@@ -196,10 +198,10 @@ class _Cycle:
         if gain is not None and old.occupied is not None and self._now < old.retry_at:
             vacated, retry_at = (yield from view.vacated_since(old.occupied)), old.retry_at
             nodes = gain.nodes | vacated.nodes_for(workload.priority)
-            if workload.namespace in view.what_if.accounts.limits and (
+            if old.may_lack_quota and (
                 workload.namespace in gain.namespaces or vacated.frees_quota(workload)
             ):
-                nodes = view.what_if.nodes_for_any(workload) if old.may_lack_quota else nodes
+                nodes = view.what_if.nodes_for_any(workload)
             if not nodes:
                 return old
             nodes = yield from room_maker.nodes_worth_clearing(workload, nodes)

@@ -6,8 +6,9 @@ import pytest
 
 from tests.builders import MEMORY, gpu
 from tests.support.planned_cluster import HOST, WHOLE, PlannedCluster, apart, member, near
-from tonnage.accounts.changes import ClaimChange
+from tonnage.accounts.changes import ClaimChange, QuotaChange
 from tonnage.model.claims import State
+from tonnage.model.quota import Limit
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -150,6 +151,18 @@ def test_a_preemptor_notices_the_first_pod_that_it_outranks(cluster):
 
     cluster.end("ending")
     cluster.run("low", "a-0")
+
+    assert (cluster.settle(), cluster.evicted) == (["urgent"], ["low"])
+
+
+@pytest.mark.parametrize("limits", [{}, {MEMORY: Limit(WHOLE, "q")}, {MEMORY: Limit(9 * WHOLE, "q")}])
+def test_a_preemptor_evicts_once_its_quota_allows_it_to_start(cluster, limits):
+    cluster.limit(MEMORY, 1)
+    cluster.run("low", "a-0", namespace="other")
+    cluster.submit("urgent", priority=10)
+    assert cluster.settle() == []
+
+    cluster.accounts.apply(QuotaChange("ml", limits))
 
     assert (cluster.settle(), cluster.evicted) == (["urgent"], ["low"])
 

@@ -116,6 +116,9 @@ class Story:
             if (running := self.running()) and random.random() < 0.4:
                 job = random.choice(running)[0].job
                 cluster.end(*(pod.uid for pod, _, _ in running if pod.job == job))
+            if random.random() < 0.2:
+                self.quota = random.choice((1, 2, 3, 99)) * WHOLE
+                cluster.limit(MEMORY, self.quota)
             while proposals := cluster.cycle().proposals:
                 for proposal in proposals:
                     self.check(proposal)
