@@ -32,6 +32,7 @@ async def run(folder, names, seed):
     print(
         "Every container got its own slice. The ledger equals a recount, and no lock or fitting pod is left."
     )
+    print("Every gang started whole, and nobody was evicted except for a higher priority.")
     return not any(map(missed, trial.outages))
 
 

@@ -25,7 +25,7 @@ from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
 API = "kube-apiserver"
-NODES = ["gpu-0", "gpu-1", "gpu-2", "probe-0"]
+NODES = ["gpu-0", "gpu-1", "gpu-2", "probe-0", "train-0", "train-1"]
 
 
 def replicas(service):
@@ -43,6 +43,9 @@ class Cluster(Processes):
         own = {
             "accounting": {"streamReplicas": 3} | ({"leaseSeconds": lease_seconds} if lease_seconds else {}),
             "admission": {"overQuota": "wait"},
+            "preemption": {"enabled": True},
+            # Short, so that a run sees room being kept, and given up when the load stops.
+            "reservations": {"afterSeconds": 2, "lapseSeconds": 3},
             "topology": {"provider": "test", "providerParams": {"modelFileName": "lab.yaml"}},
         }
         stack.settings_file.write_text(yaml.safe_dump(own))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from math import inf
 
 from tests.support.recount import ALLOCATED, recount, slices
 
@@ -9,6 +10,8 @@ COLUMNS = "slots", "memory", "cores"
 QUOTAS = {1: "limits.nvidia.com/gpumem", 2: "limits.nvidia.com/gpucores"}
 LIMITS = (*(f"card {column}" for column in COLUMNS), "quota memory", "quota cores")
 GIVEN = "tonnage.io/simulated-env"
+GROUP, SIZE = "scheduling.x-k8s.io/pod-group", "tonnage.io/gang-size"
+EARMARKS = "tonnage.io/earmark", "tonnage.io/gang-earmark"
 
 
 class Judge:
@@ -23,6 +26,10 @@ class Judge:
         self.used, self._limits = Counter(), {}
         self._charges = defaultdict(Counter)
         self._cards = {}
+        # By a victim's UID: the highest priority of the waiting pods that have named it.
+        self._named_by = {}
+        # The gangs that have had a member bound, and those whose owner has deleted one.
+        self._begun, self._ended = set(), set()
         for self._revision, kind, key, body in writes:
             {"Pod": self._pod, "Node": self._node, "ResourceQuota": self._quota}[kind](key, body)
 
@@ -30,12 +37,25 @@ class Judge:
         return [name for name, node in self.nodes.items() if "hami.io/mutex.lock" in _notes(node)]
 
     def left_waiting(self):
-        """The unbound pods of one container that would fit."""
+        """The unbound pods of one container that would fit, with their gangs, if lower priorities went."""
+        waiting = [key for key, pod in self.pods.items() if "nodeName" not in pod["spec"]]
+        members = Counter(_gang(self.pods[key]) for key in waiting)
         return [
             key
-            for key, pod in self.pods.items()
-            if "nodeName" not in pod["spec"] and len(pod["spec"]["containers"]) == 1 and self._fits(pod)
+            for key in waiting
+            if len((pod := self.pods[key])["spec"]["containers"]) == 1
+            and members[_gang(pod)] >= _size(pod)
+            and self._fits(pod, _size(pod))
         ]
+
+    def broken_gangs(self):
+        """Those that are partly started or partly evicted, through no doing of their owners."""
+        running = Counter(
+            (_gang(pod), _size(pod))
+            for pod in self.pods.values()
+            if "nodeName" in pod["spec"] and not is_evicted(pod)
+        )
+        return [gang for (gang, size), count in running.items() if count < size and gang not in self._ended]
 
     def _node(self, name, node):
         self.nodes[name] = node
@@ -52,8 +72,11 @@ class Judge:
     def _pod(self, key, pod):
         before, old, new = self.pods.pop(key, None), self._charges.pop(key, Counter()), Counter()
         namespace = key.partition("/")[0]
+        if pod is None and _gang(before) and not is_evicted(before):
+            self._ended.add(_gang(before))
         if pod is not None:
             self.pods[key] = pod
+            self._check_eviction(key, before, pod)
             if "nodeName" in pod["spec"] and _asks(pod):
                 self._check(key, before, pod)
             for card, amounts in recount([pod]).items():
@@ -69,12 +92,25 @@ class Judge:
             if self.used[account] > self._limits[account]:
                 self._fault(f"{limit} of {account[0]}: {self.used[account]} of {self._limits[account]}")
 
+    def _check_eviction(self, key, before, pod):
+        if "nodeName" not in pod["spec"]:
+            for earmark in filter(None, map(_notes(pod).get, EARMARKS)):
+                for uid in earmark.rpartition(";")[2].split(","):
+                    self._named_by[uid] = max(self._named_by.get(uid, -inf), _priority(pod))
+        if is_evicted(pod) and not (before and is_evicted(before)):
+            self.tally["evictions"] += 1
+            if self._named_by.get(pod["metadata"]["uid"], -inf) <= _priority(pod):
+                self._fault(f"{key} was evicted, and not for a higher priority")
+
     def _check(self, key, before, pod):
         notes, earlier = _notes(pod), _notes(before) if before else {}
         if ALLOCATED not in notes:
             self._fault(f"{key} was bound without cards")
             return
         self.tally["binds"] += ALLOCATED not in earlier
+        if (gang := _gang(pod)) and gang not in self._begun:
+            self._begun.add(gang)
+            self.tally["gangs"] += 1
         self.tally["moves"] += earlier.get(ALLOCATED, notes[ALLOCATED]) != notes[ALLOCATED]
         granted, given = slices(pod), json.loads(notes.get(GIVEN, "{}"))
         self.tally["containers"] += 0 if GIVEN in earlier else len(given)
@@ -87,24 +123,53 @@ class Judge:
             if (given or pod["status"]["phase"] == "Running") and _read(given.get(name)) != own:
                 self._fault(f"container {name} of {key} was given a slice that is not its own")
 
-    def _fits(self, pod):
+    def _fits(self, pod, copies):
+        """A gang's members are all alike, and take one card each."""
         [(count, memory, cores)] = _asks(pod).values()
+        used = self.used.copy()
+        for key, other in self.pods.items():
+            if _priority(other) < _priority(pod):
+                used.subtract(self._charges[key])
 
         def room(account, amounts):
-            return all(
-                self.used[account, column] + amount <= self._limits.get((account, column), float("inf"))
+            """For how many times those amounts."""
+            return min(
+                (self._limits[account, column] - used[account, column]) // amount
+                if (account, column) in self._limits
+                else inf
                 for column, amount in enumerate(amounts)
             )
 
+        def seats(node):
+            slices = [room(card, (1, memory, cores)) for card in self._cards[node]]
+            return sum(slices) if count == 1 else sum(map(bool, slices)) // count
+
         selector = pod["spec"]["nodeSelector"].items()
-        return room(pod["metadata"]["namespace"], (count, count * memory, count * cores)) and any(
-            sum(room(card, (1, memory, cores)) for card in self._cards[name]) >= count
-            for name, node in self.nodes.items()
-            if selector <= node["metadata"]["labels"].items()
-        )
+        nodes = [name for name, node in self.nodes.items() if selector <= node["metadata"]["labels"].items()]
+        quota = room(pod["metadata"]["namespace"], (count, count * memory, count * cores))
+        return min(quota, sum(map(seats, nodes))) >= copies
 
     def _fault(self, text):
         self.faults.setdefault(text, self._revision)
+
+
+def is_evicted(pod):
+    """The API server marks a pod so for an eviction, as kube-scheduler does for a preemption of its own."""
+    conditions = pod["status"].get("conditions", ())
+    return any((each["type"], each["status"]) == ("DisruptionTarget", "True") for each in conditions)
+
+
+def _gang(pod):
+    name = pod["metadata"].get("labels", {}).get(GROUP)
+    return name and f"{pod['metadata']['namespace']}/{name}"
+
+
+def _size(pod):
+    return int(_notes(pod).get(SIZE, 1))
+
+
+def _priority(pod):
+    return pod["spec"].get("priority", 0)
 
 
 def _notes(item):

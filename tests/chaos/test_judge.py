@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from tests.chaos.history import History
-from tests.chaos.judge import GIVEN, Judge
+from tests.chaos.judge import EARMARKS, GIVEN, GROUP, SIZE, Judge
 from tests.support.recount import ALLOCATED
 from tests.support.world import container
 
@@ -17,16 +17,29 @@ def node(name, *cards, **notes):
     return "Node", name, {"metadata": {"annotations": annotations, "labels": {}}}
 
 
-def pod(key, card=None, *, mem=1, cores=1, phase="Pending", notes=None):
-    spec = {"containers": [container(mem=mem, cores=cores)], "nodeSelector": {}}
+def pod(key, card=None, *, mem=1, cores=1, phase="Pending", notes=None, priority=0):
+    spec = {"containers": [container(mem=mem, cores=cores)], "nodeSelector": {}, "priority": priority}
     granted = {ALLOCATED: f"{card},NVIDIA,{mem},{cores}:;"} if card else {}
     metadata = {"namespace": key.partition("/")[0], "annotations": granted if notes is None else notes}
+    metadata["uid"] = key
     body = {
         "metadata": metadata,
         "spec": spec | ({"nodeName": "n"} if card else {}),
         "status": {"phase": phase},
     }
     return "Pod", key, body
+
+
+def member(key, card=None, *, size=2, **rest):
+    write = pod(key, card, **rest)
+    write[2]["metadata"]["labels"] = {GROUP: "g"}
+    write[2]["metadata"]["annotations"][SIZE] = str(size)
+    return write
+
+
+def evicted(write):
+    write[2]["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True"}]
+    return write
 
 
 def gone(key):
@@ -91,6 +104,45 @@ def test_a_lock_and_a_fitting_pod_that_are_left_over_are_named():
     )
 
     assert (judge.locks(), judge.left_waiting()) == (["n"], ["x/fits"])
+
+
+@pytest.mark.parametrize("key", EARMARKS)
+@pytest.mark.parametrize(
+    ("named", "priority", "lawful"), [("x/a,x/b", 6, True), ("x/a,x/b", 5, False), ("x/a", 6, False)]
+)
+def test_an_eviction_needs_a_higher_priority_that_named_the_victim(key, named, priority, lawful):
+    judge = judged(
+        pod("x/b", "A", priority=5),
+        pod("x/urgent", priority=priority, notes={key: f"n,0:A;{named}"}),
+        evicted(pod("x/b", "A", priority=5)),
+    )
+
+    assert list(judge.faults) == ([] if lawful else ["x/b was evicted, and not for a higher priority"])
+
+
+def test_a_gang_is_broken_if_partly_started_or_partly_evicted_but_not_if_its_owner_ends_it():
+    first, second = member("x/a", "A"), member("x/b", "B")
+
+    assert judged(first, member("x/b")).broken_gangs() == ["x/g"]
+    assert judged(first, second, evicted(member("x/b", "B")), gone("x/b")).broken_gangs() == ["x/g"]
+    assert judged(first, second).broken_gangs() == []
+    assert judged(first, second, gone("x/b")).broken_gangs() == []
+
+
+def test_a_gang_is_left_waiting_only_if_it_is_complete_and_all_of_it_fits():
+    gang = [member(f"x/{name}", size=3, mem=1000) for name in "abc"]
+
+    assert judged(*gang).left_waiting() == ["x/a", "x/b", "x/c"]
+    assert judged(*gang[:2]).left_waiting() == []
+    assert judged(*gang, pod("x/small", "A")).left_waiting() == []
+
+
+def test_a_pod_that_could_preempt_is_left_waiting():
+    full = pod("capped/full", "A", mem=1000)
+
+    assert judged(full, pod("capped/equal"), pod("capped/urgent", priority=1)).left_waiting() == [
+        "capped/urgent"
+    ]
 
 
 def test_a_history_with_a_write_missing_is_refused():

@@ -12,6 +12,7 @@ import nats
 
 from tests.chaos.cluster import NODES, replicas, running_cluster
 from tests.chaos.judge import LIMITS, Judge
+from tests.chaos.training import Training
 from tests.chaos.workload import Workload
 from tests.support.waiting import until
 from tonnage_cli.services import STARTED
@@ -31,11 +32,12 @@ class Outage:
 
 
 class Trial:
-    def __init__(self, cluster, workload):
+    def __init__(self, cluster, workload, training):
         self.cluster, self.workload, self.history = cluster, workload, cluster.history
         self.lease = cluster.settings.accounting.lease_seconds
         self.outages = []
-        self._load = [cluster.spawn(workload.churn()), cluster.spawn(workload.probe())]
+        self._training = training
+        self._load = [cluster.spawn(load) for load in (workload.churn(), workload.probe(), training.run())]
 
     async def next_bind(self, fault, began, target):
         """Call it once the fault has taken hold, so that no pod which slipped through before it counts."""
@@ -55,13 +57,17 @@ class Trial:
 
     async def verdict(self):
         """Stops the load, and returns the judge if it finds nothing wrong."""
+        began = time.monotonic()
 
-        def limits_were_reached():
-            reached = self._judge().reached
-            assert all(reached[limit] for limit in LIMITS), reached
+        def all_was_tried():
+            starving = [name for name, at in self._training.unstarted.items() if at < began]
+            assert starving == [], starving
+            judge = self._judge()
+            assert all(judge.reached[limit] for limit in LIMITS), judge.reached
+            assert judge.tally["gangs"] and judge.tally["evictions"], judge.tally
             return True
 
-        await self._slowly(limits_were_reached)
+        await self._slowly(all_was_tried)
         for task in self._load:
             task.cancel()
         async with self.cluster.bus.client("scheduler") as client:
@@ -113,6 +119,7 @@ class Trial:
         assert ledger == recount != {}, (ledger, recount)
         assert {claim["state"] for claim in page["claims"]} == {"bound"}
         assert judge.locks() == [], judge.locks()
+        assert judge.broken_gangs() == [], judge.broken_gangs()
         assert judge.left_waiting() == [], judge.left_waiting()
         return judge
 
@@ -138,6 +145,6 @@ async def trial_in(folder, seed, **options):
     async with running_cluster(folder, **options) as cluster:
         workload = Workload(cluster, seed)
         await workload.start()
-        trial = Trial(cluster, workload)
+        trial = Trial(cluster, workload, Training(workload, cluster.history, seed))
         await trial.recover()
         yield trial

@@ -6,6 +6,7 @@ import random
 import time
 from contextlib import suppress
 
+from tests.chaos import training
 from tests.chaos.cluster import NODES
 from tests.chaos.kubelets import MOVE_TO, run_kubelets
 from tests.support.world import container, waiting_reason
@@ -33,10 +34,13 @@ class Workload:
     async def start(self):
         for name in NODES:
             pool = name.partition("-")[0]
-            node = simulated_node(name, cards=2, memory=8000, slots=4 if pool == "gpu" else 30)
+            node = simulated_node(name, cards=2, memory=8000, slots=30 if pool == "probe" else 4)
             node["metadata"]["labels"]["pool"] = pool
             await create(self._kube, node)
-        for name in ("capped", "open", "probes"):
+        for value in training.PRIORITIES:
+            body = {"metadata": {"name": f"p{value}"}, "value": value}
+            await self._kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", body, dict)
+        for name in ("capped", "open", "probes", training.NAMESPACE):
             await self._kube.post("/api/v1/namespaces", {"metadata": {"name": name}}, dict)
             await wait_for_namespace(self._kube, name)
         quota = {"metadata": {"name": "gpu"}, "spec": {"hard": QUOTA}}
@@ -46,13 +50,13 @@ class Workload:
     async def churn(self):
         """Replaces whatever has gone, all at once, and deletes one pod."""
         while True:
-            await asyncio.gather(*(self._add(key) for key in NAMES if key not in self._pods))
+            await asyncio.gather(*(self._add_contender(key) for key in NAMES if key not in self._pods))
             phases = {key: self._pods[key]["status"]["phase"] for key in NAMES if key in self._pods}
             # Some go while they wait, are being bound or are being allocated.
             victims = [key for key in phases if phases[key] != "Pending" or self._random.random() < 0.3]
             if victims:
                 key = self._random.choice(victims)
-                await self._delete(key, force=phases[key] == "Running" and self._random.random() < 0.5)
+                await self.delete(key, force=phases[key] == "Running" and self._random.random() < 0.5)
             await asyncio.sleep(CHURN_SECONDS)
 
     async def probe(self):
@@ -64,7 +68,7 @@ class Workload:
             # One that was refused sits out kube-scheduler's backoff, which a new one does not.
             in_line = [pod for pod in pending if not waiting_reason(pod)]
             done = [key for key, pod in mine.items() if pod["status"]["phase"] != "Pending"]
-            steps = [self._delete(key, force=False) for key in done]
+            steps = [self.delete(key, force=False) for key in done]
             if len(in_line) < _IN_LINE and len(pending) < _PENDING:
                 steps.append(self._add_probe(number))
             await asyncio.gather(*steps)
@@ -89,12 +93,10 @@ class Workload:
 
     async def _add_probe(self, number):
         began = time.monotonic()
-        if pod := await self._post(
-            f"probes/p{number}", "probe", [container(mem=1 + number % 100, cores=1)], {}
-        ):
+        if pod := await self.add(f"probes/p{number}", "probe", [container(mem=1 + number % 100, cores=1)]):
             self.probes[pod["metadata"]["uid"]] = began
 
-    async def _add(self, key):
+    async def _add_contender(self, key):
         choice = self._random.choice
         counts = choice([[1]] * 6 + [[2], [1, 1]])
         containers = [
@@ -104,17 +106,17 @@ class Workload:
             for n, count in enumerate(counts)
         ]
         move = {MOVE_TO: choice("01")} if counts[0] == 1 and self._random.random() < 0.5 else {}
-        await self._post(key, "gpu", containers, move)
+        await self.add(key, "gpu", containers, {"annotations": move})
 
-    async def _post(self, key, pool, containers, annotations):
+    async def add(self, key, pool, containers, metadata=(), spec=()):
         namespace, name = key.split("/")
-        spec = {"containers": containers, "nodeSelector": {"pool": pool}}
+        spec = {"containers": containers, "nodeSelector": {"pool": pool}, **dict(spec)}
         # A pod that is deleted by force keeps its cards this long, and the default would leave few in play.
         spec["terminationGracePeriodSeconds"] = 2
-        pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
+        pod = {"metadata": {"name": name, **dict(metadata)}, "spec": spec}
         return await self.post(namespace, pod)
 
-    async def _delete(self, key, force):
+    async def delete(self, key, force):
         namespace, name = key.split("/")
         if pod := self._pods.get(key):
             options = {
