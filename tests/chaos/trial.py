@@ -64,7 +64,7 @@ class Trial:
             assert starving == [], starving
             judge = self._judge()
             assert all(judge.reached[limit] for limit in LIMITS), judge.reached
-            assert judge.tally["gangs"] and judge.tally["evictions"], judge.tally
+            assert all(judge.tally[what] for what in ("gangs", "evictions")), judge.tally
             return True
 
         await self._slowly(all_was_tried)

@@ -1,93 +1,79 @@
-"""The scheduler's parts, joined as in the service, over a replica that a test fills itself."""
+"""The scheduler's filter and what it asks, joined as in the service, over a replica that a test fills."""
 
-import asyncio
 from types import SimpleNamespace
 
-from tonnage_scheduler.gang.admission import GangAdmission
-from tonnage_scheduler.queue.ordering import SchedulingQueue
+import msgspec
 
-from tests.builders import VENDORS, card, gpu, inventory, pod
-from tests.support.earmarks import ranked
+from tests.builders import VENDORS, card, gpu, inventory, pod_json
 from tonnage.accounts.changes import NodeChange
-from tonnage.api.accounting import Reply
 from tonnage.bus.replica import Replica
 from tonnage.model import keys
-from tonnage.model.objects import Metadata
+from tonnage.model.full_objects import FullPod
+from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
-from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.domains import TIERS, Topology
+from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gang.filter import GangFilter
+from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
+from tonnage_scheduler.queue.activator import Activator
+from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
+from tonnage_scheduler.queue.workloads import Workloads
 
 WHOLE_CARD = 16_000
 
 
-def single(name, memory=WHOLE_CARD, priority=0):
-    return ranked(pod(gpu(memory), name=name), priority)
+def single(name, memory=WHOLE_CARD, **metadata):
+    return msgspec.convert(pod_json(gpu(memory), name=name, **metadata), FullPod)
 
 
-def member(gang, index, size=2, priority=0, version=1):
-    """A pod that asks for a whole card. Of two gangs, the one with the lower version is the older."""
-    metadata = {"labels": {keys.POD_GROUP: gang}, "annotations": {keys.GANG_SIZE: str(size)}}
-    made = pod(gpu(WHOLE_CARD), name=f"{gang}-{index}", version=version, **metadata)
-    return ranked(made, priority)
+def member(gang, index, size=2):
+    return single(f"{gang}-{index}", labels={keys.POD_GROUP: gang}, annotations={keys.GANG_SIZE: str(size)})
+
+
+def entry_of(pod):
+    return PendingPod(pod, pod.metadata.version, 0, demand=VENDORS.demand(pod, Policy()))
 
 
 class Scheduler:
-    """Has nodes n1, n2... with one card each. Its ledger grants every request, and holds nothing."""
+    """Has nodes n1, n2... with one card each. It has no ledger and runs no cycle, so it can only refuse."""
 
     def __init__(self, nodes=1):
-        self.events, self.capacity_freed = [], asyncio.Event()
-        freed = self.capacity_freed.set
-        recorder = SimpleNamespace(record=lambda kind, about, reason, text, **_: self.events.append(text))
-        self.replica = Replica(None, VENDORS, freed)
-        self.replica.synced.set()
-        self.nodes = NodeWatch(None, VENDORS, 30, freed)
-        self.pending = PendingPods(None, VENDORS, self.replica, Settings(), freed)
-        self.queue = SchedulingQueue(VENDORS, self.replica, self.nodes, self.pending, self.capacity_freed)
-        self.admission = GangAdmission(self.replica, self.nodes, self.pending, Topology(self.nodes.labels))
-        gang_filter = GangFilter(self.pending, self.admission, None, recorder)
-        ledger = SimpleNamespace(reserve=_grant, new_attempt=str)
-        cache = RefusalCache(self.queue)
+        self.replica = replica = Replica(None, VENDORS, _ignore)
+        replica.synced.set()
+        self.names = [f"n{number + 1}" for number in range(nodes)]
+        for name in self.names:
+            replica.accounts.apply(NodeChange(name, inventory(card(f"GPU-{name}"), name=name)))
+        watch, groups = ClusterWatch(None, VENDORS.resource_names), PodGroups()
+        node_watch = NodeWatch(watch, VENDORS, 30, _ignore)
+        pending = PendingPods(watch, VENDORS, replica, Settings(), _ignore)
+        workloads = Workloads(VENDORS, replica, node_watch, pending, groups)
+        topology, recorder = Topology(node_watch.labels, TIERS), SimpleNamespace(record=_ignore)
         self._filter = Filter(
-            VENDORS,
-            self.replica,
-            ledger,
-            self.nodes,
-            self.pending,
-            self.queue,
-            cache,
-            gang_filter,
+            replica,
+            watch,
+            None,
+            node_watch,
+            pending,
+            workloads,
+            Turns(),
+            Wakeup(),
+            Activator(None, replica, None, pending, _ignore),
+            RefusalCache(replica, pending),
+            GangFilter(replica, watch, workloads, groups, None, topology, recorder),
+            topology,
             recorder,
             30,
         )
-        self.names = []
-        for _ in range(nodes):
-            self.add_node()
 
-    def add_node(self):
-        name = f"n{len(self.names) + 1}"
-        self.names.append(name)
-        self.replica.accounts.apply(NodeChange(name, inventory(card(f"GPU-{name}"), name=name)))
-        self.nodes.learn(Metadata(name, resource_version="1"))
-
-    async def filter(self, made):
-        return await self._filter.filter(made, self.names)
-
-    def refuse(self, *pods):
-        """Queues the pods, as if filter had found the nodes full."""
-        for made in pods:
-            self.pending.record_refused(made, self.pending.demand(made), frozenset(self.names))
-
-    def offer(self, *members):
-        """Puts the pods in their group, as if each had been offered every node, and returns the group."""
-        for made in members:
-            group = self.pending.add_member(made, self.pending.demand(made))
-            group.record_offer(group.members[made.metadata.uid], frozenset(self.names))
-        return group
+    async def filter(self, pod):
+        return await self._filter.filter(pod, self.names)
 
 
-async def _grant(*_):
-    return Reply()
+def _ignore(*_, **__):
+    pass

@@ -16,15 +16,18 @@ async def test_refusals_are_counted_under_a_fixed_set_of_names():
 
     assert await labels(single("huge", 20_000)) == {"CardNotHealth", "CardInsufficientMemory"}
     assert await labels(member("a", 0)) == {"GangWaiting"}
-    assert await labels(pod(gpu("16Gi"))) == {"InvalidRequest"}
+    assert await labels(single("invalid", "16Gi")) == {"InvalidRequest"}
     scheduler.names = ["unknown"]
     assert await labels(single("small")) == {"node unregistered"}
 
 
-async def test_a_node_that_fits_was_passed_over_for_its_lock():
-    messages = refusals(Scheduler().replica.planner, pod(gpu(1)), demand(gpu(1)), ["n1"])
+async def test_a_node_that_fits_was_passed_over_for_its_lock_or_else_for_earlier_work():
+    planner = Scheduler().replica.planner
 
-    assert reason_labels(messages) == {"NodeLocked"}
+    def labels(stuck):
+        return reason_labels(refusals(planner, pod(gpu(1)), demand(gpu(1)), ["n1"], stuck))
+
+    assert (labels({"n1"}), labels(set())) == ({"NodeLocked"}, {"Queued"})
 
 
 async def test_the_public_text_does_not_say_what_is_free():

@@ -1,0 +1,72 @@
+"""Pod groups, and their attempts to start."""
+
+from tests.unit.scheduler.parts import entry_of, member
+from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
+from tonnage_scheduler.gang.wait import GangWait, WaitReason
+
+TIMED_OUT = GangWait(WaitReason.TIMED_OUT, "timed out")
+
+
+def group_of(*sizes):
+    group = PodGroup("ml", "g")
+    group.set_members([entry_of(member("g", index, size)) for index, size in enumerate(sizes)])
+    return group
+
+
+def attempt(awaited="ab"):
+    return Attempt("one", dict.fromkeys("abc"), 30, frozenset(awaited))
+
+
+def test_a_gang_has_a_turn_once_it_has_enough_members_and_they_agree():
+    assert group_of(3, 3).blocker().message == "has 2 of its 3 members"
+    assert group_of(2, 3).blocker().reason is WaitReason.MEMBERS_DIFFER
+    assert group_of(2, 2).blocker() is group_of(2, 2, 2).blocker() is None
+
+
+def test_only_the_first_bind_of_the_last_awaited_member_completes_an_attempt():
+    own = attempt()
+
+    assert [own.enter_bind(uid) for uid in "aacbb"] == [False, False, False, True, False]
+
+
+def test_a_failed_attempt_stays_failed():
+    group = group_of(2, 2)
+    group.attempt = attempt()
+    assert group.open_attempt is group.attempt
+
+    group.attempt.fail(TIMED_OUT)
+    group.attempt.permit()
+
+    assert (group.open_attempt, group.attempt.failure) == (None, TIMED_OUT)
+
+
+def test_a_gang_rests_longer_and_avoids_nodes_only_if_those_were_at_fault():
+    blameless, blamed = group_of(2, 2), group_of(2, 2)
+    for _ in range(3):
+        blameless.fail_attempt(TIMED_OUT, [], 100)
+        blamed.fail_attempt(TIMED_OUT, ["n1"], 100)
+
+    assert (blameless.backoff.rests_until, blameless.backoff.avoided) == (100.5, set())
+    assert (blamed.backoff.rests_until, blamed.backoff.avoided) == (108, {"n1"})
+    assert blamed.current_wait() is TIMED_OUT
+
+
+def test_a_wait_is_news_only_if_its_kind_has_changed():
+    group = group_of(3)
+    waits = group_of(3).blocker(), group_of(3, 3).blocker(), TIMED_OUT
+
+    assert [group.record_reported(wait) for wait in waits] == [True, False, True]
+
+
+def test_a_group_is_kept_while_it_has_members_or_an_attempt():
+    groups, members = PodGroups(), {("ml", "g"): [entry_of(member("g", 0))]}
+    [group] = groups.update(members)
+    assert groups.update(members)[0] is group
+    assert groups.named("other", "g") is None
+
+    group.attempt = attempt()
+    assert (groups.update({}), groups.named("ml", "g")) == ([], group)
+
+    group.attempt = None
+    groups.update({})
+    assert groups.by_key == {}
