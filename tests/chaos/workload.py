@@ -18,6 +18,8 @@ from tonnage_cli.stack.bootstrap import wait_for_namespace
 QUOTA = {"limits.nvidia.com/gpumem": "12000", "limits.nvidia.com/gpucores": "120"}
 # Names are used again as soon as they are free, as a StatefulSet's are.
 NAMES = [f"{namespace}/p{index}" for namespace in ("capped", "open") for index in range(14)]
+# Memory and cores. Pods start in their turns, so only coarse ones often fill a quota exactly.
+_AMOUNTS = {"capped": ([2000, 4000], [20, 40]), "open": ([1000, 2000, 3000, 4000], [10, 20, 30, 50])}
 CHURN_SECONDS = 0.4
 PROBE_SECONDS = 0.25
 _IN_LINE = 2
@@ -65,8 +67,9 @@ class Workload:
             await asyncio.sleep(PROBE_SECONDS)
             mine = {key: pod for key, pod in self._pods.items() if key.startswith("probes/")}
             pending = [pod for pod in mine.values() if pod["status"]["phase"] == "Pending"]
-            # One that was refused sits out kube-scheduler's backoff, which a new one does not.
-            in_line = [pod for pod in pending if not waiting_reason(pod)]
+            # One that was refused sits out kube-scheduler's backoff, which a new one does not. But a new one
+            # would only join those that wait for their turns.
+            in_line = [why for why in map(waiting_reason, pending) if not why or "Queued" in why]
             done = [key for key, pod in mine.items() if pod["status"]["phase"] != "Pending"]
             steps = [self.delete(key, force=False) for key in done]
             if len(in_line) < _IN_LINE and len(pending) < _PENDING:
@@ -99,10 +102,9 @@ class Workload:
     async def _add_contender(self, key):
         choice = self._random.choice
         counts = choice([[1]] * 6 + [[2], [1, 1]])
+        memory, cores = _AMOUNTS[key.partition("/")[0]]
         containers = [
-            container(
-                f"c{n}", gpu=count, mem=choice([1000, 2000, 3000, 4000]), cores=choice([10, 20, 30, 50])
-            )
+            container(f"c{n}", gpu=count, mem=choice(memory), cores=choice(cores))
             for n, count in enumerate(counts)
         ]
         move = {MOVE_TO: choice("01")} if counts[0] == 1 and self._random.random() < 0.5 else {}
