@@ -60,9 +60,9 @@ class Trial:
         began = time.monotonic()
 
         def all_was_tried():
+            judge = self._judge()
             starving = [name for name, at in self._training.unstarted.items() if at < began]
             assert starving == [], starving
-            judge = self._judge()
             assert all(judge.reached[limit] for limit in LIMITS), judge.reached
             assert all(judge.tally[what] for what in ("gangs", "evictions")), judge.tally
             return True
