@@ -144,8 +144,6 @@ class _Cycle:
             old = old or Finding(*conditions, view.capacity)
             outcome = yield from self._try_free_room(workload, view, old, gain)
             if isinstance(outcome, Finding) and self._room_maker.may_evict(workload):
-                # A quota that was in the way of the last search for victims may be the one that was raised.
-                outcome = replace(outcome, may_lack_quota=outcome.may_lack_quota or old.may_lack_quota)
                 outcome = yield from self._try_evicting(workload, view, outcome, gain)
             elif isinstance(outcome, Finding) and outcome.retry_at < inf:
                 outcome = replace(outcome, occupied=None, retry_at=inf)
