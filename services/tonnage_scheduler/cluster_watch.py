@@ -62,6 +62,7 @@ class ClusterWatch:
         self._synced = [informer.synced for informer in informers]
         self._on_pod: list[Callable[[FullPod], object]] = []
         self._on_pod_gone: list[Callable[[str], object]] = []
+        self._on_pod_left: list[Callable[[str, str], object]] = []
         self._on_pods_listed: list[Callable[[Set[str]], object]] = []
         self._on_node: list[Callable[[FullNode], object]] = []
         self._on_node_gone: list[Callable[[str], object]] = []
@@ -111,6 +112,10 @@ class ClusterWatch:
     def on_pod_gone(self, listener: Callable[[str], object]) -> None:
         """Have `listener` called with the UID of each pod that has finished or no longer exists."""
         self._on_pod_gone.append(listener)
+
+    def on_pod_left(self, listener: Callable[[str, str], object]) -> None:
+        """Have `listener` called with the UID and the node of each bound pod that `cluster` has just lost."""
+        self._on_pod_left.append(listener)
 
     def on_pods_listed(self, listener: Callable[[Set[str]], object]) -> None:
         """Have `listener` called after each list of pods, with the UIDs that were in it."""
@@ -244,9 +249,15 @@ class ClusterWatch:
         _tell(self._on_pod, pod)
 
     def _remove_pod(self, uid: str) -> None:
-        self._change(partial(self.cluster.remove, uid))
+        self._change(partial(self._remove_resident, uid))
         self.unbound.pop(uid, None)
         _tell(self._on_pod_gone, uid)
+
+    def _remove_resident(self, uid: str) -> None:
+        if (placed := self.cluster.pod(uid)) is not None:
+            self.cluster.remove(uid)
+            for listener in self._on_pod_left:
+                listener(uid, placed[0])
 
     def _put_node(self, node: FullNode) -> None:
         self._change(partial(self.cluster.put_node, node))

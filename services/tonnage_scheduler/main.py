@@ -59,9 +59,16 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     hold_seconds, bind_timeout = config.hold_seconds, config.bind_timeout_seconds
     turns, wakeup = Turns(), Wakeup()
 
-    def on_freed(node: str, namespace: str = "") -> None:
+    def on_freed(node: str, namespace: str = "", ended: str = "") -> None:
         turns.record_freed(node, namespace)
+        if watch.is_running(ended):
+            turns.record_ending(ended, node)
         wakeup.now()
+
+    def on_pod_left(uid: str, node: str) -> None:
+        turns.record_ended(uid)
+        if node in replica.accounts.nodes:
+            on_freed(node)
 
     def on_preemption_ended(uids: list[str], evicted: bool) -> None:
         for entry in filter(None, map(pending.all.get, uids if evicted else ())):
@@ -71,6 +78,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     # What the scheduler knows: the ledger, the cluster, and the pods that have no node.
     replica, watch = Replica(client, vendors, on_freed), ClusterWatch(kube, vendors.resource_names)
     watch.on_change(wakeup.soon)
+    watch.on_pod_left(on_pod_left)
     nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, on_freed)
     pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()
     workloads = Workloads(vendors, replica, nodes, pending, groups)

@@ -41,7 +41,6 @@ _LAZY = (
     "NodeSets._shared",
     "NodeArrays.rows",
     "NodeArrays._inventories",
-    "NodeChangeLog._changed_at",
     "Inventory.by_id",
 )
 

@@ -21,6 +21,7 @@ from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import MAX_GANG
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.scopes import scope_annotations
 from tonnage.vendors.registry import Vendors
@@ -35,7 +36,7 @@ from tonnage_scheduler.queue.pods import PendingPods
 
 log = structlog.get_logger()
 
-_MAX_BINDS = 4096
+_MAX_BINDS = 2 * MAX_GANG
 _MAX_TRIES = 6
 
 

@@ -2,6 +2,8 @@
 
 Every replica runs the cycle, but only the one that kube-scheduler calls acts on it. Any other only activates
 a proposal's pods, if they go on waiting. That is harmless, and brings them to whichever replica is called.
+The exception is a preemptor to which kube-scheduler can offer no node: it never comes to any replica, so any
+may evict for it after a delay, and the writer grants only one earmark.
 """
 
 import asyncio

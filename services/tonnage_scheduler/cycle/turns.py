@@ -28,12 +28,22 @@ class Turns:
     # Since the cycle that is running began, and before that.
     _freed: Freed = field(default_factory=Freed)
     _being_offered: Freed = field(default_factory=Freed)
+    # By UID, the nodes of pods that are ending. A cycle cannot yet offer all of that room to anybody.
+    _ending: dict[str, str] = field(default_factory=dict)
 
     def record_freed(self, node: str, namespace: str) -> None:
         """Record that a node, a namespace's quota or both have more room. With neither, anything may have."""
         self._freed.nodes.update(filter(None, [node]))
         self._freed.namespaces.update(filter(None, [namespace]))
         self._freed.anywhere |= not (node or namespace)
+
+    def record_ending(self, uid: str, node: str) -> None:
+        """Record that a pod's cards are free, though the watch still counts its CPU and memory."""
+        self._ending[uid] = node
+
+    def record_ended(self, uid: str) -> None:
+        """Record that the watch no longer counts a pod."""
+        self._ending.pop(uid, None)
 
     def record_waiting(self, namespace: str, turn: Turn) -> None:
         """Record that a workload with this turn waits."""
@@ -77,6 +87,7 @@ class Turns:
         """
         nodes = set[str]()
         if self._first.get("", turn) < turn:
+            nodes.update(self._ending.values())
             is_behind_at_home = self._first.get(namespace, turn) < turn
             for freed in self._freed, self._being_offered:
                 if freed.anywhere or (is_behind_at_home and namespace in freed.namespaces):

@@ -1,6 +1,7 @@
 """Pod groups: the waiting members of each gang that has not begun, and the attempts to start it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -96,6 +97,7 @@ class PodGroup:
 
     def set_members(self, members: Sequence[PendingPod]) -> None:
         """Take the pods that now wait under the gang's name."""
+        members = _first_gang(members)
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
         self.members, self.size = members, gangs[0].size if gangs else self.size
         self.members_differ = len({gang.declaration for gang in gangs}) > 1
@@ -154,6 +156,22 @@ class PodGroups:
         for key, group in self.by_key.items():
             if key in findings and (refusal := findings[key].refusal) is not None:
                 group.wait = GangWait(WaitReason.NO_PLACEMENT, describe_gang_refusal(refusal), refusal.kind)
+
+
+def _first_gang(waiting: Sequence[PendingPod]) -> Sequence[PendingPod]:
+    """Return the pods of one name that go first. Owners that each have a whole gang's worth take turns.
+
+    Otherwise the owners' pods are one gang, as those of a leader's Job and its workers' are.
+    """
+    by_owner, sizes = defaultdict[str, list[PendingPod]](list), dict[str, int]()
+    for entry in waiting:
+        if entry.demand and (gang := entry.demand.gang):
+            by_owner[gang.owner].append(entry)
+            sizes[gang.owner] = gang.size
+    whole = [entries for owner, entries in by_owner.items() if len(entries) >= sizes[owner]]
+    if len(whole) > 1 or (whole and len(set(sizes.values())) > 1):
+        return min(whole, key=lambda entries: min(entry.turn for entry in entries))
+    return waiting
 
 
 def group_key(namespace: str, name: str) -> str:

@@ -5,7 +5,7 @@ until all members have come.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence, Sized
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -38,6 +38,8 @@ log = structlog.get_logger()
 _MARGIN_SECONDS = 5
 _TICK_SECONDS = 0.1
 _PATCHES_AT_ONCE = 16
+_MEMBERS_A_TIMEOUT = 512
+_MAX_SECONDS = 3600
 
 
 class GangFailed(Exception):
@@ -74,16 +76,18 @@ class GangPermit:
         """Begin an attempt, and return whether the ledger holds all of its seats."""
         by_uid = {seat.member.uid: seat for seat in seats}
         awaited = frozenset(uid for uid, seat in by_uid.items() if not self._follows_another(seat))
-        attempt = Attempt(self.ledger_client.new_attempt(), by_uid, loop_time() + self.timeout, awaited)
+        attempt = Attempt(
+            self.ledger_client.new_attempt(), by_uid, loop_time() + self._timeout(seats), awaited
+        )
         group.attempt, group.wait = attempt, None
         self._started.set()
-        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
         return attempt.failure is None
 
     async def move_seats(self, group: PodGroup, attempt: Attempt, seats: Sequence[Placement]) -> None:
         """Give some members that have not passed filter other seats."""
         attempt.seats |= {seat.member.uid: seat for seat in seats}
-        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
 
     def lose_node(self, group: PodGroup, attempt: Attempt, uid: str) -> None:
         """Fail an attempt because kube-scheduler no longer offers a member its node, and no other will do."""
@@ -97,13 +101,15 @@ class GangPermit:
             self._abandon(group, attempt, GangWait(WaitReason.MEMBER_LOST, "lost a member"))
         elif loop_time() >= attempt.deadline and (late := sorted(attempt.awaited - attempt.arrived)):
             name = attempt.seats[late[0]].member.name
-            message = (
-                f"timed out in {self.timeout:g} s with {len(late)} member(s) not in bind, such as {name}"
-            )
-            if self.pending.called_at < attempt.deadline - self.timeout:
+            message = f"timed out in {self._timeout(attempt.seats):g} s with {len(late)} member(s) not in bind, such as {name}"
+            if self.pending.called_at < attempt.deadline - self._timeout(attempt.seats):
                 self.pending.is_called = False
             wait = GangWait(WaitReason.TIMED_OUT, message)
             self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in late])
+
+    def _timeout(self, seats: Sized) -> float:
+        """Return how long the members have to come to bind. kube-scheduler takes them one at a time."""
+        return self.timeout * min(max(len(seats) / _MEMBERS_A_TIMEOUT, 1), _MAX_SECONDS / self.timeout)
 
     def _follows_another(self, seat: Placement) -> bool:
         """Return whether a member's affinity allows its seat only beside another member."""

@@ -26,6 +26,8 @@ from tonnage.model.objects import Metadata, Pod, PodSpec
 
 _TIMESTAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)Z")
 
+_MIRROR = "kubernetes.io/config.mirror"
+
 
 class Evictable(Protocol):
     """What decides whether a pod may be evicted. A `Claim` is one, and so is a record of a pod with none."""
@@ -69,8 +71,12 @@ def may_preempt(spec: PodSpec) -> bool:
 
 
 def is_preemptible(pod: Metadata) -> bool:
-    """Return whether the pod may be evicted at all: neither its annotation nor its label forbids that."""
-    return "false" not in (pod.annotations.get(keys.PREEMPTIBLE), pod.labels.get(keys.PREEMPTIBLE))
+    """Return whether the pod may be evicted at all. A static pod or a DaemonSet's would only come back."""
+    return (
+        "false" not in (pod.annotations.get(keys.PREEMPTIBLE), pod.labels.get(keys.PREEMPTIBLE))
+        and _MIRROR not in pod.annotations
+        and all(owner.kind != "DaemonSet" for owner in pod.owner_references)
+    )
 
 
 def started_at(pod: Pod) -> int:

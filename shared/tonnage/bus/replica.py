@@ -37,12 +37,12 @@ class _OutOfStep(Exception):
 class Replica:
     """A copy of the ledger's accounts: a snapshot from the writer, kept current from the journal.
 
-    `on_capacity_freed` is called after each change that could let a waiting pod fit. It gets the node and
-    the namespace whose quota has more room. Either may be empty, and after a reload both are.
+    `on_capacity_freed` is called after each change that could let a waiting pod fit. It gets the node,
+    the namespace whose quota has more room, and the UID of a claim that has ended. Any may be empty.
     """
 
     def __init__(
-        self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[str, str], None]
+        self, client: Client, vendors: Vendors, on_capacity_freed: Callable[[str, str, str], None]
     ) -> None:
         self.planner = Planner(vendors)
         self.synced = asyncio.Event()
@@ -141,7 +141,7 @@ class Replica:
         self.planner, self._epoch, self._version, self._ahead = planner, page.epoch, page.version, {}
         self.synced.set()
         self._advanced.set()
-        self._on_capacity_freed("", "")
+        self._on_capacity_freed("", "", "")
         log.info("ledger loaded", nodes=len(planner.accounts.nodes), claims=len(planner.accounts.claims))
 
     async def _follow(self) -> None:
@@ -187,8 +187,8 @@ class Replica:
             self._on_capacity_freed(*freed)
 
 
-def _freed_by(change: Change, undo: Change) -> tuple[str, str] | None:
-    """Return the node and the namespace that a change may have given room. `undo` is its reverse."""
+def _freed_by(change: Change, undo: Change) -> tuple[str, str, str] | None:
+    """Return the arguments for `on_capacity_freed`, if a change may free any. `undo` is its reverse."""
     match change, undo:
         case ClaimChange(claim=new), ClaimChange(claim=old) if old is not None:
             same = new is not None and (old.node, old.cards, old.quota, old.victims) == (
@@ -197,9 +197,9 @@ def _freed_by(change: Change, undo: Change) -> tuple[str, str] | None:
                 new.quota,
                 new.victims,
             )
-            return None if same else (old.node, old.namespace)
+            return None if same else (old.node, old.namespace, "" if new else old.uid)
         case NodeChange(name), _:
-            return name, ""
+            return name, "", ""
         case QuotaChange(namespace), _:
-            return "", namespace
+            return "", namespace, ""
     return None

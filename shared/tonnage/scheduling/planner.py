@@ -165,6 +165,12 @@ class PlannerView(ABC):
         largest = self._ranking.arrays.largest
         return bool(self.vendors.quota_charges.breakable_limits(demand.asks, largest, shares))
 
+    def card_kinds(self, demand: Demand) -> set[int]:
+        """Return the numbers of the kinds of card, by vendor and model, that a pod might accept."""
+        self.refresh()
+        accepted = (self._ranking.arrays.accepted(ask.vendor, ask.selector) for ask in demand.asks)
+        return {kind for mask in accepted for kind in mask.nonzero()[0].tolist()}
+
     def max_pods_by_node(self, demand: Demand, offered: Collection[str]) -> dict[str, int]:
         """Return the most such pods that each offered node's cards could take, if they take any."""
         self.refresh()

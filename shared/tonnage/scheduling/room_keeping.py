@@ -23,6 +23,9 @@ _REPLAN_SECONDS_A_POD = 0.002
 _REPLAN_SECONDS_A_MEMBER = 0.05
 _HOPELESS_SECONDS = 60
 
+# The cards that a workload could use: its nodes, and its kinds of card.
+_Pool = tuple[frozenset[str], frozenset[int]]
+
 
 @dataclass
 class RoomKeeper:
@@ -41,8 +44,8 @@ class RoomKeeper:
     hopeless: dict[str, float] = field(default_factory=dict)
     again_at: float = inf
     _hopeless_shapes: set[Hashable] = field(default_factory=set)
-    # The nodes that earlier workloads have first call on.
-    _taken_pools: set[frozenset[str]] = field(default_factory=set)
+    # The cards that earlier workloads have first call on.
+    _taken_pools: set[_Pool] = field(default_factory=set)
     _searches: int = 0
 
     def keep_room(self, workload: Workload, view: View, gain: Gain | None) -> Steps[None]:
@@ -70,7 +73,7 @@ class RoomKeeper:
         if reservation is not None and self._has_place_for(quota_only=reservation.quota_only):
             self.reservations[key] = replace(reservation, workload=workload)
             if not reservation.quota_only:
-                self._taken_pools.add(view.what_if.nodes_for_any(workload))
+                self._taken_pools.add(self._pool(workload, view))
             self._wake_at(
                 reservation.due_at, reservation.lapses_at(patience), self._replan_at(reservation, view)
             )
@@ -90,7 +93,7 @@ class RoomKeeper:
             self.patience[workload.key] = patience
             self._wake_at(patience.nodes_rest_until, patience.rests_until)
         if self.now < patience.nodes_rest_until:
-            self._taken_pools.add(view.what_if.nodes_for_any(workload))
+            self._taken_pools.add(self._pool(workload, view))
 
     def _is_still_hopeless(self, workload: Workload, gain: Gain | None) -> bool:
         if workload.shape in self._hopeless_shapes:
@@ -102,7 +105,7 @@ class RoomKeeper:
         return not (is_old and gain.helps(workload.namespace))
 
     def _may_reserve(self, workload: Workload, view: View, patience: Patience) -> bool:
-        """Return whether the workload is the first, among those that want its nodes, to have waited long."""
+        """Return whether the workload is the first, among those that want its cards, to have waited long."""
         rules = self.snapshot.rules
         if not rules.reservations or self.now < patience.rests_until:
             return False
@@ -118,7 +121,12 @@ class RoomKeeper:
         # One that has no place for its quota would be planned for in every cycle.
         if not self._has_place_for(quota_only=True) and view.what_if.may_lack_quota(workload):
             return False
-        return all(map(view.what_if.nodes_for_any(workload).isdisjoint, self._taken_pools))
+        nodes, kinds = self._pool(workload, view)
+        return all(kinds.isdisjoint(taken) or nodes.isdisjoint(on) for on, taken in self._taken_pools)
+
+    def _pool(self, workload: Workload, view: View) -> _Pool:
+        kinds = (self.snapshot.planner.card_kinds(member.cards) for member in workload.kinds)
+        return view.what_if.nodes_for_any(workload), frozenset().union(*kinds)
 
     def _has_place_for(self, *, quota_only: bool) -> bool:
         return sum(other.quota_only == quota_only for other in self.reservations.values()) < _MAX_RESERVATIONS

@@ -122,6 +122,22 @@ async def test_a_second_job_of_the_same_gang_name_is_a_gang_of_its_own(world):
     await until_count(world, "second", 4)
 
 
+async def test_two_jobs_that_wait_under_one_gang_name_are_not_mixed(world):
+    """The two oldest pods are one of each."""
+    for name in ("first", "second"):
+        await add_job(world, name, 1, worker(), gang=("train", 2), completions=2)
+        await until_count(world, name, 1, "Pending")
+    for name in ("first", "second"):
+        path = f"/apis/batch/v1/namespaces/{world.namespace}/jobs/{name}"
+        await world.kube.patch(path, {"spec": {"parallelism": 2}}, dict)
+        await until_count(world, name, 2, "Pending")
+
+    await world.add_node(cards=3)
+
+    await until_count(world, "first", 2)
+    assert await pods_of(world, "second", "Running") == []
+
+
 async def test_a_gang_keeps_off_a_node_whose_lock_stays(world):
     locked = await world.add_node(cards=2, kubelet=False)
     await world.add_pod("unserved", worker(mem=1000), spec={"nodeSelector": {HOST: locked}})

@@ -276,3 +276,15 @@ def test_a_large_gang_starts_under_a_stream_of_small_pods(seed, reservations, pr
 
     assert ("large" not in cluster.waiting) is reservations
     assert not reservations or second <= 40 + 30 + 60
+
+
+def test_work_for_another_card_model_has_a_reservation_of_its_own():
+    cluster = PlannedCluster()
+    for model in ("A100", "H100"):
+        cluster.add(model, [model] * 2)
+        cluster.run(f"old-{model}", f"{model}-0")
+        cluster.submit(f"large-{model}", cards=2, annotations={"nvidia.com/use-gputype": model})
+
+    cluster.settle(after=30)
+
+    assert cluster.memory.reservations.keys() == {"large-A100", "large-H100"}

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from tonnage.model import keys
+from tonnage.accounts import eviction
 from tonnage.model.full_objects import AffinityTerm, FullPod
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.interning import interned
@@ -12,8 +12,6 @@ from tonnage.scheduling.kubernetes.labels import Labels, Requirements, requireme
 from tonnage.scheduling.kubernetes.node_rules import Footprint, footprint
 from tonnage.scheduling.kubernetes.resizing import as_counted
 from tonnage.scheduling.kubernetes.volumes import claim_names
-
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Term(Struct, frozen=True, cache_hash=True):
@@ -63,7 +61,7 @@ def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
         started=unix_seconds(pod.status.start_time or meta.creation_timestamp) or 0,
         ends_by=_ends_by(pod),
         grace_seconds=spec.termination_grace_period_seconds,
-        preemptible=_is_preemptible(pod),
+        preemptible=eviction.is_preemptible(meta),
         volume_claims=claim_names(pod),
     )
 
@@ -86,13 +84,3 @@ def _ends_by(pod: FullPod) -> float | None:
     if deadline is None or started is None:
         return None
     return started + deadline + pod.spec.termination_grace_period_seconds
-
-
-def _is_preemptible(pod: FullPod) -> bool:
-    """Return whether the pod may be evicted. A static pod or a DaemonSet's would only come back."""
-    meta = pod.metadata
-    return (
-        "false" not in (meta.annotations.get(keys.PREEMPTIBLE), meta.labels.get(keys.PREEMPTIBLE))
-        and _MIRROR not in meta.annotations
-        and all(owner.kind != "DaemonSet" for owner in meta.owner_references)
-    )
