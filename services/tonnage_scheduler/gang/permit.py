@@ -39,7 +39,6 @@ _MARGIN_SECONDS = 5
 _TICK_SECONDS = 0.1
 _PATCHES_AT_ONCE = 16
 _MEMBERS_A_TIMEOUT = 512
-_MAX_SECONDS = 3600
 
 
 class GangFailed(Exception):
@@ -100,16 +99,16 @@ class GangPermit:
         if not self._has_all_members(attempt):
             self._abandon(group, attempt, GangWait(WaitReason.MEMBER_LOST, "lost a member"))
         elif loop_time() >= attempt.deadline and (late := sorted(attempt.awaited - attempt.arrived)):
-            name = attempt.seats[late[0]].member.name
-            message = f"timed out in {self._timeout(attempt.seats):g} s with {len(late)} member(s) not in bind, such as {name}"
-            if self.pending.called_at < attempt.deadline - self._timeout(attempt.seats):
+            name, seconds = attempt.seats[late[0]].member.name, self._timeout(attempt.seats)
+            message = f"timed out in {seconds:g} s with {len(late)} member(s) not in bind, such as {name}"
+            if self.pending.called_at < attempt.deadline - seconds:
                 self.pending.is_called = False
             wait = GangWait(WaitReason.TIMED_OUT, message)
             self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in late])
 
     def _timeout(self, seats: Sized) -> float:
         """Return how long the members have to come to bind. kube-scheduler takes them one at a time."""
-        return self.timeout * min(max(len(seats) / _MEMBERS_A_TIMEOUT, 1), _MAX_SECONDS / self.timeout)
+        return max(self.timeout, min(self.timeout * len(seats) / _MEMBERS_A_TIMEOUT, self.bind_timeout / 2))
 
     def _follows_another(self, seat: Placement) -> bool:
         """Return whether a member's affinity allows its seat only beside another member."""
