@@ -22,6 +22,7 @@ from tonnage.model.full_objects import (
 from tonnage.model.objects import KubeObject, Resources
 from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, resident
 
 T = TypeVar("T")
@@ -91,6 +92,17 @@ class ClusterWatch:
         for uid in sorted(self.unbound.keys() & claims.keys()):
             cluster.put(uid, claims[uid].node, self.unbound[uid])
         return cluster
+
+    def allowing(
+        self, uid: str, needs: PodRequirements, nodes: Set[str], claims: Mapping[str, Claim]
+    ) -> frozenset[str]:
+        """Return the `nodes` where a pod passes Kubernetes' rules, with and without other holders."""
+        cluster: ClusterView = self.cluster
+        passing = [node for node in cluster.eligible(needs) & nodes if not cluster.objection(needs, node)]
+        if passing:
+            cluster = self.with_holders(claims)
+            cluster.remove(uid)
+        return frozenset(node for node in passing if not cluster.objection(needs, node))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

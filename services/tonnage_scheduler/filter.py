@@ -87,6 +87,8 @@ class Filter:
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
         entry = self.pending.record_offer(pod, demand, offered)
+        if self.turns.record_priority(pod.spec.priority):
+            self.wakeup.now()
         if not self.replica.synced.is_set() and self.replica.lag > _OUTAGE_SECONDS:
             # Each error would double the pod's backoff in kube-scheduler, which no activation can shorten.
             verdict = Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
@@ -124,7 +126,11 @@ class Filter:
 
     async def _filter_member(self, entry: PendingPod, gang: Gang, offered: Sequence[str]) -> Verdict:
         """Filter a member of a gang that has not begun."""
-        if not self.gang_filter.has_seat(entry, gang) and self._queue(entry, None):
+        if (
+            not self.gang_filter.has_seat(entry, gang)
+            and self._queue(entry, None)
+            and self.gang_filter.may_be_complete(entry, gang)
+        ):
             await self.wakeup.until_run(_CYCLE_SECONDS)
         if (node := await self.gang_filter.node_for(entry, gang)) is None:
             message = NodeMessage.of_reason(Reason.GANG, self.gang_filter.why_waiting(entry, gang))
@@ -174,9 +180,9 @@ class Filter:
             self.watch.cluster.discouraged(entry.pod.spec.tolerations),
         )
         for avoid in dict.fromkeys(map(frozenset, (slow | discouraged, slow, stuck))):
-            # The cycle searches for a pod that waits, and only when something may have helped it.
-            budget = SearchBudget(0, 0) if entry.refused else None
-            if plan := planner.plan(meta.uid, meta.namespace, demand, offered, avoid | off_limits, budget):
+            if plan := planner.plan(
+                meta.uid, meta.namespace, demand, offered, avoid | off_limits, _budget(entry)
+            ):
                 return plan
         return None
 
@@ -186,21 +192,25 @@ class Filter:
         if (off_limits := self._off_limits(entry)) is None:
             return []
         plans = self.nodes.avoiding_slow(
-            demand, lambda avoid: planner.plans(meta.uid, meta.namespace, demand, offered, avoid | off_limits)
+            demand,
+            lambda avoid: planner.plans(
+                meta.uid, meta.namespace, demand, offered, avoid | off_limits, _budget(entry)
+            ),
         )
         return [plan.node for plan in plans]
 
     def _off_limits(self, entry: PendingPod) -> set[str] | None:
         """Return the nodes on which only the cycle may place the pod, or None if that is true of all."""
         turns, meta = self.turns, entry.pod.metadata
-        if turns.is_newly_lowest(entry.pod.spec.priority):
-            return None
         binding = []
         if turns.reservations and (workload := self.workloads.of_pod(entry)):
             binding = [kept for kept in turns.reservations if kept.binds(workload, unix_time())]
         if (nodes := turns.off_limits(meta.namespace, entry.turn, binding)) is None:
             return None
-        nodes |= self.activator.planned_nodes
+        if (planned := self.activator.planned_nodes) and (workload := self.workloads.of_pod(entry)):
+            # kube-scheduler does not know of the CPU, memory and ports that planned pods will take there.
+            claims, needs = self.replica.accounts.claims, workload.members[0].requirements
+            nodes |= planned - self.watch.allowing(meta.uid, needs, planned, claims)
         if (claim := self.replica.accounts.claims.get(meta.uid)) is not None:
             nodes.discard(claim.node)
         return nodes
@@ -220,9 +230,9 @@ class Filter:
         before = entry.unexplained
         entry.record_unexplained(self._unexplained(entry), loop_time())
         is_new = self.pending.record_refused(entry)
-        if demand is not None and demand.gang is None:
+        if is_new and demand is not None and demand.gang is None:
             self.turns.record_waiting(entry.pod.metadata.namespace, entry.turn)
-        if is_new or entry.workload is None or entry.unexplained != before:
+        if is_new or entry.unexplained != before:
             self.wakeup.now()
         self.activator.reconsider(entry)
         return is_new
@@ -232,11 +242,10 @@ class Filter:
         left_out = self.replica.accounts.nodes.keys() - (entry.offered or frozenset())
         if not left_out or (workload := self.workloads.of_pod(entry)) is None:
             return frozenset()
-        # kube-scheduler also counts the pods that it has just placed, and those may be anywhere.
-        cluster, needs = (
-            self.watch.with_holders(self.replica.accounts.claims),
-            workload.members[0].requirements,
-        )
-        cluster.remove(entry.uid)
-        eligible = left_out & cluster.eligible(needs)
-        return self.pending.intern_nodes(node for node in eligible if cluster.objection(needs, node) is None)
+        claims, needs = self.replica.accounts.claims, workload.members[0].requirements
+        return self.pending.intern_nodes(self.watch.allowing(entry.uid, needs, left_out, claims))
+
+
+def _budget(entry: PendingPod) -> SearchBudget | None:
+    """Allow no long search for a pod that waits. The cycle makes those, when something may have helped."""
+    return SearchBudget(0, 0) if entry.refused else None

@@ -62,8 +62,11 @@ class Dispatcher:
             # Tasks start in order, so the writer gets the requests in the workloads' turns.
             outcomes = [tasks.create_task(self._carry_out(proposal)) for proposal in proposals]
             for entries in orphans:
-                if self.pending.is_called or self._waited(entries[0].uid) >= ABSENT_SECONDS:
+                if self.pending.is_called:
                     tasks.create_task(self._resume(entries))
+                elif self._waited(entries[0].uid) >= ABSENT_SECONDS:
+                    # Another replica may be looking after it. If not, this brings a call to the right one.
+                    self.activator.activate(entries[0])
         left = (proposal for proposal, done in zip(proposals, outcomes, strict=True) if not done.result())
         self.activator.wake()
         return {placement.claim.node for proposal in left for placement in proposal.placements}
@@ -78,8 +81,7 @@ class Dispatcher:
         ):
             return False
         if not self._may_act(proposal, entries):
-            self._ask_for_an_offer(proposal, entries)
-            return False
+            return self._ask_for_an_offer(proposal, entries)
         seats = [Seat(placement.claim, placement.member.demand) for placement in proposal.placements]
         self.activator.planned_nodes.update(seat.claim.node for seat in seats)
         for entry in entries:
@@ -87,7 +89,10 @@ class Dispatcher:
         if proposal.victims:
             victims = [_victim(victim.uid, victim.pod) for victim in proposal.victims]
             pods = [entry.pod for entry in entries]
-            return await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang)
+            if not await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang):
+                # Or this proposal would end every cycle, and no later work would have its turn.
+                (self.workloads.groups.by_key.get(workload.key) or entries[0]).backoff.fail((), loop_time())
+            return True
         if workload.is_whole_gang:
             group = self.workloads.groups.by_key.get(workload.key)
             return group is not None and await self.permit.start_attempt(group, proposal.placements)
@@ -109,29 +114,34 @@ class Dispatcher:
             return False
         return self.pending.is_called or self._waited(proposal.workload.key) >= STANDBY_SECONDS
 
-    def _ask_for_an_offer(self, proposal: Proposal, entries: Sequence[PendingPod]) -> None:
-        """Activate a workload's pods. If they stay away, it rests, and the next has its turn."""
-        waited, now = self._waited(proposal.workload.key), loop_time()
-        if waited >= STANDBY_SECONDS + ABSENT_SECONDS:
-            group = self.workloads.groups.by_key.get(proposal.workload.key)
-            (group or entries[0]).backoff.fail((), now)
+    def _ask_for_an_offer(self, proposal: Proposal, entries: Sequence[PendingPod]) -> bool:
+        """Activate a workload's pods, and rest it until one comes. Return False if it is too early."""
+        if not self.pending.is_called and self._waited(proposal.workload.key) < STANDBY_SECONDS:
+            return False
+        group, now = self.workloads.groups.by_key.get(proposal.workload.key), loop_time()
+        backoff = (group or entries[0]).backoff
+        if all(entry.offer_asked for entry in entries):
+            backoff.fail((), now)
             for placement, entry in zip(proposal.placements, entries, strict=True):
                 if self.pending.is_called and entry.pod.unschedulable:
                     # kube-scheduler has ruled out every node, some of them for a reason of its own.
-                    entry.record_unexplained(
-                        entry.unexplained | self._unconfirmed(entry, placement.member), now
-                    )
-        elif self.pending.is_called or waited >= STANDBY_SECONDS:
-            for entry in entries:
-                self.activator.activate(entry)
+                    unconfirmed = self._unconfirmed(entry, placement.member)
+                    entry.record_unexplained(entry.unexplained | unconfirmed, now)
+        else:
+            backoff.rests_until = now + ABSENT_SECONDS
+        for entry in group.members if group else entries:
+            entry.offer_asked = True
+        if group is not None:
+            group.awaits_offer = True
+        for entry in entries:
+            self.activator.activate(entry)
+        return True
 
     def _unconfirmed(self, entry: PendingPod, member: Member) -> frozenset[str]:
         """Return the nodes that kube-scheduler should offer to a pod now, and did not offer last time."""
-        cluster, needs = self.watch.with_holders(self.replica.accounts.claims), member.requirements
-        nodes = (cluster.eligible(needs) & self.replica.accounts.nodes.keys()) - member.excluded
-        return frozenset(
-            node for node in nodes - (entry.offered or set()) if not cluster.objection(needs, node)
-        )
+        accounts = self.replica.accounts
+        left_out = accounts.nodes.keys() - member.excluded - (entry.offered or set())
+        return self.watch.allowing(entry.uid, member.requirements, left_out, accounts.claims)
 
     async def _hold(self, entry: PendingPod, seats: Sequence[Seat]) -> bool:
         entry.attempt = self.ledger_client.new_attempt()

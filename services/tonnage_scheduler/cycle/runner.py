@@ -20,6 +20,7 @@ from tonnage_scheduler.steps import run_steps
 _REST_FACTOR = 3
 _MIN_REST_SECONDS = 0.01
 _MAX_REST_SECONDS = 2.0
+_CATCH_UP_SECONDS = 0.1
 
 
 @dataclass
@@ -47,21 +48,24 @@ class CycleRunner:
             await asyncio.sleep(max(rest, _MIN_REST_SECONDS))
 
     async def _run_once(self) -> bool:
-        """Run one cycle and carry out its proposals. Return whether it had any."""
+        """Run one cycle and carry out its proposals. Return whether it had any, and dealt with them all."""
         self.turns.begin_cycle()
         listing = await run_steps(self.workloads.listing(self.dispatcher.preemptions.under_way))
         self.turns.record_listed(listing.workloads)
         outcome = await self._decide(listing)
-        self.memory = outcome.memory
+        self.memory = outcome.memory.with_absent(self.memory, self.workloads.is_waiting)
         self.workloads.groups.record_refusals(outcome.memory.findings)
         unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
         self.turns.end_cycle(outcome.memory.reservations, unclaimed, complete=outcome.complete)
+        if unclaimed:
+            # The replica may be behind the writer, and a cycle at once would only propose the same.
+            await asyncio.sleep(_CATCH_UP_SECONDS)
         self.wakeup.within(min(listing.changes_in, outcome.again_at - unix_time()))
         if unclaimed or listing.preemptors:
             self.wakeup.soon()
-        elif not outcome.complete:
+        if outcome.proposals and not unclaimed:
             self.wakeup.now()
-        return bool(outcome.proposals)
+        return bool(outcome.proposals) and not unclaimed
 
     async def _decide(self, listing: Listing) -> Outcome:
         if not listing.workloads:

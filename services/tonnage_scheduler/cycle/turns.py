@@ -71,14 +71,17 @@ class Turns:
     ) -> None:
         """Record a cycle's end. `unclaimed` are the nodes of the proposals that hold nothing yet."""
         self.reservations = list(reservations.values())
-        if complete:
+        # A pod that came to wait meanwhile has not been offered anything.
+        if complete and not self._first_since_cycle:
             self._being_offered = Freed()
         self._being_offered.nodes.update(unclaimed)
 
-    def is_newly_lowest(self, priority: int) -> bool:
-        """Record a pod's priority, and return whether room may have to be kept against it from now on."""
-        is_lower, self.lowest_priority = priority < self.lowest_priority, min(priority, self.lowest_priority)
-        return is_lower and bool(self._first)
+    def record_priority(self, priority: int) -> bool:
+        """Record a pod's priority, and return whether a cycle must first keep room against it."""
+        if priority >= self.lowest_priority:
+            return False
+        self.lowest_priority, self._freed.anywhere = priority, True
+        return True
 
     def off_limits(self, namespace: str, turn: Turn, binding: Iterable[Reservation]) -> set[str] | None:
         """Return the nodes on which only the cycle may place a pod with this turn, or None for all nodes.

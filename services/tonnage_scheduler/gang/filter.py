@@ -16,6 +16,8 @@ from tonnage_scheduler.gang.wait import BEING_PLACED
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.workloads import Workloads
 
+_SMALL_GANG = 8
+
 
 @dataclass(frozen=True)
 class GangFilter:
@@ -33,6 +35,12 @@ class GangFilter:
         """Return whether a pod has a seat in an attempt that is still open."""
         group = self.groups.named(entry.pod.metadata.namespace, gang.name)
         return group is not None and group.open_attempt is not None and entry.uid in group.open_attempt.seats
+
+    def may_be_complete(self, entry: PendingPod, gang: Gang) -> bool:
+        """Return whether the next cycle may seat a member's gang, or is quick to say why not."""
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        is_last = group is not None and len(group.members) + 1 >= gang.size and group.wait is None
+        return is_last or gang.size <= _SMALL_GANG
 
     async def node_for(self, entry: PendingPod, gang: Gang) -> str | None:
         """Return the offered node on which a member has its seat, or None if it must wait."""
@@ -95,12 +103,12 @@ def _exchanged(attempt: Attempt, entry: PendingPod) -> list[Placement]:
     Which nodes kube-scheduler offers to members that must be spread depends on the order in which they come.
     """
     own = attempt.seats[entry.uid]
-    for uid, other in attempt.seats.items():
+    for uid, other in attempt.seats.items() if own.member.requirements.has_pod_rules else ():
         is_offered = other.claim.node in (entry.offered or ())
         alike = (other.member.cards, other.member.requirements.shape) == (
             own.member.cards,
             own.member.requirements.shape,
         )
-        if is_offered and alike and uid not in attempt.filtered and own.member.requirements.has_pod_rules:
+        if is_offered and alike and uid not in attempt.filtered:
             return [own.on_seat_of(other), other.on_seat_of(own)]
     return []

@@ -11,8 +11,7 @@ from tonnage.scheduling.what_if import Placement
 from tonnage_scheduler.gang.wait import BEING_PLACED, GangWait, WaitReason
 from tonnage_scheduler.queue.entry import Backoff, PendingPod
 
-# How long a group rests after an attempt has failed with no node at fault.
-_SHORT_REST_SECONDS = 0.5
+_FAILURES_WITHOUT_REST = 8
 
 
 @dataclass(slots=True)
@@ -83,6 +82,9 @@ class PodGroup:
     # Why its last search for a placement, or its last attempt, failed.
     wait: GangWait | None = None
     backoff: Backoff = field(default_factory=Backoff)
+    # Its rest is only until kube-scheduler brings one of its members.
+    awaits_offer: bool = False
+    _blameless_failures: int = 0
     _reported: GangWait | None = None
 
     @property
@@ -98,6 +100,8 @@ class PodGroup:
     def set_members(self, members: Sequence[PendingPod]) -> None:
         """Take the pods that now wait under the gang's name."""
         members = _first_gang(members)
+        if self.awaits_offer and not all(entry.offer_asked for entry in members):
+            self.awaits_offer, self.backoff.rests_until = False, 0
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
         self.members, self.size = members, gangs[0].size if gangs else self.size
         self.members_differ = len({gang.declaration for gang in gangs}) > 1
@@ -118,12 +122,14 @@ class PodGroup:
         return self.blocker() or self.wait or BEING_PLACED
 
     def fail_attempt(self, wait: GangWait, failed_nodes: Sequence[str], now: float) -> None:
-        """End the attempt and rest. With `failed_nodes`, avoid those next time, and rest for longer."""
-        self.attempt, self.wait = None, wait
-        if failed_nodes:
+        """End the attempt. With `failed_nodes`, rest, and then avoid those nodes.
+
+        Otherwise the gang is planned again at once, for a few times. A rest would give away its room.
+        """
+        self.attempt, self.wait, self.awaits_offer = None, wait, False
+        self._blameless_failures += not failed_nodes
+        if failed_nodes or self._blameless_failures % _FAILURES_WITHOUT_REST == 0:
             self.backoff.fail(failed_nodes, now)
-        else:
-            self.backoff.rests_until = now + _SHORT_REST_SECONDS
 
     def record_reported(self, wait: GangWait) -> bool:
         """Record what a member is being told, and return whether that is a new kind of wait."""

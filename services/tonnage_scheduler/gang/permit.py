@@ -75,6 +75,7 @@ class GangPermit:
         """Begin an attempt, and return whether the ledger holds all of its seats."""
         by_uid = {seat.member.uid: seat for seat in seats}
         awaited = frozenset(uid for uid, seat in by_uid.items() if not self._follows_another(seat))
+        awaited = awaited or frozenset(by_uid)
         attempt = Attempt(
             self.ledger_client.new_attempt(), by_uid, loop_time() + self._timeout(seats), awaited
         )

@@ -27,7 +27,8 @@ async def after_rejected_binding(kube: Kube, entry: PendingPod) -> None:
     if entry.preempt_after - unix_time() >= _FIRST_SECONDS_AFTER_REJECTION / 2:
         return
     entry.preempt_after, meta = _after(_FIRST_SECONDS_AFTER_REJECTION, entry), entry.pod.metadata
-    if entry.preemptions:
+    # The bind can come before the preemption is counted.
+    if entry.preemptions or not {keys.EARMARK, keys.GANG_EARMARK}.isdisjoint(meta.annotations):
         patch = annotation_patch(meta.uid, {keys.PREEMPT_AFTER: f"v1,{int(entry.preempt_after)}"})
         with suppress(KubeError):
             await kube.patch(pod_path(meta.namespace, meta.name), patch, KubeObject, accept=METADATA)

@@ -29,10 +29,12 @@ _AT_ONCE = 64
 STANDBY_SECONDS = 1.0
 # kube-scheduler brings a new pod by itself.
 _NEW_SECONDS = 2.0
+_OTHERS_BIND_SECONDS = 10.0
 # A pod that has stayed away for this long, with kube-scheduler idle, is held up by something that Tonnage
 # cannot see.
 ABSENT_SECONDS = 4.0
 _IDLE_SECONDS = 1.0
+_ABSENT_WHILE_BUSY_SECONDS = 60.0
 
 
 @dataclass
@@ -119,19 +121,20 @@ class Activator:
                 entry.demand,
             )
             if is_like and other is not entry and other.refused and other.uid not in claims:
-                other.backoff.fail((), loop_time())
+                other.backoff.rests_until = max(
+                    other.backoff.rests_until, entry.backoff.rests_until + ABSENT_SECONDS
+                )
                 self.activate(other)
 
     def _is_absent(self, entry: PendingPod, now: float) -> bool:
-        waited = now - (entry.expected_since or now)
-        return (
-            bool(entry.attempt) and waited >= ABSENT_SECONDS and now >= self.pending.called_at + _IDLE_SECONDS
-        )
+        waited, is_idle = now - (entry.expected_since or now), now >= self.pending.called_at + _IDLE_SECONDS
+        return bool(entry.attempt) and waited >= (ABSENT_SECONDS if is_idle else _ABSENT_WHILE_BUSY_SECONDS)
 
     def _needs_activation(self, entry: PendingPod, now: float) -> bool:
         if not (entry.refused or entry.pod.unschedulable) and unix_time() < entry.first_seen + _NEW_SECONDS:
             return False
-        return self.pending.is_called or now >= (entry.expected_since or now) + STANDBY_SECONDS
+        # Otherwise the pod is most likely in another replica's bind, which a change would disturb.
+        return self.pending.is_called or now >= (entry.expected_since or now) + _OTHERS_BIND_SECONDS
 
     async def _activate(self, entry: PendingPod) -> None:
         entry.activations.record(loop_time())

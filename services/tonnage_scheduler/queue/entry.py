@@ -15,7 +15,7 @@ _MAX_REST_SECONDS = 300
 _MAX_AVOIDED = 64
 # How long nodes that kube-scheduler left out for no known reason stay excluded, unless it offers them sooner.
 _UNEXPLAINED_SECONDS = 300
-_FIRST_ACTIVATION_SECONDS = 0.5
+_FIRST_ACTIVATION_SECONDS = 1
 _MAX_ACTIVATION_SECONDS = 64
 
 
@@ -61,6 +61,8 @@ class PendingPod:
     # From filter. `offered` is None until kube-scheduler has brought the pod to this process.
     offered: frozenset[str] | None = None
     refused: bool = False
+    # It was activated only to learn its offer, and has not come since.
+    offer_asked: bool = False
     # It has passed filter, and until then is taken to be on its way to bind.
     placed_until: float = 0
     # Nodes that kube-scheduler did not offer although they pass all the rules that Tonnage knows.
@@ -96,13 +98,13 @@ class PendingPod:
 
     def update(self, pod: FullPod) -> None:
         """Take a version of the pod, unless a newer one is known."""
-        if pod.metadata.version >= self.pod.metadata.version and pod is not self.pod:
+        if pod.metadata.version > self.pod.metadata.version or not self.pod.metadata.version:
             self.pod, self.demand, self.workload = pod, None, None
 
     def record_offer(self, offered: frozenset[str]) -> None:
         """Record that kube-scheduler has brought the pod to filter, with these nodes."""
         self.offered, self.activations, self.expected_since = offered, Activations(), None
-        self.backoff.rests_until = 0
+        self.backoff.rests_until, self.offer_asked = 0, False
 
     def record_unexplained(self, nodes: frozenset[str], now: float) -> None:
         """Exclude nodes that kube-scheduler has just left out, for a reason of its own."""

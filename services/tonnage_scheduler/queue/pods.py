@@ -82,11 +82,11 @@ class PendingPods:
 
     def record_offer(self, pod: FullPod, demand: Demand, offered: Iterable[str]) -> PendingPod:
         """Record that kube-scheduler has brought a pod to filter, and return the pod's entry."""
-        if not self.is_called:
+        entry = self._entry(pod, keep=not self._has_left(pod))
+        if not self.is_called or entry.backoff.rests_until or entry.offer_asked:
             self._on_change()
         self.is_called, self.called_at = True, loop_time()
-        entry = self._entry(pod, keep=not self._has_left(pod))
-        if entry.pod is pod:
+        if entry.pod.metadata.version == pod.metadata.version:
             entry.demand = demand
         entry.record_offer(self.intern_nodes(offered))
         entry.placed_until = 0
@@ -142,7 +142,11 @@ class PendingPods:
     def _on_pod(self, pod: FullPod) -> None:
         entry = self.all.get(pod.metadata.uid)
         if pod.spec.node_name or pod.ended:
-            if entry is not None and entry.offered is None and keys.ASSIGNED_NODE in pod.metadata.annotations:
+            if (
+                entry is not None
+                and not entry.placed_until
+                and keys.ASSIGNED_NODE in pod.metadata.annotations
+            ):
                 self.is_called = False  # Another replica has bound it.
             self.forget(pod.metadata.uid)
         elif entry is not None or self._is_ours(pod):

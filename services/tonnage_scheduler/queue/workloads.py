@@ -57,6 +57,10 @@ class Workloads:
                 return None
         return entry.demand
 
+    def is_waiting(self, key: str) -> bool:
+        """Return whether a workload still has a pod that waits, even if it has no turn just now."""
+        return key in self.pending.waiting or key in self.groups.by_key
+
     def listing(self, is_preempting: Callable[[str], bool]) -> Steps[Listing]:
         """Sort the waiting pods. `is_preempting` says whether this process is evicting pods for a UID."""
         listing, now = Listing(), loop_time()

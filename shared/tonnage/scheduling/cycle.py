@@ -12,7 +12,7 @@ earlier could use. The ledger's writer checks every proposal, and kube-scheduler
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -70,6 +70,20 @@ class Memory:
     patience: Mapping[str, Patience] = field(default_factory=dict)
     # The workloads that would not fit even if every running pod ended, each with when that was found.
     hopeless: Mapping[str, float] = field(default_factory=dict)
+    # The keys of the workloads that were given to the cycle.
+    listed: frozenset[str] = frozenset()
+
+    def with_absent(self, earlier: "Memory", is_waiting: Callable[[str], bool]) -> "Memory":
+        """Return this memory with the reservations and lapses of waiting work that missed this cycle.
+
+        Otherwise a gang could keep room for ever, by replacing a member now and then.
+        """
+        absent = [key for key in {*earlier.reservations, *earlier.patience} - self.listed if is_waiting(key)]
+        reservations = {key: earlier.reservations[key] for key in absent if key in earlier.reservations}
+        patience = {key: earlier.patience[key] for key in absent if key in earlier.patience}
+        return replace(
+            self, reservations={**self.reservations, **reservations}, patience={**self.patience, **patience}
+        )
 
 
 @dataclass(frozen=True)
@@ -126,7 +140,13 @@ class _Cycle:
                 complete = pods < _PODS_A_CYCLE and not proposal.victims
                 for view in self._views.values() if complete else ():
                     yield from view.assume(proposal.placements)
-        memory = Memory(self._findings, keeper.reservations, keeper.patience, keeper.hopeless)
+        memory = Memory(
+            self._findings,
+            keeper.reservations,
+            keeper.patience,
+            keeper.hopeless,
+            frozenset(workload.key for workload in workloads),
+        )
         again_at = min([keeper.again_at, *(finding.retry_at for finding in self._findings.values())])
         return Outcome(self._proposals, memory, complete, again_at, self._searches)
 

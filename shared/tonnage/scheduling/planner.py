@@ -114,12 +114,18 @@ class PlannerView(ABC):
         return best
 
     def plans(
-        self, uid: str, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str] = ()
+        self,
+        uid: str,
+        namespace: str,
+        demand: Demand,
+        offered: Collection[str],
+        avoid: Container[str] = (),
+        budget: SearchBudget | None = None,
     ) -> list[Plan]:
         """Return a plan for every offered node that the pod fits, best first."""
         planner = self._without_hold(uid)
         nodes = planner._ranking.rank(demand, offered)
-        outcomes = planner._outcomes_on(nodes, namespace, demand, avoid, SearchBudget())
+        outcomes = planner._outcomes_on(nodes, namespace, demand, avoid, budget or SearchBudget())
         return sorted((plan for plan in outcomes if isinstance(plan, Plan)), key=lambda plan: -plan.rank)
 
     def refusals(

@@ -59,16 +59,15 @@ class RoomKeeper:
         if not self._may_reserve(workload, view, patience):
             return
         reservation = self.old_reservations.get(key)
-        if reservation is None or reservation.workload.shape != workload.shape:
-            reservation = None
-        else:
+        if reservation is not None:
             reservation = yield from reservation.advanced(view.what_if, now)
             if now >= reservation.lapses_at(patience):
                 self._rest(workload, view, reservation.lapsed(patience, now))
                 return
             if gain is None or gain.helps(workload.namespace):
                 reservation = replace(reservation, may_improve=True)
-        if reservation is None or now >= self._replan_at(reservation, view):
+        has_changed = reservation is None or reservation.workload.shape != workload.shape
+        if reservation is None or has_changed or now >= self._replan_at(reservation, view):
             reservation = yield from self._plan(workload, view, patience, reservation)
         if reservation is not None and self._has_place_for(quota_only=reservation.quota_only):
             self.reservations[key] = replace(reservation, workload=workload)
@@ -151,7 +150,7 @@ class RoomKeeper:
         if earlier is not None or (yield from self.room_maker.could_ever_fit(workload)):
             if self._searches == _SEARCHES_A_CYCLE:
                 self.again_at = self.now
-                return earlier
+                return earlier if earlier and earlier.workload.shape == workload.shape else None
             reservation = yield from self.room_maker.reserve(view, workload, patience, earlier)
             self._searches += earlier is not None or reservation is None
         if reservation is None:

@@ -29,7 +29,7 @@ def test_activations_come_ever_more_slowly_up_to_a_limit():
         activations.record(10)
         delays.append(activations.not_before - 10)
 
-    assert (delays[:3], delays[-1]) == ([0.5, 1, 2], 64)
+    assert (delays[:3], delays[-1]) == ([1, 2, 4], 64)
 
 
 def test_a_pod_that_comes_to_filter_ends_its_rest_and_still_avoids_its_failed_nodes():

@@ -46,9 +46,17 @@ def test_a_gang_rests_longer_and_avoids_nodes_only_if_those_were_at_fault():
         blameless.fail_attempt(TIMED_OUT, [], 100)
         blamed.fail_attempt(TIMED_OUT, ["n1"], 100)
 
-    assert (blameless.backoff.rests_until, blameless.backoff.avoided) == (100.5, set())
+    assert (blameless.backoff.rests_until, blameless.backoff.avoided) == (0, set())
     assert (blamed.backoff.rests_until, blamed.backoff.avoided) == (108, {"n1"})
     assert blamed.current_wait() is TIMED_OUT
+
+
+def test_a_gang_whose_attempts_keep_failing_rests_although_no_node_was_at_fault():
+    group = group_of(2, 2)
+    for _ in range(8):
+        group.fail_attempt(TIMED_OUT, [], 100)
+
+    assert group.backoff.rests_until > 100
 
 
 def test_a_wait_is_news_only_if_its_kind_has_changed():

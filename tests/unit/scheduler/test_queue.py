@@ -15,6 +15,7 @@ from tonnage.bus.rpc import WrongReplica
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullNode, FullPod
+from tonnage.model.steps import complete
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.cycle import Memory
 from tonnage_cli.operate import queue as command
@@ -67,7 +68,7 @@ async def test_every_kind_of_work_is_listed_in_its_order_and_no_group_changes():
     own.add("plain", container())
     own.add("invalid", gpu("16Gi"))
     own.add("urgent", gpu(16001), priority=5)
-    own.workloads.listing(lambda uid: False)
+    complete(own.workloads.listing(lambda uid: False))
     own.add("late-0", gang=("late", 1))
 
     page = await own.lister.answer(ListQueue())

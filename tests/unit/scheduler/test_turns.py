@@ -73,7 +73,7 @@ def test_a_reservation_keeps_its_nodes_from_all_and_its_quota_from_its_namespace
     assert [Turns().off_limits(namespace, LATER, [kept]) for namespace in ("ml", "other")] == [None, {"n1"}]
 
 
-def test_a_new_lowest_priority_matters_once_and_only_while_work_waits(turns):
-    assert [turns.is_newly_lowest(priority) for priority in (0, -1, -1, 5)] == [False, True, False, False]
+def test_a_pod_of_a_new_lowest_priority_takes_no_room_until_a_cycle_has_kept_it(turns):
+    assert [turns.record_priority(priority) for priority in (0, -1, -1, 5)] == [False, True, False, False]
     assert turns.lowest_priority == -1
-    assert not Turns().is_newly_lowest(-1)
+    assert turns.off_limits("other", LATER, []) is None

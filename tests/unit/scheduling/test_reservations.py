@@ -288,3 +288,16 @@ def test_work_for_another_card_model_has_a_reservation_of_its_own():
     cluster.settle(after=30)
 
     assert cluster.memory.reservations.keys() == {"large-A100", "large-H100"}
+
+
+def test_a_reservation_lapses_although_its_workload_misses_a_cycle():
+    cluster = half_full(lapse_seconds=100)
+    large = cluster.submit("large", cards=2)
+    assert not starts(cluster, after=90)
+    before = cluster.memory
+
+    del cluster.waiting["large"]
+    cluster.memory = cluster.cycle().memory.with_absent(before, lambda key: True)
+    cluster.waiting["large"] = large
+
+    assert (starts(cluster, after=60), starts(cluster, after=50)) == (False, True)
