@@ -24,11 +24,14 @@ from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, resident
+from tonnage_scheduler.clock import loop_time
 
 T = TypeVar("T")
 _Object = TypeVar("_Object", bound=KubeObject)
 
 _ITEMS_A_STEP = 50
+# A pod that was deleted by force stays charged for much longer, and its CPU is not kept for all that time.
+_AWAIT_LEDGER_SECONDS = 1.0
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -45,14 +48,22 @@ class ClusterWatch:
 
     A bound pod is a resident of `cluster`, and any other is in `unbound`.
     `ignored` are the resources that kube-scheduler leaves to Tonnage.
+
+    A pod that has ended stays a resident for a moment if `is_charged` says that the ledger has yet to free
+    its cards. Otherwise later work could take its CPU from earlier work that needs its cards too.
     """
 
-    def __init__(self, kube: Kube, ignored: Collection[str]) -> None:
+    def __init__(
+        self, kube: Kube, ignored: Collection[str], is_charged: Callable[[str], bool] = lambda uid: False
+    ) -> None:
         self.cluster = Cluster()
         self.unbound: dict[str, Resident] = {}  # by UID
         # The resourceVersions up to which every change has been taken. A list counts once all of it has.
         self.pods_version = self.nodes_version = 0
-        self._ignored = ignored
+        self._ignored, self._is_charged = ignored, is_charged
+        # The residents that have ended, oldest first, each with when it is dropped at the latest.
+        self._ended: dict[str, float] = {}
+        self._has_ended_pods = asyncio.Event()
         self._pods = Informer(kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)
         self._nodes = Informer(kube, "/api/v1/nodes", FullNode, key=by_name)
         self._namespaces = Informer(kube, "/api/v1/namespaces", KubeObject, key=by_name, metadata_only=True)
@@ -85,6 +96,11 @@ class ClusterWatch:
     def is_running(self, uid: str) -> bool:
         """Return whether a pod is on a node, and has not finished."""
         return self.cluster.pod(uid) is not None
+
+    def drop_if_ended(self, uid: str) -> None:
+        """Drop a resident that has ended, and was only kept until the ledger freed its cards."""
+        if self._ended.pop(uid, None) is not None:
+            self._change(partial(self._remove_resident, uid))
 
     def with_holders(self, claims: Mapping[str, Claim]) -> ClusterView:
         """Return a what-if of the cluster, with each unbound pod that has a claim on the claim's node."""
@@ -151,6 +167,7 @@ class ClusterWatch:
         async with asyncio.TaskGroup() as tasks:
             for watch in (
                 self._follow_pods(),
+                self._drop_overdue(),
                 self._follow_nodes(),
                 self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
                 self._follow(self._claims, _full_name, cluster.put_volume_claim, self._remove_claim),
@@ -179,6 +196,14 @@ class ClusterWatch:
                 replace=listed,
             )
         )
+
+    async def _drop_overdue(self) -> None:
+        while await self._has_ended_pods.wait():
+            while self._ended:
+                uid, due_at = next(iter(self._ended.items()))
+                await asyncio.sleep(due_at - loop_time())
+                self.drop_if_ended(uid)
+            self._has_ended_pods.clear()
 
     async def _follow_nodes(self) -> None:
         def changed(take: Callable[[T], object], item: T) -> None:
@@ -261,7 +286,11 @@ class ClusterWatch:
         _tell(self._on_pod, pod)
 
     def _remove_pod(self, uid: str) -> None:
-        self._change(partial(self._remove_resident, uid))
+        if self.is_running(uid) and self._is_charged(uid):
+            self._ended.setdefault(uid, loop_time() + _AWAIT_LEDGER_SECONDS)
+            self._has_ended_pods.set()
+        else:
+            self._change(partial(self._remove_resident, uid))
         self.unbound.pop(uid, None)
         _tell(self._on_pod_gone, uid)
 

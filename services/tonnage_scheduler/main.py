@@ -63,7 +63,12 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         turns.record_freed(node, namespace)
         if watch.is_running(ended):
             turns.record_ending(ended, node)
+            watch.drop_if_ended(ended)
         wakeup.now()
+
+    def on_pod_gone(uid: str) -> None:
+        if (placed := watch.cluster.pod(uid)) is not None:
+            turns.record_ending(uid, placed[0])
 
     def on_pod_left(uid: str, node: str) -> None:
         turns.record_ended(uid)
@@ -76,8 +81,10 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         wakeup.now()
 
     # What the scheduler knows: the ledger, the cluster, and the pods that have no node.
-    replica, watch = Replica(client, vendors, on_freed), ClusterWatch(kube, vendors.resource_names)
+    replica = Replica(client, vendors, on_freed)
+    watch = ClusterWatch(kube, vendors.resource_names, lambda uid: uid in replica.accounts.claims)
     watch.on_change(wakeup.soon)
+    watch.on_pod_gone(on_pod_gone)
     watch.on_pod_left(on_pod_left)
     nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, on_freed)
     pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()

@@ -13,7 +13,7 @@ from tests.support.world import waiting_reason
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
-pytestmark = pytest.mark.stack("preemption: {enabled: true}", nodes=2)
+pytestmark = pytest.mark.stack("{preemption: {enabled: true}, reservations: {afterSeconds: 2}}", nodes=2)
 
 
 async def run(*command):
@@ -74,6 +74,23 @@ async def test_preemption(world, kubectl):
         world, {("backfill", "Running"): 15, ("backfill", "Pending"): 1, ("serving", "Running"): 1}
     )
     assert len(await until(lambda: world.kubernetes_events("Preempted"))) == 1
+
+
+async def test_the_reservation(world, kubectl):
+    async def room_is_kept():
+        work = json.loads(await tonnage(world, "queue", "-o", "json"))["work"]
+        return any(each["name"] == "train" and each.get("kept") for each in work)
+
+    await kubectl("apply", "-f", EXAMPLES / "reservation.yaml", "-l", "step=1")
+    await until_phases(world, {("first", "Running"): 1, ("train", "Pending"): 2})
+    await until(room_is_kept)
+
+    await kubectl("apply", "-f", EXAMPLES / "reservation.yaml", "-l", "step=2")
+    await world.running("short")
+    await world.waiting("endless", "Queued")
+
+    await kubectl("delete", "pod", "first", "short")
+    await until_phases(world, {("train", "Running"): 2, ("endless", "Pending"): 1})
 
 
 async def test_the_model_quota(world, kubectl):

@@ -37,7 +37,7 @@ def serve(new_client, spawn):
         spawn(rpc.serve(client, "test", endpoints, ready.set))
         await ready.wait()
         client = await new_client()
-        spawn((replica := Replica(client, VENDORS, lambda: None)).run())
+        spawn((replica := Replica(client, VENDORS, lambda *_: None)).run())
         await replica.synced.wait()
         return SimpleNamespace(
             writer=writer, nats=client, replica=replica, client=LedgerClient(client, replica)

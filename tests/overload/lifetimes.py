@@ -38,6 +38,7 @@ _CACHES = (
 _SAMPLES = dict.fromkeys(("Accounts.sample", "Workload.sample"), SAMPLE_SIZE)
 # Made or refreshed only when a pod is next placed.
 _LAZY = (
+    "Cluster._rules",
     "NodeSets._shared",
     "NodeArrays.rows",
     "NodeArrays._inventories",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from tonnage.bus.replica import Replica
+from tonnage.runtime import metrics
 from tonnage.scheduling.cycle import Memory, Outcome, run_cycle
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.snapshot import CycleRules, Snapshot
@@ -53,6 +54,7 @@ class CycleRunner:
         listing = await run_steps(self.workloads.listing(self.dispatcher.preemptions.under_way))
         self.turns.record_listed(listing.workloads)
         outcome = await self._decide(listing)
+        metrics.SEARCHES.add(outcome.searches)
         self.memory = outcome.memory.with_absent(self.memory, self.workloads.is_waiting)
         self.workloads.groups.record_refusals(outcome.memory.findings)
         unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
@@ -70,7 +72,7 @@ class CycleRunner:
     async def _decide(self, listing: Listing) -> Outcome:
         if not listing.workloads:
             return Outcome([], Memory(), complete=True, again_at=inf, searches=0)
-        with self.watch.frozen():
+        with self.watch.frozen(), metrics.timed(metrics.CYCLE):
             return await run_steps(
                 run_cycle(self._snapshot(listing), listing.workloads, self.memory, unix_time())
             )

@@ -38,7 +38,7 @@ class Turns:
         self._freed.anywhere |= not (node or namespace)
 
     def record_ending(self, uid: str, node: str) -> None:
-        """Record that a pod's cards are free, though the watch still counts its CPU and memory."""
+        """Record that a pod has ended, though its cards, or its CPU and memory, are still counted."""
         self._ending[uid] = node
 
     def record_ended(self, uid: str) -> None:

@@ -19,9 +19,11 @@ def _timer(name: str, description: str) -> Histogram:
 
 FILTER = _timer("tonnage.filter.duration", "Filter calls, with their reservation")
 BIND = _timer("tonnage.bind.duration", "Bind calls, with their wait for the node")
+CYCLE = _timer("tonnage.cycle.duration", "Scheduling cycles that had waiting work")
 LOCK_WAIT = _timer("tonnage.lock.wait", "Waits behind other binds, and for a node's lock")
 RATE_LIMITER_WAIT = _timer("tonnage.rate_limiter.wait", "Waits for the limit on Kubernetes requests")
 REFUSALS = _meter.create_counter("tonnage.refusals", description="Filters that found no node, by each reason")
+SEARCHES = _meter.create_counter("tonnage.cycle.searches", description="Searches for room or for victims")
 ADMISSIONS = _meter.create_counter("tonnage.admissions", description="Pods that the webhook reviewed")
 TAKEOVERS = _meter.create_counter("tonnage.ledger.takeovers", description="Times that it became the writer")
 TOPOLOGY_PASSES = _meter.create_counter("tonnage.topology.passes", description="Passes of any engine")

@@ -13,4 +13,5 @@ REMOVALS = [
     ),
     Removal("never-is-honoured", "preemption", {f"{EVICTION}.may_preempt": lambda spec: True}),
     Removal("gang-is-a-victim-whole", "preemption", {f"{EVICTION}.evicted_with_gang": lambda victim: False}),
+    Removal("only-a-surplus-goes-singly", "preemption", {f"{EVICTION}._surplus": lambda *_: 1}),
 ]

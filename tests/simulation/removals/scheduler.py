@@ -68,6 +68,11 @@ REMOVALS = [
             "tonnage.accounts.gang_domain.leaves_domain": lambda *_: False,
         },
     ),
+    Removal(
+        "freed-room-waits-its-turn",
+        "turns",
+        {"tonnage_scheduler.cycle.turns.Turns.off_limits": lambda *_: set()},
+    ),
     Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
     Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(

@@ -51,7 +51,7 @@ def kube():
 
 @pytest.fixture
 async def watch(kube):
-    watch = ClusterWatch(kube, ())
+    watch = ClusterWatch(kube, (), lambda uid: uid.startswith("charged"))
     task = asyncio.create_task(watch.run())
     await watch.wait_until_listed()
     yield watch
@@ -119,3 +119,21 @@ async def test_a_pod_with_an_unreadable_quantity_still_takes_a_place(kube, watch
     _, resident = await until(lambda: watch.cluster.pod("p"))
 
     assert (resident.name, resident.footprint.resources) == ("p", {"pods": 1})
+
+
+async def test_an_ended_pod_stays_until_the_ledger_frees_its_cards_but_not_for_long(kube, watch):
+    uids, at_end = ["plain", "charged", "charged-for-long"], {}
+
+    def on_gone(uid):
+        at_end[uid] = [watch.is_running(uid)]
+        if uid == "charged":
+            watch.drop_if_ended(uid)
+            at_end[uid].append(watch.is_running(uid))
+
+    watch.on_pod_gone(on_gone)
+    for change in "ADDED", "DELETED":
+        for uid in uids:
+            kube.send("pods", change, pod(uid, "n"))
+
+    await until(lambda: len(at_end) == 3 and not watch.is_running("charged-for-long"))
+    assert at_end == {"plain": [False], "charged": [True, False], "charged-for-long": [True]}
