@@ -12,7 +12,7 @@ from tests.support.waiting import until
 from tests.support.world import BY_HAND, LOCK
 
 
-def scheduler_requests(world):
+def scheduler_requests(world, *, conflicts=False):
     entries = map(json.loads, world.stack.audit_log.read_text().rpartition("\n")[0].splitlines())
     return Counter(
         (entry["verb"], entry["objectRef"]["resource"], entry["objectRef"].get("subresource"))
@@ -20,6 +20,7 @@ def scheduler_requests(world):
         if entry["user"]["username"].endswith(":tonnage-scheduler")
         and world.namespace in entry["requestURI"]
         and entry["objectRef"]["resource"] != "events"
+        and (entry["responseStatus"]["code"] == 409) == conflicts
     )
 
 
@@ -47,6 +48,8 @@ async def test_forty_pods_on_one_node_bind_in_turn_for_three_requests_each(world
         ("create", "pods", "binding"): 40,
         ("patch", "pods", None): 40,
     }
+    # Kubernetes' own controllers write to a new node too.
+    assert scheduler_requests(world, conflicts=True).total() <= 2
     assert await world.kubernetes_events("FailedScheduling") == []
     await world.until_ledger_equals_recount()
     await world.until_unlocked(node)

@@ -61,6 +61,19 @@ def _stay_shrunk(state, pod):
     return pod.shrunk or bool(earlier and earlier.shrunk)
 
 
+def _only_forget_victim(earmarked, uid):
+    del earmarked.victims[uid]
+    for seat in list(earmarked.claims.values()):
+        victims = tuple(each for each in seat.victims if each != uid)
+        waits = seat.waits and bool(earmarked.victims)
+        earmarked.claims[seat.uid] = replace(seat, victims=victims, waits=waits)
+    return list(earmarked.claims.values())
+
+
+def _any_members_will_do(group, members):
+    group.members, group.size = members, 1
+
+
 REMOVALS = [
     Removal(
         "writer-fits-cards",
@@ -126,7 +139,7 @@ REMOVALS = [
         "gangs",
         {
             "tonnage.api.accounting._is_whole": _always,
-            "tonnage_scheduler.gang.groups.PodGroup.size": property(lambda self: 1),
+            "tonnage_scheduler.gang.groups.PodGroup.set_members": _any_members_will_do,
             "tonnage.ledger.gangs.has_all_seats": _always,
         },
     ),
@@ -147,7 +160,9 @@ REMOVALS = [
     ),
     Removal("commit-waits-for-victims", "preemption", {f"{_RESERVATIONS}._waits_for_victims": _never}),
     Removal(
-        "earmark-grows", "preemption", {"tonnage.ledger.earmarked.Earmarked._grow": lambda self, victim: ()}
+        "earmark-grows",
+        "preemption",
+        {"tonnage.ledger.earmarked.Earmarked.victim_ended": _only_forget_victim},
     ),
     Removal("earmark-resumed", "preemption", {"tonnage.ledger.recovery.Recovery._collect_earmark": _nothing}),
     Removal(
