@@ -7,7 +7,6 @@ from nats.aio.client import Client
 
 from tonnage.accounts.accounts import Accounts
 from tonnage.bus import rpc
-from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube
 from tonnage.kube.events import Recorder
 from tonnage.network import REAL_NETWORK, Network
@@ -23,8 +22,8 @@ from tonnage_scheduler.binding.binder import Binder
 from tonnage_scheduler.binding.node_locks import NodeLocks
 from tonnage_scheduler.binding.pod_labels import PodLabeler
 from tonnage_scheduler.binding.reroute import Rerouter
-from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.dispatch import Dispatcher
+from tonnage_scheduler.cycle.freed_room import FreedRoom
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
@@ -59,34 +58,15 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     hold_seconds, bind_timeout = config.hold_seconds, config.bind_timeout_seconds
     turns, wakeup = Turns(), Wakeup()
 
-    def on_freed(node: str, namespace: str = "", ended: str = "") -> None:
-        turns.record_freed(node, namespace)
-        if watch.is_running(ended):
-            turns.record_ending(ended, node)
-            watch.drop_if_ended(ended)
-        wakeup.now()
-
-    def on_pod_gone(uid: str) -> None:
-        if (placed := watch.cluster.pod(uid)) is not None:
-            turns.record_ending(uid, placed[0])
-
-    def on_pod_left(uid: str, node: str) -> None:
-        turns.record_ended(uid)
-        if node in replica.accounts.nodes:
-            on_freed(node)
-
     def on_preemption_ended(uids: list[str], evicted: bool) -> None:
         for entry in filter(None, map(pending.all.get, uids if evicted else ())):
             after_evictions(entry)
         wakeup.now()
 
     # What the scheduler knows: the ledger, the cluster, and the pods that have no node.
-    replica = Replica(client, vendors, on_freed)
-    watch = ClusterWatch(kube, vendors.resource_names, lambda uid: uid in replica.accounts.claims)
-    watch.on_change(wakeup.soon)
-    watch.on_pod_gone(on_pod_gone)
-    watch.on_pod_left(on_pod_left)
-    nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, on_freed)
+    freed = FreedRoom(client, kube, vendors, turns, wakeup)
+    replica, watch = freed.replica, freed.watch
+    nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, freed.record)
     pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()
     workloads = Workloads(vendors, replica, nodes, pending, groups)
     topology = Topology(nodes.labels, settings.gangs.tiers or TIERS)

@@ -156,7 +156,7 @@ def wired(random):
     """Replaces the edges that are not in `Network`: certificates, the clock, randomness and telemetry."""
     edges = {
         "tonnage_accounting.leader.Writer": _Writer,
-        "tonnage_scheduler.main.Replica": _replica,
+        "tonnage_scheduler.cycle.freed_room.Replica": _replica,
         "tonnage_refit.main.Certificate": lambda *_: SimpleNamespace(context=None, run=asyncio.Event().wait),
         "tonnage_refit.authentication.Authenticator.node_of": _callers_node,
         "tonnage.kube.events.Recorder.record": lambda *_, **__: None,
