@@ -95,9 +95,11 @@ async def test_a_pod_refused_by_an_earlier_scheduler_process_is_woken(world):
     await world.restart("scheduler")
     await world.until_ready("scheduler")
 
-    await world.set_quota(mem=1000)
+    with world.paused("kube-scheduler-tonnage"):  # or any change would make it retry the pod
+        await world.set_quota(mem=1000)
+        await world.until_pod("p", lambda pod: "tonnage.io/woken" in pod["metadata"].get("annotations", {}))
 
-    assert "tonnage.io/woken" in (await world.running("p"))["metadata"]["annotations"]
+    await world.running("p")
 
 
 async def test_room_for_one_wakes_few_and_the_most_important_first(world):

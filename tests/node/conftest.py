@@ -10,6 +10,7 @@ from tests.node.harness import cgroups  # noqa: E402
 from tests.node.harness.agent import Agent, agent_token, write_hook  # noqa: E402
 from tests.node.harness.machine import NODE, running_machine  # noqa: E402
 from tests.node.harness.node import Node  # noqa: E402
+from tests.support import stacks  # noqa: E402
 from tests.support.waiting import until  # noqa: E402
 from tonnage_cli.stack.ports import Ports  # noqa: E402
 
@@ -18,6 +19,13 @@ from tonnage_cli.stack.ports import Ports  # noqa: E402
 def _isolated():
     if cgroups.VARIABLE not in os.environ:
         pytest.fail("a kubelet must not run on the bare machine; use `make test-node`", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """One stack for every module, since the kubelet belongs to it."""
+    with stacks.checked_stack(tmp_path_factory, stacks.USUAL, 0) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

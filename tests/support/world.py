@@ -17,6 +17,7 @@ from tests.support.waiting import until
 from tonnage.kube.client import Rejected
 from tonnage_cli.cluster import administer, create
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
+from tonnage_cli.stack.processes import living
 
 LOCK = "hami.io/mutex.lock"
 HOLD = "tonnage.io/simulated-hold"
@@ -274,7 +275,7 @@ class World:
 
     @contextmanager
     def paused(self, service):
-        pid = self.pid(service)
+        pid = living(self.stack)[service].pid
         os.kill(pid, signal.SIGSTOP)
         try:
             yield

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from datetime import datetime
 
 import pytest
 
@@ -121,13 +122,18 @@ async def test_a_restart_rebuilds_the_same_claims(for_each, world):
         await world.running("many")
         await world.add_pod("shaped", PLAIN, row.container(), inits=inits)
         await world.running("shaped")
+        started = {
+            pod["metadata"]["name"]: datetime.fromisoformat(pod["status"]["startTime"]).timestamp()
+            for pod in await world.pods()
+        }
 
         async def settled():
             claims = await world.claims()
             shrinks = row.each.keys() <= {row.count}  # otherwise its kubelet keeps memory and cores too
             return (
                 claims["shaped"].get("shrunk", False) == shrinks
-                and claims["many"]["state"] == "bound"
+                and all(claim["state"] == "bound" for claim in claims.values())
+                and {name: claim.get("started") for name, claim in claims.items()} == started
                 and claims
             )
 
