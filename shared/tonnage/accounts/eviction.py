@@ -9,11 +9,8 @@ The scheduler chooses victims by these rules, and the writer checks the choice b
    purpose.
 """
 
-import re
-from calendar import timegm
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Protocol
@@ -23,8 +20,7 @@ from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.model.gang import NO_OWNER
 from tonnage.model.objects import Metadata, Pod, PodSpec
-
-_TIMESTAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)Z")
+from tonnage.model.timestamps import unix_seconds
 
 _MIRROR = "kubernetes.io/config.mirror"
 
@@ -81,12 +77,12 @@ def is_preemptible(pod: Metadata) -> bool:
 
 def started_at(pod: Pod) -> int:
     """Return when a bound pod began to run, in Unix seconds; or, until it does, when it was bound or made."""
-    if started := _unix_seconds(pod.status.start_time):
+    if started := unix_seconds(pod.status.start_time):
         return started
     bound = pod.metadata.annotations.get(keys.BIND_TIME, "")
     if bound.isdecimal() and len(bound) <= 10:
         return int(bound)
-    return _unix_seconds(pod.metadata.creation_timestamp)
+    return unix_seconds(pod.metadata.creation_timestamp) or 0
 
 
 def protected_since(now: float, min_runtime: float) -> float:
@@ -207,11 +203,3 @@ def _surplus(accounts: AccountsView, claim: Claim, chosen: Container[str]) -> in
         # Each whole gang of bare pods that has succeeded was an earlier run.
         succeeded %= claim.gang_size
     return max(min(running, running + succeeded - claim.gang_size), 0)
-
-
-def _unix_seconds(timestamp: str | None) -> int:
-    """Return a time as the API server writes it, in Unix seconds, or 0 if there is none."""
-    if match := _TIMESTAMP.fullmatch(timestamp or ""):
-        with suppress(ValueError):
-            return timegm(tuple(map(int, match.groups())))
-    return 0
