@@ -95,8 +95,9 @@ async def test_a_lock_whose_scheduler_died_before_its_commit_is_cleared(world, f
 
     async def die_after(forward):
         answer = await forward()
-        faulty.child.process.kill()
-        await asyncio.to_thread(faulty.child.process.wait)
+        if answer.status == 200:  # A conflict takes no lock, and is tried again.
+            faulty.child.process.kill()
+            await asyncio.to_thread(faulty.child.process.wait)
         return answer
 
     faulty.on("PATCH", "/nodes/", die_after)

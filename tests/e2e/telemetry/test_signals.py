@@ -110,13 +110,14 @@ async def busy_scene(world):
     await asyncio.gather(*(world.add_pod(f"p{n}", mem=1000) for n in range(5)))
     with pytest.raises(Rejected):
         await world.add_pod("denied", cores=150)
-    await until(lambda: value(world, world.urls["scheduler"], "tonnage_pods_waiting"))
+    scheduler = world.urls["scheduler"]
+    await until(lambda: value(world, scheduler, "tonnage_refusals_total", reason="ResourceQuotaNotFit"))
+    await until(lambda: value(world, scheduler, "tonnage_pods_waiting"))
 
 
 async def test_promtool_accepts_what_each_service_exposes(world):
     await busy_scene(world)
 
-    assert await value(world, world.urls["scheduler"], "tonnage_refusals_total", reason="ResourceQuotaNotFit")
     for service in ("accounting", "scheduler", "admission", "refit", "topology"):
         result = await asyncio.to_thread(
             promtool, "check", "metrics", text=await scrape(world, world.urls[service])
