@@ -16,9 +16,14 @@ LEAF = "fabric.topograph.run/tier-0"
 LONG_BIND_SECONDS = 60
 
 
+def owner_of(pod):
+    return "".join(owner["uid"] for owner in pod["metadata"].get("ownerReferences", ()))
+
+
 def gang_of(pod):
+    """No two owners' pods wait under one name together, so each owner's are a gang."""
     name = pod["metadata"]["labels"].get(GROUP)
-    return name and (key_of(pod)[0], name)
+    return name and (key_of(pod)[0], name, owner_of(pod))
 
 
 @dataclass
@@ -26,6 +31,7 @@ class _Gang:
     members: dict = field(default_factory=dict)  # by UID, those that have not ended and are not leaving
     created: int = 0
     succeeded: int = 0  # ever, though such a pod counts only while it exists
+    finished: set = field(default_factory=set)  # the UIDs of a Job's succeeded pods that still exist
     complete: set = field(default_factory=set)  # the UIDs that have been one of enough members
     began: float | None = None
     owed: set = field(default_factory=set)  # the UIDs of those that were seated with the first to be bound
@@ -58,6 +64,9 @@ class GangChecker:
             gang.succeeded += bool(
                 write.old and not has_ended(write.old) and pod["status"]["phase"] == "Succeeded"
             )
+            gang.finished.discard(uid_of(pod))
+            if write.new and pod["status"]["phase"] == "Succeeded" and owner_of(pod) and not is_leaving(pod):
+                gang.finished.add(uid_of(pod))
             if len(gang.members) >= gang.size:
                 gang.complete.update(gang.members)
             if write.new is None or has_ended(pod) or is_leaving(pod):
@@ -75,9 +84,11 @@ class GangChecker:
 
     def unrest(self):
         held_back = self._world.users.held_back
-        for (_, name), gang in self.gangs.items():
+        for (_, name, _), gang in self.gangs.items():
             waiting = [pod for pod in gang.waiting if uid_of(pod) not in held_back]
-            if gang.bound and any(self.fit(gang, [pod]) for pod in waiting):
+            if not gang.bound:
+                waiting = [pod for pod in waiting if gang.finished and REQUIRED not in notes_of(pod)]
+            if any(self.fit(gang, [pod]) for pod in waiting):
                 return f"gang {name} has begun, and a member that fits waits"
         for gang in self.whole_and_waiting():
             if all(self.fit(gang, some) for some in combinations(gang.waiting, gang.size)):
@@ -111,7 +122,7 @@ class GangChecker:
         """From its first Binding on, the rest of a gang keep their room, unless users take it away."""
         world = self._world
         if world.users.steady and world.settings.scheduler.bind_timeout_seconds >= LONG_BIND_SECONDS:
-            for (_, name), gang in self.gangs.items():
+            for (_, name, _), gang in self.gangs.items():
                 if gang.owed and world.loop.now < gang.began + LONG_BIND_SECONDS / 2:
                     yield name, gang, [gang.members[uid] for uid in sorted(gang.owed)]
 

@@ -107,7 +107,10 @@ class Kubelet:
 
     async def _live(self, pod, admitted):
         world, random = self._world, self._world.random
-        self._patch(pod, {"status": {"phase": "Pending" if admitted else "Failed", "startTime": "now"}})
+        self._patch(
+            pod,
+            {"status": {"phase": "Pending" if admitted else "Failed", "startTime": world.store.timestamp()}},
+        )
         if admitted:
             await asyncio.sleep(world.weather.while_(2))
             inits = pod["spec"]["initContainers"]

@@ -29,6 +29,7 @@ class Plot:
     features: tuple | None = None  # of `FEATURES`
     loners: int = 6  # among the deeds, how many create a pod that is in no gang
     checks_turns: bool = False  # whether it ends with single changes, each judged by `TurnChecker`
+    checks_starvation: bool = False  # whether it ends with `StarvationChecker`'s large workload
 
 
 def _plot(odds, hits=(), blows=(), deeds=(), vendors=("NVIDIA",), features=(), loners=6, **settings):
@@ -204,9 +205,42 @@ PLOTS = {
         ),
         checks_turns=True,
     ),
+    "starvation": replace(
+        _plot(
+            {"a pod that another plugin holds back": 0},
+            hits=("stop_writer", "kill"),
+            deeds=("create",) * 6,
+            vendors=None,
+            features=None,
+            enabled=True,
+            lapseSeconds=300,
+        ),
+        checks_starvation=True,
+    ),
+    "jobs": _plot(
+        {"the feed's lag": 0.1, "scheduler's watch of pods": 0.1, f"a fault after {BINDING}": 0.05},
+        hits=("stop_writer", "kill"),
+        deeds=("rerun", "rerun", "complete", "complete"),
+        vendors=None,
+        features=("gangs",),
+        loners=1,
+    ),
+    "gang-preemption": _plot(
+        {
+            EVICTING: (0.15, "slow", "lost reply", "error"),
+            "an eviction that is refused after its dry run": 0.2,
+            f"a fault after {EVICTING}": 0.2,
+            "a preemptor that goes": 0.6,
+        },
+        hits=("stop_writer", "kill", "kill"),
+        deeds=("gang", "gang", "rerun"),
+        vendors=None,
+        features=("preemption", "gangs"),
+        loners=2,
+    ),
 }
 # The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.
-_ORDER = [*PLOTS, *["anything"] * (22 - len(PLOTS))]
+_ORDER = [*PLOTS, *["anything"] * (26 - len(PLOTS))]
 
 
 def plot_of(seed):

@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from tests.simulation.broken import Broken
 from tests.simulation.evictions import is_guarded, is_leaving
 from tests.simulation.gang_checker import gang_of
+from tests.simulation.processes import wall_clock
 from tests.simulation.store import node_of, notes_of, uid_of
 
 LONG_WAIT_SECONDS = 60
 NOTES = {"tonnage.io/earmark", "tonnage.io/gang-earmark"}
 PREEMPTIBLE = "tonnage.io/preemptible"
+_BIND_TIME = "hami.io/bind-time"
 
 
 class PreemptionChecker:
@@ -45,6 +47,9 @@ class PreemptionChecker:
             self._paid.add(self._victims.get(uid_of(pod)))
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
+            ran = wall_clock(self._world.loop).timestamp() - int(notes_of(pod)[_BIND_TIME])
+            if ran < self._world.settings.preemption.min_runtime_seconds:
+                raise Broken("preemption", f"pod {uid_of(pod)} is evicted after only {ran:.1f} s")
         elif write.old and NOTES & notes_of(write.old).keys() - notes_of(pod).keys():
             self._paid.discard(uid_of(pod))
         elif accounts and write.old and not node_of(write.old) and node_of(pod):
@@ -91,7 +96,8 @@ class PreemptionChecker:
             uid_of(p) for p in gang.bound if uid_of(p) not in accounts.victims and uid_of(p) not in victims
         ]
         # The writer judges by what it has heard, and a member may have been lost since.
-        heard_of = [claim for claim in accounts.members(*gang_of(victim)) if claim.state != "held"]
+        named = (claim for claim in accounts.members(*gang_of(victim)[:2]) if claim.state != "held")
+        heard_of = [claim for claim in named if gang_of(self._pods[claim.uid]) == gang_of(victim)]
         enough = sum(claim.uid not in victims for claim in heard_of) + gang.succeeded >= gang.size
         if staying and not enough:
             raise Broken("preemption", f"pod {uid_of(victim)} is a victim without the rest of its gang")

@@ -75,7 +75,7 @@ def _require(old, meta, wrong_uid):
 
 class Store:
     def __init__(self, timestamp):
-        self._timestamp = timestamp
+        self.timestamp = timestamp
         self.objects = {kind: {} for kind in KINDS}
         self.history = []
         self.compacted = 0
@@ -102,7 +102,7 @@ class Store:
     def create(self, kind, item, actor):
         if key_of(item) in self.objects[kind]:
             raise Refusal(409, "it already exists")
-        meta = {"uid": f"u{self.version + 1}", "creationTimestamp": self._timestamp()}
+        meta = {"uid": f"u{self.version + 1}", "creationTimestamp": self.timestamp()}
         return self._write(kind, None, merged(item, {"metadata": meta}), actor)
 
     def patch(self, kind, key, patch, actor):

@@ -12,7 +12,7 @@ from tests.simulation.plots import PLOTS, plot_of
 from tests.simulation.safeguards import REMOVALS, hunt, is_found
 
 ROOT = Path(__file__).parents[2]
-SEEDS = 154  # about a minute of one core
+SEEDS = 156  # about a minute of one core
 
 
 def simulate(*options, **environ):

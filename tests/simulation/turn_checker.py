@@ -23,9 +23,14 @@ class TurnChecker:
             if not any(pod["spec"]["priority"] > victim["spec"]["priority"] for pod in started):
                 raise Broken("promise 6", f"pod {uid_of(victim)} was evicted, and nothing started for it")
         world.weather.tally["start from rest"] += len(started)
-        # Kept room can rightly hold up one pod and not a later, smaller one.
-        for pod in () if world.settings.reservations.enabled else world.store.objects["pods"].values():
-            if node_of(pod) or has_ended(pod) or gang_of(pod) or uid_of(pod) in world.users.held_back:
+        waiting = [p for p in world.store.objects["pods"].values() if not (node_of(p) or has_ended(p))]
+        for pod in waiting:
+            if gang_of(pod) or uid_of(pod) in world.users.held_back:
+                continue
+            # Room that is kept for earlier work can rightly hold up one pod, and not a later, smaller one.
+            others = (other for other in waiting + started if other is not pod)
+            may_be_behind = any(gang_of(other) or _turn(other) <= _turn(pod) for other in others)
+            if may_be_behind and world.settings.reservations.enabled:
                 continue
             later = [uid_of(other) for other in started if _turn(other) > _turn(pod) and not gang_of(other)]
             later = [uid for uid in later if uid in world.checker.charges]

@@ -6,11 +6,12 @@ from functools import partial
 
 from tests.simulation.checker import ACME, NVIDIA, vendor_of
 from tests.simulation.evictions import GUARDED
-from tests.simulation.gang_checker import GROUP, LEAF, PREFERRED, REQUIRED, SIZE, gang_of
+from tests.simulation.gang_checker import LEAF, gang_of
+from tests.simulation.gang_controllers import GangControllers
 from tests.simulation.kubernetes_rules import CPUS, HOST, KEPT_APART
 from tests.simulation.preemption_checker import PREEMPTIBLE
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
-from tests.simulation.store import has_ended, key_of, merged, node_of, notes_of
+from tests.simulation.store import key_of, merged, node_of, notes_of
 
 _NAMESPACES = "red", "blue"
 _NAMES = 12
@@ -27,7 +28,7 @@ class Users:
         self.nodes = [f"n{number}" for number in range(random.choice(sizes))]
         self.leaves = {node: random.choice((*"aaabbb", None)) for node in self.nodes if gangs}
         self.disruptions = random.choice((0, 1, 1)) if "preemption" in world.features else 0
-        self._gangs = []  # the pods of each, whether or not they exist
+        self._gangs = GangControllers(world, self)
         self.cards = {}
         self.held_back = set()  # the UIDs of pods that kube-scheduler will not bind, for reasons of its own
         words = world.plot.vendors or random.choice((["NVIDIA"], ["NVIDIA"], ["NVIDIA", "Acme"], ["Acme"]))
@@ -37,13 +38,14 @@ class Users:
         rare = random.sample(("touch", "touch", "replace", *_UPSETTING), random.randint(0, 5))
         deeds = ["create"] * world.plot.loners + ["delete"] * random.choice((1, 3))
         deeds += rare if world.plot.deeds is None else world.plot.deeds
-        deeds += ["gang", "gang", "rejoin", "restart_member"] * gangs + [
-            "narrow",
-            "add_deadline",
-        ] * self._narrowed
+        deeds += ["gang", "gang", "rejoin", "restart_member"] * gangs
+        deeds += ["narrow", "add_deadline"] * self._narrowed
         # Whether room that a pod was given stays there.
         self.steady = not {"narrow", *_UPSETTING} & set(deeds)
-        self._deeds = [getattr(self, f"_{deed}") for deed in deeds]
+        controllers = self._gangs
+        of_gangs = {"gang": controllers.create, "rejoin": controllers.rejoin}
+        of_gangs |= {"rerun": controllers.rerun, "complete": controllers.complete}
+        self._deeds = [of_gangs.get(deed) or getattr(self, f"_{deed}") for deed in deeds]
 
     def build(self):
         random, store = self._random, self._world.store
@@ -111,10 +113,30 @@ class Users:
 
     def finish_a_pod(self):
         if running := self._running():
-            self._set_status(self._random.choice(running), phase="Succeeded")
+            self.finish(self._random.choice(running))
+
+    def finish(self, pod):
+        self._set_status(pod, phase="Succeeded")
+
+    def withdraw_waiting_pods(self):
+        for pod in [pod for pod in self._world.store.objects["pods"].values() if not node_of(pod)]:
+            self.withdraw(pod)
+
+    def plain_pod(self, name, priority, *, cards, memory, cores, cpu):
+        """A pod of one container, with no rules."""
+        vendor = self._vendors[0]
+        limits = {vendor.count: cards, vendor.memory: memory, vendor.cores: cores, "cpu": cpu}
+        app = {"name": "app", "resources": {"limits": {key: str(value) for key, value in limits.items()}}}
+        spec = {"containers": [app], "initContainers": [], "priority": priority}
+        spec |= {"schedulerName": "tonnage-scheduler", "terminationGracePeriodSeconds": 1}
+        meta = {"name": name, "namespace": self.some_namespace(), "labels": {"nodes": " ".join(self.nodes)}}
+        return {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
+
+    def some_namespace(self):
+        return self._random.choice(_NAMESPACES)
 
     def add_urgent_pod(self):
-        self._create((self._random.choice(_NAMESPACES), "urgent"), priority=20)
+        self._create((self.some_namespace(), "urgent"), priority=20)
 
     def nodes_for(self, pod):
         return [node for node in pod["metadata"]["labels"]["nodes"].split() if node in self.nodes]
@@ -126,10 +148,10 @@ class Users:
             if old["status"]["phase"] not in ("Succeeded", "Failed"):
                 return
             self._world.store.delete("pods", key, "user")
-        inits = [self._container("init")] * (random.random() < 0.2)
+        inits = [self.container("init")] * (random.random() < 0.2)
         if inits and random.random() < 0.3:
             inits[0]["restartPolicy"] = "Always"
-        apps = [self._container(f"app{number}") for number in range(random.choice((1, 1, 1, 2)))]
+        apps = [self.container(f"app{number}") for number in range(random.choice((1, 1, 1, 2)))]
         if len(inits + apps) == 1 and random.random() < 0.2:
             apps[0]["resources"]["limits"][vendor_of(apps[0]).cores] = "0"
         spec = {"containers": apps, "initContainers": inits, "priority": random.choice((0, 0, 0, 10))}
@@ -146,9 +168,9 @@ class Users:
         meta = {"name": name, "namespace": namespace, "labels": {"nodes": " ".join(nodes)}}
         pod = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
         pod = merged(pod, KEPT_APART if random.random() < 0.1 else {})
-        self._world.store.create("pods", merged(pod, self._rank(priority)), "user")
+        self._world.store.create("pods", merged(pod, self.rank(priority)), "user")
 
-    def _rank(self, priority=None):
+    def rank(self, priority=None):
         """What a pod has of a PriorityClass and a disruption budget."""
         random = self._random
         if not self._narrowed and "preemption" not in self._world.features:
@@ -158,32 +180,6 @@ class Users:
         spec["preemptionPolicy"] = "Never" if random.random() < 0.2 else None
         labels = random.choice(({},) * 7 + (GUARDED, GUARDED, {PREEMPTIBLE: "false"}))
         return {"spec": spec, "metadata": {"labels": labels}}
-
-    def _gang(self):
-        """Now and then it is a member short, has one to spare, or has a leader unlike the rest."""
-        random, name = self._random, f"g{len(self._gangs)}"
-        size = random.choice((2, 2, 3))
-        topology = dict.fromkeys(random.choice(((), (REQUIRED,), (REQUIRED,), (PREFERRED,))), LEAF)
-        meta = {"namespace": random.choice(_NAMESPACES), "annotations": {SIZE: str(size)} | topology}
-        meta["labels"] = {GROUP: name, "nodes": " ".join(self.nodes)}
-        spec = {"containers": [self._container("app")], "initContainers": [], "priority": 0}
-        spec |= {"schedulerName": "tonnage-scheduler", "terminationGracePeriodSeconds": 1}
-        pod = merged({"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}, self._rank())
-        if random.random() < 0.5:
-            pod = merged(pod, {"spec": {"priority": 0, "priorityClassName": None}})
-        pod = merged(pod, KEPT_APART if random.random() < 0.15 else {})
-        count = size + random.choice((-1, 0, 0, 0, 0, 0, 1))
-        members = [merged(pod, {"metadata": {"name": f"{name}-{n}"}}) for n in range(max(count, size))]
-        if random.random() < 0.2:
-            members[0] = merged(members[0], {"spec": {"containers": [self._container("app")]}})
-        self._gangs.append(members)
-        for member in members[:count]:
-            self._world.loop.later(self._world.weather.while_(1), self._enlist, member)
-
-    def _rejoin(self):
-        """As a Job, which replaces the members that have ended or are missing."""
-        for member in self._random.choice(self._gangs[-3:] or [()]):
-            self._enlist(member)
 
     def _restart_member(self):
         pods = self._world.store.objects["pods"].values()
@@ -198,7 +194,7 @@ class Users:
             meta = {"name": f"r{write.version}", "namespace": key_of(pod)[0]}
             meta["labels"] = {"nodes": " ".join(self.nodes)}
             rival = {"metadata": meta, "spec": write.old["spec"], "status": {"phase": "Pending"}}
-            world.loop.later(0, self._enlist, rival)
+            world.loop.later(0, self._gangs.enlist, rival)
 
     def _repent(self, write):
         """Whoever may be the preemptor is deleted, with a gang half evicted."""
@@ -206,23 +202,16 @@ class Users:
         if write.actor == "eviction" and gang_of(victim) and world.weather.strikes("a preemptor that goes"):
             for pod in world.store.objects["pods"].values():
                 if not node_of(pod) and pod["spec"]["priority"] > victim["spec"]["priority"]:
-                    world.loop.later(0, self._withdraw, pod)
+                    world.loop.later(0, self.withdraw, pod)
 
-    def _withdraw(self, pod):
+    def withdraw(self, pod):
         if self._world.store.current(pod):
             self._world.store.delete("pods", key_of(pod), "user")
-
-    def _enlist(self, member):
-        store = self._world.store
-        if (old := store.objects["pods"].get(key_of(member))) and has_ended(old):
-            store.delete("pods", key_of(old), "user")
-        if key_of(member) not in store.objects["pods"]:
-            store.create("pods", member, "user")
 
     def _model(self, vendor):
         return f"NVIDIA-{self._random.choice(MODELS)}" if self._narrowed and vendor is NVIDIA else vendor.word
 
-    def _container(self, name):
+    def container(self, name):
         random = self._random
         vendor = random.choice(self._vendors)
         limits = {vendor.count: random.choice((1, 1, 1, 2)), vendor.cores: random.choice((10, 30, 60))}
@@ -251,9 +240,8 @@ class Users:
     def _replace(self, pod=None):
         if pod := pod or self._some_pod():
             self._world.store.delete("pods", key_of(pod), "user")
-            members = (member for gang in self._gangs for member in gang if key_of(member) == key_of(pod))
-            if member := next(members, None):
-                self._enlist(member)
+            if member := self._gangs.manifest_of(pod):
+                self._gangs.enlist(member)
             else:
                 self._create(key_of(pod))
 

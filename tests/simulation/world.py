@@ -21,6 +21,7 @@ from tests.simulation.loop import Loop
 from tests.simulation.plots import FEATURES, PLOTS, plot_of
 from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
 from tests.simulation.processes import wall_clock, wired
+from tests.simulation.starvation_checker import StarvationChecker
 from tests.simulation.store import Store, key_of, uid_of
 from tests.simulation.turn_checker import TurnChecker
 from tests.simulation.users import Users
@@ -84,6 +85,7 @@ def settings_for(random, plotted, features):
         chosen["preemption"] = {
             "enabled": True,
             "waitSeconds": random.choice((3, LONG_WAIT_SECONDS, LONG_WAIT_SECONDS)),
+            "minRuntimeSeconds": random.choice((0, 0, 0, 4)),
         }
     return msgspec.convert(chosen, Settings)
 
@@ -143,6 +145,12 @@ class World:
             # With nothing else going on, only Tonnage can tell kube-scheduler of this.
             self.users.lift_quotas()
             await self._rest()
+            if self.plot.checks_starvation:
+                self.users.withdraw_waiting_pods()
+                await asyncio.sleep(_REACTION_SECONDS)
+                await self._rest()
+                await StarvationChecker(self).check()
+                await self._rest()
             if self.plot.checks_turns:
                 for change in (self.users.finish_a_pod, self.users.finish_a_pod, self.users.add_urgent_pod):
                     turns = TurnChecker(self)
@@ -158,6 +166,9 @@ class World:
         while why := "writes are late" if self.loop.now < self.weather.horizon else self.checker.unrest():
             if self.loop.now > deadline:
                 raise Broken("promise 3", why)
+            if self.plot.checks_starvation:
+                # Reservations hardly lapse here, so a pod could rightly wait beside the room that one keeps.
+                self.users.withdraw_waiting_pods()
             await asyncio.sleep(1)
 
     def _after_step(self):

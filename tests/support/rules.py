@@ -36,6 +36,12 @@ async def add_job(world, name, count, *containers, gang=None, completions=None, 
     world.controllers.append(f"{path}/{name}?propagationPolicy=Orphan")
 
 
+async def run(world, name, *containers, **rest):
+    """Makes a pod, by default of one `worker`, and returns its node once it runs."""
+    await world.add_pod(name, *(containers or [worker()]), **rest)
+    return (await world.running(name))["spec"]["nodeName"]
+
+
 async def pods_of(world, app, phase):
     pods = (pod for pod in await world.pods() if pod["metadata"].get("labels", {}).get("app") == app)
     return [p for p in pods if p["status"]["phase"] == phase and "deletionTimestamp" not in p["metadata"]]

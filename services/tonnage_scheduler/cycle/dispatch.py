@@ -23,6 +23,7 @@ from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.workload import Member
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.gang.groups import PodGroup
 from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.executor import Preemptions
@@ -80,8 +81,9 @@ class Dispatcher:
             not workload.is_whole_gang and self._is_placed(entries[0])
         ):
             return False
+        group = self.workloads.groups.by_key.get(workload.key)
         if not self._may_act(proposal, entries):
-            return self._ask_for_an_offer(proposal, entries)
+            return self._ask_for_an_offer(proposal, entries, group)
         seats = [Seat(placement.claim, placement.member.demand) for placement in proposal.placements]
         self.activator.planned_nodes.update(seat.claim.node for seat in seats)
         for entry in entries:
@@ -91,10 +93,9 @@ class Dispatcher:
             pods = [entry.pod for entry in entries]
             if not await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang):
                 # Or this proposal would end every cycle, and no later work would have its turn.
-                (self.workloads.groups.by_key.get(workload.key) or entries[0]).backoff.fail((), loop_time())
+                (group or entries[0]).backoff.fail((), loop_time())
             return True
         if workload.is_whole_gang:
-            group = self.workloads.groups.by_key.get(workload.key)
             return group is not None and await self.permit.start_attempt(group, proposal.placements)
         return await self._hold(entries[0], seats)
 
@@ -114,12 +115,13 @@ class Dispatcher:
             return False
         return self.pending.is_called or self._waited(proposal.workload.key) >= STANDBY_SECONDS
 
-    def _ask_for_an_offer(self, proposal: Proposal, entries: Sequence[PendingPod]) -> bool:
+    def _ask_for_an_offer(
+        self, proposal: Proposal, entries: Sequence[PendingPod], group: PodGroup | None
+    ) -> bool:
         """Activate a workload's pods, and rest it until one comes. Return False if it is too early."""
         if not self.pending.is_called and self._waited(proposal.workload.key) < STANDBY_SECONDS:
             return False
-        group, now = self.workloads.groups.by_key.get(proposal.workload.key), loop_time()
-        backoff = (group or entries[0]).backoff
+        backoff, now = (group or entries[0]).backoff, loop_time()
         if all(entry.offer_asked for entry in entries):
             backoff.fail((), now)
             for placement, entry in zip(proposal.placements, entries, strict=True):

@@ -2,16 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tonnage.model.gang import NO_OWNER
 from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.cycle import Finding
 from tonnage.scheduling.what_if import Placement
+from tonnage_scheduler.clock import unix_time
 from tonnage_scheduler.gang.wait import BEING_PLACED, GangWait, WaitReason
 from tonnage_scheduler.queue.entry import Backoff, PendingPod
 
 _FAILURES_WITHOUT_REST = 8
+# Pods of several owners are taken for one gang only once none has come for this long, or in any case so long
+# after there were enough. Until then they may be the first pods of two Jobs, each of which will be whole.
+_QUIET_SECONDS = 3
+_MAX_GATHERING_SECONDS = 30
 
 
 @dataclass(slots=True)
@@ -78,6 +84,8 @@ class PodGroup:
     members: Sequence[PendingPod] = ()
     size: int = 1
     members_differ: bool = False
+    # In Unix seconds: until when more pods may yet show that its owners have a gang each.
+    gathers_until: float = 0
     attempt: Attempt | None = None
     # Why its last search for a placement, or its last attempt, failed.
     wait: GangWait | None = None
@@ -105,6 +113,24 @@ class PodGroup:
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
         self.members, self.size = members, gangs[0].size if gangs else self.size
         self.members_differ = len({gang.declaration for gang in gangs}) > 1
+        self.gathers_until = 0
+        if len({gang.owner for gang in gangs}) > 1 and len(members) >= self.size:
+            arrivals = sorted(entry.first_seen for entry in members)
+            self.gathers_until = min(
+                arrivals[-1] + _QUIET_SECONDS, arrivals[self.size - 1] + _MAX_GATHERING_SECONDS
+            )
+
+    def in_seating_order(self, holders: Container[str]) -> list[PendingPod]:
+        """Return the members in the order in which they are given the gang's first seats.
+
+        Those that hold cards come first, since pods may have been evicted for them. Then comes the oldest of
+        each owner, which tells the ledger that the gang has several. The rest follow by age.
+        """
+        by_age = sorted(self.members, key=lambda entry: entry.turn[1:])
+        oldest = {_owner(entry): entry for entry in reversed(by_age)}
+        return sorted(
+            by_age, key=lambda entry: (entry.uid not in holders, oldest[_owner(entry)] is not entry)
+        )
 
     def blocker(self) -> GangWait | None:
         """Return what the gang must wait for before it has a turn, if anything."""
@@ -112,6 +138,8 @@ class PodGroup:
             return GangWait(WaitReason.MEMBERS_DIFFER, "has members that differ in its size or its topology")
         if len(self.members) < self.size:
             return GangWait(WaitReason.TOO_FEW_MEMBERS, f"has {len(self.members)} of its {self.size} members")
+        if unix_time() < self.gathers_until:
+            return GangWait(WaitReason.OWNERS_GATHER, "has pods of several owners, and more may be coming")
         return None
 
     def current_wait(self) -> GangWait:
@@ -178,6 +206,10 @@ def _first_gang(waiting: Sequence[PendingPod]) -> Sequence[PendingPod]:
     if len(whole) > 1 or (whole and len(set(sizes.values())) > 1):
         return min(whole, key=lambda entries: min(entry.turn for entry in entries))
     return waiting
+
+
+def _owner(entry: PendingPod) -> str:
+    return entry.demand.gang.owner if entry.demand and entry.demand.gang else NO_OWNER
 
 
 def group_key(namespace: str, name: str) -> str:

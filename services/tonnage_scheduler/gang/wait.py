@@ -11,6 +11,7 @@ class WaitReason(Enum):
     # Before a placement is looked for.
     MEMBERS_DIFFER = auto()
     TOO_FEW_MEMBERS = auto()
+    OWNERS_GATHER = auto()
     # The outcome of looking for one.
     NO_PLACEMENT = auto()
     # During an attempt.

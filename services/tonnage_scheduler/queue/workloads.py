@@ -146,15 +146,15 @@ class Workloads:
             return
         elif now < group.backoff.rests_until:
             listing.changes_in = min(listing.changes_in, group.backoff.rests_until - now)
+        elif (gathering := group.gathers_until - unix_time()) > 0:
+            listing.changes_in = min(listing.changes_in, gathering)
         elif group.blocker() is None and (workload := self._of_gang(group)):
             listing.workloads.append(workload)
             listing.changes_in = min(listing.changes_in, *map(_changes_in, group.members))
 
     def _of_gang(self, group: PodGroup) -> Workload | None:
         """Return the first members of a gang, as many as it needs to start. The rest will join it singly."""
-        claims = self.replica.accounts.claims
-        # Those that already hold their cards come first, since pods may have been evicted for them.
-        entries = sorted(group.members, key=lambda entry: (entry.uid not in claims, entry.turn[1:]))
+        entries = group.in_seating_order(self.replica.accounts.claims)
         alone = [workload for entry in entries if (workload := self.of_pod(entry))][: group.size]
         if len(alone) < group.size:
             return None

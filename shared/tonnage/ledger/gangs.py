@@ -121,14 +121,16 @@ def _declared(members: Sequence[Reserve]) -> list[Gang]:
 def _owners(state: WriterState, request: ReserveGang) -> Owners:
     """Return the owners of the gang that these members form, or join.
 
-    An owner with too few waiting pods for a gang of its own is one of them, even if none of its pods is among
-    the first to be seated.
+    A gang of several owners also takes in any that has too few waiting pods for a gang of its own. A gang of
+    one owner does not: the other's pods may be only the first of a second Job.
     """
     accounts, namespace, name = state.accounts, request.namespace, request.gang
     gangs = _declared(request.members)
     joined = accounts.joined(namespace, gangs[0])
     if joined and all(accounts.joined(namespace, gang) is joined for gang in gangs[1:]):
         return joined.owners
+    if len(owners := {gang.owner for gang in gangs}) == 1:
+        return tuple(owners)
     waiting = Counter(
         pod.owner
         for pod in state.pods.values()
@@ -136,7 +138,6 @@ def _owners(state: WriterState, request: ReserveGang) -> Owners:
     )
     size = gangs[0].size
     too_few = (owner for owner, count in waiting.items() if count < size)
-    owners = {gang.owner for gang in gangs}
     owners.update(owner for owner in too_few if not accounts.joins(namespace, Gang(name, size, owner=owner)))
     return tuple(sorted(owners)) if len(owners) <= MAX_OWNERS else ()
 

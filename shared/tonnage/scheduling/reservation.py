@@ -84,9 +84,13 @@ class Reservation:
             return False
         if self.quota_only and other.namespace != self.workload.namespace:
             return False
-        ends_in_time = other.max_seconds is not None and now + other.max_seconds <= (self.expected_at or -inf)
-        makes_way = is_lower and self.may_evict and other.preemptible
-        return not ends_in_time and not (makes_way and other.grace_seconds <= victims.SOON_SECONDS)
+        return not self._ends_in_time(other, now) and not (is_lower and self._can_evict_soon(other))
+
+    def _ends_in_time(self, other: Workload, now: float) -> bool:
+        return other.max_seconds is not None and now + other.max_seconds <= (self.expected_at or -inf)
+
+    def _can_evict_soon(self, other: Workload) -> bool:
+        return self.may_evict and other.preemptible and other.grace_seconds <= victims.SOON_SECONDS
 
     def kept(self, what_if: WhatIf) -> Iterator[tuple[Claim, Resident]]:
         """Yield each seat as a pod that takes only what the pods in its way do not hold.

@@ -1,5 +1,7 @@
 """Gangs that fit an idle cluster start, whatever Kubernetes' rules their members have."""
 
+import asyncio
+
 import pytest
 
 from tests.support.gangs import LEAF, member_of, nodes_of
@@ -147,3 +149,30 @@ async def test_a_gang_keeps_off_a_node_whose_lock_stays(world):
     await add_job(world, "train", 2, worker(mem=1000))
 
     assert await nodes_running(world, "train", 2) == [other, other]
+
+
+async def test_two_jobs_that_are_made_together_under_one_gang_name_are_not_mixed(world):
+    """The Job controller makes one pod, then two, then the last, so neither Job is whole at first."""
+    await world.add_node(cards=6)
+
+    await asyncio.gather(*(add_job(world, name, 4, worker(), gang=("train", 4)) for name in ("one", "two")))
+
+    async def running():
+        counts = sorted([len(await pods_of(world, name, "Running")) for name in ("one", "two")])
+        return sum(counts) >= 4 and counts
+
+    assert await until(running) == [0, 4]
+    await until(lambda: world.kubernetes_events("FilteringFailed"))
+    assert len(await world.claims()) == 4
+
+
+async def test_a_leaders_job_that_comes_after_its_workers_is_of_their_gang(world):
+    await add_job(world, "workers", 3, worker(), gang=("train", 3))
+    await until_count(world, "workers", 3, "Pending")
+    await add_job(world, "leader", 1, worker(), gang=("train", 3))
+    await until_count(world, "leader", 1, "Pending")
+
+    await world.add_node(cards=4)
+
+    await until_count(world, "leader", 1)
+    await until_count(world, "workers", 3)

@@ -3,16 +3,11 @@
 import pytest
 
 from tests.support.gangs import add_gang, nodes_of, priority
-from tests.support.rules import CARD, HOST, add_job, nodes_running, until_all_refused, worker
+from tests.support.rules import CARD, HOST, add_job, nodes_running, run, until_all_refused, worker
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
-
-
-async def run(world, name, *containers, **rest):
-    await world.add_pod(name, *(containers or [worker()]), **rest)
-    return (await world.running(name))["spec"]["nodeName"]
 
 
 async def test_equal_pods_start_oldest_first(world):

@@ -5,7 +5,17 @@ import signal
 import pytest
 
 from tests.support.gangs import LEAF, priority
-from tests.support.rules import HOST, add_job, apart, evicted, nodes_running, pods_of, until_count, worker
+from tests.support.rules import (
+    HOST,
+    add_job,
+    apart,
+    evicted,
+    nodes_running,
+    pods_of,
+    run,
+    until_count,
+    worker,
+)
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
 from tests.support.workloads import add_replicas
@@ -18,11 +28,6 @@ pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
 @pytest.fixture
 async def urgent(world):
     return await priority(world, 1000)
-
-
-async def run(world, name, *containers, **rest):
-    await world.add_pod(name, *containers, **rest)
-    return (await world.running(name))["spec"]["nodeName"]
 
 
 async def until_evicted(world, count):

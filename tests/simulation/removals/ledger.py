@@ -166,6 +166,11 @@ REMOVALS = [
     ),
     Removal("earmark-resumed", "preemption", {"tonnage.ledger.recovery.Recovery._collect_earmark": _nothing}),
     Removal(
+        "gang-earmark-resumed",
+        "gang-preemption",
+        {"tonnage.ledger.recovery.Recovery._gang_earmark": lambda *_: []},
+    ),
+    Removal(
         "new-quota-prices-claims",
         "narrowed-quotas",
         {"tonnage.ledger.quotas._narrowed_accounts_differ": _never},

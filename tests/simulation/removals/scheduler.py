@@ -73,6 +73,14 @@ REMOVALS = [
         "turns",
         {"tonnage_scheduler.cycle.turns.Turns.off_limits": lambda *_: set()},
     ),
+    Removal(
+        "cpu-is-freed-with-cards",
+        "turns",
+        {
+            "tonnage_scheduler.cycle.freed_room.FreedRoom._is_charged": lambda *_: False,
+            "tonnage_scheduler.cycle.turns.Turns.record_ending": lambda *_: None,
+        },
+    ),
     Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
     Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(
@@ -81,6 +89,8 @@ REMOVALS = [
         {"tonnage_scheduler.preemption.preemption.Preemption._annotate": _skip},
     ),
     Removal(
-        "gang-eviction-is-finished", "preemption", {"tonnage_scheduler.preemption.gang_marks.mark": _skip}
+        "gang-eviction-is-finished",
+        "gang-preemption",
+        {"tonnage_scheduler.preemption.gang_marks.mark": _skip},
     ),
 ]

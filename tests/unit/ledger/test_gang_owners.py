@@ -52,12 +52,13 @@ def test_a_replacement_of_any_owner_joins_even_after_a_takeover(ledger, worker):
     assert (joins(ledger, member("c", worker)), joins(ledger, member("d", "other"))) == (True, False)
 
 
-def test_an_owner_too_small_for_a_gang_joins_the_one_that_it_waited_with(ledger):
-    waiting = member("l", "leader"), member("x", "whole"), member("y", "whole")
+@pytest.mark.parametrize(("second_owner", "small_joins"), [("leader", True), ("workers", False)])
+def test_an_owner_too_small_for_a_gang_joins_only_one_of_several_owners(ledger, second_owner, small_joins):
+    waiting = member("s", "small"), member("x", "whole"), member("y", "whole")
     ledger.see(*waiting)
-    start(ledger, member("a", "workers"), member("b", "workers"))
+    start(ledger, member("a", "workers"), member("b", second_owner))
 
-    assert [joins(ledger, made) for made in waiting] == [True, False, False]
+    assert [joins(ledger, made) for made in waiting] == [small_joins, False, False]
 
 
 def test_a_rollout_joins_the_running_gang(ledger):
