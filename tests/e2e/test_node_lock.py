@@ -10,6 +10,7 @@ import pytest
 from tests.support.recount import slices
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, LOCK
+from tonnage.model import keys
 
 
 def scheduler_requests(world, *, conflicts=False):
@@ -24,9 +25,16 @@ def scheduler_requests(world, *, conflicts=False):
     )
 
 
+async def has_had_its_first_writes(world, node):
+    """Kubernetes and accounting each write to a new node, and a lock that met either would be tried again."""
+    meta = (await world.kube.get(f"/api/v1/nodes/{node}", dict))["metadata"]
+    return "node.alpha.kubernetes.io/ttl" in meta["annotations"] and keys.SERVED in meta["labels"]
+
+
 @pytest.mark.field("HAMi#1367")
 async def test_forty_pods_on_one_node_bind_in_turn_for_three_requests_each(world):
     node = await world.add_node(cards=8)
+    await until(lambda: has_had_its_first_writes(world, node))
 
     await asyncio.gather(*(world.add_pod(f"p{n}", mem=1000 + n) for n in range(40)))
 
@@ -43,13 +51,14 @@ async def test_forty_pods_on_one_node_bind_in_turn_for_three_requests_each(world
             f"{memory}m",
         )
     await until(lambda: scheduler_requests(world).total() >= 120)
-    assert scheduler_requests(world) == {
+    requests = scheduler_requests(world)
+    # A bind reads the node itself if the watch is slow.
+    assert requests.pop(("get", "nodes", None), 0) + scheduler_requests(world, conflicts=True).total() <= 2
+    assert requests == {
         ("patch", "nodes", None): 40,
         ("create", "pods", "binding"): 40,
         ("patch", "pods", None): 40,
     }
-    # Kubernetes' own controllers write to a new node too.
-    assert scheduler_requests(world, conflicts=True).total() <= 2
     assert await world.kubernetes_events("FailedScheduling") == []
     await world.until_ledger_equals_recount()
     await world.until_unlocked(node)

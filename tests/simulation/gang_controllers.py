@@ -90,3 +90,10 @@ class GangControllers:
 
 def _of_job(name):
     return {"metadata": {"ownerReferences": [{"kind": "Job", "name": name, "uid": name, "controller": True}]}}
+
+
+def as_gang(pod, size):
+    """So many copies of a pod, as a gang of its name unless there is only one."""
+    name = pod["metadata"]["name"]
+    marks = {"labels": {GROUP: name}, "annotations": {SIZE: str(size)}} if size > 1 else {}
+    return [merged(pod, {"metadata": marks | {"name": f"{name}-{n}"}}) for n in range(size)]

@@ -214,6 +214,7 @@ PLOTS = {
             features=None,
             enabled=True,
             lapseSeconds=300,
+            holdSeconds=5,
         ),
         checks_starvation=True,
     ),
@@ -228,15 +229,15 @@ PLOTS = {
     "gang-preemption": _plot(
         {
             EVICTING: (0.15, "slow", "lost reply", "error"),
-            "an eviction that is refused after its dry run": 0.2,
-            f"a fault after {EVICTING}": 0.2,
+            "an eviction that is refused after its dry run": 0.45,
+            f"a fault after {EVICTING}": 0.15,
             "a preemptor that goes": 0.6,
         },
         hits=("stop_writer", "kill", "kill"),
-        deeds=("gang", "gang", "rerun"),
+        deeds=("displace_gang",) * 3 + ("rerun",),
         vendors=None,
         features=("preemption", "gangs"),
-        loners=2,
+        loners=1,
     ),
 }
 # The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.

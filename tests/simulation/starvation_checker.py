@@ -7,7 +7,7 @@ and a small pod comes for each. No small pod ever ends, so the large workload st
 import asyncio
 
 from tests.simulation.broken import Broken
-from tests.simulation.gang_checker import GROUP, SIZE
+from tests.simulation.gang_controllers import as_gang
 from tests.simulation.store import has_ended, merged, node_of, uid_of
 
 _SMALL = {"cards": 1, "memory": 2000, "cores": 30, "cpu": 4}
@@ -48,10 +48,7 @@ class StarvationChecker:
             "cores": random.choice((30, 90)),
             "cpu": random.choice((1, 14)),
         }
-        pod = self._users.plain_pod("large", priority, **amounts)
-        if size > 1:
-            pod = merged(pod, {"metadata": {"labels": {GROUP: "large"}, "annotations": {SIZE: str(size)}}})
-        return [merged(pod, {"metadata": {"name": f"large-{n}"}}) for n in range(size)]
+        return as_gang(self._users.plain_pod("large", priority, **amounts), size)
 
     def _small_pod(self, name):
         """One with a deadline would still outlast every pod that runs."""

@@ -7,7 +7,7 @@ from functools import partial
 from tests.simulation.checker import ACME, NVIDIA, vendor_of
 from tests.simulation.evictions import GUARDED
 from tests.simulation.gang_checker import LEAF, gang_of
-from tests.simulation.gang_controllers import GangControllers
+from tests.simulation.gang_controllers import GangControllers, as_gang
 from tests.simulation.kubernetes_rules import CPUS, HOST, KEPT_APART
 from tests.simulation.preemption_checker import PREEMPTIBLE
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
@@ -180,6 +180,14 @@ class Users:
         spec["preemptionPolicy"] = "Never" if random.random() < 0.2 else None
         labels = random.choice(({},) * 7 + (GUARDED, GUARDED, {PREEMPTIBLE: "false"}))
         return {"spec": spec, "metadata": {"labels": labels}}
+
+    def _displace_gang(self):
+        """Urgent work comes for a while that needs all of a node's CPU, if a gang runs."""
+        if sum(map(bool, map(gang_of, self._running()))) > 1:
+            store, size = self._world.store, self._random.choice((1, 2))
+            pod = self.plain_pod(f"big{store.version}", 20, cards=1, memory=2000, cores=10, cpu=CPUS // size)
+            for member in as_gang(pod, size):
+                self._world.loop.later(8, self.withdraw, store.create("pods", member, "user"))
 
     def _restart_member(self):
         pods = self._world.store.objects["pods"].values()

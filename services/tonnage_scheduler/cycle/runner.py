@@ -1,13 +1,16 @@
 """Runs a cycle whenever something has changed, in steps, so that no filter waits for one."""
 
 import asyncio
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from math import inf
 
 from tonnage.bus.replica import Replica
+from tonnage.model.claims import Claim
 from tonnage.runtime import metrics
 from tonnage.scheduling.cycle import Memory, Outcome, run_cycle
 from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.snapshot import CycleRules, Snapshot
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
@@ -58,6 +61,8 @@ class CycleRunner:
         self.memory = outcome.memory.with_absent(self.memory, self.workloads.is_waiting)
         self.workloads.groups.record_refusals(outcome.memory.findings)
         unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
+        for entry in self.workloads.groups.owed_a_reason():
+            self.dispatcher.activator.activate(entry)
         self.turns.end_cycle(outcome.memory.reservations, unclaimed, complete=outcome.complete)
         if unclaimed:
             # The replica may be behind the writer, and a cycle at once would only propose the same.
@@ -82,7 +87,7 @@ class CycleRunner:
         preemptors = (entry for entries in listing.preemptors for entry in entries)
         return Snapshot(
             planner,
-            self.watch.with_holders(planner.accounts.claims),
+            self._cluster(planner.accounts.claims),
             self.topology,
             self.rules,
             self.turns.lowest_priority,
@@ -90,3 +95,18 @@ class CycleRunner:
             spared=preemptions.spared(loop_time()),
             preemptors={entry.uid: entry.demand for entry in preemptors if entry.demand},
         )
+
+    def _cluster(self, claims: Mapping[str, Claim]) -> ClusterView:
+        """Return the cluster as the ledger has it, even where the watch is behind.
+
+        Otherwise an ended pod's cards could go to later work, while its CPU or its anti-affinity still held
+        up earlier work.
+        """
+        cluster = self.watch.with_holders(claims)
+        for uid in _freed_by_ledger(self.turns.ending, claims):
+            cluster.remove(uid)
+        return cluster
+
+
+def _freed_by_ledger(ending: Set[str], claims: Mapping[str, Claim]) -> list[str]:
+    return sorted(uid for uid in ending if uid not in claims)

@@ -1,6 +1,6 @@
 """Tells filter which room it may give out by itself, and which it must leave to the cycle."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from tonnage.scheduling.reservation import Reservation
@@ -30,6 +30,11 @@ class Turns:
     _being_offered: Freed = field(default_factory=Freed)
     # By UID, the nodes of pods that are ending. A cycle cannot yet offer all of that room to anybody.
     _ending: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ending(self) -> Set[str]:
+        """The UIDs of the pods that have ended, and that the watch still counts."""
+        return self._ending.keys()
 
     def record_freed(self, node: str, namespace: str) -> None:
         """Record that a node, a namespace's quota or both have more room. With neither, anything may have."""

@@ -11,6 +11,9 @@ from tonnage_scheduler.clock import loop_time
 # Most changes that kube-scheduler's rules see help nobody, so they are looked at together.
 _BATCH_SECONDS = 0.5
 _MIN_WAIT_SECONDS = 0.001
+# Callers may wait for cycles for this long at a stretch, and after that for only this share of the time.
+_CALLERS_BURST_SECONDS = 1.0
+_CALLERS_SHARE = 0.1
 
 
 @dataclass
@@ -18,6 +21,8 @@ class Wakeup:
     """Collects the reasons to run another cycle."""
 
     _due_at: float = 0
+    # When the callers' waits so far will have been paid off, at their share of the time.
+    _paid_at: float = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _next_ended: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -36,11 +41,17 @@ class Wakeup:
             self._changed.set()
 
     async def until_run(self, timeout: float) -> None:
-        """Ask for a cycle, and wait up to `timeout` seconds for it to end."""
+        """Ask for a cycle, and wait up to `timeout` seconds for it to end, unless callers have waited much.
+
+        kube-scheduler filters one pod at a time, so a burst of such waits would hold up every other pod.
+        """
         self.now()
+        if (self._paid_at - (began := loop_time())) * _CALLERS_SHARE > _CALLERS_BURST_SECONDS:
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._next_ended.wait()
+        self._paid_at = max(self._paid_at, began) + (loop_time() - began) / _CALLERS_SHARE
 
     @asynccontextmanager
     async def next_cycle(self) -> AsyncIterator[None]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tonnage.model.gang import NO_OWNER
@@ -14,6 +14,7 @@ from tonnage_scheduler.gang.wait import BEING_PLACED, GangWait, WaitReason
 from tonnage_scheduler.queue.entry import Backoff, PendingPod
 
 _FAILURES_WITHOUT_REST = 8
+_MEMBERS_TOLD = 8
 # Pods of several owners are taken for one gang only once none has come for this long, or in any case so long
 # after there were enough. Until then they may be the first pods of two Jobs, each of which will be whole.
 _QUIET_SECONDS = 3
@@ -184,6 +185,17 @@ class PodGroups:
             if not group.members and group.attempt is None:
                 del self.by_key[key]
         return [group for group in self.by_key.values() if group.members]
+
+    def owed_a_reason(self) -> Iterator[PendingPod]:
+        """Yield, once each, the first members that were refused before it was known why their gang waits.
+
+        A pod's condition and Event say why only if kube-scheduler brings the pod again.
+        """
+        for group in self.by_key.values():
+            for entry in group.members[:_MEMBERS_TOLD] if group.attempt is None else ():
+                if entry.awaits_reason and group.current_wait() is not BEING_PLACED:
+                    entry.awaits_reason = False
+                    yield entry
 
     def record_refusals(self, findings: Mapping[str, Finding]) -> None:
         """Take from a cycle why each gang does not fit."""

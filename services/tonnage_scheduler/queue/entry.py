@@ -63,6 +63,8 @@ class PendingPod:
     refused: bool = False
     # It was activated only to learn its offer, and has not come since.
     offer_asked: bool = False
+    # It was refused before the cycle knew why its gang waits.
+    awaits_reason: bool = False
     # It has passed filter, and until then is taken to be on its way to bind.
     placed_until: float = 0
     # Nodes that kube-scheduler did not offer although they pass all the rules that Tonnage knows.
@@ -104,7 +106,7 @@ class PendingPod:
     def record_offer(self, offered: frozenset[str]) -> None:
         """Record that kube-scheduler has brought the pod to filter, with these nodes."""
         self.offered, self.activations, self.expected_since = offered, Activations(), None
-        self.backoff.rests_until, self.offer_asked = 0, False
+        self.backoff.rests_until, self.offer_asked, self.awaits_reason = 0, False, False
 
     def record_unexplained(self, nodes: frozenset[str], now: float) -> None:
         """Exclude nodes that kube-scheduler has just left out, for a reason of its own."""

@@ -28,7 +28,7 @@ from tonnage.scheduling.workload import Workload
 _MAX_PATIENCE_SECONDS = 86_400
 _PODS_A_STEP = 1000
 _NOTHING = Footprint({})
-_ENDS_SOON, _ENDS_SOMETIME, _STALLED_BEFORE = (1, 0), (2, 0), (3, 0)
+_ENDS_SOON, _ENDS_SOMETIME, _CAME_LATER, _STALLED_BEFORE = (1, 0), (2, 0), (3, 0), (4, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +63,7 @@ class Reservation:
     # When the work to wait for last became less, or the reservation last kept nothing idle.
     progress_at: float
     least_cards: float
+    first_holders: frozenset[str]  # the UIDs that held cards when it was first planned
     may_improve: bool = False  # room has come free since it was planned
 
     @cached_property
@@ -91,6 +92,15 @@ class Reservation:
 
     def _can_evict_soon(self, other: Workload) -> bool:
         return self.may_evict and other.preemptible and other.grace_seconds <= victims.SOON_SECONDS
+
+    def would_be_put_off_by(self, uid: str, pod: Resident) -> bool:
+        """Return whether waiting for a pod that holds cards would mean waiting for later work.
+
+        Seats that moved to wherever the fewest pods run could follow new pods for ever, and would give away
+        the kept room at each move.
+        """
+        ends_in_time = pod.ends_by is not None and pod.ends_by <= (self.expected_at or -inf)
+        return not (uid in self.first_holders or pod.leaving or ends_in_time)
 
     def kept(self, what_if: WhatIf) -> Iterator[tuple[Claim, Resident]]:
         """Yield each seat as a pod that takes only what the pods in its way do not hold.
@@ -175,15 +185,13 @@ def is_there_to_stay(pod: Resident, claim: Claim | None) -> bool:
 
 
 def tier_to_wait_for(
-    uid: str, pod: Resident, claim: Claim | None, patience: Patience, evictable: bool, now: float
-) -> Tier | None:
-    """Return how little a reservation likes to wait for a pod, or None for a pod that is there to stay."""
-    if is_there_to_stay(pod, claim):
-        return None
-    if evictable:
-        return victims.FREE
+    uid: str, pod: Resident, claim: Claim | None, patience: Patience, earlier: Reservation | None, now: float
+) -> Tier:
+    """Return how little a reservation likes to wait for a pod to end. `earlier` is what it would replace."""
     if uid in patience.stalled_on:
         return _STALLED_BEFORE
+    if earlier is not None and claim is not None and earlier.would_be_put_off_by(uid, pod):
+        return _CAME_LATER
     return _ENDS_SOON if pod.ends_by is not None and pod.ends_by <= now + patience.seconds else _ENDS_SOMETIME
 
 

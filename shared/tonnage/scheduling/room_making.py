@@ -81,7 +81,7 @@ class RoomMaker:
         """Return a reservation on the seats that are nearest to being free, or None if none ever will be."""
         rules, what_if, now = self.snapshot.rules, view.what_if, self.now
         for needed in (yield from _pods_to_leave_alone(what_if, workload)):
-            if choice := (yield from self._pods_to_wait_for(what_if, workload, patience, needed)):
+            if choice := (yield from self._pods_to_wait_for(what_if, workload, patience, earlier, needed)):
                 break
         else:
             return None
@@ -103,14 +103,22 @@ class RoomMaker:
             planned_at=now,
             progress_at=earlier.progress_at if earlier and cards >= earlier.least_cards else now,
             least_cards=min(cards, earlier.least_cards if earlier else inf),
+            first_holders=earlier.first_holders if earlier else frozenset(what_if.accounts.claims),
         )
 
     def _pods_to_wait_for(
-        self, what_if: WhatIf, workload: Workload, patience: Patience, needed: frozenset[str]
+        self,
+        what_if: WhatIf,
+        workload: Workload,
+        patience: Patience,
+        earlier: Reservation | None,
+        needed: frozenset[str],
     ) -> Steps[Choice | None]:
         may_evict = self.may_evict(workload)
 
         def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
+            if uid in needed or is_there_to_stay(pod, claim):
+                return None
             # A gang's member may be protected by the rest of its gang, so it is not counted on.
             evictable = (
                 may_evict
@@ -118,7 +126,9 @@ class RoomMaker:
                 and not pod.leaving
                 and self._evictable_at(workload.priority, uid, pod, claim) <= self.now
             )
-            return None if uid in needed else tier_to_wait_for(uid, pod, claim, patience, evictable, self.now)
+            return (
+                victims.FREE if evictable else tier_to_wait_for(uid, pod, claim, patience, earlier, self.now)
+            )
 
         candidates = yield from victims.find_candidates(
             what_if, lambda node: self._holders(what_if, node), tier_of, gangs_go_whole=False

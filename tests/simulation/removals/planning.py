@@ -36,5 +36,10 @@ REMOVALS = [
         {f"{RESERVATION}._ends_in_time": lambda kept, other, now: other.max_seconds is not None},
     ),
     Removal("backfill-can-be-evicted", "starvation", {f"{RESERVATION}._can_evict_soon": lambda *_: True}),
+    Removal(
+        "reservation-follows-no-later-pod",
+        "starvation",
+        {f"{RESERVATION}.would_be_put_off_by": lambda *_: False},
+    ),
     Removal("reservation-lapses", "turns", {f"{RESERVATION}.lapses_at": lambda *_: inf}),
 ]

@@ -81,6 +81,11 @@ REMOVALS = [
             "tonnage_scheduler.cycle.turns.Turns.record_ending": lambda *_: None,
         },
     ),
+    Removal(
+        "ended-pod-is-not-waited-for",
+        "turns",
+        {"tonnage_scheduler.cycle.runner._freed_by_ledger": lambda *_: []},
+    ),
     Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
     Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(

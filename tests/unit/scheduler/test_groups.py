@@ -78,3 +78,14 @@ def test_a_group_is_kept_while_it_has_members_or_an_attempt():
     group.attempt = None
     groups.update({})
     assert groups.by_key == {}
+
+
+def test_a_member_that_was_refused_too_early_is_brought_back_once_the_reason_is_known():
+    groups, members = PodGroups(), [entry_of(member("g", index)) for index in range(2)]
+    [group] = groups.update({("ml", "g"): members})
+    members[1].awaits_reason = True
+    assert list(groups.owed_a_reason()) == []
+
+    group.wait = TIMED_OUT
+
+    assert [list(groups.owed_a_reason()) for _ in range(2)] == [members[1:], []]

@@ -78,3 +78,12 @@ async def test_a_caller_waits_for_a_cycle_that_began_after_it_came(runner):
 async def test_a_caller_does_not_wait_for_a_slow_cycle(runner):
     async with asyncio.timeout(5):
         await runner.wakeup.until_run(0.01)
+
+
+async def test_callers_stop_waiting_once_they_have_waited_for_a_second(runner):
+    await runner.wakeup.until_run(1.2)
+
+    caller = asyncio.create_task(runner.wakeup.until_run(3600))
+    await settle()
+
+    assert caller.done()

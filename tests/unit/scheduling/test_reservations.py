@@ -40,6 +40,24 @@ def test_room_is_kept_after_thirty_seconds(is_gang):
     assert cluster.settle() == ["large"]
 
 
+def test_kept_room_is_not_given_up_to_wait_for_a_later_pod():
+    cluster = PlannedCluster()
+    cluster.add("a", 4)
+    cluster.add("b", 4)
+    for name in ("a-0", "a-1", "b-0", "b-1", "b-2"):
+        cluster.run(name, name)
+    cluster.submit("large", cards=4)
+    cluster.settle(30)
+    cluster.submit("later")
+    assert cluster.settle() == ["later"]
+
+    for name in ("b-0", "b-1", "b-2"):
+        cluster.end(name)
+    cluster.settle(5)
+
+    assert cluster.cycle().memory.reservations["large"].nodes == {"a"}
+
+
 def test_no_room_is_kept_with_reservations_off():
     cluster = half_full(reservations=False)
     cluster.submit("large", cards=2, priority=1)
