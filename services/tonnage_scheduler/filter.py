@@ -4,6 +4,7 @@ A pod for which the cycle has planned gets its planned node. Any other is placed
 its cards, unless it fits only room that earlier work may want. Then it waits for the cycle.
 """
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.queue.activator import Activator
 from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.offers import Offer, intern_nodes
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
 from tonnage_scheduler.queue.workloads import Workloads
@@ -86,8 +88,23 @@ class Filter:
             return Verdict(offered, {})
         if not (meta.uid and meta.namespace and meta.name):
             raise Invalid("the pod needs a uid, a namespace and a name")
-        entry = self.pending.record_offer(pod, demand, offered)
-        if self.turns.record_priority(pod.spec.priority):
+        offer = Offer(offered)
+        try:
+            return await self._answer(self.pending.record_offer(pod, demand, offer), demand, offered)
+        finally:
+            # This runs once the reply has been written.
+            asyncio.get_running_loop().call_soon(offer.intern)
+
+    def may_go_to(self, entry: PendingPod, demand: Demand, avoid: Collection[str]) -> Plan | None:
+        """Return a pod's best plan on its offered nodes that takes nothing from earlier work."""
+        off_limits, meta = self._off_limits(entry), entry.pod.metadata
+        if off_limits is None:
+            return None
+        offered = entry.offered or ()
+        return self.replica.planner.plan(meta.uid, meta.namespace, demand, offered, off_limits.union(avoid))
+
+    async def _answer(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
+        if self.turns.record_priority(entry.pod.spec.priority):
             self.wakeup.now()
         if not self.replica.synced.is_set() and self.replica.lag > _OUTAGE_SECONDS:
             # Each error would double the pod's backoff in kube-scheduler, which no activation can shorten.
@@ -100,14 +117,6 @@ class Filter:
         else:
             self._queue(entry, demand)
         return verdict
-
-    def may_go_to(self, entry: PendingPod, demand: Demand, avoid: Collection[str]) -> Plan | None:
-        """Return a pod's best plan on its offered nodes that takes nothing from earlier work."""
-        off_limits, meta = self._off_limits(entry), entry.pod.metadata
-        if off_limits is None:
-            return None
-        offered = entry.offered or ()
-        return self.replica.planner.plan(meta.uid, meta.namespace, demand, offered, off_limits.union(avoid))
 
     async def _decide(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
         accounts, namespace = self.replica.accounts, entry.pod.metadata.namespace
@@ -243,7 +252,7 @@ class Filter:
         if not left_out or (workload := self.workloads.of_pod(entry)) is None:
             return frozenset()
         claims, needs = self.replica.accounts.claims, workload.members[0].requirements
-        return self.pending.intern_nodes(self.watch.allowing(entry.uid, needs, left_out, claims))
+        return intern_nodes(self.watch.allowing(entry.uid, needs, left_out, claims))
 
 
 def _budget(entry: PendingPod) -> SearchBudget | None:

@@ -31,6 +31,7 @@ def parse(arguments=None):
         ("calls", 2000, "filter calls"),
         ("burst", 500, "pods to bind"),
         ("waiting", 1000, "unschedulable pods for crowd"),
+        ("gang", 4096, "members for gang"),
         ("seconds", 30, "after which a series of calls or a burst is cut short"),
     ):
         add(f"--{name}", type=_positive, default=default, metavar="N", help=f"{meaning} ({default})")

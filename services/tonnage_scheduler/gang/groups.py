@@ -15,6 +15,8 @@ from tonnage_scheduler.queue.entry import Backoff, PendingPod
 
 _FAILURES_WITHOUT_REST = 8
 _MEMBERS_TOLD = 8
+# The fewest members in bind that can stand for a gang too large for kube-scheduler to bring in time.
+_SAMPLE = 64
 # Pods of several owners are taken for one gang only once none has come for this long, or in any case so long
 # after there were enough. Until then they may be the first pods of two Jobs, each of which will be whole.
 _QUIET_SECONDS = 3
@@ -36,6 +38,7 @@ class Attempt:
     awaited: frozenset[str]
     filtered: set[str] = field(default_factory=set)  # kube-scheduler has been given these members' nodes
     arrived: set[str] = field(default_factory=set)  # these members have come to bind
+    sampled: bool = False  # the members that came in time stand for the rest
     active_binds: int = 0
     decided: asyncio.Event = field(default_factory=asyncio.Event)
     failure: GangWait | None = None
@@ -60,6 +63,20 @@ class Attempt:
             and len(self.arrived) >= len(self.awaited)
             and self.arrived >= self.awaited
         )
+
+    def settle_for_sample(self) -> bool:
+        """Stop waiting for further members if many have come, some of every kind. Return whether it did.
+
+        kube-scheduler brings members one at a time, and gives up on a bind after a fixed time. So a gang of
+        thousands might never be in bind all at once.
+        """
+        if len(self.arrived) < _SAMPLE or self.arrived >= self.awaited:
+            return False
+        confirmed = {self.seats[uid].member.kind for uid in self.arrived}
+        if any(self.seats[uid].member.kind not in confirmed for uid in self.awaited):
+            return False
+        self.awaited, self.sampled = frozenset(self.arrived), True
+        return True
 
     def leave_bind(self) -> None:
         """Count the end of a member's bind, whatever its outcome."""

@@ -5,7 +5,7 @@ until all members have come.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence, Sized
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
-from tonnage.model.gang import Gang
+from tonnage.model.gang import Gang, seat_seconds
 from tonnage.model.objects import Metadata
 from tonnage.scheduling.what_if import Placement
 from tonnage_scheduler.clock import loop_time
@@ -38,7 +38,8 @@ log = structlog.get_logger()
 _MARGIN_SECONDS = 5
 _TICK_SECONDS = 0.1
 _PATCHES_AT_ONCE = 16
-_MEMBERS_A_TIMEOUT = 512
+# Members that still come to bind in this last part of the timeout show that only speed is lacking.
+_LAST_PART = 0.2
 
 
 class GangFailed(Exception):
@@ -76,18 +77,16 @@ class GangPermit:
         by_uid = {seat.member.uid: seat for seat in seats}
         awaited = frozenset(uid for uid, seat in by_uid.items() if not self._follows_another(seat))
         awaited = awaited or frozenset(by_uid)
-        attempt = Attempt(
-            self.ledger_client.new_attempt(), by_uid, loop_time() + self._timeout(seats), awaited
-        )
+        attempt = Attempt(self.ledger_client.new_attempt(), by_uid, loop_time() + self.timeout, awaited)
         group.attempt, group.wait = attempt, None
         self._started.set()
-        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
         return attempt.failure is None
 
     async def move_seats(self, group: PodGroup, attempt: Attempt, seats: Sequence[Placement]) -> None:
         """Give some members that have not passed filter other seats."""
         attempt.seats |= {seat.member.uid: seat for seat in seats}
-        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
 
     def lose_node(self, group: PodGroup, attempt: Attempt, uid: str) -> None:
         """Fail an attempt because kube-scheduler no longer offers a member its node, and no other will do."""
@@ -100,16 +99,12 @@ class GangPermit:
         if not self._has_all_members(attempt):
             self._abandon(group, attempt, GangWait(WaitReason.MEMBER_LOST, "lost a member"))
         elif loop_time() >= attempt.deadline and (late := sorted(attempt.awaited - attempt.arrived)):
-            name, seconds = attempt.seats[late[0]].member.name, self._timeout(attempt.seats)
+            name, seconds = attempt.seats[late[0]].member.name, self.timeout
             message = f"timed out in {seconds:g} s with {len(late)} member(s) not in bind, such as {name}"
             if self.pending.called_at < attempt.deadline - seconds:
                 self.pending.is_called = False
             wait = GangWait(WaitReason.TIMED_OUT, message)
             self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in late])
-
-    def _timeout(self, seats: Sized) -> float:
-        """Return how long the members have to come to bind. kube-scheduler takes them one at a time."""
-        return max(self.timeout, min(self.timeout * len(seats) / _MEMBERS_A_TIMEOUT, self.bind_timeout / 2))
 
     def _follows_another(self, seat: Placement) -> bool:
         """Return whether a member's affinity allows its seat only beside another member."""
@@ -131,7 +126,8 @@ class GangPermit:
                 raise GangFailed(f"gang {gang.name} holds no cards now, and will be placed again")
             yield
             return
-        is_last = attempt.enter_bind(pod.uid)
+        is_late = loop_time() >= attempt.deadline - _LAST_PART * self.timeout
+        is_last = attempt.enter_bind(pod.uid) or (is_late and attempt.settle_for_sample())
         try:
             if attempt.node_of(pod.uid) != node:
                 message = f"had member {pod.name} sent to another node than its own"
@@ -144,7 +140,8 @@ class GangPermit:
             yield
         finally:
             attempt.leave_bind()
-            if attempt.is_open:
+            # Recording thousands of seats can outlast the first binds, and kube-scheduler brings those again.
+            if attempt.is_open and (is_last or not attempt.sampled):
                 wait = GangWait(WaitReason.MEMBER_LEFT_BIND, f"lost member {pod.name} from bind")
                 self._abandon(group, attempt, wait)
             elif not attempt.active_binds and group.attempt is attempt:
@@ -156,7 +153,7 @@ class GangPermit:
         The holds must outlast the queues for the nodes, and the seats must outlast a change of leader.
         """
         await self._wait_for_earlier_pods(group, attempt)
-        await self._reserve(group, attempt, self.bind_timeout)
+        await self._reserve(group, attempt, seat_seconds(len(attempt.seats), self.bind_timeout))
         if not attempt.is_open:
             return
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)

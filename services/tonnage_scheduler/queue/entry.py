@@ -7,6 +7,7 @@ from math import inf
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
 from tonnage.scheduling.workload import Turn, Workload
+from tonnage_scheduler.queue.offers import Offer
 from tonnage_scheduler.refusal_messages import PackedMessages
 
 # A pod rests after a plan for it has failed, for twice as long each time.
@@ -58,8 +59,8 @@ class PendingPod:
     first_version: int
     first_seen: float  # in Unix seconds
 
-    # From filter. `offered` is None until kube-scheduler has brought the pod to this process.
-    offered: frozenset[str] | None = None
+    # From filter. `offer` is None until kube-scheduler has brought the pod to this process.
+    offer: Offer | None = None
     refused: bool = False
     # It was activated only to learn its offer, and has not come since.
     offer_asked: bool = False
@@ -94,6 +95,11 @@ class PendingPod:
         return self.pod.metadata.uid
 
     @property
+    def offered(self) -> frozenset[str] | None:
+        """The nodes that kube-scheduler last offered, or None if it has yet to bring the pod."""
+        return None if self.offer is None else self.offer.intern()
+
+    @property
     def turn(self) -> Turn:
         """The pod's place in the order."""
         return -self.pod.spec.priority, self.pod.metadata.creation_timestamp or "", self.first_version
@@ -103,9 +109,9 @@ class PendingPod:
         if pod.metadata.version > self.pod.metadata.version or not self.pod.metadata.version:
             self.pod, self.demand, self.workload = pod, None, None
 
-    def record_offer(self, offered: frozenset[str]) -> None:
+    def record_offer(self, offer: Offer) -> None:
         """Record that kube-scheduler has brought the pod to filter, with these nodes."""
-        self.offered, self.activations, self.expected_since = offered, Activations(), None
+        self.offer, self.activations, self.expected_since = offer, Activations(), None
         self.backoff.rests_until, self.offer_asked, self.awaits_reason = 0, False, False
 
     def record_unexplained(self, nodes: frozenset[str], now: float) -> None:

@@ -1,7 +1,6 @@
 """The one queue: every pod without a node that Tonnage is to schedule, from its own watch and from filter."""
 
-from collections.abc import Callable, Collection, Iterable, Set
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Collection, Set
 
 from tonnage.bus.replica import Replica
 from tonnage.model import keys
@@ -16,6 +15,7 @@ from tonnage_scheduler.binding.annotation_size import check_annotation_size
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.queue.entry import Activations, PendingPod
+from tonnage_scheduler.queue.offers import Offer
 
 # Past this, a further pod is left to kube-scheduler's own order and retries.
 _MAX_PODS = 100_000
@@ -48,7 +48,6 @@ class PendingPods:
         self._hold_seconds = settings.scheduler.hold_seconds
         self._policy = Policy(settings.scheduler.node_policy, parse_gpu_policy(settings.scheduler.gpu_policy))
         self._on_change = on_change
-        self._node_sets: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
         self._listed = False
         watch.on_pod(self._on_pod)
         watch.on_pod_gone(self.forget)
@@ -71,16 +70,7 @@ class PendingPods:
         """Return the newest known version of a pod."""
         return self.all[uid].pod if uid in self.all else None
 
-    def intern_nodes(self, names: Iterable[str]) -> frozenset[str]:
-        """Return the node names as a set that is shared with all pods that have the same set.
-
-        Thousands of waiting pods are usually offered the same thousands of nodes.
-        """
-        nodes = frozenset(names)
-        known = self._node_sets.setdefault(hash(nodes), nodes)
-        return known if known is nodes or known == nodes else nodes
-
-    def record_offer(self, pod: FullPod, demand: Demand, offered: Iterable[str]) -> PendingPod:
+    def record_offer(self, pod: FullPod, demand: Demand, offer: Offer) -> PendingPod:
         """Record that kube-scheduler has brought a pod to filter, and return the pod's entry."""
         entry = self._entry(pod, keep=not self._has_left(pod))
         if not self.is_called or entry.backoff.rests_until or entry.offer_asked:
@@ -88,7 +78,7 @@ class PendingPods:
         self.is_called, self.called_at = True, loop_time()
         if entry.pod.metadata.version == pod.metadata.version:
             entry.demand = demand
-        entry.record_offer(self.intern_nodes(offered))
+        entry.record_offer(offer)
         entry.placed_until = 0
         return entry
 
@@ -155,7 +145,7 @@ class PendingPods:
             if pod.unschedulable and not was_marked and entry.pod is pod and not self._has_claim(entry):
                 entry.placed_until = 0
             # kube-scheduler does not bring again the pods that were refused before this process started.
-            entry.refused |= not self._listed and entry.offered is None
+            entry.refused |= not self._listed and entry.offer is None
             self._sort(entry)
             if entry.uid in self.waiting:
                 self._on_change()

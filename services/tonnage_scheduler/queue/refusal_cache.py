@@ -32,13 +32,14 @@ class RefusalCache:
 
     def refuse_again(self, entry: PendingPod, demand: Demand) -> dict[str, NodeMessage] | None:
         """Return the cached messages, by node, or None if the pod must be filtered in full."""
-        nodes, cached = entry.offered or frozenset(), entry.messages
+        cached = entry.messages
         if (
             cached is None
             or len(self.pending.waiting) <= _MANY_PODS
             or entry.uid in self.replica.accounts.claims
         ):
             return None
+        nodes = entry.offered or frozenset()
         if (now := loop_time()) >= self._refresh_at:
             self._refresh_at = now + max(_REFRESH_SECONDS, _REFRESH_SECONDS_A_NODE * len(nodes))
             return None

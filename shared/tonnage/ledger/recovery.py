@@ -15,6 +15,7 @@ from tonnage.ledger.observations import RestoreHolds
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Ask
 from tonnage.model.errors import Invalid
+from tonnage.model.gang import seat_seconds
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.pod_info import RecordedHold, seating_digest
 
@@ -52,7 +53,9 @@ class Recovery:
     def lists_complete(self, command: RestoreHolds) -> None:
         """Queue the collected holds for `restore`, with the lifetimes that the command gives."""
         seats, self._recorded_seats = self._recorded_seats, []
-        self._seats_to_restore += [replace(seat, hold_seconds=command.seat_seconds) for seat in seats]
+        for seat in seats:
+            seconds = seat_seconds(seat.demand.gang.size if seat.demand.gang else 1, command.seat_seconds)
+            self._seats_to_restore.append(replace(seat, hold_seconds=seconds))
         recorded, self._recorded_earmarks = self._recorded_earmarks, []
         requests: list[Earmark | ReserveGang] = [*self._waiting(recorded, command.earmark_seconds)]
         seatings, self._recorded_gang_earmarks = self._recorded_gang_earmarks, defaultdict(list)

@@ -12,6 +12,9 @@ from tonnage.model.objects import Metadata, OwnerReference
 
 MAX_GANG = 4096
 MAX_OWNERS = 16
+# Binding a gang of this size takes a fraction of a bind's timeout, even on a slow control plane.
+_MEMBERS_A_BIND_TIMEOUT = 512
+_MAX_SEAT_SECONDS = 3600
 
 # The owners whose pods are members of one gang, sorted. Together with its namespace and name, they identify
 # the gang. They are empty where any owner's pod may join: in a gang of more than `MAX_OWNERS` owners, and in
@@ -120,6 +123,11 @@ def read_gang(pod: Metadata) -> Gang | None:
         _topology_key(pod, keys.PREFERRED_TOPOLOGY),
         gang_owner(pod),
     )
+
+
+def seat_seconds(size: int, bind_timeout: float) -> float:
+    """Return how long a member keeps its seat while its gang is being bound. A large gang takes longer."""
+    return min(bind_timeout * max(size / _MEMBERS_A_BIND_TIMEOUT, 1), _MAX_SEAT_SECONDS)
 
 
 def _controller(pod: Metadata) -> OwnerReference | None:

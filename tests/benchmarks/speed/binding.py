@@ -17,6 +17,7 @@ from tonnage.model.objects import KubeObject
 from tonnage_cli.simulation.objects import Pod
 
 _BURST = "bench.tonnage.io/burst"
+_GANG_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,26 @@ async def bind_rate(cluster, contender, pods, waiting, seconds):
         for n in range(pods)
     ]
     crowd = [_unschedulable(n) for n in range(waiting)]
-    program = cluster.commands.extended_kube_scheduler("kube-scheduler", [workload.SCHEDULER], contender.url)
-    async with cluster.running(program):
+    async with cluster.running(_kube_scheduler(cluster, contender)):
         await cluster.quiet()
         refused = await _gather_crowd(cluster, crowd, seconds) if crowd else 0
         result = await _time_burst(cluster, burst, seconds, refused)
     return result, [pod["metadata"]["name"] for pod in burst + crowd]
+
+
+async def gang_start(cluster, contender, members):
+    """From the first member's creation to the last one's Binding."""
+    labels, notes = {_BURST: "", keys.POD_GROUP: "large"}, {keys.GANG_SIZE: str(members)}
+    shape = workload.Shape(1, 25, 2, 8)
+    gang = [workload.pod(f"member-{n}", shape, labels=labels, annotations=notes) for n in range(members)]
+    async with cluster.running(_kube_scheduler(cluster, contender)):
+        await cluster.quiet()
+        result = await _time_burst(cluster, gang, _GANG_SECONDS, 0)
+    return result, [pod["metadata"]["name"] for pod in gang]
+
+
+def _kube_scheduler(cluster, contender):
+    return cluster.commands.extended_kube_scheduler("kube-scheduler", [workload.SCHEDULER], contender.url)
 
 
 async def clear(cluster, names):

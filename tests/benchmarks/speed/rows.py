@@ -6,7 +6,7 @@ from statistics import median
 from tests.benchmarks.speed import accounting, binding, filtering
 from tests.benchmarks.speed.contenders import FLOOR, OURS, PEER, contenders, turn
 
-ROWS = ("growth", "filter", "reserve", "bind", "crowd", "large", "takeover")
+ROWS = ("growth", "filter", "reserve", "bind", "crowd", "gang", "large", "takeover")
 _TIGHT = "tight"
 _TIGHT_ALLOWANCE = 2
 
@@ -22,7 +22,7 @@ class Rows:
         if "growth" in rows:
             await grow(options.nodes, options.pods // 10)
             sparse = await self._filter()
-        if rows & {"growth", "filter", "reserve", "bind", "crowd"}:
+        if rows & {"growth", "filter", "reserve", "bind", "crowd", "gang"}:
             await grow(options.nodes, options.pods)
         if rows & {"growth", "filter"}:
             full = await self._filter()
@@ -37,6 +37,12 @@ class Rows:
             self._judge_bind(await self._bind(0))
         if "crowd" in rows:
             await self._bind(options.waiting)
+        if "gang" in rows:
+            await self._gang()
+        await self._run_large(rows)
+
+    async def _run_large(self, rows):
+        options, grow = self._options, self._cluster.grow
         if rows & {"large", "takeover"}:
             await grow(options.large_nodes, options.large_pods)
         if "large" in rows:
@@ -102,6 +108,17 @@ class Rows:
             if name in found:
                 ratio = found[OURS].rate / found[name].rate if found[name].bound else math.inf
                 self._report.at_least(f"{OURS}'s rate over the {name}'s", ratio, target)
+
+    async def _gang(self):
+        cluster, members = self._cluster, self._options.gang
+        self._report.row(f"Starting a gang of {members:,}: {cluster.size}")
+        ours = next(contender for contender in self._contenders if contender.name == OURS)
+        async with turn(cluster, ours):
+            took, pods = await binding.gang_start(cluster, ours, members)
+        await binding.clear(cluster, pods)
+        self._report.figure(OURS, f"{took.bound} bound in {took.seconds:.1f} s")
+        self._report.cpu({name: spent / members for name, spent in took.cpu.items()}, "member")
+        self._report.at_least("members bound", took.bound, members)
 
     async def _takeover(self):
         self._report.row(f"Accounting: {self._cluster.size}")

@@ -2,6 +2,7 @@
 
 from tests.unit.scheduler.parts import entry_of, single
 from tonnage_scheduler.queue.entry import Activations, Backoff
+from tonnage_scheduler.queue.offers import Offer
 
 
 def test_a_rest_doubles_up_to_five_minutes():
@@ -37,7 +38,7 @@ def test_a_pod_that_comes_to_filter_ends_its_rest_and_still_avoids_its_failed_no
     entry.backoff.fail(["n1"], 10)
     entry.activations.record(10)
 
-    entry.record_offer(frozenset({"n1", "n2"}))
+    entry.record_offer(Offer(["n1", "n2"]))
 
     assert (entry.backoff, entry.activations) == (Backoff(1, 0, frozenset({"n1"})), Activations())
 

@@ -1,5 +1,9 @@
 """Pod groups, and their attempts to start."""
 
+from types import SimpleNamespace
+
+import pytest
+
 from tests.unit.scheduler.parts import entry_of, member
 from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
@@ -27,6 +31,19 @@ def test_only_the_first_bind_of_the_last_awaited_member_completes_an_attempt():
     own = attempt()
 
     assert [own.enter_bind(uid) for uid in "aacbb"] == [False, False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("arrived", "expected"),
+    [(range(64), True), (range(63), False), (range(1, 99), False), (range(100), False)],
+)
+def test_many_members_stand_for_the_rest_if_each_kind_is_among_them(arrived, expected):
+    seats = {str(n): SimpleNamespace(member=SimpleNamespace(kind=n == 0)) for n in range(100)}
+    own = Attempt("one", seats, 30, frozenset(seats))
+    for number in arrived:
+        own.enter_bind(str(number))
+
+    assert (own.settle_for_sample(), own.settle_for_sample()) == (expected, False)
 
 
 def test_a_failed_attempt_stays_failed():
