@@ -25,6 +25,7 @@ from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, resident
 from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.job_deadlines import JobDeadlines
 
 T = TypeVar("T")
 _Object = TypeVar("_Object", bound=KubeObject)
@@ -71,6 +72,7 @@ class ClusterWatch:
         self._volumes = Informer(kube, "/api/v1/persistentvolumes", PersistentVolume, key=by_name)
         self._classes = Informer(kube, "/apis/storage.k8s.io/v1/storageclasses", StorageClass, key=by_name)
         informers = self._pods, self._nodes, self._namespaces, self._claims, self._volumes, self._classes
+        self._jobs = JobDeadlines(kube)
         self._synced = [informer.synced for informer in informers]
         self._on_pod: list[Callable[[FullPod], object]] = []
         self._on_pod_gone: list[Callable[[str], object]] = []
@@ -96,6 +98,10 @@ class ClusterWatch:
     def is_running(self, uid: str) -> bool:
         """Return whether a pod is on a node, and has not finished."""
         return self.cluster.pod(uid) is not None
+
+    def ends_by(self, pod: FullPod) -> float | None:
+        """Return when a pod will be gone at the latest, in Unix seconds, if its Job has a deadline."""
+        return self._jobs.ends_by(pod)
 
     def drop_if_ended(self, uid: str) -> None:
         """Drop a resident that has ended, and was only kept until the ledger freed its cards."""
@@ -158,7 +164,7 @@ class ClusterWatch:
         self._on_node_gone.append(listener)
 
     def on_change(self, listener: Callable[[], object]) -> None:
-        """Have `listener` called whenever a watch has raised the cluster's revision."""
+        """Have `listener` called when the cluster's revision has risen, or a Job's deadline is new."""
         self._on_change.append(listener)
 
     async def run(self) -> None:
@@ -167,6 +173,7 @@ class ClusterWatch:
         async with asyncio.TaskGroup() as tasks:
             for watch in (
                 self._follow_pods(),
+                self._jobs.run(self._tell_of_change),
                 self._drop_overdue(),
                 self._follow_nodes(),
                 self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
@@ -189,6 +196,8 @@ class ClusterWatch:
             self.pods_version = self._pods.version
             _tell(self._on_pods_listed, present)
 
+        # A running pod may never change again, so its Job's deadline must be known when it is listed.
+        await self._jobs.synced.wait()
         await self._pods.run(
             Handlers(
                 on_update=lambda pod: changed(self._put_pod, pod),
@@ -262,8 +271,11 @@ class ClusterWatch:
         before = self.cluster.revision
         change()
         if self.cluster.revision != before:
-            for listener in self._on_change:
-                listener()
+            self._tell_of_change()
+
+    def _tell_of_change(self) -> None:
+        for listener in self._on_change:
+            listener()
 
     async def _until_thawed(self) -> None:
         while self._deferred is not None:
@@ -313,7 +325,7 @@ class ClusterWatch:
 
     def _resident(self, pod: FullPod) -> Resident:
         try:
-            return resident(pod, self._ignored)
+            return resident(pod, self._ignored, self.ends_by(pod))
         except Invalid:
             # A quantity with too many digits for us is also more than any kubelet admits.
             spec = replace(pod.spec, containers=(), init_containers=(), resources=Resources(), overhead={})

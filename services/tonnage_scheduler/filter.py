@@ -214,7 +214,7 @@ class Filter:
         binding = []
         if turns.reservations and (workload := self.workloads.of_pod(entry)):
             binding = [kept for kept in turns.reservations if kept.binds(workload, unix_time())]
-        if (nodes := turns.off_limits(meta.namespace, entry.turn, binding)) is None:
+        if (nodes := turns.off_limits(meta.namespace, self.workloads.turn(entry), binding)) is None:
             return None
         if (planned := self.activator.planned_nodes) and (workload := self.workloads.of_pod(entry)):
             # kube-scheduler does not know of the CPU, memory and ports that planned pods will take there.

@@ -36,6 +36,7 @@ from tonnage_scheduler.judging import NodeJudge
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import after_evictions
+from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.questions.endpoints import Questions
 from tonnage_scheduler.queue.activator import Activator
@@ -68,7 +69,8 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     replica, watch = freed.replica, freed.watch
     nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, freed.record)
     pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()
-    workloads = Workloads(vendors, replica, nodes, pending, groups)
+    budgets = BudgetWatch(kube)
+    workloads = Workloads(vendors, replica, nodes, pending, groups, watch, budgets)
     topology = Topology(nodes.labels, settings.gangs.tiers or TIERS)
     ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
 
@@ -172,6 +174,8 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     ):
         for part in replica, watch, ledger_client, labeler, recorder, runner, activator, permit, preemptions:
             tasks.create_task(part.run(), name=type(part).__name__)
+        if settings.preemption.enabled:
+            tasks.create_task(budgets.run(), name="BudgetWatch")
         await replica.synced.wait()
         await rpc.serve(client, "tonnage-scheduler", questions.endpoints, lambda: None)
 

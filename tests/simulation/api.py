@@ -162,7 +162,7 @@ class ModelKube(Kube):
             return Response(201, store.bind(key, body, actor))
         if verb == "eviction":
             return Response(201, evict(self._world, key, body["deleteOptions"]) or {})
-        if kind == "poddisruptionbudgets":
+        if kind == "poddisruptionbudgets" and key[0]:
             return Response(200, {"metadata": {}, "items": [budget(self._world, key[0])]})
         if method == "POST":
             return Response(201, store.create(kind, merged(body, {"metadata": {"namespace": key[0]}}), actor))

@@ -7,6 +7,7 @@ and a small pod comes for each. No small pod ever ends, so the large workload st
 import asyncio
 
 from tests.simulation.broken import Broken
+from tests.simulation.evictions import GUARDED
 from tests.simulation.gang_controllers import as_gang
 from tests.simulation.store import has_ended, merged, node_of, uid_of
 
@@ -53,4 +54,5 @@ class StarvationChecker:
     def _small_pod(self, name):
         """One with a deadline would still outlast every pod that runs."""
         deadline = {"activeDeadlineSeconds": self._random.choice((None, 7200))}
-        return merged(self._users.plain_pod(name, 0, **_SMALL), {"spec": deadline})
+        labels = {"labels": self._random.choice(({}, GUARDED))}
+        return merged(self._users.plain_pod(name, 0, **_SMALL), {"metadata": labels, "spec": deadline})

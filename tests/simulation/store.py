@@ -5,6 +5,7 @@ from dataclasses import dataclass
 KINDS = (
     *("nodes", "pods", "resourcequotas", "leases"),
     *("namespaces", "persistentvolumeclaims", "persistentvolumes", "storageclasses"),
+    *("jobs", "poddisruptionbudgets"),
 )
 
 

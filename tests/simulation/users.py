@@ -5,7 +5,7 @@ import json
 from functools import partial
 
 from tests.simulation.checker import ACME, NVIDIA, vendor_of
-from tests.simulation.evictions import GUARDED
+from tests.simulation.evictions import GUARDED, budget
 from tests.simulation.gang_checker import LEAF, gang_of
 from tests.simulation.gang_controllers import GangControllers, as_gang
 from tests.simulation.kubernetes_rules import CPUS, HOST, KEPT_APART
@@ -75,6 +75,8 @@ class Users:
                 self._register(node, vendor)
         for namespace in _NAMESPACES:
             store.create("resourcequotas", {"metadata": {"name": "q", "namespace": namespace}}, "admin")
+            named = {"metadata": {"name": "b", "namespace": namespace}}
+            store.create("poddisruptionbudgets", named | budget(self._world, namespace), "admin")
             if random.random() < 0.6:
                 self._set_quota(namespace)
             if self._narrowed:

@@ -21,7 +21,9 @@ def apart(labels, key=HOST):
     return near(labels, key, "podAntiAffinity")
 
 
-async def add_job(world, name, count, *containers, gang=None, completions=None, spec=None, **topology):
+async def add_job(
+    world, name, count, *containers, gang=None, completions=None, spec=None, deadline=None, **topology
+):
     """A Job of `count` pods at a time. `gang` is their gang's name and size, by default the Job's."""
     marks = member_of(*(gang or (name, count)), labels={"app": name}, **topology)
     template = world.manifest("", *containers, spec={"restartPolicy": "Never"} | (spec or {}), **marks)
@@ -29,6 +31,7 @@ async def add_job(world, name, count, *containers, gang=None, completions=None, 
         "parallelism": count,
         "completions": completions or count,
         "backoffLimit": 99,
+        "activeDeadlineSeconds": deadline,
         "template": template,
     }
     path = f"/apis/batch/v1/namespaces/{world.namespace}/jobs"

@@ -37,6 +37,8 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("persistentvolumeclaims", "list", "watch"),
         _rule("persistentvolumes", "list", "watch"),
         _rule("storageclasses", "list", "watch", group="storage.k8s.io"),
+        # A Job's deadline decides whether its pods may backfill.
+        _rule("jobs", "list", "watch", group="batch"),
         # A `place` request is answered for the pod as the API server would admit it.
         _rule("resourcequotas", "list"),
         _rule("limitranges", "list"),
@@ -45,7 +47,7 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         *only_if(
             [{"preemption.enabled": True}],
             _rule("pods/eviction", "create"),
-            _rule("poddisruptionbudgets", "list", group="policy"),
+            _rule("poddisruptionbudgets", "list", "watch", group="policy"),
         ),
     ],
     # To keep pods that opt out of Tonnage off the nodes that Tonnage serves.

@@ -176,5 +176,5 @@ def _describe_miss(miss: Miss) -> str:
 
 
 def _first_names(names: Sequence[str], count: int) -> str:
-    """Return up to three names, with an ellipsis if `count` says that there are more."""
-    return ", ".join(names[:3]) + (", ..." if count > 3 else "")
+    """Return up to three names, and how many more there are of `count` in all."""
+    return ", ".join(names[:3]) + (f" and {count - 3:,} more" if count > 3 else "")

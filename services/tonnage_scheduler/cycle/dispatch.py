@@ -17,10 +17,11 @@ from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.model.claims import ClaimKind
 from tonnage.model.errors import Invalid
 from tonnage.scheduling.cycle import Proposal
 from tonnage.scheduling.kubernetes.residents import Resident
-from tonnage.scheduling.workload import Member
+from tonnage.scheduling.workload import Member, Workload
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.groups import PodGroup
@@ -56,7 +57,12 @@ class Dispatcher:
         self, proposals: Sequence[Proposal], preemptors: Sequence[Sequence[PendingPod]]
     ) -> set[str]:
         """Act on proposals, and on earmarks that nobody looks after. Return the nodes left unclaimed."""
-        orphans = [entries for entries in preemptors if not self.preemptions.under_way(entries[0].uid)]
+        moving = {each.member.uid for proposal in proposals for each in proposal.placements}
+        orphans = [
+            entries
+            for entries in preemptors
+            if not self.preemptions.under_way(entries[0].uid) and entries[0].uid not in moving
+        ]
         keys = [proposal.workload.key for proposal in proposals] + [entries[0].uid for entries in orphans]
         self._wanted_since = {key: self._wanted_since.get(key, loop_time()) for key in keys}
         async with asyncio.TaskGroup() as tasks:
@@ -77,13 +83,17 @@ class Dispatcher:
         workload, waiting = proposal.workload, self.pending.waiting
         entries = [waiting[each.member.uid] for each in proposal.placements if each.member.uid in waiting]
         # Filter goes on while a cycle runs.
-        if len(entries) < len(proposal.placements) or (
-            not workload.is_whole_gang and self._is_placed(entries[0])
-        ):
+        if len(entries) < len(proposal.placements) or self._has_moved_on(workload, entries[0]):
             return False
         group = self.workloads.groups.by_key.get(workload.key)
         if not self._may_act(proposal, entries):
             return self._ask_for_an_offer(proposal, entries, group)
+        if proposal.displaces:
+            if not await self.preemptions.call_off(proposal.displaces):
+                (group or entries[0]).backoff.fail((), loop_time())
+            return True
+        if workload.is_preempting:
+            self.preemptions.stop(entries[0].uid)
         seats = [Seat(placement.claim, placement.member.demand) for placement in proposal.placements]
         self.activator.planned_nodes.update(seat.claim.node for seat in seats)
         for entry in entries:
@@ -99,12 +109,16 @@ class Dispatcher:
             return group is not None and await self.permit.start_attempt(group, proposal.placements)
         return await self._hold(entries[0], seats)
 
-    def _is_placed(self, entry: PendingPod) -> bool:
-        return loop_time() < entry.placed_until or entry.uid in self.replica.accounts.claims
+    def _has_moved_on(self, workload: Workload, first: PendingPod) -> bool:
+        """Return whether a workload has been given room since the cycle's snapshot."""
+        claim = self.replica.accounts.claims.get(first.uid)
+        if workload.is_preempting:
+            return claim is None or claim.kind is not ClaimKind.EARMARK
+        return not workload.is_whole_gang and (claim is not None or loop_time() < first.placed_until)
 
     def _may_act(self, proposal: Proposal, entries: Sequence[PendingPod]) -> bool:
         """Return whether this replica is the one to act, and knows enough to."""
-        if not proposal.victims:
+        if not proposal.takes_room:
             return self.pending.is_called
         # Nobody is evicted for a pod until kube-scheduler has said which of the nodes with room it allows.
         kinds = {

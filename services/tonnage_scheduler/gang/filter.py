@@ -33,18 +33,21 @@ class GangFilter:
 
     def has_seat(self, entry: PendingPod, gang: Gang) -> bool:
         """Return whether a pod has a seat in an attempt that is still open."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
         return group is not None and group.open_attempt is not None and entry.uid in group.open_attempt.seats
 
     def may_be_complete(self, entry: PendingPod, gang: Gang) -> bool:
         """Return whether the next cycle may seat a member's gang, or is quick to say why not."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
         is_last = group is not None and len(group.members) + 1 >= gang.size and group.wait is None
         return is_last or gang.size <= _SMALL_GANG
 
     async def node_for(self, entry: PendingPod, gang: Gang) -> str | None:
         """Return the offered node on which a member has its seat, or None if it must wait."""
-        group, offered = self.groups.named(entry.pod.metadata.namespace, gang.name), entry.offered or ()
+        group, offered = (
+            self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner),
+            entry.offered or (),
+        )
         if group is None or (attempt := group.open_attempt) is None or entry.uid not in attempt.seats:
             return None
         if attempt.node_of(entry.uid) not in offered:
@@ -56,7 +59,7 @@ class GangFilter:
 
     def why_waiting(self, entry: PendingPod, gang: Gang) -> str:
         """Return what a refused member is told."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name)
+        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
         wait = BEING_PLACED if group is None or group.attempt else group.current_wait()
         message, entry.awaits_reason = f"gang {gang.name} {wait.message}", wait is BEING_PLACED
         # Members are filtered again at every change in the cluster, so only a new kind of wait gets an Event.

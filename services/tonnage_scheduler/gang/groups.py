@@ -98,6 +98,7 @@ class PodGroup:
 
     namespace: str
     name: str
+    owner: str = NO_OWNER  # of all its members; `NO_OWNER` too if they have several
     # As of the last cycle. Each has its demand, and declares the gang.
     members: Sequence[PendingPod] = ()
     size: int = 1
@@ -116,7 +117,7 @@ class PodGroup:
     @property
     def key(self) -> str:
         """The key of the gang's workload."""
-        return group_key(self.namespace, self.name)
+        return group_key(self.namespace, self.name, self.owner)
 
     @property
     def open_attempt(self) -> Attempt | None:
@@ -124,8 +125,7 @@ class PodGroup:
         return self.attempt if self.attempt is not None and self.attempt.is_open else None
 
     def set_members(self, members: Sequence[PendingPod]) -> None:
-        """Take the pods that now wait under the gang's name."""
-        members = _first_gang(members)
+        """Take the gang's waiting pods."""
         if self.awaits_offer and not all(entry.offer_asked for entry in members):
             self.awaits_offer, self.backoff.rests_until = False, 0
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
@@ -189,16 +189,25 @@ class PodGroups:
     def __init__(self) -> None:
         self.by_key: dict[str, PodGroup] = {}
 
-    def named(self, namespace: str, name: str) -> PodGroup | None:
-        """Return the group of a gang, if there is one."""
-        return self.by_key.get(group_key(namespace, name))
+    def named(self, namespace: str, name: str, owner: str) -> PodGroup | None:
+        """Return the group of an owner's pods in a gang of this name, if there is one."""
+        keys = group_key(namespace, name, owner), group_key(namespace, name, NO_OWNER)
+        return next(filter(None, map(self.by_key.get, keys)), None)
 
-    def update(self, members: Mapping[tuple[str, str], Sequence[PendingPod]]) -> list[PodGroup]:
-        """Take the waiting members by namespace and gang, and return the groups that have any."""
-        for namespace, name in members:
-            self.by_key.setdefault(group_key(namespace, name), PodGroup(namespace, name))
+    def update(self, waiting: Mapping[tuple[str, str], Sequence[PendingPod]]) -> list[PodGroup]:
+        """Take the waiting members by namespace and gang's name, and return the groups that have any."""
+        members = defaultdict[str, list[PendingPod]](list)
+        for (namespace, name), entries in waiting.items():
+            unattached = list[PendingPod]()
+            for entry in entries:
+                # A group that is being started keeps its pods, whoever else comes.
+                group = self.named(namespace, name, _owner(entry))
+                (members[group.key] if group and group.attempt else unattached).append(entry)
+            for owner, gang in split_into_gangs(unattached).items():
+                group = PodGroup(namespace, name, owner)
+                members[self.by_key.setdefault(group.key, group).key] += gang
         for key, group in list(self.by_key.items()):
-            group.set_members(members.get((group.namespace, group.name), ()))
+            group.set_members(members.get(key, ()))
             if not group.members and group.attempt is None:
                 del self.by_key[key]
         return [group for group in self.by_key.values() if group.members]
@@ -221,26 +230,27 @@ class PodGroups:
                 group.wait = GangWait(WaitReason.NO_PLACEMENT, describe_gang_refusal(refusal), refusal.kind)
 
 
-def _first_gang(waiting: Sequence[PendingPod]) -> Sequence[PendingPod]:
-    """Return the pods of one name that go first. Owners that each have a whole gang's worth take turns.
+def split_into_gangs(waiting: Sequence[PendingPod]) -> Mapping[str, list[PendingPod]]:
+    """Sort the pods of one name into gangs, by their groups' owners.
 
-    Otherwise the owners' pods are one gang, as those of a leader's Job and its workers' are.
+    Owners that each have a whole gang's worth have a gang each. Otherwise the owners' pods are one gang, as
+    those of a leader's Job and its workers' are.
     """
     by_owner, sizes = defaultdict[str, list[PendingPod]](list), dict[str, int]()
     for entry in waiting:
         if entry.demand and (gang := entry.demand.gang):
             by_owner[gang.owner].append(entry)
             sizes[gang.owner] = gang.size
-    whole = [entries for owner, entries in by_owner.items() if len(entries) >= sizes[owner]]
-    if len(whole) > 1 or (whole and len(set(sizes.values())) > 1):
-        return min(whole, key=lambda entries: min(entry.turn for entry in entries))
-    return waiting
+    whole = sum(len(entries) >= sizes[owner] for owner, entries in by_owner.items())
+    if len(by_owner) <= 1 or whole > 1 or (whole and len(set(sizes.values())) > 1):
+        return by_owner
+    return {NO_OWNER: list(waiting)}
 
 
 def _owner(entry: PendingPod) -> str:
     return entry.demand.gang.owner if entry.demand and entry.demand.gang else NO_OWNER
 
 
-def group_key(namespace: str, name: str) -> str:
+def group_key(namespace: str, name: str, owner: str) -> str:
     """Return the key of a gang's workload. No UID has a slash, so it is no lone pod's key."""
-    return f"{namespace}/{name}"
+    return f"{namespace}/{name}/{owner}".rstrip("/")

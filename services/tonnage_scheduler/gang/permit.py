@@ -20,8 +20,8 @@ from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
-from tonnage.model.gang import Gang, seat_seconds
-from tonnage.model.objects import Metadata
+from tonnage.model.gang import Gang, gang_name, gang_owner, seat_seconds
+from tonnage.model.objects import Metadata, Pod
 from tonnage.scheduling.what_if import Placement
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
@@ -94,6 +94,11 @@ class GangPermit:
         message = f"lost node {seat.claim.node}, and member {seat.member.name} fits no other"
         self._abandon(group, attempt, GangWait(WaitReason.NODE_LOST, message), [seat.claim.node])
 
+    def keeps_seat(self, pod: Pod) -> bool:
+        """Return whether a member's seat must outlast a failed bind: its gang is too large for one try."""
+        group = self.groups.named(pod.metadata.namespace, gang_name(pod.metadata), gang_owner(pod.metadata))
+        return group is not None and group.attempt is not None and group.attempt.sampled
+
     def _abandon_if_hopeless(self, group: PodGroup, attempt: Attempt) -> None:
         """Fail an attempt that has lost a member, or whose members have not all come to bind in time."""
         if not self._has_all_members(attempt):
@@ -120,7 +125,7 @@ class GangPermit:
 
         A member of a gang that has begun does not wait. Raises `GangFailed` if the attempt fails.
         """
-        group = self.groups.named(pod.namespace, gang.name)
+        group = self.groups.named(pod.namespace, gang.name, gang.owner)
         if group is None or (attempt := group.attempt) is None or pod.uid not in attempt.seats:
             if not self.replica.accounts.joins(pod.namespace, gang):
                 raise GangFailed(f"gang {gang.name} holds no cards now, and will be placed again")

@@ -1,48 +1,36 @@
 """Evicts pods, and finds out beforehand whether their disruption budgets let all of them go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct, field
 
 from tonnage.accounts.eviction import Victim
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.listing import list_all
-from tonnage.model.objects import KubeObject
-
-
-class _Requirement(Struct):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def holds(self, labels: Mapping[str, str]) -> bool:
-        matches = (
-            labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
-        )
-        return matches != (self.operator in ("NotIn", "DoesNotExist"))
-
-
-class _Selector(Struct, rename="camel"):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[_Requirement, ...] = ()
-
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            requirement.holds(labels) for requirement in self.match_expressions
-        )
+from tonnage.model.full_objects import LabelSelector
+from tonnage.model.objects import KubeObject, Metadata
+from tonnage.scheduling.kubernetes.labels import Requirements, requirements_of, selects
 
 
 class _Spec(Struct):
-    selector: _Selector | None = None
+    selector: LabelSelector | None = None
 
 
 class _Status(Struct, rename="camel"):
     disruptions_allowed: int = 0
 
 
-class _Budget(Struct):
+class Budget(Struct):
+    """A PodDisruptionBudget."""
+
+    metadata: Metadata = field(default_factory=Metadata)
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
+
+    @property
+    def requirements(self) -> Requirements | None:
+        """What the labels of its pods must meet, or None if it selects no pod."""
+        return None if self.spec.selector is None else requirements_of(self.spec.selector)
 
 
 async def protected_pods(kube: Kube, victims: Sequence[Victim]) -> set[str]:
@@ -77,14 +65,16 @@ async def _over_budget(kube: Kube, victims: Sequence[Victim], refused: set[str])
     """Return the pods that the budgets of the victims' namespace protect, given the `refused` dry runs."""
     namespace, protected = segment(victims[0].namespace), set()
     path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
-    if not (budgets := (await list_all(kube, path, _Budget)).items):
+    if not (budgets := (await list_all(kube, path, Budget)).items):
         return set()
     pods = (
         await list_all(kube, f"/api/v1/namespaces/{namespace}/pods", KubeObject, metadata_only=True)
     ).items
     for budget in budgets:
-        selector, allowed = budget.spec.selector, budget.status.disruptions_allowed
-        covered = {pod.metadata.uid for pod in pods if selector and selector.matches(pod.metadata.labels)}
+        if (selector := budget.requirements) is None:
+            continue
+        covered = {pod.metadata.uid for pod in pods if selects(selector, pod.metadata.labels)}
+        allowed = budget.status.disruptions_allowed
         named = [victim.uid for victim in victims if victim.uid in covered]
         if not allowed and covered & refused:
             protected |= covered

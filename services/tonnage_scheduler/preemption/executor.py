@@ -74,6 +74,19 @@ class Preemptions:
                 self._forget(preemption)
         return granted
 
+    def stop(self, uid: str) -> None:
+        """Stop evicting and renewing for a preemptor that has found other room. Its earmark stays for now."""
+        if (preemption := self._of(uid)) is not None:
+            preemption.stopped = True
+
+    async def call_off(self, uid: str) -> bool:
+        """End a pod's preemption and drop its earmark. Return False unless this process runs it."""
+        if (preemption := self._of(uid)) is None or preemption.stopped:
+            return False
+        preemption.stopped = True
+        await preemption.cancel((), 0)
+        return True
+
     def under_way(self, uid: str) -> bool:
         """Return whether this process is preempting for the pod."""
         return uid in self._preemptors
@@ -84,7 +97,11 @@ class Preemptions:
 
     def victims(self) -> set[str]:
         """Return the UIDs of the victims of all preemptions that are under way in this process."""
-        return {victim.uid for preemption in self._under_way for victim in preemption.victims}
+        going_on = (preemption for preemption in self._under_way if not preemption.stopped)
+        return {victim.uid for preemption in going_on for victim in preemption.victims}
+
+    def _of(self, uid: str) -> Preemption | None:
+        return next((preemption for preemption in self._under_way if uid in preemption.pods), None)
 
     async def _carry_out(self, preemption: Preemption) -> None:
         await preemption.evict_and_wait()

@@ -61,6 +61,8 @@ class Preemption:
     victims: Sequence[Victim]
     whole_gang: bool
     attempt: str
+    # The ledger has refused the earmark, or the cycle no longer wants it.
+    stopped: bool = False
     # By UID, for each eviction that was sent: whether it is known to have worked, and has been reported.
     _evictions: dict[str, bool] = field(default_factory=dict)
     _recorded: dict[str, str] = field(default_factory=dict)  # by UID: the seat that is recorded on the pod
@@ -68,7 +70,6 @@ class Preemption:
     _awaited: frozenset[str] = frozenset()  # the victims that the writer last said it waits for
     _claimless: frozenset[str] = frozenset()  # the victims that hold no card
     _inherited_evictions: bool = False
-    _refused: bool = False
 
     @property
     def evicted(self) -> bool:
@@ -92,7 +93,7 @@ class Preemption:
             spare, seconds = await self._see_victims_out()
             renewals.cancel()
         if spare:
-            await self._cancel(spare, seconds)
+            await self.cancel(spare, seconds)
 
     async def _see_victims_out(self) -> tuple[Iterable[str], float]:
         """Return once it is over: with whom to spare and for how long, if it must be called off."""
@@ -139,7 +140,7 @@ class Preemption:
             return False
         if reply.refused is not None:
             log.info("no earmark", pod=seats[0].claim.name, why=reply.message)
-            self._refused |= reply.refused is not Refused.UNSETTLED
+            self.stopped |= reply.refused is not Refused.UNSETTLED
             return False
         claims = self._claims() if self.whole_gang else [reply.claim]
         if all(claims):
@@ -159,8 +160,8 @@ class Preemption:
         return uid not in self._awaited or uid not in self.means.replica.accounts.claims
 
     def _is_over(self) -> bool:
-        """Return whether the victims have ended, the earmark was refused, or the pods were placed anyway."""
-        if self._refused or not (remaining := self._remaining()):
+        """Return whether the victims have ended, it was stopped, or the pods were placed anyway."""
+        if self.stopped or not (remaining := self._remaining()):
             return True
         seat = self.seats[0].claim
         if (claim := self.means.replica.accounts.claims.get(seat.uid)) is None:
@@ -208,7 +209,7 @@ class Preemption:
     async def _evict_in_order(self, staying: Sequence[Victim]) -> None:
         await self._mark_gangs(staying)
         for victim in staying:
-            if self._refused:
+            if self.stopped:
                 return
             self._evictions[victim.uid] = False
             if not await evict(self.means.kube, victim):
@@ -276,7 +277,7 @@ class Preemption:
         recorder.record("Pod", pod.metadata, "Preempting", message)
         log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
 
-    async def _cancel(self, spare: Iterable[str], seconds: float) -> None:
+    async def cancel(self, spare: Iterable[str], seconds: float) -> None:
         """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""
         for uid in spare:
             self.means.spared[uid] = loop_time() + seconds

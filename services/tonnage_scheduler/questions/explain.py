@@ -29,7 +29,7 @@ from tonnage.explain.remarks import (
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
-from tonnage.model.gang import gang_name, read_gang
+from tonnage.model.gang import gang_name, gang_owner, read_gang
 from tonnage.model.objects import Pod
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
@@ -143,7 +143,7 @@ class Explainer:
 
     def _explain_member(self, pod: JudgedPod, demand: Demand, gang: str) -> Explanation:
         """Explain a member of a gang that has not begun."""
-        group = self._runner.workloads.groups.named(pod.metadata.namespace, gang)
+        group = self._runner.workloads.groups.named(pod.metadata.namespace, gang, gang_owner(pod.metadata))
         why = group.current_wait().message if group else "has no member that the scheduler has seen"
         message = f"It starts only with its gang {gang}, which {why}."
         return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
@@ -159,7 +159,7 @@ class Explainer:
         claims = [
             claim for claim in self._replica.accounts.members(namespace, gang.name) if not claim.leaving
         ]
-        group = self._runner.workloads.groups.named(namespace, gang.name)
+        group = self._runner.workloads.groups.named(namespace, gang.name, gang.owner)
         domains = {
             label: sorted({topology.value(claim.node, label) for claim in claims} - {""})[:NAMED]
             for label in filter(None, (gang.required, gang.preferred))

@@ -11,7 +11,7 @@ from tonnage.model.gang import Gang, gang_name
 from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.workload import Turn
-from tonnage_scheduler.gang.groups import group_key
+from tonnage_scheduler.gang.groups import group_key, split_into_gangs
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.workloads import Workloads
 
@@ -54,19 +54,21 @@ class Work:
 def line_up(workloads: Workloads) -> Steps[list[Work]]:
     """Return all waiting work in its order. Unlike `Workloads.listing`, it leaves the groups alone."""
     entries, runs = list(workloads.pending.all.values()), []
-    gangs = defaultdict[str, list[tuple[PendingPod, Gang]]](list)
+    gangs = defaultdict[tuple[str, str], list[PendingPod]](list)
     for start in range(0, len(entries), _PODS_A_STEP):
         lone = []
         for entry in entries[start : start + _PODS_A_STEP]:
             if gang := _gang_to_begin(workloads, entry):
-                gangs[group_key(entry.pod.metadata.namespace, gang.name)].append((entry, gang))
+                gangs[entry.pod.metadata.namespace, gang.name].append(entry)
                 yield
             else:
-                lone.append(Work((entry.turn, entry.uid), (entry,)))
+                lone.append(Work((workloads.turn(entry), entry.uid), (entry,)))
         runs.append(sorted(lone, key=by_order))
         yield
-    for key, members in gangs.items():
-        runs.append([_gang_work(key, [entry for entry, _ in members], members[0][1])])
+    for (namespace, name), waiting in gangs.items():
+        for owner, members in split_into_gangs(waiting).items():
+            if (demand := workloads.demand(members[0])) and demand.gang:
+                runs.append([_gang_work(group_key(namespace, name, owner), members, demand.gang)])
         yield
     # One sort of everything would be one long step.
     line = list[Work]()

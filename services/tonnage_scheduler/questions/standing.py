@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import ceil, inf
 
 from tonnage.api.queue import KeptRoom, Slices, WaitingWork, WorkState
@@ -15,7 +15,7 @@ from tonnage.model.devices import Role
 from tonnage.model.errors import Invalid
 from tonnage.model.steps import Steps
 from tonnage.scheduling.reservation import Reservation
-from tonnage.scheduling.workload import Member, Workload
+from tonnage.scheduling.workload import Member, Workload, as_gang
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.lineup import Work, waiting_since
@@ -67,17 +67,7 @@ class Describer:
             if (workload := self.runner.workloads.of_pod(entry)) is None:
                 return None
             alone.append(workload)
-        if work.gang is None:
-            return alone[0]
-        deadlines = [each.max_seconds for each in alone]
-        return replace(
-            alone[0],
-            key=work.key,
-            members=tuple(each.members[0] for each in alone),
-            turn=work.order[0],
-            anchors=None,
-            max_seconds=None if None in deadlines else max(filter(None, deadlines), default=0),
-        )
+        return alone[0] if work.gang is None else as_gang(work.key, alone)
 
     def kept_from(self, workload: Workload) -> list[Reservation]:
         """Return the reservations of earlier work that keep nodes or quota which the workload could use."""

@@ -35,6 +35,7 @@ _OTHERS_BIND_SECONDS = 10.0
 ABSENT_SECONDS = 4.0
 _IDLE_SECONDS = 1.0
 _ABSENT_WHILE_BUSY_SECONDS = 60.0
+_BUSY_SECONDS = 40.0
 
 
 @dataclass
@@ -131,7 +132,12 @@ class Activator:
         return bool(entry.attempt) and waited >= (ABSENT_SECONDS if is_idle else _ABSENT_WHILE_BUSY_SECONDS)
 
     def _needs_activation(self, entry: PendingPod, now: float) -> bool:
-        if not (entry.refused or entry.pod.unschedulable) and unix_time() < entry.first_seen + _NEW_SECONDS:
+        # While kube-scheduler is busy, a pod that is new or was activated is most likely in its queue.
+        patience = _BUSY_SECONDS if now < self.pending.called_at + _IDLE_SECONDS else 0
+        is_new = not (entry.refused or entry.pod.unschedulable)
+        if is_new and unix_time() < entry.first_seen + _NEW_SECONDS + patience:
+            return False
+        if entry.activations.count and now < entry.activations.not_before + patience:
             return False
         # Otherwise the pod is most likely in another replica's bind, which a change would disturb.
         return self.pending.is_called or now >= (entry.expected_since or now) + _OTHERS_BIND_SECONDS
@@ -142,6 +148,9 @@ class Activator:
             await activate_pod(self.kube, entry.pod.metadata)
         except Absent:
             self.pending.forget(entry.uid)
+        except KubeError:
+            entry.activations.count = 0
+            raise
         # The next in a large gang need not wait for a tick.
         self.wake()
 

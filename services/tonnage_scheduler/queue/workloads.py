@@ -14,12 +14,14 @@ from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.requirements import requirements_of_pod
 from tonnage.scheduling.kubernetes.residents import resident
-from tonnage.scheduling.workload import Member, Workload
+from tonnage.scheduling.workload import Member, Turn, Workload, as_gang
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.clock import loop_time, unix_time
+from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.groups import PodGroup, PodGroups
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import recorded_preempt_after
+from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 
@@ -47,6 +49,8 @@ class Workloads:
     nodes: NodeWatch
     pending: PendingPods
     groups: PodGroups
+    watch: ClusterWatch
+    budgets: BudgetWatch
 
     def demand(self, entry: PendingPod) -> Demand | None:
         """Return what a pod asks for, or None if it asks for no device or can never be bound."""
@@ -75,6 +79,8 @@ class Workloads:
                 gangs[namespace, demand.gang.name].append(entry)
             elif claim is not None and claim.kind is ClaimKind.EARMARK:
                 listing.preemptors.append([entry])
+                if now >= entry.backoff.rests_until:
+                    _list_preemptor(self.of_pod(entry), listing)
             elif claim is not None or is_preempting(entry.uid):
                 continue
             elif (not_before := max(entry.placed_until, entry.backoff.rests_until)) > now:
@@ -104,14 +110,31 @@ class Workloads:
             excluded, avoided = excluded | self.nodes.stuck(demand), avoided | slow
         if (excluded, avoided) != (member.excluded, member.avoided):
             workload = replace(workload, members=(replace(member, excluded=excluded, avoided=avoided),))
-        may_preempt = eviction.may_preempt(entry.pod.spec) and unix_time() >= entry.preempt_after
-        anchors = (
-            tuple(self.replica.accounts.anchors(workload.namespace, demand.gang)) if demand.gang else None
-        )
-        if (may_preempt, anchors) != (workload.may_preempt, workload.anchors):
-            workload = replace(workload, may_preempt=may_preempt, anchors=anchors)
+        pod, gang = entry.pod, demand.gang
+        may_preempt = eviction.may_preempt(pod.spec) and unix_time() >= entry.preempt_after
+        anchors = tuple(self.replica.accounts.anchors(workload.namespace, gang)) if gang else None
+        turn = self.turn(entry) if gang else workload.turn
+        ends_by, has_budget = self.watch.ends_by(pod), self.budgets.covers(pod.metadata)
+        was = workload.may_preempt, workload.anchors, workload.turn, workload.ends_by, workload.has_budget
+        if (may_preempt, anchors, turn, ends_by, has_budget) != was:
+            workload = replace(
+                workload,
+                may_preempt=may_preempt,
+                anchors=anchors,
+                turn=turn,
+                ends_by=ends_by,
+                has_budget=has_budget,
+            )
         entry.workload = workload
         return workload
+
+    def turn(self, entry: PendingPod) -> Turn:
+        """Return a pod's turn. A member that a running gang lacks is first in its priority: the rest idle."""
+        gang = entry.demand.gang if entry.demand else None
+        roll = self.replica.accounts.joined(entry.pod.metadata.namespace, gang) if gang else None
+        if gang and roll and roll.bound and len(roll.bound) + len(roll.succeeded) < gang.size:
+            return entry.turn[0], "", entry.first_version
+        return entry.turn
 
     def _new_workload(self, entry: PendingPod, demand: Demand) -> Workload:
         pod, ignored = entry.pod, self.vendors.resource_names
@@ -142,6 +165,8 @@ class Workloads:
         held = [entry for entry in group.members if entry.uid in claims]
         if any(claims[entry.uid].kind is ClaimKind.EARMARK for entry in held):
             listing.preemptors.append(held)
+            if group.attempt is None and now >= group.backoff.rests_until and group.blocker() is None:
+                _list_preemptor(self._of_gang(group), listing)
         elif group.attempt is not None or any(is_preempting(entry.uid) for entry in group.members):
             return
         elif now < group.backoff.rests_until:
@@ -158,21 +183,17 @@ class Workloads:
         alone = [workload for entry in entries if (workload := self.of_pod(entry))][: group.size]
         if len(alone) < group.size:
             return None
-        members, avoided = [workload.members[0] for workload in alone], group.backoff.avoided
-        deadlines = [workload.max_seconds for workload in alone]
-        return Workload(
-            group.key,
-            group.namespace,
-            tuple(replace(member, avoided=member.avoided | avoided) for member in members)
-            if avoided
-            else tuple(members),
-            # A gang is as urgent as its least urgent member, or one could lend its priority to the rest.
-            (max(workload.turn[0] for workload in alone), *min(workload.turn[1:] for workload in alone)),
-            waiting_since=min(workload.waiting_since for workload in alone),
-            gang=alone[0].gang,
-            may_preempt=all(workload.may_preempt for workload in alone),
-            max_seconds=None if None in deadlines else max(filter(None, deadlines), default=0),
-        )
+        workload = as_gang(group.key, alone)
+        if avoided := group.backoff.avoided:
+            members = (replace(member, avoided=member.avoided | avoided) for member in workload.members)
+            workload = replace(workload, members=tuple(members))
+        return workload
+
+
+def _list_preemptor(workload: Workload | None, listing: Listing) -> None:
+    """Give work that waits for its victims a turn at the room that comes free meanwhile."""
+    if workload is not None:
+        listing.workloads.append(replace(workload, is_preempting=True))
 
 
 def _changes_in(entry: PendingPod) -> float:

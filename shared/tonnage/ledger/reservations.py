@@ -5,6 +5,7 @@ the scheduler send the Binding. The claim becomes bound in `pods`, once Kubernet
 """
 
 from dataclasses import replace as replace_dataclass
+from math import inf
 
 from msgspec.structs import replace
 
@@ -224,9 +225,12 @@ def check_quota(state: WriterState, request: Check) -> Reply:
 
 
 def _evictable(state: WriterState, request: Check, priority: int) -> list[Claim]:
-    """Return the claims of the pod's namespace that it could evict, which are none of the gang it joins."""
+    """Return the claims of the pod's namespace that it could evict, which are none of the gang it joins.
+
+    A pod that is too young counts, since waiting for it is no reason to deny a pod.
+    """
     accounts, gang = state.accounts, request.demand.gang
     own = accounts.joined(request.namespace, gang) if gang else None
     keys = (key for key in state.claim_keys_in(request.namespace) if not (own and key in own.bound))
     claims = map(accounts.claims.__getitem__, keys)
-    return list(eviction.evictable(accounts, priority, claims, protected_since=state.protected_since))
+    return list(eviction.evictable(accounts, priority, claims, protected_since=inf))

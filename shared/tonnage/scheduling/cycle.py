@@ -44,6 +44,13 @@ class Proposal:
     workload: Workload
     placements: Sequence[Placement]
     victims: Sequence[Candidate] = ()
+    # The UID of a less urgent preemptor. If set, nothing is to be done but to call that preemption off.
+    displaces: str = ""
+
+    @property
+    def takes_room(self) -> bool:
+        """Whether other pods have, or are promised, the room that it names."""
+        return bool(self.victims or self.displaces)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +144,7 @@ class _Cycle:
                 self._proposals.append(proposal)
                 pods += len(proposal.placements)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
-                complete = pods < _PODS_A_CYCLE and not proposal.victims
+                complete = pods < _PODS_A_CYCLE and not proposal.takes_room
                 for view in self._views.values() if complete else ():
                     yield from view.assume(proposal.placements)
         memory = Memory(
@@ -153,6 +160,8 @@ class _Cycle:
     def _take(self, workload: Workload) -> Steps[Proposal | None]:
         """Give one workload its turn."""
         view, old = (yield from self._view_for(workload)), self._old_findings.get(workload.key)
+        if workload.is_preempting:
+            return (yield from self._try_free_room_instead(workload, view, old))
         if held := (yield from self._own_holds(workload, view)):
             view, old = View(view.what_if.branch(), view.awaited), None
             yield from view.what_if.forget_all(held)
@@ -208,6 +217,20 @@ class _Cycle:
         occupied = None if old.may_lack_quota and not lacks_quota else old.occupied
         return replace(old, capacity=capacity, occupied=occupied, may_lack_quota=lacks_quota, refusal=refusal)
 
+    def _try_free_room_instead(
+        self, workload: Workload, view: View, old: Finding | None
+    ) -> Steps[Proposal | None]:
+        """Place a preemptor on room that has come free, since its victims may be slow to end."""
+        if old is None or (yield from view.gain_since(old.capacity)).helps(workload.namespace):
+            self._searches += 1
+            what_if = view.what_if.branch()
+            yield from what_if.forget_all((yield from self._own_holds(workload, view)))
+            if isinstance(placed := (yield from place(what_if, self._snapshot.topology, workload)), list):
+                return Proposal(workload, placed)
+        # With no shape, it says nothing about the workload once the earmark has gone.
+        self._findings[workload.key] = Finding(None, (), view.capacity)
+        return None
+
     def _try_evicting(
         self, workload: Workload, view: View, old: Finding, gain: Gain | None
     ) -> Steps[Proposal | Finding]:
@@ -228,6 +251,8 @@ class _Cycle:
             if (yield from room_maker.could_fit_by_evicting(workload, nodes)):
                 if isinstance(outcome := (yield from room_maker.victims_for(view, workload)), Choice):
                     return Proposal(workload, outcome.placements, outcome.victims)
+                if found := (yield from room_maker.earmark_to_displace(view, workload)):
+                    return Proposal(workload, found[1], displaces=found[0])
                 retry_at = outcome
         return replace(old, occupied=view.capacity, retry_at=retry_at)
 

@@ -6,8 +6,9 @@ takes back the choices that later ones made needless. The writer checks the resu
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from tonnage.accounts import gang_domain
 from tonnage.model.devices import Demand
@@ -16,6 +17,7 @@ from tonnage.placement.fit import Grants
 from tonnage.scheduling import victims as running
 from tonnage.scheduling.clearing import Clearing
 from tonnage.scheduling.domains import Topology
+from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.node_victims import NodeVictimSearch, weight_by_card
 from tonnage.scheduling.sparing import Sparing
 from tonnage.scheduling.victims import Candidate, Tier
@@ -148,10 +150,30 @@ class _SearchInPool:
             pinned = [
                 _Attempt(each.member, each.pinned(), frozenset([each.claim.node])) for each in if_all_end
             ]
-            return (
-                yield from self._member_by_member(pinned, frozenset(each.claim.node for each in if_all_end))
-            )
+            used, repelling = frozenset(each.claim.node for each in if_all_end), self._repelling(if_all_end)
+            if (first := running.with_their_gangs(repelling, (), self.pool.ceiling)) is None:
+                return None
+            return (yield from self._member_by_member(pinned, used, first))
         return min(choices, key=lambda choice: running.cost(choice.victims))
+
+    def _repelling(self, seats: Sequence[Placement]) -> list[Candidate]:
+        """Return the candidates that anti-affinity sets against a seat from elsewhere in its rack or zone.
+
+        A search on the seat's own node cannot find those.
+        """
+        labels, by_kind = self.topology.labels, defaultdict[Hashable, list[Placement]](list)
+        for seat in seats:
+            by_kind[seat.member.kind].append(seat)
+        found = dict[Candidate, None]()
+        for alike in by_kind.values():
+            own = alike[0].member.resident
+            for other in chain.from_iterable(self.pool.by_node.values()):
+                for key in _keys_that_repel(own, other.pod):
+                    value = labels.get(other.node, {}).get(key)
+                    near = (seat.claim.node for seat in alike if seat.claim.node != other.node)
+                    if value is not None and any(labels.get(node, {}).get(key) == value for node in near):
+                        found[other] = None
+        return list(found)
 
     def _domains(self, used: set[str]) -> Steps[list[frozenset[str]]]:
         """Return the sets of nodes within one of which all members must go, the most promising first."""
@@ -172,10 +194,13 @@ class _SearchInPool:
 
         return list(map(frozenset, sorted(domains, key=promise)[:_DOMAINS_COMPARED]))
 
-    def _member_by_member(self, attempts: Sequence[_Attempt], domain: frozenset[str]) -> Steps[Choice | None]:
-        """Give each member in turn the node where it costs least, counting earlier victims as gone."""
+    def _member_by_member(
+        self, attempts: Sequence[_Attempt], domain: frozenset[str], first: Sequence[Candidate] = ()
+    ) -> Steps[Choice | None]:
+        """Give each member in turn the node where it costs least, with `first` and earlier victims gone."""
         pool, namespace, what_if = self.pool, self.workload.namespace, self.pool.what_if.branch()
-        gone: dict[Candidate, None] = {}
+        gone = dict.fromkeys(first)
+        yield from what_if.forget_all(victim.uid for victim in first)
         placements, by_kind = [], dict[Hashable, _NodeOptions]()
         for attempt in attempts:
             member, victims, placement = attempt.member, list[Candidate](), None
@@ -196,7 +221,7 @@ class _SearchInPool:
             what_if.assume(placement.claim, member.resident)
             for options in by_kind.values():
                 options.invalidate({placement.claim.node, *(victim.node for victim in victims)})
-        if len(placements) == 1:
+        if len(placements) == 1 and not first:
             return Choice(placements, list(gone))
         sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
         victims = yield from sparing.needed(list(gone))
@@ -272,3 +297,11 @@ class _NodeOptions:
                 if len(options) == self.compared or not victims:
                     break
         return options
+
+
+def _keys_that_repel(one: Resident, other: Resident) -> Iterator[str]:
+    """Yield the topology key of each term of anti-affinity by which either pod selects the other."""
+    for pod, shunned in (one, other), (other, one):
+        for term in pod.anti_affinity:
+            if term.selects(shunned.namespace, shunned.labels, {}):
+                yield term.topology_key

@@ -63,7 +63,9 @@ class Reservation:
     # When the work to wait for last became less, or the reservation last kept nothing idle.
     progress_at: float
     least_cards: float
+    nearer_at: float  # when the work to wait for last became less
     first_holders: frozenset[str]  # the UIDs that held cards when it was first planned
+    idles: bool = True  # it keeps some room that is free now
     may_improve: bool = False  # room has come free since it was planned
 
     @cached_property
@@ -88,7 +90,8 @@ class Reservation:
         return not self._ends_in_time(other, now) and not (is_lower and self._can_evict_soon(other))
 
     def _ends_in_time(self, other: Workload, now: float) -> bool:
-        return other.max_seconds is not None and now + other.max_seconds <= (self.expected_at or -inf)
+        by_itself = inf if other.max_seconds is None else now + other.max_seconds
+        return min(by_itself, other.ends_by or inf) <= (self.expected_at or -inf)
 
     def _can_evict_soon(self, other: Workload) -> bool:
         return self.may_evict and other.preemptible and other.grace_seconds <= victims.SOON_SECONDS
@@ -152,9 +155,14 @@ class Reservation:
                 left.append(pod)
         reservation = replace(self, choice=Choice(self.choice.placements, left))
         cards = victims.cost(left)[1]
-        stalls = cards >= self.least_cards and (yield from reservation._idles_room(what_if))
-        progress_at = self.progress_at if stalls else now
-        return replace(reservation, progress_at=progress_at, least_cards=min(cards, self.least_cards))
+        is_nearer, idles = cards < self.least_cards, (yield from reservation.idles_room(what_if))
+        return replace(
+            reservation,
+            progress_at=now if is_nearer or not idles else self.progress_at,
+            nearer_at=now if is_nearer else self.nearer_at,
+            least_cards=min(cards, self.least_cards),
+            idles=idles,
+        )
 
     def lapses_at(self, patience: Patience) -> float:
         """Return when the reservation lapses unless it makes progress."""
@@ -170,7 +178,8 @@ class Reservation:
             waited_for,
         )
 
-    def _idles_room(self, what_if: WhatIf) -> Steps[bool]:
+    def idles_room(self, what_if: WhatIf) -> Steps[bool]:
+        """Return whether it keeps anything beyond what the pods in its way hold."""
         yield
         for claim, resident in self.kept(what_if):
             if claim.cards or claim.quota or resident.footprint.resources:
@@ -188,7 +197,7 @@ def tier_to_wait_for(
     uid: str, pod: Resident, claim: Claim | None, patience: Patience, earlier: Reservation | None, now: float
 ) -> Tier:
     """Return how little a reservation likes to wait for a pod to end. `earlier` is what it would replace."""
-    if uid in patience.stalled_on:
+    if uid in patience.stalled_on or pod.is_overdue(now):
         return _STALLED_BEFORE
     if earlier is not None and claim is not None and earlier.would_be_put_off_by(uid, pod):
         return _CAME_LATER

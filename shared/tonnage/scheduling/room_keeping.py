@@ -14,6 +14,8 @@ from tonnage.scheduling.workload import Workload
 
 # Of those that keep cards, and again of those that keep only quota.
 _MAX_RESERVATIONS = 8
+# Further ones, which keep nothing yet and have stood still.
+_MAX_DORMANT = 16
 # Choosing what to wait for looks at every running pod, so it is done sparingly. A search that makes a new
 # reservation is not counted: there are few, and later work would take the room meanwhile.
 _SEARCHES_A_CYCLE = 4
@@ -46,6 +48,8 @@ class RoomKeeper:
     _hopeless_shapes: set[Hashable] = field(default_factory=set)
     # The cards that earlier workloads have first call on.
     _taken_pools: set[_Pool] = field(default_factory=set)
+    # The shapes of the workloads whose reservations are dormant, by key.
+    _dormant: dict[str, Hashable] = field(default_factory=dict)
     _searches: int = 0
 
     def keep_room(self, workload: Workload, view: View, gain: Gain | None) -> Steps[None]:
@@ -71,7 +75,9 @@ class RoomKeeper:
             reservation = yield from self._plan(workload, view, patience, reservation)
         if reservation is not None and self._has_place_for(quota_only=reservation.quota_only):
             self.reservations[key] = replace(reservation, workload=workload)
-            if not reservation.quota_only:
+            if self._is_dormant(reservation):
+                self._dormant[key] = workload.shape
+            elif not reservation.quota_only:
                 self._taken_pools.add(self._pool(workload, view))
             self._wake_at(
                 reservation.due_at, reservation.lapses_at(patience), self._replan_at(reservation, view)
@@ -94,6 +100,17 @@ class RoomKeeper:
         if self.now < patience.nodes_rest_until:
             self._taken_pools.add(self._pool(workload, view))
 
+    def _is_dormant(self, reservation: Reservation) -> bool:
+        """Return whether a reservation keeps nothing and has stood still, so later work may have one too.
+
+        Such a one never lapses. It may wait for a service that never ends, and must not starve the rest.
+        """
+        dormant_at = reservation.nearer_at + self.snapshot.rules.after_seconds
+        if reservation.quota_only or len(self._dormant) >= _MAX_DORMANT:
+            return False
+        self._wake_at(dormant_at)
+        return not reservation.idles and self.now >= dormant_at
+
     def _is_still_hopeless(self, workload: Workload, gain: Gain | None) -> bool:
         if workload.shape in self._hopeless_shapes:
             return True
@@ -112,6 +129,8 @@ class RoomKeeper:
         if workload.priority <= self.snapshot.lowest_priority and self.now < due_at:
             self._wake_at(due_at)
             return False
+        if workload.shape in self._dormant.values():
+            return False
         if not self._has_place_for(quota_only=False) or any(
             other.quota_only and other.workload.namespace == workload.namespace
             for other in self.reservations.values()
@@ -121,14 +140,15 @@ class RoomKeeper:
         if not self._has_place_for(quota_only=True) and view.what_if.may_lack_quota(workload):
             return False
         nodes, kinds = self._pool(workload, view)
-        return all(kinds.isdisjoint(taken) or nodes.isdisjoint(on) for on, taken in self._taken_pools)
+        return all(kinds.isdisjoint(taken) or not nodes <= on for on, taken in self._taken_pools)
 
     def _pool(self, workload: Workload, view: View) -> _Pool:
         kinds = (self.snapshot.planner.card_kinds(member.cards) for member in workload.kinds)
         return view.what_if.nodes_for_any(workload), frozenset().union(*kinds)
 
     def _has_place_for(self, *, quota_only: bool) -> bool:
-        return sum(other.quota_only == quota_only for other in self.reservations.values()) < _MAX_RESERVATIONS
+        alike = sum(other.quota_only == quota_only for other in self.reservations.values())
+        return alike < _MAX_RESERVATIONS + (0 if quota_only else len(self._dormant))
 
     def _replan_at(self, reservation: Reservation, view: View) -> float:
         """Return when to look for other seats: better ones may exist, or these may never come free."""

@@ -23,7 +23,7 @@ from tonnage.scheduling.reservation import Patience, Reservation, is_there_to_st
 from tonnage.scheduling.snapshot import Snapshot
 from tonnage.scheduling.victims import SOON_SECONDS, Tier
 from tonnage.scheduling.view import View
-from tonnage.scheduling.what_if import WhatIf
+from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
 # How soon a preemptor looks again if a possible victim was only passed over for now; and if something else
@@ -75,6 +75,28 @@ class RoomMaker:
             retry_at = min(retry_at, freed_at)
         return retry_at
 
+    def earmark_to_displace(
+        self, view: View, workload: Workload
+    ) -> Steps[tuple[str, list[Placement]] | None]:
+        """Return a preemptor of lower priority whose room the workload could have, and where it would go.
+
+        That preemptor would otherwise start first, only to be evicted or to be protected as too young.
+        """
+        accounts, looked_at = view.what_if.accounts, set[str]()
+        for uid in sorted(self.snapshot.preemptors.keys() & accounts.claims.keys()):
+            if uid in looked_at or (placed := self.snapshot.cluster.pod(uid)) is None:
+                continue
+            seats = [seat.uid for seat in accounts.earmarked_with(accounts.claims[uid])]
+            looked_at.update(seats)
+            if eviction.outranks(workload.priority, placed[1].priority):
+                later = view.what_if.branch()
+                yield from later.forget_all([*seats, *accounts.awaited(accounts.claims[uid])])
+                if isinstance(
+                    placements := (yield from place(later, self.snapshot.topology, workload)), list
+                ):
+                    return uid, placements
+        return None
+
     def reserve(
         self, view: View, workload: Workload, patience: Patience, earlier: Reservation | None
     ) -> Steps[Reservation | None]:
@@ -93,7 +115,7 @@ class RoomMaker:
             (yield from place(what_if, self.snapshot.topology, unlimited)), list
         )
         cards = victims.cost(choice.victims)[1]
-        return Reservation(
+        planned = Reservation(
             workload,
             choice,
             keeps_quota=keeps_quota,
@@ -103,8 +125,10 @@ class RoomMaker:
             planned_at=now,
             progress_at=earlier.progress_at if earlier and cards >= earlier.least_cards else now,
             least_cards=min(cards, earlier.least_cards if earlier else inf),
+            nearer_at=earlier.nearer_at if earlier and cards >= earlier.least_cards else now,
             first_holders=earlier.first_holders if earlier else frozenset(what_if.accounts.claims),
         )
+        return replace(planned, idles=(yield from planned.idles_room(what_if)))
 
     def _pods_to_wait_for(
         self,
@@ -171,7 +195,8 @@ class RoomMaker:
     def _tier_to_evict(self, pod: Resident) -> Tier:
         """Return how little a preemptor likes a victim. One that may keep it waiting long comes last."""
         if pod.leaving:
-            return (_SLOW_TO_END, -inf) if (pod.ends_by or 0) > self.now + SOON_SECONDS else victims.FREE
+            is_slow = (pod.ends_by or 0) > self.now + SOON_SECONDS or pod.is_overdue(self.now)
+            return (_SLOW_TO_END, -inf) if is_slow else victims.FREE
         outlasts_the_wait = pod.grace_seconds > max(self.snapshot.rules.wait_seconds, SOON_SECONDS)
         return _SLOW_TO_END if outlasts_the_wait else _EVICTED, pod.priority
 

@@ -58,6 +58,11 @@ class Workload:
     may_preempt: bool = True
     # The longest that any member can hold its cards, if all have an `activeDeadlineSeconds`.
     max_seconds: float | None = None
+    # In Unix seconds: when all members will be gone, if their Jobs have an `activeDeadlineSeconds`.
+    ends_by: float | None = None
+    has_budget: bool = False  # a PodDisruptionBudget selects a member
+    # It has an earmark, and waits for its victims. It only looks for free room, which would be quicker.
+    is_preempting: bool = False
 
     @property
     def priority(self) -> int:
@@ -71,8 +76,8 @@ class Workload:
 
     @cached_property
     def preemptible(self) -> bool:
-        """Whether every member may be evicted."""
-        return all(member.resident.preemptible for member in self.members)
+        """Whether every member could be evicted at any time."""
+        return not self.has_budget and all(member.resident.preemptible for member in self.members)
 
     @cached_property
     def grace_seconds(self) -> int:
@@ -104,6 +109,27 @@ class Workload:
             for each in self.members
         )
         return copy_with(self, members=tuple(members))
+
+
+def as_gang(key: str, alone: Sequence[Workload]) -> Workload:
+    """Return the members of a gang that has not begun as one workload, given each one's own workload."""
+    return Workload(
+        key,
+        alone[0].namespace,
+        tuple(each.members[0] for each in alone),
+        # A gang is as urgent as its least urgent member, or one could lend its priority to the rest.
+        (max(each.turn[0] for each in alone), *min(each.turn[1:] for each in alone)),
+        waiting_since=min(each.waiting_since for each in alone),
+        gang=alone[0].gang,
+        may_preempt=all(each.may_preempt for each in alone),
+        max_seconds=_latest([each.max_seconds for each in alone]),
+        ends_by=_latest([each.ends_by for each in alone]),
+        has_budget=any(each.has_budget for each in alone),
+    )
+
+
+def _latest(times: Sequence[float | None]) -> float | None:
+    return None if None in times else max(filter(None, times), default=0)
 
 
 def roles(members: Sequence[Member]) -> dict[str, Hashable]:

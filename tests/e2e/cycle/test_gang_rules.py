@@ -176,3 +176,13 @@ async def test_a_leaders_job_that_comes_after_its_workers_is_of_their_gang(world
 
     await until_count(world, "leader", 1)
     await until_count(world, "workers", 3)
+
+
+async def test_a_job_that_can_never_fit_does_not_hold_up_another_of_its_gangs_name(world):
+    await world.add_node(cards=2)
+    await add_job(world, "first", 2, worker(4), gang=("train", 2))
+    await until_count(world, "first", 2, "Pending")
+
+    await add_job(world, "second", 2, worker(), gang=("train", 2))
+
+    await until_count(world, "second", 2)

@@ -2,8 +2,18 @@
 
 import pytest
 
-from tests.support.gangs import add_gang, nodes_of, priority
-from tests.support.rules import CARD, HOST, add_job, nodes_running, run, until_all_refused, worker
+from tests.support.gangs import add_gang, member_of, nodes_of, priority
+from tests.support.rules import (
+    CARD,
+    HOST,
+    add_job,
+    nodes_running,
+    pods_of,
+    run,
+    until_all_refused,
+    until_count,
+    worker,
+)
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
 
@@ -104,3 +114,36 @@ async def test_pods_and_gangs_keep_off_a_node_that_an_autoscaler_wants_to_remove
 
     assert await run(world, "new", worker(mem=CARD)) == other
     assert await nodes_of(world, await add_gang(world, "train", 2)) == [other, other]
+
+
+async def test_a_job_backfills_by_its_own_deadline_and_that_of_the_job_in_the_way(world):
+    await world.add_node(cards=3)
+    await add_job(world, "long", 1, worker(), deadline=900)
+    await until_count(world, "long", 1)
+    await world.add_pod("large", worker(3), spec=await priority(world, 1000, "Never"))
+    await world.waiting("large", "Card")
+    await add_job(world, "slow", 1, worker(), deadline=1800)
+    await until_all_refused(world, "slow", 1)
+
+    await add_job(world, "short", 1, worker(), deadline=300)
+
+    await until_count(world, "short", 1)
+    assert await pods_of(world, "slow", "Running") == []
+
+
+async def test_a_member_that_a_running_gang_lacks_goes_before_older_pods(world):
+    await world.add_node(cards=3)
+    await run(world, "other")
+    names = await add_gang(world, "train", 2)
+    await nodes_of(world, names)
+    for name in ("takes-its-card", "older"):
+        await world.add_pod(name, worker())
+        await world.waiting(name, "CardInsufficientMemory")
+    await world.delete(names[0])
+    await world.running("takes-its-card")
+    await world.add_pod("replacement", worker(), **member_of("train", 2))
+    await world.waiting("replacement", "Card")
+
+    await world.delete("other")
+
+    await world.running("replacement")

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.gangs import LEAF, priority
+from tests.support.gangs import LEAF, member_of, priority
 from tests.support.rules import (
     HOST,
     add_job,
@@ -13,6 +13,7 @@ from tests.support.rules import (
     nodes_running,
     pods_of,
     run,
+    until_all_refused,
     until_count,
     worker,
 )
@@ -188,3 +189,54 @@ async def test_the_eviction_of_a_gang_is_finished_after_a_restart(world, urgent)
 
     await until(all_gone)
     await world.running("urgent")
+
+
+@pytest.mark.parametrize("size", [1, 2])
+async def test_a_preemptor_takes_room_that_comes_free_while_its_victim_lingers(world, urgent, size):
+    _, other = await world.add_node(cards=2), await world.add_node(cards=2)
+    await run(world, "peer", worker(2), spec=urgent | {"nodeSelector": {HOST: other}})
+    await run(world, "low", worker(2), annotations={HOLD: "terminating"})
+    marks = member_of("urgent", size, labels={"app": "urgent"}) if size > 1 else {"labels": {"app": "urgent"}}
+    for number in range(size):
+        await world.add_pod(f"urgent-{number}", worker(2 // size), spec=urgent, **marks)
+    await until_evicted(world, 1)
+    await world.add_pod("later", worker(2))
+
+    await world.delete("peer")
+
+    assert await nodes_running(world, "urgent", size) == [other] * size
+
+
+async def test_a_more_urgent_pod_inherits_the_victim_of_an_earlier_preemptor(world, urgent):
+    await world.add_node()
+    await run(world, "low", annotations={HOLD: "terminating"})
+    await world.add_pod("middle", worker(), spec=await priority(world, 5))
+    await until_evicted(world, 1)
+    await world.add_pod("urgent", worker(), spec=urgent)
+
+    async def has_the_earmark():
+        return "urgent" in await world.claims()
+
+    await until(has_the_earmark)
+    await world.annotate("low", {HOLD: None})
+
+    await world.running("urgent")
+    assert "middle" not in evicted(world)
+
+
+async def test_a_pod_under_a_budget_does_not_backfill(world, urgent):
+    await world.add_node(cards=2)
+    await run(world, "peer", spec=urgent)
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
+    path = f"/apis/policy/v1/namespaces/{world.namespace}/poddisruptionbudgets"
+    await world.kube.post(path, {"metadata": {"name": "web"}, "spec": budget}, dict)
+    await world.add_pod("large", worker(2), spec=urgent)
+    await world.waiting("large", "Card")
+
+    await add_replicas(world, "web", 1, worker())
+    await until_all_refused(world, "web", 1)
+    await run(world, "batch")
+    await world.delete("peer")
+
+    await world.running("large")
+    assert evicted(world) == ["batch"]

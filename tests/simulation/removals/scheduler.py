@@ -86,6 +86,11 @@ REMOVALS = [
         "turns",
         {"tonnage_scheduler.cycle.runner._freed_by_ledger": lambda *_: []},
     ),
+    Removal(
+        "backfill-has-no-budget",
+        "starvation",
+        {"tonnage_scheduler.preemption.budget_watch.BudgetWatch.covers": lambda *_: False},
+    ),
     Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
     Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(

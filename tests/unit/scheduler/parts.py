@@ -19,6 +19,7 @@ from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
+from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.queue.activator import Activator
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
@@ -52,7 +53,7 @@ class Scheduler:
         watch, groups = ClusterWatch(None, VENDORS.resource_names), PodGroups()
         node_watch = NodeWatch(watch, VENDORS, 30, _ignore)
         pending = PendingPods(watch, VENDORS, replica, Settings(), _ignore)
-        workloads = Workloads(VENDORS, replica, node_watch, pending, groups)
+        workloads = Workloads(VENDORS, replica, node_watch, pending, groups, watch, BudgetWatch(None))
         topology, recorder = Topology(node_watch.labels, TIERS), SimpleNamespace(record=_ignore)
         self._filter = Filter(
             replica,

@@ -87,10 +87,10 @@ def test_a_group_is_kept_while_it_has_members_or_an_attempt():
     groups, members = PodGroups(), {("ml", "g"): [entry_of(member("g", 0))]}
     [group] = groups.update(members)
     assert groups.update(members)[0] is group
-    assert groups.named("other", "g") is None
+    assert groups.named("other", "g", "") is None
 
     group.attempt = attempt()
-    assert (groups.update({}), groups.named("ml", "g")) == ([], group)
+    assert (groups.update({}), groups.named("ml", "g", "")) == ([], group)
 
     group.attempt = None
     groups.update({})

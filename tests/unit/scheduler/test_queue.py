@@ -23,6 +23,7 @@ from tonnage_scheduler import gauges
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
+from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.questions import queue
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.workloads import Workloads
@@ -38,7 +39,9 @@ class Scheduler:
             synced.set()
         self.pending = PendingPods(watch, VENDORS, replica, settings, lambda: None)
         nodes = NodeWatch(watch, VENDORS, 30, lambda *_: None)
-        self.workloads = Workloads(VENDORS, replica, nodes, self.pending, PodGroups())
+        self.workloads = Workloads(
+            VENDORS, replica, nodes, self.pending, PodGroups(), watch, BudgetWatch(None)
+        )
         node = node_json(card("c"))
         node["status"]["allocatable"] |= {"cpu": "8", "pods": "10"}
         watch._put_node(msgspec.convert(node, FullNode))

@@ -419,3 +419,28 @@ def test_it_agrees_with_brute_force():
 
     assert len(found) > 50
     assert [chosen for chosen, _ in found] == [least for _, least in found]
+
+
+@pytest.mark.parametrize(("overdue", "expected"), [(5, "stuck"), (86_400, "quick")])
+def test_a_pod_that_should_have_gone_long_ago_is_not_waited_for(overdue, expected):
+    cluster = PlannedCluster(preemption=True)
+    cluster.add("a", 2)
+    cluster.run("stuck", "a-0", leaving=True, ends_by=cluster.now - overdue)
+    cluster.run("quick", "a-1")
+    cluster.submit("urgent", priority=1000)
+
+    assert cluster.victims() == [expected]
+
+
+@pytest.mark.parametrize("who_shuns", ["victims", "preemptor"])
+def test_anti_affinity_across_a_rack_evicts_on_its_other_nodes_too(who_shuns):
+    cluster, rules = PlannedCluster(preemption=True), {"victims": {}, "preemptor": {}}
+    rules[who_shuns] = {"affinity": apart(LEAF, app="x")}
+    for node, leaf in ("a", "1"), ("b", "1"), ("c", "2"):
+        cluster.add(node, 1, {LEAF: leaf})
+        cluster.run(node, f"{node}-0", pod=member("low", labels={"app": "x"}, **rules["victims"]))
+    cluster.submit(
+        "urgent", priority=1000, labels={"app": "x"}, nodeSelector={LEAF: "1"}, **rules["preemptor"]
+    )
+
+    assert cluster.victims() == ["a", "b"]

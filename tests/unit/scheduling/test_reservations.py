@@ -1,12 +1,13 @@
 """Room is kept for a workload that has waited long, and other work uses it only where that costs nothing."""
 
+from dataclasses import replace as copy_with
 from itertools import count
 from random import Random
 
 import pytest
 
 from tests.builders import MEMORY
-from tests.support.planned_cluster import HOST, START, WHOLE, PlannedCluster
+from tests.support.planned_cluster import HOST, LEAF, START, WHOLE, PlannedCluster, apart, member
 from tonnage.accounts.changes import ClaimChange
 from tonnage.model import keys
 
@@ -319,3 +320,38 @@ def test_a_reservation_lapses_although_its_workload_misses_a_cycle():
     cluster.waiting["large"] = large
 
     assert (starts(cluster, after=60), starts(cluster, after=50)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "stuck", [{"nodeSelector": {"pool": "x"}}, {"labels": {"app": "web"}, "affinity": apart(LEAF, app="web")}]
+)
+def test_a_pod_that_waits_for_a_service_does_not_starve_the_work_behind_it(stuck):
+    cluster = PlannedCluster()
+    cluster.add("a", 2, {LEAF: "1"})
+    cluster.add("x", 1, {LEAF: "1", "pool": "x"})
+    cluster.run("web", "x-0", pod=member("web", labels={"app": "web"}))
+    cluster.run("old", "a-0")
+    cluster.submit("stuck", **stuck)
+    cluster.submit("large", cards=2)
+    cluster.settle(30)
+
+    assert not starts(cluster, after=30)
+    cluster.end("old")
+    assert cluster.settle() == ["large"]
+
+
+def test_work_backfills_by_its_jobs_deadline():
+    cluster = half_full(START + 130)
+    cluster.submit("large", cards=2)
+    for name, ends_by in ("late", START + 131), ("early", START + 130):
+        cluster.waiting[name] = copy_with(cluster.submit(name), ends_by=ends_by)
+
+    assert cluster.settle(30) == ["early"]
+
+
+def test_work_under_a_disruption_budget_is_not_counted_on_to_make_way():
+    cluster = half_full(preemption=True)
+    cluster.submit("large", cards=2, priority=5)
+    cluster.waiting["web"] = copy_with(cluster.submit("web"), has_budget=True)
+
+    assert cluster.settle() == []

@@ -49,6 +49,9 @@ scheduler:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
   - apiGroups: ['']
     resources: [resourcequotas]
     verbs: [list]
@@ -70,7 +73,7 @@ scheduler:
     - {preemption.enabled: true}
     apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   Role: []
 admission:
   ClusterRole:

@@ -13,6 +13,8 @@ from tonnage.scheduling.kubernetes.node_rules import Footprint, footprint
 from tonnage.scheduling.kubernetes.resizing import as_counted
 from tonnage.scheduling.kubernetes.volumes import claim_names
 
+_OVERDUE_SECONDS = 10
+
 
 class Term(Struct, frozen=True, cache_hash=True):
     """A term of pod affinity or anti-affinity: which pods it means, and the node label that says "near"."""
@@ -46,9 +48,17 @@ class Resident(Struct, frozen=True):
     preemptible: bool = True
     volume_claims: tuple[str, ...] = ()
 
+    def is_overdue(self, now: float) -> bool:
+        """Return whether the pod should have gone by now, and so may be stuck, as on a node that is down."""
+        return self.ends_by is not None and self.ends_by < now - _OVERDUE_SECONDS
 
-def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
-    """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
+
+def resident(pod: FullPod, ignored: Collection[str], job_ends_by: float | None = None) -> Resident:
+    """Return a pod as a resident.
+
+    `ignored` are the resources that kube-scheduler leaves to Tonnage. `job_ends_by` is when the deadline of
+    the pod's Job will have ended it.
+    """
     meta, spec = pod.metadata, pod.spec
     return Resident(
         meta.namespace,
@@ -59,7 +69,7 @@ def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
         leaving=meta.deletion_timestamp is not None,
         name=meta.name,
         started=unix_seconds(pod.status.start_time or meta.creation_timestamp) or 0,
-        ends_by=_ends_by(pod),
+        ends_by=min(filter(None, (_ends_by(pod), job_ends_by)), default=None),
         grace_seconds=spec.termination_grace_period_seconds,
         preemptible=eviction.is_preemptible(meta),
         volume_claims=claim_names(pod),
