@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import sys
 from collections import Counter
@@ -50,6 +51,9 @@ def main():
         outcome = run(options.replay, verbose=True)
         print(outcome.failure or "The promises held.", f"(digest {outcome.digest:08x})")
         return bool(outcome.failure)
+    # As in a real service. By default, collections take a tenth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
     tally = Counter()
     seeds = (seed for seed in count(options.first) if options.plot in (None, plot_of(seed)))
     # A process keeps some 2 MiB of each world that it has run.

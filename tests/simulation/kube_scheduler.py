@@ -18,6 +18,7 @@ class KubeScheduler:
         self._parked = {}
         self._assumed = {}  # by UID, the node and the pod of each bind in progress
         self._ruled_out = set()  # the UIDs of pods that its own rules keep off every node
+        self._narrowed = set()  # the UIDs of pods that its own rules keep off some nodes
         self._changes = 0
         self._replica = 0
         pipe = Pipe(world.loop, world.weather, "kube-scheduler's watch")
@@ -76,6 +77,8 @@ class KubeScheduler:
             self._ruled_out.add(uid)
             self._mark(pod, "Unschedulable")
             return None
+        self._narrowed.discard(uid)
+        self._narrowed.update([uid] * (allowed != world.users.nodes_for(pod)))
         if world.weather.strikes("a node without room for the pod's CPU"):
             offered = world.random.sample(allowed, 1)
         reply = await self._post("/filter", {"Pod": pod, "NodeNames": offered}, _FILTER_SECONDS)
@@ -104,6 +107,15 @@ class KubeScheduler:
         finally:
             self._assumed.pop(uid_of(pod), None)
             self._retry_ruled_out()
+            if _is_unbound(self._world.store, pod):
+                self._retry_narrowed()
+
+    def _retry_narrowed(self):
+        """To kube-scheduler, a failed bind frees the pod's node as the pod's end would."""
+        self._changes += bool(self._narrowed)
+        for uid in sorted(self._narrowed):
+            if self._parked.pop(uid, False):
+                self._retry(uid)
 
     async def _bind(self, pod, node):
         if self._holds_back(pod):

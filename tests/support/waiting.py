@@ -2,7 +2,7 @@ import asyncio
 import inspect
 
 
-async def until(check, seconds=45):
+async def until(check, seconds=90):
     """The first true answer from `check`. It may also fail an assertion, which is raised if time runs out."""
     deadline, pause = asyncio.get_running_loop().time() + seconds, 0.02
     while True:

@@ -11,7 +11,7 @@ from tonnage.kube.client import Absent, Kube, Rejected, pod_path
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.operate.explain_view import draw
-from tonnage_cli.operate.workload_pods import KINDS, first_pod_of
+from tonnage_cli.operate.workload_pods import first_pod_of, kind_named
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json, report_console
@@ -21,13 +21,14 @@ def explain_work(target: Target, argument: str, namespace: str, output: Format) 
     """Print why a pod or a workload waits. `namespace` is the option."""
     its_namespace, kind, name = _split(argument, namespace)
     # This named a pod before it could name a workload, so such a pod comes first.
-    may_be_pod = argument == f"{kind}/{name}" and namespace in ("", kind)
+    word = argument.partition("/")[0]
+    may_be_pod = bool(kind) and argument == f"{word}/{name}" and namespace in ("", word)
 
     async def work(remote: Remote) -> tuple[JudgedPod, Explanation]:
         kube, pod, summary = await remote.kube(), None, None
         if may_be_pod:
             with suppress(Absent, Rejected):
-                pod = await kube.get(pod_path(kind, name), JudgedPod)
+                pod = await kube.get(pod_path(word, name), JudgedPod)
         if pod is None:
             pod, summary = await _find(kube, its_namespace or await remote.default_namespace(), kind, name)
         return pod, replace(await ask(await remote.bus(), _without_secrets(pod)), workload=summary)
@@ -57,7 +58,8 @@ async def ask(client: Client, pod: JudgedPod) -> Explanation:
 def _split(argument: str, namespace: str) -> tuple[str, str, str]:
     """Return the namespace, the kind of workload and the name. For a pod, the kind is empty."""
     *prefix, name = argument.split("/")
-    kind = prefix.pop() if prefix and prefix[-1] in KINDS else ""
+    if kind := kind_named(prefix[-1]) if prefix else "":
+        prefix.pop()
     namespace, name = split_pod_name("/".join((*prefix, name)), namespace)
     return namespace, kind, name
 
@@ -68,6 +70,11 @@ async def _find(kube: Kube, namespace: str, kind: str, name: str) -> tuple[Judge
     if not kind:
         with suppress(Absent):
             return await kube.get(pod_path(namespace, name), JudgedPod), None
+    if kind == "job":
+        raise CommandError(
+            f"there is no pod of job/{name} in namespace {namespace}; a suspended Job has none, and if "
+            "admission denied them, the Job's events say why"
+        )
     missing = f"pod of {kind}/{name} in namespace {namespace}" if kind else f"pod {namespace}/{name}"
     raise CommandError(f"there is no {missing}; if admission denied it, its controller's events say why")
 

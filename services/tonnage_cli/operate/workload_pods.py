@@ -25,6 +25,14 @@ KINDS: dict[str, Callable[[Metadata, str], bool]] = {
     "statefulset": partial(_is_owned, "StatefulSet"),
     "gang": lambda pod, name: gang_name(pod) == name,
 }
+_SHORT_NAMES = {"deploy": "deployment", "sts": "statefulset"}
+
+
+def kind_named(word: str) -> str:
+    """Return the kind that a word names as kubectl would take it, such as `deploy` or `jobs.batch`; or ""."""
+    name = word.lower().removesuffix(".batch").removesuffix(".apps")
+    kind = _SHORT_NAMES.get(name, name.removesuffix("s"))
+    return kind if kind in KINDS else ""
 
 
 async def first_pod_of(

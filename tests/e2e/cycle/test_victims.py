@@ -214,10 +214,10 @@ async def test_a_more_urgent_pod_inherits_the_victim_of_an_earlier_preemptor(wor
     await until_evicted(world, 1)
     await world.add_pod("urgent", worker(), spec=urgent)
 
-    async def has_the_earmark():
-        return "urgent" in await world.claims()
+    async def is_called_off():
+        return "middle" not in await world.claims()
 
-    await until(has_the_earmark)
+    await until(is_called_off)
     await world.annotate("low", {HOLD: None})
 
     await world.running("urgent")

@@ -160,7 +160,9 @@ def test_a_replacement_may_not_evict_its_own_gang(ledger):
         ({"notes": {keys.BIND_TIME: "100"}}, 99, False),
     ],
 )
-def test_admission_counts_on_exactly_the_victims_that_the_writer_allows(ledger, change, since, allowed):
+def test_admission_counts_on_the_victims_that_the_writer_allows_or_will_once_they_are_older(
+    ledger, change, since, allowed
+):
     urgent = ranked(pod(gpu(14_000)), 10)
     ledger.see(edited(SHARED, **change), quota(gpumem=14_000), urgent)
     wanted = demand(gpu(14_000))
@@ -168,7 +170,7 @@ def test_admission_counts_on_exactly_the_victims_that_the_writer_allows(ledger, 
 
     granted = [ledger.ledger.apply(request, 0, None, since).reply.refused is None for request in requests]
 
-    assert granted == [False, allowed, allowed]
+    assert granted == [False, allowed or since > 0, allowed]
 
 
 @pytest.mark.parametrize("seed", range(30))

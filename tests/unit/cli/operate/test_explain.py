@@ -12,6 +12,7 @@ from tonnage.api.explain import JudgedPod
 from tonnage.model.reasons import Reason
 from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS
+from tonnage_cli.operate.workload_pods import kind_named
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
 TENANTS = [
@@ -43,3 +44,11 @@ async def test_the_command_asks_until_it_meets_the_replica_with_the_offer(monkey
 
 def test_every_reason_has_a_meaning():
     assert set(MEANINGS) == set(Reason)
+
+
+@pytest.mark.parametrize(
+    ("word", "kind"),
+    [("deploy", "deployment"), ("jobs", "job"), ("Job.batch", "job"), ("sts", "statefulset"), ("ml", "")],
+)
+def test_a_kind_is_named_as_for_kubectl(word, kind):
+    assert kind_named(word) == kind
