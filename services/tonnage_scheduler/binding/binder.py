@@ -83,13 +83,11 @@ class Binder:
             async with asyncio.timeout(self.timeout):
                 await self._bind(bind, pod)
         except asyncio.CancelledError:
-            if not self.permit.keeps_seat(bind.pod):
-                self.ledger_client.release_later(Release(pod.uid, node, bind.moved_by))
+            self.ledger_client.release_later(Release(pod.uid, node, bind.moved_by))
             raise
         except (BindFailed, GangFailed, Invalid, KubeError, LockStuck, TimeoutError, Unavailable) as error:
             message = str(error) or f"the pod was not bound in {self.timeout:g} s"
-            if not self.permit.keeps_seat(bind.pod):
-                await self.ledger_client.release(Release(pod.uid, node, bind.moved_by))
+            await self.ledger_client.release(Release(pod.uid, node, bind.moved_by))
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
             # A gang's attempt knows which nodes were at fault.
             self.pending.record_bind_failed(pod.uid, () if isinstance(error, GangFailed) else (node,))

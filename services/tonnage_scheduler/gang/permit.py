@@ -20,8 +20,8 @@ from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
-from tonnage.model.gang import Gang, gang_name, gang_owner, seat_seconds
-from tonnage.model.objects import Metadata, Pod
+from tonnage.model.gang import Gang, seat_seconds
+from tonnage.model.objects import Metadata
 from tonnage.scheduling.what_if import Placement
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
@@ -94,11 +94,6 @@ class GangPermit:
         message = f"lost node {seat.claim.node}, and member {seat.member.name} fits no other"
         self._abandon(group, attempt, GangWait(WaitReason.NODE_LOST, message), [seat.claim.node])
 
-    def keeps_seat(self, pod: Pod) -> bool:
-        """Return whether a member's seat must outlast a failed bind: its gang is too large for one try."""
-        group = self.groups.named(pod.metadata.namespace, gang_name(pod.metadata), gang_owner(pod.metadata))
-        return group is not None and group.attempt is not None and group.attempt.sampled
-
     def _abandon_if_hopeless(self, group: PodGroup, attempt: Attempt) -> None:
         """Fail an attempt that has lost a member, or whose members have not all come to bind in time."""
         if not self._has_all_members(attempt):
@@ -145,8 +140,7 @@ class GangPermit:
             yield
         finally:
             attempt.leave_bind()
-            # Recording thousands of seats can outlast the first binds, and kube-scheduler brings those again.
-            if attempt.is_open and (is_last or not attempt.sampled):
+            if attempt.is_open:
                 wait = GangWait(WaitReason.MEMBER_LEFT_BIND, f"lost member {pod.name} from bind")
                 self._abandon(group, attempt, wait)
             elif not attempt.active_binds and group.attempt is attempt:
@@ -156,11 +150,17 @@ class GangPermit:
         """Let the members bind, after extending their holds and recording their seats.
 
         The holds must outlast the queues for the nodes, and the seats must outlast a change of leader.
+        A gang that is too large to bring to bind in time is also too large to record in time. After a change
+        of leader, its unbound members are first in their priority's turn.
         """
         await self._wait_for_earlier_pods(group, attempt)
         await self._reserve(group, attempt, seat_seconds(len(attempt.seats), self.bind_timeout))
-        if not attempt.is_open:
-            return
+        if attempt.is_open and not attempt.sampled:
+            await self._record_seats(group, attempt)
+        self._abandon_if_hopeless(group, attempt)
+        attempt.permit()
+
+    async def _record_seats(self, group: PodGroup, attempt: Attempt) -> None:
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -169,8 +169,6 @@ class GangPermit:
         except* (KubeError, Unavailable) as errors:
             message = f"could not record its seats: {errors.exceptions[0]}"
             self._abandon(group, attempt, GangWait(WaitReason.SEATS_NOT_RECORDED, message))
-        self._abandon_if_hopeless(group, attempt)
-        attempt.permit()
 
     async def _wait_for_earlier_pods(self, group: PodGroup, attempt: Attempt) -> None:
         """Wait until each node's device plugin has taken the pod that it now has, or else fail the attempt.

@@ -1,6 +1,7 @@
 """`tonnage explain`."""
 
 import msgspec
+import pytest
 
 from tests.builders import card, gpu, node_json, pod_json
 from tests.support.filled_ledger import (
