@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import stamina
 import uvloop
 
 from tests.benchmarks import packing, topology
@@ -61,6 +62,7 @@ def main():
     # The caller's own collections would show in every contender's times.
     gc.freeze()
     gc.set_threshold(50_000)
+    stamina.instrumentation.set_on_retry_hooks([])
     if set(options.rows) & set(ROWS):
         with tempfile.TemporaryDirectory() as folder:
             uvloop.run(measure(options.dir or Path(folder), options, report))

@@ -43,6 +43,7 @@ class _Spell:
 
     since: float
     reported: bool = False
+    most_members: int = 0
     evicted: set[str] = field(default_factory=set)  # UIDs, of which the replica may not know yet
 
 
@@ -108,6 +109,9 @@ class BrokenGangs:
         if any(member.uid in self.replica.accounts.victims for member in members):
             return
         spell, patience = self._spell("short", members[0]), self.settings.gangs.broken_seconds
+        if count > spell.most_members:
+            # Binding a gang of thousands takes minutes.
+            spell.since, spell.most_members = loop_time(), count
         waited = loop_time() - spell.since
         evicts = self.settings.preemption.enabled and all(member.preemptible for member in members)
         if not spell.reported and waited >= min(_REPORT_AFTER_SECONDS, patience / 2):

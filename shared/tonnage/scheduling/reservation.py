@@ -41,9 +41,10 @@ class Patience:
 
     seconds: float
     rests_until: float = 0
-    # For the first half of the rest, later work keeps no room on its nodes either. Otherwise stalled
-    # workloads would take turns, and the room would stay idle.
+    # For the first half of the rest, later work keeps none of the nodes or the quota that it kept. Otherwise
+    # stalled workloads would take turns, and the room would stay idle.
     nodes_rest_until: float = 0
+    quota_rests_until: float = 0
     stalled_on: frozenset[str] = frozenset()  # the UIDs that the last reservation waited for in vain
 
 
@@ -175,6 +176,7 @@ class Reservation:
             min(2 * patience.seconds, _MAX_PATIENCE_SECONDS),
             now + 2 * patience.seconds,
             0 if self.quota_only else now + patience.seconds,
+            now + patience.seconds if self.keeps_quota else 0,
             waited_for,
         )
 

@@ -48,6 +48,9 @@ class RoomKeeper:
     _hopeless_shapes: set[Hashable] = field(default_factory=set)
     # The cards that earlier workloads have first call on.
     _taken_pools: set[_Pool] = field(default_factory=set)
+    # The cards and the namespaces' quotas that lapsed reservations kept, and that nobody may keep for now.
+    _resting_pools: set[_Pool] = field(default_factory=set)
+    _resting_namespaces: set[str] = field(default_factory=set)
     # The shapes of the workloads whose reservations are dormant, by key.
     _dormant: dict[str, Hashable] = field(default_factory=dict)
     _searches: int = 0
@@ -93,12 +96,14 @@ class RoomKeeper:
             self.hopeless[key] = self.old_hopeless[key]
 
     def _rest(self, workload: Workload, view: View, patience: Patience) -> None:
-        """Remember a lapse, and for a while let no later workload keep room on the same nodes."""
+        """Remember a lapse, and for a while let no later workload keep the same nodes or quota."""
         if patience.rests_until:
             self.patience[workload.key] = patience
-            self._wake_at(patience.nodes_rest_until, patience.rests_until)
+            self._wake_at(patience.nodes_rest_until, patience.quota_rests_until, patience.rests_until)
         if self.now < patience.nodes_rest_until:
-            self._taken_pools.add(self._pool(workload, view))
+            self._resting_pools.add(self._pool(workload, view))
+        if self.now < patience.quota_rests_until:
+            self._resting_namespaces.add(workload.namespace)
 
     def _is_dormant(self, reservation: Reservation) -> bool:
         """Return whether a reservation keeps nothing and has stood still, so later work may have one too.
@@ -129,7 +134,7 @@ class RoomKeeper:
         if workload.priority <= self.snapshot.lowest_priority and self.now < due_at:
             self._wake_at(due_at)
             return False
-        if workload.shape in self._dormant.values():
+        if workload.shape in self._dormant.values() or workload.namespace in self._resting_namespaces:
             return False
         if not self._has_place_for(quota_only=False) or any(
             other.quota_only and other.workload.namespace == workload.namespace
@@ -140,7 +145,8 @@ class RoomKeeper:
         if not self._has_place_for(quota_only=True) and view.what_if.may_lack_quota(workload):
             return False
         nodes, kinds = self._pool(workload, view)
-        return all(kinds.isdisjoint(taken) or not nodes <= on for on, taken in self._taken_pools)
+        is_resting = any(kinds & taken and not nodes.isdisjoint(on) for on, taken in self._resting_pools)
+        return not is_resting and not any(kinds & taken and nodes <= on for on, taken in self._taken_pools)
 
     def _pool(self, workload: Workload, view: View) -> _Pool:
         kinds = (self.snapshot.planner.card_kinds(member.cards) for member in workload.kinds)

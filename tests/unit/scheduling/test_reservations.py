@@ -355,3 +355,14 @@ def test_work_under_a_disruption_budget_is_not_counted_on_to_make_way():
     cluster.waiting["web"] = copy_with(cluster.submit("web"), has_budget=True)
 
     assert cluster.settle() == []
+
+
+def test_stalled_workloads_do_not_take_turns_at_keeping_a_quota_idle():
+    cluster = PlannedCluster()
+    cluster.add("a", 8)
+    cluster.limit(MEMORY, 2 * WHOLE)
+    cluster.run("service", "a-0")
+    cluster.submit("first", cards=2)
+    cluster.submit("second", cards=2, cpu=1)
+
+    assert (starts(cluster, after=30), starts(cluster, after=300)) == (False, True)
