@@ -1,6 +1,7 @@
 """Adds to a waiting pod's explanation what only the queue and the cycle know."""
 
 from dataclasses import dataclass
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -62,6 +63,12 @@ class TurnExplainer:
                 each for each in explanation.suggestions if not waiting or each.changes[0].kind != "pods"
             )
             explanation = replace(explanation, suggestions=[*others, *waiting])
+        patience = self.runner.memory.patience.get(work.key)
+        if patience is not None and (rest := patience.rests_until - unix_time()) > 0:
+            lapsed = (
+                f"Its reservation made no progress, so no room is kept for it for another {ceil(rest)} s."
+            )
+            explanation = replace(explanation, message=f"{explanation.message} {lapsed}")
         preemptor = Preemptor(
             outlook.workload,
             self.runner.rules,

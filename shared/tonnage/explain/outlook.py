@@ -15,7 +15,7 @@ from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.preemption import VictimSearch
 from tonnage.scheduling.reservation import Reservation
 from tonnage.scheduling.what_if import WhatIf
-from tonnage.scheduling.workload import Workload
+from tonnage.scheduling.workload import Member, Workload
 
 _ENDS_SOMETIME: victims.Tier = (1, 0)
 
@@ -49,7 +49,7 @@ class Outlook:
     def why_gang_never_fits(self) -> Steps[str]:
         """Return why the gang would not fit even an idle cluster, or "" if it might."""
         # The pods that a member must be near would be gone too, and a lock will not stay.
-        if any(member.requirements.shape.affinity or member.excluded for member in self.workload.kinds):
+        if any(self._needs_outsider(member) or member.excluded for member in self.workload.kinds):
             return ""
         idle = self.what_if.branch()
         for node in list(idle.accounts.nodes):
@@ -64,6 +64,14 @@ class Outlook:
         if outcome is None or isinstance(outcome, list):
             return ""
         return f"even on an idle cluster, the gang {describe_gang_refusal(outcome)}"
+
+    def _needs_outsider(self, member: Member) -> bool:
+        """Return whether a member must be near some pod that is not of its own workload."""
+        affinity, own = member.requirements.shape.affinity, self.workload.members
+        return affinity is not None and not any(
+            all(term.selects(self.workload.namespace, each.resident.labels, {}) for term in affinity.terms)
+            for each in own
+        )
 
 
 def names_of(pods: Sequence[victims.Candidate]) -> list[str]:

@@ -75,6 +75,7 @@ class GangFitsPartly(Struct, frozen=True):
     required: str = ""  # the node label of which the members must share one value
     label_missing: bool = False  # no node with room has that label
     quotas: tuple[str, ...] = ()  # the quotas on card models that may have been in the way
+    rules: tuple[str, ...] = ()  # the members' rules that may have been, such as "host ports"
 
     @property
     def kind(self) -> Hashable:

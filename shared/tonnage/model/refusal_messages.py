@@ -78,12 +78,14 @@ def describe_gang_refusal(refusal: GangRefusal) -> str:
         case MemberFitsNowhere(member, commonest):
             why = summarize(commonest) if commonest else "too little CPU or memory"
             return f"has no node for member {member}: {why}"
-        case GangFitsPartly(placed, members, required, label_missing, quotas):
+        case GangFitsPartly(placed, members, required, label_missing, quotas, rules):
             message = f"has room for {placed} of {members} members"
             if required:
                 message += f" within one value of {required}"
             if label_missing:
                 return f"{message}, since no node with room has that label"
+            if rules:
+                message += f", given their {' and '.join(rules)}"
             return f"{message}, under quota {' and '.join(quotas[:_QUOTAS_NAMED])}" if quotas else message
 
 

@@ -198,7 +198,19 @@ class GangPlacer:
             return GangFitsPartly(placed, len(members), required, label_missing=True)
         headroom = self.what_if.accounts.headroom(self.namespace, members[0].demand.traits)
         quotas = sorted({account.limit.source for account in headroom if account.limit.models})
-        return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas))
+        return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas), rules=_rules_of(members))
+
+
+def _rules_of(members: Sequence[Member]) -> tuple[str, ...]:
+    """Return the names of the members' rules that can keep them apart or together."""
+    shapes = {member.requirements.shape for member in members}
+    has = {
+        "pod affinity": any(shape.affinity for shape in shapes),
+        "pod anti-affinity": any(shape.anti_affinity for shape in shapes),
+        "topology spread": any(shape.spreads for shape in shapes),
+        "host ports": any(shape.footprint.ports for shape in shapes),
+    }
+    return tuple(name for name, present in has.items() if present)
 
 
 def _size(nodes: Iterable[str], seats: Seats) -> int:

@@ -241,6 +241,18 @@ def test_a_gang_below_its_size_is_reported_and_in_the_end_evicted(scene, enabled
     assert len(scene.evicted) == evicted
 
 
+def test_a_gang_that_is_still_growing_is_not_evicted(scene):
+    first, *later = low_gang()
+    scene = scene(first)
+
+    for each in later:
+        scene.wait(80)
+        scene.store(each)
+    scene.wait(200)
+
+    assert scene.evicted == []
+
+
 @pytest.mark.parametrize("protection", ["budget", "annotation"])
 def test_a_protected_gang_is_not_evicted_for_being_below_its_size(scene, protection):
     scene = scene(*low_gang()[1:])
