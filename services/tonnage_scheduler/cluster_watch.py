@@ -173,7 +173,7 @@ class ClusterWatch:
         async with asyncio.TaskGroup() as tasks:
             for watch in (
                 self._follow_pods(),
-                self._jobs.run(self._tell_of_change),
+                self._jobs.run(self._deadline_changed),
                 self._drop_overdue(),
                 self._follow_nodes(),
                 self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
@@ -196,8 +196,6 @@ class ClusterWatch:
             self.pods_version = self._pods.version
             _tell(self._on_pods_listed, present)
 
-        # A running pod may never change again, so its Job's deadline must be known when it is listed.
-        await self._jobs.synced.wait()
         await self._pods.run(
             Handlers(
                 on_update=lambda pod: changed(self._put_pod, pod),
@@ -292,7 +290,8 @@ class ClusterWatch:
         uid = pod.metadata.uid
         if pod.spec.node_name:
             self.unbound.pop(uid, None)
-            self._change(partial(self.cluster.put, uid, pod.spec.node_name, self._resident(pod)))
+            placed = self._jobs.track(pod, self._resident(pod))
+            self._change(partial(self.cluster.put, uid, pod.spec.node_name, placed))
         else:
             self.unbound[uid] = self._resident(pod)
         _tell(self._on_pod, pod)
@@ -304,7 +303,18 @@ class ClusterWatch:
         else:
             self._change(partial(self._remove_resident, uid))
         self.unbound.pop(uid, None)
+        self._jobs.forget(uid)
         _tell(self._on_pod_gone, uid)
+
+    def _deadline_changed(self, residents: Mapping[str, Resident]) -> None:
+        def update() -> None:
+            for uid, pod in residents.items():
+                if (placed := self.cluster.pod(uid)) is not None:
+                    self.cluster.put(uid, placed[0], pod)
+
+        self._change(update)
+        # The Job's waiting pods may now backfill.
+        self._tell_of_change()
 
     def _remove_resident(self, uid: str) -> None:
         if (placed := self.cluster.pod(uid)) is not None:
@@ -325,7 +335,7 @@ class ClusterWatch:
 
     def _resident(self, pod: FullPod) -> Resident:
         try:
-            return resident(pod, self._ignored, self.ends_by(pod))
+            return resident(pod, self._ignored)
         except Invalid:
             # A quantity with too many digits for us is also more than any kubelet admits.
             spec = replace(pod.spec, containers=(), init_containers=(), resources=Resources(), overhead={})

@@ -1,13 +1,15 @@
 """Follows the Jobs' `activeDeadlineSeconds`, which bound how long their pods can hold cards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tonnage.kube.client import Kube
 from tonnage.kube.informer import Handlers, Informer
 from tonnage.model.full_objects import FullPod
 from tonnage.model.timestamps import unix_seconds
+from tonnage.scheduling.kubernetes.residents import Resident
 
 
 class _Metadata(Struct, rename="camel"):
@@ -43,29 +45,56 @@ class JobDeadlines:
     def __init__(self, kube: Kube) -> None:
         self._informer = Informer(kube, "/apis/batch/v1/jobs", _Job)
         self._deadlines: dict[str, int] = {}  # by the Job's UID
-        self.synced = self._informer.synced
+        # By Job and then by pod: the bound pods, each as it would be with no deadline on its Job.
+        self._residents: dict[str, dict[str, Resident]] = {}
+        self._jobs_of_pods: dict[str, str] = {}
 
     def ends_by(self, pod: FullPod) -> float | None:
         """Return when the deadline of a pod's Job will have ended the pod, in Unix seconds; or else None."""
-        for owner in pod.metadata.owner_references:
-            if owner.controller and owner.uid in self._deadlines:
-                return self._deadlines[owner.uid] + pod.spec.termination_grace_period_seconds
-        return None
+        deadline = self._deadlines.get(_job_of(pod))
+        return None if deadline is None else deadline + pod.spec.termination_grace_period_seconds
 
-    async def run(self, on_change: Callable[[], object]) -> None:
-        """Watch until cancelled, and call `on_change` for each deadline that is new or has changed."""
+    def track(self, pod: FullPod, resident: Resident) -> Resident:
+        """Return a bound pod's resident with its Job's deadline, and remember it in case that changes."""
+        self.forget(uid := pod.metadata.uid)
+        if job := _job_of(pod):
+            self._jobs_of_pods[uid] = job
+            self._residents.setdefault(job, {})[uid] = resident
+        return self._with_deadline(job, resident)
 
-        def updated(job: _Job) -> None:
-            if (deadline := job.deadline) is None:
-                self._deadlines.pop(job.metadata.uid, None)
-            elif self._deadlines.get(job.metadata.uid) != deadline:
-                self._deadlines[job.metadata.uid] = deadline
-                on_change()
+    def forget(self, uid: str) -> None:
+        """Stop tracking a pod."""
+        if job := self._jobs_of_pods.pop(uid, ""):
+            del self._residents[job][uid]
+            if not self._residents[job]:
+                del self._residents[job]
+
+    async def run(self, on_change: Callable[[Mapping[str, Resident]], object]) -> None:
+        """Watch until cancelled. When a deadline changes, `on_change` gets the Job's tracked pods, by UID."""
+
+        def put(job: str, deadline: int | None) -> None:
+            earlier = self._deadlines.pop(job, None)
+            if deadline is not None:
+                self._deadlines[job] = deadline
+            if deadline != earlier:
+                tracked = self._residents.get(job, {}).items()
+                on_change({uid: self._with_deadline(job, resident) for uid, resident in tracked})
 
         await self._informer.run(
             Handlers(
-                on_update=updated,
-                on_delete=lambda uid, _: self._deadlines.pop(uid, None),
+                on_update=lambda job: put(job.metadata.uid, job.deadline),
+                on_delete=lambda uid, _: put(uid, None),
                 known_keys=lambda: list(self._deadlines),
             )
         )
+
+    def _with_deadline(self, job: str, resident: Resident) -> Resident:
+        if job not in self._deadlines:
+            return resident
+        ends_by = self._deadlines[job] + resident.grace_seconds
+        return replace(resident, ends_by=min(ends_by, resident.ends_by or ends_by))
+
+
+def _job_of(pod: FullPod) -> str:
+    owners = pod.metadata.owner_references
+    return next((owner.uid for owner in owners if owner.controller and owner.kind == "Job"), "")

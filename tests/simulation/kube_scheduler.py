@@ -84,6 +84,8 @@ class KubeScheduler:
         reply = await self._post("/filter", {"Pod": pod, "NodeNames": offered}, _FILTER_SECONDS)
         if reply and reply.get("NodeNames"):
             return world.random.choice(reply["NodeNames"])
+        if reply and not reply.get("Error"):
+            self._mark(pod, "Unschedulable")
         if not reply or reply.get("Error") or changes != self._changes or offered != allowed:
             self._retry(uid)
         else:

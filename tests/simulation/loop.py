@@ -97,7 +97,8 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_at(self, when, callback, *args, context=None):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
-        self._push(when + self.host.lost, handle, self.host)
+        # A timer must not fire a rounding error early, or its task would set it again for ever.
+        self._push(when + self.host.lost + 1e-10, handle, self.host)
         return handle
 
     def create_future(self):

@@ -62,6 +62,7 @@ class PlannedCluster:
         self.accounts, self.labels = self.planner.accounts, {}
         self.topology, self.rules = Topology(self.labels), CycleRules(**rules)
         self.now, self.memory, self.waiting = START, Memory(), {}
+        self.resting = set()  # the keys of the waiting workloads that miss the cycles
         self.searches, self.evicted, self._arrivals = 0, [], 0
 
     def add(self, name, cards, labels=None, *, cpu=64, size=WHOLE, **spec):
@@ -130,9 +131,10 @@ class PlannedCluster:
 
     def steps(self, **snapshot):
         """The steps of one cycle."""
-        workloads = sorted(self.waiting.values(), key=lambda workload: workload.turn)
+        listed = (workload for key, workload in self.waiting.items() if key not in self.resting)
+        workloads = sorted(listed, key=lambda workload: workload.turn)
         seen = Snapshot(self.planner.copy(), self.kubernetes, self.topology, self.rules, **snapshot)
-        return run_cycle(seen, workloads, self.memory, self.now)
+        return run_cycle(seen, workloads, self.memory.of_waiting(self.waiting.__contains__), self.now)
 
     def cycle(self, **snapshot):
         """Run one cycle, and carry out nothing."""

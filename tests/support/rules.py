@@ -76,3 +76,17 @@ async def until_all_refused(world, app, count):
 def evicted(world):
     """The names of the pods that Tonnage has evicted, from its own history."""
     return sorted(event["pod"] for event in world.heard("pod.preempted"))
+
+
+async def until_listed(world, name, condition):
+    """Until the queue has a line for that pod or gang which meets the condition."""
+
+    async def listed():
+        page = await world.request("tonnage.scheduler.queue", {"namespace": world.namespace})
+        return any(work["name"] == name and condition(work) for work in page.get("work", ()))
+
+    await until(listed)
+
+
+async def until_kept(world, name):
+    await until_listed(world, name, lambda work: work["kept"])

@@ -56,14 +56,15 @@ class CycleRunner:
         self.turns.begin_cycle()
         listing = await run_steps(self.workloads.listing(self.dispatcher.preemptions.under_way))
         self.turns.record_listed(listing.workloads)
+        self.memory = self.memory.of_waiting(self.workloads.is_waiting)
         outcome = await self._decide(listing)
         metrics.SEARCHES.add(outcome.searches)
-        self.memory = outcome.memory.with_absent(self.memory, self.workloads.is_waiting)
+        self.memory = outcome.memory
         self.workloads.groups.record_refusals(outcome.memory.findings)
         unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
         for entry in self.workloads.groups.owed_a_reason():
             self.dispatcher.activator.activate(entry)
-        self.turns.end_cycle(outcome.memory.reservations, unclaimed, complete=outcome.complete)
+        self.turns.end_cycle(outcome.reservations, unclaimed, complete=outcome.complete)
         if unclaimed:
             # The replica may be behind the writer, and a cycle at once would only propose the same.
             await asyncio.sleep(_CATCH_UP_SECONDS)
@@ -75,8 +76,8 @@ class CycleRunner:
         return bool(outcome.proposals) and not unclaimed
 
     async def _decide(self, listing: Listing) -> Outcome:
-        if not listing.workloads:
-            return Outcome([], Memory(), complete=True, again_at=inf, searches=0)
+        if not (listing.workloads or self.memory.reservations):
+            return Outcome([], Memory(patience=self.memory.patience), complete=True, again_at=inf, searches=0)
         with self.watch.frozen(), metrics.timed(metrics.CYCLE):
             return await run_steps(
                 run_cycle(self._snapshot(listing), listing.workloads, self.memory, unix_time())

@@ -1,6 +1,6 @@
 """Tells filter which room it may give out by itself, and which it must leave to the cycle."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from tonnage.scheduling.reservation import Reservation
@@ -72,10 +72,10 @@ class Turns:
             _keep_first(self._first, workload.namespace, workload.turn)
 
     def end_cycle(
-        self, reservations: Mapping[str, Reservation], unclaimed: Collection[str], *, complete: bool
+        self, reservations: Sequence[Reservation], unclaimed: Collection[str], *, complete: bool
     ) -> None:
         """Record a cycle's end. `unclaimed` are the nodes of the proposals that hold nothing yet."""
-        self.reservations = list(reservations.values())
+        self.reservations = reservations
         # A pod that came to wait meanwhile has not been offered anything.
         if complete and not self._first_since_cycle:
             self._being_offered = Freed()

@@ -103,7 +103,9 @@ class PodGroup:
     members: Sequence[PendingPod] = ()
     size: int = 1
     members_differ: bool = False
-    # In Unix seconds: until when more pods may yet show that its owners have a gang each.
+    # In Unix seconds: when its pods will have stopped coming, and until when it waits for that, since more
+    # may show that its owners have a gang each.
+    quiet_at: float = 0
     gathers_until: float = 0
     attempt: Attempt | None = None
     # Why its last search for a placement, or its last attempt, failed.
@@ -131,12 +133,9 @@ class PodGroup:
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
         self.members, self.size = members, gangs[0].size if gangs else self.size
         self.members_differ = len({gang.declaration for gang in gangs}) > 1
-        self.gathers_until = 0
+        self.quiet_at, self.gathers_until = _quiet_at(members), 0
         if len({gang.owner for gang in gangs}) > 1 and len(members) >= self.size:
-            arrivals = sorted(entry.first_seen for entry in members)
-            self.gathers_until = min(
-                arrivals[-1] + _QUIET_SECONDS, arrivals[self.size - 1] + _MAX_GATHERING_SECONDS
-            )
+            self.gathers_until = min(self.quiet_at, _whole_at(members, self.size) + _MAX_GATHERING_SECONDS)
 
     def in_seating_order(self, holders: Container[str]) -> list[PendingPod]:
         """Return the members in the order in which they are given the gang's first seats.
@@ -241,10 +240,23 @@ def split_into_gangs(waiting: Sequence[PendingPod]) -> Mapping[str, list[Pending
         if entry.demand and (gang := entry.demand.gang):
             by_owner[gang.owner].append(entry)
             sizes[gang.owner] = gang.size
-    whole = sum(len(entries) >= sizes[owner] for owner, entries in by_owner.items())
-    if len(by_owner) <= 1 or whole > 1 or (whole and len(set(sizes.values())) > 1):
+    whole = [owner for owner, entries in by_owner.items() if len(entries) >= sizes[owner]]
+    if len(by_owner) <= 1 or len(whole) > 1 or (whole and len(set(sizes.values())) > 1):
         return by_owner
+    if whole and unix_time() < _quiet_at(waiting):
+        # A gang that has been waiting keeps its turn and its reservation while a newcomer makes its pods.
+        first_other = min(entry.first_seen for entry in waiting if _owner(entry) != whole[0])
+        if _whole_at(by_owner[whole[0]], sizes[whole[0]]) + _QUIET_SECONDS <= first_other:
+            return by_owner
     return {NO_OWNER: list(waiting)}
+
+
+def _quiet_at(members: Sequence[PendingPod]) -> float:
+    return max((entry.first_seen for entry in members), default=0) + _QUIET_SECONDS
+
+
+def _whole_at(members: Sequence[PendingPod], size: int) -> float:
+    return sorted(entry.first_seen for entry in members)[size - 1]
 
 
 def _owner(entry: PendingPod) -> str:

@@ -5,7 +5,7 @@ until all members have come.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence, Sized
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -38,8 +38,9 @@ log = structlog.get_logger()
 _MARGIN_SECONDS = 5
 _TICK_SECONDS = 0.1
 _PATCHES_AT_ONCE = 16
-# Members that still come to bind in this last part of the timeout show that only speed is lacking.
-_LAST_PART = 0.2
+_MEMBERS_A_TIMEOUT = 512
+# Members that still come to bind after this much of the timeout show that only speed is lacking.
+_MOST_OF_IT = 0.8
 
 
 class GangFailed(Exception):
@@ -77,16 +78,18 @@ class GangPermit:
         by_uid = {seat.member.uid: seat for seat in seats}
         awaited = frozenset(uid for uid, seat in by_uid.items() if not self._follows_another(seat))
         awaited = awaited or frozenset(by_uid)
-        attempt = Attempt(self.ledger_client.new_attempt(), by_uid, loop_time() + self.timeout, awaited)
+        attempt = Attempt(
+            self.ledger_client.new_attempt(), by_uid, loop_time() + self._timeout(seats), awaited
+        )
         group.attempt, group.wait = attempt, None
         self._started.set()
-        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
         return attempt.failure is None
 
     async def move_seats(self, group: PodGroup, attempt: Attempt, seats: Sequence[Placement]) -> None:
         """Give some members that have not passed filter other seats."""
         attempt.seats |= {seat.member.uid: seat for seat in seats}
-        await self._reserve(group, attempt, self.timeout + _MARGIN_SECONDS)
+        await self._reserve(group, attempt, self._timeout(attempt.seats) + _MARGIN_SECONDS)
 
     def lose_node(self, group: PodGroup, attempt: Attempt, uid: str) -> None:
         """Fail an attempt because kube-scheduler no longer offers a member its node, and no other will do."""
@@ -99,12 +102,16 @@ class GangPermit:
         if not self._has_all_members(attempt):
             self._abandon(group, attempt, GangWait(WaitReason.MEMBER_LOST, "lost a member"))
         elif loop_time() >= attempt.deadline and (late := sorted(attempt.awaited - attempt.arrived)):
-            name, seconds = attempt.seats[late[0]].member.name, self.timeout
+            name, seconds = attempt.seats[late[0]].member.name, self._timeout(attempt.seats)
             message = f"timed out in {seconds:g} s with {len(late)} member(s) not in bind, such as {name}"
             if self.pending.called_at < attempt.deadline - seconds:
                 self.pending.is_called = False
             wait = GangWait(WaitReason.TIMED_OUT, message)
             self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in late])
+
+    def _timeout(self, seats: Sized) -> float:
+        """Return how long the members have to come to bind. kube-scheduler takes them one at a time."""
+        return max(self.timeout, min(self.timeout * len(seats) / _MEMBERS_A_TIMEOUT, self.bind_timeout / 2))
 
     def _follows_another(self, seat: Placement) -> bool:
         """Return whether a member's affinity allows its seat only beside another member."""
@@ -126,7 +133,8 @@ class GangPermit:
                 raise GangFailed(f"gang {gang.name} holds no cards now, and will be placed again")
             yield
             return
-        is_late = loop_time() >= attempt.deadline - _LAST_PART * self.timeout
+        began = attempt.deadline - self._timeout(attempt.seats)
+        is_late = loop_time() >= began + _MOST_OF_IT * self.timeout
         is_last = attempt.enter_bind(pod.uid) or (is_late and attempt.settle_for_sample())
         try:
             if attempt.node_of(pod.uid) != node:

@@ -74,8 +74,8 @@ class Describer:
         cluster, now = self.runner.watch.cluster, unix_time()
         return [
             kept
-            for key, kept in self.runner.memory.reservations.items()
-            if key != workload.key
+            for kept in self.runner.turns.reservations
+            if kept.workload.key != workload.key
             and kept.binds(workload, now)
             and (
                 (kept.keeps_quota and kept.workload.namespace == workload.namespace)

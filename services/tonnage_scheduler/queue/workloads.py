@@ -162,6 +162,8 @@ class Workloads:
                 if position % _PODS_A_STEP in (0, 1):
                     yield
         claims, now = self.replica.accounts.claims, loop_time()
+        if (until_quiet := group.quiet_at - unix_time()) > 0:
+            listing.changes_in = min(listing.changes_in, until_quiet)
         held = [entry for entry in group.members if entry.uid in claims]
         if any(claims[entry.uid].kind is ClaimKind.EARMARK for entry in held):
             listing.preemptors.append(held)

@@ -14,7 +14,9 @@ earlier could use. The ledger's writer checks every proposal, and kube-scheduler
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import merge
 from math import inf
+from operator import attrgetter
 
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.steps import Steps
@@ -35,6 +37,7 @@ _PODS_A_CYCLE = 64
 # Findings keep each `Capacity` alive. Past this many, they all move to the newest.
 _MAX_CAPACITIES = 32
 _MEMBERS_A_STEP = 100
+_turn = attrgetter("turn")
 
 
 @dataclass(frozen=True)
@@ -77,19 +80,17 @@ class Memory:
     patience: Mapping[str, Patience] = field(default_factory=dict)
     # The workloads that would not fit even if every running pod ended, each with when that was found.
     hopeless: Mapping[str, float] = field(default_factory=dict)
-    # The keys of the workloads that were given to the cycle.
-    listed: frozenset[str] = frozenset()
 
-    def with_absent(self, earlier: "Memory", is_waiting: Callable[[str], bool]) -> "Memory":
-        """Return this memory with the reservations and lapses of waiting work that missed this cycle.
+    def of_waiting(self, is_waiting: Callable[[str], bool]) -> "Memory":
+        """Return this memory without the reservations and lapses of the work that no longer waits.
 
-        Otherwise a gang could keep room for ever, by replacing a member now and then.
+        Work that waits and only misses a cycle keeps both. Otherwise a gang could lose its room by asking
+        for an offer, or keep room for ever by replacing a member now and then.
         """
-        absent = [key for key in {*earlier.reservations, *earlier.patience} - self.listed if is_waiting(key)]
-        reservations = {key: earlier.reservations[key] for key in absent if key in earlier.reservations}
-        patience = {key: earlier.patience[key] for key in absent if key in earlier.patience}
         return replace(
-            self, reservations={**self.reservations, **reservations}, patience={**self.patience, **patience}
+            self,
+            reservations={key: each for key, each in self.reservations.items() if is_waiting(key)},
+            patience={key: each for key, each in self.patience.items() if is_waiting(key)},
         )
 
 
@@ -105,6 +106,8 @@ class Outcome:
     again_at: float
     # How many times it searched for room or for victims.
     searches: int
+    # Those that bind later work. The memory also has those of work that holds cards for now.
+    reservations: Sequence[Reservation] = ()
 
 
 def run_cycle(
@@ -135,32 +138,42 @@ class _Cycle:
 
     def run(self, workloads: Sequence[Workload]) -> Steps[Outcome]:
         complete, pods, keeper = True, 0, self._keeper
-        for workload in workloads:
+        listed = {workload.key for workload in workloads}
+        absent = [each.workload for key, each in keeper.old_reservations.items() if key not in listed]
+        for workload in merge(workloads, sorted(absent, key=_turn), key=_turn):
             if not complete:
                 keeper.carry_over(workload.key)
                 if workload.key in self._old_findings:
                     self._findings[workload.key] = self._old_findings[workload.key]
+            elif workload.key not in listed:
+                yield from keeper.keep_for_absent(workload, (yield from self._view_for(workload)))
             elif proposal := (yield from self._take(workload)):
                 self._proposals.append(proposal)
                 pods += len(proposal.placements)
+                if proposal.takes_room:
+                    # The preemption may come to nothing.
+                    keeper.carry_over(workload.key)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
                 complete = pods < _PODS_A_CYCLE and not proposal.takes_room
                 for view in self._views.values() if complete else ():
                     yield from view.assume(proposal.placements)
+        patience = {key: each for key, each in keeper.old_patience.items() if key not in listed}
         memory = Memory(
             self._findings,
-            keeper.reservations,
-            keeper.patience,
+            keeper.reservations | keeper.set_aside,
+            patience | keeper.patience,
             keeper.hopeless,
-            frozenset(workload.key for workload in workloads),
         )
         again_at = min([keeper.again_at, *(finding.retry_at for finding in self._findings.values())])
-        return Outcome(self._proposals, memory, complete, again_at, self._searches)
+        return Outcome(
+            self._proposals, memory, complete, again_at, self._searches, [*keeper.reservations.values()]
+        )
 
     def _take(self, workload: Workload) -> Steps[Proposal | None]:
         """Give one workload its turn."""
         view, old = (yield from self._view_for(workload)), self._old_findings.get(workload.key)
         if workload.is_preempting:
+            self._keeper.put_aside(workload.key)
             return (yield from self._try_free_room_instead(workload, view, old))
         if held := (yield from self._own_holds(workload, view)):
             view, old = View(view.what_if.branch(), view.awaited), None
@@ -274,7 +287,9 @@ class _Cycle:
             key: each for key, each in self._keeper.reservations.items() if each.binds(workload, self._now)
         }
         if (view := self._views.get(tuple(binding))) is None:
-            awaited = {pod.uid for each in binding.values() for pod in each.choice.victims}
+            awaited = {
+                pod.uid for each in binding.values() if not each.dormant for pod in each.choice.victims
+            }
             what_if = WhatIf(self._snapshot.planner, self._snapshot.cluster)
             view = self._views[tuple(binding)] = View(what_if, awaited)
             yield from view.assume(each for proposal in self._proposals for each in proposal.placements)

@@ -67,6 +67,9 @@ class Reservation:
     nearer_at: float  # when the work to wait for last became less
     first_holders: frozenset[str]  # the UIDs that held cards when it was first planned
     idles: bool = True  # it keeps some room that is free now
+    # It keeps nothing, and has stood still. It never lapses, and may be waiting for a service that never
+    # ends. So later work may have reservations too, and may evict the pods that it waits for.
+    dormant: bool = False
     may_improve: bool = False  # room has come free since it was planned
 
     @cached_property
@@ -169,14 +172,14 @@ class Reservation:
         """Return when the reservation lapses unless it makes progress."""
         return max(self.progress_at, self.due_at) + patience.seconds
 
-    def lapsed(self, patience: Patience, now: float) -> Patience:
+    def lapsed(self, patience: Patience, now: float, *, lacks_quota: bool) -> Patience:
         """Return the workload's patience after this reservation has lapsed."""
         waited_for = frozenset(pod.uid for pod in self.choice.victims)
         return Patience(
             min(2 * patience.seconds, _MAX_PATIENCE_SECONDS),
             now + 2 * patience.seconds,
             0 if self.quota_only else now + patience.seconds,
-            now + patience.seconds if self.keeps_quota else 0,
+            now + patience.seconds if lacks_quota else 0,
             waited_for,
         )
 

@@ -1,6 +1,6 @@
 """Decides, in one cycle, which waiting workloads have a reservation: makes, renews and ends them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -14,7 +14,7 @@ from tonnage.scheduling.workload import Workload
 
 # Of those that keep cards, and again of those that keep only quota.
 _MAX_RESERVATIONS = 8
-# Further ones, which keep nothing yet and have stood still.
+# Further ones, which are dormant.
 _MAX_DORMANT = 16
 # Choosing what to wait for looks at every running pod, so it is done sparingly. A search that makes a new
 # reservation is not counted: there are few, and later work would take the room meanwhile.
@@ -42,6 +42,7 @@ class RoomKeeper:
     old_hopeless: Mapping[str, float]
 
     reservations: dict[str, Reservation] = field(default_factory=dict)
+    set_aside: dict[str, Reservation] = field(default_factory=dict)  # these bind nobody
     patience: dict[str, Patience] = field(default_factory=dict)
     hopeless: dict[str, float] = field(default_factory=dict)
     again_at: float = inf
@@ -67,24 +68,33 @@ class RoomKeeper:
             return
         reservation = self.old_reservations.get(key)
         if reservation is not None:
-            reservation = yield from reservation.advanced(view.what_if, now)
-            if now >= reservation.lapses_at(patience):
-                self._rest(workload, view, reservation.lapsed(patience, now))
+            if (reservation := (yield from self._unless_lapsed(reservation, view, patience))) is None:
                 return
             if gain is None or gain.helps(workload.namespace):
                 reservation = replace(reservation, may_improve=True)
         has_changed = reservation is None or reservation.workload.shape != workload.shape
         if reservation is None or has_changed or now >= self._replan_at(reservation, view):
             reservation = yield from self._plan(workload, view, patience, reservation)
-        if reservation is not None and self._has_place_for(quota_only=reservation.quota_only):
-            self.reservations[key] = replace(reservation, workload=workload)
-            if self._is_dormant(reservation):
-                self._dormant[key] = workload.shape
-            elif not reservation.quota_only:
-                self._taken_pools.add(self._pool(workload, view))
-            self._wake_at(
-                reservation.due_at, reservation.lapses_at(patience), self._replan_at(reservation, view)
-            )
+        if reservation is not None:
+            self._keep(replace(reservation, workload=workload), view, patience)
+            self._wake_at(self._replan_at(reservation, view))
+
+    def keep_for_absent(self, workload: Workload, view: View) -> Steps[None]:
+        """Keep the reservation of a workload that misses this cycle, as one that rests does."""
+        if any(member.uid in view.what_if.accounts.claims for member in workload.members):
+            self.put_aside(workload.key)
+            return
+        patience = self.old_patience.get(workload.key) or Patience(self.snapshot.rules.lapse_seconds)
+        reservation = yield from self._unless_lapsed(self.old_reservations[workload.key], view, patience)
+        if reservation is not None and self._may_reserve(workload, view, patience):
+            self._keep(reservation, view, patience)
+
+    def put_aside(self, key: str) -> None:
+        """Remember the reservation and the lapses of a workload that holds cards, in case it loses those."""
+        if key in self.old_reservations:
+            self.set_aside[key] = self.old_reservations[key]
+        if key in self.old_patience:
+            self.patience[key] = self.old_patience[key]
 
     def carry_over(self, key: str) -> None:
         """Keep what is known of a workload whose turn this cycle has not reached."""
@@ -95,6 +105,27 @@ class RoomKeeper:
         if key in self.old_hopeless:
             self.hopeless[key] = self.old_hopeless[key]
 
+    def _unless_lapsed(self, old: Reservation, view: View, patience: Patience) -> Steps[Reservation | None]:
+        """Return a reservation brought up to date, or None if it has lapsed."""
+        reservation = yield from old.advanced(view.what_if, self.now)
+        if self.now < reservation.lapses_at(patience):
+            return reservation
+        lacks_quota = old.quota_only or view.what_if.may_lack_quota(old.workload)
+        self._rest(old.workload, view, reservation.lapsed(patience, self.now, lacks_quota=lacks_quota))
+        return None
+
+    def _keep(self, reservation: Reservation, view: View, patience: Patience) -> None:
+        if not self._has_place_for(quota_only=reservation.quota_only):
+            return
+        workload, dormant_at = reservation.workload, reservation.nearer_at + self.snapshot.rules.after_seconds
+        dormant = not reservation.idles and self.now >= dormant_at
+        self.reservations[workload.key] = replace(reservation, dormant=dormant)
+        if dormant and len(self._dormant) < _MAX_DORMANT:
+            self._dormant[workload.key] = workload.shape
+        elif not reservation.quota_only:
+            self._taken_pools.add(self._pool(workload, view))
+        self._wake_at(reservation.due_at, reservation.lapses_at(patience), dormant_at)
+
     def _rest(self, workload: Workload, view: View, patience: Patience) -> None:
         """Remember a lapse, and for a while let no later workload keep the same nodes or quota."""
         if patience.rests_until:
@@ -104,17 +135,6 @@ class RoomKeeper:
             self._resting_pools.add(self._pool(workload, view))
         if self.now < patience.quota_rests_until:
             self._resting_namespaces.add(workload.namespace)
-
-    def _is_dormant(self, reservation: Reservation) -> bool:
-        """Return whether a reservation keeps nothing and has stood still, so later work may have one too.
-
-        Such a one never lapses. It may wait for a service that never ends, and must not starve the rest.
-        """
-        dormant_at = reservation.nearer_at + self.snapshot.rules.after_seconds
-        if reservation.quota_only or len(self._dormant) >= _MAX_DORMANT:
-            return False
-        self._wake_at(dormant_at)
-        return not reservation.idles and self.now >= dormant_at
 
     def _is_still_hopeless(self, workload: Workload, gain: Gain | None) -> bool:
         if workload.shape in self._hopeless_shapes:
@@ -137,8 +157,7 @@ class RoomKeeper:
         if workload.shape in self._dormant.values() or workload.namespace in self._resting_namespaces:
             return False
         if not self._has_place_for(quota_only=False) or any(
-            other.quota_only and other.workload.namespace == workload.namespace
-            for other in self.reservations.values()
+            other.quota_only and other.workload.namespace == workload.namespace for other in self._active()
         ):
             return False
         # One that has no place for its quota would be planned for in every cycle.
@@ -153,8 +172,10 @@ class RoomKeeper:
         return view.what_if.nodes_for_any(workload), frozenset().union(*kinds)
 
     def _has_place_for(self, *, quota_only: bool) -> bool:
-        alike = sum(other.quota_only == quota_only for other in self.reservations.values())
-        return alike < _MAX_RESERVATIONS + (0 if quota_only else len(self._dormant))
+        return sum(other.quota_only == quota_only for other in self._active()) < _MAX_RESERVATIONS
+
+    def _active(self) -> Iterator[Reservation]:
+        return (each for key, each in self.reservations.items() if key not in self._dormant)
 
     def _replan_at(self, reservation: Reservation, view: View) -> float:
         """Return when to look for other seats: better ones may exist, or these may never come free."""

@@ -82,6 +82,8 @@ class RoomMaker:
 
         That preemptor would otherwise start first, only to be evicted or to be protected as too young.
         """
+        if (yield from self._fits_once_victims_end(view, workload)):
+            return None
         accounts, looked_at = view.what_if.accounts, set[str]()
         for uid in sorted(self.snapshot.preemptors.keys() & accounts.claims.keys()):
             if uid in looked_at or (placed := self.snapshot.cluster.pod(uid)) is None:
@@ -89,8 +91,8 @@ class RoomMaker:
             seats = [seat.uid for seat in accounts.earmarked_with(accounts.claims[uid])]
             looked_at.update(seats)
             if eviction.outranks(workload.priority, placed[1].priority):
-                later = view.what_if.branch()
-                yield from later.forget_all([*seats, *accounts.awaited(accounts.claims[uid])])
+                later, awaited = view.what_if.branch(), set(accounts.awaited(accounts.claims[uid]))
+                yield from later.forget_all([*seats, *sorted(awaited - view.awaited - self.snapshot.spared)])
                 if isinstance(
                     placements := (yield from place(later, self.snapshot.topology, workload)), list
                 ):

@@ -14,6 +14,7 @@ from tests.support.rules import (
     pods_of,
     until_all_refused,
     until_count,
+    until_listed,
     worker,
 )
 from tests.support.stacks import GANGS_AND_PREEMPTION
@@ -170,7 +171,7 @@ async def test_a_leaders_job_that_comes_after_its_workers_is_of_their_gang(world
     await add_job(world, "workers", 3, worker(), gang=("train", 3))
     await until_count(world, "workers", 3, "Pending")
     await add_job(world, "leader", 1, worker(), gang=("train", 3))
-    await until_count(world, "leader", 1, "Pending")
+    await until_listed(world, "train", lambda work: work["pods"] == 4)
 
     await world.add_node(cards=4)
 

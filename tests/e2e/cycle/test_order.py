@@ -12,6 +12,7 @@ from tests.support.rules import (
     run,
     until_all_refused,
     until_count,
+    until_kept,
     worker,
 )
 from tests.support.stacks import GANGS_AND_PREEMPTION
@@ -121,7 +122,7 @@ async def test_a_job_backfills_by_its_own_deadline_and_that_of_the_job_in_the_wa
     await add_job(world, "long", 1, worker(), deadline=900)
     await until_count(world, "long", 1)
     await world.add_pod("large", worker(3), spec=await priority(world, 1000, "Never"))
-    await world.waiting("large", "Card")
+    await until_kept(world, "large")
     await add_job(world, "slow", 1, worker(), deadline=1800)
     await until_all_refused(world, "slow", 1)
 

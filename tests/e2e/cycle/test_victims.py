@@ -15,6 +15,7 @@ from tests.support.rules import (
     run,
     until_all_refused,
     until_count,
+    until_kept,
     worker,
 )
 from tests.support.stacks import GANGS_AND_PREEMPTION
@@ -231,7 +232,7 @@ async def test_a_pod_under_a_budget_does_not_backfill(world, urgent):
     path = f"/apis/policy/v1/namespaces/{world.namespace}/poddisruptionbudgets"
     await world.kube.post(path, {"metadata": {"name": "web"}, "spec": budget}, dict)
     await world.add_pod("large", worker(2), spec=urgent)
-    await world.waiting("large", "Card")
+    await until_kept(world, "large")
 
     await add_replicas(world, "web", 1, worker())
     await until_all_refused(world, "web", 1)

@@ -33,8 +33,10 @@ def single(name, memory=WHOLE_CARD, **metadata):
     return msgspec.convert(pod_json(gpu(memory), name=name, **metadata), FullPod)
 
 
-def member(gang, index, size=2):
-    return single(f"{gang}-{index}", labels={keys.POD_GROUP: gang}, annotations={keys.GANG_SIZE: str(size)})
+def member(gang, index, size=2, owner=""):
+    owners = [{"kind": "Job", "name": owner, "uid": owner, "controller": True}] if owner else []
+    marks = {"labels": {keys.POD_GROUP: gang}, "annotations": {keys.GANG_SIZE: str(size)}}
+    return single(f"{gang}-{index}", ownerReferences=owners, **marks)
 
 
 def entry_of(pod):

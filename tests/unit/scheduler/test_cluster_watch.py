@@ -137,3 +137,19 @@ async def test_an_ended_pod_stays_until_the_ledger_frees_its_cards_but_not_for_l
 
     await until(lambda: len(at_end) == 3 and not watch.is_running("charged-for-long"))
     assert at_end == {"plain": [False], "charged": [True, False], "charged-for-long": [True]}
+
+
+async def test_a_running_pod_follows_its_jobs_deadline(kube, watch):
+    running = pod("p", "n")
+    running["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "j", "uid": "j", "controller": True}]
+    kube.send("pods", "ADDED", running)
+    await until(lambda: watch.cluster.pod("p"))
+
+    for spec, ends_by in (
+        ({"activeDeadlineSeconds": 100}, 190),
+        ({"activeDeadlineSeconds": 5}, 95),
+        ({}, None),
+    ):
+        job = {"metadata": {"uid": "j"}, "spec": spec, "status": {"startTime": "1970-01-01T00:01:00Z"}}
+        kube.send("jobs", "MODIFIED", job)
+        await until(lambda ends_by=ends_by: watch.cluster.pod("p")[1].ends_by == ends_by, 5)

@@ -1,11 +1,12 @@
 """Pod groups, and their attempts to start."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from tests.unit.scheduler.parts import entry_of, member
-from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups
+from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups, split_into_gangs
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
 
 TIMED_OUT = GangWait(WaitReason.TIMED_OUT, "timed out")
@@ -106,3 +107,16 @@ def test_a_member_that_was_refused_too_early_is_brought_back_once_the_reason_is_
     group.wait = TIMED_OUT
 
     assert [list(groups.owed_a_reason()) for _ in range(2)] == [members[1:], []]
+
+
+@pytest.mark.parametrize(
+    ("first_came", "other_came", "sizes"), [(-60, -1, [2, 1]), (-2, -1, [3]), (-60, -10, [3])]
+)
+def test_a_gang_that_has_been_waiting_stays_apart_while_another_owner_makes_its_pods(
+    first_came, other_came, sizes
+):
+    entries = [entry_of(member("g", index, owner=owner)) for index, owner in enumerate("aab")]
+    for entry, came in zip(entries, (first_came, first_came, other_came), strict=True):
+        entry.first_seen = time.time() + came
+
+    assert [len(gang) for gang in split_into_gangs(entries).values()] == sizes

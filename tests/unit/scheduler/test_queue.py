@@ -21,6 +21,7 @@ from tonnage.scheduling.cycle import Memory
 from tonnage_cli.operate import queue as command
 from tonnage_scheduler import gauges
 from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
@@ -49,7 +50,12 @@ class Scheduler:
         dispatcher = SimpleNamespace(preemptions=SimpleNamespace(under_way=lambda uid: False))
         self.lister = queue.QueueLister(
             SimpleNamespace(
-                replica=replica, watch=watch, workloads=self.workloads, memory=Memory(), dispatcher=dispatcher
+                replica=replica,
+                watch=watch,
+                workloads=self.workloads,
+                memory=Memory(),
+                turns=Turns(),
+                dispatcher=dispatcher,
             )
         )
 

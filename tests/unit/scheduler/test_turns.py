@@ -47,13 +47,13 @@ def test_room_is_kept_until_a_whole_cycle_has_seen_it(turns):
     turns.record_freed("before", "")
     turns.begin_cycle()
     turns.record_listed(QUEUE)
-    turns.end_cycle({}, [], complete=False)
+    turns.end_cycle([], [], complete=False)
     turns.begin_cycle()
     turns.record_listed(QUEUE)
     turns.record_freed("during", "")
     assert turns.off_limits("ml", LATER, []) == {"before", "during"}
 
-    turns.end_cycle({}, ["unclaimed"], complete=True)
+    turns.end_cycle([], ["unclaimed"], complete=True)
     assert turns.off_limits("ml", LATER, []) == {"during", "unclaimed"}
 
 

@@ -309,19 +309,6 @@ def test_work_for_another_card_model_has_a_reservation_of_its_own():
     assert cluster.memory.reservations.keys() == {"large-A100", "large-H100"}
 
 
-def test_a_reservation_lapses_although_its_workload_misses_a_cycle():
-    cluster = half_full(lapse_seconds=100)
-    large = cluster.submit("large", cards=2)
-    assert not starts(cluster, after=90)
-    before = cluster.memory
-
-    del cluster.waiting["large"]
-    cluster.memory = cluster.cycle().memory.with_absent(before, lambda key: True)
-    cluster.waiting["large"] = large
-
-    assert (starts(cluster, after=60), starts(cluster, after=50)) == (False, True)
-
-
 @pytest.mark.parametrize(
     "stuck", [{"nodeSelector": {"pool": "x"}}, {"labels": {"app": "web"}, "affinity": apart(LEAF, app="web")}]
 )
@@ -366,3 +353,35 @@ def test_stalled_workloads_do_not_take_turns_at_keeping_a_quota_idle():
     cluster.submit("second", cards=2, cpu=1)
 
     assert (starts(cluster, after=30), starts(cluster, after=300)) == (False, True)
+
+
+def test_room_stays_kept_while_its_workload_rests_but_still_lapses():
+    cluster = half_full()
+    cluster.submit("large", cards=2)
+    cluster.settle(30)
+
+    cluster.resting.add("large")
+
+    assert (starts(cluster, after=299), starts(cluster, after=1)) == (False, True)
+
+
+def test_a_reservation_outlasts_a_preemption_that_comes_to_nothing():
+    cluster = half_full(preemption=True)
+    cluster.submit("large", cards=2, priority=100)
+    cluster.settle(spared={"old"})
+    cluster.now += 3
+    assert cluster.victims() == ["old"]
+
+    cluster.resting.add("large")
+
+    assert not starts(cluster, annotations={keys.PREEMPTIBLE: "false"})
+
+
+def test_a_dormant_reservation_does_not_protect_the_pod_that_it_waits_for():
+    cluster = PlannedCluster(preemption=True)
+    cluster.add("a", 1)
+    cluster.run("service", "a-0")
+    cluster.submit("patient", priority=20, may_preempt=False)
+    cluster.submit("urgent", priority=10)
+
+    assert (cluster.settle(), cluster.settle(30)) == ([], ["urgent"])

@@ -53,12 +53,8 @@ class Resident(Struct, frozen=True):
         return self.ends_by is not None and self.ends_by < now - _OVERDUE_SECONDS
 
 
-def resident(pod: FullPod, ignored: Collection[str], job_ends_by: float | None = None) -> Resident:
-    """Return a pod as a resident.
-
-    `ignored` are the resources that kube-scheduler leaves to Tonnage. `job_ends_by` is when the deadline of
-    the pod's Job will have ended it.
-    """
+def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
+    """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
     meta, spec = pod.metadata, pod.spec
     return Resident(
         meta.namespace,
@@ -69,7 +65,7 @@ def resident(pod: FullPod, ignored: Collection[str], job_ends_by: float | None =
         leaving=meta.deletion_timestamp is not None,
         name=meta.name,
         started=unix_seconds(pod.status.start_time or meta.creation_timestamp) or 0,
-        ends_by=min(filter(None, (_ends_by(pod), job_ends_by)), default=None),
+        ends_by=_ends_by(pod),
         grace_seconds=spec.termination_grace_period_seconds,
         preemptible=eviction.is_preemptible(meta),
         volume_claims=claim_names(pod),
