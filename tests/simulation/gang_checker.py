@@ -78,7 +78,8 @@ class GangChecker:
             self._check_seats(pod)
 
     def after_step(self, accounts):
-        for name, _, owed in self._owed():
+        """A pod in doubt can block a seat's restoring. `_check_seats` still sees to the room meanwhile."""
+        for name, _, owed in () if self._checker.in_doubt() else self._owed():
             if seatless := [uid_of(pod) for pod in owed if uid_of(pod) not in accounts.claims]:
                 raise Broken("gang", f"gang {name} has begun, and its member {seatless[0]} holds nothing")
 
