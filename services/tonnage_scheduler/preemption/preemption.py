@@ -191,7 +191,10 @@ class Preemption:
         # The checks took time, and only the writer knows that the pods would still fit. If a takeover came
         # between, or the cards changed, the earmark must be recorded first.
         if staying and await self._renew() and not self._unrecorded():
-            staying = [victim for victim in staying if not self._has_ended(victim.uid)]
+            # One that the writer does not wait for may have just finished, and to evict it would delete it.
+            staying = [
+                each for each in staying if each.uid in self._awaited and not self._has_ended(each.uid)
+            ]
             await self._evict_in_order(sorted(staying, key=lambda pod: (pod.namespace, pod.name)))
         return set()
 

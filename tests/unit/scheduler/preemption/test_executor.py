@@ -277,3 +277,13 @@ def test_a_victim_that_only_the_writer_knows_to_have_ended_is_not_evicted(scene,
     scene.wait(5)
 
     assert (scene.writes, scene.ends) == ([], [(["p"], False)])
+
+
+def test_a_victim_that_has_finished_is_not_evicted_although_the_watch_is_behind(scene):
+    scene = scene(URGENT, LOW)
+    scene.store(succeeded(LOW))
+
+    scene.preempt([URGENT], ["v"])
+    scene.wait(10)
+
+    assert scene.evicted == []
