@@ -1,8 +1,11 @@
+import os
 import subprocess
 from contextlib import closing
 
 import pytest
 
+# Once a test has used gRPC, its handlers would run in every child that is forked, and can abort it.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import stacks  # noqa: E402

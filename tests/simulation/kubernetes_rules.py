@@ -33,9 +33,11 @@ def on_nodes(store):
 def allows(pod, node, placed):
     """Whether the pod may join a node, given every other pod with its node."""
     others = [other for its_node, other in placed if its_node == node]
-    repelled = _is_apart(pod) and any(_is_apart(o) and key_of(o)[0] == key_of(pod)[0] for o in others)
+    repelled = any(_repels(pod, other) or _repels(other, pod) for other in others)
     return not repelled and sum(map(cpus_of, (pod, *others))) <= CPUS
 
 
-def _is_apart(pod):
-    return "apart" in pod["metadata"]["labels"]
+def _repels(pod, other):
+    """A gang's rival has a member's rule without its label."""
+    has_rule = "podAntiAffinity" in pod["spec"].get("affinity", ())
+    return has_rule and "apart" in other["metadata"]["labels"] and key_of(other)[0] == key_of(pod)[0]

@@ -139,7 +139,7 @@ class Dispatcher:
         if all(entry.offer_asked for entry in entries):
             backoff.fail((), now)
             for placement, entry in zip(proposal.placements, entries, strict=True):
-                if self.pending.is_called and entry.pod.unschedulable:
+                if (self.pending.is_called or entry.offer is not None) and entry.pod.unschedulable:
                     # kube-scheduler has ruled out every node, some of them for a reason of its own.
                     unconfirmed = self._unconfirmed(entry, placement.member)
                     entry.record_unexplained(entry.unexplained | unconfirmed, now)

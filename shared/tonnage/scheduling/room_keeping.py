@@ -86,7 +86,8 @@ class RoomKeeper:
             return
         patience = self.old_patience.get(workload.key) or Patience(self.snapshot.rules.lapse_seconds)
         reservation = yield from self._unless_lapsed(self.old_reservations[workload.key], view, patience)
-        if reservation is not None and self._may_reserve(workload, view, patience):
+        # Once all of its room is free, a workload that does not come for it must let later work go first.
+        if reservation and reservation.choice.victims and self._may_reserve(workload, view, patience):
             self._keep(reservation, view, patience)
 
     def put_aside(self, key: str) -> None:

@@ -385,3 +385,14 @@ def test_a_dormant_reservation_does_not_protect_the_pod_that_it_waits_for():
     cluster.submit("urgent", priority=10)
 
     assert (cluster.settle(), cluster.settle(30)) == ([], ["urgent"])
+
+
+def test_room_that_is_all_free_is_not_kept_for_a_workload_that_rests():
+    cluster = half_full()
+    cluster.submit("large", cards=2)
+    cluster.settle(30)
+
+    cluster.resting.add("large")
+    cluster.end("old")
+
+    assert starts(cluster)
