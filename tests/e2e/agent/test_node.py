@@ -84,7 +84,7 @@ async def test_it_registers_again_when_a_kubelet_that_still_watches_lists_none_o
     await stays_registered()
 
     monkeypatch.setattr(registrar, "_UNLISTED_SECONDS", 0)
-    await until(lambda: len(rig.kubelet.registrations) > 1, 20)
+    await until(lambda: len(rig.kubelet.registrations) > 1)
     await allocatable("40")
     await rig.until_readyz("OK")
 

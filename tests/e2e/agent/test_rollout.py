@@ -31,7 +31,13 @@ async def test_it_stops_only_after_the_bound_pod_is_served_and_leaves_the_node_p
 async def test_it_stands_by_and_touches_nothing_while_another_agent_has_the_folder(rig):
     folder = os.open(rig.kubelet.folder, os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_EX)
-    before = await rig.node_annotations()
+
+    async def settled():
+        """Kubernetes annotates a new node itself."""
+        annotations = await rig.node_annotations()
+        return "node.alpha.kubernetes.io/ttl" in annotations and annotations
+
+    before = await until(settled)
 
     await rig.start(ready=False)
     await rig.until_readyz("OK")

@@ -13,6 +13,7 @@ from tests.support.rules import (
     until_all_refused,
     until_count,
     until_kept,
+    until_listed,
     worker,
 )
 from tests.support.stacks import GANGS_AND_PREEMPTION
@@ -54,6 +55,8 @@ async def test_room_is_kept_at_once_for_a_higher_priority_and_backfilled_by_work
     await run(world, "long", spec={"activeDeadlineSeconds": 250})
     await add_job(world, "train", 2, worker(2), spec=await priority(world, 1000, "Never"))
     await until_all_refused(world, "train", 2)
+    # Only until a cycle has tried it: in time, room would be kept for its age alone.
+    await until_listed(world, "train", lambda work: work["state"] == "waiting")
 
     await world.add_pod("endless", worker())
     await world.waiting("endless", "Queued")

@@ -240,4 +240,4 @@ async def test_a_pod_under_a_budget_does_not_backfill(world, urgent):
     await world.delete("peer")
 
     await world.running("large")
-    assert evicted(world) == ["batch"]
+    assert await until_evicted(world, 1) == ["batch"]

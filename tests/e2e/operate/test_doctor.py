@@ -77,14 +77,19 @@ async def test_it_passes_the_local_stack_and_only_reads(world, stack):
 
     assert {each["status"] for each in report["findings"]} == {"ok", "skipped"}
     assert [by_check(report)[name]["status"] for name in ("webhook", "nodes", "card-access")] == ["ok"] * 3
-    lines = stack.audit_log.read_bytes()[start:].split(b"\n")[:-1]
-    own = [each for each in map(json.loads, lines) if each["user"]["username"] == rbac.user_name("agent")]
-    others = [
-        (each["verb"], each["requestURI"].partition("?")[2])
-        for each in own
-        if each["verb"] not in ("get", "list")
-    ]
-    assert others == [("create", "dryRun=All")] * 4
+
+    def only_dry_runs():
+        lines = stack.audit_log.read_bytes()[start:].split(b"\n")[:-1]
+        own = [each for each in map(json.loads, lines) if each["user"]["username"] == rbac.user_name("agent")]
+        others = [
+            (each["verb"], each["requestURI"].partition("?")[2])
+            for each in own
+            if each["verb"] not in ("get", "list")
+        ]
+        assert others == [("create", "dryRun=All")] * 4
+        return True
+
+    await until(only_dry_runs)
     assert (await text("doctor", "--dir", stack.root)).endswith("\nNo failures, no warnings.\n")
 
 

@@ -18,7 +18,7 @@ async def explained(world, name, condition):
         assert condition(told), told
         return told
 
-    return await until(check, 20)
+    return await until(check)
 
 
 def advice(told):
@@ -58,6 +58,7 @@ async def test_work_that_can_never_start_says_so(world):
     await world.add_node(cpu="64")
     await world.add_pod("greedy", mem=1000, cpu=200)
     await add_gang(world, "wide", 2)
+    await world.waiting("greedy", "Insufficient cpu")
 
     greedy = await explained(world, "greedy", lambda told: told["never"])
     wide = await explained(world, "gang/wide", lambda told: told["never"])
@@ -73,11 +74,13 @@ async def test_a_pod_that_waits_for_its_own_quota_or_for_cpu_is_told_which_pod_t
     await world.add_pod("p0", mem=4000, cpu=6, spec=last)
     await world.running("p0")
     await world.add_pod("hungry", mem=100, cpu=4, spec=last)
+    await world.waiting("hungry", "Insufficient cpu")
     hungry = await explained(
         world, "hungry", lambda told: told["queue"] and told["queue"]["state"] == "waiting"
     )
     await world.set_quota(mem=4000)
     await world.add_pod("p1", mem=4000)
+    await world.waiting("p1", "ResourceQuotaNotFit")
 
     over = await explained(world, "p1", lambda told: told["quota"] and told["queue"])
 

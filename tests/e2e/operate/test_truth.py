@@ -21,7 +21,7 @@ async def remarks(world, name, *kinds):
         assert sorted(each["kind"] for each in found["remarks"]) == sorted(kinds), found
         return found
 
-    found, printed = await until(told, 15), await text(*command)
+    found, printed = await until(told), await text(*command)
     assert all(each["text"] in printed for each in found["remarks"])
     return [each["text"] for each in found["remarks"]], printed
 
@@ -41,7 +41,7 @@ async def test_closed_nodes_are_not_idle_and_explain_says_why(world):
         assert [card["state"] for card in seen["cards"]] == ["node-cordoned", "node-not-ready", "no-plugin"]
         return seen["total"]
 
-    total = await until(closed, 15)
+    total = await until(closed)
     assert (total["idle"], total["closed"], total["failed"]) == (0, 3, 0)
 
     await world.add_pod("p")
@@ -125,6 +125,6 @@ async def test_a_slot_kept_for_a_finished_init_container_is_no_running_container
         assert (card["slots"]["used"], card["kept"], [pod["kept"] for pod in card["pods"]]) == (0, 1, [True])
         return seen
 
-    assert (await until(kept, 15))["total"]["idle"] == 1
+    assert (await until(kept))["total"]["idle"] == 1
     row = (await text("top", "-n", world.namespace, "--dir", world.stack.root)).splitlines()[-1]
     assert row.split()[-4:] == ["0+1/10", f"{world.namespace}/p", "(init", "done)"]

@@ -16,7 +16,13 @@ async def fate(world, manifest):
         name = (await world.kube.post(world.pods_path, manifest, dict))["metadata"]["name"]
     except Rejected as denial:
         return None, denial.message
-    pod = await world.until_pod(name, lambda pod: pod["status"]["phase"] == "Running" or waiting_reason(pod))
+
+    def decided(pod):
+        """A pod that is `Queued` fits, and only waits for the next cycle."""
+        why = waiting_reason(pod)
+        return pod["status"]["phase"] == "Running" or (why and "Queued" not in why)
+
+    pod = await world.until_pod(name, decided)
     if node := pod["spec"].get("nodeName"):
         return node, ""
     await world.delete(name)
@@ -32,7 +38,7 @@ async def both_refuse(world, manifest, words, theirs=None):
         assert words in " ".join([*answer.get("refused", ()), answer.get("error", "")])
         return True
 
-    await until(refused, 15)
+    await until(refused)
     node, why = await fate(world, manifest)
     assert node is None
     assert (theirs or words) in why
@@ -44,7 +50,7 @@ async def both_place(world, manifest, node):
         assert answer.get("node") == node, answer
         return answer
 
-    answer = await until(placed, 15)
+    answer = await until(placed)
     assert await fate(world, manifest) == (node, "")
     claims = await until(lambda: world.claims())
     assert claims[manifest["metadata"]["name"]]["grants"] == answer["grants"]

@@ -126,7 +126,7 @@ async def compared(world, manifest):
         assert counted_by_place(await place(world, manifest)) == theirs, manifest
         return theirs
 
-    return await until(same, 5)
+    return await until(same)
 
 
 @pytest.mark.parametrize("seed", [1, 2])

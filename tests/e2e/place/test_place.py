@@ -1,12 +1,13 @@
 """`place` gives the answer that a real pod gets."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
 from tests.e2e.place.asking import add_quota, both_place, both_refuse, fate, place, required
 from tests.support.waiting import until
 from tests.support.world import BY_HAND, container
+from tonnage.kube.client import Rejected
 
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 RUNTIMES = "/apis/node.k8s.io/v1/runtimeclasses"
@@ -24,6 +25,18 @@ async def cluster_object(world, path, **fields):
 
 async def placed(world, manifest):
     return (await place(world, manifest)).get("node")
+
+
+async def until_admission(world, condition):
+    """The API server admits from caches that lag. The condition gets a plain pod's spec, or {} if denied."""
+
+    async def met():
+        spec, probe = {}, world.manifest("probe", gpu=0)
+        with suppress(Rejected):
+            spec = (await world.kube.post(f"{world.pods_path}?dryRun=All", probe, dict))["spec"]
+        return condition(spec)
+
+    await until(met)
 
 
 async def label_namespace(world, labels):
@@ -60,6 +73,7 @@ async def test_the_default_priority_class_brings_its_quota(world):
     await both_refuse(world, named, "no PriorityClass with name")
     await both_place(world, world.manifest("classless", mem=1000), node)
     async with cluster_object(world, CLASSES, value=0, globalDefault=True):
+        await until_admission(world, lambda spec: spec.get("priorityClassName") == world.namespace)
         await both_refuse(world, pod, OVER_QUOTA)
 
 
@@ -192,16 +206,21 @@ async def test_a_pod_on_its_way_to_a_node_takes_its_cpu(world):
             "Insufficient cpu"
         ]
 
-    await until(refused, 15)
+    await until(refused)
 
 
 async def test_a_stored_pod_is_not_admitted_twice(world):
     node = await world.add_node(cpu="1")
     await add_quota(world, "pods", {"pods": "1"})
+    await until_admission(world, bool)
     stored = await world.add_pod("p", cpu=2)
     await world.waiting("p", "Insufficient cpu")
 
-    assert (await place(world, stored))["refused"] == {"Insufficient cpu": [node]}
+    async def refused():
+        assert (await place(world, stored))["refused"] == {"Insufficient cpu": [node]}
+        return True
+
+    await until(refused)
 
 
 async def test_a_volume_claim_must_be_bound_to_a_volume_in_reach(world):
@@ -239,6 +258,7 @@ async def test_what_cannot_be_known_is_said(world):
     for words, manifest in cases.items():
         if words == "Pod Security":
             await label_namespace(world, {"pod-security.kubernetes.io/enforce": "restricted"})
+            await until_admission(world, lambda spec: not spec)
         answer = await place(world, manifest)
         assert answer["node"] == (node if words == "Pod Security" else None)
         assert words in " ".join(answer["unknown"]), answer

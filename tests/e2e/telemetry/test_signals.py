@@ -88,8 +88,7 @@ async def test_hamis_gauges_have_its_labels_and_units(world):
     container = card | {"namespace": world.namespace, "pod": "p", "container_index": "0"}
     quota = {"namespace": world.namespace, "quota_name": "nvidia.com/gpumem", "zone": "vGPU"}
 
-    for service in ("scheduler", "accounting"):
-        url = world.urls[service]
+    async def shown(url):
         found = [(s.name, s.labels, s.value) for s in samples(await scrape(world, url))]
         for expected in [
             ("hami_gpu_memory_limit_bytes", device, 16_000 * MIB),
@@ -102,6 +101,10 @@ async def test_hamis_gauges_have_its_labels_and_units(world):
             ("hami_resource_quota_limit", quota, 5000),
         ]:
             assert expected in found
+        return True
+
+    await until(lambda: shown(world.urls["scheduler"]))
+    await until(lambda: shown(world.urls["accounting"]))
 
 
 async def busy_scene(world):
