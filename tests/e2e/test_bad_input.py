@@ -36,8 +36,11 @@ async def test_a_percent_sign_in_an_annotation_is_not_read_as_a_format(world):
 
     await world.add_exempt_pod("p", annotations=weights, scheduler="tonnage-scheduler")
 
-    [event, *_] = await until(lambda: world.kubernetes_events("FailedScheduling"))
-    assert "not ' percentd'" in event["message"]
+    async def told():
+        events = await world.kubernetes_events("FailedScheduling")
+        return any("not ' percentd'" in event["message"] for event in events)
+
+    await until(told)
 
 
 @pytest.mark.parametrize(("text", "mib"), [("3k", 3000), ("1Ki", 1024)])
@@ -66,8 +69,12 @@ async def test_a_malformed_registration_closes_one_node_and_is_reported_once(wor
     assert [(event["node"], REGISTER in event["message"]) for event in world.heard("node.invalid")] == [
         (bad, True)
     ]
-    reports = await until(lambda: world.kubernetes_events("InvalidRegistration", "default"))
-    assert [report["involvedObject"]["name"] for report in reports].count(bad) == 1
+
+    async def reports():
+        events = await world.kubernetes_events("InvalidRegistration", "default")
+        return [event["involvedObject"]["name"] for event in events].count(bad)
+
+    assert await until(reports) == 1
 
 
 @pytest.mark.field("HAMi#2958")

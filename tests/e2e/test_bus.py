@@ -66,17 +66,22 @@ async def test_the_services_can_be_listed_and_asked(world, cli):
     node = await world.add_node()
     pod = {"spec": {"containers": [container(mem=20_000)]}}
 
-    services = json.loads(await run(*cli, "micro", "ls", "--json"))
+    async def all_listed():
+        """The CLI lists only the services that answer promptly."""
+        services = json.loads(await run(*cli, "micro", "ls", "--json"))
+        assert {service["name"] for service in services} == {
+            "tonnage-accounting",
+            "tonnage-scheduler",
+            "tonnage-topology",
+        }
+        return True
+
+    await until(all_listed)
     account = json.loads(
         await run(*cli, "req", "--raw", "tonnage.accounting.query", json.dumps({"node": node}))
     )
     placement = await world.request("tonnage.scheduler.place", {"pod": pod, "nodes": [node]})
 
-    assert {service["name"] for service in services} == {
-        "tonnage-accounting",
-        "tonnage-scheduler",
-        "tonnage-topology",
-    }
     assert [card["id"] for card in account["nodes"][0]["inventory"]["cards"]] == [world.card(node)]
     [(reason, nodes)] = placement["refused"].items()
     assert (reason.partition(" (")[0], nodes) == ("CardInsufficientMemory on 1 of 1 card", [node])

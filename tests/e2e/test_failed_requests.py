@@ -16,6 +16,12 @@ async def scene(world):
     await world.set_quota(mem=12_000, cores=100)
     await world.add_pod("neighbour", mem=2000, cores=10)
     await world.running("neighbour")
+
+    async def seen_to_start():
+        """That is the last change to its claim, which the tests compare."""
+        return (await world.claims())["neighbour"].get("started")
+
+    await until(seen_to_start)
     await world.until_ledger_equals_recount()
     await world.add_node()
     return await world.add_pod("p", mem=4000, cores=20, scheduler=BY_HAND)

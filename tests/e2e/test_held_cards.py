@@ -180,7 +180,7 @@ async def test_a_card_that_fails_under_a_gang_is_told_to_each_member(world):
         }
 
     await until(both_told)
-    assert [each["node"] for each in world.heard("card.failed")] == nodes[:1]
+    assert [each["node"] for each in await until(lambda: world.heard("card.failed"))] == nodes[:1]
     async with world.http.get(f"{world.urls['accounting']}/metrics") as response:
         values = {
             line.partition("{")[0].split()[0]: line.split()[-1]

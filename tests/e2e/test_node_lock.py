@@ -50,7 +50,7 @@ async def test_forty_pods_on_one_node_bind_in_turn_for_three_requests_each(world
             card,
             f"{memory}m",
         )
-    await until(lambda: scheduler_requests(world).total() >= 120)
+    await until(lambda: sum(n for (verb, *_), n in scheduler_requests(world).items() if verb != "get") >= 120)
     requests = scheduler_requests(world)
     # A bind reads the node itself if the watch is slow.
     assert requests.pop(("get", "nodes", None), 0) + scheduler_requests(world, conflicts=True).total() <= 2

@@ -136,4 +136,5 @@ async def test_a_quota_lowered_below_its_use_evicts_nothing_and_grants_nothing(w
 
     await world.waiting("new", QUOTA)
     assert (await world.pod("old"))["status"]["phase"] == "Running"
-    assert [event["quota"] for event in world.heard("quota.exceeded")] == [{"nvidia.com/gpumem": 4000}]
+    events = await until(lambda: world.heard("quota.exceeded"))
+    assert [event["quota"] for event in events] == [{"nvidia.com/gpumem": 4000}]

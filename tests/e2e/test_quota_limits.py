@@ -120,7 +120,8 @@ async def test_quotas_that_come_at_once_count_more_pods_than_are_priced_in_one_s
 
     await asyncio.gather(*(add_quota(world, f"q{n}", {GPU: "40"}, f"A30, M{n}") for n in range(20)))
 
-    await until_used(world, "q19", {GPU: "40"})
+    for n in range(20):
+        await until_used(world, f"q{n}", {GPU: "40"})
     page = await world.query(namespace=world.namespace)
     narrowed = [amount for account, amount in page["quotas"][0]["used"].items() if "[" in account]
     assert (page["epoch"], narrowed) == (epoch, [40] * 20)

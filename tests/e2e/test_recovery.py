@@ -143,9 +143,9 @@ async def test_a_locked_pod_that_cannot_be_settled_closes_its_node_and_no_other(
 
         await promote()
 
-        for name in ("q", "r"):
-            await world.add_pod(name)
+        await world.add_pod("q")
         assert (await world.running("q"))["spec"]["nodeName"] == other
+        await world.add_pod("r")
         await world.waiting("r", "CardInsufficientMemory")
         assert (await stalled.hits[0]()).status == 201
         await world.running("p")

@@ -23,7 +23,12 @@ async def test_pods_keep_off_the_cpus_that_free_cards_need(world, stack):
     await world.running("web")
     await world.running("usual")
     await world.until_ledger_equals_recount()
-    assert (await world.query(node=rich))["nodes"][0]["spare"]["cpu"] == 100_000
+
+    async def web_is_counted():
+        spare = (await world.query(node=rich))["nodes"][0].get("spare") or {}
+        return spare.get("cpu") == 100_000
+
+    await until(web_is_counted)
 
     steered = await world.add_pod("steered", container(gpu=0, cpu=5), scheduler="tonnage-scheduler")
     assert await node_of(world, "steered") == rich

@@ -62,8 +62,9 @@ async def test_a_pod_starts_when_a_hold_expires_which_kube_scheduler_cannot_see(
     node = await world.add_node()
     async with replica(world.stack, "scheduler", SCHEDULER__HOLD_SECONDS=4, SCHEDULER__NAME="other") as other:
         await world.hold(await world.add_pod("a", scheduler=BY_HAND), node, other.url)
-    await world.add_pod("b")
-    await world.waiting("b", "CardInsufficientMemory")
+        # Before the replica stops, which can take as long as the hold lasts.
+        await world.add_pod("b")
+        await world.waiting("b", "CardInsufficientMemory")
 
     await world.running("b")
 

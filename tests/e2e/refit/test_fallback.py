@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.waiting import until
 from tests.support.world import container
 
 POSSIBLE = "tonnage.io/possible-cards"
@@ -13,13 +14,19 @@ async def crowded_out(world, plugin, alignment):
     other = {"hami.io/vgpu-devices-allocated": f"{plugin.new},NVIDIA,9000,0:;"}
     await world.add_exempt_pod("other", mem=9000, annotations=other, spec={"nodeName": plugin.node})
 
+    async def charged():
+        return "other" in await world.claims()
+
+    await until(charged)
+
 
 async def test_the_offered_cards_are_withheld_even_by_a_new_writer(world, plugin):
     await crowded_out(world, plugin, "best-effort")
 
     assert not (await plugin.refit())["succeeded"]
 
-    assert (await world.pod("p"))["metadata"]["annotations"][POSSIBLE] == f"v1:0:{plugin.new}"
+    pod = await world.until_pod("p", lambda pod: POSSIBLE in pod["metadata"]["annotations"])
+    assert pod["metadata"]["annotations"][POSSIBLE] == f"v1:0:{plugin.new}"
     expected = {plugin.old: (1, 9000, 0), plugin.new: (2, 18_000, 0)}, (18_000, 114)
     await world.until_accounts(expected)
     await world.restart("accounting")
