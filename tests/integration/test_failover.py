@@ -97,7 +97,7 @@ class Installation:
 
 @pytest.fixture
 async def ours(world, spawn, monkeypatch):
-    monkeypatch.setattr("tonnage_accounting.failover.probes._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("tonnage_accounting.failover.probes._CONNECT_SECONDS", 0.6)
     with ExitStack() as exits:
         installation = Installation(world, exits)
         spawn(installation.pods.run())

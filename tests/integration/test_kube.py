@@ -178,9 +178,12 @@ async def test_a_lease_passes_on_when_it_is_released(world, spawn):
     await second.release()  # Not its to release.
     assert not waiting.done()
 
-    await first.release()
+    async def passed_on():
+        await first.release()  # It gives up silently after a second.
+        return waiting.done()
 
-    await asyncio.wait_for(waiting, 30)
+    await until(passed_on)
+    await waiting
 
 
 async def test_a_holder_that_is_cut_off_gives_up_and_is_replaced(world, link, spawn):

@@ -92,7 +92,7 @@ async def test_a_term_ends_when_nats_comes_back_having_forgotten_a_later_writer(
             await asyncio.wait_for(old.run(), 20)
         assert not confirmed.done()
         # The stream let that append through, so nothing else would have stopped it.
-        assert (await one.copies())["nats-0"]["state"]["last_seq"] == 2
+        assert (await until(one.copies))["nats-0"]["state"]["last_seq"] == 2
 
 
 async def test_streams_gain_copies_and_keep_their_limits(tmp_path):

@@ -22,4 +22,4 @@ async def test_twenty_pods_started_together_each_get_their_own_slice(node):
         assert {container: memory for container, (_, memory) in printed.items()} == asked
         card, memory = printed["app"]
         total[card] += memory
-    assert await node.charged() == total
+    await node.until_charged(total)

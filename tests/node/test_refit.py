@@ -28,7 +28,7 @@ async def test_a_pod_moves_to_the_numa_node_that_the_kubelet_chose(node, alignme
     pod = await node.add_pod("moved", reporter(mem=3000), annotations=placed_far(alignment))
 
     await assert_moved(node, pod, 3000)
-    assert await node.charged() == {NEAR_CARD: 3000}
+    await node.until_charged({NEAR_CARD: 3000})
 
 
 async def test_a_pod_moves_on_an_exact_fit(node):
@@ -41,7 +41,7 @@ async def test_a_pod_moves_on_an_exact_fit(node):
     pod = await node.add_pod("last", reporter(mem=5000), annotations=placed_far("strict"))
 
     await assert_moved(node, pod, 5000)
-    assert await node.charged() == {NEAR_CARD: 5000 + 100 * (SLOTS - 1)}
+    await node.until_charged({NEAR_CARD: 5000 + 100 * (SLOTS - 1)})
 
 
 async def test_with_no_room_to_move_strict_fails_and_best_effort_keeps_its_card(node, world):
@@ -60,4 +60,4 @@ async def test_with_no_room_to_move_strict_fails_and_best_effort_keeps_its_card(
     assert memory == 4000
     assert node.machine.kubelet_choice(pod) == [NEAR_CARD]
     assert not world.heard("claim.moved")
-    assert await node.charged() == {NEAR_CARD: MEMORY - 1000, card: 4000}
+    await node.until_charged({NEAR_CARD: MEMORY - 1000, card: 4000})

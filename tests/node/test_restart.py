@@ -22,17 +22,21 @@ async def until_paused(world, waiting):
 
 
 async def test_a_pod_waits_for_an_agent_that_was_killed_and_says_why(node, world, machine, agent):
+    async def explained():
+        told = await text("explain", f"{world.namespace}/a", "--dir", world.stack.root)
+        assert "agent there is restarting or does not answer" in " ".join(told.split())
+        return True
+
     # The kubelet is kept from reporting the loss, which otherwise takes it up to 10 s.
     with machine.kubelet_paused():
         agent.kill()
         try:
             await node.add_pod("a", reporter(mem=1000))
             await until_paused(world, waiting="a")
-            told = await text("explain", f"{world.namespace}/a", "--dir", world.stack.root)
+            await until(explained)
         finally:
             agent.start()
 
-    assert "agent there is restarting or does not answer" in " ".join(told.split())
     assert (await node.agreed("a"))["app"][1] == 1000
 
 

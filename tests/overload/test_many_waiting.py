@@ -28,6 +28,9 @@ async def test_the_last_of_a_crowd_is_woken_for_room_that_fits_only_it(tmp_path)
         async def placed(pod):
             return (await ask(pod))["NodeNames"]
 
+        def woken(name):
+            return WOKEN in site.kube.find(f"{PODS}/{name}")["metadata"].get("annotations", {})
+
         async def words(pod, nodes):
             return (await ask(pod, nodes))["FailedAndUnresolvableNodes"]
 
@@ -38,7 +41,11 @@ async def test_the_last_of_a_crowd_is_woken_for_room_that_fits_only_it(tmp_path)
         before = [await words(pod, ["small"]) for pod in crowd]
 
         fits_too = await create("fits-too", 100)
-        assert await placed(fits_too) == ["small"]
+        if not (nodes := await placed(fits_too)):
+            # The cycle has yet to offer the node to the crowd. Polling would use up p0's fresh words.
+            await until(lambda: woken("fits-too"))
+            nodes = await placed(fits_too)
+        assert nodes == ["small"]
         after = await asyncio.gather(*(words(pod, ["small", "late"]) for pod in crowd))
         assert all(answer.keys() == {"small", "late"} for answer in after)
         kept = [old["small"] == new["small"] for old, new in zip(before, after, strict=True)]
@@ -46,5 +53,5 @@ async def test_the_last_of_a_crowd_is_woken_for_room_that_fits_only_it(tmp_path)
         assert any(kept)
 
         await site.kube.post("/api/v1/nodes", simulated_node("late", cards=1, memory=10_000))
-        await until(lambda: WOKEN in site.kube.find(f"{PODS}/last")["metadata"].get("annotations", {}))
+        await until(lambda: woken("last"))
         assert await placed(crowd[-1]) == ["late"]

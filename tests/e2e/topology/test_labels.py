@@ -137,7 +137,10 @@ async def test_domains_from_cliques(fabric):
         )
         await fabric.label(0, {CLIQUE: "c.1"})
 
-        assert (await fabric.generate(fabric.payload(provider=dra)))[0] == 200
+        async def accepted():
+            return (await fabric.generate(fabric.payload(provider=dra)))[0] == 200
+
+        await until(accepted)
         assert [await fabric.labels(0), await fabric.labels(1)] == [{CLIQUE: "c.1", DOMAIN: "c.1"}, {}]
 
         await fabric.label(1, {CLIQUE: "c.2"})

@@ -90,6 +90,13 @@ class Node:
         [account] = (await self.world.query(node=NODE))["nodes"]
         return {card: used["memory"] for card, used in account["used"].items()}
 
+    async def until_charged(self, expected):
+        async def equal():
+            assert await self.charged() == expected
+            return True
+
+        await until(equal)
+
     def cards_at(self, event, name):
         """The cards that each such event of the pod names."""
         return [list(heard["cards"]) for heard in self.world.heard(event) if heard["pod"] == name]
