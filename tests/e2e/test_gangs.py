@@ -1,14 +1,12 @@
 """Gangs under the real kube-scheduler."""
 
-from uuid import uuid4
-
 import pytest
 
 from tests.support.gangs import GROUP, LEAF, SIZE, SPINE, add_gang, explain, member_of, nodes_of
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.tenant import exempt
 from tests.support.waiting import until
-from tests.support.world import BY_HAND, container, waiting_reason
+from tests.support.world import BY_HAND, container
 from tonnage.kube.client import Rejected
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 
@@ -21,25 +19,11 @@ async def rack(world, leaf, count, spine="s", **rest):
     return [await world.add_node(labels={LEAF: leaf, SPINE: spine}, **rest) for _ in range(count)]
 
 
-async def last_member_waiting(world, name, reason):
-    """A member that was refused before a cycle had counted it keeps the old count until its next try."""
-
-    async def told():
-        message = waiting_reason(await world.pod(name))
-        if reason not in message and " of its " in message:
-            await world.annotate(name, {"touched": uuid4().hex})
-        return reason in message
-
-    await until(told)
-    return await world.waiting(name, reason)
-
-
 async def test_an_incomplete_gang_holds_nothing_and_starts_once_it_is_whole(world):
     await world.add_node(cards=3)
     early = await add_gang(world, "train", 3, only=[0, 1])
 
-    message = await last_member_waiting(world, early[1], "2 of its 3")
-    assert "GangWaiting (gang train has 2 of its 3 members)" in message
+    assert "GangWaiting (gang train has 2 of its 3 members)" in await world.waiting(early[1], "2 of its 3")
     told = await explain(world, early[0])
     assert (told["state"], told["gang"]["pending"], told["gang"]["bound"]) == ("gang", 2, 0)
     assert "has 2 of its 3 members" in told["message"]
@@ -52,7 +36,7 @@ async def test_an_incomplete_gang_holds_nothing_and_starts_once_it_is_whole(worl
 async def test_a_gang_without_room_or_quota_for_all_takes_none(world):
     await world.add_node(cards=2)
     names = await add_gang(world, "train", 3)
-    await last_member_waiting(world, names[-1], "has room for 2 of 3 members")
+    await world.waiting(names[-1], "has room for 2 of 3 members")
     await world.set_quota(mem=40_000)
     await world.add_node()
 

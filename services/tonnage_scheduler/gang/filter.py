@@ -61,7 +61,9 @@ class GangFilter:
         """Return what a refused member is told."""
         group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
         wait = BEING_PLACED if group is None or group.attempt else group.current_wait()
-        message, entry.awaits_reason = f"gang {gang.name} {wait.message}", wait is BEING_PLACED
+        message = f"gang {gang.name} {wait.message}"
+        is_counted = group is not None and (gang.size > _SMALL_GANG or entry in group.members)
+        entry.awaits_reason = wait is BEING_PLACED or not is_counted
         # Members are filtered again at every change in the cluster, so only a new kind of wait gets an Event.
         if group is not None and wait is not BEING_PLACED and group.record_reported(wait):
             self.recorder.record("Pod", entry.pod.metadata, "FilteringFailed", message, warning=True)

@@ -150,9 +150,6 @@ class _Cycle:
             elif proposal := (yield from self._take(workload)):
                 self._proposals.append(proposal)
                 pods += len(proposal.placements)
-                if proposal.takes_room:
-                    # The preemption may come to nothing.
-                    keeper.carry_over(workload.key)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
                 complete = pods < _PODS_A_CYCLE and not proposal.takes_room
                 for view in self._views.values() if complete else ():
@@ -190,6 +187,9 @@ class _Cycle:
             elif isinstance(outcome, Finding) and outcome.retry_at < inf:
                 outcome = replace(outcome, occupied=None, retry_at=inf)
             if isinstance(outcome, Proposal):
+                if outcome.takes_room:
+                    # The preemption may come to nothing, and later work must not take the room meanwhile.
+                    yield from self._keeper.keep_room(workload, view, None)
                 return outcome
             if self._renews_findings:
                 lacks_quota = view.what_if.may_lack_quota(workload)

@@ -365,11 +365,9 @@ def test_room_stays_kept_while_its_workload_rests_but_still_lapses():
     assert (starts(cluster, after=299), starts(cluster, after=1)) == (False, True)
 
 
-def test_a_reservation_outlasts_a_preemption_that_comes_to_nothing():
+def test_room_is_kept_for_a_preemptor_whose_preemption_comes_to_nothing():
     cluster = half_full(preemption=True)
     cluster.submit("large", cards=2, priority=100)
-    cluster.settle(spared={"old"})
-    cluster.now += 3
     assert cluster.victims() == ["old"]
 
     cluster.resting.add("large")
