@@ -110,7 +110,9 @@ class GangChecker:
             if uid_of(pod) not in gang.complete:
                 raise Broken("gang", f"pod {uid_of(pod)} is bound, and its gang never had all its members")
         if REQUIRED in notes_of(pod):
-            leaves = {self._world.users.leaves[node_of(each)] for each in gang.bound}
+            # Replacements do not join members that are marked for eviction, but start afresh.
+            staying = (each for each in gang.bound if "tonnage.io/gang-eviction" not in notes_of(each))
+            leaves = {self._world.users.leaves[node_of(each)] for each in staying}
             if len(leaves) > 1 or None in leaves:
                 raise Broken("gang", f"pod {uid_of(pod)} is bound outside its gang's domain")
 

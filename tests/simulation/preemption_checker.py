@@ -44,6 +44,9 @@ class PreemptionChecker:
         if write.actor == "eviction":
             self._world.weather.tally["eviction"] += 1
             self._evicted.append(pod)
+            if uid_of(pod) in self._victims:
+                # The preemptor may have chosen again, and now takes only the gang's surplus.
+                self._chosen[uid_of(pod)] = [uid for uid in self._chosen[uid_of(pod)] if uid in self._victims]
             self._paid.add(self._victims.get(uid_of(pod)))
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
