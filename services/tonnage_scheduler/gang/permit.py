@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from tonnage.accounts.charging import Seat
-from tonnage.api.accounting import Refused, ReleaseGang
+from tonnage.api.accounting import Refused, ReleaseGang, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.deviceplugin.hold_annotations import write_seat
@@ -162,13 +162,19 @@ class GangPermit:
         of leader, its unbound members are first in their priority's turn.
         """
         await self._wait_for_earlier_pods(group, attempt)
-        await self._reserve(group, attempt, seat_seconds(len(attempt.seats), self.bind_timeout))
-        if attempt.is_open and not attempt.sampled:
-            await self._record_seats(group, attempt)
+        reply = await self._reserve(group, attempt, seat_seconds(len(attempt.seats), self.bind_timeout))
+        if reply is not None and attempt.is_open and not attempt.sampled:
+            await self._record_seats(group, attempt, reply)
         self._abandon_if_hopeless(group, attempt)
         attempt.permit()
 
-    async def _record_seats(self, group: PodGroup, attempt: Attempt) -> None:
+    async def _record_seats(self, group: PodGroup, attempt: Attempt, reply: Reply) -> None:
+        """Record the seats that the writer gave in this reply, or else fail the attempt."""
+        if not self.replica.has_reached(reply):
+            # The replica may still show the seats of another scheduler's attempt.
+            message = "could not record its seats, since the scheduler is behind the ledger"
+            self._abandon(group, attempt, GangWait(WaitReason.SEATS_NOT_RECORDED, message))
+            return
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -204,11 +210,11 @@ class GangPermit:
         async with slots:
             member.update(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, FullPod))
 
-    async def _reserve(self, group: PodGroup, attempt: Attempt, seconds: float) -> None:
-        """Have the ledger hold all of the attempt's seats for so long, or else fail the attempt."""
+    async def _reserve(self, group: PodGroup, attempt: Attempt, seconds: float) -> Reply | None:
+        """Have the ledger hold all the seats for so long, and return its reply; or else fail the attempt."""
         self._abandon_if_hopeless(group, attempt)
         if not attempt.is_open:
-            return
+            return None
         seats = [Seat(seat.claim, seat.member.demand) for seat in attempt.seats.values()]
         try:
             reply = await self.ledger_client.hold(seats, seconds, attempt.id, whole_gang=True)
@@ -223,6 +229,9 @@ class GangPermit:
             elif reply.refused is not None:
                 wait = GangWait(WaitReason.NOT_RESERVED, f"was not reserved: {reply.message}", reply.refused)
                 self._abandon(group, attempt, wait)
+            else:
+                return reply
+        return None
 
     def _abandon(
         self, group: PodGroup, attempt: Attempt, wait: GangWait, failed_nodes: Sequence[str] = ()

@@ -104,11 +104,15 @@ class Replica:
             self._ahead[uid] = reply.version
             self._apply(ClaimChange(uid, reply.claim))
 
+    def has_reached(self, reply: Reply) -> bool:
+        """Return whether the copy has all that the writer knew at this reply."""
+        return reply.epoch == self._epoch and reply.version <= self._version
+
     async def catch_up(self, reply: Reply, timeout: float) -> None:
         """Wait up to `timeout` seconds until the copy has all that the writer knew at this reply."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while reply.epoch != self._epoch or reply.version > self._version:
+                while not self.has_reached(reply):
                     self._advanced.clear()
                     await self._advanced.wait()
 
