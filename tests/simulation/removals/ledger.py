@@ -11,6 +11,7 @@ from tonnage.ledger.lifecycle import Cause
 from tonnage.ledger.member_fitter import Fitted
 from tonnage.model.charge import covering_loads, held_loads
 from tonnage.model.claims import State
+from tonnage_scheduler.binding.binder import Binder
 from tonnage_scheduler.gang.permit import GangPermit
 
 _BOUND_PODS = "tonnage.ledger.bound_pods"
@@ -21,6 +22,7 @@ _PODS = "tonnage.ledger.pods"
 _RESERVATIONS = "tonnage.ledger.reservations"
 
 _usage_without = checks.usage_without
+_binding_metadata = Binder._binding_metadata
 _record_seat = GangPermit._record_seat
 
 
@@ -54,6 +56,12 @@ def _fit_those_that_fit(fitter):
 async def _record_seat_if_any(*arguments):
     with suppress(Unavailable):
         await _record_seat(*arguments)
+
+
+def _with_every_card(binder, bind, claim, reply):
+    """An earmark is not charged for a card that its victims fill, so a commit's reply would lack that one."""
+    cards = binder.replica.accounts.nodes[claim.node].cards
+    return _binding_metadata(binder, bind, claim, replace(reply, cards=cards))
 
 
 def _stay_shrunk(state, pod):
@@ -158,7 +166,14 @@ REMOVALS = [
         "gangs",
         {f"{_RESERVATIONS}._seat_deadline": lambda reservation, earlier: reservation.deadline},
     ),
-    Removal("commit-waits-for-victims", "preemption", {f"{_RESERVATIONS}._waits_for_victims": _never}),
+    Removal(
+        "commit-waits-for-victims",
+        "preemption",
+        {
+            f"{_RESERVATIONS}._waits_for_victims": _never,
+            "tonnage_scheduler.binding.binder.Binder._binding_metadata": _with_every_card,
+        },
+    ),
     Removal(
         "earmark-grows",
         "preemption",

@@ -3,6 +3,7 @@
 from math import inf
 
 from tests.simulation.removal import Removal
+from tonnage.scheduling.capacity import rank
 
 EVICTION = "tonnage.accounts.eviction"
 ROLL = "tonnage.accounts.gang_rolls.Roll"
@@ -13,7 +14,10 @@ REMOVALS = [
     Removal(
         "only-lower-is-evicted",
         "preemption",
-        {f"{EVICTION}.outranks": lambda priority, victim_priority: priority >= victim_priority},
+        {
+            f"{EVICTION}.outranks": lambda priority, victim_priority: priority >= victim_priority,
+            "tonnage.scheduling.room_making.rank": lambda pod: rank(pod) - 1,
+        },
     ),
     Removal("never-is-honoured", "preemption", {f"{EVICTION}.may_preempt": lambda spec: True}),
     Removal("gang-is-a-victim-whole", "preemption", {f"{EVICTION}.evicted_with_gang": lambda victim: False}),
