@@ -44,7 +44,11 @@ class PreemptionChecker:
         if write.actor == "eviction":
             self._world.weather.tally["eviction"] += 1
             self._evicted.append(pod)
-            if uid_of(pod) in self._victims:
+            mark = notes_of(pod).get("tonnage.io/gang-eviction")
+            if mark and mark.split(";")[1] in map(uid_of, self._evicted[:-1]):
+                # It follows the member that its mark names, and that one's fellows are already owed.
+                self._chosen[uid_of(pod)] = []
+            elif uid_of(pod) in self._victims:
                 # The preemptor may have chosen again, and now takes only the gang's surplus.
                 self._chosen[uid_of(pod)] = [uid for uid in self._chosen[uid_of(pod)] if uid in self._victims]
             self._paid.add(self._victims.get(uid_of(pod)))
