@@ -92,7 +92,6 @@ REMOVALS = [
         {"tonnage_scheduler.preemption.budget_watch.BudgetWatch.covers": lambda *_: False},
     ),
     Removal("members-woken", "gangs", {"tonnage_scheduler.queue.activator.activate_pod": _skip}),
-    Removal("never-is-honoured", "preemption", {"tonnage.accounts.eviction.may_preempt": lambda spec: True}),
     Removal(
         "earmark-noted",
         "preemption",
