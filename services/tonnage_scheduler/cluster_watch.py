@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import force_setattr, replace
 
 from tonnage.kube.client import Kube
-from tonnage.kube.informer import Handlers, Informer, by_name
+from tonnage.kube.informer import Handlers, Informer, by_full_name, by_name
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import (
@@ -68,7 +68,9 @@ class ClusterWatch:
         self._pods = Informer(kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)
         self._nodes = Informer(kube, "/api/v1/nodes", FullNode, key=by_name)
         self._namespaces = Informer(kube, "/api/v1/namespaces", KubeObject, key=by_name, metadata_only=True)
-        self._claims = Informer(kube, "/api/v1/persistentvolumeclaims", PersistentVolumeClaim, key=_full_name)
+        self._claims = Informer(
+            kube, "/api/v1/persistentvolumeclaims", PersistentVolumeClaim, key=by_full_name
+        )
         self._volumes = Informer(kube, "/api/v1/persistentvolumes", PersistentVolume, key=by_name)
         self._classes = Informer(kube, "/apis/storage.k8s.io/v1/storageclasses", StorageClass, key=by_name)
         informers = self._pods, self._nodes, self._namespaces, self._claims, self._volumes, self._classes
@@ -177,7 +179,7 @@ class ClusterWatch:
                 self._drop_overdue(),
                 self._follow_nodes(),
                 self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
-                self._follow(self._claims, _full_name, cluster.put_volume_claim, self._remove_claim),
+                self._follow(self._claims, by_full_name, cluster.put_volume_claim, self._remove_claim),
                 self._follow(self._volumes, by_name, cluster.put_volume, cluster.remove_volume),
                 self._follow(self._classes, by_name, cluster.put_storage_class, cluster.remove_storage_class),
             ):
@@ -340,10 +342,6 @@ class ClusterWatch:
             # A quantity with too many digits for us is also more than any kubelet admits.
             spec = replace(pod.spec, containers=(), init_containers=(), resources=Resources(), overhead={})
             return resident(replace(pod, spec=spec), self._ignored)
-
-
-def _full_name(item: KubeObject) -> str:
-    return f"{item.metadata.namespace}/{item.metadata.name}"
 
 
 def _tell(listeners: Iterable[Callable[[T], object]], news: T) -> None:

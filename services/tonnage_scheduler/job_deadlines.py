@@ -96,5 +96,5 @@ class JobDeadlines:
 
 
 def _job_of(pod: FullPod) -> str:
-    owners = pod.metadata.owner_references
-    return next((owner.uid for owner in owners if owner.controller and owner.kind == "Job"), "")
+    controller = pod.metadata.controller
+    return controller.uid if controller and controller.kind == "Job" else ""

@@ -112,7 +112,9 @@ class GangChecker:
         if REQUIRED in notes_of(pod):
             # Replacements do not join members that are marked for eviction, but start afresh.
             staying = (each for each in gang.bound if "tonnage.io/gang-eviction" not in notes_of(each))
-            leaves = {self._world.users.leaves[node_of(each)] for each in staying}
+            # Nor does a member on a deleted node, which only waits to be collected, say where the gang is.
+            users = self._world.users
+            leaves = {users.leaves[node_of(each)] for each in staying if node_of(each) in users.nodes}
             if len(leaves) > 1 or None in leaves:
                 raise Broken("gang", f"pod {uid_of(pod)} is bound outside its gang's domain")
 

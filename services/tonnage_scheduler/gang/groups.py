@@ -137,18 +137,6 @@ class PodGroup:
         if len({gang.owner for gang in gangs}) > 1 and len(members) >= self.size:
             self.gathers_until = min(self.quiet_at, _whole_at(members, self.size) + _MAX_GATHERING_SECONDS)
 
-    def in_seating_order(self, holders: Container[str]) -> list[PendingPod]:
-        """Return the members in the order in which they are given the gang's first seats.
-
-        Those that hold cards come first, since pods may have been evicted for them. Then comes the oldest of
-        each owner, which tells the ledger that the gang has several. The rest follow by age.
-        """
-        by_age = sorted(self.members, key=lambda entry: entry.turn[1:])
-        oldest = {_owner(entry): entry for entry in reversed(by_age)}
-        return sorted(
-            by_age, key=lambda entry: (entry.uid not in holders, oldest[_owner(entry)] is not entry)
-        )
-
     def blocker(self) -> GangWait | None:
         """Return what the gang must wait for before it has a turn, if anything."""
         if self.members_differ:
@@ -249,6 +237,17 @@ def split_into_gangs(waiting: Sequence[PendingPod]) -> Mapping[str, list[Pending
         if _whole_at(by_owner[whole[0]], sizes[whole[0]]) + _QUIET_SECONDS <= first_other:
             return by_owner
     return {NO_OWNER: list(waiting)}
+
+
+def in_seating_order(members: Sequence[PendingPod], holders: Container[str]) -> list[PendingPod]:
+    """Return a gang's members in the order in which they are given its first seats.
+
+    Those that hold cards come first, since pods may have been evicted for them. Then comes the oldest of
+    each owner, which tells the ledger that the gang has several. The rest follow by age.
+    """
+    by_age = sorted(members, key=lambda entry: entry.turn[1:])
+    oldest = {_owner(entry): entry for entry in reversed(by_age)}
+    return sorted(by_age, key=lambda entry: (entry.uid not in holders, oldest[_owner(entry)] is not entry))
 
 
 def _quiet_at(members: Sequence[PendingPod]) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tonnage.kube.client import Kube
-from tonnage.kube.informer import Handlers, Informer
+from tonnage.kube.informer import Handlers, Informer, by_full_name
 from tonnage.model.objects import Metadata
 from tonnage.scheduling.kubernetes.labels import Requirements, selects
 from tonnage_scheduler.preemption.disruption_budgets import Budget
@@ -13,7 +13,7 @@ class BudgetWatch:
     """The selectors of all budgets. It knows of none unless it is run."""
 
     def __init__(self, kube: Kube) -> None:
-        self._informer = Informer(kube, "/apis/policy/v1/poddisruptionbudgets", Budget, key=_full_name)
+        self._informer = Informer(kube, "/apis/policy/v1/poddisruptionbudgets", Budget, key=by_full_name)
         self._selectors = defaultdict[str, dict[str, Requirements]](dict)  # by namespace, and then by name
         self._is_running = False
 
@@ -31,7 +31,7 @@ class BudgetWatch:
 
     def _put(self, budget: Budget) -> None:
         if (selector := budget.requirements) is None:
-            self._remove(_full_name(budget))
+            self._remove(by_full_name(budget))
         else:
             self._selectors[budget.metadata.namespace][budget.metadata.name] = selector
 
@@ -40,7 +40,3 @@ class BudgetWatch:
         self._selectors[namespace].pop(name, None)
         if not self._selectors[namespace]:
             del self._selectors[namespace]
-
-
-def _full_name(budget: Budget) -> str:
-    return f"{budget.metadata.namespace}/{budget.metadata.name}"

@@ -8,7 +8,7 @@ from tonnage.accounts.eviction import Victim
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.full_objects import LabelSelector
-from tonnage.model.objects import KubeObject, Metadata
+from tonnage.model.objects import KubeObject
 from tonnage.scheduling.kubernetes.labels import Requirements, requirements_of, selects
 
 
@@ -20,10 +20,9 @@ class _Status(Struct, rename="camel"):
     disruptions_allowed: int = 0
 
 
-class Budget(Struct):
+class Budget(KubeObject, frozen=True):
     """A PodDisruptionBudget."""
 
-    metadata: Metadata = field(default_factory=Metadata)
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 

@@ -10,8 +10,8 @@ from operator import attrgetter
 from tonnage.model.gang import Gang, gang_name
 from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
-from tonnage.scheduling.workload import Turn
-from tonnage_scheduler.gang.groups import group_key, split_into_gangs
+from tonnage.scheduling.workload import Turn, gang_turn
+from tonnage_scheduler.gang.groups import group_key, in_seating_order, split_into_gangs
 from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.workloads import Workloads
 
@@ -24,7 +24,7 @@ by_order = attrgetter("order")
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """A lone pod, or the waiting members of a gang that has not begun, oldest first."""
+    """A lone pod, or the waiting members of a gang that has not begun, in the order of seating."""
 
     order: Order
     entries: Sequence[PendingPod]
@@ -44,6 +44,11 @@ class Work:
     def name(self) -> str:
         """The name of the gang, or else of the pod."""
         return self.gang.name if self.gang else self.entries[0].pod.metadata.name
+
+    @property
+    def oldest(self) -> PendingPod:
+        """The pod that has waited longest."""
+        return min(self.entries, key=lambda entry: entry.turn[1:])
 
     @property
     def needed(self) -> Sequence[PendingPod]:
@@ -68,7 +73,8 @@ def line_up(workloads: Workloads) -> Steps[list[Work]]:
     for (namespace, name), waiting in gangs.items():
         for owner, members in split_into_gangs(waiting).items():
             if (demand := workloads.demand(members[0])) and demand.gang:
-                runs.append([_gang_work(group_key(namespace, name, owner), members, demand.gang)])
+                seated = in_seating_order(members, workloads.replica.accounts.claims)
+                runs.append([_gang_work(group_key(namespace, name, owner), seated, demand.gang)])
         yield
     # One sort of everything would be one long step.
     line = list[Work]()
@@ -93,6 +99,4 @@ def _gang_to_begin(workloads: Workloads, entry: PendingPod) -> Gang | None:
 
 
 def _gang_work(key: str, members: list[PendingPod], gang: Gang) -> Work:
-    members.sort(key=lambda entry: entry.turn[1:])
-    least_urgent = max(entry.turn[0] for entry in members[: gang.size])
-    return Work(((least_urgent, *members[0].turn[1:]), key), members, gang)
+    return Work((gang_turn([entry.turn for entry in members[: gang.size]]), key), members, gang)

@@ -52,7 +52,7 @@ class Describer:
             work.name,
             len(work.entries),
             -work.order[0][0],
-            max(int(unix_time() - waiting_since(work.entries[0])), 0),
+            max(int(unix_time() - waiting_since(work.oldest)), 0),
             (yield from self._slices(work)),
             state,
             obstacle[:_MAX_OBSTACLE_LENGTH],

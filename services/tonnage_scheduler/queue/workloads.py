@@ -18,7 +18,7 @@ from tonnage.scheduling.workload import Member, Turn, Workload, as_gang
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.gang.groups import PodGroup, PodGroups
+from tonnage_scheduler.gang.groups import PodGroup, PodGroups, in_seating_order
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import recorded_preempt_after
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
@@ -181,7 +181,7 @@ class Workloads:
 
     def _of_gang(self, group: PodGroup) -> Workload | None:
         """Return the first members of a gang, as many as it needs to start. The rest will join it singly."""
-        entries = group.in_seating_order(self.replica.accounts.claims)
+        entries = in_seating_order(group.members, self.replica.accounts.claims)
         alone = [workload for entry in entries if (workload := self.of_pod(entry))][: group.size]
         if len(alone) < group.size:
             return None

@@ -13,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from tonnage.kube.client import Kube, Params
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Changed, Deleted, Rewound, follow
+from tonnage.model.objects import KubeObject
 
 
 class _Metadata(Protocol):
@@ -43,6 +44,11 @@ def by_uid(item: KubernetesObject) -> str:
 def by_name(item: KubernetesObject) -> str:
     """Return the object's name, the key for nodes."""
     return item.metadata.name
+
+
+def by_full_name(item: KubeObject) -> str:
+    """Return `namespace/name`, the key for objects that others refer to by name."""
+    return f"{item.metadata.namespace}/{item.metadata.name}"
 
 
 def _as_number(version: str) -> int:

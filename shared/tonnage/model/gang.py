@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from tonnage.model import keys
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.objects import Metadata, OwnerReference
+from tonnage.model.objects import Metadata
 
 MAX_GANG = 4096
 MAX_OWNERS = 16
@@ -87,7 +87,7 @@ def gang_owner(pod: Metadata) -> str:
     All of a Deployment's ReplicaSets are one owner. A rollout makes only a few new pods at a time, so they
     could never be a gang of their own.
     """
-    if (controller := _controller(pod)) is None:
+    if (controller := pod.controller) is None:
         return NO_OWNER
     identity, (deployment, _, revision) = controller.uid, controller.name.rpartition("-")
     revisions = (value for key, value in pod.labels.items() if key.endswith("pod-template-hash"))
@@ -98,7 +98,7 @@ def gang_owner(pod: Metadata) -> str:
 
 def can_finish(pod: Metadata) -> bool:
     """Return whether the phase Succeeded means that the pod has done its work, and was not just stopped."""
-    controller = _controller(pod)
+    controller = pod.controller
     return pod.deletion_timestamp is None and not (controller and controller.kind in _KINDS_THAT_NEVER_FINISH)
 
 
@@ -128,10 +128,6 @@ def read_gang(pod: Metadata) -> Gang | None:
 def seat_seconds(size: int, bind_timeout: float) -> float:
     """Return how long a member keeps its seat while its gang is being bound. A large gang takes longer."""
     return min(bind_timeout * max(size / _MEMBERS_A_BIND_TIMEOUT, 1), _MAX_SEAT_SECONDS)
-
-
-def _controller(pod: Metadata) -> OwnerReference | None:
-    return next((owner for owner in pod.owner_references if owner.controller), None)
 
 
 def _topology_key(pod: Metadata, annotation: str) -> str:

@@ -41,6 +41,11 @@ class Metadata(_Object, frozen=True):
         text = self.resource_version
         return int(text) if text.isdecimal() and len(text) <= 20 else 0
 
+    @property
+    def controller(self) -> OwnerReference | None:
+        """The owner that manages the object, if it has one."""
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
 
 class KubeObject(_Object, frozen=True):
     """A Kubernetes object of any kind, of which only the metadata is decoded."""

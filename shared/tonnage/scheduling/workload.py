@@ -117,8 +117,7 @@ def as_gang(key: str, alone: Sequence[Workload]) -> Workload:
         key,
         alone[0].namespace,
         tuple(each.members[0] for each in alone),
-        # A gang is as urgent as its least urgent member, or one could lend its priority to the rest.
-        (max(each.turn[0] for each in alone), *min(each.turn[1:] for each in alone)),
+        gang_turn([each.turn for each in alone]),
         waiting_since=min(each.waiting_since for each in alone),
         gang=alone[0].gang,
         may_preempt=all(each.may_preempt for each in alone),
@@ -126,6 +125,11 @@ def as_gang(key: str, alone: Sequence[Workload]) -> Workload:
         ends_by=_latest([each.ends_by for each in alone]),
         has_budget=any(each.has_budget for each in alone),
     )
+
+
+def gang_turn(members: Sequence[Turn]) -> Turn:
+    """Return a gang's turn: its oldest member's age, and its lowest priority, which no member can raise."""
+    return max(turn[0] for turn in members), *min(turn[1:] for turn in members)
 
 
 def _latest(times: Sequence[float | None]) -> float | None:

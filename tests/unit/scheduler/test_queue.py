@@ -98,6 +98,17 @@ async def test_every_kind_of_work_is_listed_in_its_order_and_no_group_changes():
     assert (await own.lister.answer(ListQueue("other"))).work[0].position == 4
 
 
+async def test_a_gang_is_listed_with_the_priority_of_the_members_that_the_cycle_seats():
+    own = Scheduler()
+    for name, owner, priority in ("a-0", "a", 9), ("a-1", "a", 9), ("b-0", "b", 1):
+        job = {"kind": "Job", "name": owner, "uid": owner, "controller": True}
+        own.add(name, gang=("g", 2), priority=priority, ownerReferences=[job])
+
+    [gang] = (await own.lister.answer(ListQueue())).work
+
+    assert gang.priority == 1
+
+
 async def test_a_long_queue_comes_in_pages_from_any_replica_and_others_run_meanwhile(monkeypatch):
     replicas, sizes, turns = [Scheduler(), Scheduler()], [], 0
     for own in replicas:
