@@ -174,8 +174,8 @@ async def test_the_terminating_hold_lasts_until_it_is_removed(bench):
     assert await bench.until(name, lambda pod: not pod) == {}
 
 
-@pytest.mark.parametrize(("hold", "phase"), [(None, "Succeeded"), ("init", "Failed")])
-async def test_a_deleted_pod_ends_with_all_its_containers_before_it_is_removed(bench, hold, phase):
+@pytest.mark.parametrize(("hold", "codes"), [(None, [0, 0, 143]), ("init", [143, 137, 137])])
+async def test_a_deleted_pod_fails_with_all_its_containers_ended_before_it_is_removed(bench, hold, codes):
     await bench.switch_on()
     name = await bench.add_pod("a", [container("app")], [container("first"), container("second")], hold=hold)
     await bench.admitted(name)
@@ -185,9 +185,9 @@ async def test_a_deleted_pod_ends_with_all_its_containers_before_it_is_removed(b
     await bench.kube.delete(f"{PODS}/{name}")
 
     pod = await bench.until(name, lambda pod: pod["metadata"]["deletionGracePeriodSeconds"] == 0)
-    assert pod["status"]["phase"] == phase
-    assert init_states(pod) == ["terminated", "terminated"]
-    assert "terminated" in pod["status"]["containerStatuses"][0]["state"]
+    assert pod["status"]["phase"] == "Failed"
+    statuses = pod["status"]["initContainerStatuses"] + pod["status"]["containerStatuses"]
+    assert [status["state"]["terminated"]["exitCode"] for status in statuses] == codes
 
 
 async def test_a_node_without_the_label_has_no_kubelet(bench):

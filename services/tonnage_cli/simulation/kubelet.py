@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -35,6 +36,8 @@ class Kubelet:
         # By node, the pods that changed since they were last looked at, in order of arrival.
         self._queues: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._busy: set[str] = set()
+        # By pod, the timer that queues it again when its next step is due.
+        self._timers: dict[str, asyncio.TimerHandle] = {}
 
     async def follow_nodes(self) -> None:
         """Follow the simulated nodes, and start work on the pods that were waiting for one."""
@@ -49,13 +52,22 @@ class Kubelet:
 
     def _on_pod_update(self, pod: Pod) -> None:
         self._pods[pod.metadata.uid] = pod
-        self._queues[pod.spec.node_name][pod.metadata.uid] = None
-        self._start_worker(pod.spec.node_name)
+        self._runner.observe(pod)
+        self._enqueue(pod)
 
     def _on_pod_delete(self, uid: str, _: Pod | None) -> None:
         if (pod := self._pods.pop(uid, None)) is not None:
             self._queues[pod.spec.node_name].pop(uid, None)
+        self._cancel_timer(uid)
         self._runner.forget(uid)
+
+    def _enqueue(self, pod: Pod) -> None:
+        self._queues[pod.spec.node_name][pod.metadata.uid] = None
+        self._start_worker(pod.spec.node_name)
+
+    def _cancel_timer(self, uid: str) -> None:
+        if timer := self._timers.pop(uid, None):
+            timer.cancel()
 
     def _start_worker(self, node: str) -> None:
         if node in self._nodes.items and node not in self._busy and self._queues[node]:
@@ -75,13 +87,21 @@ class Kubelet:
 
     async def _advance(self, pod: Pod) -> bool:
         """Take the pod's next step, and return False if the step should be tried again."""
+        uid = pod.metadata.uid
+        self._cancel_timer(uid)
         try:
-            await self._runner.advance(pod)
+            due = await self._runner.advance(pod)
         except KubeError as error:
             # A pod that is gone or has changed needs no retry, since the informer will report it.
             if not (isinstance(error, Rejected) and error.status in (404, 409)):
                 log.warning("cannot advance pod", pod=pod.path, reason=str(error))
                 return False
+            return True
+        finally:
+            if uid not in self._pods:  # It was deleted during the step, which may have given it an address.
+                self._runner.forget(uid)
+        if due is not None and uid in self._pods:
+            self._timers[uid] = asyncio.get_running_loop().call_later(due - time.time(), self._enqueue, pod)
         return True
 
 

@@ -35,10 +35,18 @@ class Container(msgspec.Struct, rename="camel"):
     restart_policy: str | None = None
 
 
+class ReadinessGate(msgspec.Struct, rename="camel"):
+    """A condition that another controller must set before the pod is ready."""
+
+    condition_type: str
+
+
 class PodSpec(msgspec.Struct, rename="camel"):
-    """A pod's node and containers."""
+    """A pod's node and containers, and the rules for its restarts and readiness."""
 
     node_name: str = ""
+    restart_policy: str = "Always"
+    readiness_gates: list[ReadinessGate] = []
     init_containers: list[Container] = []
     containers: list[Container] = []
 
@@ -49,7 +57,10 @@ class PodStatus(msgspec.Struct, rename="camel"):
     phase: str = "Pending"
     message: str = ""
     start_time: str | None = None
+    pod_ip: str = msgspec.field(default="", name="podIP")
     conditions: list[dict[str, Any]] = []
+    init_container_statuses: list[dict[str, Any]] = []
+    container_statuses: list[dict[str, Any]] = []
 
 
 class Pod(msgspec.Struct):

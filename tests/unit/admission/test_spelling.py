@@ -58,6 +58,9 @@ def test_a_label_may_repeat_an_annotation_but_not_stand_for_it():
         "tonnage.io/gang-seat",
         "tonnage.io/woken",
         "tonnage.io/simulated-hold",
+        "tonnage.io/simulated-run-seconds",
+        "tonnage.io/simulated-exit-code",
+        "tonnage.io/simulated-ready-seconds",
     ],
 )
 def test_other_keys_pass(key):
