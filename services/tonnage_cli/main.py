@@ -90,7 +90,15 @@ def run(
 @app.command()
 def up(
     directory: Dir = DEFAULT_DIR,
-    nodes: Annotated[int, typer.Option(min=0, metavar="N", help="How many simulated GPU nodes.")] = 2,
+    nodes: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="How many simulated GPU nodes. Default: 2.")
+    ] = None,
+    fleet: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A YAML list of card models, counts and leaves, in place of --nodes."
+        ),
+    ] = None,
     config: Config = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return once pods can be scheduled.")] = False,
 ) -> None:
@@ -102,11 +110,13 @@ def up(
       tonnage up
       # Run in the background, with four simulated GPU nodes
       tonnage up --nodes 4 --detach
+      # Run a mixed fleet
+      tonnage up --fleet docs/examples/fleet.yaml
     """
     from tonnage_cli.stack import control
 
     with one_line_errors(), _interruptible():
-        control.up(directory, nodes=nodes, config=config, detach=detach)
+        control.up(directory, nodes=nodes, fleet=fleet, config=config, detach=detach)
 
 
 @app.command()

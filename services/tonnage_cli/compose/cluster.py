@@ -7,6 +7,7 @@ import aiohttp
 from tonnage_cli.cluster import administer, wait_for
 from tonnage_cli.compose import containers
 from tonnage_cli.services import STARTED
+from tonnage_cli.simulation.fleet import uniform_fleet
 from tonnage_cli.stack import bootstrap, credentials
 from tonnage_cli.stack.child import READY_SECONDS
 from tonnage_cli.stack.layout import Stack
@@ -23,7 +24,7 @@ async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
         await bootstrap.publish_installation(
             kube, stack, settings, credentials.with_nats_login(stack, host_nats_url)
         )
-        await bootstrap.create_nodes(kube, settings, bootstrap.node_names(nodes))
+        await bootstrap.create_nodes(kube, settings, uniform_fleet(nodes))
 
 
 async def register(stack: Stack, nodes: int) -> None:
@@ -37,7 +38,7 @@ async def register(stack: Stack, nodes: int) -> None:
             kube, settings, admission, credentials.ca_bundle(stack), credentials.admission_token(stack)
         )
     nats_url = credentials.with_nats_login(stack, configuration.nats_url)
-    await bootstrap.label_nodes(stack, settings, bootstrap.node_names(nodes), nats_url)
+    await bootstrap.label_nodes(stack, settings, uniform_fleet(nodes), nats_url)
 
 
 async def _until_ready(stack: Stack, name: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -18,8 +18,8 @@ from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, policies, rbac, webhook
 from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.services import SERVICES
-from tonnage_cli.simulation.nodes import simulated_node
-from tonnage_cli.simulation.topology_model import simulated_model
+from tonnage_cli.simulation.fleet import Fleet
+from tonnage_cli.simulation.topology_model import fleet_model
 from tonnage_cli.stack import installation
 from tonnage_cli.stack.layout import Stack
 
@@ -68,28 +68,22 @@ async def publish_installation(kube: Kube, stack: Stack, settings: Settings, nat
         await create(kube, manifest)
 
 
-def node_names(count: int) -> list[str]:
-    """Return the names of the stack's first `count` simulated nodes."""
-    return [f"gpu-node-{index}" for index in range(count)]
+async def create_nodes(kube: Kube, settings: Settings, fleet: Fleet) -> None:
+    """Create the fleet's simulated nodes."""
+    for node in fleet:
+        await ensure(kube, node.manifest(settings.nvidia.resource_count_name or "nvidia.com/gpu"))
 
 
-async def create_nodes(kube: Kube, settings: Settings, names: Sequence[str]) -> None:
-    """Create a simulated GPU node for each name."""
-    for name in names:
-        node = simulated_node(name, count_resource=settings.nvidia.resource_count_name or "nvidia.com/gpu")
-        await ensure(kube, node)
-
-
-async def label_nodes(stack: Stack, settings: Settings, names: Sequence[str], nats_url: str) -> None:
+async def label_nodes(stack: Stack, settings: Settings, fleet: Fleet, nats_url: str) -> None:
     """Have the topology service label the nodes from a simulated fabric.
 
     This does nothing if the settings give that service a provider or models of their own, or no `k8s` engine.
     """
     topology = settings.topology
-    if not names or topology.provider or topology.models_dir or "k8s" not in topology.engines:
+    if not fleet or topology.provider or topology.models_dir or "k8s" not in topology.engines:
         return
     model = stack.models / "simulated-nodes.yaml"
-    model.write_text(simulated_model(names))
+    model.write_text(fleet_model(fleet))
     request = {
         "provider": {"name": "test", "params": {"modelFileName": model.name}},
         "engine": {"name": "k8s"},

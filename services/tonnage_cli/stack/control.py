@@ -13,6 +13,8 @@ import msgspec
 
 from tonnage.runtime.settings import load_settings
 from tonnage_cli.errors import CommandError
+from tonnage_cli.simulation.fleet import Fleet, uniform_fleet
+from tonnage_cli.simulation.fleet_file import read_fleet
 from tonnage_cli.stack import credentials, processes, programs
 from tonnage_cli.stack.child import last_log_line
 from tonnage_cli.stack.command_lines import PYTHON_ENVIRON
@@ -23,24 +25,28 @@ from tonnage_cli.terminal import err, out
 
 _SUPERVISOR = "supervisor"
 _SUPERVISOR_GRACE_SECONDS = 30
+_DEFAULT_NODES = 2
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "nats-server")
 
 
 @contextlib.contextmanager
-def running_stack(directory: Path, *, nodes: int = 2, config: Path | None = None) -> Iterator[Stack]:
+def running_stack(
+    directory: Path, *, nodes: int | None = None, fleet: Path | None = None, config: Path | None = None
+) -> Iterator[Stack]:
     """Start a stack in the directory, and yield it once pods can be scheduled on it.
 
+    It has `nodes` equal nodes, or those of the `fleet` file, or else two.
     The stack stops when the block ends, or when this process is killed.
     """
     stack = Stack(directory.resolve())
-    with _supervised(stack, nodes, config):
+    with _supervised(stack, _plan(nodes, fleet), config):
         yield stack
 
 
-def up(directory: Path, *, nodes: int, config: Path | None, detach: bool) -> None:
+def up(directory: Path, *, nodes: int | None, fleet: Path | None, config: Path | None, detach: bool) -> None:
     """Start a stack and print how to use it, then run until Ctrl-C, or with `detach` leave it running."""
     stack = Stack(directory.resolve())
-    with _supervised(stack, nodes, config) as supervisor:
+    with _supervised(stack, _plan(nodes, fleet), config) as supervisor:
         _print_instructions(stack, detach)
         if detach:
             supervisor.detach()
@@ -64,12 +70,12 @@ class _Supervisor:
     Unless it has been detached, the supervisor stops the stack when its standard input closes.
     """
 
-    def __init__(self, stack: Stack, nodes: int, environ: dict[str, str]) -> None:
+    def __init__(self, stack: Stack, environ: dict[str, str]) -> None:
         self.detached = False
         self._log = stack.log(_SUPERVISOR)
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "tonnage_cli.stack.supervisor", stack.root, str(nodes)],
+                [sys.executable, "-m", "tonnage_cli.stack.supervisor", stack.root],
                 env=os.environ | PYTHON_ENVIRON | environ,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -107,7 +113,7 @@ class _Supervisor:
 
 
 @contextlib.contextmanager
-def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supervisor]:
+def _supervised(stack: Stack, fleet: Fleet, config: Path | None) -> Iterator[_Supervisor]:
     settings, environ = _read_settings(config)
     stack.adopt()
     for program in PROGRAMS:
@@ -117,8 +123,8 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
             raise CommandError(
                 f"a stack is already running in {stack.root}; stop it with: {_down_command(stack)}"
             )
-        _prepare(stack, settings)
-        supervisor = _Supervisor(stack, nodes, environ)
+        _prepare(stack, settings, fleet)
+        supervisor = _Supervisor(stack, environ)
         processes.record(stack, _SUPERVISOR, supervisor.pid, _SUPERVISOR_GRACE_SECONDS)
     try:
         supervisor.wait_until_ready()
@@ -127,6 +133,14 @@ def _supervised(stack: Stack, nodes: int, config: Path | None) -> Iterator[_Supe
         if not supervisor.detached:
             _stop_unless_replaced(stack, supervisor)
         supervisor.release()
+
+
+def _plan(nodes: int | None, fleet: Path | None) -> Fleet:
+    if fleet is None:
+        return uniform_fleet(_DEFAULT_NODES if nodes is None else nodes)
+    if nodes is not None:
+        raise CommandError("give --fleet or --nodes, not both; the fleet file says how many nodes there are")
+    return read_fleet(fleet)
 
 
 def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
@@ -141,9 +155,10 @@ def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
     return config.read_bytes() if config else b"{}\n", environ
 
 
-def _prepare(stack: Stack, settings: bytes) -> None:
+def _prepare(stack: Stack, settings: bytes, fleet: Fleet) -> None:
     stack.reset()
     stack.settings_file.write_bytes(settings)
+    stack.fleet_file.write_bytes(msgspec.json.encode(fleet))
     (stack.bin / "kubectl").symlink_to(programs.find("kubectl"))
     write_launcher(stack.bin / "helm")
     write_launcher(stack.bin / "nats")

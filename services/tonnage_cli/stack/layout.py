@@ -96,6 +96,11 @@ class Stack:
         """A copy of the settings file as it was at `up`, so that a restart never sees a half-made edit."""
         return self.state / "settings.yaml"
 
+    @property
+    def fleet_file(self) -> Path:
+        """The nodes that the supervisor is to create, as JSON."""
+        return self.state / "fleet.json"
+
     def kubeconfig_of(self, name: str) -> Path:
         """Return the path of the kubeconfig of the program with that name."""
         return self.root / "kubeconfigs" / name

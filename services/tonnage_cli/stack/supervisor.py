@@ -16,6 +16,7 @@ from tonnage.runtime.settings import Settings, load_settings
 from tonnage_cli.cluster import administer
 from tonnage_cli.errors import CommandError
 from tonnage_cli.services import STARTED
+from tonnage_cli.simulation.fleet import Fleet
 from tonnage_cli.stack import bootstrap, credentials
 from tonnage_cli.stack.child import Child, Program
 from tonnage_cli.stack.command_lines import CommandLines
@@ -41,7 +42,7 @@ class Supervisor:
         self._written_status: Status | None = None
         self._nats_login: str | None = None
 
-    async def start(self, nodes: int) -> None:
+    async def start(self, fleet: Fleet) -> None:
         """Start every program in order and set the cluster up, returning once pods can be scheduled."""
         commands, stack = self._commands, self._stack
         _report(Progress("Starting etcd, the Kubernetes API server and NATS"))
@@ -51,11 +52,10 @@ class Supervisor:
         await self._start_and_wait(commands.etcd(), commands.nats())
         await self._start_and_wait(commands.kube_apiserver())
         async with administer(stack.kubeconfig) as kube:
-            _report(Progress(f"Creating the services' identities and {nodes} simulated GPU nodes"))
+            _report(Progress(f"Creating the services' identities and {len(fleet)} simulated nodes"))
             await bootstrap.create_identities(kube, self._settings)
             await bootstrap.publish_installation(kube, stack, self._settings, self._nats_login)
-            names = bootstrap.node_names(nodes)
-            await bootstrap.create_nodes(kube, self._settings, names)
+            await bootstrap.create_nodes(kube, self._settings, fleet)
             _report(Progress(f"Starting {', '.join(STARTED)}, the kube-schedulers and the controllers"))
             await self._start_and_wait(
                 commands.kube_controller_manager(),
@@ -76,7 +76,7 @@ class Supervisor:
                 credentials.ca_bundle(stack),
                 credentials.admission_token(stack),
             )
-        await bootstrap.label_nodes(stack, self._settings, names, self._nats_login)
+        await bootstrap.label_nodes(stack, self._settings, fleet, self._nats_login)
 
     async def supervise(self) -> None:
         """Restart each program that exits, until cancelled."""
@@ -137,11 +137,11 @@ def _end_on_request(task: asyncio.Task[None]) -> None:
         loop.add_signal_handler(number, task.cancel)
 
 
-async def _supervise(stack: Stack, nodes: int) -> int:
+async def _supervise(stack: Stack) -> int:
     supervisor = Supervisor(stack, load_settings(stack.settings_file, os.environ))
 
     async def run() -> None:
-        await supervisor.start(nodes)
+        await supervisor.start(msgspec.json.decode(stack.fleet_file.read_bytes(), type=Fleet))
         _report(Ready())
         await supervisor.supervise()
 
@@ -162,4 +162,4 @@ async def _supervise(stack: Stack, nodes: int) -> int:
 
 if __name__ == "__main__":
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
-    sys.exit(asyncio.run(_supervise(Stack(Path(sys.argv[1])), int(sys.argv[2]))))
+    sys.exit(asyncio.run(_supervise(Stack(Path(sys.argv[1])))))

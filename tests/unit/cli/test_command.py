@@ -35,6 +35,17 @@ def test_a_bad_setting_is_named_and_nothing_starts(tmp_path, command):
     assert list(tmp_path.iterdir()) == [config]
 
 
+@pytest.mark.parametrize(
+    ("entry", "flags", "said"),
+    [("{model: H100, cards: many}", [], "entry 1: `cards`"), ("{model: H100}", ["--nodes", "2"], "not both")],
+)
+def test_a_bad_fleet_is_named_and_nothing_starts(tmp_path, entry, flags, said):
+    fleet = tmp_path / "fleet.yaml"
+    fleet.write_text(f"- {entry}")
+    assert said in error_line(tonnage("up", "--dir", tmp_path / "stack", "--fleet", fleet, *flags))
+    assert list(tmp_path.iterdir()) == [fleet]
+
+
 def test_up_will_not_clear_a_folder_that_is_not_a_stacks(tmp_path):
     diary = tmp_path / "logs" / "diary"
     diary.parent.mkdir()
