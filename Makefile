@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 QUICK_TESTS := tests/unit tests/pins tests/containers/quick
 SERVER_TESTS := tests/integration tests/e2e tests/chart tests/chaos tests/overload tests/fuzz
 
-.PHONY: setup demo check test test-with-servers test-without-servers test-node test-gpu test-cluster image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
+.PHONY: setup demo check test test-with-servers test-without-servers test-node test-gpu test-cluster test-operators image test-containers test-containers-isolated soak chaos overload fuzz bench lint chart protos pins
 
 setup: .venv/.installed
 
@@ -41,6 +41,10 @@ test-node: setup
 # Needs root. ARGS=--help lists its options, and the rest go to pytest.
 test-cluster: setup
 	$(BIN)/python -m tests.cluster $(ARGS)
+
+# Compiles five controllers on first use. ARGS go to pytest, and RECORD=1 rewrites the recordings.
+test-operators: setup
+	$(BIN)/pytest tests/operators $(ARGS)
 
 # Needs an NVIDIA card, and skips without one. LIBVGPU, from the environment or the command line, is HAMi-core's library.
 test-gpu: setup

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.waiting import until
-from tests.support.world import waiting_reason
+from tests.support.world import HOLD, waiting_reason
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -113,3 +113,26 @@ async def test_the_model_quota(world, kubectl):
     assert found["nvidia.com/gpumem"] == (24_000, None, None)
     assert found["nvidia.com/gpumem[A30]"] == (16_000, 16_000, "a30")
     assert json.loads(await tonnage(world, "audit", "-o", "json"))["drift"] == []
+
+
+async def test_vllm_on_slices_rolls_out_at_full_quota(world, kubectl):
+    async def one_waits_for_quota():
+        return any("quota gpu" in waiting_reason(pod) for pod in await world.pods())
+
+    await kubectl("apply", "-f", EXAMPLES / "vllm-slices.yaml")
+    old = {pod["metadata"]["name"] for pod in await until_phases(world, {("vllm", "Running"): 4})}
+
+    await kubectl("annotate", "pods", "--all", f"{HOLD}=terminating")
+    try:
+        await kubectl("set", "image", "deployment/vllm", "vllm=vllm/vllm-openai:next")
+        await until(one_waits_for_quota)
+        assert set(await world.claims()) == old
+    finally:
+        # The one that is stopping goes last, because the rollout then deletes the others.
+        for pod in sorted(await world.pods(), key=lambda pod: "deletionTimestamp" in pod["metadata"]):
+            await world.annotate(pod["metadata"]["name"], {HOLD: None})
+
+    await kubectl("rollout", "status", "deployment/vllm", "--timeout=90s")
+    new = {pod["metadata"]["name"] for pod in await until_phases(world, {("vllm", "Running"): 4})}
+    assert not new & old
+    assert set(await world.claims()) == new
