@@ -19,6 +19,7 @@ from tonnage.model.full_objects import (
     PersistentVolumeClaim,
     StorageClass,
 )
+from tonnage.model.gang import Membership
 from tonnage.model.objects import KubeObject, Resources
 from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
@@ -26,6 +27,7 @@ from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, resident
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.job_deadlines import JobDeadlines
+from tonnage_scheduler.object_watch import ObjectWatch
 
 T = TypeVar("T")
 _Object = TypeVar("_Object", bound=KubeObject)
@@ -74,7 +76,9 @@ class ClusterWatch:
         self._volumes = Informer(kube, "/api/v1/persistentvolumes", PersistentVolume, key=by_name)
         self._classes = Informer(kube, "/apis/storage.k8s.io/v1/storageclasses", StorageClass, key=by_name)
         informers = self._pods, self._nodes, self._namespaces, self._claims, self._volumes, self._classes
-        self._jobs = JobDeadlines(kube)
+        self._jobs = JobDeadlines(self._deadline_changed)
+        self.objects = ObjectWatch(kube, self._jobs.job_changed)
+        self._memberships: dict[str, Membership | None] = {}  # by UID, of unbound pods that are in segments
         self._synced = [informer.synced for informer in informers]
         self._on_pod: list[Callable[[FullPod], object]] = []
         self._on_pod_gone: list[Callable[[str], object]] = []
@@ -104,6 +108,13 @@ class ClusterWatch:
     def ends_by(self, pod: FullPod) -> float | None:
         """Return when a pod will be gone at the latest, in Unix seconds, if its Job has a deadline."""
         return self._jobs.ends_by(pod)
+
+    def set_membership(self, pod: FullPod, membership: Membership | None) -> None:
+        """Say which gang an unbound pod is in, so that it holds its segments in place once it has a seat."""
+        uid, wanted = pod.metadata.uid, membership if membership and membership.segments else None
+        if uid in self.unbound and self._memberships.get(uid) != wanted:
+            self._memberships[uid] = wanted
+            self.unbound[uid] = self._resident(pod)
 
     def drop_if_ended(self, uid: str) -> None:
         """Drop a resident that has ended, and was only kept until the ledger freed its cards."""
@@ -175,7 +186,7 @@ class ClusterWatch:
         async with asyncio.TaskGroup() as tasks:
             for watch in (
                 self._follow_pods(),
-                self._jobs.run(self._deadline_changed),
+                self.objects.run(),
                 self._drop_overdue(),
                 self._follow_nodes(),
                 self._follow(self._namespaces, by_name, cluster.put_namespace, cluster.remove_namespace),
@@ -291,7 +302,7 @@ class ClusterWatch:
     def _put_pod(self, pod: FullPod) -> None:
         uid = pod.metadata.uid
         if pod.spec.node_name:
-            self.unbound.pop(uid, None)
+            self._drop_unbound(uid)
             placed = self._jobs.track(pod, self._resident(pod))
             self._change(partial(self.cluster.put, uid, pod.spec.node_name, placed))
         else:
@@ -304,9 +315,13 @@ class ClusterWatch:
             self._has_ended_pods.set()
         else:
             self._change(partial(self._remove_resident, uid))
-        self.unbound.pop(uid, None)
+        self._drop_unbound(uid)
         self._jobs.forget(uid)
         _tell(self._on_pod_gone, uid)
+
+    def _drop_unbound(self, uid: str) -> None:
+        self.unbound.pop(uid, None)
+        self._memberships.pop(uid, None)
 
     def _deadline_changed(self, residents: Mapping[str, Resident]) -> None:
         def update() -> None:
@@ -337,7 +352,7 @@ class ClusterWatch:
 
     def _resident(self, pod: FullPod) -> Resident:
         try:
-            return resident(pod, self._ignored)
+            return resident(pod, self._ignored, self._memberships.get(pod.metadata.uid))
         except Invalid:
             # A quantity with too many digits for us is also more than any kubelet admits.
             spec = replace(pod.spec, containers=(), init_containers=(), resources=Resources(), overhead={})

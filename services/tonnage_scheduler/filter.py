@@ -21,6 +21,7 @@ from tonnage.placement.backtrack import SearchBudget
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import nearest_domain
 from tonnage.scheduling.planner import Plan
+from tonnage.workloads.objects import Undecided
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.turns import Turns
@@ -43,6 +44,8 @@ _OUTAGE_SECONDS = 5.0
 _CATCH_UP_SECONDS = 0.25
 # How long a member that the cycle has not yet seen waits for it, which usually spares the member a refusal.
 _CYCLE_SECONDS = 0.1
+# How long a new pod waits for the API server to say whether its owner declares a gang.
+_LOOKUP_SECONDS = 0.25
 _ATTEMPTS = 8
 
 
@@ -111,12 +114,33 @@ class Filter:
             verdict = Verdict([], dict.fromkeys(offered, NodeMessage(LEDGER_UNAVAILABLE)))
         else:
             await self.replica.wait_until_synced(_SYNC_SECONDS)
-            verdict = await self._decide(entry, demand, offered)
+            if not self.wakeup.has_run:
+                # Only a cycle shows which room is kept.
+                await self.wakeup.until_run(_LOOKUP_SECONDS)
+            verdict = await (
+                self._decide_once_read(entry, offered)
+                if entry.reading
+                else self._decide(entry, demand, offered)
+            )
         if verdict.nodes:
             self.pending.record_placed(entry)
         else:
-            self._queue(entry, demand)
+            self._queue(entry, entry.demand if entry.reading else demand)
         return verdict
+
+    async def _decide_once_read(self, entry: PendingPod, offered: Sequence[str]) -> Verdict:
+        """Filter a pod whose gang, if it has one, is declared by other objects."""
+        gangs = self.pending.gangs
+        await gangs.settle([entry], 0 if entry.refused else _LOOKUP_SECONDS)
+        gangs.report(entry)
+        try:
+            demand = entry.demand = self.pending.demand_of(entry)
+        except Undecided as error:
+            entry.awaits_reason = True
+            return Verdict([], dict.fromkeys(offered, NodeMessage.of_reason(Reason.GANG, str(error))))
+        except Invalid as error:
+            return Verdict([], dict.fromkeys(offered, NodeMessage(escape_percent(error))))
+        return Verdict(offered, {}) if demand is None else await self._decide(entry, demand, offered)
 
     async def _decide(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
         accounts, namespace = self.replica.accounts, entry.pod.metadata.namespace
@@ -124,6 +148,8 @@ class Filter:
             return await self._filter_single(entry, demand, offered)
         if self.gang_filter.has_seat(entry, gang) or not accounts.joins(namespace, gang):
             return await self._filter_member(entry, gang, offered)
+        if entry.membership is not None:
+            return await self._filter_on_plan(entry, demand, gang, offered)
         near = nearest_domain(self.replica.planner, self.topology, namespace, entry.uid, demand, offered)
         verdict = await self._filter_single(entry, demand, [node for node in offered if node in near])
         elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
@@ -131,6 +157,24 @@ class Filter:
             verdict
             if verdict.nodes
             else Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
+        )
+
+    async def _filter_on_plan(
+        self, entry: PendingPod, demand: Demand, gang: Gang, offered: Sequence[str]
+    ) -> Verdict:
+        """Filter a pod that joins its gang where the cycle says, which knows of segments and kept room."""
+        if entry.uid not in self.replica.accounts.claims and self._queue(entry, None):
+            await self.wakeup.until_run(_CYCLE_SECONDS)
+        claim, demand = self.replica.accounts.claims.get(entry.uid), entry.demand or demand
+        if claim is not None and claim.node in offered:
+            verdict = await self._filter_single(entry, demand, [claim.node])
+        else:
+            verdict = self._refuse(entry, demand, offered)
+        unplanned = NodeMessage.of_reason(Reason.GANG, f"gang {gang.name} has no place for the pod here")
+        return (
+            verdict
+            if verdict.nodes
+            else Verdict([], {**dict.fromkeys(offered, unplanned), **verdict.refused})
         )
 
     async def _filter_member(self, entry: PendingPod, gang: Gang, offered: Sequence[str]) -> Verdict:

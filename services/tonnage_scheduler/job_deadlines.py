@@ -2,48 +2,19 @@
 
 from collections.abc import Callable, Mapping
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tonnage.kube.client import Kube
-from tonnage.kube.informer import Handlers, Informer
 from tonnage.model.full_objects import FullPod
-from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.residents import Resident
-
-
-class _Metadata(Struct, rename="camel"):
-    name: str = ""
-    uid: str = ""
-    resource_version: str = ""
-
-
-class _Spec(Struct, rename="camel"):
-    active_deadline_seconds: int | None = None
-    suspend: bool = False
-
-
-class _Status(Struct, rename="camel"):
-    start_time: str | None = None
-
-
-class _Job(Struct):
-    metadata: _Metadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
-
-    @property
-    def deadline(self) -> int | None:
-        """When the Job's controller deletes its pods, in Unix seconds. Suspending a Job resets its clock."""
-        started, seconds = unix_seconds(self.status.start_time), self.spec.active_deadline_seconds
-        return None if started is None or seconds is None or self.spec.suspend else started + seconds
+from tonnage.workloads.objects import Job
 
 
 class JobDeadlines:
     """The deadline of each Job that has one. Most people set it on the Job, where its pods do not show it."""
 
-    def __init__(self, kube: Kube) -> None:
-        self._informer = Informer(kube, "/apis/batch/v1/jobs", _Job)
+    def __init__(self, on_change: Callable[[Mapping[str, Resident]], object]) -> None:
+        """When a deadline changes, `on_change` gets the Job's tracked pods, by UID."""
+        self._on_change = on_change
         self._deadlines: dict[str, int] = {}  # by the Job's UID
         # By Job and then by pod: the bound pods, each as it would be with no deadline on its Job.
         self._residents: dict[str, dict[str, Resident]] = {}
@@ -69,24 +40,16 @@ class JobDeadlines:
             if not self._residents[job]:
                 del self._residents[job]
 
-    async def run(self, on_change: Callable[[Mapping[str, Resident]], object]) -> None:
-        """Watch until cancelled. When a deadline changes, `on_change` gets the Job's tracked pods, by UID."""
-
-        def put(job: str, deadline: int | None) -> None:
+    def job_changed(self, old: Job | None, new: Job | None) -> None:
+        """Take a Job's change. A Job that was deleted and made again has another UID."""
+        deadlines = {job.metadata.uid: job.deadline if job is new else None for job in (old, new) if job}
+        for job, deadline in deadlines.items():
             earlier = self._deadlines.pop(job, None)
             if deadline is not None:
                 self._deadlines[job] = deadline
             if deadline != earlier:
                 tracked = self._residents.get(job, {}).items()
-                on_change({uid: self._with_deadline(job, resident) for uid, resident in tracked})
-
-        await self._informer.run(
-            Handlers(
-                on_update=lambda job: put(job.metadata.uid, job.deadline),
-                on_delete=lambda uid, _: put(uid, None),
-                known_keys=lambda: list(self._deadlines),
-            )
-        )
+                self._on_change({uid: self._with_deadline(job, resident) for uid, resident in tracked})
 
     def _with_deadline(self, job: str, resident: Resident) -> Resident:
         if job not in self._deadlines:

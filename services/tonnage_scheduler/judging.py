@@ -34,7 +34,8 @@ class NodeJudge:
     def worth_preempting(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
         """Return the nodes where evicting kube-scheduler's victims would leave the cards and quota needed."""
         try:
-            demand, meta = self.pending.demand(pod), pod.metadata
+            entry, meta = self.pending.all.get(pod.metadata.uid), pod.metadata
+            demand = self.pending.demand_of(entry) if entry and entry.reading else self.pending.demand(pod)
         except Invalid:
             return []
         # kube-scheduler knows nothing of gangs, and would leave the rest of one running to no purpose.

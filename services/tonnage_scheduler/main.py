@@ -29,9 +29,11 @@ from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.extender import MAX_BODY, MAX_WAITING, Extender
 from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.gang.directory import GangDirectory
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.gang.permit import GangPermit
+from tonnage_scheduler.gang.rosters import Rosters
 from tonnage_scheduler.judging import NodeJudge
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.nodes import NodeWatch
@@ -68,15 +70,24 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     freed = FreedRoom(client, kube, vendors, turns, wakeup)
     replica, watch = freed.replica, freed.watch
     nodes = NodeWatch(watch, vendors, config.lock_wait_seconds, freed.record)
-    pending, groups = PendingPods(watch, vendors, replica, settings, wakeup.now), PodGroups()
+    ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
+    rosters = Rosters(kube, watch, vendors, replica, settings, wakeup.soon)
+    gangs, groups = GangDirectory(rosters, replica, recorder), PodGroups()
+    pending = PendingPods(watch, vendors, replica, settings, gangs, wakeup.now)
     budgets = BudgetWatch(kube)
     workloads = Workloads(vendors, replica, nodes, pending, groups, watch, budgets)
     topology = Topology(nodes.labels, settings.gangs.tiers or TIERS)
-    ledger_client, recorder = LedgerClient(client, replica), Recorder(kube, config.name)
 
     # The cycle, and what carries out its proposals.
     preemptions = Preemptions(
-        kube, replica, ledger_client, recorder, settings, watch.is_running, on_preemption_ended
+        kube,
+        replica,
+        ledger_client,
+        recorder,
+        settings,
+        watch.is_running,
+        on_preemption_ended,
+        rosters.size_now,
     )
     activator = Activator(kube, replica, ledger_client, pending, preemptions.under_way)
     permit = GangPermit(
@@ -174,6 +185,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
     ):
         for part in replica, watch, ledger_client, labeler, recorder, runner, activator, permit, preemptions:
             tasks.create_task(part.run(), name=type(part).__name__)
+        tasks.create_task(rosters.census.run(), name="Census")
         if settings.preemption.enabled:
             tasks.create_task(budgets.run(), name="BudgetWatch")
         await replica.synced.wait()

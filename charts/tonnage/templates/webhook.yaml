@@ -6,6 +6,8 @@ entry's caBundle, unless cert-manager does, and the path of a validating entry, 
 {{- $values := include "tonnage.namespaceSelectors" . | fromJson }}
 {{- $_ := set $values "namespace" .Release.Namespace }}
 {{- $_ := set $values "resourceNames" (include "tonnage.cel" (include "tonnage.devices" . | fromJson).resources) }}
+{{- $settings := include "tonnage.effectiveSettings" . | fromJson }}
+{{- $_ := set $values "schedulerNames" (include "tonnage.cel" (prepend $settings.admission.schedulerAliases $settings.scheduler.name)) }}
 {{- include "tonnage.fill" (list (.Files.Get "files/generated/webhook.yaml" | fromYaml) $values) }}
 {{- end }}
 

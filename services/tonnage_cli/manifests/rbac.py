@@ -1,6 +1,7 @@
 """Each service's ServiceAccount, and the least permissions that the service needs."""
 
 from tonnage.runtime.settings import Settings
+from tonnage.workloads.objects import KINDS
 from tonnage_cli.manifests import NAMESPACE, Manifest
 from tonnage_cli.manifests.conditions import Condition, only_if, select, unless
 
@@ -37,8 +38,8 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("persistentvolumeclaims", "list", "watch"),
         _rule("persistentvolumes", "list", "watch"),
         _rule("storageclasses", "list", "watch", group="storage.k8s.io"),
-        # A Job's deadline decides whether its pods may backfill.
-        _rule("jobs", "list", "watch", group="batch"),
+        # These declare gangs. A Job's deadline also decides whether its pods may backfill.
+        *(_rule(kind.plural, "get", "list", "watch", group=kind.group) for kind in KINDS),
         # A `place` request is answered for the pod as the API server would admit it.
         _rule("resourcequotas", "list"),
         _rule("limitranges", "list"),

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from tonnage.admission import kai
 from tonnage.admission.patch import REVIEWED
 from tonnage.model import keys
 from tonnage.runtime.settings import Settings
@@ -26,6 +27,7 @@ class WebhookInputs:
     resource_names: str  # every device resource, as a CEL list
     reviewed_namespaces: Manifest  # a selector
     tenant_namespaces: Manifest  # a selector
+    scheduler_names: str  # Tonnage's own and its aliases, as a CEL list
 
 
 def mutating(client_config: Manifest, settings: Settings, namespace: str = NAMESPACE) -> Manifest:
@@ -45,7 +47,7 @@ def assemble_mutating(client_config: Manifest, inputs: WebhookInputs) -> Manifes
     No entry may be called `devices` or `others`. Chart 0.1.0 rendered those with a caBundle, which an upgrade
     from that chart removes.
     """
-    asks = _asks_for_devices(inputs.resource_names)
+    asks = _asks_for_devices(inputs)
     rules = [_rule("CREATE", "pods"), _rule("UPDATE", "pods/ephemeralcontainers")]
     # The agent needs its view of the cards, and admission must start without itself.
     labelled = f'object.metadata.?labels["{keys.WEBHOOK}"].orValue("") == "ignore"'
@@ -65,7 +67,7 @@ def assemble_validating(client_config: Manifest, inputs: WebhookInputs) -> Manif
 
     Every entry must fail open: the error of one that fails closed would show a tenant the secret path.
     """
-    asks = _asks_for_devices(inputs.resource_names)
+    asks = _asks_for_devices(inputs)
     not_granted = f'!object.metadata.?annotations["{keys.ASSIGNED_NODE}"].hasValue()'
     quota_headroom = _entry("room", "Ignore", [_rule("CREATE", "pods")], {"asks-for-devices": asks})
     bindings = _entry(
@@ -86,8 +88,9 @@ def assemble_validating(client_config: Manifest, inputs: WebhookInputs) -> Manif
 
 def _inputs(settings: Settings, namespace: str) -> WebhookInputs:
     resource_names = json.dumps(list(Vendors(settings).resource_names))
+    names = json.dumps([settings.scheduler.name, *settings.admission.scheduler_aliases])
     return WebhookInputs(
-        namespace, resource_names, namespaces.reviewed(settings), namespaces.tenants(settings)
+        namespace, resource_names, namespaces.reviewed(settings), namespaces.tenants(settings), names
     )
 
 
@@ -157,13 +160,18 @@ def _rule(operations: str, *resources: str) -> Manifest:
     }
 
 
-def _asks_for_devices(resource_names: str) -> str:
-    """Return CEL that is true if some init or app container names one of the resources in that CEL list."""
+def _asks_for_devices(inputs: WebhookInputs) -> str:
+    """Return CEL that is true if an init or app container names a device, or KAI's annotations do."""
     in_container = " || ".join(
-        f"(has(c.resources.{side}) && c.resources.{side}.exists(name, name in {resource_names}))"
+        f"(has(c.resources.{side}) && c.resources.{side}.exists(name, name in {inputs.resource_names}))"
         for side in ("limits", "requests")
     )
-    return " || ".join(
+    in_pod = (
         f"(has(object.spec.{field}) && object.spec.{field}.exists(c, has(c.resources) && ({in_container})))"
         for field in ("initContainers", "containers")
     )
+    annotated = " || ".join(
+        f'object.metadata.?annotations["{key}"].hasValue()' for key in (kai.FRACTION, kai.MEMORY)
+    )
+    names = f'["{kai.SCHEDULER_NAME}", object.spec.?schedulerName.orValue("")]'
+    return " || ".join((*in_pod, f"(({annotated}) && {names}.all(name, name in {inputs.scheduler_names}))"))

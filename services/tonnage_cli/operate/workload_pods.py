@@ -7,23 +7,29 @@ from tonnage.api.explain import JudgedPod, WorkloadSummary
 from tonnage.kube.client import Kube, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.gang import gang_name
-from tonnage.model.objects import Metadata
+from tonnage.model.objects import Pod
+from tonnage.workloads.pods import possible_gang_names
 
 
-def _is_owned(kind: str, pod: Metadata, name: str) -> bool:
-    return any((owner.kind, owner.name) == (kind, name) for owner in pod.owner_references)
+def _is_owned(kind: str, pod: Pod, name: str) -> bool:
+    return any((owner.kind, owner.name) == (kind, name) for owner in pod.metadata.owner_references)
 
 
-def _is_deployed(pod: Metadata, name: str) -> bool:
-    return _is_owned("ReplicaSet", pod, f"{name}-{pod.labels.get('pod-template-hash')}")
+def _is_deployed(pod: Pod, name: str) -> bool:
+    return _is_owned("ReplicaSet", pod, f"{name}-{pod.metadata.labels.get('pod-template-hash')}")
+
+
+def _is_in_gang(pod: Pod, name: str) -> bool:
+    known = gang_name(pod.metadata)
+    return name == known if known else name in possible_gang_names(pod)
 
 
 # For each kind of workload: whether a pod belongs to the one with a name.
-KINDS: dict[str, Callable[[Metadata, str], bool]] = {
+KINDS: dict[str, Callable[[Pod, str], bool]] = {
     "job": partial(_is_owned, "Job"),
     "deployment": _is_deployed,
     "statefulset": partial(_is_owned, "StatefulSet"),
-    "gang": lambda pod, name: gang_name(pod) == name,
+    "gang": _is_in_gang,
 }
 _SHORT_NAMES = {"deploy": "deployment", "sts": "statefulset"}
 
@@ -42,7 +48,7 @@ async def first_pod_of(
     pods = list[JudgedPod]()
 
     def take(some: list[JudgedPod]) -> None:
-        pods.extend(pod for pod in some if KINDS[kind](pod.metadata, name))
+        pods.extend(pod for pod in some if KINDS[kind](pod, name))
 
     await list_all(kube, f"/api/v1/namespaces/{segment(namespace)}/pods", JudgedPod, take=take)
     if not pods:
@@ -52,6 +58,15 @@ async def first_pod_of(
     return first, WorkloadSummary(kind, name, first.metadata.name, len(pods) - bound - ended, bound, ended)
 
 
-def _most_telling_first(pod: JudgedPod) -> tuple[bool, bool, int, str, str]:
+def _most_telling_first(pod: JudgedPod) -> tuple[bool, bool, bool, int, str, str]:
     meta = pod.metadata
-    return pod.ended, bool(pod.spec.node_name), -pod.spec.priority, meta.creation_timestamp or "", meta.name
+    # Of a job's pods, one that another scheduler places has no card, and says nothing of the gang.
+    is_others = pod.spec.scheduler_name == "default-scheduler"
+    return (
+        pod.ended,
+        bool(pod.spec.node_name),
+        is_others,
+        -pod.spec.priority,
+        meta.creation_timestamp or "",
+        meta.name,
+    )

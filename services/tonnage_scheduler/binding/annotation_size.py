@@ -24,7 +24,7 @@ _BYTES_A_MENTION = 112
 # In the two device lists, and in a list of the vendor's own.
 _MENTIONS = 3
 # These are written while the pod waits. They are allowed for from the start, and so are not counted twice.
-_WRITTEN_WHILE_WAITING = (keys.WOKEN, keys.GANG_SEAT, keys.EARMARK, keys.GANG_EARMARK)
+_WRITTEN_WHILE_WAITING = (keys.WOKEN, keys.GANG_SEAT, keys.EARMARK, keys.GANG_EARMARK, keys.GANG_MEMBER)
 # Apart from one list of the pod's cards: a node's name, and the UIDs of some dozens of pods to evict.
 _BYTES_WHILE_WAITING = 2048
 

@@ -13,7 +13,7 @@ from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.deviceplugin.allocations import encode_allocation
-from tonnage.deviceplugin.gang_annotations import write_owners
+from tonnage.deviceplugin.gang_annotations import write_gang, write_owners
 from tonnage.deviceplugin.node_lock import required_locks
 from tonnage.kube.client import Kube, KubeError, Rejected, Unanswered, pod_path
 from tonnage.kube.events import Recorder
@@ -21,6 +21,7 @@ from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import MAX_GANG
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.scopes import scope_annotations
@@ -48,8 +49,10 @@ class BindFailed(Exception):
 class _Bind:
     """One bind in progress, with the newest version of its pod."""
 
-    pod: Pod
+    pod: FullPod
     node: str
+    # What the Binding records of the pod's gang.
+    gang_record: dict[str, str] = field(default_factory=dict)
     # The attempt by which this bind moved the pod's hold here from another node, to which failure returns it.
     moved_by: str = ""
 
@@ -77,7 +80,7 @@ class Binder:
             raise BindFailed("another bind of this pod is in progress")
         if len(self._active) >= _MAX_BINDS:
             raise BindFailed("too many binds are in progress")
-        bind = _Bind(self.pending.newest(pod.uid) or Pod(pod), node)
+        bind = _Bind(self.pending.newest(pod.uid) or FullPod(pod), node)
         self._active.add(pod.uid)
         try:
             async with asyncio.timeout(self.timeout):
@@ -108,14 +111,19 @@ class Binder:
         """Bind the pod that kube-scheduler has `named`. A member of a gang first waits for the others."""
         meta = bind.pod.metadata
         if not meta.version or (meta.namespace, meta.name) != (named.namespace, named.name):
-            bind.pod = Pod(named)
+            bind.pod = FullPod(named)
             if await self._reread_finds_bound(bind):
                 return
-        demand = self.pending.demand(bind.pod)
-        if demand is None:
+        entry = self.pending.entry_for(bind.pod)
+        if entry.reading is not None:
+            await self.pending.gangs.settle([entry], self.timeout)
+        if (demand := self.pending.demand_of(entry)) is None:
             await self._post_binding(bind, {"uid": named.uid})
             return
         gang = demand.gang
+        bind.gang_record = write_gang(
+            bind.pod.metadata, gang, entry.membership.segments if entry.membership else ()
+        )
         async with self.permit.wait_on_permit(named, gang, bind.node) if gang else nullcontext():
             await self._bind_with_cards(bind, demand)
         self.labeler.label_later(named, bind.node)
@@ -195,7 +203,7 @@ class Binder:
     async def _reread_finds_bound(self, bind: _Bind) -> bool:
         """Read the pod again, and return whether it turns out to be on its node already."""
         meta = bind.pod.metadata
-        pod = await self.kube.get(pod_path(meta.namespace, meta.name), Pod)
+        pod = await self.kube.get(pod_path(meta.namespace, meta.name), FullPod)
         if pod.metadata.uid != meta.uid:
             raise BindFailed("the pod was deleted, and another has its name")
         if pod.spec.node_name not in ("", bind.node):
@@ -219,6 +227,7 @@ class Binder:
                 keys.BIND_TIME: now,
                 **scope_annotations(reply.traits),
                 **write_owners(claim),
+                **bind.gang_record,
                 **encode_allocation(self.vendors, bind.pod, bind.node, claim.grants, reply.cards, time_ns),
             },
         }

@@ -122,7 +122,7 @@ class Dispatcher:
             return self.pending.is_called
         # Nobody is evicted for a pod until kube-scheduler has said which of the nodes with room it allows.
         kinds = {
-            each.member.kind: (entry, each.member)
+            each.member.kind_in_any_segment: (entry, each.member)
             for each, entry in zip(proposal.placements, entries, strict=True)
         }
         if any(self._unconfirmed(entry, member) for entry, member in kinds.values()):

@@ -22,6 +22,7 @@ class FreedRoom:
         self.replica = Replica(client, vendors, self.record)
         self.watch = ClusterWatch(kube, vendors.resource_names, self._is_charged)
         self.watch.on_change(wakeup.soon)
+        self.watch.objects.on_change(self._on_object)
         self.watch.on_pod_gone(self._on_pod_gone)
         self.watch.on_pod_left(self._on_pod_left)
 
@@ -32,6 +33,12 @@ class FreedRoom:
             self._turns.record_ending(ended, node)
             self.watch.drop_if_ended(ended)
         self._wakeup.now()
+
+    def _on_object(self, was_asked_for: bool) -> None:
+        if was_asked_for:
+            self._wakeup.now()
+        else:
+            self._wakeup.soon()
 
     def _is_charged(self, uid: str) -> bool:
         return uid in self.replica.accounts.claims

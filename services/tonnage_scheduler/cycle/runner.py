@@ -25,6 +25,7 @@ _REST_FACTOR = 3
 _MIN_REST_SECONDS = 0.01
 _MAX_REST_SECONDS = 2.0
 _CATCH_UP_SECONDS = 0.1
+_FIRST_LOOKUPS_SECONDS = 5.0
 
 
 @dataclass
@@ -44,6 +45,10 @@ class CycleRunner:
     async def run(self) -> None:
         """Run cycles until cancelled."""
         await self.watch.wait_until_listed()
+        await self.replica.synced.wait()
+        # Or the first cycle would pass over gangs, and give away the room that is kept for their members.
+        pending = self.workloads.pending
+        await pending.gangs.settle(list(pending.waiting.values()), _FIRST_LOOKUPS_SECONDS, running_too=True)
         while True:
             async with self.wakeup.next_cycle():
                 await self.replica.synced.wait()
@@ -76,11 +81,13 @@ class CycleRunner:
         return bool(outcome.proposals) and not unclaimed
 
     async def _decide(self, listing: Listing) -> Outcome:
-        if not (listing.workloads or self.memory.reservations):
+        if not (listing.workloads or listing.remainders or self.memory.reservations):
             return Outcome([], Memory(patience=self.memory.patience), complete=True, again_at=inf, searches=0)
         with self.watch.frozen(), metrics.timed(metrics.CYCLE):
             return await run_steps(
-                run_cycle(self._snapshot(listing), listing.workloads, self.memory, unix_time())
+                run_cycle(
+                    self._snapshot(listing), listing.workloads, self.memory, unix_time(), listing.remainders
+                )
             )
 
     def _snapshot(self, listing: Listing) -> Snapshot:

@@ -20,6 +20,7 @@ _CALLERS_SHARE = 0.1
 class Wakeup:
     """Collects the reasons to run another cycle."""
 
+    has_run: bool = False
     _due_at: float = 0
     # When the callers' waits so far will have been paid off, at their share of the time.
     _paid_at: float = 0
@@ -63,4 +64,5 @@ class Wakeup:
                     await self._changed.wait()
         ended, self._next_ended, self._due_at = self._next_ended, asyncio.Event(), inf
         yield
+        self.has_run = True
         ended.set()

@@ -33,21 +33,18 @@ class GangFilter:
 
     def has_seat(self, entry: PendingPod, gang: Gang) -> bool:
         """Return whether a pod has a seat in an attempt that is still open."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
+        group = self.groups.of(entry.pod.metadata.namespace, gang)
         return group is not None and group.open_attempt is not None and entry.uid in group.open_attempt.seats
 
     def may_be_complete(self, entry: PendingPod, gang: Gang) -> bool:
         """Return whether the next cycle may seat a member's gang, or is quick to say why not."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
-        is_last = group is not None and len(group.members) + 1 >= gang.size and group.wait is None
-        return is_last or gang.size <= _SMALL_GANG
+        group = self.groups.of(entry.pod.metadata.namespace, gang)
+        is_last = group is not None and len(group.members) + 1 >= gang.first_members and group.wait is None
+        return is_last or gang.first_members <= _SMALL_GANG
 
     async def node_for(self, entry: PendingPod, gang: Gang) -> str | None:
         """Return the offered node on which a member has its seat, or None if it must wait."""
-        group, offered = (
-            self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner),
-            entry.offered or (),
-        )
+        group, offered = self.groups.of(entry.pod.metadata.namespace, gang), entry.offered or ()
         if group is None or (attempt := group.open_attempt) is None or entry.uid not in attempt.seats:
             return None
         if attempt.node_of(entry.uid) not in offered:
@@ -59,10 +56,10 @@ class GangFilter:
 
     def why_waiting(self, entry: PendingPod, gang: Gang) -> str:
         """Return what a refused member is told."""
-        group = self.groups.named(entry.pod.metadata.namespace, gang.name, gang.owner)
+        group = self.groups.of(entry.pod.metadata.namespace, gang)
         wait = BEING_PLACED if group is None or group.attempt else group.current_wait()
         message = f"gang {gang.name} {wait.message}"
-        is_counted = group is not None and (gang.size > _SMALL_GANG or entry in group.members)
+        is_counted = group is not None and (gang.first_members > _SMALL_GANG or entry in group.members)
         entry.awaits_reason = wait is BEING_PLACED or not is_counted
         # Members are filtered again at every change in the cluster, so only a new kind of wait gets an Event.
         if group is not None and wait is not BEING_PLACED and group.record_reported(wait):
@@ -98,7 +95,8 @@ class GangFilter:
         what_if = WhatIf(self.replica.planner, self.watch.with_holders(self.replica.accounts.claims))
         what_if.forget(entry.uid)
         anchors = tuple(seat.claim.node for uid, seat in attempt.seats.items() if uid != entry.uid)
-        placed = complete(place(what_if, self.topology, replace(workload, anchors=anchors), entry.offered))
+        alone = replace(workload, anchors=anchors, members=(replace(workload.members[0], segment_size=0),))
+        placed = complete(place(what_if, self.topology, alone, entry.offered))
         return placed if isinstance(placed, list) else []
 
 

@@ -1,11 +1,12 @@
 """Pod groups: the waiting members of each gang that has not begun, and the attempts to start it."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tonnage.model.gang import NO_OWNER
+from tonnage.model.gang import NO_OWNER, Gang
 from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.scheduling.cycle import Finding
 from tonnage.scheduling.what_if import Placement
@@ -72,8 +73,8 @@ class Attempt:
         """
         if len(self.arrived) < _SAMPLE or self.arrived >= self.awaited:
             return False
-        confirmed = {self.seats[uid].member.kind for uid in self.arrived}
-        if any(self.seats[uid].member.kind not in confirmed for uid in self.awaited):
+        confirmed = {self.seats[uid].member.kind_in_any_segment for uid in self.arrived}
+        if any(self.seats[uid].member.kind_in_any_segment not in confirmed for uid in self.awaited):
             return False
         self.awaited, self.sampled = frozenset(self.arrived), True
         return True
@@ -101,7 +102,7 @@ class PodGroup:
     owner: str = NO_OWNER  # of all its members; `NO_OWNER` too if they have several
     # As of the last cycle. Each has its demand, and declares the gang.
     members: Sequence[PendingPod] = ()
-    size: int = 1
+    size: int = 1  # how many must be seated together
     members_differ: bool = False
     # In Unix seconds: when its pods will have stopped coming, and until when it waits for that, since more
     # may show that its owners have a gang each.
@@ -131,9 +132,9 @@ class PodGroup:
         if self.awaits_offer and not all(entry.offer_asked for entry in members):
             self.awaits_offer, self.backoff.rests_until = False, 0
         gangs = [entry.demand.gang for entry in members if entry.demand and entry.demand.gang]
-        self.members, self.size = members, gangs[0].size if gangs else self.size
+        self.members, self.size = members, gangs[0].first_members if gangs else self.size
         self.members_differ = len({gang.declaration for gang in gangs}) > 1
-        self.quiet_at, self.gathers_until = _quiet_at(members), 0
+        self.quiet_at, self.gathers_until = quiet_at(members), 0
         if len({gang.owner for gang in gangs}) > 1 and len(members) >= self.size:
             self.gathers_until = min(self.quiet_at, _whole_at(members, self.size) + _MAX_GATHERING_SECONDS)
 
@@ -141,6 +142,8 @@ class PodGroup:
         """Return what the gang must wait for before it has a turn, if anything."""
         if self.members_differ:
             return GangWait(WaitReason.MEMBERS_DIFFER, "has members that differ in its size or its topology")
+        if self.members and (sizing := self.members[0].sizing) and sizing.shortage:
+            return GangWait(WaitReason.TOO_FEW_MEMBERS, sizing.shortage, re.sub("[0-9]", "", sizing.shortage))
         if len(self.members) < self.size:
             return GangWait(WaitReason.TOO_FEW_MEMBERS, f"has {len(self.members)} of its {self.size} members")
         if unix_time() < self.gathers_until:
@@ -176,9 +179,10 @@ class PodGroups:
     def __init__(self) -> None:
         self.by_key: dict[str, PodGroup] = {}
 
-    def named(self, namespace: str, name: str, owner: str) -> PodGroup | None:
-        """Return the group of an owner's pods in a gang of this name, if there is one."""
-        keys = group_key(namespace, name, owner), group_key(namespace, name, NO_OWNER)
+    def of(self, namespace: str, gang: Gang) -> PodGroup | None:
+        """Return the group of a pod that declares this gang, if there is one."""
+        owners = (gang.owner,) if gang.sole_owner else (gang.owner, NO_OWNER)
+        keys = (group_key(namespace, gang.name, owner) for owner in owners)
         return next(filter(None, map(self.by_key.get, keys)), None)
 
     def update(self, waiting: Mapping[tuple[str, str], Sequence[PendingPod]]) -> list[PodGroup]:
@@ -188,7 +192,7 @@ class PodGroups:
             unattached = list[PendingPod]()
             for entry in entries:
                 # A group that is being started keeps its pods, whoever else comes.
-                group = self.named(namespace, name, _owner(entry))
+                group = self.of(namespace, entry.demand.gang) if entry.demand and entry.demand.gang else None
                 (members[group.key] if group and group.attempt else unattached).append(entry)
             for owner, gang in split_into_gangs(unattached).items():
                 group = PodGroup(namespace, name, owner)
@@ -218,7 +222,19 @@ class PodGroups:
 
 
 def split_into_gangs(waiting: Sequence[PendingPod]) -> Mapping[str, list[PendingPod]]:
-    """Sort the pods of one name into gangs, by their groups' owners.
+    """Sort the pods of one name into gangs, by their groups' owners."""
+    of_sole_owners, others = defaultdict[str, list[PendingPod]](list), list[PendingPod]()
+    for entry in waiting:
+        gang = entry.demand.gang if entry.demand else None
+        (of_sole_owners[gang.owner] if gang and gang.sole_owner else others).append(entry)
+    gangs = dict(_split_by_controller(others))
+    for owner, entries in of_sole_owners.items():
+        gangs.setdefault(owner, []).extend(entries)
+    return gangs
+
+
+def _split_by_controller(waiting: Sequence[PendingPod]) -> Mapping[str, list[PendingPod]]:
+    """Sort into gangs the pods of which only their controllers say what belongs together.
 
     Owners that each have a whole gang's worth have a gang each. Otherwise the owners' pods are one gang, as
     those of a leader's Job and its workers' are.
@@ -227,11 +243,11 @@ def split_into_gangs(waiting: Sequence[PendingPod]) -> Mapping[str, list[Pending
     for entry in waiting:
         if entry.demand and (gang := entry.demand.gang):
             by_owner[gang.owner].append(entry)
-            sizes[gang.owner] = gang.size
+            sizes[gang.owner] = gang.first_members
     whole = [owner for owner, entries in by_owner.items() if len(entries) >= sizes[owner]]
     if len(by_owner) <= 1 or len(whole) > 1 or (whole and len(set(sizes.values())) > 1):
         return by_owner
-    if whole and unix_time() < _quiet_at(waiting):
+    if whole and unix_time() < quiet_at(waiting):
         # A gang that has been waiting keeps its turn and its reservation while a newcomer makes its pods.
         first_other = min(entry.first_seen for entry in waiting if _owner(entry) != whole[0])
         if _whole_at(by_owner[whole[0]], sizes[whole[0]]) + _QUIET_SECONDS <= first_other:
@@ -243,14 +259,16 @@ def in_seating_order(members: Sequence[PendingPod], holders: Container[str]) -> 
     """Return a gang's members in the order in which they are given its first seats.
 
     Those that hold cards come first, since pods may have been evicted for them. Then comes the oldest of
-    each owner, which tells the ledger that the gang has several. The rest follow by age.
+    each owner, which tells the ledger that the gang has several. The rest follow by task and rank, or
+    else by age.
     """
-    by_age = sorted(members, key=lambda entry: entry.turn[1:])
+    by_age = sorted(members, key=lambda entry: (entry.seating_order, entry.turn[1:]))
     oldest = {_owner(entry): entry for entry in reversed(by_age)}
     return sorted(by_age, key=lambda entry: (entry.uid not in holders, oldest[_owner(entry)] is not entry))
 
 
-def _quiet_at(members: Sequence[PendingPod]) -> float:
+def quiet_at(members: Sequence[PendingPod]) -> float:
+    """Return when these pods will have stopped coming, in Unix seconds."""
     return max((entry.first_seen for entry in members), default=0) + _QUIET_SECONDS
 
 

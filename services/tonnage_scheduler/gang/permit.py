@@ -15,6 +15,7 @@ from tonnage.accounts.charging import Seat
 from tonnage.api.accounting import Refused, ReleaseGang, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.gang_annotations import write_gang
 from tonnage.deviceplugin.hold_annotations import write_seat
 from tonnage.kube.client import Kube, KubeError, annotation_patch, pod_path
 from tonnage.model import keys
@@ -127,7 +128,7 @@ class GangPermit:
 
         A member of a gang that has begun does not wait. Raises `GangFailed` if the attempt fails.
         """
-        group = self.groups.named(pod.namespace, gang.name, gang.owner)
+        group = self.groups.of(pod.namespace, gang)
         if group is None or (attempt := group.attempt) is None or pod.uid not in attempt.seats:
             if not self.replica.accounts.joins(pod.namespace, gang):
                 raise GangFailed(f"gang {gang.name} holds no cards now, and will be placed again")
@@ -179,7 +180,7 @@ class GangPermit:
         try:
             async with asyncio.TaskGroup() as tasks:
                 for uid in sorted(attempt.seats.keys() & self.pending.waiting.keys()):
-                    tasks.create_task(self._record_seat(self.pending.waiting[uid], slots))
+                    tasks.create_task(self._record_seat(self.pending.waiting[uid], attempt.seats[uid], slots))
         except* (KubeError, Unavailable) as errors:
             message = f"could not record its seats: {errors.exceptions[0]}"
             self._abandon(group, attempt, GangWait(WaitReason.SEATS_NOT_RECORDED, message))
@@ -198,7 +199,7 @@ class GangPermit:
             else:
                 await asyncio.sleep(_TICK_SECONDS)
 
-    async def _record_seat(self, member: PendingPod, slots: asyncio.Semaphore) -> None:
+    async def _record_seat(self, member: PendingPod, seat: Placement, slots: asyncio.Semaphore) -> None:
         """Write a member's seat on its pod, from which a new leader restores the seat.
 
         Raises `Unavailable` if the member holds no cards, so that the others are not bound without it.
@@ -206,7 +207,9 @@ class GangPermit:
         meta = member.pod.metadata
         if (claim := self.replica.accounts.claims.get(meta.uid)) is None:
             raise Unavailable(f"member {meta.name} holds no cards")
-        patch = annotation_patch(meta.uid, {keys.GANG_SEAT: write_seat(claim)})
+        patch = annotation_patch(
+            meta.uid, {keys.GANG_SEAT: write_seat(claim)} | write_gang(meta, seat.member.demand.gang)
+        )
         async with slots:
             member.update(await self.kube.patch(pod_path(meta.namespace, meta.name), patch, FullPod))
 

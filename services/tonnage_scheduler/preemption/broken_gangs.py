@@ -57,6 +57,8 @@ class BrokenGangs:
     settings: Settings
     # Returns the UIDs that this process's preemptions are seeing to.
     victims: Callable[[], Set[str]]
+    # Returns how many members a claim's gang should have by now, which may be fewer than it began with.
+    size_now: Callable[[Claim], int]
     # By state and gang: as of the last look, and as the present look finds them.
     _spells: dict[Hashable, _Spell] = field(default_factory=dict)
     _earlier: dict[Hashable, _Spell] = field(default_factory=dict)
@@ -102,8 +104,8 @@ class BrokenGangs:
 
     def _look_at_size(self, roll: Roll) -> None:
         """Report a gang that stays below its size, and in the end evict it."""
-        size, count = next(iter(roll.bound.values())).gang_size, len(roll.bound) + len(roll.succeeded)
-        if count >= size:
+        first, count = next(iter(roll.bound.values())), len(roll.bound) + len(roll.succeeded)
+        if count >= first.gang_size or count >= (size := self.size_now(first)):
             return
         members = sorted(roll.bound.values(), key=attrgetter("name"))
         if any(member.uid in self.replica.accounts.victims for member in members):

@@ -4,7 +4,7 @@ Every member is marked with the UID of the one that will be evicted first, befor
 condemn nobody until a member is really lost, however few of them were written.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from tonnage.accounts.accounts import AccountsView
@@ -20,12 +20,12 @@ async def mark(kube: Kube, members: Sequence[Claim], preemptor: str) -> None:
     """Mark all of a gang's members. The caller must then evict `members[0]` before any other."""
     text = write_eviction(GangEviction(members[0].uid, preemptor))
     for member in members:
-        await annotate(kube, member, keys.GANG_EVICTION, text)
+        await annotate(kube, member, {keys.GANG_EVICTION: text})
 
 
 async def unmark(kube: Kube, member: Claim) -> None:
     """Take the mark off a member whose gang is not being evicted after all."""
-    await annotate(kube, member, keys.GANG_EVICTION, None)
+    await annotate(kube, member, {keys.GANG_EVICTION: None})
 
 
 def is_condemned(accounts: AccountsView, claim: Claim) -> bool:
@@ -36,8 +36,8 @@ def is_condemned(accounts: AccountsView, claim: Claim) -> bool:
     return first is None or first.leaving
 
 
-async def annotate(kube: Kube, pod: Claim, key: str, text: str | None) -> None:
-    """Set one annotation of a pod, or with None remove it. A pod that has gone needs neither."""
+async def annotate(kube: Kube, pod: Claim, annotations: Mapping[str, str | None]) -> None:
+    """Set a pod's annotations, or with None remove them. A pod that has gone needs neither."""
     with suppress(Absent):
-        patch = annotation_patch(pod.uid, {key: text})
+        patch = annotation_patch(pod.uid, annotations)
         await kube.patch(pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA)

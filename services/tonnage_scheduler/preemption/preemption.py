@@ -13,6 +13,7 @@ from tonnage.accounts.eviction import Victim
 from tonnage.api.accounting import Refused, Release
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.deviceplugin.gang_annotations import write_gang
 from tonnage.deviceplugin.hold_annotations import write_earmark, write_gang_earmark, write_seat
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.events import Recorder
@@ -247,15 +248,16 @@ class Preemption:
         A new leader restores the earmark from there, so that no other pod takes the cards that victims free.
         """
         seating = seating_digest(seat.claim.uid for seat in self.seats)
+        gangs = {seat.claim.uid: seat.demand.gang for seat in self.seats}
         for uid in self._unrecorded():
             if (claim := self.means.replica.accounts.claims.get(uid)) is not None:
                 text = write_gang_earmark(claim, seating) if self.whole_gang else write_earmark(claim)
-                await self._annotate(claim, text)
+                await self._annotate(claim, text, write_gang(self.pods[uid].metadata, gangs[uid]))
                 self._recorded[uid] = write_seat(claim)
 
-    async def _annotate(self, seat: Claim, text: str | None) -> None:
+    async def _annotate(self, seat: Claim, text: str | None, also: Mapping[str, str]) -> None:
         key = keys.GANG_EARMARK if self.whole_gang else keys.EARMARK
-        await gang_marks.annotate(self.means.kube, seat, key, text)
+        await gang_marks.annotate(self.means.kube, seat, {key: text, **also})
 
     def _report_unanswered(self) -> None:
         """Report the evictions that got no answer, but have turned out to work."""
@@ -287,5 +289,5 @@ class Preemption:
         # A gang's earmark needs all of its seats, in the records as in the ledger, so one seat ends it.
         first = self.seats[0].claim
         with suppress(KubeError):
-            await self._annotate(first, None)
+            await self._annotate(first, None, {})
         await self.means.ledger_client.release(Release(first.uid, first.node, self.attempt))

@@ -29,11 +29,12 @@ from tonnage.explain.remarks import (
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
-from tonnage.model.gang import gang_name, gang_owner, read_gang
+from tonnage.model.gang import Gang, gang_name, read_gang
 from tonnage.model.objects import Pod
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
+from tonnage.workloads.objects import Undecided
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.answering import run_in_turn, run_safely
@@ -98,7 +99,10 @@ class Explainer:
     async def _explain(self, request: Explain) -> Explanation:
         pod, accounts = request.pod, self._replica.accounts
         try:
-            demand, problem = self._pending.demand(pod), ""
+            demand, problem = self._demand(pod), ""
+        except Undecided as error:
+            message = f"It may be in a gang, and {error}."
+            return Explanation("gang", message, self._vendors.asks(pod, running=True), None, pod.verdict)
         except Invalid as error:
             demand, problem = None, str(error)
         claim = accounts.claims.get(pod.metadata.uid)
@@ -113,7 +117,7 @@ class Explainer:
         if request.need_offer and not self._pending.is_called:
             raise WrongReplica(_NO_OFFER)
         if demand.gang and not accounts.joins(pod.metadata.namespace, demand.gang):
-            explanation = self._explain_member(pod, demand, demand.gang.name)
+            explanation = self._explain_member(pod, demand, demand.gang)
             return await self._run_in_turn(self._with_turn(explanation, pod))
         queued = self._pending.all.get(pod.metadata.uid)
         offered = queued.offered if queued else None
@@ -123,6 +127,11 @@ class Explainer:
         if offered is None and request.need_offer:
             raise WrongReplica(_NO_OFFER)
         return await self._run_in_turn(self._diagnose(pod, demand, offered))
+
+    def _demand(self, pod: Pod) -> Demand | None:
+        entry = self._pending.all.get(pod.metadata.uid)
+        is_declared = entry is not None and entry.reading is not None and not pod.spec.node_name
+        return self._pending.demand_of(entry) if entry and is_declared else self._pending.demand(pod)
 
     def _diagnose(self, pod: JudgedPod, demand: Demand, offered: frozenset[str] | None) -> Steps[Explanation]:
         """Explain a pod that is placed by itself."""
@@ -141,25 +150,26 @@ class Explainer:
     async def _run_in_turn(self, steps: Steps[Explanation]) -> Explanation:
         return await run_in_turn(steps, self._serial, TIMEOUT_SECONDS, _TASK)
 
-    def _explain_member(self, pod: JudgedPod, demand: Demand, gang: str) -> Explanation:
+    def _explain_member(self, pod: JudgedPod, demand: Demand, gang: Gang) -> Explanation:
         """Explain a member of a gang that has not begun."""
-        group = self._runner.workloads.groups.named(pod.metadata.namespace, gang, gang_owner(pod.metadata))
+        group = self._runner.workloads.groups.of(pod.metadata.namespace, gang)
         why = group.current_wait().message if group else "has no member that the scheduler has seen"
-        message = f"It starts only with its gang {gang}, which {why}."
+        message = f"It starts only with its gang {gang.name}, which {why}."
         return Explanation("gang", message, demand.asks, None, pod.verdict, objections(pod.verdict)[0])
 
     def _gang_report(self, pod: Pod) -> GangReport | None:
         """Return how far the pod's gang has come, or None if the pod is in no valid gang."""
-        gang = None
+        entry = self._pending.all.get(pod.metadata.uid)
+        gang = entry.membership.gang if entry and entry.membership else None
         with suppress(Invalid):
-            gang = read_gang(pod.metadata)
+            gang = gang or read_gang(pod.metadata)
         if gang is None:
             return None
         namespace, topology = pod.metadata.namespace, self._runner.topology
         claims = [
             claim for claim in self._replica.accounts.members(namespace, gang.name) if not claim.leaving
         ]
-        group = self._runner.workloads.groups.named(namespace, gang.name, gang.owner)
+        group = self._runner.workloads.groups.of(namespace, gang)
         domains = {
             label: sorted({topology.value(claim.node, label) for claim in claims} - {""})[:NAMED]
             for label in filter(None, (gang.required, gang.preferred))

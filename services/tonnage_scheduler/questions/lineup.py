@@ -53,7 +53,7 @@ class Work:
     @property
     def needed(self) -> Sequence[PendingPod]:
         """The pods that are to start together. A gang's further members will join it singly."""
-        return self.entries[: self.gang.size] if self.gang else self.entries
+        return self.entries[: self.gang.first_members] if self.gang else self.entries
 
 
 def line_up(workloads: Workloads) -> Steps[list[Work]]:
@@ -92,11 +92,11 @@ def waiting_since(entry: PendingPod) -> float:
 
 def _gang_to_begin(workloads: Workloads, entry: PendingPod) -> Gang | None:
     meta = entry.pod.metadata
-    demand = workloads.demand(entry) if gang_name(meta) else None
+    demand = workloads.demand(entry) if entry.membership or gang_name(meta) else None
     if demand is None or demand.gang is None or workloads.replica.accounts.joins(meta.namespace, demand.gang):
         return None
     return demand.gang
 
 
 def _gang_work(key: str, members: list[PendingPod], gang: Gang) -> Work:
-    return Work((gang_turn([entry.turn for entry in members[: gang.size]]), key), members, gang)
+    return Work((gang_turn([entry.turn for entry in members[: gang.first_members]]), key), members, gang)

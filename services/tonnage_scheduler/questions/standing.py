@@ -15,7 +15,8 @@ from tonnage.model.devices import Role
 from tonnage.model.errors import Invalid
 from tonnage.model.steps import Steps
 from tonnage.scheduling.reservation import Reservation
-from tonnage.scheduling.workload import Member, Workload, as_gang
+from tonnage.scheduling.workload import Member, Workload
+from tonnage.workloads.objects import Undecided
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.lineup import Work, waiting_since
@@ -67,7 +68,7 @@ class Describer:
             if (workload := self.runner.workloads.of_pod(entry)) is None:
                 return None
             alone.append(workload)
-        return alone[0] if work.gang is None else as_gang(work.key, alone)
+        return alone[0] if work.gang is None else self.runner.workloads.whole_gang(work.key, work.needed)
 
     def kept_from(self, workload: Workload) -> list[Reservation]:
         """Return the reservations of earlier work that keep nodes or quota which the workload could use."""
@@ -133,8 +134,10 @@ class Describer:
 
     def _unusable(self, entry: PendingPod) -> _Standing:
         try:
-            if self.runner.workloads.pending.demand(entry.pod) is None:
+            if self.runner.workloads.pending.demand_of(entry) is None:
                 return "no-device", "it asks for no device, so kube-scheduler alone places it"
+        except Undecided as error:
+            return "incomplete", str(error)
         except Invalid as error:
             return "invalid", str(error)
         return "invalid", "its requests cannot be read"
@@ -160,6 +163,6 @@ class Describer:
 
 def name_of(workload: Workload) -> str:
     """Return a workload as `explain` takes it: NAMESPACE/POD, or NAMESPACE/gang/NAME."""
-    if workload.gang is not None and workload.is_whole_gang:
+    if workload.gang is not None and (workload.is_whole_gang or workload.members[-1].expected):
         return f"{workload.namespace}/gang/{workload.gang.name}"
     return f"{workload.namespace}/{workload.members[0].name}"

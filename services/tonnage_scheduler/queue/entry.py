@@ -6,7 +6,10 @@ from math import inf
 
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
+from tonnage.model.gang import Membership
 from tonnage.scheduling.workload import Turn, Workload
+from tonnage.workloads.sizing import Sizing
+from tonnage_scheduler.gang.reading import Reading
 from tonnage_scheduler.queue.offers import Offer
 from tonnage_scheduler.refusal_messages import PackedMessages
 
@@ -84,6 +87,15 @@ class PendingPod:
     # How often pods have been evicted for it, and when that may next happen, in Unix seconds.
     preemptions: int = 0
     preempt_after: float = 0
+
+    # Only for a pod whose gang depends on other objects; see `GangDirectory`.
+    reading: Reading | None = None
+    membership: Membership | None = None
+    sizing: "Sizing[PendingPod] | None" = None  # of its gang, until that has begun
+    seating_order: tuple[int, ...] = ()
+    warning: str = ""  # the last that was recorded as an Event
+    # The pod does not exist. Its controller will make it once others of its gang run.
+    expected: bool = False
 
     # Derived from `pod`, and dropped when that changes.
     demand: Demand | None = None

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Set
 
+from msgspec.structs import replace
+
 from tonnage.bus.replica import Replica
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import gang_name
+from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
 from tonnage.runtime.settings import Settings
@@ -14,6 +17,7 @@ from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.annotation_size import check_annotation_size
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
+from tonnage_scheduler.gang.directory import GangDirectory
 from tonnage_scheduler.queue.entry import Activations, PendingPod
 from tonnage_scheduler.queue.offers import Offer
 
@@ -34,6 +38,7 @@ class PendingPods:
         vendors: Vendors,
         replica: Replica,
         settings: Settings,
+        gangs: GangDirectory,
         on_change: Callable[[], None],
     ) -> None:
         self.all: dict[str, PendingPod] = {}
@@ -41,6 +46,7 @@ class PendingPods:
         # Whether kube-scheduler's leader calls this replica, as far as is known; and when it last did.
         self.is_called = False
         self.called_at = 0.0
+        self.gangs = gangs
         self._watch = watch
         self._vendors = vendors
         self._replica = replica
@@ -54,7 +60,7 @@ class PendingPods:
         watch.on_pods_listed(self._on_listed)
 
     def demand(self, pod: Pod) -> Demand | None:
-        """Return what the pod asks for, or None if it asks for no device.
+        """Return what the pod asks for, as far as the pod alone shows; or None if it asks for no device.
 
         Raises `Invalid` for a pod that can never be bound.
         """
@@ -62,11 +68,30 @@ class PendingPods:
             check_annotation_size(pod, demand, self._replica.accounts.nodes.values())
         return demand
 
+    def demand_of(self, entry: PendingPod) -> Demand | None:
+        """Return a pod's demand, with the gang that other objects declare.
+
+        Raises `Invalid` for a faulty declaration too, and `Undecided` while it is not known.
+        """
+        demand = self.demand(entry.pod)
+        if demand is None or not (entry.reading or entry.expected):
+            return demand
+        self.gangs.refresh(entry)
+        if entry.reading and (problem := entry.reading.problem):
+            raise type(problem)(*problem.args)
+        if entry.membership is None:
+            return replace(demand, gang=None)
+        return replace(demand, gang=entry.membership.gang, host=pod_host_requests(entry.pod.spec))
+
+    def entry_for(self, pod: FullPod) -> PendingPod:
+        """Return a pod's entry, or one that is not kept if the pod is not in the queue."""
+        return self._entry(pod, keep=False)
+
     def policy(self, pod: Pod) -> Policy:
         """Return the pod's node and GPU policies, with the settings' defaults for those it does not name."""
         return read_policy(pod.metadata.annotations, self._policy, strict=False)
 
-    def newest(self, uid: str) -> Pod | None:
+    def newest(self, uid: str) -> FullPod | None:
         """Return the newest known version of a pod."""
         return self.all[uid].pod if uid in self.all else None
 
@@ -76,7 +101,7 @@ class PendingPods:
         if not self.is_called or entry.backoff.rests_until or entry.offer_asked:
             self._on_change()
         self.is_called, self.called_at = True, loop_time()
-        if entry.pod.metadata.version == pod.metadata.version:
+        if entry.pod.metadata.version == pod.metadata.version and entry.reading is None:
             entry.demand = demand
         entry.record_offer(offer)
         entry.placed_until = 0
@@ -110,10 +135,11 @@ class PendingPods:
     def _entry(self, pod: FullPod, *, keep: bool) -> PendingPod:
         if (entry := self.all.get(pod.metadata.uid)) is not None:
             entry.update(pod)
-            return entry
-        entry = PendingPod(pod, pod.metadata.version, unix_time())
-        if keep and len(self.all) < _MAX_PODS:
-            self.all[entry.uid] = entry
+        else:
+            entry = PendingPod(pod, pod.metadata.version, unix_time())
+            if keep and len(self.all) < _MAX_PODS:
+                self.all[entry.uid] = entry
+        entry.reading = entry.reading or self.gangs.new_reading(entry.pod)
         return entry
 
     def _sort(self, entry: PendingPod) -> None:
@@ -122,7 +148,9 @@ class PendingPods:
         # kube-scheduler calls nobody for a pod that its own rules keep off every node, and only marks it.
         # A mark that was there when the pod passed filter is out of date.
         stuck = entry.refused or (pod.unschedulable and not entry.placed_until)
-        if self.all.get(entry.uid) is entry and (stuck or gang_name(pod.metadata)):
+        if self.all.get(entry.uid) is entry and (
+            stuck or self.gangs.refresh(entry) or gang_name(pod.metadata)
+        ):
             self.waiting[entry.uid] = entry
         else:
             self.waiting.pop(entry.uid, None)

@@ -1,7 +1,7 @@
 """Turns the waiting pods into the workloads that the cycle takes, in their turns."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -10,15 +10,18 @@ from tonnage.bus.replica import Replica
 from tonnage.model.claims import ClaimKind
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
+from tonnage.model.full_objects import FullPod
+from tonnage.model.gang import Membership
 from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
-from tonnage.scheduling.kubernetes.requirements import requirements_of_pod
-from tonnage.scheduling.kubernetes.residents import resident
-from tonnage.scheduling.workload import Member, Turn, Workload, as_gang
+from tonnage.scheduling.kubernetes.requirements import PodRequirements, in_segments, requirements_of_pod
+from tonnage.scheduling.kubernetes.residents import Resident, resident
+from tonnage.scheduling.workload import Companion, Member, Turn, Workload, as_gang
 from tonnage.vendors.registry import Vendors
+from tonnage.workloads.pods import rank_of
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.gang.groups import PodGroup, PodGroups, in_seating_order
+from tonnage_scheduler.gang.groups import PodGroup, PodGroups, group_key, in_seating_order
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import recorded_preempt_after
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
@@ -26,6 +29,8 @@ from tonnage_scheduler.queue.entry import PendingPod
 from tonnage_scheduler.queue.pods import PendingPods
 
 _PODS_A_STEP = 100
+# How often a pod whose gang is not yet known is looked at again.
+_UNDECIDED_SECONDS = 1.0
 
 
 @dataclass
@@ -36,6 +41,8 @@ class Listing:
     workloads: list[Workload] = field(default_factory=list)
     # The pods that wait for their victims, with those of one gang together.
     preemptors: list[list[PendingPod]] = field(default_factory=list)
+    # For each gang that holds cards and makes some members late: the members that it lacks.
+    remainders: list[Workload] = field(default_factory=list)
     # In how many seconds time alone will change any of this.
     changes_in: float = inf
 
@@ -56,7 +63,7 @@ class Workloads:
         """Return what a pod asks for, or None if it asks for no device or can never be bound."""
         if entry.demand is None:
             try:
-                entry.demand = self.pending.demand(entry.pod)
+                entry.demand = self.pending.demand_of(entry)
             except Invalid:
                 return None
         return entry.demand
@@ -67,9 +74,12 @@ class Workloads:
 
     def listing(self, is_preempting: Callable[[str], bool]) -> Steps[Listing]:
         """Sort the waiting pods. `is_preempting` says whether this process is evicting pods for a UID."""
-        listing, now = Listing(), loop_time()
+        listing, entries = Listing(), list(self.pending.waiting.values())
+        if (yield from self.pending.gangs.review(entries, reports=self.pending.is_called)):
+            listing.changes_in = _UNDECIDED_SECONDS
+        now = loop_time()
         gangs = defaultdict[tuple[str, str], list[PendingPod]](list)
-        for position, entry in enumerate(list(self.pending.waiting.values()), 1):
+        for position, entry in enumerate(entries, 1):
             if position % _PODS_A_STEP == 0:
                 yield
             if (demand := self.demand(entry)) is None:
@@ -91,7 +101,38 @@ class Workloads:
         for group in self.groups.update(gangs):
             yield from self._list_gang(group, listing, is_preempting)
         listing.workloads.sort(key=lambda workload: workload.turn)
+        listing.remainders = yield from self._remainders(listing.workloads)
         return listing
+
+    def whole_gang(self, key: str, entries: Sequence[PendingPod]) -> Workload | None:
+        """Return the first members of a gang, with those yet to be made; or None if one is of no use."""
+        sizing = entries[0].sizing
+        expected = [each.seat for each in sizing.expected if each.seat] if sizing else []
+        alone = [workload for entry in (*entries, *expected) if (workload := self.of_pod(entry))]
+        if len(alone) < len(entries) + len(expected):
+            return None
+        try:
+            companions = [Companion(*self._in_kubernetes(pod)) for pod in sizing.companions] if sizing else []
+        except Invalid:
+            return None
+        return as_gang(key, alone, companions)
+
+    def _remainders(self, workloads: Sequence[Workload]) -> Steps[list[Workload]]:
+        lacking = yield from self.pending.gangs.rosters.remainders()
+        joining, remainders = defaultdict[tuple[str, str, str], list[Workload]](list), []
+        for workload in workloads if lacking else ():
+            if (gang := workload.gang) and not (workload.is_whole_gang or workload.is_preempting):
+                joining[workload.namespace, gang.name, gang.owner].append(workload)
+        for each in lacking:
+            alone = joining[each.identity]
+            for position, entry in enumerate(each.expected, 1):
+                alone += filter(None, [self.of_pod(entry)])
+                if position % _PODS_A_STEP == 0:
+                    yield
+            if alone:
+                remainder = as_gang(group_key(*each.identity), alone[: each.missing])
+                remainders.append(replace(remainder, anchors=each.anchors))
+        return sorted(remainders, key=lambda workload: workload.turn)
 
     def of_pod(self, entry: PendingPod) -> Workload | None:
         """Return a pod as a workload of its own, or None if the cycle has nothing to do for it."""
@@ -137,11 +178,20 @@ class Workloads:
         return entry.turn
 
     def _new_workload(self, entry: PendingPod, demand: Demand) -> Workload:
-        pod, ignored = entry.pod, self.vendors.resource_names
+        pod, membership = entry.pod, entry.membership
         meta, deadline = pod.metadata, pod.spec.active_deadline_seconds
         entry.preempt_after = max(entry.preempt_after, recorded_preempt_after(meta))
+        needs, as_resident = self._in_kubernetes(pod, membership)
+        segments = membership.segments_within_domain() if membership else {}
         member = Member(
-            meta.uid, meta.name, demand, requirements_of_pod(pod, ignored), resident(pod, ignored)
+            meta.uid,
+            meta.name,
+            demand,
+            in_segments(needs, segments),
+            as_resident,
+            rank=rank_of(meta) if demand.gang else None,
+            segment_size=[*segments.values()][-1].size if segments else 0,
+            expected=entry.expected,
         )
         return Workload(
             meta.uid,
@@ -153,10 +203,18 @@ class Workloads:
             max_seconds=None if deadline is None else deadline + pod.spec.termination_grace_period_seconds,
         )
 
+    def _in_kubernetes(
+        self, pod: FullPod, membership: Membership | None = None
+    ) -> tuple[PodRequirements, Resident]:
+        ignored = self.vendors.resource_names
+        return requirements_of_pod(pod, ignored), resident(pod, ignored, membership)
+
     def _list_gang(
         self, group: PodGroup, listing: Listing, is_preempting: Callable[[str], bool]
     ) -> Steps[None]:
-        for position, entry in enumerate(group.members, 1):
+        sizing = group.members[0].sizing
+        expected = (each.seat for each in (sizing.expected if sizing else ()) if each.seat)
+        for position, entry in enumerate((*group.members, *expected), 1):
             if entry.workload is None:
                 self.of_pod(entry)
                 if position % _PODS_A_STEP in (0, 1):
@@ -182,10 +240,9 @@ class Workloads:
     def _of_gang(self, group: PodGroup) -> Workload | None:
         """Return the first members of a gang, as many as it needs to start. The rest will join it singly."""
         entries = in_seating_order(group.members, self.replica.accounts.claims)
-        alone = [workload for entry in entries if (workload := self.of_pod(entry))][: group.size]
-        if len(alone) < group.size:
+        first = list(filter(self.of_pod, entries))[: group.size]
+        if len(first) < group.size or (workload := self.whole_gang(group.key, first)) is None:
             return None
-        workload = as_gang(group.key, alone)
         if avoided := group.backoff.avoided:
             members = (replace(member, avoided=member.avoided | avoided) for member in workload.members)
             workload = replace(workload, members=tuple(members))

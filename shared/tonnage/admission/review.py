@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from tonnage.admission import kai
 from tonnage.admission.limits import enforce_limits
 from tonnage.admission.opt_out import keep_off_served_nodes, opts_out, plugin_runtimes
 from tonnage.admission.patch import Operation, annotate, edit_env, from_annotation, pointer
@@ -13,7 +15,7 @@ from tonnage.admission.visibility import hiding_variables, is_privileged
 from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.gang import read_gang
+from tonnage.model.gang import check_no_topology, is_gang_meant, own_gang
 from tonnage.model.objects import Container, EnvVar, Pod, Resources
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
@@ -22,9 +24,14 @@ from tonnage.vendors.base import Vendor
 from tonnage.vendors.container_runtimes import ContainerRuntime
 from tonnage.vendors.hooks import Annotations, ContainerDefaults
 from tonnage.vendors.registry import Vendors
+from tonnage.workloads.pods import may_be_in_gang
 
 # The API server would send 100,000, and every other pod would wait while each was reviewed.
 _MAX_CONTAINERS = 1000
+# The names that operators write on every pod of a job, when their gang option is on.
+_OPERATORS_SCHEDULERS = "volcano", "scheduler-plugins-scheduler", kai.SCHEDULER_NAME
+
+_Pod = TypeVar("_Pod", bound=Pod)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +66,23 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     _check_size(pod.spec.all_containers)
     check_keys(pod.metadata, vendors, vendors.of(vendors.asks(pod, running=True)))
     _check_preemptible(pod)
+    is_gang_meant(pod.metadata.annotations)
+    if (
+        keys.GANG_SIZE not in pod.metadata.annotations
+        and not may_be_in_gang(pod)
+        and not opts_out(pod, settings)
+    ):
+        check_no_topology(pod.metadata)
     edits, containers = _Edits(), pod.spec.all_containers
     if opts_out(pod, settings):
         return _without_grant(pod, [ContainerDefaults() for _ in containers], settings, vendors, edits)
-    defaults = [_defaults(container, pod.metadata.annotations, vendors) for container in containers]
-    filled = _with_defaults(pod, defaults, edits)
+    filled, defaults = _fill_in(pod, settings, vendors, edits)
     if (demand := vendors.demand(filled, Policy(), strict=True)) is not None:
         return _with_grant(filled, demand, defaults, settings, vendors, edits)
-    if gang := read_gang(pod.metadata):
+    if pod.spec.scheduler_name in _OPERATORS_SCHEDULERS:
+        # Its operator chose that name for the sake of the pods with cards. This one need not depend on us.
+        edits.patch.append({"op": "add", "path": "/spec/schedulerName", "value": "default-scheduler"})
+    if gang := own_gang(pod.metadata):
         edits.warnings.append(
             f"this pod asks for no device, so it does not count as a member of gang {gang.name}"
         )
@@ -87,6 +103,24 @@ def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors
             path = f"/spec/ephemeralContainers/{index}"
             _edit_env(container, path, ContainerDefaults(), (), pod.spec.runtime_class_name, vendors, edits)
     return Admitted(edits.patch, None, edits.warnings, pod)
+
+
+def with_vendor_defaults(pod: _Pod, settings: Settings, vendors: Vendors) -> _Pod:
+    """Return a pod with the amounts that admission would fill in. Raises `Invalid` if it would deny them."""
+    return _fill_in(pod, settings, vendors, _Edits())[0]
+
+
+def _fill_in(
+    pod: _Pod, settings: Settings, vendors: Vendors, edits: _Edits
+) -> tuple[_Pod, list[ContainerDefaults]]:
+    if limits := kai.slice_limits(pod, settings):
+        asked = [ContainerDefaults(limits.get(each.name, {})) for each in pod.spec.all_containers]
+        pod = _with_defaults(pod, asked, edits)
+    defaults = [_defaults(each, pod.metadata.annotations, vendors) for each in pod.spec.all_containers]
+    filled = _with_defaults(pod, defaults, edits)
+    if limits and not vendors.asks(filled, running=True):
+        raise Invalid("its annotations ask for a share of an NVIDIA card, and that vendor is turned off")
+    return filled, defaults
 
 
 def _without_grant(
@@ -164,7 +198,7 @@ def _defaults(container: Container, annotations: Annotations, vendors: Vendors) 
     return defaults
 
 
-def _with_defaults(pod: Pod, defaults: list[ContainerDefaults], edits: _Edits) -> Pod:
+def _with_defaults(pod: _Pod, defaults: list[ContainerDefaults], edits: _Edits) -> _Pod:
     filled = []
     for (path, container), container_defaults in zip(_containers(pod), defaults, strict=True):
         resources = _with_limits(container.resources, container_defaults.limits)
@@ -278,7 +312,7 @@ def allocation_keys(vendors: Iterable[Vendor]) -> list[str]:
     """Return the keys of the pod annotations that say what was granted, which no tenant may write."""
     common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
     of_holds = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
-    of_gangs = keys.GANG_EARMARK, keys.GANG_EVICTION, keys.GANG_OWNERS
+    of_gangs = keys.GANG_EARMARK, keys.GANG_EVICTION, keys.GANG_MEMBER, keys.GANG_OWNERS
     return sorted(
         {*common, *of_holds, *of_gangs, *(key for vendor in vendors for key in vendor.spec.written_keys)}
     )

@@ -13,6 +13,7 @@ from tonnage.vendors.registry import Vendors
 
 _OUR_DOMAINS = "tonnage.io", "hami.io"
 _POD_ANNOTATIONS = (
+    keys.GANG,
     keys.GANG_SIZE,
     keys.REQUIRED_TOPOLOGY,
     keys.PREFERRED_TOPOLOGY,

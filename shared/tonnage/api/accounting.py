@@ -72,7 +72,7 @@ class ReserveGang(Message, frozen=True):
 
 def _is_whole(gang: Gang, members: tuple[Reserve, ...]) -> bool:
     """Return whether `members` are as many different pods as the gang needs to start."""
-    return len({member.uid for member in members}) >= gang.size
+    return len({member.uid for member in members}) >= gang.first_members
 
 
 class ReleaseGang(Message, frozen=True):

@@ -8,7 +8,17 @@ from collections.abc import Mapping
 
 from tonnage.model import keys
 from tonnage.model.claims import Claim
-from tonnage.model.gang import MAX_OWNERS, GangEviction, Owners
+from tonnage.model.gang import (
+    MAX_OWNERS,
+    Gang,
+    GangEviction,
+    Membership,
+    Owners,
+    Segment,
+    own_gang,
+    write_membership,
+)
+from tonnage.model.objects import Metadata
 
 _VERSION = "v1"
 # Claims repeat these values, and must fit in a message.
@@ -18,6 +28,16 @@ _MAX_LENGTH = 65 * MAX_OWNERS
 def write_owners(claim: Claim) -> dict[str, str]:
     """Return the annotations with which a Binding records the gang that its pod belongs to, if any."""
     return {keys.GANG_OWNERS: f"{_VERSION};{','.join(claim.owners)}"} if claim.owners else {}
+
+
+def write_gang(pod: Metadata, gang: Gang | None, segments: tuple[Segment, ...] = ()) -> dict[str, str]:
+    """Return the annotation that records a pod's gang, unless the pod's own annotations already say it all.
+
+    A Binding cannot remove a key, so a record that no longer holds is emptied.
+    """
+    if gang is not None and (segments or gang != own_gang(pod)):
+        return {keys.GANG_MEMBER: write_membership(Membership(1, gang, segments))}
+    return {keys.GANG_MEMBER: ""} if keys.GANG_MEMBER in pod.annotations else {}
 
 
 def read_owners(annotations: Mapping[str, str]) -> Owners:

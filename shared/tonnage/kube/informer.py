@@ -13,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from tonnage.kube.client import Kube, Params
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Changed, Deleted, Rewound, follow
+from tonnage.kube.watch import NotServed as NotServed
 from tonnage.model.objects import KubeObject
 
 
@@ -95,6 +96,7 @@ class Informer(Generic[T]):
 
     If the cluster is restored from a backup, `run` raises `Rewound`, because whatever the service derived
     from newer versions is then wrong. With `survive_restore`, it takes the next list as the truth instead.
+    For an `optional` kind, `run` raises `NotServed` once the API server no longer has the kind.
     """
 
     def __init__(
@@ -107,6 +109,7 @@ class Informer(Generic[T]):
         key: Callable[[T], str] = by_uid,
         metadata_only: bool = False,
         survive_restore: bool = False,
+        optional: bool = False,
     ) -> None:
         # The objects by key. It is updated before each handler is called.
         self.items: dict[str, T] = {}
@@ -121,6 +124,7 @@ class Informer(Generic[T]):
         self._key = key
         self._metadata_only = metadata_only
         self._survive_restore = survive_restore
+        self._optional = optional
         self._loaded_version = ""
 
     async def load(self, take: Callable[[list[T]], object]) -> None:
@@ -147,7 +151,13 @@ class Informer(Generic[T]):
     async def _follow(self, handlers: Handlers[T]) -> None:
         start, self._loaded_version = self._loaded_version, ""
         events = follow(
-            self._kube, self._path, self._kind, self._params, version=start, metadata_only=self._metadata_only
+            self._kube,
+            self._path,
+            self._kind,
+            self._params,
+            version=start,
+            metadata_only=self._metadata_only,
+            optional=self._optional,
         )
         async with aclosing(events):
             async for event in events:

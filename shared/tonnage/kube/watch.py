@@ -40,6 +40,10 @@ class Rewound(KubeError):
     """The cluster was restored from a backup, so the reader must forget all that it has seen."""
 
 
+class NotServed(KubeError):
+    """The API server does not have this kind of object, as once its CRD has been deleted."""
+
+
 @dataclass(frozen=True, slots=True)
 class Changed(Generic[T]):
     """An object was created or modified."""
@@ -67,11 +71,12 @@ async def follow(
     *,
     version: str = "",
     metadata_only: bool = False,
+    optional: bool = False,
 ) -> AsyncGenerator[Listed[T] | Changed[T] | Deleted[T], None]:
     """Yield a list of the objects under `path`, and then every change to them.
 
     Given a `version`, it starts there without a list. It lists again whenever its version has expired.
-    Every failure is retried, and only `Rewound` ends it.
+    Every failure is retried, and only `Rewound` ends it; or `NotServed`, if the kind is `optional`.
     """
     failures, relist, interrupted = 0, False, False
     try:
@@ -96,6 +101,8 @@ async def follow(
                             yield change
                 interrupted = asyncio.get_running_loop().time() < began + _WATCH_SECONDS
             except (Rejected, Unanswered, msgspec.DecodeError) as error:
+                if optional and isinstance(error, Rejected) and error.status == 404:
+                    raise NotServed(f"{path} is not served") from error
                 interrupted = True
                 log.warning("watch interrupted", path=path, error=str(error))
                 broken = failures >= _FAILURES_TOLERATED

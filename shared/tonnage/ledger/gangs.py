@@ -92,12 +92,12 @@ def is_running(state: WriterState, claim: Claim) -> bool:
 def has_all_seats(state: WriterState, claim: Claim, gang: Gang) -> bool:
     """Return whether as many members as the claim's gang needs have a hold that could be committed now."""
     # Each member will ask, and to look at every seat each time would take a large gang minutes.
-    question = (claim.gang_key, gang.size), state.accounts.revision
+    question = (claim.gang_key, gang.first_members), state.accounts.revision
     if question == state.found_incomplete:
         return False
     holds = state.accounts.gangs.of(claim).held
     ready = (checks.still_fits(state, hold) for uid, hold in holds.items() if uid not in state.earmarks)
-    if len(holds) >= gang.size and sum(ready) >= gang.size:
+    if len(holds) >= gang.first_members and sum(ready) >= gang.first_members:
         return True
     state.found_incomplete = question
     return False

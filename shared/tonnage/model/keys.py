@@ -38,9 +38,11 @@ DELETED_POD_PREFIX = "deleted.tonnage.io/"
 
 # Gangs, preemption, topology and quotas.
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
+GANG = "tonnage.io/gang"
 GANG_SIZE = "tonnage.io/gang-size"
 REQUIRED_TOPOLOGY = "tonnage.io/required-topology"
 PREFERRED_TOPOLOGY = "tonnage.io/preferred-topology"
+GANG_MEMBER = "tonnage.io/gang-member"
 GANG_SEAT = "tonnage.io/gang-seat"
 GANG_OWNERS = "tonnage.io/gang-owners"
 EARMARK = "tonnage.io/earmark"

@@ -188,6 +188,20 @@ class SpreadConstraint(_Object, frozen=True):
     when_unsatisfiable: str = ""
 
 
+class SchedulingGroup(_Object, frozen=True):
+    """The PodGroup that a pod names, from Kubernetes 1.36."""
+
+    pod_group_name: str = ""
+
+
+class WorkloadReference(_Object, frozen=True):
+    """The group within a Workload that a pod names, in Kubernetes 1.35."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(_Object, frozen=True):
     """A pod's `spec`."""
 
@@ -207,6 +221,8 @@ class PodSpec(_Object, frozen=True):
     preemption_policy: str | None = None
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
     @property
     def has_preferences(self) -> bool:

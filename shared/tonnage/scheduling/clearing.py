@@ -39,7 +39,7 @@ class Clearing:
         if (yield from self._stays_over_quota(workload)):
             return []
         usable = self._before.nodes_for_any(workload)
-        if nodes is not None and not workload.is_whole_gang:
+        if nodes is not None and not workload.spans_nodes:
             usable = usable.intersection(nodes)
         rest, count = sorted(self._uncleared & usable), max(_FIRST_NODES, len(workload.members))
         if usable and self._depends_on_other_nodes(workload):

@@ -1,6 +1,7 @@
 """The scheduling cycle: a pure function from a snapshot, the waiting workloads and the time to proposals.
 
-It takes the workloads in their turns, and for each one:
+It first keeps room for the members that running gangs have yet to make (`later_members`). It then takes the
+workloads in their turns, and for each one:
 
 1. skips it if nothing has happened that could help it (`capacity`);
 2. places it on free room (`gang_placement`);
@@ -22,7 +23,9 @@ from tonnage.model.refusal import GangRefusal
 from tonnage.model.steps import Steps
 from tonnage.scheduling.capacity import Capacity, Gain
 from tonnage.scheduling.gang_placement import place
+from tonnage.scheduling.later_members import KeptForLater, seat_remainder
 from tonnage.scheduling.preemption import Choice
+from tonnage.scheduling.ranks import in_rank_order
 from tonnage.scheduling.reservation import Patience, Reservation
 from tonnage.scheduling.room_keeping import RoomKeeper
 from tonnage.scheduling.room_making import RoomMaker
@@ -111,13 +114,18 @@ class Outcome:
 
 
 def run_cycle(
-    snapshot: Snapshot, workloads: Sequence[Workload], memory: Memory, now: float
+    snapshot: Snapshot,
+    workloads: Sequence[Workload],
+    memory: Memory,
+    now: float,
+    remainders: Sequence[Workload] = (),
 ) -> Steps[Outcome]:
     """Decide what to do for the workloads, which must be in the order of their turns.
 
-    The snapshot must not change until the last step. `now` is in Unix seconds.
+    The snapshot must not change until the last step. `now` is in Unix seconds. `remainders` are the members
+    that gangs which hold cards still lack, because those are made later.
     """
-    return _Cycle(snapshot, memory, now).run(workloads)
+    return _Cycle(snapshot, memory, now).run(workloads, remainders)
 
 
 class _Cycle:
@@ -128,6 +136,8 @@ class _Cycle:
             snapshot, self._room_maker, now, memory.reservations, memory.patience, memory.hopeless
         )
         self._proposals: list[Proposal] = []
+        self._for_later: dict[str, Reservation] = {}
+        self._seats: dict[str, Placement] = {}  # by UID: those that are kept for later members
         self._findings: dict[str, Finding] = {}
         self._views: dict[tuple[str, ...], View] = {}  # by the keys of the reservations that bind
         # By shape and rules, so that like workloads share one search.
@@ -136,7 +146,12 @@ class _Cycle:
         kept = {each for finding in memory.findings.values() for each in (finding.capacity, finding.occupied)}
         self._renews_findings = len(kept) > _MAX_CAPACITIES
 
-    def run(self, workloads: Sequence[Workload]) -> Steps[Outcome]:
+    def run(self, workloads: Sequence[Workload], remainders: Sequence[Workload]) -> Steps[Outcome]:
+        for remainder in remainders:
+            view = yield from self._view_for(remainder)
+            self._keep_for_later(
+                remainder, (yield from seat_remainder(view.what_if, self._snapshot.topology, remainder))
+            )
         complete, pods, keeper = True, 0, self._keeper
         listed = {workload.key for workload in workloads}
         absent = [each.workload for key, each in keeper.old_reservations.items() if key not in listed]
@@ -148,7 +163,7 @@ class _Cycle:
             elif workload.key not in listed:
                 yield from keeper.keep_for_absent(workload, (yield from self._view_for(workload)))
             elif proposal := (yield from self._take(workload)):
-                self._proposals.append(proposal)
+                self._proposals.append(proposal := self._without_expected(proposal))
                 pods += len(proposal.placements)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
                 complete = pods < _PODS_A_CYCLE and not proposal.takes_room
@@ -162,9 +177,23 @@ class _Cycle:
             keeper.hopeless,
         )
         again_at = min([keeper.again_at, *(finding.retry_at for finding in self._findings.values())])
-        return Outcome(
-            self._proposals, memory, complete, again_at, self._searches, [*keeper.reservations.values()]
-        )
+        return Outcome(self._proposals, memory, complete, again_at, self._searches, [*self._kept().values()])
+
+    def _without_expected(self, proposal: Proposal) -> Proposal:
+        """Put a proposal's members in the order of their ranks, and keep the room of those yet to be made."""
+        placements = in_rank_order(self._snapshot.topology, proposal.placements)
+        self._keep_for_later(proposal.workload, [each for each in placements if each.member.expected])
+        return replace(proposal, placements=[each for each in placements if not each.member.expected])
+
+    def _keep_for_later(self, workload: Workload, placements: Sequence[Placement]) -> None:
+        if placements:
+            key = f"later members of {workload.key}"
+            self._for_later[key] = KeptForLater.of(workload, placements, self._snapshot, self._now)
+            self._seats.update((each.member.uid, each) for each in placements)
+            self._views = {keys: view for keys, view in self._views.items() if key not in keys}
+
+    def _kept(self) -> dict[str, Reservation]:
+        return self._for_later | self._keeper.reservations
 
     def _take(self, workload: Workload) -> Steps[Proposal | None]:
         """Give one workload its turn."""
@@ -172,6 +201,10 @@ class _Cycle:
         if workload.is_preempting:
             self._keeper.put_aside(workload.key)
             return (yield from self._try_free_room_instead(workload, view, old))
+        if (seat := self._seats.get(workload.key)) and not view.what_if.cluster.objection(
+            seat.member.requirements, seat.claim.node
+        ):
+            return Proposal(workload, [seat])
         if held := (yield from self._own_holds(workload, view)):
             view, old = View(view.what_if.branch(), view.awaited), None
             yield from view.what_if.forget_all(held)
@@ -224,7 +257,7 @@ class _Cycle:
             refusal = placed
         # Other nodes may be fuller than they were, and the end of those pods will be no news. But a gang
         # that was refused on each of two nodes at its emptiest may fit when both are.
-        if gain is not None and not has_more_quota and not (nodes and workload.is_whole_gang):
+        if gain is not None and not has_more_quota and not (nodes and workload.spans_nodes):
             capacity, lacks_quota = view.raised(old.capacity, gain), lacks_quota or old.may_lack_quota
         # Victims that could not have won enough quota may do, now that there is plenty.
         occupied = None if old.may_lack_quota and not lacks_quota else old.occupied
@@ -283,9 +316,7 @@ class _Cycle:
 
     def _view_for(self, workload: Workload) -> Steps[View]:
         """Return the cluster with the earlier proposals, and the kept room that the workload may not use."""
-        binding = {
-            key: each for key, each in self._keeper.reservations.items() if each.binds(workload, self._now)
-        }
+        binding = {key: each for key, each in self._kept().items() if each.binds(workload, self._now)}
         if (view := self._views.get(tuple(binding))) is None:
             awaited = {
                 pod.uid for each in binding.values() if not each.dormant for pod in each.choice.victims

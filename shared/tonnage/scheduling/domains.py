@@ -3,6 +3,7 @@
 `tonnage.accounts.gang_domain` defines a domain, and has the rule that the writer checks too.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -77,6 +78,11 @@ class Topology:
     def value(self, node: str, key: str) -> str:
         """Return a node's value of a label, or an empty string."""
         return self.labels.get(node, {}).get(key, "")
+
+    def position(self, node: str) -> tuple[str, ...]:
+        """Return a key that sorts nodes under one switch together, and then `node-2` before `node-10`."""
+        switches = (self.value(node, tier) for tier in reversed(self.tiers) if tier != TIERS[0])
+        return *switches, re.sub("[0-9]+", lambda digits: digits[0].zfill(12), node)
 
     def _parts(
         self, nodes: Sequence[str], finer: Sequence[str], seats: Seats, needed: int

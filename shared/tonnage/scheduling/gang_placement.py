@@ -1,7 +1,7 @@
 """Finds nodes for a whole gang, in the tightest topology domain that takes it. It holds nothing."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tonnage.accounts import gang_domain
@@ -12,6 +12,7 @@ from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, Me
 from tonnage.model.steps import Steps
 from tonnage.scheduling import arrangements
 from tonnage.scheduling.domains import Seats, Topology
+from tonnage.scheduling.filling import Filler, size_of
 from tonnage.scheduling.planner import PlannerView
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Member, Workload
@@ -56,21 +57,22 @@ class GangPlacer:
 
     def _seat(self, members: list[Member], anchors: Collection[str]) -> Steps[list[Placement] | GangRefusal]:
         """Try each level of the topology, narrowest first, and at each level the smallest domains first."""
-        kinds = {member.kind: member for member in reversed(members)}
+        kinds = {member.kind_in_any_segment: member for member in reversed(members)}
         usable = {kind: self.what_if.nodes_for(member) for kind, member in kinds.items()}
         order = {kind: (len(usable[kind]), *_largest_first(member)) for kind, member in kinds.items()}
         yield
-        members = sorted(members, key=lambda member: order[member.kind])
+        members = sorted(members, key=lambda member: order[member.kind_in_any_segment])
         # A domain's size is how many members like the commonest it could take, and it must take all of those.
-        [(commonest, needed)] = Counter(map(_size_of, members)).most_common(1)
+        [(commonest, needed)] = Counter(map(size_of, members)).most_common(1)
         seats: dict[str, int] = {}
         for kind, member in kinds.items():
             yield
             if not (max_pods := self.what_if.seats(member, usable[kind])):
                 return self._fits_nowhere(member)
             for node, count in max_pods.items():
-                seats[node] = max(seats.get(node, 0), count if _size_of(member) == commonest else 0)
+                seats[node] = max(seats.get(node, 0), count if size_of(member) == commonest else 0)
         levels, most_placed = self.topology.levels(self.gang), 0
+        filler = Filler(self.topology, self.namespace, seats, commonest)
         exact = arrangements.ArrangementSearch(self.what_if, self.namespace)
         for depth, level in enumerate(levels):
             yield
@@ -81,7 +83,9 @@ class GangPlacer:
             candidates, position, stride, fits = large_enough or largest, 0, 1, 0
             while position < len(candidates):
                 parts = list(self.topology.in_order(candidates[position], levels[:depth], seats, needed))
-                placed, fits_taken = yield from self._best_fill(members, parts, retry=bool(large_enough))
+                placed, fits_taken = yield from self._best_fill(
+                    filler, members, parts, retry=bool(large_enough)
+                )
                 if len(placed) < len(members) and large_enough and exact.could_do_better(members):
                     placed = (yield from exact.arrange(members, candidates[position])) or placed
                 if len(placed) == len(members):
@@ -130,13 +134,13 @@ class GangPlacer:
         return total
 
     def _best_fill(
-        self, members: list[Member], parts: list[list[str]], *, retry: bool
+        self, filler: Filler, members: list[Member], parts: list[list[str]], *, retry: bool
     ) -> Steps[tuple[list[Placement], int]]:
         """Return the most placements that fit one domain together, and how many fits it took to find them.
 
         Unlike members take each other's room, so on a retry the members that were left out go first.
         """
-        best = placed = yield from self._fill(members, parts)
+        best = placed = yield from filler.fill(self.what_if, members, parts)
         fits, orders_tried = len(placed), [[member.kind for member in members]]
         while (
             retry and len(placed) < len(members) and len(orders_tried) < _MAX_ORDERS and fits < _FITS_A_LEVEL
@@ -146,41 +150,9 @@ class GangPlacer:
             if (order := [member.kind for member in members]) in orders_tried:
                 break
             orders_tried.append(order)
-            placed = yield from self._fill(members, parts)
+            placed = yield from filler.fill(self.what_if, members, parts)
             best, fits = max(best, placed, key=len), fits + len(placed)
         return best, fits
-
-    def _fill(self, members: list[Member], parts: Iterable[list[str]]) -> Steps[list[Placement]]:
-        """Return placements for as many members as fit, filling the parts of a domain one after another."""
-        what_if, placed = self.what_if.branch(), list[Placement]()
-        unseated: dict[Hashable, list[Member]] = {}
-        for member in reversed(members):
-            unseated.setdefault(member.kind, []).append(member)
-        kinds = list(dict.fromkeys(member.kind for member in members))
-        for part in map(frozenset, parts):
-            while True:
-                before = len(placed)
-                for alike in (unseated[kind] for kind in kinds if unseated[kind]):
-                    yield from self._fill_with(what_if, alike, part, placed)
-                # A member may have been waiting for one that it must be near.
-                if len(placed) in (before, len(members)) or not _have_pod_rules(unseated):
-                    break
-            if len(placed) == len(members):
-                break
-        return placed
-
-    def _fill_with(
-        self, what_if: WhatIf, alike: list[Member], part: frozenset[str], placed: list[Placement]
-    ) -> Steps[None]:
-        """Move members of one kind from the end of `alike` to `placed`, for as long as they fit `part`."""
-        nodes, shape = what_if.nodes_for(alike[-1]) & part, alike[-1].requirements.shape
-        # Only affinity and spreading can drop an objection as more members are placed.
-        objected = None if shape.affinity or shape.spreads else set[str]()
-        while alike and (
-            placement := (yield from what_if.best_placement(self.namespace, alike[-1], nodes, objected))
-        ):
-            what_if.assume(placement.claim, alike.pop().resident)
-            placed.append(placement)
 
     def _fits_nowhere(self, member: Member) -> MemberFitsNowhere:
         if not (nodes := sorted(self.what_if.nodes_for(member))):
@@ -208,6 +180,7 @@ def _rules_of(members: Sequence[Member]) -> tuple[str, ...]:
         "pod affinity": any(shape.affinity for shape in shapes),
         "pod anti-affinity": any(shape.anti_affinity for shape in shapes),
         "topology spread": any(shape.spreads for shape in shapes),
+        "segments": any(shape.segments for shape in shapes),
         "host ports": any(shape.footprint.ports for shape in shapes),
     }
     return tuple(name for name, present in has.items() if present)
@@ -215,14 +188,6 @@ def _rules_of(members: Sequence[Member]) -> tuple[str, ...]:
 
 def _size(nodes: Iterable[str], seats: Seats) -> int:
     return sum(map(seats.__getitem__, nodes))
-
-
-def _have_pod_rules(unseated: dict[Hashable, list[Member]]) -> bool:
-    return any(alike[-1].requirements.has_pod_rules for alike in unseated.values() if alike)
-
-
-def _size_of(member: Member) -> Hashable:
-    return member.cards, member.requirements.shape.footprint
 
 
 def _largest_first(member: Member) -> tuple[int, int]:
@@ -238,10 +203,20 @@ def place(
     For a single pod, `nodes` narrows the nodes that are worth trying.
     """
     if workload.gang is not None and workload.is_whole_gang:
-        return (
-            yield from GangPlacer(what_if, topology, workload.namespace, workload.gang).seat(workload.members)
+        placed = yield from GangPlacer(what_if, topology, workload.namespace, workload.gang).seat(
+            workload.members
         )
+        if isinstance(placed, list) and (left_out := what_if.companion_without_room(workload, placed)):
+            return MemberFitsNowhere(left_out.resident.name, None)
+        return placed
     [member] = workload.members
+    if workload.gang is not None and _opens_its_segment(what_if, member):
+        fellows = (replace(member, uid=f"{member.uid}/{number}") for number in range(1, member.segment_size))
+        placer = GangPlacer(what_if, topology, workload.namespace, workload.gang)
+        placed = yield from placer.seat([member, *fellows], workload.anchors or ())
+        return (
+            [each for each in placed if each.member.uid == member.uid] if isinstance(placed, list) else None
+        )
     usable = what_if.nodes_for(member) if nodes is None else what_if.nodes_for(member).intersection(nodes)
     domains: Iterable[frozenset[str]] = [usable]
     if (gang := workload.gang) is not None:
@@ -253,6 +228,11 @@ def place(
         if domain and (placement := (yield from what_if.best_placement(workload.namespace, member, domain))):
             return [placement]
     return None
+
+
+def _opens_its_segment(what_if: WhatIf, member: Member) -> bool:
+    """Return whether a pod is the first of its segment, and so must leave room in its domain for the rest."""
+    return member.segment_size > 1 and not what_if.cluster.has_any(member.requirements.shape.segments[-1])
 
 
 def nearest_domain(

@@ -181,6 +181,16 @@ class _SearchInPool:
         if workload.gang is None:
             return [frozenset(nodes)]
         domains = self.topology.domains(workload.gang, "", nodes, workload.anchors or ())
+        if not workload.is_whole_gang and (segments := workload.members[0].requirements.shape.segments):
+            # Only that domain is known to be large enough for the rest of the pod's segment.
+            keys = [term.topology_key for term in segments]
+            parts = gang_domain.group_by_domain(self.topology.labels, nodes, keys).values()
+            domains = [
+                [node for node in d if node in part]
+                for d in domains
+                for part in map(set, parts)
+                if used <= part
+            ]
         if keys := sorted({key for member in workload.kinds for key in member.requirements.affinity_keys}):
             labels = self.topology.labels
             domains = [
@@ -221,11 +231,11 @@ class _SearchInPool:
             what_if.assume(placement.claim, member.resident)
             for options in by_kind.values():
                 options.invalidate({placement.claim.node, *(victim.node for victim in victims)})
-        if len(placements) == 1 and not first:
-            return Choice(placements, list(gone))
-        sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
-        victims = yield from sparing.needed(list(gone))
-        return Choice(sparing.placements, victims)
+        victims = list(gone)
+        if len(placements) > 1 or first:
+            sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
+            victims, placements = (yield from sparing.needed(victims)), sparing.placements
+        return None if what_if.companion_without_room(self.workload, ()) else Choice(placements, victims)
 
     def _node_options(self, attempt: _Attempt) -> Steps["_NodeOptions"]:
         cluster, member = self.pool.what_if.cluster, attempt.member

@@ -1,9 +1,9 @@
 """The cluster as it would be after some pods had been placed or had ended."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 
 from msgspec.structs import replace
 
@@ -16,9 +16,10 @@ from tonnage.model.quota import Headroom, Shortfall
 from tonnage.model.steps import Steps
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
+from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.planner import PlannerView
-from tonnage.scheduling.workload import Member, Workload
+from tonnage.scheduling.workload import Companion, Member, Workload
 
 _PODS_A_STEP = 32
 
@@ -114,7 +115,27 @@ class WhatIf:
 
     def rules_state(self, workload: Workload) -> tuple[object, ...]:
         """Return a value that differs whenever the other pods or the volumes that bear on a member differ."""
-        return tuple(self.cluster.rules_state(member.requirements) for member in workload.kinds)
+        rules = (self.cluster.rules_state(member.requirements) for member in workload.kinds)
+        return *rules, *(self._room_for(each, workload) for each in workload.companions)
+
+    def companion_without_room(self, workload: Workload, placements: Iterable[Placement]) -> Companion | None:
+        """Return a companion for which no node would be left once the members had these places, if any."""
+        if not workload.companions:
+            return None
+        cluster = self.cluster.what_if()
+        for each in placements:
+            cluster.put(each.member.uid, each.claim.node, each.member.resident)
+        for number, companion in enumerate(workload.companions):
+            if (node := next(_nodes_allowing(cluster, companion.requirements), None)) is None:
+                return companion
+            cluster.put(f"companion {number}", node, companion.resident)
+        return None
+
+    def _room_for(self, companion: Companion, workload: Workload) -> int:
+        """Return how many nodes have room for a companion, up to more than the workload could fill."""
+        needs, plenty = companion.requirements, len(workload.members) + len(workload.companions)
+        anywhere = PodRequirements(replace(needs.shape, affinity=None), needs.labels)
+        return len(list(islice(_nodes_allowing(self.cluster, anywhere), plenty)))
 
     def seats(self, member: Member, nodes: Collection[str]) -> dict[str, int]:
         """Return the most such members that each node's cards and resources could take, if they take any."""
@@ -217,6 +238,10 @@ class WhatIf:
             groups = groupby(sorted(nodes, key=rank.__getitem__), rank.__getitem__)
             self._preferred = question, [frozenset(group) for _, group in groups]
         return self._preferred[1]
+
+
+def _nodes_allowing(cluster: ClusterView, needs: PodRequirements) -> Iterator[str]:
+    return (node for node in sorted(cluster.eligible(needs)) if not cluster.objection(needs, node))
 
 
 @dataclass(frozen=True, slots=True)

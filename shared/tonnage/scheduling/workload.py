@@ -31,6 +31,10 @@ class Member:
     excluded: frozenset[str] = frozenset()
     # Nodes that it uses only if no other will do: a slow lock, or a plan that failed.
     avoided: frozenset[str] = frozenset()
+    rank: tuple[int, ...] | None = None  # where its framework numbers it among the members
+    segment_size: int = 0  # of its narrowest segment, if that is known
+    # Its controller makes it only once the others run. It is placed with them, and its room is kept.
+    expected: bool = False
 
     @cached_property
     def cards(self) -> Demand:
@@ -41,6 +45,19 @@ class Member:
     def kind(self) -> Hashable:
         """What decides where the member fits. Members of one kind can take each other's seats."""
         return self.cards, self.requirements.shape, self.excluded
+
+    @cached_property
+    def kind_in_any_segment(self) -> Hashable:
+        """The member's kind as kube-scheduler sees it, which knows nothing of segments."""
+        return self.cards, replace(self.requirements.shape, segments=()), self.excluded
+
+
+@dataclass(frozen=True)
+class Companion:
+    """A member with no card that can get a node only after the rest. kube-scheduler alone will place it."""
+
+    requirements: PodRequirements
+    resident: Resident
 
 
 @dataclass(frozen=True)
@@ -53,7 +70,7 @@ class Workload:
     turn: Turn
     waiting_since: float  # in Unix seconds
     gang: Gang | None = None
-    # Set for one pod that joins a gang which has begun: the nodes that the gang has.
+    # Set for pods that join a gang which has begun: the nodes that the gang has.
     anchors: tuple[str, ...] | None = None
     may_preempt: bool = True
     # The longest that any member can hold its cards, if all have an `activeDeadlineSeconds`.
@@ -63,6 +80,7 @@ class Workload:
     has_budget: bool = False  # a PodDisruptionBudget selects a member
     # It has an earmark, and waits for its victims. It only looks for free room, which would be quicker.
     is_preempting: bool = False
+    companions: tuple[Companion, ...] = ()
 
     @property
     def priority(self) -> int:
@@ -73,6 +91,11 @@ class Workload:
     def is_whole_gang(self) -> bool:
         """Whether the members are a gang that has not begun, and so must be reserved all at once."""
         return self.gang is not None and self.anchors is None
+
+    @property
+    def spans_nodes(self) -> bool:
+        """Whether room on several nodes decides if it can start. A segment's first pod looks ahead."""
+        return self.is_whole_gang or self.members[0].segment_size > 1
 
     @cached_property
     def preemptible(self) -> bool:
@@ -94,7 +117,8 @@ class Workload:
         """What decides whether the workload can start, apart from how other pods' rules see its labels."""
         kinds = frozenset(Counter(roles(self.members).values()).items())
         gang = self.gang and (self.gang.required, self.anchors is not None and (self.gang.name, self.anchors))
-        return self.namespace, self.priority, self.may_preempt, kinds, gang
+        companions = tuple(each.requirements.shape for each in self.companions)
+        return self.namespace, self.priority, self.may_preempt, kinds, gang, companions
 
     def needing_no_pod(self) -> "Workload":
         """Return the workload without affinity and spreading, which the end of other pods can make harder."""
@@ -111,7 +135,7 @@ class Workload:
         return copy_with(self, members=tuple(members))
 
 
-def as_gang(key: str, alone: Sequence[Workload]) -> Workload:
+def as_gang(key: str, alone: Sequence[Workload], companions: Sequence[Companion] = ()) -> Workload:
     """Return the members of a gang that has not begun as one workload, given each one's own workload."""
     return Workload(
         key,
@@ -124,6 +148,7 @@ def as_gang(key: str, alone: Sequence[Workload]) -> Workload:
         max_seconds=_latest([each.max_seconds for each in alone]),
         ends_by=_latest([each.ends_by for each in alone]),
         has_budget=any(each.has_budget for each in alone),
+        companions=tuple(companions),
     )
 
 

@@ -16,8 +16,10 @@ from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.filter import Filter
+from tonnage_scheduler.gang.directory import GangDirectory
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.gang.groups import PodGroups
+from tonnage_scheduler.gang.rosters import Rosters
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.queue.activator import Activator
@@ -43,6 +45,12 @@ def entry_of(pod):
     return PendingPod(pod, pod.metadata.version, 0, demand=VENDORS.demand(pod, Policy()))
 
 
+def pending_pods(watch, replica):
+    settings, recorder = Settings(), SimpleNamespace(record=_ignore)
+    gangs = GangDirectory(Rosters(None, watch, VENDORS, replica, settings, _ignore), replica, recorder)
+    return PendingPods(watch, VENDORS, replica, settings, gangs, _ignore)
+
+
 class Scheduler:
     """Has nodes n1, n2... with one card each. It has no ledger and runs no cycle, so it can only refuse."""
 
@@ -54,7 +62,7 @@ class Scheduler:
             replica.accounts.apply(NodeChange(name, inventory(card(f"GPU-{name}"), name=name)))
         watch, groups = ClusterWatch(None, VENDORS.resource_names), PodGroups()
         node_watch = NodeWatch(watch, VENDORS, 30, _ignore)
-        pending = PendingPods(watch, VENDORS, replica, Settings(), _ignore)
+        pending = pending_pods(watch, replica)
         workloads = Workloads(VENDORS, replica, node_watch, pending, groups, watch, BudgetWatch(None))
         topology, recorder = Topology(node_watch.labels, TIERS), SimpleNamespace(record=_ignore)
         self._filter = Filter(
@@ -65,7 +73,7 @@ class Scheduler:
             pending,
             workloads,
             Turns(),
-            Wakeup(),
+            Wakeup(has_run=True),
             Activator(None, replica, None, pending, _ignore),
             RefusalCache(replica, pending),
             GangFilter(replica, watch, workloads, groups, None, topology, recorder),

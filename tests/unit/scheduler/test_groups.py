@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.unit.scheduler.parts import entry_of, member
+from tonnage.model.gang import Gang
 from tonnage_scheduler.gang.groups import Attempt, PodGroup, PodGroups, split_into_gangs
 from tonnage_scheduler.gang.wait import GangWait, WaitReason
 
@@ -39,7 +40,7 @@ def test_only_the_first_bind_of_the_last_awaited_member_completes_an_attempt():
     [(range(64), True), (range(63), False), (range(1, 99), False), (range(100), False)],
 )
 def test_many_members_stand_for_the_rest_if_each_kind_is_among_them(arrived, expected):
-    seats = {str(n): SimpleNamespace(member=SimpleNamespace(kind=n == 0)) for n in range(100)}
+    seats = {str(n): SimpleNamespace(member=SimpleNamespace(kind_in_any_segment=n == 0)) for n in range(100)}
     own = Attempt("one", seats, 30, frozenset(seats))
     for number in arrived:
         own.enter_bind(str(number))
@@ -88,10 +89,10 @@ def test_a_group_is_kept_while_it_has_members_or_an_attempt():
     groups, members = PodGroups(), {("ml", "g"): [entry_of(member("g", 0))]}
     [group] = groups.update(members)
     assert groups.update(members)[0] is group
-    assert groups.named("other", "g", "") is None
+    assert groups.of("other", Gang("g", 2)) is None
 
     group.attempt = attempt()
-    assert (groups.update({}), groups.named("ml", "g", "")) == ([], group)
+    assert (groups.update({}), groups.of("ml", Gang("g", 2))) == ([], group)
 
     group.attempt = None
     groups.update({})

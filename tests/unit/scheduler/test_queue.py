@@ -8,6 +8,7 @@ import pytest
 
 from tests.builders import VENDORS, card, container, gpu, inventory, node_json, pod_json
 from tests.support.monitoring import samples
+from tests.unit.scheduler.parts import pending_pods
 from tonnage.accounts.changes import NodeChange
 from tonnage.api.queue import ListQueue, Slices
 from tonnage.bus.replica import Replica
@@ -26,7 +27,6 @@ from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.questions import queue
-from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.workloads import Workloads
 
 
@@ -34,11 +34,11 @@ class Scheduler:
     """Has one idle node with one card, and runs no cycle."""
 
     def __init__(self):
-        settings, replica = Settings(), Replica(None, VENDORS, lambda *_: None)
+        replica = Replica(None, VENDORS, lambda *_: None)
         self.watch = watch = ClusterWatch(None, VENDORS.resource_names)
         for synced in replica.synced, *watch._synced:
             synced.set()
-        self.pending = PendingPods(watch, VENDORS, replica, settings, lambda: None)
+        self.pending = pending_pods(watch, replica)
         nodes = NodeWatch(watch, VENDORS, 30, lambda *_: None)
         self.workloads = Workloads(
             VENDORS, replica, nodes, self.pending, PodGroups(), watch, BudgetWatch(None)

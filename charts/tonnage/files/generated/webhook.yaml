@@ -25,7 +25,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     - {name: marked, expression: 'object.?status.?reason.orValue("") == "TonnageReviewed"'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook}
@@ -50,7 +52,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-1}
     reinvocationPolicy: IfNeeded
@@ -74,7 +78,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-2}
@@ -99,7 +105,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-3}
@@ -124,7 +132,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook}
@@ -149,7 +159,9 @@ mutating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames})))'}
     - {name: not-ours, expression: '!(request.namespace == "${namespace}" && object.metadata.?labels["hami.io/webhook"].orValue("")
         == "ignore")'}
     clientConfig:
@@ -180,7 +192,9 @@ validating:
         has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name, name in ${resourceNames}))
         || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames}))))) || (has(object.spec.containers)
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
-        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))'}
+        name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
+        || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
+        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
     namespaceSelector: ${reviewedNamespaces}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443}

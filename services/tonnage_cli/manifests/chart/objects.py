@@ -34,6 +34,7 @@ def webhook_data() -> Manifest:
         resource_names=placeholder("resourceNames"),
         reviewed_namespaces=placeholder("reviewedNamespaces"),
         tenant_namespaces=_TENANT_NAMESPACES,
+        scheduler_names=placeholder("schedulerNames"),
     )
     service = {"name": "tonnage-admission", "namespace": _NAMESPACE, "port": 443}
     return {

@@ -9,7 +9,7 @@ from tonnage.scheduling.kubernetes import preferences
 from tonnage.scheduling.kubernetes.node_rules import Discouraging, mismatch
 from tonnage.scheduling.kubernetes.node_state import NodeState, node_state
 from tonnage.scheduling.kubernetes.pod_rules import PodRules
-from tonnage.scheduling.kubernetes.queries import Mounting, Query
+from tonnage.scheduling.kubernetes.queries import Mounting, Query, Selected
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, Term
 from tonnage.scheduling.kubernetes.surroundings import Eligibility, Surroundings
@@ -121,6 +121,10 @@ class ClusterView(ABC):
         if not self._surroundings.softly_tainted:
             return _NO_NODES
         return self._surroundings.node_sets.passing(Discouraging(tuple(tolerations or ())))
+
+    def has_any(self, term: Term) -> bool:
+        """Return whether a term selects some pod that is in one of its domains."""
+        return not self._tally(Selected((term,))).is_empty(())
 
     def awaits_volume(self, pod: PodRequirements) -> bool:
         """Return whether a volume of the pod waits for its first consumer, and so may rule out more nodes."""

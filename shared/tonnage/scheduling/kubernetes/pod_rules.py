@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tonnage.scheduling.kubernetes.labels import Labels
 from tonnage.scheduling.kubernetes.node_sets import NodeSets
-from tonnage.scheduling.kubernetes.queries import Located, Query, Repelling
+from tonnage.scheduling.kubernetes.queries import Located, Query, Repelling, Selected
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Term
 from tonnage.scheduling.kubernetes.tallies import Tally
@@ -15,6 +15,7 @@ from tonnage.scheduling.kubernetes.tallies import Tally
 SKEWED = "node(s) didn't match pod topology spread constraints"
 NO_AFFINITY = "node(s) didn't match pod affinity rules"
 ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"
+OUTSIDE_SEGMENT = "node(s) were outside the domain of the pod's segment"
 REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
@@ -48,6 +49,7 @@ class PodRules:
         self._attracts_itself = shape.affinity is not None and all(
             term.selects(shape.namespace, pod.labels, namespace_labels) for term in shape.affinity.terms
         )
+        self._segments = [(term.topology_key, tally(Selected((term,)))) for term in shape.segments]
         self._shunned = [(query.terms[0].topology_key, tally(query)) for query in shape.anti_affinity]
         self._repelling_keys = {term.topology_key for term in repelling}
         self._repelled = tally(Repelling(repelling)) if repelling else None
@@ -62,6 +64,9 @@ class PodRules:
                 return SKEWED
         if self._wanted is not None and not self._has_affinity(self._wanted, labels, gone):
             return NO_AFFINITY
+        for key, fellows in self._segments:
+            if key not in labels or not (fellows.is_empty(gone) or fellows.at(key, labels, gone)):
+                return OUTSIDE_SEGMENT
         for key, shunned in self._shunned:
             if shunned.at(key, labels, gone):
                 return ANTI_AFFINITY
@@ -72,12 +77,13 @@ class PodRules:
     def state(self) -> object:
         """Return the counts behind the objections as a value that can be kept; None if none can arise."""
         repelled = self._repelled.frozen() if self._repelled else frozenset()
-        if not (self._spreads or self._wanted or self._shunned or repelled):
+        if not (self._spreads or self._wanted or self._shunned or self._segments or repelled):
             return None
         return (
             tuple((spread.frozen(), domains) for _, spread, domains, _, _ in self._spreads),
             self._wanted and (self._wanted.frozen(), self._attracts_itself),
             tuple(shunned.frozen() for _, shunned in self._shunned),
+            tuple(fellows.frozen() for _, fellows in self._segments),
             repelled,
         )
 

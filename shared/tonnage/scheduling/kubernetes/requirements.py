@@ -1,6 +1,6 @@
 """All that kube-scheduler's rules read of a pod that is to be placed, as a value that can key a cache."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.model.full_objects import AffinityTerm, FullPod, NodeSelectorTerm, Requirement, Spread
+from tonnage.model.gang import Segment
 from tonnage.scheduling.kubernetes.interning import interned
 from tonnage.scheduling.kubernetes.labels import Labels, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import Footprint, NodeChoice, footprint, node_choice
@@ -42,6 +43,9 @@ class Shape(Struct, frozen=True, cache_hash=True):
     preferred_nodes: tuple[tuple[int, NodeSelectorTerm], ...] = ()
     preferred_pods: tuple[tuple[int, Selected], ...] = ()
     preferred_spreads: tuple[SpreadRule, ...] = ()
+    # Tonnage's own rule, which kube-scheduler does not know. Each selects the members of one of the pod's
+    # segments, the widest first, and holds like an affinity of its own.
+    segments: tuple[Term, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,9 @@ class PodRequirements:
 
     @property
     def has_pod_rules(self) -> bool:
-        """Whether the pod has required affinity or anti-affinity to pods, or must be spread."""
-        return bool(self.shape.affinity or self.shape.anti_affinity or self.shape.spreads)
+        """Whether the pod has required affinity or anti-affinity to pods, spreading or a segment."""
+        shape = self.shape
+        return bool(shape.affinity or shape.anti_affinity or shape.spreads or shape.segments)
 
     @property
     def affinity_keys(self) -> tuple[str, ...]:
@@ -96,6 +101,18 @@ def requirements_of_pod(pod: FullPod, ignored: Collection[str]) -> PodRequiremen
         tuple(_spread_rules(pod, choice, [s for s in spec.topology_spread_constraints if s not in hard])),
     )
     return PodRequirements(interned(shape), pod.metadata.labels)
+
+
+def in_segments(needs: PodRequirements, segments: Mapping[str, Segment]) -> PodRequirements:
+    """Return a pod's requirements once it must keep to the domains of these segments, given by label."""
+    if not segments:
+        return needs
+    namespaces = frozenset((needs.shape.namespace,))
+    terms = tuple(
+        Term(segment.key, (Requirement(label, "In", ("",)),), namespaces, None)
+        for label, segment in segments.items()
+    )
+    return PodRequirements(interned(replace(needs.shape, segments=terms)), needs.labels)
 
 
 def _own_term(written: AffinityTerm, namespace: str) -> Term:

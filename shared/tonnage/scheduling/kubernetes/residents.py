@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tonnage.accounts import eviction
 from tonnage.model.full_objects import AffinityTerm, FullPod
+from tonnage.model.gang import Membership, read_membership
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.interning import interned
 from tonnage.scheduling.kubernetes.labels import Labels, Requirements, requirements_of, selects
@@ -53,12 +54,19 @@ class Resident(Struct, frozen=True):
         return self.ends_by is not None and self.ends_by < now - _OVERDUE_SECONDS
 
 
-def resident(pod: FullPod, ignored: Collection[str]) -> Resident:
-    """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage."""
-    meta, spec = pod.metadata, pod.spec
+def resident(pod: FullPod, ignored: Collection[str], membership: Membership | None = None) -> Resident:
+    """Return a pod as a resident. `ignored` are the resources that kube-scheduler leaves to Tonnage.
+
+    `membership` is for a pod on which none has been recorded yet.
+    """
+    meta, spec, labels = pod.metadata, pod.spec, pod.metadata.labels
+    membership = membership or read_membership(meta)
+    # A member that is leaving no longer holds its segment in place.
+    if membership and membership.segments and meta.deletion_timestamp is None:
+        labels = labels | dict.fromkeys(membership.segment_labels(), "")
     return Resident(
         meta.namespace,
-        meta.labels,
+        labels,
         footprint(as_counted(pod), ignored),
         tuple(read_term(written, meta.namespace) for written in spec.terms("podAntiAffinity")),
         spec.priority,

@@ -1,0 +1,40 @@
+"""What a pod's gang is declared to be, whoever's format declares it."""
+
+import re
+from hashlib import sha256
+
+from msgspec import Struct
+
+from tonnage.model.gang import MAX_NAME_LENGTH, Segment
+
+# Stands for a set of pods that name the same thing: a source, and then what they name there.
+Group = tuple[str, ...]
+
+_DIGEST_LENGTH = 8
+
+
+class Declaration(Struct, frozen=True):
+    """One pod's view of its gang. All but `segments` is the same for every member."""
+
+    name: str
+    owner: str  # tells apart the gangs of one name
+    size: int  # how many pods must start together
+    group: Group  # the pods that count towards the size
+    # The owner stands for the whole gang, so pods of other owners are never taken in.
+    sole_owner: bool = True
+    counts_cardless: bool = True  # the size includes pods that ask for no card
+    # If set, only the group's pods with these roles count. The others run before or after.
+    roles: frozenset[str] | None = None
+    task_minimums: tuple[tuple[str, int], ...] = ()  # how many of the pods each task must have
+    # Keys of node labels, as in `Gang`.
+    required: str = ""
+    preferred: str = ""
+    segments: tuple[Segment, ...] = ()  # the widest first
+
+
+def short_name(name: str) -> str:
+    """Return a name that a gang may have, which differs wherever the given names differ."""
+    if len(name) <= MAX_NAME_LENGTH and re.fullmatch("[-A-Za-z0-9_.]+", name):
+        return name
+    start = re.sub("[^-A-Za-z0-9_.]", "-", name[: MAX_NAME_LENGTH - _DIGEST_LENGTH - 1])
+    return f"{start}-{sha256(name.encode()).hexdigest()[:_DIGEST_LENGTH]}"

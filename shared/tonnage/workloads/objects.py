@@ -1,0 +1,176 @@
+"""The kinds of object that declare gangs, and how a reader asks for one."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from tonnage.model.errors import Invalid
+from tonnage.model.keys import GANG
+from tonnage.model.objects import OwnerReference
+from tonnage.model.timestamps import unix_seconds
+from tonnage.workloads import keys
+
+_READ_PREFIXES = "tonnage.io/", keys.KAI, f"alpha.{keys.JOBSET}"
+_SPECS_CACHED = 256
+
+
+class Spec(Struct, frozen=True, rename="camel"):
+    """The base of every part of an object that is read."""
+
+
+class ObjectMetadata(Struct, rename="camel"):
+    """An object's `metadata`, with only the annotations that are read, since all Jobs are kept in memory."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    annotations: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    def __post_init__(self) -> None:
+        read = {key: text for key, text in self.annotations.items() if key.startswith(_READ_PREFIXES)}
+        # A label in the annotation's place can only mean the same, and no webhook sees it to say so.
+        self.annotations = ({GANG: self.labels[GANG]} if GANG in self.labels else {}) | read
+        self.labels = {}
+
+
+class Object(Struct):
+    """An object of any of the `KINDS`."""
+
+    metadata: ObjectMetadata
+
+
+S = TypeVar("S", bound=Spec)
+
+
+class CustomObject(Object):
+    """An object whose spec is decoded only when it is needed, so that a faulty one cannot fail a list."""
+
+    spec: Raw = Raw(b"{}")
+
+    def __post_init__(self) -> None:
+        # Or it would keep its whole page in memory.
+        self.spec = self.spec.copy()
+
+    def read(self, kind: type[S], what: str) -> S:
+        """Return the spec. Raises `Invalid`, with `what` the object is and the field that is at fault."""
+        try:
+            return cast(S, _decoded(bytes(self.spec), cast(Any, kind)))
+        except (msgspec.ValidationError, RecursionError) as error:
+            fault = str(error).replace("`$", "`spec")
+            raise Invalid(f"{what} {self.metadata.name} cannot be read: {fault}") from error
+
+
+@lru_cache(_SPECS_CACHED)
+def _decoded(content: bytes, kind: type[Spec]) -> Spec:
+    return msgspec.json.decode(content, type=kind)
+
+
+class JobSpec(Spec, frozen=True):
+    """A Job's `spec`, without its template."""
+
+    parallelism: int = 1
+    completions: int | None = None
+    active_deadline_seconds: int | None = None
+    suspend: bool = False
+
+    def pods_at_once(self, succeeded: int = 0) -> int:
+        """Return how many pods the Job runs together, once so many have succeeded."""
+        left = self.parallelism if self.completions is None else self.completions - succeeded
+        return min(self.parallelism, left)
+
+
+class _JobStatus(Spec, frozen=True):
+    start_time: str | None = None
+    succeeded: int = 0
+
+
+class Job(Object):
+    """A Kubernetes Job."""
+
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: _JobStatus = field(default_factory=_JobStatus)
+
+    @property
+    def deadline(self) -> int | None:
+        """When the Job's controller deletes its pods, in Unix seconds. Suspending a Job resets its clock."""
+        started, seconds = unix_seconds(self.status.start_time), self.spec.active_deadline_seconds
+        return None if started is None or seconds is None or self.spec.suspend else started + seconds
+
+
+class _Ordinals(Spec, frozen=True):
+    start: int = 0
+
+
+class _StatefulSetSpec(Spec, frozen=True):
+    replicas: int = 1
+    pod_management_policy: str = "OrderedReady"
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
+
+
+class StatefulSet(Object):
+    """A Kubernetes StatefulSet."""
+
+    spec: _StatefulSetSpec = field(default_factory=_StatefulSetSpec)
+
+
+T = TypeVar("T", bound=Object)
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[T]):
+    """A kind of object, and where the API server has it if it is served."""
+
+    name: str
+    group: str
+    versions: tuple[str, ...]  # of which the first that is served is used
+    plural: str
+    type: type[T]
+
+
+JOB = Kind("Job", "batch", ("v1",), "jobs", Job)
+STATEFUL_SET = Kind("StatefulSet", "apps", ("v1",), "statefulsets", StatefulSet)
+JOB_SET = Kind("JobSet", "jobset.x-k8s.io", ("v1alpha2",), "jobsets", CustomObject)
+LEADER_WORKER_SET = Kind(
+    "LeaderWorkerSet", "leaderworkerset.x-k8s.io", ("v1",), "leaderworkersets", CustomObject
+)
+MPI_JOB = Kind("MPIJob", "kubeflow.org", ("v2beta1",), "mpijobs", CustomObject)
+PLUGINS_GROUP = Kind("PodGroup", "scheduling.x-k8s.io", ("v1alpha1",), "podgroups", CustomObject)
+VOLCANO_GROUP = Kind("PodGroup", "scheduling.volcano.sh", ("v1beta1",), "podgroups", CustomObject)
+KUBERNETES_GROUP = Kind(
+    "PodGroup", "scheduling.k8s.io", ("v1beta1", "v1alpha3", "v1alpha2"), "podgroups", CustomObject
+)
+KUBERNETES_WORKLOAD = Kind("Workload", "scheduling.k8s.io", ("v1alpha1",), "workloads", CustomObject)
+KINDS: tuple[Kind[Any], ...] = (
+    JOB,
+    STATEFUL_SET,
+    JOB_SET,
+    LEADER_WORKER_SET,
+    MPI_JOB,
+    PLUGINS_GROUP,
+    VOLCANO_GROUP,
+    KUBERNETES_GROUP,
+    KUBERNETES_WORKLOAD,
+)
+
+
+class Undecided(Invalid):
+    """It is not yet known whether a pod is in a gang. The pod must wait, or its gang could start in part."""
+
+
+class Lookup(Protocol):
+    """Finds objects in one pod's namespace. Each method raises `Undecided` until it is sure."""
+
+    def get(self, kind: Kind[T], name: str, uid: str = "") -> T | None:
+        """Return the object, or None if there is none of that name, and of that UID if one is given."""
+
+    def wait_for(self, kind: Kind[T], name: str) -> T | None:
+        """Return an object that may be made after its pods; or None if it has been waited for in vain.
+
+        A kind that is not served is not waited for.
+        """
