@@ -173,5 +173,6 @@ def _asks_for_devices(inputs: WebhookInputs) -> str:
     annotated = " || ".join(
         f'object.metadata.?annotations["{key}"].hasValue()' for key in (kai.FRACTION, kai.MEMORY)
     )
-    names = f'["{kai.SCHEDULER_NAME}", object.spec.?schedulerName.orValue("")]'
-    return " || ".join((*in_pod, f"(({annotated}) && {names}.all(name, name in {inputs.scheduler_names}))"))
+    ours = (f'"{kai.SCHEDULER_NAME}"', 'object.spec.?schedulerName.orValue("")')
+    as_kai = " && ".join(f"{name} in {inputs.scheduler_names}" for name in ours)
+    return " || ".join((*in_pod, f"(({annotated}) && {as_kai})"))

@@ -27,7 +27,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     - {name: marked, expression: 'object.?status.?reason.orValue("") == "TonnageReviewed"'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook}
@@ -54,7 +54,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-1}
     reinvocationPolicy: IfNeeded
@@ -80,7 +80,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-2}
@@ -107,7 +107,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook/attempt-3}
@@ -134,7 +134,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     - {name: not-marked, expression: '!(object.?status.?reason.orValue("") == "TonnageReviewed")'}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443, path: /webhook}
@@ -161,7 +161,7 @@ mutating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames})))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames}))'}
     - {name: not-ours, expression: '!(request.namespace == "${namespace}" && object.metadata.?labels["hami.io/webhook"].orValue("")
         == "ignore")'}
     clientConfig:
@@ -194,7 +194,7 @@ validating:
         && object.spec.containers.exists(c, has(c.resources) && ((has(c.resources.limits) && c.resources.limits.exists(name,
         name in ${resourceNames})) || (has(c.resources.requests) && c.resources.requests.exists(name, name in ${resourceNames})))))
         || ((object.metadata.?annotations["gpu-fraction"].hasValue() || object.metadata.?annotations["gpu-memory"].hasValue())
-        && ["kai-scheduler", object.spec.?schedulerName.orValue("")].all(name, name in ${schedulerNames}))'}
+        && "kai-scheduler" in ${schedulerNames} && object.spec.?schedulerName.orValue("") in ${schedulerNames})'}
     namespaceSelector: ${reviewedNamespaces}
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443}
