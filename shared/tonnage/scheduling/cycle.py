@@ -199,7 +199,7 @@ class _Cycle:
         """Give one workload its turn."""
         view, old = (yield from self._view_for(workload)), self._old_findings.get(workload.key)
         if workload.is_preempting:
-            self._keeper.put_aside(workload.key)
+            yield from self._keeper.keep_for_absent(workload, view)
             return (yield from self._try_free_room_instead(workload, view, old))
         if (seat := self._seats.get(workload.key)) and not view.what_if.cluster.objection(
             seat.member.requirements, seat.claim.node

@@ -71,6 +71,7 @@ class Reservation:
     # ends. So later work may have reservations too, and may evict the pods that it waits for.
     dormant: bool = False
     may_improve: bool = False  # room has come free since it was planned
+    freed_at: float = inf  # when the last pod in its way was found to have ended
 
     @cached_property
     def nodes(self) -> frozenset[str]:
@@ -166,6 +167,7 @@ class Reservation:
             nearer_at=now if is_nearer else self.nearer_at,
             least_cards=min(cards, self.least_cards),
             idles=idles,
+            freed_at=inf if left else min(now, self.freed_at),
         )
 
     def lapses_at(self, patience: Patience) -> float:

@@ -24,6 +24,8 @@ _MIN_REPLAN_SECONDS = 2
 _REPLAN_SECONDS_A_POD = 0.002
 _REPLAN_SECONDS_A_MEMBER = 0.05
 _HOPELESS_SECONDS = 60
+# kube-scheduler brings a pod that it had ruled out only once it too has seen the room come free.
+_COME_FOR_IT_SECONDS = 5
 
 # The cards that a workload could use: its nodes, and its kinds of card.
 _Pool = tuple[frozenset[str], frozenset[int]]
@@ -80,17 +82,19 @@ class RoomKeeper:
             self._wake_at(self._replan_at(reservation, view))
 
     def keep_for_absent(self, workload: Workload, view: View) -> Steps[None]:
-        """Keep the reservation of a workload that misses this cycle, as one that rests does."""
-        if any(member.uid in view.what_if.accounts.claims for member in workload.members):
-            self.put_aside(workload.key)
+        """Keep the reservation of a workload that does not look for room, as one that rests or preempts."""
+        if workload.key not in self.old_reservations or _holds_all_seats(workload, view):
+            self._put_aside(workload.key)
             return
         patience = self.old_patience.get(workload.key) or Patience(self.snapshot.rules.lapse_seconds)
         reservation = yield from self._unless_lapsed(self.old_reservations[workload.key], view, patience)
         # Once all of its room is free, a workload that does not come for it must let later work go first.
-        if reservation and reservation.choice.victims and self._may_reserve(workload, view, patience):
-            self._keep(reservation, view, patience)
+        if reservation and self.now < (until := reservation.freed_at + _COME_FOR_IT_SECONDS):
+            self._wake_at(until)
+            if self._may_reserve(workload, view, patience):
+                self._keep(reservation, view, patience)
 
-    def put_aside(self, key: str) -> None:
+    def _put_aside(self, key: str) -> None:
         """Remember the reservation and the lapses of a workload that holds cards, in case it loses those."""
         if key in self.old_reservations:
             self.set_aside[key] = self.old_reservations[key]
@@ -208,3 +212,9 @@ class RoomKeeper:
 
     def _wake_at(self, *times: float) -> None:
         self.again_at = min([self.again_at, *(time for time in times if time > self.now)])
+
+
+def _holds_all_seats(workload: Workload, view: View) -> bool:
+    """Return whether the ledger keeps a workload's room. A replica may show some seats gone before others."""
+    claims = view.what_if.accounts.claims
+    return all(member.uid in claims for member in workload.members if not member.expected)

@@ -8,8 +8,8 @@ from tests.support.world import container
 from tonnage.kube.client import KubeError
 
 SETTINGS = (
-    "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5, brokenSeconds: 4}, accounting: {leaseSeconds: 3},"
-    " admission: {overQuota: wait, schedulerAliases: [volcano, kai-scheduler]}}"
+    "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5, brokenSeconds: 4},"
+    " accounting: {leaseSeconds: 3}, admission: {overQuota: wait, schedulerAliases: [volcano, kai-scheduler]}}"
 )
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 PLUGINS, VOLCANO = "scheduling.x-k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"
@@ -43,6 +43,11 @@ class Kinds:
 
     def path(self, api):
         return f"/apis/{api}/namespaces/{self._world.namespace}/podgroups"
+
+
+async def grow(world, **rest):
+    """Adds a node that waiting work may take at once, so nothing waits to see it free."""
+    return await world.add_node(annotations={"example.com/added": "late"}, **rest)
 
 
 def cardless(cpu=1):

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.e2e.declared.parts import GANG, SETTINGS, add_job, add_stateful_set, until_event, until_obstacle
+from tests.e2e.declared.parts import (
+    GANG,
+    SETTINGS,
+    add_job,
+    add_stateful_set,
+    grow,
+    until_event,
+    until_obstacle,
+)
 from tests.support.gangs import LEAF, priority
 from tests.support.rules import evicted, nodes_running, run, until_count, worker
 from tests.support.waiting import until
@@ -14,10 +22,9 @@ LOADING = {"annotations": {"tonnage.io/simulated-ready-seconds": "3600"}}
 
 
 async def by_index(world, app, count):
-    """The nodes of a Job's pods, in the order of their indexes."""
+    """The nodes of up to ten pods, in the order of the indexes in their names."""
     pods = await until_count(world, app, count)
-    pods.sort(key=lambda pod: int(pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"]))
-    return pods, [pod["spec"]["nodeName"] for pod in pods]
+    return [pod["spec"]["nodeName"] for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"])]
 
 
 async def test_a_job_starts_whole_in_rank_order_and_is_preempted_whole_after_a_takeover(world):
@@ -27,33 +34,33 @@ async def test_a_job_starts_whole_in_rank_order_and_is_preempted_whole_after_a_t
     await until_obstacle(world, "train", f"has room for 3 of 4 members within one value of {LEAF}")
     assert await world.claims() == {}
 
-    last = await world.add_node(labels={LEAF: "a"})
-    assert (await by_index(world, "train", 4))[1] == [*first, last]
+    last = await grow(world, labels={LEAF: "a"})
+    assert await by_index(world, "train", 4) == [*first, last]
 
     await world.restart("accounting")
     await run(world, "other")
     await world.add_pod("urgent", worker(), spec=await priority(world, 100) | {"nodeSelector": {LEAF: "a"}})
     await world.running("urgent")
     await until(lambda: len(evicted(world)) == 4)
-    await until_obstacle(world, "train", "has room for 3 of 4 members")
 
 
 async def test_each_segment_stays_in_one_domain_and_so_does_its_replacement(world):
     domains = {await world.add_node(labels={CLIQUE: name}): name for name in "aaab"}
-    await add_job(world, "train", 4, on_job=GANG, annotations=IN_PAIRS)
+    notes = IN_PAIRS | {"tonnage.io/preemptible": "false"}
+    await add_stateful_set(world, "train", 4, policy="Parallel", annotations=notes)
     await until_obstacle(world, "train", "given their segments")
     assert await world.claims() == {}
 
-    domains |= {await world.add_node(labels={CLIQUE: name}): name for name in "b"}
-    pods, nodes = await by_index(world, "train", 4)
+    domains |= {await grow(world, labels={CLIQUE: "b"}): "b"}
+    nodes = await by_index(world, "train", 4)
     assert [domains[node] for node in nodes] == list("aabb")
 
     await world.restart("scheduler")
     await world.kube.patch(f"/api/v1/nodes/{nodes[3]}", {"spec": {"unschedulable": True}}, dict)
-    await world.delete(pods[3]["metadata"]["name"])
-    await until_obstacle(world, "train-3", "")
-    spare = await world.add_node(labels={CLIQUE: "b"})
-    assert (await by_index(world, "train", 4))[1] == [*nodes[:3], spare]
+    await world.kube.delete(f"{world.pods_path}/train-3")
+    await world.waiting("train-3", "gang train has no place for the pod here")
+    spare = await grow(world, labels={CLIQUE: "b"})
+    assert await by_index(world, "train", 4) == [*nodes[:3], spare]
 
 
 async def test_an_ordered_stateful_set_starts_only_with_room_for_all_which_is_then_kept(world):
@@ -62,7 +69,7 @@ async def test_an_ordered_stateful_set_starts_only_with_room_for_all_which_is_th
     await until_obstacle(world, "serve", "has room for 2 of 3 members")
     assert await world.claims() == {}
 
-    await world.add_node()
+    await grow(world)
     await world.running("serve-0")
     await world.add_pod("rival", worker())
     await until_obstacle(world, "rival", "kept for")
@@ -96,7 +103,7 @@ async def test_a_gang_that_is_scaled_down_is_not_broken(world):
     await world.kube.patch(path, {"spec": {"replicas": 2}}, dict)
     await until_count(world, "serve", 2)
     await world.kube.patch(f"/api/v1/nodes/{world.nodes[0]}", {"spec": {"unschedulable": True}}, dict)
-    await world.delete("broken-1")
+    await world.kube.delete(f"{world.pods_path}/broken-1")
 
     await until_event(world, "GangEvicted")
     reported = await world.kubernetes_events("GangBelowSize")

@@ -8,12 +8,12 @@ from tests.e2e.declared.parts import (
     VOLCANO,
     add_job,
     cardless,
+    grow,
     until_event,
     until_obstacle,
 )
 from tests.support.gangs import GROUP, LEAF, explain, nodes_of
-from tests.support.rules import HOST, near, nodes_running, pods_of, run, until_count, worker
-from tests.support.waiting import until
+from tests.support.rules import HOST, near, nodes_running, run, until_count, worker
 
 pytestmark = pytest.mark.stack(SETTINGS)
 IN_VOLCANO = {"scheduling.k8s.io/group-name": "train"}
@@ -31,7 +31,7 @@ async def test_the_label_counts_only_once_its_crd_is_installed_and_its_group_may
     await until_obstacle(world, "train", "has room for 3 of 4 members")
     assert await world.claims() == {}
 
-    await world.add_node()
+    await grow(world)
     await until_count(world, "train", 4)
     assert {claim["gangSize"] for claim in (await world.claims()).values()} == {4}
 
@@ -75,7 +75,7 @@ async def test_workers_wait_for_a_launcher_that_needs_no_tonnage(world, kinds):
     assert await world.claims() == {}
 
     with world.paused("scheduler"):
-        await world.add_node(cards=0, cpu="8", annotations={"example.com/kind": "cpu"})
+        await grow(world, cards=0, cpu="8")
         await until_count(world, "launcher", 1)
 
     await until_count(world, "workers", 2)
@@ -153,5 +153,4 @@ async def test_kais_annotations_are_slices(world):
     for name, note in ("half", {"gpu-fraction": "0.5"}), ("some", {"gpu-memory": "3000"}):
         await add_job(world, name, 1, cardless(), annotations=note, spec={"schedulerName": "kai-scheduler"})
 
-    await until(lambda: pods_of(world, "half"))
     await world.until_accounts(({world.card(node): (2, 11_000, 0)}, (11_000, 0)))

@@ -5,6 +5,7 @@ from itertools import count
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from tests.builders import MEMORY
 from tests.support.planned_cluster import HOST, LEAF, START, WHOLE, PlannedCluster, apart, member
@@ -385,7 +386,7 @@ def test_a_dormant_reservation_does_not_protect_the_pod_that_it_waits_for():
     assert (cluster.settle(), cluster.settle(30)) == ([], ["urgent"])
 
 
-def test_room_that_is_all_free_is_not_kept_for_a_workload_that_rests():
+def test_room_that_is_all_free_is_kept_only_briefly_for_a_workload_that_rests():
     cluster = half_full()
     cluster.submit("large", cards=2)
     cluster.settle(30)
@@ -393,4 +394,16 @@ def test_room_that_is_all_free_is_not_kept_for_a_workload_that_rests():
     cluster.resting.add("large")
     cluster.end("old")
 
-    assert starts(cluster)
+    assert (starts(cluster), starts(cluster, after=5)) == (False, True)
+
+
+def test_room_is_kept_for_a_gang_whose_earmark_has_gone_from_only_some_seats():
+    cluster = half_full(preemption=True)
+    gang = cluster.submit_gang("large", 2, priority=100)
+    [proposal] = cluster.cycle().proposals
+    on_the_victim = next(each.claim for each in proposal.placements if "a-0" in each.claim.cards)
+
+    cluster.accounts.apply(ClaimChange(on_the_victim.uid, replace(on_the_victim, cards={}, waits=True)))
+    cluster.waiting["large"] = copy_with(gang, is_preempting=True)
+
+    assert not starts(cluster, annotations={keys.PREEMPTIBLE: "false"})
