@@ -79,7 +79,8 @@ async def test_preemption(world, kubectl):
 async def test_the_reservation(world, kubectl):
     async def room_is_kept():
         work = json.loads(await tonnage(world, "queue", "-o", "json"))["work"]
-        return any(each["name"] == "train" and each.get("kept") for each in work)
+        # Room may be kept from lower priorities at once, but from the gang's own only after `afterSeconds`.
+        return any(each["name"] == "train" and each.get("kept") and each["ageSeconds"] > 2 for each in work)
 
     await kubectl("apply", "-f", EXAMPLES / "reservation.yaml", "-l", "step=1")
     await until_phases(world, {("first", "Running"): 1, ("train", "Pending"): 2})
