@@ -63,6 +63,7 @@ class PlannedCluster:
         self.topology, self.rules = Topology(self.labels), CycleRules(**rules)
         self.now, self.memory, self.waiting = START, Memory(), {}
         self.resting = set()  # the keys of the waiting workloads that miss the cycles
+        self.remainders = []  # what running gangs lack
         self.searches, self.evicted, self._arrivals = 0, [], 0
 
     def add(self, name, cards, labels=None, *, cpu=64, size=WHOLE, **spec):
@@ -134,7 +135,9 @@ class PlannedCluster:
         listed = (workload for key, workload in self.waiting.items() if key not in self.resting)
         workloads = sorted(listed, key=lambda workload: workload.turn)
         seen = Snapshot(self.planner.copy(), self.kubernetes, self.topology, self.rules, **snapshot)
-        return run_cycle(seen, workloads, self.memory.of_waiting(self.waiting.__contains__), self.now)
+        return run_cycle(
+            seen, workloads, self.memory.of_waiting(self.waiting.__contains__), self.now, self.remainders
+        )
 
     def cycle(self, **snapshot):
         """Run one cycle, and carry out nothing."""

@@ -11,7 +11,7 @@ from tonnage.model.gang import can_finish
 from tonnage.model.objects import Pod
 from tonnage.workloads.declaration import Group
 from tonnage.workloads.pods import groups_of, slot_of, task_of
-from tonnage.workloads.sizing import Fellow
+from tonnage.workloads.sizing import Fellow, needs_seat
 
 _Key = tuple[str, Group]  # with its namespace
 _SUCCEEDED = {"fieldSelector": "status.phase=Succeeded"}
@@ -50,7 +50,7 @@ class Census:
         return self._unfinished.by_group.get((namespace, group), {})
 
     def succeeded(self, namespace: str, group: Group) -> Mapping[str, Fellow]:
-        """Return, by UID, a group's succeeded pods that had no card. The first call starts their watch."""
+        """Return, by UID, a group's succeeded pods that had no seat. The first call starts their watch."""
         self._needs_succeeded.set()
         return self._succeeded.by_group.get((namespace, group), {})
 
@@ -60,7 +60,7 @@ class Census:
 
     def put(self, pod: FullPod) -> None:
         """Take a version of an unfinished pod."""
-        if pod.metadata.deletion_timestamp is None and (groups := _counted_groups(pod)):
+        if pod.metadata.deletion_timestamp is None and (groups := self._counted_groups(pod)):
             self._unfinished.put(pod, groups, self.fellow(pod))
         else:
             self.remove(pod.metadata.uid)
@@ -82,17 +82,15 @@ class Census:
         )
 
     def _put_succeeded(self, pod: Pod) -> None:
-        meta, groups = pod.metadata, _counted_groups(pod)
-        if groups and can_finish(meta) and not self._has_cards(pod):
-            fellow = Fellow(meta.name, slot_of(meta), task_of(meta), has_cards=False, has_node=True)
+        meta, groups = pod.metadata, self._counted_groups(pod)
+        if groups and can_finish(meta) and not needs_seat(pod, has_cards=self._has_cards(pod)):
+            fellow = Fellow(meta.name, slot_of(meta), task_of(meta), needs_seat=False, has_node=True)
             self._succeeded.put(pod, groups, fellow)
             self._on_change()
         else:
             self._succeeded.remove(meta.uid)
 
-
-def _counted_groups(pod: Pod) -> list[Group]:
-    """Return a pod's groups. A plain Job's pods are all alike and are made at once, so none need be kept."""
-    groups, owner = groups_of(pod), pod.metadata.controller
-    is_plain_job = len(groups) == 1 and "controller" in groups and owner is not None and owner.kind == "Job"
-    return [] if is_plain_job else list(groups.values())
+    def _counted_groups(self, pod: Pod) -> list[Group]:
+        """Return a pod's groups. A plain Job's pods are alike, so with no card they are in no gang."""
+        groups = groups_of(pod)
+        return [] if groups.keys() == {"controller"} and not self._has_cards(pod) else list(groups.values())

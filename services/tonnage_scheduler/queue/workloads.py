@@ -26,6 +26,7 @@ from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import recorded_preempt_after
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.offers import intern_nodes
 from tonnage_scheduler.queue.pods import PendingPods
 
 _PODS_A_STEP = 100
@@ -58,6 +59,11 @@ class Workloads:
     groups: PodGroups
     watch: ClusterWatch
     budgets: BudgetWatch
+    # The nodes that may have gained a pod since the last listing.
+    _filled: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.watch.on_pod(lambda pod: self._filled.add(pod.spec.node_name))
 
     def demand(self, entry: PendingPod) -> Demand | None:
         """Return what a pod asks for, or None if it asks for no device or can never be bound."""
@@ -77,13 +83,16 @@ class Workloads:
         listing, entries = Listing(), list(self.pending.waiting.values())
         if (yield from self.pending.gangs.review(entries, reports=self.pending.is_called)):
             listing.changes_in = _UNDECIDED_SECONDS
-        now = loop_time()
+        now, filled = loop_time(), frozenset(self._filled)
+        self._filled.clear()
         gangs = defaultdict[tuple[str, str], list[PendingPod]](list)
         for position, entry in enumerate(entries, 1):
             if position % _PODS_A_STEP == 0:
                 yield
             if (demand := self.demand(entry)) is None:
                 continue
+            if entry.unexplained:
+                self._drop_explained(entry, filled)
             namespace, claim = entry.pod.metadata.namespace, self.replica.accounts.claims.get(entry.uid)
             if demand.gang and not self.replica.accounts.joins(namespace, demand.gang):
                 gangs[namespace, demand.gang.name].append(entry)
@@ -176,6 +185,17 @@ class Workloads:
         if gang and roll and roll.bound and len(roll.bound) + len(roll.succeeded) < gang.size:
             return entry.turn[0], "", entry.first_version
         return entry.turn
+
+    def _drop_explained(self, entry: PendingPod, nodes: frozenset[str]) -> None:
+        """Stop excluding those of `nodes` that a known rule now keeps the pod off.
+
+        kube-scheduler may have left one out only because it was ahead of the watch. It would not say so
+        before the room came free again, and later work would then go first.
+        """
+        if (suspects := nodes & entry.unexplained) and (workload := self.of_pod(entry)):
+            needs = workload.members[0].requirements
+            explained = {node for node in suspects if self.watch.cluster.objection(needs, node)}
+            entry.unexplained = intern_nodes(entry.unexplained - explained)
 
     def _new_workload(self, entry: PendingPod, demand: Demand) -> Workload:
         pod, membership = entry.pod, entry.membership

@@ -12,6 +12,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from tonnage.model.full_objects import FullPod
+from tonnage.model.gang import gang_name
+from tonnage.model.objects import Pod
 from tonnage.workloads.controllers.base import LaterPod
 from tonnage.workloads.declaration import Declaration
 from tonnage.workloads.pods import Slot, slot_of, task_of
@@ -25,7 +27,9 @@ class Fellow(Struct, frozen=True):
     name: str
     slot: Slot
     task: str
-    has_cards: bool  # Tonnage grants it some
+    # It has a seat in a gang, or will need one. A pod with no card never does. Nor does one that started
+    # alone, before its gang was declared or could be read.
+    needs_seat: bool
     has_node: bool
     # Kept for a pod with neither that must be near other pods, since it may be waiting for the gang itself.
     follower: FullPod | None = None
@@ -35,7 +39,13 @@ class Fellow(Struct, frozen=True):
         """Return a pod as a fellow."""
         meta, has_node = pod.metadata, bool(pod.spec.node_name)
         follows = not (has_cards or has_node) and bool(pod.spec.terms("podAffinity"))
-        return cls(meta.name, slot_of(meta), task_of(meta), has_cards, has_node, pod if follows else None)
+        seated = needs_seat(pod, has_cards=has_cards)
+        return cls(meta.name, slot_of(meta), task_of(meta), seated, has_node, pod if follows else None)
+
+
+def needs_seat(pod: Pod, *, has_cards: bool) -> bool:
+    """Return `Fellow.needs_seat` for a pod."""
+    return has_cards and (not pod.spec.node_name or bool(gang_name(pod.metadata)))
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ def size_gang(
 ) -> Sizing[T]:
     """Return what a gang that has not begun needs. `fellows` are its group's pods, the `waiting` included."""
     counted = [each for each in fellows if declared.roles is None or each.slot[0] in declared.roles]
-    cardless = [each for each in counted if not each.has_cards and declared.counts_cardless]
+    cardless = [each for each in counted if not each.needs_seat and declared.counts_cardless]
     unmade = not_yet_made(later, counted)
     under_way = {each.made.batch for each in later} - _whole_batches(later, unmade)
     unmade = [each for each in unmade if each.made.batch not in under_way]

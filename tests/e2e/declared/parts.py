@@ -9,7 +9,8 @@ from tonnage.kube.client import KubeError
 
 SETTINGS = (
     "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5, brokenSeconds: 4},"
-    " accounting: {leaseSeconds: 3}, admission: {overQuota: wait, schedulerAliases: [volcano, kai-scheduler]}}"
+    " accounting: {leaseSeconds: 3}, admission: {overQuota: wait,"
+    " schedulerAliases: [volcano, kai-scheduler]}}"
 )
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 PLUGINS, VOLCANO = "scheduling.x-k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"
@@ -65,11 +66,11 @@ async def add_job(world, name, count, app=None, *, on_job=None, labels=None, spe
     return f"{path}/{name}"
 
 
-async def add_stateful_set(world, name, count, *, policy="OrderedReady", **pod):
+async def add_stateful_set(world, name, count, *, policy="OrderedReady", gang="true", **pod):
     template = world.manifest("", worker(), labels={"app": name}, **pod)
     spec = {"replicas": count, "selector": {"matchLabels": {"app": name}}, "podManagementPolicy": policy}
     path = f"/apis/apps/v1/namespaces/{world.namespace}/statefulsets"
-    meta = {"name": name, "annotations": GANG}
+    meta = {"name": name, "annotations": {"tonnage.io/gang": gang}}
     await world.kube.post(path, {"metadata": meta, "spec": spec | {"template": template}}, dict)
     world.controllers.append(f"{path}/{name}")
     return f"{path}/{name}"

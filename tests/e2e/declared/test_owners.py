@@ -119,3 +119,18 @@ async def test_a_faulty_annotation_on_the_owner_starts_nothing_until_it_is_mende
 
     await world.kube.patch(path, {"metadata": {"annotations": GANG}}, dict)
     await until_count(world, "train", 2)
+
+
+async def test_pods_that_started_before_their_gang_was_declared_count_for_a_replacement(world):
+    await world.add_node(cards=3)
+    path = await add_stateful_set(world, "serve", 3, policy="Parallel", gang="false")
+    old = {pod["metadata"]["uid"] for pod in await until_count(world, "serve", 3)}
+    await world.kube.patch(path, {"metadata": {"annotations": GANG}}, dict)
+
+    await world.kube.delete(f"{world.pods_path}/serve-1")
+
+    async def replaced():
+        return {pod["metadata"]["uid"] for pod in await until_count(world, "serve", 3)} - old
+
+    await until(replaced)
+    assert (await world.claims())["serve-1"]["gang"] == "serve"

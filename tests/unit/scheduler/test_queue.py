@@ -109,6 +109,20 @@ async def test_a_gang_is_listed_with_the_priority_of_the_members_that_the_cycle_
     assert gang.priority == 1
 
 
+async def test_a_node_that_was_not_offered_is_no_longer_excluded_once_the_watch_shows_why():
+    own, large = Scheduler(), gpu(1000)
+    large["resources"]["limits"]["cpu"] = "6"
+    own.add("waits", large)
+    own.pending.record_refused(entry := own.pending.all["waits"])
+    entry.record_unexplained(frozenset({"n1"}), asyncio.get_running_loop().time())
+
+    def excluded_after(app):
+        own.watch._put_pod(msgspec.convert(pod_json(app, name="other", node="n1"), FullPod))
+        return complete(own.workloads.listing(lambda uid: False)).workloads[0].members[0].excluded
+
+    assert (excluded_after(container()), excluded_after(large)) == ({"n1"}, set())
+
+
 async def test_a_long_queue_comes_in_pages_from_any_replica_and_others_run_meanwhile(monkeypatch):
     replicas, sizes, turns = [Scheduler(), Scheduler()], [], 0
     for own in replicas:
