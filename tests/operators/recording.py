@@ -14,7 +14,7 @@ METADATA = "name", "namespace", "uid", "creationTimestamp", "labels", "annotatio
 WRITTEN = (
     *("hami.io/vgpu-", "hami.io/bind-", "kubectl.kubernetes.io/", "tonnage.io/simulated-"),
     *("tonnage.io/gang-seat", "tonnage.io/gang-owners", "tonnage.io/granted-scope"),
-    *("tonnage.io/settled", "tonnage.io/woken"),
+    *("tonnage.io/gang-member", "tonnage.io/settled", "tonnage.io/woken"),
 )
 # Bulky parts of a pod's spec, which have no bearing on its gang or its place.
 NOISE = {

@@ -55,8 +55,13 @@ class Scene:
 
     async def add_nodes(self, leaves="a", cards=4):
         """Adds a node for each letter, under the leaf switch of that name."""
+        # `World` waits for a node to have room unless it is annotated, and a waiting gang may fill it first.
+        notes = {"test": "wanted"} if await self.world.pods() else None
         for leaf in leaves:
-            self.leaves[await self.world.add_node(cards=cards, memory=24576, labels={LEAF: leaf})] = leaf
+            node = await self.world.add_node(
+                cards=cards, memory=24576, labels={LEAF: leaf}, annotations=notes
+            )
+            self.leaves[node] = leaf
 
     def leaves_by(self, label, pods):
         """For each value of the label, the leaves of its pods as one word. The words are sorted."""
@@ -67,7 +72,7 @@ class Scene:
             )
         return sorted("".join(sorted(leaves)) for leaves in found.values())
 
-    async def until_waiting(self, count, states=("waiting", "never")):
+    async def until_waiting(self, count, states=("waiting", "never"), reason="GangWaiting"):
         """The pods with cards that have no node, once there are so many and their gangs have been judged."""
 
         async def judged():
@@ -76,7 +81,7 @@ class Scene:
             ]
             reasons = {name_of(pod): waiting_reason(pod) for pod in pods}
             assert len(pods) == count, reasons
-            assert all("GangWaiting" in reason for reason in reasons.values()), reasons
+            assert all(reason in each for each in reasons.values()), reasons
             page = await self.world.request("tonnage.scheduler.queue", {"namespace": self.world.namespace})
             assert page.get("work"), page
             assert all(work["state"] in states for work in page["work"]), page

@@ -73,5 +73,5 @@ async def test_a_faulty_declaration_is_reported_and_starts_nothing(scene, world)
     event = (await until(lambda: world.kubernetes_events("GangInvalid")))[0]
     assert event["type"] == "Warning"
     assert "tonnage.io/gang" in event["message"]
-    await scene.until_waiting(4, states=["invalid"])
+    await scene.until_waiting(4, states=["invalid"], reason="tonnage.io/gang must be true or false")
     await scene.assert_nothing_was_held()

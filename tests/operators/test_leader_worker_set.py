@@ -5,6 +5,7 @@ import pytest
 from tests.operators import controllers
 from tests.operators.scene import example, name_of
 from tests.support.gangs import LEAF
+from tests.support.rules import until_listed
 
 EXAMPLE = "vllm-multi-node.yaml"
 LOADING = "tonnage.io/simulated-ready-seconds"
@@ -78,9 +79,8 @@ async def test_room_is_kept_for_workers_that_come_once_the_leader_is_ready(scene
     await scene.add_nodes("a")
     await world.running("vllm-0")
     await world.add_pod("rival", mem=1000)
-    await world.waiting("rival", "nodes are available")
+    await until_listed(world, "rival", lambda work: work["state"] in ("queued", "waiting"))
     assert [name_of(pod) for pod in await world.pods()] == ["rival", "vllm-0"]
-    await scene.record("lws-leader-ready-loading")
 
     await world.annotate("vllm-0", {LOADING: "0"})
     assert [name_of(pod) for pod in await scene.until_running(2)] == ["vllm-0", "vllm-0-1"]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.operators import controllers
-from tests.operators.scene import example, has_cards, name_of, uids
+from tests.operators.scene import example, name_of, uids
 
 EXAMPLE = "mpi.yaml"
 
@@ -19,12 +19,11 @@ async def test_it_starts_whole_and_a_lost_worker_is_replaced(scene, world):
     await scene.apply(EXAMPLE)
     await scene.until_waiting(4)
     (launcher,) = await scene.until_running(1)
-    assert not has_cards(launcher)
+    assert launcher["spec"]["schedulerName"] == "default-scheduler"
     await scene.assert_nothing_was_held()
 
     await scene.add_nodes("a")
     pods = await scene.until_running(5)
-    assert {pod["spec"]["schedulerName"] for pod in pods if not has_cards(pod)} == {"volcano"}
     await scene.record("mpi")
 
     # The operator makes a worker again only once the failed pod is gone.

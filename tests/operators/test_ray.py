@@ -19,7 +19,7 @@ async def test_it_starts_whole_and_a_failed_worker_is_replaced(scene):
     await scene.apply(EXAMPLE)
     await scene.until_waiting(4)
     (head,) = await scene.until_running(1)
-    assert head["spec"]["schedulerName"] == "scheduler-plugins-scheduler"
+    assert head["spec"]["schedulerName"] == "default-scheduler"
     await scene.assert_nothing_was_held()
 
     await scene.add_nodes("a")
