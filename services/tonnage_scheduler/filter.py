@@ -131,7 +131,10 @@ class Filter:
     async def _decide_once_read(self, entry: PendingPod, offered: Sequence[str]) -> Verdict:
         """Filter a pod whose gang, if it has one, is declared by other objects."""
         gangs = self.pending.gangs
-        await gangs.settle([entry], 0 if entry.refused else _LOOKUP_SECONDS)
+        gangs.refresh(entry)
+        if entry.reading and entry.reading.is_being_looked_up and not entry.refused:
+            with self.wakeup.caller_waits(_LOOKUP_SECONDS) as seconds:
+                await gangs.settle([entry], seconds)
         gangs.report(entry)
         try:
             demand = entry.demand = self.pending.demand_of(entry)

@@ -87,7 +87,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         settings,
         watch.is_running,
         on_preemption_ended,
-        rosters.size_now,
+        rosters.shortfall,
     )
     activator = Activator(kube, replica, ledger_client, pending, preemptions.under_way)
     permit = GangPermit(

@@ -30,6 +30,10 @@ _DISCOVERY_SECONDS = 5.0
 _Name = tuple[str, str]  # a namespace, and a name in it
 
 
+class BeingLookedUp(Undecided):
+    """The API server has yet to answer, and is likely to in a moment."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Answer:
     """What the API server said of one name."""
@@ -92,8 +96,8 @@ class ObjectWatch:
             return None
         if answer is None or not is_recent or loop_time() >= answer.asked_at + _ASK_AGAIN_SECONDS:
             self._ask_later(kind, name)
-        why = f": {answer.error}" if answer and answer.error else ""
-        raise Undecided(f"it is not yet known whether {kind.name} {name[1]} declares a gang{why}")
+        message = f"it is not yet known whether {kind.name} {name[1]} declares a gang"
+        raise Undecided(f"{message}: {answer.error}") if answer and answer.error else BeingLookedUp(message)
 
     async def next_answer(self) -> None:
         """Return once something that was asked for has been answered, or has been shown by its watch."""

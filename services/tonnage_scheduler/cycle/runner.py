@@ -17,7 +17,8 @@ from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.dispatch import Dispatcher
 from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
-from tonnage_scheduler.queue.workloads import Listing, Workloads
+from tonnage_scheduler.queue.listing import Listing, list_waiting
+from tonnage_scheduler.queue.workloads import Workloads
 from tonnage_scheduler.steps import run_steps
 
 # After a cycle that proposed nothing, the runner rests this many times as long as the cycle took.
@@ -59,7 +60,7 @@ class CycleRunner:
     async def _run_once(self) -> bool:
         """Run one cycle and carry out its proposals. Return whether it had any, and dealt with them all."""
         self.turns.begin_cycle()
-        listing = await run_steps(self.workloads.listing(self.dispatcher.preemptions.under_way))
+        listing = await run_steps(list_waiting(self.workloads, self.dispatcher.preemptions.under_way))
         self.turns.record_listed(listing.workloads)
         self.memory = self.memory.of_waiting(self.workloads.is_waiting)
         outcome = await self._decide(listing)

@@ -1,8 +1,8 @@
 """Decides when the next scheduling cycle is due."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from math import inf
 
@@ -42,17 +42,24 @@ class Wakeup:
             self._changed.set()
 
     async def until_run(self, timeout: float) -> None:
-        """Ask for a cycle, and wait up to `timeout` seconds for it to end, unless callers have waited much.
+        """Ask for a cycle, and wait up to `timeout` seconds for it to end, within `caller_waits`."""
+        self.now()
+        with self.caller_waits(timeout) as seconds, suppress(TimeoutError):
+            if seconds:
+                async with asyncio.timeout(seconds):
+                    await self._next_ended.wait()
+
+    @contextmanager
+    def caller_waits(self, timeout: float) -> Iterator[float]:
+        """Give the seconds for which a filter may wait in the block: `timeout`, or 0 if filters waited much.
 
         kube-scheduler filters one pod at a time, so a burst of such waits would hold up every other pod.
         """
-        self.now()
         if (self._paid_at - (began := loop_time())) * _CALLERS_SHARE > _CALLERS_BURST_SECONDS:
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self._next_ended.wait()
-        self._paid_at = max(self._paid_at, began) + (loop_time() - began) / _CALLERS_SHARE
+            yield 0
+        else:
+            yield timeout
+            self._paid_at = max(self._paid_at, began) + (loop_time() - began) / _CALLERS_SHARE
 
     @asynccontextmanager
     async def next_cycle(self) -> AsyncIterator[None]:

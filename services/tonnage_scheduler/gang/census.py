@@ -10,8 +10,8 @@ from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import can_finish
 from tonnage.model.objects import Pod
 from tonnage.workloads.declaration import Group
-from tonnage.workloads.pods import groups_of, slot_of, task_of
-from tonnage.workloads.sizing import Fellow, needs_seat
+from tonnage.workloads.pods import groups_of
+from tonnage.workloads.sizing import Fellow
 
 _Key = tuple[str, Group]  # with its namespace
 _SUCCEEDED = {"fieldSelector": "status.phase=Succeeded"}
@@ -54,7 +54,7 @@ class Census:
         self._needs_succeeded.set()
         return self._succeeded.by_group.get((namespace, group), {})
 
-    def fellow(self, pod: FullPod) -> Fellow:
+    def fellow(self, pod: Pod) -> Fellow:
         """Return a pod as a fellow."""
         return Fellow.of(pod, has_cards=self._has_cards(pod))
 
@@ -83,8 +83,7 @@ class Census:
 
     def _put_succeeded(self, pod: Pod) -> None:
         meta, groups = pod.metadata, self._counted_groups(pod)
-        if groups and can_finish(meta) and not needs_seat(pod, has_cards=self._has_cards(pod)):
-            fellow = Fellow(meta.name, slot_of(meta), task_of(meta), needs_seat=False, has_node=True)
+        if groups and can_finish(meta) and not (fellow := self.fellow(pod)).needs_seat:
             self._succeeded.put(pod, groups, fellow)
             self._on_change()
         else:

@@ -14,7 +14,7 @@ from tonnage.bus.replica import Replica
 from tonnage.kube.events import Recorder
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
-from tonnage.model.gang import Gang, Membership
+from tonnage.model.gang import Membership
 from tonnage.model.steps import Steps
 from tonnage.workloads.declaration import Declaration
 from tonnage.workloads.objects import Undecided
@@ -51,8 +51,7 @@ class GangDirectory:
         before, had_problem = reading.declaration, reading.problem is not None
         reading.refresh(entry.pod)
         if (declared := reading.declaration) != before:
-            gang = declared and _gang(declared, self._size_if_begun(entry, declared) or declared.size)
-            self._assign(entry, Membership(1, gang, declared.segments) if declared and gang else None)
+            self._assign(entry, self._as_joiner(entry, declared) if declared else None)
         if had_problem != (reading.problem is not None):
             entry.demand = entry.workload = None
         return declared
@@ -95,9 +94,9 @@ class GangDirectory:
             if reports:
                 self.report(entry)
         for members in gangs.values():
-            if size := self._size_if_begun(*members[0]):
+            if self._size_if_begun(*members[0]):
                 for entry, declared in members:
-                    self._assign(entry, Membership(1, _gang(declared, size), declared.segments))
+                    self._assign(entry, self._as_joiner(entry, declared))
             else:
                 yield from self._size(members, reports=reports)
             yield
@@ -114,13 +113,13 @@ class GangDirectory:
             sizing = Sizing(declared.size, (), (), Counter(), f"cannot start: {error}")
             if reports and not isinstance(error, Undecided):
                 self._warn(first, "GangInvalid", str(error))
-        everyone = members + [(each.seat, each.declared) for each in sizing.expected if each.seat]
+        everyone = members + [(each.entry, each.declared) for each in sizing.expected if each.entry]
         shared, needs = shared_topology([each for _, each in everyone]), sizing.task_needs.copy()
         for position, (entry, own) in enumerate(everyone):
             # A size that differs from the first member's must still show.
             size = sizing.size if own.size == declared.size else own.size
             gang = replace(
-                _gang(own, size),
+                own.as_gang(size),
                 required=own.required or shared.required,
                 preferred=shared.preferred,
                 later=min(len(sizing.expected), size - 1),
@@ -128,6 +127,7 @@ class GangDirectory:
             self._assign(entry, Membership(1, gang, own.segments))
             needs[task := task_of(entry.pod.metadata)] -= 1
             entry.sizing, entry.seating_order = sizing, (needs[task] < 0, position)
+        self.rosters.keep(first, declared).membership = first.membership
 
     def _sizing(
         self, first: PendingPod, declared: Declaration, entries: Sequence[PendingPod]
@@ -141,13 +141,18 @@ class GangDirectory:
         sizing = size_gang(declared, waiting.values(), fellows.values(), later)
         # One that has succeeded may be of an earlier run, so it counts only once no more pods are coming.
         if sizing.shortage and declared.counts_cardless and unix_time() >= quiet_at(entries):
-            fellows |= rosters.census.succeeded(namespace, declared.group)
-            return size_gang(declared, waiting.values(), fellows.values(), later)
+            succeeded = rosters.census.succeeded(namespace, declared.group).values()
+            return size_gang(declared, waiting.values(), fellows.values(), later, succeeded)
         return sizing
+
+    def _as_joiner(self, entry: PendingPod, declared: Declaration) -> Membership:
+        """Return a pod's membership of its running gang, or else the provisional one that it declares."""
+        size = self._size_if_begun(entry, declared) or declared.size
+        return self.rosters.joining(entry.pod.metadata.namespace, declared, size)
 
     def _size_if_begun(self, entry: PendingPod, declared: Declaration) -> int:
         """Return the size with which a pod's gang began, or 0 if it has not."""
-        roll = self._replica.accounts.joined(entry.pod.metadata.namespace, _gang(declared, declared.size))
+        roll = self._replica.accounts.joined(entry.pod.metadata.namespace, declared.as_gang(declared.size))
         return 0 if roll is None else next((claim.gang_size for claim in roll.claims()), 0) or declared.size
 
     def _is_being_looked_up(self, entry: PendingPod) -> bool:
@@ -164,12 +169,6 @@ class GangDirectory:
         if entry.warning != message:
             entry.warning = message
             self._recorder.record("Pod", entry.pod.metadata, reason, message, warning=True)
-
-
-def _gang(declared: Declaration, size: int) -> Gang:
-    return Gang(
-        declared.name, size, declared.required, declared.preferred, declared.owner, declared.sole_owner
-    )
 
 
 def _identity(entry: PendingPod, declared: Declaration) -> tuple[str, str, str]:

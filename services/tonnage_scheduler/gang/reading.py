@@ -12,15 +12,11 @@ from tonnage.workloads.declaration import Declaration
 from tonnage.workloads.objects import Kind, T, Undecided
 from tonnage.workloads.reading import Reader
 from tonnage_scheduler.clock import loop_time, unix_time
-from tonnage_scheduler.object_watch import ObjectWatch
+from tonnage_scheduler.object_watch import BeingLookedUp, ObjectWatch
 
 # An operator may make a PodGroup after its pods.
 POD_GROUP_SECONDS = 60
 _MAX_NAME_LENGTH = 253
-
-
-class _AwaitsPodGroup(Undecided):
-    """The pod names a PodGroup that does not exist, and may yet be made."""
 
 
 @dataclass(eq=False)
@@ -50,7 +46,7 @@ class Reading:
     @property
     def is_being_looked_up(self) -> bool:
         """Whether the API server has yet to say if some object exists."""
-        return isinstance(self.problem, Undecided) and not isinstance(self.problem, _AwaitsPodGroup)
+        return isinstance(self.problem, BeingLookedUp)
 
     def refresh(self, pod: FullPod) -> None:
         """Bring the reading up to date with this version of its pod, and with the objects."""
@@ -70,7 +66,7 @@ class Reading:
 
     def get(self, kind: Kind[T], name: str, uid: str = "") -> T | None:
         """Return the object, or None if there is none of that name, and of that UID if one is given."""
-        if len(name) > _MAX_NAME_LENGTH or "/" in name or name in ("", ".", ".."):
+        if len(name) > _MAX_NAME_LENGTH or "/" in name or "%" in name or name in ("", ".", ".."):
             raise Invalid(f"the pod names a {kind.name} {quoted(name)}, and none can have that name")
         full_name = self.pod.metadata.namespace, name
         self._consulted[kind, name] = cached = self.objects.cached(kind, full_name)
@@ -83,7 +79,7 @@ class Reading:
             return found
         created = min(unix_seconds(self.pod.metadata.creation_timestamp) or inf, self._first_seen)
         if unix_time() < created + POD_GROUP_SECONDS:
-            raise _AwaitsPodGroup(f"it waits up to {POD_GROUP_SECONDS} s for {kind.name} {name} to be made")
+            raise Undecided(f"it waits up to {POD_GROUP_SECONDS} s for {kind.name} {name} to be made")
         if not self._is_overdue:
             # The watch may be broken, so its silence is not enough.
             self._is_overdue, self.since = True, loop_time()

@@ -1,8 +1,11 @@
 """Knows which members a declared gang should have, and which of those exist, for as long as it lasts."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
+
+from msgspec.structs import replace
 
 from tonnage.admission.review import with_vendor_defaults
 from tonnage.bus.replica import Replica
@@ -13,18 +16,21 @@ from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Gang, Membership, read_membership
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
-from tonnage.model.steps import Steps, complete
+from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage.workloads.controllers.base import LaterPod
 from tonnage.workloads.declaration import Declaration
-from tonnage.workloads.sizing import Fellow, Later, not_yet_made, size_gang
+from tonnage.workloads.pods import groups_of
+from tonnage.workloads.sizing import Fellow, Later, companions, expected_members, size_gang
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.census import Census
 from tonnage_scheduler.gang.reading import Reading
+from tonnage_scheduler.gang.wait import Shortfall
 from tonnage_scheduler.queue.entry import PendingPod
 
 _PODS_A_STEP = 20
+_HAVE_LATER_PODS_WITHOUT_CARDS = {"mpi", "jobset"}
 
 _Identity = tuple[str, str, str]  # a namespace, a gang's name and its owner
 
@@ -34,6 +40,7 @@ class Roster:
     """One gang, as read through one of its pods."""
 
     reading: Reading
+    membership: Membership | None = None  # of one of the members with which it starts
     bound: set[str] = field(default_factory=set)  # the UIDs of its pods that are on nodes
     later: Sequence[Later[PendingPod]] = ()
     later_revision: int = -1  # of the reading, when `later` was worked out
@@ -41,12 +48,14 @@ class Roster:
 
 @dataclass(frozen=True)
 class Remainder:
-    """What a gang that holds cards still lacks, if its controller makes some members late."""
+    """What a gang that holds cards still lacks, if it has later members."""
 
     identity: _Identity
+    gang: Gang
     anchors: tuple[str, ...]  # the nodes that it has
-    missing: int
-    expected: list[PendingPod]  # the members that have yet to be made
+    missing: int  # how many members with cards
+    expected: list[PendingPod]  # those of them that have yet to be made
+    companions: list[FullPod]
 
 
 class Rosters:
@@ -79,13 +88,26 @@ class Rosters:
 
     def keep(self, first: PendingPod, declared: Declaration) -> Roster:
         """Return the roster of a waiting gang, which from now on is read through its first pod."""
-        reading = first.reading or self.reading(first.pod)
-        roster = self._rosters.setdefault(
-            (first.pod.metadata.namespace, declared.name, declared.owner), Roster(reading)
-        )
-        if roster.reading is not reading:
+        identity, pod = (first.pod.metadata.namespace, declared.name, declared.owner), first.pod
+        roster = self._rosters.get(identity)
+        if roster is None or roster.reading.pod.metadata.uid != first.uid:
+            reading = self.reading(pod)
+            # What the API server has said for the pod's own reading will do for this one.
+            reading.since = first.reading.since if first.reading else reading.since
+            roster = self._rosters.setdefault(identity, Roster(reading))
             roster.reading, roster.later_revision = reading, -1
+        roster.reading.refresh(pod)
         return roster
+
+    def joining(self, namespace: str, declared: Declaration, size: int) -> Membership:
+        """Return the membership of a pod that joins its gang, with any topology that only others state."""
+        gang, roster = declared.as_gang(size), self._rosters.get((namespace, declared.name, declared.owner))
+        if roster and (first := roster.membership):
+            # A segment that had all the first members need not have this one.
+            is_stated = all(segment.key != first.gang.required for segment in first.segments)
+            required = gang.required or (first.gang.required if is_stated else "")
+            gang = replace(gang, required=required, preferred=gang.preferred or first.gang.preferred)
+        return Membership(1, gang, declared.segments)
 
     def forget_unused(self, waiting: Container[_Identity]) -> None:
         """Drop the rosters of the gangs that have no pod and no claim."""
@@ -97,12 +119,14 @@ class Rosters:
         """Return the members that are made only once others run. Raises `Invalid` if one could never be."""
         reading = roster.reading
         reading.refresh(reading.pod)
+        if reading.problem is not None:
+            raise type(reading.problem)(*reading.problem.args)
         if roster.later_revision != (revision := reading.revision):
-            later = []
-            declared = reading.declaration
-            for made, own in reading.reader.later_members(reading.pod, declared) if declared else ():
-                later.append(self._later(made, own))
-                if len(later) % _PODS_A_STEP == 0:
+            later, declared = [], reading.declaration
+            pods = reading.reader.later_members(reading.pod, declared) if declared else ()
+            for position, (made, own) in enumerate(pods, 1):
+                later += [self._later(made, own)] if own else []
+                if position % _PODS_A_STEP == 0:
                     yield
             roster.later, roster.later_revision = later, revision
         return roster.later
@@ -115,52 +139,52 @@ class Rosters:
         return any(reading.is_being_looked_up for reading in short)
 
     def remainders(self) -> Steps[list[Remainder]]:
-        """Return what each gang lacks that holds cards, and has members that are made late."""
+        """Return what each gang lacks that holds cards, and has later members."""
         remainders = []
         for identity, roster in list(self._rosters.items()):
-            if (missing := self._missing(identity)) <= 0:
-                continue
-            try:
-                later = yield from self.later_members(roster)
-            except Invalid:
-                # What was last known still holds while an object is being looked up.
-                later = roster.later
-            if any(each.seat for each in later) and (claims := list(self._claims(identity))):
-                expected = self._expected(identity, later, claims[0].gang_size)
-                anchors = tuple(sorted({claim.node for claim in claims}))
-                remainders.append(Remainder(identity, anchors, missing, expected))
+            missing = max(self._missing(identity), 0)
+            if missing or groups_of(roster.reading.pod).keys() & _HAVE_LATER_PODS_WITHOUT_CARDS:
+                # What was last known still holds while an object cannot be read.
+                with suppress(Invalid):
+                    yield from self.later_members(roster)
+                if roster.later and (missing or any(each.entry is None for each in roster.later)):
+                    remainders += self._remainder(identity, roster.later, missing)
         return remainders
 
-    def size_now(self, member: Claim) -> int:
-        """Return how many members with cards a running gang should have by now.
-
-        That is less than it began with if it has been scaled down, or its controller has yet to make some.
-        """
+    def shortfall(self, member: Claim, succeeded: int) -> Shortfall:
+        """Return why a gang is below the size with which it began, given how many of it have succeeded."""
         identities = ((member.namespace, member.gang, owner) for owner in member.owners)
         if (roster := next(filter(None, map(self._rosters.get, identities)), None)) is None:
-            return member.gang_size
-        try:
-            later = complete(self.later_members(roster))
-        except Invalid:
-            return 0
+            return Shortfall.BROKEN
+        roster.reading.refresh(roster.reading.pod)
         if (declared := roster.reading.declaration) is None:
-            return 0
+            return Shortfall.INTENDED
         fellows = self.census.unfinished(member.namespace, declared.group).values()
-        size = min(size_gang(declared, (), fellows, later).size, member.gang_size)
-        return size - sum(each.seat is not None for each in not_yet_made(later, fellows))
+        if any(each.entry for each in expected_members(roster.later, fellows)):
+            return Shortfall.NOT_YET_MADE
+        size = min(size_gang(declared, (), fellows, roster.later).size, member.gang_size) - succeeded
+        made = [each for each in fellows if each.needs_seat]
+        # With fewer pods than its size it may have been scaled down, and could not start again if evicted.
+        is_broken = sum(each.has_node for each in made) < size <= len(made)
+        return Shortfall.BROKEN if is_broken else Shortfall.INTENDED
 
-    def _expected(
-        self, identity: _Identity, later: Sequence[Later[PendingPod]], size: int
-    ) -> list[PendingPod]:
-        namespace, name, owner = identity
-        expected, fellows = [], self.census.unfinished(namespace, later[0].declared.group).values()
-        for each in not_yet_made(later, fellows):
-            if (entry := each.seat) is not None:
-                own = each.declared
-                gang = Gang(name, size, own.required, own.preferred, owner, own.sole_owner)
-                entry.membership = entry.membership or Membership(1, gang, own.segments)
-                expected.append(entry)
-        return expected
+    def _remainder(
+        self, identity: _Identity, later: Sequence[Later[PendingPod]], missing: int
+    ) -> list[Remainder]:
+        if not (claims := list(self._claims(identity))):
+            return []
+        namespace, declared, size = identity[0], later[0].declared, claims[0].gang_size
+        fellows = list(self.census.unfinished(namespace, declared.group).values())
+        if any(each.entry is None for each in later):
+            fellows += self.census.succeeded(namespace, declared.group).values()
+        expected = expected_members(later, fellows)
+        for each in expected:
+            if each.entry is not None and each.entry.membership is None:
+                each.entry.membership = self.joining(namespace, each.declared, size)
+        anchors = tuple(sorted({claim.node for claim in claims}))
+        entries = [each.entry for each in expected if each.entry is not None]
+        others = companions(declared, fellows, expected)
+        return [Remainder(identity, declared.as_gang(size), anchors, missing, entries, others)]
 
     def _later(self, made: LaterPod, declared: Declaration) -> Later[PendingPod]:
         try:
@@ -168,8 +192,8 @@ class Rosters:
             has_cards = self._vendors.demand(pod, Policy()) is not None
         except Invalid as error:
             raise Invalid(f"its member {made.pod.metadata.name}, which is made later: {error}") from error
-        seat = PendingPod(pod, pod.metadata.version, inf, expected=True) if has_cards else None
-        return Later(made, declared, Fellow.of(pod, has_cards=has_cards), seat)
+        entry = PendingPod(pod, pod.metadata.version, inf, expected=True) if has_cards else None
+        return Later(made, declared, Fellow.of(pod, has_cards=has_cards), entry)
 
     def _claims(self, identity: _Identity) -> Iterator[Claim]:
         """Yield the claims of a gang's members that hold cards and are not on their way out."""
@@ -185,8 +209,7 @@ class Rosters:
         rolls = self._replica.accounts.gangs.named(*identity[:2]).values()
         for roll in (roll for roll in rolls if identity[2] in roll.owners):
             if (claim := next(roll.claims(), None)) is not None:
-                holding = len(roll.held) + len(roll.binding) + len(roll.bound)
-                return claim.gang_size - holding - len(roll.succeeded)
+                return claim.gang_size - roll.present
         return 0
 
     def _is_granted_cards(self, pod: Pod) -> bool:
@@ -198,7 +221,7 @@ class Rosters:
         if pod.spec.node_name and meta.uid not in self._bound and (recorded := read_membership(meta)):
             identity = self._bound[meta.uid] = meta.namespace, recorded.gang.name, recorded.gang.owner
             if identity not in self._rosters:
-                self._rosters[identity] = Roster(self.reading(pod))
+                self._rosters[identity] = Roster(self.reading(pod), recorded)
             self._rosters[identity].bound.add(meta.uid)
 
     def _on_pod_gone(self, uid: str) -> None:

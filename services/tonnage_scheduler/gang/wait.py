@@ -1,4 +1,4 @@
-"""Why a gang has not started."""
+"""Why a gang has not started, or is below its size."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -46,3 +46,11 @@ class GangWait:
 
 
 BEING_PLACED = GangWait(WaitReason.BEING_PLACED, "is being placed")
+
+
+class Shortfall(Enum):
+    """Why a running gang has fewer members than its size."""
+
+    BROKEN = auto()  # it has lost members, and they cannot be replaced
+    NOT_YET_MADE = auto()  # its controller makes the rest only once these are ready
+    INTENDED = auto()  # its controller wants no more pods, as once it has been scaled down

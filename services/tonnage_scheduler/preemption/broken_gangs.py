@@ -22,6 +22,7 @@ from tonnage.model.objects import Metadata
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.work_queue import KeyedTasks
 from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.gang.wait import Shortfall
 from tonnage_scheduler.preemption import gang_marks
 from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
 
@@ -57,8 +58,8 @@ class BrokenGangs:
     settings: Settings
     # Returns the UIDs that this process's preemptions are seeing to.
     victims: Callable[[], Set[str]]
-    # Returns how many members a claim's gang should have by now, which may be fewer than it began with.
-    size_now: Callable[[Claim], int]
+    # Given a member of a gang that is below its size, and how many have succeeded, returns why that is.
+    shortfall: Callable[[Claim, int], Shortfall]
     # By state and gang: as of the last look, and as the present look finds them.
     _spells: dict[Hashable, _Spell] = field(default_factory=dict)
     _earlier: dict[Hashable, _Spell] = field(default_factory=dict)
@@ -105,7 +106,11 @@ class BrokenGangs:
     def _look_at_size(self, roll: Roll) -> None:
         """Report a gang that stays below its size, and in the end evict it."""
         first, count = next(iter(roll.bound.values())), len(roll.bound) + len(roll.succeeded)
-        if count >= first.gang_size or count >= (size := self.size_now(first)):
+        if count >= (size := first.gang_size):
+            return
+        if (why := self.shortfall(first, len(roll.succeeded))) is not Shortfall.BROKEN:
+            if why is Shortfall.NOT_YET_MADE:
+                self._look_at_kept_room(first, size - count)
             return
         members = sorted(roll.bound.values(), key=attrgetter("name"))
         if any(member.uid in self.replica.accounts.victims for member in members):
@@ -128,6 +133,16 @@ class BrokenGangs:
         preempting = any(claim.kind is ClaimKind.EARMARK for claim in roll.held.values())
         if evicts and waited >= patience and not preempting and not spell.evicted:
             self._tasks.start(str(members[0].gang_key), partial(self._evict_short_gang, members, spell))
+
+    def _look_at_kept_room(self, member: Claim, missing: int) -> None:
+        """Report a gang whose other members are long in being made. It is not evicted: it may be loading."""
+        spell = self._spell("assembling", member)
+        if not spell.reported and loop_time() - spell.since >= self.settings.gangs.broken_seconds:
+            spell.reported = True
+            message = (
+                f"room is still kept for {missing} member(s) of gang {member.gang} that have not been made"
+            )
+            self._record(member, "GangRoomKept", message)
 
     async def _evict_short_gang(self, members: Sequence[Claim], spell: _Spell) -> None:
         if await protected_pods(self.kube, [Victim.of(member) for member in members]):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
@@ -13,6 +12,7 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
 from tonnage.model.objects import Pod
 from tonnage.runtime.settings import Settings
+from tonnage_scheduler.gang.wait import Shortfall
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption.broken_gangs import BrokenGangs
 from tonnage_scheduler.preemption.preemption import Means, Preemption
@@ -25,7 +25,7 @@ class Preemptions:
     """Every eviction that the scheduler makes. Run it even with preemption off, to report broken gangs.
 
     `is_running` says whether a victim that has no claim has yet to end. `on_end` is called when a preemption
-    that was started is over, with its preemptors' UIDs and whether anybody was evicted for them. `size_now`
+    that was started is over, with its preemptors' UIDs and whether anybody was evicted for them. `shortfall`
     is as in `BrokenGangs`.
     """
 
@@ -38,13 +38,13 @@ class Preemptions:
         settings: Settings,
         is_running: Callable[[str], bool],
         on_end: Callable[[list[str], bool], object],
-        size_now: Callable[[Claim], int] = attrgetter("gang_size"),
+        shortfall: Callable[[Claim, int], Shortfall] = lambda member, succeeded: Shortfall.BROKEN,
     ) -> None:
         self._means = Means(
             kube, replica, ledger_client, recorder, settings, is_running, BoundedDict(_MOST_SPARED)
         )
         self._on_end = on_end
-        self._broken_gangs = BrokenGangs(kube, replica, recorder, settings, self.victims, size_now)
+        self._broken_gangs = BrokenGangs(kube, replica, recorder, settings, self.victims, shortfall)
         self._under_way: set[Preemption] = set()
         self._preemptors: set[str] = set()
         self._granted: asyncio.Queue[Preemption] = asyncio.Queue(_AT_ONCE)

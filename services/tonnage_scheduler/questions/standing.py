@@ -163,6 +163,8 @@ class Describer:
 
 def name_of(workload: Workload) -> str:
     """Return a workload as `explain` takes it: NAMESPACE/POD, or NAMESPACE/gang/NAME."""
-    if workload.gang is not None and (workload.is_whole_gang or workload.members[-1].expected):
+    if workload.gang is not None and (
+        workload.is_whole_gang or len(workload.members) != 1 or workload.members[0].expected
+    ):
         return f"{workload.namespace}/gang/{workload.gang.name}"
     return f"{workload.namespace}/{workload.members[0].name}"

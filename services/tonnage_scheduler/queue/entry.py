@@ -112,6 +112,11 @@ class PendingPod:
         return None if self.offer is None else self.offer.intern()
 
     @property
+    def expected_fellows(self) -> list["PendingPod"]:
+        """The members that the pod's gang must start without, and find room for."""
+        return [each.entry for each in self.sizing.expected if each.entry] if self.sizing else []
+
+    @property
     def turn(self) -> Turn:
         """The pod's place in the order."""
         return -self.pod.spec.priority, self.pod.metadata.creation_timestamp or "", self.first_version

@@ -24,6 +24,11 @@ class Roll:
     succeeded: dict[str, Succeeded] = field(default_factory=dict)
     succeeded_by_owner: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def present(self) -> int:
+        """How many members hold cards and are not going, or have succeeded."""
+        return len(self.held) + len(self.binding) + len(self.bound) + len(self.succeeded)
+
     def claims(self) -> Iterator[Claim]:
         """Yield the claim of each member that has one."""
         return chain(self.bound.values(), self.binding.values(), self.held.values(), self.going.values())

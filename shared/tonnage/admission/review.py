@@ -59,8 +59,7 @@ def review(pod: Pod, settings: Settings, vendors: Vendors) -> Admitted:
     A pod that asks for cards gets its vendors' defaults and is sent to Tonnage's scheduler, unless it opts
     out. Every container is kept from seeing cards that it did not ask for.
     """
-    if not pod.spec.containers:
-        raise Invalid("pod has no containers")
+    _check_containers(pod)
     if pod.metadata.namespace in settings.admission.ignore_namespaces:
         return Admitted([], None, [], pod)
     _check_size(pod.spec.all_containers)
@@ -107,6 +106,8 @@ def review_ephemeral(pod: Pod, before: Pod, settings: Settings, vendors: Vendors
 
 def with_vendor_defaults(pod: _Pod, settings: Settings, vendors: Vendors) -> _Pod:
     """Return a pod with the amounts that admission would fill in. Raises `Invalid` if it would deny them."""
+    _check_containers(pod)
+    _check_size(pod.spec.all_containers)
     return _fill_in(pod, settings, vendors, _Edits())[0]
 
 
@@ -248,6 +249,11 @@ def _edit_env(
             edits.warnings.append(
                 f"container {container.name}: {name} was removed; it would override its slice"
             )
+
+
+def _check_containers(pod: Pod) -> None:
+    if not pod.spec.containers:
+        raise Invalid("pod has no containers")
 
 
 def _check_size(containers: tuple[Container, ...]) -> None:

@@ -149,9 +149,8 @@ class _Cycle:
     def run(self, workloads: Sequence[Workload], remainders: Sequence[Workload]) -> Steps[Outcome]:
         for remainder in remainders:
             view = yield from self._view_for(remainder)
-            self._keep_for_later(
-                remainder, (yield from seat_remainder(view.what_if, self._snapshot.topology, remainder))
-            )
+            seats = yield from seat_remainder(view.what_if, self._snapshot.topology, remainder)
+            self._keep_for_later(remainder, seats, view.what_if)
         complete, pods, keeper = True, 0, self._keeper
         listed = {workload.key for workload in workloads}
         absent = [each.workload for key, each in keeper.old_reservations.items() if key not in listed]
@@ -182,13 +181,17 @@ class _Cycle:
     def _without_expected(self, proposal: Proposal) -> Proposal:
         """Put a proposal's members in the order of their ranks, and keep the room of those yet to be made."""
         placements = in_rank_order(self._snapshot.topology, proposal.placements)
-        self._keep_for_later(proposal.workload, [each for each in placements if each.member.expected])
+        if expected := [each for each in placements if each.member.expected]:
+            what_if = WhatIf(self._snapshot.planner, self._snapshot.cluster)
+            self._keep_for_later(replace(proposal.workload, companions=()), expected, what_if)
         return replace(proposal, placements=[each for each in placements if not each.member.expected])
 
-    def _keep_for_later(self, workload: Workload, placements: Sequence[Placement]) -> None:
-        if placements:
+    def _keep_for_later(self, workload: Workload, placements: Sequence[Placement], what_if: WhatIf) -> None:
+        if placements or workload.companions:
             key = f"later members of {workload.key}"
-            self._for_later[key] = KeptForLater.of(workload, placements, self._snapshot, self._now)
+            self._for_later[key] = KeptForLater.of(
+                workload, placements, what_if, self._snapshot.rules, self._now
+            )
             self._seats.update((each.member.uid, each) for each in placements)
             self._views = {keys: view for keys, view in self._views.items() if key not in keys}
 

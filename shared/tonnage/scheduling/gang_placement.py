@@ -23,6 +23,7 @@ _FITS_A_LEVEL = 1024
 _MAX_ORDERS = 4
 # Of this many nodes, the commonest refusal is given as the reason why a member fits nowhere.
 _NODES_ASKED_WHY = 32
+_TRIES_FOR_COMPANIONS = 8
 
 
 @dataclass(frozen=True)
@@ -203,20 +204,12 @@ def place(
     For a single pod, `nodes` narrows the nodes that are worth trying.
     """
     if workload.gang is not None and workload.is_whole_gang:
-        placed = yield from GangPlacer(what_if, topology, workload.namespace, workload.gang).seat(
-            workload.members
-        )
-        if isinstance(placed, list) and (left_out := what_if.companion_without_room(workload, placed)):
-            return MemberFitsNowhere(left_out.resident.name, None)
-        return placed
+        placer = GangPlacer(what_if, topology, workload.namespace, workload.gang)
+        return (yield from _seat_with_companions(placer, workload))
     [member] = workload.members
     if workload.gang is not None and _opens_its_segment(what_if, member):
-        fellows = (replace(member, uid=f"{member.uid}/{number}") for number in range(1, member.segment_size))
         placer = GangPlacer(what_if, topology, workload.namespace, workload.gang)
-        placed = yield from placer.seat([member, *fellows], workload.anchors or ())
-        return (
-            [each for each in placed if each.member.uid == member.uid] if isinstance(placed, list) else None
-        )
+        return (yield from _seat_ahead_of_segment(placer, member, workload.anchors or ()))
     usable = what_if.nodes_for(member) if nodes is None else what_if.nodes_for(member).intersection(nodes)
     domains: Iterable[frozenset[str]] = [usable]
     if (gang := workload.gang) is not None:
@@ -228,6 +221,35 @@ def place(
         if domain and (placement := (yield from what_if.best_placement(workload.namespace, member, domain))):
             return [placement]
     return None
+
+
+def _seat_with_companions(placer: GangPlacer, workload: Workload) -> Steps[list[Placement] | GangRefusal]:
+    """Seat a whole gang where its companions then fit too. A try that fails them rules out its nodes."""
+    originals, ruled_out = {member.uid: member for member in workload.members}, frozenset[str]()
+    refusal: GangRefusal | None = None
+    while refusal is None or len(ruled_out) < _TRIES_FOR_COMPANIONS:
+        members = [replace(m, excluded=m.excluded | ruled_out) if ruled_out else m for m in workload.members]
+        if not isinstance(placed := (yield from placer.seat(members)), list):
+            return refusal or placed
+        nodes = placer.what_if.nodes_of_companions(workload, placed)
+        if len(nodes) == len(workload.companions):
+            return [Placement(originals[each.member.uid], each.claim) for each in placed]
+        refusal = MemberFitsNowhere(workload.companions[len(nodes)].resident.name, None)
+        ruled_out |= {placed[0].claim.node}
+    return refusal
+
+
+def _seat_ahead_of_segment(
+    placer: GangPlacer, member: Member, anchors: Collection[str]
+) -> Steps[list[Placement] | None]:
+    """Seat a pod that joins its gang in a domain that also has room for the rest of its segment."""
+    count, roll = member.segment_size, placer.what_if.accounts.joined(placer.namespace, placer.gang)
+    # The last segment may be a short one.
+    if roll and (missing := placer.gang.size - roll.present) > 0:
+        count = min(count, missing)
+    fellows = (replace(member, uid=f"{member.uid}/{number}") for number in range(1, count))
+    placed = yield from placer.seat([member, *fellows], anchors)
+    return [each for each in placed if each.member.uid == member.uid] if isinstance(placed, list) else None
 
 
 def _opens_its_segment(what_if: WhatIf, member: Member) -> bool:

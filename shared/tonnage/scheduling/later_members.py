@@ -4,17 +4,20 @@ To wait for those would deadlock. So the first members start alone, but only if 
 then works out the kept room afresh from the pods that exist, and so a restart loses nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tonnage.accounts import eviction
+from tonnage.model.claims import Claim, State
 from tonnage.model.steps import Steps
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.gang_placement import GangPlacer, place
+from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.preemption import Choice
 from tonnage.scheduling.ranks import in_rank_order
 from tonnage.scheduling.reservation import Reservation
-from tonnage.scheduling.snapshot import Snapshot
+from tonnage.scheduling.snapshot import CycleRules
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
@@ -23,24 +26,46 @@ from tonnage.scheduling.workload import Workload
 class KeptForLater(Reservation):
     """Seats that count as if their members ran already: they never lapse, and nothing backfills them."""
 
+    companion_nodes: Sequence[str] = ()  # of the workload's first companions
+
     @classmethod
     def of(
-        cls, workload: Workload, placements: Sequence[Placement], snapshot: Snapshot, now: float
+        cls,
+        workload: Workload,
+        placements: Sequence[Placement],
+        what_if: WhatIf,
+        rules: CycleRules,
+        now: float,
     ) -> "KeptForLater":
-        """Return the reservation of these seats for a workload's gang."""
+        """Return the reservation of these seats for a workload's gang, and of room for its companions."""
         return cls(
             workload,
             Choice(list(placements), []),
-            keeps_quota=workload.namespace in snapshot.planner.accounts.limits,
+            keeps_quota=workload.namespace in what_if.accounts.limits,
             quota_only=False,
             due_at=now,
-            may_evict=snapshot.rules.preemption and workload.preemptible,
+            may_evict=rules.preemption and workload.preemptible,
             planned_at=now,
             progress_at=now,
             least_cards=0,
             nearer_at=now,
             first_holders=frozenset(),
+            companion_nodes=what_if.nodes_of_companions(workload, placements),
         )
+
+    @cached_property
+    def nodes(self) -> frozenset[str]:
+        """The nodes on which room is kept."""
+        return frozenset((*(each.claim.node for each in self.choice.placements), *self.companion_nodes))
+
+    def kept(self, what_if: WhatIf) -> Iterator[tuple[Claim, Resident]]:
+        """Yield each seat as a pod, and each companion as one that holds no card."""
+        yield from super().kept(what_if)
+        for number, (node, each) in enumerate(
+            zip(self.companion_nodes, self.workload.companions, strict=False)
+        ):
+            uid, pod = f"companion {number} of {self.workload.key}", each.resident
+            yield Claim(uid, pod.namespace, pod.name, node, State.HELD, (), {}, {}), pod
 
     def binds(self, other: Workload, now: float) -> bool:
         """Return whether other work must leave the room alone, as all must that cannot evict the gang."""
@@ -55,7 +80,7 @@ def seat_remainder(what_if: WhatIf, topology: Topology, remainder: Workload) -> 
 
     The rest of the room may be coming free, as when the gang's victims are still ending.
     """
-    if remainder.gang is None:
+    if remainder.gang is None or not remainder.members:
         return []
     placer = GangPlacer(what_if, topology, remainder.namespace, remainder.gang)
     if isinstance(placed := (yield from placer.seat(remainder.members, remainder.anchors or ())), list):

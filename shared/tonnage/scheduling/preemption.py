@@ -235,7 +235,8 @@ class _SearchInPool:
         if len(placements) > 1 or first:
             sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
             victims, placements = (yield from sparing.needed(victims)), sparing.placements
-        return None if what_if.companion_without_room(self.workload, ()) else Choice(placements, victims)
+        all_fit = len(what_if.nodes_of_companions(self.workload, ())) == len(self.workload.companions)
+        return Choice(placements, victims) if all_fit else None
 
     def _node_options(self, attempt: _Attempt) -> Steps["_NodeOptions"]:
         cluster, member = self.pool.what_if.cluster, attempt.member

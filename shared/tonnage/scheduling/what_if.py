@@ -116,20 +116,20 @@ class WhatIf:
     def rules_state(self, workload: Workload) -> tuple[object, ...]:
         """Return a value that differs whenever the other pods or the volumes that bear on a member differ."""
         rules = (self.cluster.rules_state(member.requirements) for member in workload.kinds)
-        return *rules, *(self._room_for(each, workload) for each in workload.companions)
+        companions = {each.requirements.shape: each for each in workload.companions}.values()
+        return *rules, *(self._room_for(each, workload) for each in companions)
 
-    def companion_without_room(self, workload: Workload, placements: Iterable[Placement]) -> Companion | None:
-        """Return a companion for which no node would be left once the members had these places, if any."""
-        if not workload.companions:
-            return None
-        cluster = self.cluster.what_if()
-        for each in placements:
+    def nodes_of_companions(self, workload: Workload, placements: Iterable[Placement]) -> list[str]:
+        """Return a node for each companion once the members have these places, up to the first with none."""
+        cluster, nodes = self.cluster.what_if(), list[str]()
+        for each in placements if workload.companions else ():
             cluster.put(each.member.uid, each.claim.node, each.member.resident)
         for number, companion in enumerate(workload.companions):
             if (node := next(_nodes_allowing(cluster, companion.requirements), None)) is None:
-                return companion
+                break
             cluster.put(f"companion {number}", node, companion.resident)
-        return None
+            nodes.append(node)
+        return nodes
 
     def _room_for(self, companion: Companion, workload: Workload) -> int:
         """Return how many nodes have room for a companion, up to more than the workload could fill."""

@@ -2,15 +2,26 @@
 
 import re
 from hashlib import sha256
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from tonnage.model.gang import MAX_NAME_LENGTH, Segment
-
-# Stands for a set of pods that name the same thing: a source, and then what they name there.
-Group = tuple[str, ...]
+from tonnage.model.gang import MAX_NAME_LENGTH, Gang, Segment, owner_digest
 
 _DIGEST_LENGTH = 8
+
+
+class Group(NamedTuple):
+    """Stands for the pods that name the same thing, such as one PodGroup or one JobSet."""
+
+    source: str  # whose kind of thing it is
+    name: str
+    details: tuple[str, ...] = ()  # what else tells groups apart, such as a UID or a revision
+
+    @property
+    def digest(self) -> str:
+        """The group as the owner of a gang."""
+        return owner_digest(self.source, self.name, *self.details)
 
 
 class Declaration(Struct, frozen=True):
@@ -30,6 +41,10 @@ class Declaration(Struct, frozen=True):
     required: str = ""
     preferred: str = ""
     segments: tuple[Segment, ...] = ()  # the widest first
+
+    def as_gang(self, size: int) -> Gang:
+        """Return the gang as the ledger knows it, given how many of its members have cards."""
+        return Gang(self.name, size, self.required, self.preferred, self.owner, self.sole_owner)
 
 
 def short_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """The kinds of object that declare gangs, and how a reader asks for one."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar, cast
@@ -15,6 +16,7 @@ from tonnage.workloads import keys
 
 _READ_PREFIXES = "tonnage.io/", keys.KAI, f"alpha.{keys.JOBSET}"
 _SPECS_CACHED = 256
+_INDEXES = "[0-9]{1,10}(-[0-9]{1,10})?"
 
 
 class Spec(Struct, frozen=True, rename="camel"):
@@ -79,15 +81,21 @@ class JobSpec(Spec, frozen=True):
     active_deadline_seconds: int | None = None
     suspend: bool = False
 
-    def pods_at_once(self, succeeded: int = 0) -> int:
-        """Return how many pods the Job runs together, once so many have succeeded."""
-        left = self.parallelism if self.completions is None else self.completions - succeeded
+    def pods_at_once(self, finished: int = 0) -> int:
+        """Return how many pods the Job runs together, once so many of its completions are over."""
+        left = self.parallelism if self.completions is None else self.completions - finished
         return min(self.parallelism, left)
 
 
 class _JobStatus(Spec, frozen=True):
     start_time: str | None = None
     succeeded: int = 0
+    failed_indexes: str = ""  # such as "1,3-5". These are not tried again.
+
+    @property
+    def finished(self) -> int:
+        runs = (run.partition("-") for run in self.failed_indexes.split(",") if re.fullmatch(_INDEXES, run))
+        return self.succeeded + sum(int(last or first) - int(first) + 1 for first, _, last in runs)
 
 
 class Job(Object):

@@ -90,10 +90,10 @@ def read_pod_group(
 ) -> PodGroup | None:
     """Return the first of a pod's `groups` whose object exists. `tiers` is the setting `gangs.tiers`."""
     for source, kind, read in _SOURCES:
-        if (group := groups.get(source)) and (found := lookup.wait_for(kind, group[1])):
+        if (group := groups.get(source)) and (found := lookup.wait_for(kind, group.name)):
             # A PodGroup that a person wrote may serve one Job after another, and each is a gang of its own.
             job = next(iter(found.metadata.owner_references), None)
-            owner = owner_digest(job.uid, *group[2:]) if job else controller_digest(pod)
+            owner = owner_digest(job.uid, *group.details) if job else controller_digest(pod)
             blank = Declaration(gang_name_of(group), owner, 1, group, sole_owner=job is not None)
             return PodGroup(read(found, blank, pod, tiers), found.metadata.annotations)
     return None
@@ -106,10 +106,12 @@ def _plugins(found: CustomObject, blank: Declaration, _: Metadata, __: Sequence[
 def _volcano(found: CustomObject, blank: Declaration, pod: Metadata, tiers: Sequence[str]) -> Declaration:
     spec, where = found.read(_VolcanoSpec, "PodGroup"), f"PodGroup {found.metadata.name}'s spec"
     in_sub_groups = sum(each.sub_group_size * each.min_sub_groups for each in spec.sub_group_policy)
+    # Volcano passes over the tasks' minimums where `minMember` is too small for them all.
+    tasks = {} if 0 < spec.min_member < sum(spec.min_task_member.values()) else spec.min_task_member
     declared = replace(
         blank,
-        size=max(spec.min_member, sum(spec.min_task_member.values()), in_sub_groups),
-        task_minimums=tuple(sorted(spec.min_task_member.items())),
+        size=max(spec.min_member, sum(tasks.values()), in_sub_groups),
+        task_minimums=tuple(sorted(tasks.items())),
         segments=tuple(_sub_group(spec.sub_group_policy, pod, tiers, f"{where}.subGroupPolicy")),
     )
     if (wanted := spec.network_topology) is None:
@@ -154,7 +156,7 @@ def _kubernetes(found: CustomObject, blank: Declaration, _: Metadata, __: Sequen
 
 
 def _workload(found: CustomObject, blank: Declaration, _: Metadata, __: Sequence[str]) -> Declaration:
-    workload, name = blank.group[1:3]
+    workload, name = blank.group.name, blank.group.details[0]
     for group in found.read(_WorkloadSpec, "Workload").pod_groups:
         if group.name == name:
             return replace(blank, size=_min_count(group.policy))

@@ -17,31 +17,45 @@ _FIRST_ROLES = "launcher", "master"
 
 def groups_of(pod: Pod) -> dict[str, Group]:
     """Return every group that a pod names, by the source that defines it."""
-    return {group[0]: group for group in _groups(pod)}
+    return {group.source: group for group in _groups(pod)}
 
 
 def _groups(pod: Pod) -> Iterator[Group]:
     meta, labels = pod.metadata, pod.metadata.labels
     if name := labels.get(POD_GROUP):
-        yield "scheduler-plugins", name
+        yield Group("scheduler-plugins", name)
     if name := meta.annotations.get(keys.VOLCANO_GROUP):
-        yield "volcano", name
+        yield Group("volcano", name)
     if name := label_or_annotation(meta, keys.KUEUE_GROUP):
-        yield "kueue", name
+        yield Group("kueue", name)
     if (group := pod.spec.scheduling_group) and group.pod_group_name:
-        yield "kubernetes", group.pod_group_name
+        yield Group("kubernetes", group.pod_group_name)
     if reference := pod.spec.workload_ref:
-        yield "workload", reference.name, reference.pod_group, reference.pod_group_replica_key
+        yield Group(
+            "workload",
+            reference.name,
+            (
+                reference.pod_group,
+                reference.pod_group_replica_key,
+            ),
+        )
     if (name := labels.get(keys.LWS_NAME)) and keys.LWS_SIZE in meta.annotations:
         # The group's key and index both survive a rollout.
         index = labels.get(keys.LWS_GROUP_INDEX) or labels.get(keys.LWS_GROUP_KEY, "")
-        yield "lws", f"{name}-{index}", labels.get(keys.LWS_REVISION, "")
+        yield Group("lws", f"{name}-{index}", (labels.get(keys.LWS_REVISION, ""),))
     if name := labels.get(keys.JOBSET_NAME):
-        yield "jobset", name, labels.get(keys.JOBSET_UID, ""), labels.get(keys.JOBSET_ATTEMPT, "")
+        yield Group(
+            "jobset",
+            name,
+            (
+                labels.get(keys.JOBSET_UID, ""),
+                labels.get(keys.JOBSET_ATTEMPT, ""),
+            ),
+        )
     if (name := labels.get(keys.KUBEFLOW_JOB)) and labels.get(keys.KUBEFLOW_OPERATOR) == "mpi-operator":
-        yield "mpi", name
+        yield Group("mpi", name)
     if (owner := meta.controller) and owner.kind in ("Job", "StatefulSet"):
-        yield "controller", owner.name, owner.uid
+        yield Group("controller", owner.name, (owner.uid,))
 
 
 def may_be_in_gang(pod: Pod) -> bool:
@@ -56,7 +70,9 @@ def possible_gang_names(pod: Pod) -> set[str]:
 
 def gang_name_of(group: Group) -> str:
     """Return the name of the gang that a group's pods form."""
-    return short_name("-".join(filter(None, group[1:])) if group[0] == "workload" else group[1])
+    return short_name(
+        "-".join(filter(None, (group.name, *group.details))) if group.source == "workload" else group.name
+    )
 
 
 def task_of(pod: Metadata) -> str:
@@ -69,7 +85,6 @@ def role_of(pod: Metadata) -> str:
     if (owner := pod.controller) and owner.kind == "StatefulSet":
         return ""
     roles = keys.JOBSET_ROLE, keys.KUBEFLOW_TYPE, keys.KUBEFLOW_ROLE, keys.RAY_GROUP, keys.VOLCANO_TASK
-    # The MPI operator gives a launcher a type on some versions only.
     if pod.labels.get(keys.KUBEFLOW_ROLE) == "launcher":
         return "launcher"
     return next(filter(None, (label_or_annotation(pod, key) for key in (*roles, keys.KUEUE_ROLE))), "")

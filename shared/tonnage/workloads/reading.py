@@ -47,28 +47,35 @@ class Reader:
             return None
         declared = declared or _by_controller(pod, groups, controllers)
         # A LeaderWorkerSet's PodGroup may be too small, but it still has the topology.
-        if (declared is None or declared.group[0] == "lws") and (found := self._pod_group(pod, groups)):
+        if (declared is None or declared.group.source == "lws") and (found := self._pod_group(pod, groups)):
             notes.maps.append(dict(found.annotations))
             declared = _with_topology_of(declared, found) if declared else found.declaration
         if (declared := declared or _by_kueue(pod, groups)) is None:
             check_no_topology(meta)
             return None
+        if not declared.sole_owner and controllers and any(controllers[0].later_pods(declared.group)):
+            # Later members may have another controller than the first, and must still join their gang.
+            declared = replace(declared, owner=controllers[0].declaration().owner)
         for controller in controllers:
             declared = controller.refine(declared)
         declared = with_topology(declared, meta, notes, controllers[0] if controllers else None)
         asks_something = declared.size > 1 or declared.required or declared.preferred or declared.segments
         # A Job that is down to its last pod has been a larger gang, which that pod must still join.
-        if asks_something or declared.group[0] == "controller" or GANG_SIZE in meta.annotations:
+        if asks_something or declared.group.source == "controller" or GANG_SIZE in meta.annotations:
             return replace(declared, size=gang_size_in(max(declared.size, 1), f"the size of {declared.name}"))
         return None
 
-    def later_members(self, pod: FullPod, declared: Declaration) -> Iterator[tuple[LaterPod, Declaration]]:
-        """Yield the members of a pod's gang that are made only once others run, with their declarations."""
+    def later_members(
+        self, pod: FullPod, declared: Declaration
+    ) -> Iterator[tuple[LaterPod, Declaration | None]]:
+        """Yield each pod that is made only once others run, with its declaration if it is of this gang."""
         for controller in controllers_of(pod, groups_of(pod), self.lookup):
-            for later in controller.later_pods():
+            for later in controller.later_pods(declared.group):
                 own = self.declaration(later.pod)
-                if own is not None and own.group == declared.group:
-                    yield later, replace(own, owner=declared.owner)
+                yield (
+                    later,
+                    replace(own, owner=declared.owner) if own and own.group == declared.group else None,
+                )
 
     def _pod_group(self, pod: FullPod, groups: Mapping[str, Group]) -> PodGroup | None:
         return read_pod_group(pod.metadata, groups, self.lookup, self.tiers)

@@ -2,6 +2,8 @@
 
 A member that asks for no card is placed by kube-scheduler alone, so that it never depends on Tonnage. It
 counts once it has a node. Until then the size includes it, and so the members with cards wait.
+
+A *later* member is one that its controller makes only once others run. It is *expected* until it exists.
 """
 
 from collections import Counter
@@ -12,7 +14,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from tonnage.model.full_objects import FullPod
-from tonnage.model.gang import gang_name
+from tonnage.model.gang import controller_digest, gang_name
 from tonnage.model.objects import Pod
 from tonnage.workloads.controllers.base import LaterPod
 from tonnage.workloads.declaration import Declaration
@@ -20,11 +22,15 @@ from tonnage.workloads.pods import Slot, slot_of, task_of
 
 T = TypeVar("T")
 
+# Each is tried on every node in every cycle.
+_MAX_COMPANIONS = 8
+
 
 class Fellow(Struct, frozen=True):
-    """A pod of a group that exists and is not being deleted, reduced to what decides whether it counts."""
+    """A pod of a group, reduced to what decides whether it counts."""
 
     name: str
+    owner: str
     slot: Slot
     task: str
     # It has a seat in a gang, or will need one. A pod with no card never does. Nor does one that started
@@ -35,27 +41,25 @@ class Fellow(Struct, frozen=True):
     follower: FullPod | None = None
 
     @classmethod
-    def of(cls, pod: FullPod, *, has_cards: bool) -> "Fellow":
+    def of(cls, pod: Pod, *, has_cards: bool) -> "Fellow":
         """Return a pod as a fellow."""
-        meta, has_node = pod.metadata, bool(pod.spec.node_name)
-        follows = not (has_cards or has_node) and bool(pod.spec.terms("podAffinity"))
-        seated = needs_seat(pod, has_cards=has_cards)
-        return cls(meta.name, slot_of(meta), task_of(meta), seated, has_node, pod if follows else None)
-
-
-def needs_seat(pod: Pod, *, has_cards: bool) -> bool:
-    """Return `Fellow.needs_seat` for a pod."""
-    return has_cards and (not pod.spec.node_name or bool(gang_name(pod.metadata)))
+        meta, has_node, follower = pod.metadata, bool(pod.spec.node_name), None
+        if isinstance(pod, FullPod) and not (has_cards or has_node) and pod.spec.terms("podAffinity"):
+            follower = pod
+        needs_seat = has_cards and (not has_node or bool(gang_name(meta)))
+        return cls(
+            meta.name, controller_digest(meta), slot_of(meta), task_of(meta), needs_seat, has_node, follower
+        )
 
 
 @dataclass(frozen=True)
 class Later(Generic[T]):
-    """A member that is made only once others run. `seat` is the caller's, and None if it has no card."""
+    """A later member. `entry` is the caller's own record of it, and None if it asks for no card."""
 
     made: LaterPod
     declared: Declaration
     fellow: Fellow
-    seat: T | None
+    entry: T | None
 
 
 @dataclass(frozen=True)
@@ -63,54 +67,87 @@ class Sizing(Generic[T]):
     """What a gang needs in order to start."""
 
     size: int  # of members with cards, the expected ones included
-    expected: Sequence[Later[T]]  # those that do not exist yet
-    # Members with no card that can get a node only after the rest. They must fit beside them.
-    companions: Sequence[FullPod]
+    expected: Sequence[Later[T]]  # those of that size that do not exist yet
+    companions: Sequence[FullPod]  # see `companions`
     task_needs: Counter[str]  # how many of the waiting members each task must supply
     shortage: str  # why it cannot start yet, as the rest of a sentence that begins with its name; or ""
 
 
 def size_gang(
-    declared: Declaration, waiting: Collection[Fellow], fellows: Iterable[Fellow], later: Sequence[Later[T]]
+    declared: Declaration,
+    waiting: Collection[Fellow],
+    unfinished: Iterable[Fellow],
+    later: Sequence[Later[T]],
+    succeeded: Iterable[Fellow] = (),
 ) -> Sizing[T]:
-    """Return what a gang that has not begun needs. `fellows` are its group's pods, the `waiting` included."""
-    counted = [each for each in fellows if declared.roles is None or each.slot[0] in declared.roles]
-    cardless = [each for each in counted if not each.needs_seat and declared.counts_cardless]
-    unmade = not_yet_made(later, counted)
-    under_way = {each.made.batch for each in later} - _whole_batches(later, unmade)
-    unmade = [each for each in unmade if each.made.batch not in under_way]
-    to_come = [each for each in unmade if each.seat is None and declared.counts_cardless]
-    with_cards = [each for each in unmade if each.seat is not None]
+    """Return what a gang that has not begun needs.
 
-    assured = [each for each in cardless if each.has_node or each.follower] + [e.fellow for e in to_come]
-    needs = Counter(dict(declared.task_minimums)) - Counter(each.task for each in assured)
-    size = max(declared.size - len(assured), needs.total(), 1)
-    needs -= Counter(each.fellow.task for each in with_cards)
-    with_cards = with_cards[: max(size - max(len(waiting), 1), 0)]
-    lacking = needs - Counter(each.task for each in waiting)
+    `unfinished` are all of its group's pods, the `waiting` included. `succeeded` are those that had no seat.
+    """
+    fellows = _of_its_roles(declared, unfinished)
+    expected = _whole_batches(later, expected_members(later, fellows))
+    seatless = [each for each in fellows if not each.needs_seat and declared.counts_cardless]
+    unplaced = [each for each in seatless if not (each.has_node or each.follower)]
 
-    shortage = ""
-    if lacking or len(waiting) + len(with_cards) < size:
-        unplaced = [each for each in cardless if not (each.has_node or each.follower)]
-        shortage = _shortage(declared, len(waiting) + len(assured), lacking, unplaced)
-    companions = [each.follower for each in cardless if each.follower] + [each.made.pod for each in to_come]
-    return Sizing(size, with_cards, companions, needs, shortage)
+    # The members that need no seat, and can be counted on.
+    assured = [each for each in seatless if each.has_node or each.follower]
+    if declared.counts_cardless:
+        assured += (each.fellow for each in expected if each.entry is None)
+        # One that has succeeded may be of an earlier run, and must not stand in for one that waits now.
+        assured += () if unplaced else _of_its_roles(declared, succeeded)
+
+    task_needs = Counter(dict(declared.task_minimums)) - Counter(each.task for each in assured)
+    size = max(declared.size - len(assured), task_needs.total(), _least_size(declared, waiting, assured))
+    to_seat = [each for each in expected if each.entry is not None][: max(size - max(len(waiting), 1), 0)]
+    task_needs -= Counter(each.fellow.task for each in to_seat)
+
+    shortage, lacking = "", task_needs - Counter(each.task for each in waiting)
+    if lacking or len(waiting) + len(to_seat) < size:
+        shortage = _shortage(declared, min(len(waiting) + len(assured), declared.size - 1), lacking, unplaced)
+    return Sizing(size, to_seat, companions(declared, fellows, expected), task_needs, shortage)
 
 
-def not_yet_made(later: Sequence[Later[T]], fellows: Iterable[Fellow]) -> list[Later[T]]:
-    """Return those of the members that are made later for which no pod exists."""
-    made, absent = Counter(fellow.slot for fellow in fellows), []
+def expected_members(later: Sequence[Later[T]], fellows: Iterable[Fellow]) -> list[Later[T]]:
+    """Return those of the later members for which no pod exists."""
+    made, expected = Counter(fellow.slot for fellow in fellows), []
     for each in later:
         made[each.fellow.slot] -= 1
         if made[each.fellow.slot] < 0:
-            absent.append(each)
-    return absent
+            expected.append(each)
+    return expected
 
 
-def _whole_batches(later: Sequence[Later[T]], unmade: Sequence[Later[T]]) -> set[object]:
-    """Return the batches of which no pod has been made."""
-    everyone, absent = (Counter(each.made.batch for each in some) for some in (later, unmade))
-    return {batch for batch, count in absent.items() if count == everyone[batch]}
+def companions(
+    declared: Declaration, fellows: Iterable[Fellow], expected: Iterable[Later[T]]
+) -> list[FullPod]:
+    """Return the members with no card that can get a node only after the rest, and must fit beside them."""
+    pods = [each.follower for each in fellows if each.follower]
+    pods += (each.made.pod for each in expected if each.entry is None)
+    return pods[:_MAX_COMPANIONS] if declared.counts_cardless else []
+
+
+def _of_its_roles(declared: Declaration, fellows: Iterable[Fellow]) -> list[Fellow]:
+    return [each for each in fellows if declared.roles is None or each.slot[0] in declared.roles]
+
+
+def _whole_batches(later: Sequence[Later[T]], expected: Sequence[Later[T]]) -> list[Later[T]]:
+    """Return the expected members of whose batch no pod exists. The others are on their way."""
+    everyone, absent = (Counter(each.made.batch for each in some) for some in (later, expected))
+    return [each for each in expected if absent[each.made.batch] == everyone[each.made.batch]]
+
+
+def _least_size(declared: Declaration, waiting: Collection[Fellow], assured: Sequence[Fellow]) -> int:
+    """Return the size below which other runs' pods, such as their launchers, must not take a gang.
+
+    Where several owners share a PodGroup, it is not known which belong together. So as long as one owner has
+    more pods waiting, only one other owner's are counted on.
+    """
+    if declared.sole_owner:
+        return 1
+    most_waiting, most_assured = (
+        max(Counter(each.owner for each in some).values(), default=0) for some in (waiting, assured)
+    )
+    return max(min(most_waiting, declared.size - most_assured), 1)
 
 
 def _shortage(declared: Declaration, present: int, lacking: Counter[str], unplaced: Sequence[Fellow]) -> str:

@@ -36,7 +36,10 @@ def with_topology(
     def first(*names: str) -> str:
         return next((label_key(annotations[name], name) for name in names if name in annotations), "")
 
-    pod_set, outer = annotations.get(keys.KUEUE_PODSET_GROUP) or role_of(pod), []
+    pod_set, outer = (
+        annotations.get(keys.KUEUE_PODSET_GROUP) or role_of(pod) or annotations.get(keys.KUEUE_ROLE, ""),
+        [],
+    )
     # Kueue's requirement is of one template's pods, which need not be the whole gang.
     if REQUIRED_TOPOLOGY not in annotations and (key := first(keys.KUEUE_REQUIRED)):
         outer.append(Segment(key, f"pod set {pod_set}"))

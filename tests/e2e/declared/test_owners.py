@@ -76,6 +76,7 @@ async def test_an_ordered_stateful_set_starts_only_with_room_for_all_which_is_th
     await world.restart("scheduler")
     await until_obstacle(world, "rival", "kept for")
     assert list(await world.claims()) == ["serve-0"]
+    assert "2 member(s) of gang serve" in await until_event(world, "GangRoomKept")
 
     await world.kube.patch(path, {"spec": {"replicas": 2}}, dict)
     await world.running("rival")

@@ -154,3 +154,43 @@ async def test_kais_annotations_are_slices(world):
         await add_job(world, name, 1, cardless(), annotations=note, spec={"schedulerName": "kai-scheduler"})
 
     await world.until_accounts(({world.card(node): (2, 11_000, 0)}, (11_000, 0)))
+
+
+async def test_a_replacement_keeps_to_a_topology_that_only_the_leader_states(world, kinds):
+    home = await world.add_node(cards=2, labels={LEAF: "a"})
+    await kinds.install(PLUGINS)
+    await kinds.add_pod_group(PLUGINS, "train", minMember=2)
+    marks = {"labels": {GROUP: "train"}}
+    notes = {"tonnage.io/required-topology": LEAF, "tonnage.io/preemptible": "false"}
+    await world.add_pod("leader", worker(), annotations=notes, **marks)
+    await world.add_pod("worker", worker(), **marks)
+    await nodes_of(world, ["leader", "worker"])
+    await world.add_node(labels={LEAF: "b"})
+    await world.kube.patch(f"/api/v1/nodes/{home}", {"spec": {"unschedulable": True}}, dict)
+    await world.delete("worker")
+
+    await world.add_pod("replacement", worker(), **marks)
+
+    await world.waiting("replacement", "gang train has no place for the pod here")
+
+
+async def test_a_gang_with_fewer_pods_than_its_pod_group_says_is_left_running(world, kinds):
+    await world.add_node(cards=4)
+    await kinds.install(PLUGINS)
+    for gang in "smaller", "broken":
+        await kinds.add_pod_group(PLUGINS, gang, minMember=2)
+        await nodes_of(
+            world,
+            [
+                (await world.add_pod(f"{gang}-{n}", worker(), labels={GROUP: gang}))["metadata"]["name"]
+                for n in range(2)
+            ],
+        )
+
+    await world.delete("smaller-1")
+    await world.delete("broken-1")
+    await world.add_pod("broken-2", worker(cards=5), labels={GROUP: "broken"})
+
+    await until_event(world, "GangEvicted")
+    reported = await world.kubernetes_events("GangBelowSize")
+    assert {event["involvedObject"]["name"] for event in reported} == {"broken-0"}

@@ -1,10 +1,14 @@
 """KAI's annotations for a share of a card, and the scheduler names that operators write."""
 
+import msgspec
 import pytest
 
-from tests.builders import container, gpu, pod_json
+from tests.builders import VENDORS, container, gpu, pod_json
 from tests.support.admission import admit, with_spec
+from tonnage.admission.review import with_vendor_defaults
 from tonnage.model.errors import Invalid
+from tonnage.model.objects import Pod
+from tonnage.runtime.settings import Settings
 
 ALIASES = {"admission": {"schedulerAliases": ["kai-scheduler", "volcano", "hami-scheduler"]}}
 
@@ -67,3 +71,12 @@ def test_a_faulty_one_is_denied(pod, named):
 def test_an_operators_pod_with_no_card_does_not_depend_on_tonnage(name, settings, expected):
     pod = admit(with_spec(pod_json(container()), schedulerName=name), **settings)
     assert pod["spec"]["schedulerName"] == expected
+
+
+def test_a_template_with_no_containers_is_invalid():
+    pod, settings = (
+        msgspec.convert(for_kai({"gpu-fraction": "0.5"}) | {"spec": {}}, Pod),
+        msgspec.convert(ALIASES, Settings),
+    )
+    with pytest.raises(Invalid, match="no containers"):
+        with_vendor_defaults(pod, settings, VENDORS)

@@ -79,3 +79,10 @@ async def test_a_new_pod_does_not_rely_on_an_answer_from_before_its_crd_was_inst
         kube.answer = "g"
 
         assert isinstance((await read(objects, made_pod(**LABELLED))).problem, Undecided)
+
+
+async def test_filter_does_not_wait_for_a_lookup_that_has_failed():
+    async with watching(SilentWatches(Rejected(403, "forbidden"))) as objects:
+        reading = await read(objects, made_pod(owner=("Job", "train")))
+
+    assert (reading.is_being_looked_up, "forbidden" in str(reading.problem)) == (False, True)

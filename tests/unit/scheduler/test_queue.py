@@ -27,6 +27,7 @@ from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.questions import queue
+from tonnage_scheduler.queue.listing import list_waiting
 from tonnage_scheduler.queue.workloads import Workloads
 
 
@@ -77,7 +78,7 @@ async def test_every_kind_of_work_is_listed_in_its_order_and_no_group_changes():
     own.add("plain", container())
     own.add("invalid", gpu("16Gi"))
     own.add("urgent", gpu(16001), priority=5)
-    complete(own.workloads.listing(lambda uid: False))
+    complete(list_waiting(own.workloads, lambda uid: False))
     own.add("late-0", gang=("late", 1))
 
     page = await own.lister.answer(ListQueue())
@@ -118,7 +119,7 @@ async def test_a_node_that_was_not_offered_is_no_longer_excluded_once_the_watch_
 
     def excluded_after(app):
         own.watch._put_pod(msgspec.convert(pod_json(app, name="other", node="n1"), FullPod))
-        return complete(own.workloads.listing(lambda uid: False)).workloads[0].members[0].excluded
+        return complete(list_waiting(own.workloads, lambda uid: False)).workloads[0].members[0].excluded
 
     assert (excluded_after(container()), excluded_after(large)) == ({"n1"}, set())
 

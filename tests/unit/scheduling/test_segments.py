@@ -5,7 +5,7 @@ from dataclasses import replace as copy_with
 import pytest
 from msgspec.structs import replace
 
-from tests.support.planned_cluster import LEAF, SPINE, PlannedCluster, member
+from tests.support.planned_cluster import HOST, LEAF, SPINE, PlannedCluster, member, near
 from tonnage.model.gang import Segment
 from tonnage.scheduling.kubernetes.requirements import in_segments
 from tonnage.scheduling.workload import Companion
@@ -115,9 +115,44 @@ def test_nobody_is_evicted_for_a_gang_whose_launcher_would_then_have_no_room():
     cluster.add("a", 1, cpu=4)
     cluster.fill("a")
     gang = cluster.submit_gang("g", [member("worker", cpu=2)], priority=9)
-    cluster.waiting["g"] = copy_with(gang, companions=(Companion(launcher.requirements, launcher.resident),))
+    cluster.waiting["g"] = with_launcher(gang, launcher)
     assert (cluster.settle(), cluster.evicted) == ([], [])
 
     cluster.add("cpu", 0, cpu=4)
+
+    assert cluster.settle() == ["g"]
+
+
+def with_launcher(gang, launcher):
+    return copy_with(gang, companions=(Companion(launcher.requirements, launcher.resident),))
+
+
+def test_a_gang_goes_to_a_node_on_which_its_launcher_fits_beside_it():
+    cluster = PlannedCluster()
+    cluster.add("a", 1, cpu=2)
+    cluster.add("b", 4)
+    gang = cluster.submit_gang("g", [member("worker", labels={"app": "w"})])
+    cluster.waiting["g"] = with_launcher(gang, member("launcher", cpu=8, affinity=near(HOST, app="w")))
+
+    assert (cluster.settle(), cluster.node_of("worker")) == (["g"], "b")
+
+
+def test_a_later_launchers_cpu_is_kept():
+    cluster = PlannedCluster()
+    cluster.add("a", 2, cpu=4)
+    gang = copy_with(cluster.submit_gang("g", 1, anchors=("a",)), members=())
+    cluster.remainders, cluster.waiting = [with_launcher(gang, member("launcher", cpu=3))], {}
+    cluster.submit("large", cpu=2)
+    cluster.submit("small", cpu=1)
+
+    assert cluster.settle() == ["small"]
+
+
+def test_a_short_last_segment_is_replaced_where_only_it_fits():
+    cluster = cliques([4, 1])
+    for node in "a0", "a1", "a2", "a3":
+        cluster.fill(node, gang="g", gang_size=5)
+    joiner = cluster.submit_gang("g", [ranked(4, (CLIQUE, 4))], anchors=("a0",))
+    cluster.waiting["g"] = copy_with(joiner, gang=replace(joiner.gang, size=5))
 
     assert cluster.settle() == ["g"]

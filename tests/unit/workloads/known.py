@@ -25,7 +25,7 @@ class Known:
         return self.reader.declaration(pod)
 
     def later(self, pod):
-        return [made.pod for made, _ in self.reader.later_members(pod, self.read(pod))]
+        return [made.pod for made, own in self.reader.later_members(pod, self.read(pod)) if own]
 
 
 def made_pod(name="p", app=None, *, owner=None, spec=None, **metadata):

@@ -33,6 +33,7 @@ def of_job(index=0, annotations=None, **rest):
         (Known().add(objects.JOB, "train", {"parallelism": 4}, labels=GANG), 4),
         (job(completions=3), 3),
         (job(completions=6, status={"succeeded": 5}), 1),
+        (job(completions=6, status={"failedIndexes": "0,2-4"}), 2),
         (job({}), None),
         (Known(), None),
     ],
@@ -192,6 +193,47 @@ def test_a_later_pod_of_a_stateful_set_has_no_other_pods_volume():
         ("db-6", ["b"]),
         ("db-7", ["b"]),
     ]
+
+
+def test_later_members_of_another_job_have_the_same_owner_under_a_pod_group():
+    known = Known().add(objects.PLUGINS_GROUP, "g", {"minMember": 3})
+    in_order = {"startupPolicy": {"startupPolicyOrder": "InOrder"}}
+    known.add(objects.JOB_SET, "set", {"replicatedJobs": [replicated("a"), replicated("b", 2)]} | in_order)
+
+    a, b = (made_pod(owner=("Job", role), labels=of_set(role).metadata.labels | LABELLED) for role in "ab")
+
+    assert known.read(a).owner == known.read(b).owner
+
+
+def test_a_new_leader_does_not_join_the_workers_of_the_old_one():
+    known = Known().add(objects.LEADER_WORKER_SET, "s", {})
+    known.add(objects.STATEFUL_SET, "s-0", {}, ownerReferences=[{"kind": "Pod", "uid": "old"}])
+
+    def owner_of(name, index, stateful_set):
+        labels = {keys.LWS_NAME: "s", keys.LWS_GROUP_INDEX: "0", keys.LWS_WORKER_INDEX: index}
+        pod = made_pod(
+            name, owner=("StatefulSet", stateful_set), labels=labels, annotations={keys.LWS_SIZE: "2"}
+        )
+        return known.read(pod).owner
+
+    assert owner_of("old", "0", "s") == owner_of("worker", "1", "s-0") != owner_of("new", "0", "s")
+
+
+def test_a_launcher_that_is_made_later_is_of_the_gang_that_the_workers_template_declares():
+    roles = {"Worker": {"replicas": 2}, "Launcher": {"template": {"spec": {"containers": [gpu(1000)]}}}}
+    spec = {"launcherCreationPolicy": "WaitForWorkersReady", "mpiReplicaSpecs": roles}
+    worker = made_pod(
+        labels={keys.KUBEFLOW_OPERATOR: "mpi-operator", keys.KUBEFLOW_JOB: "m"}, annotations=GANG
+    )
+
+    assert [pod.metadata.name for pod in Known().add(objects.MPI_JOB, "m", spec).later(worker)] == [
+        "m-launcher"
+    ]
+
+
+def test_volcanos_task_minimums_yield_to_a_smaller_minimum_as_in_volcano():
+    known, pod = volcano(minMember=2, minTaskMember={"worker": 8})
+    assert (known.read(pod).size, known.read(pod).task_minimums) == (2, ())
 
 
 def volcano(**spec):

@@ -6,12 +6,12 @@ from tests.builders import container
 from tests.unit.workloads.known import made_pod
 from tonnage.workloads import keys
 from tonnage.workloads.controllers.base import LaterPod
-from tonnage.workloads.declaration import Declaration
+from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.sizing import Fellow, Later, size_gang
 
 
 def declared(size, **fields):
-    return Declaration("g", "owner", size, ("volcano", "g"), **fields)
+    return Declaration("g", "owner", size, Group("volcano", "g"), **fields)
 
 
 def worker(index, task="", **rest):
@@ -59,5 +59,21 @@ def test_members_that_are_made_later_are_expected_unless_their_batch_is_on_its_w
     one_by_one = sized(declared(4), [worker(0), worker(1)], made_later=[later(n) for n in (1, 2, 3)])
     together = sized(declared(4), [worker(0), worker(1)], made_later=[later(n, "all") for n in (1, 2, 3)])
 
-    assert ([each.seat for each in one_by_one.expected], one_by_one.shortage) == (["seat 2", "seat 3"], "")
+    assert ([each.entry for each in one_by_one.expected], one_by_one.shortage) == (["seat 2", "seat 3"], "")
     assert (together.expected, together.shortage) == ([], "has 2 of its 4 members")
+
+
+def launcher_of(run, node="n1"):
+    return Fellow.of(made_pod(run, container(), node=node, owner=("Job", run)), has_cards=False)
+
+
+def test_launchers_of_other_runs_do_not_let_a_gang_start_in_part():
+    shared, workers, old = (
+        declared(3, sole_owner=False),
+        [worker(0), worker(1)],
+        [launcher_of("a"), launcher_of("b")],
+    )
+
+    assert sized(shared, workers, old).size == 2
+    assert size_gang(shared, workers, workers, (), succeeded=old).size == 2
+    assert size_gang(shared, workers, [*workers, launcher_of("c", node="")], (), succeeded=old).shortage

@@ -18,11 +18,14 @@ def controllers_of(pod: FullPod, groups: Mapping[str, Group], lookup: Lookup) ->
     if group := groups.get("lws"):
         # Its StatefulSets say nothing more, and its pods say enough even if it cannot be read.
         found = lookup.get(objects.LEADER_WORKER_SET, pod.metadata.labels[keys.LWS_NAME])
-        yield LeaderWorkerSetController(pod, group, found.metadata.annotations if found else {}, found)
+        notes, leader = (found.metadata.annotations, _leader_uid(pod, lookup)) if found else ({}, "")
+        yield LeaderWorkerSetController(pod, group, notes, found, leader)
         return
-    if (group := groups.get("jobset")) and (found := lookup.get(objects.JOB_SET, group[1], group[2])):
+    if (group := groups.get("jobset")) and (
+        found := lookup.get(objects.JOB_SET, group.name, group.details[0])
+    ):
         yield JobSetController(pod, group, found.metadata.annotations, found)
-    if (group := groups.get("mpi")) and (found := lookup.get(objects.MPI_JOB, group[1])):
+    if (group := groups.get("mpi")) and (found := lookup.get(objects.MPI_JOB, group.name)):
         yield MpiJobController(pod, group, found.metadata.annotations, found)
     if (group := groups.get("controller")) and (owner := pod.metadata.controller):
         if owner.kind == "Job":
@@ -30,3 +33,12 @@ def controllers_of(pod: FullPod, groups: Mapping[str, Group], lookup: Lookup) ->
                 yield JobController(pod, group, job.metadata.annotations, job)
         elif stateful_set := lookup.get(objects.STATEFUL_SET, owner.name, owner.uid):
             yield StatefulSetController(pod, group, stateful_set.metadata.annotations, stateful_set)
+
+
+def _leader_uid(pod: FullPod, lookup: Lookup) -> str:
+    """Return the UID of the leader of a LeaderWorkerSet's pod. It owns the StatefulSet of its workers."""
+    meta, owner = pod.metadata, pod.metadata.controller
+    if meta.labels.get(keys.LWS_WORKER_INDEX) == "0":
+        return meta.uid
+    workers = owner and lookup.get(objects.STATEFUL_SET, owner.name, owner.uid)
+    return next((each.uid for each in workers.metadata.owner_references), "") if workers else ""

@@ -15,6 +15,7 @@ from tonnage.model.full_objects import (
     LabelSelector,
     Requirement,
 )
+from tonnage.model.keys import GANG
 from tonnage.scheduling.kubernetes.creation import with_defaults
 from tonnage.workloads import keys
 from tonnage.workloads.declaration import Declaration, Group
@@ -49,8 +50,11 @@ class Controller(ABC):
         """Return a declaration from any source, with what the controller adds to it."""
         return declared
 
-    def later_pods(self) -> Iterator[LaterPod]:
-        """Yield the pods that are made only once others run, in order, whether or not they now exist."""
+    def later_pods(self, gang: Group) -> Iterator[LaterPod]:
+        """Yield the pods that are made only once others run, in order, whether or not they now exist.
+
+        Those that cannot be of the group `gang` may be left out.
+        """
         return iter(())
 
     @property
@@ -70,12 +74,15 @@ def imagined_pod(
     """Return the pod that a template will give. An existing pod of its job shows what admission adds."""
 
     def shared(values: Mapping[str, str]) -> dict[str, str]:
-        return {key: value for key, value in values.items() if key.startswith(_SHARED_PREFIXES)}
+        return {
+            key: value for key, value in values.items() if key.startswith(_SHARED_PREFIXES) or key == GANG
+        }
 
     meta, spec = sibling.metadata, sibling.spec
     own_meta = replace(
         meta,
         name=name,
+        deletion_timestamp=None,
         uid=f"later/{meta.namespace}/{name}",
         labels=shared(meta.labels) | template.metadata.labels | dict(labels),
         annotations=shared(meta.annotations) | template.metadata.annotations | dict(annotations),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.gang import MAX_GANG, controller_digest, gang_size_in
 from tonnage.workloads import keys
 from tonnage.workloads.controllers.base import Controller, LaterPod, imagined_pod
-from tonnage.workloads.declaration import Declaration
+from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.objects import Job, StatefulSet
 from tonnage.workloads.pods import gang_name_of
 
@@ -21,7 +21,7 @@ class JobController(Controller):
 
     def declaration(self) -> Declaration:
         """Return a gang of the Job's parallelism, or of its remaining completions if those are fewer."""
-        pods = max(self.job.spec.pods_at_once(self.job.status.succeeded), 1)
+        pods = max(self.job.spec.pods_at_once(self.job.status.finished), 1)
         size = gang_size_in(pods, f"Job {self.job.metadata.name}'s spec.parallelism")
         return Declaration(gang_name_of(self.group), controller_digest(self.pod.metadata), size, self.group)
 
@@ -38,7 +38,7 @@ class StatefulSetController(Controller):
         size = gang_size_in(max(self.stateful_set.spec.replicas, 1), where)
         return Declaration(gang_name_of(self.group), controller_digest(self.pod.metadata), size, self.group)
 
-    def later_pods(self) -> Iterator[LaterPod]:
+    def later_pods(self, gang: Group) -> Iterator[LaterPod]:
         """Yield all pods but the first, if each is made only once the one before it is ready."""
         spec, pod = self.stateful_set.spec, self.pod
         if spec.pod_management_policy != "OrderedReady":

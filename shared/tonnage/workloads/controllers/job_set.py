@@ -17,7 +17,7 @@ from tonnage.model.gang import MAX_GANG, Segment, gang_size_in, label_key, owner
 from tonnage.model.objects import Metadata
 from tonnage.workloads import keys
 from tonnage.workloads.controllers.base import Controller, LaterPod, alone_in_domain, hashed_key, imagined_pod
-from tonnage.workloads.declaration import Declaration
+from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.objects import CustomObject, JobSpec, Spec
 from tonnage.workloads.pods import gang_name_of, index_of, number_in
 
@@ -45,7 +45,7 @@ class _ReplicatedJob(Spec, frozen=True):
 
     @property
     def pods_per_job(self) -> int:
-        return self.template.spec.pods_at_once()
+        return min(max(self.template.spec.pods_at_once(), 0), MAX_GANG + 1)
 
 
 class _StartupPolicy(Spec, frozen=True):
@@ -66,13 +66,13 @@ class JobSetController(Controller):
     def declaration(self) -> Declaration:
         """Return a gang of all the pods of the stage."""
         size = gang_size_in(max(self._pods, 1), f"JobSet {self.job_set.metadata.name}'s count of pods")
-        return Declaration(gang_name_of(self.group), owner_digest(*self.group), size, self.group)
+        return Declaration(gang_name_of(self.group), self.group.digest, size, self.group)
 
     def refine(self, declared: Declaration) -> Declaration:
         """Leave out the other stages, and add the domain to which the pod's Job must keep."""
         if (own := self._own) is None:
             return declared
-        if len(self._stage) < len(self._spec.replicated_jobs) and declared.group[0] != "controller":
+        if len(self._stage) < len(self._spec.replicated_jobs) and declared.group.source != "controller":
             roles = frozenset(job.name for job in self._stage)
             size, owner = min(declared.size, self._pods), owner_digest(declared.owner, *sorted(roles))
             minimums = tuple(each for each in declared.task_minimums if each[0] in roles)
@@ -82,18 +82,18 @@ class JobSetController(Controller):
             declared = replace(declared, segments=(job, *declared.segments))
         return declared
 
-    def later_pods(self) -> Iterator[LaterPod]:
+    def later_pods(self, gang: Group) -> Iterator[LaterPod]:
         """Yield the pods of Jobs that wait for others to be ready, and those that follow a Job's first."""
-        return islice(self._later_pods(), MAX_GANG)
+        return islice(self._later_pods(own_job_only=gang.source == "controller"), MAX_GANG)
 
-    def _later_pods(self) -> Iterator[LaterPod]:
+    def _later_pods(self, *, own_job_only: bool) -> Iterator[LaterPod]:
         in_order, first_index = self._spec.startup_policy.startup_policy_order == "InOrder", 0
         names = {job.name for job in self._stage}
         for job in self._spec.replicated_jobs:
             waits = (in_order and first_index > 0) or any(each.name in names for each in job.depends_on)
             exclusive = self._exclusive_topology(job)
-            if job.name in names and (waits or exclusive):
-                for number in range(min(job.replicas, MAX_GANG)):
+            if job.name in names and (waits or exclusive) and (job is self._own or not own_job_only):
+                for number in [self._job_index] if own_job_only else range(min(job.replicas, MAX_GANG)):
                     for index in range(0 if waits else 1, job.pods_per_job):
                         pod = self._imagined(job, number, first_index + number, index)
                         # JobSet refuses each further pod of an exclusive Job until the first has a node.

@@ -10,7 +10,7 @@ from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Segment, gang_size_in, label_key, owner_digest
 from tonnage.workloads import keys
 from tonnage.workloads.controllers.base import Controller, LaterPod, alone_in_domain, hashed_key, imagined_pod
-from tonnage.workloads.declaration import Declaration
+from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.objects import CustomObject, Spec
 from tonnage.workloads.pods import gang_name_of, index_of
 
@@ -29,10 +29,13 @@ class LeaderWorkerSetController(Controller):
     """One group of a LeaderWorkerSet, at one revision."""
 
     leader_worker_set: CustomObject | None
+    # Of the group's leader. A new leader of the same name gets new workers, and must not join the old ones.
+    leader_uid: str
 
     def declaration(self) -> Declaration:
         """Return the pod's group as a gang."""
-        return Declaration(gang_name_of(self.group), owner_digest(*self.group), self._size, self.group)
+        owner = owner_digest(self.group.digest, self.leader_uid)
+        return Declaration(gang_name_of(self.group), owner, self._size, self.group)
 
     def refine(self, declared: Declaration) -> Declaration:
         """Add the domains to which the group, and the pod's sub-group, must keep."""
@@ -45,14 +48,14 @@ class LeaderWorkerSetController(Controller):
             segments += (Segment(key, name, size) for key in self._topology_keys(keys.LWS_SUBGROUP_EXCLUSIVE))
         return replace(declared, segments=(*segments, *declared.segments))
 
-    def later_pods(self) -> Iterator[LaterPod]:
+    def later_pods(self, gang: Group) -> Iterator[LaterPod]:
         """Yield the workers, if they are made only once their leader is ready or has a node."""
         if self.leader_worker_set is None:
             return
         spec = self.leader_worker_set.read(_Spec, "LeaderWorkerSet")
         if spec.startup_policy != "LeaderReady" and keys.LWS_EXCLUSIVE not in self._notes:
             return
-        template, leader = spec.leader_worker_template.worker_template, self.group[1]
+        template, leader = spec.leader_worker_template.worker_template, self.group.name
         for index in range(1, self._size):
             labels = {keys.LWS_WORKER_INDEX: str(index)}
             if size := self.segment_size:

@@ -10,7 +10,7 @@ from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import gang_size_in, owner_digest
 from tonnage.workloads import keys
 from tonnage.workloads.controllers.base import Controller, LaterPod, imagined_pod
-from tonnage.workloads.declaration import Declaration
+from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.objects import CustomObject, Spec
 from tonnage.workloads.pods import gang_name_of
 
@@ -38,7 +38,7 @@ class MpiJobController(Controller):
         size = gang_size_in(workers + 1, where)
         return Declaration(gang_name_of(self.group), owner_digest(self.job.metadata.uid), size, self.group)
 
-    def later_pods(self) -> Iterator[LaterPod]:
+    def later_pods(self, gang: Group) -> Iterator[LaterPod]:
         """Yield the launcher, if it is made only once the workers are ready."""
         spec = self.job.read(_Spec, "MPIJob")
         launcher = spec.mpi_replica_specs.get("Launcher")
