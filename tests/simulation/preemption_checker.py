@@ -23,6 +23,7 @@ class PreemptionChecker:
         self._chosen = {}  # by victim: the members of its gang that must go with it
         self._evicted = []
         self._accounts, self._victims = None, {}  # the last writer's
+        self._seated_with = {}  # by preemptor: all the pods of its earmark
         self._paid = set()  # the preemptors for which a pod has been evicted
 
     def after_step(self, accounts):
@@ -34,7 +35,8 @@ class PreemptionChecker:
             if uid not in self._evictors[victim]:
                 self._evictors[victim].add(uid)
                 earmark = accounts.claims[uid]
-                self._preemptors.update(seat.uid for seat in accounts.earmarked_with(earmark))
+                self._seated_with[uid] = [seat.uid for seat in accounts.earmarked_with(earmark)]
+                self._preemptors.update(self._seated_with[uid])
                 self._chosen[victim] = self._gang_if_broken(
                     self._pods[victim], accounts.awaited(earmark), accounts
                 )
@@ -91,7 +93,11 @@ class PreemptionChecker:
         if not self._world.users.steady or self._checker.in_doubt():
             return
         for uid in sorted(self._paid & set(self._victims.values()) - accounts.claims.keys()):
-            if self._world.store.current(pod := self._pods[uid]) and not node_of(pod):
+            # A gang that has lost a member has no use for the room.
+            seated = [self._pods[each] for each in self._seated_with[uid]]
+            if all(
+                self._world.store.current(pod) and not (node_of(pod) or is_leaving(pod)) for pod in seated
+            ):
                 raise Broken("preemption", f"pods were evicted for pod {uid}, and a takeover lost its room")
 
     def _gang_if_broken(self, victim, victims, accounts):

@@ -135,7 +135,8 @@ class GangPermit:
             yield
             return
         began = attempt.deadline - self._timeout(attempt.seats)
-        is_late = loop_time() >= began + _MOST_OF_IT * self.timeout
+        entered = loop_time()
+        is_late = entered >= began + _MOST_OF_IT * self.timeout
         is_last = attempt.enter_bind(pod.uid) or (is_late and attempt.settle_for_sample())
         try:
             if attempt.node_of(pod.uid) != node:
@@ -151,7 +152,10 @@ class GangPermit:
             attempt.leave_bind()
             if attempt.is_open:
                 wait = GangWait(WaitReason.MEMBER_LEFT_BIND, f"lost member {pod.name} from bind")
-                self._abandon(group, attempt, wait)
+                # If its bind ran out of time, those that never came are at fault, and the gang must rest.
+                waited_long = loop_time() - entered >= _MOST_OF_IT * self.bind_timeout
+                late = attempt.awaited - attempt.arrived if waited_long else ()
+                self._abandon(group, attempt, wait, [attempt.seats[uid].claim.node for uid in sorted(late)])
             elif not attempt.active_binds and group.attempt is attempt:
                 self._finish(group, attempt)
 
