@@ -152,15 +152,14 @@ class Filter:
         if self.gang_filter.has_seat(entry, gang) or not accounts.joins(namespace, gang):
             return await self._filter_member(entry, gang, offered)
         if entry.membership is not None:
-            return await self._filter_on_plan(entry, demand, gang, offered)
-        near = nearest_domain(self.replica.planner, self.topology, namespace, entry.uid, demand, offered)
-        verdict = await self._filter_single(entry, demand, [node for node in offered if node in near])
+            verdict = await self._filter_on_plan(entry, demand, gang, offered)
+        else:
+            near = nearest_domain(self.replica.planner, self.topology, namespace, entry.uid, demand, offered)
+            verdict = await self._filter_single(entry, demand, [node for node in offered if node in near])
+        if verdict.nodes:
+            return verdict
         elsewhere = NodeMessage.of_reason(Reason.DOMAIN, f"gang {gang.name} has its place on other nodes")
-        return (
-            verdict
-            if verdict.nodes
-            else Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
-        )
+        return Verdict([], {**dict.fromkeys(offered, elsewhere), **verdict.refused})
 
     async def _filter_on_plan(
         self, entry: PendingPod, demand: Demand, gang: Gang, offered: Sequence[str]
@@ -168,17 +167,14 @@ class Filter:
         """Filter a pod that joins its gang where the cycle says, which knows of segments and kept room."""
         if entry.uid not in self.replica.accounts.claims and self._queue(entry, None):
             await self.wakeup.until_run(_CYCLE_SECONDS)
-        claim, demand = self.replica.accounts.claims.get(entry.uid), entry.demand or demand
-        if claim is not None and claim.node in offered:
-            verdict = await self._filter_single(entry, demand, [claim.node])
-        else:
-            verdict = self._refuse(entry, demand, offered)
-        unplanned = NodeMessage.of_reason(Reason.GANG, f"gang {gang.name} has no place for the pod here")
-        return (
-            verdict
-            if verdict.nodes
-            else Verdict([], {**dict.fromkeys(offered, unplanned), **verdict.refused})
-        )
+        claims, demand = self.replica.accounts.claims, entry.demand or demand
+        if (claim := claims.get(entry.uid)) is not None and claim.node in offered:
+            return await self._filter_single(entry, demand, [claim.node])
+        if (workload := self.workloads.of_pod(entry)) is None:
+            return Verdict([], {})
+        domain = set[str]().union(*self.topology.domains(gang, "", offered, workload.anchors or ()))
+        allowed = self.watch.allowing(entry.uid, workload.members[0].requirements, domain, claims)
+        return self._refuse(entry, demand, sorted(allowed))
 
     async def _filter_member(self, entry: PendingPod, gang: Gang, offered: Sequence[str]) -> Verdict:
         """Filter a member of a gang that has not begun."""

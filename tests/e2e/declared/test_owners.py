@@ -12,7 +12,7 @@ from tests.e2e.declared.parts import (
     until_obstacle,
 )
 from tests.support.gangs import LEAF, priority
-from tests.support.rules import evicted, nodes_running, run, until_count, worker
+from tests.support.rules import evicted, nodes_running, run, until_all_refused, until_count, worker
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.stack(SETTINGS)
@@ -58,7 +58,8 @@ async def test_each_segment_stays_in_one_domain_and_so_does_its_replacement(worl
     await world.restart("scheduler")
     await world.kube.patch(f"/api/v1/nodes/{nodes[3]}", {"spec": {"unschedulable": True}}, dict)
     await world.kube.delete(f"{world.pods_path}/train-3")
-    await world.waiting("train-3", "gang train has no place for the pod here")
+    await until_all_refused(world, "train", 1)
+    await world.waiting("train-3", "GangDomainMismatch")
     spare = await grow(world, labels={CLIQUE: "b"})
     assert await by_index(world, "train", 4) == [*nodes[:3], spare]
 

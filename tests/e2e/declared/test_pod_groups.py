@@ -153,7 +153,7 @@ async def test_kais_annotations_are_slices(world):
     for name, note in ("half", {"gpu-fraction": "0.5"}), ("some", {"gpu-memory": "3000"}):
         await add_job(world, name, 1, cardless(), annotations=note, spec={"schedulerName": "kai-scheduler"})
 
-    await world.until_accounts(({world.card(node): (2, 11_000, 0)}, (11_000, 0)))
+    await world.until_accounts(({world.card(node): (2, 11_000, 0)}, (11_000, 69)))
 
 
 async def test_a_replacement_keeps_to_a_topology_that_only_the_leader_states(world, kinds):
@@ -171,7 +171,7 @@ async def test_a_replacement_keeps_to_a_topology_that_only_the_leader_states(wor
 
     await world.add_pod("replacement", worker(), **marks)
 
-    await world.waiting("replacement", "gang train has no place for the pod here")
+    await world.waiting("replacement", "GangDomainMismatch")
 
 
 async def test_a_gang_with_fewer_pods_than_its_pod_group_says_is_left_running(world, kinds):

@@ -1,15 +1,18 @@
-"""A gang's members are bound only once the seats that they really hold are recorded."""
+"""A gang's members wait for each other at bind, and until the seats that they really hold are recorded."""
 
+import asyncio
+from math import inf
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.planned_cluster import PlannedCluster
+from tests.support.planned_cluster import member as planned_member
 from tests.unit.scheduler.parts import entry_of, member
 from tonnage.accounts.changes import ClaimChange
 from tonnage.api.accounting import Reply
 from tonnage.bus.replica import Replica
-from tonnage_scheduler.gang.groups import PodGroups
+from tonnage_scheduler.gang.groups import Attempt, PodGroups
 from tonnage_scheduler.gang.permit import GangFailed, GangPermit
 
 
@@ -54,3 +57,28 @@ async def test_the_seats_are_recorded_first():
 async def test_a_replica_that_is_behind_records_no_seat_and_permits_nothing():
     with pytest.raises(GangFailed, match="behind the ledger"):
         await first_bind(1)
+
+
+async def test_a_gang_rests_if_one_members_bind_runs_out_of_time_before_another_comes():
+    cluster, entries = PlannedCluster(), [entry_of(member("g", number)) for number in range(2)]
+    cluster.add("a", 1)
+    cluster.add("b", 1)
+    cluster.submit_gang("g", [planned_member(entry.uid) for entry in entries])
+    first, late = cluster.cycle().proposals[0].placements
+    groups = PodGroups()
+    [group] = groups.update({("ml", "g"): entries})
+    group.attempt = Attempt(
+        "one", {each.member.uid: each for each in (first, late)}, inf, frozenset(("g-0", "g-1"))
+    )
+    ledger_client = SimpleNamespace(release_later=lambda request: None)
+    permit = GangPermit(None, None, None, None, ledger_client, None, groups, lambda: None, 30, 0.01)
+    entry = next(entry for entry in entries if entry.uid == first.member.uid)
+
+    with pytest.raises(TimeoutError):
+        async with (
+            asyncio.timeout(0.02),
+            permit.wait_on_permit(entry.pod.metadata, entry.demand.gang, first.claim.node),
+        ):
+            pass
+
+    assert group.backoff.avoided == {late.claim.node}
