@@ -93,6 +93,10 @@ class PreemptionChecker:
         if not self._world.users.steady or self._checker.in_doubt():
             return
         for uid in sorted(self._paid & set(self._victims.values()) - accounts.claims.keys()):
+            # More urgent work may take over the victims, as it could without a takeover.
+            heirs = (accounts.victims.get(victim) for victim, by in self._victims.items() if by == uid)
+            if any(_priority(self._pods[heir]) > _priority(self._pods[uid]) for heir in filter(None, heirs)):
+                continue
             # A gang that has lost a member has no use for the room.
             seated = [self._pods[each] for each in self._seated_with[uid]]
             if all(
@@ -141,3 +145,7 @@ def _outranks(pod, victim):
         and spec.get("preemptionPolicy") != "Never"
         and spec["priority"] > victim["spec"]["priority"]
     )
+
+
+def _priority(pod):
+    return pod["spec"]["priority"]

@@ -81,7 +81,10 @@ def explainer(ledger, offers=None):
         pass
 
     replica = SimpleNamespace(wait_until_synced=synced, accounts=ledger.accounts)
-    waiting = {uid: SimpleNamespace(offered=frozenset(nodes)) for uid, nodes in (offers or {}).items()}
+    waiting = {
+        uid: SimpleNamespace(offered=frozenset(nodes), reading=None, membership=None)
+        for uid, nodes in (offers or {}).items()
+    }
     pending = SimpleNamespace(
         all=waiting, waiting={}, is_called=bool(offers), demand=lambda pod: VENDORS.demand(pod, Policy())
     )

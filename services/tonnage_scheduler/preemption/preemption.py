@@ -95,6 +95,16 @@ class Preemption:
             renewals.cancel()
         if spare:
             await self.cancel(spare, seconds)
+        elif self._recorded and self._has_other_room():
+            # Or a new writer would restore the earmark, though its victims may by then be another pod's.
+            with suppress(KubeError):
+                await self._annotate(self.seats[0].claim, None, {})
+
+    def _has_other_room(self) -> bool:
+        """Return whether the pods now hold room for which they need none of their victims."""
+        first = self._claims()[0]
+        staying = (victim for victim in self.victims if not self._has_left(victim))
+        return self.stopped and first is not None and first.kind is ClaimKind.POD and any(staying)
 
     async def _see_victims_out(self) -> tuple[Iterable[str], float]:
         """Return once it is over: with whom to spare and for how long, if it must be called off."""

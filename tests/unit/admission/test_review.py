@@ -184,3 +184,15 @@ def test_preemptible_is_true_or_false_as_an_annotation_or_a_label(place):
     for value in ("False", "no", ""):
         with pytest.raises(Invalid, match="preemptible must be true or false"):
             admit(pod_json(gpu(1000), **{place: {"tonnage.io/preemptible": value}}))
+
+
+def test_a_topology_needs_a_size_unless_an_owner_may_declare_the_gang():
+    def owned_by(kind):
+        owner = {"kind": kind, "name": "train", "controller": True}
+        return pod_json(
+            gpu(1), annotations={"tonnage.io/preferred-topology": "rack"}, ownerReferences=[owner]
+        )
+
+    assert admit(owned_by("Job")) == routed(owned_by("Job"))
+    with pytest.raises(Invalid, match="is for gangs"):
+        admit(owned_by("ReplicaSet"))

@@ -279,11 +279,6 @@ def test_a_size_needs_a_name(meta):
         read_gang(meta)
 
 
-def test_a_topology_needs_a_size():
-    with pytest.raises(Invalid, match="is for gangs"):
-        read_gang(marked(preferred="rack"))
-
-
 def test_it_rolls_forward_though_its_first_member_has_finished(ledger):
     ledger.apply(gang(a="n1", b="n2"))
     ledger.commit("a")

@@ -287,3 +287,19 @@ def test_a_victim_that_has_finished_is_not_evicted_although_the_watch_is_behind(
     scene.wait(10)
 
     assert scene.evicted == []
+
+
+def test_a_preemptor_that_finds_other_room_leaves_no_record_of_its_earmark():
+    scene = Scene(URGENT, LOW)
+
+    def find_other_room():
+        scene.before_write = lambda: None
+        scene.preemptions.stop("p")
+        assert scene.ledger.apply(request_for(URGENT, "n1", attempt="other")).refused is None
+
+    scene.before_write = find_other_room
+    scene.preempt([URGENT], ["v"])
+    scene.wait(1)
+    scene.take_over()
+
+    assert (scene.evicted, scene.accounts.victims) == ([], {})
