@@ -289,8 +289,8 @@ def test_a_victim_that_has_finished_is_not_evicted_although_the_watch_is_behind(
     assert scene.evicted == []
 
 
-def test_a_preemptor_that_finds_other_room_leaves_no_record_of_its_earmark():
-    scene = Scene(URGENT, LOW)
+def test_a_preemptor_that_finds_other_room_leaves_no_record_of_its_earmark(scene):
+    scene = scene(URGENT, LOW)
 
     def find_other_room():
         scene.before_write = lambda: None
