@@ -225,7 +225,7 @@ class _Cycle:
             if isinstance(outcome, Proposal):
                 if outcome.takes_room:
                     # The preemption may come to nothing, and later work must not take the room meanwhile.
-                    yield from self._keeper.keep_room(workload, view, None)
+                    yield from self._keeper.keep_room(workload, view, None, preempts=True)
                 return outcome
             if self._renews_findings:
                 lacks_quota = view.what_if.may_lack_quota(workload)

@@ -71,6 +71,7 @@ class Reservation:
     # ends. So later work may have reservations too, and may evict the pods that it waits for.
     dormant: bool = False
     may_improve: bool = False  # room has come free since it was planned
+    preempts: bool = False  # at its last turn, its workload chose victims
     freed_at: float = inf  # when the last pod in its way was found to have ended
 
     @cached_property

@@ -24,7 +24,7 @@ _MIN_REPLAN_SECONDS = 2
 _REPLAN_SECONDS_A_POD = 0.002
 _REPLAN_SECONDS_A_MEMBER = 0.05
 _HOPELESS_SECONDS = 60
-# kube-scheduler brings a pod that it had ruled out only once it too has seen the room come free.
+# kube-scheduler brings a preemptor that it had ruled out only once it too has seen the room come free.
 _COME_FOR_IT_SECONDS = 5
 
 # The cards that a workload could use: its nodes, and its kinds of card.
@@ -58,7 +58,9 @@ class RoomKeeper:
     _dormant: dict[str, Hashable] = field(default_factory=dict)
     _searches: int = 0
 
-    def keep_room(self, workload: Workload, view: View, gain: Gain | None) -> Steps[None]:
+    def keep_room(
+        self, workload: Workload, view: View, gain: Gain | None, *, preempts: bool = False
+    ) -> Steps[None]:
         """Make, renew or end a workload's reservation. `gain` is since its last turn, if it is as it was."""
         key, now = workload.key, self.now
         patience = self.old_patience.get(key) or Patience(self.snapshot.rules.lapse_seconds)
@@ -78,7 +80,7 @@ class RoomKeeper:
         if reservation is None or has_changed or now >= self._replan_at(reservation, view):
             reservation = yield from self._plan(workload, view, patience, reservation)
         if reservation is not None:
-            self._keep(replace(reservation, workload=workload), view, patience)
+            self._keep(replace(reservation, workload=workload, preempts=preempts), view, patience)
             self._wake_at(self._replan_at(reservation, view))
 
     def keep_for_absent(self, workload: Workload, view: View) -> Steps[None]:
@@ -88,8 +90,11 @@ class RoomKeeper:
             return
         patience = self.old_patience.get(workload.key) or Patience(self.snapshot.rules.lapse_seconds)
         reservation = yield from self._unless_lapsed(self.old_reservations[workload.key], view, patience)
+        if reservation is None:
+            return
         # Once all of its room is free, a workload that does not come for it must let later work go first.
-        if reservation and self.now < (until := reservation.freed_at + _COME_FOR_IT_SECONDS):
+        until = reservation.freed_at + (_COME_FOR_IT_SECONDS if reservation.preempts else 0)
+        if self.now < until:
             self._wake_at(until)
             if self._may_reserve(workload, view, patience):
                 self._keep(reservation, view, patience)

@@ -386,7 +386,7 @@ def test_a_dormant_reservation_does_not_protect_the_pod_that_it_waits_for():
     assert (cluster.settle(), cluster.settle(30)) == ([], ["urgent"])
 
 
-def test_room_that_is_all_free_is_kept_only_briefly_for_a_workload_that_rests():
+def test_room_that_is_all_free_is_not_kept_for_a_workload_that_rests():
     cluster = half_full()
     cluster.submit("large", cards=2)
     cluster.settle(30)
@@ -394,7 +394,18 @@ def test_room_that_is_all_free_is_kept_only_briefly_for_a_workload_that_rests():
     cluster.resting.add("large")
     cluster.end("old")
 
-    assert (starts(cluster), starts(cluster, after=5)) == (False, True)
+    assert starts(cluster)
+
+
+def test_room_that_is_all_free_is_kept_briefly_for_a_preemptor_that_rests():
+    cluster, later = half_full(preemption=True), {keys.PREEMPTIBLE: "false"}
+    cluster.submit("large", cards=2, priority=100)
+    assert cluster.victims() == ["old"]
+
+    cluster.resting.add("large")
+    cluster.end("old")
+
+    assert (starts(cluster, annotations=later), starts(cluster, after=5, annotations=later)) == (False, True)
 
 
 def test_room_is_kept_for_a_gang_whose_earmark_has_gone_from_only_some_seats():
