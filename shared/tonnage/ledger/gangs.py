@@ -58,7 +58,7 @@ def reserve_gang(
     for uid in sorted(replaced - {seat.hold.uid for seat in seats}):
         state.drop_claim(uid, Cause.RELEASE, "its gang was reserved without it")
     for seat in seats:
-        state.reservations[seat.hold.uid] = Reservation.of(seat.member, now)
+        state.reservations[seat.hold.uid] = _no_shorter(state, seat.member, now)
     if victims:
         earmarks.keep(state, [seat.hold for seat in seats], victims, Cause.EARMARK)
     else:
@@ -101,6 +101,17 @@ def has_all_seats(state: WriterState, claim: Claim, gang: Gang) -> bool:
         return True
     state.found_incomplete = question
     return False
+
+
+def _no_shorter(state: WriterState, member: Reserve, now: float) -> Reservation:
+    """Return a member's new reservation, which lasts at least as long as the hold that it replaces.
+
+    Another scheduler may have permitted the gang's binds, and its members count on the long hold for that.
+    """
+    new, old = Reservation.of(member, now), state.reservations.get(member.uid)
+    if old is not None and member.uid not in state.earmarks:
+        new.deadline = max(new.deadline, old.deadline)
+    return new
 
 
 def _fit_all_or_none(fitter: MemberFitter) -> list[Fitted] | Reply:

@@ -120,6 +120,15 @@ def test_the_members_share_their_nodes_cpu(ledger, cpu, refused):
     assert (reply.refused, len(ledger.claims)) == (refused, 0 if refused else 2)
 
 
+def test_another_attempt_does_not_shorten_the_holds(held):
+    brief = tuple(replace(each, hold_seconds=5) for each in gang("two", a="n1", b="n2").members)
+    assert held.apply(ReserveGang(brief)).refused is None
+
+    held.wait(29)
+
+    assert len(held.claims) == 2
+
+
 def test_a_new_reservation_replaces_the_gangs_holds(held):
     assert held.apply(gang("two", c="n2", b="n1")).refused is None
 
