@@ -18,7 +18,10 @@ _RECORD = re.compile("v1,([0-9]{1,12})")
 
 def after_evictions(entry: PendingPod) -> None:
     """Count a round of evictions for a pod. If the pod starts, as it should, the delay never matters."""
-    entry.preemptions += 1
+    # No new round can have ended so soon. A replica that lags resumes the same one again and again.
+    if unix_time() < entry.preempted_at + _FIRST_SECONDS:
+        return
+    entry.preemptions, entry.preempted_at = entry.preemptions + 1, unix_time()
     entry.preempt_after = max(entry.preempt_after, _after(_FIRST_SECONDS, entry))
 
 

@@ -10,7 +10,7 @@ import structlog
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
-from tonnage.api.accounting import Refused, Release
+from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.deviceplugin.gang_annotations import write_gang
@@ -71,6 +71,7 @@ class Preemption:
     _awaited: frozenset[str] = frozenset()  # the victims that the writer last said it waits for
     _claimless: frozenset[str] = frozenset()  # the victims that hold no card
     _inherited_evictions: bool = False
+    _last_reply: Reply | None = None
 
     @property
     def evicted(self) -> bool:
@@ -99,6 +100,9 @@ class Preemption:
             # Or a new writer would restore the earmark, though its victims may by then be another pod's.
             with suppress(KubeError):
                 await self._annotate(self.seats[0].claim, None, {})
+        elif self._last_reply and any(each and each.kind is ClaimKind.EARMARK for each in self._claims()):
+            # While the replica lags, the cycle would resume this preemption as soon as it ended.
+            await self.means.replica.catch_up(self._last_reply, self._pause)
 
     def _has_other_room(self) -> bool:
         """Return whether the pods now hold room for which they need none of their victims."""
@@ -149,6 +153,7 @@ class Preemption:
         except (Invalid, Unavailable) as error:
             log.warning("no earmark", pod=seats[0].claim.name, error=str(error))
             return False
+        self._last_reply = reply
         if reply.refused is not None:
             log.info("no earmark", pod=seats[0].claim.name, why=reply.message)
             self.stopped |= reply.refused is not Refused.UNSETTLED

@@ -84,8 +84,9 @@ class PendingPod:
     expected_since: float | None = None
     # The attempt under which this process reserved for it, if it did.
     attempt: str = ""
-    # How often pods have been evicted for it, and when that may next happen, in Unix seconds.
+    # How often pods have been evicted for it, and when that last happened and next may, in Unix seconds.
     preemptions: int = 0
+    preempted_at: float = 0
     preempt_after: float = 0
 
     # Only for a pod whose gang depends on other objects; see `GangDirectory`.

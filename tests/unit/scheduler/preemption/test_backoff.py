@@ -30,13 +30,21 @@ def entry(monkeypatch):
     return made
 
 
-def test_the_delay_doubles_with_each_round_up_to_six_hours(entry):
+def test_the_delay_doubles_with_each_round_up_to_six_hours(entry, monkeypatch):
     delays = []
     for _ in range(100):
-        delays.append(entry.preempt_after - NOW)
+        delays.append(entry.preempt_after - backoff.unix_time())
+        monkeypatch.setattr(backoff, "unix_time", lambda now=entry.preempt_after: now)
         backoff.after_evictions(entry)
 
     assert (delays[:3], delays[-1]) == ([15, 30, 60], 6 * 3600)
+
+
+def test_a_round_that_is_resumed_many_times_counts_once(entry):
+    for _ in range(100):
+        backoff.after_evictions(entry)
+
+    assert entry.preempt_after == NOW + 15
 
 
 async def test_a_rejected_binding_is_recorded_once_for_other_replicas_to_read(entry):
@@ -48,8 +56,9 @@ async def test_a_rejected_binding_is_recorded_once_for_other_replicas_to_read(en
     assert backoff.recorded_preempt_after(Metadata(annotations=annotations)) == NOW + 900
 
 
-async def test_the_long_delay_outlasts_a_failed_patch_and_a_late_count(entry):
+async def test_the_long_delay_outlasts_a_failed_patch_and_a_late_count(entry, monkeypatch):
     await backoff.after_rejected_binding(Api(answers=False), entry)
+    monkeypatch.setattr(backoff, "unix_time", lambda: NOW + 20)
     backoff.after_evictions(entry)
 
     assert entry.preempt_after == NOW + 900
