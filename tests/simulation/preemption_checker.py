@@ -60,7 +60,8 @@ class PreemptionChecker:
             if ran < self._world.settings.preemption.min_runtime_seconds:
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted after only {ran:.1f} s")
         elif write.old and NOTES & notes_of(write.old).keys() - notes_of(pod).keys():
-            self._paid.discard(uid_of(pod))
+            # A gang's earmark is called off on one of its seats.
+            self._paid.difference_update([uid_of(pod)], *self._seated_with_pod(uid_of(pod)))
         elif accounts and write.old and not node_of(write.old) and node_of(pod):
             for uid in sorted(self._preemptors & accounts.claims.keys() - self._checker.charges.keys()):
                 self._check_room(pod, accounts.claims[uid], accounts.awaited(accounts.claims[uid]))
@@ -79,6 +80,9 @@ class PreemptionChecker:
                 return f"pod {uid_of(pods[0])} could preempt and waits"
         broken = (pod for pod in self._evicted if self._left_its_gang_running(pod))
         return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
+
+    def _seated_with_pod(self, uid):
+        return [seats for seats in self._seated_with.values() if uid in seats]
 
     def _left_its_gang_running(self, victim):
         """Any scheduler finishes what another began, but gives up after `waitSeconds`."""
