@@ -23,6 +23,7 @@ from tonnage.model.gang import Membership
 from tonnage.model.objects import KubeObject, Resources
 from tonnage.scheduling.kubernetes.cluster import Cluster
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
+from tonnage.scheduling.kubernetes.node_state import are_alike
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
 from tonnage.scheduling.kubernetes.residents import Resident, resident
 from tonnage_scheduler.clock import loop_time
@@ -35,6 +36,8 @@ _Object = TypeVar("_Object", bound=KubeObject)
 _ITEMS_A_STEP = 50
 # A pod that was deleted by force stays charged for much longer, and its CPU is not kept for all that time.
 _AWAIT_LEDGER_SECONDS = 1.0
+# How much later than this watch kube-scheduler may see a change to a node.
+_NEWS_SECONDS = 1.0
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -67,6 +70,7 @@ class ClusterWatch:
         # The residents that have ended, oldest first, each with when it is dropped at the latest.
         self._ended: dict[str, float] = {}
         self._has_ended_pods = asyncio.Event()
+        self._news_until: dict[str, float] = {}  # by node
         self._pods = Informer(kube, "/api/v1/pods", _WatchedPod, _UNFINISHED)
         self._nodes = Informer(kube, "/api/v1/nodes", FullNode, key=by_name)
         self._namespaces = Informer(kube, "/api/v1/namespaces", KubeObject, key=by_name, metadata_only=True)
@@ -138,6 +142,10 @@ class ClusterWatch:
             cluster = self.with_holders(claims)
             cluster.remove(uid)
         return frozenset(node for node in passing if not cluster.objection(needs, node))
+
+    def has_just_changed(self, node: str) -> bool:
+        """Return whether a node was added or changed so lately that kube-scheduler may not know yet."""
+        return node in self._news_until and loop_time() < self._news_until[node]
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -340,10 +348,14 @@ class ClusterWatch:
                 listener(uid, placed[0])
 
     def _put_node(self, node: FullNode) -> None:
+        name = node.metadata.name
+        if self.listed and not are_alike(self.cluster.nodes.get(name), node):
+            self._news_until[name] = loop_time() + _NEWS_SECONDS
         self._change(partial(self.cluster.put_node, node))
         _tell(self._on_node, node)
 
     def _remove_node(self, name: str) -> None:
+        self._news_until.pop(name, None)
         self._change(partial(self.cluster.remove_node, name))
         _tell(self._on_node_gone, name)
 

@@ -295,7 +295,8 @@ class Filter:
         if not left_out or (workload := self.workloads.of_pod(entry)) is None:
             return frozenset()
         claims, needs = self.replica.accounts.claims, workload.members[0].requirements
-        return intern_nodes(self.watch.allowing(entry.uid, needs, left_out, claims))
+        allowing = self.watch.allowing(entry.uid, needs, left_out, claims)
+        return intern_nodes(frozenset(node for node in allowing if not self.watch.has_just_changed(node)))
 
 
 def _budget(entry: PendingPod) -> SearchBudget | None:

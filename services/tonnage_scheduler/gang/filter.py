@@ -69,6 +69,8 @@ class GangFilter:
     async def _reseat(self, group: PodGroup, attempt: Attempt, entry: PendingPod) -> None:
         """Find another seat for a member that was not offered its own, or else fail the attempt."""
         attempt.filtered.discard(entry.uid)
+        if self._will_be_offered(attempt.seats[entry.uid]):
+            return
         if seats := _exchanged(attempt, entry):
             await self.permit.move_seats(group, attempt, seats)
         elif not self._awaits_another_member(attempt, entry):
@@ -76,6 +78,13 @@ class GangFilter:
                 await self.permit.move_seats(group, attempt, seats)
             else:
                 self.permit.lose_node(group, attempt, entry.uid)
+
+    def _will_be_offered(self, seat: Placement) -> bool:
+        """Return whether a seat's node has only just come to allow it. A move would upset the ranks."""
+        member, node = seat.member, seat.claim.node
+        return self.watch.has_just_changed(node) and bool(
+            self.watch.allowing(member.uid, member.requirements, {node}, self.replica.accounts.claims)
+        )
 
     def _awaits_another_member(self, attempt: Attempt, entry: PendingPod) -> bool:
         """Return whether a member's rules allow its seat only once others have passed filter."""

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from tests.builders import VENDORS, card, container, gpu, inventory, node_json, pod_json
 from tests.support.monitoring import samples
@@ -20,9 +21,10 @@ from tonnage.model.steps import complete
 from tonnage.runtime.settings import Settings
 from tonnage.scheduling.cycle import Memory
 from tonnage_cli.operate import queue as command
-from tonnage_scheduler import gauges
+from tonnage_scheduler import cluster_watch, gauges
 from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.filter import Filter
 from tonnage_scheduler.gang.groups import PodGroups
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
@@ -174,3 +176,21 @@ async def test_the_metrics_count_every_pod_and_name_namespaces_only_to_those_who
         < found["tonnage_oldest_wait_seconds", None]
     )
     assert "namespace" not in "".join(gauges.waiting_metrics(own.pending, False))
+
+
+async def test_a_node_that_has_just_changed_is_not_excluded_for_being_left_out(monkeypatch):
+    own = Scheduler()
+    own.add("waits")
+    filter_ = SimpleNamespace(replica=own.workloads.replica, workloads=own.workloads, watch=own.watch)
+
+    def excluded_at(now):
+        monkeypatch.setattr(cluster_watch, "loop_time", lambda: now)
+        return Filter._unexplained(filter_, own.pending.all["waits"])
+
+    later = asyncio.get_running_loop().time() + 100
+    assert excluded_at(later) == {"n1"}
+    node = own.watch.cluster.nodes["n1"]
+    own.watch._put_node(replace(node, metadata=replace(node.metadata, annotations={"a": "b"})))
+    assert excluded_at(later) == {"n1"}
+    own.watch._put_node(replace(node, metadata=replace(node.metadata, labels={"a": "b"})))
+    assert (excluded_at(later), excluded_at(later + 1)) == (set(), {"n1"})
