@@ -88,6 +88,9 @@ class Scene:
     def accounts(self):
         return self.ledger.accounts
 
+    async def catch_up(self, reply, timeout):
+        await asyncio.sleep(timeout)
+
     def new_attempt(self):
         return f"try-{self.loop.steps}"
 
@@ -303,3 +306,18 @@ def test_a_preemptor_that_finds_other_room_leaves_no_record_of_its_earmark(scene
     scene.take_over()
 
     assert (scene.evicted, scene.accounts.victims) == ([], {})
+
+
+def test_a_preemption_lasts_while_a_lagging_replica_still_shows_its_earmark(scene, monkeypatch):
+    scene = scene(URGENT, LOW)
+    assert scene.preempt([URGENT], "v")
+    scene.wait(1)
+    lagging = SimpleNamespace(claims=dict(scene.accounts.claims))
+    scene.end("v")
+    scene.restart()
+    monkeypatch.setattr(Scene, "accounts", lagging)
+
+    assert scene.preempt([URGENT], "v")
+    scene.wait(1)
+
+    assert scene.preemptions.under_way("p")
