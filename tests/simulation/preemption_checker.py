@@ -47,13 +47,15 @@ class PreemptionChecker:
             self._world.weather.tally["eviction"] += 1
             self._evicted.append(pod)
             mark = notes_of(pod).get("tonnage.io/gang-eviction")
-            if mark and mark.split(";")[1] in map(uid_of, self._evicted[:-1]):
+            follows = mark and mark.split(";")[1] in map(uid_of, self._evicted[:-1])
+            if follows:
                 # It follows the member that its mark names, and that one's fellows are already owed.
                 self._chosen[uid_of(pod)] = []
             elif uid_of(pod) in self._victims:
                 # The preemptor may have chosen again, and now takes only the gang's surplus.
                 self._chosen[uid_of(pod)] = [uid for uid in self._chosen[uid_of(pod)] if uid in self._victims]
-            self._paid.add(self._victims.get(uid_of(pod)))
+            # One that follows its gang goes for whoever began that, though another may now wait for it.
+            self._paid.update([] if follows else [self._victims.get(uid_of(pod))])
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
             ran = wall_clock(self._world.loop).timestamp() - int(notes_of(pod)[_BIND_TIME])
