@@ -47,15 +47,13 @@ class PreemptionChecker:
             self._world.weather.tally["eviction"] += 1
             self._evicted.append(pod)
             mark = notes_of(pod).get("tonnage.io/gang-eviction")
-            follows = mark and mark.split(";")[1] in map(uid_of, self._evicted[:-1])
-            if follows:
+            if mark and mark.split(";")[1] in map(uid_of, self._evicted[:-1]):
                 # It follows the member that its mark names, and that one's fellows are already owed.
                 self._chosen[uid_of(pod)] = []
             elif uid_of(pod) in self._victims:
                 # The preemptor may have chosen again, and now takes only the gang's surplus.
                 self._chosen[uid_of(pod)] = [uid for uid in self._chosen[uid_of(pod)] if uid in self._victims]
-            # One that follows its gang goes for whoever began that, though another may now wait for it.
-            self._paid.update([] if follows else [self._victims.get(uid_of(pod))])
+            self._credit(uid_of(pod))
             if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
                 raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
             ran = wall_clock(self._world.loop).timestamp() - int(notes_of(pod)[_BIND_TIME])
@@ -82,6 +80,12 @@ class PreemptionChecker:
                 return f"pod {uid_of(pods[0])} could preempt and waits"
         broken = (pod for pod in self._evicted if self._left_its_gang_running(pod))
         return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
+
+    def _credit(self, victim):
+        """A victim that has changed hands may go for its first preemptor, until the next has a record."""
+        uid = self._victims.get(victim)
+        if uid and (self._evictors[victim] == {uid} or NOTES & notes_of(self._pods[uid]).keys()):
+            self._paid.add(uid)
 
     def _seated_with_pod(self, uid):
         return [seats for seats in self._seated_with.values() if uid in seats]
