@@ -71,6 +71,7 @@ class Preemption:
     _awaited: frozenset[str] = frozenset()  # the victims that the writer last said it waits for
     _claimless: frozenset[str] = frozenset()  # the victims that hold no card
     _inherited_evictions: bool = False
+    _has_written: bool = False  # it has sent a record, even if no answer came
     _last_reply: Reply | None = None
 
     @property
@@ -270,9 +271,13 @@ class Preemption:
                 await self._annotate(claim, text, write_gang(self.pods[uid].metadata, gangs[uid]))
                 self._recorded[uid] = write_seat(claim)
 
+    @property
+    def _record_key(self) -> str:
+        return keys.GANG_EARMARK if self.whole_gang else keys.EARMARK
+
     async def _annotate(self, seat: Claim, text: str | None, also: Mapping[str, str]) -> None:
-        key = keys.GANG_EARMARK if self.whole_gang else keys.EARMARK
-        await gang_marks.annotate(self.means.kube, seat, {key: text, **also})
+        self._has_written = True
+        await gang_marks.annotate(self.means.kube, seat, {self._record_key: text, **also})
 
     def _report_unanswered(self) -> None:
         """Report the evictions that got no answer, but have turned out to work."""
@@ -303,6 +308,8 @@ class Preemption:
             self.means.spared[uid] = loop_time() + seconds
         # A gang's earmark needs all of its seats, in the records as in the ledger, so one seat ends it.
         first = self.seats[0].claim
-        with suppress(KubeError):
-            await self._annotate(first, None, {})
+        # A record that has appeared since is another replica's, which may be about to evict.
+        if self._has_written or self._record_key in self.pods[first.uid].metadata.annotations:
+            with suppress(KubeError):
+                await self._annotate(first, None, {})
         await self.means.ledger_client.release(Release(first.uid, first.node, self.attempt))

@@ -157,14 +157,17 @@ def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover(sce
     ]
 
 
-def test_a_preemption_that_a_budget_forbids_is_called_off(scene):
+@pytest.mark.parametrize(("found", "writes"), [({}, []), ({keys.EARMARK: "n2,0:GPU-c;v"}, [None])])
+def test_a_preemption_that_a_budget_forbids_is_called_off_with_only_the_record_that_it_found(
+    scene, found, writes
+):
     scene = scene(URGENT, LOW)
     scene.at_dry_run = refuse
 
-    scene.preempt([URGENT], "v")
+    scene.preempt([edited(URGENT, found)], "v")
     scene.wait(1)
 
-    assert (scene.writes, list(scene.ledger.claims), scene.ends) == ([None], ["v"], [(["p"], False)])
+    assert (scene.writes, list(scene.ledger.claims), scene.ends) == (writes, ["v"], [(["p"], False)])
     assert (scene.preemptions.spared(1), scene.preemptions.spared(30)) == ({"v"}, set())
 
 
