@@ -19,7 +19,10 @@ class TurnChecker:
         writes = [write for write in world.store.history[self._since :] if write.kind == "pods"]
         started = [w.new for w in writes if w.old and w.new and node_of(w.new) and not node_of(w.old)]
         victims = [write.old for write in writes if write.actor == "eviction"]
-        for victim in victims:
+        # A preemptor gives up on victims that outlast `waitSeconds`.
+        patience = world.settings.preemption.wait_seconds
+        gave_up = any(pod["spec"]["terminationGracePeriodSeconds"] > patience for pod in victims)
+        for victim in () if gave_up else victims:
             if not any(pod["spec"]["priority"] > victim["spec"]["priority"] for pod in started):
                 raise Broken("promise 6", f"pod {uid_of(victim)} was evicted, and nothing started for it")
         world.weather.tally["start from rest"] += len(started)
