@@ -13,7 +13,7 @@ from math import inf
 from typing import Any, Generic
 
 from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, segment
-from tonnage.kube.informer import Handlers, Informer, NotServed
+from tonnage.kube.informer import Handlers, Informer, NotServed, by_full_name
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.objects import KubeObject
 from tonnage.runtime.work_queue import WorkQueue
@@ -130,7 +130,7 @@ class ObjectWatch:
         handlers = Handlers(on_update=put, on_delete=remove, known_keys=lambda: map("/".join, store.items))
         while await store.is_served.wait():
             path = f"/apis/{store.kind.group}/{store.version}/{store.kind.plural}"
-            informer = Informer(self._kube, path, store.kind.type, key=_full_name, optional=True)
+            informer = Informer(self._kube, path, store.kind.type, key=by_full_name, optional=True)
             with suppress(NotServed):
                 await informer.run(handlers)
             store.version = ""
@@ -198,7 +198,3 @@ class ObjectWatch:
         answered.set()
         for listener in self._on_change:
             listener(was_asked_for)
-
-
-def _full_name(item: T) -> str:
-    return f"{item.metadata.namespace}/{item.metadata.name}"

@@ -14,12 +14,13 @@ from tonnage.kube.client import Kube, Params
 from tonnage.kube.listing import Listed, list_all
 from tonnage.kube.watch import Changed, Deleted, Rewound, follow
 from tonnage.kube.watch import NotServed as NotServed
-from tonnage.model.objects import KubeObject
 
 
 class _Metadata(Protocol):
     @property
     def name(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
     @property
     def uid(self) -> str: ...
     @property
@@ -27,7 +28,7 @@ class _Metadata(Protocol):
 
 
 class KubernetesObject(Protocol):
-    """Any struct whose `metadata` has a name, a UID and a resourceVersion."""
+    """Any struct whose `metadata` has a name, a namespace, a UID and a resourceVersion."""
 
     @property
     def metadata(self) -> _Metadata:
@@ -47,7 +48,7 @@ def by_name(item: KubernetesObject) -> str:
     return item.metadata.name
 
 
-def by_full_name(item: KubeObject) -> str:
+def by_full_name(item: KubernetesObject) -> str:
     """Return `namespace/name`, the key for objects that others refer to by name."""
     return f"{item.metadata.namespace}/{item.metadata.name}"
 
