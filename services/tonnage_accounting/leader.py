@@ -17,7 +17,9 @@ from tonnage.kube.events import Recorder
 from tonnage.kube.informer import Handlers, Informer
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Gone, Relisted, RestoreHolds, Seen, TakeoverPage, WatchedObject
+from tonnage.ledger.queues import QueueRules
 from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.model.queue import QUEUES_PATH, Namespace, Queue
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_accounting.deletion_records import DeletionRecords
@@ -25,6 +27,7 @@ from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.lock_reaper import LockReaper
 from tonnage_accounting.missed_deletions import MissedDeletions
 from tonnage_accounting.pods_in_doubt import settle_pods_in_doubt
+from tonnage_accounting.queue_status import QueueStatuses
 from tonnage_accounting.quota_status import QuotaStatus
 from tonnage_accounting.resync import Resync
 from tonnage_accounting.served_label import ServedLabel
@@ -37,6 +40,7 @@ _PATHS: dict[type[WatchedObject], str] = {
     Pod: "/api/v1/pods",
     ResourceQuota: "/api/v1/resourcequotas",
 }
+_QUEUE_PATHS: dict[type[WatchedObject], str] = {Namespace: "/api/v1/namespaces", Queue: QUEUES_PATH}
 _RELISTED_AT_ONCE = 10
 
 
@@ -57,17 +61,22 @@ class Leader:
         lease_annotations: dict[str, str],
     ) -> None:
         vendors = Vendors(settings)
-        ledger = Ledger(vendors, DevicePluginAdapter(vendors), settings.accounting.settle_after_seconds)
+        settle_after = settings.accounting.settle_after_seconds
+        ledger = Ledger(vendors, DevicePluginAdapter(vendors), settle_after, _queue_rules(settings))
+        paths = _PATHS | (_QUEUE_PATHS if ledger.queues else {})
         self._settings = settings
         self._client = client
         self._gauges = gauges
-        self._informers = {kind: Informer(kube, path, kind) for kind, path in _PATHS.items()}
+        self._informers = {kind: Informer(kube, path, kind) for kind, path in paths.items()}
         self._journal = Journal(client, holds_lease)
         self._writer = Writer(ledger, self._journal, recorder, settings.preemption.min_runtime_seconds)
         self._settler = Settler(kube, self._writer)
         self._lock_reaper = LockReaper(kube, self._writer, self._settler, vendors)
         self._served_label = ServedLabel(kube, vendors)
         self._quota_status = QuotaStatus(kube, ledger)
+        self._queue_status = ledger.queues and QueueStatuses(
+            kube, ledger.accounts, ledger.queues, lease_annotations
+        )
         self._deletion_records = DeletionRecords(kube, ledger.deletions)
         self._missed_deletions = MissedDeletions(kube, self._writer, lease_annotations)
         self._resync = Resync(kube, self._writer, vendors, settings.accounting.audit_seconds)
@@ -101,13 +110,17 @@ class Leader:
         await self._journal.open(self._settings.accounting.stream_replicas)
 
     async def _load_cluster(self) -> None:
-        """List the nodes, then the pods, then the quotas.
+        """List the nodes, then the pods, then the quotas and the queues.
 
         A Binding that the pod list misses was sent under a lock, which the earlier node list shows.
         """
         await self._load(Node)
         await self._load(Pod)
         await self._load(ResourceQuota)
+        if self._queue_status:
+            await self._load(Namespace)
+            await self._load(Queue)
+            self._queue_status.restore_past_use()
 
     async def _load(self, kind: type[WatchedObject]) -> None:
         """Give the ledger a consistent list of one kind. A list from a cache could predate the fence."""
@@ -128,7 +141,7 @@ class Leader:
         self._writer.learn(RestoreHolds(scheduler.bind_timeout_seconds, scheduler.hold_seconds))
 
     def _start_tasks(self, group: asyncio.TaskGroup) -> None:
-        for kind in _PATHS:
+        for kind in self._informers:
             group.create_task(self._watch(kind), name=f"watch {kind.__name__}")
         group.create_task(self._writer.keep_priced(), name="repricing")
         group.create_task(self._settler.run(), name="settler")
@@ -137,6 +150,9 @@ class Leader:
         group.create_task(self._served_label.run(), name="served label")
         group.create_task(self._quota_status.run(), name="quota status")
         group.create_task(self._deletion_records.run(), name="deletion records")
+        if self._queue_status:
+            group.create_task(self._writer.keep_divided(), name="shares")
+            group.create_task(self._queue_status.run(), name="queue status")
 
     async def _serve(self, on_serving: Callable[[], object]) -> None:
         self._writer.open()
@@ -190,3 +206,10 @@ class Leader:
     def _node_seen(self, node: Node) -> None:
         self._lock_reaper.node_seen(node.metadata)
         self._served_label.node_seen(node)
+
+
+def _queue_rules(settings: Settings) -> QueueRules | None:
+    if not settings.queues.enabled:
+        return None
+    min_runtime = settings.preemption.min_runtime_seconds
+    return QueueRules(settings.scheduler_names, settings.queues.half_life_seconds, min_runtime)

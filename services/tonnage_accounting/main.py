@@ -1,6 +1,7 @@
 """The accounting service: stands by until it has the lease, then is the ledger's only writer."""
 
 import asyncio
+from functools import partial
 
 from tonnage.election import Candidate
 from tonnage.kube.events import Recorder
@@ -10,6 +11,7 @@ from tonnage.runtime.settings import Settings
 from tonnage_accounting import failover
 from tonnage_accounting.gauges import Gauges
 from tonnage_accounting.leader import Leader
+from tonnage_accounting.queue_metrics import queue_metrics
 
 
 async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
@@ -24,6 +26,7 @@ async def serve(settings: Settings, network: Network = REAL_NETWORK) -> None:
                 settings.telemetry,
                 candidate.waiting_for,
                 card_metrics=card_metrics_of(gauges.accounts),
+                own_metrics=partial(queue_metrics, gauges.accounts),
             ),
             asyncio.TaskGroup() as group,
         ):

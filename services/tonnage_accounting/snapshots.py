@@ -7,7 +7,14 @@ from uuid import uuid4
 
 import msgspec
 
-from tonnage.accounts.changes import SampleChange, SucceededChange
+from tonnage.accounts.changes import (
+    MembersChange,
+    QueueChange,
+    SampleChange,
+    ShareChange,
+    SucceededChange,
+    TreeChange,
+)
 from tonnage.api.feed import NodeAccount, Page, Query, QuotaAccount
 from tonnage.bus.journal import Journal
 from tonnage.bus.rpc import SerialQueue, Unavailable
@@ -17,7 +24,7 @@ from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim
 from tonnage.model.errors import Invalid
 
-_Entry = NodeAccount | QuotaAccount | Claim | SampleChange | SucceededChange
+_Entry = NodeAccount | QuotaAccount | Claim | SampleChange | SucceededChange | QueueChange
 
 _PAGE_BYTES = 256 << 10
 _OPEN_SNAPSHOTS = 16
@@ -79,6 +86,7 @@ class Snapshots:
             cursor=f"{name}.{end}" if more else "",
             sample=[entry for entry in page if isinstance(entry, SampleChange)],
             succeeded=[entry for entry in page if isinstance(entry, SucceededChange)],
+            queues=[entry for entry in page if isinstance(entry, QueueChange)],
         )
 
     def _entries(self, query: Query) -> Iterator[_Entry]:
@@ -97,3 +105,7 @@ class Snapshots:
         if everything:
             yield from (SampleChange(slot, shape) for slot, shape in accounts.sample.items())
             yield from (SucceededChange(uid, member) for uid, member in accounts.succeeded.items())
+        if everything and (queues := accounts.queues).tree is not None:
+            yield TreeChange(queues.tree)
+            yield from (MembersChange(namespace, leaves) for namespace, leaves in queues.members.items())
+            yield from (ShareChange(name, share) for name, share in queues.shares.items())

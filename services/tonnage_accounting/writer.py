@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 
 import structlog
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from tonnage.kube.events import Kind, Recorder
 from tonnage.ledger.gangs import needs_rehearsal
 from tonnage.ledger.ledger import Ledger, Result
 from tonnage.ledger.member_fitter import Fitted
-from tonnage.ledger.observations import Observation, Reprice
+from tonnage.ledger.observations import Divide, Observation, Reprice
 from tonnage.model.objects import Metadata
 from tonnage.runtime.clock import utc_now
 from tonnage_accounting.gang_parts import GangParts
@@ -24,6 +25,10 @@ from tonnage_accounting.gang_parts import GangParts
 log = structlog.get_logger()
 
 _LARGE_GANGS_WAITING = 8
+_DIVIDE_SECONDS = 10.0
+# After dividing the fleet, the writer does other work for at least this many times as long.
+_REST_FACTOR = 10
+_MIN_REST_SECONDS = 0.02
 
 # The ledger's events that `kubectl describe` shows too: on which kind of object, and under which reason.
 _KUBERNETES_EVENTS: dict[str, tuple[Kind, str]] = {
@@ -48,6 +53,7 @@ class Writer:
         self._recorder = recorder
         self._serving = False
         self._must_reprice = asyncio.Event()
+        self._must_divide = asyncio.Event()
         self._rehearsals = SerialQueue(_LARGE_GANGS_WAITING, "too many large gangs are being reserved")
 
     def open(self) -> None:
@@ -77,6 +83,18 @@ class Writer:
         while True:
             await self._must_reprice.wait()
             await self.reprice()
+
+    async def keep_divided(self) -> None:
+        """Have the queues' shares worked out again after each change, and now and then for past use."""
+        loop = asyncio.get_running_loop()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DIVIDE_SECONDS):
+                    await self._must_divide.wait()
+            self._must_divide.clear()
+            began = loop.time()
+            self._apply(Divide())
+            await asyncio.sleep(max(_REST_FACTOR * (loop.time() - began), _MIN_REST_SECONDS))
 
     async def answer(self, request: Request | GangPart) -> Reply:
         """Apply a request to the ledger, and return its reply with the journal's position."""
@@ -110,8 +128,10 @@ class Writer:
             return self._apply(request, rehearsed)
 
     def _apply(self, command: Request | Observation, rehearsed: Mapping[str, Fitted] | None = None) -> Result:
-        since = protected_since(utc_now().timestamp(), self._min_runtime)
-        result = self.ledger.apply(command, asyncio.get_running_loop().time(), rehearsed, since)
+        now, unix_time = asyncio.get_running_loop().time(), utc_now().timestamp()
+        result = self.ledger.apply(
+            command, now, rehearsed, protected_since(unix_time, self._min_runtime), unix_time
+        )
         problems = [event for event in result.events if not event.event.startswith("claim.")]
         if self._serving:
             self._journal.add(result.changes, result.events)
@@ -123,6 +143,8 @@ class Writer:
             log.error("a claim changed outside its lifecycle", source=source, cause=cause, target=target)
         if self.ledger.repricing:
             self._must_reprice.set()
+        if self.ledger.queues and self.ledger.queues.shares.is_stale:
+            self._must_divide.set()
         return result
 
     def _report(self, event: Event) -> None:

@@ -90,7 +90,7 @@ class ValidatingWebhook:
         try:
             if (demand := self._vendors.demand(pod, Policy())) is None:
                 return
-            preempts = self._settings.preemption.enabled and may_preempt(pod.spec)
+            preempts = self._settings.evicts and may_preempt(pod.spec)
             check = Check(namespace, demand, pod.spec.priority if preempts else None)
             reply = await ask(self._client, check, _CHECK_SECONDS)
         except (Unavailable, Invalid) as error:

@@ -24,7 +24,7 @@ from tonnage.scheduling.planner import Plan
 from tonnage.workloads.objects import Undecided
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cluster_watch import ClusterWatch
-from tonnage_scheduler.cycle.turns import Turns
+from tonnage_scheduler.cycle.turns import LAST_TURN, Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.gang.filter import GangFilter
 from tonnage_scheduler.ledger_client import LedgerClient
@@ -253,11 +253,16 @@ class Filter:
 
     def _off_limits(self, entry: PendingPod) -> set[str] | None:
         """Return the nodes on which only the cycle may place the pod, or None if that is true of all."""
-        turns, meta = self.turns, entry.pod.metadata
+        turns, meta, turn = self.turns, entry.pod.metadata, self.workloads.turn(entry)
+        if self.replica.accounts.queues.in_use:
+            # Only the cycle knows whose turn it is. A pod that it has placed may still change its node.
+            if meta.uid not in self.replica.accounts.claims:
+                return None
+            turn = LAST_TURN
         binding = []
         if turns.reservations and (workload := self.workloads.of_pod(entry)):
             binding = [kept for kept in turns.reservations if kept.binds(workload, unix_time())]
-        if (nodes := turns.off_limits(meta.namespace, self.workloads.turn(entry), binding)) is None:
+        if (nodes := turns.off_limits(meta.namespace, turn, binding)) is None:
             return None
         if (planned := self.activator.planned_nodes) and (workload := self.workloads.of_pod(entry)):
             # kube-scheduler does not know of the CPU, memory and ports that planned pods will take there.

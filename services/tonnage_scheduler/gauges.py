@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from tonnage.bus.replica import Replica
-from tonnage.runtime.card_metrics import label_text
+from tonnage.runtime.card_metrics import gauge_heading, label_text
 from tonnage.runtime.metrics import gauge
 from tonnage_scheduler.clock import unix_time
 from tonnage_scheduler.nodes import NodeWatch
@@ -37,7 +37,7 @@ def waiting_metrics(pending: PendingPods, tenants: bool) -> Iterator[str]:
         ages[namespace] = max(ages.get(namespace, 0), round(now - waiting_since(entry), 3))
         if number % _ITEMS_AT_ONCE == 0:
             yield ""
-    yield _heading("tonnage_oldest_wait_seconds", "Age of the oldest waiting pod")
+    yield gauge_heading("tonnage_oldest_wait_seconds", "Age of the oldest waiting pod")
     yield f"tonnage_oldest_wait_seconds {max(ages.values(), default=0)}\n"
     if tenants:
         yield from _by_namespace("tonnage_namespace_pods_waiting", "The namespace's waiting pods", counts)
@@ -47,10 +47,6 @@ def waiting_metrics(pending: PendingPods, tenants: bool) -> Iterator[str]:
 
 
 def _by_namespace(name: str, description: str, values: Mapping[str, float]) -> Iterator[str]:
-    yield _heading(name, description)
+    yield gauge_heading(name, description)
     for namespace, value in values.items():
         yield f"{name}{{{label_text(namespace=namespace)}}} {value}\n"
-
-
-def _heading(name: str, description: str) -> str:
-    return f"# HELP {name} {description}\n# TYPE {name} gauge\n"

@@ -42,6 +42,7 @@ from tonnage_scheduler.preemption.budget_watch import BudgetWatch
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.questions.endpoints import Questions
 from tonnage_scheduler.queue.activator import Activator
+from tonnage_scheduler.queue.gates import Gatekeeper
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.refusal_cache import RefusalCache
 from tonnage_scheduler.queue.workloads import Workloads
@@ -115,7 +116,15 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         settings.preemption.min_runtime_seconds,
     )
     runner = CycleRunner(
-        replica, watch, workloads, dispatcher, turns, wakeup, topology, _cycle_rules(settings)
+        replica,
+        watch,
+        workloads,
+        dispatcher,
+        Gatekeeper(workloads, activator.activate, recorder),
+        turns,
+        wakeup,
+        topology,
+        _cycle_rules(settings),
     )
 
     # What kube-scheduler, autoscalers and people call.
@@ -186,7 +195,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         for part in replica, watch, ledger_client, labeler, recorder, runner, activator, permit, preemptions:
             tasks.create_task(part.run(), name=type(part).__name__)
         tasks.create_task(rosters.census.run(), name="Census")
-        if settings.preemption.enabled:
+        if settings.evicts:
             tasks.create_task(budgets.run(), name="BudgetWatch")
         await replica.synced.wait()
         await rpc.serve(client, "tonnage-scheduler", questions.endpoints, lambda: None)
@@ -195,7 +204,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
 def _cycle_rules(settings: Settings) -> CycleRules:
     preemption, reservations = settings.preemption, settings.reservations
     return CycleRules(
-        preemption.enabled,
+        settings.evicts,
         preemption.min_runtime_seconds,
         preemption.wait_seconds,
         reservations.enabled,

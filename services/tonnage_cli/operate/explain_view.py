@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
-from tonnage.api.explain import Explanation, GangReport, Miss, RefusalGroup, WorkloadSummary
+from tonnage.api.explain import Explanation, GangReport, Miss, QueueStanding, RefusalGroup, WorkloadSummary
 from tonnage.model.devices import Ask, Grant, Role
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_quota
@@ -35,6 +35,7 @@ MEANINGS = {
     Reason.SIZE: "with tenants of another size",
     Reason.KUBELET: "there is room, but the kubelet lists too few devices as allocatable",
     Reason.QUEUED: "its room is for work that comes earlier",
+    Reason.QUEUE_LIMIT: "past a limit of its queue",
     Reason.GANG: "its gang cannot start yet",
     Reason.DOMAIN: "outside its gang's domain",
     Reason.LOCKED: "there is room, but the device plugin has not taken the last pod",
@@ -59,6 +60,7 @@ def draw(name: str, explanation: Explanation) -> Group:
         "Asked": map(_describe_ask, explanation.asks),
         "Gang": _describe_gang(explanation.gang) if explanation.gang else [],
         "Queue": _describe_turn(explanation),
+        "Share": _describe_share(explanation.share) if explanation.share else [],
         "Waits for the end of": explanation.victims,
         "Earmarked" if explanation.victims else "Holds": map(
             _describe_grant, explanation.claim.grants if explanation.claim else ()
@@ -108,6 +110,16 @@ def _describe_turn(explanation: Explanation) -> Iterator[str]:
         what = f"Room on {_first_names(kept.nodes, kept.node_count)}" if kept.nodes else "Quota"
         until = f", until the end of {_first_names(kept.waits_for, len(kept.waits_for))}"
         yield f"{what} is kept for it{until if kept.waits_for else ''}."
+
+
+def _describe_share(standing: QueueStanding) -> Iterator[str]:
+    own = standing.queue
+    amounts = f"use {own.use:g}, guarantee {own.guarantee:g}, share {own.share:g}"
+    yield f"It is in queue {own.name}, whose cards are: {amounts}."
+    yield f"It is the turn of queue {standing.next_turn}."
+    if borrowers := ", ".join(f"{name} {cards:g}" for name, cards in standing.borrowers.items()):
+        yield f"Cards borrowed: {borrowers}."
+    yield standing.reclaim
 
 
 def _describe_ask(ask: Ask) -> str:

@@ -1,12 +1,13 @@
-"""`tonnage queue`: reads the waiting work from a scheduler, and prints it in its order."""
+"""`tonnage queue`: reads the queues and the waiting work from a scheduler, and prints them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 
 from nats.aio.client import Client
 
 from tonnage.api import subjects
 from tonnage.api.queue import TIMEOUT_SECONDS, KeptRoom, ListQueue, QueuePage, Slices, WaitingWork
 from tonnage.views.text import counted
+from tonnage_cli.operate import queue_tree
 from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.options import Format, Target, printable
 from tonnage_cli.remote import Remote, run_with_remote
@@ -31,23 +32,36 @@ def show_queue(target: Target, namespace: str, output: Format) -> None:
 
 async def read_queue(client: Client, namespace: str) -> QueuePage:
     """Return all pages of the queue as one."""
-    work, cursor = [], ""
+    work, queues, cursor = [], [], ""
     while True:
         request = ListQueue(namespace, cursor)
         page = await ask_scheduler(client, subjects.QUEUE, request, QueuePage, TIMEOUT_SECONDS + 5)
         work += page.work
+        queues += page.queues
         if not (cursor := page.cursor):
-            return QueuePage(page.total, work, "")
+            return QueuePage(page.total, work, "", queues)
 
 
 def lines(queue: QueuePage) -> Iterator[str]:
-    """Yield the queue as a table. It is aligned by hand, since Rich takes a second for a thousand rows."""
+    """Yield the tree of queues, if there is one, and then the waiting work."""
+    if queue.queues:
+        yield from _table([queue_tree.HEADINGS, *queue_tree.rows(queue.queues)], queue_tree.HEADINGS[1:])
+        yield from map(printable, queue_tree.problems(queue.queues))
+        yield ""
     if not queue.work:
         yield "Nothing is waiting here." if queue.total else "Nothing is waiting."
         return
     rows = [_HEADINGS, *map(_cells, queue.work)]
+    if queue.queues:
+        names = ("Queue", *(work.queue for work in queue.work))
+        rows = [(row[0], name, *row[1:]) for row, name in zip(rows, names, strict=True)]
+    yield from _table(rows, _NUMBERS)
+
+
+def _table(rows: Sequence[Sequence[str]], numbers: Container[str]) -> Iterator[str]:
+    """Yield rows, headings first. They are aligned by hand, since Rich takes a second for a thousand."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = (">" if heading in _NUMBERS else "<" for heading in _HEADINGS)
+    sides = (">" if heading in numbers else "<" for heading in rows[0])
     template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
     for row in rows:
         line = template.format(*row).rstrip()

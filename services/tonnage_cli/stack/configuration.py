@@ -151,7 +151,7 @@ class StackConfiguration:
         """Return the configuration of a kube-scheduler that takes those profiles' pods to the extender."""
         resource_names = Vendors(self._settings).resource_names
         timeout = self._settings.scheduler.bind_timeout_seconds
-        preempts = self._settings.preemption.enabled
+        preempts = self._settings.evicts
         return self._connected(
             kube_scheduler.configuration(
                 profiles, extender_url, resource_names, timeout, tonnage_preempts=preempts

@@ -17,6 +17,7 @@ from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
+from tonnage.model import keys
 from tonnage.model.claims import ClaimKind
 from tonnage.model.errors import Invalid
 from tonnage.scheduling.cycle import Proposal
@@ -187,13 +188,18 @@ class Dispatcher:
                 return
             seats.append(Seat(claim, member.demand))
         victims, priority = [], min(entry.pod.spec.priority for entry in entries)
-        protected_since = eviction.protected_since(unix_time(), self.min_runtime_seconds)
+        queue, now = accounts.queues.path_of(seats[0].claim), unix_time()
+        preemptor = eviction.Preemptor(
+            priority, queue, eviction.protected_since(now, self.min_runtime_seconds), now
+        )
+        _, protected_since = preemptor.terms_for(accounts.queues, queue)
         for uid in accounts.awaited(seats[0].claim):
             if uid in accounts.claims:
                 victims.append(Victim.of(accounts.claims[uid]))
             elif (placed := cluster.pod(uid)) is not None:
                 node, pod = placed
-                in_the_way = any(seat.claim.node == node for seat in seats)
+                is_fellow = accounts.queues.path(pod.namespace, pod.labels.get(keys.QUEUE, "")) == queue
+                in_the_way = (is_fellow or pod.leaving) and any(seat.claim.node == node for seat in seats)
                 if not (in_the_way and eviction.may_evict(priority, pod, protected_since=protected_since)):
                     return
                 victims.append(_victim(uid, pod))

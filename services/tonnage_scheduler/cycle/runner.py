@@ -17,6 +17,7 @@ from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.cycle.dispatch import Dispatcher
 from tonnage_scheduler.cycle.turns import Turns
 from tonnage_scheduler.cycle.wakeup import Wakeup
+from tonnage_scheduler.queue.gates import Gatekeeper
 from tonnage_scheduler.queue.listing import Listing, list_waiting
 from tonnage_scheduler.queue.workloads import Workloads
 from tonnage_scheduler.steps import run_steps
@@ -37,6 +38,7 @@ class CycleRunner:
     watch: ClusterWatch
     workloads: Workloads
     dispatcher: Dispatcher
+    gatekeeper: Gatekeeper
     turns: Turns
     wakeup: Wakeup
     topology: Topology
@@ -71,6 +73,8 @@ class CycleRunner:
         for entry in self.workloads.groups.owed_a_reason():
             self.dispatcher.activator.activate(entry)
         self.turns.end_cycle(outcome.reservations, unclaimed, complete=outcome.complete)
+        if outcome.complete and (await run_steps(self.gatekeeper.review(listing.workloads))):
+            self.wakeup.soon()
         if unclaimed:
             # The replica may be behind the writer, and a cycle at once would only propose the same.
             await asyncio.sleep(_CATCH_UP_SECONDS)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from tonnage.scheduling.reservation import Reservation
 from tonnage.scheduling.workload import Turn, Workload
 
+# After the turn of every pod, since a priority has 32 bits.
+LAST_TURN: Turn = (2**32, "", 0)
+
 
 @dataclass
 class Freed:

@@ -120,7 +120,7 @@ class BrokenGangs:
             # Binding a gang of thousands takes minutes.
             spell.since, spell.most_members = loop_time(), count
         waited = loop_time() - spell.since
-        evicts = self.settings.preemption.enabled and all(member.preemptible for member in members)
+        evicts = self.settings.evicts and all(member.preemptible for member in members)
         if not spell.reported and waited >= min(_REPORT_AFTER_SECONDS, patience / 2):
             spell.reported = True
             message = f"gang {members[0].gang} has only {count} of its {size} members"

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from tonnage.kube.client import Kube
 from tonnage.kube.informer import Handlers, Informer, by_full_name
+from tonnage.model.labels import Requirements, selects
 from tonnage.model.objects import Metadata
-from tonnage.scheduling.kubernetes.labels import Requirements, selects
 from tonnage_scheduler.preemption.disruption_budgets import Budget
 
 

@@ -8,8 +8,8 @@ from tonnage.accounts.eviction import Victim
 from tonnage.kube.client import Absent, Kube, Rejected, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.full_objects import LabelSelector
+from tonnage.model.labels import Requirements, requirements_of, selects
 from tonnage.model.objects import KubeObject
-from tonnage.scheduling.kubernetes.labels import Requirements, requirements_of, selects
 
 
 class _Spec(Struct):

@@ -295,6 +295,10 @@ class Preemption:
         pod, by = self.pods[seat.uid], f"{seat.namespace}/{seat.name}"
         of_gang = f"gang {seat.gang} and " if self.whole_gang else ""
         message = f"Preempted by {by}, of {of_gang}priority {pod.spec.priority}, for cards on {seat.node}"
+        claim, queue = accounts.claims.get(victim.uid), accounts.queues.path_of(seat)
+        if claim is not None and (lender := accounts.queues.path_of(claim)) != queue:
+            why = f"since queue {lender[-1]} was above its share"
+            message = f"Reclaimed by {by}, of {of_gang}queue {queue[-1]}, {why}"
         recorder.record(
             "Pod", Metadata(victim.name, victim.namespace, victim.uid), "Preempted", message, warning=True
         )

@@ -31,6 +31,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang, gang_name, read_gang
 from tonnage.model.objects import Pod
+from tonnage.model.queue import has_queue_gate
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
@@ -59,7 +60,7 @@ class Explainer:
         runner: CycleRunner,
     ) -> None:
         self._vendors, self._names = vendors, settings.scheduler_names
-        self._runner, self._preempts = runner, settings.preemption.enabled
+        self._runner, self._preempts = runner, settings.evicts
         self._replica, self._nodes, self._pending = replica, nodes, pending
         self._serial = SerialQueue(_AT_ONCE, f"the scheduler is already explaining {_AT_ONCE} pods")
 
@@ -121,6 +122,10 @@ class Explainer:
             return await self._run_in_turn(self._with_turn(explanation, pod))
         queued = self._pending.all.get(pod.metadata.uid)
         offered = queued.offered if queued else None
+        if has_queue_gate(pod.spec):
+            # Its verdict is only the API server's note of the gate.
+            untried = replace(pod, status=replace(pod.status, conditions=()))
+            return await self._run_in_turn(self._diagnose(untried, demand, None))
         if not objections(pod.verdict)[1]:
             # kube-scheduler has since ruled out every node itself, and had no need to call us.
             offered = frozenset()

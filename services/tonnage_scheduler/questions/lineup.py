@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import merge
 from math import inf
 from operator import attrgetter
@@ -10,6 +10,7 @@ from operator import attrgetter
 from tonnage.model.gang import Gang, gang_name
 from tonnage.model.steps import Steps
 from tonnage.model.timestamps import unix_seconds
+from tonnage.scheduling.fair_order import FairOrder, Waiting, size_of
 from tonnage.scheduling.workload import Turn, gang_turn
 from tonnage_scheduler.gang.groups import group_key, in_seating_order, split_into_gangs
 from tonnage_scheduler.queue.entry import PendingPod
@@ -17,7 +18,7 @@ from tonnage_scheduler.queue.workloads import Workloads
 
 _PODS_A_STEP = 250
 
-# A workload's turn, and then its key, so that no two are equal.
+# A workload's turn, and then its key, so that no two are equal. With queues, its place stands for its turn.
 Order = tuple[Turn, str]
 by_order = attrgetter("order")
 
@@ -34,6 +35,11 @@ class Work:
     def key(self) -> str:
         """The key under which the cycle knows the workload."""
         return self.order[1]
+
+    @property
+    def priority(self) -> int:
+        """The lowest priority of the pods that are to start together."""
+        return min(entry.pod.spec.priority for entry in self.needed)
 
     @property
     def namespace(self) -> str:
@@ -82,6 +88,23 @@ def line_up(workloads: Workloads) -> Steps[list[Work]]:
         line.append(work)
         if len(line) % _PODS_A_STEP == 0:
             yield
+    return (yield from _in_fair_order(workloads, line))
+
+
+def _in_fair_order(workloads: Workloads, by_turn: list[Work]) -> Steps[list[Work]]:
+    """Return the work in the order in which the queues would start it, if each workload did start."""
+    queues, waiting, line = workloads.replica.accounts.queues.copy(), [], list[Work]()
+    if (tree := queues.in_use) is None:
+        return by_turn
+    for position, work in enumerate(by_turn, 1):
+        size = size_of(tree, workloads.vendors, filter(None, map(workloads.demand, work.needed)))
+        waiting.append(Waiting(work, workloads.queue_of(work.entries[0]), work.order[0], size))
+        if position % _PODS_A_STEP == 0:
+            yield
+    for each in (order := FairOrder(queues, tree, waiting)):
+        order.started(each)
+        line.append(replace(each.work, order=((0, "", len(line)), each.work.key)))
+        yield
     return line
 
 

@@ -18,6 +18,7 @@ from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import FullPod
+from tonnage.model.queue import has_queue_gate
 from tonnage.model.reasons import Reason
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
@@ -106,7 +107,8 @@ class Placer:
             return "the pod names its node, so no scheduler grants it cards"
         if (scheduler := pod.spec.scheduler_name or "default-scheduler") not in self.settings.scheduler_names:
             return f"the pod is left to the scheduler {quoted(scheduler)}"
-        return "the pod waits for its scheduling gates" if pod.spec.scheduling_gates else None
+        is_gated = pod.spec.scheduling_gates and not has_queue_gate(pod.spec)
+        return "the pod waits for its scheduling gates" if is_gated else None
 
     async def _wait_for_watch(self) -> None:
         try:
@@ -157,7 +159,7 @@ class Placer:
         for node, reason in sorted({**excluded, **texts}.items()):
             refused.setdefault(reason, []).append(node)
         # With Tonnage's preemption off, kube-scheduler still evicts for its own rules.
-        nodes = [*excluded, *(offered if self.settings.preemption.enabled else ())]
+        nodes = [*excluded, *(offered if self.settings.evicts else ())]
         evicts = self._might_evict(pod, needs, nodes)
         return Placement(
             refused={reason: nodes[:_NAMED_NODES] for reason, nodes in refused.items()},

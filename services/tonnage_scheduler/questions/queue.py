@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tonnage.accounts.queues.reports import report_tree
 from tonnage.api.queue import TIMEOUT_SECONDS, ListQueue, QueuePage, WaitingWork
 from tonnage.bus.rpc import SerialQueue, Unavailable, WrongReplica
 from tonnage.model.errors import Invalid
@@ -54,17 +55,18 @@ class QueueLister:
         if after is None or (listing := self._unfinished) is None:
             line = yield from line_up(self._runner.workloads)
             listing = _Listing(line, Describer(self._runner, _OBSTACLE_SECONDS))
-        line, rows, size = listing.line, list[WaitingWork](), 0
+        queues = report_tree(self._runner.replica.accounts.queues) if after is None else []
+        line, rows, size = listing.line, list[WaitingWork](), len(msgspec.json.encode(queues))
         for index in range(0 if after is None else bisect_right(line, after, key=by_order), len(line)):
-            if size >= _PAGE_BYTES:
+            if size >= _PAGE_BYTES and rows:
                 self._keep(listing)
-                return QueuePage(len(line), rows, msgspec.json.encode(line[index - 1].order).decode())
+                return QueuePage(len(line), rows, msgspec.json.encode(line[index - 1].order).decode(), queues)
             if namespace in ("", line[index].namespace):
                 rows.append((yield from listing.describer.describe(line[index], index + 1)))
                 size += len(msgspec.json.encode(rows[-1]))
             elif index % _SKIPS_A_STEP == 0:
                 yield
-        return QueuePage(len(line), rows, "")
+        return QueuePage(len(line), rows, "", queues)
 
     def _keep(self, listing: _Listing | None) -> None:
         """Keep a listing for its next pages, but not for long, since it keeps its pods in memory."""

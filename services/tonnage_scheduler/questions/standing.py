@@ -52,12 +52,13 @@ class Describer:
             work.namespace,
             work.name,
             len(work.entries),
-            -work.order[0][0],
+            work.priority,
             max(int(unix_time() - waiting_since(work.oldest)), 0),
             (yield from self._slices(work)),
             state,
             obstacle[:_MAX_OBSTACLE_LENGTH],
             kept,
+            "".join(self.runner.workloads.queue_of(work.entries[0])[-1:]),
         )
 
     def workload(self, work: Work) -> Steps[Workload | None]:
@@ -119,6 +120,8 @@ class Describer:
         if (rest := (group or first).backoff.rests_until - loop_time()) > 0:
             why = group.current_wait().message if group else "did not start where it was given room"
             return "resting", f"it {why}, and rests for {ceil(rest)} s"
+        if first.is_gated and first.gate_message:
+            return "gated", first.gate_message
         if work.gang is None and first.uid not in self.runner.workloads.pending.waiting:
             return "new", "kube-scheduler has yet to try it"
         earlier = listed([name_of(kept.workload) for kept in self.kept_from(workload)])

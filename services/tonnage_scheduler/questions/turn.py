@@ -1,15 +1,18 @@
 """Adds to a waiting pod's explanation what only the queue and the cycle know."""
 
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from math import ceil
 
 from msgspec.structs import replace
 
 from tonnage.accounts import eviction
-from tonnage.api.explain import Explanation
+from tonnage.api.explain import Explanation, QueueStanding
+from tonnage.api.queue import WaitingWork
 from tonnage.explain.diagnosis import NAMED, listed
 from tonnage.explain.outlook import Outlook
 from tonnage.explain.preemption import Preemptor
+from tonnage.explain.queues import InQueue
 from tonnage.model.steps import Steps
 from tonnage.scheduling.what_if import WhatIf
 from tonnage_scheduler.clock import loop_time, unix_time
@@ -43,6 +46,10 @@ class TurnExplainer:
         planner = self.runner.replica.planner.copy()
         what_if = WhatIf(planner, self.runner.watch.with_holders(planner.accounts.claims))
         outlook = Outlook(what_if, self.runner.topology, workload)
+        if (tree := planner.accounts.queues.in_use) and planner.accounts.queues.node(workload.queue):
+            next_turn = self.runner.workloads.queue_of(line[0].entries[0])[-1:] or workload.queue[-1:]
+            standing = InQueue(what_if, tree, workload).standing(next_turn[0], unix_time())
+            explanation = _with_standing(explanation, standing, row)
         if not (yield from outlook.fits()):
             return (yield from self._without_room(explanation, work, outlook))
         earlier = describer.kept_from(workload)
@@ -69,9 +76,10 @@ class TurnExplainer:
                 f"Its reservation made no progress, so no room is kept for it for another {ceil(rest)} s."
             )
             explanation = replace(explanation, message=f"{explanation.message} {lapsed}")
+        rules, queue = self.runner.rules, outlook.what_if.accounts.queues.node(outlook.workload.queue)
         preemptor = Preemptor(
             outlook.workload,
-            self.runner.rules,
+            replace_fields(rules, min_runtime_seconds=queue.min_runtime) if queue else rules,
             all(eviction.may_preempt(entry.pod.spec) for entry in work.needed),
             max(entry.preempt_after for entry in work.needed),
             self.runner.dispatcher.preemptions.spared(loop_time()),
@@ -88,6 +96,16 @@ def _index_of(line: list[Work], uid: str) -> Steps[int | None]:
         if index % _WORKLOADS_A_STEP == 0:
             yield
     return None
+
+
+def _with_standing(explanation: Explanation, standing: QueueStanding, row: WaitingWork) -> Explanation:
+    """Add the queue's standing. If the queue is what the pod waits for, room on a node would not help."""
+    explanation = replace(explanation, share=standing)
+    if not standing.limit and row.state != "gated":
+        return explanation
+    state = "gated" if row.state == "gated" else "gang" if row.kind == "gang" else "refused"
+    message = f"It waits for its queue: {standing.limit or row.obstacle}."
+    return replace(explanation, state=state, message=message, fitting=[], suggestions=[])
 
 
 def _never(explanation: Explanation, why: str) -> Explanation:

@@ -1,4 +1,4 @@
-"""Makes kube-scheduler retry the pods that have been given room, by changing an annotation on each.
+"""Makes kube-scheduler retry the pods that have been given room, by changing each.
 
 kube-scheduler cannot see a hold, and its own retry may have come before the cycle had made one.
 """
@@ -134,10 +134,10 @@ class Activator:
     def _needs_activation(self, entry: PendingPod, now: float) -> bool:
         # While kube-scheduler is busy, a pod that is new or was activated is most likely in its queue.
         patience = _BUSY_SECONDS if now < self.pending.called_at + _IDLE_SECONDS else 0
-        is_new = not (entry.refused or entry.pod.unschedulable)
+        is_new = not (entry.refused or entry.pod.unschedulable or entry.is_gated)
         if is_new and unix_time() < entry.first_seen + _NEW_SECONDS + patience:
             return False
-        if entry.activations.count and now < entry.activations.not_before + patience:
+        if entry.activations.count and not entry.is_gated and now < entry.activations.not_before + patience:
             return False
         # Otherwise the pod is most likely in another replica's bind, which a change would disturb.
         return self.pending.is_called or now >= (entry.expected_since or now) + _OTHERS_BIND_SECONDS
@@ -145,7 +145,7 @@ class Activator:
     async def _activate(self, entry: PendingPod) -> None:
         entry.activations.record(loop_time())
         try:
-            await activate_pod(self.kube, entry.pod.metadata)
+            await (_lift_gate if entry.is_gated else activate_pod)(self.kube, entry.pod.metadata)
         except Absent:
             self.pending.forget(entry.uid)
         except KubeError:
@@ -158,6 +158,12 @@ class Activator:
 async def activate_pod(kube: Kube, pod: Metadata) -> None:
     """Change the pod, which makes kube-scheduler move it from its unschedulable pods to its active queue."""
     patch = annotation_patch(pod.uid, _activation_annotation())
+    await kube.patch(pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA, background=True)
+
+
+async def _lift_gate(kube: Kube, pod: Metadata) -> None:
+    """Remove the gates of a pod that has only Tonnage's. Kubernetes lets nobody add another meanwhile."""
+    patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": None}}
     await kube.patch(pod_path(pod.namespace, pod.name), patch, KubeObject, accept=METADATA, background=True)
 
 

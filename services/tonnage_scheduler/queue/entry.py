@@ -7,6 +7,7 @@ from math import inf
 from tonnage.model.devices import Demand
 from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Membership
+from tonnage.model.queue import has_queue_gate
 from tonnage.scheduling.workload import Turn, Workload
 from tonnage.workloads.sizing import Sizing
 from tonnage_scheduler.gang.reading import Reading
@@ -77,6 +78,12 @@ class PendingPod:
     # Its last refusals. They are kept only while very many pods wait.
     messages: PackedMessages | None = None
 
+    # It has had Tonnage's gate, and kube-scheduler has yet to bring it.
+    was_gated: bool = False
+    # While it is gated: what an Event last said that it waits for, and the present details.
+    gated_for: object = None
+    gate_message: str = ""
+
     # From the cycle.
     backoff: Backoff = field(default_factory=Backoff)
     activations: Activations = field(default_factory=Activations)
@@ -108,6 +115,11 @@ class PendingPod:
         return self.pod.metadata.uid
 
     @property
+    def is_gated(self) -> bool:
+        """Whether the pod has Tonnage's gate, so that kube-scheduler does not try it."""
+        return has_queue_gate(self.pod.spec)
+
+    @property
     def offered(self) -> frozenset[str] | None:
         """The nodes that kube-scheduler last offered, or None if it has yet to bring the pod."""
         return None if self.offer is None else self.offer.intern()
@@ -131,6 +143,7 @@ class PendingPod:
         """Record that kube-scheduler has brought the pod to filter, with these nodes."""
         self.offer, self.activations, self.expected_since = offer, Activations(), None
         self.backoff.rests_until, self.offer_asked, self.awaits_reason = 0, False, False
+        self.was_gated = False
 
     def record_unexplained(self, nodes: frozenset[str], now: float) -> None:
         """Exclude nodes that kube-scheduler has just left out, for a reason of its own."""

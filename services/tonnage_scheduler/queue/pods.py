@@ -12,6 +12,7 @@ from tonnage.model.gang import gang_name
 from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy, parse_gpu_policy, read_policy
+from tonnage.model.queue import has_queue_gate
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_scheduler.binding.annotation_size import check_annotation_size
@@ -147,7 +148,7 @@ class PendingPods:
         pod, was_waiting = entry.pod, entry.uid in self.waiting
         # kube-scheduler calls nobody for a pod that its own rules keep off every node, and only marks it.
         # A mark that was there when the pod passed filter is out of date.
-        stuck = entry.refused or (pod.unschedulable and not entry.placed_until)
+        stuck = entry.refused or entry.was_gated or (pod.unschedulable and not entry.placed_until)
         if self.all.get(entry.uid) is entry and (
             stuck or self.gangs.refresh(entry) or gang_name(pod.metadata)
         ):
@@ -173,7 +174,8 @@ class PendingPods:
             if pod.unschedulable and not was_marked and entry.pod is pod and not self._has_claim(entry):
                 entry.placed_until = 0
             # kube-scheduler does not bring again the pods that were refused before this process started.
-            entry.refused |= not self._listed and entry.offer is None
+            entry.refused |= not self._listed and entry.offer is None and not entry.is_gated
+            entry.was_gated |= entry.is_gated
             self._sort(entry)
             if entry.uid in self.waiting:
                 self._on_change()
@@ -189,7 +191,10 @@ class PendingPods:
         return entry.uid in self._replica.accounts.claims
 
     def _is_ours(self, pod: Pod) -> bool:
-        return pod.spec.scheduler_name in self._scheduler_names and not pod.spec.scheduling_gates
+        spec = pod.spec
+        return spec.scheduler_name in self._scheduler_names and (
+            not spec.scheduling_gates or has_queue_gate(spec)
+        )
 
     def _has_left(self, pod: Pod) -> bool:
         """Return whether the watch has already shown the pod bound or deleted.

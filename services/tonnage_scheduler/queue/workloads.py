@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from math import inf
 
 from tonnage.accounts import eviction
+from tonnage.accounts.queues.tree import Path
 from tonnage.bus.replica import Replica
+from tonnage.model import keys
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
@@ -102,8 +104,15 @@ class Workloads:
                 ends_by=ends_by,
                 has_budget=has_budget,
             )
+        if (queue := self.queue_of(entry)) != workload.queue:
+            workload = replace(workload, queue=queue)
         entry.workload = workload
         return workload
+
+    def queue_of(self, entry: PendingPod) -> Path:
+        """Return a pod's queue, or () if there are no queues."""
+        meta = entry.pod.metadata
+        return self.replica.accounts.queues.path(meta.namespace, meta.labels.get(keys.QUEUE, ""))
 
     def turn(self, entry: PendingPod) -> Turn:
         """Return a pod's turn. A member that a running gang lacks is first in its priority: the rest idle."""

@@ -13,13 +13,19 @@ from tonnage.accounts.changes import (
     Change,
     ClaimChange,
     HostChange,
+    MembersChange,
     NodeChange,
+    QueueChange,
     QuotaChange,
     SampleChange,
+    ShareChange,
     SucceededChange,
+    TreeChange,
 )
 from tonnage.accounts.gang_rolls import Roll, Rolls
 from tonnage.accounts.overlay import Overlay
+from tonnage.accounts.queues.headroom import QueueHeadroom
+from tonnage.accounts.queues.use import QueueAccounts
 from tonnage.accounts.totals import with_charge, without_charges
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Card, Inventory, Load, PodShape
@@ -52,6 +58,7 @@ class AccountsView:
     used: MutableMapping[str, dict[str, int]]  # by namespace, then by account
     victims: MutableMapping[str, str]  # by a victim's UID: the UID of the pod that preempts it
     gangs: Rolls  # unlike the rest, edited in place
+    queues: QueueAccounts
     _host_requests: MutableMapping[str, HostResources]  # by node
 
     revision: int  # rises at every change
@@ -64,8 +71,18 @@ class AccountsView:
             imagined.forget(uid)
         return imagined
 
-    def headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
-        """Return what is left of each limit that counts a pod with these traits; by default, of all."""
+    def headroom(self, namespace: str, traits: Traits) -> QuotaHeadroom:
+        """Return what is left of each limit that counts such a pod: those of quotas, then its queue's."""
+        return self.quota_headroom(namespace, traits) + self.queue_headroom(namespace, traits)
+
+    def queue_headroom(self, namespace: str, traits: Traits) -> QuotaHeadroom:
+        """Return what is left of each limit that a pod's queue sets. The namespace "" has none."""
+        if (tree := self.queues.in_use) is None or not namespace:
+            return ()
+        return tuple(QueueHeadroom(self.queues, tree, self.earmarks).for_pod(namespace, traits))
+
+    def quota_headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
+        """Return what is left of each quota's limit that counts such a pod; by default, of all."""
         if namespace not in self.limits:
             return ()
         used = self.used.get(namespace, {})
@@ -148,6 +165,16 @@ class AccountsView:
         """Return the UIDs of the victims that must end before this earmark's pod may be bound."""
         return [victim for seat in self.earmarked_with(claim) for victim in seat.victims]
 
+    def earmarks(self) -> Iterator[tuple[list[Claim], list[Claim]]]:
+        """Yield each earmark's seats, with the claims of its victims."""
+        seen = set[str]()
+        for uid in self.victims.values():
+            if uid not in seen and (claim := self.claims.get(uid)) is not None:
+                seats = self.earmarked_with(claim)
+                seen.update(seat.uid for seat in seats)
+                awaited = (victim for seat in seats for victim in seat.victims)
+                yield seats, [self.claims[victim] for victim in awaited if victim in self.claims]
+
     def _set_claim(self, uid: str, claim: Claim | None) -> Claim | None:
         """Replace a pod's claim, bring the totals up to date, and return the claim that it had."""
         previous = _swap(self.claims, uid, claim)
@@ -167,6 +194,8 @@ class AccountsView:
             _swap(self.victims, victim, claim.uid)
         if claim.gang:
             self.gangs.add(claim)
+        if claim.fractions:
+            self.queues.charge(claim)
         self._on_node_changed(node)
 
     def _refund(self, claim: Claim) -> None:
@@ -181,6 +210,8 @@ class AccountsView:
                 del self.victims[victim]
         if claim.gang:
             self.gangs.remove(claim)
+        if claim.fractions:
+            self.queues.refund(claim)
         self._on_node_changed(node)
 
     def _add_host_request(self, node: str, request: HostResources) -> None:
@@ -209,6 +240,7 @@ class Accounts(AccountsView):
         self.victims: dict[str, str] = {}
         self.succeeded: dict[str, Succeeded] = {}
         self.gangs = Rolls()
+        self.queues = QueueAccounts()
         self._host_requests = {}
         self.sample: dict[int, PodShape] = {}  # by slot: recent pods, which stand for the workload
         self.samples_taken = 0
@@ -221,7 +253,7 @@ class Accounts(AccountsView):
         vars(twin).update(
             {name: each.copy() for name, each in vars(self).items() if isinstance(each, dict | set)}
         )
-        twin.samples_taken = self.samples_taken
+        twin.samples_taken, twin.queues = self.samples_taken, self.queues.copy()
         for claim in filter(attrgetter("gang"), self.claims.values()):
             twin.gangs.add(claim)
         for uid, member in self.succeeded.items():
@@ -255,6 +287,17 @@ class Accounts(AccountsView):
                 if member:
                     self.gangs.add_succeeded(uid, member)
                 return SucceededChange(uid, earlier)
+            case _:
+                return self._apply_to_queues(change)
+
+    def _apply_to_queues(self, change: QueueChange) -> QueueChange:
+        match change:
+            case TreeChange(tree):
+                return TreeChange(self.queues.set_tree(tree))
+            case MembersChange(namespace, queues):
+                return MembersChange(namespace, self.queues.set_members(namespace, queues))
+            case ShareChange(queue, share):
+                return ShareChange(queue, _swap(self.queues.shares, queue, share))
 
 
 class WhatIfAccounts(AccountsView):
@@ -277,6 +320,7 @@ class WhatIfAccounts(AccountsView):
         self.victims = Overlay(base.victims)
         self.succeeded = base.succeeded
         self.gangs = Rolls(base.gangs)
+        self.queues = QueueAccounts(base.queues)
         self._host_requests = Overlay(base._host_requests)
         self.revision = 0
         self._on_node_changed = on_node_changed

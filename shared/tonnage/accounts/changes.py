@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from tonnage.accounts.queues.tree import QueueTree, Share
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, PodShape
 from tonnage.model.gang import Succeeded
@@ -60,4 +61,25 @@ class SucceededChange(_Change, frozen=True, tag="succeeded"):
     member: Succeeded | None
 
 
-Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange | SucceededChange
+class TreeChange(_Change, frozen=True, tag="queues"):
+    """All the queues, or None if queues are off."""
+
+    tree: QueueTree | None
+
+
+class MembersChange(_Change, frozen=True, tag="members"):
+    """The queues that list a namespace."""
+
+    namespace: str
+    queues: tuple[str, ...]
+
+
+class ShareChange(_Change, frozen=True, tag="share"):
+    """A queue's share, or None for a queue that no longer exists."""
+
+    queue: str
+    share: Share | None
+
+
+QueueChange = TreeChange | MembersChange | ShareChange
+Change = NodeChange | QuotaChange | ClaimChange | HostChange | SampleChange | SucceededChange | QueueChange

@@ -13,6 +13,7 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Demand, Grant, Load
 from tonnage.model.gang import Owners
 from tonnage.model.host import NO_HOST_RESOURCES
+from tonnage.model.queue import NOT_PREEMPTIBLE, fractions_of, queue_label
 from tonnage.model.scopes import Traits
 from tonnage.vendors.quota_charges import QuotaCharges
 
@@ -78,17 +79,26 @@ def build_hold(
         gang_size=gang.size if gang else 0,
         owners=owners or (),
     )
-    if request.namespace in accounts.narrowed:
-        return priced(accounts, quota_charges, claim, demand.traits)
-    return claim
+    return priced(accounts, quota_charges, claim, demand.traits) if needs_price(accounts, claim) else claim
+
+
+def needs_price(accounts: AccountsView, claim: Claim) -> bool:
+    """Return whether a claim counts under anything but its namespace's plain accounts."""
+    return claim.namespace in accounts.narrowed or accounts.queues.tree is not None
 
 
 def priced(accounts: AccountsView, quota_charges: QuotaCharges, claim: Claim, traits: Traits) -> Claim:
-    """Return a claim with its charge to each narrowed account, as the limits and the cards now are.
+    """Return a claim with its charge to its queue and to each narrowed account, as limits and cards now are.
 
     A narrowed account belongs to a limit that counts only some card models or some pods.
     """
-    cards, headroom = accounts.cards(claim.node), accounts.headroom(claim.namespace, traits)
+    cards, headroom = accounts.cards(claim.node), accounts.quota_headroom(claim.namespace, traits)
+    if accounts.queues.tree is not None:
+        fractions = fractions_of(claim.cards, cards, quota_charges.slices(claim.quota))
+        preemptible = NOT_PREEMPTIBLE not in traits
+        claim = replace(claim, queue=queue_label(traits), fractions=fractions, preemptible=preemptible)
+    if not headroom and claim.quota.keys() <= quota_charges.resources.keys():
+        return claim
     if claim.state in (State.HELD, State.BINDING) and claim.grants:
         return replace(claim, quota=quota_charges.cost(claim.grants, cards, headroom))
     plain = {name: amount for name, amount in claim.quota.items() if name in quota_charges.resources}

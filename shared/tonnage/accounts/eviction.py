@@ -7,6 +7,8 @@ The scheduler chooses victims by these rules, and the writer checks the choice b
 3. Nobody evicts a pod that says `tonnage.io/preemptible: "false"`, or has yet to run for the minimum runtime.
 4. A gang's members beyond its size may go singly. Otherwise it goes whole, since the rest would run to no
    purpose.
+5. With queues, priority counts only within a queue. For other queues' pods, `queues.reclaim` has the rule.
+   The minimum runtime is that of the victim's queue.
 """
 
 from collections import defaultdict
@@ -16,13 +18,13 @@ from math import inf
 from typing import Protocol
 
 from tonnage.accounts.accounts import AccountsView
+from tonnage.accounts.queues.tree import Path
+from tonnage.accounts.queues.use import QueueAccounts
 from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.model.gang import NO_OWNER
-from tonnage.model.objects import Metadata, Pod, PodSpec
+from tonnage.model.objects import Pod, PodSpec
 from tonnage.model.timestamps import unix_seconds
-
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Evictable(Protocol):
@@ -38,7 +40,7 @@ class Evictable(Protocol):
 
     @property
     def preemptible(self) -> bool:
-        """What `is_preemptible` says of the pod."""
+        """What `tonnage.model.queue.is_preemptible` says of the pod."""
 
     @property
     def started(self) -> float:
@@ -61,18 +63,26 @@ class Victim:
         return cls(claim.uid, claim.namespace, claim.name, claim.priority, claim.leaving)
 
 
+@dataclass(frozen=True, slots=True)
+class Preemptor:
+    """A pod or a gang that wants victims, at one moment. Times are Unix seconds."""
+
+    priority: float
+    queue: Path  # empty if there are no queues
+    protected_since: float  # while there are no queues
+    now: float
+
+    def terms_for(self, queues: QueueAccounts, victims_queue: Path) -> tuple[float, float]:
+        """Return the priority that a queue's pod must be below, and when it must have started by."""
+        if (queue := queues.node(victims_queue)) is None:
+            return self.priority, self.protected_since
+        since = protected_since(self.now, queue.min_runtime)
+        return self.priority if victims_queue == self.queue else inf, since
+
+
 def may_preempt(spec: PodSpec) -> bool:
     """Return whether a pod's `preemptionPolicy` lets the pod evict others."""
     return spec.preemption_policy != "Never"
-
-
-def is_preemptible(pod: Metadata) -> bool:
-    """Return whether the pod may be evicted at all. A static pod or a DaemonSet's would only come back."""
-    return (
-        "false" not in (pod.annotations.get(keys.PREEMPTIBLE), pod.labels.get(keys.PREEMPTIBLE))
-        and _MIRROR not in pod.annotations
-        and all(owner.kind != "DaemonSet" for owner in pod.owner_references)
-    )
 
 
 def started_at(pod: Pod) -> int:
@@ -93,12 +103,12 @@ def protected_since(now: float, min_runtime: float) -> float:
     return now - min_runtime if min_runtime else inf
 
 
-def outranks(priority: int, victim_priority: int) -> bool:
+def outranks(priority: float, victim_priority: int) -> bool:
     """Return whether a pod of `priority` is important enough to evict a pod of `victim_priority`."""
     return priority > victim_priority
 
 
-def may_evict(priority: int, victim: Evictable, *, protected_since: float) -> bool:
+def may_evict(priority: float, victim: Evictable, *, protected_since: float) -> bool:
     """Return whether a pod of `priority` may take what `victim` holds, leaving aside the victim's gang."""
     return not _why_not(priority, victim, protected_since)
 
@@ -156,12 +166,7 @@ def evictable(
 
 
 def why_protected(
-    accounts: AccountsView,
-    preemptors: Container[str],
-    priority: int,
-    victim_uids: Sequence[str],
-    *,
-    protected_since: float,
+    accounts: AccountsView, preemptors: Container[str], preemptor: Preemptor, victim_uids: Sequence[str]
 ) -> str:
     """Return why the pods with the UIDs `preemptors` may not evict these victims, or "" if they may.
 
@@ -174,14 +179,16 @@ def why_protected(
             return f"{name} is not bound"
         if uid in accounts.victims and accounts.victims[uid] not in preemptors:
             return f"{name} is already another pod's victim"
-        if victim and (why := _why_not(priority, victim, protected_since)):
-            return f"{name} {why}"
+        if victim:
+            priority, since = preemptor.terms_for(accounts.queues, accounts.queues.path_of(victim))
+            if why := _why_not(priority, victim, since):
+                return f"{name} {why}"
     if gang := broken_gang(accounts, victim_uids):
         return f"gang {'/'.join(gang)} can only be preempted whole"
     return ""
 
 
-def _why_not(priority: int, victim: Evictable, protected_since: float) -> str:
+def _why_not(priority: float, victim: Evictable, protected_since: float) -> str:
     if victim.leaving:
         return ""
     if not outranks(priority, victim.priority):

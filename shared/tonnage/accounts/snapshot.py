@@ -48,7 +48,7 @@ class ClusterSnapshot:
     ) -> "ClusterSnapshot":
         """Copy the accounts, for a pod that has these traits in this namespace."""
         nodes, loads, claims = dict(accounts.nodes), dict(accounts.loads), list(accounts.claims.values())
-        return cls(vendors, namespace, nodes, loads, claims, accounts.headroom(namespace, traits))
+        return cls(vendors, namespace, nodes, loads, claims, accounts.quota_headroom(namespace, traits))
 
     def node_usage(self, node: str, headroom: QuotaHeadroom = ()) -> NodeUsage:
         """Return what the pod would be fitted into on `node`; by default, under no quota."""

@@ -1,10 +1,10 @@
 """The JSON Patch operations with which admission edits a pod."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import to_builtins
 
-from tonnage.model.objects import Container, EnvVar, FieldRef, ValueSource
+from tonnage.model.objects import Container, EnvVar, FieldRef, SchedulingGate, ValueSource
 
 Operation = dict[str, object]
 
@@ -24,6 +24,14 @@ def annotate(present: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[
     for key, value in wanted.items():
         if present.get(key) != value:
             yield {"op": "add", "path": f"/metadata/annotations/{pointer(key)}", "value": value}
+
+
+def add_gate(present: Sequence[SchedulingGate], name: str) -> Iterator[Operation]:
+    """Yield the operation that gives a pod a scheduling gate, unless it is among the `present` ones."""
+    if not present:
+        yield {"op": "add", "path": "/spec/schedulingGates", "value": [{"name": name}]}
+    elif SchedulingGate(name) not in present:
+        yield {"op": "add", "path": "/spec/schedulingGates/-", "value": {"name": name}}
 
 
 def edit_env(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tonnage.admission import kai
 from tonnage.admission.limits import enforce_limits
 from tonnage.admission.opt_out import keep_off_served_nodes, opts_out, plugin_runtimes
-from tonnage.admission.patch import Operation, annotate, edit_env, from_annotation, pointer
+from tonnage.admission.patch import Operation, add_gate, annotate, edit_env, from_annotation, pointer
 from tonnage.admission.spelling import check_keys
 from tonnage.admission.visibility import hiding_variables, is_privileged
 from tonnage.model import keys
@@ -291,10 +291,16 @@ def _runtime_class(pod: Pod, demand: Demand, vendors: Vendors) -> str | None:
 
 
 def _route_to_scheduler(pod: Pod, demand: Demand, settings: Settings, vendors: Vendors, edits: _Edits) -> Pod:
-    """Give the pod Tonnage's scheduler and its vendor's RuntimeClass, and return it as it will be stored."""
+    """Give the pod Tonnage's scheduler and its vendor's RuntimeClass, and return it as it will be stored.
+
+    While queues are on, every such pod is gated, since in a burst each would seem to be within its queue's
+    limit. The scheduler lifts the gate.
+    """
     name = settings.scheduler.name
     if pod.spec.scheduler_name != name:
         edits.patch.append({"op": "add", "path": "/spec/schedulerName", "value": name})
+    if settings.queues.enabled and not pod.spec.node_name:
+        edits.patch += add_gate(pod.spec.scheduling_gates, keys.QUEUE)
     runtime = _runtime_class(pod, demand, vendors)
     if runtime and not pod.spec.runtime_class_name:
         edits.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime})

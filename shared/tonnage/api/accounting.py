@@ -48,6 +48,7 @@ class ReserveGang(Message, frozen=True):
 
     members: Annotated[tuple[Reserve, ...], Meta(min_length=1, max_length=MAX_GANG)]
     victims: Victims = ()
+    moves: bool = False  # as in `Earmark`
 
     def __post_init__(self) -> None:
         gangs = {(member.namespace, member.demand.gang) for member in self.members}
@@ -88,6 +89,9 @@ class Earmark(Message, frozen=True):
 
     reservation: Reserve
     victims: Victims
+    # The victims are only moved: their controllers make them again, and the scheduler keeps each a place.
+    # So neither their priorities nor their queues' shares protect them.
+    moves: bool = False
 
 
 class Commit(Message, frozen=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from tonnage.accounts.queues.reports import QueueReport
 from tonnage.api.queue import WaitingWork
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Ask
@@ -127,6 +128,16 @@ class GangReport(Struct, frozen=True):
     domains: dict[str, list[str]]
 
 
+class QueueStanding(Struct, frozen=True, rename="camel"):
+    """How the pod's queue stands among the others."""
+
+    queue: QueueReport
+    next_turn: str  # the queue whose work comes first now
+    borrowers: dict[str, float]  # the cards that queues use beyond their guarantees; only the first few
+    limit: str  # the queue's limit that is in the pod's way, if one is
+    reclaim: str  # why it takes nothing from other queues
+
+
 class QuotaGap(Struct, frozen=True):
     """A quota limit that has less left than the pod needs."""
 
@@ -171,5 +182,6 @@ class Explanation(Message, frozen=True):
     queue: WaitingWork | None = None
     ahead: list[str] = []  # the first few workloads of the queue that come before it
     kept_for: list[str] = []  # the earlier workloads for which its room is kept
+    share: QueueStanding | None = None  # None if there are no queues
     never: bool = False  # no pod's end would let it start
     workload: WorkloadSummary | None = None  # added by the command

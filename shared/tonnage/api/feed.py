@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tonnage.accounts.changes import Change, SampleChange, SucceededChange
+from tonnage.accounts.changes import Change, QueueChange, SampleChange, SucceededChange
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Inventory, Load
 from tonnage.model.host import HostResources
@@ -83,3 +83,4 @@ class Page(Message, frozen=True):
     cursor: str  # asks for the next page; empty on the last
     sample: list[SampleChange] = []
     succeeded: list[SucceededChange] = []
+    queues: list[QueueChange] = []

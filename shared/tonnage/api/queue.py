@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tonnage.accounts.queues.reports import QueueReport
 from tonnage.model.message import Message
 
 # How long the scheduler may work on one page.
@@ -12,6 +13,7 @@ TIMEOUT_SECONDS = 25
 WorkState = Literal[
     "waiting",
     "queued",
+    "gated",
     "never",
     "incomplete",
     "resting",
@@ -64,6 +66,7 @@ class WaitingWork(Struct, frozen=True, rename="camel"):
     state: WorkState
     obstacle: str
     kept: KeptRoom | None
+    queue: str = ""  # empty if there are no queues
 
 
 class QueuePage(Message, frozen=True):
@@ -72,3 +75,4 @@ class QueuePage(Message, frozen=True):
     total: int  # of workloads in the whole cluster
     work: list[WaitingWork]
     cursor: str  # empty on the last page
+    queues: list[QueueReport] = []  # on the first page: the tree, each queue followed by its children

@@ -11,7 +11,16 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from tonnage.accounts.accounts import Accounts
-from tonnage.accounts.changes import Change, ClaimChange, HostChange, NodeChange, QuotaChange
+from tonnage.accounts.changes import (
+    Change,
+    ClaimChange,
+    HostChange,
+    MembersChange,
+    NodeChange,
+    QuotaChange,
+    ShareChange,
+    TreeChange,
+)
 from tonnage.api import subjects
 from tonnage.api.accounting import Reply
 from tonnage.api.feed import HEARTBEAT_SECONDS, Batch, Page, Query
@@ -131,10 +140,8 @@ class Replica:
             for node in page.nodes:
                 planner.accounts.apply(NodeChange(node.name, node.inventory))
                 planner.accounts.apply(HostChange(node.name, node.spare))
-            for sampled in page.sample:
-                planner.accounts.apply(sampled)
-            for member in page.succeeded:
-                planner.accounts.apply(member)
+            for change in (*page.sample, *page.succeeded, *page.queues):
+                planner.accounts.apply(change)
             for quota in page.quotas:
                 planner.accounts.apply(QuotaChange(quota.namespace, quota.limits))
             for claim in page.claims:
@@ -206,4 +213,6 @@ def _freed_by(change: Change, undo: Change) -> tuple[str, str, str] | None:
             return name, "", ""
         case QuotaChange(namespace), _:
             return "", namespace, ""
+        case TreeChange() | MembersChange() | ShareChange(), _:
+            return "", "", ""
     return None

@@ -14,6 +14,7 @@ from tonnage.model.gang import NO_OWNER, gang_name, gang_owner, gang_size
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources, pod_host_requests
 from tonnage.model.objects import Pod
 from tonnage.model.pod_info import PodInfo
+from tonnage.model.queue import NOT_PREEMPTIBLE, queue_traits
 from tonnage.model.scopes import Traits, charged_traits, traits_of
 from tonnage.vendors.registry import Vendors
 from tonnage.vendors.spec import VendorSpec
@@ -52,7 +53,7 @@ def read_pod(vendors: Vendors, pod: Pod, cache: SpecCache | None = None) -> PodI
         for vendor in from_spec.vendor_specs
         if vendor.lock == keys.LOCK
     )
-    gang = gang_name(meta)
+    gang, traits = gang_name(meta), from_spec.traits + queue_traits(meta)
     return PodInfo(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -67,14 +68,15 @@ def read_pod(vendors: Vendors, pod: Pod, cache: SpecCache | None = None) -> PodI
         asks=from_spec.asks,
         allocations={name: annotations[name] for name in from_spec.allocation_keys if name in annotations},
         host=from_spec.host,
-        traits=charged_traits(from_spec.traits, annotations) if spec.node_name else from_spec.traits,
+        traits=charged_traits(traits, annotations) if spec.node_name else traits,
         gang=gang,
         priority=spec.priority,
         preempts=eviction.may_preempt(spec),
         leaving=meta.deletion_timestamp is not None,
         grace_seconds=max(spec.termination_grace_period_seconds, meta.deletion_grace_period_seconds or 0),
-        preemptible=eviction.is_preemptible(meta),
+        preemptible=NOT_PREEMPTIBLE not in traits,
         started_at=eviction.started_at(pod) if spec.node_name and from_spec.asks else 0,
+        has_evicted=keys.EARMARK in annotations or keys.GANG_EARMARK in annotations,
         gang_size=gang_size(meta) if gang else 0,
         owner=gang_owner(meta) if gang else NO_OWNER,
         owners=read_owners(annotations) if gang else (),

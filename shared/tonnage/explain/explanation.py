@@ -24,6 +24,7 @@ from tonnage.explain.remarks import (
 from tonnage.explain.suggestions import Adviser
 from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.devices import Demand
+from tonnage.model.queue import has_queue_gate
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import Refusal
@@ -59,7 +60,7 @@ def state_unless_waiting(
         return "other-scheduler", f"It is for the scheduler {spec.scheduler_name}, not for {schedulers[0]}."
     if problem:
         return "invalid", f"Its request is invalid: {problem}."
-    if spec.scheduling_gates:
+    if spec.scheduling_gates and not has_queue_gate(spec):
         return (
             "gated",
             f"It waits for its scheduling gates: {', '.join(gate.name for gate in spec.scheduling_gates)}.",

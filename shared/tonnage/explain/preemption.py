@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from tonnage.accounts import eviction
+from tonnage.model import keys
 from tonnage.model.steps import Steps
 from tonnage.scheduling.snapshot import CycleRules
 from tonnage.scheduling.victims import is_bound
@@ -34,7 +35,8 @@ class Preemptor:
         if not self.rules.preemption:
             return "Pods of lower priority hold cards, but preemption.enabled is not set." if lower else ""
         if not lower:
-            return f"No pod in its way has a priority below its own, {self.workload.priority}."
+            which = "of its queue" if self.workload.queue else "in its way"
+            return f"No pod {which} has a priority below its own, {self.workload.priority}."
         if not self.policy_allows:
             return "Pods of lower priority are running, but its preemptionPolicy is Never."
         if now < self.not_before:
@@ -55,7 +57,9 @@ class Preemptor:
                 shares_quota = has_quota and claim is not None and pod.namespace == workload.namespace
                 matters = claim is not None or (self.rules.preemption and pod.preemptible)
                 in_the_way = matters and is_bound(claim) and (node in usable or shares_quota)
-                if in_the_way and eviction.outranks(workload.priority, pod.priority):
+                label = claim.queue if claim else pod.labels.get(keys.QUEUE, "")
+                is_fellow = accounts.queues.path(pod.namespace, label) == workload.queue
+                if in_the_way and is_fellow and eviction.outranks(workload.priority, pod.priority):
                     taken = uid in accounts.victims
                     lower["being evicted already" if taken else self._protection(uid, claim or pod, now)] += 1
         return lower

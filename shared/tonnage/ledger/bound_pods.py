@@ -105,6 +105,7 @@ def recount(
         preemptible=pod.preemptible,
         started=pod.started_at,
         eviction=pod.eviction,
+        has_evicted=pod.has_evicted,
     )
     return claim, problem
 
@@ -143,6 +144,7 @@ def withhold(state: WriterState, pod: PodInfo, node: str, *, shrunk: bool) -> Cl
         preemptible=pod.preemptible,
         started=pod.started_at,
         eviction=pod.eviction,
+        has_evicted=pod.has_evicted,
     )
 
 

@@ -14,7 +14,7 @@ from tonnage.api.accounting import Refused, Reply, Reserve, cards_of
 from tonnage.ledger.state import WriterState
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_CARD, NO_LOAD, Ask, Demand
-from tonnage.model.quota import QuotaHeadroom, shortfall
+from tonnage.model.quota import QuotaHeadroom, queue_shortfall, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.scopes import Traits
 from tonnage.placement.backtrack import SearchBudget
@@ -146,7 +146,7 @@ def still_fits(state: WriterState, claim: Claim) -> bool:
 def fits(claim: Claim, usage: NodeUsage) -> bool:
     """Return whether a hold's cards are in service and have room for it, and its quota has too."""
     cards = usage.inventory.by_id if usage.inventory else {}
-    if shortfall(claim.quota, usage.headroom) is not None or beyond_kubelet(claim.grants, usage):
+    if breaks_a_limit(claim, usage.headroom) or beyond_kubelet(claim.grants, usage):
         return False
     return all(
         (card := cards.get(id_)) is not None
@@ -157,16 +157,26 @@ def fits(claim: Claim, usage: NodeUsage) -> bool:
     )
 
 
+def breaks_a_limit(claim: Claim, headroom: QuotaHeadroom) -> bool:
+    """Return whether a hold is more than a quota or its queue has left."""
+    return bool(shortfall(claim.quota, headroom) or queue_shortfall(claim.fractions, headroom))
+
+
 def usage_without(
     state: WriterState, pod: Claim | Reserve, traits: Traits, victims: Collection[str] = ()
 ) -> NodeUsage:
-    """Return what the pod must fit beside: the loads on its node's cards, and its quota headroom.
+    """Return what the pod must fit beside: the loads on its node's cards, and its limits' headroom.
 
     The pod's own claim is left out, and so are the claims of `victims`.
     """
     accounts = state.accounts
     leaving = [accounts.claims[uid] for uid in {pod.uid, *victims} if uid in accounts.claims]
-    usage = accounts.node_usage(pod.node, headroom_without(state, pod.namespace, traits, leaving))
+    headroom = headroom_without(state, pod.namespace, traits, leaving)
+    if accounts.queues.in_use and accounts.queue_headroom(pod.namespace, traits):
+        headroom += accounts.what_if(without=(claim.uid for claim in leaving)).queue_headroom(
+            pod.namespace, traits
+        )
+    usage = accounts.node_usage(pod.node, headroom)
     if on_node := [claim.cards for claim in leaving if claim.node == pod.node]:
         return replace(usage, loads=without_charges(usage.loads, on_node, NO_LOAD))
     return usage
@@ -179,5 +189,5 @@ def headroom_without(
     quotas = [claim.quota for claim in leaving if claim.namespace == namespace]
     return tuple(
         replace(left, free=left.free + sum(quota.get(left.resource, 0) for quota in quotas))
-        for left in state.accounts.headroom(namespace, traits)
+        for left in state.accounts.quota_headroom(namespace, traits)
     )

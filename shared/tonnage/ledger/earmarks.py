@@ -6,6 +6,7 @@ are earmarked together, wait for all of the victims, and end together.
 """
 
 from collections.abc import Container, Iterable, Sequence
+from math import inf
 
 from tonnage.accounts import eviction
 from tonnage.accounts.changes import ClaimChange, NodeChange, QuotaChange
@@ -15,9 +16,11 @@ from tonnage.api.events import Event
 from tonnage.ledger import checks
 from tonnage.ledger.earmarked import Earmarked
 from tonnage.ledger.lifecycle import Cause
+from tonnage.ledger.reclaims import refuse_reclaim
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, ClaimKind
 from tonnage.model.objects import Metadata
+from tonnage.model.queue import queue_label
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe
 
@@ -28,7 +31,7 @@ def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
     if refusal := checks.refuse_hold(state, wanted) or checks.refuse_parting(state, wanted):
         return refusal
     old, victims = accounts.claims.get(wanted.uid), remaining(state, request.victims)
-    if refusal := refuse_victims(state, [wanted], victims, {wanted.uid}):
+    if refusal := refuse_victims(state, [wanted], victims, {wanted.uid}, moves=request.moves):
         return Reply(refusal.refused, refusal.message, old)
     if state.leaves_domain(wanted.namespace, wanted.demand.gang, (wanted.node,)):
         return Reply(Refused.NO_FIT, checks.OUTSIDE_DOMAIN, old)
@@ -38,8 +41,11 @@ def earmark(state: WriterState, request: Earmark, now: float) -> Reply:
     if isinstance(grants, Refusal):
         return Reply(Refused.NO_FIT, describe([grants]), old)
 
+    hold = build_hold(accounts, state.vendors.quota_charges, wanted, grants)
+    if not request.moves and (refusal := refuse_reclaim(state, [hold], request.victims, [wanted.uid])):
+        return Reply(refusal.refused, refusal.message, old)
     state.reservations[wanted.uid] = Reservation.of(wanted, now)
-    keep(state, [build_hold(accounts, state.vendors.quota_charges, wanted, grants)], victims, Cause.EARMARK)
+    keep(state, [hold], victims, Cause.EARMARK)
     return Reply(claim=accounts.claims[wanted.uid])
 
 
@@ -49,7 +55,12 @@ def remaining(state: WriterState, uids: Iterable[str]) -> list[str]:
 
 
 def refuse_victims(
-    state: WriterState, preemptors: Sequence[Reserve], victims: Sequence[str], replaced: Container[str]
+    state: WriterState,
+    preemptors: Sequence[Reserve],
+    victims: Sequence[str],
+    replaced: Container[str],
+    *,
+    moves: bool,
 ) -> Reply | None:
     """Return the refusal, unless each of the pods may evict all of the victims.
 
@@ -60,8 +71,12 @@ def refuse_victims(
         return Reply(Refused.UNSEEN, "the ledger has not yet seen the pod")
     if not all(pod.preempts for pod in pods):
         return Reply(Refused.PROTECTED, "the pod's preemptionPolicy is Never")
-    priority, since = min(pod.priority for pod in pods), state.protected_since
-    why = eviction.why_protected(state.accounts, replaced, priority, victims, protected_since=since)
+    if moves and state.accounts.queues.tree is None:
+        return Reply(Refused.PROTECTED, "pods are moved only while queues are on")
+    queue = state.accounts.queues.path(pods[0].namespace, queue_label(pods[0].traits))
+    priority = inf if moves else min(pod.priority for pod in pods)
+    preemptor = eviction.Preemptor(priority, queue, state.protected_since, state.unix_time)
+    why = eviction.why_protected(state.accounts, replaced, preemptor, victims)
     return Reply(Refused.PROTECTED, why) if why else None
 
 

@@ -47,7 +47,7 @@ class Excess:
             )
 
     def _report_accounts(self, namespace: str) -> None:
-        headrooms = self._state.accounts.headroom(namespace)
+        headrooms = self._state.accounts.quota_headroom(namespace)
         exceeded = {headroom.resource: headroom for headroom in headrooms if headroom.free < 0}
         for account in _remember_and_find_new(self._accounts, namespace, set(exceeded)):
             limit = exceeded[account].limit

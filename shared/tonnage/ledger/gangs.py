@@ -11,6 +11,7 @@ from tonnage.api.accounting import Refused, ReleaseGang, Reply, Reserve, Reserve
 from tonnage.ledger import checks, earmarks
 from tonnage.ledger.lifecycle import Cause
 from tonnage.ledger.member_fitter import MOST_FITS, Fitted, MemberFitter
+from tonnage.ledger.reclaims import refuse_reclaim
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim
 from tonnage.model.gang import MAX_OWNERS, Gang, Owners
@@ -48,19 +49,23 @@ def reserve_gang(
     if any(state.leaves_domain(request.namespace, gang, nodes) for gang in _declared(members)[:MAX_OWNERS]):
         return Reply(Refused.NO_FIT, checks.OUTSIDE_DOMAIN)
     replaced, victims = _replaced(state, request), earmarks.remaining(state, request.victims)
-    if victims and (refusal := earmarks.refuse_victims(state, members, victims, replaced)):
+    if victims and (
+        refusal := earmarks.refuse_victims(state, members, victims, replaced, moves=request.moves)
+    ):
         return refusal
     fitter = MemberFitter(state, members, _owners(state, request), replaced.union(victims), rehearsed)
     seats = _fit_all_or_none(fitter)
     if isinstance(seats, Reply):
         return seats
-
+    holds = [seat.hold for seat in seats]
+    if victims and not request.moves and (refusal := refuse_reclaim(state, holds, request.victims, replaced)):
+        return refusal
     for uid in sorted(replaced - {seat.hold.uid for seat in seats}):
         state.drop_claim(uid, Cause.RELEASE, "its gang was reserved without it")
     for seat in seats:
         state.reservations[seat.hold.uid] = _no_shorter(state, seat.member, now)
     if victims:
-        earmarks.keep(state, [seat.hold for seat in seats], victims, Cause.EARMARK)
+        earmarks.keep(state, holds, victims, Cause.EARMARK)
     else:
         for seat in seats:
             state.put_claim(seat.hold, Cause.RESERVE, f"reserved, with all of gang {request.gang}")

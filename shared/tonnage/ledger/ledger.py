@@ -30,6 +30,7 @@ from tonnage.ledger.member_fitter import Fitted
 from tonnage.ledger.node_resources import NodeResources
 from tonnage.ledger.nodes import Nodes
 from tonnage.ledger.observations import (
+    Divide,
     Expire,
     Gone,
     Observation,
@@ -43,6 +44,7 @@ from tonnage.ledger.observations import (
     WatchedObject,
 )
 from tonnage.ledger.pods import Pods
+from tonnage.ledger.queues import QueueRules, Queues
 from tonnage.ledger.quotas import Quotas, StoredQuota
 from tonnage.ledger.recovery import Recovery
 from tonnage.ledger.state import Outcome, WriterState
@@ -52,6 +54,7 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.objects import Metadata, Node, Pod, ResourceQuota
 from tonnage.model.pod_info import PodInfo
+from tonnage.model.queue import Namespace, Queue, QueueMetadata
 from tonnage.vendors.registry import Vendors
 
 _NO_REPLY = Reply()
@@ -73,9 +76,15 @@ class Ledger:
     reads no clock, so the same commands at the same times always give the same results.
     """
 
-    def __init__(self, vendors: Vendors, adapter: Adapter, settle_after: float) -> None:
-        """`settle_after` is how many seconds a Binding or a move has before `overdue` lists its pod."""
+    def __init__(
+        self, vendors: Vendors, adapter: Adapter, settle_after: float, queues: QueueRules | None = None
+    ) -> None:
+        """`settle_after` is how many seconds a Binding or a move has before `overdue` lists its pod.
+
+        With `queues`, the accounts start with a tree. Replicas get that from their first snapshot.
+        """
         self._state = state = WriterState(vendors, adapter, settle_after)
+        self.queues = Queues(state, queues) if queues else None
         self.vendors = vendors
         self.accounts = state.accounts
         self.deletions = Deletions(state)
@@ -99,14 +108,16 @@ class Ledger:
         now: float,
         rehearsed: Mapping[str, Fitted] | None = None,
         protected_since: float = inf,
+        unix_time: float = 0,
     ) -> Result:
         """Apply one command, and return all that it did.
 
         A request that makes no sense raises `Invalid`, before anything has changed. `rehearsed` is what
         `rehearse` gave for a large `ReserveGang`, by UID. A pod that started after the Unix time
-        `protected_since` is too young to be evicted.
+        `protected_since` is too young to be evicted. Queues have minimum runtimes of their own, and past use,
+        for which they need `unix_time`.
         """
-        self._state.protected_since = protected_since
+        self._state.protected_since, self._state.unix_time = protected_since, unix_time
         outcome = self._state.outcome = Outcome(loading=isinstance(command, TakeoverPage))
         ends_takeover = isinstance(command, RestoreHolds)
 
@@ -131,6 +142,10 @@ class Ledger:
         elif not outcome.loading:
             self.failures.report(outcome.nodes)
         self._excess.report(outcome.nodes, outcome.namespaces)
+
+        # 5. Keep the queues in step with the fleet and with their objects.
+        if self.queues:
+            self.queues.follow_changes()
 
         return Result(reply, outcome.changes, outcome.events, outcome.unlisted)
 
@@ -158,6 +173,12 @@ class Ledger:
         elif listed.kind is Node:
             for name in sorted(self._state.node_names - {meta.name for meta in metas}):
                 yield Gone(Node(Metadata(name)))
+        elif listed.kind is Queue:
+            for name in sorted(self._queues().tree.specs.keys() - {meta.name for meta in metas}):
+                yield Gone(Queue(QueueMetadata(name)))
+        elif listed.kind is Namespace:
+            for name in sorted(self._queues().tree.namespaces.keys() - {meta.name for meta in metas}):
+                yield Gone(Namespace(Metadata(name)))
         else:
             listed_names = {(meta.namespace, meta.name) for meta in metas}
             for namespace, name in sorted(self._quotas.names() - listed_names):
@@ -202,6 +223,11 @@ class Ledger:
         """Return whether the pod was seen to end, unlike one that only vanished and may still be running."""
         return self._state.gone.get(uid, False)
 
+    def _queues(self) -> Queues:
+        if self.queues is None:
+            raise Invalid("queues are off")
+        return self.queues
+
     def _check_vendors(self, request: Request) -> None:
         for part in _parts_with_demands(request):
             for ask in part.demand.asks:
@@ -210,6 +236,13 @@ class Ledger:
 
     def _answer(self, request: Request, now: float, rehearsed: Mapping[str, Fitted] | None) -> Reply:
         self._check_vendors(request)
+        if (
+            self.queues
+            and self.queues.shares.is_stale
+            and isinstance(request, Earmark | ReserveGang)
+            and request.victims
+        ):
+            self.queues.divide()
         match request:
             case Reserve():
                 return reservations.reserve(self._state, request, now)
@@ -235,12 +268,11 @@ class Ledger:
             case Gone(item):
                 self._gone(item, now)
             case TakeoverPage(items):
-                for item in items:
-                    self._seen(item, now)
-                    if isinstance(item, Pod):
-                        self._recovery.pod_loaded(item)
+                self._load(items, now)
             case RestoreHolds():
                 self._sampler.flush()
+                if self.queues:
+                    self.queues.divide()
                 self._recovery.lists_complete(observation)
             case PodInDoubt(uid, node):
                 doubts.begin(self._state, uid, node)
@@ -251,6 +283,14 @@ class Ledger:
                 self.deletions.expire(now)
             case Reprice():
                 pricing.continue_repricing(self._state)
+            case Divide():
+                self._queues().divide()
+
+    def _load(self, items: Sequence[WatchedObject], now: float) -> None:
+        for item in items:
+            self._seen(item, now)
+            if isinstance(item, Pod):
+                self._recovery.pod_loaded(item)
 
     def _seen(self, item: WatchedObject, now: float) -> None:
         match item:
@@ -258,23 +298,35 @@ class Ledger:
                 # In this order, so that no replica sees the gang without the member.
                 self._succeeded.seen(item)
                 self._pods.seen(item, now)
+                if self.queues:
+                    self.queues.shares.pod_seen(item)
             case Node():
                 node = self._state.adapter.read_node(item)
                 self._nodes.seen(node)
                 self.deletions.node_seen(node, now)
             case ResourceQuota():
                 self._quotas.seen(item)
+            case Queue():
+                self._queues().queue_seen(item)
+            case Namespace():
+                self._queues().tree.namespace_seen(item.metadata.name, item.metadata.labels)
 
     def _gone(self, item: WatchedObject, now: float) -> None:
         match item:
             case Pod():
                 self._succeeded.deleted(item.metadata)
                 self._pods.deleted(item, now)
+                if self.queues:
+                    self.queues.shares.review([item.metadata.uid])
             case Node():
                 self._nodes.gone(item.metadata.name)
                 self.deletions.node_gone(item.metadata.name)
             case ResourceQuota():
                 self._quotas.gone(item.metadata.namespace, item.metadata.name)
+            case Queue():
+                self._queues().tree.queue_gone(item.metadata.name)
+            case Namespace():
+                self._queues().tree.namespace_seen(item.metadata.name, None)
 
 
 def _parts_with_demands(request: Request) -> Sequence[Reserve | Check]:

@@ -16,7 +16,7 @@ from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_LOAD, Demand
 from tonnage.model.gang import Owners
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
-from tonnage.model.quota import Limit, shortfall
+from tonnage.model.quota import Limit
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe
 from tonnage.placement.backtrack import SearchBudget
@@ -73,6 +73,8 @@ class MemberFitter:
         self._limits = accounts.limits.get(namespace, {})
         self._headroom = checks.headroom_without(state, namespace, None, leaving)
         self._spent: Counter[str] = Counter()
+        # A queue's limits do not simply add up, so they are read from accounts that have the earlier members.
+        self._imagined = accounts.what_if(without=without) if accounts.queues.in_use else None
 
     def fit(self) -> Iterator[Fitted | Reply | None]:
         """Yield each member's hold or its refusal, and None after each try that settled nothing.
@@ -108,6 +110,8 @@ class MemberFitter:
             for left in self._headroom
             if left.limit.covers(member.demand.traits)
         )
+        if self._imagined is not None:
+            headroom += self._imagined.queue_headroom(member.namespace, member.demand.traits)
         return NodeUsage(self._inventories[member.node], self._loads[member.node], headroom)
 
     def _take(self, fitted: Fitted) -> Fitted | Reply:
@@ -120,6 +124,8 @@ class MemberFitter:
         self._loads[hold.node] = with_charge(self._loads[hold.node], hold.cards, NO_LOAD)
         if self._headroom:
             self._spent.update(hold.quota)
+        if self._imagined is not None:
+            self._imagined.assume(hold)
         return fitted
 
     def _is_held(self, hold: Claim) -> bool:
@@ -137,7 +143,7 @@ class MemberFitter:
         hold = earlier.hold
         if (earlier.member, earlier.limits, hold.owners) != (member, self._limits, self._owners):
             hold = self._build_hold(member, hold.grants)
-        return None if shortfall(hold.quota, usage.headroom) else hold
+        return None if checks.breaks_a_limit(hold, usage.headroom) else hold
 
     def _as_held(self, member: Reserve, usage: NodeUsage) -> Claim | None:
         grants = checks.kept_grants(self._state, member)

@@ -15,6 +15,7 @@ from tonnage.model.charge import covering_loads, held_loads, in_container_order
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Ask, Grant, Load, Role
 from tonnage.model.pod_info import PodInfo
+from tonnage.model.quota import Headroom, QueueLimit, total
 from tonnage.model.refusal import Refusal
 from tonnage.model.refusal_messages import describe
 from tonnage.placement.fit import Grants
@@ -112,15 +113,19 @@ def _choose_target(state: WriterState, request: Move, claim: Claim, ask: Ask) ->
     """Return all of the pod's grants, with the container's on the best of the allowed cards."""
     usage = checks.usage_without(state, claim, state.traits(claim.uid))
     # What the pod has is its own even under a quota that was lowered since; only growth needs headroom.
-    headroom = tuple(
-        replace(left, free=max(left.free, claim.quota.get(left.resource, 0))) for left in usage.headroom
-    )
+    headroom = tuple(replace(left, free=max(left.free, _own_use(claim, left))) for left in usage.headroom)
     not_allowed = tuple(id_ for id_ in state.accounts.cards(claim.node) if id_ not in request.allowed)
     ask = replace(ask, selector=replace(request.selector, not_ids=request.selector.not_ids + not_allowed))
     others = [grant for grant in claim.grants if not _is_for(grant, ask)]
     charged = [grant for grant in others if not (claim.shrunk and grant.role is Role.INIT)]
     moved = CardSearch(ask, request.policy, replace(usage, headroom=headroom), charged, state.vendors).best()
     return moved if isinstance(moved, Refusal) else in_container_order([*others, *moved])
+
+
+def _own_use(claim: Claim, left: Headroom) -> int:
+    if isinstance(left.limit, QueueLimit):
+        return total(claim.fractions, left.limit.parts)
+    return claim.quota.get(left.resource, 0)
 
 
 def _is_for(grant: Grant, ask: Ask) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tonnage.model.objects import Node, Pod, ResourceQuota
+from tonnage.model.queue import Namespace, Queue
 
-WatchedObject = Node | Pod | ResourceQuota
+WatchedObject = Node | Pod | ResourceQuota | Queue | Namespace
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,4 +85,11 @@ class Reprice:
     """A prompt to price a few more of the claims that a change of quotas has left to be priced again."""
 
 
-Observation = Seen | Gone | TakeoverPage | PodInDoubt | PodUnwritable | RestoreHolds | Expire | Reprice
+@dataclass(frozen=True, slots=True)
+class Divide:
+    """A prompt to work out the queues' shares again. That is too slow to do after every command."""
+
+
+Observation = (
+    Seen | Gone | TakeoverPage | PodInDoubt | PodUnwritable | RestoreHolds | Expire | Reprice | Divide
+)

@@ -19,7 +19,9 @@ from tonnage.model.objects import Metadata, Pod
 from tonnage.model.pod_info import PodInfo
 
 # The fields of a claim that say nothing of its charge.
-_METADATA = frozenset(("leaving", "gang", "gang_size", "owners", "preemptible", "started", "eviction"))
+_METADATA = frozenset(
+    ("leaving", "gang", "gang_size", "owners", "preemptible", "started", "eviction", "has_evicted")
+)
 _INIT_AGAIN = "its init containers are running again, so it is charged for them again"
 
 

@@ -16,8 +16,8 @@ _PRICED_AT_ONCE = 32
 
 
 def priced(state: WriterState, claim: Claim) -> Claim:
-    """Return the claim with its share of each of its namespace's narrowed limits."""
-    return _with_present_price(state, claim) if claim.namespace in state.accounts.narrowed else claim
+    """Return the claim with its charge to its queue, and to each of its namespace's narrowed limits."""
+    return _with_present_price(state, claim) if charging.needs_price(state.accounts, claim) else claim
 
 
 def reprice(state: WriterState, claims: Iterable[Claim]) -> None:

@@ -207,7 +207,7 @@ def _may_expire(claim: Claim) -> bool:
 def check_quota(state: WriterState, request: Check) -> Reply:
     """Say whether the namespace's quota could take the least that the demand can cost. Nothing is held."""
     charges, asks = state.vendors.quota_charges, request.demand.asks
-    headroom = state.accounts.headroom(request.namespace, request.demand.traits)
+    headroom = state.accounts.quota_headroom(request.namespace, request.demand.traits)
     least = charges.min_charge(asks)
     if (short := shortfall(least, headroom)) is None:
         return Reply()

@@ -14,6 +14,7 @@ from tonnage.accounts.changes import (
     ClaimChange,
     HostChange,
     NodeChange,
+    QueueChange,
     QuotaChange,
     SampleChange,
     SucceededChange,
@@ -92,7 +93,8 @@ class WriterState:
         self.settle_after = settle_after  # seconds until the outcome of a Binding or a move is overdue
         self.accounts = Accounts()  # the part that replicas have too
         self.outcome = Outcome()
-        self.protected_since = inf  # for the current command, as `eviction.protected_since` gives it
+        # For the current command: the wall clock, and what `eviction.protected_since` makes of it.
+        self.unix_time, self.protected_since = 0.0, inf
 
         # Requests
         self.reservations: dict[str, Reservation] = {}  # by the UID of each claim that is not yet bound
@@ -165,7 +167,9 @@ class WriterState:
         """
         return gang_domain.leaves_domain(self.accounts, self.node_labels, namespace, gang, nodes)
 
-    def write(self, change: NodeChange | QuotaChange | HostChange | SampleChange | SucceededChange) -> None:
+    def write(
+        self, change: NodeChange | QuotaChange | HostChange | SampleChange | SucceededChange | QueueChange
+    ) -> None:
         """Apply a change to anything but a claim, and record it for the journal if it changes something."""
         if self.accounts.apply(change) != change:
             self.outcome.changes.append(change)

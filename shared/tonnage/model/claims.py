@@ -70,6 +70,12 @@ class Claim(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     preemptible: bool = True
     started: int = 0  # in Unix seconds
     eviction: GangEviction | None = None
+    has_evicted: bool = False  # other pods were evicted so that it could start
+    # Only while queues are on: the queue that the pod's label names, if any, and what the pod costs its
+    # queue, in billionths of a card. An earmark has its whole cost here, whatever its victims hold.
+    queue: str = ""
+    fractions: dict[str, int] = {}
+    kept: bool = False  # only in a what-if: it is no pod, but room that a reservation keeps
 
     @property
     def kind(self) -> ClaimKind:

@@ -13,7 +13,7 @@ from tonnage.model.claims import Claim
 from tonnage.model.devices import Load
 from tonnage.model.message import Message, Name
 from tonnage.model.pod_info import PodInfo
-from tonnage.model.scopes import Traits
+from tonnage.model.scopes import MAX_TRAITS, Traits
 
 # A kubelet gives a container this long after SIGTERM, however short its grace period.
 LEAST_SECONDS = 2
@@ -40,7 +40,7 @@ class DeletedPod(Message, frozen=True):
     seconds: Annotated[int, Meta(ge=0, le=_LONGEST_SECONDS)]
     cards: dict[str, Load]
     quota: dict[str, _Amount]
-    traits: Annotated[Traits, Meta(max_length=4)] = ()
+    traits: Annotated[Traits, Meta(max_length=MAX_TRAITS)] = ()
     # When the agent last saw a container of the pod. Only the change matters.
     seen_running: str = ""
 

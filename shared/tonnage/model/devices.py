@@ -16,7 +16,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.gang import Gang
 from tonnage.model.host import HostResources
 from tonnage.model.policy import Policy
-from tonnage.model.scopes import Traits
+from tonnage.model.scopes import MAX_TRAITS, Traits
 
 MAX_CARDS = 64  # of one vendor on one node
 MAX_SLICES = 256  # in one pod
@@ -231,7 +231,7 @@ class Demand(_Value, frozen=True, omit_defaults=True, cache_hash=True):
     policy: Policy = field(default_factory=Policy)
     # CPU and memory. Set only for a gang or for `HOST_AWARE_POLICIES`, so that other demands stay equal.
     host: HostResources | None = None
-    traits: Annotated[Traits, Meta(max_length=4)] = ()
+    traits: Annotated[Traits, Meta(max_length=MAX_TRAITS)] = ()
     gang: Gang | None = None
 
     def __post_init__(self) -> None:

@@ -52,3 +52,8 @@ PREEMPTIBLE = "tonnage.io/preemptible"
 PREEMPT_AFTER = "tonnage.io/preempt-after"
 LEAF_SWITCH = "fabric.topograph.run/tier-0"
 DEVICE_TYPE = "tonnage.io/device-type"
+
+# A pod's label that picks its queue, which is also the name of the scheduling gate.
+QUEUE = "tonnage.io/queue"
+# On accounting's lease: the past use of the queues that have no object.
+PAST_USE = "tonnage.io/past-use"

@@ -38,6 +38,7 @@ class PodInfo(Struct, frozen=True, gc=False):
     grace_seconds: int
     preemptible: bool
     started_at: int  # in Unix seconds
+    has_evicted: bool  # an earmark is recorded on it
     # Of a member of a gang. The last two are recorded on the pod by the scheduler.
     gang_size: int
     owner: str

@@ -33,5 +33,6 @@ class Reason(StrEnum):
     KUBELET = "KubeletDevicesExhausted"
     LOCKED = "NodeLocked"
     QUEUED = "Queued"
+    QUEUE_LIMIT = "QueueLimitReached"
     GANG = "GangWaiting"
     DOMAIN = "GangDomainMismatch"

@@ -14,7 +14,8 @@ from functools import reduce
 from operator import or_
 
 from tonnage.model.devices import Ask
-from tonnage.model.quota import Shortfall
+from tonnage.model.queue import CARD, cards_text, in_cards
+from tonnage.model.quota import Bound, QueueLimit, Shortfall
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import GangFitsPartly, GangOverQuota, GangRefusal, MemberFitsNowhere, Refusal
 
@@ -55,8 +56,25 @@ def describe_nodes(refusals: Mapping[str, Refusal]) -> dict[str, str]:
 def describe_shortfall(shortfall: Shortfall, who_needs: str = "the pod needs") -> str:
     """Return what is needed and what the quota has, in a sentence that starts with `who_needs`."""
     headroom = shortfall.headroom
+    if isinstance(headroom.limit, QueueLimit):
+        return _describe_queue_limit(shortfall, headroom.limit, who_needs)
     supply = describe_quota(headroom.limit.source, headroom.free, headroom.limit.amount)
     return f"{who_needs} {shortfall.asked} of {headroom.resource}, but {supply}"
+
+
+def _describe_queue_limit(shortfall: Shortfall, limit: QueueLimit, who_needs: str) -> str:
+    free, queue, amount = shortfall.headroom.free, f"queue {limit.source}", in_cards(limit.amount)
+    left = f"only {in_cards(free)}" if free >= CARD // 200 else "none"
+    supply = {
+        Bound.LIMIT: f"{queue} has {left} of its limit of {amount} left",
+        Bound.RESERVED: f"{left} can be had, since other queues have reserved the rest",
+        Bound.GUARANTEE: f"it may not be evicted, and {queue} has {left} of its guarantee of {amount} left",
+        Bound.SHARE: f"{queue} has {left} of its share of {amount} left",
+        Bound.POD: f"{queue} allows a pod only {amount}",
+        Bound.LABEL: f"its label names {queue}, which is no leaf that lists its namespace",
+    }
+    model = f" of {limit.model}" if limit.model else ""
+    return f"{who_needs} {cards_text(shortfall.asked)}{model}, but {supply[limit.bound]}"
 
 
 def describe_quota(name: str, free: int, limit: int) -> str:

@@ -10,8 +10,10 @@ from tonnage.model.host import NO_HOST_RESOURCES, parse_host_resources
 from tonnage.model.objects import PodSpec, Resources, Scope
 
 # The facts about a pod that a quota's scopes can test, named as the scopes name them: `Terminating`,
-# `BestEffort`, `CrossNamespacePodAffinity` and `PriorityClass=NAME`. Most pods have none.
+# `BestEffort`, `CrossNamespacePodAffinity` and `PriorityClass=NAME`. `tonnage.model.queue` adds those that
+# queues test. Most pods have none.
 Traits = tuple[str, ...]
+MAX_TRAITS = 7
 
 _MAX_WORDS = 32  # of a card's type
 _PRIORITY_CLASS = "PriorityClass"

@@ -8,10 +8,18 @@ from operator import attrgetter, or_
 
 from msgspec import Struct
 
-from tonnage.model.charge import Loads, concurrent_loads, in_container_order
+from tonnage.model.charge import Loads, concurrent_loads, in_container_order, peak_loads
 from tonnage.model.devices import NO_LOAD, Ask, Card, Grant, Inventory, Load
 from tonnage.model.policy import Policy
-from tonnage.model.quota import QuotaHeadroom, Shortfall, shortfall
+from tonnage.model.queue import fractions_of
+from tonnage.model.quota import (
+    QueueLimit,
+    QuotaHeadroom,
+    Shortfall,
+    has_queue_limit,
+    queue_shortfall,
+    shortfall,
+)
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import Refusal
 from tonnage.placement import rules
@@ -65,7 +73,11 @@ class CardSearch:
             return Refusal.of_node(Reason.TOO_FEW_CARDS, ask)
         simple = ask.count == 1 and not self._vendor.prefers_card_sets(self._context.policy)
         picks = self._first_card() if simple else self._best_set()
-        return picks or Refusal.of_cards(self._refused, len(cards), ask, self._most_free(), self._shortfall)
+        if picks:
+            return picks
+        if self._shortfall is not None and isinstance(self._shortfall.headroom.limit, QueueLimit):
+            self._refused[Reason.QUEUE_LIMIT] = self._refused.pop(Reason.QUOTA, 0)
+        return Refusal.of_cards(self._refused, len(cards), ask, self._most_free(), self._shortfall)
 
     def every(self, kind: Callable[[Card], Hashable], *, preferred_first: bool) -> Iterator[list[Grant]]:
         """Yield every choice of slices once, counting cards of one `kind` as the same.
@@ -88,9 +100,10 @@ class CardSearch:
         if not self._headroom:
             return True
         grants = in_container_order([*self._context.pod_grants, *picks])
-        short = shortfall(
-            self._quota_charges.cost(grants, self._context.node.by_id, self._headroom), self._headroom
-        )
+        cards = self._context.node.by_id
+        short = shortfall(self._quota_charges.cost(grants, cards, self._headroom), self._headroom)
+        if short is None and has_queue_limit(self._headroom):
+            short = queue_shortfall(fractions_of(peak_loads(grants), cards), self._headroom)
         if short is not None and (self._shortfall is None or short.asked < self._shortfall.asked):
             self._shortfall = short
         return short is None

@@ -125,8 +125,13 @@ def label_text(**labels: object) -> str:
     return ",".join(f'{name}="{str(value).translate(_ESCAPES)}"' for name, value in labels.items())
 
 
+def gauge_heading(name: str, description: str) -> str:
+    """Return the lines that come before a gauge's series."""
+    return f"# HELP {name} {description}\n# TYPE {name} gauge\n"
+
+
 def _family(name: str, description: str, samples: Iterable[_Sample]) -> Iterator[str]:
-    yield f"# HELP {name} {description}\n# TYPE {name} gauge\n"
+    yield gauge_heading(name, description)
     lines = (f'{name}{{{labels},zone="vGPU"}} {value}\n' for labels, value in samples)
     while text := "".join(islice(lines, _LINES_AT_ONCE)):
         yield text

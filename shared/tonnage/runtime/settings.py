@@ -124,6 +124,14 @@ class ReservationSettings(Section, frozen=True):
     lapse_seconds: Annotated[float, Meta(gt=0, le=604_800)] = 300
 
 
+class QueueSettings(Section, frozen=True):
+    """The `queues` section: whether Queue objects divide the fleet, and how long past use counts."""
+
+    enabled: bool = False
+    half_life_seconds: Annotated[float, Meta(gt=0, le=31_536_000)] = 86_400
+    defragment: bool = False
+
+
 class AdmissionSettings(Section, frozen=True):
     """The `admission` section: the webhook's listener, and which pods it changes or refuses."""
 
@@ -200,10 +208,16 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
     gangs: GangSettings = field(default_factory=GangSettings)
     preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
     reservations: ReservationSettings = field(default_factory=ReservationSettings)
+    queues: QueueSettings = field(default_factory=QueueSettings)
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     refit: RefitSettings = field(default_factory=RefitSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)
     topology: TopologySettings = field(default_factory=TopologySettings)
+
+    @property
+    def evicts(self) -> bool:
+        """Whether Tonnage evicts pods. Queues need that, and so turn preemption on too."""
+        return self.preemption.enabled or self.queues.enabled
 
     @property
     def scheduler_names(self) -> tuple[str, ...]:

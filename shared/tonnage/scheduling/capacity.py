@@ -1,13 +1,15 @@
 """Tells whether anything has happened that could help a waiting workload, without searching again."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import TypeVar
 
 from tonnage.accounts.overlay import flattened
+from tonnage.accounts.queues.tree import QueueTree
 from tonnage.model.charge import Loads
 from tonnage.model.devices import NO_LOAD, Inventory
+from tonnage.model.queue import Fractions
 from tonnage.model.quota import Limit
 from tonnage.scheduling.kubernetes import cluster as kubernetes
 from tonnage.scheduling.kubernetes.node_state import NodeState, are_alike
@@ -25,10 +27,15 @@ class Gain:
     nodes: frozenset[str]
     namespaces: frozenset[str]
     is_lasting: bool  # a node or a limit has changed, and not only its pods
+    queues: bool = False  # some queue uses less, so a limit on any may have more room
 
     def helps(self, namespace: str) -> bool:
         """Return whether work in a namespace might have more room."""
-        return bool(self.nodes) or namespace in self.namespaces
+        return bool(self.nodes) or self.frees_quota(namespace)
+
+    def frees_quota(self, namespace: str) -> bool:
+        """Return whether work in a namespace might have more of a quota, or of a queue's limit."""
+        return self.queues or namespace in self.namespaces
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +53,14 @@ class Vacated:
         return {node for node, highest in self.nodes.items() if highest >= priority}
 
     def frees_quota(self, workload: Workload) -> bool:
-        """Return whether the workload's namespace has lost a pod which it could not have evicted."""
-        return self.namespaces.get(workload.namespace, -inf) >= workload.priority
+        """Return whether the workload's namespace has lost a pod which it could not have evicted.
+
+        A queue's limit counts other namespaces too.
+        """
+        return (
+            bool(workload.queue and self.namespaces)
+            or self.namespaces.get(workload.namespace, -inf) >= workload.priority
+        )
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -59,13 +72,18 @@ class Capacity:
     limits: Mapping[str, Mapping[str, Limit]]
     used: Mapping[str, Mapping[str, int]]
     nodes: Mapping[str, NodeState]  # as Kubernetes sees them
+    tree: QueueTree | None
+    queue_use: Mapping[tuple[str, str], Fractions]
 
     @classmethod
     def of(cls, what_if: WhatIf) -> "Capacity":
         """Return what is free in a what-if now."""
         accounts = what_if.accounts
         loads, used = flattened(accounts.loads), flattened(accounts.used)
-        return cls(dict(accounts.nodes), loads, dict(accounts.limits), used, what_if.cluster.snapshot())
+        queues = accounts.queues.tree, flattened(accounts.queues.totals)
+        return cls(
+            dict(accounts.nodes), loads, dict(accounts.limits), used, what_if.cluster.snapshot(), *queues
+        )
 
     def gain_since(self, earlier: "Capacity") -> Gain:
         """Return where there is more room than `earlier`. A pod that came and went leaves no gain."""
@@ -90,7 +108,15 @@ class Capacity:
             used, was_used = self.used.get(namespace, {}), earlier.used.get(namespace, {})
             if any(used.get(account, 0) < was_used.get(account, 0) for account in limits):
                 namespaces.add(namespace)
-        return Gain(frozenset(nodes | changed), frozenset(namespaces), bool(changed or relimited))
+        new_tree = self.tree is not earlier.tree
+        queues = new_tree or any(
+            (left := self.queue_use.get(key, {})) is not before
+            and any(left.get(part, 0) < amount for part, amount in before.items())
+            for key, before in earlier.queue_use.items()
+        )
+        return Gain(
+            frozenset(nodes | changed), frozenset(namespaces), bool(changed or relimited or new_tree), queues
+        )
 
     def vacated_since(self, earlier: "Capacity") -> Vacated:
         """Return where pods of `earlier` have ended, or have become easier to evict."""
@@ -115,7 +141,7 @@ class Capacity:
             return values | {node: new[node] for node in nodes if node in new}
 
         inventories, loads = mixed(earlier.inventories, self.inventories), mixed(earlier.loads, self.loads)
-        return Capacity(inventories, loads, self.limits, self.used, mixed(earlier.nodes, self.nodes))
+        return replace(self, inventories=inventories, loads=loads, nodes=mixed(earlier.nodes, self.nodes))
 
 
 def rank(pod: Resident) -> float:

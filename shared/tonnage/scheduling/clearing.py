@@ -58,11 +58,11 @@ class Clearing:
             yield from self._after.forget_all(self._going(node))
 
     def _depends_on_other_nodes(self, workload: Workload) -> bool:
-        return workload.namespace in self._before.accounts.limits or any(self._before.rules_state(workload))
+        return self._before.is_limited(workload) or any(self._before.rules_state(workload))
 
     def _stays_over_quota(self, workload: Workload) -> Steps[bool]:
         what_if, namespace = self._before, workload.namespace
-        if not what_if.over_quota(namespace, workload.members):
+        if namespace not in what_if.accounts.limits or not what_if.over_quota(namespace, workload.members):
             return False
         if namespace not in self._refunds:
             refunds = self._refunds[namespace] = Counter()

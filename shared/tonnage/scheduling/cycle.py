@@ -1,11 +1,11 @@
 """The scheduling cycle: a pure function from a snapshot, the waiting workloads and the time to proposals.
 
 It first keeps room for the members that running gangs have yet to make (`later_members`). It then takes the
-workloads in their turns, and for each one:
+workloads in their turns (`fair_order`, if there are queues), and for each one:
 
 1. skips it if nothing has happened that could help it (`capacity`);
 2. places it on free room (`gang_placement`);
-3. or else chooses victims that make all of it fit (`room_making`);
+3. or else chooses victims that make all of it fit (`room_making`), first from queues above their shares;
 4. or else, if it has waited long, keeps room for it as that comes free (`room_keeping`).
 
 Each proposal counts as carried out for the workloads that follow, so nothing later takes room that something
@@ -13,7 +13,7 @@ earlier could use. The ledger's writer checks every proposal, and kube-scheduler
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import merge
 from math import inf
@@ -22,6 +22,7 @@ from operator import attrgetter
 from tonnage.model.refusal import GangRefusal
 from tonnage.model.steps import Steps
 from tonnage.scheduling.capacity import Capacity, Gain
+from tonnage.scheduling.fair_order import FairOrder, Waiting, size_of
 from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.later_members import KeptForLater, seat_remainder
 from tonnage.scheduling.preemption import Choice
@@ -72,6 +73,9 @@ class Finding:
     refusal: GangRefusal | None = None
     # Time alone may bring victims, such as when their minimum runtime ends.
     retry_at: float = inf
+    # What `RoomMaker.chances_to_reclaim` gave when it last failed to reclaim, and when to try again anyway.
+    chances: object = None
+    reclaim_at: float = inf
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,8 @@ class _Cycle:
         complete, pods, keeper = True, 0, self._keeper
         listed = {workload.key for workload in workloads}
         absent = [each.workload for key, each in keeper.old_reservations.items() if key not in listed]
-        for workload in merge(workloads, sorted(absent, key=_turn), key=_turn):
+        by_turn = merge(workloads, sorted(absent, key=_turn), key=_turn)
+        for workload in (yield from self._in_order(by_turn)):
             if not complete:
                 keeper.carry_over(workload.key)
                 if workload.key in self._old_findings:
@@ -175,8 +180,29 @@ class _Cycle:
             patience | keeper.patience,
             keeper.hopeless,
         )
-        again_at = min([keeper.again_at, *(finding.retry_at for finding in self._findings.values())])
+        again_at = min(
+            [keeper.again_at, *(min(each.retry_at, each.reclaim_at) for each in self._findings.values())]
+        )
         return Outcome(self._proposals, memory, complete, again_at, self._searches, [*self._kept().values()])
+
+    def _in_order(self, by_turn: Iterable[Workload]) -> Steps[Iterable[Workload]]:
+        """Return the workloads in the queues' fair order, which each proposal changes for the rest."""
+        planner, waiting = self._snapshot.planner, []
+        if (tree := planner.accounts.queues.in_use) is None:
+            return by_turn
+        for position, each in enumerate(by_turn, 1):
+            if position % _MEMBERS_A_STEP == 0:
+                yield
+            size = size_of(tree, planner.vendors, (member.demand for member in each.members))
+            waiting.append(Waiting(each, each.queue, each.turn, size))
+        return self._following_proposals(FairOrder(planner.accounts.queues, tree, waiting))
+
+    def _following_proposals(self, order: FairOrder[Workload]) -> Iterator[Workload]:
+        for waiting in order:
+            proposed = len(self._proposals)
+            yield waiting.work
+            if len(self._proposals) > proposed:
+                order.started(waiting)
 
     def _without_expected(self, proposal: Proposal) -> Proposal:
         """Put a proposal's members in the order of their ranks, and keep the room of those yet to be made."""
@@ -218,6 +244,8 @@ class _Cycle:
         if (finding := self._failed[view].get(conditions)) is None:
             old = old or Finding(*conditions, view.capacity)
             outcome = yield from self._try_free_room(workload, view, old, gain)
+            if isinstance(outcome, Finding) and (workload.queue or outcome.chances):
+                outcome = yield from self._try_reclaiming(workload, view, outcome, gain)
             if isinstance(outcome, Finding) and self._room_maker.may_evict(workload):
                 outcome = yield from self._try_evicting(workload, view, outcome, gain)
             elif isinstance(outcome, Finding) and outcome.retry_at < inf:
@@ -244,9 +272,13 @@ class _Cycle:
         """Place the workload, unless no member could use the room that has come free since `old`."""
         what_if, nodes = view.what_if, None
         if gain is not None:
-            has_more_quota = old.may_lack_quota and workload.namespace in gain.namespaces
+            has_more_quota = old.may_lack_quota and gain.frees_quota(workload.namespace)
             if not (gain.nodes or has_more_quota):
-                return replace(old, capacity=view.raised(old.capacity, gain)) if gain.namespaces else old
+                return (
+                    replace(old, capacity=view.raised(old.capacity, gain))
+                    if gain.namespaces or gain.queues
+                    else old
+                )
             nodes = frozenset[str]()
             if not what_if.over_quota(workload.namespace, workload.members):
                 nodes = yield from what_if.nodes_with_room(workload, None if has_more_quota else gain.nodes)
@@ -280,6 +312,19 @@ class _Cycle:
         self._findings[workload.key] = Finding(None, (), view.capacity)
         return None
 
+    def _try_reclaiming(
+        self, workload: Workload, view: View, old: Finding, gain: Gain | None
+    ) -> Steps[Proposal | Finding]:
+        """Choose victims from the queues above their shares, unless nothing has changed since that failed."""
+        if (chances := self._room_maker.chances_to_reclaim(workload)) is None:
+            return replace(old, chances=None, reclaim_at=inf) if old.chances else old
+        if gain is not None and not gain.nodes and chances == old.chances and self._now < old.reclaim_at:
+            return old
+        self._searches += 1
+        if isinstance(outcome := (yield from self._room_maker.victims_to_reclaim(view, workload)), Choice):
+            return Proposal(workload, outcome.placements, outcome.victims)
+        return replace(old, chances=chances, reclaim_at=outcome)
+
     def _try_evicting(
         self, workload: Workload, view: View, old: Finding, gain: Gain | None
     ) -> Steps[Proposal | Finding]:
@@ -288,9 +333,7 @@ class _Cycle:
         if gain is not None and old.occupied is not None and self._now < old.retry_at:
             vacated, retry_at = (yield from view.vacated_since(old.occupied)), old.retry_at
             nodes = gain.nodes | vacated.nodes_for(workload.priority)
-            if old.may_lack_quota and (
-                workload.namespace in gain.namespaces or vacated.frees_quota(workload)
-            ):
+            if old.may_lack_quota and (gain.frees_quota(workload.namespace) or vacated.frees_quota(workload)):
                 nodes = view.what_if.nodes_for_any(workload)
             if not nodes:
                 return old

@@ -169,7 +169,7 @@ class GangPlacer:
         required = self.gang.required
         if required and not any(self.topology.value(node, required) for node in seats):
             return GangFitsPartly(placed, len(members), required, label_missing=True)
-        headroom = self.what_if.accounts.headroom(self.namespace, members[0].demand.traits)
+        headroom = self.what_if.accounts.quota_headroom(self.namespace, members[0].demand.traits)
         quotas = sorted({account.limit.source for account in headroom if account.limit.models})
         return GangFitsPartly(placed, len(members), required, quotas=tuple(quotas), rules=_rules_of(members))
 

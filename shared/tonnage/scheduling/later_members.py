@@ -41,7 +41,7 @@ class KeptForLater(Reservation):
         return cls(
             workload,
             Choice(list(placements), []),
-            keeps_quota=workload.namespace in what_if.accounts.limits,
+            keeps_quota=what_if.is_limited(workload),
             quota_only=False,
             due_at=now,
             may_evict=rules.preemption and workload.preemptible,
@@ -71,7 +71,9 @@ class KeptForLater(Reservation):
         """Return whether other work must leave the room alone, as all must that cannot evict the gang."""
         if _identity(other) == _identity(self.workload):
             return False
-        outranks = eviction.outranks(other.priority, self.workload.priority)
+        outranks = other.queue == self.workload.queue and eviction.outranks(
+            other.priority, self.workload.priority
+        )
         return not (self.may_evict and other.may_preempt and outranks)
 
 

@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, islice
 
+from tonnage.accounts.queues.headroom import refund
 from tonnage.accounts.snapshot import ClusterSnapshot
 from tonnage.api.accounting import MAX_VICTIMS
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
-from tonnage.model.quota import QuotaHeadroom, Shortfall
+from tonnage.model.quota import Headroom, QueueLimit, QuotaHeadroom, Shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
-from tonnage.scheduling.victims import FREE, Candidate, Tier, cost, with_their_gangs
+from tonnage.scheduling.victims import FREE, Candidate, Permits, Tier, cost, with_their_gangs
 from tonnage.scheduling.what_if import WhatIf
 
 
@@ -30,9 +31,10 @@ class NodeVictimSearch:
     requirements: PodRequirements
     ceiling: Tier
     gone: Collection[Candidate]
-    # The candidates in the pod's own namespace, on any node. Their quota may be what the pod lacks.
-    same_namespace: Sequence[Candidate]
+    # The candidates on any node that may hold some of the pod's quota, or of its queue's limits.
+    under_same_limits: Sequence[Candidate]
     weights: Mapping[Candidate, float]
+    permits: Permits | None = None
     # By node, victims and headroom. Different orders ask many of the same questions.
     _answers: dict[Hashable, bool] = field(default_factory=dict)
 
@@ -43,10 +45,12 @@ class NodeVictimSearch:
         options, tried = [], set[frozenset[Candidate]]()
         for order in _sparing_orders(on_node, self.weights, self._cards_to_aim_at(node, on_node)):
             for_room = yield from self._minimal(node, order, self._most_quota)
+            if self.permits and self.completed(for_room) is None:
+                for_room = (yield from self._minimal_permitted(node, order)) or for_room
             if frozenset(for_room) in tried:
                 continue
             tried.add(frozenset(for_room))
-            victims = with_their_gangs(for_room, self.gone, self.ceiling)
+            victims = self.completed(for_room)
             if victims is not None and (self._snapshot.headroom or len(victims) > len(for_room)):
                 victims = yield from self._add_for_quota(node, victims)
             if victims is not None:
@@ -56,6 +60,11 @@ class NodeVictimSearch:
                 break
         return min(options, key=cost, default=None)
 
+    def completed(self, victims: Collection[Candidate]) -> list[Candidate] | None:
+        """Return the victims with the rest of their gangs, or None if those may not all go."""
+        whole = with_their_gangs(victims, self.gone, self.ceiling)
+        return None if whole and self.permits and not self.permits((*self.gone, *whole)) else whole
+
     def fit(
         self, node: str, victims: Collection[Candidate], headroom: QuotaHeadroom | None = None
     ) -> Steps[Grants | Refusal | None]:
@@ -63,22 +72,32 @@ class NodeVictimSearch:
         if self.what_if.cluster.objection(self.requirements, node, [victim.uid for victim in victims]):
             return None
         claims, snapshot = _claims(victims), self._snapshot
-        headroom = snapshot.headroom_without(claims) if headroom is None else headroom
+        headroom = self._headroom_without(victims) if headroom is None else headroom
         usage = snapshot.node_usage_without(node, (claim for claim in claims if claim.node == node), headroom)
         return (yield from snapshot.fit(self.demand, usage, SearchBudget(TRIAL_LOOKS)))
 
     @cached_property
+    def _has_reserves(self) -> bool:
+        tree = self.what_if.accounts.queues.in_use
+        return tree is not None and bool(tree.reserving)
+
+    @cached_property
     def _snapshot(self) -> ClusterSnapshot:
         accounts, vendors = self.what_if.accounts, self.what_if.planner.vendors
-        headroom = accounts.headroom(self.namespace, self.demand.traits)
+        # A limit that the pod cannot break now may yet matter, if a victim leaves its reserved cards unused.
+        headroom = (
+            accounts.headroom(self.namespace, self.demand.traits)
+            if self._has_reserves
+            else self.what_if.planner.breakable_limits(self.namespace, self.demand)
+        )
         return ClusterSnapshot(vendors, self.namespace, accounts.nodes, accounts.loads, (), headroom)
 
     @cached_property
     def _quota_holders(self) -> list[list[Candidate]]:
         """The candidates that hold some of the pod's quota, in lists of interchangeable ones."""
         alike, headroom = defaultdict[object, list[Candidate]](list), self._snapshot.headroom
-        for candidate in self.same_namespace if headroom else ():
-            refunds = tuple(_refund(candidate, account.resource) for account in headroom)
+        for candidate in self.under_same_limits if headroom else ():
+            refunds = tuple(self._refund(candidate, account) for account in headroom)
             if any(refunds) and candidate not in self.gone:
                 alike[self.weights[candidate], candidate.tier, candidate.gang, refunds].append(candidate)
         return list(alike.values())
@@ -86,7 +105,37 @@ class NodeVictimSearch:
     @cached_property
     def _most_quota(self) -> QuotaHeadroom:
         """The quota that would be free if all the candidates ended."""
-        return self._snapshot.headroom_without(_claims(pod for alike in self._quota_holders for pod in alike))
+        return self._headroom_without([pod for alike in self._quota_holders for pod in alike])
+
+    def _headroom_without(self, victims: Collection[Candidate]) -> QuotaHeadroom:
+        accounts, headroom = self.what_if.accounts, self._snapshot.headroom
+        if self._has_reserves:
+            # What a victim frees of its queue's reserved cards is free for nobody else.
+            return accounts.what_if(without=(pod.uid for pod in victims)).headroom(
+                self.namespace, self.demand.traits
+            )
+        return tuple(
+            Headroom(left.resource, left.free + sum(self._refund(pod, left) for pod in victims), left.limit)
+            for left in headroom
+        )
+
+    def _refund(self, candidate: Candidate, left: Headroom) -> int:
+        if (claim := candidate.claim) is None:
+            return 0
+        if isinstance(left.limit, QueueLimit):
+            return refund(self.what_if.accounts.queues, left.limit, claim)
+        return claim.quota.get(left.resource, 0) if claim.namespace == self.namespace else 0
+
+    def _minimal_permitted(self, node: str, order: list[Candidate]) -> Steps[list[Candidate]]:
+        """Return the least victims among as many of the last in `order` as may go together, or none."""
+        permitted: list[Candidate] = []
+        for candidate in reversed(order):
+            yield
+            if self.completed([candidate, *permitted]) is not None:
+                permitted.insert(0, candidate)
+        if not (yield from self._fits(node, permitted, self._most_quota)):
+            return []
+        return (yield from self._minimal(node, permitted, self._most_quota))
 
     def _cards_to_aim_at(self, node: str, on_node: Sequence[Candidate]) -> list[str]:
         """Return one of each set of cards that are alike, and would cost the same to clear."""
@@ -131,7 +180,7 @@ class NodeVictimSearch:
         return victims
 
     def _add_for_quota(self, node: str, victims: list[Candidate]) -> Steps[list[Candidate] | None]:
-        """Add victims from the pod's own namespace for as long as its quota is in the way."""
+        """Add victims from any node for as long as the pod's quota, or its queue's limit, is in the way."""
         while len(victims) <= MAX_VICTIMS:
             if not isinstance(outcome := (yield from self.fit(node, victims)), Refusal):
                 return (yield from self._without_needless(node, victims))
@@ -140,7 +189,7 @@ class NodeVictimSearch:
                 pod for alike in self._quota_holders for pod in islice(filterfalse(is_chosen, alike), 1)
             ]
             grown = (
-                with_their_gangs([*victims, other], self.gone, self.ceiling)
+                self.completed([*victims, other])
                 for other in self._most_useful_first(others, outcome.shortfall)
             )
             if (more := next(filter(None, grown), None)) is None:
@@ -165,13 +214,14 @@ class NodeVictimSearch:
 
         A refusal names one account. A pod that holds none of that may still free that of another card model.
         """
-        account = shortfall.headroom.resource if shortfall else ""
         missing = max(shortfall.asked - shortfall.headroom.free, 1) if shortfall else 1
 
         def price(candidate: Candidate) -> tuple[bool, float, Tier]:
             gang = candidate.gang
             going = gang.candidates if gang is not None and gang.surplus <= 0 else [candidate]
-            freed = min(sum(_refund(pod, account) for pod in going), missing)
+            freed = (
+                min(sum(self._refund(pod, shortfall.headroom) for pod in going), missing) if shortfall else 0
+            )
             return not freed, self.weights[candidate] / max(freed, 1), candidate.tier
 
         return sorted(candidates, key=price)
@@ -216,7 +266,3 @@ def _claims(victims: Iterable[Candidate]) -> list[Claim]:
 
 def _cards(candidate: Candidate) -> Collection[str]:
     return candidate.claim.cards if candidate.claim is not None else ()
-
-
-def _refund(candidate: Candidate, account: str) -> int:
-    return candidate.claim.quota.get(account, 0) if candidate.claim is not None else 0

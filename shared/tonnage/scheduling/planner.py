@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from tonnage.accounts.accounts import Accounts, AccountsView, WhatIfAccounts
 from tonnage.accounts.changes import SAMPLE_SIZE
+from tonnage.accounts.queues.estimates import estimate
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import Demand
@@ -171,6 +172,11 @@ class PlannerView(ABC):
         largest = self._ranking.arrays.largest
         return bool(self.vendors.quota_charges.breakable_limits(demand.asks, largest, shares))
 
+    def breakable_limits(self, namespace: str, demand: Demand) -> QuotaHeadroom:
+        """Return the headroom of only the limits that one such pod could break."""
+        self.refresh()
+        return self._headroom(namespace, demand)
+
     def card_kinds(self, demand: Demand) -> set[int]:
         """Return the numbers of the kinds of card, by vendor and model, that a pod might accept."""
         self.refresh()
@@ -207,6 +213,10 @@ class PlannerView(ABC):
     def _min_charge(self, demand: Demand) -> dict[str, int]:
         return self.vendors.quota_charges.min_charge(map(self._ranking.smallest_grant, demand.asks))
 
+    def _is_past_queue(self, demand: Demand, headroom: QuotaHeadroom) -> bool:
+        tree = self.accounts.queues.in_use
+        return tree is not None and bool(estimate(tree, self.vendors, demand.asks).shortfall(headroom))
+
     def _max_vendor_score(self, demand: Demand) -> float:
         return sum(
             vendor.max_score([ask for ask in demand.asks if ask.vendor == vendor.spec.name])
@@ -223,7 +233,9 @@ class PlannerView(ABC):
     ) -> Iterator[Plan | Refusal]:
         headroom = self._headroom(namespace, demand)
         # The ranking knows nothing of quotas, and would have every node fitted in vain.
-        if headroom and shortfall(self._min_charge(demand), headroom):
+        if headroom and (
+            shortfall(self._min_charge(demand), headroom) or self._is_past_queue(demand, headroom)
+        ):
             return
         for _, outcome in self._try((node for node in nodes if node not in avoid), demand, headroom, budget):
             yield outcome

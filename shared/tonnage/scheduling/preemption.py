@@ -20,7 +20,7 @@ from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.node_victims import NodeVictimSearch, weight_by_card
 from tonnage.scheduling.sparing import Sparing
-from tonnage.scheduling.victims import Candidate, Tier
+from tonnage.scheduling.victims import Candidate, Permits, Tier
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Member, Workload
 
@@ -55,8 +55,19 @@ class _Attempt:
 class VictimSearch:
     """Chooses among one set of candidates, for any number of workloads. The what-if must not change."""
 
-    def __init__(self, what_if: WhatIf, topology: Topology, candidates: Sequence[Candidate]) -> None:
-        self._what_if, self._topology, self._candidates = what_if, topology, candidates
+    def __init__(
+        self,
+        what_if: WhatIf,
+        topology: Topology,
+        candidates: Sequence[Candidate],
+        permits: Permits | None = None,
+    ) -> None:
+        self._what_if, self._topology, self._candidates, self._permits = (
+            what_if,
+            topology,
+            candidates,
+            permits,
+        )
         self._tiers = sorted({candidate.tier for candidate in candidates})
         self._pools: dict[Tier, _Pool] = {}
 
@@ -89,7 +100,7 @@ class VictimSearch:
             yield
             candidates = running.up_to(self._candidates, ceiling)
             yield
-            self._pools[ceiling] = _Pool(self._what_if, candidates, ceiling)
+            self._pools[ceiling] = _Pool(self._what_if, candidates, ceiling, self._permits)
             yield
         return self._pools[ceiling]
 
@@ -97,7 +108,10 @@ class VictimSearch:
 class _Pool:
     """The candidates of one tier and below."""
 
-    def __init__(self, what_if: WhatIf, candidates: Sequence[Candidate], ceiling: Tier) -> None:
+    def __init__(
+        self, what_if: WhatIf, candidates: Sequence[Candidate], ceiling: Tier, permits: Permits | None
+    ) -> None:
+        self.candidates, self.permits = candidates, permits
         self.what_if, self.ceiling, self.weights = what_if, ceiling, running.weights(candidates)
         self.by_node = defaultdict[str, list[Candidate]](list)
         self.by_namespace = defaultdict[str, list[Candidate]](list)
@@ -236,7 +250,9 @@ class _SearchInPool:
             sparing = Sparing(pool.what_if, what_if, self.topology, self.workload, domain, placements)
             victims, placements = (yield from sparing.needed(victims)), sparing.placements
         all_fit = len(what_if.nodes_of_companions(self.workload, ())) == len(self.workload.companions)
-        return Choice(placements, victims) if all_fit else None
+        return (
+            Choice(placements, victims) if all_fit and (not pool.permits or pool.permits(victims)) else None
+        )
 
     def _node_options(self, attempt: _Attempt) -> Steps["_NodeOptions"]:
         cluster, member = self.pool.what_if.cluster, attempt.member
@@ -250,9 +266,17 @@ class _SearchInPool:
 
     def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
         pool, namespace, requirements = self.pool, self.workload.namespace, attempt.member.requirements
-        fellows = pool.by_namespace[namespace]
+        fellows = pool.candidates if self.workload.queue else pool.by_namespace[namespace]
         return NodeVictimSearch(
-            what_if, namespace, attempt.demand, requirements, pool.ceiling, gone, fellows, pool.weights
+            what_if,
+            namespace,
+            attempt.demand,
+            requirements,
+            pool.ceiling,
+            gone,
+            fellows,
+            pool.weights,
+            pool.permits,
         )
 
 
@@ -279,7 +303,7 @@ class _NodeOptions:
             node = min(options, key=lambda node: (node in member.avoided, running.cost(options[node])))
             victims = options[node]
             # Quota, a gang's surplus and rules between pods can change without any change on the node.
-            whole = running.with_their_gangs(victims, search.gone, search.ceiling)
+            whole = search.completed(victims)
             if (
                 whole is not None
                 and len(whole) == len(victims)

@@ -54,7 +54,7 @@ class Reservation:
 
     workload: Workload
     choice: Choice  # its victims are only waited for
-    keeps_quota: bool  # its namespace has a quota
+    keeps_quota: bool  # its namespace has a quota, or its queue a limit
     # It waits for nothing but its own quota, so it keeps no cards.
     quota_only: bool
     # From then on it binds work of the same priority. It always binds work of lower priority.
@@ -87,11 +87,15 @@ class Reservation:
         return None if None in ends else max(filter(None, ends), default=None)
 
     def binds(self, other: Workload, now: float) -> bool:
-        """Return whether other work must leave the kept room alone. If not, it is earlier or may backfill."""
-        is_lower = eviction.outranks(self.workload.priority, other.priority)
-        if other.turn <= self.workload.turn or not (is_lower or now >= self.due_at):
+        """Return whether other work must leave the kept room alone. If not, it is earlier or may backfill.
+
+        Work of another queue is taken to be later, since only the cycle knows whose turn comes first.
+        """
+        is_fellow = other.queue == self.workload.queue
+        is_lower = is_fellow and eviction.outranks(self.workload.priority, other.priority)
+        if (is_fellow and other.turn <= self.workload.turn) or not (is_lower or now >= self.due_at):
             return False
-        if self.quota_only and other.namespace != self.workload.namespace:
+        if self.quota_only and not other.shares_limits_with(self.workload):
             return False
         return not self._ends_in_time(other, now) and not (is_lower and self._can_evict_soon(other))
 
@@ -119,8 +123,11 @@ class Reservation:
         claims, namespace = what_if.accounts.claims, self.workload.namespace
         quota_to_be_freed = dict.fromkeys(what_if.accounts.limits.get(namespace, ()), 0)
         in_the_way, seats = defaultdict[str, list[Candidate]](list), defaultdict[str, list[Placement]](list)
+        queue_to_be_freed = Counter[str]()
         for pod in self.choice.victims:
             in_the_way[pod.node].append(pod)
+            if pod.claim is not None and what_if.accounts.queues.path_of(pod.claim) == self.workload.queue:
+                queue_to_be_freed.update(pod.claim.fractions)
             if quota_to_be_freed and pod.claim is not None and pod.claim.namespace == namespace:
                 for account in quota_to_be_freed:
                     quota_to_be_freed[account] += pod.claim.quota.get(account, 0)
@@ -135,7 +142,10 @@ class Reservation:
             for placement, hold in zip(placements, holds, strict=True):
                 resident, charge = placement.member.resident, placement.claim.quota
                 quota = _beyond({name: charge.get(name, 0) for name in quota_to_be_freed}, quota_to_be_freed)
-                claim = replace_struct(hold, quota=quota, gang="", host=NO_HOST_RESOURCES)
+                fractions = _beyond(hold.fractions, queue_to_be_freed)
+                claim = replace_struct(
+                    hold, quota=quota, fractions=fractions, kept=True, gang="", host=NO_HOST_RESOURCES
+                )
                 if self.quota_only:
                     yield (
                         replace_struct(claim, node="", cards={}),
@@ -190,7 +200,12 @@ class Reservation:
         """Return whether it keeps anything beyond what the pods in its way hold."""
         yield
         for claim, resident in self.kept(what_if):
-            if claim.cards or claim.quota or resident.footprint.resources:
+            if (
+                claim.cards
+                or claim.quota
+                or (self.keeps_quota and claim.fractions)
+                or resident.footprint.resources
+            ):
                 return True
             yield
         return False

@@ -1,9 +1,11 @@
 """Decides, in one cycle, which waiting workloads have a reservation: makes, renews and ends them."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 
+from tonnage.accounts.queues.tree import Path
 from tonnage.model.steps import Steps
 from tonnage.scheduling.capacity import Gain
 from tonnage.scheduling.reservation import Patience, Reservation
@@ -49,8 +51,9 @@ class RoomKeeper:
     hopeless: dict[str, float] = field(default_factory=dict)
     again_at: float = inf
     _hopeless_shapes: set[Hashable] = field(default_factory=set)
-    # The cards that earlier workloads have first call on.
-    _taken_pools: set[_Pool] = field(default_factory=set)
+    # By queue: the cards that its earlier workloads have first call on. If queues shared one reservation, a
+    # queue without it would go on letting its small pods overtake its large ones.
+    _taken_pools: defaultdict[Path, set[_Pool]] = field(default_factory=lambda: defaultdict(set))
     # The cards and the namespaces' quotas that lapsed reservations kept, and that nobody may keep for now.
     _resting_pools: set[_Pool] = field(default_factory=set)
     _resting_namespaces: set[str] = field(default_factory=set)
@@ -133,7 +136,7 @@ class RoomKeeper:
         if dormant and len(self._dormant) < _MAX_DORMANT:
             self._dormant[workload.key] = workload.shape
         elif not reservation.quota_only:
-            self._taken_pools.add(self._pool(workload, view))
+            self._taken_pools[workload.queue].add(self._pool(workload, view))
         self._wake_at(reservation.due_at, reservation.lapses_at(patience), dormant_at)
 
     def _rest(self, workload: Workload, view: View, patience: Patience) -> None:
@@ -167,7 +170,7 @@ class RoomKeeper:
         if workload.shape in self._dormant.values() or workload.namespace in self._resting_namespaces:
             return False
         if not self._has_place_for(quota_only=False) or any(
-            other.quota_only and other.workload.namespace == workload.namespace for other in self._active()
+            other.quota_only and _has_same_limits(other.workload, workload) for other in self._active()
         ):
             return False
         # One that has no place for its quota would be planned for in every cycle.
@@ -175,7 +178,8 @@ class RoomKeeper:
             return False
         nodes, kinds = self._pool(workload, view)
         is_resting = any(kinds & taken and not nodes.isdisjoint(on) for on, taken in self._resting_pools)
-        return not is_resting and not any(kinds & taken and nodes <= on for on, taken in self._taken_pools)
+        earlier = self._taken_pools[workload.queue]
+        return not is_resting and not any(kinds & taken and nodes <= on for on, taken in earlier)
 
     def _pool(self, workload: Workload, view: View) -> _Pool:
         kinds = (self.snapshot.planner.card_kinds(member.cards) for member in workload.kinds)
@@ -223,3 +227,7 @@ def _holds_all_seats(workload: Workload, view: View) -> bool:
     """Return whether the ledger keeps a workload's room. A replica may show some seats gone before others."""
     claims = view.what_if.accounts.claims
     return all(member.uid in claims for member in workload.members if not member.expected)
+
+
+def _has_same_limits(one: Workload, other: Workload) -> bool:
+    return one.queue == other.queue and (bool(one.queue) or one.namespace == other.namespace)

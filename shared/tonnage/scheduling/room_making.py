@@ -9,28 +9,32 @@ from math import inf
 
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import build_hold
+from tonnage.accounts.queues.reclaim import Borrowers, lacks_guarantee
+from tonnage.accounts.queues.tree import Path
+from tonnage.accounts.queues.use import STAYING
 from tonnage.api.accounting import MAX_VICTIMS, Reserve
+from tonnage.model import keys
 from tonnage.model.claims import Claim
+from tonnage.model.quota import Bound
 from tonnage.model.steps import Steps
 from tonnage.scheduling import victims
 from tonnage.scheduling.capacity import rank
 from tonnage.scheduling.clearing import Clearing
+from tonnage.scheduling.eviction_rights import RETRY_SECONDS, EvictionRights
 from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.kubernetes.node_rules import Footprint
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.preemption import Choice, VictimSearch
 from tonnage.scheduling.reservation import Patience, Reservation, is_there_to_stay, tier_to_wait_for
 from tonnage.scheduling.snapshot import Snapshot
-from tonnage.scheduling.victims import SOON_SECONDS, Tier
+from tonnage.scheduling.victims import Tier
 from tonnage.scheduling.view import View
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
-# How soon a preemptor looks again if a possible victim was only passed over for now; and if something else
-# protects the pods that it outranks, such as their gangs.
-_RETRY_SECONDS = 3
+# How soon a preemptor looks again if something unforeseen protects the pods that it outranks, such as their
+# gangs.
 _SLOW_RETRY_SECONDS = 30
-_EVICTED, _SLOW_TO_END = 1, 2
 
 
 @dataclass
@@ -42,6 +46,8 @@ class RoomMaker:
     _clearings: dict[int, Clearing] = field(default_factory=dict)  # by how many ranks go
     # Each with when a pod that it passes over may be chosen after all.
     _searches: dict[Hashable, tuple[VictimSearch, float]] = field(default_factory=dict)
+    _borrowers: dict[bool, Borrowers] = field(default_factory=dict)
+    _chances: dict[Path, object] = field(default_factory=dict)
     _once_victims_end: dict[Hashable, WhatIf] = field(default_factory=dict)
 
     def may_evict(self, workload: Workload) -> bool:
@@ -61,14 +67,57 @@ class RoomMaker:
         """Return whether the workload might fit if every pod ended that is not there to stay."""
         return bool((yield from self._without_any.place(self.snapshot.topology, workload.needing_no_pod())))
 
-    def victims_for(self, view: View, workload: Workload) -> Steps[Choice | float]:
+    def chances_to_reclaim(self, workload: Workload) -> object:
+        """Return what decides whether a workload can take cards from other queues, or None if it cannot."""
+        if not (workload.queue and workload.may_preempt):
+            return None
+        if workload.queue not in self._chances:
+            self._chances[workload.queue] = None
+            queues, leaf, borrowers = (
+                self.snapshot.planner.accounts.queues,
+                workload.queue[-1],
+                self._borrowers_for(workload),
+            )
+            if borrowers and (
+                owed := [(each, borrowers.excess[each]) for each in borrowers.owing(workload.queue)]
+            ):
+                self._chances[workload.queue] = (
+                    owed,
+                    queues.entitlement(leaf, min),
+                    queues.used(leaf, STAYING),
+                )
+        return self._chances[workload.queue]
+
+    def victims_to_reclaim(self, view: View, workload: Workload) -> Steps[Choice | float]:
+        """Return the pods to evict so that a workload ends within its share, or else when to look again.
+
+        Pods of its own queue that it outranks may be among them.
+        """
+        limited = workload.within_its_share()
+        own_limits = Bound.SHARE, Bound.GUARANTEE, Bound.POD, Bound.LABEL
+        if view.what_if.over_queue(workload.namespace, limited.members, own_limits) and not self._outranked(
+            workload
+        ):
+            return inf
+        if not isinstance(choice := (yield from self.victims_for(view, limited, reclaims=True)), Choice):
+            return choice
+        members = {member.uid: member for member in workload.members}
+        return Choice(
+            [Placement(members[each.member.uid], each.claim) for each in choice.placements], choice.victims
+        )
+
+    def victims_for(self, view: View, workload: Workload, *, reclaims: bool = False) -> Steps[Choice | float]:
         """Return the pods to evict for a workload, or else when to look again."""
         if (yield from self._fits_once_victims_end(view, workload)):
-            return self.now + _RETRY_SECONDS
+            return self.now + RETRY_SECONDS
         retry_at = self.now + _SLOW_RETRY_SECONDS
+        rights = EvictionRights(
+            self.snapshot, self.now, workload, self._borrowers_for(workload) if reclaims else None
+        )
         for needed in (yield from _pods_to_leave_alone(view.what_if, workload)):
-            if (key := (view.capacity, self._outranked(workload), needed)) not in self._searches:
-                self._searches[key] = yield from self._new_search(view, workload.priority, needed)
+            key = view.capacity, self._outranked(workload), needed, workload.queue, reclaims
+            if key not in self._searches:
+                self._searches[key] = yield from rights.new_search(view, needed)
             search, freed_at = self._searches[key]
             if (choice := (yield from search.choose(workload))) and len(choice.victims) <= MAX_VICTIMS:
                 return choice
@@ -90,7 +139,8 @@ class RoomMaker:
                 continue
             seats = [seat.uid for seat in accounts.earmarked_with(accounts.claims[uid])]
             looked_at.update(seats)
-            if eviction.outranks(workload.priority, placed[1].priority):
+            is_fellow = accounts.queues.path_of(accounts.claims[uid]) == workload.queue
+            if is_fellow and eviction.outranks(workload.priority, placed[1].priority):
                 later, awaited = view.what_if.branch(), set(accounts.awaited(accounts.claims[uid]))
                 yield from later.forget_all([*seats, *sorted(awaited - view.awaited - self.snapshot.spared)])
                 if isinstance(
@@ -109,10 +159,9 @@ class RoomMaker:
                 break
         else:
             return None
-        keeps_quota, unlimited = (
-            workload.namespace in what_if.accounts.limits,
-            replace(workload, namespace=""),
-        )
+        keeps_quota, unlimited = what_if.is_limited(workload), replace(workload, namespace="")
+        queue = what_if.accounts.queues.node(workload.queue)
+        min_runtime = queue.min_runtime if queue else rules.min_runtime_seconds
         quota_only = keeps_quota and isinstance(
             (yield from place(what_if, self.snapshot.topology, unlimited)), list
         )
@@ -123,7 +172,7 @@ class RoomMaker:
             keeps_quota=keeps_quota,
             quota_only=quota_only,
             due_at=workload.waiting_since + rules.after_seconds,
-            may_evict=rules.preemption and workload.may_preempt and not rules.min_runtime_seconds,
+            may_evict=rules.preemption and workload.may_preempt and not min_runtime,
             planned_at=now,
             progress_at=earlier.progress_at if earlier and cards >= earlier.least_cards else now,
             least_cards=min(cards, earlier.least_cards if earlier else inf),
@@ -140,7 +189,7 @@ class RoomMaker:
         earlier: Reservation | None,
         needed: frozenset[str],
     ) -> Steps[Choice | None]:
-        may_evict = self.may_evict(workload)
+        may_evict, rights = self.may_evict(workload), EvictionRights(self.snapshot, self.now, workload)
 
         def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
             if uid in needed or is_there_to_stay(pod, claim):
@@ -150,7 +199,7 @@ class RoomMaker:
                 may_evict
                 and not (claim and claim.gang)
                 and not pod.leaving
-                and self._evictable_at(workload.priority, uid, pod, claim) <= self.now
+                and rights.evictable_at(uid, pod, claim) <= self.now
             )
             return (
                 victims.FREE if evictable else tier_to_wait_for(uid, pod, claim, patience, earlier, self.now)
@@ -160,47 +209,6 @@ class RoomMaker:
             what_if, lambda node: self._holders(what_if, node), tier_of, gangs_go_whole=False
         )
         return (yield from VictimSearch(what_if, self.snapshot.topology, candidates).choose(workload))
-
-    def _new_search(
-        self, view: View, priority: int, needed: frozenset[str]
-    ) -> Steps[tuple[VictimSearch, float]]:
-        what_if, freed_at = view.what_if, inf
-
-        def tier_of(uid: str, pod: Resident, claim: Claim | None) -> Tier | None:
-            nonlocal freed_at
-            evictable_at = inf if uid in needed else self._evictable_at(priority, uid, pod, claim)
-            if uid in view.awaited:
-                evictable_at = max(evictable_at, self.now + _RETRY_SECONDS)
-            if evictable_at > self.now:
-                freed_at = min(freed_at, evictable_at)
-                return None
-            return self._tier_to_evict(pod)
-
-        pods_on = what_if.cluster.pods_on
-        candidates = yield from victims.find_candidates(what_if, pods_on, tier_of, gangs_go_whole=True)
-        return VictimSearch(what_if, self.snapshot.topology, candidates), freed_at
-
-    def _evictable_at(self, priority: int, uid: str, pod: Resident, claim: Claim | None) -> float:
-        """Return the earliest time at which work of this priority may have a pod as its victim."""
-        snapshot, rules, now = self.snapshot, self.snapshot.rules, self.now
-        if rank(pod) >= priority:
-            return inf
-        if not victims.is_bound(claim) or uid in snapshot.victims or uid in snapshot.spared:
-            return now + _RETRY_SECONDS
-        # The writer judges a pod that has a claim by the claim, which may lag behind the pod.
-        judged, protected_since = claim or pod, eviction.protected_since(now, rules.min_runtime_seconds)
-        if not eviction.may_evict(priority, judged, protected_since=protected_since):
-            old_enough_at = judged.started + rules.min_runtime_seconds
-            return old_enough_at if judged.started > protected_since else now + _RETRY_SECONDS
-        return (pod.ends_by or now) - rules.wait_seconds if pod.leaving else now
-
-    def _tier_to_evict(self, pod: Resident) -> Tier:
-        """Return how little a preemptor likes a victim. One that may keep it waiting long comes last."""
-        if pod.leaving:
-            is_slow = (pod.ends_by or 0) > self.now + SOON_SECONDS or pod.is_overdue(self.now)
-            return (_SLOW_TO_END, -inf) if is_slow else victims.FREE
-        outlasts_the_wait = pod.grace_seconds > max(self.snapshot.rules.wait_seconds, SOON_SECONDS)
-        return _SLOW_TO_END if outlasts_the_wait else _EVICTED, pod.priority
 
     def _fits_once_victims_end(self, view: View, workload: Workload) -> Steps[bool]:
         """Return whether the preemptions under way will leave enough over, so that nobody more need go."""
@@ -223,7 +231,30 @@ class RoomMaker:
                 yield hold, placed[1] if placed else _stand_in(earmark)
 
     def _outranked(self, workload: Workload) -> int:
+        """Return how many ranks of running pods are below the workload's, or 0 if none is in its queue."""
+        if workload.queue and self._lowest_ranks.get(workload.queue, inf) >= workload.priority:
+            return 0
         return bisect_left(self._ranks, workload.priority)
+
+    def _borrowers_for(self, workload: Workload) -> Borrowers | None:
+        accounts = self.snapshot.planner.accounts
+        if (tree := accounts.queues.in_use) is None:
+            return None
+        if (lacks := lacks_guarantee(accounts, tree, workload.queue)) not in self._borrowers:
+            self._borrowers[lacks] = Borrowers(accounts, tree, for_guarantee=lacks)
+        return self._borrowers[lacks]
+
+    @cached_property
+    def _lowest_ranks(self) -> Mapping[Path, float]:
+        """By queue: the lowest rank of its pods on nodes with cards, without those that are leaving."""
+        cluster, accounts, lowest = self.snapshot.cluster, self.snapshot.planner.accounts, dict[Path, float]()
+        pods = (pod for node in accounts.nodes for pod in cluster.pods_on(node).values() if not pod.leaving)
+        for namespace, label, each in {
+            (pod.namespace, pod.labels.get(keys.QUEUE, ""), rank(pod)) for pod in pods
+        }:
+            queue = accounts.queues.path(namespace, label)
+            lowest[queue] = min(lowest.get(queue, inf), each)
+        return lowest
 
     def _without_outranked(self, workload: Workload) -> Clearing:
         def going(node: str) -> list[str]:

@@ -91,9 +91,9 @@ class Sparing:
         ):
             return self.placements
         nodes, payers = {pod.node for pod in pods}, dict[tuple[str, ...], str]()
-        if workload.namespace in trial.accounts.limits:
+        if trial.is_limited(workload):
             # One member that pays into an account shows whether the account is over its limit.
-            payers = {tuple(each.claim.quota): each.member.uid for each in self.placements}
+            payers = {(*each.claim.quota, *each.claim.fractions): each.member.uid for each in self.placements}
         uids = set(payers.values())
         return [each for each in self.placements if each.claim.node in nodes or each.member.uid in uids]
 

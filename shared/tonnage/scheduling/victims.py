@@ -18,6 +18,9 @@ Tier = tuple[int, float]
 # period. Lower is better.
 Cost = tuple[Tier, float, int, int, int]
 
+# Says whether some pods, each of which may go, may all go together.
+Permits = Callable[[Iterable["Candidate"]], bool]
+
 FREE: Tier = (0, 0)
 # A pod that may take longer than this to end is not counted on to make room promptly.
 SOON_SECONDS = 120

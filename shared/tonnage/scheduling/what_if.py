@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.charging import build_hold
+from tonnage.accounts.queues.estimates import estimate, joint_shortfall
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
-from tonnage.model.quota import Headroom, Shortfall
+from tonnage.model.quota import Bound, Headroom, Shortfall
 from tonnage.model.steps import Steps
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
@@ -159,13 +160,18 @@ class WhatIf:
     def over_quota(
         self, namespace: str, members: Sequence[Member], refunds: Mapping[str, int] | None = None
     ) -> Shortfall | None:
-        """Return the limit that even the members' least charge breaks, after `refunds` to its accounts."""
+        """Return the limit that even the members' least charge breaks.
+
+        With `refunds` to the accounts of the namespace's quotas, only those limits are looked at.
+        """
+        if refunds is None and (short := self.over_queue(namespace, members)):
+            return short
         if namespace not in self.accounts.limits:
             return None
         needs, refunds = Counter[Headroom](), refunds or {}
         for demand, count in Counter(member.cards for member in members).items():
             min_charge = self.planner.min_charge(demand)
-            for account in self.accounts.headroom(namespace, demand.traits):
+            for account in self.accounts.quota_headroom(namespace, demand.traits):
                 # Whether a limit on some card models applies depends on the cards that are chosen.
                 resource = account.limit.of or account.resource
                 if not account.limit.models and resource in min_charge:
@@ -173,9 +179,34 @@ class WhatIf:
         broken = (each for each, need in needs.items() if need > each.free + refunds.get(each.resource, 0))
         return next((Shortfall(needs[account], account) for account in broken), None)
 
+    def over_queue(
+        self, namespace: str, members: Sequence[Member], bounds: Collection[Bound] = tuple(Bound)
+    ) -> Shortfall | None:
+        """Return a queue's limit, of one of these `bounds`, that the members would break on any cards."""
+        if (tree := self.accounts.queues.in_use) is None:
+            return None
+        demands = Counter(member.cards for member in members)
+        for traits in dict.fromkeys(demand.traits for demand in demands):
+            pods = [
+                (estimate(tree, self.planner.vendors, demand.asks), count)
+                for demand, count in demands.items()
+                if demand.traits == traits
+            ]
+            if short := joint_shortfall(pods, self.accounts.queue_headroom(namespace, traits), bounds):
+                return short
+        return None
+
+    def is_limited(self, workload: Workload) -> bool:
+        """Return whether a quota or a queue sets the workload any limit."""
+        accounts, namespace = self.accounts, workload.namespace
+        return namespace in accounts.limits or (
+            bool(workload.queue)
+            and any(accounts.queue_headroom(namespace, member.demand.traits) for member in workload.kinds)
+        )
+
     def may_lack_quota(self, workload: Workload) -> bool:
         """Return whether the members could break a limit on any choice of cards."""
-        return workload.namespace in self.accounts.limits and any(
+        return self.is_limited(workload) and any(
             self.planner.could_break_a_limit(workload.namespace, member.cards, len(workload.members))
             for member in workload.kinds
         )

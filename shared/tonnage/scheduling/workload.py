@@ -8,8 +8,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from tonnage.accounts.queues.tree import Path
 from tonnage.model.devices import Demand
 from tonnage.model.gang import Gang
+from tonnage.model.queue import RECLAIMING
 from tonnage.scheduling.kubernetes.requirements import PodRequirements, Shape
 from tonnage.scheduling.kubernetes.residents import Resident, Term
 
@@ -81,6 +83,7 @@ class Workload:
     # It has an earmark, and waits for its victims. It only looks for free room, which would be quicker.
     is_preempting: bool = False
     companions: tuple[Companion, ...] = ()
+    queue: Path = ()  # empty if there are no queues
 
     @property
     def priority(self) -> int:
@@ -118,7 +121,19 @@ class Workload:
         kinds = frozenset(Counter(roles(self.members).values()).items())
         gang = self.gang and (self.gang.required, self.anchors is not None and (self.gang.name, self.anchors))
         companions = tuple(each.requirements.shape for each in self.companions)
-        return self.namespace, self.priority, self.may_preempt, kinds, gang, companions
+        return self.namespace, self.queue, self.priority, self.may_preempt, kinds, gang, companions
+
+    def shares_limits_with(self, other: "Workload") -> bool:
+        """Return whether a quota, or the limit of a queue, may count both workloads."""
+        return self.namespace == other.namespace or bool(self.queue and self.queue[:1] == other.queue[:1])
+
+    def within_its_share(self) -> "Workload":
+        """Return the workload with its queue's share as a further limit, as it must be to reclaim."""
+        limited = {
+            demand: replace(demand, traits=(*demand.traits, RECLAIMING))
+            for demand in {member.demand for member in self.members}
+        }
+        return copy_with(self, members=tuple(copy_with(m, demand=limited[m.demand]) for m in self.members))
 
     def needing_no_pod(self) -> "Workload":
         """Return the workload without affinity and spreading, which the end of other pods can make harder."""
@@ -144,11 +159,13 @@ def as_gang(key: str, alone: Sequence[Workload], companions: Sequence[Companion]
         gang_turn([each.turn for each in alone]),
         waiting_since=min(each.waiting_since for each in alone),
         gang=alone[0].gang,
-        may_preempt=all(each.may_preempt for each in alone),
+        # Whom it may evict depends on its queue, so it must have only one.
+        may_preempt=all(each.may_preempt and each.queue == alone[0].queue for each in alone),
         max_seconds=_latest([each.max_seconds for each in alone]),
         ends_by=_latest([each.ends_by for each in alone]),
         has_budget=any(each.has_budget for each in alone),
         companions=tuple(companions),
+        queue=alone[0].queue,
     )
 
 

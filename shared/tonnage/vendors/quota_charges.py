@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from tonnage.model.charge import Loads, held_loads, peak_loads
 from tonnage.model.devices import Ask, Card, Grant, Load
-from tonnage.model.quota import QuotaHeadroom, shortfall
+from tonnage.model.queue import CARD
+from tonnage.model.quota import QueueLimit, QuotaHeadroom, shortfall
 from tonnage.model.scopes import matches_model
 from tonnage.vendors.base import Vendor
 
@@ -27,6 +28,10 @@ class QuotaCharges:
         self.resources = {
             name: vendor for vendor in vendors.values() for name in vendor.spec.quota_resources if name
         }
+
+    def slices(self, charge: Mapping[str, int]) -> int:
+        """Return how many slices a charge is for, or 0 if it does not say."""
+        return sum(charge.get(names[0], 0) for names in self._resources.values())
 
     def unit(self, account: str) -> str:
         """Return the unit that an account is counted in, or "" if its resource is no vendor's."""
@@ -125,11 +130,16 @@ class QuotaCharges:
         )
 
     def breakable_limits(
-        self, asks: Iterable[Ask], largest: Cards, headrooms: QuotaHeadroom
+        self, asks: Sequence[Ask], largest: Cards, headrooms: QuotaHeadroom
     ) -> QuotaHeadroom:
         """Return those of `headrooms` that the asks could exceed on some choice of cards."""
         most = self.with_narrowed_accounts(self.max_charge(asks, largest), {}, {}, headrooms)
-        return tuple(headroom for headroom in headrooms if shortfall(most, (headroom,)))
+        whole_cards = CARD * sum(ask.count for ask in asks)
+        return tuple(
+            left
+            for left in headrooms
+            if (left.free < whole_cards if isinstance(left.limit, QueueLimit) else shortfall(most, (left,)))
+        )
 
     def _peak_charge(self, grants: Iterable[Grant]) -> dict[str, int]:
         grants = list(grants)

@@ -14,6 +14,7 @@ from tonnage.model.gang import read_gang
 from tonnage.model.host import pod_host_requests
 from tonnage.model.objects import Container, Pod
 from tonnage.model.policy import HOST_AWARE_POLICIES, Policy, read_policy
+from tonnage.model.queue import queue_traits
 from tonnage.model.scopes import traits_of
 from tonnage.vendors.base import Vendor
 from tonnage.vendors.catalog import enabled_vendors
@@ -99,7 +100,7 @@ class Vendors:
             asks = tuple(replace(ask, selector=selector) if ask.vendor == name else ask for ask in asks)
         policy, gang = read_policy(annotations, default, strict=strict), read_gang(pod.metadata)
         host = pod_host_requests(pod.spec) if gang or policy.node in HOST_AWARE_POLICIES else None
-        return Demand(asks, policy, host, traits_of(pod.spec), gang)
+        return Demand(asks, policy, host, traits_of(pod.spec) + queue_traits(pod.metadata), gang)
 
     def _named_by(self, container: Container) -> list[Vendor]:
         names = set(map(self._by_resource.get, (*container.resources.limits, *container.resources.requests)))

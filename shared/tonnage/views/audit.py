@@ -247,7 +247,7 @@ def _describe_excess(load: Load, card: Card) -> str:
 
 def _over_quota(accounts: AccountsView) -> Iterator[Problem]:
     for namespace in sorted(accounts.limits):
-        for headroom in accounts.headroom(namespace):
+        for headroom in accounts.quota_headroom(namespace):
             if headroom.free < 0:
                 limit = headroom.limit
                 held = limit.amount - headroom.free

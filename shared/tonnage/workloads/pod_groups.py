@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tonnage.model.errors import Invalid, quoted
 from tonnage.model.full_objects import LabelSelector
 from tonnage.model.gang import MAX_GANG, Segment, controller_digest, label_key, owner_digest
+from tonnage.model.labels import requirements_of, selects
 from tonnage.model.objects import Metadata
-from tonnage.scheduling.kubernetes.labels import requirements_of, selects
 from tonnage.workloads import objects
 from tonnage.workloads.declaration import Declaration, Group
 from tonnage.workloads.objects import CustomObject, Lookup, Spec

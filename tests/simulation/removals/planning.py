@@ -22,7 +22,9 @@ REMOVALS = [
     Removal("never-is-honoured", "preemption", {f"{EVICTION}.may_preempt": lambda spec: True}),
     Removal("gang-is-a-victim-whole", "preemption", {f"{EVICTION}.evicted_with_gang": lambda victim: False}),
     Removal("only-a-surplus-goes-singly", "preemption", {f"{EVICTION}._surplus": lambda *_: 1}),
-    Removal("preemptible-is-honoured", "preemption", {f"{EVICTION}.is_preemptible": lambda pod: True}),
+    Removal(
+        "preemptible-is-honoured", "preemption", {"tonnage.model.queue.is_preemptible": lambda pod: True}
+    ),
     Removal(
         "minimum-runtime",
         "preemption",

@@ -43,5 +43,8 @@ def test_the_scheduler_chooses_a_victim_exactly_when_the_writer_would_allow_it(v
     cluster.now = 150
     cluster.submit("new", priority=10, nodeSelector={HOST: "a"})
 
-    assert eviction.why_protected(cluster.accounts, {"new"}, 10, ["victim"], protected_since=100) == why
+    assert (
+        eviction.why_protected(cluster.accounts, {"new"}, eviction.Preemptor(10, (), 100, 150), ["victim"])
+        == why
+    )
     assert cluster.victims() == (None if why else ["victim"])

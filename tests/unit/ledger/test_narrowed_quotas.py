@@ -31,7 +31,7 @@ def pod_with(spec, **fields):
 
 def used(ledger):
     """Of each limit, by the quota that sets it."""
-    return {each.limit.source: each.limit.amount - each.free for each in ledger.accounts.headroom("ml")}
+    return {each.limit.source: each.limit.amount - each.free for each in ledger.accounts.quota_headroom("ml")}
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_cached_answers_equal_a_fresh_fit_after_any_changes(steps):
                 accounts.apply(ClaimChange(other.uid, other))
         for wanted in DEMANDS:
             fresh = {
-                name: fit(wanted, accounts.node_usage(name, accounts.headroom("ml")), VENDORS)
+                name: fit(wanted, accounts.node_usage(name, accounts.quota_headroom("ml")), VENDORS)
                 for name in NODES
             }
             refused = {name: found for name, found in fresh.items() if isinstance(found, Refusal)}

@@ -54,7 +54,7 @@ def answers(planner, nodes=NODES):
 def contents(accounts):
     """A deep copy of everything in the accounts, with the order of each mapping."""
     state = {name: value for name, value in vars(accounts).items() if not callable(value)}
-    state["gangs"] = list(accounts.gangs)
+    state["gangs"], state["queues"] = list(accounts.gangs), vars(accounts.queues)
     return deepcopy({name: list(it.items()) if isinstance(it, dict) else it for name, it in state.items()})
 
 

@@ -11,9 +11,9 @@ from tonnage.model.full_objects import (
     PersistentVolumeClaim,
     StorageClass,
 )
+from tonnage.model.labels import Labels
 from tonnage.model.objects import KubeObject
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView, Placed
-from tonnage.scheduling.kubernetes.labels import Labels
 from tonnage.scheduling.kubernetes.node_rules import soft_taints
 from tonnage.scheduling.kubernetes.node_state import NodeState, are_alike, node_state
 from tonnage.scheduling.kubernetes.queries import Query

@@ -15,8 +15,8 @@ from tonnage.model.full_objects import (
     Taint,
     Toleration,
 )
+from tonnage.model.labels import selects
 from tonnage.scheduling.kubernetes.interning import interned
-from tonnage.scheduling.kubernetes.labels import selects
 from tonnage.scheduling.kubernetes.resources import pod_requests
 
 CORDONED = "node(s) were unschedulable"

@@ -5,7 +5,7 @@ The pods are already counted by domain, so a node is judged by its labels alone.
 
 from collections.abc import Callable, Sequence
 
-from tonnage.scheduling.kubernetes.labels import Labels
+from tonnage.model.labels import Labels
 from tonnage.scheduling.kubernetes.node_sets import NodeSets
 from tonnage.scheduling.kubernetes.queries import Located, Query, Repelling, Selected
 from tonnage.scheduling.kubernetes.requirements import PodRequirements

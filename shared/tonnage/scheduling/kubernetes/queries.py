@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tonnage.model.full_objects import FullNode
-from tonnage.scheduling.kubernetes.labels import Labels
+from tonnage.model.labels import Labels
 from tonnage.scheduling.kubernetes.node_rules import NodeChoice, is_selected, untolerated_taint
 from tonnage.scheduling.kubernetes.residents import Resident, Term
 from tonnage.scheduling.kubernetes.tags import Anchors, anchors_of, volume_tag

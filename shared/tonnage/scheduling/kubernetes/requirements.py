@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tonnage.model.full_objects import AffinityTerm, FullPod, NodeSelectorTerm, Requirement, Spread
 from tonnage.model.gang import Segment
+from tonnage.model.labels import Labels, requirements_of, selects
 from tonnage.scheduling.kubernetes.interning import interned
-from tonnage.scheduling.kubernetes.labels import Labels, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import Footprint, NodeChoice, footprint, node_choice
 from tonnage.scheduling.kubernetes.queries import Selected, SpreadNodes, SpreadOver
 from tonnage.scheduling.kubernetes.residents import Term, read_term

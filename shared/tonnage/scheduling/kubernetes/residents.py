@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from tonnage.accounts import eviction
 from tonnage.model.full_objects import AffinityTerm, FullPod
 from tonnage.model.gang import Membership, read_membership
+from tonnage.model.labels import Labels, Requirements, requirements_of, selects
+from tonnage.model.queue import is_preemptible
 from tonnage.model.timestamps import unix_seconds
 from tonnage.scheduling.kubernetes.interning import interned
-from tonnage.scheduling.kubernetes.labels import Labels, Requirements, requirements_of, selects
 from tonnage.scheduling.kubernetes.node_rules import Footprint, footprint
 from tonnage.scheduling.kubernetes.resizing import as_counted
 from tonnage.scheduling.kubernetes.volumes import claim_names
@@ -75,7 +75,7 @@ def resident(pod: FullPod, ignored: Collection[str], membership: Membership | No
         started=unix_seconds(pod.status.start_time or meta.creation_timestamp) or 0,
         ends_by=_ends_by(pod),
         grace_seconds=spec.termination_grace_period_seconds,
-        preemptible=eviction.is_preemptible(meta),
+        preemptible=is_preemptible(meta),
         volume_claims=claim_names(pod),
     )
 

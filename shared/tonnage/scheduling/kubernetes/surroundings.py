@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tonnage.model.full_objects import FullNode
-from tonnage.scheduling.kubernetes.labels import Labels
+from tonnage.model.labels import Labels
 from tonnage.scheduling.kubernetes.node_rules import NodeChoice, mismatch
 from tonnage.scheduling.kubernetes.node_sets import NodeSets
 from tonnage.scheduling.kubernetes.queries import Located

@@ -7,7 +7,7 @@ that each pod that it selects has a tag from every set. So any one set is enough
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
-from tonnage.scheduling.kubernetes.labels import Labels
+from tonnage.model.labels import Labels
 from tonnage.scheduling.kubernetes.residents import Resident, Term
 
 # A label, a term of anti-affinity that the pod has, or one of the pairs below, whose keys no label can have.

@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from tonnage.scheduling.kubernetes.labels import Labels
+from tonnage.model.labels import Labels
 from tonnage.scheduling.kubernetes.queries import Domain, Located, Query
 from tonnage.scheduling.kubernetes.tags import Tag, TagIndex
 

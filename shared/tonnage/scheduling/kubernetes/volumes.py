@@ -11,8 +11,8 @@ from tonnage.model.full_objects import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
+from tonnage.model.labels import Labels, selects
 from tonnage.scheduling.kubernetes.interning import interned
-from tonnage.scheduling.kubernetes.labels import Labels, selects
 
 UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
 OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
