@@ -13,6 +13,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from tonnage.model.objects import Metadata
 
 PROPAGATOR = TraceContextTextMapPropagator()
+# The flags that end the `traceparent` of a trace that is not kept. The second says that its id is random.
+_NOT_SAMPLED = "-00", "-02"
 _tracer = trace.get_tracer("tonnage")
 _pod_trace: ContextVar[int] = ContextVar("pod_trace", default=0)
 _callers_trace: ContextVar[str] = ContextVar("callers_trace", default="")
@@ -49,7 +51,7 @@ def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[S
 def join(headers: Mapping[str, str]) -> None:
     """Make the rest of this task a part of the trace that the request's headers name."""
     parent = headers.get("traceparent", "")
-    if parent.endswith("-00"):
+    if parent.endswith(_NOT_SAMPLED):
         # Of a trace that is not kept, only the logs want anything, and parsing is a tenth of a reservation.
         _callers_trace.set(parent[3:35])
     else:
