@@ -23,6 +23,8 @@ _STEP = 1e-4
 _CACHED_SHAPES = 256
 # Past this many slices, a pod is priced by its first ones.
 _MAX_SLICES = 16
+# Up to this many cards are measured in one step. More go one card of each node at a time, in less memory.
+_CARDS_AT_ONCE = 1024
 
 _Cards = NDArray[np.int64]
 
@@ -63,14 +65,17 @@ class Fragmentation:
 
     def _measure_rows(self, rows: Rows) -> None:
         """Work out what is stranded on these rows as they are now."""
-        cards = self._arrays.cards[:, :, rows]
+        cards = self._arrays.cards.take(rows, 2)
         cards_open, usable = np.zeros((2, len(self._profile.weights), len(rows)), np.float32)
         free = np.zeros(len(rows), np.float32)
-        for position in range(cards.shape[1]):
-            takes, share = self._card_offers(cards[:, position])
-            cards_open += takes
-            usable += takes * share
-            free += share
+        # Usually only a row or two have changed, and the time goes by the number of calls into NumPy.
+        at_once = cards.shape[1] if cards[KIND].size <= _CARDS_AT_ONCE else 1
+        for first in range(0, cards.shape[1], at_once):
+            takes, shares = self._card_offers(cards[:, first : first + at_once])
+            cards_open += takes.sum(1, np.float32)
+            # NumPy's `sum` rounds differently for one row than for several, and equal nodes must tie.
+            usable += (takes * shares).cumsum(1)[:, -1]
+            free += shares.cumsum(0)[-1]
         self._cards_open[:, rows], self._usable[:, rows], self._free[rows] = cards_open, usable, free
         self._stranded[rows] = self._stranded_gpu(cards_open, usable, free, self._arrays.hosts[:, rows])
         self._measured_at[rows] = self._arrays.versions[rows]
@@ -84,19 +89,19 @@ class Fragmentation:
             self._usable.take(rows, 1),
             self._free[rows],
         )
-        for before, after in self._slices(asks, rows):
-            for card, sign in ((before, -1), (after, 1)):
-                takes, share = self._card_offers(card)
-                cards_open += takes * np.float32(sign)
-                usable += takes * (sign * share)
-                free += sign * share
+        for before_and_after in self._slices(asks, rows):
+            takes, shares = self._card_offers(before_and_after)
+            usable_shares = takes * shares
+            for total, parts in ((cards_open, takes), (usable, usable_shares), (free, shares)):
+                total -= parts[..., 0, :]
+                total += parts[..., 1, :]
         hosts = self._arrays.hosts[:, rows] - np.array([[host.cpu], [host.memory]], np.float32)
         growth = self._stranded_gpu(cards_open, usable, free, hosts) - self._stranded[rows]
         tie_break = self._free[rows].astype(np.float64) / 1000
         costs: NDArray[np.float64] = _STEP * (np.round(growth / _STEP) + tie_break)
         return costs
 
-    def _slices(self, asks: tuple[Ask, ...], rows: Rows) -> Iterator[tuple[_Cards, _Cards]]:
+    def _slices(self, asks: tuple[Ask, ...], rows: Rows) -> Iterator[_Cards]:
         """Yield, for each slice, the fullest card in each row that would take it: before, and after."""
         lasting = [ask for ask in asks if ask.role is not Role.INIT] or asks[:1]
         cards, every_row, slices_left = self._arrays.cards.take(rows, 2), np.arange(len(rows)), _MAX_SLICES
@@ -106,20 +111,21 @@ class Fragmentation:
             for _ in range(min(ask.count, slices_left)):
                 chosen = order.argmin(axis=0)
                 order[chosen, every_row] = np.iinfo(np.int64).max
-                before = cards[:, chosen, every_row]
-                after = before.copy()
+                before_and_after = cards[:, None, chosen, every_row].repeat(2, 1)
+                after = before_and_after[:, 1]
                 after[MEMORY] -= memory[chosen, every_row]
                 after[CORES] -= ask.cores
                 # Of a card that is not measured in memory, a pod is taken to use all.
                 after[KIND] *= after[SIZE] > 0
                 cards[:, chosen, every_row] = after
                 slices_left -= 1
-                yield before, after
+                yield before_and_after
 
-    def _card_offers(self, card: _Cards) -> tuple[NDArray[np.bool_], Floats]:
-        """Return, for one card in each row, whether it would take a pod of each group, and its free share."""
-        profile = self._profile
-        size, memory, cores = (card[column].astype(np.float32) for column in (SIZE, MEMORY, CORES))
+    def _card_offers(self, cards: _Cards) -> tuple[NDArray[np.bool_], Floats]:
+        """Return, by card and row, whether the card would take a pod of each group, and its free share."""
+        profile, shape = self._profile, cards.shape[1:]
+        card = cards.reshape(len(cards), -1)
+        size, memory, cores = card[SIZE : CORES + 1].astype(np.float32)
         share = np.where(size > 0, np.maximum(memory, 0) / np.maximum(size, 1), 1) * (card[KIND] > 0)
         # The largest percentage that, rounded down as a grant is, would still fit.
         percent = (((card[MEMORY] + 1) * 100 - 1) // np.maximum(card[SIZE], 1)).astype(np.float32)
@@ -127,7 +133,7 @@ class Fragmentation:
         takes &= memory >= profile.memory
         takes &= percent >= profile.percent
         takes &= cores >= profile.cores
-        return takes, share
+        return takes.reshape(len(takes), *shape), share.reshape(shape)
 
     def _stranded_gpu(self, cards_open: Floats, usable: Floats, free: Floats, hosts: Floats) -> Floats:
         """Return the free GPU of each row that the workload could not use, in whole cards."""
