@@ -32,7 +32,7 @@ from tonnage_scheduler.binding.pod_labels import PodLabeler, node_label
 from tonnage_scheduler.binding.reroute import Rerouter
 from tonnage_scheduler.gang.permit import GangFailed, GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
-from tonnage_scheduler.preemption.backoff import after_rejected_binding
+from tonnage_scheduler.preemption.backoff import after_rejected_binding, is_policy_rejection
 from tonnage_scheduler.queue.pods import PendingPods
 
 log = structlog.get_logger()
@@ -94,11 +94,7 @@ class Binder:
             log.warning("bind failed", namespace=pod.namespace, pod=pod.name, node=node, error=message)
             # A gang's attempt knows which nodes were at fault.
             self.pending.record_bind_failed(pod.uid, () if isinstance(error, GangFailed) else (node,))
-            if (
-                isinstance(error, Rejected)
-                and error.status != 429
-                and (entry := self.pending.all.get(pod.uid))
-            ):
+            if is_policy_rejection(error) and (entry := self.pending.all.get(pod.uid)):
                 await after_rejected_binding(self.kube, entry)
             self.recorder.record("Pod", pod, "BindingFailed", message, warning=True)
             raise BindFailed(message) from error

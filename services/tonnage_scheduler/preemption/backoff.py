@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from tonnage.kube.client import METADATA, Kube, KubeError, annotation_patch, pod_path
+from tonnage.kube.client import METADATA, Absent, Kube, KubeError, Rejected, annotation_patch, pod_path
 from tonnage.model import keys
 from tonnage.model.objects import KubeObject, Metadata
 from tonnage_scheduler.clock import unix_time
@@ -23,6 +23,16 @@ def after_evictions(entry: PendingPod) -> None:
         return
     entry.preemptions, entry.preempted_at = entry.preemptions + 1, unix_time()
     entry.preempt_after = max(entry.preempt_after, _after(_FIRST_SECONDS, entry))
+
+
+def is_policy_rejection(error: Exception) -> bool:
+    """Return whether the API server would most likely fail the pod's next bind too.
+
+    A deleted node, an expired token, a lost race and a busy server say nothing about the pod.
+    """
+    return (
+        isinstance(error, Rejected) and not isinstance(error, Absent) and error.status not in (401, 409, 429)
+    )
 
 
 async def after_rejected_binding(kube: Kube, entry: PendingPod) -> None:

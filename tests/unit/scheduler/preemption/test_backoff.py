@@ -3,7 +3,7 @@
 import pytest
 
 from tests.unit.scheduler.parts import entry_of, single
-from tonnage.kube.client import Unanswered
+from tonnage.kube.client import Absent, Rejected, Unanswered
 from tonnage.model import keys
 from tonnage.model.objects import Metadata
 from tonnage_scheduler.preemption import backoff
@@ -45,6 +45,19 @@ def test_a_round_that_is_resumed_many_times_counts_once(entry):
         backoff.after_evictions(entry)
 
     assert entry.preempt_after == NOW + 15
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 422])
+def test_a_policy_may_reject_with_any_status(status):
+    assert backoff.is_policy_rejection(Rejected(status, "denied"))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [Absent("node not found"), Unanswered("no answer"), *(Rejected(code, "no") for code in (401, 409, 429))],
+)
+def test_a_failure_that_says_nothing_about_the_pod_is_not_a_policy_rejection(error):
+    assert not backoff.is_policy_rejection(error)
 
 
 async def test_a_rejected_binding_is_recorded_once_for_other_replicas_to_read(entry):
