@@ -15,6 +15,7 @@ import structlog
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
+from tonnage.api.accounting import Refused
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.model.claims import ClaimKind
@@ -169,6 +170,9 @@ class Dispatcher:
             log.warning("no hold", pod=entry.pod.metadata.name, error=str(error))
             entry.backoff.fail((), loop_time())
             return True
+        if reply.refused is Refused.GONE:
+            # Until a stalled watch showed that, every cycle would give this pod the room again.
+            self.pending.forget(entry.uid)
         return reply.refused is None
 
     async def _resume(self, entries: Sequence[PendingPod]) -> None:
