@@ -132,7 +132,7 @@ class Checker:
             return f"pod {uid_of(fitting)} fits and waits"
         return self.gangs.unrest() or self._preemption.unrest(waiting * world.settings.preemption.enabled)
 
-    def fit(self, pods, nodes, without=(), rules=True):
+    def fit(self, pods, nodes, without=(), rules=True, also=()):
         """Whether they fit together, trying every way. With `rules`, kube-scheduler must allow it too."""
 
         def fit_rest(pods, held, placed):
@@ -151,7 +151,7 @@ class Checker:
 
         freed = sum((self.charges[uid] for uid in without), Counter())
         staying = [(node, pod) for node, pod in on_nodes(self._world.store) if uid_of(pod) not in without]
-        return fit_rest(pods, self.truth - freed, staying)
+        return fit_rest(pods, self.truth - freed + Counter(also), staying)
 
     def charge(self, pod, slices):
         charge = peak(pod, slices)

@@ -4,6 +4,8 @@ In a storm a request can be lost, and a later pod then rightly goes first. So ea
 one change.
 """
 
+from collections import Counter, defaultdict
+
 from tests.simulation.broken import Broken
 from tests.simulation.gang_checker import gang_of
 from tests.simulation.store import has_ended, node_of, uid_of
@@ -12,10 +14,18 @@ from tests.simulation.store import has_ended, node_of, uid_of
 class TurnChecker:
     def __init__(self, world):
         self._world, self._since = world, world.store.version
+        # By UID, the most that each pod has held. Room that an init container gave back was not there before.
+        self._peaks = defaultdict(Counter, world.checker.charges)
+        world.store.listeners.append(self._written)
+
+    def _written(self, write):
+        if (uid := uid_of(write.new or write.old)) in self._world.checker.charges:
+            self._peaks[uid] = self._peaks[uid] | self._world.checker.charges[uid]
 
     def check(self):
         """Judge what has happened since this checker was made."""
         world = self._world
+        world.store.listeners.remove(self._written)
         writes = [write for write in world.store.history[self._since :] if write.kind == "pods"]
         started = [w.new for w in writes if w.old and w.new and node_of(w.new) and not node_of(w.old)]
         victims = [write.old for write in writes if write.actor == "eviction"]
@@ -37,7 +47,9 @@ class TurnChecker:
                 continue
             later = [uid_of(other) for other in started if _turn(other) > _turn(pod) and not gang_of(other)]
             later = [uid for uid in later if uid in world.checker.charges]
-            if later and not victims and world.checker.fit([pod], world.users.nodes, without=later):
+            charges = world.checker.charges
+            given_back = sum((self._peaks[uid] - charges[uid] for uid in charges.keys() - later), Counter())
+            if later and not victims and world.checker.fit([pod], world.users.nodes, later, also=given_back):
                 raise Broken("promise 6", f"pod {later[0]} has overtaken pod {uid_of(pod)}")
 
 
