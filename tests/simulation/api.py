@@ -129,6 +129,8 @@ class ModelKube(Kube):
         if world.loop.now >= process.cut_off_until:
             for delay in fate.arrivals:
                 world.loop.later(delay, self._arrive, request, fate, reply)
+        if "watch" in (params or {}) and (fate.reply is None or world.loop.now < process.cut_off_until):
+            world.weather.stalled_until = max(world.weather.stalled_until, world.loop.now + limits.sock_read)
         if sort in _DECISIVE:
             if fate.trouble in ("late", "lost"):
                 world.ambush.flights.append(Flight((*scope, name), partial(_DECISIVE[sort], body), request))

@@ -152,6 +152,10 @@ class World:
                 await StarvationChecker(self).check()
                 await self._rest()
             if self.plot.checks_turns:
+                # A stalled watch is a failure that is not over, even if the accounts are right.
+                if (stalled := self.weather.stalled_until + _REACTION_SECONDS - self.loop.now) > 0:
+                    await asyncio.sleep(stalled)
+                    await self._rest()
                 for change in (self.users.finish_a_pod, self.users.finish_a_pod, self.users.add_urgent_pod):
                     turns = TurnChecker(self)
                     change()
