@@ -86,6 +86,9 @@ refit:
 preemption:
   enabled: false  # lets the scheduler evict pods of lower priority
 
+queues:
+  enabled: false  # divides the fleet by Queue objects, and turns preemption on too
+
 autoscaler:
   enabled: false  # adds a Service at which the Cluster Autoscaler can ask whether a pod would fit
 

@@ -57,7 +57,7 @@ def test_the_profile(chart, settings):
         f"http://{own.listen}",
         Vendors(settings).resource_names,
         own.bind_timeout_seconds,
-        tonnage_preempts=settings.preemption.enabled,
+        tonnage_preempts=settings.evicts,
     ) | {
         "clientConnection": {"qps": 200, "burst": 400},
         "leaderElection": {

@@ -15,6 +15,8 @@ GANGS_AND_PREEMPTION = (
     "{preemption: {enabled: true}, gangs: {timeoutSeconds: 5}, reservations: {afterSeconds: 4},"
     " admission: {overQuota: wait}, accounting: {leaseSeconds: 3}}"
 )
+# Queues are cluster-scoped, so a test must delete those that it makes.
+QUEUES = GANGS_AND_PREEMPTION.replace("preemption:", "queues:")
 
 
 class CurrentCluster:

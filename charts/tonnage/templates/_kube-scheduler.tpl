@@ -2,7 +2,7 @@
 {{- define "tonnage.kubeSchedulerConfig" -}}
 {{- $data := .Files.Get "files/generated/kube-scheduler.yaml" | fromYaml }}
 {{- $settings := include "tonnage.effectiveSettings" . | fromJson }}
-{{- $profile := $settings.preemption.enabled | ternary $data.profileWithoutPreemption $data.profile }}
+{{- $profile := or $settings.preemption.enabled $settings.queues.enabled | ternary $data.profileWithoutPreemption $data.profile }}
 {{- $profiles := list }}
 {{- range prepend (without $settings.admission.schedulerAliases "default-scheduler") $settings.scheduler.name | uniq }}
   {{- $profiles = append $profiles (include "tonnage.fill" (list $profile (dict "name" .)) | fromJson) }}

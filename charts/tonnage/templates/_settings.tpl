@@ -40,6 +40,9 @@
 {{- if .Values.preemption.enabled }}
   {{- $_ := set $ours "preemption" (dict "enabled" true) }}
 {{- end }}
+{{- if (.Values.queues).enabled }}
+  {{- $_ := set $ours "queues" (dict "enabled" true) }}
+{{- end }}
 {{- if and .Values.agent.enabled .Values.agent.runtimeClassName (not (include "tonnage.workloadRuntimeClass" .)) }}
   {{- $_ := set $ours "nvidia" (dict "runtimeClassName" .Values.agent.runtimeClassName) }}
 {{- end }}

@@ -20,6 +20,7 @@ async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
     settings = containers.read_settings(stack)
     await _until_ready(stack, "kube-apiserver")
     async with administer(stack.kubeconfig) as kube:
+        await bootstrap.define_queues(kube, settings)
         await bootstrap.create_identities(kube, settings)
         await bootstrap.publish_installation(
             kube, stack, settings, credentials.with_nats_login(stack, host_nats_url)

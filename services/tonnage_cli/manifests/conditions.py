@@ -15,6 +15,10 @@ from tonnage_cli.manifests import Manifest
 Condition = Sequence[Mapping[str, str | bool]]
 """Alternatives, of which one must hold. Each maps `section.key` to a value that the setting is or lists."""
 
+WITH_QUEUES: Condition = [{"queues.enabled": True}]
+# As `Settings.evicts`.
+WITH_EVICTION: Condition = [{"preemption.enabled": True}, *WITH_QUEUES]
+
 _ONLY_IF, _UNLESS = "onlyIf", "unless"
 
 

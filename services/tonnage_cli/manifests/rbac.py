@@ -3,7 +3,7 @@
 from tonnage.runtime.settings import Settings
 from tonnage.workloads.objects import KINDS
 from tonnage_cli.manifests import NAMESPACE, Manifest
-from tonnage_cli.manifests.conditions import Condition, only_if, select, unless
+from tonnage_cli.manifests.conditions import WITH_EVICTION, WITH_QUEUES, Condition, only_if, select, unless
 
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -27,6 +27,12 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("pods/status", "patch"),
         _rule("resourcequotas/status", "patch"),
         _rule("events", "create"),
+        *only_if(
+            WITH_QUEUES,
+            _rule("queues", "list", "watch", group="tonnage.io"),
+            _rule("queues/status", "patch", group="tonnage.io"),
+            _rule("namespaces", "list", "watch"),
+        ),
     ],
     "scheduler": [
         _rule("pods", "get", "list", "watch", "patch"),
@@ -46,7 +52,7 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("priorityclasses", "list", group="scheduling.k8s.io"),
         _rule("runtimeclasses", "get", group="node.k8s.io"),
         *only_if(
-            [{"preemption.enabled": True}],
+            WITH_EVICTION,
             _rule("pods/eviction", "create"),
             _rule("poddisruptionbudgets", "list", "watch", group="policy"),
         ),

@@ -11,11 +11,12 @@ from http import HTTPStatus
 from tonnage.api import subjects
 from tonnage.bus import rpc
 from tonnage.kube.client import Kube, Rejected
+from tonnage.model.queue import QUEUES_PATH
 from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.cluster import administer, collection_path, create, wait_for
 from tonnage_cli.errors import CommandError
-from tonnage_cli.manifests import NAMESPACE, Manifest, policies, rbac, webhook
+from tonnage_cli.manifests import NAMESPACE, Manifest, policies, queue_crd, rbac, webhook
 from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fleet import Fleet
@@ -57,6 +58,19 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
         settings, _SIMULATED_PLUGIN_USERS, unbound_agents=[rbac.user_name("agent")]
     ):
         await ensure(kube, manifest)
+
+
+async def define_queues(kube: Kube, settings: Settings) -> None:
+    """If queues are on, define the Queue resource, and wait until the API server serves it."""
+
+    async def served() -> Manifest | None:
+        with suppress(Rejected):
+            return await kube.get(f"{QUEUES_PATH}?limit=1", Manifest)
+        return None
+
+    if settings.queues.enabled:
+        await ensure(kube, queue_crd.manifest())
+        await wait_for("the API server to serve Queues", served)
 
 
 async def publish_installation(kube: Kube, stack: Stack, settings: Settings, nats_url: str) -> None:

@@ -53,6 +53,7 @@ class Supervisor:
         await self._start_and_wait(commands.kube_apiserver())
         async with administer(stack.kubeconfig) as kube:
             _report(Progress(f"Creating the services' identities and {len(fleet)} simulated nodes"))
+            await bootstrap.define_queues(kube, self._settings)
             await bootstrap.create_identities(kube, self._settings)
             await bootstrap.publish_installation(kube, stack, self._settings, self._nats_login)
             await bootstrap.create_nodes(kube, self._settings, fleet)

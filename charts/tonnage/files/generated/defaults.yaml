@@ -12,6 +12,7 @@ scheduler:
   autoscalerListen: ''
   templateLabels: {}
 preemption: {enabled: false, waitSeconds: 900, minRuntimeSeconds: 0}
+queues: {enabled: false, halfLifeSeconds: 86400, defragment: false}
 admission:
   listen: 127.0.0.1:9443
   certFile: ''

@@ -19,6 +19,21 @@ accounting:
   - apiGroups: ['']
     resources: [events]
     verbs: [create]
+  - onlyIf:
+    - {queues.enabled: true}
+    apiGroups: [tonnage.io]
+    resources: [queues]
+    verbs: [list, watch]
+  - onlyIf:
+    - {queues.enabled: true}
+    apiGroups: [tonnage.io]
+    resources: [queues/status]
+    verbs: [patch]
+  - onlyIf:
+    - {queues.enabled: true}
+    apiGroups: ['']
+    resources: [namespaces]
+    verbs: [list, watch]
   Role:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -90,11 +105,13 @@ scheduler:
     verbs: [get]
   - onlyIf:
     - {preemption.enabled: true}
+    - {queues.enabled: true}
     apiGroups: ['']
     resources: [pods/eviction]
     verbs: [create]
   - onlyIf:
     - {preemption.enabled: true}
+    - {queues.enabled: true}
     apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

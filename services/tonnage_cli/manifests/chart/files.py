@@ -15,7 +15,7 @@ from tonnage_cli.manifests.chart.values_schema import values_schema
 from tonnage_cli.manifests.chart.vendors import vendors_data
 
 # The sections of the settings that the chart's templates and the manifests' conditions read.
-_SECTIONS_WITH_DEFAULTS = "accounting", "scheduler", "preemption", "admission", "agent", "topology"
+_SECTIONS_WITH_DEFAULTS = "accounting", "scheduler", "preemption", "queues", "admission", "agent", "topology"
 
 
 def generated_files(chart: Path) -> dict[Path, str]:

@@ -17,6 +17,7 @@ SET_BY_THE_CHART = {
     "accounting": ("listen", "leaseNamespace"),
     "scheduler": ("listen", "autoscalerListen"),
     "preemption": ("enabled",),
+    "queues": ("enabled",),
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "topology": ("listen", "leaseNamespace"),
