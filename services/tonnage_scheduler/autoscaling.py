@@ -10,10 +10,14 @@ from dataclasses import dataclass
 from tonnage.accounts.changes import NodeChange, QuotaChange
 from tonnage.bus.replica import Replica
 from tonnage.deviceplugin.nodes import read_inventory
+from tonnage.model.charge import peak_loads
 from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
+from tonnage.model.queue import fractions_of
+from tonnage.model.quota import LASTING_BOUNDS, queue_shortfall, with_bounds
 from tonnage.model.reasons import Reason
+from tonnage.model.refusal_messages import describe_shortfall
 from tonnage.scheduling.planner import Planner
 from tonnage.vendors.node_template import (
     MEMORY_LABEL,
@@ -76,10 +80,28 @@ class Autoscaling:
         # No new node helps a pod that is out of quota.
         planner.accounts.apply(QuotaChange(meta.namespace, real.limits.get(meta.namespace, {})))
         planner.accounts.used[meta.namespace] = real.what_if(without=[meta.uid]).used.get(meta.namespace, {})
-        verdict = _try_nodes(
-            planner, pod, demand_on_new_node(demand), [node.metadata.name for node in templates]
-        )
+        demand, names = demand_on_new_node(demand), [node.metadata.name for node in templates]
+        unusable |= self._past_its_queue(pod, demand, planner, names)
+        verdict = _try_nodes(planner, pod, demand, [name for name in names if name not in unusable])
         return verdict if verdict.nodes else Verdict([], {**verdict.refused, **unusable})
+
+    def _past_its_queue(
+        self, pod: Pod, demand: Demand, planner: Planner, names: Sequence[str]
+    ) -> dict[str, NodeMessage]:
+        """Return a message for each template whose cards the pod's queue may not use.
+
+        The pod's gate was lifted while its queue had room, and Kubernetes lets nobody put one back.
+        """
+        meta, refused = pod.metadata, {}
+        headroom = self.replica.accounts.what_if(without=[meta.uid]).queue_headroom(
+            meta.namespace, demand.traits
+        )
+        lasting = with_bounds(headroom, LASTING_BOUNDS)
+        for plan in planner.plans(meta.uid, meta.namespace, demand, names) if lasting else ():
+            fractions = fractions_of(peak_loads(plan.grants), planner.accounts.cards(plan.node))
+            if short := queue_shortfall(fractions, lasting):
+                refused[plan.node] = NodeMessage.of_reason(Reason.QUEUE_LIMIT, describe_shortfall(short))
+        return refused
 
     def _inventory(self, template: Node, demand: Demand) -> Inventory | None:
         """Return the cards that a node made from the template would have.

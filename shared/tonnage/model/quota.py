@@ -1,6 +1,6 @@
 """The limits of a namespace's quotas and of a queue, and whether a charge fits under them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -37,6 +37,10 @@ class Bound(StrEnum):
     SHARE = "share"  # for a pod that reclaims
     POD = "pod"  # `maxCardsPerPod`
     LABEL = "label"  # the pod names a queue that does not list its namespace, and so gets nothing
+
+
+# Those that more nodes would not raise, so that no autoscaler should buy any for a pod that waits for one.
+LASTING_BOUNDS = frozenset(Bound) - {Bound.RESERVED}
 
 
 class QueueLimit(Limit, frozen=True):
@@ -94,6 +98,13 @@ def queue_shortfall(fractions: Amounts, headrooms: QuotaHeadroom) -> Shortfall |
             if asked > max(headroom.free, 0):
                 return Shortfall(asked, headroom)
     return None
+
+
+def with_bounds(headrooms: QuotaHeadroom, bounds: Container[Bound]) -> QuotaHeadroom:
+    """Return only the queues' limits that stand for one of these bounds."""
+    return tuple(
+        each for each in headrooms if isinstance(each.limit, QueueLimit) and each.limit.bound in bounds
+    )
 
 
 def has_queue_limit(headrooms: QuotaHeadroom) -> bool:

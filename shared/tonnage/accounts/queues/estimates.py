@@ -11,7 +11,15 @@ from tonnage.accounts.queues.tree import Amounts, QueueTree
 from tonnage.model.charge import peak_loads
 from tonnage.model.devices import Ask, Card, Grant
 from tonnage.model.queue import CARD, DIMENSIONS, UNKNOWN_TYPE, Fractions, fractions_of, part
-from tonnage.model.quota import Bound, QueueLimit, QuotaHeadroom, Shortfall, queue_shortfall, total
+from tonnage.model.quota import (
+    Bound,
+    QueueLimit,
+    QuotaHeadroom,
+    Shortfall,
+    queue_shortfall,
+    total,
+    with_bounds,
+)
 from tonnage.placement.rules import type_accepted
 from tonnage.vendors.registry import Vendors
 
@@ -48,9 +56,7 @@ def joint_shortfall(
     pods: Iterable[tuple[Estimate, int]], headroom: QuotaHeadroom, bounds: Collection[Bound]
 ) -> Shortfall | None:
     """Return a limit, of one of these `bounds`, that so many of each pod would break on any cards."""
-    headroom = tuple(
-        left for left in headroom if isinstance(left.limit, QueueLimit) and left.limit.bound in bounds
-    )
+    headroom = with_bounds(headroom, bounds)
     needs = Counter[int]()
     for each, count in pods:
         if short := each.shortfall(headroom):
