@@ -6,7 +6,7 @@ import pytest
 
 # Once a test has used gRPC, its handlers would run in every child that is forked, and can abort it.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.e2e.queues.teams")
 
 from tests.support import stacks  # noqa: E402
 from tests.support.fabric import Fabric  # noqa: E402

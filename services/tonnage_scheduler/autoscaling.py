@@ -7,6 +7,8 @@ judged as loaded as they are. Any other node is a template for a new one, whose 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tonnage.accounts.changes import NodeChange, QuotaChange
 from tonnage.bus.replica import Replica
 from tonnage.deviceplugin.nodes import read_inventory
@@ -22,6 +24,7 @@ from tonnage.scheduling.planner import Planner
 from tonnage.vendors.node_template import (
     MEMORY_LABEL,
     CardSharing,
+    dashed,
     demand_on_new_node,
     inventory_of_new_node,
     template_cards,
@@ -96,9 +99,14 @@ class Autoscaling:
         headroom = self.replica.accounts.what_if(without=[meta.uid]).queue_headroom(
             meta.namespace, demand.traits
         )
-        lasting = with_bounds(headroom, LASTING_BOUNDS)
+        lasting, tree = with_bounds(headroom, LASTING_BOUNDS), self.replica.accounts.queues.tree
+        types = {dashed(each): each for each in tree.pools} if tree else {}
         for plan in planner.plans(meta.uid, meta.namespace, demand, names) if lasting else ():
-            fractions = fractions_of(peak_loads(plan.grants), planner.accounts.cards(plan.node))
+            cards = planner.accounts.cards(plan.node).values()
+            as_registered = {
+                card.id: replace(card, type=types.get(dashed(card.type), card.type)) for card in cards
+            }
+            fractions = fractions_of(peak_loads(plan.grants), as_registered)
             if short := queue_shortfall(fractions, lasting):
                 refused[plan.node] = NodeMessage.of_reason(Reason.QUEUE_LIMIT, describe_shortfall(short))
         return refused

@@ -52,7 +52,6 @@ class QueuedCluster:
         self.now, self._numbers, self.labels = START, count(1), {}
         self.pods, self.queues, self.nodes = {}, {}, {}  # the JSON of each, by UID or name
         self.evicted, self.events, self.searches = [], [], 0
-        self._follow(self.ledger.apply(Divide(), 0))
         for number, cards in enumerate(nodes):
             self.add_node(f"n{number}", cards)
 

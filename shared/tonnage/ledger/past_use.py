@@ -25,6 +25,8 @@ class PastUses:
 
     def restore(self, queue: str, record: PastUse | None, now: float) -> None:
         """Go on from what an earlier writer stored. A record of another version counts as absent."""
+        self._averages.pop(queue, None)
+        self._borrowed = {name: amount for name, amount in self._borrowed.items() if name != queue}
         if record and record.version == _FORMAT and isfinite(record.cards) and 0 < record.cards < _MOST_CARDS:
             self._averages[queue] = record.cards * CARD * self._decay(now - record.at)
 

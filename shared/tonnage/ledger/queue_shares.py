@@ -73,6 +73,7 @@ class QueueShares:
         """Work out every queue's share, with its past use up to `now`, in Unix seconds."""
         state, queues, self.is_stale = self._state, self._state.accounts.queues, False
         if (tree := queues.in_use) is None:
+            self.past.advance({}, now)
             return
         used = {name: tree.by_pool(queues.used(name, STAYING)) for name in tree.queues}
         borrowed = {

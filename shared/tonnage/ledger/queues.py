@@ -28,7 +28,8 @@ class Queues:
 
     def queue_seen(self, queue: Queue) -> None:
         """Take in a view of a Queue. The first has the past use that an earlier writer stored."""
-        if queue.metadata.name not in self.tree.specs:
+        known = self.tree.specs.get(queue.metadata.name)
+        if known is None or known.queue.metadata.uid != queue.metadata.uid:
             self.shares.past.restore(queue.metadata.name, queue.status.past_use, self._state.unix_time)
         self.tree.queue_seen(queue)
 

@@ -99,7 +99,7 @@ def inventory_of_new_node(inventory: Inventory) -> Inventory:
     """Return the inventory of a real node as a new copy of that node would have it: no faults or cordons."""
     cards, allocatable = [], dict(inventory.allocatable)
     for card in inventory.cards:
-        cards.append(replace(card, type=_dashed(card.type), healthy=not card.closed, cordoned=False))
+        cards.append(replace(card, type=dashed(card.type), healthy=not card.closed, cordoned=False))
         # The kubelet does not count a failed card's slots.
         if card.failed and card.vendor in allocatable:
             allocatable[card.vendor] += card.slots
@@ -114,7 +114,7 @@ def demand_on_new_node(demand: Demand) -> Demand:
     """
 
     def for_new_cards(old: Selector) -> Selector:
-        types, not_types = tuple(map(_dashed, old.types)), tuple(map(_dashed, old.not_types))
+        types, not_types = tuple(map(dashed, old.types)), tuple(map(dashed, old.not_types))
         return replace(old, types=types, not_types=not_types, ids=(NO_CARD,) if old.ids else (), not_ids=())
 
     return replace(
@@ -122,7 +122,7 @@ def demand_on_new_node(demand: Demand) -> Demand:
     )
 
 
-def _dashed(model: str) -> str:
+def dashed(model: str) -> str:
     """Spell a model as a label must, so that `Tesla T4` finds `Tesla-T4`."""
     return model.replace(" ", "-")
 

@@ -37,17 +37,16 @@ class Teams:
         return await until(shown)
 
     async def submit(self, team, pods, cards=1, *, app="", gang=False, spec=None):
-        """A Job of pods that each take so many cards, or a part of one. It makes evicted pods again."""
+        """A Deployment of pods that each take so many cards, or a part of one. It makes evicted pods again."""
         app, world = app or team, self.world
         labels = {"app": app, LABEL: team}
         marks = member_of(app, pods, labels=labels) if gang else {"labels": labels}
         asked = worker(max(int(cards), 1), mem=int(CARD * min(cards, 1)))
-        template = world.manifest("", asked, spec={"restartPolicy": "Never"} | (spec or {}), **marks)
-        ignored = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-        job = {"parallelism": pods, "completions": pods, "podFailurePolicy": {"rules": [ignored]}}
-        path = f"/apis/batch/v1/namespaces/{world.namespace}/jobs"
-        await world.kube.post(path, {"metadata": {"name": app}, "spec": job | {"template": template}}, dict)
-        world.controllers.append(f"{path}/{app}?propagationPolicy=Orphan")
+        template = world.manifest("", asked, spec=spec, **marks)
+        wanted = {"replicas": pods, "selector": {"matchLabels": {"app": app}}, "template": template}
+        path = f"/apis/apps/v1/namespaces/{world.namespace}/deployments"
+        await world.kube.post(path, {"metadata": {"name": app}, "spec": wanted}, dict)
+        world.controllers.append(f"{path}/{app}")
 
     async def run(self, team, pods, cards=1, **more):
         await self.submit(team, pods, cards, **more)
@@ -73,7 +72,7 @@ class Teams:
     @property
     def evictions(self):
         """The app of each pod that has been evicted."""
-        return sorted(event["pod"].rpartition("-")[0] for event in self.world.heard("pod.preempted"))
+        return sorted(event["pod"].partition("-")[0] for event in self.world.heard("pod.preempted"))
 
     async def remove_all(self):
         for name in self.names:

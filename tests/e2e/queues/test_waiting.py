@@ -35,7 +35,7 @@ async def test_a_burst_is_let_through_only_as_far_as_its_limit(world, teams):
 
 
 async def test_no_node_is_bought_for_an_ungated_pod_whose_queue_has_since_filled(world, teams, url):  # noqa: F811
-    await world.add_node(cards=1, model="Tesla-T4")
+    await world.add_node(cards=1, model="NVIDIA-Tesla T4")
     await teams.add("a", limit=2)
     await teams.run("a", 1)
     pod, new = await world.add_pod("p", container(), scheduler=BY_HAND), template("new", T4)
@@ -130,10 +130,10 @@ async def test_the_commands_and_metrics_show_the_tree_the_turn_and_the_borrowers
         ["a", "1", "1", "4", "4", "3", "3", "1"],
         ["b", "1", "2.5", "-", "0", "1", "0", "1"],
     ]
-    told = " ".join((await text("explain", "job/b", *here)).split())
+    told = " ".join((await text("explain", "deployment/b", *here)).split())
     assert "It is the turn of queue b. Cards borrowed: a 3." in told
     assert "these are above theirs: a. 4 of their 4 pods are within the minimum runtime" in told
-    gated = await data("explain", "job/more", *here)
+    gated = await data("explain", "deployment/more", *here)
     assert (gated["state"], gated["suggestions"]) == ("gated", [])
     assert "queue a has none of its limit of 4 left" in gated["message"]
     assert await value(world, world.urls["accounting"], "tonnage_queue_borrowed_cards", queue="a") == 3

@@ -4,7 +4,7 @@ import pytest
 from msgspec import convert, to_builtins
 
 from tests.support.queued_cluster import QueuedCluster
-from tonnage.ledger.observations import Divide, RestoreHolds, TakeoverPage
+from tonnage.ledger.observations import Divide, Gone, RestoreHolds, TakeoverPage
 from tonnage.model.queue import Queue
 
 
@@ -85,6 +85,14 @@ def test_past_use_lowers_a_share_until_it_has_decayed():
 
     cluster.now += 20 * 3600
     assert cluster.column("share") == {"a": 6, "b": 6}
+
+
+def test_a_new_queue_of_an_old_name_has_no_past_use():
+    cluster = after_a_has_borrowed_for_hours()
+    cluster.apply(Gone(convert(cluster.queues["a"], Queue)))
+    cluster.queue("a")
+
+    assert cluster.column("effective_weight")["a"] == 1
 
 
 def test_use_within_the_guarantee_does_not_count_as_past_use():
