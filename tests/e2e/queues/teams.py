@@ -37,7 +37,7 @@ class Teams:
         return await until(shown)
 
     async def submit(self, team, pods, cards=1, *, app="", gang=False, spec=None):
-        """A Deployment of pods that each take so many cards, or a part of one. It makes evicted pods again."""
+        """A Deployment of pods that each take so many cards, or a part of one."""
         app, world = app or team, self.world
         labels = {"app": app, LABEL: team}
         marks = member_of(app, pods, labels=labels) if gang else {"labels": labels}

@@ -44,7 +44,7 @@ async def test_no_node_is_bought_for_an_ungated_pod_whose_queue_has_since_filled
     await teams.edit("a", cards=[{"limit": 1}])
 
     async def refused():
-        return "queue a has none of its limit of 1 left" in str(await ask(world, url, pod, new))
+        return await ask(world, url, pod, new) == {"new": "QueueLimitReached"}
 
     await until(refused)
 
@@ -134,6 +134,8 @@ async def test_the_commands_and_metrics_show_the_tree_the_turn_and_the_borrowers
     assert "It is the turn of queue b. Cards borrowed: a 3." in told
     assert "these are above theirs: a. 4 of their 4 pods are within the minimum runtime" in told
     gated = await data("explain", "deployment/more", *here)
-    assert (gated["state"], gated["suggestions"]) == ("gated", [])
+    assert gated["state"] == "gated"
+    assert [change["kind"] for each in gated["suggestions"] for change in each["changes"]] == ["pods"]
     assert "queue a has none of its limit of 4 left" in gated["message"]
     assert await value(world, world.urls["accounting"], "tonnage_queue_borrowed_cards", queue="a") == 3
+    assert "The ledger equals the recount" in await text("audit", "--dir", world.stack.root)
