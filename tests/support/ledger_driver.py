@@ -43,8 +43,8 @@ def running(devices, *apps, version=2, **fields):
 class Driver:
     """Node n1 has the cards GPU-a and GPU-b, and n2 has GPU-c. Holds last 30 s; Bindings are due in 10 s."""
 
-    def __init__(self):
-        self.ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), settle_after=10)
+    def __init__(self, queues=None):
+        self.ledger = Ledger(VENDORS, DevicePluginAdapter(VENDORS), settle_after=10, queues=queues)
         self.accounts = self.ledger.accounts
         self.now = 0
         self.see(node(card("GPU-a"), card("GPU-b")), node(card("GPU-c"), name="n2"))
@@ -95,9 +95,9 @@ class Driver:
         return [pod.uid for pod in self.ledger.overdue(self.now)]
 
 
-def takeover(*items):
+def takeover(*items, queues=None):
     """A new writer that has listed these. Seats come back for 60 s, and earmarks for 30."""
-    ledger = Driver()
+    ledger = Driver(queues)
     ledger.apply(TakeoverPage(items))
     ledger.apply(RestoreHolds(60, 30))
     return ledger

@@ -37,6 +37,9 @@ from tonnage_scheduler.queue.workloads import Workloads
 
 log = structlog.get_logger()
 
+# Longer than kube-scheduler or the ledger takes to get a new leader.
+_OUTAGE_SECONDS = 20.0
+
 
 @dataclass
 class Dispatcher:
@@ -54,6 +57,8 @@ class Dispatcher:
     min_runtime_seconds: float
     # By workload's key, or by the UID of an earmark's first pod: since when it has wanted action.
     _wanted_since: dict[str, float] = field(default_factory=dict)
+    # What `_queues_with_absent_pods` says, once it has been asked in this cycle.
+    _with_absent: set[str] | None = None
 
     async def carry_out(
         self, proposals: Sequence[Proposal], preemptors: Sequence[Sequence[PendingPod]]
@@ -67,6 +72,7 @@ class Dispatcher:
         ]
         keys = [proposal.workload.key for proposal in proposals] + [entries[0].uid for entries in orphans]
         self._wanted_since = {key: self._wanted_since.get(key, loop_time()) for key in keys}
+        self._with_absent = None
         async with asyncio.TaskGroup() as tasks:
             # Tasks start in order, so the writer gets the requests in the workloads' turns.
             outcomes = [tasks.create_task(self._carry_out(proposal)) for proposal in proposals]
@@ -137,6 +143,8 @@ class Dispatcher:
         """Activate a workload's pods, and rest it until one comes. Return False if it is too early."""
         if not self.pending.is_called and self._waited(proposal.workload.key) < STANDBY_SECONDS:
             return False
+        if entries[0].is_gated and self._must_stay_gated(proposal.workload):
+            return False
         backoff, now = (group or entries[0]).backoff, loop_time()
         if all(entry.offer_asked for entry in entries):
             backoff.fail((), now)
@@ -154,6 +162,38 @@ class Dispatcher:
         for entry in entries:
             self.activator.activate(entry)
         return True
+
+    def _must_stay_gated(self, workload: Workload) -> bool:
+        """Return whether work may have been given its room only because ungated pods of its queue are away.
+
+        No gate can be put back. While no offer came, the same room would go to one pod after another, and all
+        would be ungated, however low their queue's limit.
+        """
+        if self._waited(workload.key) >= (ABSENT_SECONDS if self.pending.is_called else _OUTAGE_SECONDS):
+            return False
+        if not self.replica.accounts.queue_headroom(workload.namespace, workload.members[0].demand.traits):
+            return False
+        if self._with_absent is None:
+            self._with_absent = self._queues_with_absent_pods()
+        return not self._with_absent.isdisjoint(workload.queue)
+
+    def _queues_with_absent_pods(self) -> set[str]:
+        """Return the queues, with their ancestors, of the pods that were let through and have yet to come."""
+        now, claims, is_called = loop_time(), self.replica.accounts.claims, self.pending.is_called
+        groups = (group for group in self.workloads.groups.by_key.values() if group.backoff.rests_until > now)
+        in_resting_gang = {entry.uid for group in groups for entry in group.members}
+
+        def is_absent(entry: PendingPod) -> bool:
+            rests = entry.backoff.rests_until > now or entry.uid in in_resting_gang
+            # The watch may still show the gate of a pod that was asked for.
+            if is_called or entry.is_gated:
+                return rests and entry.offer_asked
+            return rests or not entry.pod.unschedulable
+
+        absent = (
+            entry for uid, entry in self.pending.waiting.items() if uid not in claims and is_absent(entry)
+        )
+        return {queue for entry in absent for queue in self.workloads.queue_of(entry)}
 
     def _unconfirmed(self, entry: PendingPod, member: Member) -> frozenset[str]:
         """Return the nodes that kube-scheduler should offer to a pod now, and did not offer last time."""

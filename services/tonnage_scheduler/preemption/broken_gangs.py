@@ -12,7 +12,7 @@ from operator import attrgetter
 
 import structlog
 
-from tonnage.accounts.eviction import Victim
+from tonnage.accounts.eviction import Victim, is_condemned
 from tonnage.accounts.gang_rolls import Roll
 from tonnage.bus.replica import Replica
 from tonnage.kube.client import Kube, KubeError
@@ -89,7 +89,7 @@ class BrokenGangs:
     def _look_at_marks(self, marked: Sequence[Claim]) -> None:
         """Evict the marked members once their gang has lost one; or take off marks that came to nothing."""
         accounts, config = self.replica.accounts, self.settings.preemption
-        if condemned := [claim for claim in marked if gang_marks.is_condemned(accounts, claim)]:
+        if condemned := [claim for claim in marked if is_condemned(accounts, claim)]:
             spell = self._spell("condemned", condemned[0])
             waited = loop_time() - spell.since
             # A budget may come back only if replacements can join the gang again.

@@ -7,7 +7,6 @@ condemn nobody until a member is really lost, however few of them were written.
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tonnage.accounts.accounts import AccountsView
 from tonnage.deviceplugin.gang_annotations import write_eviction
 from tonnage.kube.client import METADATA, Absent, Kube, annotation_patch, pod_path
 from tonnage.model import keys
@@ -26,14 +25,6 @@ async def mark(kube: Kube, members: Sequence[Claim], preemptor: str) -> None:
 async def unmark(kube: Kube, member: Claim) -> None:
     """Take the mark off a member whose gang is not being evicted after all."""
     await annotate(kube, member, {keys.GANG_EVICTION: None})
-
-
-def is_condemned(accounts: AccountsView, claim: Claim) -> bool:
-    """Return whether a pod is marked, and the member that its mark names has been lost."""
-    if claim.eviction is None or claim.eviction.first in accounts.succeeded:
-        return False
-    first = accounts.claims.get(claim.eviction.first)
-    return first is None or first.leaving
 
 
 async def annotate(kube: Kube, pod: Claim, annotations: Mapping[str, str | None]) -> None:

@@ -10,6 +10,7 @@ import structlog
 from tonnage.accounts import eviction
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
+from tonnage.accounts.queues import reclaim
 from tonnage.api.accounting import Refused, Release, Reply
 from tonnage.bus.replica import Replica
 from tonnage.bus.rpc import Unavailable
@@ -199,7 +200,7 @@ class Preemption:
         ]
         claims = filter(None, (accounts.claims.get(victim.uid) for victim in staying))
         # Once some have gone, to stop would waste them, and break a gang. A budget comes back in time.
-        begun = bool(self._evictions) or any(gang_marks.is_condemned(accounts, claim) for claim in claims)
+        begun = bool(self._evictions) or any(eviction.is_condemned(accounts, claim) for claim in claims)
         if staying and not begun and self._has_lost_its_gang():
             return {victim.uid for victim in staying}
         if staying and (spare := await protected_pods(self.means.kube, staying)):
@@ -212,8 +213,19 @@ class Preemption:
             staying = [
                 each for each in staying if each.uid in self._awaited and not self._has_ended(each.uid)
             ]
-            await self._evict_in_order(sorted(staying, key=lambda pod: (pod.namespace, pod.name)))
+            await self._evict_in_order(self._smallest_first(staying))
         return set()
+
+    def _smallest_first(self, staying: Sequence[Victim]) -> list[Victim]:
+        """Return the victims in the order in which the rule for queues was checked.
+
+        A new writer checks the rest again, and would spare them if their queue were within its share by then.
+        """
+        accounts = self.means.replica.accounts
+        claims = {claim.uid: claim for each in staying if (claim := accounts.claims.get(each.uid))}
+        units = reclaim.in_units(accounts, claims)
+        sizes = {claim.uid: reclaim.size_of(unit) for unit in units for claim in unit}
+        return sorted(staying, key=lambda pod: (sizes.get(pod.uid, 0), pod.namespace, pod.name))
 
     def _has_left(self, victim: Victim) -> bool:
         """Return whether a victim is known to be terminating, or to have ended."""
@@ -246,7 +258,7 @@ class Preemption:
             if marked_for == members[0].uid or self._evictions.get(marked_for or ""):
                 continue
             whole = len(members) > 1 and eviction.goes_whole(accounts, members[0], ())
-            if whole and not all(gang_marks.is_condemned(accounts, member) for member in members):
+            if whole and not all(eviction.is_condemned(accounts, member) for member in members):
                 await gang_marks.mark(self.means.kube, members, f"{first.namespace}/{first.name}")
                 self._marked[members[0].gang_key] = members[0].uid
 

@@ -139,6 +139,14 @@ def goes_whole(accounts: AccountsView, claim: Claim, victim_uids: Container[str]
     return all(each.uid in victim_uids or each.leaving or each.uid in accounts.victims for each in members)
 
 
+def is_condemned(accounts: AccountsView, claim: Claim) -> bool:
+    """Return whether a pod is marked, and the member that its mark names has been lost."""
+    if claim.eviction is None or claim.eviction.first in accounts.succeeded:
+        return False
+    first = accounts.claims.get(claim.eviction.first)
+    return first is None or first.leaving
+
+
 def by_gang(victims: Iterable[Claim]) -> list[list[Claim]]:
     """Group the victims that their gangs would lose, by gang. Other victims are left out."""
     groups = defaultdict(list)

@@ -10,11 +10,12 @@ from tonnage.accounts.queues.estimates import estimate
 from tonnage.accounts.queues.shares import divide
 from tonnage.accounts.queues.tree import QueueTree, Share
 from tonnage.accounts.queues.use import STAYING
+from tonnage.accounts.totals import without_charges
 from tonnage.ledger.past_use import PastUses
 from tonnage.ledger.state import WriterState
 from tonnage.model.devices import Ask
 from tonnage.model.objects import Pod
-from tonnage.model.queue import has_queue_gate, queue_label
+from tonnage.model.queue import Fractions, has_queue_gate, queue_label
 
 # A namespace, the queue that a label names, and asks with their selectors.
 _Kind = tuple[str, str, tuple[Ask, ...]]
@@ -28,7 +29,7 @@ class QueueShares:
         self.past = PastUses(half_life)
         self.is_stale = True
         self._unbound: dict[str, _Kind] = {}  # by UID
-        # Those of them that hold nothing, and how many of each kind that is.
+        # Those of them that have no room yet, and how many of each kind that is.
         self._waiting: dict[str, _Kind] = {}
         self._kinds: Counter[_Kind] = Counter()
 
@@ -59,7 +60,8 @@ class QueueShares:
         for uid in uids:
             if uid not in state.pods:
                 self._unbound.pop(uid, None)
-            kind = None if uid in state.accounts.claims else self._unbound.get(uid)
+            has_room = uid in state.accounts.claims and uid not in state.earmarks
+            kind = None if has_room else self._unbound.get(uid)
             if (before := self._waiting.pop(uid, None)) is not None:
                 self._kinds[before] -= 1
                 if not self._kinds[before]:
@@ -75,7 +77,8 @@ class QueueShares:
         if (tree := queues.in_use) is None:
             self.past.advance({}, now)
             return
-        used = {name: tree.by_pool(queues.used(name, STAYING)) for name in tree.queues}
+        staying = self._without_earmarks(tree)
+        used = {name: tree.by_pool(fractions) for name, fractions in staying.items()}
         borrowed = {
             name: sum(
                 max(amount - tree.queues[name].guarantee.get(pool, 0), 0) for pool, amount in own.items()
@@ -86,7 +89,7 @@ class QueueShares:
         waiting, cards = self._add_up_waiting(tree)
         wanted = {name: used[name] for name in tree.queues if name not in tree.children}
         for name in wanted.keys() & waiting.keys():
-            wanted[name] = tree.by_pool(waiting[name] + Counter(queues.used(name, STAYING)))
+            wanted[name] = tree.by_pool(waiting[name] + Counter(staying[name]))
         shares, weights = divide(tree, used, wanted, self.past.counted)
         is_lowered = any(float(weights[name]) < queue.weight for name, queue in tree.queues.items())
         plain = divide(tree, used, wanted, {})[0] if is_lowered else shares
@@ -100,6 +103,20 @@ class QueueShares:
             )
             if share != queues.shares.get(name):
                 state.write(ShareChange(name, share))
+
+    def _without_earmarks(self, tree: QueueTree) -> dict[str, Fractions]:
+        """Return each queue's use. A pod that waits for its victims still counts as waiting.
+
+        Its cards may cost less than was estimated. If its earmark moved the shares, the renewal could be
+        refused, and the same earmark be made again, for ever.
+        """
+        accounts, seats = self._state.accounts, defaultdict[str, list[Fractions]](list)
+        for claim in filter(None, map(accounts.claims.get, self._state.earmarks)):
+            for name in accounts.queues.path_of(claim):
+                seats[name].append(claim.fractions)
+        return {
+            name: without_charges(accounts.queues.used(name, STAYING), seats[name], 0) for name in tree.queues
+        }
 
     def _add_up_waiting(self, tree: QueueTree) -> tuple[dict[str, Counter[str]], Counter[str]]:
         """Return, by queue, its waiting pods' fractions in every pool that they accept, and their cards."""

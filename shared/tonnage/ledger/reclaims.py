@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from tonnage.accounts.eviction import is_condemned
 from tonnage.accounts.queues.reclaim import Borrowers, lacks_guarantee
 from tonnage.api.accounting import Refused, Reply
 from tonnage.ledger.state import WriterState
@@ -42,6 +43,7 @@ def _undecided(state: WriterState, uids: Sequence[str]) -> list[Claim]:
     """Return the victims whose eviction could still be called off.
 
     Once one victim has gone, to spare the rest would waste it. And their queue is by then nearer its share.
+    A new writer has not seen the first go, and can tell only by a gang's marks.
     """
     accounts = state.accounts
     claims = [accounts.claims[uid] for uid in uids if uid in accounts.claims]
@@ -49,5 +51,7 @@ def _undecided(state: WriterState, uids: Sequence[str]) -> list[Claim]:
     return [
         claim
         for claim in claims
-        if not (claim.leaving or (has_begun and (claim.uid in accounts.victims or claim.eviction)))
+        if not (
+            claim.leaving or is_condemned(accounts, claim) or (has_begun and claim.uid in accounts.victims)
+        )
     ]

@@ -251,6 +251,20 @@ def test_a_reclaim_that_has_begun_is_finished_though_the_shares_have_changed():
     assert cluster.apply(request).refused is None
 
 
+def test_an_earmark_on_cheaper_cards_than_were_estimated_can_be_renewed():
+    cluster = QueuedCluster()
+    cluster.add_node("large", 1, devmem=32000)
+    cluster.queue("a")
+    cluster.queue("b", guarantee=2)
+    victims = cluster.run("a", 1, 0.25, gpucores=40)
+    cluster.add_node("small", 1)
+    cluster.run("b", 1, gpucores=70)
+    [claimant] = cluster.submit("b", 1, gpucores=70)
+    request = Earmark(cluster.request(claimant, "large"), tuple(victims))
+
+    assert [cluster.apply(request).message for _ in range(2)] == ["", ""]
+
+
 def test_freed_cards_go_to_the_queue_that_stands_lowest_and_not_to_the_oldest_pod():
     cluster = two_teams(minRuntimeSeconds=600)
     running = cluster.run("a", 8)

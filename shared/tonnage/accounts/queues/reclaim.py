@@ -64,12 +64,8 @@ class Borrowers:
             for victim in victims
             if not victim.leaving and self._queues.path_of(victim) != claimant
         }
-        units = [[victim] for victim in foreign.values() if not victim.gang]
-        for members in eviction.by_gang(foreign.values()):
-            goes_whole = eviction.goes_whole(self._accounts, members[0], foreign)
-            units += [members] if goes_whole else ([member] for member in members)
         # The largest goes last, which is the order that keeps a side above its share for longest.
-        units.sort(key=lambda unit: (sum(sum(each.fractions.values()) for each in unit), unit[0].uid))
+        units = sorted(in_units(self._accounts, foreign), key=lambda unit: (size_of(unit), unit[0].uid))
         left: dict[str, Fractions] = {}
         return next(filter(None, (self._why_not(claimant, unit, left) for unit in units)), "")
 
@@ -94,6 +90,20 @@ class Borrowers:
         entitled = self._entitlements.get(queue, {})
         over = {pool: amount - entitled.get(pool, 0) for pool, amount in self._tree.by_pool(used).items()}
         return {pool: amount for pool, amount in over.items() if amount > 0}
+
+
+def in_units(accounts: AccountsView, victims: Mapping[str, Claim]) -> list[list[Claim]]:
+    """Return the victims, given by UID, with the members of each gang that goes whole together."""
+    units = [[victim] for victim in victims.values() if not victim.gang]
+    for members in eviction.by_gang(victims.values()):
+        goes_whole = eviction.goes_whole(accounts, members[0], victims)
+        units += [members] if goes_whole else ([member] for member in members)
+    return units
+
+
+def size_of(unit: Iterable[Claim]) -> int:
+    """Return what decides the order in which victims go. It is 0 while queues are off."""
+    return sum(sum(each.fractions.values()) for each in unit)
 
 
 def lacks_guarantee(accounts: AccountsView, tree: QueueTree, claimant: Path) -> bool:

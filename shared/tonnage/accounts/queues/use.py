@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from tonnage.accounts.overlay import Overlay
 from tonnage.accounts.queues.tree import Amounts, Path, QueueNode, QueueTree, Share
 from tonnage.accounts.totals import with_charge, without_charges
-from tonnage.model.claims import Claim
+from tonnage.model.claims import Claim, ClaimKind
 from tonnage.model.queue import IMPLICIT, Fractions
 
 # The tallies that are kept for each queue. Limits count ALL, and shares count STAYING.
@@ -132,7 +132,8 @@ class QueueAccounts:
 
 def _tallies(claim: Claim) -> Iterator[str]:
     yield ALL
-    if not claim.leaving:
+    # A pod in doubt is also counted as running or as waiting, and twice would put its queue above its share.
+    if not claim.leaving and claim.kind is not ClaimKind.IN_DOUBT:
         yield STAYING
         if claim.has_evicted:
             yield EVICTORS

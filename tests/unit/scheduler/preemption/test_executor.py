@@ -17,6 +17,7 @@ from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
 from tonnage.api.accounting import Earmark, ReserveGang
 from tonnage.kube.client import Rejected
+from tonnage.ledger.queues import QueueRules
 from tonnage.model import keys
 from tonnage.model.claims import Claim, State
 from tonnage.runtime.settings import GangSettings, PreemptionSettings, Settings
@@ -28,8 +29,9 @@ URGENT, LOW = ranked(pod(gpu(14_000)), 10), victim("v")
 class Scene:
     """Stands between the scheduler and a real ledger, as its API server, ledger client and replica."""
 
-    def __init__(self, *pods, enabled=True):
+    def __init__(self, *pods, enabled=True, queues=None):
         self.pods = {made.metadata.uid: made for made in pods}
+        self._queues = queues
         self.settings = Settings(
             preemption=PreemptionSettings(enabled, 60), gangs=GangSettings(broken_seconds=100)
         )
@@ -41,7 +43,7 @@ class Scene:
         self.restart()
 
     def take_over(self):
-        self.ledger = takeover(*self.pods.values())
+        self.ledger = takeover(*self.pods.values(), queues=self._queues)
 
     def restart(self):
         self.stop()
@@ -324,3 +326,12 @@ def test_a_preemption_lasts_while_a_lagging_replica_still_shows_its_earmark(scen
     scene.wait(1)
 
     assert scene.preemptions.under_way("p")
+
+
+def test_with_queues_the_smallest_victim_goes_first_so_that_a_new_writer_still_allows_the_rest(scene):
+    scene = scene(URGENT, victim("a-large", 9000), victim("b-small", 3000), queues=QueueRules(()))
+
+    assert scene.preempt([URGENT], ["a-large", "b-small"])
+    scene.wait(1)
+
+    assert scene.writes[-2:] == ["evict b-small", "evict a-large"]
