@@ -14,9 +14,13 @@ import uvloop
 from tests.chaos.faults import FAULTS
 from tests.chaos.trial import trial_in
 
+# With queues every pod goes through the cycle, so they get a cluster of their own, and these faults.
+_WITH_QUEUES = "kill-accounting", "pause-accounting", "kill-scheduler", "kill-extender", "wipe-nats", "410"
 
-async def run(folder, names, seed):
-    async with trial_in(folder, seed) as trial:
+
+async def run(folder, names, seed, *, queues):
+    async with trial_in(folder, seed, queues=queues) as trial:
+        print("\nWith queues" if queues else "\nWithout queues")
         print(f"{'Seconds after':50} next bind  longest gap  target  load")
         for name in names:
             shown = len(trial.outages)
@@ -32,7 +36,8 @@ async def run(folder, names, seed):
     print(
         "Every container got its own slice. The ledger equals a recount, and no lock or fitting pod is left."
     )
-    print("Every gang started whole, and nobody was evicted except for a higher priority.")
+    reasons = "a higher priority" + ", or from a queue that had borrowed" * queues
+    print(f"Every gang started whole, and nobody was evicted except for {reasons}.")
     return not any(map(missed, trial.outages))
 
 
@@ -46,15 +51,22 @@ def _counts(counter):
 
 def main():
     parser = argparse.ArgumentParser("make chaos ARGS=", description=__doc__)
-    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="|".join(FAULTS))
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, metavar="|".join(FAULTS))
+    parser.add_argument("--only", choices=("plain", "queues"), help="of the two clusters")
     parser.add_argument("--seed", type=int, default=0, help="of the pods' shapes")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="tonnage-chaos-"))
-    print(f"Logs are in {folder}/logs, and are kept if anything fails.", flush=True)
+    print(f"Logs are in {folder}/*/logs, and are kept if anything fails.", flush=True)
     with (folder / "kubelets.log").open("w") as log:
         structlog.configure(logger_factory=structlog.PrintLoggerFactory(log))
-        if not uvloop.run(run(folder, options.faults, options.seed)):
+        runs = {"plain": options.faults or list(FAULTS), "queues": options.faults or _WITH_QUEUES}
+        met = [
+            uvloop.run(run(folder / name, faults, options.seed, queues=name == "queues"))
+            for name, faults in runs.items()
+            if options.only in (None, name)
+        ]
+        if not all(met):
             sys.exit("A target was missed.")
     shutil.rmtree(folder)
 

@@ -25,7 +25,7 @@ from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
 API = "kube-apiserver"
-NODES = ["gpu-0", "gpu-1", "gpu-2", "probe-0", "train-0", "train-1"]
+NODES = ["gpu-0", "gpu-1", "gpu-2", "probe-0", "shared-0", "train-0", "train-1"]
 
 
 def replicas(service):
@@ -38,12 +38,13 @@ def pod_of(replica):
 
 
 class Cluster(Processes):
-    def __init__(self, stack, ports, lease_seconds):
+    def __init__(self, stack, ports, lease_seconds, queues):
         super().__init__(stack)
         own = {
             "accounting": {"streamReplicas": 3} | ({"leaseSeconds": lease_seconds} if lease_seconds else {}),
             "admission": {"overQuota": "wait"},
             "preemption": {"enabled": True},
+            "queues": {"enabled": queues},
             # Short, so that a run sees room being kept, and given up when the load stops.
             "reservations": {"afterSeconds": 2, "lapseSeconds": 3},
             "topology": {"provider": "test", "providerParams": {"modelFileName": "lab.yaml"}},
@@ -128,13 +129,13 @@ class Cluster(Processes):
 
 
 @asynccontextmanager
-async def running_cluster(folder, *, lease_seconds=None, watch_cache=True):
+async def running_cluster(folder, *, lease_seconds=None, watch_cache=True, queues=False):
     stack = Stack(folder)
     stack.adopt()
     stack.reset()
     async with AsyncExitStack() as exits:
         enter, ports = exits.enter_async_context, exits.enter_context(closing(Ports()))
-        cluster = exits.enter_context(closing(Cluster(stack, ports, lease_seconds)))
+        cluster = exits.enter_context(closing(Cluster(stack, ports, lease_seconds, queues)))
         commands = cluster.commands
         credentials.write_keys(stack)
         credentials.write_users(stack, commands.api_url)
@@ -162,6 +163,7 @@ async def running_cluster(folder, *, lease_seconds=None, watch_cache=True):
         cluster.configure_api(watch_cache=watch_cache)
         await cluster.up(API)
         await bootstrap.create_identities(kube, cluster.settings)
+        await bootstrap.define_queues(kube, cluster.settings)
         for manifest in _lease_rights():
             await create(kube, manifest)
         cluster.add(commands.kube_controller_manager())

@@ -10,13 +10,13 @@ from base64 import b64decode, b64encode
 from collections import defaultdict
 from typing import NamedTuple
 
-KINDS = {"pods": "Pod", "minions": "Node", "resourcequotas": "ResourceQuota"}
+KINDS = {"pods": "Pod", "minions": "Node", "resourcequotas": "ResourceQuota", "tonnage.io": "Queue"}
 
 
 class Write(NamedTuple):
     revision: int
     kind: str
-    # As namespace/name, or a node's name.
+    # As namespace/name, a node's name, or queues/name.
     key: str
     # None for a deletion.
     body: dict | None

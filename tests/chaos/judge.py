@@ -9,6 +9,7 @@ from tests.support.recount import ALLOCATED, recount, slices
 COLUMNS = "slots", "memory", "cores"
 QUOTAS = {1: "limits.nvidia.com/gpumem", 2: "limits.nvidia.com/gpucores"}
 LIMITS = (*(f"card {column}" for column in COLUMNS), "quota memory", "quota cores")
+QUEUE_LIMIT = "queue limit"
 GIVEN = "tonnage.io/simulated-env"
 GROUP, SIZE = "scheduling.x-k8s.io/pod-group", "tonnage.io/gang-size"
 EARMARKS = "tonnage.io/earmark", "tonnage.io/gang-earmark"
@@ -26,12 +27,15 @@ class Judge:
         self.used, self._limits = Counter(), {}
         self._charges = defaultdict(Counter)
         self._cards = {}
-        # By a victim's UID: the highest priority of the waiting pods that have named it.
-        self._named_by = {}
+        # By namespace: its queue's guarantee and limit, in cards. Each queue has one namespace and one model.
+        self._queues = {}
+        # The UIDs that a waiting pod which may evict them has named, and those named from another queue.
+        self._lawful, self._reclaimed = set(), set()
         # The gangs that have had a member bound, and those whose owner has deleted one.
         self._begun, self._ended = set(), set()
+        readers = {"Pod": self._pod, "Node": self._node, "ResourceQuota": self._quota, "Queue": self._queue}
         for self._revision, kind, key, body in writes:
-            {"Pod": self._pod, "Node": self._node, "ResourceQuota": self._quota}[kind](key, body)
+            readers[kind](key, body)
 
     def locks(self):
         return [name for name, node in self.nodes.items() if "hami.io/mutex.lock" in _notes(node)]
@@ -69,6 +73,10 @@ class Judge:
         for column, name in QUOTAS.items():
             self._limits[key.partition("/")[0], column] = _amount(quota["spec"]["hard"][name])
 
+    def _queue(self, _, queue):
+        [namespace], [entry] = queue["spec"]["namespaces"], queue["spec"]["cards"]
+        self._queues[namespace] = float(entry["guarantee"]), float(entry["limit"])
+
     def _pod(self, key, pod):
         before, old, new = self.pods.pop(key, None), self._charges.pop(key, Counter()), Counter()
         namespace = key.partition("/")[0]
@@ -91,16 +99,49 @@ class Judge:
             self.reached[limit] += self.used[account] == self._limits[account]
             if self.used[account] > self._limits[account]:
                 self._fault(f"{limit} of {account[0]}: {self.used[account]} of {self._limits[account]}")
+        if namespace in self._queues and new - old:
+            pods = [each for each in self._in(namespace) if recount([each])]
+            used, (_, limit) = self._in_cards(pods), self._queues[namespace]
+            self.reached[QUEUE_LIMIT] += used == limit
+            if used > limit:
+                self._fault(f"{QUEUE_LIMIT} of {namespace}: {used:g} of {limit:g}")
+
+    def _in(self, namespace):
+        return [pod for key, pod in self.pods.items() if key.partition("/")[0] == namespace]
+
+    def _in_cards(self, pods):
+        """The larger of their memory and their cores. All cards are of one size."""
+        card = next(iter(self._cards.values()))[0]
+        asks = [ask for pod in pods for ask in _asks(pod).values()]
+        return max(
+            sum(ask[0] * ask[column] for ask in asks) / self._limits[card, column] for column in (1, 2)
+        )
+
+    def _queue_of(self, pod):
+        return namespace if (namespace := pod["metadata"]["namespace"]) in self._queues else None
+
+    def _may_evict(self, pod, victim):
+        """Cards that are kept for a waiting pod count as its queue's, and only the ledger knows of those."""
+        if (queue := self._queue_of(victim)) == self._queue_of(pod):
+            return _priority(pod) > _priority(victim)
+        self._reclaimed.add(victim["metadata"]["uid"])
+        return queue is None or self._in_cards(self._in(queue)) > self._queues[queue][0]
 
     def _check_eviction(self, key, before, pod):
         if "nodeName" not in pod["spec"]:
             for earmark in filter(None, map(_notes(pod).get, EARMARKS)):
-                for uid in earmark.rpartition(";")[2].split(","):
-                    self._named_by[uid] = max(self._named_by.get(uid, -inf), _priority(pod))
+                named = earmark.rpartition(";")[2].split(",")
+                victims = [each for each in self.pods.values() if each["metadata"]["uid"] in named]
+                self._lawful |= {each["metadata"]["uid"] for each in victims if self._may_evict(pod, each)}
         if is_evicted(pod) and not (before and is_evicted(before)):
             self.tally["evictions"] += 1
-            if self._named_by.get(pod["metadata"]["uid"], -inf) <= _priority(pod):
-                self._fault(f"{key} was evicted, and not for a higher priority")
+            is_reclaim = (uid := pod["metadata"]["uid"]) in self._reclaimed
+            self.tally.update(["reclaims"] * is_reclaim)
+            if uid not in self._lawful:
+                why = (
+                    "though its queue had borrowed nothing" if is_reclaim else "and not for a higher priority"
+                )
+                self._fault(f"{key} was evicted, {why}")
 
     def _check(self, key, before, pod):
         notes, earlier = _notes(pod), _notes(before) if before else {}
@@ -127,9 +168,14 @@ class Judge:
         """A gang's members are all alike, and take one card each."""
         [(count, memory, cores)] = _asks(pod).values()
         used = self.used.copy()
+        queue, staying = self._queue_of(pod), []
         for key, other in self.pods.items():
-            if _priority(other) < _priority(pod):
+            if self._queue_of(other) == queue and _priority(other) < _priority(pod):
                 used.subtract(self._charges[key])
+            elif self._queue_of(other) == queue and self._charges[key]:
+                staying.append(other)
+        if queue and self._in_cards([*staying, *[pod] * copies]) > self._queues[queue][1]:
+            return False
 
         def room(account, amounts):
             """For how many times those amounts."""

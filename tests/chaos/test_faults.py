@@ -31,3 +31,12 @@ async def test_no_limit_is_passed_through_faults_and_a_pod_that_does_pass_one_is
         await until(lambda: "open/forced" in trial.history.current["Pod"])
         with pytest.raises(Broken, match=f"card memory of {card}"):
             await trial.verdict()
+
+
+async def test_a_queue_reclaims_its_guarantee_through_faults_and_none_passes_its_limit(tmp_path):
+    async with trial_in(tmp_path / "stack", seed=0, lease_seconds=4, queues=True) as trial:
+        for name in ("kill-accounting", "kill-extender"):
+            await FAULTS[name](trial)
+            await trial.recover()
+
+        assert (await trial.verdict()).tally["reclaims"]

@@ -120,6 +120,35 @@ def test_an_eviction_needs_a_higher_priority_that_named_the_victim(key, named, p
     assert list(judge.faults) == ([] if lawful else ["x/b was evicted, and not for a higher priority"])
 
 
+def queue(name, guarantee, limit):
+    spec = {"namespaces": [name], "cards": [{"guarantee": guarantee, "limit": limit}]}
+    return "Queue", f"queues/{name}", {"spec": spec}
+
+
+@pytest.mark.parametrize("size", [{"mem": 600}, {"cores": 60}])
+def test_a_queues_limit_counts_memory_and_cores(size):
+    writes = queue("x", "0", "1"), pod("x/a", "A", **size), pod("x/b", "B", **size), gone("x/b")
+
+    assert list(judged(*writes).faults) == ["queue limit of x: 1.2 of 1"]
+    assert judged(*writes, pod("x/b", **size)).left_waiting() == []
+
+
+@pytest.mark.parametrize(("guarantee", "priority", "lawful"), [("0.5", 0, True), ("1", 9, False)])
+def test_another_queue_may_evict_only_what_was_borrowed_whatever_its_priority(guarantee, priority, lawful):
+    judge = judged(
+        queue("x", guarantee, "2"),
+        queue("y", "1", "2"),
+        pod("x/b", "A", mem=1000, priority=5),
+        pod("y/claimant", priority=priority, notes={EARMARKS[0]: "n,0:A;x/b"}),
+        evicted(pod("x/b", "A", mem=1000, priority=5)),
+    )
+
+    assert judge.tally["reclaims"] == 1
+    assert list(judge.faults) == (
+        [] if lawful else ["x/b was evicted, though its queue had borrowed nothing"]
+    )
+
+
 def test_a_gang_is_broken_if_partly_started_or_partly_evicted_but_not_if_its_owner_ends_it():
     first, second = member("x/a", "A"), member("x/b", "B")
 

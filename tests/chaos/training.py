@@ -10,14 +10,11 @@ from tests.chaos.judge import is_evicted
 from tests.support.gangs import member_of
 from tests.support.world import container
 
-NAMESPACE, POOL = "training", "train"
+NAMESPACE = "training"
 PRIORITIES = 500, 1000
-# The pool has four cards, and so room for eight.
-_FILLERS = [f"{NAMESPACE}/filler-{index}" for index in range(10)]
-_FILLER_SECONDS = 0.5
 _RUN_SECONDS = 1.5
 _POLL_SECONDS = 0.2
-_HALF, _WHOLE = 4000, 8000
+HALF, _WHOLE = 4000, 8000
 
 
 class Job(NamedTuple):
@@ -30,15 +27,17 @@ class Job(NamedTuple):
     pause_seconds: float
 
 
-JOBS = (
-    Job("small", 2, _HALF, 0, 1),
-    Job("large", 4, _WHOLE, 0, 8),
-    Job("urgent", 3, _WHOLE, 500, 7),
-    Job("critical", 1, _WHOLE, 1000, 5),
-)
-
-
 class Training:
+    pool, namespace, filler_namespace, model = "train", NAMESPACE, NAMESPACE, None
+    jobs = (
+        Job("small", 2, HALF, 0, 1),
+        Job("large", 4, _WHOLE, 0, 8),
+        Job("urgent", 3, _WHOLE, 500, 7),
+        Job("critical", 1, _WHOLE, 1000, 5),
+    )
+    # The pool has four cards, and so room for eight.
+    fillers, filler_priority, filler_seconds = 10, 0, 0.5
+
     def __init__(self, workload, history, seed):
         # By the name of a job's run: when it was asked for, until all of its pods have been bound.
         self.unstarted = {}
@@ -46,21 +45,22 @@ class Training:
         self._random = random.Random(seed)
 
     async def run(self):
-        await asyncio.gather(self._fill(), *map(self._repeat, JOBS))
+        await asyncio.gather(self._fill(), *map(self._repeat, self.jobs))
 
     async def _fill(self):
         """Ends one small pod at a time, while others wait for its room."""
+        fillers = [f"{self.filler_namespace}/filler-{index}" for index in range(self.fillers)]
         while True:
-            await self._create(_FILLERS, _HALF, 0, {})
-            if running := self._bound(_FILLERS):
+            await self._create(fillers, HALF, self.filler_priority, {})
+            if running := self._bound(fillers):
                 await self._workload.delete(self._random.choice(running), force=False)
-            await asyncio.sleep(_FILLER_SECONDS)
+            await asyncio.sleep(self.filler_seconds)
 
     async def _repeat(self, job):
         for number in itertools.count():
             await asyncio.sleep(job.pause_seconds if number else job.pause_seconds / 2)
             name = f"{job.name}-{number}"
-            keys = [f"{NAMESPACE}/{name}-{index}" for index in range(job.size)]
+            keys = [f"{self.namespace}/{name}-{index}" for index in range(job.size)]
             await self._start(job, name, keys)
             await asyncio.sleep(_RUN_SECONDS)
             await self._end(keys)
@@ -90,8 +90,11 @@ class Training:
     async def _create(self, keys, memory, priority, metadata):
         containers = [container(mem=memory, cores=30)]
         spec = {"priorityClassName": f"p{priority}"} if priority else {}
-        missing = [key for key in keys if key not in self._pods]
-        await asyncio.gather(*(self._workload.add(key, POOL, containers, metadata, spec) for key in missing))
+        if self.model:
+            notes = metadata.get("annotations", {}) | {"nvidia.com/use-gputype": self.model}
+            metadata = metadata | {"annotations": notes}
+        missing, add = [key for key in keys if key not in self._pods], self._workload.add
+        await asyncio.gather(*(add(key, self.pool, containers, metadata, spec) for key in missing))
 
     def _bound(self, keys):
         return [key for key in keys if key in self._pods and "nodeName" in self._pods[key]["spec"]]

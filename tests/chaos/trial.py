@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import nats
 
 from tests.chaos.cluster import NODES, replicas, running_cluster
-from tests.chaos.judge import LIMITS, Judge
+from tests.chaos.judge import LIMITS, QUEUE_LIMIT, Judge
+from tests.chaos.sharing import Sharing
 from tests.chaos.training import Training
 from tests.chaos.workload import Workload
 from tests.support.waiting import until
@@ -32,12 +33,13 @@ class Outage:
 
 
 class Trial:
-    def __init__(self, cluster, workload, training):
+    def __init__(self, cluster, workload, pools):
         self.cluster, self.workload, self.history = cluster, workload, cluster.history
         self.lease = cluster.settings.accounting.lease_seconds
         self.outages = []
-        self._training = training
-        self._load = [cluster.spawn(load) for load in (workload.churn(), workload.probe(), training.run())]
+        self._pools = pools
+        loads = workload.churn(), workload.probe(), *(pool.run() for pool in pools)
+        self._load = list(map(cluster.spawn, loads))
 
     async def next_bind(self, fault, began, target):
         """Call it once the fault has taken hold, so that no pod which slipped through before it counts."""
@@ -61,10 +63,13 @@ class Trial:
 
         def all_was_tried():
             judge = self._judge()
-            starving = [name for name, at in self._training.unstarted.items() if at < began]
+            starving = [name for pool in self._pools for name, at in pool.unstarted.items() if at < began]
             assert starving == [], starving
             assert all(judge.reached[limit] for limit in LIMITS), judge.reached
             assert all(judge.tally[what] for what in ("gangs", "evictions")), judge.tally
+            if self.cluster.settings.queues.enabled:
+                assert judge.reached[QUEUE_LIMIT], judge.reached
+                assert judge.tally["reclaims"], judge.tally
             return True
 
         await self._slowly(all_was_tried)
@@ -145,6 +150,10 @@ async def trial_in(folder, seed, **options):
     async with running_cluster(folder, **options) as cluster:
         workload = Workload(cluster, seed)
         await workload.start()
-        trial = Trial(cluster, workload, Training(workload, cluster.history, seed))
+        pools = [Training(workload, cluster.history, seed)]
+        if cluster.settings.queues.enabled:
+            pools.append(sharing := Sharing(workload, cluster.history, seed))
+            await sharing.define_queues(cluster.kube)
+        trial = Trial(cluster, workload, pools)
         await trial.recover()
         yield trial

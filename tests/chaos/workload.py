@@ -6,7 +6,7 @@ import random
 import time
 from contextlib import suppress
 
-from tests.chaos import training
+from tests.chaos import sharing, training
 from tests.chaos.cluster import NODES
 from tests.chaos.kubelets import MOVE_TO, run_kubelets
 from tests.support.world import container, waiting_reason
@@ -36,13 +36,14 @@ class Workload:
     async def start(self):
         for name in NODES:
             pool = name.partition("-")[0]
-            node = simulated_node(name, cards=2, memory=8000, slots=30 if pool == "probe" else 4)
+            model = f"NVIDIA {sharing.MODEL if pool == sharing.POOL else 'A30'}"
+            node = simulated_node(name, cards=2, memory=8000, slots=30 if pool == "probe" else 4, model=model)
             node["metadata"]["labels"]["pool"] = pool
             await create(self._kube, node)
         for value in training.PRIORITIES:
             body = {"metadata": {"name": f"p{value}"}, "value": value}
             await self._kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", body, dict)
-        for name in ("capped", "open", "probes", training.NAMESPACE):
+        for name in ("capped", "open", "probes", training.NAMESPACE, sharing.BORROWER, sharing.OWNER):
             await self._kube.post("/api/v1/namespaces", {"metadata": {"name": name}}, dict)
             await wait_for_namespace(self._kube, name)
         quota = {"metadata": {"name": "gpu"}, "spec": {"hard": QUOTA}}
