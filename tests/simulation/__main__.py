@@ -13,6 +13,7 @@ import stamina
 import structlog
 
 from tests.simulation.plots import PLOTS, plot_of
+from tests.simulation.queues.world import QueueWorld
 from tests.simulation.safeguards import REMOVALS
 from tests.simulation.world import World
 
@@ -31,7 +32,8 @@ def configure_logs(shown):
 
 
 def run(seed, verbose=False):
-    return World(seed, verbose).run()
+    has_queues = "queues" in (PLOTS[plot_of(seed)].features or ())
+    return (QueueWorld if has_queues else World)(seed, verbose).run()
 
 
 def main():

@@ -15,6 +15,7 @@ from tests.simulation.unseen_use import UnseenUse
 from tests.support.recount import billed, peak, read_segment
 
 LOCK = "hami.io/mutex.lock"
+USE_TYPE = "nvidia.com/use-gputype"
 _COLUMNS = "count", "devmem", "devcore"
 
 
@@ -50,7 +51,7 @@ def vendor_of(container):
 class Checker:
     """Amounts are kept by (card, column) and by (namespace, resource), in one Counter."""
 
-    def __init__(self, world):
+    def __init__(self, world, preemption=PreemptionChecker):
         self._world = world
         self._slices = {}  # by pod UID and container name, as Tonnage wrote them
         self._handed = {}
@@ -61,7 +62,7 @@ class Checker:
         self._checked = None
         self._initialized = set()  # the UIDs of pods whose init containers have finished once
         self.unseen = UnseenUse(world)
-        self.gangs, self._preemption = GangChecker(world, self), PreemptionChecker(world, self)
+        self.gangs, self._preemption = GangChecker(world, self), preemption(world, self)
         world.store.listeners.append(self._written)
 
     def handed(self, pod, index, segment):
@@ -135,23 +136,28 @@ class Checker:
     def fit(self, pods, nodes, without=(), rules=True, also=()):
         """Whether they fit together, trying every way. With `rules`, kube-scheduler must allow it too."""
 
-        def fit_rest(pods, held, placed):
+        def fit_rest(pods, held, placed, charged):
             if not pods:
-                return True
+                return self.may_have(charged, without)
             pod, names = pods[0], [each["name"] for each in containers(pods[0])]
             usable = (node for node in self._world.users.nodes_for(pod) if node in nodes)
             for node in (node for node in usable if not rules or allows(pod, node, placed)):
-                for choice in product(*(self._choices(node, each) for each in containers(pod))):
+                for choice in product(*(self._choices(node, pod, each) for each in containers(pod))):
                     charge = self.charge(pod, dict(zip(names, choice, strict=True)))
                     room = all(held[key] + n <= self._capacity(key, -1) for key, n in charge.items())
                     room &= all(cores or held[card, 2] < 100 for own in choice for card, _, cores in own)
-                    if room and fit_rest(pods[1:], held + charge, [*placed, (node, pod)]):
+                    more = [*placed, (node, pod)], [*charged, (pod, charge)]
+                    if room and fit_rest(pods[1:], held + charge, *more):
                         return True
             return False
 
         freed = sum((self.charges[uid] for uid in without), Counter())
         staying = [(node, pod) for node, pod in on_nodes(self._world.store) if uid_of(pod) not in without]
-        return fit_rest(pods, self.truth - freed + Counter(also), staying)
+        return fit_rest(pods, self.truth - freed + Counter(also), staying, [])
+
+    def may_have(self, charged, without):
+        """Whether anything but cards and quotas allows these pods these charges."""
+        return True
 
     def charge(self, pod, slices):
         charge = peak(pod, slices)
@@ -242,7 +248,7 @@ class Checker:
 
     def _check_asked(self, pod):
         for each in containers(pod):
-            allowed = self._choices(pod["spec"]["nodeName"], each, sick_too=True)
+            allowed = self._choices(pod["spec"]["nodeName"], pod, each, sick_too=True)
             if tuple(sorted(self._slices[uid_of(pod)][each["name"]])) not in allowed:
                 raise Broken("promise 2", f"a container of pod {uid_of(pod)} is not given what it asks for")
 
@@ -261,7 +267,7 @@ class Checker:
             card for cards in self._world.users.cards.values() for card in cards if card["id"] == name
         )
 
-    def _choices(self, node, container, sick_too=False):
+    def _choices(self, node, pod, container, sick_too=False):
         vendor, limits = (
             vendor_of(container),
             {k: int(v) for k, v in container["resources"]["limits"].items()},
@@ -274,6 +280,7 @@ class Checker:
             )
             for card in self._world.users.cards[node, vendor]
             if card["health"] or sick_too
+            if vendor is not NVIDIA or notes_of(pod).get(USE_TYPE, "") in card["type"]
         ]
         return combinations(slices, limits[vendor.count])
 

@@ -4,7 +4,7 @@ import asyncio
 
 from tests.simulation.gang_checker import gang_of
 from tests.simulation.kubernetes_rules import allows, on_nodes
-from tests.simulation.store import has_ended, key_of, node_of, uid_of
+from tests.simulation.store import has_ended, is_gated, key_of, node_of, uid_of
 from tests.simulation.weather import Pipe
 
 _FILTER_SECONDS = 4
@@ -27,7 +27,10 @@ class KubeScheduler:
     async def run(self):
         async with asyncio.TaskGroup() as binds:
             while True:
-                pod = self._pods.get(uid := await self._queue.get())
+                uid = await self._queue.get()
+                if (leaderless := self._world.weather.leaderless_until - self._world.loop.now) > 0:
+                    await asyncio.sleep(leaderless)
+                pod = self._pods.get(uid)
                 if not pod or uid in self._world.users.held_back:
                     continue
                 if node := await self._filter(pod):
@@ -45,10 +48,12 @@ class KubeScheduler:
 
     def _notice(self, write):
         item = write.new or write.old
+        if write.kind == "pods" and is_gated(item):
+            return
         if write.kind == "pods" and not item["spec"].get("nodeName"):
             woken = [uid_of(item)]
             self._pods[uid_of(item)] = write.new
-            if write.old is None:
+            if write.old is None or is_gated(write.old):
                 self._queue.put_nowait(uid_of(item))
         else:
             woken = list(self._parked)

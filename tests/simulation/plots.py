@@ -239,6 +239,28 @@ PLOTS = {
         features=("preemption", "gangs"),
         loners=1,
     ),
+    "reclaim": _plot(
+        {
+            EVICTING: (0.15, "slow", "late", "lost reply", "error"),
+            "an eviction that is refused after its dry run": 0.25,
+            f"a fault after {EVICTING}": 0.2,
+            f"a fault after {BINDING}": 0.03,
+            BINDING: (0.1, "slow", "lost", "error"),
+            "the feed's lag": 0.1,
+            FAILOVER: 0.1,
+        },
+        hits=("stop_writer", "stop_writer", "kill"),
+        deeds=("flood",) * 3 + ("replace",),
+        vendors=None,
+        features=("queues", "preemption", "gangs"),
+        loners=3,
+    ),
+    # It has every kind of fault, as a seed with no plot has.
+    "changing-queues": Plot(
+        deeds=("flood", "flood", "edit_queue", "edit_queue", "delete_queue", "relabel", "sicken", "replace"),
+        features=("queues", "preemption", "gangs"),
+        loners=3,
+    ),
 }
 # The other seeds have no plot. A new plot takes one of their places, so that the rest keep their seeds.
 _ORDER = [*PLOTS, *["anything"] * (26 - len(PLOTS))]

@@ -54,11 +54,7 @@ class PreemptionChecker:
                 # The preemptor may have chosen again, and now takes only the gang's surplus.
                 self._chosen[uid_of(pod)] = [uid for uid in self._chosen[uid_of(pod)] if uid in self._victims]
             self._credit(uid_of(pod))
-            if not any(_outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
-                raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
-            ran = wall_clock(self._world.loop).timestamp() - int(notes_of(pod)[_BIND_TIME])
-            if ran < self._world.settings.preemption.min_runtime_seconds:
-                raise Broken("preemption", f"pod {uid_of(pod)} is evicted after only {ran:.1f} s")
+            self._check_victim(pod)
         elif write.old and NOTES & notes_of(write.old).keys() - notes_of(pod).keys():
             # A gang's earmark is called off on one of its seats.
             self._paid.difference_update([uid_of(pod)], *self._seated_with_pod(uid_of(pod)))
@@ -75,11 +71,23 @@ class PreemptionChecker:
             (gang, gang.waiting[: gang.size]) for gang in whole
         ]:
             alone = (other for other in bound if not gang_of(other) and not is_guarded(other))
-            lower = [uid_of(other) for other in alone if all(_outranks(pod, other) for pod in pods)]
+            lower = [uid_of(other) for other in alone if all(self._outranks(pod, other) for pod in pods)]
             if lower and gangs.fit(gang, pods, without=lower):
                 return f"pod {uid_of(pods[0])} could preempt and waits"
         broken = (pod for pod in self._evicted if self._left_its_gang_running(pod))
         return next((f"pod {uid_of(pod)} was evicted without the rest of its gang" for pod in broken), None)
+
+    def _check_victim(self, pod):
+        if not any(self._outranks(self._pods[uid], pod) for uid in self._evictors[uid_of(pod)]):
+            raise Broken("preemption", f"pod {uid_of(pod)} is evicted for no pod that may preempt it")
+        if (ran := self._has_run(pod)) < self._world.settings.preemption.min_runtime_seconds:
+            raise Broken("preemption", f"pod {uid_of(pod)} is evicted after only {ran:.1f} s")
+
+    def _has_run(self, pod):
+        return wall_clock(self._world.loop).timestamp() - int(notes_of(pod)[_BIND_TIME])
+
+    def _outranks(self, pod, victim):
+        return may_take(pod, victim) and _priority(pod) > _priority(victim)
 
     def _credit(self, victim):
         """A victim that has changed hands may go for its first preemptor, until the next has a record."""
@@ -147,14 +155,12 @@ class PreemptionChecker:
                 raise Broken("preemption", f"pod {uid_of(newcomer)} takes {key} from pod {earmark.uid}")
 
 
-def _outranks(pod, victim):
-    spec = pod["spec"]
-    is_protected = victim["metadata"]["labels"].get(PREEMPTIBLE) == "false"
-    return (
-        not is_protected
-        and spec.get("preemptionPolicy") != "Never"
-        and spec["priority"] > victim["spec"]["priority"]
-    )
+def is_preemptible(pod):
+    return pod["metadata"]["labels"].get(PREEMPTIBLE) != "false"
+
+
+def may_take(pod, victim):
+    return is_preemptible(victim) and pod["spec"].get("preemptionPolicy") != "Never"
 
 
 def _priority(pod):

@@ -35,7 +35,7 @@ def hunt(name, seeds):
 
 
 def is_found(failure):
-    return bool(re.match(r"seed \d+: at \S+ s, (promise \d|lock|gang|preemption): ", failure))
+    return bool(re.match(r"seed \d+: at \S+ s, (promise \d|lock|gang|preemption|queue): ", failure))
 
 
 def main():

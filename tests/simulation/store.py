@@ -5,7 +5,7 @@ from dataclasses import dataclass
 KINDS = (
     *("nodes", "pods", "resourcequotas", "leases"),
     *("namespaces", "persistentvolumeclaims", "persistentvolumes", "storageclasses"),
-    *("jobs", "poddisruptionbudgets"),
+    *("jobs", "poddisruptionbudgets", "queues"),
 )
 
 
@@ -39,6 +39,10 @@ def node_of(pod):
     return pod["spec"].get("nodeName")
 
 
+def is_gated(pod):
+    return "schedulingGates" in pod["spec"]
+
+
 def has_ended(pod):
     return pod["status"]["phase"] in ("Succeeded", "Failed")
 
@@ -63,6 +67,8 @@ def bound(binding, old):
     _require(old, meta := binding["metadata"], wrong_uid=409)
     if old["spec"].get("nodeName") or "deletionTimestamp" in old["metadata"]:
         raise Refusal(409, "the pod is bound, or is being deleted")
+    if is_gated(old):
+        raise Refusal(409, "the pod has a scheduling gate")
     node = binding["target"]["name"]
     return merged(old, {"metadata": {"annotations": meta.get("annotations", {})}, "spec": {"nodeName": node}})
 
@@ -81,6 +87,7 @@ class Store:
         self.history = []
         self.compacted = 0
         self.listeners = []
+        self.admit = lambda pod: pod
 
     @property
     def version(self):
@@ -103,6 +110,7 @@ class Store:
     def create(self, kind, item, actor):
         if key_of(item) in self.objects[kind]:
             raise Refusal(409, "it already exists")
+        item = self.admit(item) if kind == "pods" else item
         meta = {"uid": f"u{self.version + 1}", "creationTimestamp": self.timestamp()}
         return self._write(kind, None, merged(item, {"metadata": meta}), actor)
 

@@ -29,7 +29,7 @@ def test_the_promises_hold_through_every_plot():
     happened = {line.split(maxsplit=1)[1] for line in done.stdout.splitlines()}
     assert happened >= {"Binding", "move", "kill", "pause", "lose tail", "watch expired", "message repeated"}
     assert happened >= {"gang begun", "eviction", "deletion by force", "init containers run again"}
-    assert happened >= {"node deleted", "request to two writers"}
+    assert happened >= {"node deleted", "request to two writers", "reclaim", "pod left gated"}
 
 
 def test_a_seed_replays_its_failure_exactly():
@@ -52,6 +52,7 @@ def test_a_seed_replays_its_failure_exactly():
         "epoch-reloads-replica",
         "earmark-grows",
         "earmark-noted",
+        "share-protects",
     ],
 )
 def test_it_finds_the_fault_when_a_safeguard_is_removed(name):

@@ -13,7 +13,6 @@ from tests.simulation.preemption_checker import PREEMPTIBLE
 from tests.simulation.quotas import CLASSES, MODELS, NARROWED
 from tests.simulation.store import key_of, merged, node_of, notes_of
 
-_NAMESPACES = "red", "blue"
 _NAMES = 12
 # The deeds that can take away room which a pod was given.
 _UPSETTING = "set_quota", "sicken", "edit", "run_inits_again", "delete_node"
@@ -21,6 +20,8 @@ _PREFERENCE = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution
 
 
 class Users:
+    namespaces = "red", "blue"
+
     def __init__(self, world):
         self._world, self._random = world, (random := world.random)
         gangs, self._narrowed = "gangs" in world.features, "narrowed quotas" in world.features
@@ -73,7 +74,7 @@ class Users:
                     for index in range(random.choice((2, 2, 3)))
                 ]
                 self._register(node, vendor)
-        for namespace in _NAMESPACES:
+        for namespace in self.namespaces:
             store.create("resourcequotas", {"metadata": {"name": "q", "namespace": namespace}}, "admin")
             named = {"metadata": {"name": "b", "namespace": namespace}}
             store.create("poddisruptionbudgets", named | budget(self._world, namespace), "admin")
@@ -108,7 +109,7 @@ class Users:
             self._create()
 
     def lift_quotas(self):
-        for namespace in _NAMESPACES:
+        for namespace in self.namespaces:
             self._set_quota(namespace, 10)
         for key in [key for key in self._world.store.objects["resourcequotas"] if key[1] in NARROWED]:
             self._world.store.delete("resourcequotas", key, "admin")
@@ -135,7 +136,7 @@ class Users:
         return {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
 
     def some_namespace(self):
-        return self._random.choice(_NAMESPACES)
+        return self._random.choice(self.namespaces)
 
     def add_urgent_pod(self):
         self._create((self.some_namespace(), "urgent"), priority=20)
@@ -145,7 +146,7 @@ class Users:
 
     def _create(self, key=None, priority=None):
         random = self._random
-        namespace, name = key = key or (random.choice(_NAMESPACES), f"p{random.randrange(_NAMES)}")
+        namespace, name = key = key or (random.choice(self.namespaces), f"p{random.randrange(_NAMES)}")
         if old := self._world.store.objects["pods"].get(key):
             if old["status"]["phase"] not in ("Succeeded", "Failed"):
                 return
@@ -326,13 +327,13 @@ class Users:
             hard[f"limits.{vendor.memory}"] = str(times * random.choice((8000, 14000, 24000)) + self._limits)
             hard[f"limits.{vendor.cores}"] = str(times * random.choice((100, 200, 1000)))
             hard[f"limits.{vendor.count}"] = str(times * random.choice((3, 6, 100)))
-        key = namespace or random.choice(_NAMESPACES), "q"
+        key = namespace or random.choice(self.namespaces), "q"
         self._world.store.patch("resourcequotas", key, {"spec": {"hard": hard}}, "admin")
 
     def _narrow(self, namespace=None):
         """Makes, changes or deletes a quota on one model or one PriorityClass."""
         random, store = self._random, self._world.store
-        namespace, name = key = namespace or random.choice(_NAMESPACES), random.choice([*NARROWED])
+        namespace, name = key = namespace or random.choice(self.namespaces), random.choice([*NARROWED])
         self._limits += 1
         amounts = {
             vendor.memory: random.choice((3000, 8000, 14000)) + self._limits for vendor in self._vendors

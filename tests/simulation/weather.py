@@ -20,6 +20,7 @@ class Weather:
         self.stormy = True
         self.horizon = 0.0  # when the last thing that was put off has happened
         self.stalled_until = 0.0  # when the last watch whose request or reply was lost is given up
+        self.leaderless_until = 0.0  # when kube-scheduler next has a leader
         self.tally = Counter()
         self._loop, self._random = loop, random
         self._latency = random.choice((0.001, 0.005, 0.03))

@@ -87,10 +87,14 @@ def settings_for(random, plotted, features):
             "waitSeconds": random.choice((3, LONG_WAIT_SECONDS, LONG_WAIT_SECONDS)),
             "minRuntimeSeconds": random.choice((0, 0, 0, 4)),
         }
+    if "queues" in features:
+        chosen["queues"] = {"enabled": True, "halfLifeSeconds": random.choice((20, 86_400))}
     return msgspec.convert(chosen, Settings)
 
 
 class World:
+    _users, _checker = Users, Checker
+
     def __init__(self, seed, verbose=False):
         self._seed, self._verbose = seed, verbose
         self.random = Random(seed)
@@ -105,8 +109,8 @@ class World:
         self.ambush = Ambush(self)
         self.bus = Bus(self)
         self.faults = Faults(self)
-        self.users = Users(self)
-        self.checker = Checker(self)
+        self.users = self._users(self)
+        self.checker = self._checker(self)
 
     def run(self):
         loop, failure = self.loop, ""
@@ -162,8 +166,12 @@ class World:
                     await asyncio.sleep(_REACTION_SECONDS)
                     await self._rest()
                     turns.check()
+            await self._epilogue()
             for task in tasks:
                 task.cancel()
+
+    async def _epilogue(self):
+        """For a kind of world that has more to test in the calm."""
 
     async def _rest(self):
         deadline = self.loop.now + _CALM_SECONDS
