@@ -65,20 +65,21 @@ class LedgerClient:
         *,
         whole_gang: bool,
         victims: Sequence[str] = (),
+        moves: bool = False,
     ) -> Reply:
         """Ask the ledger to hold one pod's seat, or all of a gang's, and wait until the replica shows that.
 
         The claims' cards are proposed. With the UIDs of `victims` the seats are earmarked, and a repeat
         renews them. If no answer comes, plain holds are released; an earmark is not, since pods may have been
-        evicted for it.
+        evicted for it. `moves` is as in `Earmark`.
         """
         requests = tuple(_request_for(seat, seconds, attempt) for seat in seats)
         if not whole_gang:
             (request,) = requests
             return await (
-                self._earmark(Earmark(request, tuple(victims))) if victims else self._reserve(request)
+                self._earmark(Earmark(request, tuple(victims), moves)) if victims else self._reserve(request)
             )
-        gang = ReserveGang(requests, tuple(victims))
+        gang = ReserveGang(requests, tuple(victims), moves)
         try:
             reply = await self.reserve_gang(gang)
             await self._replica.catch_up(reply, _timeout_for(gang))

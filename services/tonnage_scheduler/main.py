@@ -36,6 +36,8 @@ from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.gang.rosters import Rosters
 from tonnage_scheduler.judging import NodeJudge
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.moves.movable_pods import MovablePods
+from tonnage_scheduler.moves.relocations import Relocations
 from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.preemption.backoff import after_evictions
 from tonnage_scheduler.preemption.budget_watch import BudgetWatch
@@ -103,6 +105,8 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         settings.gangs.timeout_seconds,
         bind_timeout,
     )
+    movable = MovablePods(workloads, settings.scheduler_names, follows=settings.queues.enabled)
+    relocations = Relocations(kube, workloads, movable, wakeup.now, settings.queues.defragment)
     dispatcher = Dispatcher(
         replica,
         watch,
@@ -114,6 +118,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         preemptions,
         hold_seconds,
         settings.preemption.min_runtime_seconds,
+        relocations,
     )
     runner = CycleRunner(
         replica,
@@ -195,6 +200,7 @@ async def _run(settings: Settings, network: Network, kube: Kube, client: Client)
         for part in replica, watch, ledger_client, labeler, recorder, runner, activator, permit, preemptions:
             tasks.create_task(part.run(), name=type(part).__name__)
         tasks.create_task(rosters.census.run(), name="Census")
+        tasks.create_task(relocations.run(), name="Relocations")
         if settings.evicts:
             tasks.create_task(budgets.run(), name="BudgetWatch")
         await replica.synced.wait()

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 from nats.aio.client import Client
 
+from tonnage.api.defrag import Defragment
 from tonnage.api.explain import Explain
 from tonnage.api.queue import ListQueue
 from tonnage.bus import rpc
@@ -17,7 +18,7 @@ _TRIES = 20
 
 
 async def ask_scheduler(
-    client: Client, subject: str, request: Explain | ListQueue, reply: type[T], timeout: float
+    client: Client, subject: str, request: Explain | ListQueue | Defragment, reply: type[T], timeout: float
 ) -> T:
     """Return the reply of the replica that knows kube-scheduler's offers, or of any if none does."""
     for _ in range(_TRIES):

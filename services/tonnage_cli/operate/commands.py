@@ -129,6 +129,31 @@ def queue(
 
 
 @app.command()
+def defrag(
+    apply: Annotated[bool, typer.Option("--apply", help="Carry out the plan, which evicts pods.")] = False,
+    directory: Dir = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
+    config: Config = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show which running pods could be moved so that waiting work fits.
+
+    \b
+    Examples:
+      # Show the plan, and change nothing
+      tonnage defrag
+      # Carry it out once
+      tonnage defrag --apply
+    """
+    from tonnage_cli.operate.defrag import defragment
+
+    with one_line_errors():
+        all_begun = defragment(Target(directory, config, kubeconfig, context), output, apply=apply)
+    raise typer.Exit(0 if all_begun else 1)
+
+
+@app.command()
 def quota(
     namespace: Namespace = "",
     directory: Dir = None,

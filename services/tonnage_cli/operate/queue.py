@@ -45,7 +45,7 @@ async def read_queue(client: Client, namespace: str) -> QueuePage:
 def lines(queue: QueuePage) -> Iterator[str]:
     """Yield the tree of queues, if there is one, and then the waiting work."""
     if queue.queues:
-        yield from _table([queue_tree.HEADINGS, *queue_tree.rows(queue.queues)], queue_tree.HEADINGS[1:])
+        yield from table([queue_tree.HEADINGS, *queue_tree.rows(queue.queues)], queue_tree.HEADINGS[1:])
         yield from map(printable, queue_tree.problems(queue.queues))
         yield ""
     if not queue.work:
@@ -55,10 +55,10 @@ def lines(queue: QueuePage) -> Iterator[str]:
     if queue.queues:
         names = ("Queue", *(work.queue for work in queue.work))
         rows = [(row[0], name, *row[1:]) for row, name in zip(rows, names, strict=True)]
-    yield from _table(rows, _NUMBERS)
+    yield from table(rows, _NUMBERS)
 
 
-def _table(rows: Sequence[Sequence[str]], numbers: Container[str]) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], numbers: Container[str]) -> Iterator[str]:
     """Yield rows, headings first. They are aligned by hand, since Rich takes a second for a thousand."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = (">" if heading in numbers else "<" for heading in rows[0])

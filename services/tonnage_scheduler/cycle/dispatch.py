@@ -29,6 +29,7 @@ from tonnage_scheduler.cluster_watch import ClusterWatch
 from tonnage_scheduler.gang.groups import PodGroup
 from tonnage_scheduler.gang.permit import GangPermit
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.moves.relocations import Relocations
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.queue.activator import ABSENT_SECONDS, STANDBY_SECONDS, Activator
 from tonnage_scheduler.queue.entry import PendingPod
@@ -55,6 +56,7 @@ class Dispatcher:
     preemptions: Preemptions
     hold_seconds: float
     min_runtime_seconds: float
+    relocations: Relocations
     # By workload's key, or by the UID of an earmark's first pod: since when it has wanted action.
     _wanted_since: dict[str, float] = field(default_factory=dict)
     # What `_queues_with_absent_pods` says, once it has been asked in this cycle.
@@ -107,15 +109,27 @@ class Dispatcher:
         for entry in entries:
             entry.placed_until = 0
         if proposal.victims:
-            victims = [_victim(victim.uid, victim.pod) for victim in proposal.victims]
-            pods = [entry.pod for entry in entries]
-            if not await self.preemptions.start(seats, pods, victims, whole_gang=workload.is_whole_gang):
+            if not await self._evict_for(proposal, seats, entries):
                 # Or this proposal would end every cycle, and no later work would have its turn.
                 (group or entries[0]).backoff.fail((), loop_time())
             return True
         if workload.is_whole_gang:
             return group is not None and await self.permit.start_attempt(group, proposal.placements)
         return await self._hold(entries[0], seats)
+
+    async def _evict_for(
+        self, proposal: Proposal, seats: Sequence[Seat], entries: Sequence[PendingPod]
+    ) -> bool:
+        """Begin a proposal's preemption, or its moves, and return whether the writer has granted that."""
+        victims = [_victim(victim.uid, victim.pod) for victim in proposal.victims]
+        pods, whole_gang = [entry.pod for entry in entries], proposal.workload.is_whole_gang
+        moves = self.relocations.begin(proposal.places) if proposal.places else None
+        granted = await self.preemptions.start(seats, pods, victims, whole_gang=whole_gang, moves=moves)
+        if moves and granted:
+            self.relocations.record_begun(proposal)
+        elif moves:
+            moves.give_up(victim.uid for victim in victims)
+        return granted
 
     def _has_moved_on(self, workload: Workload, first: PendingPod) -> bool:
         """Return whether a workload has been given room since the cycle's snapshot."""
@@ -250,8 +264,9 @@ class Dispatcher:
         if victims:
             gang = seats[0].demand.gang
             whole_gang = gang is not None and not accounts.joins(seats[0].claim.namespace, gang)
+            moves = self.relocations.resume({victim.uid for victim in victims})
             await self.preemptions.start(
-                seats, [entry.pod for entry in entries], victims, whole_gang=whole_gang
+                seats, [entry.pod for entry in entries], victims, whole_gang=whole_gang, moves=moves
             )
 
     def _waited(self, key: str) -> float:

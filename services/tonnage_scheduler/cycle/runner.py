@@ -1,7 +1,8 @@
 """Runs a cycle whenever something has changed, in steps, so that no filter waits for one."""
 
 import asyncio
-from collections.abc import Mapping, Set
+from collections.abc import AsyncIterator, Mapping, Set
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from math import inf
 
@@ -44,6 +45,7 @@ class CycleRunner:
     topology: Topology
     rules: CycleRules
     memory: Memory = field(default_factory=Memory)
+    between_cycles: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def run(self) -> None:
         """Run cycles until cancelled."""
@@ -55,9 +57,19 @@ class CycleRunner:
         while True:
             async with self.wakeup.next_cycle():
                 await self.replica.synced.wait()
-                began, proposed = loop_time(), await self._run_once()
+                async with self.between_cycles:
+                    began, proposed = loop_time(), await self._run_once()
             rest = 0 if proposed else min(_REST_FACTOR * (loop_time() - began), _MAX_REST_SECONDS)
             await asyncio.sleep(max(rest, _MIN_REST_SECONDS))
+
+    @asynccontextmanager
+    async def as_a_cycle_sees_it(self) -> AsyncIterator[tuple[Listing, Snapshot]]:
+        """Give the waiting work and a snapshot that holds until the block ends. No cycle runs meanwhile."""
+        async with self.between_cycles:
+            listing = await run_steps(list_waiting(self.workloads, self.dispatcher.preemptions.under_way))
+            self.dispatcher.relocations.update()
+            with self.watch.frozen():
+                yield listing, self._snapshot(listing)
 
     async def _run_once(self) -> bool:
         """Run one cycle and carry out its proposals. Return whether it had any, and dealt with them all."""
@@ -86,7 +98,10 @@ class CycleRunner:
         return bool(outcome.proposals) and not unclaimed
 
     async def _decide(self, listing: Listing) -> Outcome:
-        if not (listing.workloads or listing.remainders or self.memory.reservations):
+        (relocations := self.dispatcher.relocations).update()
+        if not (
+            listing.workloads or listing.remainders or self.memory.reservations or relocations.book.places
+        ):
             return Outcome([], Memory(patience=self.memory.patience), complete=True, again_at=inf, searches=0)
         with self.watch.frozen(), metrics.timed(metrics.CYCLE):
             return await run_steps(
@@ -107,6 +122,7 @@ class CycleRunner:
             victims=planner.accounts.victims.keys() | preemptions.victims(),
             spared=preemptions.spared(loop_time()),
             preemptors={entry.uid: entry.demand for entry in preemptors if entry.demand},
+            moves=self.dispatcher.relocations.for_snapshot(),
         )
 
     def _cluster(self, claims: Mapping[str, Claim]) -> ClusterView:

@@ -14,6 +14,7 @@ from tonnage.model.objects import Pod
 from tonnage.runtime.settings import Settings
 from tonnage_scheduler.gang.wait import Shortfall
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.moves.relocations import Relocation
 from tonnage_scheduler.preemption.broken_gangs import BrokenGangs
 from tonnage_scheduler.preemption.preemption import Means, Preemption
 
@@ -57,16 +58,26 @@ class Preemptions:
                 tasks.create_task(self._carry_out(await self._granted.get()), name="preemption")
 
     async def start(
-        self, seats: Sequence[Seat], pods: Sequence[Pod], victims: Sequence[Victim], *, whole_gang: bool
+        self,
+        seats: Sequence[Seat],
+        pods: Sequence[Pod],
+        victims: Sequence[Victim],
+        *,
+        whole_gang: bool,
+        moves: Relocation | None = None,
     ) -> bool:
         """Earmark the seats of `pods`, and return whether that was granted. The evictions then follow.
 
-        To resume an earmark that an earlier process made, give its claims and its victims.
+        To resume an earmark that an earlier process made, give its claims and its victims. With `moves`, the
+        victims are only moved.
         """
         by_uid, attempt = {pod.metadata.uid: pod for pod in pods}, self._means.ledger_client.new_attempt()
         if len(self._under_way) >= _AT_ONCE or not self._preemptors.isdisjoint(by_uid):
             return False
-        preemption, granted = Preemption(self._means, seats, by_uid, victims, whole_gang, attempt), False
+        preemption, granted = (
+            Preemption(self._means, seats, by_uid, victims, whole_gang, attempt, moves),
+            False,
+        )
         self._under_way.add(preemption)
         self._preemptors.update(by_uid)
         try:

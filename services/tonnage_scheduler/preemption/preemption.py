@@ -27,6 +27,7 @@ from tonnage.model.pod_info import seating_digest
 from tonnage.runtime.settings import Settings
 from tonnage_scheduler.clock import loop_time
 from tonnage_scheduler.ledger_client import LedgerClient
+from tonnage_scheduler.moves.relocations import Relocation
 from tonnage_scheduler.preemption import gang_marks
 from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
 
@@ -63,6 +64,7 @@ class Preemption:
     victims: Sequence[Victim]
     whole_gang: bool
     attempt: str
+    moves: Relocation | None = None  # set if the victims are only moved
     # The ledger has refused the earmark, or the cycle no longer wants it.
     stopped: bool = False
     # By UID, for each eviction that was sent: whether it is known to have worked, and has been reported.
@@ -96,6 +98,9 @@ class Preemption:
             renewals = tasks.create_task(self._keep_renewed(), name="earmark renewal")
             spare, seconds = await self._see_victims_out()
             renewals.cancel()
+        if self.moves:
+            staying = (each for each in self.victims if not self._has_left(each))
+            self.moves.give_up(each.uid for each in staying if each.uid not in self._evictions)
         if spare:
             await self.cancel(spare, seconds)
         elif self._recorded and self._has_other_room():
@@ -150,7 +155,12 @@ class Preemption:
         seconds = means.settings.scheduler.hold_seconds
         try:
             reply = await means.ledger_client.hold(
-                seats, seconds, self.attempt, whole_gang=self.whole_gang, victims=victims
+                seats,
+                seconds,
+                self.attempt,
+                whole_gang=self.whole_gang,
+                victims=victims,
+                moves=bool(self.moves),
             )
         except (Invalid, Unavailable) as error:
             log.warning("no earmark", pod=seats[0].claim.name, error=str(error))
@@ -206,6 +216,12 @@ class Preemption:
         if staying and (spare := await protected_pods(self.means.kube, staying)):
             return set() if begun else spare
         await self._record_earmark()
+        if self.moves and staying:
+            await self.moves.record()
+            if not self.moves.has_places_for(
+                [each.uid for each in staying], [each.uid for each in self.victims]
+            ):
+                return {victim.uid for victim in staying}
         # The checks took time, and only the writer knows that the pods would still fit. If a takeover came
         # between, or the cards changed, the earmark must be recorded first.
         if staying and await self._renew() and not self._unrecorded():
@@ -306,6 +322,9 @@ class Preemption:
             seat = self.seats[0].claim
         pod, by = self.pods[seat.uid], f"{seat.namespace}/{seat.name}"
         of_gang = f"gang {seat.gang} and " if self.whole_gang else ""
+        if self.moves and (place := self.moves.places.get(victim.uid)):
+            self._report_moved(victim, pod, place.claim.node)
+            return
         message = f"Preempted by {by}, of {of_gang}priority {pod.spec.priority}, for cards on {seat.node}"
         claim, queue = accounts.claims.get(victim.uid), accounts.queues.path_of(seat)
         if claim is not None and (lender := accounts.queues.path_of(claim)) != queue:
@@ -317,6 +336,13 @@ class Preemption:
         message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
         recorder.record("Pod", pod.metadata, "Preempting", message)
         log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
+
+    def _report_moved(self, victim: Victim, pod: Pod, node: str) -> None:
+        recorder, by = self.means.recorder, f"{pod.metadata.namespace}/{pod.metadata.name}"
+        message = f"Moved to make room for {by}. A place on {node} is kept for its replacement"
+        recorder.record("Pod", Metadata(victim.name, victim.namespace, victim.uid), "Moved", message)
+        recorder.record("Pod", pod.metadata, "Moving", f"moved {victim.namespace}/{victim.name} to {node}")
+        log.info("pod moved", namespace=victim.namespace, pod=victim.name, by=by, to=node)
 
     async def cancel(self, spare: Iterable[str], seconds: float) -> None:
         """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""

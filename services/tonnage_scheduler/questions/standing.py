@@ -166,6 +166,8 @@ class Describer:
 
 def name_of(workload: Workload) -> str:
     """Return a workload as `explain` takes it: NAMESPACE/POD, or NAMESPACE/gang/NAME."""
+    if workload.gang is None and not workload.members:
+        return workload.key  # A place that is kept for a moved pod.
     if workload.gang is not None and (
         workload.is_whole_gang or len(workload.members) != 1 or workload.members[0].expected
     ):

@@ -14,7 +14,11 @@ from tonnage.explain.outlook import Outlook
 from tonnage.explain.preemption import Preemptor
 from tonnage.explain.queues import InQueue
 from tonnage.model.steps import Steps
+from tonnage.scheduling.moves.search import MoveSearch
+from tonnage.scheduling.snapshot import Snapshot
+from tonnage.scheduling.view import View
 from tonnage.scheduling.what_if import WhatIf
+from tonnage.views.text import counted
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.lineup import Work, line_up
@@ -70,6 +74,9 @@ class TurnExplainer:
                 each for each in explanation.suggestions if not waiting or each.changes[0].kind != "pods"
             )
             explanation = replace(explanation, suggestions=[*others, *waiting])
+        if count := (yield from self._pods_to_move(outlook)):
+            hint = f"Moving {counted(count, 'pod')} would make room for it: see `tonnage defrag`."
+            explanation = replace(explanation, message=f"{explanation.message} {hint}")
         patience = self.runner.memory.patience.get(work.key)
         if patience is not None and (rest := patience.rests_until - unix_time()) > 0:
             lapsed = (
@@ -87,6 +94,26 @@ class TurnExplainer:
         return replace(
             explanation, preemption=(yield from preemptor.why_nobody(outlook.what_if, unix_time()))
         )
+
+    def _pods_to_move(self, outlook: Outlook) -> Steps[int]:
+        """Return how many pods would have to be moved for the workload to fit, or 0 if no moves would do."""
+        runner, workload, what_if = self.runner, outlook.workload, outlook.what_if.branch()
+        if what_if.accounts.queues.tree is None or not workload.may_preempt:
+            return 0
+        for kept in runner.turns.reservations:
+            if kept.workload.key != workload.key and kept.binds(workload, unix_time()):
+                yield from what_if.assume_all(kept.kept(what_if))
+        snapshot = Snapshot(
+            what_if.planner,
+            what_if.cluster,
+            runner.topology,
+            runner.rules,
+            victims=what_if.accounts.victims.keys(),
+            moves=runner.dispatcher.relocations.for_snapshot(),
+        )
+        own = {member.controller for member in workload.members}
+        plan = yield from MoveSearch(snapshot, View(what_if), workload, unix_time(), busy=own).plan()
+        return len(plan.places) if plan else 0
 
 
 def _index_of(line: list[Work], uid: str) -> Steps[int | None]:

@@ -154,6 +154,7 @@ class Workloads:
             rank=rank_of(meta) if demand.gang else None,
             segment_size=[*segments.values()][-1].size if segments else 0,
             expected=entry.expected,
+            controller=meta.controller.uid if meta.controller else "",
         )
         return Workload(
             meta.uid,

@@ -43,6 +43,7 @@ class GangPart(Message, frozen=True):
     hold_seconds: HoldSeconds = 30
     attempt: Attempt = ""
     victims: Victims = ()  # in the last part
+    moves: bool = False
 
 
 def in_messages(request: ReserveGang, request_id: str) -> Sequence[ReserveGang | GangPart]:
@@ -66,6 +67,7 @@ def in_messages(request: ReserveGang, request_id: str) -> Sequence[ReserveGang |
             first.hold_seconds,
             first.attempt,
             request.victims if index == len(batches) - 1 else (),
+            request.moves,
         )
         for index, (demands, members) in enumerate(batches)
     ]
@@ -91,7 +93,7 @@ def joined(parts: Sequence[GangPart]) -> ReserveGang:
         for part in parts
         for member in part.members
     )
-    return ReserveGang(tuple(members), parts[-1].victims)
+    return ReserveGang(tuple(members), parts[-1].victims, parts[-1].moves)
 
 
 def _is_small(request: ReserveGang) -> bool:

@@ -57,3 +57,5 @@ DEVICE_TYPE = "tonnage.io/device-type"
 QUEUE = "tonnage.io/queue"
 # On accounting's lease: the past use of the queues that have no object.
 PAST_USE = "tonnage.io/past-use"
+# On a node: a place that is kept for a moved pod's replacement.
+KEPT_PLACE_PREFIX = "kept.tonnage.io/"

@@ -131,6 +131,10 @@ class QueueSettings(Section, frozen=True):
     half_life_seconds: Annotated[float, Meta(gt=0, le=31_536_000)] = 86_400
     defragment: bool = False
 
+    def __post_init__(self) -> None:
+        if self.defragment and not self.enabled:
+            raise ValueError("queues.defragment needs queues.enabled, which permits eviction")
+
 
 class AdmissionSettings(Section, frozen=True):
     """The `admission` section: the webhook's listener, and which pods it changes or refuses."""

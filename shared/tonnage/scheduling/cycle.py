@@ -1,12 +1,14 @@
 """The scheduling cycle: a pure function from a snapshot, the waiting workloads and the time to proposals.
 
-It first keeps room for the members that running gangs have yet to make (`later_members`). It then takes the
-workloads in their turns (`fair_order`, if there are queues), and for each one:
+It first keeps room for the members that running gangs have yet to make (`later_members`), and gives moved
+pods' replacements their places. It then takes the workloads in their turns (`fair_order`, if there are
+queues), and for each one:
 
 1. skips it if nothing has happened that could help it (`capacity`);
 2. places it on free room (`gang_placement`);
-3. or else chooses victims that make all of it fit (`room_making`), first from queues above their shares;
-4. or else, if it has waited long, keeps room for it as that comes free (`room_keeping`).
+3. or else, if that is wanted, moves other pods to free room so that it fits (`moves`);
+4. or else chooses victims that make all of it fit (`room_making`), first from queues above their shares;
+5. or else, if it has waited long, keeps room for it as that comes free (`room_keeping`).
 
 Each proposal counts as carried out for the workloads that follow, so nothing later takes room that something
 earlier could use. The ledger's writer checks every proposal, and kube-scheduler confirms it.
@@ -25,6 +27,8 @@ from tonnage.scheduling.capacity import Capacity, Gain
 from tonnage.scheduling.fair_order import FairOrder, Waiting, size_of
 from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.later_members import KeptForLater, seat_remainder
+from tonnage.scheduling.moves.mover import Mover, Unmoved
+from tonnage.scheduling.moves.places import Place
 from tonnage.scheduling.preemption import Choice
 from tonnage.scheduling.ranks import in_rank_order
 from tonnage.scheduling.reservation import Patience, Reservation
@@ -53,6 +57,8 @@ class Proposal:
     victims: Sequence[Candidate] = ()
     # The UID of a less urgent preemptor. If set, nothing is to be done but to call that preemption off.
     displaces: str = ""
+    # If there are any, the victims are only moved, each to one of these.
+    places: Sequence[Place] = ()
 
     @property
     def takes_room(self) -> bool:
@@ -87,6 +93,7 @@ class Memory:
     patience: Mapping[str, Patience] = field(default_factory=dict)
     # The workloads that would not fit even if every running pod ended, each with when that was found.
     hopeless: Mapping[str, float] = field(default_factory=dict)
+    unmoved: Mapping[str, Unmoved] = field(default_factory=dict)
 
     def of_waiting(self, is_waiting: Callable[[str], bool]) -> "Memory":
         """Return this memory without the reservations and lapses of the work that no longer waits.
@@ -129,16 +136,17 @@ def run_cycle(
     The snapshot must not change until the last step. `now` is in Unix seconds. `remainders` are the members
     that gangs which hold cards still lack, because those are made later.
     """
-    return _Cycle(snapshot, memory, now).run(workloads, remainders)
+    return _Cycle(snapshot, memory, now, workloads).run(workloads, remainders)
 
 
 class _Cycle:
-    def __init__(self, snapshot: Snapshot, memory: Memory, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, memory: Memory, now: float, workloads: Sequence[Workload]) -> None:
         self._snapshot, self._old_findings, self._now = snapshot, memory.findings, now
         self._room_maker = RoomMaker(snapshot, now)
         self._keeper = RoomKeeper(
             snapshot, self._room_maker, now, memory.reservations, memory.patience, memory.hopeless
         )
+        self._mover = Mover(snapshot, self._room_maker, now, workloads, memory.unmoved)
         self._proposals: list[Proposal] = []
         self._for_later: dict[str, Reservation] = {}
         self._seats: dict[str, Placement] = {}  # by UID: those that are kept for later members
@@ -151,6 +159,8 @@ class _Cycle:
         self._renews_findings = len(kept) > _MAX_CAPACITIES
 
     def run(self, workloads: Sequence[Workload], remainders: Sequence[Workload]) -> Steps[Outcome]:
+        if seated := (yield from self._seat_replacements()):
+            workloads = [each for each in workloads if each.key not in seated]
         for remainder in remainders:
             view = yield from self._view_for(remainder)
             seats = yield from seat_remainder(view.what_if, self._snapshot.topology, remainder)
@@ -162,11 +172,12 @@ class _Cycle:
         for workload in (yield from self._in_order(by_turn)):
             if not complete:
                 keeper.carry_over(workload.key)
+                self._mover.carry_over(workload.key)
                 if workload.key in self._old_findings:
                     self._findings[workload.key] = self._old_findings[workload.key]
             elif workload.key not in listed:
                 yield from keeper.keep_for_absent(workload, (yield from self._view_for(workload)))
-            elif proposal := (yield from self._take(workload)):
+            elif proposal := (yield from self._take(self._mover.as_it_may_act(workload))):
                 self._proposals.append(proposal := self._without_expected(proposal))
                 pods += len(proposal.placements)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
@@ -179,11 +190,23 @@ class _Cycle:
             keeper.reservations | keeper.set_aside,
             patience | keeper.patience,
             keeper.hopeless,
+            self._mover.unmoved,
         )
         again_at = min(
-            [keeper.again_at, *(min(each.retry_at, each.reclaim_at) for each in self._findings.values())]
+            [
+                keeper.again_at,
+                self._mover.again_at,
+                *(min(each.retry_at, each.reclaim_at) for each in self._findings.values()),
+            ]
         )
-        return Outcome(self._proposals, memory, complete, again_at, self._searches, [*self._kept().values()])
+        searches = self._searches + self._mover.searches
+        return Outcome(self._proposals, memory, complete, again_at, searches, [*self._kept().values()])
+
+    def _seat_replacements(self) -> Steps[set[str]]:
+        """Propose their places for the replacements of moved pods, and return those workloads' keys."""
+        for workload, seat in (yield from self._mover.seat_replacements()):
+            self._proposals.append(Proposal(workload, [seat]))
+        return {proposal.workload.key for proposal in self._proposals}
 
     def _in_order(self, by_turn: Iterable[Workload]) -> Steps[Iterable[Workload]]:
         """Return the workloads in the queues' fair order, which each proposal changes for the rest."""
@@ -222,7 +245,7 @@ class _Cycle:
             self._views = {keys: view for keys, view in self._views.items() if key not in keys}
 
     def _kept(self) -> dict[str, Reservation]:
-        return self._for_later | self._keeper.reservations
+        return self._for_later | self._mover.kept | self._keeper.reservations
 
     def _take(self, workload: Workload) -> Steps[Proposal | None]:
         """Give one workload its turn."""
@@ -251,10 +274,7 @@ class _Cycle:
             elif isinstance(outcome, Finding) and outcome.retry_at < inf:
                 outcome = replace(outcome, occupied=None, retry_at=inf)
             if isinstance(outcome, Proposal):
-                if outcome.takes_room:
-                    # The preemption may come to nothing, and later work must not take the room meanwhile.
-                    yield from self._keeper.keep_room(workload, view, None, preempts=True)
-                return outcome
+                return (yield from self._gentlest(outcome, view))
             if self._renews_findings:
                 lacks_quota = view.what_if.may_lack_quota(workload)
                 occupied = view.capacity if self._room_maker.may_evict(workload) else None
@@ -262,9 +282,29 @@ class _Cycle:
                     outcome, capacity=view.capacity, occupied=occupied, may_lack_quota=lacks_quota
                 )
             finding = self._failed[view][conditions] = outcome
+        if moving := (yield from self._try_moving(workload, view, would_evict=False)):
+            yield from self._keeper.keep_room(workload, view, None, preempts=True)
+            return moving
         self._findings[workload.key] = finding
         yield from self._keeper.keep_room(workload, view, gain)
         return None
+
+    def _gentlest(self, proposal: Proposal, view: View) -> Steps[Proposal]:
+        """Return the proposal; or, if it takes room from other pods, moves that make that needless."""
+        workload = proposal.workload
+        if proposal.displaces or any(not victim.pod.leaving for victim in proposal.victims):
+            proposal = (yield from self._try_moving(workload, view, would_evict=True)) or proposal
+        if proposal.takes_room:
+            # The preemption may come to nothing, and later work must not take the room meanwhile.
+            yield from self._keeper.keep_room(workload, view, None, preempts=True)
+        return proposal
+
+    def _try_moving(self, workload: Workload, view: View, *, would_evict: bool) -> Steps[Proposal | None]:
+        """Choose pods to move out of the workload's way, if that is wanted and could have become possible."""
+        if not self._mover.may_move_for(workload):
+            return None
+        plan = yield from self._mover.plan(workload, view, self._kept().values(), would_evict=would_evict)
+        return plan and Proposal(workload, plan.choice.placements, plan.choice.victims, places=plan.places)
 
     def _try_free_room(
         self, workload: Workload, view: View, old: Finding, gain: Gain | None

@@ -108,7 +108,7 @@ class RoomMaker:
 
     def victims_for(self, view: View, workload: Workload, *, reclaims: bool = False) -> Steps[Choice | float]:
         """Return the pods to evict for a workload, or else when to look again."""
-        if (yield from self._fits_once_victims_end(view, workload)):
+        if (yield from self.fits_once_victims_end(view, workload)):
             return self.now + RETRY_SECONDS
         retry_at = self.now + _SLOW_RETRY_SECONDS
         rights = EvictionRights(
@@ -131,7 +131,7 @@ class RoomMaker:
 
         That preemptor would otherwise start first, only to be evicted or to be protected as too young.
         """
-        if (yield from self._fits_once_victims_end(view, workload)):
+        if (yield from self.fits_once_victims_end(view, workload)):
             return None
         accounts, looked_at = view.what_if.accounts, set[str]()
         for uid in sorted(self.snapshot.preemptors.keys() & accounts.claims.keys()):
@@ -210,7 +210,7 @@ class RoomMaker:
         )
         return (yield from VictimSearch(what_if, self.snapshot.topology, candidates).choose(workload))
 
-    def _fits_once_victims_end(self, view: View, workload: Workload) -> Steps[bool]:
+    def fits_once_victims_end(self, view: View, workload: Workload) -> Steps[bool]:
         """Return whether the preemptions under way will leave enough over, so that nobody more need go."""
         if not self.snapshot.victims:
             return False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tonnage.model.devices import Demand
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
+from tonnage.scheduling.moves.movable import Moves
 from tonnage.scheduling.planner import PlannerView
 
 
@@ -36,3 +37,4 @@ class Snapshot:
     spared: Set[str] = frozenset()
     # By UID: the demand of each pod that waits for its victims.
     preemptors: Mapping[str, Demand] = field(default_factory=dict)
+    moves: Moves = field(default_factory=Moves)

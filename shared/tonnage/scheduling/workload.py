@@ -37,6 +37,7 @@ class Member:
     segment_size: int = 0  # of its narrowest segment, if that is known
     # Its controller makes it only once the others run. It is placed with them, and its room is kept.
     expected: bool = False
+    controller: str = ""  # the UID of its controller, if it has one
 
     @cached_property
     def cards(self) -> Demand:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from math import inf
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import msgspec
@@ -73,6 +74,20 @@ def _decoded(content: bytes, kind: type[Spec]) -> Spec:
     return msgspec.json.decode(content, type=kind)
 
 
+class _PodCondition(Spec, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class _FailureRule(Spec, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[_PodCondition, ...] | None = None
+
+
+class _FailurePolicy(Spec, frozen=True):
+    rules: tuple[_FailureRule, ...] | None = None
+
+
 class JobSpec(Spec, frozen=True):
     """A Job's `spec`, without its template."""
 
@@ -80,6 +95,9 @@ class JobSpec(Spec, frozen=True):
     completions: int | None = None
     active_deadline_seconds: int | None = None
     suspend: bool = False
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy | None = None
 
     def pods_at_once(self, finished: int = 0) -> int:
         """Return how many pods the Job runs together, once so many of its completions are over."""
@@ -90,6 +108,7 @@ class JobSpec(Spec, frozen=True):
 class _JobStatus(Spec, frozen=True):
     start_time: str | None = None
     succeeded: int = 0
+    failed: int = 0
     failed_indexes: str = ""  # such as "1,3-5". These are not tried again.
 
     @property
@@ -109,6 +128,28 @@ class Job(Object):
         """When the Job's controller deletes its pods, in Unix seconds. Suspending a Job resets its clock."""
         started, seconds = unix_seconds(self.status.start_time), self.spec.active_deadline_seconds
         return None if started is None or seconds is None or self.spec.suspend else started + seconds
+
+    @property
+    def evictions_left(self) -> float:
+        """How many of the Job's pods could be evicted, and surely be made again."""
+        spec, policy = self.spec, self.spec.pod_failure_policy
+        # With no `completions`, a Job makes no more pods once one has succeeded.
+        if spec.suspend or (spec.completions is None and self.status.succeeded):
+            return 0
+        may_count = False
+        # The first rule that matches decides, and an evicted pod may exit with any code.
+        for rule in (policy.rules if policy else None) or ():
+            is_for_evictions = _PodCondition("DisruptionTarget") in (rule.on_pod_conditions or ())
+            if rule.action not in ("Ignore", "Count"):
+                return 0
+            may_count |= rule.action == "Count"
+            if is_for_evictions and not may_count:
+                return inf
+            if is_for_evictions:
+                break
+        return (
+            0 if spec.backoff_limit_per_index is not None else max(spec.backoff_limit - self.status.failed, 0)
+        )
 
 
 class _Ordinals(Spec, frozen=True):

@@ -19,7 +19,7 @@ async def test_a_pod_that_the_ledger_knows_to_be_gone_leaves_the_queue_before_th
     scheduler, pod = Scheduler(), single("late", memory=99_000)
     await scheduler.filter(pod)
     pending, ledger = scheduler._filter.pending, SimpleNamespace(hold=hold, new_attempt=lambda: "1")
-    dispatcher = Dispatcher(scheduler.replica, None, ledger, pending, None, None, None, None, 30, 0)
+    dispatcher = Dispatcher(scheduler.replica, None, ledger, pending, None, None, None, None, 30, 0, None)
 
     assert not await dispatcher._hold(pending.waiting[pod.metadata.uid], [])
     assert (pod.metadata.uid in pending.waiting) == waits
