@@ -22,6 +22,7 @@ from tonnage.api.accounting import (
     Reserve,
     ReserveGang,
 )
+from tonnage.api.defrag import Defragment, DefragPlan
 from tonnage.api.events import Event
 from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch, Page, Query
@@ -40,6 +41,7 @@ from tonnage.views.usage import UsageReport
 from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.simulate.view import SimulationReport
 from tonnage_credentials.core.model import Progress
+from tonnage_scheduler.moves.records import PlaceRecord
 from tonnage_topology.handlers import Answer, Call
 
 ROOT = Path(__file__).parents[2]
@@ -65,6 +67,8 @@ TYPES = {
     "explain-reply": Explanation,
     "queue": ListQueue,
     "queue-reply": QueuePage,
+    "defrag": Defragment,
+    "defrag-reply": DefragPlan,
     "refit": RefitRequest,
     "refit-reply": RefitResponse,
     "topology-reconcile-reply": Report,
@@ -74,6 +78,7 @@ TYPES = {
     "topology-relay-reply": Answer,
     "deleted-pod-annotation": DeletedPod,
     "agent-report-annotation": AgentReport,
+    "kept-place-annotation": PlaceRecord,
     "renewal-annotation": Progress,
     "top-output": UsageReport,
     "quota-output": QuotaReport,

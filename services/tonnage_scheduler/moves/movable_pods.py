@@ -38,7 +38,7 @@ class MovablePods:
             job = self._workloads.watch.objects.cached(JOB, (pod.namespace, movable.name))
             by_job = job.evictions_left if job and job.metadata.uid == movable.controller else 0
         return min(
-            by_job, self._workloads.budgets.allows(Metadata(namespace=pod.namespace, labels=pod.labels))
+            by_job, self._workloads.budgets.allows(Metadata(namespace=pod.namespace, labels=dict(pod.labels)))
         )
 
     def _on_pod(self, pod: FullPod) -> None:

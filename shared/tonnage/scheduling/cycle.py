@@ -304,7 +304,9 @@ class _Cycle:
         if not self._mover.may_move_for(workload):
             return None
         plan = yield from self._mover.plan(workload, view, self._kept().values(), would_evict=would_evict)
-        return plan and Proposal(workload, plan.choice.placements, plan.choice.victims, places=plan.places)
+        if plan is None:
+            return None
+        return Proposal(workload, plan.choice.placements, plan.choice.victims, places=plan.places)
 
     def _try_free_room(
         self, workload: Workload, view: View, old: Finding, gain: Gain | None
