@@ -91,10 +91,19 @@ async def test_the_scheduler_is_heard_about_gangs_and_earmarks(release, subject)
 
 
 @pytest.mark.parametrize(
+    ("user", "subject"), [("reader", subjects.DEFRAG), ("operator", subjects.DEFRAG_APPLY)]
+)
+async def test_people_are_heard_about_moves(release, user, subject):
+    async with connected(release, user) as client:
+        assert "invalid request" in (await ask(client, subject, {"needOffer": "text"}))["error"]
+
+
+@pytest.mark.parametrize(
     ("user", "subjects_"),
     [
         ("topology", [*WRITES, "tonnage.events.claim.bound", "_INBOX.tonnage.scheduler.x.1"]),
         ("reader", [*WRITES, subjects.TOPOLOGY_RECONCILE, subjects.TOPOLOGY_RELAY, "tonnage.events.x"]),
+        ("reader", [subjects.DEFRAG_APPLY]),
         ("operator", [*WRITES, subjects.TOPOLOGY_RELAY]),
         ("admission", WRITES),
         ("refit", [subjects.RESERVE, subjects.COMMIT, APPEND]),

@@ -29,7 +29,7 @@ class MovingCluster(QueuedCluster):
         super().__init__(*nodes, **rules)
 
     def submit(self, namespace, *args, kind="ReplicaSet", owner="", spec=None, labels=None, **fields):
-        """As in `QueuedCluster`. Each call's pods have a controller of their own, unless `owner` names one."""
+        """As in `QueuedCluster`. Each call's pods have a new controller, unless `owner` names one."""
         owner = owner or f"owner-{next(self._numbers)}"
         owners = [{"kind": kind, "name": owner, "uid": owner, "controller": True}] if kind else []
         self._next = {"owners": owners, "spec": spec or {}, "labels": labels or {}}

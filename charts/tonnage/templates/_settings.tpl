@@ -49,7 +49,11 @@
 {{- if .Values.deviceConfig }}
   {{- $_ := set $ours "devices" (dict "configFile" "device-config.yaml") }}
 {{- end }}
-{{- toYaml (mergeOverwrite $given $ours) }}
+{{- $all := mergeOverwrite $given $ours }}
+{{- if and ($all.queues).defragment (not ($all.queues).enabled) }}
+  {{- fail "settings.queues.defragment needs queues.enabled, which permits eviction" }}
+{{- end }}
+{{- toYaml $all }}
 {{- end }}
 
 {{/* As JSON, the data of the ConfigMap tonnage-settings. */}}

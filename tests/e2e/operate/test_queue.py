@@ -124,3 +124,10 @@ async def test_kube_scheduler_preempts_nobody_in_our_profile(world):
     assert "preemption" not in await world.waiting("high", "Insufficient cpu")
     assert "default scheduler" in (await explained(world, "high", bool))["preemption"]
     assert "deletionTimestamp" not in (await world.pod("low"))["metadata"]
+
+
+@pytest.mark.parametrize("options", [(), ("--apply",)])
+async def test_defrag_says_that_it_needs_queues(world, options):
+    assert "only with the setting queues.enabled" in await error(
+        "defrag", *options, "--dir", world.stack.root
+    )

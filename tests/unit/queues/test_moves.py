@@ -1,7 +1,10 @@
 """Defragmentation, by the real cycle and the real writer."""
 
+from random import Random
+
 import pytest
 from msgspec import convert
+from msgspec.structs import replace
 
 from tests.builders import quota_json
 from tests.support.moving_cluster import MovingCluster
@@ -105,7 +108,6 @@ def test_a_dearer_pod_is_moved_if_the_cheapest_has_no_place():
         {"kind": ""},
         {"kind": "DaemonSet"},
         {"priority": 1},
-        {"gang": True},
         {"annotations": {keys.PREEMPTIBLE: "false"}},
         {"owner": "claimant"},
         {"spec": {"terminationGracePeriodSeconds": 3600}},
@@ -115,6 +117,14 @@ def test_a_dearer_pod_is_moved_if_the_cheapest_has_no_place():
 def test_some_pods_are_never_moved(movable):
     cluster, _ = scattered(movable=movable)
     cluster.submit("b", owner="claimant")
+    assert cluster.settle() == []
+
+
+def test_a_gangs_member_is_never_moved():
+    cluster = MovingCluster(1, 1)
+    cluster.run("a", 1, 0.5, gang=True)
+    cluster.put("a", 0.5, "n0-0" if "n1" in cluster.accounts.loads else "n1-0", **PINNED)
+    cluster.submit("b")
     assert cluster.settle() == []
 
 
@@ -209,10 +219,9 @@ def test_moving_comes_before_preempting(unasked):
 
 @pytest.mark.parametrize("priority", [0, 1000])
 def test_no_other_pod_takes_a_kept_place(priority):
-    cluster, half = moving()
+    cluster, half = moving(preemption=False)
     cluster.end(half)
-    [rival] = cluster.submit("c", 1, 0.5, priority=priority, spec={"preemptionPolicy": "Never"})
-    cluster.rules = type(cluster.rules)(preemption=False)
+    [rival] = cluster.submit("c", 1, 0.5, priority=priority)
     cluster.settle(after=40)
 
     again = cluster.replace(half)
@@ -302,11 +311,10 @@ def test_nothing_is_moved_for_a_replacement_that_lost_its_place():
 
 
 def test_nothing_is_moved_while_a_pod_that_is_ending_will_leave_room():
-    cluster, _ = scattered(3)
+    cluster, _ = scattered(3, preemption=False)
     ending = cluster.put("a", 1, "n0-2", **PINNED)
     node, pod = cluster.kubernetes.pod(ending)
-    cluster.kubernetes.put(ending, node, type(pod)(pod.namespace, {}, pod.footprint, leaving=True))
-    cluster.rules = type(cluster.rules)(preemption=False)
+    cluster.kubernetes.put(ending, node, replace(pod, leaving=True))
     cluster.submit("b")
     assert cluster.settle() == []
 
@@ -356,6 +364,27 @@ def test_the_preview_changes_nothing_and_gives_no_room_twice():
     cluster.settle()
     assert cluster.moved == [uid for moved in plan.values() for uid in moved]
     assert len({card for cards in cluster.finish_moves().values() for card in cards}) == 2
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_in_any_cluster_each_moved_pod_starts_in_its_place_and_the_moves_end(seed):
+    chance, cluster = Random(seed), MovingCluster(2, 2, 4, preemption=False)
+    for node in cluster.nodes:
+        for card in cluster.accounts.cards(node):
+            for size in chance.choice([(), (0.5,), (0.25,), (0.25, 0.25), (0.125, 0.5), (0.75,)]):
+                cluster.put("a", size, card, **chance.choice([{}, {}, {}, PINNED]))
+    for _ in range(6):
+        cluster.submit("b", 1, chance.choice([0.5, 0.75, 1, 1, 2, 4]))
+
+    for _ in range(10):
+        cluster.settle(after=31)
+        places = {place.uid: sorted(place.claim.cards) for place in cluster.book.places.values()}
+        cluster.submit("c", 1, 0.25)
+        cluster.unasked = False
+        assert cluster.finish_moves() == places
+        cluster.unasked = True
+
+    assert not any(uid.endswith("-again") for uid in cluster.moved)
 
 
 def test_a_large_gangs_parts_say_that_its_victims_are_moved(monkeypatch):

@@ -186,3 +186,9 @@ def test_a_key_that_needs_another_is_judged_with_it():
     )
     with pytest.raises(SettingsError, match="needs refitCaFile"):
         load_settings(None, url)
+
+
+def test_moving_pods_unasked_needs_queues(load):
+    assert load("queues: {defragment: true, enabled: true}").queues.defragment
+    with pytest.raises(SettingsError, match=r"queues\.defragment needs queues\.enabled"):
+        load("queues: {defragment: true}")
