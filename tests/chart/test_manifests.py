@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.chart.cases import CASES
-from tests.chart.helm import NAMESPACE, render
+from tests.chart.helm import NAMESPACE, Refused, render
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import kube_scheduler, policies, rbac, webhook
 from tonnage_cli.services import SERVICES
@@ -101,3 +101,10 @@ def test_the_policies(chart, settings):
     assert {key: unlabelled(each) for key, each in chart.items() if "AdmissionPolicy" in key[0]} == {
         (each["kind"], each["metadata"]["name"]): each for each in expected
     }
+
+
+def test_moving_pods_unasked_is_refused_without_queues():
+    unasked = {"settings": {"queues": {"defragment": True}}}
+    assert render(unasked | {"queues": {"enabled": True}})
+    with pytest.raises(Refused, match=r"needs queues\.enabled"):
+        render(unasked)

@@ -49,6 +49,10 @@ class MovingCluster(QueuedCluster):
         claim = self.accounts.claims.get(uid)
         return sorted(claim.cards) if claim and self.pods[uid]["spec"]["nodeName"] else []
 
+    def end(self, *uids):
+        self._earmarked = [each for each in self._earmarked if each.workload.key not in uids]
+        super().end(*uids)
+
     def replace(self, uid, **metadata):
         """Make a moved pod again, and return the new pod's UID."""
         written, new = self._templates[uid], f"{uid}-again"

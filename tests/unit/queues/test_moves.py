@@ -247,8 +247,9 @@ def test_a_replacement_evicts_nobody_while_its_forerunner_holds_its_quota():
     cluster.put("a", 0.5, "n0-0", priority=-1, **PINNED)
     half = cluster.put("a", 0.5, "n0-1")
     cluster.apply(Seen(convert(quota_json(namespace="a", gpumem=16000), ResourceQuota)))
-    cluster.submit("b")
+    [whole] = cluster.submit("b")
     cluster.settle()
+    cluster.end(whole)
 
     again = cluster.replace(half)
     assert cluster.settle() == []
@@ -256,6 +257,51 @@ def test_a_replacement_evicts_nobody_while_its_forerunner_holds_its_quota():
     cluster.settle()
 
     assert (cluster.cards_of(again), cluster.evicted) == (["n0-0"], [])
+
+
+def test_a_pod_that_is_made_before_the_eviction_is_not_the_replacement():
+    cluster, _ = scattered(movable={"owner": "web"})
+    [whole] = cluster.submit("b")
+    cluster.book.keep(cluster.cycle().proposals[0].places[0])
+    cluster.end(whole)
+    cluster.put("c", 0.5, "n0-1", **PINNED)
+
+    cluster.submit("a", 1, 0.5, owner="web")
+
+    assert cluster.settle() == []
+
+
+def test_work_that_backfills_moves_no_pod_into_the_room_that_is_kept_for_earlier_work():
+    cluster = MovingCluster(1, 1)
+    label_nodes(cluster)
+    cluster.put("a", 0.5, "n0-0", priority=10, **PINNED)
+    cluster.put("a", 0.5, "n1-0")
+    cluster.submit("b", priority=10, spec={"nodeSelector": {HOST: "n0"}})
+    cluster.submit("c")
+    assert cluster.settle() == []
+
+
+def test_moves_under_way_count_against_a_controllers_allowance():
+    cluster = MovingCluster(4)
+    for number in range(4):
+        cluster.put("a", 0.5, f"n0-{number}", **({"owner": "one"} if number < 2 else PINNED))
+    cluster.allowance = 1
+    cluster.submit("b", 2)
+
+    cluster.settle()
+
+    assert len(cluster.moved) == 1
+
+
+def test_nothing_is_moved_while_a_preemption_will_leave_enough_over():
+    cluster, _ = scattered(4)
+    large = cluster.put("a", 2, "n0-2", **PINNED)
+    [urgent] = cluster.submit("b", priority=10)
+    assert cluster.apply(Earmark(cluster.request(urgent, "n0"), (large,))).refused is None
+
+    cluster.submit("c")
+
+    assert cluster.settle() == []
 
 
 def test_a_place_lapses_if_no_replacement_comes():
