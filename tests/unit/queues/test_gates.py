@@ -78,7 +78,7 @@ async def test_a_replica_that_is_not_called_waits_out_an_outage_before_it_ungate
     it, waited = Scheduler(), [2]
     monkeypatch.setattr(dispatch.Dispatcher, "_waited", lambda *_: waited[0])
     dispatcher = dispatch.Dispatcher(
-        it.replica, it.watch, None, it.pending, it.workloads, it, None, None, 30, 0
+        it.replica, it.watch, None, it.pending, it.workloads, it, None, None, 30, 0, None
     )
 
     async def cycle():

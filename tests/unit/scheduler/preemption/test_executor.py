@@ -96,11 +96,11 @@ class Scene:
     def new_attempt(self):
         return f"try-{self.loop.steps}"
 
-    async def hold(self, seats, seconds, attempt, whole_gang, victims):
+    async def hold(self, seats, seconds, attempt, whole_gang, victims, moves):
         self.ledger.now = self.loop.now
         requests = tuple(request_for(self.pods[seat.claim.uid], "n2", (), attempt) for seat in seats)
         return self.ledger.apply(
-            ReserveGang(requests, victims) if whole_gang else Earmark(*requests, victims)
+            ReserveGang(requests, victims, moves) if whole_gang else Earmark(*requests, victims, moves)
         )
 
     async def release(self, request):
