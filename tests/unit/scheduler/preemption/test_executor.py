@@ -60,13 +60,15 @@ class Scene:
         self.loop.spawn(made.run())
         return made
 
-    def preempt(self, pods, victims, whole_gang=False):
+    def preempt(self, pods, victims, whole_gang=False, moves=None):
         claims = (
             Claim(made.metadata.uid, "ml", made.metadata.name, "n2", State.HELD, (), {}, {}) for made in pods
         )
         seats = [Seat(claim, request_for(made).demand) for claim, made in zip(claims, pods, strict=True)]
         victims = [Victim(uid, "ml", uid, 0, uid in self.evicted) for uid in victims]
-        task = self.loop.spawn(self.preemptions.start(seats, pods, victims, whole_gang=whole_gang))
+        task = self.loop.spawn(
+            self.preemptions.start(seats, pods, victims, whole_gang=whole_gang, moves=moves)
+        )
         self.loop.run(task.done)
         return task.result()
 
@@ -335,3 +337,25 @@ def test_with_queues_the_smallest_victim_goes_first_so_that_a_new_writer_still_a
     scene.wait(1)
 
     assert scene.writes[-2:] == ["evict b-small", "evict a-large"]
+
+
+@pytest.mark.parametrize("is_free", [True, False])
+def test_a_pod_is_moved_only_once_its_place_is_recorded_and_still_free(scene, is_free):
+    scene, given_up = scene(equal := pod(gpu(14_000)), LOW, queues=QueueRules(())), []
+
+    async def record():
+        scene.writes.append("place")
+
+    moves = SimpleNamespace(
+        places={"v": SimpleNamespace(claim=SimpleNamespace(node="n1"))},
+        record=record,
+        has_places_for=lambda *_: is_free,
+        give_up=given_up.extend,
+    )
+    assert scene.preempt([equal], "v", moves=moves)
+    scene.wait(1)
+
+    assert (scene.writes[1:], given_up) == (
+        (["place", "evict v"], []) if is_free else (["place", None], ["v"])
+    )
+    assert [reason for _, reason, _ in scene.events] == ["Moved", "Moving"] * is_free
