@@ -36,7 +36,7 @@ _PAUSE_SECONDS = 2.0
 # Past use alone is worth a write only this often, and only if it has moved by this many cards.
 _PAST_USE_SECONDS = 60.0
 _PAST_USE_CARDS = 0.001
-_TOO_MANY = Problem("TooMany", f"only the oldest {MAX_QUEUES} queues count, and this is not one of them")
+_TOO_MANY = Problem("TooMany", f"only the oldest queues count, {MAX_QUEUES} at most, and this is not one")
 
 
 class QueueStatuses:
@@ -73,7 +73,7 @@ class QueueStatuses:
             return
         status, stored = self._status(queue, tree), queue.status
         past = self._queues.shares.past.record(meta.name)
-        has_moved = abs(past.cards - (stored.past_use.cards if stored.past_use else 0)) >= _PAST_USE_CARDS
+        has_moved = self._queues.shares.past.drift(meta.name, stored.past_use) >= _PAST_USE_CARDS
         if status == replace(stored, past_use=None) and not (has_moved and age >= _PAST_USE_SECONDS):
             return
         self._written_at[meta.name] = now

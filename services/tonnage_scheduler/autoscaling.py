@@ -17,7 +17,7 @@ from tonnage.model.devices import Demand, Inventory
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import Node, Pod
 from tonnage.model.queue import fractions_of
-from tonnage.model.quota import LASTING_BOUNDS, queue_shortfall, with_bounds
+from tonnage.model.quota import queue_shortfall
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_shortfall
 from tonnage.scheduling.planner import Planner
@@ -96,10 +96,11 @@ class Autoscaling:
         The pod's gate was lifted while its queue had room, and Kubernetes lets nobody put one back.
         """
         meta, refused = pod.metadata, {}
-        headroom = self.replica.accounts.what_if(without=[meta.uid]).queue_headroom(
-            meta.namespace, demand.traits
+        accounts = self.replica.accounts.what_if(without=[meta.uid])
+        lasting, tree = (
+            accounts.queue_headroom(meta.namespace, demand.traits, lasting=True),
+            accounts.queues.tree,
         )
-        lasting, tree = with_bounds(headroom, LASTING_BOUNDS), self.replica.accounts.queues.tree
         types = {dashed(each): each for each in tree.pools} if tree else {}
         for plan in planner.plans(meta.uid, meta.namespace, demand, names) if lasting else ():
             cards = planner.accounts.cards(plan.node).values()

@@ -106,6 +106,11 @@ class QueuedCluster:
         assert all(self.pods[uid]["spec"]["nodeName"] for uid in uids)
         return uids
 
+    def annotate(self, uid, annotations):
+        """Change a pod that has yet to be bound."""
+        meta = self.pods[uid]["metadata"]
+        self._create(self.pods[uid] | {"metadata": meta | {"annotations": meta["annotations"] | annotations}})
+
     def end(self, *uids):
         for uid in uids:
             self.apply(Gone(convert(self.pods.pop(uid) | {"status": {"phase": "Succeeded"}}, FullPod)))

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from tonnage.accounts.queues.reports import report_tree
 from tonnage.api.queue import TIMEOUT_SECONDS, ListQueue, QueuePage, WaitingWork
@@ -56,6 +57,8 @@ class QueueLister:
             line = yield from line_up(self._runner.workloads)
             listing = _Listing(line, Describer(self._runner, _OBSTACLE_SECONDS))
         queues = report_tree(self._runner.replica.accounts.queues) if after is None else []
+        if len(msgspec.json.encode(queues)) > _PAGE_BYTES:
+            queues = [replace(each, models=[]) for each in queues]
         line, rows, size = listing.line, list[WaitingWork](), len(msgspec.json.encode(queues))
         for index in range(0 if after is None else bisect_right(line, after, key=by_order), len(line)):
             if size >= _PAGE_BYTES and rows:

@@ -75,11 +75,16 @@ class AccountsView:
         """Return what is left of each limit that counts such a pod: those of quotas, then its queue's."""
         return self.quota_headroom(namespace, traits) + self.queue_headroom(namespace, traits)
 
-    def queue_headroom(self, namespace: str, traits: Traits) -> QuotaHeadroom:
-        """Return what is left of each limit that a pod's queue sets. The namespace "" has none."""
+    def queue_headroom(self, namespace: str, traits: Traits, *, lasting: bool = False) -> QuotaHeadroom:
+        """Return what is left of each limit that a pod's queue sets. The namespace "" has none.
+
+        The `lasting` limits are those that more nodes would not raise, so that no autoscaler should buy any.
+        """
         if (tree := self.queues.in_use) is None or not namespace:
             return ()
-        return tuple(QueueHeadroom(self.queues, tree, self.earmarks).for_pod(namespace, traits))
+        return tuple(
+            QueueHeadroom(self.queues, tree, self.earmarks).for_pod(namespace, traits, lasting=lasting)
+        )
 
     def quota_headroom(self, namespace: str, traits: Traits | None = None) -> QuotaHeadroom:
         """Return what is left of each quota's limit that counts such a pod; by default, of all."""

@@ -13,7 +13,7 @@ from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_LOAD, Demand, Grant, Load
 from tonnage.model.gang import Owners
 from tonnage.model.host import NO_HOST_RESOURCES
-from tonnage.model.queue import NOT_PREEMPTIBLE, fractions_of, queue_label
+from tonnage.model.queue import NOT_PREEMPTIBLE, fractions_of, out_of_service, queue_label
 from tonnage.model.scopes import Traits
 from tonnage.vendors.quota_charges import QuotaCharges
 
@@ -94,7 +94,7 @@ def priced(accounts: AccountsView, quota_charges: QuotaCharges, claim: Claim, tr
     """
     cards, headroom = accounts.cards(claim.node), accounts.quota_headroom(claim.namespace, traits)
     if accounts.queues.tree is not None:
-        fractions = fractions_of(claim.cards, cards, quota_charges.slices(claim.quota))
+        fractions = _fractions(accounts, claim, quota_charges.slices(claim.quota))
         preemptible = NOT_PREEMPTIBLE not in traits
         claim = replace(claim, queue=queue_label(traits), fractions=fractions, preemptible=preemptible)
     if not headroom and claim.quota.keys() <= quota_charges.resources.keys():
@@ -111,6 +111,19 @@ def priced(accounts: AccountsView, quota_charges: QuotaCharges, claim: Claim, tr
     old = quota_charges.with_narrowed_accounts(plain, billed, cards, headroom)
     new = quota_charges.with_narrowed_accounts(plain, billed_after, cards, headroom)
     return replace(claim, quota={name: max(old.get(name, 0), new.get(name, 0)) for name in old | new})
+
+
+def _fractions(accounts: AccountsView, claim: Claim, slices: int) -> dict[str, int]:
+    node, cards = accounts.nodes.get(claim.node), accounts.cards(claim.node)
+    fractions = fractions_of(claim.cards, cards, slices)
+    closed = {
+        id_: load
+        for id_, load in claim.cards.items()
+        if node and id_ in cards and not node.is_in_service(cards[id_])
+    }
+    for key, amount in fractions_of(closed, cards, slices).items() if closed else ():
+        fractions[out_of_service(key)] = amount
+    return fractions
 
 
 def less_victims(holds: Sequence[Claim], victims: Sequence[Claim]) -> list[Claim]:

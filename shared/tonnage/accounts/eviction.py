@@ -135,8 +135,16 @@ def broken_gang(accounts: AccountsView, victim_uids: Collection[str]) -> tuple[s
 
 def goes_whole(accounts: AccountsView, claim: Claim, victim_uids: Container[str]) -> bool:
     """Return whether each member of the claim's gang is among these victims, or is on its way out already."""
-    members = accounts.gangs.of(claim).claims()
+    members = (each for each in accounts.gangs.of(claim).claims() if goes_with_its_gang(accounts, each))
     return all(each.uid in victim_uids or each.leaving or each.uid in accounts.victims for each in members)
+
+
+def goes_with_its_gang(accounts: AccountsView, member: Claim) -> bool:
+    """Return whether a gang can be evicted only together with this member.
+
+    With queues, a member that may not be evicted protects only itself, since only it must fit the guarantee.
+    """
+    return member.preemptible or not accounts.queues.in_use
 
 
 def is_condemned(accounts: AccountsView, claim: Claim) -> bool:

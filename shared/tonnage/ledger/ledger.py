@@ -299,7 +299,7 @@ class Ledger:
                 self._succeeded.seen(item)
                 self._pods.seen(item, now)
                 if self.queues:
-                    self.queues.shares.pod_seen(item)
+                    self.queues.shares.demand.pod_seen(item)
             case Node():
                 node = self._state.adapter.read_node(item)
                 self._nodes.seen(node)
@@ -317,7 +317,7 @@ class Ledger:
                 self._succeeded.deleted(item.metadata)
                 self._pods.deleted(item, now)
                 if self.queues:
-                    self.queues.shares.review([item.metadata.uid])
+                    self.queues.shares.demand.review([item.metadata.uid])
             case Node():
                 self._nodes.gone(item.metadata.name)
                 self.deletions.node_gone(item.metadata.name)

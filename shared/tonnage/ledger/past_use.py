@@ -34,6 +34,11 @@ class PastUses:
         """Return what to store for the next writer."""
         return PastUse(_FORMAT, round(self._averages.get(queue, 0) / CARD, 6), int(self._at or 0))
 
+    def drift(self, queue: str, stored: PastUse | None) -> float:
+        """Return by how many cards a new writer would be wrong if it went on from a stored record."""
+        restored = stored.cards * self._decay((self._at or 0) - stored.at) if stored else 0
+        return abs(self._averages.get(queue, 0) / CARD - restored)
+
     def advance(self, borrowed: Mapping[str, int], now: float) -> None:
         """Count the time since the last call. `borrowed` has every queue, with what it now borrows."""
         kept, counted = self._decay(0 if self._at is None else now - self._at), {}

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from tonnage.accounts.changes import MembersChange, ShareChange, TreeChange
-from tonnage.accounts.queues.building import Memberships, build_tree, is_settled
+from tonnage.accounts.queues.building import Memberships, build_tree, precedence
 from tonnage.accounts.queues.specs import Spec, read_spec
 from tonnage.accounts.queues.tree import QueueTree
 from tonnage.api.events import Event
@@ -49,8 +49,8 @@ class QueueTreeKeeper:
             self.namespaces[name] = labels
         self._state.write(MembersChange(name, self._memberships.of(name, labels)))
 
-    def cards_changed(self, node: str, inventory: Inventory | None) -> None:
-        """Take in a node's cards."""
+    def cards_changed(self, node: str, inventory: Inventory | None) -> bool:
+        """Take in a node's cards, and return whether those that are in service may have changed."""
         before, after = self._by_node.pop(node, {}), _in_service(inventory) if inventory else {}
         if after:
             self._by_node[node] = after
@@ -61,6 +61,7 @@ class QueueTreeKeeper:
                 card: self._fleet.get(card, 0) - before.get(card, 0) + after.get(card, 0)
                 for card in self._nodes_with
             }
+        return before != after or (inventory is not None and sum(after.values()) < len(inventory.cards))
 
     def rebuild_if_stale(self) -> None:
         """Bring the tree and the namespaces' queues up to date, and report each new problem."""
@@ -89,7 +90,7 @@ class QueueTreeKeeper:
 
 
 def _inputs(queue: Queue) -> object:
-    return queue.spec, queue.metadata.creation_timestamp, is_settled(queue)
+    return queue.spec, precedence(queue)
 
 
 def _in_service(inventory: Inventory) -> dict[Card, int]:
@@ -99,6 +100,6 @@ def _in_service(inventory: Inventory) -> dict[Card, int]:
         sample = replace(
             card, id="", index=0, numa=0, healthy=True, cordoned=False, group="", minor="", closed=""
         )
-        usable = card.healthy and not card.cordoned and not inventory.unschedulable
+        usable = inventory.is_in_service(card)
         counts[sample] = counts.get(sample, 0) + usable
     return counts

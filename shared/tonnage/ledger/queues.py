@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tonnage.accounts.changes import ClaimChange, MembersChange, NodeChange, TreeChange
+from tonnage.ledger.pricing import reprice
 from tonnage.ledger.queue_shares import QueueShares
 from tonnage.ledger.queue_tree import QueueTreeKeeper
 from tonnage.ledger.state import WriterState
@@ -36,15 +37,15 @@ class Queues:
     def follow_changes(self) -> None:
         """Bring the tree up to date with what the current command has done, unless a takeover is loading."""
         outcome = self._state.outcome
-        for change in outcome.changes:
-            if isinstance(change, NodeChange):
-                self.tree.cards_changed(change.name, change.inventory)
+        for change in list(outcome.changes):
+            if isinstance(change, NodeChange) and self.tree.cards_changed(change.name, change.inventory):
+                # A claim says how much of it is on cards that are out of service.
+                reprice(self._state, self._state.claims_on(change.name))
         if not outcome.loading:
             self.tree.rebuild_if_stale()
-        self.shares.review(change.uid for change in outcome.changes if isinstance(change, ClaimChange))
-        self.shares.is_stale |= any(
-            isinstance(change, ClaimChange | TreeChange | MembersChange) for change in outcome.changes
-        )
+        self.shares.demand.review(change.uid for change in outcome.changes if isinstance(change, ClaimChange))
+        if any(isinstance(change, ClaimChange | TreeChange | MembersChange) for change in outcome.changes):
+            self.shares.use_changed()
 
     def divide(self) -> None:
         """Work out the shares as things are now."""

@@ -102,6 +102,10 @@ class Inventory(_Value, frozen=True, dict=True, omit_defaults=True):
         """The cards by their ids."""
         return {card.id: card for card in self.cards}
 
+    def is_in_service(self, card: Card) -> bool:
+        """Return whether one of the cards can take a new pod."""
+        return card.healthy and not card.cordoned and not self.unschedulable
+
 
 class Load(_Value, frozen=True, gc=False, omit_defaults=True):
     """An amount of one card: a slice, or the sum of several.

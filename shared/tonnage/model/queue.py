@@ -27,6 +27,8 @@ CARD = 10**9
 DIMENSIONS = "memory", "cores"
 # The type of a card that its node no longer lists. It may be of any model, so every limit counts it.
 UNKNOWN_TYPE = ""
+# Stands for the cards of a waiting pod that accepts none of the fleet's.
+ABSENT_TYPE = "?"
 
 # Billionths of a card, by `part`.
 Fractions = Mapping[str, int]
@@ -153,6 +155,11 @@ def has_queue_gate(spec: PodSpec) -> bool:
 def part(dimension: str, card_type: str) -> str:
     """Return the key of one dimension of the cards of one type, such as `memory/NVIDIA H100`."""
     return f"{dimension}/{card_type}"
+
+
+def out_of_service(key: str) -> str:
+    """Return the key under which a claim repeats what it has of a `part` on cards that take no new pods."""
+    return f"out of service/{key}"
 
 
 def fractions_of(loads: Loads, cards: Mapping[str, Card], most_cards: int = 0) -> dict[str, int]:

@@ -39,10 +39,6 @@ class Bound(StrEnum):
     LABEL = "label"  # the pod names a queue that does not list its namespace, and so gets nothing
 
 
-# Those that more nodes would not raise, so that no autoscaler should buy any for a pod that waits for one.
-LASTING_BOUNDS = frozenset(Bound) - {Bound.RESERVED}
-
-
 class QueueLimit(Limit, frozen=True):
     """The most that a queue may use, in billionths of a card. `source` is the queue. It is never sent."""
 

@@ -83,7 +83,7 @@ class RoomMaker:
             ):
                 self._chances[workload.queue] = (
                     owed,
-                    queues.entitlement(leaf, min),
+                    queues.may_reclaim_up_to(leaf),
                     queues.used(leaf, STAYING),
                 )
         return self._chances[workload.queue]
@@ -93,6 +93,8 @@ class RoomMaker:
 
         Pods of its own queue that it outranks may be among them.
         """
+        if (first_at := self._first_reclaimable_at(workload)) > self.now:
+            return min(first_at, self.now + _SLOW_RETRY_SECONDS)
         limited = workload.within_its_share()
         own_limits = Bound.SHARE, Bound.GUARANTEE, Bound.POD, Bound.LABEL
         if view.what_if.over_queue(workload.namespace, limited.members, own_limits) and not self._outranked(
@@ -235,6 +237,31 @@ class RoomMaker:
         if workload.queue and self._lowest_ranks.get(workload.queue, inf) >= workload.priority:
             return 0
         return bisect_left(self._ranks, workload.priority)
+
+    def _first_reclaimable_at(self, workload: Workload) -> float:
+        """Return when the first pod of the queues above their shares will have run for its minimum."""
+        borrowers = self._borrowers_for(workload)
+        owing = borrowers.owing(workload.queue) if borrowers else ()
+        return min((self._old_enough_at.get(queue, -inf) for queue in owing), default=inf)
+
+    @cached_property
+    def _old_enough_at(self) -> Mapping[str, float]:
+        """By leaf that has a minimum runtime: when the oldest of its running pods will have run for it."""
+        accounts, oldest, times = (
+            self.snapshot.planner.accounts,
+            dict[tuple[str, str], float](),
+            dict[str, float](),
+        )
+        queues = accounts.queues
+        if not any(queue.min_runtime for queue in (queues.tree.queues.values() if queues.tree else ())):
+            return {}
+        for claim in filter(victims.is_bound, accounts.claims.values()):
+            if claim.started < oldest.get(key := (claim.namespace, claim.queue), inf):
+                oldest[key] = claim.started
+        for key, started in oldest.items():
+            if (queue := queues.node(queues.path(*key))) and queue.min_runtime:
+                times[queue.path[-1]] = min(times.get(queue.path[-1], inf), started + queue.min_runtime)
+        return times
 
     def _borrowers_for(self, workload: Workload) -> Borrowers | None:
         accounts = self.snapshot.planner.accounts

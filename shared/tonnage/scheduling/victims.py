@@ -75,7 +75,9 @@ def find_candidates(
                 staying = [
                     fellow.uid
                     for fellow in accounts.fellows(claim)
-                    if not fellow.leaving and fellow.uid not in accounts.victims
+                    if not fellow.leaving
+                    and fellow.uid not in accounts.victims
+                    and eviction.goes_with_its_gang(accounts, fellow)
                 ]
                 gangs |= dict.fromkeys(staying, RunningGang(eviction.surplus(accounts, claim), len(staying)))
             cards = 0 if claim is None or tier == FREE else _cards_held(what_if, claim)

@@ -13,7 +13,7 @@ from tonnage.accounts.queues.estimates import estimate, joint_shortfall
 from tonnage.api.accounting import Reserve
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Demand
-from tonnage.model.quota import Bound, Headroom, Shortfall
+from tonnage.model.quota import Bound, Headroom, Shortfall, with_bounds
 from tonnage.model.steps import Steps
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
@@ -192,7 +192,9 @@ class WhatIf:
                 for demand, count in demands.items()
                 if demand.traits == traits
             ]
-            if short := joint_shortfall(pods, self.accounts.queue_headroom(namespace, traits), bounds):
+            if short := joint_shortfall(
+                pods, with_bounds(self.accounts.queue_headroom(namespace, traits), bounds)
+            ):
                 return short
         return None
 

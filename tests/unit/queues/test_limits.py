@@ -1,10 +1,14 @@
 """The writer grants nothing past a queue's limits, and the cycle proposes nothing past them."""
 
 import pytest
+from msgspec import convert
 
 from tests.builders import VENDORS
 from tests.support.queued_cluster import QueuedCluster
 from tonnage.api.accounting import Commit, Earmark, Refused, ReserveGang
+from tonnage.ledger.observations import Seen
+from tonnage.model.full_objects import FullNode
+from tonnage.model.objects import Node
 from tonnage.model.steps import complete
 from tonnage.scheduling.gates import waiting_for_queues
 
@@ -192,3 +196,55 @@ def test_only_as_many_pods_are_let_through_as_their_queue_could_run(nodes):
 
     assert gated_after_review(cluster, limited + free) == limited[3:]
     assert gated_after_review(cluster, limited[:3]) == limited[1:3]
+
+
+def test_only_the_first_of_a_long_line_are_let_through():
+    cluster = QueuedCluster(1)
+    cluster.queue("a")
+    line, other = cluster.submit("a", 120), cluster.submit("b")
+
+    assert gated_after_review(cluster, line + other) == line[100:]
+
+
+def test_gates_let_the_fleet_grow_to_a_stated_guarantee():
+    cluster = QueuedCluster(2)
+    cluster.queue("a", guarantee=4)
+    pods = cluster.submit("a", 6, annotations=PINNED)
+
+    assert gated_after_review(cluster, pods) == pods[4:]
+
+
+def test_a_model_that_has_yet_to_come_is_gated_by_its_own_limit():
+    cluster = QueuedCluster(2)
+    cluster.queue("a", {"model": "A100", "limit": 2}, {"model": "H100", "limit": 3})
+    cluster.run("a", 2)
+    pods = cluster.submit("a", 4, model="H100")
+
+    assert gated_after_review(cluster, pods) == pods[3:]
+
+
+def test_pods_on_a_cordoned_node_take_nothing_from_what_may_be_lent():
+    cluster = QueuedCluster(8)
+    cluster.queue("a")
+    cluster.queue("b", guarantee=1, reserved=1)
+    cluster.run("a", 7)
+    cluster.add_node("n1", 8)
+    cluster.apply(Seen(convert(cluster.nodes["n0"] | {"spec": {"unschedulable": True}}, Node)))
+    cluster.kubernetes.put_node(convert(cluster.nodes["n0"] | {"spec": {"unschedulable": True}}, FullNode))
+    cluster.submit("a", 8)
+
+    assert len(cluster.settle()) == 7
+
+
+def test_a_childs_reserved_cards_are_part_of_its_parents_and_are_kept_from_its_siblings():
+    cluster = QueuedCluster(8)
+    cluster.queue("parent", namespaces=[], guarantee=5, reserved=3, limit=5)
+    cluster.queue("a", parent="parent", guarantee=2, reserved=2)
+    cluster.queue("b", parent="parent")
+    cluster.submit("c", 8)
+    assert len(cluster.settle()) == 5
+
+    cluster.submit("b", 8)
+    cluster.settle()
+
+    assert cluster.column("use") == {"parent": 3, "a": 0, "b": 3, "(implicit)": 3}

@@ -307,3 +307,71 @@ def test_any_mix_comes_to_rest_within_its_limits(seed):
             named = sum(each.use for each in queue.models if each.model in queue.limits.keys() - {"other"})
             assert named <= queue.limits.get("H100", 0)
             assert queue.use - named <= queue.limits.get("other", 12)
+
+
+PINNED = {"tonnage.io/preemptible": "false"}
+
+
+def test_one_member_that_may_not_be_evicted_does_not_keep_its_gangs_borrowed_cards():
+    cluster = QueuedCluster(8)
+    cluster.queue("a", guarantee=1)
+    cluster.queue("b", guarantee=7)
+    first, *rest = cluster.submit("a", 8, gang=True)
+    cluster.annotate(first, PINNED)
+    cluster.settle()
+
+    cluster.run("b", 1, 7)
+
+    assert sorted(cluster.evicted) == sorted(rest)
+
+
+def test_pods_that_reclaimed_go_once_unevictable_pods_fill_their_guarantee():
+    cluster = two_teams()
+    borrowed = cluster.run("c", 8)
+    cluster.run("a", 4)
+    cluster.end(*(uid for uid in cluster.pods.copy() if uid.startswith("c")))
+    cluster.run("a", 4, annotations=PINNED)
+
+    cluster.run("b", 4)
+
+    assert cluster.evictions == {"c": len(borrowed) / 2, "a": 4}
+
+
+@pytest.mark.parametrize("model", ["", "A100", "H100"])
+@pytest.mark.parametrize("parent", ["", "grouping", "stating"])
+def test_a_guarantee_with_no_model_is_whole_on_whichever_model_is_needed(model, parent):
+    cluster = QueuedCluster(["A100"] * 8, ["H100"] * 8)
+    cluster.queue("grouping", namespaces=[])
+    cluster.queue("stating", namespaces=[], guarantee=8 * (parent == "stating"))
+    cluster.queue("a", guarantee=8, parent=parent, weight=0)
+    cluster.queue("idle", guarantee=8)
+    cluster.queue("b", {"model": "H100", "limit": 8})
+    cluster.run("b", 16)
+
+    cluster.run("a", 1, 8, model=model)
+
+    assert cluster.evictions == {"b": 8}
+    assert (cluster.reports["a"].borrowed, cluster.reports["idle"].guarantee) == (0, 8)
+
+
+def test_a_guarantee_with_no_model_does_not_move_onto_anothers_named_one():
+    cluster = QueuedCluster(["A100"] * 4, ["H100"] * 4, ["T4"] * 4)
+    cluster.queue("a", guarantee=4)
+    cluster.queue("b", {"model": "H100", "guarantee": 4}, {"model": "T4", "limit": 4})
+    cluster.run("b", 4, model="H100")
+    cluster.submit("a", 4, model="H100")
+
+    assert cluster.settle() == []
+
+
+def test_work_within_its_guarantee_goes_first_though_its_sibling_has_borrowed():
+    cluster = QueuedCluster(8)
+    cluster.queue("parent", namespaces=[], minRuntimeSeconds=600)
+    for name in "ab":
+        cluster.queue(name, parent="parent", guarantee=1)
+    cluster.queue("c")
+    borrowed, _, guaranteed = cluster.run("a", 8), cluster.submit("c"), cluster.submit("b")
+
+    cluster.end(borrowed[0])
+
+    assert cluster.settle() == guaranteed

@@ -61,9 +61,11 @@ def test_a_pod_that_can_never_start_lowers_no_other_share():
     cluster.queue("b")
     cluster.submit("a", 4)
     cluster.submit("a", 4, 0.25, label="b")
+    cluster.submit("c", 1, 16)
+    cluster.submit("c", 4, annotations={"tonnage.io/preemptible": "false"})
     cluster.submit("b", 8)
 
-    assert cluster.column("share") == {"a": 0, "b": 8}
+    assert cluster.column("share") == {"a": 0, "b": 8, "(implicit)": 0}
 
 
 def after_a_has_borrowed_for_hours():
@@ -85,6 +87,19 @@ def test_past_use_lowers_a_share_until_it_has_decayed():
 
     cluster.now += 20 * 3600
     assert cluster.column("share") == {"a": 6, "b": 6}
+
+
+def test_steady_past_use_is_stored_again_before_the_record_has_decayed():
+    cluster = QueuedCluster(8)
+    cluster.queue("a")
+    cluster.run("a", 8)
+    cluster.settle(after=30 * 3600)
+    past = cluster.ledger.queues.shares.past
+    stored = past.record("a")
+
+    cluster.settle(after=3600)
+
+    assert past.drift("a", stored) == pytest.approx(4)
 
 
 def test_a_new_queue_of_an_old_name_has_no_past_use():

@@ -1,9 +1,13 @@
 """Whatever is stored, the tree is sound, and a faulty queue harms only itself."""
 
 import pytest
-from msgspec import convert
+from msgspec import convert, json
+from msgspec.structs import replace
 
-from tests.support.queued_cluster import QueuedCluster
+from tests.builders import card, inventory
+from tests.support.queued_cluster import QueuedCluster, queue_json
+from tonnage.accounts.queues.building import build_tree
+from tonnage.accounts.queues.specs import read_spec
 from tonnage.ledger.observations import Gone, Relisted, Seen
 from tonnage.model.queue import IMPLICIT, Namespace, Queue
 
@@ -146,3 +150,30 @@ def test_a_label_picks_among_the_queues_that_list_the_namespace():
 
     assert cluster.settle() == []
     assert cluster.column("use") == {"first": 1, "second": 2, "foreign": 0}
+
+
+def test_a_harmless_edit_does_not_hand_a_guarantee_to_a_faulty_sibling(cluster):
+    cluster.queue("vision", parent="research", guarantee=8)
+    faulty = {"type": "Ready", "status": "False", "reason": "GuaranteeExceedsParent", "message": ""}
+    reported = {"status": {"observedGeneration": 2, "conditions": [faulty]}}
+    cluster.apply(Seen(convert(cluster.queues["vision"] | reported, Queue)))
+
+    cluster.queue("speech", parent="research", guarantee=4, weight=2)
+
+    assert cluster.column("guarantee") == SOUND
+
+
+@pytest.mark.parametrize(("types", "all_fit"), [(10, True), (100, False)])
+def test_the_tree_fits_one_message_however_many_models_there_are(types, all_fit):
+    sample = inventory(card("c")).cards[0]
+    fleet = {replace(sample, type=f"NVIDIA M{number}"): 1000 for number in range(types)}
+    specs = []
+    for n in range(300):
+        named = ({"model": f"M{(n + step) % types}, M{(n + 7 * step) % types}"} for step in (1, 2))
+        written = queue_json(f"q{n}", *named, guarantee=2, reserved=1, limit=9)
+        specs.append(read_spec(convert(written, Queue)))
+
+    tree = build_tree(specs, fleet, 0)
+
+    assert len(json.encode(tree)) < 750_000
+    assert (len(tree.queues) == 301) == all_fit

@@ -7,6 +7,8 @@ the others, and its problem is reported.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import msgspec
+
 from tonnage.accounts.queues.guarantees import Guarantees
 from tonnage.accounts.queues.specs import Entry, Spec
 from tonnage.accounts.queues.tree import OTHER_MODELS, Ceiling, Path, Problem, QueueNode, QueueTree
@@ -20,6 +22,7 @@ MAX_DEPTH = 8
 # The reasons for which a queue gives way to those that have no problem.
 _OWN_FAULTS = "Invalid", "UnknownParent", "ParentCycle", "TooDeep", "GuaranteeExceedsParent"
 _PROBLEMS_KEPT = 4
+_MAX_BYTES = 700 << 10
 
 
 def build_tree(specs: Iterable[Spec], fleet: Mapping[Card, int], min_runtime: float) -> QueueTree:
@@ -27,7 +30,13 @@ def build_tree(specs: Iterable[Spec], fleet: Mapping[Card, int], min_runtime: fl
 
     `min_runtime` is for the queues that neither state nor inherit one.
     """
-    return _Builder(specs, fleet).build(min_runtime)
+    oldest = sorted(specs, key=lambda spec: _age(spec.queue))[:MAX_QUEUES]
+    # With very many models, fewer queues than that fit the one message in which the tree is sent.
+    while (
+        len(msgspec.json.encode(tree := _Builder(oldest, fleet).build(min_runtime))) > _MAX_BYTES and oldest
+    ):
+        oldest = oldest[: len(oldest) * 9 // 10]
+    return tree
 
 
 class Memberships:
@@ -63,9 +72,10 @@ def own_leaf(name: str) -> str:
 
 
 class _Builder:
-    def __init__(self, specs: Iterable[Spec], fleet: Mapping[Card, int]) -> None:
-        oldest = sorted(specs, key=lambda spec: _age(spec.queue))[:MAX_QUEUES]
-        self._specs = {spec.queue.metadata.name: spec for spec in sorted(oldest, key=_precedence)}
+    def __init__(self, oldest: Sequence[Spec], fleet: Mapping[Card, int]) -> None:
+        self._specs = {
+            spec.queue.metadata.name: spec for spec in sorted(oldest, key=lambda spec: precedence(spec.queue))
+        }
         self._fleet = fleet
         self._problems = {
             name: [Problem("Invalid", text) for text in spec.mistakes] for name, spec in self._specs.items()
@@ -75,10 +85,7 @@ class _Builder:
         self._matched = {
             card.type: [each for each in named if matches_model(card.type, each)] for card in fleet
         }
-        self._pools = {
-            card_type: "+".join(map("|".join, matched)) or OTHER_MODELS
-            for card_type, matched in sorted(self._matched.items())
-        }
+        self._pools = _name_pools(self._matched)
         self._parents: dict[str, str] = {}
         self._orphans: set[str] = set()
 
@@ -88,6 +95,7 @@ class _Builder:
             capacity[self._pools[card.type]] += count * CARD
         entries = {name: list(self._with_pools(spec.entries)) for name, spec in self._specs.items()}
         guarantees = Guarantees(dict(sorted(capacity.items())), children, entries, self._orphans)
+        guarantees.work_out()
         queues, unvisited = {}, [(name, QueueNode((), min_runtime=min_runtime)) for name in children[""]]
         for name, parent in unvisited:
             if problem := guarantees.problems.get(name):
@@ -99,7 +107,7 @@ class _Builder:
                     "it has children, so its own namespaces get only what those leave; list them in a leaf"
                 )
                 self._problems[name].append(Problem("NotALeaf", message))
-            node = queues[name] = self._node(name, parent, entries[name], +guarantees.amounts[name])
+            node = queues[name] = self._node(name, parent, entries[name], guarantees)
             unvisited += [(child, node) for child in children.get(name, ())]
             if has_own_work:
                 path = (*node.path, own_leaf(name))
@@ -153,9 +161,9 @@ class _Builder:
         name: str,
         parent: QueueNode,
         entries: Sequence[tuple[Entry, tuple[str, ...]]],
-        guarantee: Counter[str],
+        guarantees: Guarantees,
     ) -> QueueNode:
-        spec, reserved = self._specs[name], {}
+        spec, reserved, guarantee = self._specs[name], {}, +guarantees.amounts[name]
         for entry, pools in entries:
             if entry.models and not pools:
                 self._problems[name].append(Problem("UnknownModel", f"no card is of the model {entry.name}"))
@@ -171,19 +179,26 @@ class _Builder:
             dict(+Counter(reserved)),
             tuple(Ceiling(each.limit, each.name, pools) for each, pools in entries if each.limit is not None),
             tuple(self._problems[name][:_PROBLEMS_KEPT]),
+            guarantees.movable((*parent.path, name)),
+            guarantees.scaled_from.get(name, 0),
         )
+
+
+def _name_pools(matched: Mapping[str, list[tuple[str, ...]]]) -> dict[str, str]:
+    """Return each card type's pool, named after the longest model that its first type matches."""
+    names: dict[tuple[tuple[str, ...], ...], str] = {(): OTHER_MODELS}
+    for card_type, entries in sorted(matched.items()):
+        models = {model for each in entries for model in each if matches_model(card_type, (model,))}
+        name = max(sorted(models), key=len, default="")
+        names.setdefault(tuple(entries), card_type if name in names.values() else name)
+    return {card_type: names[tuple(entries)] for card_type, entries in sorted(matched.items())}
 
 
 def _age(queue: Queue) -> tuple[str, str]:
     return queue.metadata.creation_timestamp or "", queue.metadata.name
 
 
-def is_settled(queue: Queue) -> bool:
-    """Return whether a queue's status says that its present spec has been found to fit the tree."""
-    faulty = any(condition.reason in _OWN_FAULTS for condition in queue.status.conditions)
-    return queue.status.observed_generation == queue.metadata.generation and not faulty
-
-
-def _precedence(spec: Spec) -> tuple[bool, str, str]:
-    """Sort first the queues that were in order before the latest edit, so that an edit harms only itself."""
-    return not is_settled(spec.queue), *_age(spec.queue)
+def precedence(queue: Queue) -> tuple[bool, bool, str, str]:
+    """Sort faulty queues last, and edited ones before those, so that an edit harms no other queue."""
+    was_faulty = any(condition.reason in _OWN_FAULTS for condition in queue.status.conditions)
+    return was_faulty, queue.status.observed_generation != queue.metadata.generation, *_age(queue)

@@ -1,7 +1,7 @@
 """What a pod that has no cards yet would cost its queue, on each type of card that it accepts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from msgspec import Struct
@@ -10,15 +10,13 @@ from msgspec.structs import replace
 from tonnage.accounts.queues.tree import Amounts, QueueTree
 from tonnage.model.charge import peak_loads
 from tonnage.model.devices import Ask, Card, Grant
-from tonnage.model.queue import CARD, DIMENSIONS, UNKNOWN_TYPE, Fractions, fractions_of, part
+from tonnage.model.queue import ABSENT_TYPE, CARD, DIMENSIONS, Fractions, fractions_of, part
 from tonnage.model.quota import (
-    Bound,
     QueueLimit,
     QuotaHeadroom,
     Shortfall,
     queue_shortfall,
     total,
-    with_bounds,
 )
 from tonnage.placement.rules import type_accepted
 from tonnage.vendors.registry import Vendors
@@ -52,11 +50,8 @@ def estimate(tree: QueueTree, vendors: Vendors, asks: tuple[Ask, ...]) -> Estima
     return cast(Estimate, known)
 
 
-def joint_shortfall(
-    pods: Iterable[tuple[Estimate, int]], headroom: QuotaHeadroom, bounds: Collection[Bound]
-) -> Shortfall | None:
-    """Return a limit, of one of these `bounds`, that so many of each pod would break on any cards."""
-    headroom = with_bounds(headroom, bounds)
+def joint_shortfall(pods: Iterable[tuple[Estimate, int]], headroom: QuotaHeadroom) -> Shortfall | None:
+    """Return a queue's limit that so many of each pod would break on any cards."""
     needs = Counter[int]()
     for each, count in pods:
         if short := each.shortfall(headroom):
@@ -79,7 +74,7 @@ def _estimate(tree: QueueTree, vendors: Vendors, asks: tuple[Ask, ...]) -> Estim
         )
         known = tuple(filter(None, (_on_cards_like(card, vendors, own) for card in accepted)))
         # An autoscaler may yet bring such cards, and the pod must not get past its queue's limit meanwhile.
-        guess = {part(each, UNKNOWN_TYPE): max(ask.count for ask in own) * CARD for each in DIMENSIONS}
+        guess = {part(each, ABSENT_TYPE): max(ask.count for ask in own) * CARD for each in DIMENSIONS}
         options.append(known or (guess,))
     dearest: dict[str, Fractions] = {}  # by pool
     for option in (option for each in options for option in each):

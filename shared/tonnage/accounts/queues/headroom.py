@@ -1,14 +1,22 @@
 """What a pod's queue has left, in the same form as a quota's headroom, so that one fit checks both."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tonnage.accounts.queues.tree import OTHER_MODELS, Path, QueueTree
-from tonnage.accounts.queues.use import ALL, KEPT, STAYING, UNEVICTABLE, WHOLE_FLEET, QueueAccounts
+from tonnage.accounts.queues.tree import OTHER_MODELS, Path, QueueNode, QueueTree
+from tonnage.accounts.queues.use import ALL, STAYING, UNEVICTABLE, WHOLE_FLEET, QueueAccounts
 from tonnage.model.claims import Claim
-from tonnage.model.queue import DIMENSIONS, NOT_PREEMPTIBLE, RECLAIMING, UNKNOWN_TYPE, part, queue_label
+from tonnage.model.queue import (
+    ABSENT_TYPE,
+    DIMENSIONS,
+    NOT_PREEMPTIBLE,
+    RECLAIMING,
+    UNKNOWN_TYPE,
+    out_of_service,
+    part,
+    queue_label,
+)
 from tonnage.model.quota import Bound, Headroom, QueueLimit, total
 from tonnage.model.scopes import Traits
 
@@ -21,53 +29,89 @@ class QueueHeadroom:
     tree: QueueTree
     earmarks: Callable[[], Iterable[tuple[list[Claim], list[Claim]]]]
 
-    def for_pod(self, namespace: str, traits: Traits) -> Iterator[Headroom]:
-        """Yield what is left of each limit that counts a pod with these traits."""
-        label, tree = queue_label(traits), self.tree
-        path = self.queues.path(namespace, label)
-        name, leaf = path[-1], tree.queues[path[-1]]
+    def for_pod(self, namespace: str, traits: Traits, *, lasting: bool) -> Iterator[Headroom]:
+        """Yield what is left of each limit that counts a pod with these traits.
+
+        The `lasting` limits are those that more nodes would not raise.
+        """
+        label = queue_label(traits)
+        leaf = self.tree.queues[self.queues.path(namespace, label)[-1]]
+        name = leaf.path[-1]
         if not self.queues.lists(namespace, label):
-            yield from self._for_any_card(Bound.LABEL, label, 0)
+            yield from (_headroom(limit, 0) for limit in self._on_any_card(Bound.LABEL, label, 0))
             return
         if leaf.max_per_pod is not None:
-            yield from self._for_any_card(Bound.POD, name, leaf.max_per_pod)
-        for queue in reversed(path):
-            yield from self._ceilings(queue, path)
-        entitlement = self.queues.entitlement(name, min) if RECLAIMING in traits else None
-        for (pool, dimension), parts in tree.parts.items():
-            model = "" if pool == OTHER_MODELS else pool
-            if NOT_PREEMPTIBLE in traits:
-                amount = leaf.guarantee.get(pool, 0)
-                yield self._left(QueueLimit(amount, name, bound=Bound.GUARANTEE, model=model, parts=parts))
-            if entitlement is not None:
-                amount = entitlement.get(pool, 0)
-                yield self._left(QueueLimit(amount, name, bound=Bound.SHARE, model=model, parts=parts))
-            if any(pool in tree.queues[each].reserved for each in tree.reserving if each not in path):
-                others, own = self._unused_reserves(WHOLE_FLEET, path, pool, dimension)
-                limit = QueueLimit(tree.capacity[pool], name, bound=Bound.RESERVED, model=model, parts=parts)
-                # Pods on cordoned cards count too, and must not keep anybody from free cards for no reason.
-                yield self._left(limit, others, own) if others else _headroom(limit, limit.amount)
+            limits = self._on_any_card(Bound.POD, name, leaf.max_per_pod)
+            yield from (_headroom(limit, limit.amount) for limit in limits)
+        for queue in reversed(leaf.path):
+            yield from self._ceilings(self.tree.queues[queue], leaf.path)
+        if NOT_PREEMPTIBLE in traits and lasting and leaf.scaled_from:
+            yield from map(self._left, self._on_any_card(Bound.GUARANTEE, name, leaf.scaled_from))
+        elif NOT_PREEMPTIBLE in traits:
+            yield from map(self._left, self._by_pool(Bound.GUARANTEE, name, self.queues.guarantee(name)))
+        if RECLAIMING in traits:
+            yield from map(self._left, self._by_pool(Bound.SHARE, name, self.queues.may_reclaim_up_to(name)))
+        if self.tree.reserving and not lasting:
+            yield from self._beside_reserves(leaf.path)
 
-    def _for_any_card(self, bound: Bound, queue: str, amount: int) -> Iterator[Headroom]:
+    def _on_any_card(self, bound: Bound, queue: str, amount: int) -> Iterator[QueueLimit]:
         for dimension in DIMENSIONS:
-            parts = tuple(part(dimension, each) for each in (*self.tree.pools, UNKNOWN_TYPE))
-            yield _headroom(QueueLimit(amount, queue, bound=bound, parts=parts), amount)
+            parts = tuple(part(dimension, each) for each in (*self.tree.pools, UNKNOWN_TYPE, ABSENT_TYPE))
+            yield QueueLimit(amount, queue, bound=bound, parts=parts)
 
-    def _ceilings(self, queue: str, path: Path) -> Iterator[Headroom]:
-        for ceiling in self.tree.queues[queue].ceilings:
+    def _by_pool(self, bound: Bound, queue: str, amounts: dict[str, int]) -> Iterator[QueueLimit]:
+        for (pool, _), parts in self.tree.parts.items():
+            model = "" if pool == OTHER_MODELS else pool
+            yield QueueLimit(amounts.get(pool, 0), queue, bound=bound, model=model, parts=parts)
+
+    def _ceilings(self, queue: QueueNode, path: Path) -> Iterator[Headroom]:
+        # A pod that accepts no card of the fleet most likely wants a model that is named and has yet to come.
+        names_absent_model = any(each.model and not each.pools for each in queue.ceilings)
+        name = queue.path[-1]
+        for ceiling in queue.ceilings:
+            counts_absent = not ceiling.pools if ceiling.model else not names_absent_model
             for dimension in DIMENSIONS:
                 known = (key for pool in ceiling.pools for key in self.tree.parts[pool, dimension])
-                parts = (*known, part(dimension, UNKNOWN_TYPE))
-                others = sum(self._unused_reserves(queue, path, pool, dimension)[0] for pool in ceiling.pools)
-                yield self._left(QueueLimit(ceiling.amount, queue, model=ceiling.model, parts=parts), others)
+                parts = (
+                    *known,
+                    part(dimension, UNKNOWN_TYPE),
+                    *[part(dimension, ABSENT_TYPE)] * counts_absent,
+                )
+                limit = QueueLimit(ceiling.amount, name, model=ceiling.model, parts=parts)
+                kept = sum(
+                    self._reserved_for_others(name, path, part(dimension, pool)) for pool in ceiling.pools
+                )
+                yield _headroom(limit, limit.amount - self._used(limit) - kept)
 
-    def _left(self, limit: QueueLimit, kept_for_others: int = 0, at_least: int = 0) -> Headroom:
-        free = limit.amount - self._used(limit) - kept_for_others
-        return _headroom(limit, max(free, at_least) if at_least else free)
+    def _beside_reserves(self, path: Path) -> Iterator[Headroom]:
+        """Yield what the fleet has left once other queues' unused reserved cards are set aside.
+
+        Of 21 cards, let the pod's queue use 7, and another reserve 11 and use 2. That leaves 21 - 9 - 9.
+        """
+        limits = self._by_pool(Bound.RESERVED, path[-1], self.tree.capacity)
+        for (pool, dimension), limit in zip(self.tree.parts, limits, strict=True):
+            if any(name not in path for name in self.tree.reserving.get(pool, ())):
+                key = part(dimension, pool)
+                kept = self._reserved_for_others(WHOLE_FLEET, path, key)
+                # With nothing set aside, a fleet that is full is no matter for the queues.
+                free = limit.amount - self._used(limit) - kept if kept else limit.amount
+                # Even if the fleet was all lent before anything was reserved, a queue may take its own.
+                own = sum(self.queues.unused_reserve(name, key) for name in path)
+                yield _headroom(limit, max(free, own) if own else free)
+
+    def _reserved_for_others(self, ancestor: str, path: Path, key: str) -> int:
+        """Return the unused reserved cards below an ancestor, other than those that are for `path`."""
+        below = path[path.index(ancestor) + 1 :] if ancestor != WHOLE_FLEET else path
+        own = sum(self.queues.unused_reserve(name, key) for name in below)
+        return self.queues.unused_reserves_below(ancestor).get(key, 0) - own
+
+    def _left(self, limit: QueueLimit) -> Headroom:
+        return _headroom(limit, limit.amount - self._used(limit))
 
     def _used(self, limit: QueueLimit) -> int:
         if limit.bound is Bound.RESERVED:
-            used = self._really_used(WHOLE_FLEET, limit.parts)
+            idle = total(self.queues.used(WHOLE_FLEET), map(out_of_service, limit.parts))
+            used = self.queues.held(WHOLE_FLEET, limit.parts) - idle
         else:
             tally = {Bound.GUARANTEE: UNEVICTABLE, Bound.SHARE: STAYING}.get(limit.bound, ALL)
             used = total(self.queues.used(limit.source, tally), limit.parts)
@@ -79,39 +123,19 @@ class QueueHeadroom:
             used -= going
         return used
 
-    def _really_used(self, queue: str, parts: tuple[str, ...]) -> int:
-        """Return a queue's use without what is only kept for it, which leaves its reserved cards unused."""
-        return total(self.queues.used(queue), parts) - total(self.queues.used(queue, KEPT), parts)
-
     @cached_property
     def _earmarks(self) -> list[tuple[list[Claim], list[Claim]]]:
         return list(self.earmarks())
 
-    def _unused_reserves(self, below: str, path: Path, pool: str, dimension: str) -> tuple[int, int]:
-        """Return the reserved cards that stand unused below a queue: other queues', and those on `path`."""
-        others, own, unused_within = 0, 0, Counter[str]()
-        for name in self.tree.reserving:
-            queue = self.tree.queues[name]
-            used = self._really_used(name, self.tree.parts[pool, dimension])
-            if (unused := queue.reserved.get(pool, 0) - used - unused_within[name]) <= 0:
-                continue
-            unused_within.update(dict.fromkeys(queue.path, unused))
-            if name in path:
-                own += unused
-            elif below == WHOLE_FLEET or below in queue.path:
-                others += unused
-        return others, own
-
 
 def refund(queues: QueueAccounts, limit: QueueLimit, claim: Claim) -> int:
-    """Return how much more of a limit would be free if a claim ended."""
+    """Return how much less of a limit would be used if a claim ended."""
     if not limit.adds_up or not (amount := total(claim.fractions, limit.parts)):
         return 0
-    if (limit.bound is Bound.GUARANTEE and claim.preemptible) or (
-        limit.bound is Bound.SHARE and claim.leaving
-    ):
-        return 0
-    return amount if limit.bound is Bound.RESERVED or limit.source in queues.path_of(claim) else 0
+    if limit.bound is Bound.RESERVED:
+        return amount - total(claim.fractions, map(out_of_service, limit.parts))
+    counts = {Bound.GUARANTEE: not claim.preemptible, Bound.SHARE: not claim.leaving}.get(limit.bound, True)
+    return amount if counts and limit.source in queues.path_of(claim) else 0
 
 
 def _headroom(limit: QueueLimit, free: int) -> Headroom:

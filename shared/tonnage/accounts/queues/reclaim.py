@@ -4,8 +4,9 @@ The claimant ends within its share, and each victim's side is above its share un
 is the victim's queue, with those of its ancestors that are not the claimant's too. So a queue within its
 share is never a victim. Two further conditions keep queues from swapping cards back and forth.
 
-A pod that has itself evicted others goes only if its queue's pods of that kind are above the share by
-themselves. Otherwise the queue's small pods could borrow, and so expose the pod that had just reclaimed.
+A pod that has itself evicted others goes only if its queue's pods of that kind, with the unevictable ones,
+are above the share by themselves. Otherwise the queue's small pods could borrow, and so expose the pod
+that had just reclaimed.
 
 Past use keeps moving the shares, and would have queues take turns at evicting each other. So the rule must
 also hold for the shares that the stated weights give, unless the claimant has less than its guarantee.
@@ -17,7 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tonnage.accounts import eviction
 from tonnage.accounts.accounts import AccountsView
 from tonnage.accounts.queues.tree import Amounts, Path, QueueTree
-from tonnage.accounts.queues.use import EVICTORS, STAYING
+from tonnage.accounts.queues.use import PROTECTED, STAYING
 from tonnage.accounts.totals import without_charges
 from tonnage.model.claims import Claim
 from tonnage.model.queue import Fractions
@@ -39,8 +40,8 @@ class Borrowers:
             for queue in tree.queues
             if (used := self._queues.used(queue, STAYING))
         }
-        either = None if for_guarantee else max
-        self._entitlements = {queue: self._queues.entitlement(queue, either) for queue in self._staying}
+        may_keep = self._queues.entitlement if for_guarantee else self._queues.may_keep_up_to
+        self._entitlements = {queue: may_keep(queue) for queue in self._staying}
         # By queue that is above its share: by how much, in each such pool.
         self.excess: Mapping[str, Amounts] = {
             queue: over for queue, used in self._staying.items() if (over := self._over(queue, used))
@@ -77,7 +78,7 @@ class Borrowers:
         for path, charges in by_path.items():
             pools = {pool for charge in charges for pool in self._tree.by_pool(charge)}
             is_evictor = any(victim.has_evicted for victim in unit)
-            if is_evictor and pools.isdisjoint(self._over(path[-1], self._queues.used(path[-1], EVICTORS))):
+            if is_evictor and pools.isdisjoint(self._over(path[-1], self._queues.used(path[-1], PROTECTED))):
                 return f"{unit[0].namespace}/{unit[0].name} has itself evicted pods, for its queue's share"
             for queue in reversed(_side(path, claimant)):
                 used = left.get(queue, self._staying.get(queue, {}))
@@ -108,8 +109,8 @@ def size_of(unit: Iterable[Claim]) -> int:
 
 def lacks_guarantee(accounts: AccountsView, tree: QueueTree, claimant: Path) -> bool:
     """Return whether a queue uses less than its guarantee of some pool."""
-    queue, used = accounts.queues.node(claimant), tree.by_pool(accounts.queues.used(claimant[-1], STAYING))
-    return queue is not None and any(used.get(pool, 0) < amount for pool, amount in queue.guarantee.items())
+    used = tree.by_pool(accounts.queues.used(claimant[-1], STAYING))
+    return any(used.get(pool, 0) < amount for pool, amount in accounts.queues.guarantee(claimant[-1]).items())
 
 
 def _side(path: Path, other: Path) -> Path:

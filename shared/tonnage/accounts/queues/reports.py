@@ -48,8 +48,9 @@ def report_tree(queues: QueueAccounts) -> list[QueueReport]:
 def report(queues: QueueAccounts, tree: QueueTree, name: str) -> QueueReport:
     """Return how one queue stands."""
     queue, share, used = tree.queues[name], queues.share(name), tree.by_pool(queues.used(name))
-    borrowed = {pool: max(amount - queue.guarantee.get(pool, 0), 0) for pool, amount in used.items()}
-    columns = queue.guarantee, queue.reserved, used, share.amounts, borrowed, share.waiting
+    guarantee = queues.guarantee(name)
+    borrowed = {pool: max(amount - guarantee.get(pool, 0), 0) for pool, amount in used.items()}
+    columns = guarantee, queue.reserved, used, share.amounts, borrowed, share.waiting
     models = [
         PoolReport(pool, *(_cards(column.get(pool, 0)) for column in columns))
         for pool in tree.capacity

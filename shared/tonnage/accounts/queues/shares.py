@@ -14,7 +14,11 @@ _WEIGHT_STEPS = 64
 
 
 def divide(
-    tree: QueueTree, used: Mapping[str, Amounts], wanted: Mapping[str, Amounts], past_use: Mapping[str, int]
+    tree: QueueTree,
+    guarantees: Mapping[str, Amounts],
+    used: Mapping[str, Amounts],
+    wanted: Mapping[str, Amounts],
+    past_use: Mapping[str, int],
 ) -> tuple[dict[str, Amounts], dict[str, Fraction]]:
     """Return each queue's share, and its weight as past use has lowered it.
 
@@ -28,7 +32,7 @@ def divide(
         shares |= {name: {} for name in children}
         for pool, amount in shares[parent].items() if children else ():
             wants = {name: want for name in children if (want := demands[name].get(pool))}
-            first = {name: min(tree.queues[name].guarantee.get(pool, 0), wants[name]) for name in wants}
+            first = {name: min(guarantees[name].get(pool, 0), wants[name]) for name in wants}
             for name, share in _split(amount, first, wants, weights).items():
                 shares[name][pool] = share
     del shares[""]

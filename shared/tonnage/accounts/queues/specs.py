@@ -9,6 +9,7 @@ from tonnage.model.queue import CARD, MAX_ENTRIES, CardsEntry, Queue
 from tonnage.model.scopes import read_models
 
 _MOST_CARDS = 1_000_000
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class Entry:
     @property
     def name(self) -> str:
         """The models as messages give them."""
-        return "|".join(self.models)
+        return "|".join(self.models)[:_LONGEST_NAME]
 
 
 @dataclass

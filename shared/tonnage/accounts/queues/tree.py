@@ -35,6 +35,13 @@ class Ceiling(_Value, frozen=True):
     pools: tuple[str, ...]
 
 
+class Movable(_Value, frozen=True):
+    """The part of a queue's guarantee that may be on any of several pools, and that no child of it has."""
+
+    amounts: Amounts  # as it is spread until the queue needs any
+    within: str  # the nearest ancestor whose guarantee does not move with it, or "" for the fleet
+
+
 class Problem(_Value, frozen=True):
     """Why a queue is not what its object says."""
 
@@ -53,6 +60,8 @@ class QueueNode(_Value, frozen=True):
     reserved: Amounts = {}
     ceilings: tuple[Ceiling, ...] = ()
     problems: tuple[Problem, ...] = ()
+    movable: tuple[Movable, ...] = ()
+    scaled_from: int = 0  # its guarantee in all, as it would be on a larger fleet; 0 if it has that now
 
 
 class QueueTree(_Value, frozen=True, dict=True):
@@ -82,9 +91,13 @@ class QueueTree(_Value, frozen=True, dict=True):
         return BoundedDict(_ESTIMATES_KEPT)
 
     @cached_property
-    def reserving(self) -> list[str]:
-        """The queues that have cards which are never lent, each before its parent."""
-        return [name for name, queue in reversed(self.queues.items()) if queue.reserved]
+    def reserving(self) -> Mapping[str, list[str]]:
+        """By pool: the queues that have cards of it which are never lent."""
+        by_pool = {
+            pool: [name for name, queue in self.queues.items() if pool in queue.reserved]
+            for pool in self.capacity
+        }
+        return {pool: names for pool, names in by_pool.items() if names}
 
     @cached_property
     def parts(self) -> Mapping[tuple[str, str], tuple[str, ...]]:
@@ -112,3 +125,10 @@ class Share(_Value, frozen=True):
     waiting_cards: int = 0  # with each pod counted once
     weight: float = 1  # as past use has lowered it
     by_stated_weights: Amounts | None = None  # what `amounts` would be without past use, if that differs
+    guarantee: Amounts | None = None  # with its movable parts placed, if that differs from the tree's
+
+
+def in_proportion(amount: int, weights: Mapping[str, int]) -> Amounts:
+    """Divide an amount by weights, rounding down."""
+    whole = sum(weights.values()) or 1
+    return {key: amount * weight // whole for key, weight in weights.items()}

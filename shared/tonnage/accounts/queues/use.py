@@ -4,16 +4,23 @@ A claim records only its namespace and its pod's label. So when queues are edite
 claim has to change.
 """
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 
 from tonnage.accounts.overlay import Overlay
 from tonnage.accounts.queues.tree import Amounts, Path, QueueNode, QueueTree, Share
 from tonnage.accounts.totals import with_charge, without_charges
 from tonnage.model.claims import Claim, ClaimKind
-from tonnage.model.queue import IMPLICIT, Fractions
+from tonnage.model.queue import DIMENSIONS, IMPLICIT, Fractions, part
+from tonnage.model.quota import total
 
-# The tallies that are kept for each queue. Limits count ALL, and shares count STAYING.
-ALL, STAYING, UNEVICTABLE, EVICTORS, KEPT = "all", "staying", "unevictable", "evictors", "kept"
+# The tallies that are kept for each queue.
+ALL = "all"  # which limits count
+STAYING = "staying"  # without the pods that are ending; which shares count
+UNEVICTABLE = "unevictable"
+PROTECTED = "protected"  # those that stay, and are unevictable or have themselves evicted others
+KEPT = "kept"  # the room that reservations keep, in a what-if
+# Reserved cards that stand unused, by dimension and pool: with the queue's own, and without.
+_UNUSED, _UNUSED_BELOW = "unused", "unused below"
 WHOLE_FLEET = ""  # the name under which all queues' use is added up
 _NO_SHARE = Share()
 _NOTHING: Fractions = {}
@@ -70,20 +77,44 @@ class QueueAccounts:
         """Return a queue's share."""
         return self.shares.get(queue, _NO_SHARE)
 
-    def entitlement(self, queue: str, either: Callable[[int, int], int] | None = None) -> Amounts:
-        """Return a queue's share; or, with `either`, the `min` or `max` of that and of it without past use.
+    def held(self, queue: str, parts: Sequence[str]) -> int:
+        """Return a queue's use of some parts, without the room that is only kept for it."""
+        return total(self.used(queue), parts) - total(self.used(queue, KEPT), parts)
 
-        A share is no more than the queue wanted when it was last worked out. So that a new pod need not wait
-        for that, the result is at least the guarantee.
+    def unused_reserve(self, queue: str, key: str) -> int:
+        """Return how much that a queue itself has reserved stands unused. `key` is a dimension and a pool."""
+        return self.used(queue, _UNUSED).get(key, 0) - self.unused_reserves_below(queue).get(key, 0)
+
+    def unused_reserves_below(self, queue: str) -> Fractions:
+        """Return the sum of `unused_reserve` over a queue's descendants."""
+        return self.used(queue, _UNUSED_BELOW)
+
+    def guarantee(self, queue: str) -> Amounts:
+        """Return a queue's guarantee, on the pools where it now is."""
+        if (placed := self.share(queue).guarantee) is not None:
+            return placed
+        return node.guarantee if (node := self.node((queue,))) else {}
+
+    def entitlement(self, queue: str) -> Amounts:
+        """Return a queue's share, or its guarantee where that is more.
+
+        A share is no more than the queue wanted when it was last worked out, and a new pod need not wait for
+        that to have its guarantee.
         """
-        amounts, share = dict(node.guarantee) if (node := self.node((queue,))) else {}, self.share(queue)
-        plain = (
-            share.amounts if either is None or share.by_stated_weights is None else share.by_stated_weights
-        )
-        for pool in share.amounts | plain:
-            amount = (either or max)(share.amounts.get(pool, 0), plain.get(pool, 0))
-            amounts[pool] = max(amount, amounts.get(pool, 0))
-        return amounts
+        return _combined(max, self.guarantee(queue), self.share(queue).amounts)
+
+    def may_reclaim_up_to(self, queue: str) -> Amounts:
+        """Return the lesser of a queue's `entitlement` with past use and without."""
+        return _combined(min, self.entitlement(queue), self._entitlement_by_stated_weights(queue))
+
+    def may_keep_up_to(self, queue: str) -> Amounts:
+        """Return the greater of a queue's `entitlement` with past use and without."""
+        return _combined(max, self.entitlement(queue), self._entitlement_by_stated_weights(queue))
+
+    def _entitlement_by_stated_weights(self, queue: str) -> Amounts:
+        share = self.share(queue)
+        plain = share.amounts if share.by_stated_weights is None else share.by_stated_weights
+        return _combined(max, self.guarantee(queue), plain)
 
     def charge(self, claim: Claim) -> None:
         """Add a claim to the totals."""
@@ -97,6 +128,9 @@ class QueueAccounts:
         """Replace the tree, and return the one that there was."""
         earlier, self.tree = self.tree, tree
         self.totals = {}
+        for queue in tree.queues.values() if tree else ():
+            if queue.reserved:
+                self._count_reserves(queue.path)
         for namespace in self._by_namespace or ():
             self._count_namespace(namespace, add=True)
         return earlier
@@ -128,6 +162,28 @@ class QueueAccounts:
     def _count_in(self, path: Path, tally: str, fractions: Fractions, *, add: bool) -> None:
         for queue in (WHOLE_FLEET, *path) if path else ():
             _change(self.totals, (queue, tally), fractions, add=add)
+        if tally in (ALL, KEPT):
+            self._count_reserves(path)
+
+    def _count_reserves(self, path: Path) -> None:
+        """Bring the unused reserved cards up to date, from the end of a path to the top."""
+        if (tree := self.tree) is None or not tree.reserving:
+            return
+        for queue, parent in reversed(list(zip(path, (WHOLE_FLEET, *path), strict=False))):
+            unused = dict(self.unused_reserves_below(queue))
+            for pool, amount in tree.queues[queue].reserved.items():
+                for dimension in DIMENSIONS:
+                    left, key = amount - self.held(queue, tree.parts[pool, dimension]), part(dimension, pool)
+                    if left > unused.get(key, 0):
+                        unused[key] = left
+            if unused != (before := self.used(queue, _UNUSED)):
+                for fractions, add in (before, False), (unused, True):
+                    _change(self.totals, (queue, _UNUSED), fractions, add=add)
+                    _change(self.totals, (parent, _UNUSED_BELOW), fractions, add=add)
+
+
+def _combined(either: Callable[[int, int], int], one: Amounts, other: Amounts) -> Amounts:
+    return {pool: either(one.get(pool, 0), other.get(pool, 0)) for pool in one | other}
 
 
 def _tallies(claim: Claim) -> Iterator[str]:
@@ -135,8 +191,8 @@ def _tallies(claim: Claim) -> Iterator[str]:
     # A pod in doubt is also counted as running or as waiting, and twice would put its queue above its share.
     if not claim.leaving and claim.kind is not ClaimKind.IN_DOUBT:
         yield STAYING
-        if claim.has_evicted:
-            yield EVICTORS
+        if claim.has_evicted or not claim.preemptible:
+            yield PROTECTED
     if not claim.preemptible:
         yield UNEVICTABLE
     if claim.kept:
