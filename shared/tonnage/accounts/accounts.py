@@ -37,6 +37,11 @@ from tonnage.placement.search import NodeUsage
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+# All of a claim that `_charge` reads, but for a gang's member.
+_counted = attrgetter(
+    *("node", "namespace", "cards", "quota", "host", "victims", "gang"),
+    *("queue", "fractions", "leaving", "has_evicted", "preemptible", "kept"),
+)
 
 
 class AccountsView:
@@ -183,6 +188,9 @@ class AccountsView:
     def _set_claim(self, uid: str, claim: Claim | None) -> Claim | None:
         """Replace a pod's claim, bring the totals up to date, and return the claim that it had."""
         previous = _swap(self.claims, uid, claim)
+        # From a hold to a bound pod, most changes are of the state alone.
+        if previous and claim and not claim.gang and _counted(previous) == _counted(claim):
+            return previous
         if previous is not None:
             self._refund(previous)
         if claim is not None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from tonnage.accounts.overlay import flattened
 from tonnage.accounts.queues.tree import QueueTree
 from tonnage.model.charge import Loads
-from tonnage.model.devices import NO_LOAD, Inventory
+from tonnage.model.devices import Inventory
 from tonnage.model.queue import Fractions
 from tonnage.model.quota import Limit
 from tonnage.scheduling.kubernetes import cluster as kubernetes
@@ -93,9 +93,9 @@ class Capacity:
             for name in nodes
             if name not in earlier.nodes or not are_alike(earlier.nodes[name].node, self.nodes[name].node)
         }
-        changed |= {
-            name for name, cards in self.inventories.items() if _differ(earlier.inventories.get(name), cards)
-        }
+        if self.inventories != earlier.inventories:
+            then = earlier.inventories
+            changed |= {name for name, cards in self.inventories.items() if _differ(then.get(name), cards)}
         for node, before in earlier.loads.items():
             now = self.loads.get(node, {})
             if now is not before and node not in nodes and _has_less(now, before):
@@ -152,8 +152,10 @@ def rank(pod: Resident) -> float:
 
 
 def _has_less(now: Loads, before: Loads) -> bool:
-    return any(
-        (left := now.get(card, NO_LOAD)) is not load and load | left != left for card, load in before.items()
+    if not before.keys() <= now.keys():
+        return True
+    return not before.items() <= now.items() and any(
+        (left := now[card]) != load and load | left != left for card, load in before.items()
     )
 
 

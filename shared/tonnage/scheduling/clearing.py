@@ -9,7 +9,7 @@ from tonnage.scheduling.gang_placement import place
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Workload
 
-_FIRST_NODES = 32
+_FIRST_NODES = 1
 _GROWTH = 6
 _NODES_A_STEP = 100
 
@@ -20,9 +20,12 @@ class Clearing:
     A node is cleared only when a question needs it, and most workloads that can fit need only a few.
     """
 
-    def __init__(self, what_if: WhatIf, going: Callable[[str], Iterable[str]]) -> None:
+    def __init__(
+        self, what_if: WhatIf, going: Callable[[str], Iterable[str]], nodes: Iterable[str] | None = None
+    ) -> None:
+        """`nodes` are those for which `going` names any pod, if that is known."""
         self._before, self._after, self._going = what_if, what_if.branch(), going
-        self._uncleared = set(what_if.cluster.nodes)
+        self._uncleared = set(what_if.cluster.nodes if nodes is None else nodes)
         self._refunds: dict[str, Counter[str]] = {}  # by namespace
 
     def nodes_with_room(self, workload: Workload, nodes: Collection[str]) -> Steps[frozenset[str]]:

@@ -182,8 +182,6 @@ class _Cycle:
                 pods += len(proposal.placements)
                 # Until the ledger has earmarked the victims' room, later workloads could count on it too.
                 complete = pods < _PODS_A_CYCLE and not proposal.takes_room
-                for view in self._views.values() if complete else ():
-                    yield from view.assume(proposal.placements)
         patience = {key: each for key, each in keeper.old_patience.items() if key not in listed}
         memory = Memory(
             self._findings,
@@ -402,6 +400,11 @@ class _Cycle:
                 held.append(member.uid)
         return held
 
+    def _catch_up(self, view: View) -> Steps[None]:
+        """Count the new proposals as carried out. Most views are never used again, so this is put off."""
+        new, view.proposals = self._proposals[view.proposals :], len(self._proposals)
+        return view.assume(each for proposal in new for each in proposal.placements)
+
     def _view_for(self, workload: Workload) -> Steps[View]:
         """Return the cluster with the earlier proposals, and the kept room that the workload may not use."""
         binding = {key: each for key, each in self._kept().items() if each.binds(workload, self._now)}
@@ -411,7 +414,9 @@ class _Cycle:
             }
             what_if = WhatIf(self._snapshot.planner, self._snapshot.cluster)
             view = self._views[tuple(binding)] = View(what_if, awaited)
-            yield from view.assume(each for proposal in self._proposals for each in proposal.placements)
+            yield from self._catch_up(view)
             for reservation in binding.values():
                 yield from what_if.assume_all(reservation.kept(what_if))
+        elif view.proposals < len(self._proposals):
+            yield from self._catch_up(view)
         return view

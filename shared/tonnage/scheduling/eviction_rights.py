@@ -1,8 +1,8 @@
 """Which running pods one workload may evict, from when, and which it would rather."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 
@@ -35,6 +35,8 @@ class EvictionRights:
     now: float
     workload: Workload
     borrowers: Borrowers | None = None
+    _owed: dict[Hashable, bool] = field(default_factory=dict)
+    _paths: dict[tuple[str, str], Path] = field(default_factory=dict)  # by namespace and label
 
     def new_search(self, view: View, needed: frozenset[str]) -> Steps[tuple[VictimSearch, float]]:
         """Return a search among all but the `needed` pods, and when one that it passes over may go."""
@@ -60,12 +62,7 @@ class EvictionRights:
         snapshot, now, queue = self.snapshot, self.now, self._queue_of(pod, claim)
         priority: float = self.workload.priority
         if queue != self.workload.queue and not pod.leaving:
-            if not (
-                self.borrowers
-                and claim
-                and queue in self._owing
-                and self.borrowers.owes(self.workload.queue, claim)
-            ):
+            if not (claim and queue in self._owing and self._is_owed(queue, claim)):
                 return inf
             priority = inf
         if rank(pod) >= priority:
@@ -80,6 +77,12 @@ class EvictionRights:
             return judged.started + min_runtime if judged.started > protected_since else now + RETRY_SECONDS
         return (pod.ends_by or now) - snapshot.rules.wait_seconds if pod.leaving else now
 
+    def _is_owed(self, queue: Path, claim: Claim) -> bool:
+        """Return whether another queue owes a pod. Its pods on the same types of card share the answer."""
+        if (kind := (queue, claim.has_evicted, *claim.fractions)) not in self._owed:
+            self._owed[kind] = self.borrowers is not None and self.borrowers.owes(self.workload.queue, claim)
+        return self._owed[kind]
+
     def _tier(self, pod: Resident, claim: Claim | None) -> Tier:
         """Return how little the workload likes a victim. One that may keep it waiting long comes last."""
         if pod.leaving:
@@ -93,8 +96,10 @@ class EvictionRights:
         return _SLOW_TO_END if outlasts_the_wait else tier, position
 
     def _queue_of(self, pod: Resident, claim: Claim | None) -> Path:
-        label = claim.queue if claim else pod.labels.get(keys.QUEUE, "")
-        return self.snapshot.planner.accounts.queues.path(pod.namespace, label)
+        key = pod.namespace, claim.queue if claim else pod.labels.get(keys.QUEUE, "")
+        if (path := self._paths.get(key)) is None:
+            path = self._paths[key] = self.snapshot.planner.accounts.queues.path(*key)
+        return path
 
     def _may_all_go(self, pods: Iterable[Candidate]) -> bool:
         claims = (pod.claim for pod in pods if pod.claim is not None)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.charge import Loads
-from tonnage.model.devices import Ask, Demand, Inventory
+from tonnage.model.devices import Ask, Demand, Inventory, Role
 from tonnage.model.gang import MAX_GANG
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.policy import NodePolicy
@@ -68,6 +68,10 @@ class RankingView(ABC):
             return {}
         names = map(self.arrays.names.__getitem__, rows.tolist())
         return dict(zip(names, self._max_pods(demand.asks, rows).tolist(), strict=True))
+
+    def has_room(self, vendor: str) -> bool:
+        """Return whether any of a vendor's cards might take a slice of 1 MiB."""
+        return bool(self._possible((Ask(0, "", Role.APP, vendor, count=1, memory=1),)).any())
 
     def smallest_grant(self, ask: Ask) -> Ask:
         """Return an ask with the least memory and cores that it could be granted on any card."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, islice
+from operator import attrgetter
 
 from tonnage.accounts.queues.headroom import refund
 from tonnage.accounts.snapshot import ClusterSnapshot
@@ -17,6 +18,7 @@ from tonnage.model.steps import Steps
 from tonnage.placement.backtrack import TRIAL_LOOKS, SearchBudget
 from tonnage.placement.fit import Grants
 from tonnage.scheduling.kubernetes.requirements import PodRequirements
+from tonnage.scheduling.least_cost import LeastCost, least_cost
 from tonnage.scheduling.victims import FREE, Candidate, Permits, Tier, cost, with_their_gangs
 from tonnage.scheduling.what_if import WhatIf
 
@@ -38,8 +40,20 @@ class NodeVictimSearch:
     # By node, victims and headroom. Different orders ask many of the same questions.
     _answers: dict[Hashable, bool] = field(default_factory=dict)
 
-    def cheapest(self, node: str, on_node: Sequence[Candidate]) -> Steps[list[Candidate] | None]:
-        """Return the cheapest victims that were found, perhaps none; or None if no victims would do."""
+    def least_cost(self, node: str, on_node: Sequence[Candidate]) -> LeastCost | None:
+        """Return a cost that `cheapest` cannot go below, or None if it would find nothing. This is quick."""
+        accounts, ask = self.what_if.accounts, max(self.demand.asks, key=attrgetter("count"))
+        return least_cost(ask, accounts.cards(node), accounts.loads.get(node, {}), on_node)
+
+    def cheapest(
+        self, node: str, on_node: Sequence[Candidate], least: LeastCost
+    ) -> Steps[list[Candidate] | None]:
+        """Return the cheapest victims that were found, perhaps none; or None if no victims would do.
+
+        `least` is what `least_cost` gave.
+        """
+        if (yield from self._is_just_enough(node, least)):
+            return list(least.likely)
         if not (yield from self._fits(node, on_node, self._most_quota)):
             return None
         options, tried = [], set[frozenset[Candidate]]()
@@ -55,10 +69,17 @@ class NodeVictimSearch:
                 victims = yield from self._add_for_quota(node, victims)
             if victims is not None:
                 options.append(victims)
-            # No other order can end differently.
-            if len(for_room) in (0, len(on_node)):
+            # No other order can end better.
+            if len(for_room) in (0, len(on_node)) or (victims is not None and cost(victims) <= least.cost):
                 break
         return min(options, key=cost, default=None)
+
+    def _is_just_enough(self, node: str, least: LeastCost) -> Steps[bool]:
+        """Return whether the likeliest victims will do, and no others could cost less."""
+        victims = list(least.likely)
+        if not victims or cost(victims) > least.cost or any(each.tier == FREE for each in victims):
+            return False
+        return self.completed(victims) == victims and (yield from self._fits(node, victims, None))
 
     def completed(self, victims: Collection[Candidate]) -> list[Candidate] | None:
         """Return the victims with the rest of their gangs, or None if those may not all go."""

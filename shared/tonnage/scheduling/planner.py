@@ -189,6 +189,11 @@ class PlannerView(ABC):
         pods = self._ranking.max_pods_by_node(demand, offered)
         return {node: count for node, count in pods.items() if count}
 
+    def has_room(self, vendor: str) -> bool:
+        """Return whether any of a vendor's cards could take the smallest of slices."""
+        self.refresh()
+        return self._ranking.has_room(vendor)
+
     def _has_hold(self, uid: str) -> bool:
         claim = self.accounts.claims.get(uid)
         return claim is not None and claim.state in (State.HELD, State.BINDING)

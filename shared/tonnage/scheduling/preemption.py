@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import attrgetter
 
 from tonnage.accounts import gang_domain
 from tonnage.model.devices import Demand
@@ -20,7 +21,7 @@ from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.node_victims import NodeVictimSearch, weight_by_card
 from tonnage.scheduling.sparing import Sparing
-from tonnage.scheduling.victims import Candidate, Permits, Tier
+from tonnage.scheduling.victims import Candidate, Cost, Permits, Tier
 from tonnage.scheduling.what_if import Placement, WhatIf
 from tonnage.scheduling.workload import Member, Workload
 
@@ -118,7 +119,11 @@ class _Pool:
         for candidate in candidates:
             self.by_node[candidate.node].append(candidate)
             self.by_namespace[candidate.pod.namespace].append(candidate)
-        self.clearing = Clearing(what_if, lambda node: [pod.uid for pod in self.by_node[node]])
+        self.clearing = Clearing(what_if, lambda node: [pod.uid for pod in self.by_node[node]], self.by_node)
+        cheapest = min(
+            candidates, key=attrgetter("tier", "cards", "pod.priority", "pod.grace_seconds"), default=None
+        )
+        self.least = running.cost([cheapest] if cheapest else [])
         self._prices: dict[str, list[float]] = {}  # by node: the cost of emptying each card, cheapest first
 
     def estimates(self, nodes: Collection[str], demand: Demand) -> Steps[dict[str, float]]:
@@ -262,7 +267,7 @@ class _SearchInPool:
             estimates, key=lambda node: (node in member.avoided, estimates[node], -liking[node], node)
         )
         share = max(_SEATS_COMPARED // len(self.workload.members), _MIN_NODES_COMPARED)
-        return _NodeOptions(nodes, self.pool.by_node, min(share, _NODES_COMPARED))
+        return _NodeOptions(nodes, self.pool.by_node, min(share, _NODES_COMPARED), self.pool.least)
 
     def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
         pool, namespace, requirements = self.pool, self.workload.namespace, attempt.member.requirements
@@ -287,6 +292,7 @@ class _NodeOptions:
     nodes: list[str]  # the most promising first
     candidates: Mapping[str, list[Candidate]]  # by node
     compared: int
+    least: Cost  # of the cheapest candidate on any node
     _victims: dict[str, list[Candidate] | None] = field(default_factory=dict)
 
     def invalidate(self, nodes: Collection[str]) -> None:
@@ -322,15 +328,24 @@ class _NodeOptions:
         return None
 
     def _options(self, search: NodeVictimSearch) -> Steps[dict[str, list[Candidate]]]:
-        options = {}
-        for node in self.nodes:
+        """Return the victims on the first nodes that will do, except those that cannot be the cheapest."""
+        options, compared, best = {}, 0, None
+        for position, node in enumerate(self.nodes, 1):
+            if position % _NODES_A_STEP == 0:
+                yield
             if node not in self._victims:
                 on_node = [pod for pod in self.candidates.get(node, ()) if pod not in search.gone]
-                self._victims[node] = yield from search.cheapest(node, on_node)
-            if (victims := self._victims[node]) is not None:
-                options[node] = victims
-                if len(options) == self.compared or not victims:
-                    break
+                if (least := search.least_cost(node, on_node)) is None:
+                    self._victims[node] = None
+                elif best is None or least.cost < best:
+                    self._victims[node] = yield from search.cheapest(node, on_node, least)
+            if node not in self._victims:
+                compared += 1
+            elif (victims := self._victims[node]) is not None:
+                options[node], compared = victims, compared + 1
+                best = min(best or running.cost(victims), running.cost(victims))
+            if compared == self.compared or options.get(node) == [] or best == self.least:
+                break
         return options
 
 

@@ -25,6 +25,8 @@ _SEARCHES_A_CYCLE = 4
 _MIN_REPLAN_SECONDS = 2
 _REPLAN_SECONDS_A_POD = 0.002
 _REPLAN_SECONDS_A_MEMBER = 0.05
+# They grow with the wait too. Seats that are nearer by a little matter little to work that has waited hours.
+_REPLAN_PART_OF_WAIT = 0.25
 _HOPELESS_SECONDS = 60
 # kube-scheduler brings a preemptor that it had ruled out only once it too has seen the room come free.
 _COME_FOR_IT_SECONDS = 5
@@ -79,6 +81,8 @@ class RoomKeeper:
                 return
             if gain is None or gain.helps(workload.namespace):
                 reservation = replace(reservation, may_improve=True)
+        elif _would_keep_nothing(workload, view):
+            return
         has_changed = reservation is None or reservation.workload.shape != workload.shape
         if reservation is None or has_changed or now >= self._replan_at(reservation, view):
             reservation = yield from self._plan(workload, view, patience, reservation)
@@ -202,7 +206,8 @@ class RoomKeeper:
             return due_at
         pods, members = len(self.snapshot.planner.accounts.claims), len(reservation.workload.members)
         seconds = max(_MIN_REPLAN_SECONDS, _REPLAN_SECONDS_A_POD * pods + _REPLAN_SECONDS_A_MEMBER * members)
-        return min(due_at, reservation.planned_at + seconds)
+        waited = reservation.planned_at - reservation.due_at
+        return min(due_at, reservation.planned_at + max(seconds, _REPLAN_PART_OF_WAIT * waited))
 
     def _plan(
         self, workload: Workload, view: View, patience: Patience, earlier: Reservation | None
@@ -221,6 +226,18 @@ class RoomKeeper:
 
     def _wake_at(self, *times: float) -> None:
         self.again_at = min([self.again_at, *(time for time in times if time > self.now)])
+
+
+def _would_keep_nothing(workload: Workload, view: View) -> bool:
+    """Return whether a queue's pod wants one card, and no card has any room that later work could take.
+
+    In a full cluster each queue's next pod is such a one, and to choose its seat would be a search in vain.
+    It has its turn before later work once any room is free, and can have a reservation then.
+    """
+    [member, *others], what_if = workload.members, view.what_if
+    if not workload.queue or others or sum(ask.count for ask in member.cards.asks) > 1:
+        return False
+    return not what_if.is_limited(workload) and not what_if.planner.has_room(member.cards.asks[0].vendor)
 
 
 def _holds_all_seats(workload: Workload, view: View) -> bool:

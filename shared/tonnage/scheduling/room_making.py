@@ -234,6 +234,9 @@ class RoomMaker:
 
     def _outranked(self, workload: Workload) -> int:
         """Return how many ranks of running pods are below the workload's, or 0 if none is in its queue."""
+        # Most work has the default priority, and then no pod need be looked at.
+        if workload.priority <= self._least_priority:
+            return 0
         if workload.queue and self._lowest_ranks.get(workload.queue, inf) >= workload.priority:
             return 0
         return bisect_left(self._ranks, workload.priority)
@@ -270,6 +273,10 @@ class RoomMaker:
         if (lacks := lacks_guarantee(accounts, tree, workload.queue)) not in self._borrowers:
             self._borrowers[lacks] = Borrowers(accounts, tree, for_guarantee=lacks)
         return self._borrowers[lacks]
+
+    @cached_property
+    def _least_priority(self) -> float:
+        return self.snapshot.cluster.least_priority
 
     @cached_property
     def _lowest_ranks(self) -> Mapping[Path, float]:

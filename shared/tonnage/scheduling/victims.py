@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tonnage.accounts import eviction
 from tonnage.model.claims import Claim, State
+from tonnage.model.devices import Card
 from tonnage.model.steps import Steps
 from tonnage.scheduling.kubernetes.residents import Resident
 from tonnage.scheduling.what_if import WhatIf
@@ -80,7 +81,7 @@ def find_candidates(
                     and eviction.goes_with_its_gang(accounts, fellow)
                 ]
                 gangs |= dict.fromkeys(staying, RunningGang(eviction.surplus(accounts, claim), len(staying)))
-            cards = 0 if claim is None or tier == FREE else _cards_held(what_if, claim)
+            cards = 0 if claim is None or tier == FREE else _cards_held(claim, accounts.cards(claim.node))
             candidates.append(Candidate(uid, node, pod, claim, tier, cards, gangs.get(uid)))
             if uid in gangs:
                 gangs[uid].candidates.append(candidates[-1])
@@ -144,11 +145,11 @@ def is_bound(claim: Claim | None) -> bool:
     return claim is None or claim.state is State.BOUND
 
 
-def _cards_held(what_if: WhatIf, claim: Claim) -> float:
+def _cards_held(claim: Claim, cards: Mapping[str, Card]) -> float:
     """Return the sum, over a claim's cards, of the larger of its shares of memory and of cores."""
-    cards = what_if.accounts.cards(claim.node)
-    return sum(
-        max(load.memory / max(cards[id_].memory, 1), load.cores / max(cards[id_].cores, 1)) or 1
-        for id_, load in claim.cards.items()
-        if id_ in cards
-    )
+    held = 0.0
+    for id_, load in claim.cards.items():
+        if card := cards.get(id_):
+            memory, cores = load.memory / (card.memory or 1), load.cores / (card.cores or 1)
+            held += (memory if memory > cores else cores) or 1
+    return held

@@ -14,6 +14,7 @@ class View:
         self.what_if = what_if
         # The UIDs of the pods that reservations wait for. Their room is kept too.
         self.awaited = awaited
+        self.proposals = 0  # how many of the cycle's it has been given
         self._capacity: Capacity | None = None
         self._gains: dict[Capacity, Gain] = {}
         self._vacated: dict[Capacity, Vacated] = {}

@@ -6,6 +6,8 @@ A queue first gets its guarantee, as far as it wants that. The surplus goes by w
 from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
+from math import lcm
 
 from tonnage.accounts.queues.tree import Amounts, QueueTree
 
@@ -27,10 +29,11 @@ def divide(
     demands = _demands(tree, used, wanted)
     shares, weights = {"": tree.capacity}, dict[str, Fraction]()
     for parent in ("", *tree.queues):
-        children = tree.children.get(parent, [])
+        if not (children := tree.children.get(parent)):
+            continue
         weights |= _weights(tree, children, [name for name in children if demands[name]], past_use)
         shares |= {name: {} for name in children}
-        for pool, amount in shares[parent].items() if children else ():
+        for pool, amount in shares[parent].items():
             wants = {name: want for name in children if (want := demands[name].get(pool))}
             first = {name: min(guarantees[name].get(pool, 0), wants[name]) for name in wants}
             for name, share in _split(amount, first, wants, weights).items():
@@ -63,13 +66,25 @@ def _weights(
 
     A weight falls more slowly than past use grows, so that shares settle.
     """
-    stated = {name: Fraction(str(tree.queues[name].weight)) for name in siblings}
-    fleet, all_active = sum(tree.capacity.values()), sum(stated[name] for name in active)
+    weights = {name: _lowered(tree.queues[name].weight, 0) for name in siblings}
+    fleet, stated = sum(tree.capacity.values()), _in_proportion(weights)
+    all_active = sum(stated[name] for name in active)
     for name, weight in stated.items():
         if weight and fleet and (past := past_use.get(name)):
             steps = _WEIGHT_STEPS * past * max(all_active, weight) // (fleet * weight)
-            stated[name] = weight * _WEIGHT_STEPS / (_WEIGHT_STEPS + steps)
-    return stated
+            weights[name] = _lowered(tree.queues[name].weight, steps)
+    return weights
+
+
+@lru_cache(maxsize=4096)
+def _lowered(weight: float, steps: int) -> Fraction:
+    return Fraction(str(weight)) * _WEIGHT_STEPS / (_WEIGHT_STEPS + steps)
+
+
+def _in_proportion(weights: Mapping[str, Fraction]) -> dict[str, int]:
+    """Return whole numbers in exactly the weights' proportions, which are far quicker to reckon with."""
+    common = lcm(*(each.denominator for each in weights.values()))
+    return {name: each.numerator * (common // each.denominator) for name, each in weights.items()}
 
 
 def _split(amount: int, first: Amounts, wants: Amounts, weights: Mapping[str, Fraction]) -> Amounts:
@@ -79,11 +94,11 @@ def _split(amount: int, first: Amounts, wants: Amounts, weights: Mapping[str, Fr
     if (guaranteed := sum(first.values())) >= amount:
         return {name: each * amount // guaranteed for name, each in first.items() if each}
     shares, left = dict(first), amount - guaranteed
-    weighted = {name: weights[name] for name in wants if weights[name]}
-    for group in weighted, {name: Fraction(1) for name in wants if name not in weighted}:
-        rest = sum(group.values(), Fraction(0))
+    weighted = _in_proportion({name: weights[name] for name in wants if weights[name]})
+    for group in weighted, {name: 1 for name in wants if name not in weighted}:
+        rest, common = sum(group.values()), lcm(*group.values())
         # Those that are satisfied soonest go first, and pass on what they leave.
-        for name in sorted(group, key=lambda name: (wants[name] - first[name]) / group[name]):
+        for name in sorted(group, key=lambda name: (wants[name] - first[name]) * (common // group[name])):
             extra = min(wants[name] - first[name], left * group[name] // rest)
             shares[name], left, rest = first[name] + extra, left - extra, rest - group[name]
     return shares

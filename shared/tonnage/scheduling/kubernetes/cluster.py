@@ -1,7 +1,9 @@
 """The cluster as kube-scheduler sees it, kept up to date by whoever watches Kubernetes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from math import inf
 from typing import TypeVar
 
 from tonnage.model.full_objects import (
@@ -34,6 +36,7 @@ class Cluster(ClusterView):
         super().__init__(Surroundings())
         self._revision = 0
         self._pods: dict[str, Placed] = {}
+        self._priorities = Counter[int]()  # how many pods have each
         self._present: dict[str, NodeState] = {}
         # Nodes that do not exist, though pods name them.
         self._absent: dict[str, NodeState] = {}
@@ -42,6 +45,11 @@ class Cluster(ClusterView):
     def revision(self) -> int:
         """A number that rises with every change that can matter to a rule."""
         return self._revision
+
+    @property
+    def least_priority(self) -> float:
+        """The lowest priority of any pod on a node."""
+        return min(self._priorities, default=inf)
 
     @property
     def uids(self) -> Iterable[str]:
@@ -152,11 +160,15 @@ class Cluster(ClusterView):
     def _record(self, uid: str, old: Placed | None, new: Placed | None) -> None:
         self._set(self._pods, uid, new)
         if old is not None:
+            self._priorities[old[1].priority] -= 1
+            if not self._priorities[old[1].priority]:
+                del self._priorities[old[1].priority]
             self._uids.discard(uid, tags_of(old[1]))
             for term in set(old[1].anti_affinity):
                 if term not in self._uids:
                     self._terms.discard(term, self._term_tags.pop(term))
         if new is not None:
+            self._priorities[new[1].priority] += 1
             self._index(uid, new[1])
 
     def _tally(self, query: Query) -> Tally:

@@ -60,6 +60,11 @@ class ClusterView(ABC):
     def revision(self) -> int:
         """A number that rises with every change that can matter to a rule."""
 
+    @property
+    @abstractmethod
+    def least_priority(self) -> float:
+        """A priority that no pod on a node is below."""
+
     @abstractmethod
     def pod(self, uid: str) -> Placed | None:
         """Return a pod with its node, or None if it is on no node."""
@@ -236,6 +241,12 @@ class Overlay(ClusterView):
     def revision(self) -> int:
         """A number that rises with every change, here or below, that can matter to a rule."""
         return self._below.revision + self._changes
+
+    @property
+    def least_priority(self) -> float:
+        """A priority that no pod on a node is below."""
+        imagined = (placed[1].priority for placed in self._imagined.values() if placed)
+        return min([self._below.least_priority, *imagined])
 
     def pod(self, uid: str) -> Placed | None:
         """Return a pod with its node, or None if it is on no node."""

@@ -50,11 +50,12 @@ class NodeState(Struct, frozen=True, eq=False):
 
     def is_easier_than(self, before: "NodeState") -> bool:
         """Return whether the node itself has changed, or has more of a resource or a port free."""
-        return (
-            not are_alike(self.node, before.node)
-            or any(free > before.free.get(name, 0) for name, free in self.free.items())
-            or bool(set().union(*before.ports.values()).difference(*self.ports.values()))
-        )
+        if self.node is not before.node and not are_alike(self.node, before.node):
+            return True
+        for name, free in self.free.items():
+            if free > before.free.get(name, 0):
+                return True
+        return bool(before.ports and set().union(*before.ports.values()).difference(*self.ports.values()))
 
     def _held(self, resource: str, uids: Collection[str]) -> int:
         return sum(self.pods[uid].footprint.resources.get(resource, 0) for uid in self.pods.keys() & uids)
