@@ -45,6 +45,24 @@ _CSV_CAUSES = {
 
 
 @dataclass(frozen=True)
+class _Faults:
+    """What to say of a file with no heading, and of one whose heading lacks some columns."""
+
+    empty: str
+    lacking: str
+
+
+_NOT_A_DUMP = _Faults(
+    "it is empty; if kubectl wrote it, see whether that command failed",
+    "it does not start like a kubectl dump, and as CSV its heading lacks {}; add those columns, or remove "
+    "any text above the heading or the dump",
+)
+_NOT_A_TABLE = _Faults(
+    "it is empty", "its heading lacks {}; add those columns, or remove any text above the heading"
+)
+
+
+@dataclass(frozen=True)
 class Row:
     """One row of a CSV file, by column name. `where` names its file and line."""
 
@@ -69,7 +87,7 @@ class Row:
 
 @dataclass(frozen=True)
 class File:
-    """The text of a file of nodes or pods."""
+    """The text of one input file."""
 
     path: Path
     text: str
@@ -117,7 +135,17 @@ class File:
             yield from ((item.get("kind", implied), item) for item in items)
 
     def rows(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-        """Yield the rows of a CSV file that has all `needed` columns, skipping empty rows.
+        """Yield the rows of a CSV file that has all `needed` columns, given in place of a dump."""
+        return self._rows(needed, optional, {}, _NOT_A_DUMP)
+
+    def table(self, needed: Sequence[str], other_names: Mapping[str, str]) -> Iterator[Row]:
+        """Yield the rows of a file that can only be CSV. A needed column may have one of `other_names`."""
+        return self._rows(needed, (), other_names, _NOT_A_TABLE)
+
+    def _rows(
+        self, needed: Sequence[str], optional: Sequence[str], other_names: Mapping[str, str], faults: _Faults
+    ) -> Iterator[Row]:
+        """Yield the rows that are not empty.
 
         The delimiter is whichever of comma, semicolon and tab is commonest in the heading.
         """
@@ -131,7 +159,9 @@ class File:
         try:
             names = next(csv.reader([heading], delimiter=delimiter, skipinitialspace=True), [])
             columns = [name.strip().lower() for name in names]
-            self._check_columns(columns, needed, optional)
+            stand_ins = {other: name for other, name in other_names.items() if name not in columns}
+            columns = [stand_ins.get(column, column) for column in columns]
+            self._check_columns(columns, needed, optional, faults)
             for cells in ([cell.strip() for cell in cells] for cells in reader):
                 row = Row(
                     f"{self.path}, line {skipped + reader.line_num}", dict(zip(columns, cells, strict=False))
@@ -146,16 +176,13 @@ class File:
             place = f"{self.path}, line {skipped + reader.line_num}"
             raise InputError(f"{place}: {_plain_cause(error, _CSV_CAUSES)}") from error
 
-    def _check_columns(self, columns: Sequence[str], needed: Sequence[str], optional: Sequence[str]) -> None:
+    def _check_columns(
+        self, columns: Sequence[str], needed: Sequence[str], optional: Sequence[str], faults: _Faults
+    ) -> None:
         if not columns:
-            raise InputError(
-                f"{self.path}: it is empty; if kubectl wrote it, see whether that command failed"
-            )
+            raise InputError(f"{self.path}: {faults.empty}")
         if missing := [column for column in needed if column not in columns]:
-            raise InputError(
-                f"{self.path}: it does not start like a kubectl dump, and as CSV its heading lacks "
-                f"{', '.join(missing)}; add those columns, or remove any text above the heading or the dump"
-            )
+            raise InputError(f"{self.path}: {faults.lacking.format(', '.join(missing))}")
         if twice := next((column for column in (*needed, *optional) if columns.count(column) > 1), None):
             raise InputError(f"{self.path}: it has two columns called {twice}")
 

@@ -110,9 +110,7 @@ def _from_row(row: Row, vendors: Vendors) -> FullNode:
     labels = {key: value for column, key in SWITCH_COLUMNS.items() if (value := row.cells.get(column))}
     meta = Metadata(name, labels=labels | {HOST: name})
     node = FullNode(meta, NodeStatus({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}))
-    return _with_cards(
-        node, row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors
-    )
+    return with_cards(node, row.number("gpu", MAX_CARDS), size, _type_of(row.cells.get("model", "")), vendors)
 
 
 def _with_cards_from_labels(node: FullNode, vendors: Vendors) -> FullNode:
@@ -133,10 +131,10 @@ def _with_cards_from_labels(node: FullNode, vendors: Vendors) -> FullNode:
     if len(count) > 3 or int(count) > MAX_CARDS:
         raise InputError(f"node {quoted(node.metadata.name)} has over {MAX_CARDS} cards and no registration")
     mebibytes = int(size) if size.isdecimal() and len(size) <= 6 else UNSIZED
-    return _with_cards(node, int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
+    return with_cards(node, int(count), mebibytes, labels.get("nvidia.com/gpu.product", NVIDIA), vendors)
 
 
-def _with_cards(node: FullNode, count: int, memory: int, type_: str, vendors: Vendors) -> FullNode:
+def with_cards(node: FullNode, count: int, memory: int, type_: str, vendors: Vendors) -> FullNode:
     """Return the node as it would be once the agent had registered these cards with its kubelet."""
     spec = vendors[NVIDIA].spec
     card = {"count": _SLOTS, "devmem": memory, "devcore": 100, "type": type_, "health": True}

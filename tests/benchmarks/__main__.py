@@ -9,12 +9,12 @@ from pathlib import Path
 import stamina
 import uvloop
 
-from tests.benchmarks import packing, topology
+from tests.benchmarks import history, packing, topology
 from tests.benchmarks.speed.cluster import cluster_in
 from tests.benchmarks.speed.report import Report
 from tests.benchmarks.speed.rows import ROWS, Rows
 
-_ALL = (*ROWS, "topology", "packing")
+_ALL = (*ROWS, "topology", "packing", "history")
 
 
 def parse(arguments=None):
@@ -72,6 +72,9 @@ def main():
     if "packing" in options.rows:
         report.row("Packing")
         report.missed += packing.main([])
+    if "history" in options.rows:
+        report.row("History")
+        report.missed += history.main([])
     report.row(f"Targets missed: {report.missed}")
     return 1 if report.missed else 0
 

@@ -42,6 +42,7 @@ from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.simulate.view import SimulationReport
 from tonnage_credentials.core.model import Progress
 from tonnage_scheduler.moves.records import PlaceRecord
+from tonnage_simulate.history.report import HistoryReport
 from tonnage_topology.handlers import Answer, Call
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +86,7 @@ TYPES = {
     "audit-output": AuditReport,
     "doctor-output": DoctorReport,
     "simulate-output": SimulationReport,
+    "simulate-jobs-output": HistoryReport,
 }
 
 

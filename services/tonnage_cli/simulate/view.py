@@ -9,12 +9,12 @@ from rich.progress import Progress
 from tonnage.views.text import counted
 from tonnage_cli import terminal
 from tonnage_cli.simulate.gang_view import show_gangs
+from tonnage_cli.simulate.notes import show_notes
 from tonnage_cli.simulate.plot import draw_plot
 from tonnage_simulate.replay import Outcome, progress_steps, replay
 from tonnage_simulate.scenario import Scenario
 
 _HEADINGS = "POLICY", ">ALLOCATED", ">GPUS", ">IDLE GPUS", ">PLACED", ">REFUSED"
-_NOTES_SHOWN = 20
 
 
 class SimulationReport(Struct, frozen=True):
@@ -63,16 +63,9 @@ def run(scenario: Scenario, policies: Sequence[str], *, steer: bool, plot: bool,
         )
         console.print(terminal.table(_HEADINGS, map(_row, outcomes)))
         show_gangs(console, outcomes, best)
-        _show_notes(scenario.notes)
+        show_notes(scenario.notes)
     if plot:
         console.print("", draw_plot(outcomes, min(console.width, 100)), sep="\n")
-
-
-def _show_notes(notes: Sequence[str]) -> None:
-    for note in notes[:_NOTES_SHOWN]:
-        terminal.err.print(terminal.plain(f"Note: {note}", "yellow"))
-    if notes[_NOTES_SHOWN:]:
-        terminal.err.print(f"-o json has all {len(notes):,} notes")
 
 
 def _row(outcome: Outcome) -> list[str]:

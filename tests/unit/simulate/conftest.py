@@ -29,3 +29,26 @@ def report(run):
         return json.loads(done.stdout)
 
     return as_json
+
+
+@pytest.fixture
+def run_jobs(tmp_path):
+    def simulate(jobs, *options, cluster="1x8", **files):
+        """Each of `files` is the content for the option of its name."""
+        for name, content in (files | {"jobs": jobs}).items():
+            (tmp_path / name).write_bytes(content.encode())
+            options = (*options, f"--{name}", str(tmp_path / name))
+        runner = CliRunner(env={"COLUMNS": None})
+        return runner.invoke(app, ["simulate", "--cluster", cluster, *options], catch_exceptions=False)
+
+    return simulate
+
+
+@pytest.fixture
+def waits(run_jobs):
+    def as_json(jobs, *options, **files):
+        done = run_jobs(jobs, "-o", "json", *options, **files)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
+
+    return as_json
