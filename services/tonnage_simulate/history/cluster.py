@@ -68,8 +68,9 @@ class VirtualCluster:
         for node in nodes:
             self._apply(Seen(node))
             self._kubernetes.put_node(node)
-        for item in chain(tenants.namespaces.values(), tenants.queues) if queues else ():
-            self._apply(Seen(item))
+        if queues:
+            for seen in chain(map(Seen, tenants.namespaces.values()), map(Seen, tenants.queues)):
+                self._apply(seen)
 
     def submit(self, namespace: str, gpus: int) -> Submitted:
         """Create a job's pods."""

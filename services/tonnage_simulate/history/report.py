@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from tonnage.model.errors import quoted
@@ -72,22 +72,24 @@ def replay_history(
     cluster = VirtualCluster(settings, history.fleet, tenants, queues=order == "fair")
     (timeline := Timeline(cluster, runs, strict=order == "fifo")).play(advance)
     rows = [
-        TenantReport(*astuple(_waits(by_tenant[name])), name, _guarantee(cluster, namespace.metadata.name))
-        for name, namespace in sorted(tenants.namespaces.items())
+        TenantReport(
+            **asdict(_waits(by_tenant[name])), tenant=name, guarantee=_guarantee(cluster, own.metadata.name)
+        )
+        for name, own in sorted(tenants.namespaces.items())
     ]
     times, in_use, wanted = np.array(timeline.steps).T
     seconds = max(timeline.last_start, history.jobs[-1].arrival - history.jobs[0].arrival, 1)
     return HistoryReport(
-        *astuple(_waits(runs)),
-        order,
-        history.fleet.nodes,
-        history.fleet.gpus,
-        history.left_out,
-        rows,
-        as_text(history.jobs[0].arrival),
-        as_text(min(history.jobs[0].arrival + seconds, _END_OF_9999)),
-        list(zip(_means(times, in_use, seconds), _means(times, wanted, seconds), strict=True)),
-        [*_notes(cluster, rows), *history.notes],
+        **asdict(_waits(runs)),
+        order=order,
+        nodes=history.fleet.nodes,
+        gpus=history.fleet.gpus,
+        left_out=history.left_out,
+        tenants=rows,
+        first_arrival=as_text(history.jobs[0].arrival),
+        last_start=as_text(min(history.jobs[0].arrival + seconds, _END_OF_9999)),
+        curve=list(zip(_means(times, in_use, seconds), _means(times, wanted, seconds), strict=True)),
+        notes=[*_notes(cluster, rows), *history.notes],
     )
 
 

@@ -38,7 +38,7 @@ class Tenants:
 
 
 def read_sizes(file: File, fleet: Fleet, in_jobs: Iterable[str]) -> Tenants:
-    """Return one queue for each tenant in a CSV file, with a guarantee and a weight in proportion to its size."""
+    """Return a queue for each tenant in a CSV file, whose guarantee and weight follow its size."""
     rows, sizes = list(file.table(_COLUMNS, _OTHER_NAMES)), dict[str, float]()
     for row, size in zip(rows, read_amounts(rows, "node num", _LARGEST), strict=True):
         if not (name := row.cells.get("vc")):

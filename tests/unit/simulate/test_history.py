@@ -96,6 +96,13 @@ def test_sizes_are_scaled_to_the_cluster_in_whole_cards(waits):
     assert by_tenant(report, "guarantee") == {"a": 3, "b": 5, "c": 0}
 
 
+def test_sizes_are_weights_too(waits):
+    jobs = jobs_sheet(*[(0, 100, 1, tenant) for tenant in "ab" for _ in range(12)])
+    report = waits(jobs, tenants="vc,node num\na,3\nb,1\nidle,8\n", cluster="1x12")
+    # First 9 and 3 jobs run, and then the other 3 and 9.
+    assert by_tenant(report) == {"a": 25, "b": 75, "idle": 0}
+
+
 def test_queue_manifests_give_guarantees_limits_and_runtimes(waits):
     queues = manifests(queue_json("a", guarantee=4, minRuntimeSeconds=250), queue_json("b", guarantee=4))
     assert by_tenant(waits(BORROWED, queues=queues))["b"] == 150
