@@ -9,6 +9,7 @@ from tonnage.model import agent_report
 from tonnage.model.agent_report import AgentReport, read_report
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject
+from tonnage.model.queue import Queue
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, WebhookConfiguration, Workload
@@ -97,6 +98,7 @@ class Facts:
     greedy_pod: Fact[DryRun | None]  # It asks for no card, and names them all in its environment.
     bad_quota: Fact[DryRun | None]
     host_path_pod: Fact[DryRun]
+    queues: Fact[Sequence[Queue] | None]  # None if they are off, or the resource is not defined.
 
     @property
     def installed(self) -> bool:

@@ -14,6 +14,7 @@ from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.listing import list_all
 from tonnage.model import keys
 from tonnage.model.objects import KubeObject
+from tonnage.model.queue import QUEUES_PATH, Queue
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import Settings
 from tonnage_cli.doctor import probes
@@ -31,6 +32,7 @@ SETTINGS_READ = {
     "scheduler": ["name"],
     "admission": ["schedulerAliases", "ignoreNamespaces", "systemNamespaces"],
     "agent": ["hookPath"],
+    "queues": ["enabled"],
 }
 # In a container's name or command: NVIDIA's plugin however it is installed, GKE's, HAMi's and its relatives.
 _PLUGIN = re.compile(r"(nvidia|nvidia-gpu|vgpu|gpushare)-device-plugin")
@@ -61,6 +63,7 @@ async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
         workloads, pods = start(reader.workloads()), start(reader.pods())
         plugins, schedulers = start(_plugins(kube)), start(_hami_schedulers(kube))
         webhooks = start(_list_items(kube, _WEBHOOKS, WebhookConfiguration))
+        queues = start(_queues(kube, settings))
         slice_pod = start(reader.probe(pod_namespace, "pods", lambda: probes.slice_pod(settings.get())))
         greedy_pod = start(reader.probe(pod_namespace, "pods", probes.greedy_pod))
         quota = start(reader.probe(pod_namespace, "resourcequotas", lambda: probes.bad_quota(settings.get())))
@@ -87,6 +90,7 @@ async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
         greedy_pod=greedy_pod.result(),
         bad_quota=quota.result(),
         host_path_pod=host_path_pod.result(),
+        queues=queues.result(),
     )
 
 
@@ -210,6 +214,15 @@ async def _cluster_policy(kube: Kube) -> ClusterPolicy | None:
     policies = await _list_items(kube, "/apis/nvidia.com/v1/clusterpolicies", ClusterPolicy)
     # The operator obeys only the first that it sees.
     return min(policies, key=lambda item: item.metadata.creation_timestamp or "", default=None)
+
+
+async def _queues(kube: Kube, settings: Fact[Settings]) -> Sequence[Queue] | None:
+    try:
+        return await _list_items(kube, QUEUES_PATH, Queue) if settings.get().queues.enabled else None
+    except Rejected as rejected:
+        if rejected.status == HTTPStatus.NOT_FOUND:
+            return None
+        raise
 
 
 async def _workloads(kube: Kube, kind: str, scope: str, params: dict[str, str]) -> list[Workload]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from tonnage_cli.doctor.checks import admission, conflicts, nodes, runtime, versions, workloads
+from tonnage_cli.doctor.checks import admission, conflicts, nodes, queues, runtime, versions, workloads
 from tonnage_cli.doctor.facts import Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, unchecked
 
@@ -21,6 +21,7 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Finding]]] = {
     "nodes": nodes.cards_on_offer,
     "hami-core": nodes.hami_core,
     "card-access": admission.card_access,
+    "queues": queues.queues,
 }
 
 

@@ -25,6 +25,7 @@ from tests.support.doctor_facts import (
     workload,
 )
 from tonnage.model.objects import Metadata
+from tonnage.model.queue import Queue
 from tonnage_cli.doctor.checks import CHECKS, judge, run_check
 from tonnage_cli.doctor.facts import DryRun, Facts, Installation, Unknown
 from tonnage_cli.doctor.findings import DoctorReport
@@ -58,6 +59,16 @@ def stuck(container, reason):
         "workloads": [workload("scheduler", ready=0)],
         "pods": [pod("scheduler", containerStatuses=statuses)],
     }
+
+
+def queue(name, problem="", generation=1):
+    ready = {"type": "Ready", "status": str(not problem), "reason": "Any", "message": problem}
+    status = {"observedGeneration": 1, "conditions": [ready]}
+    return msgspec.convert({"metadata": {"name": name, "generation": generation}, "status": status}, Queue)
+
+
+def with_queues(queues):
+    return facts(settings=settings(queues={"enabled": True}), queues=queues)
 
 
 # By check and case: the facts, the status of the check's one problem, and words of its fix.
@@ -291,11 +302,26 @@ FAULTS = {
             "kubectl label namespace lab hami.io/webhook-",
         ),
     },
+    "queues": {
+        "not defined": (with_queues(None), "failed", UPGRADE),
+        "not ready": (
+            with_queues([queue("a"), queue("b", "no parent")]),
+            "warning",
+            "edit queues.tonnage.io b",
+        ),
+        "a status of an older spec": (
+            with_queues([queue("a", "mended", 2)]),
+            "warning",
+            "component=accounting",
+        ),
+    },
 }
 CASES = {f"{check}: {name}": (check, *case) for check, own in FAULTS.items() for name, case in own.items()}
 
 HEALTHY = {
     "the defaults": facts(),
+    "no queue yet": with_queues([]),
+    "queues": with_queues([queue("a")]),
     "before the install": before_install(),
     "the operator, before": before_install(cluster_policy=operator(), runtime_classes=["nvidia"]),
     "the operator": facts(cluster_policy=operator(), nodes=[node(report=CDI)], runtime_classes=["nvidia"]),
@@ -378,6 +404,15 @@ def test_labelling_is_not_advised_blindly_for_nodes_that_another_plugin_serves()
     (found,) = problems(judge(cluster))
 
     assert "Another plugin offers the cards of 1: leave those" in found.message
+
+
+def test_500_queues_with_problems_take_a_few_lines():
+    found = run_check("queues", with_queues([queue(f"q{n}", "scaled down") for n in range(500)]))
+
+    assert [each.message for each in found[4:]] == [
+        "Queue q4: scaled down.",
+        "More queues are not ready: q5, q6, q7, q8, q9 and 490 more.",
+    ]
 
 
 def test_a_failure_outranks_a_check_that_could_not_be_made():
