@@ -140,7 +140,7 @@ def down(directory: Dir = DEFAULT_DIR) -> None:
 
 @app.command()
 def demo() -> None:
-    """Show shared GPUs, a quota, gangs and preemption on a throwaway stack.
+    """Show shared GPUs, a quota, gangs, preemption and queues on a throwaway stack.
 
     \b
     Examples:

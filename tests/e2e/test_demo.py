@@ -21,10 +21,11 @@ def environ(tmp_path):
     return os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "400"}
 
 
-def test_the_demo_shows_pods_and_a_gang_wait_and_then_start_and_an_urgent_gang_preempt(environ, tmp_path):
+def test_the_demo_shows_a_quota_a_gang_a_preemption_and_a_reclaim(environ, tmp_path):
     done = subprocess.run(DEMO, env=environ, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    labels, before, after, incomplete, whole, busy, urgent, _ = re.split(r"(?m)^[2-8]\. ", done.stdout)
+    _, *steps = re.split(r"(?m)^\d+\. ", done.stdout)
+    labels, before, after, incomplete, whole, busy, urgent, lent, reclaimed, _ = steps
     assert (before.count("Running"), before.count("Pending")) == (2, 3)
     assert len([line for line in before.splitlines() if "ResourceQuotaNotFit" in line]) == 3
     assert (after.count("Running"), after.count("Pending")) == (5, 0)
@@ -49,6 +50,14 @@ def test_the_demo_shows_pods_and_a_gang_wait_and_then_start_and_an_urgent_gang_p
     taken = set(re.findall(r"urgent-\d  Running  (\S+),", urgent))
     assert len(taken) == 2
     assert {batch[name] for name in re.findall(r"batch-\d", urgent)} == taken
+
+    # The columns are the guarantee, the use and what is borrowed.
+    rows = [re.findall(r"(\w+) +(\d+) +(\d+) +(\d+)", part) for part in (lent, reclaimed)]
+    assert rows == [
+        [("speech", "16", "0", "0"), ("vision", "16", "32", "16")],
+        [("speech", "16", "12", "0"), ("vision", "16", "20", "4")],
+    ]
+    assert len(re.findall(r"speech-\d  Running", reclaimed)) == len(re.findall(r"vision-\d", reclaimed)) == 3
     assert not list(tmp_path.iterdir())
 
 

@@ -1,1 +1,1 @@
-"""`tonnage demo`, which shows a quota, a gang and preemption on a temporary local stack."""
+"""`tonnage demo`, which shows a quota, a gang, preemption and queues on a temporary local stack."""

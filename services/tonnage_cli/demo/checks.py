@@ -1,5 +1,8 @@
-"""Checks a snapshot against what the demo's quota, or its gang, should allow."""
+"""Checks a snapshot against what the demo's quota, its gangs or its queues should allow."""
 
+from collections.abc import Callable, Mapping
+
+from tonnage.model.queue import Queue
 from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, unschedulable_message
 from tonnage_cli.errors import CommandError
 from tonnage_cli.simulation.objects import Pod
@@ -37,6 +40,17 @@ def gang_runs(snapshot: GangSnapshot, *, size: int) -> bool:
     if len(snapshot.leaves_in_use) > 1:
         raise CommandError(f"the gang spans {' and '.join(sorted(snapshot.leaves_in_use))}")
     return sum(pod.status.phase == "Running" for pod in snapshot.pods) == size
+
+
+def all_run(count: int) -> Callable[[GangSnapshot], bool]:
+    """Return a check that `count` pods run."""
+    return lambda snapshot: sum(pod.status.phase == "Running" for pod in snapshot.pods) == count
+
+
+def queues_use(queues: list[Queue], use: Mapping[str, int]) -> bool:
+    """Return whether each queue's status shows that it uses so many cards, and waits for none."""
+    shown = {queue.metadata.name: (queue.status.use, queue.status.waiting) for queue in queues}
+    return shown == {name: (str(cards), "0") for name, cards in use.items()}
 
 
 def only_needed_victims(before: GangSnapshot, after: GangSnapshot, gang: GangSnapshot) -> list[str]:

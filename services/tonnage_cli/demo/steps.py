@@ -1,4 +1,4 @@
-"""Runs the demo: five replicas meet a quota that is then raised, a gang starts, and another preempts."""
+"""Runs the demo: replicas meet a quota, a gang starts, another preempts, and a queue reclaims cards."""
 
 import asyncio
 import shutil
@@ -10,6 +10,7 @@ from tonnage.kube.client import Kube, KubeError
 from tonnage_cli.cluster import administer, create, wait_for
 from tonnage_cli.demo.checks import matches_quota
 from tonnage_cli.demo.gang import NODES, run_gang_steps
+from tonnage_cli.demo.sharing import run_sharing_steps
 from tonnage_cli.demo.snapshot import QUOTA_KEY, Snapshot, take_snapshot, topology_paths
 from tonnage_cli.demo.urgent import run_urgent_steps
 from tonnage_cli.demo.view import heading, show, show_topology_paths
@@ -20,7 +21,8 @@ from tonnage_cli.stack.control import running_stack
 
 # With the default, the replicas beyond the quota would be denied, and not wait.
 SETTINGS = "admission: {overQuota: wait}\n"
-_PREEMPTION = "preemption: {enabled: true}\n"
+# This turns preemption on too.
+_QUEUES = "queues: {enabled: true}\n"
 
 _NAMESPACE = "demo"
 _REPLICAS = 5
@@ -35,13 +37,14 @@ def run_demo() -> None:
     keep_logs = False
     try:
         config = folder / "settings.yaml"
-        config.write_text(SETTINGS + _PREEMPTION)
+        config.write_text(SETTINGS + _QUEUES)
         heading("1. Start Kubernetes, NATS and Tonnage on this machine, with simulated GPU nodes")
         with running_stack(folder, nodes=NODES, config=config) as stack:
             end = asyncio.run(run_quota_steps(stack.kubeconfig))
             asyncio.run(run_gang_steps(stack.kubeconfig, end))
             asyncio.run(run_urgent_steps(stack.kubeconfig))
-            heading("8. Stop the stack and remove its files")
+            asyncio.run(run_sharing_steps(stack.kubeconfig))
+            heading("10. Stop the stack and remove its files")
     except (CommandError, KubeError) as error:
         keep_logs = (folder / "logs").exists()
         raise CommandError(

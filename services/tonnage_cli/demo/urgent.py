@@ -2,15 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from tonnage.kube.client import Kube, Rejected
 from tonnage_cli.cluster import administer, create, wait_for
-from tonnage_cli.demo.checks import gang_runs, only_needed_victims
+from tonnage_cli.demo.checks import all_run, gang_runs, only_needed_victims
 from tonnage_cli.demo.gang import gang_member, until_gang, whole_node_pod
-from tonnage_cli.demo.snapshot import GangSnapshot, card_usage, take_gang_snapshot
+from tonnage_cli.demo.snapshot import card_usage, take_gang_snapshot
 from tonnage_cli.demo.view import heading, say, show_gang
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation.objects import Items, Node, Pod
@@ -40,7 +39,7 @@ async def run_urgent_steps(kubeconfig: Path) -> None:
 
         heading(f"6. Fill the {idle} idle nodes with pods of low priority")
         await _create_all(kube, _BATCH, [whole_node_pod(_BATCH, f"{_BATCH}-{n}", whole) for n in range(idle)])
-        show_gang(before := await until_gang(kube, _BATCH, "the batch pods to run", _all_run(idle)))
+        show_gang(before := await until_gang(kube, _BATCH, "the batch pods to run", all_run(idle)))
 
         heading(f"7. Create an urgent gang of {_SIZE} whole-node pods that must share a leaf switch")
         members = [gang_member(_URGENT, _URGENT, number, _SIZE, whole) for number in range(_SIZE)]
@@ -51,10 +50,6 @@ async def run_urgent_steps(kubeconfig: Path) -> None:
         show_gang(gang)
         evicted = only_needed_victims(before, await take_gang_snapshot(kube, _BATCH), gang)
         say(f"It started within {seconds:.1f} s. Evicted: {', '.join(evicted)}.")
-
-
-def _all_run(count: int) -> Callable[[GangSnapshot], bool]:
-    return lambda snapshot: sum(pod.status.phase == "Running" for pod in snapshot.pods) == count
 
 
 async def _create_all(kube: Kube, name: str, pods: list[Manifest]) -> None:

@@ -6,6 +6,7 @@ from rich import box
 from rich.padding import Padding
 from rich.table import Table
 
+from tonnage.model.queue import Queue
 from tonnage_cli.demo.snapshot import QUOTA_KEY, Card, GangSnapshot, Snapshot, unschedulable_message
 from tonnage_cli.simulation.objects import Pod
 from tonnage_cli.terminal import out
@@ -47,6 +48,14 @@ def show_gang(snapshot: GangSnapshot) -> None:
     for pod in snapshot.pods:
         node = pod.spec.node_name
         _show_pod(pod, [f"{node}, {snapshot.leaves.get(node, 'no leaf switch')}"] if node else [])
+
+
+def show_queues(queues: list[Queue]) -> None:
+    """Print each queue's status, in cards."""
+    table = Table("Queue", "Guarantee", "Use", "Borrowed", box=box.SIMPLE_HEAD)
+    for queue in queues:
+        table.add_row(queue.metadata.name, queue.status.guarantee, queue.status.use, queue.status.borrowed)
+    out.print(table)
 
 
 def _show_pod(pod: Pod, places: list[str]) -> None:
