@@ -78,6 +78,24 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: A pod in {{ $labels.namespace }} has waited for more than six hours.
+  - alert: TonnageQueueNotReady
+    expr: max by (queue) (tonnage_queue_problems) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The queue {{ $labels.queue }} is not as its spec says.
+  - alert: TonnageQueueBelowGuarantee
+    # Only siblings count as borrowers, because a parent's amounts include what its own children borrow.
+    expr: >-
+      max by (queue, parent, model)
+      (tonnage_queue_guarantee_cards - tonnage_queue_use_cards > 0 and tonnage_queue_waiting_cards > 0)
+      and on (parent, model) tonnage_queue_borrowed_cards > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        The queue {{ $labels.queue }} has work waiting and lacks {{ $value | humanize }} of its guaranteed cards
+        ({{ $labels.model }}), while others borrow.
   - alert: TonnageBindsFailing
     expr: >-
       sum(rate(tonnage_bind_duration_seconds_count{outcome="failed"}[10m]))

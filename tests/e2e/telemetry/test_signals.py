@@ -147,7 +147,8 @@ async def test_every_panel_has_data_and_every_alert_its_metrics(world, tmp_path)
 
         await busy_scene(world)
 
-        for target in (target for panel in PANELS for target in panel["targets"]):
-            await until(lambda target=target: series(target["expr"]))
-        for name in {name for rule in ALERTS.values() for name in re.findall(r"tonnage_\w+", rule["expr"])}:
-            await until(lambda name=name: series(name))
+        panels = [target["expr"] for panel in PANELS for target in panel["targets"]]
+        names = {name for rule in ALERTS.values() for name in re.findall(r"tonnage_\w+", rule["expr"])}
+        # This stack has no queues. tests/e2e/queues/test_resource.py checks theirs.
+        for expression in (each for each in (*panels, *names) if "tonnage_queue_" not in each):
+            await until(lambda expression=expression: series(expression))

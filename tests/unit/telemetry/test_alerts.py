@@ -6,7 +6,21 @@ from tests.support.monitoring import ALERTS, FILES, promtool
 
 FLAT, RISING, ZERO = "1+0x60", "0+60x60", "0+0x60"
 LIMITER, FILTER = "tonnage_rate_limiter_wait_seconds_bucket", "tonnage_filter_duration_seconds_bucket"
+
+
+def queue(name, parent="", model="H100", **cards):
+    labels = f'{{queue="{name}",parent="{parent}",model="{model}"}}'
+    amounts = {"guarantee": 0, "use": 0, "borrowed": 0, "waiting": 0} | cards
+    return {f"tonnage_queue_{field}_cards{labels}": f"{amount}+0x60" for field, amount in amounts.items()}
+
+
 HEALTHY = {
+    'tonnage_queue_problems{queue="lender"}': ZERO,
+    **queue("lender", guarantee=8, use=2),
+    **queue("borrower", guarantee=2, use=8, borrowed=6, waiting=4),
+    # It is below its guarantee, but only its own child has borrowed that model.
+    **queue("parent", model="L4", guarantee=4, use=3, waiting=2),
+    **queue("child", "parent", "L4", guarantee=1, use=3, borrowed=2, waiting=2),
     "tonnage_ledger_writer": FLAT,
     'tonnage_ledger_writer{instance="standby"}': ZERO,
     'up{job="tonnage-admission",instance="a"}': FLAT,
@@ -46,6 +60,8 @@ FAULTS = {
     "TonnageReplicaLagging": {"tonnage_replica_lag_seconds": RISING},
     "TonnageNodesStuck": {"tonnage_nodes_stuck": FLAT},
     "TonnagePodsWaitingLong": {"tonnage_namespace_oldest_wait_seconds": "21600+60x60"},
+    "TonnageQueueNotReady": {'tonnage_queue_problems{queue="lender"}': FLAT},
+    "TonnageQueueBelowGuarantee": queue("lender", guarantee=8, use=2, waiting=1),
     "TonnageBindsFailing": {'tonnage_bind_duration_seconds_count{outcome="failed"}': RISING},
     "TonnageFilterSlow": {FILTER + '{le="0.01"}': ZERO},
     "TonnageRateLimited": {LIMITER + '{priority="urgent",le="0.01"}': ZERO},
