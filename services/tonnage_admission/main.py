@@ -1,4 +1,4 @@
-"""The admission service: webhooks for pods, Bindings and quotas."""
+"""The admission service: webhooks for pods, Bindings, quotas and queues."""
 
 from aiohttp import web
 

@@ -1,10 +1,11 @@
-"""The validating webhook, which checks a device pod's quota, other schedulers' Bindings, and quotas.
+"""The validating webhook, which checks a device pod's quota, other schedulers' Bindings, quotas and queues.
 
 Its answers show quotas and which pods exist, so its path ends in a token that only the API server is given.
 All of it fails open, because the API server shows its client the path of a webhook that fails closed.
 """
 
 import hmac
+from collections.abc import Sequence
 from pathlib import Path
 
 import structlog
@@ -13,6 +14,7 @@ from msgspec import field
 from nats.aio.client import Client
 
 from tonnage.accounts.eviction import may_preempt
+from tonnage.accounts.queues.specs import read_spec
 from tonnage.accounts.quota_review import review_quota
 from tonnage.admission.opt_out import asks_a_plugin, opts_out
 from tonnage.api.accounting import Check
@@ -22,6 +24,7 @@ from tonnage.kube.client import Absent, Kube, KubeError, pod_path
 from tonnage.model.errors import Invalid
 from tonnage.model.objects import KubeObject, Metadata, Pod, ResourceQuota
 from tonnage.model.policy import Policy
+from tonnage.model.queue import Queue
 from tonnage.runtime import metrics
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.rotation import previous_value
@@ -40,7 +43,7 @@ class _Binding(KubeObject, frozen=True):
 
 
 class ValidatingWebhook:
-    """Denies pods that exceed their quota, Bindings that bypass Tonnage, and quotas with mistakes."""
+    """Denies pods that exceed their quota, Bindings that bypass Tonnage, and faulty quotas and queues."""
 
     def __init__(self, settings: Settings, vendors: Vendors, kube: Kube, client: Client) -> None:
         self._settings = settings
@@ -81,6 +84,8 @@ class ValidatingWebhook:
             return self._check_quota(
                 quota, decode_object(request.old_object, ResourceQuota) or ResourceQuota()
             )
+        elif request.kind.kind == "Queue" and (queue := decode_object(request.object, Queue)):
+            return _check_queue(queue, decode_object(request.old_object, Queue) or Queue())
         return Allowed()
 
     async def _check_quota_headroom(self, namespace: str, pod: Pod) -> None:
@@ -123,11 +128,23 @@ class ValidatingWebhook:
             raise Invalid(f"pod {name} asks for cards, and only Tonnage grants those of node {node}")
 
     def _check_quota(self, quota: ResourceQuota, before: ResourceQuota) -> Allowed:
-        """Deny a quota that has a new mistake.
-
-        A mistake that is already stored only gets a warning, so that the quota can still be edited.
-        """
+        """Deny a quota that has a new mistake."""
         review, stored = review_quota(quota, self._vendors), review_quota(before, self._vendors)
-        if new := [mistake for mistake in review.mistakes if mistake not in stored.mistakes]:
-            raise Invalid("; ".join(new))
+        _deny_new(review.mistakes, stored.mistakes)
         return Allowed(warnings=[*review.mistakes, *review.warnings])
+
+
+def _check_queue(queue: Queue, before: Queue) -> Allowed:
+    """Deny a Queue that has a new mistake of its own.
+
+    A fault of the tree is left to its status, because Queues are applied one by one, in any order.
+    """
+    mistakes = read_spec(queue).mistakes
+    _deny_new(mistakes, read_spec(before).mistakes)
+    return Allowed(warnings=mistakes)
+
+
+def _deny_new(mistakes: Sequence[str], stored: Sequence[str]) -> None:
+    """Raise `Invalid` for the mistakes that are not stored yet. Old ones must not block an edit."""
+    if new := [mistake for mistake in mistakes if mistake not in stored]:
+        raise Invalid("; ".join(new))

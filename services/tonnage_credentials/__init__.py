@@ -1,1 +1,1 @@
-"""Makes and renews the chart's certificates, NATS passwords and tokens, in the cluster."""
+"""Makes and renews the chart's certificates, NATS passwords and tokens, and runs the chart's hooks."""

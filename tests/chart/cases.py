@@ -51,6 +51,7 @@ CASES = {
             "topology": {"engines": ["graph", "slurm"]},
         },
     },
+    "queues": {"queues": {"enabled": True}},
     "disabled and custom": {
         "settings": {
             "devices": {"disabled": ["amd", "kunlun", "iluvatars"], "custom": CUSTOM},

@@ -25,6 +25,7 @@ from tonnage_cli.stack.ports import Ports
 AGENT_NODE = "real-agent"
 FABRIC_NODES = ["fabric-0", "fabric-1"]
 COMPONENT = "app.kubernetes.io/component"
+HOOKS = "handover", "uninstall"
 REPLICAS = dict.fromkeys(("accounting", "admission", "refit", "scheduler", "topology"), 2)
 REPLICAS |= {"agent": 1, "credentials": 1, "nats": 3}
 
@@ -74,7 +75,9 @@ class Release:
 
     def run_hooks(self):
         """Whether there was a pod to run."""
-        pending = self._pods_of("handover", "&fieldSelector=status.phase=Pending")
+        pending = [
+            pod for name in HOOKS for pod in self._pods_of(name, "&fieldSelector=status.phase=Pending")
+        ]
         for pod in pending:
             RunningPod(pod, self.api, Network(self.api, self._ports, []), self.stack).run_to_completion()
             self.hooks_run += 1

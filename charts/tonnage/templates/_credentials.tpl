@@ -1,4 +1,4 @@
-{{/* What the two pods of services/tonnage_credentials share: the renewer (credentials.yaml) and the hook (handover.yaml). */}}
+{{/* What the pods of services/tonnage_credentials share: the renewer (credentials.yaml) and the hooks (_hook.tpl). */}}
 
 {{/* As JSON, the credentials that the installation needs. `Spec` in tonnage_credentials.core.model describes it. */}}
 {{- define "tonnage.credentials" -}}
@@ -30,7 +30,7 @@
 {{- toJson (dict "namespace" $namespace "days" (int .Values.certificates.days) "servers" $servers "nats" $nats) }}
 {{- end }}
 
-{{/* (root, verbs): the rules of either pod's Role, with those verbs on the objects that hold credentials. */}}
+{{/* (root, verbs): the rules of the renewer's or the handover's Role, with those verbs on the objects that hold credentials. */}}
 {{- define "tonnage.credentialsRules" -}}
 {{- $spec := include "tonnage.credentials" (first .) | fromJson }}
 {{- $secrets := list "tonnage-admission-token" "tonnage-metrics-token" }}
@@ -55,7 +55,7 @@
 {{- end }}
 
 {{/*
-(root, account): the spec of either pod, without containers. The pod may run wherever admission may, so that values written
+(root, account): the spec of any of these pods, without containers. The pod may run wherever admission may, so that values written
 for a chart without this pod still place it.
 */}}
 {{- define "tonnage.credentialsPod" -}}
@@ -64,7 +64,7 @@ for a chart without this pod still place it.
 {{- toYaml (set $pod "serviceAccountName" (last .)) }}
 {{- end }}
 
-{{/* (root, task and options): the container of either pod. */}}
+{{/* (root, task and options): the container of any of these pods. */}}
 {{- define "tonnage.credentialsContainer" -}}
 {{- $root := first . }}
 {{- /* Kubernetes would take `$(NAME)` in an argument for a variable. */}}

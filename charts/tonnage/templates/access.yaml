@@ -4,6 +4,9 @@
 cluster:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tonnage], verbs: [get]}
   - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [get, list]}
+  {{- if ($root.Values.queues).enabled }}
+  - {apiGroups: [tonnage.io], resources: [queues], verbs: [get, list, watch]}
+  {{- end }}
 namespace:
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ list "tonnage-nats-reader" (printf "tonnage-nats-%s" (last .)) | uniq | toJson }}, verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-settings], verbs: [get]}

@@ -16,7 +16,8 @@
 {{- $_ := set $values "allocationKeys" (include "tonnage.cel" $keys | replace `"` "'") }}
 
 {{- $enabled := dict "tonnage-allocations" .Values.allocationPolicy.enabled "tonnage-agent" .Values.agent.enabled }}
-{{- range include "tonnage.fill" (list $data.objects $values) | fromJsonArray }}
+{{- $objects := include "tonnage.select" (list (include "tonnage.effectiveSettings" . | fromJson) $data.objects) | fromJsonArray }}
+{{- range include "tonnage.fill" (list $objects $values) | fromJsonArray }}
 {{- if dig .metadata.name true $enabled }}
 {{- $_ := set .metadata "labels" (include "tonnage.labels" $ | fromYaml) }}
 {{- if eq (.spec.policyName | default "") "tonnage-allocations" }}

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from tonnage.admission.review import allocation_keys
 from tonnage.model import agent_report, keys
+from tonnage.model.queue import MIRROR
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import NAMESPACE, Manifest, namespaces, rbac
+from tonnage_cli.manifests.conditions import WITH_QUEUES, only_if, select
 
 _VERSION = "admissionregistration.k8s.io/v1"
 # The services that write allocation annotations.
@@ -48,24 +50,24 @@ def manifests(
     agent identities that belong to no pod, and so to no node: the local stack has one, and the chart none.
     """
     writers = [*(rbac.user_name(name, namespace) for name in GRANTING_SERVICES), *other_writers]
-    return assemble(
-        PolicyInputs(
-            namespace,
-            namespaces.tenants(settings),
-            writers=_cel_list(writers),
-            allocation_keys=_cel_list(allocation_keys(Vendors(settings))),
-            unbound_agents=_cel_list(unbound_agents),
-        )
+    inputs = PolicyInputs(
+        namespace,
+        namespaces.tenants(settings),
+        writers=_cel_list(writers),
+        allocation_keys=_cel_list(allocation_keys(Vendors(settings))),
+        unbound_agents=_cel_list(unbound_agents),
     )
+    return select(assemble(inputs), settings)
 
 
 def assemble(inputs: PolicyInputs) -> list[Manifest]:
-    """Return each policy, followed by its binding."""
+    """Return each policy, followed by its binding, with conditions that `select` has yet to apply."""
     other_namespaces = {"matchExpressions": [namespaces.not_named([inputs.namespace])]}
     return [
         *_policy_and_binding("tonnage-allocations", _allocations(inputs)),
         *_policy_and_binding("tonnage-agent", _agent(inputs)),
         *_policy_and_binding("tonnage-priority", _priority(), other_namespaces),
+        *only_if(WITH_QUEUES, *_policy_and_binding("tonnage-queues", _queues())),
         *_policy_and_binding("tonnage-cdi", _cdi(), inputs.tenant_namespaces),
     ]
 
@@ -150,6 +152,47 @@ def _priority() -> Manifest:
             f"the PriorityClasses {' and '.join(_PRIORITY_CLASSES)} are only for Tonnage's own pods",
         ),
     )
+
+
+def _queues() -> Manifest:
+    """Return the policy that a pod stays in its queue, and stays evictable, once it has been created.
+
+    The writer checks a queue's limits only when it grants cards. A Binding's labels and annotations are
+    copied to its pod, which this policy cannot see, so a Binding is compared with a pod that has none.
+    """
+    return _spec(
+        _rule(["CREATE", "UPDATE"], _POD_WRITES),
+        {"not-a-new-pod": "request.operation == 'UPDATE' || request.kind.kind == 'Binding'"},
+        _metadata_variables("annotations")
+        | _metadata_variables("labels", "Labels")
+        | {
+            "ownersAfter": "object.metadata.?ownerReferences.orValue([])",
+            "ownersBefore": "oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([])",
+        },
+        _denial(
+            f"variables.afterLabels[?'{keys.QUEUE}'] == variables.beforeLabels[?'{keys.QUEUE}']",
+            f"the label {keys.QUEUE} cannot change once a pod exists; create the pod again",
+        ),
+        _denial(
+            f"!({_is_marked_to_stay('after')}) || {_is_marked_to_stay('before')}",
+            f"while queues are on, a pod can get {keys.PREEMPTIBLE}: false only when it is created",
+        ),
+        # The cluster's own DaemonSets must still be able to adopt their orphans, which hold no cards.
+        _denial(
+            "!variables.ownersAfter.exists(owner, owner.kind == 'DaemonSet')"
+            " || variables.ownersBefore.exists(owner, owner.kind == 'DaemonSet')"
+            " || dyn(object).?spec.?schedulerName.orValue('') == 'default-scheduler'",
+            "while queues are on, a DaemonSet cannot adopt this pod, since it could then not be evicted",
+        ),
+    )
+
+
+def _is_marked_to_stay(side: str) -> str:
+    """Return CEL that is true if the keys `before` or `after` a write forbid an eviction."""
+    annotation, label = (
+        f"variables.{side}{each}[?'{keys.PREEMPTIBLE}'].orValue('')" for each in ("", "Labels")
+    )
+    return f"'false' in [{annotation}, {label}] || '{MIRROR}' in variables.{side}"
 
 
 def _cdi() -> Manifest:

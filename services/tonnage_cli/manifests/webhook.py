@@ -9,7 +9,7 @@ from tonnage.model import keys
 from tonnage.runtime.settings import Settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.manifests import NAMESPACE, Manifest, namespaces
-from tonnage_cli.manifests.conditions import only_if, select
+from tonnage_cli.manifests.conditions import WITH_QUEUES, only_if, select
 
 _FAIL_CLOSED_SECONDS = 10
 # How long a pod that asks for no card waits while the service hangs.
@@ -80,6 +80,10 @@ def assemble_validating(client_config: Manifest, inputs: WebhookInputs) -> Manif
         ),
         bindings | {"namespaceSelector": inputs.tenant_namespaces},
         _entry("quotas", "Ignore", [_rule("CREATE UPDATE", "resourcequotas")], {}),
+        *only_if(
+            WITH_QUEUES,
+            _entry("queues", "Ignore", [_rule("CREATE UPDATE", "queues", group="tonnage.io")], {}),
+        ),
     ]
     return _configuration(
         "Validating", [entry | {"clientConfig": client_config} for entry in entries], inputs.namespace
@@ -151,9 +155,9 @@ def _entry(name: str, failure_policy: str, rules: list[Manifest], conditions: di
     return entry
 
 
-def _rule(operations: str, *resources: str) -> Manifest:
+def _rule(operations: str, *resources: str, group: str = "") -> Manifest:
     return {
-        "apiGroups": [""],
+        "apiGroups": [group],
         "apiVersions": ["v1"],
         "operations": operations.split(),
         "resources": list(resources),

@@ -12,6 +12,7 @@ from tonnage.vendors.base import Vendor
 from tonnage.vendors.registry import Vendors
 
 _OUR_DOMAINS = "tonnage.io", "hami.io"
+_POD_LABELS = keys.WEBHOOK, keys.QUEUE
 _POD_ANNOTATIONS = (
     keys.GANG,
     keys.GANG_SIZE,
@@ -36,14 +37,14 @@ def check_keys(pod: Metadata, vendors: Vendors, asked: Iterable[Vendor]) -> None
 
     Only the selectors of the `asked` vendors are looked for.
     """
-    known = sorted({keys.WEBHOOK, *_POD_ANNOTATIONS, *_selectors(asked)})
+    known = sorted({*_POD_LABELS, *_POD_ANNOTATIONS, *_selectors(asked)})
     valid = _selectors(vendors)
     for kind, given in (("annotation", pod.annotations), ("label", pod.labels)):
         for key in islice(given, _MAX_KEYS):
             meant = key if key in known else None if key in valid else _meant_by(key, known)
             if meant is None or key == keys.PREEMPTIBLE:
                 continue
-            right, place = ("label", pod.labels) if meant == keys.WEBHOOK else ("annotation", pod.annotations)
+            right, place = ("label", pod.labels) if meant in _POD_LABELS else ("annotation", pod.annotations)
             # A label may repeat an annotation, so that a selector can find the pod.
             if key != meant or meant not in place:
                 raise Invalid(f"the {kind} {quoted(key)} would be ignored; write the {right} {meant}")

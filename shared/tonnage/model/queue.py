@@ -37,7 +37,7 @@ NOT_PREEMPTIBLE = "NotPreemptible"
 # No pod has this trait. It is given to a demand that must end within its queue's share.
 RECLAIMING = "Reclaiming"
 _LABEL_TRAIT = "Queue="
-_MIRROR = "kubernetes.io/config.mirror"
+MIRROR = "kubernetes.io/config.mirror"
 
 
 class _Object(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -130,7 +130,7 @@ def is_preemptible(pod: Metadata) -> bool:
     """Return whether the pod may be evicted at all. A static pod or a DaemonSet's would only come back."""
     return (
         "false" not in (pod.annotations.get(keys.PREEMPTIBLE), pod.labels.get(keys.PREEMPTIBLE))
-        and _MIRROR not in pod.annotations
+        and MIRROR not in pod.annotations
         and all(owner.kind != "DaemonSet" for owner in pod.owner_references)
     )
 

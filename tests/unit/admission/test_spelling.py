@@ -20,6 +20,9 @@ from tonnage.model.errors import Invalid
         ("tonnage.io/gpu-scheduler-policy", "hami.io/gpu-scheduler-policy"),
         ("hami.io/node-schedule-policy", "hami.io/node-scheduler-policy"),
         ("hami.io/numa-align", "hami.io/numa-alignment"),
+        ("tonnage.io/queues", "tonnage.io/queue"),
+        ("tonnage.io/qeue", "tonnage.io/queue"),
+        ("tonage.io/queue", "tonnage.io/queue"),
         ("hami.io/web-hook", "hami.io/webhook"),
         ("hami.io/use-gputype", "nvidia.com/use-gputype"),
         ("nvidia.com/use-gpu-type", "nvidia.com/use-gputype"),
@@ -31,6 +34,11 @@ from tonnage.model.errors import Invalid
 def test_a_near_miss_is_denied(where, written, meant):
     with pytest.raises(Invalid, match=f"'{written}' would be ignored; write the [a-z]+ {meant}$"):
         admit(pod_json(gpu(1), **{where: {written: "1"}}))
+
+
+def test_the_queue_is_named_in_a_label_and_not_in_an_annotation():
+    with pytest.raises(Invalid, match=r"the annotation .* ignored; write the label tonnage\.io/queue$"):
+        admit(pod_json(gpu(1), annotations={"tonnage.io/queue": "vision"}))
 
 
 def test_a_label_may_repeat_an_annotation_but_not_stand_for_it():
@@ -47,6 +55,9 @@ def test_a_label_may_repeat_an_annotation_but_not_stand_for_it():
         "gang-size",
         "example.com/gang-size",
         "kami.io/webhook",
+        "tonnage.io/queue",
+        "kai.scheduler/queue",
+        "kueue.x-k8s.io/queue-name",
         "scheduling.k8s.io/group-name",
         "kueue.x-k8s.io/podset-required-topology",
         "hami.io/scheduler-role",

@@ -105,6 +105,50 @@ objects:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: ['${namespace}']
+- onlyIf:
+  - {queues.enabled: true}
+  apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: tonnage-queues}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      resourceRules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods, pods/status, pods/binding, bindings]
+    matchConditions:
+    - {name: not-a-new-pod, expression: request.operation == 'UPDATE' || request.kind.kind == 'Binding'}
+    variables:
+    - {name: after, expression: 'has(object.metadata.annotations) ? object.metadata.annotations : {}'}
+    - {name: before, expression: 'oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+        : {}'}
+    - {name: afterLabels, expression: 'has(object.metadata.labels) ? object.metadata.labels : {}'}
+    - {name: beforeLabels, expression: 'oldObject != null && has(oldObject.metadata.labels) ? oldObject.metadata.labels
+        : {}'}
+    - {name: ownersAfter, expression: 'object.metadata.?ownerReferences.orValue([])'}
+    - {name: ownersBefore, expression: 'oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([])'}
+    validations:
+    - {expression: 'variables.afterLabels[?''tonnage.io/queue''] == variables.beforeLabels[?''tonnage.io/queue'']',
+      reason: Forbidden, message: the label tonnage.io/queue cannot change once a pod exists; create the pod again}
+    - {expression: '!(''false'' in [variables.after[?''tonnage.io/preemptible''].orValue(''''), variables.afterLabels[?''tonnage.io/preemptible''].orValue('''')]
+        || ''kubernetes.io/config.mirror'' in variables.after) || ''false'' in [variables.before[?''tonnage.io/preemptible''].orValue(''''),
+        variables.beforeLabels[?''tonnage.io/preemptible''].orValue('''')] || ''kubernetes.io/config.mirror'' in
+        variables.before', reason: Forbidden, message: 'while queues are on, a pod can get tonnage.io/preemptible:
+        false only when it is created'}
+    - {expression: '!variables.ownersAfter.exists(owner, owner.kind == ''DaemonSet'') || variables.ownersBefore.exists(owner,
+        owner.kind == ''DaemonSet'') || dyn(object).?spec.?schedulerName.orValue('''') == ''default-scheduler''',
+      reason: Forbidden, message: 'while queues are on, a DaemonSet cannot adopt this pod, since it could then not
+        be evicted'}
+- onlyIf:
+  - {queues.enabled: true}
+  apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata: {name: tonnage-queues}
+  spec:
+    policyName: tonnage-queues
+    validationActions: [Deny]
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy
   metadata: {name: tonnage-cdi}

@@ -225,3 +225,17 @@ validating:
       resources: [resourcequotas]
     clientConfig:
       service: {name: tonnage-admission, namespace: '${namespace}', port: 443}
+  - onlyIf:
+    - {queues.enabled: true}
+    name: queues.tonnage.io
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    rules:
+    - apiGroups: [tonnage.io]
+      apiVersions: [v1]
+      operations: [CREATE, UPDATE]
+      resources: [queues]
+    clientConfig:
+      service: {name: tonnage-admission, namespace: '${namespace}', port: 443}

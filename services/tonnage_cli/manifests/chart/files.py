@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from tonnage.runtime.settings import Settings
-from tonnage_cli.manifests import Manifest
+from tonnage_cli.manifests import Manifest, queue_crd
 from tonnage_cli.manifests.chart import objects
 from tonnage_cli.manifests.chart.device_config_schema import device_config_schema
 from tonnage_cli.manifests.chart.values_schema import values_schema
@@ -27,6 +27,7 @@ def generated_files(chart: Path) -> dict[Path, str]:
         folder / "namespaces.yaml": _yaml(objects.namespaces_data(), "tonnage_cli.manifests.namespaces"),
         folder / "webhook.yaml": _yaml(objects.webhook_data(), "tonnage_cli.manifests.webhook"),
         folder / "policies.yaml": _yaml(objects.policies_data(), "tonnage_cli.manifests.policies"),
+        folder / "queue-crd.yaml": _yaml(queue_crd.manifest(), "tonnage_cli.manifests.queue_crd"),
         folder / "kube-scheduler.yaml": _yaml(
             objects.kube_scheduler_data(), "tonnage_cli.manifests.kube_scheduler"
         ),
