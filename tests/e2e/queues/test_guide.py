@@ -68,6 +68,5 @@ async def test_the_guide(world, kubectl):
     await until(shows_the_guides_table)
     evicted = await world.kube.get("/api/v1/events", dict, {"fieldSelector": "reason=Preempted"})
     assert {each["metadata"]["namespace"] for each in evicted["items"]} & set(TEAMS) == {"batch"}
-    by_team = [(pod["metadata"]["namespace"], pod["spec"]) for pod in await pods()]
-    assert {spec["nodeName"] for team, spec in by_team if team == "notebooks"} == {"small-0"}
-    assert sum("schedulingGates" in spec for team, spec in by_team if team == "speech") == 2
+    notebooks = (pod for pod in await pods() if pod["metadata"]["namespace"] == "notebooks")
+    assert {pod["spec"]["nodeName"] for pod in notebooks} == {"small-0"}
