@@ -117,6 +117,11 @@ class Users:
         if running := self._running():
             self.finish(self._random.choice(running))
 
+    def replace_a_pod_by_a_small_one(self):
+        self.finish_a_pod()
+        pod = self.plain_pod("small", 0, cards=1, memory=1000, cores=10, cpu=4)
+        self._world.loop.later(0.15, self._world.store.create, "pods", pod, "user")
+
     def finish(self, pod):
         self._set_status(pod, phase="Succeeded")
 

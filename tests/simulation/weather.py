@@ -20,6 +20,7 @@ class Weather:
         self.stormy = True
         self.horizon = 0.0  # when the last thing that was put off has happened
         self.stalled_until = 0.0  # when the last watch whose request or reply was lost is given up
+        self.behind = {}  # by kind: the seconds by which it lags, even in a calm
         self.tally = Counter()
         self._loop, self._random = loop, random
         self._latency = random.choice((0.001, 0.005, 0.03))
@@ -41,7 +42,7 @@ class Weather:
         return delay
 
     def lag(self, kind):
-        return self.while_() if self.strikes(kind) else self.moment()
+        return self.while_() if self.strikes(kind) else self.moment() + self.behind.get(kind, 0)
 
     def fate(self, kind, rates=_RATES):
         out, back = self.moment(), self.moment()

@@ -18,7 +18,7 @@ from tests.simulation.gang_checker import LONG_BIND_SECONDS
 from tests.simulation.kube_scheduler import KubeScheduler
 from tests.simulation.kubelet import Kubelet
 from tests.simulation.loop import Loop
-from tests.simulation.plots import FEATURES, PLOTS, plot_of
+from tests.simulation.plots import FEATURES, PLOTS, POD_WATCH, plot_of
 from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
 from tests.simulation.processes import wall_clock, wired
 from tests.simulation.starvation_checker import StarvationChecker
@@ -33,6 +33,7 @@ _STORM_SECONDS = 20
 # A watch whose request was lost is given up after 55 s. The periodic recount is further off than this.
 _CALM_SECONDS = 150
 _REACTION_SECONDS = 3
+_BEHIND_SECONDS = 0.4
 _MAX_STEPS = 1_000_000
 
 
@@ -156,14 +157,25 @@ class World:
                 if (stalled := self.weather.stalled_until + _REACTION_SECONDS - self.loop.now) > 0:
                     await asyncio.sleep(stalled)
                     await self._rest()
-                for change in (self.users.finish_a_pod, self.users.finish_a_pod, self.users.add_urgent_pod):
-                    turns = TurnChecker(self)
-                    change()
-                    await asyncio.sleep(_REACTION_SECONDS)
-                    await self._rest()
-                    turns.check()
+                await self._check_turns()
             for task in tasks:
                 task.cancel()
+
+    async def _check_turns(self):
+        users = self.users
+        # The scheduler learns of a pod's end from its watch and from the ledger, and either may be first.
+        for behind, change in (
+            ("", users.finish_a_pod),
+            ("scheduler's watch of pods", users.finish_a_pod),
+            (POD_WATCH, users.replace_a_pod_by_a_small_one),
+            ("", users.add_urgent_pod),
+        ):
+            turns, self.weather.behind = TurnChecker(self), {behind: _BEHIND_SECONDS}
+            change()
+            self.weather.behind = {}
+            await asyncio.sleep(_REACTION_SECONDS)
+            await self._rest()
+            turns.check()
 
     async def _rest(self):
         deadline = self.loop.now + _CALM_SECONDS
