@@ -107,12 +107,25 @@ class PreemptionChecker:
             heirs = (accounts.victims.get(victim) for victim, by in self._victims.items() if by == uid)
             if any(_priority(self._pods[heir]) > _priority(self._pods[uid]) for heir in filter(None, heirs)):
                 continue
+            if self._went_to_more_urgent_work(uid, accounts):
+                continue
             # A gang that has lost a member has no use for the room.
             seated = [self._pods[each] for each in self._seated_with[uid]]
             if all(
                 self._world.store.current(pod) and not (node_of(pod) or is_leaving(pod)) for pod in seated
             ):
                 raise Broken("preemption", f"pods were evicted for pod {uid}, and a takeover lost its room")
+
+    def _went_to_more_urgent_work(self, uid, accounts):
+        """Whether a higher priority's recorded earmark was restored on some of the same cards."""
+        seats = filter(None, map(self._accounts.claims.get, self._seated_with[uid]))
+        cards = {grant.card for seat in seats for grant in seat.grants}
+        return any(
+            claim.state == "held"
+            and _priority(self._pods[claim.uid]) > _priority(self._pods[uid])
+            and any(grant.card in cards for grant in claim.grants)
+            for claim in accounts.claims.values()
+        )
 
     def _gang_if_broken(self, victim, victims, accounts):
         """The victim's gang if too few of it stay, which must then all be victims."""
