@@ -24,7 +24,7 @@ from tonnage.model.errors import Invalid
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.pod_info import seating_digest
 from tonnage.runtime.settings import Settings
-from tonnage_scheduler.clock import loop_time
+from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.ledger_client import LedgerClient
 from tonnage_scheduler.preemption import gang_marks
 from tonnage_scheduler.preemption.disruption_budgets import evict, protected_pods
@@ -267,7 +267,10 @@ class Preemption:
         gangs = {seat.claim.uid: seat.demand.gang for seat in self.seats}
         for uid in self._unrecorded():
             if (claim := self.means.replica.accounts.claims.get(uid)) is not None:
-                text = write_gang_earmark(claim, seating) if self.whole_gang else write_earmark(claim)
+                now = unix_time()
+                text = (
+                    write_gang_earmark(claim, seating, now) if self.whole_gang else write_earmark(claim, now)
+                )
                 await self._annotate(claim, text, write_gang(self.pods[uid].metadata, gangs[uid]))
                 self._recorded[uid] = write_seat(claim)
 

@@ -1,9 +1,11 @@
 """Writes and reads the pod annotations through which gang seats and earmarks outlast a writer.
 
-A seat is `NODE,CONTAINER:CARD,CONTAINER:CARD`. An earmark is the same, then `;` and its victims' UIDs. A
-seat of a gang's earmark is `v1;`, the digest of all the seats, `;` and then an earmark with its own victims.
+A seat is `NODE,CONTAINER:CARD,CONTAINER:CARD`. An earmark is the same, then `,@` and the time if that is
+known, then `;` and its victims' UIDs. A seat of a gang's earmark is `v1;`, the digest of all the seats, `;`
+and then an earmark with its own victims.
 """
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -18,6 +20,8 @@ from tonnage.model.policy import Policy
 from tonnage.vendors.registry import Vendors
 
 _VERSION = "v1"
+# It has no colon, so earlier releases pass over it.
+_TIME = re.compile(",@([0-9]{1,12})$")
 
 
 def write_seat(claim: Claim) -> str:
@@ -25,14 +29,15 @@ def write_seat(claim: Claim) -> str:
     return ",".join((claim.node, *dict.fromkeys(f"{grant.container}:{grant.card}" for grant in claim.grants)))
 
 
-def write_earmark(claim: Claim) -> str:
-    """Return the value of the annotation that records an earmark's node, cards and victims."""
-    return f"{write_seat(claim)};{','.join(claim.victims)}"
+def write_earmark(claim: Claim, now: float = 0) -> str:
+    """Return the value of the annotation that records an earmark's node, cards, Unix time and victims."""
+    time = f",@{int(now)}" if now else ""
+    return f"{write_seat(claim)}{time};{','.join(claim.victims)}"
 
 
-def write_gang_earmark(claim: Claim, seating: str) -> str:
+def write_gang_earmark(claim: Claim, seating: str, now: float = 0) -> str:
     """Return the value of the annotation that records one seat of a gang's earmark."""
-    return f"{_VERSION};{seating};{write_earmark(claim)}"
+    return f"{_VERSION};{seating};{write_earmark(claim, now)}"
 
 
 def read_recorded_holds(vendors: Vendors, pod: Pod) -> Iterator[RecordedHold]:
@@ -59,7 +64,8 @@ def read_recorded_holds(vendors: Vendors, pod: Pod) -> Iterator[RecordedHold]:
 
 def _read_earmark(demand: Demand, text: str) -> RecordedHold:
     place, _, victims = text.partition(";")
-    return _read_hold(demand, place, tuple(filter(None, victims.split(","))))
+    hold, time = _read_hold(demand, place, tuple(filter(None, victims.split(",")))), _TIME.search(place)
+    return replace(hold, recorded_at=int(time[1])) if time else hold
 
 
 def _read_hold(demand: Demand, place: str, victims: tuple[str, ...] | None) -> RecordedHold:

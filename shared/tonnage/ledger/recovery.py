@@ -33,6 +33,7 @@ class Recovery:
         self._recorded_earmarks: list[Earmark] = []
         # By the digest of their seating.
         self._recorded_gang_earmarks: defaultdict[str, list[Earmark]] = defaultdict(list)
+        self._recorded_at: dict[str, int] = {}  # by UID
         # Once the lists are complete.
         self._seats_to_restore: list[Reserve] = []
         self._earmarks_to_restore: list[Earmark | ReserveGang] = []
@@ -47,6 +48,7 @@ class Recovery:
             request = self._request_for(pod.metadata, hold)
             if hold.victims is not None:
                 self._collect_earmark(request, hold.victims, hold.seating)
+                self._recorded_at[request.uid] = max(hold.recorded_at, self._recorded_at.get(request.uid, 0))
             elif hold.demand.gang:
                 self._recorded_seats.append(request)
 
@@ -62,6 +64,7 @@ class Recovery:
         for seating, parts in seatings.items():
             requests += self._gang_earmark(seating, self._waiting(parts, command.earmark_seconds))
         self._earmarks_to_restore += sorted(requests, key=self._restore_order)
+        self._recorded_at = {}
 
     def restore(self, now: float) -> None:
         """Request each queued seat, and then each queued earmark, whose pod has no claim yet.
@@ -126,10 +129,14 @@ class Recovery:
                 return [ReserveGang(members, victims[:MAX_VICTIMS])]
         return []
 
-    def _restore_order(self, earmark: Earmark | ReserveGang) -> tuple[bool, int]:
-        """Sort by priority, but put last the earmarks whose victims have all gone: they may be long stale."""
+    def _restore_order(self, earmark: Earmark | ReserveGang) -> tuple[bool, int, int]:
+        """Sort by priority, but put last the earmarks whose victims have all gone: they may be long stale.
+
+        Among equals the newest is first. It can have been granted an older one's room only once that lapsed.
+        """
         no_victim_left = not earmarks.remaining(self._state, earmark.victims)
-        return no_victim_left, -self._state.pods[_members(earmark)[0].uid].priority
+        uid = _members(earmark)[0].uid
+        return no_victim_left, -self._state.pods[uid].priority, -self._recorded_at.get(uid, 0)
 
 
 def _members(earmark: Earmark | ReserveGang) -> tuple[Reserve, ...]:

@@ -53,6 +53,7 @@ class RecordedHold(Struct, frozen=True):
     cards: dict[int, frozenset[str]]  # by the position of each container that asks: the ids of its cards
     victims: tuple[str, ...] | None = None  # the UIDs that an earmark waits for; None for a seat
     seating: str = ""  # of a gang's earmark: what `seating_digest` gives for all of its seats
+    recorded_at: int = 0  # of an earmark, in Unix seconds; 0 if it does not say
 
 
 def seating_digest(uids: Iterable[str]) -> str:

@@ -79,6 +79,17 @@ def test_a_stale_recorded_earmark_does_not_beat_a_live_one(victims, priority):
     assert set(takeover(stale, preemptor(), victim("w", **DELETING)).claims) == {"p", "w"}
 
 
+@pytest.mark.parametrize("older", ["", ",@1000", ",@soon", ",@" + "9" * 5000])
+@pytest.mark.parametrize(("stale", "live"), ["ab", "ba"])
+def test_of_two_earmarks_whose_victims_have_gone_the_newer_gets_the_room(older, stale, live):
+    claim = takeover(preemptor("n2,0:GPU-c;gone")).accounts.claims["p"]
+    records = {stale: f"n2,0:GPU-c{older};long-gone", live: write_earmark(claim, 1010.5)}
+
+    ledger = takeover(*(preemptor(records[name], name=name) for name in "ab"))
+
+    assert set(ledger.claims) == {live}
+
+
 def test_a_recorded_earmark_that_waited_does_not_take_what_a_victim_leaves(ledger):
     waiting = preemptor("n2,0:GPU-c;gone", memory=8000, name="q")
     ledger.apply(TakeoverPage([preemptor("n2,0:GPU-c;v", memory=12_000), waiting, victim("v", 4000)]))

@@ -126,7 +126,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene():
+def scene(monkeypatch):
+    monkeypatch.setattr("tonnage_scheduler.preemption.preemption.unix_time", lambda: 1000)
     made = []
     yield lambda *pods, **options: made.append(Scene(*pods, **options)) or made[0]
     made[0].stop()
@@ -150,7 +151,7 @@ def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover(sce
     assert scene.preempt([URGENT], "v")
     scene.wait(5)
 
-    assert scene.writes == ["n2,0:GPU-c;v", "evict v"]
+    assert scene.writes == ["n2,0:GPU-c,@1000;v", "evict v"]
     assert scene.events == [
         ("v", "Preempted", "Preempted by ml/p, of priority 10, for cards on n2"),
         ("p", "Preempting", "evicted ml/v, of priority 0"),
@@ -226,7 +227,7 @@ def test_a_surplus_goes_without_its_gang(scene):
     scene.preempt([urgent], ["m0", "m1"])
     scene.wait(200)
 
-    assert scene.writes == ["n2,0:GPU-c;m0,m1", "evict m0", "evict m1", None]
+    assert scene.writes == ["n2,0:GPU-c,@1000;m0,m1", "evict m0", "evict m1", None]
 
 
 @pytest.mark.parametrize(
