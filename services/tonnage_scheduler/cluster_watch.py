@@ -125,6 +125,10 @@ class ClusterWatch:
         if self._ended.pop(uid, None) is not None:
             self._change(partial(self._remove_resident, uid))
 
+    def half_freed_nodes(self) -> set[str]:
+        """Return the nodes with a pod that has just ended, and whose cards the ledger has yet to free."""
+        return {placed[0] for uid in self._ended if (placed := self.cluster.pod(uid)) is not None}
+
     def with_holders(self, claims: Mapping[str, Claim]) -> ClusterView:
         """Return a what-if of the cluster, with each unbound pod that has a claim on the claim's node."""
         cluster = self.cluster.what_if()

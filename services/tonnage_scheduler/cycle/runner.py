@@ -1,14 +1,14 @@
 """Runs a cycle whenever something has changed, in steps, so that no filter waits for one."""
 
 import asyncio
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from math import inf
 
 from tonnage.bus.replica import Replica
 from tonnage.model.claims import Claim
 from tonnage.runtime import metrics
-from tonnage.scheduling.cycle import Memory, Outcome, run_cycle
+from tonnage.scheduling.cycle import Memory, Outcome, Proposal, run_cycle
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.snapshot import CycleRules, Snapshot
@@ -63,11 +63,13 @@ class CycleRunner:
         listing = await run_steps(list_waiting(self.workloads, self.dispatcher.preemptions.under_way))
         self.turns.record_listed(listing.workloads)
         self.memory = self.memory.of_waiting(self.workloads.is_waiting)
+        half_freed = self.watch.half_freed_nodes()
         outcome = await self._decide(listing)
         metrics.SEARCHES.add(outcome.searches)
         self.memory = outcome.memory
         self.workloads.groups.record_refusals(outcome.memory.findings)
-        unclaimed = await self.dispatcher.carry_out(outcome.proposals, listing.preemptors)
+        due, put_off = put_off_overtakers(outcome.proposals, self.turns, half_freed)
+        unclaimed = await self.dispatcher.carry_out(due, listing.preemptors) | put_off
         for entry in self.workloads.groups.owed_a_reason():
             self.dispatcher.activator.activate(entry)
         self.turns.end_cycle(outcome.reservations, unclaimed, complete=outcome.complete)
@@ -115,6 +117,24 @@ class CycleRunner:
         for uid in _freed_by_ledger(self.turns.ending, claims):
             cluster.remove(uid)
         return cluster
+
+
+def put_off_overtakers(
+    proposals: Iterable[Proposal], turns: Turns, half_freed: Set[str]
+) -> tuple[list[Proposal], set[str]]:
+    """Return the proposals to carry out now, and the nodes of those that must wait for the ledger.
+
+    Within a second the ledger frees an ended pod's cards, and earlier work may need those together with what
+    is free beside them. A gang never waits, since a large one would always span some such node.
+    """
+    due, nodes = list[Proposal](), set[str]()
+    for proposal in proposals:
+        workload, node = proposal.workload, proposal.placements[0].claim.node
+        if node in half_freed and workload.gang is None and turns.is_behind(workload.turn):
+            nodes.add(node)
+        else:
+            due.append(proposal)
+    return due, nodes
 
 
 def _freed_by_ledger(ending: Set[str], claims: Mapping[str, Claim]) -> list[str]:

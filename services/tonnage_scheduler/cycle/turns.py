@@ -36,6 +36,10 @@ class Turns:
         """The UIDs of the pods that have ended, and that the watch still counts."""
         return self._ending.keys()
 
+    def is_behind(self, turn: Turn) -> bool:
+        """Return whether a workload with an earlier turn waits."""
+        return self._first.get("", turn) < turn
+
     def record_freed(self, node: str, namespace: str) -> None:
         """Record that a node, a namespace's quota or both have more room. With neither, anything may have."""
         self._freed.nodes.update(filter(None, [node]))
@@ -94,7 +98,7 @@ class Turns:
         `binding` are the reservations that the pod must respect.
         """
         nodes = set[str]()
-        if self._first.get("", turn) < turn:
+        if self.is_behind(turn):
             nodes.update(self._ending.values())
             is_behind_at_home = self._first.get(namespace, turn) < turn
             for freed in self._freed, self._being_offered:

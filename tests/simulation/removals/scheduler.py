@@ -87,6 +87,11 @@ REMOVALS = [
         {"tonnage_scheduler.cycle.runner._freed_by_ledger": lambda *_: []},
     ),
     Removal(
+        "half-freed-node-waits",
+        "turns",
+        {"tonnage_scheduler.cluster_watch.ClusterWatch.half_freed_nodes": lambda *_: set()},
+    ),
+    Removal(
         "backfill-has-no-budget",
         "starvation",
         {"tonnage_scheduler.preemption.budget_watch.BudgetWatch.covers": lambda *_: False},

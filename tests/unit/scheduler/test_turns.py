@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tonnage_scheduler.cycle.runner import put_off_overtakers
 from tonnage_scheduler.cycle.turns import Turns
 
 EARLIER, WAITING, LATER = (0, "", 1), (0, "", 2), (0, "", 3)
@@ -25,6 +26,22 @@ def test_freed_room_is_kept_only_from_pods_behind_one_that_waits(turns):
         set(),
         {"n1"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("turn", "node", "gang", "waits"),
+    [
+        (LATER, "n1", None, True),
+        (WAITING, "n1", None, False),
+        (LATER, "n2", None, False),
+        (LATER, "n1", "g", False),
+    ],
+)
+def test_a_later_pod_waits_for_the_ledger_to_free_an_ended_pods_cards(turns, turn, node, gang, waits):
+    seat = SimpleNamespace(claim=SimpleNamespace(node=node))
+    proposal = SimpleNamespace(workload=SimpleNamespace(turn=turn, gang=gang), placements=[seat])
+
+    assert put_off_overtakers([proposal], turns, {"n1"}) == (([], {node}) if waits else ([proposal], set()))
 
 
 def test_freed_quota_is_kept_only_in_a_namespace_where_a_pod_waits(turns):
