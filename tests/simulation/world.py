@@ -52,7 +52,7 @@ def features_for(seed, plot):
     return random.sample(FEATURES, random.choice((0, 0, 1, 2, 3, 3)))
 
 
-def settings_for(random, plotted, features):
+def settings_for(random, plot, features):
     acme = {"name": ACME.word, "resourceCountName": ACME.count, "lock": False}
     acme |= {"resourceMemoryName": ACME.memory, "resourceCoreName": ACME.cores}
     chosen = {
@@ -79,9 +79,11 @@ def settings_for(random, plotted, features):
     if "gangs" in features and random.random() < 0.5:
         chosen["scheduler"]["bindTimeoutSeconds"] = LONG_BIND_SECONDS
     for section in chosen.values():
-        section |= {name: value for name, value in plotted.items() if name in section}
+        section |= {name: value for name, value in plot.settings.items() if name in section}
     if "gangs" in features:
-        chosen["gangs"] = {"timeoutSeconds": random.choice((2, 8))}
+        seconds = random.choice((2, 8))
+        # kube-scheduler may take 2 s to bring a member, and a gang that times out rightly loses its room.
+        chosen["gangs"] = {"timeoutSeconds": 8 if plot.checks_starvation else seconds}
     if "preemption" in features:
         chosen["preemption"] = {
             "enabled": True,
@@ -97,7 +99,7 @@ class World:
         self.random = Random(seed)
         self.plot = PLOTS[plot_of(seed)]
         self.features = features_for(seed, self.plot)
-        self.settings = settings_for(self.random, self.plot.settings, self.features)
+        self.settings = settings_for(self.random, self.plot, self.features)
         self.loop = Loop()
         self.weather = Weather(self.loop, self.random, self.plot.odds)
         self.store = Store(lambda: wall_clock(self.loop).strftime("%Y-%m-%dT%H:%M:%SZ"))
