@@ -18,7 +18,7 @@ from tests.simulation.gang_checker import LONG_BIND_SECONDS
 from tests.simulation.kube_scheduler import KubeScheduler
 from tests.simulation.kubelet import Kubelet
 from tests.simulation.loop import Loop
-from tests.simulation.plots import FEATURES, PLOTS, plot_of
+from tests.simulation.plots import FEATURES, PLOTS, POD_WATCH, plot_of
 from tests.simulation.preemption_checker import LONG_WAIT_SECONDS
 from tests.simulation.processes import wall_clock, wired
 from tests.simulation.starvation_checker import StarvationChecker
@@ -33,6 +33,7 @@ _STORM_SECONDS = 20
 # A watch whose request was lost is given up after 55 s. The periodic recount is further off than this.
 _CALM_SECONDS = 150
 _REACTION_SECONDS = 3
+_BEHIND_SECONDS = 0.4
 _MAX_STEPS = 1_000_000
 
 
@@ -51,7 +52,7 @@ def features_for(seed, plot):
     return random.sample(FEATURES, random.choice((0, 0, 1, 2, 3, 3)))
 
 
-def settings_for(random, plotted, features):
+def settings_for(random, plot, features):
     acme = {"name": ACME.word, "resourceCountName": ACME.count, "lock": False}
     acme |= {"resourceMemoryName": ACME.memory, "resourceCoreName": ACME.cores}
     chosen = {
@@ -78,9 +79,11 @@ def settings_for(random, plotted, features):
     if "gangs" in features and random.random() < 0.5:
         chosen["scheduler"]["bindTimeoutSeconds"] = LONG_BIND_SECONDS
     for section in chosen.values():
-        section |= {name: value for name, value in plotted.items() if name in section}
+        section |= {name: value for name, value in plot.settings.items() if name in section}
     if "gangs" in features:
-        chosen["gangs"] = {"timeoutSeconds": random.choice((2, 8))}
+        seconds = random.choice((2, 8))
+        # kube-scheduler may take 2 s to bring a member, and a gang that times out rightly loses its room.
+        chosen["gangs"] = {"timeoutSeconds": 8 if plot.checks_starvation else seconds}
     if "preemption" in features:
         chosen["preemption"] = {
             "enabled": True,
@@ -100,7 +103,7 @@ class World:
         self.random = Random(seed)
         self.plot = PLOTS[plot_of(seed)]
         self.features = features_for(seed, self.plot)
-        self.settings = settings_for(self.random, self.plot.settings, self.features)
+        self.settings = settings_for(self.random, self.plot, self.features)
         self.loop = Loop()
         self.weather = Weather(self.loop, self.random, self.plot.odds)
         self.store = Store(lambda: wall_clock(self.loop).strftime("%Y-%m-%dT%H:%M:%SZ"))
@@ -160,15 +163,26 @@ class World:
                 if (stalled := self.weather.stalled_until + _REACTION_SECONDS - self.loop.now) > 0:
                     await asyncio.sleep(stalled)
                     await self._rest()
-                for change in (self.users.finish_a_pod, self.users.finish_a_pod, self.users.add_urgent_pod):
-                    turns = TurnChecker(self)
-                    change()
-                    await asyncio.sleep(_REACTION_SECONDS)
-                    await self._rest()
-                    turns.check()
+                await self._check_turns()
             await self._epilogue()
             for task in tasks:
                 task.cancel()
+
+    async def _check_turns(self):
+        users = self.users
+        # The scheduler learns of a pod's end from its watch and from the ledger, and either may be first.
+        for behind, change in (
+            ("", users.finish_a_pod),
+            ("scheduler's watch of pods", users.finish_a_pod),
+            (POD_WATCH, users.replace_a_pod_by_a_small_one),
+            ("", users.add_urgent_pod),
+        ):
+            turns, self.weather.behind = TurnChecker(self), {behind: _BEHIND_SECONDS}
+            change()
+            self.weather.behind = {}
+            await asyncio.sleep(_REACTION_SECONDS)
+            await self._rest()
+            turns.check()
 
     async def _epilogue(self):
         """For a kind of world that has more to test in the calm."""
