@@ -1,7 +1,8 @@
 """Answers `tonnage defrag` over NATS: shows the moves that would make room, or has the cycle make them."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -18,10 +19,31 @@ from tonnage_scheduler.questions.answering import run_safely
 _AT_ONCE = 2
 # No cycle runs while a plan is made.
 _PLAN_SECONDS = 3
+# The cycles have this many seconds to themselves for each second that a plan took.
+_REST_FACTOR = 2
 _BEGIN_SECONDS = 15
 _LOOK_SECONDS = 0.25
 # So that the answer fits one message.
 _MAX_MOVES = 256
+
+
+class PlanningTurns:
+    """Admits one plan at a time, with a rest after each, so that no stream of requests stops scheduling."""
+
+    def __init__(self) -> None:
+        self._queue = SerialQueue(_AT_ONCE, f"the scheduler is already making {_AT_ONCE} plans")
+        self._rested_at = 0.0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Wait for the plan ahead and its rest. Raises Unavailable if too many wait."""
+        async with self._queue.turn():
+            await asyncio.sleep(self._rested_at - loop_time())
+            began = loop_time()
+            try:
+                yield
+            finally:
+                self._rested_at = loop_time() + _REST_FACTOR * min(loop_time() - began, _PLAN_SECONDS)
 
 
 class Defragmenter:
@@ -29,7 +51,7 @@ class Defragmenter:
 
     def __init__(self, runner: CycleRunner, *, enabled: bool) -> None:
         self._runner, self._enabled = runner, enabled
-        self._plans = SerialQueue(_AT_ONCE, f"the scheduler is already making {_AT_ONCE} plans")
+        self._plans = PlanningTurns()
         self._applications = SerialQueue(1, "the scheduler is already carrying out a plan")
 
     async def plan(self, request: Defragment) -> DefragPlan:
