@@ -10,7 +10,7 @@ from tonnage_simulate.files import Row
 _FORMS = {
     mark: re.compile(
         rf"([0-9]{{1,12}}|[1-9][0-9]{{0,2}}(?:[{groups} '\u2019\u00a0\u202f][0-9]{{3}}){{1,3}})"
-        rf"(?:[{mark}]([0-9]{{1,17}}))?"
+        rf"(?:[{mark}]([0-9]{{1,17}}))?(?:[eE]([-+]?[0-9]{{1,2}}))?"
     )
     for mark, groups in (".,", ",.")
 }
@@ -34,9 +34,7 @@ def read_amounts(rows: Sequence[Row], column: str, maximum: int) -> list[float]:
                 "thousands; format the column without groups, and with other than three decimals"
             )
         if not values or max(values) > maximum:
-            raise row.error(
-                f"{column} must be a number from 0 to {maximum}, in plain digits, not {quoted(text)}"
-            )
+            raise row.error(f"{column} must be a number from 0 to {maximum}, not {quoted(text)}")
         amounts.append(values.pop())
     return amounts
 
@@ -45,7 +43,7 @@ def _readings(text: str) -> dict[str, float]:
     """Return the text's value under each decimal mark with which it is a number."""
     matches = ((mark, form.fullmatch(text)) for mark, form in _FORMS.items())
     return {
-        mark: float(f"{''.join(filter(str.isdigit, match[1]))}.{match[2] or 0}")
+        mark: float(f"{''.join(filter(str.isdigit, match[1]))}.{match[2] or 0}e{match[3] or 0}")
         for mark, match in matches
         if match
     }

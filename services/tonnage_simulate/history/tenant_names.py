@@ -6,9 +6,17 @@ A spreadsheet takes a name such as `6214e9` or `007` for a number, and saves it 
 import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
+from unicodedata import normalize
+
+from tonnage_simulate.files import Row
 
 _NUMBER = re.compile(r"[0-9]{1,30}(?:[.,][0-9]{1,20})?(?:[eE]\+?[0-9]{1,3})?")
 _ROUNDED = re.compile(r"[0-9](?:[.,]([0-9]+))?[eE]\+[0-9]+")
+
+
+def name_in(row: Row, column: str) -> str:
+    """Return the name in a cell, with its accents stored in one way whichever system saved them."""
+    return normalize("NFC", row.cells.get(column, ""))
 
 
 def respelt(used: Iterable[str], listed: Collection[str]) -> dict[str, str]:

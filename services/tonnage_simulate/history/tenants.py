@@ -13,10 +13,11 @@ from tonnage_simulate.errors import InputError
 from tonnage_simulate.files import File
 from tonnage_simulate.history.amounts import read_amounts
 from tonnage_simulate.history.fleet import Fleet
-from tonnage_simulate.history.tenant_names import respelt
+from tonnage_simulate.history.tenant_names import name_in, respelt
 
 _COLUMNS = "vc", "node num"
-_OTHER_NAMES = dict.fromkeys(("tenant", "cluster"), "vc") | dict.fromkeys(("nodes", "size"), "node num")
+_OTHER_NAMES = dict.fromkeys(("tenant", "cluster"), "vc")
+_OTHER_NAMES |= dict.fromkeys(("node_num", "nodes", "size"), "node num")
 _LARGEST = 10**9
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -41,7 +42,7 @@ def read_sizes(file: File, fleet: Fleet, in_jobs: Iterable[str]) -> Tenants:
     """Return a queue for each tenant in a CSV file, whose guarantee and weight follow its size."""
     rows, sizes = list(file.table(_COLUMNS, _OTHER_NAMES)), dict[str, float]()
     for row, size in zip(rows, read_amounts(rows, "node num", _LARGEST), strict=True):
-        if not (name := row.cells.get("vc")):
+        if not (name := name_in(row, "vc")):
             raise row.error("vc is empty; it must name the tenant")
         if name in sizes:
             raise row.error(f"the tenant {quoted(name)} is listed twice")

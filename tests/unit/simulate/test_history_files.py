@@ -82,6 +82,7 @@ def test_twelve_at_night_is_before_twelve_at_noon():
     ("durations", "seconds"),
     [
         (["66", "66.0", "66,00"], [66, 66, 66]),
+        (["6,60E+01", "1e3"], [66, 1000]),
         (["0.125", "1.144"], [0.125, 1.144]),
         (["66,5", "1.144", "1,144"], [66.5, 1144, 1.144]),
         (["2,951.0", "1,144", "1 144"], [2951, 1144, 1144]),
@@ -107,13 +108,13 @@ def test_the_other_rows_decide_what_a_mark_means(durations, seconds):
         (with_durations("6.5", "6,5", "1.144"), "line 4: duration '1.144' is ambiguous"),
         (with_durations("-1"), "line 2: duration must be a number from 0"),
         (with_durations("nan"), "line 2: duration must be a number from 0"),
-        (with_durations("4.63E+06"), "line 2: duration must be .* in plain digits"),
+        (with_durations("1e99"), "line 2: duration must be a number from 0"),
         (with_durations("9" * 12), "line 2: duration must be a number from 0"),
         (HEADING + "\n2017-10-09;1;0.5;a\n", "line 3: num_gpus must be a whole number"),
         (HEADING + "2017-10-09;1;1\n", "line 2: cluster is empty"),
         (JOBS.replace(",66,", ",66,5,"), "line 2: it has 5 cells, and the heading has 4"),
         (HEADING, "it has a heading, but no job"),
-        ("timestamp,gpus\n", "its heading lacks duration, num_gpus, cluster"),
+        ("timestamp,cards\n", "its heading lacks duration, num_gpus, cluster"),
         ("", "it is empty$"),
     ],
 )
@@ -129,6 +130,10 @@ def test_a_name_that_a_spreadsheet_took_for_a_number_still_matches():
     assert respelt(listed, saved) == dict(zip(listed, saved, strict=True))
     assert respelt(["6.21E+12"], ["6214e9", "6213e9"]) == {}
     assert respelt(["7", "007", "6213e9"], listed) == {"007": "007"}
+
+
+def test_accents_match_however_they_are_stored(waits):
+    assert waits(jobs_sheet((0, 1, 1, "e\u0301quipe")), tenants="vc,nodes\n\u00e9quipe,1\n")["jobs"] == 1
 
 
 def test_such_a_match_gets_a_note(waits):
