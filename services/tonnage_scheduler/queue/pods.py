@@ -24,6 +24,8 @@ from tonnage_scheduler.queue.offers import Offer
 
 # Past this, a further pod is left to kube-scheduler's own order and retries.
 _MAX_PODS = 100_000
+# More than any resource version.
+_BEFORE_THE_GATED = 2**62
 
 
 class PendingPods:
@@ -52,6 +54,7 @@ class PendingPods:
         self._vendors = vendors
         self._replica = replica
         self._scheduler_names = settings.scheduler_names
+        self._gates_pods = settings.queues.enabled
         self._hold_seconds = settings.scheduler.hold_seconds
         self._policy = Policy(settings.scheduler.node_policy, parse_gpu_policy(settings.scheduler.gpu_policy))
         self._on_change = on_change
@@ -137,11 +140,20 @@ class PendingPods:
         if (entry := self.all.get(pod.metadata.uid)) is not None:
             entry.update(pod)
         else:
-            entry = PendingPod(pod, pod.metadata.version, unix_time())
+            entry = PendingPod(pod, self._first_version(pod), unix_time())
             if keep and len(self.all) < _MAX_PODS:
                 self.all[entry.uid] = entry
         entry.reading = entry.reading or self.gangs.new_reading(entry.pod)
         return entry
+
+    def _first_version(self, pod: FullPod) -> int:
+        """Return what orders a pod among those that were made in the same second.
+
+        Lifting a gate gives a pod a later version than those behind it. A new process would let them overtake
+        it, and they would be ungated too.
+        """
+        was_let_through = self._gates_pods and not pod.spec.scheduling_gates
+        return pod.metadata.version - (_BEFORE_THE_GATED if was_let_through else 0)
 
     def _sort(self, entry: PendingPod) -> None:
         """Put a pod in `waiting`, or take it out."""

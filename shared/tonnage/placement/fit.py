@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-from tonnage.model.charge import in_container_order, kubelet_device_count
+from msgspec.structs import replace
+
+from tonnage.model.charge import in_container_order, kubelet_device_count, peak_loads
 from tonnage.model.devices import Ask, Demand, Grant
 from tonnage.model.policy import Policy
+from tonnage.model.queue import fractions_of
+from tonnage.model.quota import QueueLimit, has_queue_limit, total
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal import Refusal
 from tonnage.placement.backtrack import SearchBudget, rearrange
@@ -62,7 +66,7 @@ def _fit_cards(
         only = CardSearch(demand.asks[0], demand.policy, usage, (), vendors).best()
         return only if isinstance(only, Refusal) else tuple(only)
     grants: list[Grant] = []
-    # Vendors share neither cards nor quota.
+    # Vendors share neither cards nor quota, but a queue counts all of their cards.
     for vendor_name in dict.fromkeys(ask.vendor for ask in demand.asks):
         asks = [ask for ask in demand.asks if ask.vendor == vendor_name]
         outcome = _fit_in_order(asks, demand.policy, usage, vendors)
@@ -72,7 +76,21 @@ def _fit_cards(
                 return outcome
             outcome = rearranged
         grants += outcome
+        if has_queue_limit(usage.headroom):
+            usage = _less_in_queue(usage, outcome)
     return in_container_order(grants)
+
+
+def _less_in_queue(usage: NodeUsage, grants: Sequence[Grant]) -> NodeUsage:
+    """Return the usage with what is left of the queue's limits once the pod has these grants."""
+    taken = fractions_of(peak_loads(grants), usage.inventory.by_id if usage.inventory else {})
+    headroom = (
+        replace(left, free=left.free - total(taken, left.limit.parts))
+        if isinstance(left.limit, QueueLimit)
+        else left
+        for left in usage.headroom
+    )
+    return replace(usage, headroom=tuple(headroom))
 
 
 def vendor_score(grants: Grants, policy: Policy, usage: NodeUsage, vendors: Vendors) -> float:

@@ -6,7 +6,7 @@ Only which versions of Queues, namespaces and nodes the writer has heard of is t
 from collections import Counter
 
 from tests.simulation.broken import Broken
-from tests.simulation.checker import Checker
+from tests.simulation.checker import Checker, containers, vendor_of
 from tests.simulation.queues import standing
 from tests.simulation.queues.reclaim_checker import ReclaimChecker
 from tests.simulation.queues.tree import SLACK, Tree
@@ -46,7 +46,10 @@ class QueueChecker(Checker):
     def may_have(self, charged, without):
         use = self.use(self.charges.keys() - set(without))
         for pod, charge in charged:
-            if self.heard.objection(pod, amounts := self.amounts(charge), use, slack=SLACK / 1000):
+            # Cards are chosen for one member or vendor after another, and not to be cheap in the queue.
+            is_greedy = len(charged) > 1 or len(set(map(vendor_of, containers(pod)))) > 1
+            amounts = standing.dearest(self._world, pod) if is_greedy else self.amounts(charge)
+            if self.heard.objection(pod, amounts, use, slack=SLACK / 1000):
                 return False
             use.append((pod, amounts))
         return True

@@ -11,6 +11,7 @@ from tests.unit.scheduler.parts import pending_pods
 from tonnage.model import keys
 from tonnage.model.full_objects import FullNode, FullPod
 from tonnage.model.steps import complete
+from tonnage.runtime.settings import QueueSettings
 from tonnage.scheduling.cycle import Memory, run_cycle
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.snapshot import CycleRules, Snapshot
@@ -32,7 +33,7 @@ class Scheduler:
         cluster.queue("a", limit=2)
         self.replica = SimpleNamespace(accounts=cluster.planner.accounts, planner=cluster.planner)
         self.watch = ClusterWatch(None, VENDORS.resource_names)
-        self.pending, self.lifted = pending_pods(self.watch, self.replica), []
+        self.pending, self.lifted = pending_pods(self.watch, self.replica, queues=QueueSettings(True)), []
         nodes = NodeWatch(self.watch, VENDORS, 30, lambda *_: None)
         self.workloads = Workloads(
             VENDORS, self.replica, nodes, self.pending, PodGroups(), self.watch, BudgetWatch(None)
@@ -69,6 +70,14 @@ async def test_an_ungated_pod_counts_while_it_rests():
 
     assert [each.key for each in listed] == ["p1", "p2", "p3"]
     assert scheduler.lifted == ["p0", "p1"]
+
+
+async def test_a_new_process_keeps_a_pod_that_was_let_through_ahead_of_the_gated_ones_of_its_second():
+    scheduler = Scheduler()
+
+    scheduler._put("ungated", 99, [])
+
+    assert scheduler.listed()[0].key == "ungated"
 
 
 @pytest.mark.parametrize(("seconds", "lifted"), [(3, ["p0", "p1"]), (30, ["p0", "p1", "p2", "p3"])])

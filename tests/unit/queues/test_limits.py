@@ -2,14 +2,18 @@
 
 import pytest
 from msgspec import convert
+from msgspec.structs import replace
 
-from tests.builders import VENDORS
+from tests.builders import VENDORS, card, demand, gpu, inventory
 from tests.support.queued_cluster import QueuedCluster
 from tonnage.api.accounting import Commit, Earmark, Refused, ReserveGang
-from tonnage.ledger.observations import Seen
+from tonnage.ledger.observations import Divide, Seen
 from tonnage.model.full_objects import FullNode
 from tonnage.model.objects import Node
+from tonnage.model.refusal import Refusal
 from tonnage.model.steps import complete
+from tonnage.placement.fit import fit
+from tonnage.placement.search import NodeUsage
 from tonnage.scheduling.gates import waiting_for_queues
 
 PINNED = {"tonnage.io/preemptible": "false"}
@@ -248,3 +252,22 @@ def test_a_childs_reserved_cards_are_part_of_its_parents_and_are_kept_from_its_s
     cluster.settle()
 
     assert cluster.column("use") == {"parent": 3, "a": 0, "b": 3, "(implicit)": 3}
+
+
+@pytest.mark.parametrize(("limit", "starts"), [("1.5", False), ("2", True)])
+@pytest.mark.parametrize("field", ["limit", "maxCardsPerPod"])
+def test_the_cards_of_two_vendors_count_together(field, limit, starts):
+    cluster = QueuedCluster()
+    cluster.queue("a", **{field: limit})
+    mlu = {"resources": {"limits": {"cambricon.com/vmlu": "1"}}, "name": "mlu"}
+    cards = card("gpu"), card("mlu", type="MLU370")
+    both = demand(gpu(16_000), mlu)
+    node = inventory(*cards)
+    vendors = {"gpu": "NVIDIA", "mlu": both.asks[1].vendor}
+    node = replace(node, cards=tuple(replace(each, vendor=vendors[each.id]) for each in node.cards))
+    cluster.ledger.queues.tree.cards_changed("n1", node)
+    cluster.apply(Divide())
+
+    usage = NodeUsage(node, {}, cluster.accounts.queue_headroom("a", ()))
+
+    assert isinstance(fit(both, usage, VENDORS), Refusal) != starts

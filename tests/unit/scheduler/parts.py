@@ -45,8 +45,8 @@ def entry_of(pod):
     return PendingPod(pod, pod.metadata.version, 0, demand=VENDORS.demand(pod, Policy()))
 
 
-def pending_pods(watch, replica):
-    settings, recorder = Settings(), SimpleNamespace(record=_ignore)
+def pending_pods(watch, replica, **sections):
+    settings, recorder = Settings(**sections), SimpleNamespace(record=_ignore)
     gangs = GangDirectory(Rosters(None, watch, VENDORS, replica, settings, _ignore), replica, recorder)
     return PendingPods(watch, VENDORS, replica, settings, gangs, _ignore)
 
