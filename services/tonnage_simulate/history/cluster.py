@@ -39,6 +39,7 @@ class VirtualCluster:
     def __init__(self, settings: Settings, fleet: Fleet, tenants: Tenants, *, queues: bool) -> None:
         """Without `queues`, nothing is evicted and no room is kept."""
         self.now = self.divided_at = 0.0
+        self._gpus = fleet.gpus
         self._vendors = vendors = Vendors(settings)
         if NVIDIA not in vendors:
             raise InputError("the settings must leave NVIDIA cards enabled")
@@ -71,6 +72,11 @@ class VirtualCluster:
         if queues:
             for seen in chain(map(Seen, tenants.namespaces.values()), map(Seen, tenants.queues)):
                 self._apply(seen)
+
+    @property
+    def free_gpus(self) -> int:
+        """The cards that no pod holds."""
+        return self._gpus - sum(map(len, self.ledger.accounts.loads.values()))
 
     def submit(self, namespace: str, gpus: int) -> Submitted:
         """Create a job's pods."""

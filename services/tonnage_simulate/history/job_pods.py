@@ -20,7 +20,7 @@ from tonnage_simulate.history.fleet import Fleet
 from tonnage_simulate.nodes import NVIDIA
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Submitted:
     """A job's pods by UID, and the workload that they are to the scheduler."""
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from tonnage.scheduling.workload import Workload
 from tonnage_simulate.history.job_pods import Submitted
 
-_SHOWN = 3
+_MOST_SHOWN = 8
 
 
 class Lines:
@@ -19,7 +19,7 @@ class Lines:
 
     def __init__(self, *, strict: bool) -> None:
         self._strict = strict
-        self._lines: dict[Hashable, deque[Workload]] = {}
+        self._lines: dict[Hashable, deque[Submitted]] = {}
         self._shown: set[str] = set()
 
     def __bool__(self) -> bool:
@@ -27,26 +27,29 @@ class Lines:
 
     def add(self, job: Submitted) -> None:
         """Put a job at the end of its line."""
-        self._lines.setdefault(self._line_of(job), deque()).append(job.workload)
+        self._lines.setdefault(self._line_of(job), deque()).append(job)
 
     def remove(self, job: Submitted) -> None:
         """Take out a job that has started."""
         line = self._lines[key := self._line_of(job)]
-        line.remove(job.workload)
+        line.remove(job)
         if not line:
             del self._lines[key]
 
-    def heads(self) -> list[Workload]:
-        """Return the first few of each line, in their turns."""
-        shown = 1 if self._strict else _SHOWN
-        heads = [each for line in self._lines.values() for each in islice(line, shown)]
+    def heads(self, free_gpus: int) -> list[Workload]:
+        """Return the first few of each line in their turns: those that could fit, and one more."""
+        heads = [
+            job.workload
+            for line in self._lines.values()
+            for job in islice(line, 1 if self._strict else min(free_gpus // line[0].gpus + 1, _MOST_SHOWN))
+        ]
         self._shown = {each.key for each in heads}
         return sorted(heads, key=attrgetter("turn"))
 
     @property
     def has_new_head(self) -> bool:
         """Whether some line begins with a job that the last `heads` did not have."""
-        return any(line[0].key not in self._shown for line in self._lines.values())
+        return any(line[0].workload.key not in self._shown for line in self._lines.values())
 
     def _line_of(self, job: Submitted) -> Hashable:
         return None if self._strict else (job.workload.namespace, job.gpus)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-PERIOD_SECONDS = 240
+PERIOD_SECONDS = 300
 BURST = 100
 
 

@@ -98,8 +98,13 @@ class Timeline:
         """Run cycles until no job is left that has not had its turn, and return when the next is due."""
         lines, now = self._lines, self._cluster.now
         while lines:
-            outcome = self._cluster.cycle(lines.heads())
-            granted = [self._carry_out(proposal) for proposal in outcome.proposals]
+            outcome = self._cluster.cycle(lines.heads(self._cluster.free_gpus))
+            granted = []
+            for proposal in outcome.proposals:
+                granted.append(self._carry_out(proposal))
+                # The turn of a job that the cycle was not shown may come before the later proposals'.
+                if lines.has_new_head:
+                    break
             if lines and not (any(granted) and (not outcome.complete or lines.has_new_head)):
                 return max(outcome.again_at if all(granted) else now, now + _SOONEST_SECONDS)
         return inf

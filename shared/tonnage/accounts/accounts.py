@@ -39,7 +39,7 @@ _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 # All of a claim that `_charge` reads, but for a gang's member.
 _counted = attrgetter(
-    *("node", "namespace", "cards", "quota", "host", "victims", "gang"),
+    *("node", "namespace", "cards", "quota", "host", "victims", "gang", "kind"),
     *("queue", "fractions", "leaving", "has_evicted", "preemptible", "kept"),
 )
 

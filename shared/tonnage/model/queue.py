@@ -4,7 +4,6 @@ A queue's amounts are cards. They are kept in billionths of a card, so that a th
 enough and no float is compared. Memory and cores are counted apart, and a queue uses the larger of the two.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -168,22 +167,23 @@ def fractions_of(loads: Loads, cards: Mapping[str, Card], most_cards: int = 0) -
     A pod that is being moved, or whose cards are unknown, has loads on more cards than it can use. Of each
     type, only the dearest `most_cards` count.
     """
-    by_part = defaultdict[str, list[int]](list)
+    by_type: dict[str, list[tuple[int, int]]] = {}
     for id_, load in loads.items():
         card = cards.get(id_)
-        amounts = _of_card(load, card) if card else (CARD, CARD)
-        for dimension, amount in zip(DIMENSIONS, amounts, strict=True):
-            by_part[part(dimension, card.type if card else UNKNOWN_TYPE)].append(amount)
-    totals = {key: sum(sorted(each, reverse=True)[: most_cards or None]) for key, each in by_part.items()}
-    return dict(+Counter(totals))
+        card_type, amounts = (card.type, _of_card(load, card)) if card else (UNKNOWN_TYPE, (CARD, CARD))
+        by_type.setdefault(card_type, []).append(amounts)
+    fractions = {}
+    for card_type, rows in by_type.items():
+        for dimension, column in zip(DIMENSIONS, zip(*rows, strict=True), strict=True):
+            if (total := sum(sorted(column)[-most_cards:])) > 0:
+                fractions[part(dimension, card_type)] = total
+    return fractions
 
 
 def _of_card(load: Load, card: Card) -> tuple[int, int]:
     """Return a load's memory and cores. A slice with no cap on its cores counts its memory, as in quotas."""
-    memory, cores = (
-        CARD * amount // whole if whole else 0
-        for amount, whole in ((load.memory, card.memory), (load.cores, card.cores))
-    )
+    memory = CARD * load.memory // card.memory if card.memory else 0
+    cores = CARD * load.cores // card.cores if card.cores else 0
     if not (memory or cores):
         memory = CARD * load.in_use // max(card.slots, 1)
     return memory, cores or memory

@@ -252,8 +252,10 @@ def weight_by_card(on_node: Iterable[Candidate], weights: Mapping[Candidate, flo
     """Return, for each card of a node, the cards lost by clearing these candidates from it."""
     by_card = defaultdict[str, float](float)
     for candidate in on_node:
-        for card in _cards(candidate):
-            by_card[card] += weights[candidate]
+        if (claim := candidate.claim) is not None:
+            weight = weights[candidate]
+            for card in claim.cards:
+                by_card[card] += weight
     return by_card
 
 

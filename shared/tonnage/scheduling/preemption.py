@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from math import inf
 from operator import attrgetter
 
 from tonnage.accounts import gang_domain
@@ -51,6 +52,7 @@ class _Attempt:
     member: Member
     demand: Demand
     nodes: frozenset[str]
+    gives_up_after: float = inf  # so many nodes, if none of them will do
 
 
 class VictimSearch:
@@ -84,6 +86,10 @@ class VictimSearch:
 
         # A higher tier only adds room, so the lowest that will do is found by halving.
         tiers, low, high = self._tiers, 0, len(self._tiers) - 1
+        if tiers and workload.gang is None:
+            search = _SearchInPool((yield from self._pool(tiers[0])), self._topology, workload)
+            if choice := (yield from search.if_easy()):
+                return choice
         if not tiers or not (yield from will_do(tiers[high])):
             return None
         while low < high:
@@ -175,6 +181,16 @@ class _SearchInPool:
             return (yield from self._member_by_member(pinned, used, first))
         return min(choices, key=lambda choice: running.cost(choice.victims))
 
+    def if_easy(self) -> Steps[Choice | None]:
+        """Return the cheapest choice for a lone pod, if one of the most promising nodes will do.
+
+        One nearly always does, and then nobody need work out whether the end of all candidates would help.
+        """
+        [member], what_if = self.workload.members, self.pool.what_if
+        domain = frozenset(what_if.accounts.nodes)
+        attempt = _Attempt(member, member.cards, what_if.nodes_for(member) & domain, _MIN_NODES_COMPARED)
+        return self._member_by_member([attempt], domain)
+
     def _repelling(self, seats: Sequence[Placement]) -> list[Candidate]:
         """Return the candidates that anti-affinity sets against a seat from elsewhere in its rack or zone.
 
@@ -243,6 +259,9 @@ class _SearchInPool:
                 ):
                     return None
                 node, victims, grants = chosen
+                # Their gangs are among the victims, and they were permitted, so nothing is left to check.
+                if len(attempts) == 1 and not first and not self.workload.companions:
+                    return Choice([what_if.placement(namespace, member, node, grants)], victims)
                 yield from what_if.forget_all(victim.uid for victim in victims)
                 gone |= dict.fromkeys(victims)
                 placement = what_if.placement(namespace, member, node, grants)
@@ -267,7 +286,9 @@ class _SearchInPool:
             estimates, key=lambda node: (node in member.avoided, estimates[node], -liking[node], node)
         )
         share = max(_SEATS_COMPARED // len(self.workload.members), _MIN_NODES_COMPARED)
-        return _NodeOptions(nodes, self.pool.by_node, min(share, _NODES_COMPARED), self.pool.least)
+        return _NodeOptions(
+            nodes, self.pool.by_node, min(share, _NODES_COMPARED), self.pool.least, attempt.gives_up_after
+        )
 
     def _search(self, what_if: WhatIf, attempt: _Attempt, gone: Collection[Candidate]) -> NodeVictimSearch:
         pool, namespace, requirements = self.pool, self.workload.namespace, attempt.member.requirements
@@ -293,6 +314,7 @@ class _NodeOptions:
     candidates: Mapping[str, list[Candidate]]  # by node
     compared: int
     least: Cost  # of the cheapest candidate on any node
+    gives_up_after: float
     _victims: dict[str, list[Candidate] | None] = field(default_factory=dict)
 
     def invalidate(self, nodes: Collection[str]) -> None:
@@ -331,6 +353,8 @@ class _NodeOptions:
         """Return the victims on the first nodes that will do, except those that cannot be the cheapest."""
         options, compared, best = {}, 0, None
         for position, node in enumerate(self.nodes, 1):
+            if position > self.gives_up_after and not options:
+                break
             if position % _NODES_A_STEP == 0:
                 yield
             if node not in self._victims:

@@ -149,7 +149,7 @@ def _cards_held(claim: Claim, cards: Mapping[str, Card]) -> float:
     """Return the sum, over a claim's cards, of the larger of its shares of memory and of cores."""
     held = 0.0
     for id_, load in claim.cards.items():
-        if card := cards.get(id_):
+        if (card := cards.get(id_)) is not None:
             memory, cores = load.memory / (card.memory or 1), load.cores / (card.cores or 1)
             held += (memory if memory > cores else cores) or 1
     return held

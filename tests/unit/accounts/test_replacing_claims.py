@@ -10,7 +10,7 @@ from tonnage.model.devices import Load
 from tonnage.model.host import HostResources
 
 CHANGES = {
-    "state": State.HELD,
+    "version": 9,
     "node": "n1",
     "namespace": "b",
     "cards": {"n0-0": Load(1, 5, 0)},
@@ -24,6 +24,7 @@ CHANGES = {
     "has_evicted": True,
     "preemptible": False,
     "kept": True,
+    "withheld": True,
 }
 
 
@@ -34,7 +35,7 @@ def test_replacing_a_claim_comes_to_the_same_as_ending_it_first(field):
         cluster.queue("a")
         cluster.queue("b", namespaces=["a", "b"])
         [uid], accounts = cluster.run("a"), cluster.accounts
-        changed = replace(accounts.claims[uid], **{field: CHANGES[field]})
+        changed = replace(accounts.claims[uid], state=State.BINDING, **{field: CHANGES[field]})
         for claim in [None] * ends_first + [changed]:
             accounts.apply(ClaimChange(uid, claim))
         others = accounts.free_host("n0"), accounts.members("a", "g"), accounts.queues.totals

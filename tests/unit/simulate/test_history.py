@@ -76,6 +76,12 @@ def test_a_burst_of_like_jobs_starts_at_once(waits):
     assert waits(jobs_sheet(*[(0, 100, 1, "a")] * 80), cluster="10x8")["mean_wait_seconds"] == 0
 
 
+def test_a_long_line_within_its_guarantee_goes_before_a_borrower_and_so_evicts_nobody(waits):
+    jobs = jobs_sheet(*[(0, 100, 1, tenant) for tenant in "ba" for _ in range(24)])
+    report = waits(jobs, tenants="vc,node num\na,1\nb,0\n", cluster="3x8")
+    assert (by_tenant(report), report["evictions"]) == ({"a": 0, "b": 100}, 0)
+
+
 def test_jobs_that_are_left_out_are_counted(waits):
     jobs = jobs_sheet((0, 9, 1, "a"), (0, 9, 1, "x"), (0, 9, 1, "x"), (0, 9, 9, "a"), (0, 9, 0, "b"))
     report = waits(jobs, tenants=EVEN)
