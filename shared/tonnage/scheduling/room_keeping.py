@@ -27,6 +27,8 @@ _REPLAN_SECONDS_A_POD = 0.002
 _REPLAN_SECONDS_A_MEMBER = 0.05
 # They grow with the wait too. Seats that are nearer by a little matter little to work that has waited hours.
 _REPLAN_PART_OF_WAIT = 0.25
+_PATIENCE_PART_OF_WAIT = 0.5
+_MOST_FIRST_PATIENCE_SECONDS = 3600
 _HOPELESS_SECONDS = 60
 # kube-scheduler brings a preemptor that it had ruled out only once it too has seen the room come free.
 _COME_FOR_IT_SECONDS = 5
@@ -56,8 +58,9 @@ class RoomKeeper:
     # By queue: the cards that its earlier workloads have first call on. If queues shared one reservation, a
     # queue without it would go on letting its small pods overtake its large ones.
     _taken_pools: defaultdict[Path, set[_Pool]] = field(default_factory=lambda: defaultdict(set))
-    # The cards and the namespaces' quotas that lapsed reservations kept, and that nobody may keep for now.
-    _resting_pools: set[_Pool] = field(default_factory=set)
+    # The cards, by queue, and the namespaces' quotas that lapsed reservations kept, and that later work may
+    # not keep for now. One queue's stalled work must not end the reservations of all the others.
+    _resting_pools: defaultdict[Path, set[_Pool]] = field(default_factory=lambda: defaultdict(set))
     _resting_namespaces: set[str] = field(default_factory=set)
     # The shapes of the workloads whose reservations are dormant, by key.
     _dormant: dict[str, Hashable] = field(default_factory=dict)
@@ -68,7 +71,7 @@ class RoomKeeper:
     ) -> Steps[None]:
         """Make, renew or end a workload's reservation. `gain` is since its last turn, if it is as it was."""
         key, now = workload.key, self.now
-        patience = self.old_patience.get(key) or Patience(self.snapshot.rules.lapse_seconds)
+        patience = self._patience_of(workload)
         self._rest(workload, view, patience)
         if self._is_still_hopeless(workload, gain):
             self.hopeless[key] = self.old_hopeless.get(key, now)
@@ -95,7 +98,7 @@ class RoomKeeper:
         if workload.key not in self.old_reservations or _holds_all_seats(workload, view):
             self._put_aside(workload.key)
             return
-        patience = self.old_patience.get(workload.key) or Patience(self.snapshot.rules.lapse_seconds)
+        patience = self._patience_of(workload)
         reservation = yield from self._unless_lapsed(self.old_reservations[workload.key], view, patience)
         if reservation is None:
             return
@@ -105,6 +108,17 @@ class RoomKeeper:
             self._wake_at(until)
             if self._may_reserve(workload, view, patience):
                 self._keep(reservation, view, patience)
+
+    def _patience_of(self, workload: Workload) -> Patience:
+        """Return a workload's patience. At first, that of a queue's work follows how long it has waited.
+
+        Where work waits for hours, room comes free too slowly for a reservation that lapses in minutes.
+        """
+        if (patience := self.old_patience.get(workload.key)) is not None:
+            return patience
+        waited = self.now - workload.waiting_since if workload.queue else 0
+        earned = min(_PATIENCE_PART_OF_WAIT * waited, _MOST_FIRST_PATIENCE_SECONDS)
+        return Patience(max(self.snapshot.rules.lapse_seconds, earned))
 
     def _put_aside(self, key: str) -> None:
         """Remember the reservation and the lapses of a workload that holds cards, in case it loses those."""
@@ -137,6 +151,8 @@ class RoomKeeper:
         workload, dormant_at = reservation.workload, reservation.nearer_at + self.snapshot.rules.after_seconds
         dormant = not reservation.idles and self.now >= dormant_at
         self.reservations[workload.key] = replace(reservation, dormant=dormant)
+        if workload.queue:
+            self.patience[workload.key] = patience
         if dormant and len(self._dormant) < _MAX_DORMANT:
             self._dormant[workload.key] = workload.shape
         elif not reservation.quota_only:
@@ -149,7 +165,7 @@ class RoomKeeper:
             self.patience[workload.key] = patience
             self._wake_at(patience.nodes_rest_until, patience.quota_rests_until, patience.rests_until)
         if self.now < patience.nodes_rest_until:
-            self._resting_pools.add(self._pool(workload, view))
+            self._resting_pools[workload.queue].add(self._pool(workload, view))
         if self.now < patience.quota_rests_until:
             self._resting_namespaces.add(workload.namespace)
 
@@ -181,8 +197,8 @@ class RoomKeeper:
         if not self._has_place_for(quota_only=True) and view.what_if.may_lack_quota(workload):
             return False
         nodes, kinds = self._pool(workload, view)
-        is_resting = any(kinds & taken and not nodes.isdisjoint(on) for on, taken in self._resting_pools)
-        earlier = self._taken_pools[workload.queue]
+        resting, earlier = self._resting_pools[workload.queue], self._taken_pools[workload.queue]
+        is_resting = any(kinds & taken and not nodes.isdisjoint(on) for on, taken in resting)
         return not is_resting and not any(kinds & taken and nodes <= on for on, taken in earlier)
 
     def _pool(self, workload: Workload, view: View) -> _Pool:
