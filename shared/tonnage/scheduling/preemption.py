@@ -351,7 +351,7 @@ class _NodeOptions:
 
     def _options(self, search: NodeVictimSearch) -> Steps[dict[str, list[Candidate]]]:
         """Return the victims on the first nodes that will do, except those that cannot be the cheapest."""
-        options, compared, best = {}, 0, None
+        options, compared, best = dict[str, list[Candidate]](), 0, None
         for position, node in enumerate(self.nodes, 1):
             if position > self.gives_up_after and not options:
                 break
