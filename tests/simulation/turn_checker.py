@@ -10,17 +10,24 @@ from tests.simulation.broken import Broken
 from tests.simulation.gang_checker import gang_of
 from tests.simulation.store import has_ended, node_of, uid_of
 
+_EARMARK_TO_EVICTION_SECONDS = 0.5
+
 
 class TurnChecker:
     def __init__(self, world):
         self._world, self._since = world, world.store.version
         # By UID, the most that each pod has held. Room that an init container gave back was not there before.
         self._peaks = defaultdict(Counter, world.checker.charges)
+        self._evicted_at, self._slowest_victim = {}, 0
         world.store.listeners.append(self._written)
 
     def _written(self, write):
         if (uid := uid_of(write.new or write.old)) in self._world.checker.charges:
             self._peaks[uid] = self._peaks[uid] | self._world.checker.charges[uid]
+        if write.actor == "eviction":
+            self._evicted_at.setdefault(uid, self._world.loop.now)
+        elif uid in self._evicted_at and not has_ended(write.old):
+            self._slowest_victim = max(self._slowest_victim, self._world.loop.now - self._evicted_at[uid])
 
     def check(self):
         """Judge what has happened since this checker was made."""
@@ -29,9 +36,10 @@ class TurnChecker:
         writes = [write for write in world.store.history[self._since :] if write.kind == "pods"]
         started = [w.new for w in writes if w.old and w.new and node_of(w.new) and not node_of(w.old)]
         victims = [write.old for write in writes if write.actor == "eviction"]
-        # A preemptor gives up on victims that outlast `waitSeconds`.
+        # A preemptor gives up on victims that outlast `waitSeconds`, which it counts from its earmark.
         patience = world.settings.preemption.wait_seconds
         gave_up = any(pod["spec"]["terminationGracePeriodSeconds"] > patience for pod in victims)
+        gave_up |= self._slowest_victim + _EARMARK_TO_EVICTION_SECONDS > patience
         for victim in () if gave_up else victims:
             if not any(pod["spec"]["priority"] > victim["spec"]["priority"] for pod in started):
                 raise Broken("promise 6", f"pod {uid_of(victim)} was evicted, and nothing started for it")
