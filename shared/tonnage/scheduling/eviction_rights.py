@@ -23,8 +23,9 @@ from tonnage.scheduling.workload import Workload
 
 # How soon a preemptor looks again if a possible victim was only passed over for now.
 RETRY_SECONDS = 3
-# What other queues have borrowed comes back before any pod of the workload's own queue goes.
-_RECLAIMED, _EVICTED, _SLOW_TO_END = 1, 2, 3
+# What other queues have borrowed comes back before any pod of the workload's own queue goes. A queue that any
+# eviction would take below its share comes last of those, since it could not reclaim the difference.
+_RECLAIMED, _RECLAIMED_PAST_SHARE, _EVICTED, _SLOW_TO_END = 1, 2, 3, 4
 
 
 @dataclass
@@ -90,14 +91,17 @@ class EvictionRights:
             return (_SLOW_TO_END, -inf) if is_slow else victims.FREE
         tier, position = _EVICTED, pod.priority
         if (queue := self._queue_of(pod, claim)) != self.workload.queue:
+            tier = _RECLAIMED if queue in self._owing_a_whole_pod else _RECLAIMED_PAST_SHARE
             # A tenant chooses its own priorities, so they only say which of its own pods go first.
-            tier, position = _RECLAIMED, sum(each < pod.priority for each in self._priorities[queue])
+            position = sum(each < pod.priority for each in self._priorities[queue])
         outlasts_the_wait = pod.grace_seconds > max(self.snapshot.rules.wait_seconds, SOON_SECONDS)
         return _SLOW_TO_END if outlasts_the_wait else tier, position
 
     def _queue_of(self, pod: Resident, claim: Claim | None) -> Path:
-        key = pod.namespace, claim.queue if claim else pod.labels.get(keys.QUEUE, "")
-        if (path := self._paths.get(key)) is None:
+        return self._path(pod.namespace, claim.queue if claim else pod.labels.get(keys.QUEUE, ""))
+
+    def _path(self, namespace: str, label: str) -> Path:
+        if (path := self._paths.get(key := (namespace, label))) is None:
             path = self._paths[key] = self.snapshot.planner.accounts.queues.path(*key)
         return path
 
@@ -115,12 +119,26 @@ class EvictionRights:
         return {node.path for node in nodes if node}
 
     @cached_property
+    def _owing_a_whole_pod(self) -> set[Path]:
+        """The queues that could lose a pod and still have their shares."""
+        return {
+            queue
+            for queue, claims in self._running.items()
+            if self.borrowers and any(self.borrowers.can_spare(queue, claim) for claim in claims)
+        }
+
+    @cached_property
     def _priorities(self) -> Mapping[Path, set[int]]:
         """By queue: the priorities of its running pods that could be evicted."""
-        accounts, priorities = self.snapshot.planner.accounts, defaultdict[Path, set[int]](set)
-        running = (
-            claim for claim in accounts.claims.values() if victims.is_bound(claim) and claim.preemptible
-        )
-        for namespace, label, priority in {(each.namespace, each.queue, each.priority) for each in running}:
-            priorities[accounts.queues.path(namespace, label)].add(priority)
-        return priorities
+        by_queue = {queue: {claim.priority for claim in claims} for queue, claims in self._running.items()}
+        return defaultdict(set, by_queue)
+
+    @cached_property
+    def _running(self) -> Mapping[Path, list[Claim]]:
+        """By queue that owes something: the claims of its running pods that could be evicted."""
+        accounts, running = self.snapshot.planner.accounts, defaultdict[Path, list[Claim]](list)
+        for claim in accounts.claims.values():
+            queue = self._path(claim.namespace, claim.queue)
+            if queue in self._owing and victims.is_bound(claim) and claim.preemptible:
+                running[queue].append(claim)
+        return running

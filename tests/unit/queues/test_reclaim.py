@@ -375,3 +375,18 @@ def test_work_within_its_guarantee_goes_first_though_its_sibling_has_borrowed():
     cluster.end(borrowed[0])
 
     assert cluster.settle() == guaranteed
+
+
+@pytest.mark.parametrize("order", [("spare", "light"), ("light", "spare")])
+def test_a_queue_is_not_taken_below_its_share_while_another_has_a_whole_pod_too_many(order):
+    cluster = QueuedCluster(4, 4, 4)
+    for name, weight in ("spare", 0), ("light", 4), ("heavy", 5):
+        cluster.queue(name, weight=weight)
+    for name in order:
+        cluster.run(name, 6)
+    cluster.submit("heavy", 12)
+
+    cluster.settle()
+
+    # The shares are 5.33 and 6.67.
+    assert cluster.column("use") == {"spare": 0, "light": 6, "heavy": 6}

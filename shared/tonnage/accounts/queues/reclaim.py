@@ -58,6 +58,13 @@ class Borrowers:
         """Return whether a queue may take one pod from another queue, if it takes no other."""
         return not self._why_not(claimant, [victim], {})
 
+    def can_spare(self, queue: Path, victim: Claim) -> bool:
+        """Return whether a queue would still have its whole share without one of its pods."""
+        excess = self.excess.get(queue[-1], {})
+        return all(
+            amount <= excess.get(pool, 0) for pool, amount in self._tree.by_pool(victim.fractions).items()
+        )
+
     def why_not(self, claimant: Path, victims: Iterable[Claim]) -> str:
         """Return why a queue may not take all of these pods, or "". Its own, and ending ones, are ignored."""
         foreign = {
