@@ -134,11 +134,11 @@ class Checker:
         return self.gangs.unrest() or self._preemption.unrest(waiting * world.settings.preemption.enabled)
 
     def fit(self, pods, nodes, without=(), rules=True, also=()):
-        """Whether they fit together, trying every way. With `rules`, kube-scheduler must allow it too."""
+        """Whether they fit together, trying every way. With `rules`, kube-scheduler and queues count too."""
 
         def fit_rest(pods, held, placed, charged):
             if not pods:
-                return self.may_have(charged, without)
+                return not rules or self.may_have(charged, without)
             pod, names = pods[0], [each["name"] for each in containers(pods[0])]
             usable = (node for node in self._world.users.nodes_for(pod) if node in nodes)
             for node in (node for node in usable if not rules or allows(pod, node, placed)):

@@ -19,8 +19,9 @@ class QueueChecker(Checker):
         self.pods = {}  # by UID, as each last was
         self._specs = {}  # by UID and generation, every Queue that there has been
         self._heard, self._trees = None, []  # each that a writer has gone by
-        # By UID, from when the pod last held nothing: the writer's tree, and the pods that were bound.
+        # By UID, from when the pod last held nothing: the writer's tree, the bound pods and the version.
         self._granted_after = {}
+        self._earmarked_at = -1  # the store's version when the writer last had an earmark
         self.tree = None  # as Kubernetes has it
 
     @property
@@ -73,10 +74,12 @@ class QueueChecker(Checker):
         if (heard := (sorted(queues), dict(keeper.namespaces), sorted(cards))) != self._heard:
             self._heard = heard
             self._trees.append(self._tree_of(map(self._specs.get, queues), *heard[1:]))
+        version = self._world.store.version
+        self._earmarked_at = version if accounts.victims else self._earmarked_at
         for pod in self._world.store.objects["pods"].values():
             uid = uid_of(pod)
             if not (uid in accounts.claims or uid in ledger._state.doubts or uid in self.charges):
-                self._granted_after[uid] = len(self._trees) - 1, frozenset(self.charges)
+                self._granted_after[uid] = len(self._trees) - 1, frozenset(self.charges), version
 
     def _actual_tree(self):
         objects, users = self._world.store.objects, self._world.users
@@ -103,12 +106,14 @@ class QueueChecker(Checker):
     def _check_grant(self, pod, before):
         """A grant must be lawful by some tree that the writer has had since the pod last held nothing."""
         uid = uid_of(pod)
-        first, earlier = self._granted_after.get(uid, (0, frozenset()))
+        first, earlier, since = self._granted_after.get(uid, (0, frozenset(), 0))
         trees, others = self._trees[first:], self.charges.keys() - {uid}
         # Under another tree, later grants may rightly have gone past what this one allows.
         use = self.use(others if len(trees) == 1 else others & earlier)
         amounts = self.amounts(self.charges[uid])
+        # A queue's reserved cards may be earmarked for its own pods, and still be held by their victims.
+        reserves = self._earmarked_at < since
         if grown := amounts - self.amounts(before):
-            objections = [tree.objection(pod, amounts, use, grown=grown) for tree in trees]
+            objections = [tree.objection(pod, amounts, use, grown=grown, reserves=reserves) for tree in trees]
             if all(objections):
                 raise Broken("queue", f"pod {uid} is granted cards in spite of {objections[-1]}")

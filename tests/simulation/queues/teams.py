@@ -121,7 +121,7 @@ class Teams(Users):
         spec = self._some(
             parent=(None, _PARENT, _PARENT) if self._has_parent else (None,),
             weight=(None, None, 0, 0.5, 3),
-            minRuntimeSeconds=(None, None, None, 0, 3, 8),
+            minRuntimeSeconds=(None, None, 0, 3, 8, 20),
             maxCardsPerPod=(None,) * 7 + ("0.5", "1"),
         )
         if random.random() < 0.3:

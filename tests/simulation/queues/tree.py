@@ -80,7 +80,7 @@ class Tree:
         limited = (each for each in entries if "limit" in each)
         return [(float(each["limit"]), {each["model"]} if "model" in each else rest) for each in limited]
 
-    def objection(self, pod, amounts, others, *, grown=None, slack=SLACK):
+    def objection(self, pod, amounts, others, *, grown=None, reserves=True, slack=SLACK):
         """The limit that keeps a pod from these amounts. Only the keys in `grown` are judged, if given."""
         if not self.is_in_use:
             return None
@@ -94,7 +94,7 @@ class Tree:
             for queue in path:
                 total = self.total(use, queue)
                 for limit, pools in self.limits(queue):
-                    kept = sum(self._unused(use, queue, path, each, dimension) for each in pools)
+                    kept = reserves * sum(self._unused(use, queue, path, each, dimension) for each in pools)
                     if pool in pools and sum(total[each, dimension] for each in pools) + kept > limit + slack:
                         return f"the limit of queue {queue}, in {dimension} of {pool}"
             guarantee = self.guarantee[path[-1], pool]
@@ -103,7 +103,7 @@ class Tree:
                 and self.total(unevictable, path[-1])[pool, dimension] > guarantee + slack
             ):
                 return f"the guarantee of queue {path[-1]}, which a pod that cannot be evicted must fit"
-            kept = self._unused(use, TOP, path, pool, dimension)
+            kept = reserves * self._unused(use, TOP, path, pool, dimension)
             is_own = self.total(use, path[-1])[pool, dimension] <= self.reserved(path[-1], pool) + slack
             if kept and not is_own and self.total(use)[pool, dimension] + kept > self.capacity[pool] + slack:
                 return f"what other queues have reserved, in {dimension} of {pool}"

@@ -9,9 +9,11 @@ from tests.simulation.queues.teams import Teams
 from tests.simulation.store import is_gated, key_of, node_of, uid_of
 from tests.simulation.world import World
 
-# Longer than any minimum runtime, with a victim's end and its replacement's start.
+# Longer than most minimum runtimes, with a victim's end and its replacement's start.
 _QUIET_SECONDS = 12
 _MOST_EVICTIONS = 40
+# One scheduler that ran cycles without a pause would take more.
+_MOST_STEPS_AT_REST = 2000
 _REACTION_SECONDS = 5
 _LEADERLESS_SECONDS = 12
 
@@ -44,6 +46,10 @@ class QueueWorld(World):
             if last > first + _MOST_EVICTIONS:
                 raise Broken("queue", "demand is steady, and evictions do not stop")
         await self._rest()
+        steps = self.loop.steps
+        await asyncio.sleep(2)
+        if self.loop.steps > steps + _MOST_STEPS_AT_REST and tally["eviction"] == last:
+            raise Broken("queue", f"nothing changes, and 2 s take {self.loop.steps - steps} steps")
 
     async def _burst(self, namespace):
         """Many like pods come at once, perhaps to a new process. Only those within the limits are ungated."""

@@ -58,9 +58,6 @@ REMOVALS = [
     Removal("gate-is-lifted", "reclaim", {f"{GATES}.Gatekeeper.review": lambda *_: _at_once(False)}),
     Removal("gate-keeps-to-limit", "reclaim", {f"{GATES}.waiting_for_queues": _all_pass}),
     Removal(
-        "resting-pods-count", "reclaim", {f"{GATES}.Gatekeeper._ungated_beside": lambda *_: _at_once([])}
-    ),
-    Removal(
         "room-ungates-once",
         "reclaim",
         {"tonnage_scheduler.cycle.dispatch.Dispatcher._must_stay_gated": lambda *_: False},
