@@ -163,6 +163,8 @@ def wired(random):
         "tonnage.runtime.metrics.gauge": lambda *_, **__: None,
         "tonnage.bus.rpc.version": lambda _: "0.0.0",
         "tonnage.runtime.clock.datetime": _Time,
+        # On the real clock, a replica would see an outage only when the machine is busy.
+        "tonnage.bus.replica.time": SimpleNamespace(monotonic=lambda: 0.0),
         "time.time_ns": lambda: int(_Time.now().timestamp() * 1e9),
         "os.urandom": random.randbytes,
         "random.uniform": random.uniform,

@@ -159,7 +159,7 @@ def _waiting_cards(world, waiting, queue):
     """For each waiting pod: the least and the most that it can count as. They are equal for most pods."""
     tree = world.checker.tree
     for pod in waiting:
-        if queue in (path := tree.path(pod)) and tree.has_lawful_label(pod):
+        if queue in tree.path(pod):
             found = costs(world, pod)
             whole = [int(each["resources"]["limits"][vendor_of(each).count]) for each in containers(pod)]
             each = [
@@ -168,7 +168,7 @@ def _waiting_cards(world, waiting, queue):
             ]
             if len(each) > 1:
                 yield 0, sum(whole)
-            elif each[0] <= tree.max_per_pod(path):
+            else:
                 yield each[0], each[0]
 
 

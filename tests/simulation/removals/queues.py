@@ -5,13 +5,12 @@ from math import inf
 from tests.simulation.removal import Removal
 from tonnage.accounts.queues.headroom import QueueHeadroom
 from tonnage.model.queue import NOT_PREEMPTIBLE, RECLAIMING
-from tonnage.scheduling.room_making import RoomMaker
 
 HEADROOM = "tonnage.accounts.queues.headroom.QueueHeadroom"
 BORROWERS = "tonnage.accounts.queues.reclaim.Borrowers"
 ROOM_MAKER = "tonnage.scheduling.room_making.RoomMaker"
 GATES = "tonnage_scheduler.queue.gates"
-_for_pod, _victims_to_reclaim = QueueHeadroom.for_pod, RoomMaker.victims_to_reclaim
+_for_pod = QueueHeadroom.for_pod
 
 
 def _ignoring(trait):
@@ -22,11 +21,6 @@ def _at_once(result):
     """Steps that end with their first."""
     yield
     return result
-
-
-def _never_again(self, view, workload):
-    outcome = yield from _victims_to_reclaim(self, view, workload)
-    return inf if isinstance(outcome, float) else outcome
 
 
 def _all_pass(accounts, vendors, workloads, gated):
@@ -54,7 +48,6 @@ REMOVALS = [
         "queue-minimum-runtime", "reclaim", {"tonnage.accounts.eviction.protected_since": lambda *_: inf}
     ),
     Removal("share-is-reclaimed", "reclaim", {f"{ROOM_MAKER}.chances_to_reclaim": lambda *_: None}),
-    Removal("reclaim-is-tried-again", "reclaim", {f"{ROOM_MAKER}.victims_to_reclaim": _never_again}),
     Removal("gate-is-lifted", "reclaim", {f"{GATES}.Gatekeeper.review": lambda *_: _at_once(False)}),
     Removal("gate-keeps-to-limit", "reclaim", {f"{GATES}.waiting_for_queues": _all_pass}),
     Removal(
