@@ -14,7 +14,10 @@ _for_pod = QueueHeadroom.for_pod
 
 
 def _ignoring(trait):
-    return lambda self, namespace, traits: _for_pod(self, namespace, tuple(t for t in traits if t != trait))
+    def for_pod(self, namespace, traits, **options):
+        return _for_pod(self, namespace, tuple(each for each in traits if each != trait), **options)
+
+    return for_pod
 
 
 def _at_once(result):
@@ -29,8 +32,8 @@ def _all_pass(accounts, vendors, workloads, gated):
 
 REMOVALS = [
     Removal("queue-limit", "reclaim", {f"{HEADROOM}._ceilings": lambda *_: ()}),
-    Removal("cards-per-pod", "reclaim", {f"{HEADROOM}._for_any_card": lambda *_: ()}),
-    Removal("reserved-stays-free", "reclaim", {f"{HEADROOM}._unused_reserves": lambda *_: (0, 0)}),
+    Removal("cards-per-pod", "reclaim", {f"{HEADROOM}._on_any_card": lambda *_: ()}),
+    Removal("reserved-stays-free", "reclaim", {f"{HEADROOM}._reserved_for_others": lambda *_: 0}),
     Removal("unevictable-fits-guarantee", "reclaim", {f"{HEADROOM}.for_pod": _ignoring(NOT_PREEMPTIBLE)}),
     Removal("claimant-keeps-to-share", "reclaim", {f"{HEADROOM}.for_pod": _ignoring(RECLAIMING)}),
     Removal(
