@@ -26,9 +26,10 @@ class Tree:
         self.specs = {key_of(queue)[1]: queue["spec"] for queue in oldest} | {IMPLICIT: {}}
         self._namespaces, self._min_runtime = namespaces, min_runtime
         self._models = {each.get("model") for spec in self.specs.values() for each in spec.get("cards", ())}
-        self.capacity = Counter()
+        self.capacity, self._sick = Counter(), Counter()
         for card_type, in_service in cards:
             self.capacity[self.pool(card_type)] += in_service
+            self._sick[self.pool(card_type)] += not in_service
         self.children, self.paths = defaultdict(list), {}
         for name, spec in self.specs.items():
             parent = spec["parent"] if spec.get("parent") in self.specs else TOP
@@ -105,7 +106,9 @@ class Tree:
                 return f"the guarantee of queue {path[-1]}, which a pod that cannot be evicted must fit"
             kept = reserves * self._unused(use, TOP, path, pool, dimension)
             is_own = self.total(use, path[-1])[pool, dimension] <= self.reserved(path[-1], pool) + slack
-            if kept and not is_own and self.total(use)[pool, dimension] + kept > self.capacity[pool] + slack:
+            # Pods on sick cards take nothing from what may be lent. A grant gets the benefit of all of those.
+            fleet = self.capacity[pool] + self._sick[pool] * (grown is not None)
+            if kept and not is_own and self.total(use)[pool, dimension] + kept > fleet + slack:
                 return f"what other queues have reserved, in {dimension} of {pool}"
         return None
 
