@@ -75,6 +75,7 @@ class Preemption:
     _claimless: frozenset[str] = frozenset()  # the victims that hold no card
     _inherited_evictions: bool = False
     _has_written: bool = False  # it has sent a record, even if no answer came
+    _is_granted: bool = False  # the writer granted the last request for the earmark
     _last_reply: Reply | None = None
 
     @property
@@ -164,8 +165,9 @@ class Preemption:
             )
         except (Invalid, Unavailable) as error:
             log.warning("no earmark", pod=seats[0].claim.name, error=str(error))
+            self._is_granted = False
             return False
-        self._last_reply = reply
+        self._last_reply, self._is_granted = reply, reply.refused is None
         if reply.refused is not None:
             log.info("no earmark", pod=seats[0].claim.name, why=reply.message)
             self.stopped |= reply.refused is not Refused.UNSETTLED
@@ -290,11 +292,12 @@ class Preemption:
         """Write the earmark on the preemptors' pods, before any victim is evicted.
 
         A new leader restores the earmark from there, so that no other pod takes the cards that victims free.
+        Without the writer's word, the earmark may be gone, and the record would replace another replica's.
         """
         seating = seating_digest(seat.claim.uid for seat in self.seats)
         gangs = {seat.claim.uid: seat.demand.gang for seat in self.seats}
         for uid in self._unrecorded():
-            if (claim := self.means.replica.accounts.claims.get(uid)) is not None:
+            if self._is_granted and (claim := self.means.replica.accounts.claims.get(uid)) is not None:
                 now = unix_time()
                 text = (
                     write_gang_earmark(claim, seating, now) if self.whole_gang else write_earmark(claim, now)

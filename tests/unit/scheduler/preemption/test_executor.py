@@ -16,6 +16,7 @@ from tests.support.ledger_driver import Driver, stopped, takeover
 from tonnage.accounts.charging import Seat
 from tonnage.accounts.eviction import Victim
 from tonnage.api.accounting import Earmark, ReserveGang
+from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Rejected
 from tonnage.ledger.queues import QueueRules
 from tonnage.model import keys
@@ -160,6 +161,26 @@ def test_nobody_is_evicted_before_the_note_is_written_even_across_a_takeover(sce
         ("v", "Preempted", "Preempted by ml/p, of priority 10, for cards on n2"),
         ("p", "Preempting", "evicted ml/v, of priority 0"),
     ]
+
+
+def test_nothing_is_recorded_while_the_writer_cannot_confirm_the_earmark(scene, monkeypatch):
+    scene = scene(URGENT, LOW)
+
+    async def no_answer(*_, **__):
+        raise Unavailable("nothing is answering")
+
+    async def slow_dry_run(*_, **__):
+        await asyncio.sleep(3)
+
+    assert scene.preempt([URGENT], "v")
+    with monkeypatch.context() as outage:
+        outage.setattr(scene, "hold", no_answer)
+        outage.setattr(scene, "evict", slow_dry_run)
+        scene.wait(8)
+        assert scene.writes == []
+    scene.wait(10)
+
+    assert scene.writes == ["n2,0:GPU-c,@1000;v", "evict v"]
 
 
 @pytest.mark.parametrize(("found", "writes"), [({}, []), ({keys.EARMARK: "n2,0:GPU-c;v"}, [None])])
