@@ -137,9 +137,9 @@ async def test_a_lease_that_another_has_had_meanwhile_is_lost(world):
 @pytest.mark.parametrize("command", [Commit("uid", "node", 1), Move("uid", "node", 1, 0, "NVIDIA", ("a",))])
 async def test_a_deposed_writer_allows_no_write_even_one_that_it_allowed_before(new_writer, spawn, command):
     class AgreeableLedger:
-        repricing = False
+        repricing, queues = False, None
 
-        def apply(self, command, now, rehearsed, protected_since):
+        def apply(self, command, *context):
             return Result(Reply(), [], [])
 
     old = await new_writer(run=False)
