@@ -13,10 +13,11 @@ from tests.support.waiting import until
 from tonnage.runtime.http import MAX_WAITING
 from tonnage_scheduler import extender
 
+HALF_A_HEADER = b"GET /healthz HTTP/1.1\r\nHo"
 HALF_SENT = (
     b"",
     b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n",
-    b"GET /healthz HTTP/1.1\r\nHo",
+    HALF_A_HEADER,
     b"POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{",
 )
 # A service's files, and its connections to the API server and NATS.
@@ -43,13 +44,17 @@ async def test_a_pod_starts_while_more_connections_are_held_than_a_service_keeps
     url = urlsplit(world.urls[service])
     trust = ssl.create_default_context(cafile=world.stack.ca_file) if url.scheme == "https" else None
 
+    stalled = []
+
     async def hold(number):
         # One in five does not begin a TLS handshake.
         sent, tls = (HALF_SENT[number % 5], trust) if number % 5 < len(HALF_SENT) else (b"", None)
-        _, writer = await asyncio.open_connection(url.hostname, url.port, ssl=tls)
+        reader, writer = await asyncio.open_connection(url.hostname, url.port, ssl=tls)
         # This also keeps the writer, which would close its connection when collected.
         held.callback(lambda: writer.transport.abort())
         writer.write(sent)
+        if sent == HALF_A_HEADER:
+            stalled.append(reader)
 
     with ExitStack() as held:
         most = 0
@@ -61,5 +66,4 @@ async def test_a_pod_starts_while_more_connections_are_held_than_a_service_keeps
         await world.running("a")
         assert await world.status_of(f"{world.urls[service]}/readyz") == 200
         assert most <= bound + OTHER_FILES
-        # Only those that had a request served are left, until their longer deadline.
-        await until(lambda: open_files(world, service) <= (bound + 1000) * 2 // 5 + OTHER_FILES)
+        await until(lambda: all(reader.at_eof() or reader.exception() for reader in stalled))

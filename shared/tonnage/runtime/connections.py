@@ -19,10 +19,11 @@ import structlog
 
 log = structlog.get_logger()
 
-# For a handshake and the first header together, for a later header, and for a reply that is not being read.
+# For a handshake, for a header from its first byte, and for a reply that is not being read.
 _STALL_SECONDS = 10.0
 # Go's clients, Kubernetes' among them, drop an idle connection after 90 s. They do not repeat a POST that
-# crosses with the server's close, so the client must be the one to close first.
+# crosses with the server's close, so the client must be the one to close first. In a burst they open spare
+# connections, so one that has yet to carry a request is idle too.
 _IDLE_SECONDS = 100.0
 _ACCEPTS_AT_ONCE = 16
 _RETRY_SECONDS = 0.1
@@ -65,6 +66,9 @@ class Connection(asyncio.Protocol):
         """Mark the request as finished, and wait for the next one."""
         self.serving()
         self.group = self.group[0], True
+        self._become_idle()
+
+    def _become_idle(self) -> None:
         self.waiting(_IDLE_SECONDS)
         self._idle = True
 
@@ -86,6 +90,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         """Keep the transport, which exists only once any TLS handshake has ended."""
         self._transport = cast(asyncio.Transport, transport)
+        self._become_idle()
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:

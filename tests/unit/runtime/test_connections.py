@@ -58,10 +58,21 @@ async def test_a_header_that_comes_a_byte_at_a_time_is_cut_off(reused):
         await until(trickle, 5)
 
 
-async def test_an_idle_connection_has_a_longer_deadline_than_a_half_sent_one():
-    async with serving(stall_seconds=0.5) as server:
-        idle = await checked(await server.connect())
-        assert await closed((await server.connect())[0])
+async def half_sent(server, **options):
+    reader, writer = await server.connect(**options)
+    writer.write(b"GET /")
+    return reader
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.parametrize("used", [False, True])
+async def test_an_idle_connection_has_a_longer_deadline_than_a_half_sent_one(tls, encrypted, used):
+    ours, theirs = (tls.server, tls.client) if encrypted else (None, None)
+    async with serving(tls=ours, stall_seconds=0.5) as server:
+        idle = await server.connect(ssl=theirs)
+        if used:
+            await checked(idle)
+        assert await closed(await half_sent(server, ssl=theirs))
 
         await checked(idle)
 
@@ -72,12 +83,17 @@ async def test_an_idle_connection_is_closed(path):
         assert await closed(await server.send(f"GET {path}"))
 
 
+async def test_a_connection_that_is_never_used_is_closed():
+    async with serving(idle_seconds=0.1) as server:
+        assert await closed((await server.connect())[0])
+
+
 async def test_a_reply_that_is_not_read_is_cut_off():
     async with serving(stall_seconds=0.5) as server:
         reader = await server.send("GET /large")
         assert await status_in(reader) == 200
         # The same deadline, begun later.
-        assert await closed((await server.connect())[0])
+        assert await closed(await half_sent(server))
 
         async with asyncio.timeout(5):
             [rest] = await asyncio.gather(reader.read(), return_exceptions=True)
