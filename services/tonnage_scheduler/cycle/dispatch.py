@@ -95,6 +95,8 @@ class Dispatcher:
         # Filter goes on while a cycle runs.
         if len(entries) < len(proposal.placements) or self._has_moved_on(workload, entries[0]):
             return False
+        if entries[0].is_gated and self._must_stay_gated(workload):
+            return False
         group = self.workloads.groups.by_key.get(workload.key)
         if not self._may_act(proposal, entries):
             return self._ask_for_an_offer(proposal, entries, group)
@@ -156,8 +158,6 @@ class Dispatcher:
     ) -> bool:
         """Activate a workload's pods, and rest it until one comes. Return False if it is too early."""
         if not self.pending.is_called and self._waited(proposal.workload.key) < STANDBY_SECONDS:
-            return False
-        if entries[0].is_gated and self._must_stay_gated(proposal.workload):
             return False
         backoff, now = (group or entries[0]).backoff, loop_time()
         if all(entry.offer_asked for entry in entries):
