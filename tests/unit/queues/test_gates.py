@@ -72,6 +72,21 @@ async def test_an_ungated_pod_counts_while_it_rests():
     assert scheduler.lifted == ["p0", "p1"]
 
 
+async def test_an_ungated_pod_counts_while_it_is_on_its_way_through_filter():
+    scheduler = Scheduler()
+    scheduler.pending.is_called = True
+    keeper = Gatekeeper(scheduler.workloads, scheduler.activate, SimpleNamespace(record=lambda *_: None))
+    complete(keeper.review(scheduler.listed()))
+
+    entry = scheduler.pending.all["p0"]
+    entry.record_offer(None)
+    scheduler.pending.record_placed(entry)
+    complete(keeper.review(scheduler.listed()))
+
+    assert "p0" not in scheduler.pending.waiting
+    assert scheduler.lifted == ["p0", "p1"]
+
+
 async def test_a_new_process_keeps_a_pod_that_was_let_through_ahead_of_the_gated_ones_of_its_second():
     scheduler = Scheduler()
 
