@@ -218,6 +218,8 @@ def empty_cluster():
         release = Release(stack, exits)
         release.start_control_plane()
         release.api("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+        # No pod is admitted before its namespace has a service account.
+        wait(lambda: release.api("GET", "/api/v1/namespaces/default/serviceaccounts")["items"])
         yield release
 
 

@@ -29,7 +29,6 @@ pytestmark = pytest.mark.own_cluster
 @pytest.fixture(scope="module")
 def cluster():
     with empty_cluster() as running:
-        wait(lambda: running.api("GET", "/api/v1/namespaces/default/serviceaccounts")["items"])
         yield running
 
 

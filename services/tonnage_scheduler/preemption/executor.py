@@ -74,10 +74,8 @@ class Preemptions:
         by_uid, attempt = {pod.metadata.uid: pod for pod in pods}, self._means.ledger_client.new_attempt()
         if len(self._under_way) >= _AT_ONCE or not self._preemptors.isdisjoint(by_uid):
             return False
-        preemption, granted = (
-            Preemption(self._means, seats, by_uid, victims, whole_gang, attempt, moves),
-            False,
-        )
+        preemption = Preemption(self._means, seats, by_uid, victims, whole_gang, attempt, moves)
+        granted = False
         self._under_way.add(preemption)
         self._preemptors.update(by_uid)
         try:
