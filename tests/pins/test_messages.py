@@ -36,8 +36,8 @@ from tonnage.model.agent_report import AgentReport
 from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.message import Message
 from tonnage.views.audit import AuditReport
+from tonnage.views.cards import CardReport
 from tonnage.views.quota import QuotaReport
-from tonnage.views.usage import UsageReport
 from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.simulate.view import SimulationReport
 from tonnage_credentials.core.model import Progress
@@ -81,7 +81,7 @@ TYPES = {
     "agent-report-annotation": AgentReport,
     "kept-place-annotation": PlaceRecord,
     "renewal-annotation": Progress,
-    "top-output": UsageReport,
+    "top-output": CardReport,
     "quota-output": QuotaReport,
     "audit-output": AuditReport,
     "doctor-output": DoctorReport,

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from tonnage.views.usage import Gauge
+from tonnage.views.cards import Gauge
 
 
 def bar(gauge: Gauge, width: int, console: Console) -> Text:

@@ -55,7 +55,7 @@ def top(
       # The cards that one namespace uses, as JSON
       tonnage top -n ml -o json
     """
-    from tonnage.views.usage import CardFilter
+    from tonnage.views.cards import CardFilter
     from tonnage_cli.operate.top import Top
 
     target = Target(directory, config, kubeconfig, context)

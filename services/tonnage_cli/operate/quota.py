@@ -6,8 +6,8 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from tonnage.api.feed import Page
+from tonnage.views.cards import Gauge
 from tonnage.views.quota import QuotaReport, quota_report
-from tonnage.views.usage import Gauge
 from tonnage_cli.operate.bars import bar
 from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target

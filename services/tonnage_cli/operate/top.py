@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.live import Live
 
 from tonnage.runtime.clock import timestamp
-from tonnage.views.usage import CardFilter, UsageReport, usage_report
+from tonnage.views.cards import CardFilter, CardReport, card_report
 from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.operate.top_view import MOST_CARDS, draw
@@ -42,7 +42,7 @@ class Top:
         """Keep showing the usage until interrupted: in place on a terminal, and otherwise appended."""
         console = report_console()
 
-        def append(report: UsageReport) -> None:
+        def append(report: CardReport) -> None:
             if self.output is Format.JSON:
                 print_json(report, one_line=True)
             else:
@@ -53,7 +53,7 @@ class Top:
             return
         frame, taken_at = Group(), ""
 
-        def redraw(report: UsageReport) -> None:
+        def redraw(report: CardReport) -> None:
             nonlocal frame, taken_at
             lines_for_cards = max(console.height - len(report.models) - 6, 10)
             frame, taken_at = draw(report, console, None if self.every_card else lines_for_cards), timestamp()
@@ -65,7 +65,7 @@ class Top:
         with Live(console=console, screen=True, auto_refresh=False) as live:
             self._repeat(interval, redraw, Reconnector(mark_stale))
 
-    def _repeat(self, interval: float, show: Callable[[UsageReport], None], reconnector: Reconnector) -> None:
+    def _repeat(self, interval: float, show: Callable[[CardReport], None], reconnector: Reconnector) -> None:
         async def work(remote: Remote) -> None:
             await remote.bus()
             clock = asyncio.get_running_loop().time
@@ -79,6 +79,6 @@ class Top:
 
         run_quietly(reconnector.run(self.target, work))
 
-    async def _read(self, remote: Remote) -> UsageReport:
+    async def _read(self, remote: Remote) -> CardReport:
         node = "" if set(self.card_filter.node) & set("*?[") else self.card_filter.node
-        return usage_report(await read_ledger(await remote.bus(), node=node), self.card_filter)
+        return card_report(await read_ledger(await remote.bus(), node=node), self.card_filter)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from tonnage.views.cards import CardReport, CardTotal, CardUsage, Gauge, main_gauge
 from tonnage.views.text import counted
-from tonnage.views.usage import CardUsage, Gauge, UsageReport, UsageTotal, main_gauge
 from tonnage_cli.operate.bars import bar, percent
 from tonnage_cli.options import printable
 from tonnage_cli.terminal import plain, table
@@ -21,12 +21,12 @@ _FAULTS = "overbooked", "missing", "unhealthy"
 _Row = dict[str, str | Text]
 
 
-def draw(usage: UsageReport, console: Console, most_cards: int | None) -> Group:
+def draw(usage: CardReport, console: Console, most_cards: int | None) -> Group:
     """Return the usage as text. With more than `most_cards` cards, list only those that need attention."""
     return Group(*_parts(usage, console, most_cards))
 
 
-def _parts(usage: UsageReport, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
+def _parts(usage: CardReport, console: Console, most_cards: int | None) -> Iterator[RenderableType]:
     total, cards = usage.total, usage.cards
     if not cards:
         yield plain("No cards match.")
@@ -63,7 +63,7 @@ def _bar_width(console: Console) -> int:
     return 20 if console.width >= 110 else 12 if console.width >= 60 else 6
 
 
-def _model_row(model: UsageTotal, console: Console) -> _Row:
+def _model_row(model: CardTotal, console: Console) -> _Row:
     return {
         "Model": model.model,
         ">Nodes": f"{model.nodes:,}",

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tonnage.api.feed import Page, Requested
 from tonnage.model.message import Message
-from tonnage.views.usage import UNBOUND
+from tonnage.views.cards import UNBOUND
 
 
 class QuotaUsage(Struct, frozen=True, rename="camel"):

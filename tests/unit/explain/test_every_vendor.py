@@ -10,7 +10,7 @@ from tests.support.filled_ledger import explained, ledger_of, page_of, printed, 
 from tests.support.vendors import BUILT_IN, MANY
 from tonnage.api.accounting import Release
 from tonnage.model.objects import Container
-from tonnage.views.usage import CardFilter, main_gauge, usage_report
+from tonnage.views.cards import CardFilter, card_report, main_gauge
 from tonnage_cli.operate.explain_view import draw
 from tonnage_cli.operate.top_view import draw as draw_top
 
@@ -82,7 +82,7 @@ def test_a_quota_is_raised_in_its_own_units_and_no_further(row):
 
 @each_vendor
 def test_top_shows_one_pods_share(row):
-    found = usage_report(page_of(filled(row, most=1)), CardFilter())
+    found = card_report(page_of(filled(row, most=1)), CardFilter())
 
     assert [main_gauge(card).held > 0 for card in found.cards].count(True) == 1
     assert found.total.cards == MANY

@@ -4,7 +4,7 @@ import pytest
 
 from tests.builders import card, gpu, node_json, pod_json, quota_json
 from tests.support.filled_ledger import ledger_of, page_of, reserve, tenant
-from tonnage.views.usage import CardFilter, usage_report
+from tonnage.views.cards import CardFilter, card_report
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def page():
 def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
     ledger = ledger_of([node_json(card("a0"), card("a1"), allocatable=1)], [tenant("p", "a0", 100)])
 
-    total = usage_report(page_of(ledger), CardFilter()).total
+    total = card_report(page_of(ledger), CardFilter()).total
 
     assert (total.idle, total.full, total.most_free_memory) == (0, 2, 0)
 
@@ -38,4 +38,4 @@ def test_a_card_is_full_once_its_kubelet_has_no_slot_left():
     ],
 )
 def test_filters(page, choice, ids):
-    assert [each.id for each in usage_report(page, CardFilter(**choice)).cards] == ids
+    assert [each.id for each in card_report(page, CardFilter(**choice)).cards] == ids

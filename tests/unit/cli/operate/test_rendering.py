@@ -10,8 +10,8 @@ from tests.builders import CORES, MEMORY, card, gpu, node_json, pod_json, quota_
 from tests.support.filled_ledger import explained, ledger_of, page_of, printed, reserve, tenant
 from tonnage.accounts.changes import ClaimChange
 from tonnage.views.audit import AuditReport, Drift, Problem
+from tonnage.views.cards import CardFilter, Gauge, card_report
 from tonnage.views.quota import quota_report
-from tonnage.views.usage import CardFilter, Gauge, usage_report
 from tonnage_cli.operate import audit, explain_view, quota, top_view
 from tonnage_cli.operate.bars import bar
 from tonnage_cli.operate.events import EventSummary, event_line
@@ -35,14 +35,14 @@ def page():
 
 def top(page, width=200, most=64, encoding="utf-8", **choice):
     return printed(
-        lambda console: top_view.draw(usage_report(page, CardFilter(**choice)), console, most),
+        lambda console: top_view.draw(card_report(page, CardFilter(**choice)), console, most),
         width,
         encoding,
     )
 
 
 def test_used_and_held_are_told_apart(page):
-    found = usage_report(page, CardFilter())
+    found = card_report(page, CardFilter())
 
     assert [(c.id, c.state, c.memory) for c in found.cards] == [
         ("a0", "ok", Gauge(8000, 4000, 16000)),
@@ -71,7 +71,7 @@ def test_the_cards_of_a_closed_node_are_not_idle_and_not_failed(close, state):
     closed = close(node_json(card("a0", 80000), card("a1", health=False)))
     page = page_of(ledger_of([closed, node_json(card("b0"), name="n2")]))
 
-    found = usage_report(page, CardFilter())
+    found = card_report(page, CardFilter())
 
     assert [each.state for each in found.cards] == [state, "unhealthy", "ok"]
     total = found.total
@@ -86,7 +86,7 @@ def test_a_pod_deleted_by_force_is_shown_beside_its_replacement():
     old = msgspec.structs.replace(ledger.accounts.claims["p"], uid="old", grants=(), deleted=True)
     ledger.accounts.apply(ClaimChange("old", old))
 
-    found = usage_report(page_of(ledger), CardFilter())
+    found = card_report(page_of(ledger), CardFilter())
 
     assert (found.total.pods, found.total.memory) == (2, Gauge(12000, 0, 16000))
     assert top(page_of(ledger)).endswith("ml/p ml/p (deleted)")

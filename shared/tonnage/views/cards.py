@@ -75,7 +75,7 @@ class CardUsage(Struct, frozen=True):
     pods: list[PodOnCard]
 
 
-class UsageTotal(Struct, frozen=True, rename="camel"):
+class CardTotal(Struct, frozen=True, rename="camel"):
     """The sum over the cards of one model, or over all cards if `model` is empty."""
 
     model: str
@@ -92,15 +92,15 @@ class UsageTotal(Struct, frozen=True, rename="camel"):
     most_free_memory: int  # on a card that is neither full nor closed
 
 
-class UsageReport(Message, frozen=True):
+class CardReport(Message, frozen=True):
     """The whole result of `tonnage top`."""
 
-    total: UsageTotal
-    models: list[UsageTotal]
+    total: CardTotal
+    models: list[CardTotal]
     cards: list[CardUsage]
 
 
-def usage_report(ledger: Page, card_filter: CardFilter) -> UsageReport:
+def card_report(ledger: Page, card_filter: CardFilter) -> CardReport:
     """Return the usage of the cards that match the filter, from a snapshot of the ledger."""
     claims: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
     for claim in sorted(ledger.claims, key=lambda claim: (claim.namespace, claim.name)):
@@ -116,10 +116,10 @@ def usage_report(ledger: Page, card_filter: CardFilter) -> UsageReport:
     models: defaultdict[str, list[CardUsage]] = defaultdict(list)
     for card in cards:
         models[card.model].append(card)
-    return UsageReport(_total("", cards), [_total(model, models[model]) for model in sorted(models)], cards)
+    return CardReport(_total("", cards), [_total(model, models[model]) for model in sorted(models)], cards)
 
 
-def main_gauge(usage: CardUsage | UsageTotal) -> Gauge:
+def main_gauge(usage: CardUsage | CardTotal) -> Gauge:
     """Return the gauge that best shows how full a card or a model is.
 
     That is memory. For a vendor that counts no memory, it is the fuller of slots and cores.
@@ -198,10 +198,10 @@ def _vendors_out_of_slots(node: NodeAccount) -> set[str]:
     return {vendor for vendor, slots in node.inventory.allocatable.items() if 0 < slots <= taken[vendor]}
 
 
-def _total(model: str, cards: Sequence[CardUsage]) -> UsageTotal:
+def _total(model: str, cards: Sequence[CardUsage]) -> CardTotal:
     ok = [card for card in cards if card.state == "ok"]
     available = [card for card in ok if not card.full]
-    return UsageTotal(
+    return CardTotal(
         model,
         nodes=len({card.node for card in cards}),
         cards=len(cards),
