@@ -1,4 +1,4 @@
-"""How an operator's command reaches the cluster and the services."""
+"""How a command reaches the cluster and the services."""
 
 import asyncio
 import logging
@@ -20,8 +20,10 @@ from tonnage.runtime.settings import NatsSettings, Settings, load_settings
 from tonnage_cli import installation
 from tonnage_cli.errors import CommandError
 from tonnage_cli.nats_connection import Address, connected
-from tonnage_cli.options import DEFAULT_DIR, Target
+from tonnage_cli.options import DEFAULT_DIR, Target, printable
 from tonnage_cli.stack.layout import Stack
+from tonnage_cli.terminal import err
+from tonnage_cli.view_client import ViewClient, ViewForbidden, ViewUnavailable
 
 T = TypeVar("T")
 
@@ -36,6 +38,7 @@ class Route:
     context: str = ""
     bus: Address | None = None  # None leaves it to the cluster to say
     settings: Settings | None = None  # likewise
+    bus_is_named: bool = False  # by the settings, so a command that can do without the view does
 
 
 def find_route(target: Target, environ: Mapping[str, str]) -> Route:
@@ -66,7 +69,7 @@ def find_route(target: Target, environ: Mapping[str, str]) -> Route:
     listed = settings.kube_client.kubeconfig or environ.get("KUBECONFIG") or "~/.kube/config"
     paths = (Path(path).expanduser() for path in listed.split(os.pathsep) if path)
     kubeconfigs = (target.kubeconfig,) if target.kubeconfig else tuple(paths)
-    return Route(kubeconfigs, target.context, bus, settings if from_file else None)
+    return Route(kubeconfigs, target.context, bus, settings if from_file else None, dial_nats)
 
 
 def _is_running(stack: Stack) -> bool:
@@ -85,13 +88,15 @@ def _route_to_stack(stack: Stack) -> Route:
 
 
 class Remote:
-    """A command's connections to the API server and to NATS, each opened when it is first needed."""
+    """A command's connections to the API server, the view and NATS, each opened when it is first needed."""
 
     def __init__(self, route: Route, exits: AsyncExitStack) -> None:
         self.server = ""
         self._route, self._exits = route, exits
         self._kube: Kube | None = None
         self._bus: Client | None = None
+        self._view: ViewClient | None = None
+        self._own_namespace = ""  # set once the caller has been found to see only that
 
     async def kube(self, timeout: float = _KUBE_SECONDS) -> Kube:
         """Return the API client. The first caller's `timeout` applies to every request."""
@@ -122,6 +127,67 @@ class Remote:
                 )
             self._bus = await self._exits.enter_async_context(opening)
         return self._bus
+
+    async def view(
+        self,
+        resource: str,
+        kind: type[T],
+        *,
+        namespace: str = "",
+        name: str = "",
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> T:
+        """Return the view's answer, leaving empty values out of the query. Call it from within `read`."""
+        self._view = self._view or ViewClient(await self.kube(), self.server)
+        return await self._view.ask(resource, kind, namespace, name, query or {}, body)
+
+    async def read(
+        self,
+        namespace: str,
+        from_view: Callable[[str], Awaitable[T]],
+        from_bus: Callable[[Client], Awaitable[T]] | None = None,
+    ) -> T:
+        """Return an answer about a namespace, or about all, from the first source that the caller can use.
+
+        The view comes first, unless the settings name NATS. `from_view` is given the namespace to ask about:
+        for a tenant who named none, that is the context's.
+        """
+        if from_bus is not None and self._route.bus_is_named:
+            return await from_bus(await self.bus())
+        if not namespace and self._own_namespace:
+            return await from_view(self._own_namespace)
+        try:
+            return await from_view(namespace)
+        except (ViewUnavailable, ViewForbidden) as error:
+            failure = error
+        if from_bus is not None and (client := await self._bus_if_allowed()):
+            return await from_bus(client)
+        if namespace or isinstance(failure, ViewUnavailable):
+            raise failure
+        return await self._read_own_namespace(from_view)
+
+    async def _bus_if_allowed(self) -> Client | None:
+        try:
+            return await self.bus()
+        except Rejected as error:
+            if error.status != 403:
+                raise
+            return None
+
+    async def _read_own_namespace(self, from_view: Callable[[str], Awaitable[T]]) -> T:
+        namespace = await self.default_namespace()
+        try:
+            answer = await from_view(namespace)
+        except ViewForbidden as error:
+            raise CommandError(
+                f"you may see neither all namespaces nor the context's, {namespace}; name yours with -n NAME"
+            ) from error
+        self._own_namespace = namespace
+        err.print(
+            f"Showing namespace {printable(namespace)}, since you may not see all. -n NAME picks another."
+        )
+        return answer
 
     async def settings(self, *, look_for_tonnage: bool) -> tuple[Settings, str]:
         """Return the device settings, which say what the cluster's resources mean, and where they were read.

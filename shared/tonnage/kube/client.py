@@ -118,6 +118,10 @@ class Kube:
         """Return a client that shares this one's connections and rate limit, under a further limit."""
         return Kube(self._transport, self._limiter.lowered(qps, burst), self._timeout)
 
+    def with_timeout(self, timeout: float) -> "Kube":
+        """Return a client that shares this one's connections and rate limit, with another timeout."""
+        return Kube(self._transport, self._limiter, timeout)
+
     def waiting_for(self) -> str | None:
         """Return which watch keeps failing and why, for the readiness probe, or None if none does."""
         return next((f"a watch of {path}: {why}" for path, why in self.broken_watches.items()), None)
