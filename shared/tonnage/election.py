@@ -16,7 +16,7 @@ from tonnage.bus.rpc import Unavailable
 from tonnage.kube.client import Kube, KubeError
 from tonnage.kube.lease import Lease, LeaseLost
 from tonnage.runtime.errors import leaf_errors
-from tonnage.runtime.settings import AccountingSettings, NatsSettings, TopologySettings
+from tonnage.runtime.settings import AccountingSettings, NatsSettings, TopologySettings, ViewSettings
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ class Candidate:
     def __init__(
         self,
         service: str,
-        settings: AccountingSettings | TopologySettings,
+        settings: AccountingSettings | TopologySettings | ViewSettings,
         nats: NatsSettings,
         kube: Kube,
         connect_nats: ConnectNats = connect,

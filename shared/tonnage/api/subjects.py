@@ -19,6 +19,7 @@ TOPOLOGY_RECONCILE = "tonnage.topology.reconcile"
 TOPOLOGY_GRAPH = "tonnage.topology.graph"
 TOPOLOGY_PLAN = "tonnage.topology.plan"
 TOPOLOGY_RELAY = "tonnage.topology.relay"
+USE_RELAY = "tonnage.view.use"
 
 JOURNAL_STREAM = "TONNAGE_JOURNAL"
 # The last token names the writer's term.

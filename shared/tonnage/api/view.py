@@ -4,6 +4,9 @@ from urllib.parse import quote
 
 GROUP, VERSION = "view.tonnage.io", "v1"
 ROOT = f"/apis/{GROUP}/{VERSION}"
+USE_REPORTS = "usereports"
+# An admission policy lets the view write only the ConfigMaps whose names start with this.
+USAGE_CONFIG_MAPS = "tonnage-usage-"
 
 
 def view_path(resource: str, namespace: str = "", name: str = "") -> str:

@@ -130,9 +130,17 @@ class Kube:
         """Read an object, or one page of a list."""
         return await self._call("GET", path, kind, params=params, headers={"Accept": accept})
 
-    async def post(self, path: str, body: object, kind: type[T], *, background: bool = False) -> T:
-        """Create an object, or post to a subresource such as a pod's binding."""
-        return await self._call("POST", path, kind, body=body, background=background)
+    async def post(
+        self,
+        path: str,
+        body: object,
+        kind: type[T],
+        params: Params | None = None,
+        *,
+        background: bool = False,
+    ) -> T:
+        """Create an object, or post to a subresource such as a pod's binding. `body` may hold structs."""
+        return await self._call("POST", path, kind, params=params, body=body, background=background)
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool) -> None:
         """Evict the pod with this UID through the Eviction API, which respects disruption budgets.
@@ -256,7 +264,7 @@ class Kube:
             {"Accept": JSON, "Content-Type": JSON, **(headers or {})},
             stream=limits is not None,
             params=params,
-            data=None if body is None else json.dumps(body),
+            data=None if body is None else json.dumps(body, default=msgspec.to_builtins),
             # In place of aiohttp's five minutes, the caller's deadline applies.
             timeout=limits or aiohttp.ClientTimeout(),
         )

@@ -28,6 +28,8 @@ _IDLE_SECONDS = 100.0
 _ACCEPTS_AT_ONCE = 16
 _RETRY_SECONDS = 0.1
 
+# A context, or a function that returns the one for each new connection.
+Tls = ssl.SSLContext | Callable[[], ssl.SSLContext]
 # The peer's address, and whether the connection has had a request served.
 _Group = tuple[str, bool]
 
@@ -152,7 +154,7 @@ class Connections:
     def __init__(
         self,
         protocol: Callable[[], asyncio.Protocol],
-        tls: ssl.SSLContext | None,
+        tls: Tls | None,
         max_open: int,
         max_waiting: int,
     ) -> None:
@@ -196,7 +198,7 @@ class Connections:
     async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: connection, accepted, ssl=self._tls
+                lambda: connection, accepted, ssl=self._tls() if callable(self._tls) else self._tls
             )
         except OSError:
             connection.forget()

@@ -3,7 +3,6 @@
 import asyncio
 import resource
 import socket
-import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tonnage.model.patterns import describe_decode_error
-from tonnage.runtime.connections import Connection, Connections
+from tonnage.runtime.connections import Connection, Connections, Tls
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.scrape import Scrapes, TextMetrics
 from tonnage.runtime.section import split_address
@@ -80,8 +79,9 @@ async def listen(
     routes: Iterable[web.RouteDef] = (),
     *,
     max_body: int = 1024,
+    max_headers: int = _MAX_HEADERS,
     max_waiting: int = MAX_WAITING,
-    tls: ssl.SSLContext | None = None,
+    tls: Tls | None = None,
     card_metrics: TextMetrics | None = None,
     own_metrics: TextMetrics | None = None,
     also: tuple[str, Iterable[web.RouteDef]] | None = None,
@@ -113,7 +113,7 @@ async def listen(
     async with AsyncExitStack() as stack:
         main_sockets = stack.enter_context(_listening_sockets(address))
         await stack.enter_async_context(
-            _serving(main_sockets, [*common, *routes], max_body, tls, for_main, max_waiting)
+            _serving(main_sockets, [*common, *routes], max_body, tls, for_main, max_waiting, max_headers)
         )
         if also:
             other_sockets = stack.enter_context(_listening_sockets(also[0]))
@@ -174,9 +174,10 @@ async def _serving(
     sockets: Sequence[socket.socket],
     routes: Iterable[web.RouteDef],
     max_body: int,
-    tls: ssl.SSLContext | None,
+    tls: Tls | None,
     max_connections: int,
     max_waiting: int,
+    max_headers: int = _MAX_HEADERS,
 ) -> AsyncIterator[None]:
     app = web.Application(client_max_size=max_body, middlewares=[_mark_serving])
     app[_PARTIAL_BODIES] = _PartialBodies()
@@ -192,7 +193,7 @@ async def _serving(
         shutdown_timeout=0.5,
         # None of our callers compresses, so a compressed body is simply a malformed one.
         auto_decompress=False,
-        max_headers=_MAX_HEADERS,
+        max_headers=max_headers,
         max_field_size=_MAX_HEADER_BYTES,
     )
     await runner.setup()

@@ -167,6 +167,23 @@ class RefitSettings(Section, frozen=True):
         split_address(self.listen)
 
 
+class ViewSettings(Section, frozen=True):
+    """The `view` section: its listener, the usage recorder's lease, and who may report use."""
+
+    listen: str = "127.0.0.1:9447"
+    cert_file: str = ""
+    key_file: str = ""
+    lease_namespace: Name = "tonnage"
+    lease_name: Name = "tonnage-view"
+    lease_seconds: Annotated[int, Meta(ge=2, le=3600)] = 15
+    # As namespace/name.
+    agent_accounts: tuple[Annotated[str, patterns.SERVICE_ACCOUNT], ...] = ("tonnage/tonnage-agent",)
+    any_node_reporters: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+
+    def __post_init__(self) -> None:
+        split_address(self.listen)
+
+
 EngineName = Literal["graph", "k8s", "nfd", "slinky", "slurm"]
 
 
@@ -215,6 +232,7 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
     queues: QueueSettings = field(default_factory=QueueSettings)
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     refit: RefitSettings = field(default_factory=RefitSettings)
+    view: ViewSettings = field(default_factory=ViewSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)
     topology: TopologySettings = field(default_factory=TopologySettings)
 

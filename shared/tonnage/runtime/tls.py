@@ -29,6 +29,24 @@ class Certificate:
                 f"{section}.certFile and {section}.keyFile cannot be used: {error}"
             ) from error
 
+    def trust_clients_of(self, ca: str) -> None:
+        """Replace `context` with one that checks a client's certificate, if it has one, against these CAs.
+
+        A context cannot forget a CA, nor the sessions that it has let in. Raises `OSError` or `ValueError` if
+        `ca` is not PEM.
+        """
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_verify_locations(cadata=ca)
+        context.verify_mode = ssl.CERT_OPTIONAL
+        # As in Go, a CA in the list need not be a root.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        self.context = context
+        try:
+            context.load_cert_chain(*self._files)
+        except OSError:
+            # The files are being replaced, and `run` loads them once they match.
+            self._loaded = []
+
     async def run(self) -> None:
         """Load the files again whenever they change, until cancelled. A pair that is not valid is ignored."""
         while True:

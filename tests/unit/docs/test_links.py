@@ -12,7 +12,8 @@ SOURCE_FOLDERS = ("charts", "services", "shared", "tests", ".ci", ".github")
 PATH = re.compile(rf"(?<![\w./-])(?:docs|{'|'.join(map(re.escape, SOURCE_FOLDERS))})/[\w./*-]*[\w*]")
 # A module of ours, or something in one. NATS's subjects and `tonnage.io` only look alike.
 PYTHON_NAME = re.compile(
-    r"(?<![\w./-])(?:tonnage_[a-z]+|tests|tonnage(?!\.(?:io|svc|events|journal|accounting|scheduler|topology)))"
+    r"(?<![\w./-])(?:tonnage_[a-z]+|tests|"
+    r"tonnage(?!\.(?:io|svc|events|journal|accounting|scheduler|topology|view\b)))"
     r"(?:\.\w+)+"
 )
 

@@ -20,6 +20,7 @@ SET_BY_THE_CHART = {
     "queues": ("enabled",),
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
+    "view": ("listen", "certFile", "keyFile", "leaseNamespace", "agentAccounts"),
     "topology": ("listen", "leaseNamespace"),
     "agent": ("nodeName", "runtimeClassName", "moveToOperatorRuntime", "refitUrl", "refitCaFile"),
 }
