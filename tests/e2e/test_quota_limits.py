@@ -5,8 +5,8 @@ import asyncio
 from tests.support.waiting import until
 from tests.support.workloads import add_replicas, phases, until_running_and_waiting
 from tests.support.world import container
+from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.views.quota import quota_report
-from tonnage_cli.operate.ledger_query import read_ledger
 
 GPU, MEMORY, CORES = (f"limits.nvidia.com/{name}" for name in ("gpu", "gpumem", "gpucores"))
 FULL = "ResourceQuotaNotFit"

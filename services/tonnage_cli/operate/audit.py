@@ -9,6 +9,7 @@ from nats.aio.client import Client
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
+from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.kube.client import Kube
 from tonnage.kube.listing import list_all
 from tonnage.model.claims import State
@@ -16,7 +17,6 @@ from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.vendors.registry import Vendors
 from tonnage.views.audit import AuditReport, find_drift, recount
 from tonnage.views.text import counted
-from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tonnage.api import subjects
 from tonnage.api.defrag import TIMEOUT_SECONDS, Defragment, DefragPlan, RoomMade
+from tonnage.inquiry.asking import ask_scheduler
 from tonnage.views.text import counted
-from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.operate.queue import table
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
+from tonnage.inquiry.event_stream import EventStream, StreamPosition
 from tonnage.model.devices import Load
 from tonnage.views.text import counted
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate.event_stream import EventStream, StreamPosition
 from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.options import EVENT_KINDS, Format, Target
 from tonnage_cli.remote import Remote, run_quietly

@@ -7,11 +7,11 @@ from nats.aio.client import Client
 
 from tonnage.api import subjects
 from tonnage.api.explain import TIMEOUT_SECONDS, Explain, Explanation, JudgedPod, WorkloadSummary
+from tonnage.inquiry.asking import ask_scheduler
+from tonnage.inquiry.workload_pods import first_pod_of, kind_named
 from tonnage.kube.client import Absent, Kube, Rejected, pod_path
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.operate.explain_view import draw
-from tonnage_cli.operate.workload_pods import first_pod_of, kind_named
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json, report_console

@@ -6,9 +6,9 @@ from nats.aio.client import Client
 
 from tonnage.api import subjects
 from tonnage.api.queue import TIMEOUT_SECONDS, KeptRoom, ListQueue, QueuePage, Slices, WaitingWork
+from tonnage.inquiry.asking import ask_scheduler
 from tonnage.views.text import counted
 from tonnage_cli.operate import queue_tree
-from tonnage_cli.operate.asking import ask_scheduler
 from tonnage_cli.options import Format, Target, printable
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json

@@ -6,10 +6,10 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from tonnage.api.feed import Page
+from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.views.cards import Gauge
 from tonnage.views.quota import QuotaReport, quota_report
 from tonnage_cli.operate.bars import bar
-from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console, table

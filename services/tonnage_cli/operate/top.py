@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from rich.console import Group
 from rich.live import Live
 
+from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.runtime.clock import timestamp
 from tonnage.views.cards import CardFilter, CardReport, card_report
-from tonnage_cli.operate.ledger_query import read_ledger
 from tonnage_cli.operate.reconnect import Reconnector
 from tonnage_cli.operate.top_view import MOST_CARDS, draw
 from tonnage_cli.options import Format, Target

@@ -7,7 +7,7 @@ import nats
 import pytest
 
 from tests.e2e.operate.cli import error, next_line, started, text, tonnage
-from tonnage_cli.operate import event_stream
+from tonnage.inquiry import event_stream
 
 STREAM = "TONNAGE_EVENTS"
 

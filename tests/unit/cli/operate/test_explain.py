@@ -10,10 +10,10 @@ from tests.support.filled_ledger import (
     tenant,
 )
 from tonnage.api.explain import JudgedPod
+from tonnage.inquiry.workload_pods import kind_named
 from tonnage.model.reasons import Reason
 from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS
-from tonnage_cli.operate.workload_pods import kind_named
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
 TENANTS = [

@@ -15,8 +15,8 @@ from nats.js import api
 from nats.js.errors import NotFoundError
 
 from tonnage.api import subjects
+from tonnage.bus.rpc import Unavailable
 from tonnage.runtime.cancellation import cancellable
-from tonnage_cli.errors import CommandError
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class EventStream:
                     if sequence >= end or not remaining:
                         break
                 else:
-                    raise CommandError(f"the stream {subjects.EVENTS_STREAM} stopped sending its history")
+                    raise Unavailable(f"the stream {subjects.EVENTS_STREAM} stopped sending its history")
             newest[:0] = window
             end, size = start - 1, 4 * size
         return newest, StreamPosition(info.created, info.state.last_seq)
@@ -119,7 +119,7 @@ class EventStream:
             with cancellable():
                 return await self._streams.stream_info(subjects.EVENTS_STREAM)
         except NotFoundError as error:
-            raise CommandError(
+            raise Unavailable(
                 f"there is no stream {subjects.EVENTS_STREAM}; accounting makes it when it takes over"
             ) from error
 

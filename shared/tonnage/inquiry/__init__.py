@@ -1,0 +1,1 @@
+"""How the commands and the view both ask the services and the cluster."""
