@@ -10,11 +10,12 @@ from typing import Annotated
 
 import typer
 
+from tonnage_cli.console import app as console
 from tonnage_cli.doctor.command import app as doctor
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.commands import app as operate
 from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
-from tonnage_cli.services import SERVICES
+from tonnage_cli.services import RUNNABLE
 from tonnage_cli.simulate.command import app as simulate
 from tonnage_cli.topology.commands import app as topology
 
@@ -27,6 +28,7 @@ app = typer.Typer(
 
 app.add_typer(doctor)
 app.add_typer(operate)
+app.add_typer(console)
 app.add_typer(simulate)
 app.add_typer(topology, name="topology")
 
@@ -65,7 +67,7 @@ def run(
     service: Annotated[
         str,
         typer.Argument(
-            metavar="SERVICE", help=f"One of {', '.join(SERVICES)}.", autocompletion=lambda: list(SERVICES)
+            metavar="SERVICE", help=f"One of {', '.join(RUNNABLE)}.", autocompletion=lambda: list(RUNNABLE)
         ),
     ],
     config: Config = None,
@@ -81,10 +83,10 @@ def run(
     from tonnage.runtime.settings import load_settings
 
     with one_line_errors():
-        if service not in SERVICES:
-            raise CommandError(f"no service is called {service!r}; choose from {', '.join(SERVICES)}")
+        if service not in RUNNABLE:
+            raise CommandError(f"no service is called {service!r}; choose from {', '.join(RUNNABLE)}")
         settings = load_settings(config, os.environ)
-    raise typer.Exit(run_service(service, settings, importlib.import_module(SERVICES[service].module).serve))
+    raise typer.Exit(run_service(service, settings, importlib.import_module(RUNNABLE[service].module).serve))
 
 
 @app.command()

@@ -30,3 +30,5 @@ SERVICES = {
     )
 }
 STARTED = {name: service for name, service in SERVICES.items() if service.started}
+# The console has no identity, in Kubernetes or on the bus, and the local stack does not start it.
+RUNNABLE = {**SERVICES, "console": Service("console", started=False)}

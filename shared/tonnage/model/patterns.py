@@ -16,6 +16,8 @@ NATS_URL = Meta(
 HTTP_URL = Meta(
     pattern=r"^(https?://\S+)?\Z", description="a URL that starts with http:// or https:// and has no spaces"
 )
+HTTPS_URL = Meta(pattern=r"^https://\S+\Z", description="a URL that starts with https:// and has no spaces")
+HEADER_NAME = Meta(pattern=r"^[-A-Za-z0-9]+\Z", description="a header's name, of letters, digits and `-`")
 FILE_NAME = Meta(pattern=r"^[^/\x00]+\Z", description="a file's name, without its folder")
 DATA_KEY = Meta(
     pattern=r"^[-._a-zA-Z0-9]{1,253}\Z",

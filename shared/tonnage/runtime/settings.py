@@ -184,6 +184,19 @@ class ViewSettings(Section, frozen=True):
         split_address(self.listen)
 
 
+class ConsoleSettings(Section, frozen=True):
+    """The `console` section: how `tonnage run console` meets its proxy, and finds the API server."""
+
+    listen: str = "127.0.0.1:9447"
+    token_header: Annotated[str, patterns.HEADER_NAME] = "Authorization"
+    api_server: Annotated[str, patterns.HTTPS_URL] = "https://kubernetes.default.svc"
+    ca_file: str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+
+    def __post_init__(self) -> None:
+        if split_address(self.listen)[0] not in ("127.0.0.1", "::1", "localhost"):
+            raise ValueError("console.listen must be on loopback, since users' tokens arrive in plain HTTP")
+
+
 EngineName = Literal["graph", "k8s", "nfd", "slinky", "slurm"]
 
 
@@ -233,6 +246,7 @@ class Settings(DeviceConfig, frozen=True, kw_only=True):
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     refit: RefitSettings = field(default_factory=RefitSettings)
     view: ViewSettings = field(default_factory=ViewSettings)
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)
     topology: TopologySettings = field(default_factory=TopologySettings)
 

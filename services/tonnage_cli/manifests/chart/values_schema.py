@@ -21,6 +21,7 @@ SET_BY_THE_CHART = {
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "view": ("listen", "certFile", "keyFile", "leaseNamespace", "agentAccounts"),
+    "console": ("listen",),
     "topology": ("listen", "leaseNamespace"),
     "agent": ("nodeName", "runtimeClassName", "moveToOperatorRuntime", "refitUrl", "refitCaFile"),
 }
