@@ -2,11 +2,13 @@
 
 import os
 import signal
+import time
 from datetime import datetime
 
 from tests.support.waiting import until
 from tests.support.world import container
-from tonnage_cli.simulation.script import EXIT_CODE, READY_SECONDS, RUN_SECONDS
+from tonnage.model.keys import IDLE_SINCE
+from tonnage_cli.simulation.script import EXIT_CODE, READY_SECONDS, RUN_SECONDS, USE
 from tonnage_cli.stack.processes import living
 
 NEVER = {"restartPolicy": "Never"}
@@ -128,3 +130,16 @@ async def test_a_bad_value_on_a_running_pod_gets_an_event(world):
     [event] = await until(lambda: world.kubernetes_events("InvalidSimulation"))
     assert READY_SECONDS in event["message"]
     assert holds(await world.pod("a"), "Ready")
+
+
+async def test_a_pod_that_states_idleness_is_marked_until_it_computes(world):
+    def mark(pod):
+        return pod["metadata"]["annotations"].get(IDLE_SINCE)
+
+    await world.add_node()
+    await world.add_pod("a", mem=1000, annotations={USE: "memory=500,idle=7200"})
+    await world.until_pod("a", mark)
+    assert 7200 <= time.time() - int(mark(await world.pod("a"))) < 7500
+
+    await world.annotate("a", {USE: "memory=500,cores=10"})
+    await world.until_pod("a", lambda pod: not mark(pod))

@@ -17,7 +17,7 @@ GRANTING_SERVICES = "accounting", "scheduler", "refit", "agent"
 # A write to a pod's status can change its annotations, and so can either kind of Binding.
 _POD_WRITES = "pods", "pods/status", "pods/binding", "bindings"
 _PRIORITY_CLASSES = "tonnage-services", "tonnage-agent"
-_AGENTS_POD_KEYS = keys.BIND_PHASE, "hami.io/vgpu-devices-to-allocate"
+_AGENTS_POD_KEYS = keys.BIND_PHASE, keys.IDLE_SINCE, "hami.io/vgpu-devices-to-allocate"
 _AGENTS_NODE_KEYS = (
     keys.LOCK,
     keys.LOCK_CONFIRMED,

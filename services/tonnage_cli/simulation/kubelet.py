@@ -17,6 +17,7 @@ from tonnage_cli.simulation.nodes import SIMULATED_LABEL
 from tonnage_cli.simulation.objects import Node, Pod
 from tonnage_cli.simulation.plugin import PluginSpec
 from tonnage_cli.simulation.runner import PodRunner
+from tonnage_cli.simulation.use import SimulatedUse, UseReporter
 
 log = structlog.get_logger()
 
@@ -49,6 +50,12 @@ class Kubelet:
         await informer.run(
             Handlers(on_update=self._on_pod_update, on_delete=self._on_pod_delete, known_keys=self._pods.keys)
         )
+
+    async def report_use(self, reporter: UseReporter) -> None:
+        """Report the use of the simulated nodes' pods until cancelled."""
+        while True:
+            nodes = self._nodes.items
+            await reporter.report([pod for pod in self._pods.values() if pod.spec.node_name in nodes])
 
     def _on_pod_update(self, pod: Pod) -> None:
         self._pods[pod.metadata.uid] = pod
@@ -105,12 +112,15 @@ class Kubelet:
         return True
 
 
-async def _serve(kubeconfig: Path, plugins: list[PluginSpec]) -> None:
+async def _serve(kubeconfig: Path, plugins: list[PluginSpec], idle_after: float) -> None:
+    use = SimulatedUse([spec.allocated for spec in plugins], idle_after)
     async with administer(kubeconfig) as kube, asyncio.TaskGroup() as tasks:
         kubelet = Kubelet(kube, PodRunner(kube, plugins), tasks)
         tasks.create_task(kubelet.follow_nodes())
         tasks.create_task(kubelet.follow_pods())
+        tasks.create_task(kubelet.report_use(UseReporter(kube, use)))
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=list[PluginSpec])))
+    specs = msgspec.json.decode(sys.argv[2], type=list[PluginSpec])
+    uvloop.run(_serve(Path(sys.argv[1]), specs, float(sys.argv[3])))

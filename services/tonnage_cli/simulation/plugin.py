@@ -16,6 +16,7 @@ class PluginSpec(msgspec.Struct):
     vendor: str
     to_allocate: str
     lock: str
+    allocated: str = ""
 
 
 class DevicePlugin:

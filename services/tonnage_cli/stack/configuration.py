@@ -161,12 +161,13 @@ class StackConfiguration:
     def kubelet_arguments(self) -> list[str]:
         """Return the arguments with which Python runs the simulated kubelet."""
         plugins = [
-            PluginSpec(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock)
+            PluginSpec(spec.count_resource, spec.name, spec.to_allocate_key, spec.lock, spec.allocated_key)
             for spec in (vendor.spec for vendor in Vendors(self._settings))
             if spec.lock
         ]
         kubeconfig = str(self._stack.kubeconfig_of("kubelet"))
-        return ["-m", "tonnage_cli.simulation.kubelet", kubeconfig, msgspec.json.encode(plugins).decode()]
+        arguments = kubeconfig, msgspec.json.encode(plugins).decode(), str(self._settings.agent.idle_seconds)
+        return ["-m", "tonnage_cli.simulation.kubelet", *arguments]
 
     def service_environ(self, service: Service, nats_url: str, name: str | None = None) -> dict[str, str]:
         """Return the environment variables of a Tonnage service, or of its extra replica called `name`."""

@@ -321,8 +321,8 @@ def _without_old_allocation(pod: Pod, vendors: Vendors) -> Iterator[Operation]:
 
 
 def allocation_keys(vendors: Iterable[Vendor]) -> list[str]:
-    """Return the keys of the pod annotations that say what was granted, which no tenant may write."""
-    common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME
+    """Return the keys of the pod annotations that say what was granted or used, which no tenant may write."""
+    common = keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.IDLE_SINCE
     of_holds = keys.EARMARK, keys.GANG_SEAT, keys.GRANTED_SCOPE, keys.POSSIBLE_CARDS
     of_gangs = keys.GANG_EARMARK, keys.GANG_EVICTION, keys.GANG_MEMBER, keys.GANG_OWNERS
     return sorted(

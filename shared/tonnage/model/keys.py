@@ -59,3 +59,5 @@ QUEUE = "tonnage.io/queue"
 PAST_USE = "tonnage.io/past-use"
 # On a node: a place that is kept for a moved pod's replacement.
 KEPT_PLACE_PREFIX = "kept.tonnage.io/"
+# On a pod: the Unix time since which all of its slices have been idle.
+IDLE_SINCE = "tonnage.io/idle-since"

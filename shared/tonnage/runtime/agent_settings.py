@@ -60,6 +60,8 @@ class AgentSettings(Section, frozen=True):
     enable_numa_topology: bool = False
     disable_core_limit: bool = False
     lib_cuda_log_level: Annotated[int, Meta(ge=0, le=4)] | None = None
+    report_seconds: Annotated[float, Meta(ge=1, le=240)] = 30
+    idle_seconds: Annotated[int, Meta(ge=1, le=30 * 24 * 3600)] = 1800
     refit_url: str = ""
     refit_ca_file: str = ""
     refit_token_file: str = "/var/run/secrets/kubernetes.io/serviceaccount/token"

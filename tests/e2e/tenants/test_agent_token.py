@@ -50,6 +50,7 @@ async def test_it_changes_only_its_own_keys_on_its_own_node_and_pods(world):
         (node, annotating("tonnage.io/agent-report")),
         (node, {"metadata": {"labels": {"tonnage.io/agent-runtime-class": "nvidia"}}}),
         (pod, phase),
+        (pod, annotating("tonnage.io/idle-since")),
         (pod, annotating("hami.io/vgpu-devices-to-allocate")),
     ]
 

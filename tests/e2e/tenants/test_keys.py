@@ -14,6 +14,7 @@ LEDGERS = (
     "tonnage.io/possible-cards",
     "tonnage.io/gang-seat",
     "tonnage.io/earmark",
+    "tonnage.io/idle-since",
 )
 
 

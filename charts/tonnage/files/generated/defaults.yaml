@@ -58,6 +58,8 @@ agent:
   enableNumaTopology: false
   disableCoreLimit: false
   libCudaLogLevel: null
+  reportSeconds: 30
+  idleSeconds: 1800
   refitUrl: ''
   refitCaFile: ''
   refitTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token

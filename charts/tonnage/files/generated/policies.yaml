@@ -61,15 +61,15 @@ objects:
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && variables.after.all(key, (variables.isNode
         ? key in [''hami.io/mutex.lock'', ''tonnage.io/lock-confirmed'', ''hami.io/node-nvidia-register'', ''hami.io/node-nvidia-score'',
         ''tonnage.io/agent-report''] || key.startsWith(''deleted.tonnage.io/'') : key in [''hami.io/bind-phase'',
-        ''hami.io/vgpu-devices-to-allocate'']) || !(variables.after[?key] != variables.before[?key])) && variables.before.all(key,
-        (variables.isNode ? key in [''hami.io/mutex.lock'', ''tonnage.io/lock-confirmed'', ''hami.io/node-nvidia-register'',
-        ''hami.io/node-nvidia-score'', ''tonnage.io/agent-report''] || key.startsWith(''deleted.tonnage.io/'') :
-        key in [''hami.io/bind-phase'', ''hami.io/vgpu-devices-to-allocate'']) || !(variables.after[?key] != variables.before[?key]))
-        && variables.afterLabels.all(key, (variables.isNode && key in [''tonnage.io/served'', ''tonnage.io/agent-runtime-class''])
-        || !(variables.afterLabels[?key] != variables.beforeLabels[?key])) && variables.beforeLabels.all(key, (variables.isNode
-        && key in [''tonnage.io/served'', ''tonnage.io/agent-runtime-class'']) || !(variables.afterLabels[?key]
-        != variables.beforeLabels[?key]))', reason: Forbidden, message: the agent may change only its own annotations
-        and label}
+        ''tonnage.io/idle-since'', ''hami.io/vgpu-devices-to-allocate'']) || !(variables.after[?key] != variables.before[?key]))
+        && variables.before.all(key, (variables.isNode ? key in [''hami.io/mutex.lock'', ''tonnage.io/lock-confirmed'',
+        ''hami.io/node-nvidia-register'', ''hami.io/node-nvidia-score'', ''tonnage.io/agent-report''] || key.startsWith(''deleted.tonnage.io/'')
+        : key in [''hami.io/bind-phase'', ''tonnage.io/idle-since'', ''hami.io/vgpu-devices-to-allocate'']) || !(variables.after[?key]
+        != variables.before[?key])) && variables.afterLabels.all(key, (variables.isNode && key in [''tonnage.io/served'',
+        ''tonnage.io/agent-runtime-class'']) || !(variables.afterLabels[?key] != variables.beforeLabels[?key]))
+        && variables.beforeLabels.all(key, (variables.isNode && key in [''tonnage.io/served'', ''tonnage.io/agent-runtime-class''])
+        || !(variables.afterLabels[?key] != variables.beforeLabels[?key]))', reason: Forbidden, message: the agent
+        may change only its own annotations and label}
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata: {name: tonnage-agent}

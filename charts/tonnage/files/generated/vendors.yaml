@@ -1,7 +1,7 @@
 # Do not edit: `make chart` writes this from tonnage.vendors.
 commonAnnotations: [hami.io/bind-phase, hami.io/bind-time, hami.io/vgpu-node, hami.io/vgpu-time, tonnage.io/earmark,
   tonnage.io/gang-earmark, tonnage.io/gang-eviction, tonnage.io/gang-member, tonnage.io/gang-owners, tonnage.io/gang-seat,
-  tonnage.io/granted-scope, tonnage.io/possible-cards]
+  tonnage.io/granted-scope, tonnage.io/idle-since, tonnage.io/possible-cards]
 sections:
   nvidia:
     vendors:
