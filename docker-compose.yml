@@ -111,6 +111,7 @@ services:
       admission: {condition: service_healthy}
       refit: {condition: service_healthy}
       topology: {condition: service_healthy}
+      view: {condition: service_healthy}
 
   # Kubernetes and NATS.
 
@@ -162,6 +163,13 @@ services:
       - --disable-admission-plugins=TaintNodesByCondition
       - --audit-policy-file=/stack/state/audit-policy.yaml
       - --audit-log-path=/stack/audit.log
+      - --proxy-client-cert-file=/stack/state/front-proxy.crt
+      - --proxy-client-key-file=/stack/state/front-proxy.key
+      - --requestheader-client-ca-file=/stack/state/front-proxy-ca.crt
+      - --requestheader-allowed-names=tonnage-front-proxy
+      - --requestheader-username-headers=X-Remote-User
+      - --requestheader-group-headers=X-Remote-Group
+      - --requestheader-extra-headers-prefix=X-Remote-Extra-
     # The image's binary carries this capability, and the kernel refuses to run it without.
     cap_add: [NET_BIND_SERVICE]
     volumes: ["stack:/stack"]
@@ -285,6 +293,17 @@ services:
       <<: *settings
       TONNAGE_KUBE_CLIENT__KUBECONFIG: /stack/kubeconfigs/topology
       TONNAGE_TOPOLOGY__LISTEN: 0.0.0.0:49021
+
+  view:
+    <<: *service
+    command: [run, view]
+    environment:
+      <<: *settings
+      TONNAGE_KUBE_CLIENT__KUBECONFIG: /stack/kubeconfigs/view
+      TONNAGE_VIEW__LISTEN: 0.0.0.0:9447
+      TONNAGE_VIEW__CERT_FILE: /stack/state/view.crt
+      TONNAGE_VIEW__KEY_FILE: /stack/state/view.key
+      TONNAGE_VIEW__ANY_NODE_REPORTERS: admin,tonnage:simulated-kubelet,system:serviceaccount:tonnage:tonnage-agent
 
   # Drops traces until the viewer runs, so that the profile can be turned on at any time.
   trace-relay:

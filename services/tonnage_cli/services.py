@@ -26,6 +26,7 @@ SERVICES = {
         Service("admission", https=True),
         Service("refit", https=True),
         Service("topology"),
+        Service("view", https=True),
         Service("agent", started=False),
     )
 }

@@ -19,7 +19,7 @@ from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import LOOPBACK, Ports
 from tonnage_cli.stack.programs import find
 
-USERS = "accounting", "scheduler", "admission", "refit", "topology", "reader", "operator"
+USERS = "accounting", "scheduler", "admission", "refit", "topology", "view", "reader", "operator"
 PASSWORD = "on-loopback"
 
 

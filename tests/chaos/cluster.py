@@ -25,6 +25,8 @@ from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import Ports
 
 API = "kube-apiserver"
+# The view is left out, so every trial also shows that scheduling does without it.
+SERVICES = {name: service for name, service in STARTED.items() if name != "view"}
 NODES = ["gpu-0", "gpu-1", "gpu-2", "probe-0", "shared-0", "train-0", "train-1"]
 
 
@@ -109,7 +111,7 @@ class Cluster(Processes):
                 self.start(name)
 
     def add_services(self):
-        for service in STARTED.values():
+        for service in SERVICES.values():
             for name in replicas(service.name):
                 program = self.commands.service(service, self.bus.settings(service.name).url, name)
                 login = {"USER": service.name, "PASSWORD": PASSWORD, "CA_FILE": str(self.stack.ca_file)}

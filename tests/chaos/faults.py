@@ -5,9 +5,8 @@ from functools import partial
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from time import monotonic
 
-from tests.chaos.cluster import API, NODES, pod_of, replicas
+from tests.chaos.cluster import API, NODES, SERVICES, pod_of, replicas
 from tests.support.waiting import until
-from tonnage_cli.services import STARTED
 
 # The target after a clean stop, and the allowance beyond the lease after a kill.
 MARGIN = 3
@@ -109,7 +108,7 @@ async def force_410(trial):
 async def roll(trial):
     """Each server and replica in turn, the active one first, so that each has to hand over."""
     cluster = trial.cluster
-    for group in ("nats", *STARTED):
+    for group in ("nats", *SERVICES):
         names = cluster.bus.names if group == "nats" else replicas(group)
         first = await (cluster.bus.leader() if group == "nats" else cluster.active(group))
         for name in sorted(names, key=lambda name: name != first):
@@ -146,8 +145,8 @@ async def _until_labels_are_kept(cluster):
 
 
 FAULTS = {
-    **{f"stop-{service}": partial(end_service, service, SIGTERM) for service in STARTED},
-    **{f"kill-{service}": partial(end_service, service, SIGKILL) for service in STARTED},
+    **{f"stop-{service}": partial(end_service, service, SIGTERM) for service in SERVICES},
+    **{f"kill-{service}": partial(end_service, service, SIGKILL) for service in SERVICES},
     "kill-extender": kill_extender,
     "pause-accounting": partial(pause, "accounting"),
     "pause-scheduler": partial(pause, "scheduler"),

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import nats
 
-from tests.chaos.cluster import NODES, replicas, running_cluster
+from tests.chaos.cluster import NODES, SERVICES, replicas, running_cluster
 from tests.chaos.judge import LIMITS, QUEUE_LIMIT, Judge
 from tests.chaos.sharing import Sharing
 from tests.chaos.training import Training
 from tests.chaos.workload import Workload
 from tests.support.waiting import until
-from tonnage_cli.services import STARTED
 
 _PATIENCE = 90
 
@@ -79,7 +78,7 @@ class Trial:
             judge = await self._slowly(lambda: self._at_rest(client))
         assert self.cluster.crashed == []
         assert [
-            n for service in STARTED for n in replicas(service) if "Traceback" in self.cluster.log(n)
+            n for service in SERVICES for n in replicas(service) if "Traceback" in self.cluster.log(n)
         ] == []
         return judge
 

@@ -26,7 +26,7 @@ async def stops_cleanly(child):
     assert json.loads(child.log.read_text().splitlines()[-1])["event"] == "stopped"
 
 
-@pytest.mark.parametrize("service", ["accounting", "scheduler", "admission", "refit", "topology"])
+@pytest.mark.parametrize("service", ["accounting", "scheduler", "admission", "refit", "topology", "view"])
 async def test_sigterm_stops_a_working_service(world, service):
     async with replica(world.stack, service) as child:
         await stops_cleanly(child)

@@ -76,7 +76,10 @@ def test_the_audit_log_names_the_services_and_no_one_else(stack):
     assert (
         {"tonnage-accounting"}
         <= users
-        <= {f"tonnage-{name}" for name in ("accounting", "scheduler", "admission", "refit", "topology")}
+        <= {
+            f"tonnage-{name}"
+            for name in ("accounting", "scheduler", "admission", "refit", "topology", "view")
+        }
     )
     assert not [entry for entry in entries if entry["responseStatus"]["code"] == 403]
 

@@ -50,11 +50,19 @@ def test_detach_then_down_after_the_supervisor_was_killed_then_up_again(stack):
     [export] = [line for line in up.stdout.splitlines() if "export" in line]
     assert subprocess.getoutput(f"{export}; echo $NATS_URL") == status["urls"]["nats"]
     assert urlsplit(status["urls"]["nats"]).password not in up.stdout + up.stderr
-    assert status["urls"].keys() == {"nats", "accounting", "scheduler", "admission", "refit", "topology"}
+    assert status["urls"].keys() == {
+        "nats",
+        "accounting",
+        "scheduler",
+        "admission",
+        "refit",
+        "topology",
+        "view",
+    }
     running = processes.living(stack)
     assert status["pids"] == {
         name: [running[name].pid]
-        for name in ("nats", "accounting", "scheduler", "admission", "refit", "topology")
+        for name in ("nats", "accounting", "scheduler", "admission", "refit", "topology", "view")
     }
 
     again = tonnage(stack, "up", "--detach")

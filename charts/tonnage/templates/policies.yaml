@@ -12,6 +12,7 @@
 {{- $keys := (include "tonnage.devices" . | fromJson).annotations | sortAlpha }}
 {{- $values := include "tonnage.namespaceSelectors" . | fromJson }}
 {{- $_ := set $values "namespace" .Release.Namespace }}
+{{- $_ := set $values "viewLease" (include "tonnage.effectiveSettings" . | fromJson).view.leaseName }}
 {{- $_ := set $values "writers" (include "tonnage.cel" $writers | replace `"` "'") }}
 {{- $_ := set $values "allocationKeys" (include "tonnage.cel" $keys | replace `"` "'") }}
 

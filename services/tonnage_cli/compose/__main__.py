@@ -35,7 +35,7 @@ def seed(nodes: Nodes, nats_url: HostUrl) -> None:
 
 @app.command()
 def register(nodes: Nodes) -> None:
-    """Register the webhook, and have the nodes labelled."""
+    """Register the view and the webhook, and have the nodes labelled."""
     asyncio.run(cluster.register(containers.STACK, nodes))
     typer.echo("The stack is ready.")
 

@@ -29,11 +29,13 @@ async def seed(stack: Stack, nodes: int, host_nats_url: str) -> None:
 
 
 async def register(stack: Stack, nodes: int) -> None:
-    """Register the webhooks and have the nodes labelled, returning once pods can be scheduled."""
+    """Register the view and the webhooks, and have the nodes labelled. Pods can then be scheduled."""
     settings, configuration = containers.read_settings(stack), containers.configuration(stack)
     for name in containers.KUBE_SCHEDULERS:
         await _until_ready(stack, name)
     async with administer(stack.kubeconfig) as kube:
+        view = configuration.service_url(STARTED["view"])
+        await bootstrap.register_view(kube, view, credentials.ca_bundle(stack))
         admission = configuration.service_url(STARTED["admission"])
         await bootstrap.register_webhook(
             kube, settings, admission, credentials.ca_bundle(stack), credentials.admission_token(stack)

@@ -24,6 +24,7 @@ _PORTS = {
     "admission": 9443,
     "scheduler": 9444,
     "refit": 9445,
+    "view": 9447,
     "topology": 49021,
     "trace-relay": 4318,
 }

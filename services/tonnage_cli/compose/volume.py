@@ -49,6 +49,10 @@ def populate(stack: Stack, settings_folder: Path) -> None:
         credentials.write_etcd_keys(stack)
         credentials.write_admission_token(stack)
         credentials.write_nats_user(stack)
+    # Or from one that had no view.
+    if not credentials.front_proxy_files(stack).key.exists():
+        credentials.write_view_keys(stack)
+    credentials.add_missing_users(stack, configuration.api_url)
     context = {"url": credentials.with_nats_login(stack, configuration.nats_url)}
     write_atomically(containers.nats_context_file(stack), json.dumps(context).encode())
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tonnage.admission.review import allocation_keys
+from tonnage.api.view import USAGE_CONFIG_MAPS
 from tonnage.model import agent_report, keys
 from tonnage.model.queue import MIRROR
 from tonnage.runtime.settings import Settings
@@ -29,10 +30,11 @@ _AGENTS_NODE_KEYS = (
 
 @dataclass(frozen=True)
 class PolicyInputs:
-    """What the policies need to know about an installation. All but the first two are CEL lists."""
+    """What the policies need to know about an installation. All but the first three are CEL lists."""
 
     namespace: str  # Tonnage's own
     tenant_namespaces: Manifest  # a selector
+    view_lease: str  # its name
     writers: str  # the users who may write allocation annotations
     allocation_keys: str  # those annotations
     unbound_agents: str = "[]"  # see `manifests`
@@ -53,6 +55,7 @@ def manifests(
     inputs = PolicyInputs(
         namespace,
         namespaces.tenants(settings),
+        settings.view.lease_name,
         writers=_cel_list(writers),
         allocation_keys=_cel_list(allocation_keys(Vendors(settings))),
         unbound_agents=_cel_list(unbound_agents),
@@ -66,6 +69,7 @@ def assemble(inputs: PolicyInputs) -> list[Manifest]:
     return [
         *_policy_and_binding("tonnage-allocations", _allocations(inputs)),
         *_policy_and_binding("tonnage-agent", _agent(inputs)),
+        *_policy_and_binding("tonnage-view", _view(inputs)),
         *_policy_and_binding("tonnage-priority", _priority(), other_namespaces),
         *only_if(WITH_QUEUES, *_policy_and_binding("tonnage-queues", _queues())),
         *_policy_and_binding("tonnage-cdi", _cdi(), inputs.tenant_namespaces),
@@ -134,6 +138,24 @@ def _agent(inputs: PolicyInputs) -> Manifest:
                 )
             ),
             "the agent may change only its own annotations and label",
+        ),
+    )
+
+
+def _view(inputs: PolicyInputs) -> Manifest:
+    """Return the policy that the view may write only its Lease and the ConfigMaps of usage.
+
+    Tenants can reach the view, and its namespace also holds the settings and the ledger's Lease.
+    """
+    rule = _rule(["CREATE", "UPDATE", "DELETE"], ("configmaps", "leases"))
+    return _spec(
+        rule | {"apiGroups": ["", "coordination.k8s.io"]},
+        {"the-view": f"request.userInfo.username == '{rbac.user_name('view', inputs.namespace)}'"},
+        {"name": "request.?name.orValue('')"},
+        _denial(
+            f"request.resource.resource == 'leases' ? variables.name == '{inputs.view_lease}'"
+            f" : variables.name.startsWith('{USAGE_CONFIG_MAPS}')",
+            f"the view may write only its own Lease and the ConfigMaps {USAGE_CONFIG_MAPS}*",
         ),
     )
 

@@ -1,5 +1,6 @@
 """Each service's ServiceAccount, and the least permissions that the service needs."""
 
+from tonnage.api import view
 from tonnage.runtime.settings import Settings
 from tonnage.workloads.objects import KINDS
 from tonnage_cli.manifests import NAMESPACE, Manifest
@@ -69,6 +70,14 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
         _rule("nodes", "get", "list", "watch", "patch"),
         _rule("events", "create"),
         _rule("runtimeclasses", "get", group="node.k8s.io"),
+        _rule(view.USE_REPORTS, "create", group=view.GROUP),
+    ],
+    "view": [
+        _rule("subjectaccessreviews", "create", group="authorization.k8s.io"),
+        # Only kube-system has it. A binding there would be an object outside the release's namespace.
+        _rule("configmaps", "list", "watch") | {"resourceNames": ["extension-apiserver-authentication"]},
+        _rule("nodes", "list", "watch"),
+        _rule("pods", "get", "list"),
     ],
     "topology": [
         *only_if(_TOPOLOGY_PATCHES_NODES, _rule("nodes", "list", "watch", "patch")),
@@ -90,6 +99,8 @@ CLUSTER_RULES: dict[str, list[Manifest]] = {
 NAMESPACE_RULES: dict[str, list[Manifest]] = {
     "accounting": [_LEASES],
     "topology": [_LEASES, _rule("configmaps", "get", "create", "patch")],
+    # The policy `tonnage-view` narrows these to its own objects, whose names RBAC cannot list beforehand.
+    "view": [_LEASES, _rule("configmaps", "get", "list", "create", "patch", "delete")],
 }
 
 

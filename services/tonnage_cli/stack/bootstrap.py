@@ -7,26 +7,25 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
-from tonnage.api import subjects
+from tonnage.api import subjects, view
 from tonnage.bus import rpc
-from tonnage.kube.client import Kube, Rejected
+from tonnage.kube.client import Kube, KubeError, Rejected
 from tonnage.model.queue import QUEUES_PATH
 from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors
 from tonnage_cli.cluster import administer, collection_path, create, wait_for
 from tonnage_cli.errors import CommandError
-from tonnage_cli.manifests import NAMESPACE, Manifest, policies, queue_crd, rbac, webhook
+from tonnage_cli.manifests import NAMESPACE, Manifest, api_service, policies, queue_crd, rbac, webhook
 from tonnage_cli.nats_connection import Address, connected
 from tonnage_cli.services import SERVICES
 from tonnage_cli.simulation.fleet import Fleet
 from tonnage_cli.simulation.topology_model import fleet_model
-from tonnage_cli.stack import installation
+from tonnage_cli.stack import credentials, installation
 from tonnage_cli.stack.layout import Stack
 
 _LABELLING_SECONDS = 5
-# The users of DIR/kubeconfig and of the simulated kubelet, which write what a device plugin would.
-_SIMULATED_PLUGIN_USERS = "admin", "tonnage:simulated-kubelet"
 _MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 
 
@@ -53,9 +52,11 @@ async def create_identities(kube: Kube, settings: Settings) -> None:
     for service in SERVICES:
         for manifest in rbac.identity(service, settings):
             await ensure(kube, manifest)
+    await ensure(kube, api_service.viewer_role())
+    await ensure(kube, api_service.viewer_binding())
     # The agent's kubeconfig has a fixed token, whose UID is its user's name.
     for manifest in policies.manifests(
-        settings, _SIMULATED_PLUGIN_USERS, unbound_agents=[rbac.user_name("agent")]
+        settings, credentials.STAND_IN_USERS, unbound_agents=[rbac.user_name("agent")]
     ):
         await ensure(kube, manifest)
 
@@ -106,6 +107,27 @@ async def label_nodes(stack: Stack, settings: Settings, fleet: Fleet, nats_url: 
     with suppress(CommandError):
         async with connected(Address(nats_url)) as bus:
             await rpc.call(bus, subjects.TOPOLOGY_RECONCILE, request, dict, _LABELLING_SECONDS)
+
+
+async def register_view(kube: Kube, view_url: str, ca_bundle: str) -> None:
+    """Register the running view as an aggregated API, and wait until the API server passes requests to it.
+
+    The Service is an ExternalName, since no kube-proxy is there to serve a cluster address.
+    """
+    url = urlsplit(view_url)
+    metadata = {"name": api_service.SERVICE, "namespace": NAMESPACE}
+    spec = {"type": "ExternalName", "externalName": url.hostname}
+    await ensure(kube, {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+    registration = api_service.manifest(NAMESPACE, url.port or 443)
+    registration["spec"]["caBundle"] = ca_bundle
+    await ensure(kube, registration)
+
+    async def served() -> Manifest | None:
+        with suppress(KubeError):
+            return await kube.get(view.ROOT, Manifest)
+        return None
+
+    await wait_for("the API server to reach the view", served)
 
 
 async def register_webhook(

@@ -97,7 +97,8 @@ class StackConfiguration:
         }
 
     def kube_apiserver_flags(self) -> Flags:
-        """Return the flags of an API server with RBAC, fixed tokens and an audit log."""
+        """Return the flags of an API server with RBAC, fixed tokens, an audit log and aggregation."""
+        proxy = credentials.front_proxy_files(self._stack)
         signing_key, etcd = credentials.signing_key_file(self._stack), credentials.etcd_files(self._stack)
         return self._serving("kube-apiserver") | {
             "etcd-servers": self._network.url("etcd", "https"),
@@ -120,6 +121,13 @@ class StackConfiguration:
             "disable-admission-plugins": "TaintNodesByCondition",
             "audit-policy-file": self.config_file("audit-policy"),
             "audit-log-path": self._stack.audit_log,
+            "proxy-client-cert-file": proxy.certificate,
+            "proxy-client-key-file": proxy.key,
+            "requestheader-client-ca-file": proxy.ca,
+            "requestheader-allowed-names": credentials.FRONT_PROXY_NAME,
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
         }
 
     def kube_controller_manager_flags(self) -> Flags:
@@ -182,7 +190,13 @@ class StackConfiguration:
         }
         if not self._settings.topology.models_dir:
             environ["TONNAGE_TOPOLOGY__MODELS_DIR"] = str(self._stack.models)
-        if service.https:
+        if service.name == "view":
+            _, certificate, key = credentials.view_files(self._stack)
+            environ[f"{section}__CERT_FILE"], environ[f"{section}__KEY_FILE"] = str(certificate), str(key)
+            # The agent's kubeconfig has a fixed token, which names no node.
+            reporters = *credentials.STAND_IN_USERS, rbac.user_name("agent")
+            environ[f"{section}__ANY_NODE_REPORTERS"] = ",".join(reporters)
+        elif service.https:
             environ[f"{section}__CERT_FILE"] = str(self._stack.cert_file)
             environ[f"{section}__KEY_FILE"] = str(self._stack.key_file)
         if service.name == "admission":

@@ -13,18 +13,22 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tonnage_cli.manifests import rbac
+from tonnage_cli.manifests import NAMESPACE, api_service, rbac
 from tonnage_cli.services import SERVICES
 from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.ports import LOOPBACK
 
 NATS_USER = "tonnage"
+# In the certificate that the API server shows to the view.
+FRONT_PROXY_NAME = "tonnage-front-proxy"
+# The users of DIR/kubeconfig and of the simulated kubelet, which write what a device plugin would.
+STAND_IN_USERS = _ADMIN, _KUBELET = "admin", "tonnage:simulated-kubelet"
 
 _CERTIFICATE_LIFETIME = datetime.timedelta(days=365)
 
 
-class EtcdFiles(NamedTuple):
-    """The paths of etcd's CA, and of the certificate and key that both etcd and its clients use."""
+class TlsFiles(NamedTuple):
+    """The paths of a CA's certificate, and of the one certificate that it has signed, with its key."""
 
     ca: Path
     certificate: Path
@@ -56,9 +60,23 @@ def admission_token(stack: Stack) -> str:
     return admission_token_file(stack).read_text()
 
 
-def etcd_files(stack: Stack) -> EtcdFiles:
-    """Return the paths of etcd's TLS files."""
-    return EtcdFiles(*(stack.state / name for name in ("etcd-ca.crt", "etcd.crt", "etcd.key")))
+def etcd_files(stack: Stack) -> TlsFiles:
+    """Return the paths of the TLS files that both etcd and its clients use."""
+    return _tls_files(stack, "etcd")
+
+
+def view_files(stack: Stack) -> TlsFiles:
+    """Return the paths of the TLS files with which the view serves."""
+    return _tls_files(stack, "view")
+
+
+def front_proxy_files(stack: Stack) -> TlsFiles:
+    """Return the paths of the TLS files with which the API server proves itself to the view."""
+    return _tls_files(stack, "front-proxy")
+
+
+def _tls_files(stack: Stack, name: str) -> TlsFiles:
+    return TlsFiles(*(stack.state / f"{name}{end}" for end in ("-ca.crt", ".crt", ".key")))
 
 
 def etcd_client(stack: Stack) -> ssl.SSLContext:
@@ -88,13 +106,14 @@ def with_nats_login(stack: Stack, url: str) -> str:
 
 
 def write_keys(stack: Stack, hosts: Sequence[str] = ()) -> None:
-    """Write a CA, one server certificate for loopback and `hosts`, the token-signing key, and etcd's keys."""
+    """Write a CA, one server certificate for loopback and `hosts`, and all of the stack's other keys."""
     ca, certificate, key = _issue("tonnage-local", hosts)
     stack.ca_file.write_text(ca)
     stack.cert_file.write_text(certificate)
     _write_secret(stack.key_file, key)
     _write_secret(signing_key_file(stack), _new_signing_key())
     write_etcd_keys(stack)
+    write_view_keys(stack)
 
 
 def write_etcd_keys(stack: Stack) -> None:
@@ -102,7 +121,23 @@ def write_etcd_keys(stack: Stack) -> None:
 
     etcd has a CA of its own, so that it admits no holder of another of the stack's certificates.
     """
-    for path, text in zip(etcd_files(stack), _issue("tonnage-etcd", ["etcd"]), strict=True):
+    _write_issued(etcd_files(stack), "tonnage-etcd", ["etcd"])
+
+
+def write_view_keys(stack: Stack) -> None:
+    """Write the view's certificate, add its CA to the stack's, and write the front proxy's certificate.
+
+    Each has a CA of its own. The front proxy may speak for any user, and the view's certificate can be added
+    to a Compose volume that has none, whose first CA can sign no more.
+    """
+    view = view_files(stack)
+    _write_issued(view, "tonnage-view", [api_service.server_name(NAMESPACE)])
+    stack.ca_file.write_text(stack.ca_file.read_text() + view.ca.read_text())
+    _write_issued(front_proxy_files(stack), FRONT_PROXY_NAME, [])
+
+
+def _write_issued(files: TlsFiles, name: str, hosts: Sequence[str]) -> None:
+    for path, text in zip(files, _issue(name, hosts), strict=True):
         _write_secret(path, text)
 
 
@@ -125,21 +160,38 @@ def write_users(stack: Stack, server: str) -> None:
     """Write the administrator's and each process's kubeconfig, admission's token and NATS's password."""
     write_admission_token(stack)
     write_nats_user(stack)
+    _write_secret(tokens_file(stack), _write_kubeconfigs(stack, server, _users(stack)))
+
+
+def add_missing_users(stack: Stack, server: str) -> None:
+    """Give a token and a kubeconfig to each user who has no token, and keep those of the others."""
+    known = tokens_file(stack).read_text()
+    missing = {path: user for path, user in _users(stack).items() if f",{user[0]}," not in known}
+    if missing:
+        _write_secret(tokens_file(stack), known + _write_kubeconfigs(stack, server, missing))
+
+
+def _users(stack: Stack) -> dict[Path, tuple[str, str]]:
+    """Return each user's name and group, by the path of its kubeconfig."""
     users = {
-        stack.kubeconfig: ("admin", "system:masters"),
+        stack.kubeconfig: (_ADMIN, "system:masters"),
         stack.kubeconfig_of("kube-controller-manager"): ("system:kube-controller-manager", "system:masters"),
         stack.kubeconfig_of("kube-scheduler"): ("system:kube-scheduler", "system:authenticated"),
-        stack.kubeconfig_of("kubelet"): ("tonnage:simulated-kubelet", "system:masters"),
+        stack.kubeconfig_of("kubelet"): (_KUBELET, "system:masters"),
     }
-    users |= {
+    return users | {
         stack.kubeconfig_of(name): (rbac.user_name(name), "system:serviceaccounts") for name in SERVICES
     }
+
+
+def _write_kubeconfigs(stack: Stack, server: str, users: dict[Path, tuple[str, str]]) -> str:
+    """Write each user's kubeconfig with a new token, and return their lines for the API server's list."""
     lines = []
     for path, (user, group) in users.items():
         token = secrets.token_hex(24)
         lines.append(f"{token},{user},{user},{group}\n")
         _write_secret(path, _kubeconfig({"server": server} | _trust(stack, path), token))
-    _write_secret(tokens_file(stack), "".join(lines))
+    return "".join(lines)
 
 
 def _issue(name: str, hosts: Sequence[str]) -> tuple[str, str, str]:

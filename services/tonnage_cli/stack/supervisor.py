@@ -69,6 +69,8 @@ class Supervisor:
                 commands.kubelet(),
                 *(commands.service(service, commands.nats_url) for service in STARTED.values()),
             )
+            view = commands.service_url(STARTED["view"])
+            await bootstrap.register_view(kube, view, credentials.ca_bundle(stack))
             admission = commands.service_url(STARTED["admission"])
             await bootstrap.register_webhook(
                 kube,

@@ -85,3 +85,12 @@ topology:
   slinkyDynamicNodes: true
   slurmConfigFile: ''
   slurmReconfigureCommand: []
+view:
+  listen: 127.0.0.1:9447
+  certFile: ''
+  keyFile: ''
+  leaseNamespace: tonnage
+  leaseName: tonnage-view
+  leaseSeconds: 15
+  agentAccounts: [tonnage/tonnage-agent]
+  anyNodeReporters: []

@@ -78,6 +78,30 @@ objects:
     validationActions: [Deny]
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy
+  metadata: {name: tonnage-view}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      resourceRules:
+      - apiGroups: ['', coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [configmaps, leases]
+    matchConditions:
+    - {name: the-view, expression: 'request.userInfo.username == ''system:serviceaccount:${namespace}:tonnage-view'''}
+    variables:
+    - {name: name, expression: 'request.?name.orValue('''')'}
+    validations:
+    - {expression: 'request.resource.resource == ''leases'' ? variables.name == ''${viewLease}'' : variables.name.startsWith(''tonnage-usage-'')',
+      reason: Forbidden, message: the view may write only its own Lease and the ConfigMaps tonnage-usage-*}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata: {name: tonnage-view}
+  spec:
+    policyName: tonnage-view
+    validationActions: [Deny]
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
   metadata: {name: tonnage-priority}
   spec:
     failurePolicy: Fail

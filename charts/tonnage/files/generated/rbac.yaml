@@ -178,6 +178,28 @@ topology:
   - apiGroups: ['']
     resources: [configmaps]
     verbs: [get, create, patch]
+view:
+  ClusterRole:
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [list, watch]
+    resourceNames: [extension-apiserver-authentication]
+  - apiGroups: ['']
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, list]
+  Role:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [get, list, create, patch, delete]
 agent:
   ClusterRole:
   - apiGroups: ['']
@@ -192,4 +214,7 @@ agent:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get]
+  - apiGroups: [view.tonnage.io]
+    resources: [usereports]
+    verbs: [create]
   Role: []

@@ -8,3 +8,4 @@ scrape_configs:
   - {job_name: tonnage-admission, static_configs: [{targets: ["admission:9400"]}]}
   - {job_name: tonnage-refit, static_configs: [{targets: ["refit:9400"]}]}
   - {job_name: tonnage-topology, static_configs: [{targets: ["topology:9400"]}]}
+  - {job_name: tonnage-view, static_configs: [{targets: ["view:9400"]}]}

@@ -15,7 +15,16 @@ from tonnage_cli.manifests.chart.values_schema import values_schema
 from tonnage_cli.manifests.chart.vendors import vendors_data
 
 # The sections of the settings that the chart's templates and the manifests' conditions read.
-_SECTIONS_WITH_DEFAULTS = "accounting", "scheduler", "preemption", "queues", "admission", "agent", "topology"
+_SECTIONS_WITH_DEFAULTS = (
+    "accounting",
+    "scheduler",
+    "preemption",
+    "queues",
+    "admission",
+    "agent",
+    "topology",
+    "view",
+)
 
 
 def generated_files(chart: Path) -> dict[Path, str]:
@@ -27,6 +36,7 @@ def generated_files(chart: Path) -> dict[Path, str]:
         folder / "namespaces.yaml": _yaml(objects.namespaces_data(), "tonnage_cli.manifests.namespaces"),
         folder / "webhook.yaml": _yaml(objects.webhook_data(), "tonnage_cli.manifests.webhook"),
         folder / "policies.yaml": _yaml(objects.policies_data(), "tonnage_cli.manifests.policies"),
+        folder / "view.yaml": _yaml(objects.view_data(), "tonnage_cli.manifests.api_service"),
         folder / "queue-crd.yaml": _yaml(queue_crd.manifest(), "tonnage_cli.manifests.queue_crd"),
         folder / "kube-scheduler.yaml": _yaml(
             objects.kube_scheduler_data(), "tonnage_cli.manifests.kube_scheduler"

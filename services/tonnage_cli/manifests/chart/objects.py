@@ -1,6 +1,6 @@
 """The chart's data about Kubernetes objects: those of `tonnage_cli.manifests`, with placeholders in them."""
 
-from tonnage_cli.manifests import Manifest, kube_scheduler, namespaces, policies, rbac, webhook
+from tonnage_cli.manifests import Manifest, api_service, kube_scheduler, namespaces, policies, rbac, webhook
 from tonnage_cli.manifests.chart.placeholders import placeholder
 from tonnage_cli.services import SERVICES
 
@@ -43,11 +43,21 @@ def webhook_data() -> Manifest:
     }
 
 
+def view_data() -> Manifest:
+    """Return the view's APIService, whose caBundle is added later, and the role for its callers."""
+    return {
+        "apiService": api_service.manifest(_NAMESPACE, 443),
+        "role": api_service.viewer_role(),
+        "binding": api_service.viewer_binding(),
+    }
+
+
 def policies_data() -> Manifest:
     """Return the admission policies with their bindings, and the services that may write allocations."""
     inputs = policies.PolicyInputs(
         namespace=_NAMESPACE,
         tenant_namespaces=_TENANT_NAMESPACES,
+        view_lease=placeholder("viewLease"),
         writers=placeholder("writers"),
         allocation_keys=placeholder("allocationKeys"),
     )
