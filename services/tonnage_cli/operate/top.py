@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nats.aio.client import Client
 from rich.console import Group
 from rich.live import Live
 
@@ -11,12 +12,12 @@ from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.runtime.clock import timestamp
 from tonnage.views.cards import CardFilter, CardReport, card_report
 from tonnage_cli.operate.reconnect import Reconnector
-from tonnage_cli.operate.top_view import MOST_CARDS, draw
+from tonnage_cli.operate.top_view import MOST_CARDS, draw, lines_above_cards
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_quietly, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console
 
-# Each read has the writer send the whole ledger, so a large one is asked for less often.
+# Each read covers the whole ledger, so a large one is asked for less often.
 _REST_PER_READ = 5
 
 
@@ -55,7 +56,7 @@ class Top:
 
         def redraw(report: CardReport) -> None:
             nonlocal frame, taken_at
-            lines_for_cards = max(console.height - len(report.models) - 6, 10)
+            lines_for_cards = max(console.height - lines_above_cards(report), 10)
             frame, taken_at = draw(report, console, None if self.every_card else lines_for_cards), timestamp()
             live.update(Group(plain(taken_at, "dim"), frame), refresh=True)
 
@@ -67,7 +68,6 @@ class Top:
 
     def _repeat(self, interval: float, show: Callable[[CardReport], None], reconnector: Reconnector) -> None:
         async def work(remote: Remote) -> None:
-            await remote.bus()
             clock = asyncio.get_running_loop().time
             while True:
                 began = clock()
@@ -80,5 +80,14 @@ class Top:
         run_quietly(reconnector.run(self.target, work))
 
     async def _read(self, remote: Remote) -> CardReport:
-        node = "" if set(self.card_filter.node) & set("*?[") else self.card_filter.node
-        return card_report(await read_ledger(await remote.bus(), node=node), self.card_filter)
+        chosen = self.card_filter
+
+        async def from_view(namespace: str) -> CardReport:
+            query = {"node": chosen.node, "model": chosen.model}
+            return await remote.view("cards", CardReport, namespace=namespace, query=query)
+
+        async def from_bus(client: Client) -> CardReport:
+            node = "" if set(chosen.node) & set("*?[") else chosen.node
+            return card_report(await read_ledger(client, node=node), chosen)
+
+        return await remote.read(chosen.namespace, from_view, from_bus)

@@ -46,7 +46,7 @@ class UseReport(Struct, frozen=True, rename="camel"):
 class LatestUse:
     """The latest report of each node. Times are the reader's own, so the nodes' clocks do not matter.
 
-    A pod's use is looked up under the node that the ledger has it on, so no node can speak for another's pods.
+    A pod is looked up under the node that the ledger has it on, so no node can speak for another's pods.
     """
 
     def __init__(self) -> None:

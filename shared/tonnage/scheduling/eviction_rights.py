@@ -54,7 +54,9 @@ class EvictionRights:
             return self._tier(pod, claim)
 
         pods_on = what_if.cluster.pods_on
-        candidates = yield from victims.find_candidates(what_if, pods_on, tier_of, gangs_go_whole=True)
+        candidates = yield from victims.find_candidates(
+            what_if, pods_on, tier_of, gangs_go_whole=True, idle_first=True
+        )
         permits = self._may_all_go if self.borrowers else None
         return VictimSearch(what_if, self.snapshot.topology, candidates, permits), freed_at
 

@@ -15,7 +15,7 @@ _ROUNDING = 1e-7
 class LeastCost:
     """A cost that no victims on a node are below, and the victims that are likeliest to cost just that."""
 
-    cost: Cost = FREE, 0, 0, 0, 0
+    cost: Cost = FREE, 0, 0, 0, 0, 0
     likely: Sequence[Candidate] = ()
 
 
@@ -54,6 +54,7 @@ def least_cost(
         round(sum(sorted(losses)[: ask.count]), 6),
         fewest,
         fewest * min(each.pod.priority for each in on_node),
+        max(fewest - sum(each.idle for each in on_node), 0),
         min(each.pod.grace_seconds for each in on_node),
     )
     cheapest = set(sorted(usable, key=prices.__getitem__)[: ask.count])

@@ -120,7 +120,8 @@ class NodeVictimSearch:
         for candidate in self.under_same_limits if headroom else ():
             refunds = tuple(self._refund(candidate, account) for account in headroom)
             if any(refunds) and candidate not in self.gone:
-                alike[self.weights[candidate], candidate.tier, candidate.gang, refunds].append(candidate)
+                price = self.weights[candidate], candidate.tier, candidate.gang, candidate.idle
+                alike[price, refunds].append(candidate)
         return list(alike.values())
 
     @cached_property
@@ -163,7 +164,7 @@ class NodeVictimSearch:
         accounts, pods = self.what_if.accounts, defaultdict[str, Counter[Hashable]](Counter)
         for each in on_node:
             pod = each.pod
-            price = self.weights[each], each.tier, each.gang, pod.priority, pod.grace_seconds
+            price = self.weights[each], each.tier, each.gang, pod.priority, each.idle, pod.grace_seconds
             for card in _cards(each):
                 pods[card][price, pod.namespace, pod.footprint] += 1
         cards, loads = accounts.cards(node), accounts.loads.get(node, {})
@@ -227,7 +228,7 @@ class NodeVictimSearch:
                 victims = rest
         together = [victim for victim in victims if victim.gang in broken]
         single = [victim for victim in victims if victim.gang not in broken]
-        single.sort(key=lambda victim: (victim.tier, victim.cards), reverse=True)
+        single.sort(key=lambda victim: (victim.tier, victim.cards, not victim.idle), reverse=True)
         return together + (yield from self._minimal(node, single, None, together))
 
     def _most_useful_first(self, candidates: list[Candidate], shortfall: Shortfall | None) -> list[Candidate]:
@@ -237,13 +238,13 @@ class NodeVictimSearch:
         """
         missing = max(shortfall.asked - shortfall.headroom.free, 1) if shortfall else 1
 
-        def price(candidate: Candidate) -> tuple[bool, float, Tier]:
+        def price(candidate: Candidate) -> tuple[bool, float, Tier, bool]:
             gang = candidate.gang
             going = gang.candidates if gang is not None and gang.surplus <= 0 else [candidate]
             freed = (
                 min(sum(self._refund(pod, shortfall.headroom) for pod in going), missing) if shortfall else 0
             )
-            return not freed, self.weights[candidate] / max(freed, 1), candidate.tier
+            return not freed, self.weights[candidate] / max(freed, 1), candidate.tier, not candidate.idle
 
         return sorted(candidates, key=price)
 
@@ -265,10 +266,10 @@ def _sparing_orders(
     """Return the orders in which it is worth trying to spare the candidates. Late ones end up as victims."""
     by_card = weight_by_card(on_node, weights)
     heaviest_first = sorted(
-        on_node, key=lambda pod: (-weights[pod], -pod.pod.priority, -pod.pod.grace_seconds)
+        on_node, key=lambda pod: (-weights[pod], -pod.pod.priority, pod.idle, -pod.pod.grace_seconds)
     )
     lightest_first = sorted(
-        on_node, key=lambda pod: (weights[pod] == pod.cards, weights[pod], -pod.pod.priority)
+        on_node, key=lambda pod: (weights[pod] == pod.cards, weights[pod], -pod.pod.priority, pod.idle)
     )
     orders = []
     for order in heaviest_first, lightest_first:

@@ -5,12 +5,11 @@ takes back the choices that later ones made needless. The writer checks the resu
 `tonnage.accounts.eviction`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from math import inf
-from operator import attrgetter
 
 from tonnage.accounts import gang_domain
 from tonnage.model.devices import Demand
@@ -126,8 +125,17 @@ class _Pool:
             self.by_node[candidate.node].append(candidate)
             self.by_namespace[candidate.pod.namespace].append(candidate)
         self.clearing = Clearing(what_if, lambda node: [pod.uid for pod in self.by_node[node]], self.by_node)
+        self.idle_pods = Counter(candidate.node for candidate in candidates if candidate.idle)  # by node
         cheapest = min(
-            candidates, key=attrgetter("tier", "cards", "pod.priority", "pod.grace_seconds"), default=None
+            candidates,
+            key=lambda each: (
+                each.tier,
+                each.cards,
+                each.pod.priority,
+                not each.idle,
+                each.pod.grace_seconds,
+            ),
+            default=None,
         )
         self.least = running.cost([cheapest] if cheapest else [])
         self._prices: dict[str, list[float]] = {}  # by node: the cost of emptying each card, cheapest first
@@ -233,9 +241,10 @@ class _SearchInPool:
             ]
         estimates = yield from self.pool.estimates(nodes, workload.members[0].cards)
 
-        def promise(domain: list[str]) -> tuple[bool, bool, float]:
+        def promise(domain: list[str]) -> tuple[bool, bool, float, int]:
             prices = sorted(map(estimates.__getitem__, domain))
-            return not used <= set(domain), len(domain) < len(used), sum(prices[: len(used)])
+            idle = sum(self.pool.idle_pods[node] for node in domain)
+            return not used <= set(domain), len(domain) < len(used), sum(prices[: len(used)]), -idle
 
         return list(map(frozenset, sorted(domains, key=promise)[:_DOMAINS_COMPARED]))
 
@@ -282,8 +291,10 @@ class _SearchInPool:
         cluster, member = self.pool.what_if.cluster, attempt.member
         estimates = yield from self.pool.estimates(attempt.nodes, attempt.demand)
         liking = {node: cluster.preference(member.requirements, node) for node in attempt.nodes}
+        idle = self.pool.idle_pods
         nodes = sorted(
-            estimates, key=lambda node: (node in member.avoided, estimates[node], -liking[node], node)
+            estimates,
+            key=lambda node: (node in member.avoided, estimates[node], -idle[node], -liking[node], node),
         )
         share = max(_SEATS_COMPARED // len(self.workload.members), _MIN_NODES_COMPARED)
         return _NodeOptions(

@@ -15,9 +15,9 @@ from tonnage.scheduling.what_if import WhatIf
 
 # Pods of a lower tier are always used before any pod of a higher one.
 Tier = tuple[int, float]
-# The highest tier, the cards lost, the pods lost, the sum of their priorities, and their longest grace
-# period. Lower is better.
-Cost = tuple[Tier, float, int, int, int]
+# The highest tier, the cards lost, the pods lost, the sum of their priorities, how many of them are not idle,
+# and their longest grace period. Lower is better.
+Cost = tuple[Tier, float, int, int, int, int]
 
 # Says whether some pods, each of which may go, may all go together.
 Permits = Callable[[Iterable["Candidate"]], bool]
@@ -48,6 +48,7 @@ class Candidate:
     tier: Tier
     cards: float  # how many cards' worth of work would be lost
     gang: RunningGang | None = None
+    idle: bool = False  # it goes before its equals
 
 
 def find_candidates(
@@ -56,8 +57,12 @@ def find_candidates(
     tier_of: Callable[[str, Resident, Claim | None], Tier | None],
     *,
     gangs_go_whole: bool,
+    idle_first: bool = False,
 ) -> Steps[list[Candidate]]:
-    """Return the pods on nodes with cards to which `tier_of` gives a tier, in a repeatable order."""
+    """Return the pods on nodes with cards to which `tier_of` gives a tier, in a repeatable order.
+
+    `idle_first` is for eviction. An idle pod is no likelier to end by itself, so no better to wait for.
+    """
     accounts, candidates, looked_at = what_if.accounts, list[Candidate](), 0
     gangs: dict[str, RunningGang] = {}  # by member's UID
     for node in sorted(accounts.nodes):
@@ -82,7 +87,8 @@ def find_candidates(
                 ]
                 gangs |= dict.fromkeys(staying, RunningGang(eviction.surplus(accounts, claim), len(staying)))
             cards = 0 if claim is None or tier == FREE else _cards_held(claim, accounts.cards(claim.node))
-            candidates.append(Candidate(uid, node, pod, claim, tier, cards, gangs.get(uid)))
+            idle = idle_first and pod.idle
+            candidates.append(Candidate(uid, node, pod, claim, tier, cards, gangs.get(uid), idle))
             if uid in gangs:
                 gangs[uid].candidates.append(candidates[-1])
     return candidates
@@ -125,6 +131,7 @@ def cost(victims: Iterable[Candidate]) -> Cost:
         round(sum(victim.cards for victim in lost), 6),
         len(lost),
         sum(victim.pod.priority for victim in lost),
+        sum(not victim.idle for victim in lost),
         max((victim.pod.grace_seconds for victim in lost), default=0),
     )
 

@@ -3,25 +3,22 @@
 The attribute names of the structs are the fields of `-o json`.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal
 
 from msgspec import Struct
 
-from tonnage.api.feed import NodeAccount, Page
+from tonnage.api.feed import Page
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import NO_LOAD, NO_PLUGIN, Card, Load
+from tonnage.model.devices import NO_LOAD
 from tonnage.model.message import Message
+from tonnage.model.use import LatestUse, SliceUse
+from tonnage.views.capacity import CapacityReport, capacity_report, node_capacity, slices_in_use
+from tonnage.views.card_state import CardState, JudgedCard, judge_cards
 
-CardState = Literal[
-    "ok", "cordoned", "node-cordoned", "node-not-ready", "no-plugin", "unhealthy", "overbooked", "missing"
-]
 UNBOUND = (State.HELD, State.BINDING)
-
-_NO_CARD = Card("", "", -1, 0, 0, 0, "(no longer listed)", 0, "", healthy=False, cordoned=False)
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,10 @@ class CardFilter:
     node: str = ""  # a shell pattern
     model: str = ""
     namespace: str = ""
+
+    def has_model_of(self, card: JudgedCard) -> bool:
+        """Return whether a card's model matches."""
+        return self.model.casefold() in card.model.casefold()
 
 
 class Gauge(Struct, frozen=True):
@@ -46,6 +47,14 @@ class Gauge(Struct, frozen=True):
         return self.used + self.held
 
 
+class Use(Struct, frozen=True, rename="camel"):
+    """What is really used of one card, by those of its pods that are measured."""
+
+    memory: int
+    cores: float | None  # None if only memory is measured
+    idle_seconds: int  # 0 unless all are idle
+
+
 class PodOnCard(Struct, frozen=True):
     """One pod's share of one card."""
 
@@ -56,6 +65,7 @@ class PodOnCard(Struct, frozen=True):
     cores: int
     deleted: bool  # by force, and its containers may still be running
     kept: bool  # all that it has of this card are slots kept for finished init containers
+    use: Use | None = None
 
 
 class CardUsage(Struct, frozen=True):
@@ -73,6 +83,7 @@ class CardUsage(Struct, frozen=True):
     slots: Gauge
     kept: int  # further slots, which the kubelet keeps for init containers that have finished
     pods: list[PodOnCard]
+    use: Use | None = None
 
 
 class CardTotal(Struct, frozen=True, rename="camel"):
@@ -81,7 +92,7 @@ class CardTotal(Struct, frozen=True, rename="camel"):
     model: str
     nodes: int
     cards: int
-    idle: int
+    idle: int  # in service, and with no slice
     full: int
     closed: int  # not `ok`
     failed: int  # those of the closed that are unhealthy or missing
@@ -98,25 +109,38 @@ class CardReport(Message, frozen=True):
     total: CardTotal
     models: list[CardTotal]
     cards: list[CardUsage]
+    # Of all the cards of the chosen nodes and models, whichever namespace is chosen.
+    capacity: CapacityReport
+    namespace: str  # the one that is chosen, if any
 
 
-def card_report(ledger: Page, card_filter: CardFilter) -> CardReport:
-    """Return the usage of the cards that match the filter, from a snapshot of the ledger."""
-    claims: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
+def card_report(ledger: Page, card_filter: CardFilter, use: LatestUse | None = None) -> CardReport:
+    """Return the cards that match the filter, from a snapshot of the ledger. Without `use`, none is measured.
+
+    With a namespace in the filter, the report names no other, and so may be shown to that tenant.
+    """
+    use, namespace = use or LatestUse(), card_filter.namespace
+    claims: defaultdict[str, list[Claim]] = defaultdict(list)  # by node
     for claim in sorted(ledger.claims, key=lambda claim: (claim.namespace, claim.name)):
-        for card_id in claim.cards:
-            claims[claim.node, card_id].append(claim)
-    cards = [
-        card
-        for node in ledger.nodes
-        if fnmatchcase(node.name, card_filter.node or "*")
-        for card in _cards_of_node(node, claims, card_filter.namespace)
-        if card_filter.model.casefold() in card.model.casefold() and (card.pods or not card_filter.namespace)
-    ]
+        claims[claim.node].append(claim)
+    nodes = [node for node in ledger.nodes if fnmatchcase(node.name, card_filter.node or "*")]
+    cards = []
+    for node in nodes:
+        for judged in filter(card_filter.has_model_of, judge_cards(node)):
+            on_card = [claim for claim in claims[node.name] if judged.id in claim.cards]
+            if not namespace or any(claim.namespace == namespace for claim in on_card):
+                cards.append(_card_usage(node.name, judged, on_card, use, namespace))
     models: defaultdict[str, list[CardUsage]] = defaultdict(list)
     for card in cards:
         models[card.model].append(card)
-    return CardReport(_total("", cards), [_total(model, models[model]) for model in sorted(models)], cards)
+    capacities = (node_capacity(node, claims[node.name], use, card_filter.has_model_of) for node in nodes)
+    return CardReport(
+        _total("", cards),
+        [_total(model, models[model]) for model in sorted(models)],
+        cards,
+        capacity_report(capacities, namespace),
+        namespace,
+    )
 
 
 def main_gauge(usage: CardUsage | CardTotal) -> Gauge:
@@ -129,73 +153,48 @@ def main_gauge(usage: CardUsage | CardTotal) -> Gauge:
     return max(usage.slots, usage.cores, key=lambda gauge: gauge.taken / max(gauge.total, 1))
 
 
-def _cards_of_node(
-    node: NodeAccount, claims: dict[tuple[str, str], list[Claim]], namespace: str
-) -> Iterator[CardUsage]:
-    """Yield the usage of each card that the node lists, and of any unlisted card that pods still hold."""
-    listed = {card.id: card for card in node.inventory.cards} if node.inventory else {}
-    cordoned, out_of_slots = (
-        bool(node.inventory and node.inventory.unschedulable),
-        _vendors_out_of_slots(node),
+def _card_usage(
+    node: str, judged: JudgedCard, claims: Sequence[Claim], use: LatestUse, namespace: str
+) -> CardUsage:
+    """Return one card's row, given the claims that have a part of it. It names only `namespace`'s pods."""
+    id_, card, load = judged.id, judged.card, judged.load
+    held = sum((claim.cards[id_] for claim in claims if claim.state in UNBOUND), NO_LOAD)
+    pods = [_pod_on_card(claim, id_, use) for claim in claims]
+    return CardUsage(
+        node,
+        card.index,
+        id_,
+        card.vendor,
+        judged.model,
+        judged.state,
+        judged.full,
+        Gauge(load.memory - held.memory, held.memory, card.memory),
+        Gauge(load.cores - held.cores, held.cores, card.cores),
+        Gauge(load.in_use - held.in_use, held.in_use, card.slots),
+        max(load.idle, 0),
+        [pod for pod in pods if namespace in ("", pod.namespace)],
+        _together([pod.use for pod in pods if pod.use]),
     )
-    for id_ in (*listed, *sorted(node.used.keys() - listed.keys())):
-        card, load, card_claims = (
-            listed.get(id_, _NO_CARD),
-            node.used.get(id_, NO_LOAD),
-            claims.get((node.name, id_), []),
-        )
-        held = sum((claim.cards[id_] for claim in card_claims if claim.state in UNBOUND), NO_LOAD)
-        yield CardUsage(
-            node.name,
-            card.index,
-            id_,
-            card.vendor,
-            card.type or card.vendor,
-            _state(card, load, node_cordoned=cordoned),
-            _is_full(card, load) or card.vendor in out_of_slots,
-            Gauge(load.memory - held.memory, held.memory, card.memory),
-            Gauge(load.cores - held.cores, held.cores, card.cores),
-            Gauge(load.in_use - held.in_use, held.in_use, card.slots),
-            max(load.idle, 0),
-            [
-                _pod_on_card(claim, claim.cards[id_])
-                for claim in card_claims
-                if namespace in ("", claim.namespace)
-            ],
-        )
 
 
-def _pod_on_card(claim: Claim, load: Load) -> PodOnCard:
+def _pod_on_card(claim: Claim, card: str, use: LatestUse) -> PodOnCard:
+    load = claim.cards[card]
     kept = load.idle > 0 and not load.in_use
-    return PodOnCard(claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted, kept)
+    measured = _together(slices_in_use(claim, card, use))
+    return PodOnCard(
+        claim.namespace, claim.name, claim.state, load.memory, load.cores, claim.deleted, kept, measured
+    )
 
 
-def _state(card: Card, load: Load, *, node_cordoned: bool) -> CardState:
-    """Return the card's state. Where several apply, return the one that most needs attention."""
-    if card is _NO_CARD:
-        return "missing"
-    if load.exceeds(card):
-        return "overbooked"
-    if card.failed:
-        return "unhealthy"
-    if card.closed:
-        return "no-plugin" if card.closed == NO_PLUGIN else "node-not-ready"
-    return "cordoned" if card.cordoned else "node-cordoned" if node_cordoned else "ok"
-
-
-def _is_full(card: Card, load: Load) -> bool:
-    sizes = (card.memory, load.memory), (card.cores, load.cores), (card.slots, load.slots)
-    return any(0 < total <= taken for total, taken in sizes)
-
-
-def _vendors_out_of_slots(node: NodeAccount) -> set[str]:
-    """Return the vendors whose slots the kubelet has all handed out, though the cards may have more."""
-    if node.inventory is None:
-        return set()
-    taken = Counter[str]()
-    for card in node.inventory.cards:
-        taken[card.vendor] += node.used.get(card.id, NO_LOAD).slots
-    return {vendor for vendor, slots in node.inventory.allocatable.items() if 0 < slots <= taken[vendor]}
+def _together(parts: Sequence[Use] | Sequence[SliceUse]) -> Use | None:
+    if not parts:
+        return None
+    cores = [part.cores for part in parts if part.cores is not None]
+    return Use(
+        sum(part.memory for part in parts),
+        round(min(sum(cores), 100), 1) if cores else None,
+        min(part.idle_seconds for part in parts),
+    )
 
 
 def _total(model: str, cards: Sequence[CardUsage]) -> CardTotal:

@@ -444,3 +444,72 @@ def test_anti_affinity_across_a_rack_evicts_on_its_other_nodes_too(who_shuns):
     )
 
     assert cluster.victims() == ["a", "b"]
+
+
+IDLE = member("idle", annotations={"tonnage.io/idle-since": str(START - 3600)})
+
+
+@pytest.mark.parametrize("idle", ["n00-0", "n37-1", "n99-1"])
+def test_of_equal_pods_on_more_nodes_than_are_compared_the_idle_one_goes(cluster, idle):
+    for number in range(100):
+        cluster.add(node := f"n{number:02}", 2)
+        cluster.fill(node)
+    cluster.run(idle, idle, pod=IDLE)
+
+    assert victims(cluster) == [idle]
+
+
+@pytest.mark.parametrize("idle", range(8))
+def test_of_equal_slices_on_one_node_the_idle_one_goes(cluster, idle):
+    cluster.add("a", 2)
+    for number in range(8):
+        cluster.run(f"p{number}", f"a-{number % 2}", 4000, **{"pod": IDLE} if number == idle else {})
+
+    assert victims(cluster, memory=4000) == [f"p{idle}"]
+
+
+@pytest.mark.parametrize("idle", ["b-0", "b-1", "b-2"])
+def test_of_equal_holders_of_quota_the_idle_one_goes(cluster, idle):
+    cluster.limit(MEMORY, 3 * WHOLE)
+    cluster.add("a", 1)
+    cluster.add("b", 3)
+    cluster.fill("b")
+    cluster.run(idle, idle, pod=IDLE)
+
+    assert victims(cluster, offered=["a"]) == [idle]
+
+
+def test_a_gang_takes_the_switch_whose_pods_are_idle(cluster):
+    for number in range(40):
+        cluster.add(node := f"n{number:02}", 1, {LEAF: f"leaf-{number // 2:02}"})
+        cluster.fill(node, **{"pod": IDLE} if number in (30, 31) else {})
+    cluster.submit_gang("g", 2, priority=10, required=LEAF)
+
+    assert cluster.victims() == ["n30-0", "n31-0"]
+
+
+@pytest.mark.parametrize(("idle_priority", "busy_memory"), [(1, WHOLE), (0, WHOLE // 2)])
+def test_idleness_outweighs_neither_priority_nor_the_cards_lost(cluster, idle_priority, busy_memory):
+    cluster.add("a", 2)
+    cluster.run("idle", "a-0", pod=IDLE, priority=idle_priority)
+    cluster.run("busy", "a-1", busy_memory)
+
+    assert victims(cluster) == ["busy"]
+
+
+def test_nobody_is_evicted_for_idleness_alone(cluster):
+    cluster.add("a", 1)
+    cluster.run("idle", "a-0", pod=IDLE, priority=10)
+
+    assert victims(cluster) is None
+
+
+def test_a_pod_that_turns_idle_causes_no_search(cluster):
+    cluster.add("a", 1)
+    cluster.run("holder", "a-0", priority=10)
+    victims(cluster)
+    searches = cluster.searches
+
+    cluster.run("holder", "a-0", pod=IDLE, priority=10)
+
+    assert (cluster.victims(), cluster.searches) == (None, searches)

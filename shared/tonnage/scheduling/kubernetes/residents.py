@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from tonnage.model import keys
 from tonnage.model.full_objects import AffinityTerm, FullPod
 from tonnage.model.gang import Membership, read_membership
 from tonnage.model.labels import Labels, Requirements, requirements_of, selects
@@ -48,6 +49,7 @@ class Resident(Struct, frozen=True):
     grace_seconds: int = 30
     preemptible: bool = True
     volume_claims: tuple[str, ...] = ()
+    idle: bool = False  # its agent has found that it holds cards without using them
 
     def is_overdue(self, now: float) -> bool:
         """Return whether the pod should have gone by now, and so may be stuck, as on a node that is down."""
@@ -77,6 +79,7 @@ def resident(pod: FullPod, ignored: Collection[str], membership: Membership | No
         grace_seconds=spec.termination_grace_period_seconds,
         preemptible=is_preemptible(meta),
         volume_claims=claim_names(pod),
+        idle=keys.IDLE_SINCE in meta.annotations,
     )
 
 

@@ -69,7 +69,9 @@ class MoveSearch:
         if not (self.looked and (yield from self._is_scattered())):
             return None
         pods_on = what_if.cluster.pods_on
-        candidates = yield from victims.find_candidates(what_if, pods_on, self._tier_of, gangs_go_whole=False)
+        candidates = yield from victims.find_candidates(
+            what_if, pods_on, self._tier_of, gangs_go_whole=False, idle_first=True
+        )
         if not candidates:
             return None
         self.searched, stuck_kinds = True, Counter[Hashable]()
