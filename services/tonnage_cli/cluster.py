@@ -48,3 +48,16 @@ async def wait_for(what: str, check: Callable[[], Awaitable[T | None]], seconds:
             return answer
     except TimeoutError:
         raise CommandError(f"waited {seconds:g} s in vain for {what}") from None
+
+
+async def wait_for_namespace(kube: Kube, namespace: str) -> None:
+    """Wait until pods can be created in the namespace.
+
+    The API server refuses pods until the controller manager has made the namespace's default service account.
+    """
+
+    async def account() -> Manifest | None:
+        accounts = await kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts", Manifest)
+        return next((item for item in accounts["items"] if item["metadata"]["name"] == "default"), None)
+
+    await wait_for(f"the default service account of namespace {namespace}", account)

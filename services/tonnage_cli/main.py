@@ -101,6 +101,9 @@ def up(
             metavar="FILE", help="A YAML list of card models, counts and leaves, in place of --nodes."
         ),
     ] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Fill it with a mixed fleet, teams, gangs and waiting work.")
+    ] = False,
     config: Config = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return once pods can be scheduled.")] = False,
 ) -> None:
@@ -114,11 +117,13 @@ def up(
       tonnage up --nodes 4 --detach
       # Run a mixed fleet
       tonnage up --fleet docs/examples/fleet.yaml
+      # Run a busy cluster, to look at with the console
+      tonnage up --sample
     """
     from tonnage_cli.stack import control
 
     with one_line_errors(), _interruptible():
-        control.up(directory, nodes=nodes, fleet=fleet, config=config, detach=detach)
+        control.up(directory, nodes=nodes, fleet=fleet, config=config, sample=sample, detach=detach)
 
 
 @app.command()

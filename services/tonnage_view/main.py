@@ -10,6 +10,7 @@ from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
 from tonnage.vendors.registry import Vendors
+from tonnage_view import cards
 from tonnage_view.access.front_proxy import FrontProxy
 from tonnage_view.access.reviews import Reviews
 from tonnage_view.node_labels import follow_node_labels
@@ -27,6 +28,7 @@ def _features(sources: Sources) -> list[Route]:
     """Return the routes of every feature."""
     return [
         # One line for each feature, such as `*cards.routes(sources),`.
+        *cards.routes(sources),
     ]
 
 

@@ -11,9 +11,8 @@ from tests.chaos.cluster import NODES
 from tests.chaos.kubelets import MOVE_TO, run_kubelets
 from tests.support.world import container, waiting_reason
 from tonnage.kube.client import KubeError
-from tonnage_cli.cluster import create
+from tonnage_cli.cluster import create, wait_for_namespace
 from tonnage_cli.simulation.nodes import simulated_node
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 QUOTA = {"limits.nvidia.com/gpumem": "12000", "limits.nvidia.com/gpucores": "120"}
 # Names are used again as soon as they are free, as a StatefulSet's are.

@@ -6,8 +6,7 @@ import pytest
 from tests.chart.bus import connected
 from tests.chart.release import REPLICAS, installed
 from tests.support.world import World
-from tonnage_cli.cluster import administer
-from tonnage_cli.stack.bootstrap import wait_for_namespace
+from tonnage_cli.cluster import administer, wait_for_namespace
 
 
 @contextmanager

@@ -10,9 +10,8 @@ import psutil
 import pytest
 
 from tonnage.kube.client import KubeError
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for, wait_for_namespace
 from tonnage_cli.stack import processes
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.control import running_stack
 from tonnage_cli.stack.extras import extra_kube_scheduler, extra_replica
 

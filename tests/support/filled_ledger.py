@@ -48,7 +48,7 @@ def reserve(ledger, pod, node):
 def page_of(ledger):
     accounts = ledger.accounts
     nodes = [
-        NodeAccount(n, accounts.nodes.get(n), accounts.loads.get(n, {}))
+        NodeAccount(n, accounts.nodes.get(n), accounts.loads.get(n, {}), accounts.spare.get(n))
         for n in {*accounts.nodes, *accounts.loads}
     ]
     names = sorted({*accounts.limits, *accounts.used, *ledger.quotas})

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from tonnage.kube.client import Kube
 from tonnage.model import keys
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for, wait_for_namespace
 from tonnage_cli.demo.checks import gang_runs, gang_waits
 from tonnage_cli.demo.snapshot import GangSnapshot, Snapshot, take_gang_snapshot
 from tonnage_cli.demo.view import heading, say, show_gang
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import Manifest
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 # Two leaf switches of simulated nodes, so that there is a wrong way to place the gang.
 NODES = 8

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from tonnage.kube.client import Kube
 from tonnage.model.queue import QUEUES_PATH, Queue
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for, wait_for_namespace
 from tonnage_cli.demo.checks import all_run, only_needed_victims, queues_use
 from tonnage_cli.demo.gang import until_gang, whole_node_pod
 from tonnage_cli.demo.snapshot import card_usage, take_gang_snapshot
 from tonnage_cli.demo.view import heading, say, show_gang, show_queues
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation.objects import Items, Node, Pod
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 _BORROWER, _LENDER = "vision", "speech"
 _LENDERS_PODS = 3

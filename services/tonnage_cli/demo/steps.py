@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tonnage.kube.client import Kube, KubeError
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for, wait_for_namespace
 from tonnage_cli.demo.checks import matches_quota
 from tonnage_cli.demo.gang import NODES, run_gang_steps
 from tonnage_cli.demo.sharing import run_sharing_steps
@@ -16,7 +16,6 @@ from tonnage_cli.demo.urgent import run_urgent_steps
 from tonnage_cli.demo.view import heading, show, show_topology_paths
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import Manifest
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.control import running_stack
 
 # With the default, the replicas beyond the quota would be denied, and not wait.

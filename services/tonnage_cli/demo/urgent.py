@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from tonnage.kube.client import Kube, Rejected
-from tonnage_cli.cluster import administer, create, wait_for
+from tonnage_cli.cluster import administer, create, wait_for, wait_for_namespace
 from tonnage_cli.demo.checks import all_run, gang_runs, only_needed_victims
 from tonnage_cli.demo.gang import gang_member, until_gang, whole_node_pod
 from tonnage_cli.demo.snapshot import card_usage, take_gang_snapshot
 from tonnage_cli.demo.view import heading, say, show_gang
 from tonnage_cli.manifests import Manifest
 from tonnage_cli.simulation.objects import Items, Node, Pod
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 
 _BATCH, _URGENT = "batch", "urgent"
 _SIZE = 2

@@ -15,7 +15,7 @@ from tonnage.kube.client import Kube, KubeError, Rejected
 from tonnage.model.queue import QUEUES_PATH
 from tonnage.runtime.settings import Settings, load_settings
 from tonnage.vendors.registry import Vendors
-from tonnage_cli.cluster import administer, collection_path, create, wait_for
+from tonnage_cli.cluster import administer, collection_path, create, wait_for, wait_for_namespace
 from tonnage_cli.errors import CommandError
 from tonnage_cli.manifests import NAMESPACE, Manifest, api_service, policies, queue_crd, rbac, webhook
 from tonnage_cli.nats_connection import Address, connected
@@ -196,19 +196,6 @@ async def _reviewed_namespace(kube: Kube, settings: Settings) -> str:
     namespace = NAMESPACE if "default" in settings.admission.ignore_namespaces else "default"
     await wait_for_namespace(kube, namespace)
     return namespace
-
-
-async def wait_for_namespace(kube: Kube, namespace: str) -> None:
-    """Wait until pods can be created in the namespace.
-
-    The API server refuses pods until the controller manager has made the namespace's default service account.
-    """
-
-    async def account() -> Manifest | None:
-        accounts = await kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts", Manifest)
-        return next((item for item in accounts["items"] if item["metadata"]["name"] == "default"), None)
-
-    await wait_for(f"the default service account of namespace {namespace}", account)
 
 
 def _probe(resource_name: str, spec: Manifest) -> Manifest:

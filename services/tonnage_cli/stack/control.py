@@ -1,5 +1,6 @@
 """Starts and stops a stack from outside its supervisor, for `up`, `down`, the demo and tests."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -11,8 +12,12 @@ from pathlib import Path
 
 import msgspec
 
+from tonnage.kube.client import KubeError
 from tonnage.runtime.settings import load_settings
+from tonnage_cli.cluster import administer
 from tonnage_cli.errors import CommandError
+from tonnage_cli.sample import contents
+from tonnage_cli.sample.install import install_sample
 from tonnage_cli.simulation.fleet import Fleet, uniform_fleet
 from tonnage_cli.simulation.fleet_file import read_fleet
 from tonnage_cli.stack import credentials, processes, programs
@@ -31,22 +36,30 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 
 @contextlib.contextmanager
 def running_stack(
-    directory: Path, *, nodes: int | None = None, fleet: Path | None = None, config: Path | None = None
+    directory: Path,
+    *,
+    nodes: int | None = None,
+    fleet: Path | None = None,
+    config: Path | None = None,
+    sample: bool = False,
 ) -> Iterator[Stack]:
     """Start a stack in the directory, and yield it once pods can be scheduled on it.
 
-    It has `nodes` equal nodes, or those of the `fleet` file, or else two.
+    It has `nodes` equal nodes, or those of the `fleet` file, or else two. With `sample`, it has the sample's
+    nodes, teams and work.
     The stack stops when the block ends, or when this process is killed.
     """
     stack = Stack(directory.resolve())
-    with _supervised(stack, _plan(nodes, fleet), config):
+    with _supervised(stack, _plan(nodes, fleet, sample), config, sample):
         yield stack
 
 
-def up(directory: Path, *, nodes: int | None, fleet: Path | None, config: Path | None, detach: bool) -> None:
+def up(
+    directory: Path, *, nodes: int | None, fleet: Path | None, config: Path | None, sample: bool, detach: bool
+) -> None:
     """Start a stack and print how to use it, then run until Ctrl-C, or with `detach` leave it running."""
     stack = Stack(directory.resolve())
-    with _supervised(stack, _plan(nodes, fleet), config) as supervisor:
+    with _supervised(stack, _plan(nodes, fleet, sample), config, sample) as supervisor:
         _print_instructions(stack, detach)
         if detach:
             supervisor.detach()
@@ -113,8 +126,8 @@ class _Supervisor:
 
 
 @contextlib.contextmanager
-def _supervised(stack: Stack, fleet: Fleet, config: Path | None) -> Iterator[_Supervisor]:
-    settings, environ = _read_settings(config)
+def _supervised(stack: Stack, fleet: Fleet, config: Path | None, sample: bool) -> Iterator[_Supervisor]:
+    settings, environ = _read_settings(config, sample)
     stack.adopt()
     for program in PROGRAMS:
         programs.find(program)
@@ -128,6 +141,9 @@ def _supervised(stack: Stack, fleet: Fleet, config: Path | None) -> Iterator[_Su
         processes.record(stack, _SUPERVISOR, supervisor.pid, _SUPERVISOR_GRACE_SECONDS)
     try:
         supervisor.wait_until_ready()
+        if sample:
+            err.print("Creating the sample's teams and work")
+            asyncio.run(_fill_with_sample(stack))
         yield supervisor
     finally:
         if not supervisor.detached:
@@ -135,7 +151,19 @@ def _supervised(stack: Stack, fleet: Fleet, config: Path | None) -> Iterator[_Su
         supervisor.release()
 
 
-def _plan(nodes: int | None, fleet: Path | None) -> Fleet:
+async def _fill_with_sample(stack: Stack) -> None:
+    try:
+        async with administer(stack.kubeconfig) as kube:
+            await install_sample(kube, load_settings(stack.settings_file, os.environ))
+    except KubeError as error:
+        raise CommandError(f"the sample could not be created: {error}") from error
+
+
+def _plan(nodes: int | None, fleet: Path | None, sample: bool) -> Fleet:
+    if sample:
+        if nodes is not None or fleet is not None:
+            raise CommandError("--sample has a fleet of its own, so it cannot go with --nodes or --fleet")
+        return contents.FLEET
     if fleet is None:
         return uniform_fleet(_DEFAULT_NODES if nodes is None else nodes)
     if nodes is not None:
@@ -143,7 +171,7 @@ def _plan(nodes: int | None, fleet: Path | None) -> Fleet:
     return read_fleet(fleet)
 
 
-def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
+def _read_settings(config: Path | None, sample: bool) -> tuple[bytes, dict[str, str]]:
     """Check the settings file, and return its text and the environment that a copy of it needs.
 
     The environment holds the absolute path of the device configuration, which the file may give relative to
@@ -151,8 +179,12 @@ def _read_settings(config: Path | None) -> tuple[bytes, dict[str, str]]:
     """
     if config is None and (named := os.environ.get("TONNAGE_CONFIG")):
         config = Path(named)
-    environ = {"TONNAGE_DEVICES__CONFIG_FILE": load_settings(config, os.environ).devices.config_file}
-    return config.read_bytes() if config else b"{}\n", environ
+    settings = load_settings(config, os.environ)
+    if sample and config and not settings.queues.enabled:
+        raise CommandError(f"--sample has Queues, so {config} must set queues.enabled")
+    default = b"queues: {enabled: true}\n" if sample else b"{}\n"
+    environ = {"TONNAGE_DEVICES__CONFIG_FILE": settings.devices.config_file}
+    return config.read_bytes() if config else default, environ
 
 
 def _prepare(stack: Stack, settings: bytes, fleet: Fleet) -> None:

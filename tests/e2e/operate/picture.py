@@ -12,9 +12,8 @@ from rich.text import Text
 
 from tests.e2e.operate.cli import COMMAND
 from tests.support.world import BY_HAND, world_in
-from tonnage_cli.cluster import create
+from tonnage_cli.cluster import create, wait_for_namespace
 from tonnage_cli.simulation.nodes import simulated_node
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.control import running_stack
 
 PICTURE = Path(__file__).parents[3] / "docs/top.svg"

@@ -7,7 +7,7 @@ from tests.support.gangs import add_gang, priority
 from tests.support.monitoring import value
 from tests.support.stacks import GANGS_AND_PREEMPTION
 from tests.support.waiting import until
-from tonnage_cli.stack.bootstrap import wait_for_namespace
+from tonnage_cli.cluster import wait_for_namespace
 
 pytestmark = pytest.mark.stack(GANGS_AND_PREEMPTION)
 

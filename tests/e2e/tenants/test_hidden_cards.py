@@ -6,7 +6,8 @@ from tests.support.tenant import tenant_of
 from tests.support.visible_devices import ALL, ASCEND, HIDDEN, NVIDIA, visible
 from tests.support.world import container
 from tonnage.kube.client import Rejected
-from tonnage_cli.stack.bootstrap import ensure, wait_for_namespace
+from tonnage_cli.cluster import wait_for_namespace
+from tonnage_cli.stack.bootstrap import ensure
 
 FROM_ELSEWHERE = {
     "envFrom": [{"configMapRef": {"name": "mine"}}],

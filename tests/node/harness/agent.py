@@ -13,10 +13,9 @@ from tests.node.harness.machine import NODE
 from tests.support.release import released_source
 from tests.support.waiting import until
 from tonnage.model import keys
-from tonnage_cli.cluster import administer, create
+from tonnage_cli.cluster import administer, create, wait_for_namespace
 from tonnage_cli.manifests import NAMESPACE, rbac
 from tonnage_cli.simulation.nodes import card_id
-from tonnage_cli.stack.bootstrap import wait_for_namespace
 from tonnage_cli.stack.child import Child, Program
 from tonnage_cli.stack.command_lines import PYTHON_ENVIRON
 from tonnage_cli.stack.ports import LOOPBACK

@@ -109,8 +109,8 @@ def test_a_thousand_nodes_fit_on_a_screen_with_the_worst_first():
 
     assert len(lines) <= 24
     assert lines[0] == "1,000 nodes, 8,000 cards, 2 pods: 0% of memory taken"
-    assert lines[3].split()[-5:] == ["7,998", "1", "1", "16000", "MiB"]
-    assert [each.split()[:2] for each in lines[6:8]] == [["n900", "1"], ["n7", "3"]]
+    assert lines[3].split()[-5:] == ["7,998.00", "7,998", "998", "0.00", "1"]
+    assert [each.split()[:2] for each in lines[9:11]] == [["n900", "1"], ["n7", "3"]]
 
 
 @given(st.builds(Gauge, *[st.integers(0, 50) | st.integers(0, 10**6)] * 3))

@@ -1,0 +1,1 @@
+"""The busy, made-up cluster of `tonnage up --sample`."""
