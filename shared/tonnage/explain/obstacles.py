@@ -71,7 +71,7 @@ class Obstacles:
         def stop_at(node: str) -> _Stop | None:
             stop = self._refusal(member.cards, NodeUsage(self.accounts.nodes.get(node), {}, unused), budget)
             if stop is not None and stop.stage is _Stage.CARDS:
-                return _Stop(_Stage.CARDS, f"even an idle node has {stop.text}")
+                return stop._replace(text=f"even an idle node has {stop.text}")
             for name, (wanted, has) in rules.lacking(node, idle=True).items():
                 most = f"no node that would do has more than {written(name, has)}"
                 text = f"it requests {written(name, wanted)} of {name}, and {most}"
@@ -103,4 +103,4 @@ class Obstacles:
             outcome = fit(demand, NodeUsage(usage.inventory, usage.loads, ()), self.vendors, budget)
             if not isinstance(outcome, Refusal):
                 return _Stop(_Stage.QUOTA, describe_shortfall(shortfall, "it needs"))
-        return _Stop(_Stage.CARDS, summarize(outcome))
+        return _Stop(_Stage.CARDS, summarize(outcome), outcome.has_suitable_cards)

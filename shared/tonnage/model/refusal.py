@@ -8,6 +8,8 @@ from tonnage.model.devices import Ask, Load
 from tonnage.model.quota import Shortfall
 from tonnage.model.reasons import Reason
 
+_OF_OTHER_HARDWARE = {Reason.UNREGISTERED, Reason.TOO_FEW_CARDS, Reason.TYPE, Reason.ID, Reason.MODE}
+
 
 class Refusal(Struct, frozen=True, cache_hash=True):
     """Why a pod does not fit one node."""
@@ -41,6 +43,11 @@ class Refusal(Struct, frozen=True, cache_hash=True):
         """The reason codes, without their counts."""
         return tuple(reason for reason, _ in self.counts)
 
+    @property
+    def has_suitable_cards(self) -> bool:
+        """Whether the node has cards of the kind that the pod wants, so that this says what the pod lacks."""
+        return not _OF_OTHER_HARDWARE.issuperset(self.reasons)
+
 
 class GangOverQuota(Struct, frozen=True):
     """The members of a gang together need more than a quota has left."""
@@ -57,7 +64,8 @@ class MemberFitsNowhere(Struct, frozen=True):
     """One member of a gang fits no node, even by itself."""
 
     member: str
-    # The commonest refusal. It is None where cards would fit, so that CPU or memory is what nodes lack.
+    # The commonest refusal, of nodes with suitable cards if there are any. It is None where cards would fit,
+    # so that CPU or memory is what nodes lack.
     refusal: Refusal | None
     no_node_accepted: bool = False  # its selectors, tolerations or volumes rule out every node
 

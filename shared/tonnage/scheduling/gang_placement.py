@@ -161,9 +161,10 @@ class GangPlacer:
         asked = nodes[:: -(-len(nodes) // _NODES_ASKED_WHY)]
         refusals = self.what_if.planner.refusals(member.uid, self.namespace, member.cards, asked)
         nodes_refusing = Counter(Refusal(refusal.counts, refusal.cards) for refusal in refusals.values())
-        return MemberFitsNowhere(
-            member.name, max(nodes_refusing, key=nodes_refusing.__getitem__, default=None)
+        telling = max(
+            nodes_refusing, key=lambda each: (each.has_suitable_cards, nodes_refusing[each]), default=None
         )
+        return MemberFitsNowhere(member.name, telling)
 
     def _fits_partly(self, placed: int, members: Sequence[Member], seats: Seats) -> GangFitsPartly:
         required = self.gang.required
