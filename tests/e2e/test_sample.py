@@ -29,7 +29,8 @@ async def test_top_shows_use_beside_grant_and_what_is_idle_free_and_stranded(sta
     assert (total["cards"], total["closed"]) == (112, 5)
     # Three cards have all their cores granted, with 16,000 of their 81,920 MiB.
     assert total["stranded"] >= 3 * (1 - 16_000 / 81_920) - 0.001
-    assert total["idle"] == teams["notebooks"]["idle"] == pytest.approx(2 + 4 * 8000 / 23_034, abs=0.001)
+    idle = pytest.approx(2 + 4 * 8000 / 23_034, abs=0.001)
+    assert (total["idle"], teams["notebooks"]["idle"]) == (idle, idle)
     assert (teams["batch"]["granted"], teams["batch"]["coresUsed"]) == (7, pytest.approx(7 * 0.41))
     assert "(idle)" in await text("top", "-n", "notebooks", "--dir", stack.root)
 
