@@ -12,8 +12,13 @@ class NvmlMissing(ScanFailed):
 class Refused(Exception):
     """The kubelet's call cannot be served.
 
-    The call may be for another pod than the one that the node's lock names, so that pod is left alone.
+    The call may be for another pod than the one that the node's lock names, so that pod is left alone. It
+    may be another tenant's too, so names go in `detail`, which only the log gets.
     """
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
 
 
 class Unservable(Refused):

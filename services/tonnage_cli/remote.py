@@ -161,13 +161,14 @@ class Remote:
             return await from_view(namespace)
         except (ViewUnavailable, ViewForbidden) as error:
             failure = error
-        if from_bus is not None and (client := await self._bus_if_allowed()):
+        if from_bus is not None and (client := await self.bus_if_allowed()):
             return await from_bus(client)
         if namespace or isinstance(failure, ViewUnavailable):
             raise failure
         return await self._read_own_namespace(from_view)
 
-    async def _bus_if_allowed(self) -> Client | None:
+    async def bus_if_allowed(self) -> Client | None:
+        """Return the NATS client, or None if the caller may not read how to reach NATS."""
         try:
             return await self.bus()
         except Rejected as error:

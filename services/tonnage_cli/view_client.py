@@ -25,6 +25,10 @@ class ViewForbidden(CommandError):
     """The caller may not see the namespace, or the whole cluster."""
 
 
+class NotFound(CommandError):
+    """What was asked about does not exist."""
+
+
 class _Resource(Struct):
     name: str
 
@@ -56,9 +60,11 @@ class ViewClient:
             if status == 403:
                 what = f"namespace {namespace}" if namespace else "all namespaces"
                 raise ViewForbidden(
-                    f"you may not see {what}: that takes the view or edit role there"
+                    f"you may not see {what}; with -n NAME, name one in which you have the view or edit role"
                 ) from error
-            if status in (400, 404, 413, 422):
+            if status == 404:
+                raise NotFound(error.message) from error
+            if status in (400, 413, 422):
                 raise CommandError(error.message) from error
             self._served.clear()
             raise ViewUnavailable(f"Tonnage's view at {self._server} cannot answer: {error}") from error

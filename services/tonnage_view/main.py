@@ -13,20 +13,25 @@ from tonnage.vendors.registry import Vendors
 from tonnage_view import cards
 from tonnage_view.access.front_proxy import FrontProxy
 from tonnage_view.access.reviews import Reviews
+from tonnage_view.events import resource as events
+from tonnage_view.events.recent import RecentEvents
 from tonnage_view.node_labels import follow_node_labels
 from tonnage_view.routing import Route
 from tonnage_view.server import Server
 from tonnage_view.sources import Sources
 from tonnage_view.use_reports import MAX_BODY, UseReports
+from tonnage_view.work import resources as work
 
 # The API server sends a header for each of a user's groups. Each connection that waits may hold that many,
 # so fewer may wait than at other services.
 _MAX_HEADERS, _MAX_WAITING = 512, 128
 
 
-def _features(sources: Sources) -> list[Route]:
+def _features(sources: Sources, recent_events: RecentEvents) -> list[Route]:
     """Return the routes of every feature."""
     return [
+        *events.routes(recent_events),
+        *work.routes(sources),
         # One line for each feature, such as `*cards.routes(sources),`.
         *cards.routes(sources),
     ]
@@ -44,8 +49,9 @@ async def serve(settings: Settings) -> None:
     ):
         replica = Replica(client, Vendors(settings), on_capacity_freed=lambda *_: None)
         sources = Sources(settings, kube, client, replica, LatestUse(), node_labels)
+        recent_events = RecentEvents(client)
         use_reports = UseReports(sources)
-        routes = Server(proxy, Reviews(kube)).routes(_features(sources), use_reports.take)
+        routes = Server(proxy, Reviews(kube)).routes(_features(sources, recent_events), use_reports.take)
         # It is ready without NATS and the ledger, because no namespace can finish being deleted while an
         # APIService is unavailable.
         async with (
@@ -62,6 +68,7 @@ async def serve(settings: Settings) -> None:
             ),
         ):
             tasks.create_task(proxy.run(kube), name="front proxy")
+            tasks.create_task(recent_events.run(), name="events")
             tasks.create_task(replica.run(), name="replica")
             tasks.create_task(use_reports.run(), name="use reports")
             tasks.create_task(follow_node_labels(kube, node_labels), name="node labels")

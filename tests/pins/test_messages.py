@@ -23,7 +23,7 @@ from tonnage.api.accounting import (
     ReserveGang,
 )
 from tonnage.api.defrag import Defragment, DefragPlan
-from tonnage.api.events import Event
+from tonnage.api.events import Event, EventPage
 from tonnage.api.explain import Explain, Explanation
 from tonnage.api.feed import Batch, Page, Query
 from tonnage.api.gang_parts import GangPart
@@ -62,6 +62,7 @@ TYPES = {
     "query": Query,
     "query-reply": Page,
     "event": Event,
+    "view-events": EventPage,
     "place": Place,
     "place-reply": Placement,
     "explain": Explain,

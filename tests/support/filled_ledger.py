@@ -15,6 +15,7 @@ from tonnage.explain.explanation import WaitingPod
 from tonnage.ledger.ledger import Ledger
 from tonnage.ledger.observations import Seen
 from tonnage.ledger.quota_use import quota_account
+from tonnage.model.naming import NAME_ALL
 from tonnage.model.objects import Node, Pod, ResourceQuota
 from tonnage.model.policy import Policy
 from tonnage.runtime.settings import Settings
@@ -57,7 +58,7 @@ def page_of(ledger):
 
 
 def steps(ledger, pod, offered=None, stuck=()):
-    return WaitingPod(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck).explain(
+    return WaitingPod(msgspec.convert(pod, JudgedPod), demand_of(pod), offered, stuck, NAME_ALL).explain(
         VENDORS, ledger.accounts
     )
 

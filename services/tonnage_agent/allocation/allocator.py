@@ -132,7 +132,7 @@ class Allocator:
             await self._release(lock, failed=pod)
             raise
         except KubeError as error:
-            raise Refused(f"a call to the Kubernetes API failed: {error}") from error
+            raise Refused("a call to the Kubernetes API failed; see the agent's log", str(error)) from error
         except TimeoutError as error:
             raise Refused(f"the allocation did not finish in {_CALL_SECONDS} s") from error
 

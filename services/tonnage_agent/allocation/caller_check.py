@@ -30,8 +30,9 @@ class CallerCheck:
         """
         if not self._competitors.asks_for(pod, count):
             raise Refused(
-                f"the kubelet asks for {count} cards, but the node's lock names pod {_name(pod)}, "
-                "which has no container that asks for as many"
+                f"the kubelet asks for {count} cards, but the node's lock names a pod "
+                "that has no container that asks for as many",
+                _name(pod),
             )
         clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE
         deadline = clock() + wait_seconds
@@ -39,8 +40,9 @@ class CallerCheck:
             if clock() >= deadline:
                 names = ", ".join(map(_name, competitors[:_MAX_NAMED_PODS]))
                 raise Refused(
-                    f"the kubelet's call could be for pod {_name(pod)}, which the node's lock names, or for "
-                    f"{names}; it does not say which, so no slice is given"
+                    "the kubelet's call could be for the pod that the node's lock names, or for another; "
+                    "it does not say which, so no slice is given",
+                    f"the lock names {_name(pod)}, and the others are {names}",
                 )
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.5)
@@ -54,8 +56,9 @@ class CallerCheck:
             listed.metadata.uid == pod.metadata.uid and not listed.ended for listed in present
         ):
             raise Refused(
-                f"the kubelet is not admitting pod {_name(pod)}, which the node's lock names, so no slice "
-                "is reserved for this one; pods that ask for cards must be placed by the GPU scheduler"
+                "the kubelet is not admitting the pod that the node's lock names, so no slice "
+                "is reserved for this one; pods that ask for cards must be placed by the GPU scheduler",
+                _name(pod),
             )
         return self._competitors.find(pod, count, present, kubelet, called_at)
 

@@ -57,7 +57,7 @@ def check_pod(pod: Pod, lock: Lock, node: str) -> None:
         problem = "has already failed its allocation"
     else:
         return
-    raise Refused(f"the node's lock names pod {lock.namespace}/{lock.name}, which {problem}")
+    raise Refused(f"the node's lock names a pod that {problem}", f"{lock.namespace}/{lock.name}")
 
 
 class AllocationReader:
@@ -76,11 +76,12 @@ class AllocationReader:
         name = f"{pod.metadata.namespace}/{pod.metadata.name}"
         unserved = self._unserved_asks(pod)
         if not unserved:
-            raise Refused(f"the node's lock names pod {name}, which has no container left to serve")
+            raise Refused("the node's lock names a pod that has no container left to serve", name)
         if unserved[0].count != count:
             raise Refused(
-                f"the kubelet asks for {count} cards, but the node's lock names pod {name}, "
-                f"whose container {unserved[0].name} asks for {unserved[0].count}"
+                f"the kubelet asks for {count} cards, but the node's lock names a pod "
+                f"whose next container asks for {unserved[0].count}",
+                f"container {unserved[0].name} of {name}",
             )
         return self.for_container(pod, unserved[0])
 

@@ -103,7 +103,7 @@ def _unary(method: Callable[[Any], Awaitable[Any]], request_type: Any) -> "grpc.
         try:
             return await method(request)
         except Refused as error:
-            log.warning("refused the kubelet", reason=str(error))
+            log.warning("refused the kubelet", reason=str(error), detail=error.detail)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1024])
 
     return grpc.unary_unary_rpc_method_handler(handle, request_type.FromString, _encode)

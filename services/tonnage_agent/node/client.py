@@ -103,7 +103,9 @@ class NodeClient:
         try:
             return await self._kube.get(pod_path(lock.namespace, lock.name), Pod)
         except Absent as error:
-            raise Refused(f"the node's lock names pod {lock.namespace}/{lock.name}, which is gone") from error
+            raise Refused(
+                "the node's lock names a pod which is gone", f"{lock.namespace}/{lock.name}"
+            ) from error
 
     async def annotate_pod(self, read: Metadata, annotations: Mapping[str, str]) -> None:
         """Write annotations on a pod, if the pod is still exactly as it was `read`."""

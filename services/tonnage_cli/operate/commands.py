@@ -207,11 +207,11 @@ def events(
       # Cards that fail or recover, from now on
       tonnage events --kind card --tail 0 --follow
     """
-    from tonnage_cli.operate.events import EventFilter, show_events
+    from tonnage_cli.operate.events import Events, filter_of
 
     target = Target(directory, config, kubeconfig, context)
     with one_line_errors():
-        show_events(target, EventFilter.from_options(pod, namespace, node, kind), tail, output, follow=follow)
+        Events(filter_of(pod, namespace, node, kind), tail, output, follow).run(target)
 
 
 @app.command()

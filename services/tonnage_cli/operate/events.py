@@ -1,15 +1,20 @@
 """`tonnage events`: filters and prints past and new events."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
+from nats.aio.client import Client
+from rich.console import Console
 from rich.text import Text
 
+from tonnage.api.events import EventPage
 from tonnage.inquiry.event_stream import EventStream, StreamPosition
 from tonnage.model.devices import Load
+from tonnage.views.events import EventFilter
 from tonnage.views.text import counted
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.reconnect import Reconnector
@@ -21,7 +26,7 @@ _FAULT_SUFFIXES = ("invalid", "exceeded", "failed")
 
 
 class EventSummary(msgspec.Struct, frozen=True):
-    """The fields of an event that the filter and the text output use."""
+    """The fields of an event that the text output uses."""
 
     event: str
     message: str = ""
@@ -32,72 +37,81 @@ class EventSummary(msgspec.Struct, frozen=True):
     cards: dict[str, Load] = {}
 
 
-@dataclass(frozen=True)
-class EventFilter:
-    """Which events to print. An empty field matches every event."""
-
-    pod: str = ""
-    namespace: str = ""
-    node: str = ""
-    kind: str = ""
-
-    @classmethod
-    def from_options(cls, pod: str, namespace: str, node: str, kind: str) -> "EventFilter":
-        """Return the filter that the options describe, or raise `CommandError` if they make no sense."""
-        pod_namespace, slash, name = pod.rpartition("/")
-        if slash and not (pod_namespace and name):
-            raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
-        if pod_namespace and namespace not in ("", pod_namespace):
-            raise CommandError(f"--pod is in namespace {pod_namespace}, and --namespace says {namespace}")
-        if kind and kind.partition(".")[0] not in EVENT_KINDS:
-            raise CommandError(f"--kind starts with one of {', '.join(EVENT_KINDS)}, not {kind!r}")
-        return cls(name, pod_namespace or namespace, node, kind)
-
-    def match(self, content: bytes) -> tuple[EventSummary, dict[str, Any]] | None:
-        """Return a matching event's summary and all its fields. Return None for any other message."""
-        try:
-            summary = msgspec.json.decode(content, type=EventSummary)
-            if (
-                self.pod in ("", summary.pod)
-                and self.namespace in ("", summary.namespace)
-                and (not self.node or (summary.node and fnmatchcase(summary.node, self.node)))
-                and (not self.kind or f"{summary.event}.".startswith(f"{self.kind}."))
-            ):
-                return summary, msgspec.json.decode(content, type=dict[str, Any])
-        except (ValueError, RecursionError):
-            pass
-        return None
+def filter_of(pod: str, namespace: str, node: str, kind: str) -> EventFilter:
+    """Return the filter that the options describe, or raise `CommandError` if they make no sense."""
+    pod_namespace, slash, name = pod.rpartition("/")
+    if slash and not (pod_namespace and name):
+        raise CommandError(f"--pod takes POD or NAMESPACE/POD, not {pod!r}")
+    if pod_namespace and namespace not in ("", pod_namespace):
+        raise CommandError(f"--pod is in namespace {pod_namespace}, and --namespace says {namespace}")
+    if kind and kind.partition(".")[0] not in EVENT_KINDS:
+        raise CommandError(f"--kind starts with one of {', '.join(EVENT_KINDS)}, not {kind!r}")
+    return EventFilter(name, pod_namespace or namespace, node, kind)
 
 
-def show_events(
-    target: Target, event_filter: EventFilter, tail: int, output: Format, *, follow: bool
-) -> None:
-    """Print the last `tail` matching events, and with `follow`, the new ones until interrupted."""
-    console, reconnector = report_console(), Reconnector()
-    position: StreamPosition | None = None
+@dataclass
+class Events:
+    """One run of `tonnage events`. The view and NATS number events alike, so it can change between them."""
 
-    def show(summary: EventSummary, fields: dict[str, Any]) -> None:
-        if output is Format.JSON:
-            print_json(fields, one_line=True)
+    wanted: EventFilter
+    tail: int
+    output: Format
+    follow: bool
+    _console: Console = field(default_factory=report_console)
+    _reconnector: Reconnector = field(default_factory=Reconnector)
+    _position: StreamPosition | None = None  # None until the past events have been printed
+
+    def run(self, target: Target) -> None:
+        """Print the last `tail` matching events, and with `follow`, the new ones until interrupted."""
+        run_quietly(self._reconnector.run(target, self._read))
+
+    async def _read(self, remote: Remote) -> None:
+        while self.follow or self._position is None:
+            await remote.read(self.wanted.namespace, partial(self._from_view, remote), self._from_bus)
+
+    async def _from_view(self, remote: Remote, namespace: str) -> None:
+        """Print one page: the past events, or the next that come."""
+        query = {"pod": self.wanted.pod, "node": self.wanted.node, "kind": self.wanted.kind}
+        if self._position is None:
+            query["tail"] = str(self.tail)
         else:
-            console.print(event_line(summary), soft_wrap=True)
+            query |= {"cursor": self._position.cursor, "watch": "true"}
+        page = await remote.view("events", EventPage, namespace=namespace, query=query)
+        if page.incomplete:
+            if client := await remote.bus_if_allowed():
+                return await self._from_bus(client)
+            err.print("warning: the view keeps only the cluster's newest events, so some may be missing")
+        self._print(page.events, StreamPosition.of_cursor(page.cursor))
+        return self._reconnector.note_success()
 
-    async def work(remote: Remote) -> None:
-        nonlocal position
-        stream = EventStream(await remote.bus())
-        if position is None:
-            past, position = await stream.history(event_filter.match, tail)
-            for event in past:
-                show(*event)
-            if not (past or follow) and output is Format.TEXT:
-                err.print("No events.")
-        if follow:
-            async with aclosing(stream.follow(position, reconnector.note_success)) as contents:
+    async def _from_bus(self, client: Client) -> None:
+        stream = EventStream(client)
+        if (position := self._position) is None:
+            past, position = await stream.history(self.wanted.match, self.tail)
+            self._print(past, position)
+        if self.follow:
+            async with aclosing(stream.follow(position, self._reconnector.note_success)) as contents:
                 async for content in contents:
-                    if new := event_filter.match(content):
-                        show(*new)
+                    if new := self.wanted.match(content):
+                        self._print([new], position)
 
-    run_quietly(reconnector.run(target, work))
+    def _print(self, events: Sequence[dict[str, Any]], reached: StreamPosition) -> None:
+        self._position = reached
+        for fields in events:
+            if self.output is Format.JSON:
+                print_json(fields, one_line=True)
+            elif summary := summary_of(fields):
+                self._console.print(event_line(summary), soft_wrap=True)
+        if not (events or self.follow) and self.output is Format.TEXT:
+            err.print("No events.")
+
+
+def summary_of(fields: dict[str, Any]) -> EventSummary | None:
+    """Return what the text output shows of an event, or None if a field is not as an event has it."""
+    try:
+        return msgspec.convert(fields, EventSummary)
+    except ValueError:
+        return None
 
 
 def event_line(summary: EventSummary) -> Text:

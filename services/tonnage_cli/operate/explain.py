@@ -1,20 +1,20 @@
-"""`tonnage explain`: reads the pod, or a workload's first pod, and asks a scheduler why it waits."""
+"""`tonnage explain`: asks why a pod, or a workload's first pod, waits."""
 
 from contextlib import suppress
 
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from tonnage.api import subjects
-from tonnage.api.explain import TIMEOUT_SECONDS, Explain, Explanation, JudgedPod, WorkloadSummary
-from tonnage.inquiry.asking import ask_scheduler
-from tonnage.inquiry.workload_pods import first_pod_of, kind_named
-from tonnage.kube.client import Absent, Kube, Rejected, pod_path
+from tonnage.api.explain import Explanation
+from tonnage.inquiry.asking import explain_pod
+from tonnage.inquiry.workload_pods import NoSuchWork, find_pod, kind_named
+from tonnage.kube.client import Rejected
 from tonnage_cli.errors import CommandError
 from tonnage_cli.operate.explain_view import draw
 from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_with_remote
 from tonnage_cli.terminal import print_json, report_console
+from tonnage_cli.view_client import NotFound, ViewForbidden
 
 
 def explain_work(target: Target, argument: str, namespace: str, output: Format) -> None:
@@ -24,20 +24,36 @@ def explain_work(target: Target, argument: str, namespace: str, output: Format) 
     word = argument.partition("/")[0]
     may_be_pod = bool(kind) and argument == f"{word}/{name}" and namespace in ("", word)
 
-    async def work(remote: Remote) -> tuple[JudgedPod, Explanation]:
-        kube, pod, summary = await remote.kube(), None, None
+    async def work(remote: Remote) -> tuple[str, Explanation]:
         if may_be_pod:
-            with suppress(Absent, Rejected):
-                pod = await kube.get(pod_path(word, name), JudgedPod)
-        if pod is None:
-            pod, summary = await _find(kube, its_namespace or await remote.default_namespace(), kind, name)
-        return pod, replace(await ask(await remote.bus(), _without_secrets(pod)), workload=summary)
+            with suppress(NotFound, ViewForbidden, Rejected):
+                return await _explain(remote, word, "", name)
+        return await _explain(remote, its_namespace or await remote.default_namespace(), kind, name)
 
     pod, explanation = run_with_remote(target, work)
     if output is Format.JSON:
         print_json(explanation)
     else:
-        report_console().print(draw(f"{pod.metadata.namespace}/{pod.metadata.name}", explanation))
+        report_console().print(draw(pod, explanation))
+
+
+async def _explain(remote: Remote, namespace: str, kind: str, name: str) -> tuple[str, Explanation]:
+    """Return the pod that is explained, as NAMESPACE/POD, and its explanation."""
+
+    async def from_view(namespace: str) -> Explanation:
+        return await remote.view(
+            "explanations", Explanation, namespace=namespace, name=name, query={"kind": kind}
+        )
+
+    async def from_bus(client: Client) -> Explanation:
+        try:
+            pod, summary = await find_pod(await remote.kube(), namespace, kind, name)
+        except NoSuchWork as error:
+            raise NotFound(str(error)) from error
+        return replace(await explain_pod(client, pod), workload=summary)
+
+    explanation = await remote.read(namespace, from_view, from_bus)
+    return f"{namespace}/{explanation.workload.pod if explanation.workload else name}", explanation
 
 
 def split_pod_name(argument: str, namespace: str) -> tuple[str, str]:
@@ -50,11 +66,6 @@ def split_pod_name(argument: str, namespace: str) -> tuple[str, str]:
     return prefix[0] if prefix else namespace, name
 
 
-async def ask(client: Client, pod: JudgedPod) -> Explanation:
-    """Ask for an explanation, preferring the replica that knows which nodes kube-scheduler offered."""
-    return await ask_scheduler(client, subjects.EXPLAIN, Explain(pod), Explanation, TIMEOUT_SECONDS + 5)
-
-
 def _split(argument: str, namespace: str) -> tuple[str, str, str]:
     """Return the namespace, the kind of workload and the name. For a pod, the kind is empty."""
     *prefix, name = argument.split("/")
@@ -62,31 +73,3 @@ def _split(argument: str, namespace: str) -> tuple[str, str, str]:
         prefix.pop()
     namespace, name = split_pod_name("/".join((*prefix, name)), namespace)
     return namespace, kind, name
-
-
-async def _find(kube: Kube, namespace: str, kind: str, name: str) -> tuple[JudgedPod, WorkloadSummary | None]:
-    if kind and (found := await first_pod_of(kube, namespace, kind, name)):
-        return found
-    if not kind:
-        with suppress(Absent):
-            return await kube.get(pod_path(namespace, name), JudgedPod), None
-    if kind == "job":
-        raise CommandError(
-            f"there is no pod of job/{name} in namespace {namespace}; a suspended Job has none, and if "
-            "admission denied them, the Job's events say why"
-        )
-    missing = f"pod of {kind}/{name} in namespace {namespace}" if kind else f"pod {namespace}/{name}"
-    raise CommandError(f"there is no {missing}; if admission denied it, its controller's events say why")
-
-
-def _without_secrets(pod: JudgedPod) -> JudgedPod:
-    """Return the pod without its containers' variables, which may be secret and have no bearing."""
-    inits, apps = (
-        tuple(replace(container, env=()) for container in containers or ())
-        for containers in (pod.spec.init_containers, pod.spec.containers)
-    )
-    annotations = {
-        key: value for key, value in pod.metadata.annotations.items() if not key.startswith("kubectl.")
-    }
-    spec = replace(pod.spec, init_containers=inits, containers=apps)
-    return replace(pod, spec=spec, metadata=replace(pod.metadata, annotations=annotations))

@@ -7,6 +7,7 @@ from rich.padding import Padding
 
 from tonnage.api.explain import Explanation, GangReport, Miss, QueueStanding, RefusalGroup, WorkloadSummary
 from tonnage.model.devices import Ask, Grant, Role
+from tonnage.model.naming import OTHER_QUEUES
 from tonnage.model.reasons import Reason
 from tonnage.model.refusal_messages import describe_quota
 from tonnage.views.text import counted
@@ -104,6 +105,8 @@ def _describe_turn(explanation: Explanation) -> Iterator[str]:
         return
     if explanation.ahead:
         yield f"It is number {work.position:,}, behind {_first_names(explanation.ahead, work.position - 1)}."
+    elif work.position > 1:
+        yield f"It is number {work.position:,}, behind only the work of other namespaces."
     if work.state == "resting":
         yield f"For now {work.obstacle}."
     if (kept := work.kept) is not None and work.state != "preempting":
@@ -116,7 +119,10 @@ def _describe_share(standing: QueueStanding) -> Iterator[str]:
     own = standing.queue
     amounts = f"use {own.use:g}, guarantee {own.guarantee:g}, share {own.share:g}"
     yield f"It is in queue {own.name}, whose cards are: {amounts}."
-    yield f"It is the turn of queue {standing.next_turn}."
+    whose = (
+        "another namespace's queue" if standing.next_turn == OTHER_QUEUES else f"queue {standing.next_turn}"
+    )
+    yield f"It is the turn of {whose}."
     if borrowers := ", ".join(f"{name} {cards:g}" for name, cards in standing.borrowers.items()):
         yield f"Cards borrowed: {borrowers}."
     yield standing.reclaim
@@ -189,4 +195,5 @@ def _describe_miss(miss: Miss) -> str:
 
 def _first_names(names: Sequence[str], count: int) -> str:
     """Return up to three names, and how many more there are of `count` in all."""
-    return ", ".join(names[:3]) + (f" and {count - 3:,} more" if count > 3 else "")
+    rest = count - len(names[:3])
+    return ", ".join(names[:3]) + (f" and {rest:,} more" if rest > 0 else "")

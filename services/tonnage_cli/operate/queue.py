@@ -1,12 +1,13 @@
-"""`tonnage queue`: reads the queues and the waiting work from a scheduler, and prints them."""
+"""`tonnage queue`: reads the queues and the waiting work, and prints them."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from functools import partial
 
+from msgspec.structs import replace
 from nats.aio.client import Client
 
-from tonnage.api import subjects
-from tonnage.api.queue import TIMEOUT_SECONDS, KeptRoom, ListQueue, QueuePage, Slices, WaitingWork
-from tonnage.inquiry.asking import ask_scheduler
+from tonnage.api.queue import KeptRoom, QueuePage, Slices, WaitingWork
+from tonnage.inquiry.asking import read_queue_page
 from tonnage.views.text import counted
 from tonnage_cli.operate import queue_tree
 from tonnage_cli.options import Format, Target, printable
@@ -21,7 +22,14 @@ def show_queue(target: Target, namespace: str, output: Format) -> None:
     """Print the waiting work of one namespace, or of all if `namespace` is empty."""
 
     async def read(remote: Remote) -> QueuePage:
-        return await read_queue(await remote.bus(), namespace)
+        async def from_view(namespace: str) -> QueuePage:
+            return await _join_pages(
+                lambda cursor: remote.view(
+                    "waiting", QueuePage, namespace=namespace, query={"cursor": cursor}
+                )
+            )
+
+        return await remote.read(namespace, from_view, partial(read_queue, namespace=namespace))
 
     queue = run_with_remote(target, read)
     if output is Format.JSON:
@@ -31,15 +39,18 @@ def show_queue(target: Target, namespace: str, output: Format) -> None:
 
 
 async def read_queue(client: Client, namespace: str) -> QueuePage:
-    """Return all pages of the queue as one."""
+    """Return all pages of the queue as one, over NATS."""
+    return await _join_pages(partial(read_queue_page, client, namespace))
+
+
+async def _join_pages(read_page: Callable[[str], Awaitable[QueuePage]]) -> QueuePage:
     work, queues, cursor = [], [], ""
     while True:
-        request = ListQueue(namespace, cursor)
-        page = await ask_scheduler(client, subjects.QUEUE, request, QueuePage, TIMEOUT_SECONDS + 5)
+        page = await read_page(cursor)
         work += page.work
         queues += page.queues
         if not (cursor := page.cursor):
-            return QueuePage(page.total, work, "", queues)
+            return replace(page, work=work, queues=queues)
 
 
 def lines(queue: QueuePage) -> Iterator[str]:

@@ -1,11 +1,11 @@
-"""`tonnage quota`: reads the ledger, and prints each namespace's use against its limits."""
+"""`tonnage quota`: prints each namespace's use against its limits."""
 
 from collections.abc import Iterator
 
+from nats.aio.client import Client
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from tonnage.api.feed import Page
 from tonnage.inquiry.ledger_query import read_ledger
 from tonnage.views.cards import Gauge
 from tonnage.views.quota import QuotaReport, quota_report
@@ -18,10 +18,15 @@ from tonnage_cli.terminal import plain, print_json, report_console, table
 def show_quotas(target: Target, namespace: str, output: Format) -> None:
     """Print the quota report for one namespace, or for all if `namespace` is empty."""
 
-    async def read(remote: Remote) -> Page:
-        return await read_ledger(await remote.bus(), namespace=namespace)
+    async def from_bus(client: Client) -> QuotaReport:
+        return quota_report(await read_ledger(client, namespace=namespace))
 
-    report = quota_report(run_with_remote(target, read))
+    async def read(remote: Remote) -> QuotaReport:
+        return await remote.read(
+            namespace, lambda namespace: remote.view("quotas", QuotaReport, namespace=namespace), from_bus
+        )
+
+    report = run_with_remote(target, read)
     if output is Format.JSON:
         print_json(report)
     else:

@@ -20,6 +20,7 @@ from tonnage.kube.client import METADATA, Kube, Rejected, node_path
 from tonnage.kube.pause import pause_annotations
 from tonnage.model import keys
 from tonnage.model.devices import Demand
+from tonnage.model.naming import ANOTHER_POD
 from tonnage.model.objects import KubeObject, Metadata
 from tonnage.runtime import metrics
 from tonnage.runtime.clock import timestamp
@@ -135,7 +136,7 @@ class NodeLocks:
                     metrics.timed(metrics.LOCK_WAIT, stage="lock"),
                     child_span("wait for the lock", kind=SpanKind.INTERNAL),
                 ):
-                    await self._wait_for_unlock(node, other)
+                    await self._wait_for_unlock(node, other, pod.namespace)
             elif not all(key in state.locks and _covers_version(state.locks[key], pod) for key in wanted):
                 taken = await self._compare_and_swap(node, state, _lock_annotations(pod, wanted))
                 if taken and (state.confirmed is None or not for_agent):
@@ -177,14 +178,14 @@ class NodeLocks:
             elif await self._compare_and_swap(node, state, pause_annotations()):
                 log.warning("the node's agent does not answer, so binding there is paused", node=node)
 
-    async def _wait_for_unlock(self, node: str, lock: Lock) -> None:
+    async def _wait_for_unlock(self, node: str, lock: Lock, namespace: str) -> None:
         """Return once the node's locks may have changed. Raise `LockStuck` if `lock` is too old."""
         deadline = min(self._nodes.stuck_at(node, lock.key), loop_time() + _REREAD_SECONDS)
         if await self._queues[node].wait_for_change(deadline):
             return
         await self._reread(node)
         if self._nodes.is_stuck(node, lock.key):
-            raise LockStuck(_stuck_message(node, lock, self._nodes.stuck_seconds))
+            raise LockStuck(_stuck_message(node, lock, self._nodes.stuck_seconds, namespace))
 
     async def _reread(self, node: str) -> None:
         self._nodes.learn((await self._kube.get(node_path(node), KubeObject, accept=METADATA)).metadata)
@@ -215,11 +216,13 @@ def _lock_annotations(pod: Metadata, wanted: Sequence[str]) -> dict[str, str]:
     return annotations
 
 
-def _stuck_message(node: str, lock: Lock, seconds: float) -> str:
+def _stuck_message(node: str, lock: Lock, seconds: float, namespace: str) -> str:
+    """Return why a pod of `namespace` was not bound. It ends up in that pod's status."""
     if lock.is_pause:
         return (
             f"binding to node {node} has been paused for over {seconds:g} s, "
             "because its agent is restarting or does not answer"
         )
-    holder = f"for pod {lock.namespace}/{lock.name}" if lock.name else f"by {lock.key}"
+    pod = f"pod {lock.namespace}/{lock.name}" if lock.namespace == namespace else ANOTHER_POD
+    holder = f"for {pod}" if lock.name else f"by {lock.key}"
     return f"node {node} has been locked {holder} for over {seconds:g} s; check the node's device plugin"

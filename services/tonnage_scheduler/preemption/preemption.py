@@ -22,6 +22,7 @@ from tonnage.model import keys
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.errors import Invalid
+from tonnage.model.naming import Naming
 from tonnage.model.objects import Metadata, Pod
 from tonnage.model.pod_info import seating_digest
 from tonnage.runtime.settings import Settings
@@ -277,7 +278,8 @@ class Preemption:
                 continue
             whole = len(members) > 1 and eviction.goes_whole(accounts, members[0], ())
             if whole and not all(eviction.is_condemned(accounts, member) for member in members):
-                await gang_marks.mark(self.means.kube, members, f"{first.namespace}/{first.name}")
+                preemptor = Naming(members[0].namespace).pod(first.namespace, first.name)
+                await gang_marks.mark(self.means.kube, members, preemptor)
                 self._marked[members[0].gang_key] = members[0].uid
 
     def _unrecorded(self) -> list[str]:
@@ -320,35 +322,55 @@ class Preemption:
                 self._report_evicted(victim)
 
     def _report_evicted(self, victim: Victim) -> None:
-        """Record an Event on the victim, and on the preemptor that the ledger names for it."""
+        """Record an Event on the victim, and on the preemptor that the ledger names for it.
+
+        Each side's tenant can read its Event, so they name each other only within one namespace.
+        """
         accounts, recorder = self.means.replica.accounts, self.means.recorder
         self._evictions[victim.uid] = True
         seat = accounts.claims.get(accounts.victims.get(victim.uid, ""))
         if seat is None or seat.uid not in self.pods:
             seat = self.seats[0].claim
-        pod, by = self.pods[seat.uid], f"{seat.namespace}/{seat.name}"
-        of_gang = f"gang {seat.gang} and " if self.whole_gang else ""
+        pod = self.pods[seat.uid]
         if self.moves and (place := self.moves.places.get(victim.uid)):
             self._report_moved(victim, pod, place.claim.node)
             return
-        message = f"Preempted by {by}, of {of_gang}priority {pod.spec.priority}, for cards on {seat.node}"
-        claim, queue = accounts.claims.get(victim.uid), accounts.queues.path_of(seat)
-        if claim is not None and (lender := accounts.queues.path_of(claim)) != queue:
-            why = f"since queue {lender[-1]} was above its share"
-            message = f"Reclaimed by {by}, of {of_gang}queue {queue[-1]}, {why}"
+        message = self._why_evicted(victim, seat)
         recorder.record(
             "Pod", Metadata(victim.name, victim.namespace, victim.uid), "Preempted", message, warning=True
         )
-        message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
+        evicted = Naming(seat.namespace).pod(victim.namespace, victim.name)
+        message = f"evicted {evicted}, of priority {victim.priority}"
         recorder.record("Pod", pod.metadata, "Preempting", message)
-        log.info("pod preempted", namespace=victim.namespace, pod=victim.name, by=by)
+        log.info(
+            "pod preempted", namespace=victim.namespace, pod=victim.name, by=f"{seat.namespace}/{seat.name}"
+        )
+
+    def _why_evicted(self, victim: Victim, seat: Claim) -> str:
+        accounts, naming = self.means.replica.accounts, Naming(victim.namespace)
+        by, is_fellow = naming.pod(seat.namespace, seat.name), naming.shows(seat.namespace)
+        of_gang = f"gang {seat.gang} and " if self.whole_gang and is_fellow else ""
+        claim, queue = accounts.claims.get(victim.uid), accounts.queues.path_of(seat)
+        if claim is None or (lender := accounts.queues.path_of(claim)) == queue:
+            priority = self.pods[seat.uid].spec.priority
+            return f"Preempted by {by}, of {of_gang}priority {priority}, for cards on {seat.node}"
+        of_queue = f", of {of_gang}queue {queue[-1]}" if is_fellow else ""
+        return f"Reclaimed by {by}{of_queue}, since queue {lender[-1]} was above its share"
 
     def _report_moved(self, victim: Victim, pod: Pod, node: str) -> None:
-        recorder, by = self.means.recorder, f"{pod.metadata.namespace}/{pod.metadata.name}"
+        recorder, meta = self.means.recorder, pod.metadata
+        by = Naming(victim.namespace).pod(meta.namespace, meta.name)
+        moved = Naming(meta.namespace).pod(victim.namespace, victim.name)
         message = f"Moved to make room for {by}. A place on {node} is kept for its replacement"
         recorder.record("Pod", Metadata(victim.name, victim.namespace, victim.uid), "Moved", message)
-        recorder.record("Pod", pod.metadata, "Moving", f"moved {victim.namespace}/{victim.name} to {node}")
-        log.info("pod moved", namespace=victim.namespace, pod=victim.name, by=by, to=node)
+        recorder.record("Pod", meta, "Moving", f"moved {moved} to {node}")
+        log.info(
+            "pod moved",
+            namespace=victim.namespace,
+            pod=victim.name,
+            by=f"{meta.namespace}/{meta.name}",
+            to=node,
+        )
 
     async def cancel(self, spare: Iterable[str], seconds: float) -> None:
         """Drop the earmark, and keep the `spare` pods from being chosen again for so many seconds."""

@@ -17,7 +17,7 @@ from tonnage.bus.rpc import SerialQueue, Unavailable
 from tonnage.model.claims import State
 from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid, quoted
-from tonnage.model.full_objects import FullPod
+from tonnage.model.full_objects import AffinityTerm, FullPod
 from tonnage.model.queue import has_queue_gate
 from tonnage.model.reasons import Reason
 from tonnage.model.steps import Steps
@@ -57,10 +57,11 @@ class Placer:
     async def answer(self, request: Place) -> Placement:
         """Return the node and cards that the pod would get now, or why it would get none."""
         asked_at = asyncio.get_running_loop().time()
+        request = _confined(request) if request.tenant else request
         await self.replica.wait_until_synced(1)
         try:
             async with asyncio.timeout(_SECONDS), self._serial.turn():
-                return await self._answer(request, asked_at)
+                return replace(await self._answer(request, asked_at), tenant=request.tenant)
         except TimeoutError:
             raise Unavailable(f"the scheduler was too busy to place the pod in {_SECONDS} s") from None
 
@@ -186,6 +187,28 @@ class Placer:
             for node in cluster.eligible(needs).intersection(names)
             for other in cluster.pods_on(node).values()
         )
+
+
+def _confined(request: Place) -> Place:
+    """Return a tenant's question as one about a new pod, whose answer says nothing of other namespaces.
+
+    A UID would be answered with that pod's node, and an affinity with whether such pods exist.
+    """
+    pod, tenant = request.pod, request.tenant
+    if pod.metadata.namespace != tenant:
+        raise Invalid("the pod is not in the tenant's namespace")
+    for term in _affinity_terms(pod):
+        if term.namespace_selector is not None or set(term.namespaces or ()) - {tenant}:
+            raise Invalid("its pod affinity or anti-affinity selects other namespaces, which you may not see")
+    return replace(request, pod=replace(pod, metadata=replace(pod.metadata, uid="")))
+
+
+def _affinity_terms(pod: FullPod) -> Iterator[AffinityTerm]:
+    for rules in filter(None, (pod.spec.affinity or {}).values()):
+        if isinstance(required := rules.required_during_scheduling_ignored_during_execution, tuple):
+            yield from required
+        preferred = rules.preferred_during_scheduling_ignored_during_execution
+        yield from filter(None, (each.pod_affinity_term for each in preferred))
 
 
 def _ruled_out(cluster: ClusterView, needs: PodRequirements, names: Iterable[str]) -> Steps[dict[str, str]]:

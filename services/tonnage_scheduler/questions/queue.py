@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from tonnage.accounts.queues.reports import report_tree
+from tonnage.accounts.queues.reports import QueueReport, report_tree
 from tonnage.api.queue import TIMEOUT_SECONDS, ListQueue, QueuePage, WaitingWork
 from tonnage.bus.rpc import SerialQueue, Unavailable, WrongReplica
 from tonnage.model.errors import Invalid
+from tonnage.model.naming import Naming
 from tonnage.model.steps import Steps
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.answering import run_in_turn
@@ -43,22 +44,23 @@ class QueueLister:
 
     async def answer(self, request: ListQueue) -> QueuePage:
         """Return the page of work that follows the request's cursor."""
-        after = _read_cursor(request.cursor)
+        after, naming = _read_cursor(request.cursor), Naming(request.tenant)
+        if not naming.shows(request.namespace):
+            raise Invalid("a tenant may list only its own namespace")
         if request.need_offer and not self._runner.workloads.pending.is_called:
             raise WrongReplica("kube-scheduler is not calling this replica")
         await self._runner.replica.wait_until_synced(1)
         if not self._runner.watch.listed:
             raise Unavailable("the scheduler is still reading the cluster's nodes and pods")
-        steps = self._page(request.namespace, after)
-        return await run_in_turn(steps, self._serial, TIMEOUT_SECONDS, "list the queue")
+        steps = self._page(request.namespace, after, naming)
+        page = await run_in_turn(steps, self._serial, TIMEOUT_SECONDS, "list the queue")
+        return replace(page, tenant=naming.tenant)
 
-    def _page(self, namespace: str, after: Order | None) -> Steps[QueuePage]:
-        if after is None or (listing := self._unfinished) is None:
+    def _page(self, namespace: str, after: Order | None, naming: Naming) -> Steps[QueuePage]:
+        if after is None or (listing := self._unfinished) is None or listing.describer.naming != naming:
             line = yield from line_up(self._runner.workloads)
-            listing = _Listing(line, Describer(self._runner, _OBSTACLE_SECONDS))
-        queues = report_tree(self._runner.replica.accounts.queues) if after is None else []
-        if len(msgspec.json.encode(queues)) > _PAGE_BYTES:
-            queues = [replace(each, models=[]) for each in queues]
+            listing = _Listing(line, Describer(self._runner, naming, _OBSTACLE_SECONDS))
+        queues = self._tree(naming) if after is None else []
         line, rows, size = listing.line, list[WaitingWork](), len(msgspec.json.encode(queues))
         for index in range(0 if after is None else bisect_right(line, after, key=by_order), len(line)):
             if size >= _PAGE_BYTES and rows:
@@ -70,6 +72,14 @@ class QueueLister:
             elif index % _SKIPS_A_STEP == 0:
                 yield
         return QueuePage(len(line), rows, "", queues)
+
+    def _tree(self, naming: Naming) -> list[QueueReport]:
+        accounts = self._runner.replica.accounts.queues
+        own = accounts.queues_of(naming.tenant)
+        queues = [each for each in report_tree(accounts) if naming.queue(each.name, own) == each.name]
+        if len(msgspec.json.encode(queues)) > _PAGE_BYTES:
+            return [replace(each, models=[]) for each in queues]
+        return queues
 
     def _keep(self, listing: _Listing | None) -> None:
         """Keep a listing for its next pages, but not for long, since it keeps its pods in memory."""

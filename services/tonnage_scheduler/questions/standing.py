@@ -13,6 +13,7 @@ from tonnage.explain.outlook import names_of
 from tonnage.model.claims import Claim, ClaimKind
 from tonnage.model.devices import Role
 from tonnage.model.errors import Invalid
+from tonnage.model.naming import Naming
 from tonnage.model.steps import Steps
 from tonnage.scheduling.reservation import Reservation
 from tonnage.scheduling.workload import Member, Workload
@@ -37,6 +38,7 @@ class Describer:
     """
 
     runner: CycleRunner
+    naming: Naming
     seconds: float = inf
     _found: dict[Hashable, str] = field(default_factory=dict)
 
@@ -85,12 +87,17 @@ class Describer:
             )
         ]
 
+    def names_of(self, reservations: Sequence[Reservation]) -> list[str]:
+        """Return the workloads for which room is kept."""
+        workloads = (reservation.workload for reservation in reservations)
+        return self.naming.some("workload", ((each.namespace, _name_of(each)) for each in workloads))
+
     def _kept(self, work: Work, claims: Sequence[Claim]) -> KeptRoom | None:
         if claims:
             nodes = sorted({claim.node for claim in claims})
-            awaited = victim_names(self.runner.replica.accounts, claims[0])
+            awaited = victim_names(self.runner.replica.accounts, claims[0], self.naming)
         elif reservation := self.runner.memory.reservations.get(work.key):
-            nodes, awaited = sorted(reservation.nodes), names_of(reservation.choice.victims)
+            nodes, awaited = sorted(reservation.nodes), names_of(reservation.choice.victims, self.naming)
         else:
             return None
         return KeptRoom(len(nodes), nodes[:NAMED], awaited[:NAMED])
@@ -124,7 +131,7 @@ class Describer:
             return "gated", first.gate_message
         if work.gang is None and first.uid not in self.runner.workloads.pending.waiting:
             return "new", "kube-scheduler has yet to try it"
-        earlier = listed([name_of(kept.workload) for kept in self.kept_from(workload)])
+        earlier = listed(self.names_of(self.kept_from(workload)))
         if work.gang is not None:
             if group is None or group.wait is None:
                 return "new", "it has yet to have its turn"
@@ -164,7 +171,7 @@ class Describer:
         return [Slices(size[0], count, *size[1:]) for size, count in sizes.most_common(_SIZES_NAMED)]
 
 
-def name_of(workload: Workload) -> str:
+def _name_of(workload: Workload) -> str:
     """Return a workload as `explain` takes it: NAMESPACE/POD, or NAMESPACE/gang/NAME."""
     if workload.gang is None and not workload.members:
         return workload.key  # A place that is kept for a moved pod.

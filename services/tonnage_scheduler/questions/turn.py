@@ -13,6 +13,7 @@ from tonnage.explain.diagnosis import NAMED, listed
 from tonnage.explain.outlook import Outlook
 from tonnage.explain.preemption import Preemptor
 from tonnage.explain.queues import InQueue
+from tonnage.model.naming import Naming
 from tonnage.model.steps import Steps
 from tonnage.scheduling.moves.search import MoveSearch
 from tonnage.scheduling.snapshot import Snapshot
@@ -22,7 +23,7 @@ from tonnage.views.text import counted
 from tonnage_scheduler.clock import loop_time, unix_time
 from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.lineup import Work, line_up
-from tonnage_scheduler.questions.standing import Describer, name_of
+from tonnage_scheduler.questions.standing import Describer
 
 _WORKLOADS_A_STEP = 500
 _NEEDS_NO_ROOM = "incomplete", "preempting", "starting"
@@ -33,16 +34,16 @@ class TurnExplainer:
     """Says what is ahead of a pod's workload, what is kept for it, and what it waits for."""
 
     runner: CycleRunner
+    naming: Naming
 
     def extend(self, explanation: Explanation, uid: str) -> Steps[Explanation]:
         """Return the explanation of the pod with this UID, with its workload's place and prospects."""
-        line, describer = (yield from line_up(self.runner.workloads)), Describer(self.runner)
+        line, describer = (yield from line_up(self.runner.workloads)), Describer(self.runner, self.naming)
         if (index := (yield from _index_of(line, uid))) is None:
             return explanation
         work = line[index]
         row = yield from describer.describe(work, index + 1)
-        ahead = [f"{each.namespace}/{'gang/' * bool(each.gang)}{each.name}" for each in line[:index][:NAMED]]
-        explanation = replace(explanation, queue=row, ahead=ahead)
+        explanation = replace(explanation, queue=row, ahead=(yield from self._first_names(line[:index])))
         if row.state == "never":
             return _never(explanation, row.obstacle)
         if row.state in _NEEDS_NO_ROOM or not (workload := (yield from describer.workload(work))):
@@ -52,21 +53,33 @@ class TurnExplainer:
         outlook = Outlook(what_if, self.runner.topology, workload)
         if (tree := planner.accounts.queues.in_use) and planner.accounts.queues.node(workload.queue):
             next_turn = self.runner.workloads.queue_of(line[0].entries[0])[-1:] or workload.queue[-1:]
-            standing = InQueue(what_if, tree, workload).standing(next_turn[0], unix_time())
+            standing = InQueue(what_if, tree, workload, self.naming).standing(next_turn[0], unix_time())
             explanation = _with_standing(explanation, standing, row)
         if not (yield from outlook.fits()):
             return (yield from self._without_room(explanation, work, outlook))
         earlier = describer.kept_from(workload)
         if not earlier or (yield from outlook.fits(beside=earlier)):
             return explanation
-        names = [name_of(reservation.workload) for reservation in earlier]
+        names = describer.names_of(earlier)
         message = f"There is room for it, but that is kept for earlier work: {listed(names)}."
         state = "gang" if work.gang else "refused"
         return replace(explanation, state=state, message=message, kept_for=names, suggestions=[])
 
+    def _first_names(self, line: list[Work]) -> Steps[list[str]]:
+        """Return the first few workloads that the reader may know."""
+        names = []
+        for count, work in enumerate(line, 1):
+            if self.naming.shows(work.namespace):
+                names.append(f"{work.namespace}/{'gang/' * bool(work.gang)}{work.name}")
+            if len(names) == NAMED:
+                break
+            if count % _WORKLOADS_A_STEP == 0:
+                yield
+        return names
+
     def _without_room(self, explanation: Explanation, work: Work, outlook: Outlook) -> Steps[Explanation]:
         if not any(all(change.kind == "pods" for change in each.changes) for each in explanation.suggestions):
-            waiting = yield from outlook.suggest_waiting()
+            waiting = yield from outlook.suggest_waiting(self.naming)
             if not waiting and work.gang and (why := (yield from outlook.why_gang_never_fits())):
                 return _never(explanation, why)
             # Waiting alone will do, so waiting and then some is no advice.

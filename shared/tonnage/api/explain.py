@@ -62,6 +62,7 @@ class Explain(Message, frozen=True):
     pod: JudgedPod
     # Only the replica that kube-scheduler calls knows which nodes it offered. Others then answer 503.
     need_offer: bool = False
+    tenant: str = ""  # a namespace: the answer must name nothing of any other
 
 
 class Objection(Struct, frozen=True):
@@ -184,4 +185,5 @@ class Explanation(Message, frozen=True):
     kept_for: list[str] = []  # the earlier workloads for which its room is kept
     share: QueueStanding | None = None  # None if there are no queues
     never: bool = False  # no pod's end would let it start
-    workload: WorkloadSummary | None = None  # added by the command
+    workload: WorkloadSummary | None = None  # added by the command or the view
+    tenant: str = ""  # that of the request, which an earlier release would have ignored

@@ -10,6 +10,7 @@ class Place(Message, frozen=True):
 
     pod: FullPod
     nodes: list[str] | None = None  # by default, every node that has cards
+    tenant: str = ""  # a namespace: the answer must name nothing of any other
 
 
 class Placement(Message, frozen=True):
@@ -26,3 +27,4 @@ class Placement(Message, frozen=True):
     candidate: str | None = None
     # For a pod with preferences: the first few other nodes that fit, since kube-scheduler may choose one.
     alternatives: list[str] = []
+    tenant: str = ""  # that of the request, which an earlier release would have ignored

@@ -32,6 +32,7 @@ class ListQueue(Message, frozen=True):
     cursor: Annotated[str, Meta(max_length=1024)] = ""
     # Only the replica that kube-scheduler calls knows which nodes it offered. Others then answer 503.
     need_offer: bool = False
+    tenant: str = ""  # a namespace: the answer must name nothing of any other
 
 
 class Slices(Struct, frozen=True):
@@ -76,3 +77,4 @@ class QueuePage(Message, frozen=True):
     work: list[WaitingWork]
     cursor: str  # empty on the last page
     queues: list[QueueReport] = []  # on the first page: the tree, each queue followed by its children
+    tenant: str = ""  # that of the request, which an earlier release would have ignored

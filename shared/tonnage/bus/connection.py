@@ -61,8 +61,11 @@ class _Client(Client):
     ) -> Subscription:
         """Subscribe, but ignore any request whose reply would pass for a message of this service's own.
 
-        A reply is sent under the service's permissions, to whichever subject the requester names.
+        A reply is sent under the service's permissions, to whichever subject the requester names. An
+        inbox takes no requests, and a stream's messages arrive there with a subject for acknowledging them.
         """
+        if subject.startswith("_INBOX."):
+            return await super().subscribe(subject, queue, cb, **options)
 
         async def screened(message: Msg) -> None:
             if cb is not None and not message.reply.startswith(("tonnage.", "$")):

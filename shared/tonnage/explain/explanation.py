@@ -24,6 +24,7 @@ from tonnage.explain.remarks import (
 from tonnage.explain.suggestions import Adviser
 from tonnage.model.claims import Claim, ClaimKind, State
 from tonnage.model.devices import Demand
+from tonnage.model.naming import Naming
 from tonnage.model.queue import has_queue_gate
 from tonnage.model.quota import shortfall
 from tonnage.model.reasons import Reason
@@ -89,6 +90,7 @@ class WaitingPod:
     demand: Demand
     offered: Collection[str] | None  # the nodes that kube-scheduler offered, or None if that is not known
     stuck: Collection[str]  # the nodes whose lock has stood too long
+    naming: Naming
     rules: HostRules | None = None  # None for a pod that the scheduler's own watch has not shown waiting
 
     def explain(self, vendors: Vendors, accounts: Accounts) -> Steps[Explanation]:
@@ -107,7 +109,7 @@ class WaitingPod:
         locked = [node for node in diagnosis.fitting if node in self.stuck]
         suggestions: list[Suggestion] = []
         if not fitting:
-            adviser = Adviser(snapshot, pod, self.demand, diagnosis, self.rules)
+            adviser = Adviser(snapshot, pod, self.demand, diagnosis, self.rules, self.naming)
             # An objection to the pod itself, such as a missing volume, is no fault of any node's.
             about_pod = any(not objection.count for objection in objections(pod.verdict)[0])
             suggestions = yield from adviser.advise(locked, [] if about_pod else ruled_out)
@@ -139,7 +141,7 @@ class WaitingPod:
             *on_quota(snapshot.vendors, asks, lacking),
             *(
                 yield from on_deleted_pods(
-                    snapshot.claims, tried, self.pod.metadata.namespace if gaps else None
+                    snapshot.claims, tried, self.pod.metadata.namespace if gaps else None, self.naming
                 )
             ),
         ]
@@ -177,7 +179,7 @@ class WaitingPod:
         ]
 
 
-def victim_names(accounts: Accounts, claim: Claim | None) -> list[str]:
+def victim_names(accounts: Accounts, claim: Claim | None, naming: Naming) -> list[str]:
     """Return the first few pods whose end an earmark waits for, as NAMESPACE/POD."""
     victims = (accounts.claims.get(uid) for uid in (accounts.awaited(claim) if claim else ()))
-    return sorted(f"{victim.namespace}/{victim.name}" for victim in victims if victim)[:NAMED]
+    return naming.pods((victim.namespace, victim.name) for victim in victims if victim)[:NAMED]

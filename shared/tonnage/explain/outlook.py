@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tonnage.api.explain import Change, Suggestion
 from tonnage.explain.diagnosis import NAMED, listed
 from tonnage.model.claims import Claim
+from tonnage.model.naming import Naming
 from tonnage.model.refusal_messages import describe_gang_refusal
 from tonnage.model.steps import Steps
 from tonnage.scheduling import victims
@@ -35,15 +36,15 @@ class Outlook:
             yield from what_if.assume_all(reservation.kept(what_if))
         return isinstance((yield from place(what_if, self.topology, self.workload)), list)
 
-    def suggest_waiting(self) -> Steps[list[Suggestion]]:
+    def suggest_waiting(self, naming: Naming) -> Steps[list[Suggestion]]:
         """Suggest waiting for pods whose end would make room of every kind, if there are such pods."""
         pods_on = self.what_if.cluster.pods_on
         running = yield from victims.find_candidates(self.what_if, pods_on, _tier, gangs_go_whole=False)
         choice = yield from VictimSearch(self.what_if, self.topology, running).choose(self.workload)
         if choice is None or not choice.victims:
             return []
-        names = names_of(choice.victims)
-        change = Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
+        names = names_of(choice.victims, naming)
+        change = Change("pods", f"wait for {listed(names)} to end", "", len(choice.victims), names[:NAMED])
         return [Suggestion(choice.placements[0].claim.node, [change])]
 
     def why_gang_never_fits(self) -> Steps[str]:
@@ -74,9 +75,9 @@ class Outlook:
         )
 
 
-def names_of(pods: Sequence[victims.Candidate]) -> list[str]:
+def names_of(pods: Sequence[victims.Candidate], naming: Naming) -> list[str]:
     """Return running pods as NAMESPACE/POD, in order."""
-    return sorted(f"{each.pod.namespace}/{each.pod.name}" for each in pods)
+    return naming.pods((each.pod.namespace, each.pod.name) for each in pods)
 
 
 def _tier(_: str, pod: Resident, claim: Claim | None) -> victims.Tier | None:

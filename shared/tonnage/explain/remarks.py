@@ -9,6 +9,7 @@ from tonnage.explain.diagnosis import NAMED, listed
 from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, NODE_NOT_READY, Ask, Inventory
+from tonnage.model.naming import Naming
 from tonnage.model.steps import Steps
 from tonnage.vendors.registry import Vendors
 
@@ -81,18 +82,17 @@ def on_quota(vendors: Vendors, asks: Sequence[Ask], lacking: Collection[str]) ->
 
 
 def on_deleted_pods(
-    claims: Sequence[Claim], nodes: Collection[str], namespace: str | None
+    claims: Sequence[Claim], nodes: Collection[str], namespace: str | None, naming: Naming
 ) -> Steps[list[Remark]]:
     """Return a remark on force-deleted pods that still hold cards on the nodes, or the namespace's quota."""
-    names = []
+    pods = []
     for count, claim in enumerate(claims):
         if claim.deleted and (claim.node in nodes or claim.namespace == namespace):
-            names.append(f"{claim.namespace}/{claim.name}")
+            pods.append((claim.namespace, claim.name))
         if count % _CLAIMS_A_STEP == 0:
             yield
-    if not names:
+    if not (names := naming.pods(pods)):
         return []
-    names.sort()
     text = (
         f"Room is held for {listed(names)}, deleted by force, until the containers must have stopped. "
         f"If they have, an administrator can remove the node's annotation {keys.DELETED_POD_PREFIX}UID."

@@ -15,6 +15,7 @@ from tonnage.explain.smaller_request import Dimension, Shrinker, SmallerRequest,
 from tonnage.model import keys
 from tonnage.model.claims import Claim
 from tonnage.model.devices import NO_PLUGIN, Card, Demand, Inventory
+from tonnage.model.naming import Naming
 from tonnage.model.objects import Pod
 from tonnage.model.policy import Policy
 from tonnage.model.quota import Amounts, Headroom, QuotaHeadroom, shortfall
@@ -38,6 +39,7 @@ class Adviser:
     demand: Demand
     diagnosis: Diagnosis
     rules: HostRules | None
+    naming: Naming
 
     def advise(self, locked: Sequence[str], ruled_out: Sequence[str]) -> Steps[list[Suggestion]]:
         """Return every suggestion that was verified.
@@ -266,7 +268,7 @@ class Adviser:
         if not (leaving := (yield from _enough_to_free(missing, snapshot.claims, snapshot.namespace))):
             return []
         usage = snapshot.node_usage(node, snapshot.headroom_without(leaving))
-        return (yield from self._verify([_wait_for(leaving)], self.demand, node, usage))
+        return (yield from self._verify([self._wait_for(leaving)], self.demand, node, usage))
 
     def _suggest_waiting(self, near: Sequence[str]) -> Steps[list[Suggestion]]:
         """Suggest waiting for the fewest pods found whose end would let the pod fit."""
@@ -277,10 +279,18 @@ class Adviser:
                     usage = self.snapshot.node_usage_without(
                         node, leaving, self.snapshot.headroom_without(leaving)
                     )
-                    suggestions += yield from self._verify([_wait_for(leaving)], self.demand, node, usage)
+                    suggestions += yield from self._verify(
+                        [self._wait_for(leaving)], self.demand, node, usage
+                    )
                     break
         suggestions.sort(key=lambda suggestion: (len(suggestion.changes), suggestion.changes[0].value))
         return suggestions[:1]
+
+    def _wait_for(self, leaving: Sequence[Claim]) -> Change:
+        names = self.naming.pods(
+            (each.namespace, each.name + " (deleted)" * each.deleted) for each in leaving
+        )
+        return Change("pods", f"wait for {listed(names)} to end", "", len(leaving), names[:NAMED])
 
     def _claims_on(self, nodes: Sequence[str]) -> Steps[dict[str, list[Claim]]]:
         by_node: dict[str, list[Claim]] = {node: [] for node in nodes}
@@ -346,15 +356,6 @@ def _enough_to_free(missing: Amounts, claims: Sequence[Claim], namespace: str) -
         if count % _CLAIMS_A_STEP == 0:
             yield
     return leaving
-
-
-def _wait_for(leaving: Sequence[Claim]) -> Change:
-    names = sorted(map(_pod_name, leaving))
-    return Change("pods", f"wait for {listed(names)} to end", "", len(names), names[:NAMED])
-
-
-def _pod_name(claim: Claim) -> str:
-    return f"{claim.namespace}/{claim.name}{' (deleted)' if claim.deleted else ''}"
 
 
 def _limit_change(smaller: SmallerRequest) -> Change:

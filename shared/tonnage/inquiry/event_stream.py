@@ -16,6 +16,7 @@ from nats.js.errors import NotFoundError
 
 from tonnage.api import subjects
 from tonnage.bus.rpc import Unavailable
+from tonnage.model.errors import Invalid
 from tonnage.runtime.cancellation import cancellable
 
 T = TypeVar("T")
@@ -32,12 +33,33 @@ class StreamPosition:
     created: datetime | None
     sequence: int
 
+    @classmethod
+    def of_cursor(cls, cursor: str) -> "StreamPosition":
+        """Return the position that a `cursor` stands for, or raise `Invalid`."""
+        created, _, sequence = cursor.rpartition("/")
+        try:
+            return cls(datetime.fromisoformat(created) if created else None, int(sequence))
+        except ValueError as error:
+            raise Invalid("the cursor is not one that a page gave") from error
+
+    @property
+    def cursor(self) -> str:
+        """The position as text."""
+        return f"{self.created.isoformat() if self.created else ''}/{self.sequence}"
+
 
 class EventStream:
     """A reader of the JetStream stream in which Tonnage's events are kept."""
 
     def __init__(self, client: Client) -> None:
         self._streams = client.jetstream(timeout=_SECONDS)
+
+    async def ends(self) -> tuple[StreamPosition, StreamPosition]:
+        """Return the position before the stream's first event, and that of its last."""
+        info = await self._info()
+        last = info.state.last_seq
+        before = info.state.first_seq - 1 if info.state.messages else last
+        return StreamPosition(info.created, before), StreamPosition(info.created, last)
 
     async def history(
         self, select: Callable[[bytes], T | None], limit: int

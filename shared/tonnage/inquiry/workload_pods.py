@@ -1,14 +1,19 @@
-"""Finds the pods of a Job, Deployment, StatefulSet or gang, with no right but that to list pods."""
+"""Finds a pod, or the pods of a Job, Deployment, StatefulSet or gang, with no right but to read pods."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from tonnage.api.explain import JudgedPod, WorkloadSummary
-from tonnage.kube.client import Kube, segment
+from tonnage.kube.client import Absent, Kube, pod_path, segment
 from tonnage.kube.listing import list_all
 from tonnage.model.gang import gang_name
 from tonnage.model.objects import Pod
 from tonnage.workloads.pods import possible_gang_names
+
+
+class NoSuchWork(Exception):
+    """There is no such pod, or the workload has none. The message says where to look."""
 
 
 def _is_owned(kind: str, pod: Pod, name: str) -> bool:
@@ -41,7 +46,25 @@ def kind_named(word: str) -> str:
     return kind if kind in KINDS else ""
 
 
-async def first_pod_of(
+async def find_pod(
+    kube: Kube, namespace: str, kind: str, name: str
+) -> tuple[JudgedPod, WorkloadSummary | None]:
+    """Return the pod to explain for a workload, or with no `kind` the pod of that name."""
+    if kind and (found := await _first_pod_of(kube, namespace, kind, name)):
+        return found
+    if not kind:
+        with suppress(Absent):
+            return await kube.get(pod_path(namespace, name), JudgedPod), None
+    if kind == "job":
+        raise NoSuchWork(
+            f"there is no pod of job/{name} in namespace {namespace}; a suspended Job has none, and if "
+            "admission denied them, the Job's events say why"
+        )
+    missing = f"pod of {kind}/{name} in namespace {namespace}" if kind else f"pod {namespace}/{name}"
+    raise NoSuchWork(f"there is no {missing}; if admission denied it, its controller's events say why")
+
+
+async def _first_pod_of(
     kube: Kube, namespace: str, kind: str, name: str
 ) -> tuple[JudgedPod, WorkloadSummary] | None:
     """Return the workload's pod whose turn is first, or else one that runs; or None if it has no pod."""

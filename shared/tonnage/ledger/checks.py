@@ -14,6 +14,7 @@ from tonnage.api.accounting import Refused, Reply, Reserve, cards_of
 from tonnage.ledger.state import WriterState
 from tonnage.model.claims import Claim, State
 from tonnage.model.devices import NO_CARD, NO_LOAD, Ask, Demand
+from tonnage.model.naming import Naming
 from tonnage.model.quota import QuotaHeadroom, queue_shortfall, shortfall
 from tonnage.model.refusal import Refusal
 from tonnage.model.scopes import Traits
@@ -57,7 +58,8 @@ def refuse_hold(state: WriterState, request: Reserve) -> Reply | None:
     for ask in request.demand.asks:
         if ask.vendor in state.blocked_vendors:
             pod = state.pods[next(iter(state.blocked_vendors[ask.vendor]))]
-            why = f"pending {ask.vendor} pods, such as {pod.namespace}/{pod.name}, are being settled"
+            example = Naming(request.namespace).pod(pod.namespace, pod.name)
+            why = f"pending {ask.vendor} pods, such as {example}, are being settled"
             return Reply(Refused.UNSETTLED, f"{why} after a takeover", old)
     return None
 

@@ -5,7 +5,8 @@ shrinks the victims' claims, so nothing is ever free in between, and no total pa
 are earmarked together, wait for all of the victims, and end together.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
 from math import inf
 
 from tonnage.accounts import eviction
@@ -19,6 +20,7 @@ from tonnage.ledger.lifecycle import Cause
 from tonnage.ledger.reclaims import refuse_reclaim
 from tonnage.ledger.state import Reservation, WriterState
 from tonnage.model.claims import Claim, ClaimKind
+from tonnage.model.naming import ANOTHER_POD, NAME_ALL, Naming
 from tonnage.model.objects import Metadata
 from tonnage.model.queue import queue_label
 from tonnage.model.refusal import Refusal
@@ -116,18 +118,32 @@ def report_eviction(state: WriterState, pod: Metadata) -> None:
     before = claim or state.claimless.get(pod.uid)
     if before is None or before.leaving or not (seat or mark):
         return
-    preemptor = f"{seat.namespace}/{seat.name}" if seat else mark and mark.preemptor
-    if seat and seat.gang:
-        preemptor = f"{preemptor}, of gang {seat.gang}"
-    why = f"for {preemptor}" if preemptor else "because its gang stayed below its size"
-    message, events = f"{pod.namespace}/{pod.name} is evicted {why}", state.outcome.events
-    events.append(_event("pod.preempted", message, pod, before.node))
+    message = partial(_describe_eviction, pod, seat, mark.preemptor if mark else "")
+    state.outcome.events.append(_event("pod.preempted", message, pod, before.node))
     if seat:
-        events.append(_event("pod.preempting", message, seat, seat.node))
+        state.outcome.events.append(_event("pod.preempting", message, seat, seat.node))
 
 
-def _event(event: str, message: str, pod: Metadata | Claim, node: str) -> Event:
-    return Event(event, message, namespace=pod.namespace, pod=pod.name, uid=pod.uid, node=node)
+def _describe_eviction(victim: Metadata, seat: Claim | None, marked_for: str, naming: Naming) -> str:
+    preemptor = naming.pod(seat.namespace, seat.name) if seat else marked_for
+    if seat and seat.gang and naming.shows(seat.namespace):
+        preemptor = f"{preemptor}, of gang {seat.gang}"
+    if not seat and preemptor and not naming.shows(preemptor.partition("/")[0]):
+        preemptor = ANOTHER_POD  # An earlier release put any preemptor's name in the mark.
+    why = f"for {preemptor}" if preemptor else "because its gang stayed below its size"
+    return f"{naming.pod(victim.namespace, victim.name)} is evicted {why}"
+
+
+def _event(event: str, message: Callable[[Naming], str], pod: Metadata | Claim, node: str) -> Event:
+    return Event(
+        event,
+        message(NAME_ALL),
+        namespace=pod.namespace,
+        pod=pod.name,
+        uid=pod.uid,
+        node=node,
+        tenant_message=message(Naming(pod.namespace)),
+    )
 
 
 def _evicts_own_gang(state: WriterState, wanted: Reserve, victims: Sequence[str]) -> bool:

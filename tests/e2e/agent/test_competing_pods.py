@@ -25,7 +25,8 @@ async def test_without_the_kubelets_list_no_slice_is_given_until_the_other_pod_h
     await rig.stranger("b")
 
     assert await rig.kubelet.prefer([rig.slot(0), rig.slot(1)]) == []
-    assert f"or for {rig.world.namespace}/b; {UNSURE}" in await refusal(rig.kubelet.allocate(rig.slot(0)))
+    reason = await refusal(rig.kubelet.allocate(rig.slot(0)))
+    assert (UNSURE in reason, f"{rig.world.namespace}/" in reason) == (True, False)
     assert (await rig.annotations("a"))[PHASE] == "allocating"
 
     await rig.set_status("b", phase="Failed")
@@ -37,7 +38,7 @@ async def test_the_kubelets_list_tells_the_two_apart(rig):
     ours, other = await rig.bound("a", on=[1], mem=15000), await rig.stranger("b")
 
     await rig.kubelet.list_pods(other)
-    assert "is not admitting pod" in await refusal(rig.kubelet.allocate(rig.slot(0)))
+    assert "is not admitting the pod" in await refusal(rig.kubelet.allocate(rig.slot(0)))
     # Before 1.34, a kubelet also lists the pods that it has rejected.
     await rig.kubelet.list_pods(other, ours)
     assert UNSURE in await refusal(rig.kubelet.allocate(rig.slot(0)))

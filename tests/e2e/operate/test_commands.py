@@ -122,11 +122,12 @@ async def test_watching_and_following_survive_a_takeover(world):
     os.set_blocking(screen, False)
     drawn = bytearray()
     asyncio.get_running_loop().add_reader(screen, lambda: drawn.extend(os.read(screen, 1 << 16)))
-    watching = "top", "--watch", "--interval", 0.1, "--node", node, *here
-    environ = os.environ | {"TERM": "xterm", "COLUMNS": "150"}
+    watching = "top", "--watch", "--interval", 0.1, "--node", node
+    # The view would answer from its copy of the ledger for most of the takeover.
+    environ = os.environ | {"TERM": "xterm", "COLUMNS": "150", "TONNAGE_NATS__URL": world.urls["nats"]}
     try:
         async with (
-            started(*watching, "-o", "json") as top,
+            started(*watching, "-o", "json", env=environ) as top,
             started(*watching, stdout=terminal, env=environ) as live,
             started("events", "--follow", "--tail", 1, "--kind", "ledger", "-o", "json", *here) as events,
         ):

@@ -87,7 +87,7 @@ async def test_broken_yaml_is_not_quoted(tmp_path):
 
 
 async def test_a_user_without_rights_is_told_which(stack):
-    line = await error("top", "--kubeconfig", stack.kubeconfig_of("refit"))
+    line = await error("defrag", "--kubeconfig", stack.kubeconfig_of("refit"))
 
     assert 'cannot get resource "mutatingwebhookconfigurations"' in line
     assert line.endswith("(HTTP 403)")
@@ -126,6 +126,7 @@ async def test_a_bus_that_cannot_be_used(stack, tmp_path, closed_port):
             try:
                 await until(lambda: log.exists() and "Server is ready" in log.read_text())
                 async with proxied(stack, stack.kubeconfig, tmp_path) as proxy:
+                    proxy.on("GET", "/apis/view.tonnage.io/", refuse(404))
                     for words, values in cases.items():
                         proxy.on("GET", "/secrets/", secret(**values), times=1)
                         line = await error("quota", "--kubeconfig", proxy.kubeconfig)

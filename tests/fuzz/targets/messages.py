@@ -19,12 +19,14 @@ from tonnage.api.refit import RefitRequest
 from tonnage.deviceplugin.allocations import decode_allocation
 from tonnage.explain.explanation import WaitingPod
 from tonnage.model.errors import Invalid
+from tonnage.model.naming import NAME_ALL
 from tonnage.model.objects import Node, Pod
 from tonnage.model.policy import Policy
 from tonnage.model.refusal_messages import describe_nodes
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.scheduling.planner import Planner
-from tonnage_cli.operate.events import EventFilter, event_line
+from tonnage.views.events import EventFilter
+from tonnage_cli.operate.events import event_line
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
 from tonnage_scheduler.extender import _BindArgs, _FilterArgs, _PreemptArgs
@@ -175,7 +177,7 @@ EXPLAIN = {
 def explain_request(data):
     pod = received(data, Explain).pod
     if (wanted := VENDORS.demand(pod, Policy())) is not None:
-        steps = WaitingPod(pod, wanted, None, ()).explain(VENDORS, bench_of().accounts)
+        steps = WaitingPod(pod, wanted, None, (), NAME_ALL).explain(VENDORS, bench_of().accounts)
         try:
             while True:
                 next(steps)
@@ -211,9 +213,9 @@ def refit_request(data):
 
 @target(*bench_of().events, words="node.invalid \\u001b[2J")
 def event(data):
-    if (picked := EventFilter().match(data)) is None:
+    if (picked := EventFilter().match(data)) is None or (summary := summary_of(picked)) is None:
         raise Invalid("it is not an event")
-    assert event_line(picked[0]).plain.isprintable()
+    assert event_line(summary).plain.isprintable()
     with redirect_stdout(io.StringIO()) as printed:
-        print_json(picked[1], one_line=True)
-    assert json.loads(printed.getvalue())["event"] == picked[0].event
+        print_json(picked, one_line=True)
+    assert json.loads(printed.getvalue())["event"] == summary.event

@@ -61,6 +61,11 @@ class QueueAccounts:
         listed = self.members.get(namespace, (IMPLICIT,))
         return (tree.queues.get(label if label in listed else listed[0]) or tree.queues[IMPLICIT]).path
 
+    def queues_of(self, namespace: str) -> set[str]:
+        """Return the queues that a namespace's pods can be in, with their ancestors."""
+        labels = self.members.get(namespace, ("",))
+        return {queue for label in labels for queue in self.path(namespace, label)}
+
     def node(self, path: Path) -> QueueNode | None:
         """Return the queue at the end of a path, if there is one."""
         return self.tree.queues.get(path[-1]) if self.tree and path else None

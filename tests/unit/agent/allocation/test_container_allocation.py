@@ -28,6 +28,7 @@ def test_a_pod_that_the_kubelet_cannot_be_admitting_is_refused(change, reason):
     with pytest.raises(Refused, match=reason) as caught:
         check_pod(pod(A, **change), LOCK, "n")
     assert not isinstance(caught.value, Unservable)
+    assert ("ml/a" in str(caught.value), caught.value.detail) == (False, "ml/a")
 
 
 @pytest.mark.parametrize("devices", [f";{A};;{B};", f"{A};{B};", f";{A};;{B};;;;"])

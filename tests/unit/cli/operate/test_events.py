@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from tonnage.views.events import EventFilter
 from tonnage_cli.errors import CommandError
-from tonnage_cli.operate.events import EventFilter
+from tonnage_cli.operate.events import filter_of
 
 
 @pytest.mark.parametrize(
@@ -23,9 +24,9 @@ from tonnage_cli.operate.events import EventFilter
 def test_events_are_picked(options, taken):
     event = {"event": "claim.bound", "namespace": "ml", "pod": "p", "node": "n1", "later": 1}
 
-    picked = EventFilter.from_options(*options).match(json.dumps(event).encode())
+    picked = filter_of(*options).match(json.dumps(event).encode())
 
-    assert (picked and picked[1]) == (event if taken else None)
+    assert picked == (event if taken else None)
 
 
 @pytest.mark.parametrize(
@@ -38,9 +39,9 @@ def test_what_is_no_event_is_passed_over(content):
 @pytest.mark.parametrize(("pod", "namespace"), [("ml/", ""), ("/p", ""), ("ml/p", "web")])
 def test_a_pod_named_two_ways_is_refused(pod, namespace):
     with pytest.raises(CommandError, match="--pod"):
-        EventFilter.from_options(pod, namespace, "", "")
+        filter_of(pod, namespace, "", "")
 
 
 def test_a_misspelt_kind_is_refused():
     with pytest.raises(CommandError, match="claim, pod"):
-        EventFilter.from_options("", "", "", "claims")
+        filter_of("", "", "", "claims")

@@ -10,9 +10,9 @@ from tests.support.filled_ledger import (
     tenant,
 )
 from tonnage.api.explain import JudgedPod
+from tonnage.inquiry.asking import explain_pod
 from tonnage.inquiry.workload_pods import kind_named
 from tonnage.model.reasons import Reason
-from tonnage_cli.operate import explain as command
 from tonnage_cli.operate.explain_view import MEANINGS
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
@@ -39,7 +39,7 @@ async def test_the_command_asks_until_it_meets_the_replica_with_the_offer(monkey
 
     monkeypatch.setattr("tonnage.bus.rpc.call", call)
 
-    answers = [await command.ask(None, pod) for _ in range(2)]
+    answers = [await explain_pod(None, pod) for _ in range(2)]
     assert [(answer.state, answer.offered) for answer in answers] == [("refused", 1), ("fits", None)]
 
 

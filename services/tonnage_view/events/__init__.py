@@ -1,0 +1,1 @@
+"""The resource `events`: what has happened to claims, cards and quotas."""
