@@ -12,6 +12,7 @@ from tonnage.api.view import view_path
 from tonnage.kube.transport import Transport
 from tonnage_console.access import TOKEN_PARAMETER
 from tonnage_console.failures import failure
+from tonnage_console.renderings import FORM_PARAMETER
 
 # The method, the resource, and whether a name follows. A placement is a question too, and holds nothing.
 _QUESTIONS = {
@@ -22,6 +23,7 @@ _QUESTIONS = {
 }
 # The API server unquotes a path before it splits it, so quoting would not keep `/` or `..` in its segment.
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
+_OWN_PARAMETERS = TOKEN_PARAMETER, FORM_PARAMETER
 # Longer than the scheduler may take for an explanation.
 _SECONDS = 35
 _MAX_IN_PROGRESS = 256
@@ -63,7 +65,7 @@ class Relay:
         headers = {"Accept": "application/json", "Content-Type": "application/json", **identity}
         if etag:
             headers["If-None-Match"] = etag
-        query = [(key, value) for key, value in request.query.items() if key != TOKEN_PARAMETER]
+        query = [(key, value) for key, value in request.query.items() if key not in _OWN_PARAMETERS]
         self._in_progress += 1
         try:
             return await self._send(

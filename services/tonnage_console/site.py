@@ -7,15 +7,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from msgspec import Struct
 
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.http import json_response
+from tonnage.views.explanation_text import MEANINGS
 from tonnage_console.access import Access
 from tonnage_console.failures import failure
 from tonnage_console.relay import Answer, Relay
+from tonnage_console.renderings import FORM_PARAMETER, RENDERINGS
 
 STATIC = Path(__file__).parent / "static"
 SCREENS = "", "fleet", "queues", "waiting", "usage", "fit"
@@ -46,7 +48,7 @@ _MAX_HEADER_BYTES = 64 << 10
 _COMPRESS_FROM = 4 << 10
 
 
-class Session(Struct, frozen=True):
+class Session(msgspec.Struct, frozen=True):
     """What the page is told of where it reads. Either may be empty."""
 
     server: str = ""
@@ -90,7 +92,7 @@ class Site:
 
     async def _session(self, request: web.Request) -> web.Response:
         self.access.admit(request)
-        return json_response(self.session)
+        return json_response({**msgspec.structs.asdict(self.session), "reasons": MEANINGS})
 
     async def _question(self, request: web.Request) -> web.Response:
         identity, body = self.access.admit(request), None
@@ -100,7 +102,15 @@ class Site:
             body = await request.read()
         etag = request.headers.get("If-None-Match", "")
         resource, etag = request.match_info["resource"], etag if _ETAG.fullmatch(etag) else ""
-        return _response(await self.relay.ask(request, identity, resource, body=body, etag=etag))
+        answer = await self.relay.ask(request, identity, resource, body=body, etag=etag)
+        render = RENDERINGS.get((resource, request.query.get(FORM_PARAMETER, "")))
+        if render is None or answer.status != 200:
+            return _response(answer)
+        try:
+            return render(answer.body)
+        except msgspec.DecodeError as error:
+            message = f"the view's answer cannot be read, perhaps because it is of another release: {error}"
+            raise failure(web.HTTPBadGateway, "Unreadable", message) from error
 
 
 def _file_route(path: Path) -> web.RouteDef:

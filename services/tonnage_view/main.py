@@ -10,7 +10,7 @@ from tonnage.runtime.http import listen
 from tonnage.runtime.settings import Settings
 from tonnage.runtime.tls import Certificate
 from tonnage.vendors.registry import Vendors
-from tonnage_view import cards
+from tonnage_view import cards, fleet
 from tonnage_view.access.front_proxy import FrontProxy
 from tonnage_view.access.reviews import Reviews
 from tonnage_view.events import resource as events
@@ -34,6 +34,7 @@ def _features(sources: Sources, recent_events: RecentEvents) -> list[Route]:
         *work.routes(sources),
         # One line for each feature, such as `*cards.routes(sources),`.
         *cards.routes(sources),
+        *fleet.routes(sources),
     ]
 
 

@@ -1,6 +1,7 @@
 """Measures Tonnage against a floor and any other extender, on a cluster of its own. Exits 1 on a miss."""
 
 import argparse
+import asyncio
 import gc
 import sys
 import tempfile
@@ -10,11 +11,12 @@ import stamina
 import uvloop
 
 from tests.benchmarks import history, packing, topology
+from tests.benchmarks.console import screens
 from tests.benchmarks.speed.cluster import cluster_in
 from tests.benchmarks.speed.report import Report
 from tests.benchmarks.speed.rows import ROWS, Rows
 
-_ALL = (*ROWS, "topology", "packing", "history")
+_ALL = (*ROWS, "topology", "packing", "history", "console")
 
 
 def parse(arguments=None):
@@ -27,8 +29,8 @@ def parse(arguments=None):
     for name, default, meaning in (
         ("nodes", 1000, "nodes of 8 cards"),
         ("pods", 10_000, "bound pods"),
-        ("large-nodes", 5000, "nodes for large and takeover"),
-        ("large-pods", 50_000, "bound pods for large and takeover"),
+        ("large-nodes", 5000, "nodes for large, takeover and console"),
+        ("large-pods", 50_000, "bound pods for large, takeover and console"),
         ("calls", 2000, "filter calls"),
         ("burst", 500, "pods to bind"),
         ("waiting", 1000, "unschedulable pods for crowd"),
@@ -75,6 +77,8 @@ def main():
     if "history" in options.rows:
         report.row("History")
         report.missed += history.main([])
+    if "console" in options.rows:
+        asyncio.run(screens.measure(options.large_nodes, options.large_pods, report))
     report.row(f"Targets missed: {report.missed}")
     return 1 if report.missed else 0
 

@@ -37,6 +37,9 @@ from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.message import Message
 from tonnage.views.audit import AuditReport
 from tonnage.views.cards import CardReport
+from tonnage.views.fleet import FleetMap
+from tonnage.views.node_details import NodeDetails
+from tonnage.views.overview import Overview
 from tonnage.views.quota import QuotaReport
 from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.simulate.view import SimulationReport
@@ -84,6 +87,9 @@ TYPES = {
     "renewal-annotation": Progress,
     "top-output": CardReport,
     "quota-output": QuotaReport,
+    "view-overview": Overview,
+    "view-fleet": FleetMap,
+    "view-node": NodeDetails,
     "audit-output": AuditReport,
     "doctor-output": DoctorReport,
     "simulate-output": SimulationReport,

@@ -93,12 +93,13 @@ def _example(info, name, default, parents):
             return _example(info.type, name, default, parents)
         case inspect.StructType() | inspect.DataclassType():
             tag = {info.tag_field: info.tag} if getattr(info, "tag", None) else {}
-            return tag | {
+            fields = tag | {
                 field.encode_name: _example(
                     field.type, field.encode_name, _default(field), (*parents, info.cls)
                 )
                 for field in info.fields
             }
+            return list(fields.values()) if getattr(info, "array_like", False) else fields
         case inspect.UnionType():
             return _example(_options(info)[0], name, default, parents)
         case inspect.TupleType():

@@ -9,6 +9,7 @@ from math import inf
 from tonnage.bus.replica import Replica
 from tonnage.model.claims import Claim
 from tonnage.runtime import metrics
+from tonnage.runtime.steps import run_steps
 from tonnage.scheduling.cycle import Memory, Outcome, Proposal, run_cycle
 from tonnage.scheduling.domains import Topology
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
@@ -21,7 +22,6 @@ from tonnage_scheduler.cycle.wakeup import Wakeup
 from tonnage_scheduler.queue.gates import Gatekeeper
 from tonnage_scheduler.queue.listing import Listing, list_waiting
 from tonnage_scheduler.queue.workloads import Workloads
-from tonnage_scheduler.steps import run_steps
 
 # After a cycle that proposed nothing, the runner rests this many times as long as the cycle took.
 _REST_FACTOR = 3

@@ -7,7 +7,7 @@ import structlog
 
 from tonnage.bus.rpc import SerialQueue, Unavailable
 from tonnage.model.steps import Steps
-from tonnage_scheduler.steps import run_steps
+from tonnage.runtime.steps import run_steps
 
 T = TypeVar("T")
 log = structlog.get_logger()

@@ -22,6 +22,7 @@ from tonnage.model.queue import has_queue_gate
 from tonnage.model.reasons import Reason
 from tonnage.model.steps import Steps
 from tonnage.runtime.settings import Settings
+from tonnage.runtime.steps import run_steps
 from tonnage.scheduling.kubernetes.cluster import unmodelled
 from tonnage.scheduling.kubernetes.cluster_view import ClusterView
 from tonnage.scheduling.kubernetes.creation import Denied, Namespace
@@ -31,7 +32,6 @@ from tonnage_scheduler.nodes import NodeWatch
 from tonnage_scheduler.questions.pod_creation import CreationPreview
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.refusal_messages import NodeMessage, refusals
-from tonnage_scheduler.steps import run_steps
 
 _NAMED_NODES = 20
 _AT_ONCE = 256

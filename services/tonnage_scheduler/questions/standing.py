@@ -23,6 +23,7 @@ from tonnage_scheduler.cycle.runner import CycleRunner
 from tonnage_scheduler.questions.lineup import Work, waiting_since
 from tonnage_scheduler.queue.entry import PendingPod
 
+_TYPES_NAMED, _TYPE_LENGTH = 8, 64
 _SIZES_NAMED = 4
 _MAX_OBSTACLE_LENGTH = 500
 _NOT_LOOKED_AT = "it has no room; `tonnage explain` says why"
@@ -162,13 +163,21 @@ class Describer:
         return self._found.get(key)
 
     def _slices(self, work: Work) -> Steps[list[Slices]]:
-        sizes = Counter[tuple[str, int, int, int]]()
+        sizes = Counter[tuple[str, int, int, int, tuple[str, ...], tuple[str, ...]]]()
         for entry in work.entries:
             asks = demand.asks if (demand := self.runner.workloads.demand(entry)) else ()
             for ask in [ask for ask in asks if ask.role is not Role.INIT] or asks:
-                sizes[ask.vendor, ask.memory, 0 if ask.memory else ask.percent, ask.cores] += ask.count
+                models = _first_types(ask.selector.types), _first_types(ask.selector.not_types)
+                sizes[ask.vendor, ask.memory, 0 if ask.memory else ask.percent, ask.cores, *models] += (
+                    ask.count
+                )
             yield
         return [Slices(size[0], count, *size[1:]) for size, count in sizes.most_common(_SIZES_NAMED)]
+
+
+def _first_types(types: tuple[str, ...]) -> tuple[str, ...]:
+    """Return as much of a selector as a line can carry. Its annotation may have 16 KiB."""
+    return tuple(each[:_TYPE_LENGTH] for each in types[:_TYPES_NAMED])
 
 
 def _name_of(workload: Workload) -> str:

@@ -35,7 +35,7 @@ class ListQueue(Message, frozen=True):
     tenant: str = ""  # a namespace: the answer must name nothing of any other
 
 
-class Slices(Struct, frozen=True):
+class Slices(Struct, frozen=True, rename="camel"):
     """Slices of one size, counted over all of a workload's pods."""
 
     vendor: str
@@ -43,6 +43,9 @@ class Slices(Struct, frozen=True):
     memory: int
     percent: int
     cores: int
+    # The first few texts of which a card's model must contain one, and of which it must contain none.
+    types: tuple[str, ...] = ()
+    not_types: tuple[str, ...] = ()
 
 
 class KeptRoom(Struct, frozen=True, rename="camel"):

@@ -6,7 +6,7 @@ queues charge, such parts add up to one card. The attribute names of the structs
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -14,12 +14,15 @@ from msgspec.structs import astuple
 from tonnage.api.feed import NodeAccount
 from tonnage.model.claims import Claim
 from tonnage.model.devices import Card, Load
-from tonnage.model.host import NO_HOST_RESOURCES, HostResources
+from tonnage.model.host import HostResources
 from tonnage.model.use import LatestUse, SliceUse
 from tonnage.views.card_state import JudgedCard, judge_cards
 
 # A node with less than this left of either is taken to have room for no further pod.
 LEAST_FOR_A_POD = HostResources(cpu=1000, memory=1024)
+
+# What the part of a card that is not granted counts as.
+Rest = Literal["free", "stranded", "closed"]
 
 
 class Capacity(Struct, rename="camel"):
@@ -77,7 +80,7 @@ def node_capacity(
     everything = list(judge_cards(node))
     cards = {each.id: each for each in everything if each.state != "missing" and counts(each)}
     models = {each.model: Capacity(each.model) for each in cards.values()}
-    has_room = _has_room_for_a_pod(node, claims)
+    has_room = has_room_for_a_pod(node, claims)
     for each in cards.values():
         _count_card(models[each.model], each, has_room=has_room)
     namespaces: dict[str, NamespaceSum] = {}
@@ -129,11 +132,24 @@ def slices_in_use(claim: Claim, card: str, use: LatestUse) -> list[SliceUse]:
     return [each for each in use.of_pod(claim.node, claim.uid) if each.card == card]
 
 
-def _has_room_for_a_pod(node: NodeAccount, claims: Sequence[Claim]) -> bool:
-    if node.spare is None:
-        return True
-    left = node.spare - sum((claim.host for claim in claims), NO_HOST_RESOURCES)
-    return left.cpu >= LEAST_FOR_A_POD.cpu and left.memory >= LEAST_FOR_A_POD.memory
+def host_left(node: NodeAccount, claims: Sequence[Claim]) -> HostResources | None:
+    """Return the CPU and memory that no pod has requested of a node, or None if they are unknown."""
+    hosts = [claim.host for claim in claims]
+    requested = HostResources(sum([each.cpu for each in hosts]), sum([each.memory for each in hosts]))
+    return node.spare and node.spare - requested
+
+
+def has_room_for_a_pod(node: NodeAccount, claims: Sequence[Claim]) -> bool:
+    """Return whether a node has the CPU and memory for a further pod, as far as is known."""
+    left = host_left(node, claims)
+    return left is None or (left.cpu >= LEAST_FOR_A_POD.cpu and left.memory >= LEAST_FOR_A_POD.memory)
+
+
+def rest_of(each: JudgedCard, *, has_room: bool) -> Rest:
+    """Return what the part of a card that is not granted counts as, given whether its node has room."""
+    if each.state != "ok":
+        return "closed"
+    return "stranded" if each.full or not has_room else "free"
 
 
 def _is_empty(each: JudgedCard) -> bool:
@@ -144,9 +160,9 @@ def _count_card(capacity: Capacity, each: JudgedCard, *, has_room: bool) -> None
     granted = share_of(each.card, each.load)
     capacity.cards += 1
     capacity.granted += granted
-    if each.state != "ok":
+    if (rest := rest_of(each, has_room=has_room)) == "closed":
         capacity.closed += 1 - granted
-    elif each.full or not has_room:
+    elif rest == "stranded":
         capacity.stranded += 1 - granted
     else:
         capacity.free += 1 - granted

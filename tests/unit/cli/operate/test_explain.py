@@ -13,7 +13,7 @@ from tonnage.api.explain import JudgedPod
 from tonnage.inquiry.asking import explain_pod
 from tonnage.inquiry.workload_pods import kind_named
 from tonnage.model.reasons import Reason
-from tonnage_cli.operate.explain_view import MEANINGS
+from tonnage.views.explanation_text import MEANINGS
 
 NODES = [node_json(card(f"{name}-0"), name=name) for name in ("n1", "n2", "n3")]
 TENANTS = [

@@ -1,4 +1,4 @@
-"""Runs long, pure work a step at a time, so that no filter waits for it."""
+"""Runs long, pure work a step at a time, so that no request waits long for it."""
 
 import asyncio
 from typing import TypeVar

@@ -1,0 +1,20 @@
+// The states in which a card takes no new pods, as `tonnage top` names them.
+
+import { tag } from "./parts.js";
+
+/** By state: the tone of its tag, its name, and what it means. */
+export const CARD_STATES = {
+  missing: { tone: "bad", words: "missing", meaning: "Pods hold it, but its node no longer lists it" },
+  overbooked: { tone: "bad", words: "overbooked", meaning: "Pods hold more than it has" },
+  unhealthy: { tone: "bad", words: "unhealthy", meaning: "Its device plugin reports it as broken" },
+  "no-plugin": { tone: "bad", words: "without a plugin", meaning: "Its kubelet has no device plugin for it" },
+  "node-not-ready": { tone: "bad", words: "not ready", meaning: "Its node is not Ready" },
+  cordoned: { tone: "plain", words: "cordoned", meaning: "An administrator has cordoned the card" },
+  "node-cordoned": { tone: "plain", words: "cordoned", meaning: "Its node is cordoned" },
+};
+
+/** Return the tag for a card's state, or null if it is "ok". */
+export function cardStateTag(state) {
+  const known = CARD_STATES[state];
+  return known ? tag(known.tone, known.words, known.meaning) : null;
+}

@@ -1,0 +1,78 @@
+// The map of thousands of nodes: a line for each switch, in which each card is a narrow column.
+//
+// A line is a few SVG paths, one for each kind of part, because an element for each slice would be too slow.
+
+import { go, here, parameter } from "../address.js";
+import { h, svg } from "../dom.js";
+import { WHOLE, readNode } from "./cards.js";
+import { groupName, underSwitches } from "./switches.js";
+
+// In the drawing's own units, which are about pixels.
+const NODE = { width: 32, height: 18, gap: 4 };
+const NODES_A_LINE = 8;
+
+// By answer: its drawings' paths. The page is drawn again more often than the answer changes.
+const pathsByNodes = new WeakMap();
+
+/** Draw the map. A switch's name leads to its tiles, and a node to its details. */
+export function denseMap({ groups }) {
+  return underSwitches(groups, (group) => {
+    const link = h("a", { href: here({ group: group.id }), "data-arrows": true, title: groupName(group) }, groupName(group));
+    return h("div.dense", { key: group.id }, link, h("div.runs", runsOf(group.nodes).map(drawRun)));
+  });
+}
+
+/** Return the nodes in short runs, each with its paths, so that a line can wrap in a narrow window. */
+function runsOf(nodes) {
+  if (!pathsByNodes.has(nodes)) {
+    const runs = [];
+    for (let start = 0; start < nodes.length; start += NODES_A_LINE) {
+      const run = nodes.slice(start, start + NODES_A_LINE).map(readNode);
+      runs.push({ names: run.map(({ name }) => name), paths: pathsOf(run) });
+    }
+    pathsByNodes.set(nodes, runs);
+  }
+  return pathsByNodes.get(nodes);
+}
+
+function pathsOf(nodes) {
+  const paths = {};
+  nodes.forEach(({ cards, isNamed }, position) => {
+    const width = (NODE.width - NODE.gap) / cards.length;
+    cards.forEach((parts, index) => {
+      const left = (position * NODE.width + index * width).toFixed(1);
+      let bottom = NODE.height;
+      for (const { kind, size, isFound } of parts) {
+        // A closed card that is all granted still has to show.
+        const height = Math.max((size * NODE.height) / WHOLE, kind === "closed" ? 2 : 0);
+        const classes = isFound || isNamed ? `${kind} is-found` : kind;
+        paths[classes] ??= "";
+        paths[classes] += rectangle(left, bottom, width, height);
+        bottom -= height;
+      }
+    });
+  });
+  return Object.entries(paths);
+}
+
+function rectangle(left, bottom, width, height) {
+  const drawn = Math.max(width - 0.5, width / 2).toFixed(1);
+  return `M${left} ${bottom.toFixed(1)}h${drawn}v-${height.toFixed(1)}h-${drawn}z`;
+}
+
+function drawRun({ names, paths }) {
+  const nodeAt = ({ currentTarget, clientX }) => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    return names[Math.floor((NODES_A_LINE * (clientX - left)) / width)];
+  };
+  const onclick = (event) => nodeAt(event) && go(here({ node: nodeAt(event) }));
+  const selected = names.indexOf(parameter("node"));
+  const frame = { x: selected * NODE.width - 2, y: -2, width: NODE.width, height: NODE.height + 4, rx: 2 };
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${NODES_A_LINE * NODE.width} ${NODE.height}`, "aria-hidden": "true", onclick },
+    svg("title", names.length > 1 ? `${names[0]} to ${names.at(-1)}` : names[0]),
+    paths.map(([classes, d]) => svg("path", { key: classes, class: classes, d })),
+    selected >= 0 && svg("rect.selected", frame),
+  );
+}

@@ -1,0 +1,36 @@
+// The map of up to a hundred nodes: a tile for each, with a named bar for each slice.
+
+import { here, parameter } from "../address.js";
+import { cardStateTag } from "../card_states.js";
+import { h } from "../dom.js";
+import { counted } from "../format.js";
+import { cardBar, describeCards, readNode } from "./cards.js";
+import { underSwitches } from "./switches.js";
+
+/** Draw the map. */
+export function tileMap({ groups, models }) {
+  const hasSwitches = groups.some(({ path }) => path.length);
+  return underSwitches(groups, ({ id, path, nodes }) =>
+    h(
+      "div.switch",
+      { key: id },
+      hasSwitches && h("h3", path.at(-1) ?? "No switch", h("span.detail", counted(nodes.length, "node"))),
+      h("div.tiles", nodes.map(readNode).map((node) => tile(node, models))),
+    ),
+  );
+}
+
+function tile({ name, model, state, cards, isNamed, names }, models) {
+  const prefix = parameter("ns") && `${parameter("ns")}/`;
+  const labels = names.map((each) => each.replace(prefix, "")).values();
+  const properties = {
+    key: name,
+    href: here({ node: name }),
+    class: isNamed && "is-named",
+    "aria-current": name === parameter("node") && "true",
+    "aria-label": `${name}, ${models[model]}, ${state === "ok" ? "" : `${state}, `}${describeCards(cards)}`,
+    "data-arrows": true,
+  };
+  const head = h("div.title", h("strong", { title: name }, name), cardStateTag(state) ?? h("span.detail", models[model]));
+  return h("a.tile", properties, head, cards.map((parts) => cardBar(parts, labels)));
+}

@@ -1,0 +1,53 @@
+"""Headless Chromium, and `tonnage console` as a user starts it."""
+
+import asyncio
+import os
+import shutil
+import sys
+from contextlib import asynccontextmanager
+
+from playwright.async_api import async_playwright
+from yarl import URL
+
+NO_CHROMIUM = "Chromium is not on PATH, and $CHROMIUM does not name it"
+_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def find_chromium():
+    names = os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"
+    return next(filter(None, map(shutil.which, filter(None, names))), None)
+
+
+@asynccontextmanager
+async def chromium():
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=find_chromium(), args=_FLAGS) as browser,
+    ):
+        yield browser
+
+
+class RunningConsole:
+    def __init__(self, process, address):
+        self.process, self.address = process, URL(address)
+
+    def at(self, screen="", **parameters):
+        return str(self.address.with_path(f"/{screen}").with_query({**self.address.query, **parameters}))
+
+    async def stop(self):
+        if self.process.returncode is None:
+            self.process.terminate()
+        return await self.process.wait()
+
+
+@asynccontextmanager
+async def console_command(*options):
+    command = sys.executable, "-m", "tonnage_cli", "console", *map(str, options)
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    console = RunningConsole(process, "")
+    try:
+        console.address = URL((await process.stdout.readline()).decode().strip())
+        assert console.address.port, "the console printed no address"
+        yield console
+    finally:
+        await console.stop()
