@@ -89,7 +89,7 @@ class TwoTenants:
 
 @asynccontextmanager
 async def busy_cluster(own):
-    """The own namespace has lost pods to the rival, is evicting one of the rival's, and has more that wait."""
+    """The own namespace has lost pods to the rival, is evicting one of its, and has more that wait."""
     async with world_in(own.stack) as rival:
         both = TwoTenants(own, rival)
         queues = [

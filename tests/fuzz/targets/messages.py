@@ -26,7 +26,7 @@ from tonnage.model.refusal_messages import describe_nodes
 from tonnage.runtime.card_metrics import card_metrics
 from tonnage.scheduling.planner import Planner
 from tonnage.views.events import EventFilter
-from tonnage_cli.operate.events import event_line
+from tonnage_cli.operate.events import event_line, summary_of
 from tonnage_cli.terminal import print_json
 from tonnage_refit.segments import move_for, patch_for, segment
 from tonnage_scheduler.extender import _BindArgs, _FilterArgs, _PreemptArgs
