@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.proxy import refuse
 from tests.support.waiting import until
-from tests.support.world import BY_HAND, LOCK
+from tests.support.world import BY_HAND, LOCK, world_in
 
 
 @pytest.fixture
@@ -174,6 +174,16 @@ async def test_a_bind_that_waits_in_vain_for_the_lock(world, scene, faulty):
     assert f"locked for pod {world.namespace}/holder" in error
     assert await world.accounts() == before
     assert "NodeLocked" in (await world.filter(scene, [node], faulty.url))["FailedAndUnresolvableNodes"][node]
+
+
+async def test_the_holder_of_a_lock_is_not_named_to_another_namespace(world, scene, faulty):
+    node = await world.add_node(kubelet=False)
+    async with world_in(world.stack) as other:
+        await other.hold(holder := await other.add_pod("holder", mem=100, scheduler=BY_HAND), node)
+        assert await other.bind(holder, node) == ""
+        await world.hold(scene, node, faulty.url)
+
+        assert "locked for a pod of another namespace" in await world.bind(scene, node, faulty.url)
 
 
 async def test_a_bind_whose_commit_is_never_answered(world, scene, faulty):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.proxy import refuse
 from tests.support.waiting import until
-from tests.support.world import BY_HAND, LOCK, container
+from tests.support.world import BY_HAND, LOCK, container, world_in
 from tests.support.writers import writer_behind_a_proxy
 
 BOTH = "tonnage.io/vendors.lock"
@@ -131,6 +131,11 @@ async def test_a_pod_that_could_land_anywhere_holds_up_its_vendor_and_no_other(w
 
         await world.running("nvidia")
         await world.waiting("rival", f"pending GCU pods, such as {world.namespace}/p, are being settled")
+        async with world_in(world.stack) as other:
+            await other.add_pod(
+                "q", container(gpu=0, **GCU), spec={"nodeSelector": {"test": world.namespace}}
+            )
+            await other.waiting("q", "such as a pod of another namespace, are being settled")
         assert (await deliver()).status == 201
         await world.waiting("rival", "CardTimeSlicingExhausted")
 

@@ -195,3 +195,14 @@ def test_the_charges_are_always_those_of_the_plain_arithmetic(seed):
         )
         assert victims.keys() <= {each for seat in stored.values() for each in seat.victims}
         assert {seat.kind for seat in stored.values()} == {"earmark" if victims else "pod"}
+
+
+@pytest.mark.parametrize(("marked_for", "shown"), [("ml/p", "ml/p"), ("web/p", "a pod of another namespace")])
+def test_a_mark_of_an_earlier_release_shows_a_tenant_no_other_namespace(ledger, marked_for, shown):
+    ledger.see(marked := edited(victim("v", gang="job"), {keys.GANG_EVICTION: f"v1;first;{marked_for}"}))
+
+    ledger.see(terminating(marked))
+
+    [event] = ledger.last.events
+    assert event.message == f"ml/v is evicted for {marked_for}"
+    assert event.tenant_message == f"ml/v is evicted for {shown}"

@@ -61,12 +61,12 @@ class Scene:
         self.loop.spawn(made.run())
         return made
 
-    def preempt(self, pods, victims, whole_gang=False, moves=None):
+    def preempt(self, pods, victims, whole_gang=False, moves=None, namespace="ml"):
         claims = (
             Claim(made.metadata.uid, "ml", made.metadata.name, "n2", State.HELD, (), {}, {}) for made in pods
         )
         seats = [Seat(claim, request_for(made).demand) for claim, made in zip(claims, pods, strict=True)]
-        victims = [Victim(uid, "ml", uid, 0, uid in self.evicted) for uid in victims]
+        victims = [Victim(uid, namespace, uid, 0, uid in self.evicted) for uid in victims]
         task = self.loop.spawn(
             self.preemptions.start(seats, pods, victims, whole_gang=whole_gang, moves=moves)
         )
@@ -381,3 +381,21 @@ def test_a_pod_is_moved_only_once_its_place_is_recorded_and_still_free(scene, is
         (["place", "evict v"], []) if is_free else (["place", None], ["v"])
     )
     assert [reason for _, reason, _ in scene.events] == ["Moved", "Moving"] * is_free
+
+
+def test_the_events_of_a_move_name_no_pod_of_another_namespace(scene):
+    scene = scene(equal := pod(gpu(14_000)), victim("v", namespace="web"), queues=QueueRules(()))
+    moves = SimpleNamespace(
+        places={"v": SimpleNamespace(claim=SimpleNamespace(node="n1"))},
+        record=lambda: asyncio.sleep(0),
+        has_places_for=lambda *_: True,
+        give_up=list,
+    )
+
+    assert scene.preempt([equal], "v", moves=moves, namespace="web")
+    scene.wait(1)
+
+    assert [message.partition(".")[0] for _, _, message in scene.events] == [
+        "Moved to make room for a pod of another namespace",
+        "moved a pod of another namespace to n1",
+    ]
