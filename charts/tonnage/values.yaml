@@ -83,6 +83,41 @@ refit:
   podAnnotations: {}
   priorityClassName: ""
 
+# What the commands and the console ask, through the API server. It uses the host's network if admission does.
+view:
+  enabled: true
+  replicas: 2
+  port: 0  # if 0, admission's, which the API server is known to reach; on the host's network, 9447
+  # If false, only the roles view, edit and admin, and tonnage-viewer itself, let a request through to it.
+  admitAuthenticated: true
+  kubeClient: {qps: 0, burst: 0}
+  resources:
+    requests: {cpu: 30m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  env: []
+  # If these three are empty, it runs wherever admission may.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
+console:
+  enabled: false  # serves the console behind an authenticating proxy, at the Service tonnage-console
+  replicas: 1
+  proxy: {}  # the proxy's container, as in a pod
+  port: 4180  # on which the proxy listens
+  volumes: []
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  priorityClassName: ""
+
 preemption:
   enabled: false  # lets the scheduler evict pods of lower priority
 
@@ -203,6 +238,7 @@ networkPolicy:
   natsFrom: []  # if empty, only the services
   autoscalerFrom: []  # if empty, kube-system
   topologyFrom: []  # if empty, no one
+  consoleFrom: []  # if empty, anyone
 
 # RBAC subjects that may use the commands.
 access:

@@ -10,7 +10,7 @@ import stamina
 import structlog
 
 from tonnage.kube.client import Kube, Rejected, Unanswered
-from tonnage_credentials.core.model import NATS_PASSWORDS, TOKENS, Spec, State, token_secret
+from tonnage_credentials.core.model import NATS_PASSWORDS, TOKENS, Spec, State, token_secret, user_secret
 from tonnage_credentials.core.plan import plan
 from tonnage_credentials.generator import RandomGenerator
 from tonnage_credentials.objects import MUTATING, Manifest, missing_metadata, owner_address, read, update
@@ -44,7 +44,9 @@ async def _add_secrets(kube: Kube, spec: Spec) -> None:
     """Create the Secrets that an older chart lacked, so that the new pods need not wait to mount them."""
     snapshot = await Snapshot.take(kube, spec, webhooks=False)
     wanted = plan(spec, snapshot.state, int(time.time()), RandomGenerator())
-    names = [name for name in (NATS_PASSWORDS, *map(token_secret, TOKENS)) if name in spec.secrets]
+    # A user's Secret goes first, so that a run which is cut short gives NATS the same password next time.
+    candidates = *map(user_secret, spec.nats.users), NATS_PASSWORDS, *map(token_secret, TOKENS)
+    names = [name for name in candidates if name in spec.secrets]
     await snapshot.write(
         State({name: wanted.secret(name) for name in names if not snapshot.state.secret(name).data})
     )

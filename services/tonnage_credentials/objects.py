@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from tonnage.api import view
 from tonnage.kube.client import Absent, Kube, segment
 from tonnage_credentials.core.model import Spec
 
@@ -30,6 +31,7 @@ class Address(NamedTuple):
 
 MUTATING = Address(f"{_REGISTRATIONS}/mutatingwebhookconfigurations", "tonnage")
 VALIDATING = Address(f"{_REGISTRATIONS}/validatingwebhookconfigurations", "tonnage")
+API_SERVICE = Address("/apis/apiregistration.k8s.io/v1/apiservices", f"{view.VERSION}.{view.GROUP}")
 
 
 def secret_address(spec: Spec, name: str) -> Address:

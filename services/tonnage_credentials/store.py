@@ -12,6 +12,7 @@ import structlog
 from tonnage.kube.client import Kube, KubeError
 from tonnage_credentials.core.model import AUTHORITY, Progress, Secret, Spec, State, Webhook
 from tonnage_credentials.objects import (
+    API_SERVICE,
     MUTATING,
     VALIDATING,
     Address,
@@ -35,8 +36,10 @@ class _Versioned(msgspec.Struct):
 
 
 def addresses(spec: Spec, *, webhooks: bool = True) -> list[Address]:
-    """Return the address of each object that holds credentials, with or without the webhooks."""
+    """Return the address of each object that holds credentials. `webhooks` covers the APIService too."""
     registrations = [MUTATING, VALIDATING] if "admission" in spec.servers else [VALIDATING]
+    if "view" in spec.servers:
+        registrations.append(API_SERVICE)
     stored = [*(secret_address(spec, name) for name in spec.secrets), trust_address(spec)]
     return [*stored, *registrations] if webhooks else stored
 
@@ -54,6 +57,7 @@ class Snapshot:
             trust=objects[trust_address(spec)].get("data", {}),
             mutating=_webhooks(objects.get(MUTATING, {})),
             validating=_webhooks(objects.get(VALIDATING, {})),
+            view_bundle=_view_bundle(objects.get(API_SERVICE, {})),
         )
 
     @classmethod
@@ -80,6 +84,7 @@ class Snapshot:
             await self._write_secret(AUTHORITY, secrets.pop(AUTHORITY))
         writes: list[Callable[[], Awaitable[None]]] = [
             partial(self._write_webhooks, MUTATING, self.state.mutating, wanted.mutating),
+            partial(self._write_view_bundle, wanted.view_bundle),
             partial(self._write_trust, wanted.trust),
             *(partial(self._write_secret, name, secret) for name, secret in secrets.items()),
             partial(self._write_webhooks, VALIDATING, self.state.validating, wanted.validating),
@@ -106,6 +111,12 @@ class Snapshot:
     async def _write_trust(self, wanted: Mapping[str, str]) -> None:
         if wanted:
             await self._write(trust_address(self._spec), _changes(self.state.trust, wanted), {}, {})
+
+    async def _write_view_bundle(self, wanted: str | None) -> None:
+        if wanted is not None and wanted != self.state.view_bundle:
+            changes = {"spec": {"caBundle": _encoded(wanted)}}
+            await update(self._kube, API_SERVICE, self._objects[API_SERVICE], changes)
+            log.info("updated", name=API_SERVICE.name)
 
     async def _write(
         self, address: Address, data: Mapping[str, str | None], annotations: Manifest, on_create: Manifest
@@ -161,6 +172,10 @@ def _webhooks(current: Manifest) -> dict[str, Webhook]:
         # An entry that leads elsewhere must not be given the token.
         if client.get("service", {}).get("name") == "tonnage-admission"
     }
+
+
+def _view_bundle(api_service: Manifest) -> str | None:
+    return _decoded(api_service["spec"].get("caBundle", "")) if api_service else None
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:

@@ -3,16 +3,17 @@
 import dataclasses
 import tempfile
 from concurrent import futures
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import yaml
 
-from tests.chart.api import HOME, Api, wait
+from tests.chart.api import HOME, Api, Denied, wait
 from tests.chart.gateway import egress_configuration, gateway
 from tests.chart.helm import CHART, NAMESPACE, helm
 from tests.chart.pods import Network, RunningPod
+from tonnage.api import view
 from tonnage.runtime.settings import Settings
 from tonnage_cli.simulation.nodes import SIMULATED_LABEL, card_id, simulated_node
 from tonnage_cli.simulation.topology_model import simulated_model
@@ -26,7 +27,7 @@ AGENT_NODE = "real-agent"
 FABRIC_NODES = ["fabric-0", "fabric-1"]
 COMPONENT = "app.kubernetes.io/component"
 HOOKS = "handover", "uninstall"
-REPLICAS = dict.fromkeys(("accounting", "admission", "refit", "scheduler", "topology"), 2)
+REPLICAS = dict.fromkeys(("accounting", "admission", "refit", "scheduler", "topology", "view"), 2)
 REPLICAS |= {"agent": 1, "credentials": 1, "nats": 3}
 
 
@@ -135,9 +136,10 @@ class Release:
         for pod in chosen:
             if pod is not made["credentials"][0]:
                 self._run(pod, self.network)
-        self._route_to_admission(self.network)
+        self._route_to("admission", self.network)
         for name in self.pods:
             self._until_ready(name)
+        self._serve_view(self.network)
         self.stack.write_status(Status({}, {}))
 
     def replace(self, component, source=None):
@@ -160,7 +162,9 @@ class Release:
         self._run(pod, network, source)
         self._until_ready(component)
         if component == "admission":
-            self._route_to_admission(network)
+            self._route_to("admission", network)
+        if component == "view":
+            self._serve_view(network)
         return old
 
     def stop(self, component):
@@ -185,9 +189,29 @@ class Release:
         self._exits.callback(running.stop)
         running.start()
 
-    def _route_to_admission(self, network):
-        address = self.api("GET", f"{HOME}/services/tonnage-admission")["spec"]["clusterIP"]
-        self._routes[f"{address}:443"] = network.resolve("tonnage-admission", 443)
+    def view_answers(self):
+        with suppress(Denied, ValueError):
+            return self.api("GET", view.ROOT)
+        return None
+
+    def _route_to(self, component, network):
+        address = self.api("GET", f"{HOME}/services/tonnage-{component}")["spec"]["clusterIP"]
+        self._routes[f"{address}:443"] = network.resolve(f"tonnage-{component}", 443)
+
+    def _serve_view(self, network):
+        """The API server wants to see an endpoint, but dials only the Service's address, through the gateway."""
+        self._route_to("view", network)
+        service = self.api("GET", f"{HOME}/services/tonnage-view")["metadata"]
+        owner = {"apiVersion": "v1", "kind": "Service", "name": service["name"], "uid": service["uid"]}
+        labels = {"kubernetes.io/service-name": service["name"]}
+        endpoints = {
+            "metadata": {"generateName": "view-", "labels": labels, "ownerReferences": [owner]},
+            "addressType": "IPv4",
+            "ports": [{"name": "https", "port": 9443}],
+            "endpoints": [{"addresses": ["192.0.2.2"]}],
+        }
+        self.api("POST", f"/apis/discovery.k8s.io/v1/namespaces/{NAMESPACE}/endpointslices", endpoints)
+        wait(self.view_answers)
 
     def _until_ready(self, name):
         # The agent is ready only once a kubelet watches it.

@@ -105,6 +105,8 @@ async def test_people_are_heard_about_moves(release, user, subject):
         ("reader", [*WRITES, subjects.TOPOLOGY_RECONCILE, subjects.TOPOLOGY_RELAY, "tonnage.events.x"]),
         ("reader", [subjects.DEFRAG_APPLY]),
         ("operator", [*WRITES, subjects.TOPOLOGY_RELAY]),
+        ("view", [*WRITES, subjects.DEFRAG_APPLY, subjects.TOPOLOGY_RECONCILE, "tonnage.events.x"]),
+        ("reader", [subjects.USE_RELAY]),
         ("admission", WRITES),
         ("refit", [subjects.RESERVE, subjects.COMMIT, APPEND]),
         ("scheduler", [APPEND]),
@@ -136,6 +138,7 @@ async def test_a_user_cannot_listen_in_or_answer_for_accounting(release, user):
             "reader",
             [subjects.QUERY, subjects.TOPOLOGY_GRAPH, "$SRV.PING", "$JS.API.STREAM.INFO.TONNAGE_EVENTS"],
         ),
+        ("view", [subjects.QUERY, subjects.QUEUE, "$JS.API.STREAM.INFO.TONNAGE_EVENTS"]),
         ("topology", [subjects.TOPOLOGY_RELAY, "tonnage.events.topology.probe"]),
     ],
 )
@@ -197,7 +200,7 @@ async def test_a_reader_cannot_have_an_answer_taken_for_a_topology_request(relea
     assert heard == [b"{}"]
 
 
-@pytest.mark.parametrize("user", ["scheduler", "topology", "reader", "operator"])
+@pytest.mark.parametrize("user", ["scheduler", "topology", "view", "reader", "operator"])
 async def test_only_accounting_has_a_say_over_streams(release, user):
     async def created():
         async with connected(release, "accounting") as accounting:
@@ -213,8 +216,8 @@ async def test_only_accounting_has_a_say_over_streams(release, user):
     assert await created() == before
 
 
-@pytest.mark.parametrize("user", ["reader", "operator"])
-async def test_people_can_replay_events(release, world, user):
+@pytest.mark.parametrize("user", ["reader", "operator", "view"])
+async def test_people_and_the_view_can_replay_events(release, world, user):
     await world.add_node()
     await world.add_pod("p", mem=1000)
     await until(lambda: world.heard("claim.bound"))

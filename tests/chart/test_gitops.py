@@ -42,7 +42,8 @@ def test_the_roles_name_exactly_the_secrets_that_are_made(shape):
     for role in (chart["Role", "tonnage-credentials"], chart.hooks["Role", "tonnage-handover"]):
         named, unnamed = (rule for rule in role["rules"] if "secrets" in rule["resources"])
         assert (named["resourceNames"], unnamed["verbs"]) == (sorted(chart.secrets()), ["create"])
-    [webhooks] = chart["ClusterRole", "tonnage-credentials"]["rules"]
+    webhooks, *others = chart["ClusterRole", "tonnage-credentials"]["rules"]
+    assert [rule["resourceNames"] for rule in others] == [["v1.view.tonnage.io"]] * (shape != "cert-manager")
     assert ("mutatingwebhookconfigurations" in webhooks["resources"]) == (shape != "cert-manager")
 
 

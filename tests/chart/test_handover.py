@@ -11,6 +11,7 @@ from tests.chart.api import HOME, Denied, wait
 from tests.chart.helm import CHART, NAMESPACE, helm, render
 from tests.chart.release import empty_cluster
 from tests.support.release import released_source
+from tonnage_cli.manifests import api_service
 from tonnage_cli.stack.programs import find
 
 REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1"
@@ -44,6 +45,11 @@ def stored(cluster):
 
 def entries(cluster, kind=MUTATING):
     return {entry["name"]: entry for item in cluster.api("GET", kind)["items"] for entry in item["webhooks"]}
+
+
+def view_is_registered(cluster):
+    listed = cluster.api("GET", api_service.PATH.rpartition("/")[0])["items"]
+    return api_service.NAME in [item["metadata"]["name"] for item in listed]
 
 
 def outcome(cluster):
@@ -89,6 +95,7 @@ def every_pod_admitted(cluster):
 
 def until_gone(cluster):
     cluster.stop("admission")
+    assert not view_is_registered(cluster)
     wait(lambda: not (stored(cluster) or entries(cluster) or entries(cluster, VALIDATING)))
     wait(lambda: not cluster.api("GET", f"{HOME}/pods")["items"])
 
@@ -112,6 +119,15 @@ def test_an_upgrade_and_a_rollback_change_no_credential_and_refuse_no_pod(cluste
         cluster.replace("credentials")
     for pod in old:
         pod.stop()
+
+    # The old values have no `view`.
+    assert view_is_registered(cluster) == ("--reuse-values" not in flags)
+    if view_is_registered(cluster):
+        cluster.replace("view")
+        assert cluster.view_answers()
+        cluster.stop("view")
+    password = cluster.api.secret("tonnage-nats-view")["password"]
+    assert cluster.api.secret("tonnage-nats-passwords")["view"] == password
 
     after = stored(cluster)
     assert len(before) == 13
@@ -137,7 +153,7 @@ def test_an_upgrade_and_a_rollback_change_no_credential_and_refuse_no_pod(cluste
         cluster.with_hooks("rollback", "tonnage", "1")
     cluster.stop("credentials")
 
-    assert entries(cluster) == released
+    assert (entries(cluster), view_is_registered(cluster)) == (released, False)
     assert {name: stored(cluster)[name] for name in before} == before
     cluster.with_hooks("uninstall", "tonnage")
     until_gone(cluster)

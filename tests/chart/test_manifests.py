@@ -36,6 +36,8 @@ def test_each_service_has_its_own_rules_and_no_others(chart, settings):
     assert rest == {
         ("ClusterRoleBinding", "tonnage-kube-scheduler"),
         ("ClusterRoleBinding", "tonnage-volume-scheduler"),
+        ("ClusterRole", "tonnage-viewer"),
+        ("ClusterRoleBinding", "tonnage-viewer"),
         ("Role", "tonnage-failover"),
         ("RoleBinding", "tonnage-failover"),
         *(

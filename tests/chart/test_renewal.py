@@ -13,8 +13,8 @@ from tests.chart.helm import NAMESPACE
 from tests.chart.pods import fetch
 from tonnage_credentials.core.model import OVERLAP_SECONDS
 
-SERVERS = "admission", "refit", "nats"
-CLIENTS = "accounting", "scheduler", "admission", "refit", "topology"
+SERVERS = "admission", "refit", "view", "nats"
+CLIENTS = "accounting", "scheduler", "admission", "refit", "topology", "view"
 REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1"
 RECORD = "tonnage.io/renewal"
 
@@ -108,6 +108,8 @@ async def test_a_new_ca_new_passwords_and_a_new_token_take_effect(release, world
     def assert_both_webhooks_answer():
         pod = release.api("POST", f"{world.pods_path}?dryRun=All", world.manifest("probe", mem=1))
         assert pod["spec"]["schedulerName"] == "tonnage-scheduler"
+        # The API server takes a moment to pick up an APIService's new CAs.
+        wait(release.view_answers, 30)
         # The validating one fails open, so only a denial shows that it was reached.
         quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "16Gi"}}}
         with pytest.raises(Denied, match=r"quotas\.tonnage\.io"):
@@ -181,6 +183,7 @@ def test_the_renewer_can_read_and_change_nothing_but_its_own(release):
         f"{HOME}/configmaps/tonnage-settings",
         "/api/v1/namespaces/default/secrets/tonnage-ca",
         f"{REGISTRATIONS}/mutatingwebhookconfigurations/another",
+        "/apis/apiregistration.k8s.io/v1/apiservices/v1.apps",
     ]
 
     for path in others:

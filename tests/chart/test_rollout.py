@@ -4,7 +4,7 @@ import pytest
 
 from tests.chart.helm import render
 
-SERVICES = ["accounting", "admission", "refit", "scheduler", "topology"]
+SERVICES = ["accounting", "admission", "refit", "scheduler", "topology", "view"]
 LOST = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 
 

@@ -2,6 +2,7 @@
 
 from tests.chart.api import HOME
 from tests.chart.helm import NAMESPACE, render
+from tonnage_cli.manifests import api_service
 
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tonnage"
 
@@ -11,6 +12,7 @@ def state(release):
     found = {secret["metadata"]["name"]: secret["data"] for secret in secrets}
     found["webhook"] = release.api("GET", WEBHOOK)["webhooks"]
     found["validating"] = release.api("GET", WEBHOOK.replace("mutating", "validating"))["webhooks"]
+    found["view"] = release.api("GET", api_service.PATH)["spec"]
     found["trust"] = release.api("GET", f"{HOME}/configmaps/tonnage-trust")["data"]
     for kind in ("deployments", "statefulsets", "daemonsets"):
         items = release.api("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/{kind}")["items"]
@@ -38,6 +40,7 @@ def test_the_api_server_accepts_the_other_shapes(release):
         "nats": {"storage": {"persistent": True, "className": "fast"}},
         "numaRefit": {"caSecret": "mine"},
         "topology": {"service": True},
+        "console": {"enabled": True, "proxy": {"image": "proxy"}},
         "networkPolicy": {
             name: [{"namespaceSelector": {}}] for name in ("metricsFrom", "natsFrom", "topologyFrom")
         },
@@ -46,7 +49,8 @@ def test_the_api_server_accepts_the_other_shapes(release):
     }
     accepted = set()
     for (kind, name), manifest in render(values).items():
-        if kind == "ServiceMonitor":
+        # An APIService can have no other name than that of its group.
+        if kind in ("ServiceMonitor", "APIService"):
             continue
         version, scope = (
             manifest["apiVersion"],

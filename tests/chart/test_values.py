@@ -12,11 +12,11 @@ from tonnage_cli.manifests.chart.values_schema import declared_values
 
 ROOT = CHART.parents[1]
 DECLARED = declared_values(yaml.safe_load((CHART / "values.yaml").read_text()))
-WORKLOADS = "accounting", "scheduler", "admission", "refit", "topology", "agent", "nats"
+WORKLOADS = "accounting", "scheduler", "admission", "refit", "topology", "view", "console", "agent", "nats"
 TEMPLATES = "".join(path.read_text() for path in (CHART / "templates").iterdir())
 # `$workload` is the values of whichever workload is being written.
 WORKLOAD_KEYS = set(re.findall(r"\$workload\.(\w+)", TEMPLATES))
-NOT_THEIRS = {"agent.replicas", "admission.kubeClient", "nats.kubeClient"}
+NOT_THEIRS = {"agent.replicas", "admission.kubeClient", "nats.kubeClient", "console.kubeClient"}
 READ = set(re.findall(r"\.Values\.([\w.]+)", TEMPLATES))
 READ |= {f"{name}.{key}" for name in WORKLOADS for key in WORKLOAD_KEYS} - NOT_THEIRS
 
@@ -62,6 +62,9 @@ def test_helm_lint_finds_nothing():
         ({"settings": {"nats": {"password": "in a ConfigMap"}}}, "password"),
         ({"settings": {"scheduler": {"listen": "0.0.0.0:9444"}}}, "listen"),
         ({"numaRefit": {"casecret": "mine"}}, "casecret"),
+        ({"view": {"replicas": 0}}, "replicas"),
+        ({"console": {"enabled": True}}, "needs console.proxy"),
+        ({"console": {"enabled": True}, "view": {"enabled": False}}, "needs view.enabled"),
         ({"nats": {"replicas": 2}}, "replicas"),
         ({"allocationPolicy": {"actions": ["Deny", "Warn"]}}, "actions"),
         ({"nats": {"external": {"url": "nats://me:secret@bus:4222"}}}, "url"),

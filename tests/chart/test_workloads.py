@@ -9,7 +9,7 @@ import yaml
 from tests.chart.helm import CHART, NAMESPACE, render
 from tonnage_cli.stack.programs import find
 
-SERVICES = ["accounting", "admission", "refit", "scheduler", "topology"]
+SERVICES = ["accounting", "admission", "refit", "scheduler", "topology", "view"]
 MONITORING = {"matchLabels": {"name": "monitoring"}}
 EVERYTHING = {
     "accounting": {"kubeClient": {"qps": 0.5, "burst": 100_000}},
@@ -34,6 +34,7 @@ LEAST = {
     "agent": {"enabled": False},
     "numaRefit": {"enabled": False},
     "topology": {"enabled": False},
+    "view": {"enabled": False},
     "allocationPolicy": {"enabled": False},
     "networkPolicy": {"enabled": False},
     "certificates": {
@@ -55,7 +56,7 @@ def test_the_defaults():
     assert {name: chart["Deployment", name]["spec"]["replicas"] for name in names} == dict.fromkeys(names, 2)
     assert chart.names("Deployment") - {"tonnage-credentials"} == chart.names("PodDisruptionBudget") == names
     assert chart.names("Service") == {
-        f"tonnage-{name}" for name in ("admission", "refit", "nats", "nats-peers")
+        f"tonnage-{name}" for name in ("admission", "refit", "view", "nats", "nats-peers")
     }
     assert {kind for kind, _ in chart} & {
         "ServiceMonitor",
@@ -109,7 +110,9 @@ def test_the_least(tmp_path):
         ("ValidatingAdmissionPolicyBinding", "tonnage-priority"),
     }
     assert set(chart.secrets()) == {"tonnage-admission-token", "tonnage-metrics-token"}
-    assert [name for _, name in chart if name.endswith(("agent", "refit", "topology", "nats"))] == []
+    assert [
+        name for _, name in chart if name.endswith(("agent", "refit", "topology", "view", "viewer", "nats"))
+    ] == []
     assert (settings.nats.url, settings.nats.ca_file, settings.agent.refit_url) == ("nats://bus:4222", "", "")
     assert [each["name"] for each in chart.pod("accounting")["volumes"]] == [
         "settings",
@@ -142,12 +145,12 @@ def test_each_pod_gets_only_its_own_secrets():
     for name, own in {**{name: {f"tonnage-nats-{name}"} for name in SERVICES}, "agent": set()}.items():
         pod = json.dumps(chart.pod(name))
         own |= {f"tonnage-{name}-tls", f"tonnage-{name}-token"} & secrets.keys()
-        own |= {"tonnage-metrics-token"} if name == "accounting" else set()
+        own |= {"tonnage-metrics-token"} if name in ("accounting", "view") else set()
 
         assert {secret for secret in secrets if f'"{secret}"' in pod} == own
     assert chart.pod("nats")["automountServiceAccountToken"] is False
     passwords = {data.get("password") for data in secrets.values()} - {None}
-    assert len(passwords) == 8
+    assert len(passwords) == 9
 
 
 def test_our_pods_skip_the_webhook():
@@ -278,7 +281,7 @@ def test_cert_manager_issues_what_the_pods_mount():
     chart = render({"certificates": {"certManager": {"enabled": True}}})
     webhook = chart["MutatingWebhookConfiguration", "tonnage"]
 
-    for name in ("admission", "refit"):
+    for name in ("admission", "refit", "view"):
         spec = chart["Certificate", f"tonnage-{name}"]["spec"]
         assert spec["secretName"] == volume(chart.pod(name), "tls")["secret"]["secretName"]
         assert spec["secretName"] not in chart.secrets()
@@ -321,7 +324,7 @@ def test_the_network_policies():
     clients = {
         "key": component,
         "operator": "In",
-        "values": ["accounting", "scheduler", "admission", "refit", "topology"],
+        "values": ["accounting", "scheduler", "admission", "refit", "topology", "view"],
     }
 
     assert ingress({}, "scheduler") == ingress({"topology": {"service": True}}, "topology") == [metrics]

@@ -12,7 +12,7 @@ from tests.cluster.harness.workloads import bare_pod, is_ready, new_namespace, p
 from tonnage.kube.client import KubeError
 from tonnage_cli.cluster import create
 
-SERVICES = "accounting", "admission", "refit", "scheduler", "topology"
+SERVICES = "accounting", "admission", "refit", "scheduler", "topology", "view"
 
 
 async def until_spread(tonnage):

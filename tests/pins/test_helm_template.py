@@ -23,6 +23,7 @@ OTHER_VALUES = {
     **{name: values for name, values in CASES.items() if values},
     "optional parts on": {
         "autoscaler": {"enabled": True},
+        "console": {"enabled": True, "proxy": {"image": "proxy"}},
         "certificates": {"certManager": {"enabled": True}},
         "allocationPolicy": {"actions": ["Warn", "Audit"], "serviceAccounts": ["other/plugin"]},
         "access": {"readers": PEOPLE, "operators": PEOPLE},
@@ -40,7 +41,7 @@ OTHER_VALUES = {
     "optional parts off": {
         **{
             part: {"enabled": False}
-            for part in ("agent", "topology", "numaRefit", "allocationPolicy", "networkPolicy")
+            for part in ("agent", "topology", "view", "numaRefit", "allocationPolicy", "networkPolicy")
         },
         "nats": {"external": {"url": "nats://bus:4222"}},
         "settings": {"accounting": {"failover": False}, "admission": {"systemNamespaces": []}},

@@ -107,6 +107,7 @@ def facts(version="v1.34.1", **changes):
         "bad_quota": DryRun(refusal='admission webhook "quotas.tonnage.io" denied the request'),
         "host_path_pod": DryRun(stored=pod()),
         "queues": None,
+        "view": None,
     } | changes
     return Facts("gpus", "default", version, **{name: Fact(value) for name, value in values.items()})
 

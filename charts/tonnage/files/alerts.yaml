@@ -20,6 +20,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No replica of {{ $labels.job }} answers.
+  - alert: TonnageViewDown
+    expr: max(up{job="tonnage-view"}) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: No replica of the view answers, so tenants' commands fail and no namespace can finish being deleted.
   - alert: TonnageWriterFlapping
     expr: sum(increase(tonnage_ledger_takeovers_total[15m])) > 5
     labels: {severity: warning}

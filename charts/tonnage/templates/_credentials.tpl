@@ -9,14 +9,14 @@
 {{- end }}
 {{- $names := list }}
 {{- if not .Values.certificates.certManager.enabled }}
-  {{- $names = ternary (list "admission" "refit") (list "admission") .Values.numaRefit.enabled }}
+  {{- $names = include "tonnage.httpsServices" . | splitList " " }}
 {{- end }}
 {{- $servers := dict }}
 {{- range ternary $names (append $names "nats") (not (empty $external.url)) }}
   {{- /* localhost is for a port-forward. */}}
   {{- $_ := set $servers . (list (printf "tonnage-%s.%s.svc" . $namespace) "localhost") }}
 {{- end }}
-{{- $users := list "accounting" "scheduler" "admission" "refit" "topology" "reader" "operator" }}
+{{- $users := list "accounting" "scheduler" "admission" "refit" "topology" "view" "reader" "operator" }}
 {{- $nats := dict "url" (include "tonnage.natsUrl" .) "users" (ternary list $users (eq $external.existingSecrets true)) "ca" $external.ca }}
 {{- if not $external.url }}
   {{- $peers := printf "tonnage-nats-peers.%s.svc" $namespace }}

@@ -3,12 +3,20 @@
 accounting scheduler admission
 {{- if .Values.numaRefit.enabled }} refit{{ end }}
 {{- if .Values.topology.enabled }} topology{{ end }}
+{{- if (.Values.view).enabled }} view{{ end }}
 {{- if .Values.agent.enabled }} agent{{ end }}
 {{- end }}
 
 {{/* The names of the services that run as Deployments, which are also the ones that use NATS. */}}
 {{- define "tonnage.deployments" -}}
 {{ without (include "tonnage.services" . | splitList " ") "agent" | join " " }}
+{{- end }}
+
+{{/* The names of the services that have a certificate and serve HTTPS. */}}
+{{- define "tonnage.httpsServices" -}}
+admission
+{{- if .Values.numaRefit.enabled }} refit{{ end }}
+{{- if (.Values.view).enabled }} view{{ end }}
 {{- end }}
 
 {{/* A component's name, given alone: the labels that select its pods. */}}

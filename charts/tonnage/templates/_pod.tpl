@@ -9,9 +9,14 @@
 {{- define "tonnage.podSpec" -}}
 {{- $root := first . }}
 {{- $name := last . }}
-{{- $workload := get $root.Values $name -}}
+{{- $workload := get $root.Values $name }}
+{{- /* Values that were written for a chart without the view must still place it, or its APIService would be dead. */}}
+{{- if and (eq $name "view") (not (or $workload.nodeSelector $workload.tolerations $workload.affinity)) }}
+  {{- $admission := $root.Values.admission }}
+  {{- $workload = dict "priorityClassName" $workload.priorityClassName "nodeSelector" $admission.nodeSelector "tolerations" $admission.tolerations "affinity" (pick ($admission.affinity | default dict) "nodeAffinity") }}
+{{- end -}}
 serviceAccountName: tonnage-{{ $name }}
-automountServiceAccountToken: {{ ne $name "nats" }}
+automountServiceAccountToken: {{ not (has $name (list "nats" "console")) }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
 priorityClassName: {{ $workload.priorityClassName | default (eq $name "agent" | ternary "tonnage-agent" "tonnage-services") | toJson }}
@@ -88,9 +93,14 @@ capacity and no spare host port. A single replica would leave a gap in service, 
 */}}
 {{- define "tonnage.strategy" -}}
 {{- $workload := get (first .).Values (last .) }}
-{{- $surge := and (eq (int $workload.replicas) 1) (not (get $workload "hostNetwork")) -}}
+{{- $surge := and (eq (int $workload.replicas) 1) (not (include "tonnage.hostNetwork" .)) -}}
 strategy:
   rollingUpdate: {maxUnavailable: {{ ternary 0 1 $surge }}, maxSurge: {{ ternary 1 0 $surge }}}
+{{- end }}
+
+{{/* (root, component): not empty if it is one that the API server calls, and must be on the host's network for that. */}}
+{{- define "tonnage.hostNetwork" -}}
+{{- if and (has (last .) (list "admission" "view")) (first .).Values.admission.hostNetwork }}host{{ end }}
 {{- end }}
 
 {{/* The securityContext of every container but the agent's. */}}

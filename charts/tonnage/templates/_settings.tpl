@@ -15,6 +15,14 @@
   "topology" (dict "listen" (ternary "0.0.0.0:49021" "127.0.0.1:49021" .Values.topology.service) "leaseNamespace" $namespace)
   "agent" dict
 }}
+{{- if (.Values.view).enabled }}
+  {{- if not (hasKey .Values.view "port") }}
+    {{- fail "the view's defaults are missing; upgrade with --reset-then-reuse-values in place of --reuse-values" }}
+  {{- end }}
+  {{- $port := int .Values.view.port | default (ternary 9447 (int .Values.admission.port) .Values.admission.hostNetwork) }}
+  {{- $view := dict "listen" (printf "0.0.0.0:%d" $port) "leaseNamespace" $namespace "agentAccounts" (list (first $callers)) }}
+  {{- $_ := set $ours "view" (merge $view $tls) }}
+{{- end }}
 {{- range list "listen" "pluginDir" "hookPath" "libraryFile" "lockDir" }}
   {{- $_ := set $ours.agent . (dig "agent" . (get $defaults.agent .) $given) }}
 {{- end }}

@@ -4,6 +4,11 @@
 cluster:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tonnage], verbs: [get]}
   - {apiGroups: [""], resources: [pods, nodes, resourcequotas], verbs: [get, list]}
+  {{- if ($root.Values.view).enabled }}
+  {{- range ($root.Files.Get "files/generated/view.yaml" | fromYaml).role.rules }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
   {{- if ($root.Values.queues).enabled }}
   - {apiGroups: [tonnage.io], resources: [queues], verbs: [get, list, watch]}
   {{- end }}

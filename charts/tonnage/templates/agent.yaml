@@ -6,7 +6,7 @@
 {{- $settings := $all.agent }}
 {{- $defaults := (.Files.Get "files/generated/defaults.yaml" | fromYaml).agent }}
 {{- /* A restart of every node's plugin is not worth a change to another service. */}}
-{{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology") .Values.deviceConfig .Values.agent.nodeConfig }}
+{{- $read := list (omit $all "nats" "accounting" "scheduler" "admission" "refit" "topology" "view" "console") .Values.deviceConfig .Values.agent.nodeConfig }}
 {{- $hook := printf "%s/vgpu" $settings.hookPath | clean }}
 {{- $podResources := $settings.podResourcesDir | default (printf "%s/../pod-resources" $settings.pluginDir | clean) }}
 {{- $folders := dict "hook" $hook "locks" $settings.lockDir }}

@@ -1,4 +1,4 @@
-{{- /* With cert-manager: the certificates of admission and refit, and a CA issuer unless the values name one. */}}
+{{- /* With cert-manager: the certificates of admission, refit and the view, and a CA issuer unless the values name one. */}}
 {{- if .Values.certificates.certManager.enabled }}
 {{- if not .Values.certificates.certManager.issuerRef }}
 apiVersion: cert-manager.io/v1
@@ -28,7 +28,7 @@ metadata:
 spec:
   ca: {secretName: tonnage-issuer}
 {{- end }}
-{{- range ternary (list "admission" "refit") (list "admission") .Values.numaRefit.enabled }}
+{{- range include "tonnage.httpsServices" . | splitList " " }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate

@@ -4,6 +4,10 @@
 {{- $webhooks := list "validatingwebhookconfigurations" }}
 {{- if not .Values.certificates.certManager.enabled }}{{ $webhooks = prepend $webhooks "mutatingwebhookconfigurations" }}{{ end }}
 {{- $cluster := list (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" $webhooks "resourceNames" (list "tonnage") "verbs" $verbs) }}
+{{- if (include "tonnage.credentials" . | fromJson).servers.view }}
+  {{- $apiService := (.Files.Get "files/generated/view.yaml" | fromYaml).apiService.metadata.name }}
+  {{- $cluster = append $cluster (dict "apiGroups" (list "apiregistration.k8s.io") "resources" (list "apiservices") "resourceNames" (list $apiService) "verbs" $verbs) }}
+{{- end }}
 {{- $grant := dict "root" . "name" $name "subjects" (list (dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace)) }}
 {{- $tokens := include "tonnage.givenTokens" . }}
 apiVersion: v1

@@ -3,9 +3,14 @@
 {{- $checksum := include "tonnage.settingsFiles" . | sha256sum }}
 {{- range $name := include "tonnage.deployments" . | splitList " " }}
 {{- $workload := get $.Values $name }}
-{{- $https := has $name (list "admission" "refit") }}
+{{- $https := has $name (include "tonnage.httpsServices" $ | splitList " ") }}
+{{- $hostNetwork := include "tonnage.hostNetwork" (list $ $name) }}
+{{- /* On the host's network, admission has the usual port. */}}
+{{- $ownTelemetryPort := and $hostNetwork (eq $name "view") }}
+{{- /* The view must start without a Secret that the administrator has yet to add, or its APIService would be dead. */}}
+{{- $mayLackUser := and (eq $name "view") $.Values.nats.external.existingSecrets }}
 {{- /* The token by which the service checks its callers: its name, and the settings' section that takes it. */}}
-{{- $token := get (dict "admission" (list "admission" "ADMISSION") "accounting" (list "metrics" "TELEMETRY")) $name }}
+{{- $token := get (dict "admission" (list "admission" "ADMISSION") "accounting" (list "metrics" "TELEMETRY") "view" (list "metrics" "TELEMETRY")) $name }}
 {{- $models := and (eq $name "topology") $.Values.topology.models }}
 {{- $annotations := dict "tonnage.io/settings" $checksum }}
 {{- if eq $name "scheduler" }}
@@ -29,16 +34,27 @@ spec:
       annotations: {{ merge $annotations $workload.podAnnotations | toJson }}
     spec:
       {{- include "tonnage.podSpec" (list $ $name) | nindent 6 }}
-      {{- if and (eq $name "admission") $.Values.admission.hostNetwork }}
+      {{- if $hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       containers:
         - {{ include "tonnage.container" (list $ $name) | indent 10 | trim }}
+            {{- if $mayLackUser }}
+            {{- range list "user" "password" }}
+            - name: TONNAGE_NATS__{{ upper . }}
+              valueFrom:
+                secretKeyRef: {name: tonnage-nats-{{ $name }}, key: {{ . }}, optional: true}
+            {{- end }}
+            {{- else }}
             - name: TONNAGE_NATS__USER
               valueFrom:
                 secretKeyRef: {name: tonnage-nats-{{ $name }}, key: user}
             - {name: TONNAGE_NATS__PASSWORD_FILE, value: /etc/tonnage-nats/password}
+            {{- end }}
+            {{- if $ownTelemetryPort }}
+            - {name: TONNAGE_TELEMETRY__LISTEN, value: "0.0.0.0:9397"}
+            {{- end }}
             {{- with $token }}
             - {name: TONNAGE_{{ last . }}__TOKEN_FILE, value: /etc/tonnage-token/token}
             {{- end }}
@@ -47,7 +63,7 @@ spec:
             - {name: TONNAGE_TELEMETRY__CARD_METRICS, value: "false"}
             {{- end }}
           ports:
-            - {name: telemetry, containerPort: 9395}
+            - {name: telemetry, containerPort: {{ if $ownTelemetryPort }}9397{{ else }}9395{{ end }}}
             {{- if or $https (and (eq $name "topology") $.Values.topology.service) }}
             - {name: {{ ternary "https" "http" $https }}, containerPort: {{ (get $settings $name).listen | splitList ":" | last }}}
             {{- end }}
@@ -63,7 +79,9 @@ spec:
           {{- include "tonnage.confined" . | nindent 10 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/tonnage, readOnly: true}
+            {{- if not $mayLackUser }}
             - {name: nats-user, mountPath: /etc/tonnage-nats, readOnly: true}
+            {{- end }}
             {{- if $settings.nats.caFile }}
             - {name: trust, mountPath: /etc/tonnage-trust, readOnly: true}
             {{- end }}
@@ -84,7 +102,9 @@ spec:
         {{- end }}
       volumes:
         - {name: settings, configMap: {name: tonnage-settings}}
+        {{- if not $mayLackUser }}
         - {name: nats-user, secret: {secretName: tonnage-nats-{{ $name }}, defaultMode: 0440}}
+        {{- end }}
         {{- if $settings.nats.caFile }}
         - {name: trust, configMap: {name: tonnage-trust, items: [{key: nats.crt, path: ca.crt}]}}
         {{- end }}

@@ -23,7 +23,8 @@ include "accounts.conf"
 {{- if not .Values.nats.external.url }}
 {{- $clustered := gt (int .Values.nats.replicas) 1 }}
 {{- /* A file sees only the variables that it includes itself. Unlike the environment, they can be reloaded. */}}
-{{- $accounts := printf "include \"../nats-passwords/users.conf\"\n%s" (.Files.Get "files/accounts.conf") }}
+{{- /* After an upgrade, a server may start before the renewer has added the view's password. No password has this hash. */}}
+{{- $accounts := printf "PASSWORD_VIEW: \"$2a$04$none\"\ninclude \"../nats-passwords/users.conf\"\n%s" (.Files.Get "files/accounts.conf") }}
 {{- $files := dict "nats.conf" (printf "%s\n" (include "tonnage.natsConfig" .)) "accounts.conf" $accounts }}
 apiVersion: v1
 kind: ServiceAccount

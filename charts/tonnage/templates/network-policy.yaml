@@ -7,6 +7,8 @@ agent: [{{ $metrics }}]
 {{- /* The API server and host-network plugins are not pods that a selector could name. */}}
 admission: [{{ $metrics }}, {ports: [{port: https}]}]
 refit: [{{ $metrics }}, {ports: [{port: https}]}]
+view: [{{ $metrics }}, {ports: [{port: https}]}]
+console: [{{ $metrics }}, {ports: [{port: {{ int (.Values.console).port }}}], from: {{ toJson .Values.networkPolicy.consoleFrom }}}]
 topology:
   - {{ $metrics }}
   {{- if and .Values.topology.service .Values.networkPolicy.topologyFrom }}
@@ -39,6 +41,7 @@ nats:
 {{- $ingress := include "tonnage.ingress" . | fromYaml }}
 {{- $names := include "tonnage.services" . | splitList " " }}
 {{- if not .Values.nats.external.url }}{{ $names = append $names "nats" }}{{ end }}
+{{- if (.Values.console).enabled }}{{ $names = append $names "console" }}{{ end }}
 {{- range $names }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -16,7 +16,7 @@
 {{- $_ := set $values "writers" (include "tonnage.cel" $writers | replace `"` "'") }}
 {{- $_ := set $values "allocationKeys" (include "tonnage.cel" $keys | replace `"` "'") }}
 
-{{- $enabled := dict "tonnage-allocations" .Values.allocationPolicy.enabled "tonnage-agent" .Values.agent.enabled }}
+{{- $enabled := dict "tonnage-allocations" .Values.allocationPolicy.enabled "tonnage-agent" .Values.agent.enabled "tonnage-view" (eq ((.Values.view).enabled | toString) "true") }}
 {{- $objects := include "tonnage.select" (list (include "tonnage.effectiveSettings" . | fromJson) $data.objects) | fromJsonArray }}
 {{- range include "tonnage.fill" (list $objects $values) | fromJsonArray }}
 {{- if dig .metadata.name true $enabled }}

@@ -1,6 +1,6 @@
-{{- /* A Service for each of admission, refit and topology that takes calls from outside its pod. */}}
-{{- $ports := dict "admission" "https" }}
-{{- if .Values.numaRefit.enabled }}{{ $_ := set $ports "refit" "https" }}{{ end }}
+{{- /* A Service for each of admission, refit, the view and topology that takes calls from outside its pod. */}}
+{{- $ports := dict }}
+{{- range include "tonnage.httpsServices" . | splitList " " }}{{ $_ := set $ports . "https" }}{{ end }}
 {{- if and .Values.topology.enabled .Values.topology.service }}{{ $_ := set $ports "topology" "http" }}{{ end }}
 {{- range $name, $port := $ports }}
 ---

@@ -25,7 +25,7 @@ from tonnage_accounting.failover.rounds import repeat
 log = structlog.get_logger()
 
 MARK = "TonnageUnreachable"
-# Admission's and refit's, and NATS's, whose client port would log each probe. The network policies allow it.
+# That of each HTTPS service, and NATS's, whose client port would log each probe. Network policies allow it.
 _PORTS = "https", "monitor"
 _PAUSE_SECONDS = 0.5
 _MISSES = 2

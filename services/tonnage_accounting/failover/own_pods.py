@@ -12,7 +12,7 @@ from tonnage.model.full_objects import FullPodSpec
 from tonnage.model.objects import KubeObject
 
 _COMPONENT = "app.kubernetes.io/component"
-_COMPONENTS = "accounting,admission,nats,refit,scheduler,topology"
+_COMPONENTS = "accounting,admission,nats,refit,scheduler,topology,view"
 _OURS = {"labelSelector": f"app.kubernetes.io/name=tonnage,{_COMPONENT} in ({_COMPONENTS})"}
 
 

@@ -63,6 +63,13 @@ class DryRun:
 
 
 @dataclass(frozen=True)
+class ViewAnswer:
+    """What came of asking the registered view for its resources, through the API server."""
+
+    problem: str = ""
+
+
+@dataclass(frozen=True)
 class Plugin:
     """A DaemonSet, other than the agent, that offers NVIDIA cards to kubelets."""
 
@@ -99,6 +106,7 @@ class Facts:
     bad_quota: Fact[DryRun | None]
     host_path_pod: Fact[DryRun]
     queues: Fact[Sequence[Queue] | None]  # None if they are off, or the resource is not defined.
+    view: Fact[ViewAnswer | None]  # None if it has no APIService.
 
     @property
     def installed(self) -> bool:

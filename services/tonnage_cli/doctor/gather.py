@@ -3,12 +3,14 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from tonnage.api.view import ROOT
 from tonnage.kube.client import Absent, Kube, KubeError, Rejected, segment
 from tonnage.kube.configmap import ConfigMap
 from tonnage.kube.listing import list_all
@@ -18,11 +20,11 @@ from tonnage.model.queue import QUEUES_PATH, Queue
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import Settings
 from tonnage_cli.doctor import probes
-from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown
+from tonnage_cli.doctor.facts import DryRun, Fact, Facts, Installation, Plugin, Unknown, ViewAnswer
 from tonnage_cli.doctor.objects import ClusterPolicy, Node, Pod, Version, WebhookConfiguration, Workload
 from tonnage_cli.errors import CommandError
 from tonnage_cli.installation import known_settings
-from tonnage_cli.manifests import Manifest
+from tonnage_cli.manifests import Manifest, api_service
 
 T = TypeVar("T")
 
@@ -63,7 +65,7 @@ async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
         workloads, pods = start(reader.workloads()), start(reader.pods())
         plugins, schedulers = start(_plugins(kube)), start(_hami_schedulers(kube))
         webhooks = start(_list_items(kube, _WEBHOOKS, WebhookConfiguration))
-        queues = start(_queues(kube, settings))
+        queues, view = start(_queues(kube, settings)), start(_view(kube))
         slice_pod = start(reader.probe(pod_namespace, "pods", lambda: probes.slice_pod(settings.get())))
         greedy_pod = start(reader.probe(pod_namespace, "pods", probes.greedy_pod))
         quota = start(reader.probe(pod_namespace, "resourcequotas", lambda: probes.bad_quota(settings.get())))
@@ -91,6 +93,7 @@ async def gather(kube: Kube, namespace: str, pod_namespace: str) -> Facts:
         bad_quota=quota.result(),
         host_path_pod=host_path_pod.result(),
         queues=queues.result(),
+        view=view.result(),
     )
 
 
@@ -223,6 +226,23 @@ async def _queues(kube: Kube, settings: Fact[Settings]) -> Sequence[Queue] | Non
         if rejected.status == HTTPStatus.NOT_FOUND:
             return None
         raise
+
+
+async def _view(kube: Kube) -> ViewAnswer | None:
+    """Ask the view itself, because the APIService's status does not notice a wrong `caBundle`."""
+    try:
+        await kube.get(ROOT, Manifest)
+    except KubeError as error:
+        if isinstance(error, Rejected) and error.status == HTTPStatus.NOT_FOUND:
+            return None
+        problem = str(error)
+    else:
+        return ViewAnswer()
+    with suppress(KubeError):
+        for condition in (await kube.get(api_service.PATH, Manifest)).get("status", {}).get("conditions", ()):
+            if condition["status"] != "True":
+                problem = condition.get("message", problem)
+    return ViewAnswer(problem)
 
 
 async def _workloads(kube: Kube, kind: str, scope: str, params: dict[str, str]) -> list[Workload]:

@@ -112,6 +112,8 @@ class State(Struct, frozen=True):
     # The entries of the two webhook configurations, by name.
     mutating: dict[str, Webhook] = {}
     validating: dict[str, Webhook] = {}
+    # The `caBundle` of the view's APIService, or None if there is none for us to fill in.
+    view_bundle: str | None = None
 
     def secret(self, name: str) -> Secret:
         """Return the Secret with that name, or an empty one if it does not exist."""

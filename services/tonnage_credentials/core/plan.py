@@ -95,6 +95,8 @@ def _with_certificates(spec: Spec, state: State, now: int, generator: Generator)
     bundles += [state.trust.get(key, "") for key in trust_keys]
     if fills_webhooks:
         bundles += [entry.ca_bundle for entry in (*state.mutating.values(), *state.validating.values())]
+    if state.view_bundle is not None:
+        bundles.append(state.view_bundle)
     stored = [state.secret(name) for name in servers]
     authority = Authority(spec, state.secret(AUTHORITY), stored, bundles, now, generator)
 
@@ -115,4 +117,5 @@ def _with_certificates(spec: Spec, state: State, now: int, generator: Generator)
         }
 
     trust = state.trust | {key: authority.bundle(state.trust.get(key, "")) for key in trust_keys}
-    return State(secrets, trust, filled(state.mutating), filled(state.validating))
+    view_bundle = None if state.view_bundle is None else authority.bundle(state.view_bundle)
+    return State(secrets, trust, filled(state.mutating), filled(state.validating), view_bundle)

@@ -24,11 +24,11 @@ from tonnage_credentials.generator import RandomGenerator
 
 DAY = 24 * 3600
 START = 1_800_000_000
-SERVERS = {name: (f"tonnage-{name}.ns.svc", "localhost") for name in ("admission", "refit", "nats")}
+SERVERS = {name: (f"tonnage-{name}.ns.svc", "localhost") for name in ("admission", "refit", "view", "nats")}
 USERS = "accounting", "scheduler", "reader", "operator", "route"
 SPEC = Spec("ns", 3, SERVERS, Nats("tls://nats:4222", USERS, pods="a=b", routes=("nats-0:6222",)))
 EXTERNAL = Nats("tls://theirs:4222", USERS[:-1], ca="their CA\n")
-REGISTERED = State(mutating={"m": Webhook(path="/webhook")}, validating={"v": Webhook()})
+REGISTERED = State(mutating={"m": Webhook(path="/webhook")}, validating={"v": Webhook()}, view_bundle="")
 ADMISSION_TOKEN = "tonnage-admission-token"
 
 
@@ -58,6 +58,7 @@ def refusals(clients, servers, now):
     """What would fail if the clients had the one state and the servers the other."""
     bundles = {
         "admission": [entry.ca_bundle for entry in (clients.mutating | clients.validating).values()],
+        "view": [clients.view_bundle],
         "refit": [clients.trust["refit.crt"]],
         "nats": [clients.trust["nats.crt"]]
         + [clients.secret(f"tonnage-nats-{name}").data["ca.crt"] for name in ("tls", "reader")],

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from tonnage_cli.doctor.checks import admission, conflicts, nodes, queues, runtime, versions, workloads
+from tonnage_cli.doctor.checks import admission, conflicts, nodes, queues, runtime, versions, view, workloads
 from tonnage_cli.doctor.facts import Facts, Unknown
 from tonnage_cli.doctor.findings import Finding, unchecked
 
@@ -18,6 +18,7 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Finding]]] = {
     "schedulers": conflicts.schedulers,
     "workloads": workloads.readiness,
     "webhook": admission.webhook,
+    "view": view.api_service,
     "nodes": nodes.cards_on_offer,
     "hami-core": nodes.hami_core,
     "card-access": admission.card_access,

@@ -9,7 +9,7 @@ from tonnage_cli.doctor.fixes import helm, kubectl
 from tonnage_cli.doctor.objects import Pod, Workload
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
-_SCALABLE = "accounting", "scheduler", "admission", "refit", "topology"
+_SCALABLE = "accounting", "scheduler", "admission", "refit", "topology", "view"
 PULL_FAILURES = "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"
 _IMAGE_VALUES = {
     "kube-scheduler": "kubeScheduler.image.repository",

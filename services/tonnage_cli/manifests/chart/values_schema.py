@@ -21,7 +21,7 @@ SET_BY_THE_CHART = {
     "admission": ("listen", "certFile", "keyFile", "tokenFile"),
     "refit": ("listen", "certFile", "keyFile"),
     "view": ("listen", "certFile", "keyFile", "leaseNamespace", "agentAccounts"),
-    "console": ("listen",),
+    "console": ("listen", "caFile"),
     "topology": ("listen", "leaseNamespace"),
     "agent": ("nodeName", "runtimeClassName", "moveToOperatorRuntime", "refitUrl", "refitCaFile"),
 }
@@ -34,6 +34,9 @@ _ACCOUNT = {"type": "string", "pattern": "^[-a-z0-9]+/[-a-z0-9.]+$"}
 # A value that is not listed here takes the type of its default.
 _SCHEMA_BY_PATH_END: dict[str, Schema] = {
     "nats.replicas": {"enum": [1, 3]},
+    # An APIService with nothing behind it would keep every namespace from being deleted.
+    "view.replicas": {"type": "integer", "minimum": 1},
+    "view.port": _PORT | {"minimum": 0},
     "replicas": {"type": "integer", "minimum": 0},
     "qps": {"type": "number", "minimum": 0, "maximum": 100_000},
     "burst": {"type": "integer", "minimum": 0, "maximum": 100_000},
@@ -57,7 +60,7 @@ _SCHEMA_BY_PATH_END: dict[str, Schema] = {
     "serviceAccounts": {"type": "array", "items": _ACCOUNT},
     "extraArgs": {"type": "array", "items": {"type": "string"}},
     **dict.fromkeys(("labels", "models", "nodeSelector", "podLabels", "podAnnotations", "issuerRef"), _TEXTS),
-    **dict.fromkeys(("affinity", "resources", "securityContext", "settings"), _OBJECT),
+    **dict.fromkeys(("affinity", "resources", "securityContext", "settings", "proxy"), _OBJECT),
 }
 
 
