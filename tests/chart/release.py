@@ -199,7 +199,7 @@ class Release:
         self._routes[f"{address}:443"] = network.resolve(f"tonnage-{component}", 443)
 
     def _serve_view(self, network):
-        """The API server wants to see an endpoint, but dials only the Service's address, through the gateway."""
+        """The API server wants to see an endpoint, but dials only the Service, through the gateway."""
         self._route_to("view", network)
         service = self.api("GET", f"{HOME}/services/tonnage-view")["metadata"]
         owner = {"apiVersion": "v1", "kind": "Service", "name": service["name"], "uid": service["uid"]}

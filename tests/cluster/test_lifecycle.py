@@ -7,11 +7,13 @@ from tests.cluster.harness.refit import assert_a_pod_is_refitted
 from tests.cluster.harness.traffic import arriving
 from tests.cluster.harness.waiting import until
 from tests.cluster.harness.workloads import Residents, bare_pod, new_namespace
+from tonnage.api.view import view_path
 
 # Everything outside its namespace that the chart makes.
 CLUSTER_KINDS = (
     "clusterroles,clusterrolebindings,priorityclasses,mutatingwebhookconfigurations,"
-    "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings"
+    "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings,"
+    "apiservices"
 )
 
 
@@ -22,6 +24,8 @@ async def test_a_fresh_install_works_and_restarts_no_container(installation, clu
 
     async with arriving(kube):
         await assert_a_pod_is_refitted(cluster, kube)
+    # Through the APIService and the real Service, with the view's own NATS account behind it.
+    assert (await kube.get(view_path("cards"), dict))["total"]["memory"]
     statuses = [each for pod in await installation.pods() for each in pod["status"]["containerStatuses"]]
     assert [each["name"] for each in statuses if each["restartCount"]] == []
     await installation.assert_healthy()

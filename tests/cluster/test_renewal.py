@@ -10,7 +10,7 @@ from tests.cluster.harness.traffic import arriving
 from tests.cluster.harness.waiting import PATIENCE_SECONDS, until
 from tonnage_credentials.core.model import OVERLAP_SECONDS
 
-SERVERS = ("admission", "refit", "nats")
+SERVERS = ("admission", "refit", "view", "nats")
 REPLACED = ("tonnage-ca", "tonnage-admission-token", "tonnage-nats-accounting", "tonnage-nats-scheduler")
 
 

@@ -36,7 +36,8 @@ class Certificate:
         `ca` is not PEM.
         """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_verify_locations(cadata=ca)
+        # A bundle may have comments in any language between its certificates.
+        context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
         context.verify_mode = ssl.CERT_OPTIONAL
         # As in Go, a CA in the list need not be a root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -8,6 +8,7 @@ import subprocess
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager
 
+import trustme
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -17,6 +18,7 @@ from tests.cluster.harness.waiting import wait_until
 from tonnage_cli.stack.configuration import arguments
 
 _ETCD = "http://127.0.0.1:2379"
+_FRONT_PROXY = "front-proxy-client"
 
 
 class ControlPlane:
@@ -74,6 +76,10 @@ class ControlPlane:
         self._tokens = {user: secrets.token_hex(24) for user in groups}
         lines = [f"{self._tokens[user]},{user},{user},{group}\n" for user, group in groups.items()]
         (self._folder / "tokens.csv").write_text("".join(lines))
+        proxy_ca = trustme.CA()
+        proxy_ca.cert_pem.write_to_path(self._folder / "front-proxy-ca.crt")
+        proxy = proxy_ca.issue_cert(common_name=_FRONT_PROXY)
+        proxy.private_key_and_cert_chain_pem.write_to_path(self._folder / "front-proxy.pem")
         self._signing_key.write_bytes(
             ec.generate_private_key(ec.SECP256R1()).private_bytes(
                 serialization.Encoding.PEM,
@@ -107,6 +113,14 @@ class ControlPlane:
             "kubelet-preferred-address-types": "InternalIP",
             # This machine has no kube-proxy, so a webhook is dialled at one of its Service's endpoints.
             "enable-aggregator-routing": "true",
+            # The aggregation layer, as kubeadm sets it up.
+            "proxy-client-cert-file": self._folder / "front-proxy.pem",
+            "proxy-client-key-file": self._folder / "front-proxy.pem",
+            "requestheader-client-ca-file": self._folder / "front-proxy-ca.crt",
+            "requestheader-allowed-names": _FRONT_PROXY,
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
             # Streaming lists need progress reports that etcd 3.4.16 cannot give.
             "feature-gates": "WatchList=false",
         }

@@ -121,7 +121,7 @@ async def busy_scene(world):
 async def test_promtool_accepts_what_each_service_exposes(world):
     await busy_scene(world)
 
-    for service in ("accounting", "scheduler", "admission", "refit", "topology"):
+    for service in ("accounting", "scheduler", "admission", "refit", "topology", "view"):
         result = await asyncio.to_thread(
             promtool, "check", "metrics", text=await scrape(world, world.urls[service])
         )

@@ -27,7 +27,7 @@ from tests.support.doctor_facts import (
 from tonnage.model.objects import Metadata
 from tonnage.model.queue import Queue
 from tonnage_cli.doctor.checks import CHECKS, judge, run_check
-from tonnage_cli.doctor.facts import DryRun, Facts, Installation, Unknown
+from tonnage_cli.doctor.facts import DryRun, Facts, Installation, Unknown, ViewAnswer
 from tonnage_cli.doctor.findings import DoctorReport
 from tonnage_cli.doctor.objects import WebhookConfiguration
 from tonnage_cli.doctor.view import draw
@@ -289,6 +289,10 @@ FAULTS = {
         "no kubelet has accepted it": (facts(nodes=[node(allocatable=0)]), "failed", "component=agent"),
         "one is down": (facts(nodes=[node(), node("b", ready=False)]), "warning", "kubectl get nodes"),
     },
+    "view": {
+        "unavailable": (facts(view=ViewAnswer("no endpoints")), "failed", "--set view.enabled=false"),
+        "left behind": (before_install(view=ViewAnswer("no service")), "failed", "delete apiservice v1.view"),
+    },
     "hami-core": {
         "missing": (facts(nodes=[node(report={"hami_core": "missing"})]), "failed", "hamiCore.install=true"),
         "off": (facts(nodes=[node(report={"hami_core": "off"})]), "warning", "enforcement=hami-core"),
@@ -320,6 +324,7 @@ CASES = {f"{check}: {name}": (check, *case) for check, own in FAULTS.items() for
 
 HEALTHY = {
     "the defaults": facts(),
+    "a view that answers": facts(view=ViewAnswer()),
     "no queue yet": with_queues([]),
     "queues": with_queues([queue("a")]),
     "before the install": before_install(),
