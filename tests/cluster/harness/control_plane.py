@@ -78,7 +78,7 @@ class ControlPlane:
         (self._folder / "tokens.csv").write_text("".join(lines))
         proxy_ca = trustme.CA()
         proxy_ca.cert_pem.write_to_path(self._folder / "front-proxy-ca.crt")
-        proxy = proxy_ca.issue_cert(common_name=_FRONT_PROXY)
+        proxy = proxy_ca.issue_cert(_FRONT_PROXY, common_name=_FRONT_PROXY)
         proxy.private_key_and_cert_chain_pem.write_to_path(self._folder / "front-proxy.pem")
         self._signing_key.write_bytes(
             ec.generate_private_key(ec.SECP256R1()).private_bytes(
