@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.e2e.operate.cli import data, error, text
+from tests.e2e.operate.cli import data, text
 from tests.support.waiting import until
+from tonnage_cli.errors import CommandError
 from tonnage_cli.sample import contents
 from tonnage_cli.stack.control import running_stack
 
@@ -49,10 +50,16 @@ async def test_work_waits_for_room_for_a_limit_and_for_ever(stack):
     await until(all_judged)
 
 
-async def test_the_sample_needs_its_own_fleet_and_queues(tmp_path):
+def test_the_sample_needs_its_own_fleet_and_queues(tmp_path):
     (settings := tmp_path / "settings.yaml").write_text("log: {level: debug}\n")
-    up = "up", "--sample", "--dir", tmp_path / "stack"
 
-    assert "cannot go with --nodes" in await error(*up, "--nodes", 3)
-    assert "must set queues.enabled" in await error(*up, "--config", settings)
+    for options, why in (
+        ({"nodes": 3}, "cannot go with --nodes"),
+        ({"config": settings}, "set queues.enabled"),
+    ):
+        with (
+            pytest.raises(CommandError, match=why),
+            running_stack(tmp_path / "stack", sample=True, **options),
+        ):
+            pass
     assert not (tmp_path / "stack").exists()
