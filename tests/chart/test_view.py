@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import nats
 import pytest
@@ -172,3 +172,17 @@ async def test_an_agent_reports_only_for_the_node_that_its_token_names(release):
     assert report(agent, FABRIC_NODES[0]) == 403
     assert report(release.api.as_account("tonnage-agent"), AGENT_NODE) == 403
     assert report(release.api, AGENT_NODE) == 403
+
+
+async def test_the_view_answers_from_the_events_the_scheduler_and_the_writer(release):
+    """An operator's command would turn to NATS, and hide it if the view's own account could not."""
+
+    def read(path):
+        with suppress(Denied):
+            return release.api("GET", path)
+
+    opened = await asyncio.to_thread(wait, lambda: read(f"{view.view_path('events')}?kind=ledger"), 30)
+
+    assert {event["event"] for event in opened["events"]} == {"ledger.opened"}
+    assert "work" in await asyncio.to_thread(wait, lambda: read(view.view_path("waiting")), 30)
+    assert "quotas" in await asyncio.to_thread(wait, lambda: read(view.view_path("quotas")), 30)

@@ -18,8 +18,8 @@ from tonnage.views.events import EventKeys, read_keys
 
 log = structlog.get_logger()
 
-MOST_EVENTS = 50_000
-_MOST_BYTES = 24 << 20
+# About 45 MiB of memory, and a second to load.
+MOST_EVENTS, _MOST_BYTES = 50_000, 24 << 20
 _RETRY_SECONDS = 1.0
 _CATCH_UP_SECONDS = 10.0
 _LOOK_SECONDS = 0.02

@@ -37,6 +37,7 @@ async def test_a_tenant_learns_all_about_its_own_work_and_no_name_of_another(wor
         await assert_the_answers_are_of_use(both, kubeconfig)
         async with administer(kubeconfig) as kube:
             await assert_a_placement_cannot_probe(both, kube)
+            await assert_a_search_cannot_probe(both, kube)
             await assert_nothing_in_the_namespace_names_the_rival(both, kube)
 
 
@@ -124,6 +125,16 @@ async def assert_a_placement_cannot_probe(both, kube):
         near = pod | {"spec": pod["spec"] | {"affinity": {"podAffinity": rules}}}
         status, answer = await ask(kube, path, {"pod": near})
         assert (status, "selects other namespaces" in answer) == (400, True)
+
+
+async def assert_a_search_cannot_probe(both, kube):
+    async def found(client, text):
+        return (await client.get(view_path("fleet", both.own.namespace), dict, {"find": text}))["found"]
+
+    assert await found(both.own.kube, both.marker) != await found(both.own.kube, "nobody")
+    assert await found(kube, both.marker) == await found(kube, "nobody")
+    history = await kube.get(view_path("events", both.own.namespace), dict, {"pod": f"gang-{both.marker}-0"})
+    assert history["events"] == []
 
 
 async def assert_nothing_in_the_namespace_names_the_rival(both, kube):
