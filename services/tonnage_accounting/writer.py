@@ -24,6 +24,7 @@ from tonnage_accounting.gang_parts import GangParts
 
 log = structlog.get_logger()
 
+_ALLOW_A_WRITE = Commit, Move, Earmark
 _LARGE_GANGS_WAITING = 8
 _DIVIDE_SECONDS = 10.0
 # After dividing the fleet, the writer does other work for at least this many times as long.
@@ -107,7 +108,7 @@ class Writer:
             result = self._apply(request)
         reply = replace(result.reply, epoch=self._journal.epoch, version=self._journal.version)
         earmarks_gang = isinstance(request, ReserveGang) and bool(request.victims)
-        if (earmarks_gang or isinstance(request, Commit | Move | Earmark)) and reply.refused is None:
+        if (earmarks_gang or isinstance(request, _ALLOW_A_WRITE)) and reply.refused is None:
             await self._confirm_still_writer()
         return reply
 

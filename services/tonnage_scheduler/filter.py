@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tonnage.api.accounting import Refused
+from tonnage.api.accounting import Refused, Reply
 from tonnage.bus.replica import LEDGER_UNAVAILABLE, Replica
 from tonnage.bus.rpc import Unavailable
 from tonnage.kube.events import Recorder
@@ -16,6 +16,7 @@ from tonnage.model.devices import Demand
 from tonnage.model.errors import Invalid
 from tonnage.model.full_objects import FullPod
 from tonnage.model.gang import Gang
+from tonnage.model.objects import Metadata
 from tonnage.model.reasons import Reason
 from tonnage.placement.backtrack import SearchBudget
 from tonnage.scheduling.domains import Topology
@@ -95,8 +96,7 @@ class Filter:
         try:
             return await self._answer(self.pending.record_offer(pod, demand, offer), demand, offered)
         finally:
-            # This runs once the reply has been written.
-            asyncio.get_running_loop().call_soon(offer.intern)
+            asyncio.get_running_loop().call_soon(self._after_reply, offer)
 
     def may_go_to(self, entry: PendingPod, demand: Demand, avoid: Collection[str]) -> Plan | None:
         """Return a pod's best plan on its offered nodes that takes nothing from earlier work."""
@@ -105,6 +105,11 @@ class Filter:
             return None
         offered = entry.offered or ()
         return self.replica.planner.plan(meta.uid, meta.namespace, demand, offered, off_limits.union(avoid))
+
+    def _after_reply(self, offer: Offer) -> None:
+        """Do what neither this call nor the next need wait for, while kube-scheduler reads the reply."""
+        offer.put_away(len(self.pending.all))
+        self.replica.planner.take_in_nodes()
 
     async def _answer(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Verdict:
         if self.turns.record_priority(entry.pod.spec.priority):
@@ -203,20 +208,44 @@ class Filter:
             )
             self.recorder.record("Pod", meta, "FilteringSucceed", message)
             return Verdict(fitting, {})
+        node = self._likely_node(entry, demand, offered)
+        if node is not None and (await self._reserve(meta, demand, node, len(offered))).refused is None:
+            return Verdict([node], {})
         for _ in range(_ATTEMPTS):
             if (plan := self._best_plan(entry, demand, offered)) is None:
                 return self._refuse(entry, demand, offered)
-            reply = await self.ledger_client.reserve(
-                meta, plan.node, demand, self.hold_seconds, self.ledger_client.new_attempt()
-            )
-            if reply.refused is None:
-                message = f"chose node {plan.node} of {len(offered)} offered, with score {plan.fullness:.2f}"
-                self.recorder.record("Pod", meta, "FilteringSucceed", message)
+            if (reply := await self._reserve(meta, demand, plan.node, len(offered))).refused is None:
                 return Verdict([plan.node], {})
-            if reply.refused is not Refused.NO_FIT:
-                raise Unavailable(reply.message)
             await self.replica.catch_up(reply, _CATCH_UP_SECONDS)
         raise Unavailable(f"other pods took the chosen cards first, {_ATTEMPTS} times over")
+
+    async def _reserve(self, pod: Metadata, demand: Demand, node: str, offered: int) -> Reply:
+        """Ask for a hold on a node that has just been chosen. Any refusal but NO_FIT raises `Unavailable`."""
+        client, score = self.ledger_client, self.replica.planner.fullness(node)
+        reply = await client.reserve(pod, node, demand, self.hold_seconds, client.new_attempt())
+        if reply.refused is None:
+            message = f"chose node {node} of {offered} offered, with score {score:.2f}"
+            # This runs once kube-scheduler has its answer.
+            asyncio.get_running_loop().call_soon(
+                self.recorder.record, "Pod", pod, "FilteringSucceed", message
+            )
+        elif reply.refused is not Refused.NO_FIT:
+            raise Unavailable(reply.message)
+        return reply
+
+    def _likely_node(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> str | None:
+        """Return a node on which to leave the exact fit of a new lone pod to the writer, or None.
+
+        No earlier work may be waiting, since the writer could find room that the replica has yet to hear of.
+        """
+        planner, meta = self.replica.planner, entry.pod.metadata
+        if entry.refused or demand.gang or meta.uid in planner.accounts.claims:
+            return None
+        if self.turns.is_behind(entry.turn) or (off_limits := self._off_limits(entry)) is None:
+            return None
+        discouraged = self.watch.cluster.discouraged(entry.pod.spec.tolerations)
+        avoid = off_limits | self.nodes.slow(demand) | discouraged
+        return planner.likely_node(meta.namespace, demand, offered, avoid)
 
     def _best_plan(self, entry: PendingPod, demand: Demand, offered: Sequence[str]) -> Plan | None:
         """Return the pod's plan where it holds cards, or else on the best node that it may take now."""

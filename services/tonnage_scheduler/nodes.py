@@ -149,7 +149,7 @@ class NodeWatch:
         return list(takewhile(lambda lock: self._locked_since[lock] <= limit, self._locked_since))
 
     def _blocked_for(self, demand: Demand, seconds: float) -> set[str]:
-        if not (old_locks := self._locks_older_than(seconds)):
+        if not (self._locked_since and (old_locks := self._locks_older_than(seconds))):
             return set()
         blocking = blocking_keys(required_locks(self._vendors, demand.asks))
         return {node for node, key in old_locks if key in blocking}

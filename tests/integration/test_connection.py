@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from nats.errors import Error as NatsError
+from nats.errors import NoRespondersError
 
 from tests.support.waiting import until
 from tonnage.api import subjects
@@ -133,6 +134,39 @@ async def test_a_flush_waits_for_what_was_sent_before_it(new_client):
     await client.flush()
 
     assert b"PING" in b"".join(wire).partition(b"SUB here")[2]
+
+
+async def test_a_turns_first_message_is_written_at_once_and_its_others_together(new_client):
+    client, wire = await new_client(), []
+    subscription = await client.subscribe("here")
+    await client.flush()
+    write = client._transport.write
+    client._transport.write = lambda data: (wire.append(data.count(b"PUB")), write(data))
+
+    for number in range(5):
+        await client.publish("here", b"%d" % number)
+    assert wire == [1]
+
+    assert [int((await subscription.next_msg(10)).data) for _ in range(5)] == [0, 1, 2, 3, 4]
+    assert wire[:2] == [1, 4]
+
+
+async def test_requests_get_their_own_replies_and_leave_nothing_however_they_end(new_client, spawn):
+    client = await new_client()
+    asked = await client.subscribe("here")
+    with pytest.raises(NoRespondersError):
+        await client.request("nowhere", timeout=10)
+    with pytest.raises(TimeoutError):
+        await client.request("here", b"late", timeout=0.01)
+    cancelled, *answered = (spawn(client.request("here", body, timeout=30)) for body in (b"-", b"a", b"b"))
+    messages = [await asked.next_msg(10) for _ in range(4)]
+
+    cancelled.cancel()
+    for message in reversed(messages):
+        await message.respond(message.data)
+
+    assert [(await request).data for request in answered] == [b"a", b"b"]
+    assert not client._resp_map
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from nats.errors import AuthorizationError, ConnectionReconnectingError, Outboun
 from nats.errors import Error as NatsError
 
 from tonnage.bus.addresses import addresses_of
+from tonnage.bus.direct_client import DirectClient
 from tonnage.runtime.cancellation import cancellable
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.rotation import previous_value
@@ -41,7 +42,7 @@ class NotConnected(NatsError):
         return "the connection to NATS is lost"
 
 
-class _Client(Client):
+class _Client(DirectClient):
     """nats-py's client, with the changes that a long-running service needs.
 
     Some overrides reach into nats-py's private parts. Each has a test on a real server.
@@ -115,7 +116,6 @@ class _Client(Client):
         for reply in self._resp_map.values():
             if not reply.done():
                 reply.set_exception(ConnectionReconnectingError())
-                reply.exception()  # Nobody awaits one that could not be sent.
         await super()._attempt_reconnect()
 
     async def _process_connect_init(self) -> None:

@@ -20,7 +20,7 @@ from opentelemetry.trace import SpanKind
 from tonnage.model.errors import Invalid
 from tonnage.model.message import Message
 from tonnage.runtime.cancellation import cancellable
-from tonnage.runtime.tracing import PROPAGATOR, child_span, join
+from tonnage.runtime.tracing import child_span, join, trace_headers
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -94,11 +94,9 @@ async def call(client: Client, subject: str, request: object, reply: type[T], ti
     if not client.is_connected:
         raise Unavailable("NATS is not connected")
     payload = _encode(client, request)
-    headers: dict[str, str] = {}
     try:
         with cancellable(), child_span(subject):
-            PROPAGATOR.inject(headers)
-            answer = await client.request(subject, payload, timeout, headers=headers or None)
+            answer = await client.request(subject, payload, timeout, headers=trace_headers() or None)
         code = (answer.headers or {}).get(ERROR_CODE_HEADER)
         if code is None:
             return msgspec.json.decode(answer.data, type=reply)

@@ -102,6 +102,12 @@ class Inventory(_Value, frozen=True, dict=True, omit_defaults=True):
         """The cards by their ids."""
         return {card.id: card for card in self.cards}
 
+    @cached_property
+    def by_vendor(self) -> dict[str, tuple[Card, ...]]:
+        """The cards by their vendors."""
+        vendors = dict.fromkeys(card.vendor for card in self.cards)
+        return {name: tuple(card for card in self.cards if card.vendor == name) for name in vendors}
+
     def is_in_service(self, card: Card) -> bool:
         """Return whether one of the cards can take a new pod."""
         return card.healthy and not card.cordoned and not self.unschedulable

@@ -1,11 +1,12 @@
 """Chooses all of a pod's cards on one node. The scheduler and the writer both use this fit."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from tonnage.model.charge import in_container_order, kubelet_device_count, peak_loads
-from tonnage.model.devices import Ask, Demand, Grant
+from tonnage.model.devices import NO_LOAD, Ask, Demand, Grant
 from tonnage.model.policy import Policy
 from tonnage.model.queue import fractions_of
 from tonnage.model.quota import QueueLimit, has_queue_limit, total
@@ -17,6 +18,8 @@ from tonnage.vendors.hooks import FitContext
 from tonnage.vendors.registry import Vendors
 
 Grants = tuple[Grant, ...]
+
+_SLOTS = attrgetter("slots")
 
 
 def fit(
@@ -42,12 +45,11 @@ def beyond_kubelet(grants: Grants, usage: NodeUsage) -> str:
         return ""
     for vendor_name, allocatable in node.allocatable.items():
         vendor_grants = [grant for grant in grants if grant.vendor == vendor_name]
-        # A card that is no longer listed may be of any vendor.
-        taken = sum(
-            load.slots
-            for card_id, load in usage.loads.items()
-            if card_id not in node.by_id or node.by_id[card_id].vendor == vendor_name
-        )
+        taken = sum(map(_SLOTS, usage.loads.values()))
+        # Only listed cards are left out. One that is no longer listed may be of any vendor.
+        for other, cards in node.by_vendor.items():
+            if other != vendor_name:
+                taken -= sum(usage.loads.get(card.id, NO_LOAD).slots for card in cards)
         if (
             vendor_grants
             and taken
@@ -98,7 +100,7 @@ def vendor_score(grants: Grants, policy: Policy, usage: NodeUsage, vendors: Vend
     total, node = 0.0, usage.inventory
     for vendor in vendors.of(grants):
         if node is not None:
-            cards = [card for card in node.cards if card.vendor == vendor.spec.name]
+            cards = node.by_vendor.get(vendor.spec.name, ())
             vendor_grants = [grant for grant in grants if grant.vendor == vendor.spec.name]
             total += vendor.score(vendor_grants, FitContext(node, cards, usage.loads, (), policy))
     return total

@@ -56,9 +56,7 @@ class CardSearch:
             pod_loads = concurrent_loads(ask.container, ask.role, pod_grants)
             loads = {**loads, **{card: loads.get(card, NO_LOAD) + load for card, load in pod_loads.items()}}
         node = usage.inventory or Inventory(())
-        self._context = FitContext(
-            node, [card for card in node.cards if card.vendor == ask.vendor], loads, pod_grants, policy
-        )
+        self._context = FitContext(node, node.by_vendor.get(ask.vendor, ()), loads, pod_grants, policy)
         # By card: the slices that it offers, which is one unless it stacks.
         self._offers: dict[str, list[Grant]] = {}
         self._refused: defaultdict[Reason, int] = defaultdict(int)

@@ -46,15 +46,16 @@ class Connection(asyncio.Protocol):
         self._socket = accepted
         self._inner = inner
         self._transport: asyncio.Transport | None = None
-        self._deadline: asyncio.TimerHandle | None = None
+        # On the loop's clock. It moves twice a request, so the timer is set again only to fire sooner.
+        self._deadline: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
         self._idle = False
 
     def serving(self) -> None:
         """Mark a request as in progress, so that the connection has no deadline and is not displaced."""
-        self._idle = False
+        self._idle, self._deadline = False, None
         self._pool.waiting.discard(self)
-        if self._deadline is not None:
-            self._deadline.cancel()
 
     def waiting(self, seconds: float | None = None) -> None:
         """Mark the connection as waiting for its peer, and drop it after `seconds` if they are given."""
@@ -62,7 +63,21 @@ class Connection(asyncio.Protocol):
         if self in self._pool.open:
             self._pool.waiting.add(self)
             if seconds is not None:
-                self._deadline = asyncio.get_running_loop().call_later(seconds, self.drop)
+                self._deadline = asyncio.get_running_loop().time() + seconds
+                if self._timer is None or self._timer_at > self._deadline:
+                    self._set_timer(self._deadline)
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_at = asyncio.get_running_loop().call_at(when, self._on_timer), when
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._deadline is not None and self._deadline > self._timer_at:
+            self._set_timer(self._deadline)
+        elif self._deadline is not None:
+            self.drop()
 
     def served(self) -> None:
         """Mark the request as finished, and wait for the next one."""
@@ -88,6 +103,8 @@ class Connection(asyncio.Protocol):
         """Remove the connection from its pool, and cancel its deadline."""
         self.serving()
         self._pool.open.discard(self)
+        if self._timer is not None:
+            self._timer.cancel()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         """Keep the transport, which exists only once any TLS handshake has ended."""
@@ -109,7 +126,7 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         """Go back to the idle deadline, because the peer is reading again."""
-        if self._deadline is not None and not self._deadline.cancelled():
+        if self._deadline is not None:
             self.served()
         self._inner.resume_writing()
 

@@ -11,6 +11,9 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _meter = get_meter("tonnage")
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+# One timing costs several times as much to record alone as among others, and a filter call would wait for it.
+_TIMINGS_AT_ONCE = 64
+_timings: list[tuple[Histogram, float, dict[str, str]]] = []
 
 
 def _timer(name: str, description: str) -> Histogram:
@@ -36,7 +39,15 @@ def timed(histogram: Histogram, **labels: str) -> Iterator[dict[str, str]]:
     try:
         yield labels
     finally:
-        histogram.record(time.perf_counter() - start, labels)
+        _timings.append((histogram, time.perf_counter() - start, labels))
+        if len(_timings) >= _TIMINGS_AT_ONCE:
+            _record_timings()
+
+
+def _record_timings() -> None:
+    while _timings:
+        histogram, seconds, labels = _timings.pop()
+        histogram.record(seconds, labels)
 
 
 def gauge(
@@ -63,4 +74,5 @@ def gauge(
 
 def exposition() -> bytes:
     """Return the process's OpenTelemetry metrics in Prometheus's text format."""
+    _record_timings()
     return generate_latest()

@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased, TraceIdRatioBased
+from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 
 from tonnage.runtime.settings import TelemetrySettings
 from tonnage.runtime.tracing import PodIds
@@ -27,16 +27,16 @@ def telemetry(service: str, settings: TelemetrySettings) -> Iterator[None]:
     resource = Resource.create({"service.name": f"tonnage-{service}", "service.version": version("tonnage")})
     reader = PrometheusMetricReader(scope_info_enabled=False)
     metrics.set_meter_provider(MeterProvider([reader], resource, AlwaysOffExemplarFilter(), False))
-    # With nowhere to send them, spans only give the logs their trace ids.
-    sampler = ParentBased(_ByUid(settings.trace_ratio)) if settings.otlp_endpoint else ALWAYS_OFF
-    limits = SpanLimits(max_attribute_length=1024)
+    if not settings.otlp_endpoint:
+        trace.set_tracer_provider(trace.NoOpTracerProvider())
+        yield
+        return
+    sampler, limits = ParentBased(_ByUid(settings.trace_ratio)), SpanLimits(max_attribute_length=1024)
     tracing = TracerProvider(
         sampler, resource, shutdown_on_exit=False, id_generator=PodIds(), span_limits=limits
     )
-    if settings.otlp_endpoint:
-        url = f"{settings.otlp_endpoint.rstrip('/')}/v1/traces"
-        exporter = OTLPSpanExporter(url, timeout=_EXPORT_SECONDS)
-        tracing.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=1000))
+    exporter = OTLPSpanExporter(f"{settings.otlp_endpoint.rstrip('/')}/v1/traces", timeout=_EXPORT_SECONDS)
+    tracing.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=1000))
     trace.set_tracer_provider(tracing)
     try:
         yield

@@ -1,23 +1,24 @@
 """Spans. All that is done for one pod is one trace, whose id is the pod's UID."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from uuid import UUID
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace import NoOpTracerProvider, Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tonnage.model.objects import Metadata
 
-PROPAGATOR = TraceContextTextMapPropagator()
+_PROPAGATOR = TraceContextTextMapPropagator()
 # The flags that end the `traceparent` of a trace that is not kept. The second says that its id is random.
 _NOT_SAMPLED = "-00", "-02"
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 _tracer = trace.get_tracer("tonnage")
 _pod_trace: ContextVar[int] = ContextVar("pod_trace", default=0)
-_callers_trace: ContextVar[str] = ContextVar("callers_trace", default="")
+_unrecorded_trace: ContextVar[str] = ContextVar("unrecorded_trace", default="")
 
 
 class PodIds(RandomIdGenerator):
@@ -34,18 +35,40 @@ class PodIds(RandomIdGenerator):
 @contextmanager
 def pod_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Iterator[Span]:
     """Open the span for a request about a pod, in the caller's trace if there is one, or else the pod's."""
-    pod_trace_id = 0
-    with suppress(ValueError):
-        pod_trace_id = UUID(pod.uid).int
-    attributes = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
-    parent = PROPAGATOR.extract(headers) if "traceparent" in headers else None
-    token = _pod_trace.set(pod_trace_id)
+    if "traceparent" in headers or not isinstance(trace.get_tracer_provider(), NoOpTracerProvider):
+        with trace.use_span(_start_span(name, pod, headers), end_on_exit=True) as span:
+            yield span
+        return
+    # With nowhere to send a span, only the logs want anything.
+    token = _unrecorded_trace.set(_as_trace_id(pod.uid))
     try:
-        span = _tracer.start_span(name, parent, SpanKind.SERVER, attributes)
+        yield trace.INVALID_SPAN
+    finally:
+        _unrecorded_trace.reset(token)
+
+
+def _start_span(name: str, pod: Metadata, headers: Mapping[str, str]) -> Span:
+    attributes = {"k8s.pod.uid": pod.uid, "k8s.namespace.name": pod.namespace, "k8s.pod.name": pod.name}
+    token = _pod_trace.set(int(_as_trace_id(pod.uid) or "0", 16))
+    try:
+        return _tracer.start_span(name, _PROPAGATOR.extract(headers), SpanKind.SERVER, attributes)
     finally:
         _pod_trace.reset(token)
-    with trace.use_span(span, end_on_exit=True):
-        yield span
+
+
+def _as_trace_id(uid: str) -> str:
+    """Return a pod's UID as a trace id, or an empty string if it is not a UUID."""
+    digits = uid.replace("-", "").lower()
+    return digits if _TRACE_ID.fullmatch(digits) else ""
+
+
+def trace_headers() -> dict[str, str]:
+    """Return the headers that make a request a part of the current trace, if there is one."""
+    if unrecorded := _unrecorded_trace.get():
+        return {"traceparent": f"00-{unrecorded}-{unrecorded[16:]}-00"}
+    headers: dict[str, str] = {}
+    _PROPAGATOR.inject(headers)
+    return headers
 
 
 def join(headers: Mapping[str, str]) -> None:
@@ -53,15 +76,15 @@ def join(headers: Mapping[str, str]) -> None:
     parent = headers.get("traceparent", "")
     if parent.endswith(_NOT_SAMPLED):
         # Of a trace that is not kept, only the logs want anything, and parsing is a tenth of a reservation.
-        _callers_trace.set(parent[3:35])
+        _unrecorded_trace.set(parent[3:35])
     else:
-        context.attach(PROPAGATOR.extract(headers))
+        context.attach(_PROPAGATOR.extract(headers))
 
 
 def trace_id() -> str:
     """Return the id of the current trace, or an empty string outside any trace."""
     current = trace.get_current_span().get_span_context()
-    return trace.format_trace_id(current.trace_id) if current.is_valid else _callers_trace.get()
+    return trace.format_trace_id(current.trace_id) if current.is_valid else _unrecorded_trace.get()
 
 
 def child_span(
@@ -71,6 +94,6 @@ def child_span(
 
     So work outside any trace, such as a lease's renewal, starts no trace of its own.
     """
-    if not trace.get_current_span().get_span_context().trace_flags.sampled:
+    if _unrecorded_trace.get() or not trace.get_current_span().get_span_context().trace_flags.sampled:
         return nullcontext()
     return _tracer.start_as_current_span(name, kind=kind, attributes=attributes)

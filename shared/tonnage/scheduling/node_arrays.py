@@ -1,5 +1,8 @@
 """Every node's free capacity in NumPy arrays, with one row for each node."""
 
+from functools import reduce
+from operator import and_
+
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -18,6 +21,8 @@ Rows = NDArray[np.intp]
 _UNKNOWN = HostResources(2**31, 2**31)
 # Plugins choose these names. Past this many, the rest are told apart only by the exact fit.
 _MAX_KINDS = 1024
+# For no more rows than this, a loop is faster than calls into NumPy.
+_FEW_ROWS = 8
 
 
 class NodeArrays:
@@ -90,6 +95,21 @@ class NodeArrays:
         self.fullness[row] = 10 * sum(part / whole for part, whole in shares if whole)
         self.versions[row] += 1
 
+    def mark_possible(self, asks: tuple[Ask, ...], rows: Rows, possible: NDArray[np.bool_]) -> None:
+        """Set `possible` at each of `rows` to whether the row might have the slices for every ask."""
+        if len(rows) > _FEW_ROWS or len(asks) > 1:
+            cards = self.cards.take(rows, 2)
+            enough = ((self.has_room(ask, cards) * cards[SLICES]).sum(0) >= ask.count for ask in asks)
+            possible[rows] = reduce(and_, enough)
+            return
+        ask, accepted = asks[0], self._accepted(asks[0].vendor, asks[0].selector)
+        for row in rows.tolist():
+            found = 0
+            for kind, size, memory, cores, slices, _ in self.cards[:, :, row].T.tolist():
+                if cores >= ask.cores and memory >= (ask.memory or size * ask.percent // 100):
+                    found += slices * accepted[kind]
+            possible[row] = found >= ask.count
+
     def has_room(self, ask: Ask, cards: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Return whether each card might take one slice, by card and row, for some rows of `self.cards`."""
         room: NDArray[np.bool_] = self.accepted(ask.vendor, ask.selector)[cards[KIND]]
@@ -99,11 +119,14 @@ class NodeArrays:
 
     def accepted(self, vendor: str, selector: Selector) -> NDArray[np.bool_]:
         """Return whether a selector might accept a card of each kind."""
+        return np.array(self._accepted(vendor, selector))
+
+    def _accepted(self, vendor: str, selector: Selector) -> list[bool]:
         kinds = (
             card.vendor == vendor and (len(key) == 1 or rules.type_accepted(card, selector))
             for key, (_, card) in self.kinds.items()
         )
-        return np.array([False, *kinds])
+        return [False, *kinds]
 
     def _kind(self, card: Card) -> int:
         """Return the number of a card's kind, which is added if it is new."""

@@ -2,9 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from functools import reduce
 from itertools import repeat
-from operator import and_
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +15,7 @@ from tonnage.model.gang import MAX_GANG
 from tonnage.model.host import NO_HOST_RESOURCES, HostResources
 from tonnage.model.policy import NodePolicy
 from tonnage.scheduling.fragmentation import Fragmentation
-from tonnage.scheduling.node_arrays import CORES, MEMORY, SIZE, SLICES, SLOTS, NodeArrays, Rows
+from tonnage.scheduling.node_arrays import CORES, MEMORY, SIZE, SLOTS, NodeArrays, Rows
 from tonnage.scheduling.node_policies import NODE_POLICIES, NodeMeasures, Scores
 from tonnage.scheduling.workload_profile import Workload
 
@@ -126,9 +124,8 @@ class NodeRanking(RankingView):
         possible, checked_at = self._masks[asks] = cached
         # Only the rows that have changed since these asks last came are looked at.
         if (rows := (checked_at != arrays.versions).nonzero()[0]).size:
-            cards = arrays.cards.take(rows, 2)
-            enough = ((arrays.has_room(ask, cards) * cards[SLICES]).sum(0) >= ask.count for ask in asks)
-            possible[rows], checked_at[rows] = reduce(and_, enough), arrays.versions[rows]
+            arrays.mark_possible(asks, rows, possible)
+            checked_at[:] = arrays.versions
         return possible
 
     def _scores(self, policy: NodePolicy, rows: Rows, asks: tuple[Ask, ...], host: HostResources) -> Scores:

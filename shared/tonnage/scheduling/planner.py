@@ -16,7 +16,7 @@ from tonnage.accounts.changes import SAMPLE_SIZE
 from tonnage.accounts.queues.estimates import estimate
 from tonnage.model.bounded_dict import BoundedDict
 from tonnage.model.claims import Claim, State
-from tonnage.model.devices import Demand
+from tonnage.model.devices import ANY_CARD, Demand
 from tonnage.model.host import HostResources
 from tonnage.model.quota import Headroom, QuotaHeadroom, shortfall
 from tonnage.model.refusal import Refusal
@@ -113,6 +113,28 @@ class PlannerView(ABC):
                     best = plan
             yield
         return best
+
+    def likely_node(
+        self, namespace: str, demand: Demand, offered: Collection[str], avoid: Container[str]
+    ) -> str | None:
+        """Return the best node by the ranking alone, for a pod with no hold, or None if that is a poor guess.
+
+        If the pod fits that node, `plan` chooses it too. This spares the exact fit, which the writer repeats.
+        """
+        self.refresh()
+        # For an ask with tags, a vendor may take from a node's score.
+        is_plain = len(demand.asks) == 1 and demand.asks[0].selector == ANY_CARD and not demand.asks[0].tags
+        if not is_plain or self._max_vendor_score(demand) or self._headroom(namespace, demand):
+            return None
+        known = self._outcomes.get((demand, ()), {})
+        for node in self._ranking.rank(demand, offered):
+            if node not in avoid and not isinstance(known.get(node), Refusal):
+                return node
+        return None
+
+    def fullness(self, node: str) -> float:
+        """Return how full a node's cards are, from 0 to 30, as of the last question."""
+        return self._ranking.fullness(node)
 
     def plans(
         self,
@@ -223,6 +245,8 @@ class PlannerView(ABC):
         return tree is not None and bool(estimate(tree, self.vendors, demand.asks).shortfall(headroom))
 
     def _max_vendor_score(self, demand: Demand) -> float:
+        if len(asks := demand.asks) == 1:
+            return self.vendors[asks[0].vendor].max_score(asks)
         return sum(
             vendor.max_score([ask for ask in demand.asks if ask.vendor == vendor.spec.name])
             for vendor in self.vendors.of(demand.asks)
@@ -315,10 +339,14 @@ class Planner(PlannerView):
     def refresh(self) -> None:
         """Take in the nodes that have changed, and the latest sample of pods."""
         self._tick += 1
+        self.take_in_nodes()
+        self._learn_workload()
+
+    def take_in_nodes(self) -> None:
+        """Take in the nodes that have changed. Any question would, so this only saves the next one time."""
         for node in sorted(self._stale):
             self._update_node(self._ranking, node)
         self._stale.clear()
-        self._learn_workload()
 
     def _learn_workload(self) -> None:
         """Give the ranking the latest sample of pods, once much of it is new or enough ticks have passed.

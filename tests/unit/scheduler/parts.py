@@ -52,9 +52,9 @@ def pending_pods(watch, replica, **sections):
 
 
 class Scheduler:
-    """Has nodes n1, n2... with one card each. It has no ledger and runs no cycle, so it can only refuse."""
+    """Has nodes n1, n2... with one card each. It runs no cycle, and without a ledger it can only refuse."""
 
-    def __init__(self, nodes=1):
+    def __init__(self, nodes=1, ledger_client=None):
         self.replica = replica = Replica(None, VENDORS, _ignore)
         replica.synced.set()
         self.names = [f"n{number + 1}" for number in range(nodes)]
@@ -68,7 +68,7 @@ class Scheduler:
         self._filter = Filter(
             replica,
             watch,
-            None,
+            ledger_client,
             node_watch,
             pending,
             workloads,

@@ -52,3 +52,14 @@ def test_only_a_newer_version_replaces_the_pod_and_none_costs_it_its_turn():
 
     entry.update(single("p", version=6))
     assert (entry.pod.metadata.version, entry.demand, entry.turn) == (6, None, turn)
+
+
+def test_an_offer_that_was_put_away_is_shared_at_once_only_if_very_many_pods_have_one():
+    names = [f"node-{number}" for number in range(1000)]
+    few, many = Offer(list(names)), Offer(list(names))
+
+    few.put_away(pods=10)
+    many.put_away(pods=100_000)
+
+    assert (type(few._names), type(many._names)) == (bytes, frozenset)
+    assert few.intern() is many.intern() == set(names)

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,6 +55,11 @@ def test_every_node_that_fits_is_ranked_and_in_order_of_score(updates, apps, pol
     ranked = list(ranking.rank(wanted, offered))
     fitting = {name for name, usage in usages.items() if not isinstance(fit(wanted, usage, VENDORS), Refusal)}
     assert fitting & set(offered) <= set(ranked) <= set(offered)
+    # A few rows are judged in a loop, and many at once by NumPy.
+    few, many = np.zeros((2, len(ranking.arrays.versions)), bool)
+    ranking.arrays.mark_possible(wanted.asks, np.arange(len(NAMES) + 1), few)
+    ranking.arrays.mark_possible(wanted.asks, np.arange(len(many)), many)
+    assert few.tolist() == many.tolist()
     assert [scores[name] for name in ranked] == sorted(scores[name] for name in set(ranked))
 
 
