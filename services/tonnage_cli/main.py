@@ -18,6 +18,7 @@ from tonnage_cli.options import DEFAULT_DIR, Config, one_line_errors
 from tonnage_cli.services import RUNNABLE
 from tonnage_cli.simulate.command import app as simulate
 from tonnage_cli.topology.commands import app as topology
+from tonnage_cli.usage.command import app as usage
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,6 +29,7 @@ app = typer.Typer(
 
 app.add_typer(doctor)
 app.add_typer(operate)
+app.add_typer(usage)
 app.add_typer(console)
 app.add_typer(simulate)
 app.add_typer(topology, name="topology")

@@ -19,6 +19,7 @@ from tonnage_view.node_labels import follow_node_labels
 from tonnage_view.routing import Route
 from tonnage_view.server import Server
 from tonnage_view.sources import Sources
+from tonnage_view.usage.feature import Usage
 from tonnage_view.use_reports import MAX_BODY, UseReports
 from tonnage_view.work import resources as work
 
@@ -51,8 +52,9 @@ async def serve(settings: Settings) -> None:
         replica = Replica(client, Vendors(settings), on_capacity_freed=lambda *_: None)
         sources = Sources(settings, kube, client, replica, LatestUse(), node_labels)
         recent_events = RecentEvents(client)
-        use_reports = UseReports(sources)
-        routes = Server(proxy, Reviews(kube)).routes(_features(sources, recent_events), use_reports.take)
+        use_reports, usage = UseReports(sources), Usage(sources)
+        features = [*_features(sources, recent_events), *usage.routes]
+        routes = Server(proxy, Reviews(kube)).routes(features, use_reports.take)
         # It is ready without NATS and the ledger, because no namespace can finish being deleted while an
         # APIService is unavailable.
         async with (
@@ -66,6 +68,7 @@ async def serve(settings: Settings) -> None:
                 max_headers=_MAX_HEADERS,
                 max_waiting=_MAX_WAITING,
                 tls=lambda: certificate.context,
+                own_metrics=usage.recorder.counters.text,
             ),
         ):
             tasks.create_task(proxy.run(kube), name="front proxy")
@@ -73,4 +76,5 @@ async def serve(settings: Settings) -> None:
             tasks.create_task(replica.run(), name="replica")
             tasks.create_task(use_reports.run(), name="use reports")
             tasks.create_task(follow_node_labels(kube, node_labels), name="node labels")
+            tasks.create_task(usage.recorder.run(), name="usage recorder")
             await certificate.run()

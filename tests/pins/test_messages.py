@@ -36,8 +36,10 @@ from tonnage.model.agent_report import AgentReport
 from tonnage.model.deleted_pod import DeletedPod
 from tonnage.model.message import Message
 from tonnage.views.audit import AuditReport
+from tonnage.views.card_hours import CardHours
 from tonnage.views.cards import CardReport
 from tonnage.views.fleet import FleetMap
+from tonnage.views.idle import IdleReport
 from tonnage.views.node_details import NodeDetails
 from tonnage.views.overview import Overview
 from tonnage.views.quota import QuotaReport
@@ -86,6 +88,8 @@ TYPES = {
     "kept-place-annotation": PlaceRecord,
     "renewal-annotation": Progress,
     "top-output": CardReport,
+    "usage-output": CardHours,
+    "usage-idle-output": IdleReport,
     "quota-output": QuotaReport,
     "view-overview": Overview,
     "view-fleet": FleetMap,

@@ -9,6 +9,7 @@ _SCALARS = {
     inspect.IntType: "integer",
     inspect.FloatType: "number",
     inspect.BoolType: "boolean",
+    inspect.DecimalType: "decimal string",
     inspect.NoneType: "null",
     inspect.AnyType: "any",
     inspect.RawType: "any",
@@ -130,4 +131,6 @@ def _scalar(info, name, default):
             return default is not True
         case inspect.IntType() | inspect.FloatType():
             return 2 if default == 1 else 1
+        case inspect.DecimalType():
+            return "1.50"
     return name

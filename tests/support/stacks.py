@@ -16,7 +16,7 @@ GANGS_AND_PREEMPTION = (
     " admission: {overQuota: wait}, accounting: {leaseSeconds: 3}}"
 )
 # Queues are cluster-scoped, so a test must delete those that it makes.
-QUEUES = GANGS_AND_PREEMPTION.replace("preemption:", "queues:")
+QUEUES = GANGS_AND_PREEMPTION.replace("preemption:", "view: {usageSeconds: 2, leaseSeconds: 4}, queues:")
 
 
 class CurrentCluster:

@@ -55,6 +55,8 @@ class Replica:
     ) -> None:
         self.planner = Planner(vendors)
         self.synced = asyncio.Event()
+        # Each is called after every change that is applied to the copy, but not when a new copy is loaded.
+        self.listeners: list[Callable[[Change], None]] = []
         self._client = client
         self._vendors = vendors
         self._on_capacity_freed = on_capacity_freed
@@ -196,6 +198,8 @@ class Replica:
         undo = self.planner.accounts.apply(change)
         if (freed := _freed_by(change, undo)) is not None:
             self._on_capacity_freed(*freed)
+        for listener in self.listeners:
+            listener(change)
 
 
 def _freed_by(change: Change, undo: Change) -> tuple[str, str, str] | None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -129,6 +130,17 @@ class Kube:
     async def get(self, path: str, kind: type[T], params: Params | None = None, *, accept: str = JSON) -> T:
         """Read an object, or one page of a list."""
         return await self._call("GET", path, kind, params=params, headers={"Accept": accept})
+
+    async def server_time(self) -> int:
+        """Return the API server's time in whole Unix seconds, from the Date header of a reply."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._limiter.take()
+                async with await self._send("GET", "/version", None, None, None, None) as response:
+                    await response.read()
+            return int(parsedate_to_datetime(response.headers.get("Date", "")).timestamp())
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Unanswered(f"the API server did not tell the time: {_describe(error)}") from error
 
     async def post(
         self,

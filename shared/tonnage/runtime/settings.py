@@ -176,6 +176,7 @@ class ViewSettings(Section, frozen=True):
     lease_namespace: Name = "tonnage"
     lease_name: Name = "tonnage-view"
     lease_seconds: Annotated[int, Meta(ge=2, le=3600)] = 15
+    usage_seconds: Annotated[float, Meta(ge=0.5, le=20)] = 15
     # As namespace/name.
     agent_accounts: tuple[Annotated[str, patterns.SERVICE_ACCOUNT], ...] = ("tonnage/tonnage-agent",)
     any_node_reporters: tuple[Annotated[str, Meta(min_length=1)], ...] = ()

@@ -89,6 +89,12 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _TextLoader(_StrictLoader):
+    """The loader that guesses no value's type, so that `2.10` and `010` stay as they were written."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
 class _DumpLoader(yaml.CSafeLoader):
     """The loader for large files that kubectl wrote. It uses the C parser, and checks only top-level keys."""
 
@@ -98,7 +104,7 @@ class _DumpLoader(yaml.CSafeLoader):
         return super().construct_document(node)
 
 
-def load_yaml(path: Path) -> object:
+def load_yaml(path: Path, *, as_text: bool = False) -> object:
     """Return the one document in a small file, such as the settings, or None if the file is empty."""
     try:
         with path.open("rb") as file:
@@ -107,12 +113,12 @@ def load_yaml(path: Path) -> object:
         raise SettingsError(f"{path}: {error.strerror}") from error
     if len(content) > MAX_FILE_BYTES:
         raise SettingsError(f"{path}: a settings file may not exceed {MAX_FILE_BYTES >> 10} KiB")
-    return parse_yaml(content, str(path))
+    return parse_yaml(content, str(path), as_text=as_text)
 
 
-def parse_yaml(content: bytes | str, origin: str) -> object:
+def parse_yaml(content: bytes | str, origin: str, *, as_text: bool = False) -> object:
     """Return the one document in `content`, or None if there is none. Errors name `origin` as the file."""
-    documents = _documents(content, origin, _StrictLoader)
+    documents = _documents(content, origin, _TextLoader if as_text else _StrictLoader)
     if len(documents) > 1:
         raise SettingsError(f"{origin}: it holds {len(documents)} documents divided by ---, and may hold one")
     return documents[0] if documents else None

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from tonnage.model.errors import Invalid, quoted
 from tonnage.model.message import Message
 from tonnage.views.csv_text import Cell, csv_text
 
@@ -65,9 +66,19 @@ class CardHours(Message, frozen=True, rename="camel"):
     recorded_until: str = ""
     gaps: list[Gap] = []
     unread: list[UnreadRecord] = []
+    folded: list[str] = []  # the days whose smallest totals are under `OTHER`
     # Only with prices: those of the models in the report, for one card-hour, and the models that have none.
     prices: dict[str, Decimal] | None = None
     unpriced: list[str] = []
+
+
+def read_dimensions(text: str) -> list[Dimension]:
+    """Return the dimensions in a list such as `namespace,model`, each once, or raise `Invalid`."""
+    known = {str(dimension): dimension for dimension in DIMENSIONS}
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in known]:
+        raise Invalid(f"usage cannot be divided by {quoted(unknown[0])}; choose from {', '.join(known)}")
+    return [known[name] for name in dict.fromkeys(names)]
 
 
 def card_hours_csv(report: CardHours) -> str:

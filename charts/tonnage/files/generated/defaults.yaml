@@ -92,5 +92,6 @@ view:
   leaseNamespace: tonnage
   leaseName: tonnage-view
   leaseSeconds: 15
+  usageSeconds: 15
   agentAccounts: [tonnage/tonnage-agent]
   anyNodeReporters: []

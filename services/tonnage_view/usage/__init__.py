@@ -1,0 +1,1 @@
+"""Records card-hours in Kubernetes, and answers `usage` and `idle`."""
