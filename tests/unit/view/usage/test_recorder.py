@@ -216,6 +216,28 @@ async def test_a_step_of_the_servers_clock_and_back_adds_and_loses_nothing(clust
     assert (await cluster.report()).recorded_until == "2026-04-01T10:03:00Z"
 
 
+@pytest.mark.parametrize("step", [-3600, 3600])
+async def test_a_step_between_a_leaders_last_write_and_the_takeover_costs_under_a_minute(cluster, view, step):
+    standby = await cluster.start_view()
+    await cluster.wait(10)
+    await view.catch_up()
+    cluster.kill(view)
+    cluster.step = step
+    await cluster.wait(120, writer=standby)
+
+    assert await cluster.total() == pytest.approx(190, abs=16)
+
+
+async def test_a_pod_that_starts_during_a_brief_reload_counts_from_its_start(cluster, view):
+    view.replica.synced.clear()
+    cluster.run("web")
+    cluster.now += 3
+    view.load()
+    await cluster.wait(15, writer=view)
+
+    assert await cluster.stored() == pytest.approx(cluster.recount(), abs=0.01)
+
+
 async def test_a_start_under_a_clock_that_is_years_ahead_fills_only_a_month(cluster, view):
     cluster.kill(view)
     cluster.step = 10 * 365 * 86_400
