@@ -154,6 +154,7 @@ topology:
 agent:
   enabled: true
   hostNetwork: false
+  hostPID: true  # to tell whose processes use a shared card
   telemetryPort: 9396
   # Start each node's new agent before the old one stops. `helm upgrade` does that by itself where it is needed.
   surge: false

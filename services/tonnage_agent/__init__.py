@@ -8,5 +8,6 @@ carries it out. `main` joins these parts:
 - `kubelet` registers with the kubelet, and receives its calls.
 - `allocation` works out which pod and container a call is for.
 - `container` builds what that container is given: its cards, and HAMi-core's limits.
+- `use` measures what containers use, and tells HAMi-core which must wait and which may burst.
 - `deleted_pods` keeps a pod that was deleted by force charged while its containers still run.
 """

@@ -1,6 +1,7 @@
 """The agent's entry point, which builds its parts and runs them."""
 
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 
 import structlog
@@ -19,6 +20,7 @@ from tonnage_agent.allocation.container_allocation import AllocationReader
 from tonnage_agent.cards.inventory import CardInventory
 from tonnage_agent.cards.inventory_file import InventoryFile
 from tonnage_agent.cards.nvml import Nvml
+from tonnage_agent.cards.nvml_use import NvmlUse
 from tonnage_agent.cards.scan import VENDOR
 from tonnage_agent.container.cleanup import keep_removing_stale_files
 from tonnage_agent.container.device_injection import DeviceInjector
@@ -36,6 +38,11 @@ from tonnage_agent.node.pod_watch import PodWatch
 from tonnage_agent.node.publisher import Publisher
 from tonnage_agent.node.report import NodeReporter
 from tonnage_agent.node.rollout import RolloutCoordinator
+from tonnage_agent.use.caches import Caches
+from tonnage_agent.use.holders import HolderReader
+from tonnage_agent.use.metrics import use_metrics
+from tonnage_agent.use.monitor import UseMonitor
+from tonnage_agent.use.reporter import UseReporter
 
 log = structlog.get_logger()
 
@@ -46,6 +53,9 @@ _SCANS_PER_CHECK = 6
 async def serve(settings: Settings) -> None:
     """Run the agent until it is cancelled. Raises `SettingsError` if it cannot serve this node."""
     agent = settings.agent
+    # A killed agent, or HAMi's monitor, may have left containers paused. Any later step may fail or wait.
+    caches = Caches(Path(agent.hook_path))
+    await caches.release_all()
     if not agent.node_name:
         raise SettingsError("agent.nodeName is not set, nor is NODE_NAME")
     agent = await asyncio.to_thread(apply_node_config, agent)
@@ -89,6 +99,17 @@ async def serve(settings: Settings) -> None:
         gate = BindingGate(client, node_watch, can_allocate)
         rollout = RolloutCoordinator(Path(agent.plugin_dir), gate, plugin)
 
+        holders = HolderReader(vendors, settings.nvidia.resource_priority_name)
+        use_source = source if isinstance(source, InventoryFile) else NvmlUse()
+        monitor = UseMonitor(
+            agent, use_source, caches, holders, lambda: pod_watch.pods, lambda: inventory.cards
+        )
+        use_reporter = UseReporter(agent, kube, monitor.slices, holders, lambda: pod_watch.pods)
+
+        def gauges(tenants: bool) -> Iterator[str]:
+            samples = monitor.slices.samples if tenants else ()
+            return use_metrics(agent.node_name, monitor.cards, samples, old_names=agent.legacy_metrics)
+
         def waiting_for() -> str | None:
             if rollout.standing_by:
                 return inventory.waiting_for() or rollout.waiting_for()
@@ -110,6 +131,8 @@ async def serve(settings: Settings) -> None:
                         upkeep.create_task(publisher.run())
                         upkeep.create_task(reporter.run(kube))
                         upkeep.create_task(deleted_pods.run())
+                        upkeep.create_task(monitor.run())
+                        upkeep.create_task(use_reporter.run())
                         upkeep.create_task(
                             keep_removing_stale_files(
                                 hami_core, client, pod_watch, Path(agent.cgroup_dir), period
@@ -118,7 +141,8 @@ async def serve(settings: Settings) -> None:
                 finally:
                     await rollout.drain()
 
-        async with listen(agent.listen, settings.telemetry, waiting_for), asyncio.TaskGroup() as tasks:
+        listening = listen(agent.listen, settings.telemetry, waiting_for, card_metrics=gauges)
+        async with listening, asyncio.TaskGroup() as tasks:
             for part in (node_watch, gate, recorder):
                 tasks.create_task(part.run())
             # The scans have a group of their own, so that those tasks can still pause the node when a

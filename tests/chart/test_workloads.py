@@ -145,7 +145,7 @@ def test_each_pod_gets_only_its_own_secrets():
     for name, own in {**{name: {f"tonnage-nats-{name}"} for name in SERVICES}, "agent": set()}.items():
         pod = json.dumps(chart.pod(name))
         own |= {f"tonnage-{name}-tls", f"tonnage-{name}-token"} & secrets.keys()
-        own |= {"tonnage-metrics-token"} if name in ("accounting", "view") else set()
+        own |= {"tonnage-metrics-token"} if name in ("accounting", "view", "agent") else set()
 
         assert {secret for secret in secrets if f'"{secret}"' in pod} == own
     assert chart.pod("nats")["automountServiceAccountToken"] is False
@@ -230,6 +230,15 @@ def test_kube_scheduler_has_the_clusters_version(cluster, tag):
         render(kube_version=cluster)
         .pod("scheduler")["containers"][1]["image"]
         .endswith(f"/kube-scheduler:{tag}")
+    )
+
+
+def test_the_agent_sees_the_hosts_processes_unless_told_not_to_and_guards_tenants_series():
+    pod = render().pod("agent")
+
+    assert (pod["hostPID"], render({"agent": {"hostPID": False}}).pod("agent").get("hostPID")) == (True, None)
+    assert {"name": "TONNAGE_TELEMETRY__TOKEN_FILE", "value": "/etc/tonnage-token/token"} in (
+        pod["containers"][0]["env"]
     )
 
 

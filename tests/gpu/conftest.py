@@ -10,6 +10,7 @@ from tonnage.runtime.settings import load_settings
 from tonnage_agent.cards.inventory import CardInventory
 from tonnage_agent.cards.nvml import Nvml
 from tonnage_agent.container.device_injection import DeviceInjector
+from tonnage_agent.container.hami_core import HamiCore
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,3 +45,12 @@ def library():
     if not (path := Path(os.environ.get("LIBVGPU", "")).expanduser()).is_file():
         pytest.fail("name HAMi-core's library: make test-gpu LIBVGPU=/path/to/libvgpu.so", pytrace=False)
     return path.resolve()
+
+
+@pytest.fixture
+def hami_core(settings, library, tmp_path):
+    (tmp_path / "vgpu").mkdir()
+    (tmp_path / "vgpu/libvgpu.so").symlink_to(library)
+    # A container has this folder as a mount. HAMi-core takes a lock in it.
+    Path("/tmp/vgpulock").mkdir(exist_ok=True)
+    return HamiCore(settings, DeviceInjector(settings))

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pynvml
 
@@ -13,8 +12,6 @@ from tonnage.model.objects import Metadata, Node
 from tonnage.vendors.builtin.nvidia import SCORE_KEY, Nvidia
 from tonnage.vendors.config import NvidiaSettings
 from tonnage_agent.cards.annotations import write_registration, write_scores
-from tonnage_agent.container.device_injection import DeviceInjector
-from tonnage_agent.container.hami_core import HamiCore
 
 LIMIT_MIB = 2048
 
@@ -44,14 +41,10 @@ def check_limit(environ):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_an_allocation_is_held_to_its_slice(settings, inventory, library, tmp_path):
-    (tmp_path / "vgpu").mkdir()
-    (tmp_path / "vgpu/libvgpu.so").symlink_to(library)
-    # A container has this folder as a mount. HAMi-core takes a lock in it.
-    Path("/tmp/vgpulock").mkdir(exist_ok=True)
+def test_an_allocation_is_held_to_its_slice(hami_core, inventory):
     card = next(iter(inventory.cards))
     allocation = READER.next_container(pod(f"{card},NVIDIA,{LIMIT_MIB},0:;"), 1)
-    setup = HamiCore(settings, DeviceInjector(settings)).prepare(allocation, inventory.cards)
+    setup = hami_core.prepare(allocation, inventory.cards)
     # In a container, the runtime hides the other cards, and /etc/ld.so.preload loads the library.
     environ = setup.env | {"CUDA_VISIBLE_DEVICES": card}
     preload = next(mount for mount in setup.mounts if mount.container_path == "/etc/ld.so.preload")

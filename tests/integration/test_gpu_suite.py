@@ -14,7 +14,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in dri
 
 
 def build(library, source):
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], input=source, text=True, check=True)
+    command = ["cc", "-shared", "-fPIC", "-I", SUITE / "stand_in", "-o", library, "-xc", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
     return library
 
 
@@ -30,18 +31,20 @@ def driver(tmp_path_factory):
     return folder
 
 
-def run_suite(driver, library):
+def run_suite(driver, library, tests=SUITE):
+    (processes := driver / "processes").mkdir(exist_ok=True)
     environ = os.environ | {"LD_LIBRARY_PATH": str(driver), "LIBVGPU": str(library)}
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--confcutdir", SUITE, SUITE]
+    environ["STAND_IN_PROCESSES"] = str(processes)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--confcutdir", SUITE, tests]
     return subprocess.run(command, env=environ, capture_output=True, text=True).stdout
 
 
 def test_it_passes_where_the_limit_holds(driver):
-    assert " 2 passed in " in run_suite(driver, driver / "libvgpu.so")
+    assert " 4 passed in " in run_suite(driver, driver / "libvgpu.so")
 
 
 def test_it_fails_with_a_library_that_limits_nothing(driver, tmp_path):
-    output = run_suite(driver, build(tmp_path / "idle.so", "int idle;"))
+    output = run_suite(driver, build(tmp_path / "idle.so", "int idle;"), SUITE / "test_card.py")
 
     assert " 1 failed, 1 passed in " in output
     assert "2560 MiB were allocated, so nothing enforces the limit" in output
@@ -52,7 +55,7 @@ def test_it_skips_without_a_card_and_says_why(tmp_path):
     (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
     output = run_suite(tmp_path, "")
 
-    assert " 2 skipped in " in output
+    assert " 4 skipped in " in output
     assert "this machine has no NVIDIA driver" in output
 
 

@@ -85,6 +85,10 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
+      {{- /* The driver names processes by their ids on the host. A release upgraded with --reuse-values has no value. */}}
+      {{- if ne (toString .Values.agent.hostPID) "false" }}
+      hostPID: true
+      {{- end }}
       {{- with $class }}
       runtimeClassName: {{ toJson . }}
       {{- end }}
@@ -109,6 +113,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: TONNAGE_TELEMETRY__LISTEN, value: "0.0.0.0:{{ .Values.agent.telemetryPort }}"}
+            - {name: TONNAGE_TELEMETRY__TOKEN_FILE, value: /etc/tonnage-token/token}
             - {name: TONNAGE_AGENT__CGROUP_DIR, value: /host-cgroups}
             {{- /* With these the NVIDIA runtime gives it NVML and every card. */}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -131,6 +136,7 @@ spec:
           securityContext: {{ include "tonnage.agentSecurityContext" . }}
           volumeMounts:
             - {name: settings, mountPath: /etc/tonnage, readOnly: true}
+            - {name: caller-token, mountPath: /etc/tonnage-token, readOnly: true}
             {{- if .Values.numaRefit.enabled }}
             - {name: trust, mountPath: /etc/tonnage-trust, readOnly: true}
             {{- end }}
@@ -155,6 +161,7 @@ spec:
             {{- end }}
       volumes:
         - {name: settings, configMap: {name: tonnage-settings}}
+        - {name: caller-token, secret: {secretName: tonnage-metrics-token, defaultMode: 0440}}
         {{- if .Values.numaRefit.enabled }}
         - name: trust
           {{- if or .Values.numaRefit.caSecret .Values.certificates.certManager.enabled }}

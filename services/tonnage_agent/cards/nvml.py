@@ -105,14 +105,14 @@ class Nvml:
     def _count(self) -> int:
         if not self._started:
             pynvml.nvmlInit()
-            self._events = _optional(pynvml.nvmlEventSetCreate)
+            self._events = optional(pynvml.nvmlEventSetCreate)
             self._started = True
         return int(pynvml.nvmlDeviceGetCount())
 
     def _read(self, index: int) -> tuple[Gpu, Any]:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
-        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        mig = optional(pynvml.nvmlDeviceGetMigMode, handle)
+        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
         gpu = Gpu(
             id=pynvml.nvmlDeviceGetUUID(handle),
             index=index,
@@ -120,7 +120,7 @@ class Nvml:
             type=pynvml.nvmlDeviceGetName(handle),
             numa=_numa(handle),
             mig=mig is not None and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE,
-            minor=_optional(pynvml.nvmlDeviceGetMinorNumber, handle),
+            minor=optional(pynvml.nvmlDeviceGetMinorNumber, handle),
         )
         if self._events is not None and gpu.id not in self._watched:
             self._watch(gpu.id, handle)
@@ -129,7 +129,7 @@ class Nvml:
     def _watch(self, card: str, handle: Any) -> None:
         """Subscribe to the card's Xid errors. After a failure, the next scan tries again."""
         try:
-            _optional(
+            optional(
                 pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events
             )
         except pynvml.NVMLError as error:
@@ -166,7 +166,7 @@ class Nvml:
         self._faulty = self._faults.problems()
 
 
-def _optional(function: Callable[..., Any], *arguments: object) -> Any:
+def optional(function: Callable[..., Any], *arguments: object) -> Any:
     """Return the result of an NVML function, or None if this card or driver has no such feature."""
     try:
         return function(*arguments)
@@ -190,12 +190,12 @@ def _numa(handle: Any) -> int:
 def _wiring(handle: Any) -> _Wiring:
     peers, switch_links = [], 0
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
-        if _optional(pynvml.nvmlDeviceGetNvLinkState, handle, link) != pynvml.NVML_FEATURE_ENABLED:
+        if optional(pynvml.nvmlDeviceGetNvLinkState, handle, link) != pynvml.NVML_FEATURE_ENABLED:
             continue
-        kind = _optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
+        kind = optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
         if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
             switch_links += 1
-        elif (remote := _optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)) is not None:
+        elif (remote := optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)) is not None:
             peers.append(remote.busId)
     return _Wiring(pynvml.nvmlDeviceGetPciInfo(handle).busId, peers, switch_links)
 
@@ -206,7 +206,7 @@ def _links(handles: dict[str, Any]) -> Links:
     links: Links = {card: {} for card in handles}
     for one, other in combinations(handles, 2):
         a, b = wiring[one], wiring[other]
-        path = _optional(pynvml.nvmlDeviceGetTopologyCommonAncestor, handles[one], handles[other])
+        path = optional(pynvml.nvmlDeviceGetTopologyCommonAncestor, handles[one], handles[other])
         direct = a.peers.count(b.bus)
         score = _PATH_SCORES.get(path, 0) + _NVLINK_SCORE * (direct or min(a.switch_links, b.switch_links))
         # Two cards that disagree about their links cannot be relied on as a pair.

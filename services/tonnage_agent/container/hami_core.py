@@ -25,6 +25,7 @@ from tonnage_agent.errors import Unservable
 from tonnage_agent.kubelet.device_ids import Cards
 
 _CACHE = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})_[-a-z0-9]+")
+_CACHES, _VARIABLES = "containers", "variables"
 _REMOVE_SECONDS = 20
 _OPT_OUT = "CUDA_DISABLE_CONTROL"
 
@@ -44,9 +45,9 @@ class HamiCore:
         self._folder = Path(settings.hook_path) / "vgpu"
         self._library = self._folder / settings.library_file
         self._preloaded = f"{self._folder}/libvgpu.so"  # The library's path in a container.
-        self._caches = self._folder / "containers"
+        self._caches = self._folder / _CACHES
         # Not in the cache folders, to which containers can write.
-        self._variables = self._folder / "variables"
+        self._variables = self._folder / _VARIABLES
 
     def problem(self) -> str | None:
         """Return why limits that should be enforced cannot be, or None."""
@@ -154,6 +155,13 @@ class HamiCore:
             mounts.append(Mount("/tmp/license", self._folder / "license"))
             mounts.append(Mount("/usr/bin/vgpuvalidator", self._folder / "vgpuvalidator"))
         return mounts
+
+
+def cache_folders(hook_path: Path) -> list[tuple[Path, Path]]:
+    """Return each container's cache folder, with the path of its file of variables, which may not exist."""
+    home = hook_path / "vgpu"
+    folders = (path for path in (home / _CACHES).glob("*") if _CACHE.fullmatch(path.name))
+    return [(path, home / _VARIABLES / path.name) for path in folders if not path.is_symlink()]
 
 
 def _has_whole_cards(allocation: ContainerAllocation, cards: Cards) -> bool:

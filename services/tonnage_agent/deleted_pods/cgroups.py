@@ -38,6 +38,15 @@ def running_pods(mount: Path) -> set[str]:
     return running
 
 
+def pod_of_cgroup(path: str) -> str | None:
+    """Return the UID of the pod that a cgroup belongs to, if any.
+
+    The outermost name counts, because a container may be able to name cgroups below its own.
+    """
+    pods = filter(None, map(_POD.fullmatch, path.split("/")))
+    return next((pod[1].replace("_", "-") for pod in pods), None)
+
+
 def _populated(cgroup: Path, unified: bool) -> bool:
     # Both files count the cgroups below too. `cgroup.procs` would leave out other PID namespaces' processes.
     try:

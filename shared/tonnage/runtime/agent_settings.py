@@ -60,6 +60,9 @@ class AgentSettings(Section, frozen=True):
     enable_numa_topology: bool = False
     disable_core_limit: bool = False
     lib_cuda_log_level: Annotated[int, Meta(ge=0, le=4)] | None = None
+    sample_seconds: Annotated[float, Meta(ge=0.05, le=30)] = 5
+    feedback: bool = True
+    legacy_metrics: bool = False
     report_seconds: Annotated[float, Meta(ge=1, le=240)] = 30
     idle_seconds: Annotated[int, Meta(ge=1, le=30 * 24 * 3600)] = 1800
     refit_url: str = ""

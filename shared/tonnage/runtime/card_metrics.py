@@ -62,13 +62,15 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
             for node, inventory in nodes.items()
             for card in inventory.cards
         )
-        yield from _family(name, description, cards)
-    yield from _family("hami_build_info", "Tonnage's version", [(label_text(version=version("tonnage")), 1)])
+        yield from gauge_family(name, description, cards)
+    yield from gauge_family(
+        "hami_build_info", "Tonnage's version", [(label_text(version=version("tonnage")), 1)]
+    )
     if not tenants:
         return
     for name, (description, amount) in _OF_SLICES.items():
         slices = ((labels, amount(load)) for claim in claims for labels, load in _slices(claim).items())
-        yield from _family(name, description, slices)
+        yield from gauge_family(name, description, slices)
     quotas = [
         (
             namespace,
@@ -79,7 +81,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
         for namespace in limits | used
         for resource in {*limits.get(namespace, ()), *used.get(namespace, ())}
     ]
-    yield from _family(
+    yield from gauge_family(
         "hami_resource_quota_used",
         "What the namespace holds, with memory in MiB",
         (
@@ -87,7 +89,7 @@ def card_metrics(accounts: Accounts, *, tenants: bool = True) -> Iterator[str]:
             for namespace, resource, limit, held in quotas
         ),
     )
-    yield from _family(
+    yield from gauge_family(
         "hami_resource_quota_limit",
         "The namespace's lowest limit, with memory in MiB",
         (
@@ -130,7 +132,8 @@ def gauge_heading(name: str, description: str) -> str:
     return f"# HELP {name} {description}\n# TYPE {name} gauge\n"
 
 
-def _family(name: str, description: str, samples: Iterable[_Sample]) -> Iterator[str]:
+def gauge_family(name: str, description: str, samples: Iterable[_Sample]) -> Iterator[str]:
+    """Yield one of HAMi's gauges, with the label that HAMi adds to all of them."""
     yield gauge_heading(name, description)
     lines = (f'{name}{{{labels},zone="vGPU"}} {value}\n' for labels, value in samples)
     while text := "".join(islice(lines, _LINES_AT_ONCE)):

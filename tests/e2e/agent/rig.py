@@ -162,7 +162,7 @@ class Rig:
     def slot(self, card, number=0):
         return f"{self.cards[card]}-{number}"
 
-    async def start(self, *, ready=True, **settings):
+    async def start(self, *, ready=True, telemetry=None, **settings):
         with closing(Ports()) as ports:
             self.url = ports.url("agent", "http")
         agent = {
@@ -178,6 +178,7 @@ class Rig:
             **settings,
         }
         config = {"agent": agent, "kubeClient": {"kubeconfig": str(self.proxy.kubeconfig)}}
+        config["telemetry"] = telemetry or {}
         self.task = asyncio.create_task(serve(msgspec.convert(config, Settings)))
         if ready:
             await self.until_readyz("OK")

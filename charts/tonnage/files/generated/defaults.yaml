@@ -58,6 +58,9 @@ agent:
   enableNumaTopology: false
   disableCoreLimit: false
   libCudaLogLevel: null
+  sampleSeconds: 5
+  feedback: true
+  legacyMetrics: false
   reportSeconds: 30
   idleSeconds: 1800
   refitUrl: ''
