@@ -33,13 +33,11 @@ from tonnage_scheduler.moves.relocations import Relocations
 from tonnage_scheduler.preemption.executor import Preemptions
 from tonnage_scheduler.queue.activator import ABSENT_SECONDS, STANDBY_SECONDS, Activator
 from tonnage_scheduler.queue.entry import PendingPod
+from tonnage_scheduler.queue.gates import Absences
 from tonnage_scheduler.queue.pods import PendingPods
 from tonnage_scheduler.queue.workloads import Workloads
 
 log = structlog.get_logger()
-
-# Longer than kube-scheduler or the ledger takes to get a new leader.
-_OUTAGE_SECONDS = 20.0
 
 
 @dataclass
@@ -59,8 +57,6 @@ class Dispatcher:
     relocations: Relocations
     # By workload's key, or by the UID of an earmark's first pod: since when it has wanted action.
     _wanted_since: dict[str, float] = field(default_factory=dict)
-    # What `_queues_with_absent_pods` says, once it has been asked in this cycle.
-    _with_absent: set[str] | None = None
 
     async def carry_out(
         self, proposals: Sequence[Proposal], preemptors: Sequence[Sequence[PendingPod]]
@@ -74,10 +70,10 @@ class Dispatcher:
         ]
         keys = [proposal.workload.key for proposal in proposals] + [entries[0].uid for entries in orphans]
         self._wanted_since = {key: self._wanted_since.get(key, loop_time()) for key in keys}
-        self._with_absent = None
+        absences = Absences(self.workloads)
         async with asyncio.TaskGroup() as tasks:
             # Tasks start in order, so the writer gets the requests in the workloads' turns.
-            outcomes = [tasks.create_task(self._carry_out(proposal)) for proposal in proposals]
+            outcomes = [tasks.create_task(self._carry_out(proposal, absences)) for proposal in proposals]
             for entries in orphans:
                 if self.pending.is_called:
                     tasks.create_task(self._resume(entries))
@@ -88,14 +84,14 @@ class Dispatcher:
         self.activator.wake()
         return {placement.claim.node for proposal in left for placement in proposal.placements}
 
-    async def _carry_out(self, proposal: Proposal) -> bool:
+    async def _carry_out(self, proposal: Proposal, absences: Absences) -> bool:
         """Return whether the proposal has been dealt with, so that its room need not be kept from others."""
         workload, waiting = proposal.workload, self.pending.waiting
         entries = [waiting[each.member.uid] for each in proposal.placements if each.member.uid in waiting]
         # Filter goes on while a cycle runs.
         if len(entries) < len(proposal.placements) or self._has_moved_on(workload, entries[0]):
             return False
-        if entries[0].is_gated and self._must_stay_gated(workload):
+        if entries[0].is_gated and absences.must_stay_gated(workload, self._waited(workload.key)):
             return False
         group = self.workloads.groups.by_key.get(workload.key)
         if not self._may_act(proposal, entries):
@@ -176,38 +172,6 @@ class Dispatcher:
         for entry in entries:
             self.activator.activate(entry)
         return True
-
-    def _must_stay_gated(self, workload: Workload) -> bool:
-        """Return whether work may have been given its room only because ungated pods of its queue are away.
-
-        No gate can be put back. While no offer came, the same room would go to one pod after another, and all
-        would be ungated, however low their queue's limit.
-        """
-        if self._waited(workload.key) >= (ABSENT_SECONDS if self.pending.is_called else _OUTAGE_SECONDS):
-            return False
-        if not self.replica.accounts.queue_headroom(workload.namespace, workload.members[0].demand.traits):
-            return False
-        if self._with_absent is None:
-            self._with_absent = self._queues_with_absent_pods()
-        return not self._with_absent.isdisjoint(workload.queue)
-
-    def _queues_with_absent_pods(self) -> set[str]:
-        """Return the queues, with their ancestors, of the pods that were let through and have yet to come."""
-        now, claims, is_called = loop_time(), self.replica.accounts.claims, self.pending.is_called
-        groups = (group for group in self.workloads.groups.by_key.values() if group.backoff.rests_until > now)
-        in_resting_gang = {entry.uid for group in groups for entry in group.members}
-
-        def is_absent(entry: PendingPod) -> bool:
-            rests = entry.backoff.rests_until > now or entry.uid in in_resting_gang
-            # The watch may still show the gate of a pod that was asked for.
-            if is_called or entry.is_gated:
-                return rests and entry.offer_asked
-            return rests or not entry.pod.unschedulable
-
-        absent = (
-            entry for uid, entry in self.pending.waiting.items() if uid not in claims and is_absent(entry)
-        )
-        return {queue for entry in absent for queue in self.workloads.queue_of(entry)}
 
     def _unconfirmed(self, entry: PendingPod, member: Member) -> frozenset[str]:
         """Return the nodes that kube-scheduler should offer to a pod now, and did not offer last time."""

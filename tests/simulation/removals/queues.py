@@ -53,11 +53,7 @@ REMOVALS = [
     Removal("share-is-reclaimed", "reclaim", {f"{ROOM_MAKER}.chances_to_reclaim": lambda *_: None}),
     Removal("gate-is-lifted", "reclaim", {f"{GATES}.Gatekeeper.review": lambda *_: _at_once(False)}),
     Removal("gate-keeps-to-limit", "reclaim", {f"{GATES}.waiting_for_queues": _all_pass}),
-    Removal(
-        "room-ungates-once",
-        "reclaim",
-        {"tonnage_scheduler.cycle.dispatch.Dispatcher._must_stay_gated": lambda *_: False},
-    ),
+    Removal("room-ungates-once", "reclaim", {f"{GATES}.Absences.must_stay_gated": lambda *_: False}),
     Removal("past-use-is-restored", "reclaim", {"tonnage.ledger.past_use.PastUses.restore": lambda *_: None}),
     Removal(
         "tree-follows-edits", "changing-queues", {"tonnage.ledger.queue_tree._inputs": lambda queue: None}

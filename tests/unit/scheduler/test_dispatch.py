@@ -36,8 +36,8 @@ async def test_a_gated_pod_takes_no_room_while_ungated_pods_of_its_queue_are_awa
         def _may_act(self, *_):
             return True
 
-        def _must_stay_gated(self, _):
-            return others_are_away
+        def _waited(self, _):
+            return 0
 
         async def _hold(self, entry, _):
             held.append(entry.uid)
@@ -52,7 +52,7 @@ async def test_a_gated_pod_takes_no_room_while_ungated_pods_of_its_queue_are_awa
     workloads, replica = SimpleNamespace(groups=PodGroups()), Scheduler().replica
 
     await Ready(replica, None, None, pending, workloads, activator, None, None, 30, 0, None)._carry_out(
-        proposal
+        proposal, SimpleNamespace(must_stay_gated=lambda *_: others_are_away)
     )
 
     assert held == ([] if others_are_away else ["gated"])
