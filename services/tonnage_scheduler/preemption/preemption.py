@@ -105,6 +105,8 @@ class Preemption:
             self.moves.give_up(each.uid for each in staying if each.uid not in self._evictions)
         if spare:
             await self.cancel(spare, seconds)
+        elif self._is_in_vain():
+            await self._give_back()
         elif self._recorded and self._has_other_room():
             # Or a new writer would restore the earmark, though its victims may by then be another pod's.
             with suppress(KubeError):
@@ -112,6 +114,28 @@ class Preemption:
         elif self._last_reply and any(each and each.kind is ClaimKind.EARMARK for each in self._claims()):
             # While the replica lags, the cycle would resume this preemption as soon as it ended.
             await self.means.replica.catch_up(self._last_reply, self._pause)
+
+    def _is_in_vain(self) -> bool:
+        """Return whether the writer has refused to renew an earmark for which nobody has begun to leave.
+
+        Once somebody has, the earmark stays, since the pods may yet start in what it keeps for them.
+        """
+        first, reply = self._claims()[0], self._last_reply
+        if reply is None or reply.refused not in (Refused.NO_FIT, Refused.PROTECTED) or self.evicted:
+            return False
+        return (
+            first is not None
+            and first.kind is ClaimKind.EARMARK
+            and not any(map(self._has_left, self.victims))
+        )
+
+    async def _give_back(self) -> None:
+        """Drop the earmark and then its record, unless another replica has renewed it since."""
+        first = self.seats[0].claim
+        await self.means.ledger_client.release(Release(first.uid, first.node, self.attempt))
+        if self._has_written and self._claims()[0] is None:
+            with suppress(KubeError):
+                await self._annotate(first, None, {})
 
     def _has_other_room(self) -> bool:
         """Return whether the pods now hold room for which they need none of their victims."""

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.builders import gpu, pod
+from tests.builders import card, gpu, node, pod
 from tests.simulation.loop import Loop
 from tests.support.earmarks import ranked, victim
 from tests.support.gang_pods import edited, member, request_for, start, succeeded, terminating
@@ -399,3 +399,18 @@ def test_the_events_of_a_move_name_no_pod_of_another_namespace(scene):
         "Moved to make room for a pod of another namespace",
         "moved a pod of another namespace to n1",
     ]
+
+
+@pytest.mark.parametrize("after_eviction", [False, True])
+def test_an_earmark_that_cannot_be_renewed_ends_at_once_unless_somebody_was_evicted(scene, after_eviction):
+    scene, uid = scene(URGENT, LOW), URGENT.metadata.uid
+    assert scene.preempt([URGENT], ["v"])
+    if after_eviction:
+        scene.wait(1)
+
+    scene.ledger.see(node(card("GPU-c", health=False), name="n2"))
+    scene.wait(5)
+
+    assert scene.ends == [([uid], after_eviction)]
+    assert (uid in scene.accounts.claims) == after_eviction
+    assert bool(scene.pods[uid].metadata.annotations.get(keys.EARMARK)) == after_eviction
