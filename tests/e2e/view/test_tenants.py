@@ -128,10 +128,11 @@ async def assert_a_placement_cannot_probe(both, kube):
 
 
 async def assert_a_search_cannot_probe(both, kube):
-    async def found(client, text):
-        return (await client.get(view_path("fleet", both.own.namespace), dict, {"find": text}))["found"]
+    async def found(client, text, namespace=both.own.namespace):
+        return (await client.get(view_path("fleet", namespace), dict, {"find": text}))["found"]
 
-    assert await found(both.own.kube, both.marker) != await found(both.own.kube, "nobody")
+    assert (await found(both.own.kube, both.marker, ""))["pods"]
+    assert (await found(kube, "first"))["pods"]
     assert await found(kube, both.marker) == await found(kube, "nobody")
     history = await kube.get(view_path("events", both.own.namespace), dict, {"pod": f"gang-{both.marker}-0"})
     assert history["events"] == []
