@@ -10,6 +10,7 @@ from tests.e2e.view.two_tenants import busy_cluster, kubeconfig_for
 from tests.support.proxy import proxied, refuse
 from tests.support.rules import worker
 from tests.support.stacks import QUEUES
+from tests.support.waiting import until
 from tonnage.api.view import ROOT, view_path
 from tonnage.kube.client import Rejected
 from tonnage_cli.cluster import administer
@@ -22,6 +23,8 @@ COMMANDS = [
     ("queue",),
     ("events", "--tail", 1000),
     ("top",),
+    ("usage",),
+    ("usage", "--idle"),
     *(("explain", name) for name in EXPLAINED),
 ]
 
@@ -45,6 +48,13 @@ async def assert_an_administrator_sees_the_rival(both):
     there, own = ("--kubeconfig", both.own.stack.kubeconfig), ("-n", both.own.namespace)
     for command in ("top",), ("quota",), ("queue",), ("queue", *own), ("events", *own):
         assert both.marker in await text(*command, *there), command
+
+    async def recorded():
+        return all(
+            [both.marker in await text(*command, *there) for command in (("usage",), ("usage", "--idle"))]
+        )
+
+    await until(recorded)
     for name in EXPLAINED[1:]:
         assert both.marker in await text("explain", name, *own, *there), name
     assert set((await data("explain", "claimant", *own, *there))["claim"]["victims"]) & both.uids
