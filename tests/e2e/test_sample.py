@@ -50,6 +50,20 @@ async def test_work_waits_for_room_for_a_limit_and_for_ever(stack):
     await until(all_judged)
 
 
+async def test_usage_has_the_made_up_days_and_goes_on_from_today_with_no_gap(stack):
+    async def today_is_counted():
+        usage = await data("usage", "--by", "day", "--dir", stack.root)
+        assert len(usage["rows"]) == 30
+        return usage
+
+    usage = await until(today_is_counted)
+
+    *past, today = sorted(usage["rows"], key=lambda row: row["day"])
+    assert all(0 < row["used"] < row["granted"] <= 112 * 24 for row in past)
+    assert 0 < today["granted"] < 112
+    assert usage["gaps"] == []
+
+
 def test_the_sample_needs_its_own_fleet_and_queues(tmp_path):
     (settings := tmp_path / "settings.yaml").write_text("log: {level: debug}\n")
 

@@ -1,11 +1,9 @@
 """The sample's nodes, teams and work. The sizes leave it at rest: nothing that waits may evict anybody."""
 
 from tonnage_cli.manifests import Manifest
-from tonnage_cli.sample.work import Work
+from tonnage_cli.sample.work import Use, Work
 from tonnage_cli.simulation.fleet import Fleet, PlannedNode
 from tonnage_cli.simulation.fleet_file import MODELS
-
-_HOUR = 3600
 
 
 def _nodes(prefix: str, model: str, numbers: range, leaf: str) -> Fleet:
@@ -49,36 +47,27 @@ TEAMS = [name for name in QUEUES if all(spec.get("parent") != name for spec in Q
 MEMORY_QUOTAS = {"notebooks": 250_000, "serving": 1_000_000}
 
 
-def _busy(memory: int, cores: int) -> str:
-    peaks = f"peak-memory={memory * 21 // 20},peak-cores={min(cores * 6 // 5, 100)}"
-    return f"memory={memory},cores={cores},{peaks},observed={30 * _HOUR}"
-
-
-def _idle(memory: int, hours: int) -> str:
-    return (
-        f"memory={memory},idle={hours * _HOUR},peak-memory={2 * memory},peak-cores=12,observed={72 * _HOUR}"
-    )
-
-
 # Each round starts before the next is created, so that the gangs find whole nodes.
 ROUNDS = [
-    [Work("language", "pretrain", "gang", 4, "H100", cards=8, use=_busy(74_000, 96))],
+    [Work("language", "pretrain", "gang", 4, "H100", cards=8, use=Use(74_000, 96))],
     [
-        Work("vision", "segmenter", "gang", 2, "H100", cards=8, use=_busy(61_000, 78)),
-        Work("language", "align", "job", 1, "A100", cards=8, use=_busy(69_000, 83)),
+        Work("vision", "segmenter", "gang", 2, "H100", cards=8, use=Use(61_000, 78)),
+        Work("language", "align", "job", 1, "A100-80GB", cards=8, use=Use(69_000, 83)),
     ],
     [
-        Work("speech", "recogniser", "job", 1, "H100", cards=6, use=_busy(52_000, 64)),
-        Work("batch", "sweep", "job", 7, "H100", use=_busy(18_000, 41)),
-        Work("serving", "chat", "deployment", 12, "A100", memory=40_000, cores=50, use=_busy(36_500, 38)),
-        Work("serving", "rerank", "deployment", 4, "A100", memory=40_000, cores=40, use=_busy(9000, 11)),
-        Work("speech", "voices", "deployment", 6, "A100", memory=20_000, cores=25, use=_busy(17_000, 19)),
+        Work("speech", "recogniser", "job", 1, "H100", cards=6, use=Use(52_000, 64)),
+        Work("batch", "sweep", "job", 7, "H100", use=Use(18_000, 41)),
+        Work("serving", "chat", "deployment", 12, "A100-80GB", memory=40_000, cores=50, use=Use(36_500, 38)),
+        Work("serving", "rerank", "deployment", 4, "A100-80GB", memory=40_000, cores=40, use=Use(9000, 11)),
+        Work("speech", "voices", "deployment", 6, "A100-80GB", memory=20_000, cores=25, use=Use(17_000, 19)),
         # All of a card's cores with a fifth of its memory, which strands the rest.
-        Work("vision", "render", "job", 3, "A100", memory=16_000, cores=100, use=_busy(14_000, 92)),
-        Work("notebooks", "fine-tune", "deployment", 2, "A100", use=_idle(6000, 19)),
-        Work("serving", "embed", "deployment", 6, "L4", memory=10_000, cores=40, use=_busy(8800, 31)),
-        Work("notebooks", "course", "deployment", 7, "L4", memory=5000, cores=20, use=_busy(3100, 8)),
-        Work("notebooks", "scratch", "deployment", 4, "L4", memory=8000, cores=20, use=_idle(900, 5)),
+        Work("vision", "render", "job", 3, "A100-80GB", memory=16_000, cores=100, use=Use(14_000, 92)),
+        Work("notebooks", "fine-tune", "deployment", 2, "A100-80GB", use=Use(6000, idle_hours=19)),
+        Work("serving", "embed", "deployment", 6, "L4", memory=10_000, cores=40, use=Use(8800, 31)),
+        Work("notebooks", "course", "deployment", 7, "L4", memory=5000, cores=20, use=Use(3100, 8)),
+        Work(
+            "notebooks", "scratch", "deployment", 4, "L4", memory=8000, cores=20, use=Use(900, idle_hours=5)
+        ),
     ],
 ]
 WAITING = [

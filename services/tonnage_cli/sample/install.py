@@ -8,10 +8,12 @@ from msgspec import Raw, Struct
 from tonnage.kube.client import Kube
 from tonnage.runtime.settings import Settings
 from tonnage_cli.cluster import create, wait_for, wait_for_namespace
-from tonnage_cli.manifests import Manifest
+from tonnage_cli.manifests import NAMESPACE, Manifest
 from tonnage_cli.sample import contents
+from tonnage_cli.sample.history import past_records
 from tonnage_cli.sample.work import Work
 from tonnage_cli.simulation.nodes import REGISTER
+from tonnage_view.usage.store import Store
 
 _ROUND_SECONDS = 180
 
@@ -28,6 +30,7 @@ async def install_sample(kube: Kube, settings: Settings) -> None:
     for works in contents.ROUNDS:
         await _start(kube, settings, works, "Running")
     await _start(kube, settings, contents.WAITING, "Pending")
+    await _add_history(kube)
 
 
 async def _spoil_nodes(kube: Kube) -> None:
@@ -67,3 +70,14 @@ async def _start(kube: Kube, settings: Settings, works: Sequence[Work], phase: s
         return len((await kube.get("/api/v1/pods", _Pods, query)).items) >= sum(w.pods for w in works) or None
 
     await wait_for(f"the pods of {names} to be {phase}", all_there, _ROUND_SECONDS)
+
+
+async def _add_history(kube: Kube) -> None:
+    """Store the past days' usage, once the view has begun its own records, which it would else continue."""
+    store = Store(kube, NAMESPACE)
+
+    async def first_day() -> int | None:
+        return next((record.day for record in await store.list()), None)
+
+    for record in past_records(await wait_for("the view to record usage", first_day)):
+        await kube.post(f"/api/v1/namespaces/{NAMESPACE}/configmaps", record, Manifest)

@@ -6,6 +6,24 @@ from typing import Literal
 from tonnage.model import keys
 from tonnage.runtime.settings import Settings
 from tonnage_cli.manifests import Manifest
+from tonnage_cli.simulation.fleet_file import MODELS
+
+_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a pod uses of each of its cards, in MiB and percent."""
+
+    memory: int
+    cores: int = 0
+    idle_hours: int = 0
+
+    def annotation(self) -> str:
+        """Return the value of `tonnage.io/simulated-use`, with peaks that are a little higher."""
+        now = f"idle={self.idle_hours * _HOUR}" if self.idle_hours else f"cores={self.cores}"
+        peaks = f"peak-memory={self.memory * 21 // 20},peak-cores={min(self.cores + 12, 100)}"
+        return f"memory={self.memory},{now},{peaks},observed={30 * _HOUR}"
 
 
 @dataclass(frozen=True)
@@ -16,11 +34,11 @@ class Work:
     name: str
     kind: Literal["job", "gang", "deployment"]
     pods: int
-    model: str
+    model: str  # a key of `MODELS`
     cards: int = 1
     memory: int = 0
     cores: int = 0
-    use: str = ""  # the value of `tonnage.io/simulated-use`
+    use: Use = Use(20_000, 70)
 
     def manifest(self, settings: Settings) -> Manifest:
         """Return the controller that makes the pods."""
@@ -53,9 +71,10 @@ class Work:
             limits |= {names.resource_memory_name: self.memory, names.resource_core_name: self.cores}
         cpus = 2 if self.memory else 12 * self.cards
         resources = {"requests": {"cpu": cpus, "memory": f"{8 * cpus}Gi"}, "limits": limits}
-        annotations = {"nvidia.com/use-gputype": self.model}
-        if self.use:
-            annotations["tonnage.io/simulated-use"] = self.use
+        annotations = {
+            "nvidia.com/use-gputype": MODELS[self.model][0],
+            "tonnage.io/simulated-use": self.use.annotation(),
+        }
         return {
             "metadata": {"labels": {"app": self.name}, "annotations": annotations},
             "spec": {"containers": [{"name": "main", "image": self.name, "resources": resources}]},
