@@ -11,6 +11,7 @@ from nats.errors import Error as NatsError
 
 from tonnage.api import subjects
 from tonnage.bus.connection import until_connected
+from tonnage.bus.replica import LEDGER_UNAVAILABLE
 from tonnage.bus.rpc import Unavailable
 from tonnage.model.errors import quoted
 from tonnage.model.patterns import describe_decode_error
@@ -59,14 +60,25 @@ class UseReports:
             raise Failure(400, f"invalid report: {describe_decode_error(error)}") from error
         if own_nodes and report.node not in own_nodes:
             raise Failure(403, "an agent may report only on the node that its token names")
-        if report.node not in (await self._sources.accounts()).nodes:
-            raise Failure(409, f"the ledger has no node {quoted(report.node)}")
+        self._check_known(report.node)
         self._sources.use.add(report, time.monotonic())
         try:
             await self._sources.nats.publish(subjects.USE_RELAY, body)
         except NatsError as error:
             raise Unavailable("the report could not be passed on to the other replicas") from error
         return web.json_response({"apiVersion": "v1", "kind": "Status", "status": "Success"}, status=201)
+
+    def _check_known(self, node: str) -> None:
+        """Raise unless the last copy of the ledger has the node.
+
+        It does not wait for a current copy. Every node reports, and each waiting report would take a place
+        in the API server from the services that are bringing the ledger back.
+        """
+        replica = self._sources.replica
+        if node not in replica.accounts.nodes:
+            if not replica.synced.is_set():
+                raise Unavailable(LEDGER_UNAVAILABLE)
+            raise Failure(409, f"the ledger has no node {quoted(node)}")
 
     async def _relayed(self, message: Msg) -> None:
         try:

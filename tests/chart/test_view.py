@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import nats
 import pytest
 
-from tests.chart.api import Denied, wait
+from tests.chart.api import Denied
 from tests.chart.bus import ask, connected
 from tests.chart.helm import NAMESPACE, render
 from tests.chart.release import AGENT_NODE, FABRIC_NODES
@@ -152,6 +152,17 @@ async def test_the_views_nats_user_follows_the_journal_and_reaches_the_scheduler
         assert client.errors == []
 
 
+async def test_the_view_passes_on_the_events_of_the_readers_stream(release, world):
+    await world.add_node()
+    await world.add_pod("p", mem=1000)
+
+    async def heard():
+        answer = await world.kube.get(view.view_path("events", world.namespace), dict)
+        return "claim.bound" in str(answer["events"])
+
+    await until(heard)
+
+
 async def test_an_agent_reports_only_for_the_node_that_its_token_names(release):
     def report(caller, node):
         body = {"version": 1, "node": node, "intervalSeconds": 5, "slices": []}
@@ -165,8 +176,7 @@ async def test_an_agent_reports_only_for_the_node_that_its_token_names(release):
     async with connected(release, "view", server=2) as other_replica:
         relayed = await other_replica.subscribe(subjects.USE_RELAY)
         await other_replica.flush()
-        await asyncio.to_thread(wait, lambda: report(agent, AGENT_NODE) == "Success", 30)
-        await until(lambda: report(agent, AGENT_NODE) and relayed.pending_msgs)
+        await until(lambda: report(agent, AGENT_NODE) == "Success" and relayed.pending_msgs)
         assert AGENT_NODE.encode() in (await relayed.next_msg(20)).data
 
     assert report(agent, FABRIC_NODES[0]) == 403

@@ -65,6 +65,25 @@ def test_a_volume_without_credentials_for_etcd_and_nats_gets_them_and_keeps_the_
     assert password in containers.nats_context_file(stack).read_text()
 
 
+def test_a_volume_from_before_the_view_gets_its_keys_and_user_and_keeps_the_rest(stack, folder):
+    volume.populate(stack, folder)
+    tokens = credentials.tokens_file(stack)
+    others = "".join(line for line in tokens.read_text().splitlines(True) if "tonnage-view" not in line)
+    tokens.write_text(others)
+    for path in (*credentials.view_files(stack), *credentials.front_proxy_files(stack)):
+        path.unlink()
+    stack.kubeconfig_of("view").unlink()
+    certificate = stack.cert_file.read_text()
+
+    volume.populate(stack, folder)
+
+    token = yaml.safe_load(stack.kubeconfig_of("view").read_text())["users"][0]["user"]["token"]
+    assert tokens.read_text().startswith(f"{others}{token},system:serviceaccount:tonnage:tonnage-view,")
+    assert credentials.view_files(stack).ca.read_text() in stack.ca_file.read_text()
+    assert credentials.front_proxy_files(stack).key.exists()
+    assert stack.cert_file.read_text() == certificate
+
+
 def test_bad_settings_leave_the_last_good_ones(stack, folder):
     volume.populate(stack, folder)
     (folder / "settings.yaml").write_text("scheduler: {nmae: x}")

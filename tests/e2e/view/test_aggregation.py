@@ -5,7 +5,7 @@ import json
 import ssl
 import subprocess
 from base64 import b64encode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
 import pytest
@@ -22,6 +22,7 @@ from tonnage_cli.doctor.checks import run_check
 from tonnage_cli.doctor.gather import gather
 from tonnage_cli.manifests import api_service
 from tonnage_cli.stack import credentials
+from tonnage_cli.stack.ports import Ports
 from tonnage_cli.stack.programs import find
 from tonnage_view.use_reports import MAX_BODY
 
@@ -175,6 +176,17 @@ async def test_pods_are_scheduled_while_the_view_does_not_answer(world):
         assert (await world.running("p"))["spec"]["nodeName"]
 
     await until_status(world, 200, ROOT)
+
+
+async def test_without_nats_it_is_ready_and_serves_discovery_but_takes_no_report(world):
+    with closing(Ports()) as ports:
+        async with (
+            replica(world.stack, "view", NATS__URL=ports.url("unused", "nats")) as alone,
+            as_the_api_server(world.stack, alone.url) as session,
+            session.get(ROOT) as discovery,
+            session.post(view_path(USE_REPORTS), data=report("any")) as refusal,
+        ):
+            assert (discovery.status, refusal.status) == (200, 503)
 
 
 async def test_the_doctor_notices_when_the_api_server_cannot_use_the_view(world):
