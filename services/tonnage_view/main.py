@@ -23,9 +23,8 @@ from tonnage_view.usage.feature import Usage
 from tonnage_view.use_reports import MAX_BODY, UseReports
 from tonnage_view.work import resources as work
 
-# The API server sends a header for each of a user's groups. Each connection that waits may hold that many,
-# so fewer may wait than at other services.
-_MAX_HEADERS, _MAX_WAITING = 512, 128
+# The API server sends a header for each of a user's groups.
+_MAX_HEADERS = 512
 
 
 def _features(sources: Sources, recent_events: RecentEvents) -> list[Route]:
@@ -43,7 +42,7 @@ async def serve(settings: Settings) -> None:
     """Run the view service until cancelled."""
     config = settings.view
     certificate = Certificate(config.cert_file, config.key_file, "view")
-    proxy = FrontProxy(certificate)
+    proxy = FrontProxy(certificate, serves_probes=not settings.telemetry.listen)
     node_labels: dict[str, dict[str, str]] = {}
     async with (
         connect_as_configured(settings.kube_client, qps=200, burst=400) as kube,
@@ -66,7 +65,6 @@ async def serve(settings: Settings) -> None:
                 routes,
                 max_body=MAX_BODY,
                 max_headers=_MAX_HEADERS,
-                max_waiting=_MAX_WAITING,
                 tls=lambda: certificate.context,
                 own_metrics=usage.recorder.counters.text,
             ),

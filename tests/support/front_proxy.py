@@ -47,11 +47,11 @@ class Served:
 
 
 @asynccontextmanager
-async def served(folder, reviews=None, routes=()):
+async def served(folder, reviews=None, routes=(), serves_probes=True):
     own = trustme.CA()
     own.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(pem := folder / "view.pem")
     certificate = Certificate(str(pem), str(pem), "view")
-    proxy = FrontProxy(certificate)
+    proxy = FrontProxy(certificate, serves_probes=serves_probes)
     with closing(Ports()) as ports:
         async with listen(
             f"{LOOPBACK}:{ports['view']}",

@@ -24,9 +24,14 @@ class _ConfigMap(KubeObject, frozen=True):
 
 
 class FrontProxy:
-    """Authenticates requests by the rules that the API server keeps in a ConfigMap, and follows changes."""
+    """Authenticates requests by the rules that the API server keeps in a ConfigMap, and follows changes.
 
-    def __init__(self, certificate: Certificate) -> None:
+    Unless the listener also `serves_probes`, a client without a certificate fails at the handshake. It then
+    cannot occupy memory with the many headers that the API server must be allowed.
+    """
+
+    def __init__(self, certificate: Certificate, *, serves_probes: bool) -> None:
+        self._serves_probes = serves_probes
         self._certificate = certificate
         self._rules = ProxyRules()
 
@@ -41,7 +46,7 @@ class FrontProxy:
         try:
             rules = read_rules(data)
             if rules.ca != self._rules.ca:
-                self._certificate.trust_clients_of(rules.ca)
+                self._certificate.trust_clients_of(rules.ca, required=not self._serves_probes)
         except (ValueError, OSError) as error:
             log.error(f"cannot use the ConfigMap {_NAME}", error=str(error))
             rules = ProxyRules()

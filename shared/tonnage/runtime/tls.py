@@ -29,8 +29,8 @@ class Certificate:
                 f"{section}.certFile and {section}.keyFile cannot be used: {error}"
             ) from error
 
-    def trust_clients_of(self, ca: str) -> None:
-        """Replace `context` with one that checks a client's certificate, if it has one, against these CAs.
+    def trust_clients_of(self, ca: str, *, required: bool) -> None:
+        """Replace `context` with one that checks clients' certificates against these CAs.
 
         A context cannot forget a CA, nor the sessions that it has let in. Raises `OSError` or `ValueError` if
         `ca` is not PEM.
@@ -38,7 +38,7 @@ class Certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # A bundle may have comments in any language between its certificates.
         context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
-        context.verify_mode = ssl.CERT_OPTIONAL
+        context.verify_mode = ssl.CERT_REQUIRED if required else ssl.CERT_OPTIONAL
         # As in Go, a CA in the list need not be a root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         self.context = context

@@ -51,6 +51,12 @@ async def test_probes_need_no_certificate(view):
     assert [await outcome_of_new(view.client(), path=path) for path in ("/healthz", "/readyz")] == [200, 200]
 
 
+async def test_with_probes_elsewhere_a_stranger_cannot_even_send_headers(tmp_path):
+    async with served(tmp_path, serves_probes=False) as view:
+        assert await outcome_of_new(view.client(), path="/healthz") == NO_CONNECTION
+        assert await outcome_of_new(view.client(view.authority)) == 200
+
+
 async def test_another_ca_and_an_expired_certificate_are_refused(view):
     yesterday = datetime.now(UTC) - timedelta(days=1)
 
