@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import nats
 import pytest
 
-from tests.chart.api import Denied
+from tests.chart.api import Denied, wait
 from tests.chart.bus import ask, connected
 from tests.chart.helm import NAMESPACE, render
 from tests.chart.release import AGENT_NODE, FABRIC_NODES
