@@ -32,7 +32,6 @@ def _features(sources: Sources, recent_events: RecentEvents) -> list[Route]:
     return [
         *events.routes(recent_events),
         *work.routes(sources),
-        # One line for each feature, such as `*cards.routes(sources),`.
         *cards.routes(sources),
         *fleet.routes(sources),
     ]

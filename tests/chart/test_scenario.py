@@ -93,7 +93,9 @@ async def test_leaders_hold_their_leases_in_the_releases_namespace(release):
         leases = release.api("GET", HOME.replace("api/", "apis/coordination.k8s.io/") + "/leases")["items"]
         return [lease["metadata"]["name"] for lease in leases if lease["spec"].get("holderIdentity")]
 
-    await until(lambda: held() == ["tonnage-accounting", "tonnage-scheduler", "tonnage-topology"])
+    await until(
+        lambda: held() == [f"tonnage-{name}" for name in ("accounting", "scheduler", "topology", "view")]
+    )
 
 
 async def test_the_three_servers_are_one_cluster_with_three_copies_of_each_stream(release):

@@ -5,12 +5,14 @@ import socket
 import subprocess
 from contextlib import closing, suppress
 
+import aiohttp
 import nats
 import pytest
 
-from tests.chart.api import Denied, wait
+from tests.chart.api import HOME, Denied, wait
 from tests.chart.bus import ask, connected
 from tests.chart.helm import NAMESPACE, render
+from tests.chart.pods import RunningPod
 from tests.chart.release import AGENT_NODE, FABRIC_NODES
 from tests.support.waiting import until
 from tonnage.api import subjects, view
@@ -196,3 +198,27 @@ async def test_the_view_answers_from_the_events_the_scheduler_and_the_writer(rel
     assert {event["event"] for event in opened["events"]} == {"ledger.opened"}
     assert "work" in await asyncio.to_thread(wait, lambda: read(view.view_path("waiting")), 30)
     assert "quotas" in await asyncio.to_thread(wait, lambda: read(view.view_path("quotas")), 30)
+
+
+async def test_the_consoles_container_asks_the_view_with_the_token_that_its_proxy_passes_on(release):
+    """The test stands in for the proxy, and the variables for the cluster's network."""
+    addresses = {"LISTEN": "127.0.0.1:9447", "API_SERVER": release.api.url.replace(LOOPBACK, "localhost")}
+    env = [{"name": f"TONNAGE_CONSOLE__{key}", "value": value} for key, value in addresses.items()]
+    spec = render({"console": CONSOLE | {"env": env}}).pod("console")
+    spec = spec | {"serviceAccountName": "default", "containers": spec["containers"][:1]}
+    manifest = {"metadata": {"name": "console", "labels": {"hami.io/webhook": "ignore"}}, "spec": spec}
+    stored = release.api("POST", f"{HOME}/pods?dryRun=All", manifest)
+    pod = RunningPod(stored, release.api, release.network, release.stack)
+
+    async def status(**headers):
+        async with aiohttp.request(
+            "GET", f"http://{LOOPBACK}:{pod.port(9447)}/api/overview", headers=headers
+        ) as got:
+            return got.status
+
+    pod.start()
+    try:
+        await until(lambda: pod.passes("readinessProbe"))
+        assert (await status(), await status(Authorization=f"Bearer {release.api.token}")) == (401, 200)
+    finally:
+        pod.stop()
