@@ -6,10 +6,12 @@ import shutil
 import sys
 from contextlib import asynccontextmanager
 
-from playwright.async_api import async_playwright
+import pytest
+from playwright.async_api import async_playwright, expect
 from yarl import URL
 
 NO_CHROMIUM = "Chromium is not on PATH, and $CHROMIUM does not name it"
+_WAIT_MS = 60_000
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -25,6 +27,33 @@ async def chromium():
         await playwright.chromium.launch(executable_path=find_chromium(), args=_FLAGS) as browser,
     ):
         yield browser
+
+
+@asynccontextmanager
+async def watched_page():
+    """A page on which no script may fail, the policy may refuse nothing, and no other host is asked."""
+    if not find_chromium():
+        pytest.skip(NO_CHROMIUM)
+    expect.set_options(timeout=_WAIT_MS)
+    faults = []
+
+    def note_message(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    async with chromium() as browser:
+        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(_WAIT_MS)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", note_message)
+        page.on("request", lambda request: URL(request.url).host == "127.0.0.1" or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+async def drawn(page):
+    """Wait until the screen has all its answers."""
+    await expect(page.locator(".connection")).to_have_text("Live")
 
 
 class RunningConsole:

@@ -87,13 +87,12 @@ def fleet_map(
     """Return the map of the surveyed nodes, which `groups` arranges."""
     matches = (yield from search(survey, audience, query.find)) if query.find else Matches()
     in_group = {name for group in groups if query.group in ("", group.id) for name in group.nodes}
-    models, gangs, pictures = set[str](), Counter[str](), dict[str, str]()
+    models, gangs, pictures = set[str](), list[str](), dict[str, str]()
     for nodes in batches(list(survey.items())):
         for name, node in nodes:
-            own_models = {each.model for each in node.judged}
-            models |= own_models
-            gangs.update([gang_name(each) for each in node.claims if each.gang and is_shown(each, audience)])
-            if name in in_group and (not query.model or query.model in own_models):
+            models |= node.models
+            gangs += [gang_name(each) for each in node.shown_claims(audience) if each.gang]
+            if name in in_group and (not query.model or query.model in node.models):
                 pictures[name] = _pictures(node, audience, matches)
         yield
     pictures = yield from _narrowed(pictures, query, matches)
@@ -109,7 +108,7 @@ def fleet_map(
             drawn.append(MapGroup(group.id, group.path, members))
             yield
     found = _found(matches, groups) if query.find else None
-    return FleetMap(len(survey), list(positions), detailed, drawn, _largest(gangs, _GANGS_NAMED), found)
+    return FleetMap(len(survey), list(positions), detailed, drawn, _largest(Counter(gangs), _GANGS_NAMED), found)
 
 
 def _pictures(node: SurveyedNode, audience: Audience, matches: Matches) -> str:
@@ -119,7 +118,7 @@ def _pictures(node: SurveyedNode, audience: Audience, matches: Matches) -> str:
             node.kept["pictures"] = ",".join([card_picture(card, OPERATOR) for card in node.cards])
         if audience == OPERATOR:
             return node.kept["pictures"]
-        if not any(is_shown(claim, audience) for claim in node.claims):
+        if not node.shown_claims(audience):
             return as_others(node.kept["pictures"])
     return ",".join([card_picture(card, audience, matches.pods) for card in node.cards])
 

@@ -6,6 +6,8 @@ This is the answer of the view's `overview`. Its amounts are those of `tonnage t
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -16,25 +18,36 @@ from tonnage.vendors.registry import Vendors
 from tonnage.views.audience import Audience
 from tonnage.views.capacity import Capacity, CapacityReport, NamespaceSum, capacity_report
 from tonnage.views.card_state import CardState
-from tonnage.views.survey import Survey, batches, is_shown
+from tonnage.views.search import gang_name
+from tonnage.views.survey import HeldSlice, Survey, batches, is_shown
 
-MAX_NAMESPACES = 12
+MAX_HOLDERS = 12
 _NODES_NAMED = 3
-_REPORTS_A_STEP = 10
+_REPORTS_A_STEP = 500
 
 
 class Held(Struct):
-    """The cards that the namespace in question holds, or that all hold."""
+    """The cards that go by one name, such as a gang's. The amounts mean the same as in `Capacity`."""
 
+    name: str
+    pods: int = 0
     granted: float = 0
+    measured: float = 0
     idle: float = 0
 
+    def add(self, held: HeldSlice) -> None:
+        """Count one more slice."""
+        self.granted += held.share
+        self.measured += held.share * held.is_measured
+        self.idle += held.share * (held.kind == "idle")
 
-class ModelRow(Struct, frozen=True):
+
+class ModelRow(Struct, frozen=True, rename="camel"):
     """The cards of one model, or of all."""
 
     capacity: Capacity
-    own: Held
+    own: float  # granted to the namespace in question, or to all
+    own_idle: float
     vendor: str = ""
     memory: int = 0  # of its largest card
 
@@ -68,7 +81,8 @@ class Overview(Message, frozen=True):
     total: ModelRow
     models: list[ModelRow]
     namespaces: list[NamespaceSum]  # those that hold most
-    omitted: int  # further namespaces
+    workloads: list[Held]  # within one namespace: its gangs and other pods that hold most
+    omitted: int  # further namespaces, or workloads
     closed: list[ClosedCards]
     vendors: list[RequestKeys]  # of the fleet's cards, the commonest first
 
@@ -86,7 +100,7 @@ def fleet_totals(survey: Survey) -> Steps[FleetTotals]:
     """Add up the surveyed nodes."""
     reports, largest, closed = [], dict[str, Card](), defaultdict[CardState, Counter[str]](Counter)
     for nodes in batches(list(survey.values())):
-        reports.append(capacity_report([node.capacity for node in nodes]))
+        reports += [node.capacity for node in nodes]
         for node in nodes:
             for each in node.judged:
                 if (known := largest.get(each.model)) is None or each.card.memory > known.memory:
@@ -107,48 +121,48 @@ def fleet_totals(survey: Survey) -> Steps[FleetTotals]:
 
 def overview(survey: Survey, totals: FleetTotals, vendors: Vendors, audience: Audience) -> Steps[Overview]:
     """Return the overview for an audience, given the survey's totals."""
-    capacity = totals.capacity
+    capacity, workloads = totals.capacity, list[Held]()
     if audience.namespace:
-        own = yield from _held_by_model(survey, audience)
+        own, workloads = yield from _held_in_namespace(survey, audience)
     else:
-        own = {each.model: Held(each.granted, each.idle) for each in capacity.models}
-    models = [
-        ModelRow(each, own.get(each.model, Held()), card.vendor, card.memory)
-        for each in capacity.models
-        for card in [totals.largest_cards[each.model]]
-    ]
-    all_own = Held(sum(each.granted for each in own.values()), sum(each.idle for each in own.values()))
-    namespaces = [
-        each
-        for each in capacity.namespaces
-        if audience.namespace in ("", each.namespace) and audience.may_see(each.namespace)
-    ]
-    namespaces.sort(key=lambda each: -each.granted)
+        own = {
+            each.model: Held(each.model, 0, each.granted, each.measured, each.idle)
+            for each in capacity.models
+        }
+    models = []
+    for each in capacity.models:
+        held, card = own.get(each.model, Held("")), totals.largest_cards[each.model]
+        models.append(ModelRow(each, held.granted, held.idle, card.vendor, card.memory))
+    total = ModelRow(capacity.total, sum(each.own for each in models), sum(each.own_idle for each in models))
+    namespaces = [each for each in capacity.namespaces if is_shown(each, audience)]
     return Overview(
         audience.namespace,
         len(survey),
-        ModelRow(capacity.total, all_own),
+        total,
         models,
-        namespaces[:MAX_NAMESPACES],
-        len(namespaces[MAX_NAMESPACES:]),
+        nlargest(MAX_HOLDERS, namespaces, key=attrgetter("granted")),
+        nlargest(MAX_HOLDERS, workloads, key=attrgetter("granted")),
+        max(len(workloads or namespaces) - MAX_HOLDERS, 0),
         totals.closed,
         _request_keys(models, vendors),
     )
 
 
-def _held_by_model(survey: Survey, audience: Audience) -> Steps[dict[str, Held]]:
-    own = defaultdict[str, Held](Held)
+def _held_in_namespace(survey: Survey, audience: Audience) -> Steps[tuple[dict[str, Held], list[Held]]]:
+    """Return what the audience's namespace holds of each model, and what each of its gangs and pods holds."""
+    by_model, by_workload, seen = dict[str, Held](), dict[str, Held](), set[str]()
     for nodes in batches(list(survey.values())):
-        for node in nodes:
-            if not any(each.namespace == audience.namespace for each in node.capacity.namespaces):
-                continue
-            for card in node.cards:
-                for each in card.slices:
-                    if is_shown(each.claim, audience) and card.judged.state != "missing":
-                        own[card.judged.model].granted += each.share
-                        own[card.judged.model].idle += each.share * (each.kind == "idle")
+        holding = [node for node in nodes if node.shown_claims(audience)]
+        for card in (card for node in holding for card in node.cards if card.judged.state != "missing"):
+            for each in (each for each in card.slices if is_shown(each.claim, audience)):
+                claim, model = each.claim, card.judged.model
+                name = gang_name(claim) or f"{claim.namespace}/{claim.name}"
+                by_model.setdefault(model, Held(model)).add(each)
+                by_workload.setdefault(name, Held(name)).add(each)
+                by_workload[name].pods += claim.uid not in seen
+                seen.add(claim.uid)
         yield
-    return own
+    return by_model, [by_workload[name] for name in sorted(by_workload)]
 
 
 def _request_keys(models: Iterable[ModelRow], vendors: Vendors) -> list[RequestKeys]:

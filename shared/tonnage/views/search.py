@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tonnage.model.claims import Claim
 from tonnage.model.steps import Steps
 from tonnage.views.audience import Audience
-from tonnage.views.survey import Survey, batches, is_shown
+from tonnage.views.survey import Survey, batches
 
 
 @dataclass
@@ -40,9 +40,8 @@ def search(survey: Survey, audience: Audience, text: str) -> Steps[Matches]:
         for node_name, node in nodes:
             if text in node_name.lower():
                 (exact if text == node_name.lower() else partial).nodes.add(node_name)
-            for claim in node.claims:
-                if is_shown(claim, audience):
-                    _match(claim, text, exact, partial)
+            for claim in node.shown_claims(audience):
+                _match(claim, text, exact, partial)
         yield
     return exact if exact.pods or exact.nodes else partial
 

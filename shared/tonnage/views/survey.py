@@ -19,7 +19,7 @@ from tonnage.model.claims import Claim
 from tonnage.model.steps import Steps
 from tonnage.model.use import LatestUse, SliceUse
 from tonnage.views import capacity
-from tonnage.views.audience import Audience
+from tonnage.views.audience import OPERATOR, Audience
 from tonnage.views.card_state import JudgedCard, judge_cards
 from tonnage.views.cards import UNBOUND
 
@@ -36,6 +36,7 @@ class HeldSlice(Struct, frozen=True, gc=False):
     claim: Claim
     kind: SliceKind
     share: float  # of the card
+    is_measured: bool
 
 
 class SurveyedCard(Struct, frozen=True, gc=False):
@@ -63,6 +64,24 @@ class SurveyedNode:
         return capacity.node_capacity(self.account, self.claims, self.use)
 
     @cached_property
+    def namespaces(self) -> frozenset[str]:
+        """The namespaces that hold any of the node's cards."""
+        return frozenset([claim.namespace for claim in self.claims])
+
+    def shown_claims(self, audience: Audience) -> list[Claim]:
+        """Return the claims that an answer may name. For a tenant, most nodes have none."""
+        if audience == OPERATOR:
+            return self.claims
+        if audience.namespace and audience.namespace not in self.namespaces:
+            return []
+        return [claim for claim in self.claims if is_shown(claim, audience)]
+
+    @cached_property
+    def models(self) -> frozenset[str]:
+        """The models of the node's cards."""
+        return frozenset([each.model for each in self.judged])
+
+    @cached_property
     def judged(self) -> list[JudgedCard]:
         """The node's cards, each with its state."""
         return list(judge_cards(self.account))
@@ -78,7 +97,8 @@ class SurveyedNode:
             for id_, load in claim.cards.items():
                 if card := cards.get(id_):
                     share = capacity.share_of(card.judged.card, load)
-                    card.slices.append(HeldSlice(claim, _kind(claim, id_, measured), share))
+                    idle = [each.idle_seconds for each in measured if each.card == id_]
+                    card.slices.append(HeldSlice(claim, _kind(claim, idle), share, bool(idle)))
         return list(cards.values())
 
 
@@ -113,9 +133,9 @@ def batches(items: Sequence[T], size: int = _NODES_A_STEP) -> Iterator[Sequence[
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def is_shown(claim: Claim, audience: Audience) -> bool:
-    """Return whether an answer names a pod: its audience may see it, and asked about its namespace or all."""
-    return audience.namespace in ("", claim.namespace) and audience.may_see(claim.namespace)
+def is_shown(holder: Claim | capacity.NamespaceSum, audience: Audience) -> bool:
+    """Return whether an answer names a holder: its audience may see it, and asked about its namespace."""
+    return audience.namespace in ("", holder.namespace) and audience.may_see(holder.namespace)
 
 
 def _oldest_first(entry: tuple[Claim, object]) -> tuple[float, str]:
@@ -123,8 +143,7 @@ def _oldest_first(entry: tuple[Claim, object]) -> tuple[float, str]:
     return entry[0].started or inf, entry[0].uid
 
 
-def _kind(claim: Claim, card: str, measured: Sequence[SliceUse]) -> SliceKind:
+def _kind(claim: Claim, idle_seconds: Sequence[int]) -> SliceKind:
     if claim.state in UNBOUND:
         return "starting"
-    idle = [each.idle_seconds for each in measured if each.card == card]
-    return "idle" if idle and all(idle) else "granted"
+    return "idle" if idle_seconds and all(idle_seconds) else "granted"

@@ -6,7 +6,8 @@ from packaging.utils import canonicalize_name
 
 from tests.containers.live.project import docker
 from tests.containers.support import PROJECT, ROOT
-from tonnage_cli.services import SERVICES
+from tonnage_cli.services import RUNNABLE
+from tonnage_console.site import STATIC
 
 pytestmark = pytest.mark.timeout(1200, func_only=False)
 
@@ -24,10 +25,16 @@ def test_the_entry_point_is_the_command(project):
 
 
 def test_every_service_loads_as_the_numeric_user(project):
-    modules = ", ".join(service.module for service in SERVICES.values())
+    modules = ", ".join(service.module for service in RUNNABLE.values())
 
     assert python(project, f"import os, {modules}; print(os.getuid(), os.getgid())") == "65532 65532\n"
     assert docker("image", "inspect", "--format={{.Config.User}}", project.image).stdout == "65532:65532\n"
+
+
+def test_it_holds_the_consoles_files(project):
+    code = "from tonnage_console.site import STATIC; print(*sorted(p.name for p in STATIC.rglob('*')))"
+
+    assert python(project, code).split() == sorted(path.name for path in STATIC.rglob("*"))
 
 
 def test_it_holds_the_pinned_dependencies_and_no_tools(project):

@@ -20,7 +20,10 @@ export function here(changes) {
 
 /** Return the address of a screen, in the current namespace. */
 export function screenAddress(screen, parameters = {}) {
-  return build(screen, { ...Object.fromEntries(SHARED.map((name) => [name, parameter(name)])), ...parameters });
+  return build(screen, {
+    ...Object.fromEntries(SHARED.map((name) => [name, parameter(name)])),
+    ...parameters,
+  });
 }
 
 function build(screen, { token, ...parameters }) {

@@ -13,7 +13,7 @@ export class Failure extends Error {
     this.reason = reason;
   }
 
-  /** Whether the last answer may stay on the screen, because nobody has said that it is wrong or forbidden. */
+  /** Whether the last answer may stay on the screen, since nobody has called it wrong or forbidden. */
   get isOutage() {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
@@ -23,6 +23,11 @@ export class Failure extends Error {
 export function viewAddress(resource, { namespace = parameter("ns"), name = "", query = {} } = {}) {
   const parts = ["api", ...(namespace ? ["namespaces", namespace] : []), resource, ...(name ? [name] : [])];
   return withToken(parts.map(encodeURIComponent).join("/"), query);
+}
+
+/** Return the namespace that an address from `viewAddress` asks about, or "". */
+export function namespaceIn(address) {
+  return decodeURIComponent(address.match(/^api\/namespaces\/([^/]+)/)?.[1] ?? "");
 }
 
 /** Return a relative address with a query, and with the page's token. */

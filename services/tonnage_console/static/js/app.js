@@ -35,7 +35,10 @@ function draw() {
     return;
   }
   document.title = [screen.title, parameter("ns"), "Tonnage"].filter(Boolean).join(" · ");
-  patch(document.getElementById("app"), shell({ screens: SCREENS, screen, session, readings, content, draw }));
+  patch(
+    document.getElementById("app"),
+    shell({ screens: SCREENS, screen, session, readings, content, draw }),
+  );
   movePanelFocus();
 }
 

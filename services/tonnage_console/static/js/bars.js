@@ -6,7 +6,9 @@ import { h } from "./dom.js";
 export function bar(parts, whole, label, ...marks) {
   const drawn = parts
     .filter(([, amount]) => amount > 0)
-    .map(([kind, amount]) => h("span.fill", { key: kind, class: kind, style: { width: share(amount, whole) } }));
+    .map(([kind, amount]) =>
+      h("span.fill", { key: kind, class: kind, style: { width: share(amount, whole) } }),
+    );
   return h("div.bar", { role: "img", "aria-label": label, title: label }, drawn, marks);
 }
 
@@ -27,5 +29,8 @@ export function swatch(kind) {
 
 /** Return a legend of `[kind, words]` entries. */
 export function legend(entries) {
-  return h("ul.legend", entries.map(([kind, words]) => h("li", swatch(kind), words)));
+  return h(
+    "ul.legend",
+    entries.map(([kind, words]) => h("li", swatch(kind), words)),
+  );
 }

@@ -4,13 +4,17 @@ import { tag } from "./parts.js";
 
 /** By state: the tone of its tag, its name, and what it means. */
 export const CARD_STATES = {
-  missing: { tone: "bad", words: "missing", meaning: "Pods hold it, but its node no longer lists it" },
-  overbooked: { tone: "bad", words: "overbooked", meaning: "Pods hold more than it has" },
-  unhealthy: { tone: "bad", words: "unhealthy", meaning: "Its device plugin reports it as broken" },
-  "no-plugin": { tone: "bad", words: "without a plugin", meaning: "Its kubelet has no device plugin for it" },
-  "node-not-ready": { tone: "bad", words: "not ready", meaning: "Its node is not Ready" },
-  cordoned: { tone: "plain", words: "cordoned", meaning: "An administrator has cordoned the card" },
-  "node-cordoned": { tone: "plain", words: "cordoned", meaning: "Its node is cordoned" },
+  missing: { tone: "bad", words: "missing", meaning: "Pods hold a card that the node no longer lists" },
+  overbooked: { tone: "bad", words: "overbooked", meaning: "Pods hold more than a card has" },
+  unhealthy: { tone: "bad", words: "unhealthy", meaning: "The device plugin reports a card as broken" },
+  "no-plugin": {
+    tone: "bad",
+    words: "without a plugin",
+    meaning: "The kubelet has no device plugin for these cards",
+  },
+  "node-not-ready": { tone: "bad", words: "not ready", meaning: "The node is not Ready" },
+  cordoned: { tone: "plain", words: "cordoned", meaning: "An administrator has cordoned a card" },
+  "node-cordoned": { tone: "plain", words: "cordoned", meaning: "The node is cordoned" },
 };
 
 /** Return the tag for a card's state, or null if it is "ok". */

@@ -28,14 +28,19 @@ export function menu(name, label, options) {
 
 /** Return a row of links, of which one is current. Each choice has `text`, `changes` and `isCurrent`. */
 export function choices(label, all) {
-  const link = ({ text, changes, isCurrent }) => h("a", { href: here(changes), "aria-current": isCurrent && "true" }, text);
+  const link = ({ text, changes, isCurrent }) =>
+    h("a", { href: here(changes), "aria-current": isCurrent && "true" }, text);
   return h("div.choices", { key: label, role: "group", "aria-label": label }, all.map(link));
 }
 
 /** Return a link that sets the parameter `name` to `value`, or clears it if it has that value. */
 export function toggle(name, value, ...content) {
   const isOn = parameter(name) === value;
-  const properties = { key: value, href: here({ [name]: isOn ? "" : value }), "aria-current": isOn && "true" };
+  const properties = {
+    key: value,
+    href: here({ [name]: isOn ? "" : value }),
+    "aria-current": isOn && "true",
+  };
   return h("a.chip", properties, content);
 }
 

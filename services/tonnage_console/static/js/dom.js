@@ -38,7 +38,7 @@ function isPresent(value) {
   return value !== null && value !== undefined && value !== false;
 }
 
-/** Make `parent`'s children equal to `wanted`. Nodes are kept, and with them focus, selection and typed text. */
+/** Make `parent`'s children equal to `wanted`. Nodes are kept, and so are focus, selection and typing. */
 export function patch(parent, wanted) {
   const focused = document.activeElement;
   patchChildren(parent, wanted);

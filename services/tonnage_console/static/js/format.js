@@ -9,7 +9,13 @@ export function number(value) {
   if (value === null || value === undefined) return UNKNOWN;
   if (value > 0 && value < 0.005) return "<0.01";
   const size = Math.abs(value);
-  return formats[size >= 1000 ? 0 : size >= 10 ? 1 : 2].format(value);
+  return formats[size >= 1000 ? 0 : size >= 1 ? 1 : 2].format(value);
+}
+
+/** Return an amount for a column: as `number` does, but keeping ".0" so that the points line up. */
+export function aligned(value) {
+  const text = number(value);
+  return /^[1-9]\d{0,2}$/.test(text) ? `${text}.0` : text;
 }
 
 /** Return a count with its noun, as in "1 pod" or "1,200 pods". */
@@ -25,12 +31,18 @@ export function percent(part, whole) {
 
 /** Return an amount of memory, given in MiB. */
 export function memory(mebibytes) {
-  return mebibytes >= 1024 ? `${formats[1].format(mebibytes / 1024)} GiB` : `${formats[0].format(mebibytes)} MiB`;
+  return mebibytes >= 1024
+    ? `${formats[1].format(mebibytes / 1024)} GiB`
+    : `${formats[0].format(mebibytes)} MiB`;
 }
 
 /** Return a length of time in its largest unit of which it has two. */
 export function duration(seconds) {
-  const units = [["d", 86_400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86_400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.max(0, Math.floor(seconds / length))} ${unit}`;
 }

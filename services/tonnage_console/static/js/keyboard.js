@@ -43,6 +43,7 @@ export function movePanelFocus() {
   if (panel) {
     if (document.activeElement !== document.body) opener = document.activeElement;
     panel.focus({ preventScroll: true });
+    document.querySelector(".tile[aria-current], .selected")?.scrollIntoView({ block: "nearest" });
   } else if (opener?.isConnected && document.activeElement === document.body) {
     opener.focus({ preventScroll: true });
   }

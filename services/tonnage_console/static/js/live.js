@@ -3,7 +3,7 @@
 import { parameter } from "./address.js";
 import { ask } from "./api.js";
 
-// A slow answer is asked for less often, so that a viewer keeps the cluster busy for a small part of the time.
+// A slow answer is asked for less often, so that no viewer keeps the cluster busy for long.
 const REST_FACTOR = 8;
 const MAX_REST_MS = 60_000;
 const RETRY_MS = 2000;
@@ -43,13 +43,15 @@ class Reading {
     if (document.hidden && this.answeredAt) return;
     const { signal } = (this.#request = new AbortController());
     const began = performance.now();
-    const outcome = await ask(this.address, { body: this.body, etag: this.#etag, signal }).catch((error) => error);
+    const outcome = await ask(this.address, { body: this.body, etag: this.#etag, signal }).catch(
+      (error) => error,
+    );
     if (signal.aborted) return;
     const rest = Math.min(REST_FACTOR * (performance.now() - began), MAX_REST_MS);
     const isNews = outcome !== null || this.failure !== null;
     if (outcome instanceof Error) this.#fail(outcome);
     else this.#succeed(outcome);
-    if (this.failure?.isOutage) this.askIn(RETRY_MS);
+    if (this.failure?.isOutage) this.askIn(Math.max(RETRY_MS, rest / REST_FACTOR));
     else this.askIn(Math.max(1000 * this.seconds, rest));
     if (isNews) onChange();
   }
@@ -68,7 +70,7 @@ class Reading {
 /**
  * Return the reading of `address`, which is asked again every `seconds`. Call it while drawing.
  *
- * When the question under one `name` changes, its last answer stays until the new one comes, so nothing flickers.
+ * When the question under one `name` changes, its last answer stays until the new one comes.
  */
 export function read(name, address, { seconds = 2, body } = {}) {
   const key = `${parameter("ns")} ${name}`;

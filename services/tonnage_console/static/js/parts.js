@@ -2,7 +2,7 @@
 
 import { here, screenAddress } from "./address.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { aligned, number } from "./format.js";
 
 /** Return a screen's title, with a line that sums it up and any controls. */
 export function heading(title, summary, ...controls) {
@@ -18,17 +18,25 @@ export function section(title, aside, ...content) {
 /** Return a large number with its label and a note. With `href`, it links to the detail. */
 export function figure({ label, value, unit, note, mark, href }) {
   const amount = h("span.value", value, unit && h("span.unit", ` ${unit}`));
-  return h(href ? "a.figure" : "div.figure", { href }, h("span.label", mark, label), amount, h("span.note", note));
+  return h(
+    href ? "a.figure" : "div.figure",
+    { href },
+    h("span.label", mark, label),
+    amount,
+    h("span.note", note),
+  );
 }
 
 /**
- * Return a table. Each column has a `title`, a function `cell` of the row, and may have a `class` and a `hint`.
+ * Return a table. A column has a `title`, a function `cell` of the row, and perhaps a `class` and a `hint`.
  *
- * `key` identifies a row, so that it keeps the focus when the rows change. Columns that are false are left out.
+ * `key` identifies a row, so that it keeps the focus as rows change. Columns that are false are left out.
  */
 export function table(columns, rows, { key, isSelected = () => false }) {
   const shown = columns.filter(Boolean);
-  const titles = shown.map((column) => h("th", { scope: "col", class: column.class, title: column.hint }, column.title));
+  const titles = shown.map((column) =>
+    h("th", { scope: "col", class: column.class, title: column.hint }, column.title),
+  );
   const line = (row) =>
     h(
       "tr",
@@ -39,19 +47,28 @@ export function table(columns, rows, { key, isSelected = () => false }) {
 }
 
 /** Return a column of amounts, in which zero is drawn faintly. */
-export function amountColumn(title, amount, more = {}) {
-  const cell = (row) => h("span", { class: !amount(row) && "faint" }, number(amount(row)));
+export function amountColumn(title, amount, { format = aligned, ...more } = {}) {
+  const cell = (row) => h("span", { class: !amount(row) && "faint" }, format(amount(row)));
   return { title, cell, ...more, class: `number ${more.class ?? ""}` };
 }
 
-/** Return a word in a frame. Its `tone` is "good", "warning", "bad" or "plain", each with a sign of its own. */
+/** Return a column of whole numbers. */
+export function countColumn(title, count) {
+  return amountColumn(title, count, { format: number });
+}
+
+/** Return a word in a frame. Its `tone` is "good", "warning", "bad" or "plain", each with its own sign. */
 export function tag(tone, text, hint) {
   return h("span.tag", { "data-tone": tone, title: hint }, text);
 }
 
 /** Return a panel of details, which is open while the address has the parameter `name`. */
 export function panel(name, { key, title, subtitle }, ...content) {
-  const close = h("a.close.icon", { href: here({ [name]: "" }), "aria-label": "Close", title: "Close (Esc)" }, "×");
+  const close = h(
+    "a.close.icon",
+    { href: here({ [name]: "" }), "aria-label": "Close", title: "Close (Esc)" },
+    "×",
+  );
   const head = h("header", h("div", h("h2", title), h("p.summary", subtitle)), close);
   return h("aside.panel", { key, tabindex: -1, "aria-label": title }, head, content);
 }

@@ -15,7 +15,11 @@ export function shell({ screens, screen, session, readings, content, draw }) {
     h(
       "header.top",
       h("span.brand", { title: session?.server }, h("img", { src: "static/icon.svg", alt: "" }), "Tonnage"),
-      h("nav", { "aria-label": "Screens" }, screens.map((each, index) => tab(each, index, screen))),
+      h(
+        "nav",
+        { "aria-label": "Screens" },
+        screens.map((each, index) => tab(each, index, screen)),
+      ),
       h("div.tools", connection(readings), namespaceForm(), themeButton(draw)),
     ),
     h("div.notices", { role: "alert" }, stale && staleNotice(stale)),
@@ -32,7 +36,8 @@ function connection(readings) {
   const failures = readings.map(({ failure }) => failure).filter(Boolean);
   let [state, word] = ["live", "Live"];
   if (failures.some(({ isOutage }) => isOutage)) [state, word] = ["down", "Disconnected"];
-  else if (failures.some(({ status }) => status === 401 || status === 403)) [state, word] = ["down", "No access"];
+  else if (failures.some(({ status }) => status === 401 || status === 403))
+    [state, word] = ["down", "No access"];
   else if (readings.some(({ data, failure }) => !data && !failure)) [state, word] = ["loading", "Loading"];
   return h("span.connection", { "data-state": state }, word);
 }

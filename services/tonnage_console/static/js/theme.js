@@ -1,4 +1,4 @@
-// The choice of light or dark. It belongs to the browser, and so is the one thing that the address leaves out.
+// The choice of light or dark. It belongs to the browser, so the address leaves it out.
 
 const KEY = "tonnage-theme";
 const THEMES = ["auto", "light", "dark"];

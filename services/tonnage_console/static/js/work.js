@@ -22,8 +22,8 @@ const STATES = {
 };
 
 /** Return the reading of one page of the line, and of the tree of queues. */
-export function readWaiting(cursor = "") {
-  return read("waiting", viewAddress("waiting", { query: { cursor } }), { seconds: 3 });
+export function readWaiting({ seconds, cursor = "" }) {
+  return read("waiting", viewAddress("waiting", { query: { cursor } }), { seconds });
 }
 
 /** Return a workload's name as `tonnage explain` takes it. */
@@ -45,18 +45,24 @@ export function stateTag(state) {
 /** Return slices of one size in words, such as "2 × 16 GiB". */
 export function describeSlices(slices) {
   if (slices.memory) return `${slices.count} × ${memory(slices.memory)}`;
-  return slices.percent > 0 && slices.percent < 100 ? `${slices.count} × ${slices.percent}%` : counted(slices.count, "card");
+  return slices.percent > 0 && slices.percent < 100
+    ? `${slices.count} × ${slices.percent}%`
+    : counted(slices.count, "card");
 }
 
 /** Return how many cards of a model the work asks for. Work that accepts several models counts under each. */
 export function cardsWaitingFor(model, work) {
-  return sum(work.flatMap(({ asks }) => asks), (slices) => cardsOf(slices, model));
+  return sum(
+    work.flatMap(({ asks }) => asks),
+    (slices) => cardsOf(slices, model),
+  );
 }
 
 function cardsOf(slices, { name, vendor, memory: size }) {
   const isNamed = (part) => name.toUpperCase().includes(part);
   const { types = [], notTypes = [] } = slices;
-  const isAccepted = slices.vendor === vendor && (!types.length || types.some(isNamed)) && !notTypes.some(isNamed);
+  const isAccepted =
+    slices.vendor === vendor && (!types.length || types.some(isNamed)) && !notTypes.some(isNamed);
   if (!isAccepted || slices.memory > size) return 0;
   const ofMemory = slices.memory ? slices.memory / size : slices.percent / 100;
   return slices.count * (Math.max(ofMemory, slices.cores / 100) || 1);

@@ -1,6 +1,7 @@
 // Reads the compact form in which the view sends a node's cards, and draws one card to scale.
 
 import { h } from "../dom.js";
+import { number } from "../format.js";
 
 export const WHOLE = 1000;
 
@@ -8,6 +9,8 @@ const KINDS = { g: "granted", i: "idle", h: "starting", o: "other", s: "stranded
 // The parts that are pods' slices and may be named, in the order of a node's `names`.
 const NAMED = ["granted", "idle", "starting"];
 const NARROWEST_WITH_TEXT = 120;
+// What a controller adds to its pods' names. Kubernetes leaves out vowels and some digits.
+const GENERATED_ENDING = /(-[bcdfghj-np-tv-xz24-9]{8,10})?-[bcdfghj-np-tv-xz24-9]{5}$/;
 
 /** Return a node of the `fleet` answer, which is sent as an array, with its fields by name. */
 export function readNode([name, model, state, cards, isNamed, names]) {
@@ -28,20 +31,35 @@ export function readCard(text) {
   return left > 0 ? [...parts, { kind: "free", size: left, isFound: false }] : parts;
 }
 
-/** Draw a card. `names` is an iterator of the names to write on its slices. */
-export function cardBar(parts, names) {
-  const part = ({ kind, size, isFound }) => {
-    const name = NAMED.includes(kind) ? names?.next().value : null;
+/** Return the cards with a `name` on each slice that may be named, taken from `names` in turn. */
+export function withNames(cards, names) {
+  const next = names.values();
+  return cards.map((parts) =>
+    parts.map((part) => (NAMED.includes(part.kind) ? { ...part, name: next.next().value } : part)),
+  );
+}
+
+/** Draw a card. A slice that only repeats the whole card `above` it has no text, which keeps the map calm. */
+export function cardBar(parts, above = []) {
+  const isRepeat = parts.length === 1 && above.length === 1 && parts[0].name === above[0].name;
+  const part = ({ kind, size, isFound, name }) => {
     const title = `${name ? `${name}: ` : ""}${kind === "other" ? "another namespace" : kind}, ${size / 10}%`;
     const properties = { class: `${kind}${isFound ? " is-found" : ""}`, style: { "flex-grow": size }, title };
-    return h("span.part", properties, name && size >= NARROWEST_WITH_TEXT ? h("span", name) : null);
+    const hasText = Boolean(name) && size >= NARROWEST_WITH_TEXT && !isRepeat;
+    return h("span.part", properties, hasText && h("span", name.replace(GENERATED_ENDING, "")));
   };
   return h("div.card", parts.map(part));
 }
 
+/** Return the cards' thousandths of each kind. */
+export function sizesByKind(cards) {
+  const sizes = new Map();
+  for (const parts of cards)
+    parts.forEach(({ kind, size }) => sizes.set(kind, (sizes.get(kind) ?? 0) + size));
+  return sizes;
+}
+
 /** Return how many cards' worth of each kind the cards have, in words. */
 export function describeCards(cards) {
-  const byKind = Map.groupBy(cards.flat(), ({ kind }) => kind);
-  const amount = (parts) => Math.round(parts.reduce((total, { size }) => total + size, 0) / 10) / 100;
-  return Array.from(byKind, ([kind, parts]) => `${amount(parts)} ${kind}`).join(", ");
+  return Array.from(sizesByKind(cards), ([kind, size]) => `${number(size / WHOLE)} ${kind}`).join(", ");
 }

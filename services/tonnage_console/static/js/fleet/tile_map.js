@@ -4,7 +4,7 @@ import { here, parameter } from "../address.js";
 import { cardStateTag } from "../card_states.js";
 import { h } from "../dom.js";
 import { counted } from "../format.js";
-import { cardBar, describeCards, readNode } from "./cards.js";
+import { cardBar, describeCards, readNode, withNames } from "./cards.js";
 import { underSwitches } from "./switches.js";
 
 /** Draw the map. */
@@ -15,14 +15,20 @@ export function tileMap({ groups, models }) {
       "div.switch",
       { key: id },
       hasSwitches && h("h3", path.at(-1) ?? "No switch", h("span.detail", counted(nodes.length, "node"))),
-      h("div.tiles", nodes.map(readNode).map((node) => tile(node, models))),
+      h(
+        "div.tiles",
+        nodes.map(readNode).map((node) => tile(node, models)),
+      ),
     ),
   );
 }
 
 function tile({ name, model, state, cards, isNamed, names }, models) {
   const prefix = parameter("ns") && `${parameter("ns")}/`;
-  const labels = names.map((each) => each.replace(prefix, "")).values();
+  const named = withNames(
+    cards,
+    names.map((each) => each.slice(prefix.length)),
+  );
   const properties = {
     key: name,
     href: here({ node: name }),
@@ -31,6 +37,15 @@ function tile({ name, model, state, cards, isNamed, names }, models) {
     "aria-label": `${name}, ${models[model]}, ${state === "ok" ? "" : `${state}, `}${describeCards(cards)}`,
     "data-arrows": true,
   };
-  const head = h("div.title", h("strong", { title: name }, name), cardStateTag(state) ?? h("span.detail", models[model]));
-  return h("a.tile", properties, head, cards.map((parts) => cardBar(parts, labels)));
+  const head = h(
+    "div.title",
+    h("strong", { title: name }, name),
+    cardStateTag(state) ?? h("span.detail", models[model]),
+  );
+  return h(
+    "a.tile",
+    properties,
+    head,
+    named.map((parts, index) => cardBar(parts, named[index - 1])),
+  );
 }

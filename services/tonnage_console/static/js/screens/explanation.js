@@ -16,22 +16,43 @@ export function explanationPanel(chosen, line) {
   const reading = read(`explanation ${chosen}`, address, { seconds: 10 });
   const work = line.find((each) => workName(each) === chosen);
   const subtitle = `${kind || "pod"} in ${namespace}`;
-  return panel("work", { key: chosen, title: name || chosen, subtitle }, whenRead(reading, (answer) => body(answer, work, chosen)));
+  return panel(
+    "work",
+    { key: chosen, title: name || chosen, subtitle },
+    whenRead(reading, (answer) => body(answer, work, chosen)),
+  );
 }
 
 function body({ explanation, sections }, work, chosen) {
   const { state, message, suggestions } = explanation;
-  const verdict = work ? stateTag(work.state) : tag(["bound", "held", "fits"].includes(state) ? "good" : "plain", state);
-  const part = ([title, lines]) => h("section", { key: title }, h("h3", title), lines.map((text) => h("p", text)));
+  const verdict = work
+    ? stateTag(work.state)
+    : tag(["bound", "held", "fits"].includes(state) ? "good" : "plain", state);
+  const part = ([title, lines]) =>
+    h(
+      "section",
+      { key: title },
+      h("h3", title),
+      lines.map((text) => h("p", text)),
+    );
   return h(
     "div.explanation",
     h("p.verdict", verdict, sentence(message)),
-    suggestions.length > 0 && h("section.remedies", h("h3", "It would fit with any one of these"), h("ol", suggestions.map(suggestion))),
+    suggestions.length > 0 &&
+      h(
+        "section.remedies",
+        h("h3", "It would fit with any one of these"),
+        h("ol", suggestions.map(suggestion)),
+      ),
     Object.entries(sections).map(part),
     h("pre", h("code", `tonnage explain ${chosen}`)),
   );
 }
 
 function suggestion({ changes, node }) {
-  return h("li", sentence(changes.map(({ text }) => text).join(", and ")), h("p.summary", "Checked on ", nodeLink(node)));
+  return h(
+    "li",
+    sentence(changes.map(({ text }) => text).join(", and ")),
+    h("p.summary", "Checked on ", nodeLink(node)),
+  );
 }

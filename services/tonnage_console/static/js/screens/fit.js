@@ -14,7 +14,9 @@ import { flatModel, noCards, readOverview } from "./overview.js";
 
 /** Draw the screen. */
 export function fit() {
-  const content = whenRead(readOverview(), (report) => (report.vendors.length ? question(report) : noCards()));
+  const content = whenRead(readOverview(), (report) =>
+    report.vendors.length ? question(report) : noCards(),
+  );
   return [heading("Will it fit?", "Where one pod would run now. Nothing is created or held."), content];
 }
 
@@ -27,14 +29,27 @@ function question({ models: rows, vendors }) {
   fields.in ||= usualNamespace;
   const request = section("Request", null, form({ models, vendors, vendor, usualNamespace }));
   if (FIELDS.some((name) => faultOf(name, fields[name]))) {
-    return h("div.fit", request, h("div.answers", h("div.box", empty("Check the request", "A field says what it needs."))));
+    return h(
+      "div.fit",
+      request,
+      h("div.answers", h("div.box", empty("Check the request", "A field says what it needs."))),
+    );
   }
-  const pod = podFor(fields, vendor, model?.name ?? "", models.map(({ name }) => name));
+  const pod = podFor(
+    fields,
+    vendor,
+    model?.name ?? "",
+    models.map(({ name }) => name),
+  );
   const address = viewAddress("placements", { namespace: fields.in });
   const reading = read("placement", address, { body: JSON.stringify({ pod }), seconds: 5 });
   const properties = { "aria-label": "Answer", "aria-busy": String(reading.isOutdated) };
   const answer = h("section.box", properties, whenRead(reading, placement));
-  const manifest = section("As a pod", "add an image to run it", h("pre", h("code", yamlLines(pod).join("\n"))));
+  const manifest = section(
+    "As a pod",
+    "add an image to run it",
+    h("pre", h("code", yamlLines(pod).join("\n"))),
+  );
   return h("div.fit", request, h("div.answers", answer, manifest));
 }
 

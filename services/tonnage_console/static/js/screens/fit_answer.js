@@ -1,7 +1,7 @@
 // The answer of "Will it fit?": the node with the new slices drawn on its cards, or each reason against.
 
 import { h } from "../dom.js";
-import { WHOLE, cardBar, readCard } from "../fleet/cards.js";
+import { WHOLE, cardBar, readCard, withNames } from "../fleet/cards.js";
 import { readNodeDetails } from "../fleet/node_panel.js";
 import { counted, firstNames, memory, sentence, sum } from "../format.js";
 import { nodeLink, tag } from "../parts.js";
@@ -15,7 +15,13 @@ const NAMED_NODES = 20;
 /** Draw a `Placement`. */
 export function placement({ node, grants, refused, unknown, candidate }) {
   const open = unknown.length > 0 && h("p.footnote", `Not worked out: ${unknown.join("; ")}.`);
-  if (node) return [verdict("good", "Fits", "It would run on ", nodeLink(node)), preview(node, grants), open];
+  if (node)
+    return [
+      verdict("good", "Fits", "It would run on ", nodeLink(node)),
+      preview(node, grants),
+      h("p.footnote", "Work that already waits may take this room first."),
+      open,
+    ];
   if (candidate) return [verdict("warning", "Perhaps", "It might run on ", nodeLink(candidate)), open];
   return [verdict("bad", "No", "It would not start now"), reasons(Object.entries(refused)), open];
 }
@@ -30,9 +36,17 @@ function preview(node, grants) {
     const [size, cores] = [sum(own, (grant) => grant.memory), sum(own, (grant) => grant.cores)];
     const amounts = [size && memory(size), cores && counted(cores, "core")].filter(Boolean).join(", ");
     const parts = own.length ? withNewSlice(card, size, cores) : readCard(card.picture);
-    const names = card.slices.filter(({ kind }) => kind !== "other").map(({ namespace, pod }) => `${namespace}/${pod}`);
-    const drawn = cardBar(parts, [...names, "This pod"].values());
-    return h("li", { key: card.id }, h("span.detail", `Card ${card.index}`), drawn, h("strong.number", own.length ? amounts : null));
+    const names = card.slices
+      .filter(({ kind }) => kind !== "other")
+      .map(({ namespace, pod }) => `${namespace}/${pod}`);
+    const drawn = cardBar(withNames([parts], [...names, "This pod"])[0]);
+    return h(
+      "li",
+      { key: card.id },
+      h("span.detail", `Card ${card.index}`),
+      drawn,
+      h("strong.number", own.length ? amounts : null),
+    );
   };
   return whenRead(readNodeDetails(node), ({ cards }) => h("ol.preview", cards.map(row)));
 }
@@ -48,19 +62,33 @@ function withNewSlice(card, size, cores) {
 }
 
 function reasons(refused) {
-  const meanings = Object.entries(readSession().data?.reasons ?? {});
+  // That one's usual meaning needs a count of cards before it.
+  const meanings = Object.entries({
+    ...readSession().data?.reasons,
+    AllocatedCardsInsufficientRequest: "too few cards would do",
+  });
   const item = ([text, nodes]) => {
     // Reason codes are public, and the scheduler's message holds them as they are.
-    const meant = meanings.filter(([code]) => new RegExp(`\\b${code}\\b`).test(text)).map(([, meaning]) => meaning);
+    const meant = meanings
+      .filter(([code]) => new RegExp(`\\b${code}\\b`).test(text))
+      .map(([, meaning]) => meaning);
     const count = counted(nodes.length, "node") + (nodes.length >= NAMED_NODES ? " or more" : "");
     return h(
       "li",
       { key: text },
       h("span.number", count),
-      h("div", h("strong", sentence(meant.join("; ") || text)), meant.length > 0 && h("p", h("code", text)), h("p.summary", firstNames(nodes, nodes.length, 4))),
+      h(
+        "div",
+        h("strong", sentence(meant.join("; ") || text)),
+        h("p", firstNames(nodes, nodes.length, 6)),
+        meant.length > 0 && h("p.summary", text),
+      ),
     );
   };
   refused.sort(([, a], [, b]) => b.length - a.length);
   const rest = refused.length - MAX_REASONS;
-  return [h("ul.reasons", refused.slice(0, MAX_REASONS).map(item)), rest > 0 && h("p.footnote", `And ${counted(rest, "other reason")}.`)];
+  return [
+    h("ul.reasons", refused.slice(0, MAX_REASONS).map(item)),
+    rest > 0 && h("p.footnote", `And ${counted(rest, "other reason")}.`),
+  ];
 }

@@ -31,10 +31,14 @@ export function podFor(fields, vendor, model, models) {
     [vendor.cores]: fields.cores,
   });
   // A selector matches every model whose name contains it, so A10 needs to rule out A100.
-  const longer = models.filter((other) => other !== model && other.toUpperCase().includes(model.toUpperCase()));
+  const longer = models.filter(
+    (other) => other !== model && other.toUpperCase().includes(model.toUpperCase()),
+  );
   const annotations = model && present({ [vendor.types]: model, [vendor.notTypes]: longer.join(",") });
   const resources = present({ requests: present({ cpu: fields.cpu, memory: fields.ram }), limits });
   return {
+    apiVersion: "v1",
+    kind: "Pod",
     metadata: present({ name: "will-it-fit", namespace: fields.in, annotations }),
     spec: present({ priorityClassName: fields.priority, containers: [{ name: "main", resources }] }),
   };
@@ -48,8 +52,11 @@ function present(entries) {
 
 /** Return the lines of YAML for a value made of objects, lists of objects and strings. */
 export function yamlLines(value) {
-  if (Array.isArray(value)) return value.flatMap((item) => yamlLines(item).map((line, index) => (index ? "  " : "- ") + line));
+  if (Array.isArray(value))
+    return value.flatMap((item) => yamlLines(item).map((line, index) => (index ? "  " : "- ") + line));
   return Object.entries(value).flatMap(([key, each]) =>
-    typeof each === "string" ? `${key}: ${JSON.stringify(each)}` : [`${key}:`, ...yamlLines(each).map((line) => `  ${line}`)],
+    typeof each === "string"
+      ? `${key}: ${JSON.stringify(each)}`
+      : [`${key}:`, ...yamlLines(each).map((line) => `  ${line}`)],
   );
 }

@@ -26,14 +26,23 @@ const KINDS = [
 
 /** Draw the screen. */
 export function fleet() {
-  const query = Object.fromEntries(["find", "show", "model", "group"].map((name) => [name, parameter(name).trim()]));
+  const query = Object.fromEntries(
+    ["find", "show", "model", "group"].map((name) => [name, parameter(name).trim()]),
+  );
   const reading = read("fleet", viewAddress("fleet", { query }));
   const models = (reading.data?.models ?? []).map((name) => [name, name]);
-  const controls = [searchBox("find", "Find a gang, pod, namespace or node"), menu("model", "Model", [["", "All models"], ...models])];
+  const controls = [
+    searchBox("find", "Find a gang, pod, namespace or node"),
+    menu("model", "Model", [["", "All models"], ...models]),
+  ];
   const map = whenRead(reading, (answer) => (answer.nodeCount ? content(answer) : noCards()));
   return [
     heading("Fleet", reading.data && summary(reading.data), controls),
-    h("div.split", h("div.primary", map), parameter("node") && reading.data ? nodePanel(parameter("node")) : null),
+    h(
+      "div.split",
+      h("div.primary", map),
+      parameter("node") && reading.data ? nodePanel(parameter("node")) : null,
+    ),
   ];
 }
 
@@ -47,13 +56,17 @@ function summary({ nodeCount, groups }) {
 function content(answer) {
   const kinds = KINDS.filter(([kind]) => kind !== "other" || parameter("ns"));
   const highlights = kinds.map(([kind, words]) => toggle("show", kind, swatch(kind), words));
-  const gangs = answer.gangs.map(({ name, pods }) => toggle("find", name, name.replace("/gang/", "/"), h("span.detail", pods)));
+  const gangs = answer.gangs.map(({ name, pods }) =>
+    toggle("find", name, name.replace("/gang/", "/"), h("span.detail", pods)),
+  );
   const toolbar = h(
     "div.toolbar",
     h("div.chips", { role: "group", "aria-label": "Highlight" }, highlights),
-    gangs.length > 0 && h("div.chips", { key: "gangs", role: "group", "aria-label": "Gangs" }, h("span.label", "Gangs"), gangs),
+    gangs.length > 0 &&
+      h("div.chips", { key: "gangs", role: "group", "aria-label": "Gangs" }, h("span.label", "Gangs"), gangs),
   );
-  if (!answer.groups.length) return [toolbar, empty("No node matches", "No node has that model or is under that switch.")];
+  if (!answer.groups.length)
+    return [toolbar, empty("No node matches", "No node has that model or is under that switch.")];
   const properties = { "data-show": parameter("show") || null, class: answer.found && "finding" };
   return [
     toolbar,
@@ -64,7 +77,9 @@ function content(answer) {
 
 function found({ pods, nodes, switches, matches }) {
   if (!nodes) return h("p", "Nothing that you may see has that name and holds a card.");
-  const where = counted(nodes, "node") + (switches ? ` under ${number(switches)} ${switches === 1 ? "switch" : "switches"}` : "");
+  const where =
+    counted(nodes, "node") +
+    (switches ? ` under ${number(switches)} ${switches === 1 ? "switch" : "switches"}` : "");
   const others = matches.length > 1 && matches.map(({ name }) => toggle("find", name, name));
   return h("div.chips", h("strong", pods ? `${counted(pods, "pod")} on ${where}` : where), others);
 }

@@ -23,7 +23,8 @@ export function cardHours() {
   const reading = read("usage", viewAddress("usage", { query }), { seconds: 15 });
   const csv = { href: viewAddress("usage", { query: { ...query, as: "csv" } }), download: true };
   return {
-    summary: reading.data && `${shortDay(reading.data.firstDay)} to ${shortDay(reading.data.lastDay)}, in UTC`,
+    summary:
+      reading.data && `${shortDay(reading.data.firstDay)} to ${shortDay(reading.data.lastDay)}, in UTC`,
     download: reading.data && h("a.button", csv, "Download CSV"),
     content: [toolbar(query, by), whenRead(reading, report)],
   };
@@ -38,25 +39,51 @@ function toolbar(range, by) {
   }));
   const date = (name, label) => {
     const onchange = ({ target }) =>
-      target.value && go(here({ from: range.from, to: range.to, days: "", [name]: target.value }), { replace: isCustom });
+      target.value &&
+      go(here({ from: range.from, to: range.to, days: "", [name]: target.value }), { replace: isCustom });
     return h("input", { key: name, type: "date", value: range[name], "aria-label": label, onchange });
   };
-  const dimensions = Object.entries(DIMENSIONS).map(([name, text]) => ({ text, changes: { by: name, only: "" }, isCurrent: name === by }));
-  const dates = h("div.controls", choices("Range", lengths), date("from", "First day"), date("to", "Last day"));
+  const dimensions = Object.entries(DIMENSIONS).map(([name, text]) => ({
+    text,
+    changes: { by: name, only: "" },
+    isCurrent: name === by,
+  }));
+  const dates = h(
+    "div.controls",
+    choices("Range", lengths),
+    date("from", "First day"),
+    date("to", "Last day"),
+  );
   return h("div.toolbar", dates, choices("Divide by", dimensions));
 }
 
 function report(answer) {
   if (!answer.rows.length) {
-    return [h("div.box", empty("No card-hours in these days", "Hours are added while pods hold cards.")), caveats(answer)];
+    return [
+      h("div.box", empty("No card-hours in these days", "Hours are added while pods hold cards.")),
+      caveats(answer),
+    ];
   }
   const by = answer.by.find((dimension) => dimension !== "day");
   const days = daysBetween(answer.firstDay, answer.lastDay);
-  const groups = Array.from(Map.groupBy(answer.rows, (row) => row[by] || "(none)"), ([name, rows]) => ({ name, ...summed(rows) }));
+  const groups = Array.from(
+    Map.groupBy(answer.rows, (row) => row[by] || "(none)"),
+    ([name, rows]) => ({ name, ...summed(rows) }),
+  );
   groups.sort((a, b) => b.granted - a.granted);
   const shown = groups.find(({ name }) => name === parameter("only")) ?? summed(answer.rows);
-  const aside = [shown.name && h("a", { href: here({ only: "" }) }, "Show all"), legend([["held", "Granted"], ["granted", "Used"]])];
-  const head = h("header", h("h2", `Card-hours a day${shown.name ? `: ${shown.name}` : ""}`), h("div.aside", aside));
+  const aside = [
+    shown.name && h("a", { href: here({ only: "" }) }, "Show all"),
+    legend([
+      ["held", "Granted"],
+      ["granted", "Used"],
+    ]),
+  ];
+  const head = h(
+    "header",
+    h("h2", `Card-hours a day${shown.name ? `: ${shown.name}` : ""}`),
+    h("div.aside", aside),
+  );
   return [
     h("section.box", { "aria-label": "Card-hours a day" }, figures(shown), head, dayChart(days, shown.byDay)),
     breakdown(groups, days, by),
@@ -66,18 +93,24 @@ function report(answer) {
 
 /** Return the rows' totals, with the same totals `byDay`. An amount that was never measured is null. */
 function summed(rows) {
-  const byDay = Array.from(Map.groupBy(rows, ({ day }) => day), ([day, all]) => [day, totals(all)]);
+  const byDay = Array.from(
+    Map.groupBy(rows, ({ day }) => day),
+    ([day, all]) => [day, totals(all)],
+  );
   return { ...totals(rows), byDay: new Map(byDay) };
 }
 
 function totals(rows) {
-  const total = (name) => (rows.some((row) => row[name] !== null) ? sum(rows, (row) => row[name] ?? 0) : null);
+  const total = (name) =>
+    rows.some((row) => row[name] !== null) ? sum(rows, (row) => row[name] ?? 0) : null;
   return Object.fromEntries(["granted", "measured", "used", "memoryUsed"].map((name) => [name, total(name)]));
 }
 
 function figures({ granted, measured, used, memoryUsed, byDay }) {
-  const hours = (label, amount, note, mark) => figure({ label, value: number(amount), unit: amount !== null && "card-hours", note, mark });
-  const ofMeasured = (amount) => (amount === null ? "not measured" : `${percent(amount, measured)} of what was measured`);
+  const hours = (label, amount, note, mark) =>
+    figure({ label, value: number(amount), unit: amount !== null && "card-hours", note, mark });
+  const ofMeasured = (amount) =>
+    amount === null ? "not measured" : `${percent(amount, measured)} of what was measured`;
   return h(
     "div.figures.ruled",
     hours("Granted", granted, `on ${counted(byDay.size, "day")}`, swatch("held")),
@@ -89,29 +122,54 @@ function figures({ granted, measured, used, memoryUsed, byDay }) {
 
 function breakdown(groups, days, by) {
   const rows = groups.slice(0, MAX_ROWS);
-  const top = Math.max(...rows.map(({ byDay }) => Math.max(...Array.from(byDay.values(), ({ granted }) => granted)))) || 1;
+  const top =
+    Math.max(...rows.map(({ byDay }) => Math.max(...Array.from(byDay.values(), ({ granted }) => granted)))) ||
+    1;
   const all = sum(groups, ({ granted }) => granted);
   const isSelected = ({ name }) => name === parameter("only");
-  const name = (row) => h("a.row", { href: here({ only: isSelected(row) ? "" : row.name }), "data-arrows": true }, row.name);
+  const name = (row) =>
+    h("a.row", { href: here({ only: isSelected(row) ? "" : row.name }), "data-arrows": true }, row.name);
   const columns = [
     { title: DIMENSIONS[by], cell: name },
-    { title: h("span.unseen", "By day"), class: "chart optional", cell: (row) => dayStrip(days, row.byDay, top) },
+    {
+      title: h("span.unseen", "By day"),
+      class: "chart optional",
+      cell: (row) => dayStrip(days, row.byDay, top),
+    },
     amountColumn("Granted", (row) => row.granted),
     { title: "Of all", class: "number optional", cell: (row) => percent(row.granted, all) },
     amountColumn("Used", (row) => row.used),
     { title: "Compute", class: "number", hint: OF_MEASURED, cell: (row) => percent(row.used, row.measured) },
-    { title: "Memory", class: "number", hint: OF_MEASURED, cell: (row) => percent(row.memoryUsed, row.measured) },
+    {
+      title: "Memory",
+      class: "number",
+      hint: OF_MEASURED,
+      cell: (row) => percent(row.memoryUsed, row.measured),
+    },
   ];
-  const rest = groups.length > MAX_ROWS && h("p.footnote", `The largest ${MAX_ROWS} of ${number(groups.length)}. The CSV has all.`);
-  return section(`By ${by}`, "in card-hours", table(columns, rows, { key: (row) => row.name, isSelected }), rest);
+  const rest =
+    groups.length > MAX_ROWS &&
+    h("p.footnote", `The largest ${MAX_ROWS} of ${number(groups.length)}. The CSV has all.`);
+  return section(
+    `By ${by}`,
+    "in card-hours",
+    table(columns, rows, { key: (row) => row.name, isSelected }),
+    rest,
+  );
 }
 
-function caveats({ recordedFrom, gaps, unread }) {
+function caveats({ recordedFrom, gaps, unread, folded }) {
   const time = (stamp) => `${shortDay(stamp)} at ${stamp.slice(11, 16)}`;
+  const times = firstNames(gaps.map(({ start, end }) => `${time(start)} to ${time(end)}`));
+  const unreadDays = firstNames(unread.map(({ day }) => shortDay(day)));
   const notes = [
     recordedFrom && `Recording began on ${time(recordedFrom)}.`,
-    gaps.length && `Pods that ended while nothing was recording are missing: from ${firstNames(gaps.map(({ start, end }) => `${time(start)} to ${time(end)}`))}.`,
-    unread.length && `The records of ${firstNames(unread.map(({ day }) => shortDay(day)))} cannot be read, and are left out.`,
+    gaps.length &&
+      `Pods that ended while nothing was recording are missing: from ${times}.`,
+    unread.length &&
+      `The records of ${unreadDays} cannot be read, and are left out.`,
+    folded.length &&
+      `On ${firstNames(folded.map(shortDay))}, the smallest totals were added up as "(other)".`,
   ];
   return notes.filter(Boolean).map((note) => h("p.footnote", note));
 }

@@ -14,21 +14,40 @@ export function dayChart(days, byDay) {
   const every = Math.ceil(days.length / MAX_LABELS);
   const column = (day, index) => {
     const { granted = 0, used = null } = byDay.get(day) ?? {};
-    const title = `${shortDay(day)}: ${number(granted)} card-hours granted, ${used === null ? "none measured" : `${number(used)} used`}`;
-    const fill = (kind, hours) => hours > 0 && h("span.fill", { key: kind, class: kind, style: { height: share(hours, top) } });
+    const use = used === null ? "none measured" : `${number(used)} used`;
+    const title = `${shortDay(day)}: ${number(granted)} card-hours granted, ${use}`;
+    const fill = (kind, hours) =>
+      hours > 0 && h("span.fill", { key: kind, class: kind, style: { height: share(hours, top) } });
     const label = (days.length - 1 - index) % every === 0 && h("span.day", shortDay(day));
-    return h("li", { key: day, title, "aria-label": title }, fill("held", granted), fill("granted", used), label);
+    return h(
+      "li",
+      { key: day, title, "aria-label": title },
+      fill("held", granted),
+      fill("granted", used),
+      label,
+    );
   };
   const line = (tick) => h("span.tick", { style: { bottom: share(tick, top) } }, h("span", number(tick)));
-  return h("div.day-chart", h("div.ticks", { "aria-hidden": "true" }, ticks.map(line)), h("ol", days.map(column)));
+  return h(
+    "div.day-chart",
+    h("div.ticks", { "aria-hidden": "true" }, ticks.map(line)),
+    h("ol", days.map(column)),
+  );
 }
 
 /** Draw the same columns small, for a table's row. `top` is the amount that fills the height. */
 export function dayStrip(days, byDay, top) {
   const columns = (amount) =>
-    days.map((day, index) => `M${index} 1h.8v-${((byDay.get(day)?.[amount] ?? 0) / top).toFixed(3)}h-.8z`).join("");
+    days
+      .map((day, index) => `M${index} 1h.8v-${((byDay.get(day)?.[amount] ?? 0) / top).toFixed(3)}h-.8z`)
+      .join("");
   const frame = { viewBox: `0 0 ${days.length} 1`, preserveAspectRatio: "none", "aria-hidden": "true" };
-  return svg("svg.day-strip", frame, svg("path.held", { d: columns("granted") }), svg("path.granted", { d: columns("used") }));
+  return svg(
+    "svg.day-strip",
+    frame,
+    svg("path.held", { d: columns("granted") }),
+    svg("path.granted", { d: columns("used") }),
+  );
 }
 
 /** Return a few round numbers from 0 to at least `most`. */

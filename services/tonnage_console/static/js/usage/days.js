@@ -17,7 +17,9 @@ export function chosenRange() {
 /** Return every day from the first to the last. */
 export function daysBetween(first, last) {
   const start = Date.parse(first);
-  return Array.from({ length: (Date.parse(last) - start) / DAY_MS + 1 }, (_, index) => dayAt(start + index * DAY_MS));
+  return Array.from({ length: (Date.parse(last) - start) / DAY_MS + 1 }, (_, index) =>
+    dayAt(start + index * DAY_MS),
+  );
 }
 
 /** Return a day as in "Mar 31". */

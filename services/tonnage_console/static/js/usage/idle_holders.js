@@ -24,10 +24,13 @@ export function idleHolders() {
 
 function report({ holders, omitted, granted, measured, idle, saves }) {
   if (!measured) {
-    const why = granted ? "Tonnage's agent measures use on NVIDIA cards, and none has reported." : "No pod holds a card.";
+    const why = granted
+      ? "Tonnage's agent measures use on NVIDIA cards, and none has reported."
+      : "No pod holds a card.";
     return h("div.box", empty("No use is measured", why));
   }
-  const cards = (label, amount, note, mark) => figure({ label, value: number(amount), unit: "cards", note, mark });
+  const cards = (label, amount, note, mark) =>
+    figure({ label, value: number(amount), unit: "cards", note, mark });
   const figures = h(
     "div.figures",
     cards("Idle", idle, `${percent(idle, measured)} of what is measured`, swatch("idle")),
@@ -37,8 +40,13 @@ function report({ holders, omitted, granted, measured, idle, saves }) {
   const rows = holders.slice(0, MAX_ROWS);
   const all = holders.length + omitted;
   const rest = all > rows.length && h("p.footnote", `The first ${rows.length} of ${number(all)}.`);
-  const list = rows.length ? holderTable(rows) : empty("No idle holders", "Every measured slice computes, and uses much of what it holds.");
-  return [h("section.box", { "aria-label": "Totals" }, figures), section("Holders", "the idle first, then the oversized", list, rest)];
+  const list = rows.length
+    ? holderTable(rows)
+    : empty("No idle holders", "Every measured slice computes, and uses much of what it holds.");
+  return [
+    h("section.box", { "aria-label": "Totals" }, figures),
+    section("Holders", "the idle first, then the oversized", list, rest),
+  ];
 }
 
 function holderTable(rows) {
@@ -46,17 +54,30 @@ function holderTable(rows) {
     h("a", { href: screenAddress("fleet", { find: `${namespace}/${pod}`, node }) }, pod),
     h("p.summary", `${namespace} · ${container} · ${node}`),
   ];
-  const state = ({ idleSeconds }) => (idleSeconds ? tag("warning", `idle for ${duration(idleSeconds)}`) : tag("plain", "oversized"));
+  const state = ({ idleSeconds }) =>
+    idleSeconds ? tag("warning", `idle for ${duration(idleSeconds)}`) : tag("plain", "oversized");
   const peak = (row) => `${memory(row.peakMemory)} of ${memory(row.memory)}`;
-  const request = ({ suggestion }) => Object.entries(suggestion).map(([resource, amount]) => h("code.line", `${resource}: ${amount}`));
+  const request = ({ suggestion }) =>
+    Object.entries(suggestion).map(([resource, amount]) => h("code.line", `${resource}: ${amount}`));
   const columns = [
     { title: "Pod", class: "name", cell: name },
     { title: "State", cell: state },
     amountColumn("Cards", (row) => row.cards),
     { title: "Peak memory", class: "number optional", cell: peak },
-    { title: h("span.unseen", "Peak memory, drawn"), class: "chart short optional", cell: (row) => bar([["granted", row.peakMemory]], row.memory, peak(row)) },
-    { title: "Peak cores", class: "number optional", cell: (row) => number(row.peakCores) + (row.cores ? ` of ${row.cores}` : "") },
-    { title: "Request instead", cell: (row) => (request(row).length ? request(row) : h("span.faint", UNKNOWN)) },
+    {
+      title: h("span.unseen", "Peak memory, drawn"),
+      class: "chart short optional",
+      cell: (row) => bar([["granted", row.peakMemory]], row.memory, peak(row)),
+    },
+    {
+      title: "Peak cores",
+      class: "number optional",
+      cell: (row) => number(row.peakCores) + (row.cores ? ` of ${row.cores}` : ""),
+    },
+    {
+      title: "Request instead",
+      cell: (row) => (request(row).length ? request(row) : h("span.faint", UNKNOWN)),
+    },
     amountColumn("Frees", (row) => row.saves),
   ];
   return table(columns, rows, { key: (row) => `${row.namespace}/${row.pod}/${row.container}/${row.model}` });
