@@ -302,8 +302,7 @@ class Preemption:
                 continue
             whole = len(members) > 1 and eviction.goes_whole(accounts, members[0], ())
             if whole and not all(eviction.is_condemned(accounts, member) for member in members):
-                preemptor = Naming(members[0].namespace).pod(first.namespace, first.name)
-                await gang_marks.mark(self.means.kube, members, preemptor)
+                await gang_marks.mark(self.means.kube, members, f"{first.namespace}/{first.name}")
                 self._marked[members[0].gang_key] = members[0].uid
 
     def _unrecorded(self) -> list[str]:
@@ -346,10 +345,7 @@ class Preemption:
                 self._report_evicted(victim)
 
     def _report_evicted(self, victim: Victim) -> None:
-        """Record an Event on the victim, and on the preemptor that the ledger names for it.
-
-        Each side's tenant can read its Event, so they name each other only within one namespace.
-        """
+        """Record an Event on the victim, and on the preemptor that the ledger names for it."""
         accounts, recorder = self.means.replica.accounts, self.means.recorder
         self._evictions[victim.uid] = True
         seat = accounts.claims.get(accounts.victims.get(victim.uid, ""))
@@ -363,23 +359,22 @@ class Preemption:
         recorder.record(
             "Pod", Metadata(victim.name, victim.namespace, victim.uid), "Preempted", message, warning=True
         )
-        evicted = Naming(seat.namespace).pod(victim.namespace, victim.name)
-        message = f"evicted {evicted}, of priority {victim.priority}"
+        message = f"evicted {victim.namespace}/{victim.name}, of priority {victim.priority}"
         recorder.record("Pod", pod.metadata, "Preempting", message)
         log.info(
             "pod preempted", namespace=victim.namespace, pod=victim.name, by=f"{seat.namespace}/{seat.name}"
         )
 
     def _why_evicted(self, victim: Victim, seat: Claim) -> str:
-        accounts, naming = self.means.replica.accounts, Naming(victim.namespace)
-        by, is_fellow = naming.pod(seat.namespace, seat.name), naming.shows(seat.namespace)
-        of_gang = f"gang {seat.gang} and " if self.whole_gang and is_fellow else ""
+        accounts, by = self.means.replica.accounts, f"{seat.namespace}/{seat.name}"
+        of_gang = f"gang {seat.gang} and " if self.whole_gang else ""
         claim, queue = accounts.claims.get(victim.uid), accounts.queues.path_of(seat)
         if claim is None or (lender := accounts.queues.path_of(claim)) == queue:
             priority = self.pods[seat.uid].spec.priority
             return f"Preempted by {by}, of {of_gang}priority {priority}, for cards on {seat.node}"
-        of_queue = f", of {of_gang}queue {queue[-1]}" if is_fellow else ""
-        return f"Reclaimed by {by}{of_queue}, since queue {lender[-1]} was above its share"
+        return (
+            f"Reclaimed by {by}, of {of_gang}queue {queue[-1]}, since queue {lender[-1]} was above its share"
+        )
 
     def _report_moved(self, victim: Victim, pod: Pod, node: str) -> None:
         recorder, meta = self.means.recorder, pod.metadata

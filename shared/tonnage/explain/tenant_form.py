@@ -32,7 +32,7 @@ _OF_EXPLANATION = (
         "never",
     ),
 )
-# Not `eviction`, in which an earlier release may have named the preemptor.
+# Not `eviction`, which names the preemptor.
 _OF_CLAIM = (
     *(
         "uid",

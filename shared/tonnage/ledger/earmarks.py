@@ -129,7 +129,7 @@ def _describe_eviction(victim: Metadata, seat: Claim | None, marked_for: str, na
     if seat and seat.gang and naming.shows(seat.namespace):
         preemptor = f"{preemptor}, of gang {seat.gang}"
     if not seat and preemptor and not naming.shows(preemptor.partition("/")[0]):
-        preemptor = ANOTHER_POD  # An earlier release put any preemptor's name in the mark.
+        preemptor = ANOTHER_POD
     why = f"for {preemptor}" if preemptor else "because its gang stayed below its size"
     return f"{naming.pod(victim.namespace, victim.name)} is evicted {why}"
 

@@ -107,7 +107,7 @@ class GangEviction(Struct, frozen=True, gc=False, omit_defaults=True):
     """
 
     first: str  # a UID
-    preemptor: str = ""  # as the gang's tenant may know it; empty if the gang is evicted for being too small
+    preemptor: str = ""  # as namespace/name; empty if the gang is evicted for being below its size
 
 
 def gang_name(pod: Metadata) -> str:

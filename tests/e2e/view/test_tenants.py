@@ -41,7 +41,7 @@ async def test_a_tenant_learns_all_about_its_own_work_and_no_name_of_another(wor
         async with administer(kubeconfig) as kube:
             await assert_a_placement_cannot_probe(both, kube)
             await assert_a_search_cannot_probe(both, kube)
-            await assert_nothing_in_the_namespace_names_the_rival(both, kube)
+            await assert_only_a_preemptions_events_name_the_rival(both, kube)
 
 
 async def assert_an_administrator_sees_the_rival(both):
@@ -148,16 +148,12 @@ async def assert_a_search_cannot_probe(both, kube):
     assert history["events"] == []
 
 
-async def assert_nothing_in_the_namespace_names_the_rival(both, kube):
+async def assert_only_a_preemptions_events_name_the_rival(both, kube):
     home = f"/api/v1/namespaces/{both.own.namespace}"
-    events, quotas, pods = [
-        await kube.get(f"{home}/{kind}", dict) for kind in ("events", "resourcequotas", "pods")
-    ]
-    assert {"Preempted", "Preempting"} <= {event["reason"] for event in events["items"]}
-    assert "tonnage.io/gang-eviction" in both.seen_as_victim
-    assert not both.leaks(json.dumps([events, quotas]) + both.seen_as_victim)
-    # A preemptor's earmark has its victims' UIDs, from which a new writer restores it.
-    assert both.marker not in json.dumps(pods)
+    events, quotas = [await kube.get(f"{home}/{kind}", dict) for kind in ("events", "resourcequotas")]
+    naming = {event["reason"] for event in events["items"] if both.leaks(json.dumps(event))}
+    assert naming == {"Preempted", "Preempting"}
+    assert not both.leaks(json.dumps(quotas))
 
 
 async def test_a_tenant_who_names_no_namespace_gets_the_contexts_and_can_follow_it(world, tmp_path):

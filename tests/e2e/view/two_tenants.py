@@ -1,6 +1,5 @@
 """Two namespaces that fight over four cards. Every name of the rival's holds its namespace's, the marker."""
 
-import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -23,7 +22,6 @@ class TwoTenants:
     own: World
     rival: World
     uids: set = field(default_factory=set)  # of the rival's pods and their owners
-    seen_as_victim: str = ""  # the own pods while they were being evicted
 
     @property
     def marker(self):
@@ -60,7 +58,6 @@ class TwoTenants:
         members = await self.add_rival_pods("gang", 2)
         for name in "pair-0", "pair-1":
             await own.until_pod(name, lambda pod: "deletionTimestamp" in pod["metadata"])
-        self.seen_as_victim = json.dumps(await own.pods())
         for name in "pair-0", "pair-1":
             await own.annotate(name, {HOLD: None})
         for name in members:
