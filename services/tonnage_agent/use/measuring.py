@@ -20,21 +20,18 @@ class Sample:
     grant: Grant
     memory: int | None  # in bytes
     cores: float | None
-    # Whether it has computed since the last round, according to the driver.
+    # Whether its pod has computed on the card since the last round, according to the driver.
     computed: bool | None
     # Whether its container says that it has launched a kernel since then, on any card.
     launched: bool
     cache: Cache | Untrusted | None
+    # Whether its card has worked, and its own part of that is unknown.
+    hidden: bool
 
     @property
     def key(self) -> tuple[str, str]:
         """The slice's container and card."""
         return self.holder.key, self.grant.card
-
-    @property
-    def active(self) -> bool:
-        """Whether the slice competes for its card. Its container is believed if the driver cannot tell."""
-        return self.launched if self.computed is None else self.computed
 
     @property
     def quiet(self) -> bool:
@@ -49,6 +46,7 @@ class _Seen:
     memory: int | None = None
     cores: float | None = None
     computed: bool | None = None
+    absent: bool = False  # it certainly has no process there
 
 
 def measure(
@@ -80,8 +78,27 @@ def measure(
             claimed = counts.cores if counts and 0 < grant.cores < 100 else None
             cores = next((each for each in (own.cores, whole.cores, claimed) if each is not None), None)
             memory = _memory(own, whole, counts, grant)
-            samples.append(Sample(holder, grant, memory, cores, computed, launched, cache))
+            hidden = cores is None and use.busy is True
+            samples.append(Sample(holder, grant, memory, cores, computed, launched, cache, hidden))
     return samples
+
+
+def competing(samples: Sequence[Sample]) -> set[tuple[str, str]]:
+    """Return the keys of the slices that compute. A container is believed only where the driver cannot tell.
+
+    The driver names only the pod. Its work is put down to those of its containers on the card that have
+    launched a kernel, or to all of them if none has.
+    """
+    launching = {(sample.holder.pod.uid, sample.grant.card) for sample in samples if sample.launched}
+
+    def computes(sample: Sample) -> bool:
+        if sample.computed is None:
+            return sample.launched
+        return sample.computed and (
+            sample.launched or (sample.holder.pod.uid, sample.grant.card) not in launching
+        )
+
+    return {sample.key for sample in samples if computes(sample)}
 
 
 def _launched(cache: Cache, since: float, counting_down: bool) -> bool:
@@ -91,6 +108,9 @@ def _launched(cache: Cache, since: float, counting_down: bool) -> bool:
 
 def _memory(own: _Seen, whole: _Seen, counts: Counts | None, grant: Grant) -> int | None:
     """Return the larger of the driver's count and HAMi-core's, since the limit applies to HAMi-core's."""
+    # The file goes on counting a killed process until the container starts another.
+    if own.absent:
+        return 0
     if counts is None:
         return whole.memory if own.memory is None else own.memory
     return max(own.memory or 0, min(counts.total, grant.memory * MIB))
@@ -105,6 +125,8 @@ def _of_processes(use: CardUse, pod: str, pods: Sequence[str]) -> _Seen:
     # A process without a slice may work for one that has, as an MPS server does.
     explained = use.busy is False or (bool(busy) and all(process.pod in pods for process in busy))
     computed = True if any(process.busy for process in own) else False if explained else None
+    if use.lists_all and explained and not own and all(process.pod in pods for process in use.processes):
+        return _Seen(memory=0, cores=0, computed=False, absent=True)
     # Processes are traced only as far as their pod, so two of its containers on a card are not told apart.
     if pods.count(pod) > 1:
         return _Seen(cores=0 if computed is False else None, computed=computed)

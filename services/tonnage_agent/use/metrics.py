@@ -108,7 +108,7 @@ def _of_slice(sample: Sample) -> Iterator[_Series]:
     context = module = buffer = None
     if cache and (counts := cache.cards.get(card)):
         context, module, buffer = (
-            min(each, limit) for each in (counts.context, counts.module, counts.buffer)
+            min(each, limit, sample.memory or 0) for each in (counts.context, counts.module, counts.buffer)
         )
     parts = {"context": context or 0, "module": module or 0, "data": buffer or 0}
     parts["offset"] = max((sample.memory or 0) - sum(parts.values()), 0)

@@ -14,7 +14,7 @@ from tonnage_agent.use.cache_format import Cache, Untrusted
 from tonnage_agent.use.caches import Caches
 from tonnage_agent.use.feedback import decide
 from tonnage_agent.use.holders import HolderReader
-from tonnage_agent.use.measuring import measure
+from tonnage_agent.use.measuring import competing, measure
 from tonnage_agent.use.slice_histories import SliceHistories
 
 log = structlog.get_logger()
@@ -48,6 +48,8 @@ class UseMonitor:
     async def run(self) -> None:
         """Make a round every `sampleSeconds` until cancelled, and then release every container."""
         try:
+            # While this agent stood by, the one before may have paused a container and then been killed.
+            await self._caches.release_all()
             while True:
                 try:
                     await self.round()
@@ -73,7 +75,7 @@ class UseMonitor:
         self.cards = [(cards[card], use) for card, use in uses.items()]
         self._last_round = started
         if self._settings.feedback:
-            feedback = decide(holders, {sample.key for sample in samples if sample.active})
+            feedback = decide(holders, competing(samples))
             self._paused = {
                 key: self._paused.get(key, started) for key, told in feedback.items() if told.paused
             }

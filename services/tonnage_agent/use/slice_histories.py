@@ -36,7 +36,7 @@ class SliceHistories:
                 # To allocate or free memory is work too.
                 steady = unbroken and before.get(sample.key) == sample.memory
                 quiet = sample.quiet and steady and not _may_be_waiting(sample, paused.get(sample.holder.key))
-                history.add(now, -(-sample.memory // MIB), sample.cores, quiet=quiet)
+                history.add(now, -(-sample.memory // MIB), sample.cores, quiet=quiet, hidden=sample.hidden)
             elif history:
                 history.quiet_since = None
             if history:

@@ -36,8 +36,8 @@ class Node:
         path.write_bytes(cache_bytes(on, process(*[(100, 5)] * len(on)), **cache))
         return uid
 
-    def file(self, uid):
-        return self.hook / f"vgpu/containers/{uid}_app/1.cache"
+    def file(self, uid, container="app"):
+        return self.hook / f"vgpu/containers/{uid}_{container}/1.cache"
 
     async def round(self):
         """The samples by pod, of each one's last card."""

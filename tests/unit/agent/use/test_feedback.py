@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.cache_files import cache_bytes, feedback_in, process
 from tests.support.waiting import until
+from tests.unit.agent.builders import UID, container, pod
 from tonnage.model.objects import PodStatus
 from tonnage_agent.cards.card_use import CardUse, ProcessUse
 
@@ -78,6 +79,32 @@ async def test_a_claim_to_compute_counts_for_nothing_against_the_driver(node, pr
     assert await told(node, honest) == ["bursting"]
 
 
+def sidecar_and_app(node, sidecar_priority, **app_cache):
+    """Add a pod with two containers on card `a`, where the driver shows the pod computing."""
+    sidecar = container("sidecar", restartPolicy="Always")
+    sidecar["resources"]["limits"]["nvidia.com/priority"] = sidecar_priority
+    node.pods[UID] = pod("a,NVIDIA,500,30:;a,NVIDIA,500,30:;", container(), inits=[sidecar])
+    node.driver = {"a": computing(UID)}
+    for file, cache in ((node.file(UID, "sidecar"), {}), (node.file(UID), app_cache)):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(cache_bytes("a", process((100, 5)), **cache))
+
+
+@pytest.mark.parametrize("sidecar_priority", [0, 1])
+async def test_a_container_is_not_held_back_by_its_own_work_in_a_resting_sidecars_name(
+    node, sidecar_priority
+):
+    sidecar_and_app(node, sidecar_priority, **FOR_EVER)
+
+    assert await told(node, UID) == ["bursting"]
+
+
+async def test_a_pod_that_computes_competes_even_if_none_of_its_containers_says_so(node):
+    sidecar_and_app(node, 0)
+
+    assert await told(node, node.add()) == ["paused"]
+
+
 async def test_a_container_whose_pod_is_unknown_is_released(node):
     gone, _ = node.add(), node.add(priority=0, **FOR_EVER)
     assert await told(node, gone) == ["paused"]
@@ -99,6 +126,19 @@ async def test_without_feedback_nothing_is_written(node):
 
     assert await told(node, patient, urgent) == ["limited"] * 2
     assert not (await node.round())[urgent].launched
+
+
+async def test_an_agent_without_feedback_undoes_what_was_left_while_it_stood_by(node):
+    node.start(feedback=False)
+    file = node.file(node.add(recent_kernel=-1, switch=0))
+
+    running = asyncio.create_task(node.monitor.run())
+    try:
+        await until(lambda: node.monitor.slices.samples)
+        assert feedback_in(file) == "limited"
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
 
 
 async def paused_and_bursting(node):

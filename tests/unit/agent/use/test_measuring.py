@@ -61,6 +61,40 @@ async def test_two_containers_of_a_pod_on_one_card_do_not_each_get_all_of_its_pr
     assert [(s.memory, s.cores, s.computed) for s in node.monitor.slices.samples] == [(None, None, True)] * 2
 
 
+async def test_a_killed_process_that_the_file_still_counts_uses_nothing(node):
+    killed, other = node.add(), node.add()
+    node.driver = {"a": busy_card(working(other))}
+    assert await used(node, killed) == [(0, 0)]
+    own = {
+        s.name: s.value for s in node.series(old_names=False) if s.labels.get("pod") == f"pod-{killed[:8]}"
+    }
+    assert own["hami_vgpu_memory_buffer_bytes"] == 0
+
+    # This process may be the container's, or an MPS server that holds its memory.
+    node.driver = {"a": busy_card(working(other), working(None))}
+    assert await used(node, killed) == [(103, 5)]
+    node.driver = {"a": busy_card()}
+    assert await used(node, killed) == [(103, 5)]
+
+
+async def test_two_containers_of_a_pod_that_has_no_process_on_their_card_are_idle(node):
+    node.pods[UID] = pod("a,NVIDIA,500,0:;a,NVIDIA,500,0:;", container("app"), container("two"))
+    node.driver = {"a": CardUse(busy=False, lists_all=True)}
+
+    assert await node.idle_pods() == {UID}
+
+
+@pytest.mark.parametrize(("driver", "cores"), [({"a": busy_card(lists_all=False)}, None), ({}, 0)])
+async def test_a_slice_that_is_seen_only_while_its_card_rests_is_not_said_to_use_nothing(node, driver, cores):
+    node.add(cores=0), node.add(cores=0)
+    for node.driver in ({"a": IDLE_CARD}, driver, {"a": IDLE_CARD}):
+        await node.round()
+
+    report = node.monitor.slices.take_report(time.monotonic())
+
+    assert [(use.cores, use.peak_cores) for use in report] == [(cores, cores)] * 2
+
+
 async def test_a_slice_is_idle_beside_a_busy_one_if_the_driver_explains_all_the_work(node):
     graphs, resting = node.add(), node.add()
     node.driver = {"a": busy_card(working(graphs), working(resting, cores=0))}
