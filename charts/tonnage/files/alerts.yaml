@@ -26,6 +26,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: No replica of the view answers, so tenants' commands fail and no namespace can finish being deleted.
+  - alert: TonnageUsageNotRecorded
+    expr: min(tonnage_usage_age_seconds) > 300
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: No card-hours have been stored for {{ $value | humanizeDuration }}.
   - alert: TonnageWriterFlapping
     expr: sum(increase(tonnage_ledger_takeovers_total[15m])) > 5
     labels: {severity: warning}

@@ -43,10 +43,11 @@ class Recorder:
         )
         self._leading = False
         self._elected = asyncio.Event()
+        self._started = clock.now()
 
     async def run(self) -> None:
         """Record until cancelled, and then store what is left."""
-        metrics.gauge("tonnage.usage.age", "The time since usage was last stored", self._age, unit="s")
+        metrics.gauge("tonnage.usage.age", "The time since usage was last stored", self.age, unit="s")
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.follower.run(self._config.usage_seconds), name="usage follower")
@@ -73,6 +74,11 @@ class Recorder:
             if self._progress.is_caught_up:
                 await self._store.delete_expired(records, addition.mark.until // DAY)
                 return
+
+    def age(self) -> float:
+        """Return the seconds by which the stored totals trail, or this replica's age if it has seen none."""
+        mark = self._progress.mark
+        return (self._clock.now() - (mark.until - self._clock.offset if mark else self._started)) / 1000
 
     def _see(self, mark: Mark | None) -> None:
         if stored := self._progress.see(mark, self._clock.now(), self._clock.offset):
@@ -111,7 +117,3 @@ class Recorder:
     async def _resign_without_ledger(self) -> None:
         await self.follower.lost_ledger.wait()
         raise LeaseLost("this replica has lost the ledger, which another may still follow")
-
-    def _age(self) -> float | None:
-        mark = self._progress.mark
-        return mark and (self._clock.now() + self._clock.offset - mark.until) / 1000

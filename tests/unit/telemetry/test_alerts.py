@@ -27,6 +27,9 @@ HEALTHY = {
     'up{job="tonnage-admission",instance="b"}': ZERO,
     'up{job="tonnage-view",instance="a"}': FLAT,
     'up{job="tonnage-view",instance="b"}': ZERO,
+    'tonnage_usage_age_seconds{instance="a"}': "20+0x60",
+    # This replica cannot see what the other stores.
+    'tonnage_usage_age_seconds{instance="b"}': RISING,
     "tonnage_ledger_takeovers_total": FLAT,
     "tonnage_ledger_drift": ZERO,
     "tonnage_limits_exceeded": ZERO,
@@ -53,6 +56,7 @@ FAULTS = {
     "TonnageNoScheduler": {"tonnage_replica_lag_seconds": "1 stale"},
     "TonnageServiceDown": {'up{job="tonnage-admission",instance="a"}': ZERO},
     "TonnageViewDown": {'up{job="tonnage-view",instance="a"}': ZERO},
+    "TonnageUsageNotRecorded": {'tonnage_usage_age_seconds{instance="a"}': RISING},
     "TonnageWriterFlapping": {"tonnage_ledger_takeovers_total": "0+1x60"},
     "TonnageLedgerDrift": {"tonnage_ledger_drift": FLAT},
     "TonnageLimitExceeded": {"tonnage_limits_exceeded": FLAT},

@@ -326,6 +326,16 @@ async def test_the_counters_of_all_replicas_add_up_to_what_is_stored(cluster, vi
     assert list(view.recorder.counters.text(False)) == []
 
 
+async def test_the_age_of_the_totals_grows_while_nothing_is_stored_even_if_nothing_ever_was(cluster):
+    view = await cluster.start_view()
+    await cluster.wait(600)
+    assert view.recorder.age() == pytest.approx(600, abs=1)
+
+    await view.catch_up()
+    await cluster.wait(5)
+    assert view.recorder.age() == pytest.approx(5, abs=1)
+
+
 class FreeLease:
     unexpired = False
 
