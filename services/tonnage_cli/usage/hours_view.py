@@ -27,20 +27,14 @@ def draw(report: CardHours, console: Console) -> RenderableType:
         else f"{report.first_day} to {report.last_day}"
     )
     parts: list[RenderableType] = [plain(f"Card-hours, {days} (UTC)", "bold"), ""]
-    if report.rows:
-        parts += [*_table(report, console)]
-    else:
-        parts.append(
-            plain("No pod held a card." if report.recorded_until else "Nothing has been recorded yet.")
-        )
-    if report.recorded_from:
-        parts.append(plain(f"Recording began at {_minute(report.recorded_from)}.", "dim"))
+    parts += _table(report, console) if report.rows else [plain(_why_empty(report))]
     return Group(*parts, *(plain(warning, "yellow") for warning in warnings(report)))
 
 
 def warnings(report: CardHours) -> list[str]:
     """Return a sentence for each thing that is missing from the report."""
-    said = [
+    said = [f"There are no records before {_minute(report.recorded_from)}."] if report.recorded_from else []
+    said += [
         f"Not recorded in full from {_minute(gap.start)} to {_minute(gap.end)}: "
         "pods that ended then may be missing."
         for gap in report.gaps[:_MOST_GAPS]
@@ -55,6 +49,14 @@ def warnings(report: CardHours) -> list[str]:
     if report.unpriced:
         said.append(f"No price for {', '.join(report.unpriced)}. Add --price MODEL=PRICE.")
     return said
+
+
+def _why_empty(report: CardHours) -> str:
+    if not report.recorded_until:
+        return "Nothing has been recorded yet."
+    if _day(report.recorded_from) > report.last_day or _day(report.recorded_until) < report.first_day:
+        return "Nothing is recorded for these days."
+    return "No pod held a card."
 
 
 def _table(report: CardHours, console: Console) -> list[RenderableType]:
@@ -132,6 +134,10 @@ def _bar(row: Hours, largest: float, marks: str) -> Text:
     used = min(round(whole * (row.used or 0) / (row.granted or 1)), measured)
     lengths, styles = (used, measured - used, whole - measured), ("green", "yellow", "dim")
     return Text.assemble(*zip(map(str.__mul__, marks, lengths), styles, strict=True), no_wrap=True)
+
+
+def _day(time: str) -> str:
+    return time[:10]
 
 
 def _minute(time: str) -> str:

@@ -53,7 +53,7 @@ async def read_card_hours(
 ) -> CardHours:
     """Return the card-hours of one namespace, or of all if that is empty. `now` is the server's time."""
     records, sums = await store.list(), Sums(by, namespace)
-    gaps, unread, folded, recorded_from = _unrecorded(records, now), [], set(), ""
+    gaps, unread, folded = _unrecorded(records, now), [], set()
     async for listed, record in store.read([each for each in records if each.day in days]):
         day = day_text(listed.day)
         if not isinstance(record, Record):
@@ -63,8 +63,6 @@ async def read_card_hours(
         gaps += record.gaps
         if OTHER in record.namespaces:
             folded.add(day)
-        if listed is records[0]:
-            recorded_from = time_text(record.since)
     gaps = joined(clipped(gaps, days.start * DAY, days.stop * DAY), MAX_GAPS)
     return CardHours(
         day_text(days[0]),
@@ -72,12 +70,20 @@ async def read_card_hours(
         by,
         await in_thread(sums.rows, "usage rows"),
         sums.total(),
-        recorded_from,
+        await _recorded_from(store, records, days.start),
         time_text(mark.until) if (mark := latest_mark(records)) else "",
         [Gap(time_text(start), time_text(end)) for start, end in gaps],
         unread,
         sorted(folded),
     )
+
+
+async def _recorded_from(store: Store, records: Sequence[Listed], first_day: int) -> str:
+    """Return the first moment that the records count, or "" if that is before `first_day`."""
+    if not records or records[0].day < first_day:
+        return ""
+    read = [record.since async for _, record in store.read(records[:1]) if isinstance(record, Record)]
+    return time_text(read[0] if read else records[0].day * DAY)
 
 
 def _days(query: _Query, today: int) -> range:

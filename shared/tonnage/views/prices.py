@@ -31,10 +31,10 @@ def read_price(model: str, text: str) -> Decimal:
 
 
 def price_of(model: str, prices: Mapping[str, Decimal]) -> Decimal | None:
-    """Return the price whose name has the most of the model's words, in a row. So A10 is not an A100."""
-    matching = {name: _words(name) for name in prices if _words(name) and _words(name) in _words(model)}
-    most = max((words.count(" ") for words in matching.values()), default=0)
-    best = sorted(name for name, words in matching.items() if words.count(" ") == most)
+    """Return the price whose name has the most of the model's words, and no other. So A10 is not an A100."""
+    matching = {name: len(_words(name)) for name in prices if _words(name) and _words(name) <= _words(model)}
+    most = max(matching.values(), default=0)
+    best = sorted(name for name, count in matching.items() if count == most)
     if len({prices[name] for name in best}) > 1:
         names = " and ".join(map(quoted, best))
         raise Invalid(f"the prices of {names} each fit {quoted(model)}; give that model a price of its own")
@@ -78,7 +78,5 @@ def _sum(rows: Sequence[Hours], names: Mapping[Dimension, str], prices: Mapping[
     )
 
 
-def _words(name: str) -> str:
-    """Return a name's words, without case, each between spaces; or "" if it has none."""
-    words = _WORD.findall(name.casefold())
-    return f" {' '.join(words)} " if words else ""
+def _words(name: str) -> set[str]:
+    return set(_WORD.findall(name.casefold()))

@@ -62,8 +62,29 @@ def test_the_table():
         "",
         "█ used  ░ not used  · not measured",
         "Percentages are of the measured hours.",
-        "Recording began at 2026-03-02 09:30.",
+        "There are no records before 2026-03-02 09:30.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "said"),
+    [
+        ("", "2026-05-01T00:00:00Z", "No pod held a card."),
+        ("2026-04-01T00:00:00Z", "2026-05-01T00:00:00Z", "Nothing is recorded for these days."),
+        ("", "2026-02-28T23:59:00Z", "Nothing is recorded for these days."),
+        ("", "", "Nothing has been recorded yet."),
+    ],
+)
+def test_days_that_have_no_records_are_not_said_to_be_unused(begin, end, said):
+    report = replace(REPORT, rows=[], recorded_from=begin, recorded_until=end)
+
+    assert printed(partial(hours_view.draw, report)).splitlines()[2] == said
+
+
+def test_a_csv_comes_with_a_warning_if_the_records_begin_after_its_first_day():
+    report = replace(REPORT, recorded_from="2026-03-20T09:30:00Z")
+
+    assert hours_view.warnings(report) == ["There are no records before 2026-03-20 09:30."]
 
 
 def test_a_narrow_or_plain_terminal_keeps_the_numbers():
@@ -115,6 +136,10 @@ def test_costs_are_exact_and_a_model_without_a_price_is_not_free():
 )
 def test_a_price_is_for_whole_words_and_the_longest_name_wins(model, price):
     assert price_of(model, {"a10": 1, "A100": 2, "A100 SXM4": 3, "*": 9}) == price
+
+
+def test_a_names_words_need_not_be_next_to_each_other():
+    assert price_of("NVIDIA A100-SXM4-80GB", {"A100": 1, "A100-80GB": 2}) == 2
 
 
 def test_two_prices_that_fit_alike_are_refused():

@@ -123,6 +123,12 @@ async def test_a_day_without_a_record_is_a_gap():
     assert report.recorded_from == "2026-03-29T00:00:00Z"
 
 
+async def test_days_before_the_first_record_are_told_when_the_records_begin():
+    report = await with_days([TODAY]).report(days=range(TODAY - 9, TODAY - 5))
+
+    assert (report.rows, report.recorded_from) == ([], "2026-04-01T00:00:00Z")
+
+
 async def test_an_answer_that_would_be_too_long_is_refused_before_all_is_read():
     cluster = with_days(
         range(TODAY - 11, TODAY + 1), {(f"n{n}", "", "T4"): (1, 0, 0, 0) for n in range(17_000)}
