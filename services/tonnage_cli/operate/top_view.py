@@ -61,7 +61,7 @@ def _models(usage: CardReport, console: Console) -> Iterator[RenderableType]:
         totals = {total.model: total for total in usage.models}
         rows = [_model_row(totals[each.model], each, console) for each in models]
     droppable = ">Nodes", ">Full", ">Most free", ">Closed", ">Busy", ">Cores", ">Empty", ">Idle", "Fill"
-    droppable_last = ">Used", ">Free nodes", ">Stranded", ">Free"
+    droppable_last = ">Used", ">Measured", ">Free nodes", ">Stranded", ">Free"
     yield _table_that_fits(rows[:_MODELS_SHOWN], (*droppable, *droppable_last), console)
     if len(models) > _MODELS_SHOWN:
         yield plain(f"and {counted(len(models) - _MODELS_SHOWN, 'other model')}")
@@ -113,12 +113,14 @@ def _bar_width(console: Console) -> int:
 
 
 def _model_row(model: CardTotal, capacity: Capacity, console: Console) -> _Row:
+    partly_measured = 0 < capacity.measured < 0.99 * capacity.granted
     return {
         "Model": model.model,
         ">Nodes": f"{model.nodes:,}",
         ">Cards": f"{model.cards:,}",
         "Fill": bar(main_gauge(model), _bar_width(console), console),
         ">Taken": percent(main_gauge(model)),
+        ">Measured": f"{capacity.measured / capacity.cards:.0%}" * partly_measured,
         ">Used": f"{capacity.memory_used / capacity.cards:.0%}" * bool(capacity.measured),
         ">Cores": percent(model.cores),
         ">Busy": f"{capacity.cores_used / capacity.cards:.0%}" * bool(capacity.cores_measured),

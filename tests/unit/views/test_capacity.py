@@ -79,6 +79,8 @@ def test_use_stands_beside_grant_and_what_is_not_measured_is_not_unused(ledger):
     assert [each.use for each in found.cards] == [Use(2400, 20, 0), None, None, None]
     text = printed(lambda console: top_view.draw(found, console, 64))
     assert "ml/p web/q (idle)" in text
+    headings, model = (line.split() for line in text.splitlines()[2:4])
+    assert (headings[4:7], model[5:8]) == (["Taken", "Measured", "Used"], ["25%", "19%", "4%"])
     assert ["web", "1", "0.25", "0.25", "0.03", "0.00", "0.25"] in [
         line.split() for line in text.splitlines()
     ]
