@@ -108,7 +108,9 @@ def fleet_map(
             drawn.append(MapGroup(group.id, group.path, members))
             yield
     found = _found(matches, groups) if query.find else None
-    return FleetMap(len(survey), list(positions), detailed, drawn, _largest(Counter(gangs), _GANGS_NAMED), found)
+    return FleetMap(
+        len(survey), list(positions), detailed, drawn, _largest(Counter(gangs), _GANGS_NAMED), found
+    )
 
 
 def _pictures(node: SurveyedNode, audience: Audience, matches: Matches) -> str:

@@ -5,9 +5,8 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from playwright.async_api import expect
-
 from tests.support.browser import console_command, drawn, watched_page
+from tests.support.waiting import until
 from tonnage_cli.stack.control import running_stack
 
 PICTURE = Path(__file__).parents[3] / "docs/console.png"
@@ -36,11 +35,15 @@ async def save(page, path, scheme, width):
     await page.screenshot(path=path, full_page=not await page.locator(".panel").count())
 
 
+async def all_are_measured(page, console):
+    response = await page.request.get(console.at("api/overview"))
+    total = response.ok and (await response.json())["total"]["capacity"]
+    return total and total["measured"] > total["granted"] - 0.01
+
+
 async def take_pictures(stack, folder):
     async with watched_page() as page, console_command("--dir", stack.root, "--no-browser") as console:
-        # Once there are card-hours of use, every pod is measured.
-        await page.goto(console.at("usage"))
-        await expect(page.get_by_text("of what was measured").first).to_be_visible()
+        await until(lambda: all_are_measured(page, console))
         for name, (screen, parameters) in (SCENES if folder else {"fleet": SCENES["fleet"]}).items():
             await page.goto(console.at(screen, **parameters))
             await drawn(page)

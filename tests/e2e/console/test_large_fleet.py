@@ -24,7 +24,7 @@ async def test_the_dense_map_leads_to_a_node_a_switch_and_a_gang():
         for key in "ArrowDown", "Enter":
             await page.keyboard.press(key)
         await expect(page.locator(".tile")).to_have_count(32)
-        await expect(page.locator(".tile").first).to_contain_text(node_name(32))
+        await expect(page.locator(".tile").first).to_contain_text(node_name(32).partition(".")[0])
 
         await page.get_by_role("link", name="Show all").click()
         await page.get_by_role("searchbox").fill("train-3")

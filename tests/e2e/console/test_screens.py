@@ -145,6 +145,10 @@ async def see_usage(page, teams):
     await expect(row(page, MODEL)).to_be_visible()
     await check_screen(page)
     assert f"'{MODEL}" in [line["model"] for line in await downloaded_rows(page)]
+    # As while a year is being typed.
+    await page.get_by_label("First day").fill("0002-01-01")
+    await expect(page.locator(".day-chart li")).not_to_have_count(30)
+    assert 0 < await page.locator(".day-chart li").count() <= 401
     await page.get_by_role("link", name="Idle holders").click()
     await expect(row(page, "nap")).to_contain_text("nvidia.com/gpumem")
     await check_screen(page)

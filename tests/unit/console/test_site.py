@@ -14,6 +14,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from yarl import URL
 
+from tests.support.waiting import until
 from tonnage.runtime.errors import SettingsError
 from tonnage.runtime.settings import ConsoleSettings, Settings, TelemetrySettings, load_settings
 from tonnage_cli.stack.ports import Ports
@@ -29,6 +30,8 @@ OWN_TOKEN = "the-kubeconfigs-token"
 async def api(tmp_path):
     async def answer(request):
         server.seen.append((request, await request.read()))
+        if "stall" in request.query:
+            await server.resume.wait()
         if "refuse" in request.query:
             return web.json_response({"kind": "Status", "code": 403, "message": "no"}, status=403)
         if request.headers.get("If-None-Match") == '"one"':
@@ -43,6 +46,7 @@ async def api(tmp_path):
     server = TestServer(app)
     await server.start_server(ssl=tls, max_field_size=64 << 10)
     server.seen, server.address, server.ca_file = [], f"https://127.0.0.1:{server.port}", tmp_path / "ca.crt"
+    server.resume = asyncio.Event()
     authority.cert_pem.write_to_path(server.ca_file)
     yield server
     await server.close()
@@ -172,6 +176,18 @@ async def test_a_cluster_that_is_down_is_a_status_that_says_so(api, console):
     reply = await fetch(at(console, "/api/overview"))
 
     assert (reply.status, json.loads(reply.body)["reason"]) == (502, "Unreachable")
+
+
+async def test_requests_past_the_limit_are_refused_at_once(api, console, monkeypatch):
+    monkeypatch.setattr("tonnage_console.relay._MAX_IN_PROGRESS", 1)
+    stalled = asyncio.create_task(fetch(at(console, "/api/overview", "stall=1")))
+    await until(lambda: api.seen)
+
+    refused = await fetch(at(console, "/api/overview"))
+    api.resume.set()
+
+    assert (refused.status, (await stalled).status) == (503, 200)
+    assert (await fetch(at(console, "/api/overview"))).status == 200
 
 
 async def test_the_browsers_address_works_once(console):

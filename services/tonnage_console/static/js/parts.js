@@ -53,8 +53,8 @@ export function amountColumn(title, amount, { format = aligned, ...more } = {}) 
 }
 
 /** Return a column of whole numbers. */
-export function countColumn(title, count) {
-  return amountColumn(title, count, { format: number });
+export function countColumn(title, count, more = {}) {
+  return amountColumn(title, count, { ...more, format: number });
 }
 
 /** Return a word in a frame. Its `tone` is "good", "warning", "bad" or "plain", each with its own sign. */

@@ -7,6 +7,8 @@ import { counted } from "../format.js";
 import { cardBar, describeCards, readNode, withNames } from "./cards.js";
 import { underSwitches } from "./switches.js";
 
+const LONG_NAME = 24;
+
 /** Draw the map. */
 export function tileMap({ groups, models }) {
   const hasSwitches = groups.some(({ path }) => path.length);
@@ -21,6 +23,11 @@ export function tileMap({ groups, models }) {
       ),
     ),
   );
+}
+
+/** Return a long name without its domain, which the nodes of a cloud all share. */
+function shortName(name) {
+  return name.length > LONG_NAME ? name.split(".")[0] : name;
 }
 
 function tile({ name, model, state, cards, isNamed, names }, models) {
@@ -39,7 +46,7 @@ function tile({ name, model, state, cards, isNamed, names }, models) {
   };
   const head = h(
     "div.title",
-    h("strong", { title: name }, name),
+    h("strong", { title: name }, shortName(name)),
     cardStateTag(state) ?? h("span.detail", models[model]),
   );
   return h(

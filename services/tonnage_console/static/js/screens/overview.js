@@ -20,7 +20,8 @@ export function readOverview() {
 
 /** Return a model of the overview as one object, whose `idle` is only that of the page's namespace. */
 export function flatModel({ capacity, own, ownIdle, vendor, memory: size }) {
-  return { ...capacity, name: capacity.model, own, idle: ownIdle, vendor, memory: size };
+  const others = Math.round(1000 * (capacity.granted - own)) / 1000 || 0;
+  return { ...capacity, name: capacity.model, own, others, idle: ownIdle, vendor, memory: size };
 }
 
 /** Return the state of a cluster in which no node has registered a card. */
@@ -53,7 +54,7 @@ export function overview() {
 }
 
 function totals({ total, namespace, namespaces }, line) {
-  const { granted, idle, stranded, closed, free, own } = total;
+  const { own, others, idle, stranded, closed, free } = total;
   const sums = namespace ? namespaces[0] : total;
   const onMap = (show) => screenAddress("fleet", { show });
   const cards = (label, amount, note, more) =>
@@ -82,13 +83,13 @@ function totals({ total, namespace, namespaces }, line) {
     cards(
       "Free",
       free,
-      `${number(total.freeCards)} whole, ${counted(total.freeNodes, "empty node")}`,
+      `${counted(total.freeCards, "empty card")}, ${counted(total.freeNodes, "empty node")}`,
       kind("free"),
     ),
     waitingFigure(line),
   ];
   const rest = [
-    namespace && ["other", `${number(granted - own)} granted to other namespaces`],
+    namespace && ["other", `${number(others)} granted to other namespaces`],
     closed && ["closed", `${number(closed)} closed`],
   ].filter(Boolean);
   const drawn = h("div.whole", capacityBar(total), rest.length > 0 && legend(rest));
@@ -111,8 +112,8 @@ function waitingFigure({ data, failure }) {
   return figure({ ...common, value: number(work.length) + (cursor ? "+" : ""), unit, note });
 }
 
-function capacityBar({ cards, granted, own, idle, stranded, closed, free }) {
-  const parts = { granted: own - idle, idle, other: granted - own, stranded, closed, free };
+function capacityBar({ cards, granted, own, others, idle, stranded, closed, free }) {
+  const parts = { granted: own - idle, idle, other: others, stranded, closed, free };
   const words = Object.entries({ granted, idle, stranded, closed, free }).map(
     ([kind, amount]) => `${number(amount)} ${kind}`,
   );
@@ -129,14 +130,14 @@ function byModel({ models, namespace }, line) {
     model.memory > 0 && h("span.detail", memory(model.memory)),
   ];
   const columns = [
-    { title: "Model", cell: name },
-    countColumn("Cards", (model) => model.cards),
+    { title: "Model", class: "name", cell: name },
+    countColumn("Cards", (model) => model.cards, { class: "minor" }),
     { title: h("span.unseen", "Shares"), class: "chart optional", cell: capacityBar },
-    amountColumn("Granted", (model) => model.granted),
-    namespace && amountColumn("Yours", (model) => model.own),
-    !namespace && amountColumn("Used", used, { hint: USED_HINT }),
+    namespace && amountColumn("Others", (model) => model.others, { class: "minor" }),
+    amountColumn("Granted", (model) => model.own),
+    !namespace && amountColumn("Used", used, { hint: USED_HINT, class: "minor" }),
     amountColumn("Idle", (model) => (model.measured ? model.idle : null)),
-    amountColumn("Stranded", (model) => model.stranded),
+    amountColumn("Stranded", (model) => model.stranded, { class: "minor" }),
     amountColumn("Closed", (model) => model.closed, { class: "optional" }),
     amountColumn("Free", (model) => model.free),
     amountColumn(

@@ -69,7 +69,7 @@ function tree(all) {
     amountColumn("Share", (row) => row.share, {
       hint: "Its guarantee and its part of the surplus, as far as it has work",
     }),
-    { title: "Limit", class: "number", cell: limits },
+    { title: "Limit", class: "number minor", cell: limits },
     { title: "Weight", class: "number optional", hint: "Past use lowers it for a while", cell: weight },
   ];
   const problems = all.flatMap(({ name, problems: each }) => each.map((problem) => [name, problem]));
@@ -128,14 +128,18 @@ function quotaTable({ quotas, problems }) {
     problems.map(({ namespace, source, message }) => [`${namespace}/${source}`, message]),
   );
   if (!limited.length) return [empty("No quotas", "No ResourceQuota limits the cards here."), faults];
-  const amount = (title, of) => ({ title, class: "number", cell: (row) => inUnit(of(row), row.unit) });
+  const amount = (title, of, more = "") => ({
+    title,
+    class: `number ${more}`,
+    cell: (row) => inUnit(of(row), row.unit),
+  });
   const drawn = ({ used, held, limit }) =>
     bar([["granted", used + held]], limit, `${used + held} of ${limit}`);
   const columns = [
     { title: "Namespace", cell: (row) => row.namespace },
     { title: "Resource", cell: (row) => [h("code", row.resource), h("span.detail", `set by ${row.source}`)] },
     { title: h("span.unseen", "Fullness"), class: "chart optional", cell: drawn },
-    amount("Used", (row) => row.used + row.held),
+    amount("Used", (row) => row.used + row.held, "minor"),
     amount("Limit", (row) => row.limit),
     {
       title: "Left",

@@ -10,7 +10,7 @@ import { read } from "../live.js";
 import { amountColumn, figure, section, table } from "../parts.js";
 import { empty, whenRead } from "../states.js";
 import { dayChart, dayStrip } from "./day_chart.js";
-import { USUAL_DAYS, chosenRange, daysBetween, shortDay } from "./days.js";
+import { USUAL_DAYS, chosenRange, daysToDraw, shortDay } from "./days.js";
 
 const DIMENSIONS = { namespace: "Namespace", queue: "Queue", model: "Model" };
 const MAX_ROWS = 100;
@@ -65,7 +65,7 @@ function report(answer) {
     ];
   }
   const by = answer.by.find((dimension) => dimension !== "day");
-  const days = daysBetween(answer.firstDay, answer.lastDay);
+  const days = daysToDraw(answer);
   const groups = Array.from(
     Map.groupBy(answer.rows, (row) => row[by] || "(none)"),
     ([name, rows]) => ({ name, ...summed(rows) }),
@@ -122,9 +122,6 @@ function figures({ granted, measured, used, memoryUsed, byDay }) {
 
 function breakdown(groups, days, by) {
   const rows = groups.slice(0, MAX_ROWS);
-  const top =
-    Math.max(...rows.map(({ byDay }) => Math.max(...Array.from(byDay.values(), ({ granted }) => granted)))) ||
-    1;
   const all = sum(groups, ({ granted }) => granted);
   const isSelected = ({ name }) => name === parameter("only");
   const name = (row) =>
@@ -132,9 +129,9 @@ function breakdown(groups, days, by) {
   const columns = [
     { title: DIMENSIONS[by], cell: name },
     {
-      title: h("span.unseen", "By day"),
+      title: "By day, each to its own scale",
       class: "chart optional",
-      cell: (row) => dayStrip(days, row.byDay, top),
+      cell: (row) => dayStrip(days, row.byDay),
     },
     amountColumn("Granted", (row) => row.granted),
     { title: "Of all", class: "number optional", cell: (row) => percent(row.granted, all) },
@@ -164,10 +161,8 @@ function caveats({ recordedFrom, gaps, unread, folded }) {
   const unreadDays = firstNames(unread.map(({ day }) => shortDay(day)));
   const notes = [
     recordedFrom && `Recording began on ${time(recordedFrom)}.`,
-    gaps.length &&
-      `Pods that ended while nothing was recording are missing: from ${times}.`,
-    unread.length &&
-      `The records of ${unreadDays} cannot be read, and are left out.`,
+    gaps.length && `Pods that ended while nothing was recording are missing: from ${times}.`,
+    unread.length && `The records of ${unreadDays} cannot be read, and are left out.`,
     folded.length &&
       `On ${firstNames(folded.map(shortDay))}, the smallest totals were added up as "(other)".`,
   ];

@@ -9,7 +9,7 @@ const MAX_LABELS = 8;
 
 /** Draw the large chart, with its axes. `byDay` maps a day to its `granted` and `used`. */
 export function dayChart(days, byDay) {
-  const ticks = axisTicks(Math.max(0, ...Array.from(byDay.values(), ({ granted }) => granted)));
+  const ticks = axisTicks(mostGranted(byDay));
   const top = ticks.at(-1);
   const every = Math.ceil(days.length / MAX_LABELS);
   const column = (day, index) => {
@@ -35,8 +35,9 @@ export function dayChart(days, byDay) {
   );
 }
 
-/** Draw the same columns small, for a table's row. `top` is the amount that fills the height. */
-export function dayStrip(days, byDay, top) {
+/** Draw the same columns small, for a table's row. */
+export function dayStrip(days, byDay) {
+  const top = mostGranted(byDay) || 1;
   const columns = (amount) =>
     days
       .map((day, index) => `M${index} 1h.8v-${((byDay.get(day)?.[amount] ?? 0) / top).toFixed(3)}h-.8z`)
@@ -48,6 +49,10 @@ export function dayStrip(days, byDay, top) {
     svg("path.held", { d: columns("granted") }),
     svg("path.granted", { d: columns("used") }),
   );
+}
+
+function mostGranted(byDay) {
+  return Math.max(0, ...Array.from(byDay.values(), ({ granted }) => granted));
 }
 
 /** Return a few round numbers from 0 to at least `most`. */

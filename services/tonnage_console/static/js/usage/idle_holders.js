@@ -46,6 +46,7 @@ function report({ holders, omitted, granted, measured, idle, saves }) {
   return [
     h("section.box", { "aria-label": "Totals" }, figures),
     section("Holders", "the idle first, then the oversized", list, rest),
+    h("p.footnote", "Here a slice counts as the larger of its memory and its cores, as it does for queues."),
   ];
 }
 
@@ -61,8 +62,8 @@ function holderTable(rows) {
     Object.entries(suggestion).map(([resource, amount]) => h("code.line", `${resource}: ${amount}`));
   const columns = [
     { title: "Pod", class: "name", cell: name },
-    { title: "State", cell: state },
-    amountColumn("Cards", (row) => row.cards),
+    { title: "State", class: "minor", cell: state },
+    amountColumn("Cards", (row) => row.cards, { class: "minor" }),
     { title: "Peak memory", class: "number optional", cell: peak },
     {
       title: h("span.unseen", "Peak memory, drawn"),
@@ -78,7 +79,7 @@ function holderTable(rows) {
       title: "Request instead",
       cell: (row) => (request(row).length ? request(row) : h("span.faint", UNKNOWN)),
     },
-    amountColumn("Frees", (row) => row.saves),
+    amountColumn("Frees", (row) => row.saves, { class: "minor" }),
   ];
   return table(columns, rows, { key: (row) => `${row.namespace}/${row.pod}/${row.container}/${row.model}` });
 }
