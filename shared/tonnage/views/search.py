@@ -47,8 +47,12 @@ def search(survey: Survey, audience: Audience, text: str) -> Steps[Matches]:
 
 
 def _match(claim: Claim, text: str, exact: Matches, partial: Matches) -> None:
-    names = claim.namespace, gang_name(claim), f"{claim.namespace}/{claim.name}"
-    if containing := [name for name in names if text in name.lower()]:
-        partial.add(claim, containing[0])
-        if equal := [name for name in containing if len(name) == len(text)]:
+    pod, gang = f"{claim.namespace}/{claim.name}", gang_name(claim)
+    # Each spelling, with the name that it stands for. The map writes a gang as NAMESPACE/NAME.
+    spellings = [(claim.namespace, claim.namespace), (pod, pod)]
+    if gang:
+        spellings[1:1] = (gang, gang), (f"{claim.namespace}/{claim.gang}", gang)
+    if containing := [each for each in spellings if text in each[0].lower()]:
+        partial.add(claim, containing[0][1])
+        if equal := [name for spelling, name in containing if len(spelling) == len(text)]:
             exact.add(claim, equal[0])

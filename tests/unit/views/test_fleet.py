@@ -160,6 +160,7 @@ def test_no_answer_to_a_tenant_names_or_finds_another(nodes, find):
         ("ML", "G250i125,I250s750,,G1000x0", "H500", ["ml"]),
         ("l/p", "G250i125,i250s750,,g1000x0", "H500", ["ml/p", "ml/pp"]),
         ("-gang", "g250I125,i250s750,,g1000x0", "h500", ["secret-team/gang/secret-gang"]),
+        ("team/secret-g", "g250I125,i250s750,,g1000x0", "h500", ["secret-team/gang/secret-gang"]),
         ("n2", "g250i125,i250s750,,g1000x0", "h500", []),
     ],
 )
