@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import stamina
 import structlog
@@ -52,6 +53,7 @@ def run_service(name: str, settings: Settings, serve: Serve) -> int:
 async def _until_signalled(serve: Serve, settings: Settings, finish_seconds: float) -> None:
     main, service = asyncio.current_task(), asyncio.ensure_future(serve(settings))
     loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_log_loop_error)
 
     def cancel_everything() -> None:
         # A library's own retry loop can drop a cancellation too.
@@ -68,6 +70,18 @@ async def _until_signalled(serve: Serve, settings: Settings, finish_seconds: flo
     await asyncio.wait([service])
     if not service.cancelled():
         service.result()
+
+
+def _log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Log an error that reached the loop, unless it is only the end of a TLS connect that was cancelled.
+
+    uvloop closes the socket of a cancelled connect without telling its TLS layer. If the peer has answered by
+    then, that layer writes the rest of the handshake to the closed socket, and calls the failure fatal.
+    """
+    error = context.get("exception")
+    is_late_write = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (is_late_write and context["message"] == "Fatal error on SSL protocol"):
+        loop.default_exception_handler(context)
 
 
 def _add_trace(_logger: object, _method: str, entry: EventDict) -> EventDict:
