@@ -20,9 +20,10 @@ from tonnage_cli.view_client import NotFound, ViewForbidden
 def explain_work(target: Target, argument: str, namespace: str, output: Format) -> None:
     """Print why a pod or a workload waits. `namespace` is the option."""
     its_namespace, kind, name = _split(argument, namespace)
-    # This named a pod before it could name a workload, so such a pod comes first.
+    # `job/NAME` is also a pod in a namespace called `job`, and such a pod comes first.
     word = argument.partition("/")[0]
-    may_be_pod = bool(kind) and argument == f"{word}/{name}" and namespace in ("", word)
+    can_be_namespace = word.isalpha() and word.islower()  # unlike `Job` or `jobs.batch`
+    may_be_pod = bool(kind) and can_be_namespace and argument == f"{word}/{name}" and namespace in ("", word)
 
     async def work(remote: Remote) -> tuple[str, Explanation]:
         if may_be_pod:

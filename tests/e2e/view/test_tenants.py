@@ -176,7 +176,8 @@ async def test_a_tenant_who_names_no_namespace_gets_the_contexts_and_can_follow_
     for command in ("queue",), ("explain", "a"):
         assert "-n NAME" in await error(*command, "--kubeconfig", lost)
     assert f"there is no pod {world.namespace}/c" in await error("explain", "c", "--kubeconfig", own)
-    assert "there is no pod of job/c" in await error("explain", "job/c", "--kubeconfig", own)
+    for kind in "job", "Job", "job.batch":
+        assert "there is no pod of job/c" in await error("explain", f"{kind}/c", "--kubeconfig", own)
 
 
 @pytest.mark.parametrize(("status", "words"), [(404, "is not installed"), (503, "is down")])
