@@ -48,6 +48,8 @@ def warnings(report: CardHours) -> list[str]:
         )
     if report.unpriced:
         said.append(f"No price for {', '.join(report.unpriced)}. Add --price MODEL=PRICE.")
+    if report.unmatched and report.rows:
+        said.append(f"No model in this report matches the price of {', '.join(report.unmatched)}.")
     return said
 
 

@@ -70,6 +70,7 @@ class CardHours(Message, frozen=True, rename="camel"):
     # Only with prices: those of the models in the report, for one card-hour, and the models that have none.
     prices: dict[str, Decimal] | None = None
     unpriced: list[str] = []
+    unmatched: list[str] = []  # the names of prices that match none of its models
 
 
 def read_dimensions(text: str) -> list[Dimension]:

@@ -32,7 +32,7 @@ def read_price(model: str, text: str) -> Decimal:
 
 def price_of(model: str, prices: Mapping[str, Decimal]) -> Decimal | None:
     """Return the price whose name has the most of the model's words, and no other. So A10 is not an A100."""
-    matching = {name: len(_words(name)) for name in prices if _words(name) and _words(name) <= _words(model)}
+    matching = {name: len(_words(name)) for name in prices if _matches(name, model)}
     most = max(matching.values(), default=0)
     best = sorted(name for name, count in matching.items() if count == most)
     if len({prices[name] for name in best}) > 1:
@@ -52,7 +52,11 @@ def with_prices(report: CardHours, prices: Mapping[str, Decimal], by: Sequence[D
         rows = [_sum(groups[key], dict(zip(by, key, strict=True)), known) for key in sorted(groups)]
         total = _sum(report.rows, {}, known)
     unpriced = [model for model in found if model not in known]
-    return replace(report, by=list(by), rows=rows, total=total, prices=known, unpriced=unpriced)
+    names = (name for name in prices if name != ANY_MODEL)
+    unmatched = [name for name in names if not any(_matches(name, model) for model in found)]
+    return replace(
+        report, by=list(by), rows=rows, total=total, prices=known, unpriced=unpriced, unmatched=unmatched
+    )
 
 
 def _sum(rows: Sequence[Hours], names: Mapping[Dimension, str], prices: Mapping[str, Decimal]) -> Hours:
@@ -76,6 +80,10 @@ def _sum(rows: Sequence[Hours], names: Mapping[Dimension, str], prices: Mapping[
         # In this form it is never written with an exponent, unless it is below a millionth.
         cost=None if cost is None else Decimal(format(cost.normalize(), "f")),
     )
+
+
+def _matches(name: str, model: str) -> bool:
+    return bool(words := _words(name)) and words <= _words(model)
 
 
 def _words(name: str) -> set[str]:

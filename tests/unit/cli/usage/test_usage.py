@@ -138,6 +138,15 @@ def test_a_price_is_for_whole_words_and_the_longest_name_wins(model, price):
     assert price_of(model, {"a10": 1, "A100": 2, "A100 SXM4": 3, "*": 9}) == price
 
 
+def test_a_price_that_matches_no_model_is_named_even_if_another_covers_the_rest():
+    prices = dict.fromkeys(("A10", "A100", "A100 SXM4", "*"), Decimal(1))
+
+    assert hours_view.warnings(with_prices(REPORT, prices, ["namespace"])) == [
+        "No model in this report matches the price of A10."
+    ]
+    assert hours_view.warnings(with_prices(replace(REPORT, rows=[]), prices, ["namespace"])) == []
+
+
 def test_a_names_words_need_not_be_next_to_each_other():
     assert price_of("NVIDIA A100-SXM4-80GB", {"A100": 1, "A100-80GB": 2}) == 2
 
