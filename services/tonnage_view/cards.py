@@ -11,6 +11,7 @@ from tonnage.api.feed import NodeAccount, Page
 from tonnage.runtime.threads import in_thread
 from tonnage.views.audience import Audience
 from tonnage.views.cards import CardFilter, card_report
+from tonnage_view.hang_ups import to_its_end
 from tonnage_view.routing import Route, read_query
 from tonnage_view.sources import Sources
 
@@ -30,9 +31,13 @@ def routes(sources: Sources) -> list[Route]:
     async def cards(request: web.Request, audience: Audience) -> web.Response:
         query = read_query(request, _Query)
         chosen = CardFilter(query.node, query.model, audience.namespace)
+        # Outside the lock, so that during an outage each caller waits only for itself.
+        await sources.accounts()
         async with one_at_a_time:
-            ledger = _snapshot(await sources.accounts())
-            body = await in_thread(lambda: msgspec.json.encode(card_report(ledger, chosen, sources.use)))
+            ledger = _snapshot(sources.replica.accounts)
+            body = await to_its_end(
+                in_thread(lambda: msgspec.json.encode(card_report(ledger, chosen, sources.use)))
+            )
         return web.Response(body=body, content_type="application/json")
 
     return [Route("cards", cards)]

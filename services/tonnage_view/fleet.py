@@ -32,9 +32,9 @@ from tonnage_view.sources import Sources
 
 T = TypeVar("T")
 
-# A survey is used for this long, or for this many times as long as it took, if that is longer.
-_FRESH_SECONDS = 1.0
+# A survey is used for this many times as long as it took, within these bounds.
 _FRESH_FACTOR = 10
+_FRESH_SECONDS, _MAX_FRESH_SECONDS = 1.0, 5.0
 _KEPT_ANSWERS = 32
 
 
@@ -138,5 +138,6 @@ class _Answers:
                 accounts = self._sources.replica.accounts
                 surveyed = await run_steps(survey(accounts, self._sources.use, self._edition.survey))
                 now = time.monotonic()
-                self._edition = _Edition(surveyed, now + max(_FRESH_SECONDS, _FRESH_FACTOR * (now - began)))
+                fresh_for = max(_FRESH_SECONDS, min(_FRESH_FACTOR * (now - began), _MAX_FRESH_SECONDS))
+                self._edition = _Edition(surveyed, now + fresh_for)
             return self._edition

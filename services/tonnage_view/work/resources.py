@@ -1,6 +1,5 @@
 """Puts callers' questions to the scheduler and the writer, within the namespace that they may see."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
@@ -21,6 +20,7 @@ from tonnage.inquiry.workload_pods import NoSuchWork, find_pod
 from tonnage.runtime.http import json_response, read_json
 from tonnage.views.audience import Audience
 from tonnage.views.quota import QuotaReport, quota_report
+from tonnage_view.hang_ups import to_its_end
 from tonnage_view.routing import Failure, Route, read_query
 from tonnage_view.sources import Sources
 from tonnage_view.work.tenant_turns import TenantTurns
@@ -106,21 +106,11 @@ class _Work:
             return await ask("")
         async with self.turns.turn(audience.namespace):
             try:
-                return await _to_its_end(ask(audience.namespace))
+                return await to_its_end(ask(audience.namespace))
             except rpc.Unavailable as error:
                 # The cause may quote anything that a service was working on.
                 log.warning("a tenant's question failed", namespace=audience.namespace, error=str(error))
                 raise Failure(503, "the scheduler or the ledger did not answer; try again soon") from error
-
-
-async def _to_its_end(answer: Awaitable[T]) -> T:
-    """Wait for an answer even if the caller hangs up, since the scheduler goes on working on it."""
-    task = asyncio.ensure_future(answer)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
 
 
 def _made_for(tenant: str, answer: Named) -> Named:

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp.test_utils import make_mocked_request
@@ -50,6 +51,14 @@ async def test_a_viewer_who_hangs_up_does_not_fail_the_others(ask):
     leaver.cancel()
 
     assert json.loads((await stayer).body)["nodeCount"] == 60
+
+
+async def test_a_survey_that_was_held_up_is_not_passed_off_as_current_for_long(ask, monkeypatch):
+    # The first survey takes a minute, and the second question comes ten seconds after its end.
+    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=iter([0, 60, 70, 70]).__next__))
+    monkeypatch.setattr(fleet, "_FRESH_SECONDS", 1)
+
+    assert (await ask("fleet")).body is not (await ask("fleet")).body
 
 
 async def test_an_answer_is_compressed_on_request_and_not_sent_again(ask):
