@@ -18,38 +18,15 @@ S = TypeVar("S", bound=Struct)
 
 # Not `verdict`, which may quote any error.
 _OF_EXPLANATION = (
-    *("state", "message", "asks", "offered", "ruled_out", "fitting", "groups", "quota", "nearest"),
-    *(
-        "suggestions",
-        "gang",
-        "victims",
-        "preemption",
-        "remarks",
-        "queue",
-        "ahead",
-        "kept_for",
-        "share",
-        "never",
-    ),
-)
+    "state", "message", "asks", "offered", "ruled_out", "fitting", "groups", "quota", "nearest",
+    "suggestions", "gang", "victims", "preemption", "remarks", "queue", "ahead", "kept_for", "share", "never",
+)  # fmt: skip
 # Not `eviction`, which names the preemptor.
 _OF_CLAIM = (
-    *(
-        "uid",
-        "namespace",
-        "name",
-        "node",
-        "state",
-        "grants",
-        "cards",
-        "quota",
-        "version",
-        "shrunk",
-        "withheld",
-    ),
-    *("target", "host", "gang", "priority", "leaving", "deleted", "waits", "gang_size", "owners"),
-    *("preemptible", "started", "has_evicted", "queue", "fractions"),
-)
+    "uid", "namespace", "name", "node", "state", "grants", "cards", "quota", "version", "shrunk", "withheld",
+    "target", "host", "gang", "priority", "leaving", "deleted", "waits", "gang_size", "owners",
+    "preemptible", "started", "has_evicted", "queue", "fractions",
+)  # fmt: skip
 
 
 def tenant_form(explanation: Explanation, tenant: str, accounts: Accounts) -> Explanation:
