@@ -17,7 +17,8 @@ from tonnage_cli.options import Format, Target
 from tonnage_cli.remote import Remote, run_quietly, run_with_remote
 from tonnage_cli.terminal import plain, print_json, report_console
 
-# Each read covers the whole ledger, so a large one is asked for less often.
+# Each read covers the whole ledger, so a large one is asked for less often. The quicker of the last two reads
+# counts, since one alone may have waited for a login or a takeover.
 _REST_PER_READ = 5
 
 
@@ -68,14 +69,15 @@ class Top:
 
     def _repeat(self, interval: float, show: Callable[[CardReport], None], reconnector: Reconnector) -> None:
         async def work(remote: Remote) -> None:
-            clock = asyncio.get_running_loop().time
+            clock, took_before = asyncio.get_running_loop().time, 0.0
             while True:
                 began = clock()
                 report = await self._read(remote)
                 took = clock() - began
                 reconnector.note_success()
                 show(report)
-                await asyncio.sleep(max(interval, _REST_PER_READ * took))
+                await asyncio.sleep(max(interval, _REST_PER_READ * min(took, took_before)))
+                took_before = took
 
         run_quietly(reconnector.run(self.target, work))
 

@@ -137,6 +137,9 @@ async def see_waiting(page, teams):
     await page.get_by_role("link", name="wide").click()
     await expect(page.locator(".remedies")).to_contain_text(f"{teams.rival}/chat")
     await check_screen(page)
+    # A link cannot put text of its own into the command that is offered for copying.
+    await page.goto(page.url.replace("%2Fwide", "%2F%2Fsmuggled%2Fwide"))
+    await expect(page.locator(".explanation pre")).to_have_text(f"tonnage explain {teams.own}/wide")
 
 
 async def see_usage(page, teams):
@@ -148,6 +151,7 @@ async def see_usage(page, teams):
     # As while a year is being typed.
     await page.get_by_label("First day").fill("0002-01-01")
     await expect(page.locator(".day-chart li")).not_to_have_count(30)
+    await expect(page.get_by_text("There are no records before")).to_be_visible()
     assert 0 < await page.locator(".day-chart li").count() <= 401
     await page.get_by_role("link", name="Idle holders").click()
     await expect(row(page, "nap")).to_contain_text("nvidia.com/gpumem")

@@ -3,10 +3,12 @@
 import { parameter } from "./address.js";
 import { ask } from "./api.js";
 
-// A slow answer is asked for less often, so that no viewer keeps the cluster busy for long.
+// Slow answers are asked for less often, so that no viewer keeps the cluster busy for long. The quicker of
+// the last two counts, since one alone may have waited for a takeover.
 const REST_FACTOR = 8;
 const MAX_REST_MS = 60_000;
 const RETRY_MS = 2000;
+const LATE_MS = 10_000;
 // A question that changes with each letter typed is sent once the typing pauses.
 const TYPING_MS = 150;
 
@@ -21,6 +23,9 @@ class Reading {
   answeredAt = null;
   // `data` answers an earlier form of the question.
   isOutdated = false;
+  // `data` should have been replaced by now, but the request has neither an answer nor a failure.
+  isLate = false;
+  #tookBefore = 0;
   #etag = null;
   #timer = null;
   #request = null;
@@ -43,17 +48,26 @@ class Reading {
     if (document.hidden && this.answeredAt) return;
     const { signal } = (this.#request = new AbortController());
     const began = performance.now();
+    this.#timer = setTimeout(() => this.#markLate(), LATE_MS);
     const outcome = await ask(this.address, { body: this.body, etag: this.#etag, signal }).catch(
       (error) => error,
     );
     if (signal.aborted) return;
-    const rest = Math.min(REST_FACTOR * (performance.now() - began), MAX_REST_MS);
-    const isNews = outcome !== null || this.failure !== null;
+    const took = performance.now() - began;
+    const rest = Math.min(REST_FACTOR * Math.min(took, this.#tookBefore), MAX_REST_MS);
+    const isNews = outcome !== null || this.failure !== null || this.isLate;
+    [this.#tookBefore, this.isLate] = [took, false];
     if (outcome instanceof Error) this.#fail(outcome);
     else this.#succeed(outcome);
     if (this.failure?.isOutage) this.askIn(Math.max(RETRY_MS, rest / REST_FACTOR));
     else this.askIn(Math.max(1000 * this.seconds, rest));
     if (isNews) onChange();
+  }
+
+  #markLate() {
+    if (this.isOutdated) [this.data, this.isOutdated] = [null, false];
+    this.isLate = this.data !== null;
+    onChange();
   }
 
   #succeed(answer) {

@@ -9,7 +9,8 @@ import { currentTheme, nextTheme } from "./theme.js";
 
 /** Return the page's elements, around a screen's `content`. `draw` draws the page again. */
 export function shell({ screens, screen, session, readings, content, draw }) {
-  const stale = readings.find(({ data, failure }) => data && failure);
+  const stale =
+    readings.find(({ data, failure }) => data && failure) ?? readings.find(({ isLate }) => isLate);
   return [
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
     h(
@@ -38,16 +39,18 @@ function connection(readings) {
   if (failures.some(({ isOutage }) => isOutage)) [state, word] = ["down", "Disconnected"];
   else if (failures.some(({ status }) => status === 401 || status === 403))
     [state, word] = ["down", "No access"];
+  else if (readings.some(({ isLate }) => isLate)) [state, word] = ["loading", "Delayed"];
   else if (readings.some(({ data, failure }) => !data && !failure)) [state, word] = ["loading", "Loading"];
   return h("span.connection", { "data-state": state }, word);
 }
 
 function staleNotice({ failure, answeredAt }) {
   const time = answeredAt.toLocaleTimeString("en-GB");
+  const why = failure ? sentence(failure.message) : "The next answer has yet to come.";
   return h(
     "p.notice",
-    h("strong", "Disconnected. "),
-    `This is how things stood at ${time}. ${sentence(failure.message)} `,
+    h("strong", failure ? "Disconnected. " : "Delayed. "),
+    `This is how things stood at ${time}. ${why} `,
     h("button.link", { onclick: refresh }, "Try again now"),
   );
 }

@@ -15,15 +15,17 @@ export function explanationPanel(chosen, line) {
   const address = viewAddress("explanations", { namespace, name, query: { kind, as: "sections" } });
   const reading = read(`explanation ${chosen}`, address, { seconds: 10 });
   const work = line.find((each) => workName(each) === chosen);
+  // This ends up in a command to copy, so it has only the parts of the address that the view has accepted.
+  const asked = [namespace, kind, name].filter(Boolean).join("/");
   const subtitle = `${kind || "pod"} in ${namespace}`;
   return panel(
     "work",
     { key: chosen, title: name || chosen, subtitle },
-    whenRead(reading, (answer) => body(answer, work, chosen)),
+    whenRead(reading, (answer) => body(answer, work, asked)),
   );
 }
 
-function body({ explanation, sections }, work, chosen) {
+function body({ explanation, sections }, work, asked) {
   const { state, message, suggestions } = explanation;
   const verdict = work
     ? stateTag(work.state)
@@ -45,7 +47,7 @@ function body({ explanation, sections }, work, chosen) {
         h("ol", suggestions.map(suggestion)),
       ),
     Object.entries(sections).map(part),
-    h("pre", h("code", `tonnage explain ${chosen}`)),
+    h("pre", h("code", `tonnage explain ${asked}`)),
   );
 }
 

@@ -160,7 +160,7 @@ function caveats({ recordedFrom, gaps, unread, folded }) {
   const times = firstNames(gaps.map(({ start, end }) => `${time(start)} to ${time(end)}`));
   const unreadDays = firstNames(unread.map(({ day }) => shortDay(day)));
   const notes = [
-    recordedFrom && `Recording began on ${time(recordedFrom)}.`,
+    recordedFrom && `There are no records before ${time(recordedFrom)}.`,
     gaps.length && `Pods that ended while nothing was recording are missing: from ${times}.`,
     unread.length && `The records of ${unreadDays} cannot be read, and are left out.`,
     folded.length &&
