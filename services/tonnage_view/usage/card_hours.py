@@ -13,6 +13,7 @@ from tonnage.runtime.http import json_response
 from tonnage.runtime.threads import in_thread
 from tonnage.views.audience import Audience
 from tonnage.views.card_hours import OTHER, CardHours, Dimension, Gap, UnreadRecord, read_dimensions
+from tonnage_view.hang_ups import to_its_end
 from tonnage_view.routing import Route, read_query
 from tonnage_view.usage.clock import Clock
 from tonnage_view.usage.core.amounts import DAY, Interval, clipped, joined
@@ -68,7 +69,7 @@ async def read_card_hours(
         day_text(days[0]),
         day_text(days[-1]),
         by,
-        await in_thread(sums.rows, "usage rows"),
+        await to_its_end(in_thread(sums.rows, "usage rows")),
         sums.total(),
         await _recorded_from(store, records, days.start),
         time_text(mark.until) if (mark := latest_mark(records)) else "",
