@@ -67,6 +67,10 @@ async def _costs(view):
         return await response.json()
 
 
+def _pauses(costs):
+    return f"longest pause {1000 * costs['pause']:.0f} ms, and at most {1000 * costs['busy']:.0f} ms of CPU"
+
+
 async def _first_views(browser, console, view, report):
     for screen, (path, selector) in _SCREENS.items():
         visits = {"first viewer": [], "later viewer": [], "later tenant": []}
@@ -82,7 +86,7 @@ async def _first_views(browser, console, view, report):
             report.at_most(f"{screen}, {who}: median seconds", statistics.median(seconds), 2)
         largest = max(max(visit[1:]) for seen in visits.values() for visit in seen)
         report.at_most(f"{screen}: MB, without compression", largest / 1e6, 1)
-    report.figure("view", f"longest pause {1000 * (await _costs(view))['pause']:.0f} ms")
+    report.figure("view", _pauses(await _costs(view)))
 
 
 async def _watching(view, report):
@@ -109,7 +113,7 @@ async def _watching(view, report):
             for task in tasks:
                 task.cancel()
         share = costs["cpu"] / (time.monotonic() - began)
-        report.figure("view", f"{who}: {share:.0%} of a core, longest pause {1000 * costs['pause']:.0f} ms")
+        report.figure("view", f"{who}: {share:.0%} of a core, {_pauses(costs)}")
 
 
 async def measure(nodes, pods, report):

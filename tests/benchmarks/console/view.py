@@ -35,7 +35,7 @@ class View:
         self.fleet = LargeFleet(replica.accounts, nodes, pods)
         self.sources = Sources(settings, None, None, replica, self.fleet.use, self.fleet.labels)
         self.routes = fleet.routes(self.sources)
-        self.cpu, self.pause = time.process_time(), 0
+        self.cpu, self.pause, self.busy = time.process_time(), 0, 0
 
     async def answer(self, request):
         namespace, resource = request.match_info.get("namespace", ""), request.match_info["resource"]
@@ -49,17 +49,19 @@ class View:
         return web.Response()
 
     async def costs(self, _):
-        costs = {"cpu": time.process_time() - self.cpu, "pause": self.pause}
-        self.cpu, self.pause = time.process_time(), 0
+        costs = {"cpu": time.process_time() - self.cpu, "pause": self.pause, "busy": self.busy}
+        self.cpu, self.pause, self.busy = time.process_time(), 0, 0
         return web.json_response(costs)
 
     async def change(self):
         """Replace pods and take reports at a steady rate, and note how late each turn comes."""
         names, began, reports, pods = cycle(self.fleet.names), time.monotonic(), 0, 0
         while True:
-            before = time.monotonic()
+            before, cpu_before = time.monotonic(), time.process_time()
             await asyncio.sleep(_TICK_SECONDS)
             self.pause = max(self.pause, time.monotonic() - before - _TICK_SECONDS)
+            # Unlike the pause, this leaves out the time that other programs took.
+            self.busy = max(self.busy, time.process_time() - cpu_before)
             while reports < (before - began) * len(self.fleet.names) / REPORT_SECONDS:
                 self.fleet.report_use(next(names))
                 reports += 1
