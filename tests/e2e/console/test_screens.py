@@ -186,14 +186,9 @@ async def test_an_administrator_and_a_tenant_each_see_every_screen(page, world, 
 
 
 async def see_as_tenant(page, console, teams):
-    answers = []
-
-    async def record(route):
-        response = await route.fetch()
-        answers.append(await response.text())
-        await route.fulfill(response=response)
-
-    await page.route("**/api/**", record)
+    await page.goto("about:blank")
+    asked = {}
+    page.on("request", lambda request: asked.update({request.url: request}))
     await page.goto(console.at())
     await expect(page).to_have_url(re.compile(f"ns={teams.own}"))
     await expect(page.get_by_role("region", name="By workload")).to_contain_text("gang/train")
@@ -209,7 +204,9 @@ async def see_as_tenant(page, console, teams):
         await page.goto(console.at(screen, ns=teams.own, **parameters))
         await expect(page.get_by_role("main")).to_contain_text(shown)
         await check_screen(page)
-    await page.unroute_all(behavior="wait")
+    # Each question again, since the browser drops the answers of a page that it has left.
+    questions = [request for url, request in asked.items() if "/api/" in url]
+    answers = [await (await page.request.fetch(request)).text() for request in questions]
     assert any(teams.own in answer for answer in answers)
     assert [answer for answer in answers if teams.rival in answer] == []
 
@@ -280,6 +277,7 @@ async def test_it_says_when_it_is_loading_empty_disconnected_or_at_a_wrong_addre
         await state("No quotas")
         node = await world.add_node()
         await page.goto(console.at("fleet", node="nowhere"))
+        await expect(page.locator(".tile")).to_contain_text(node)
         await state("Not found")
 
         await page.context.set_offline(True)
