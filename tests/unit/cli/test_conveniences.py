@@ -6,11 +6,13 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 import yaml
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from tonnage.api.view import ROOT
 from tonnage.kube.client import Absent, Kube
 from tonnage_cli.doctor import examine
 from tonnage_cli.errors import CommandError
@@ -109,7 +111,9 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(files))
     asked = SimpleNamespace(paths=[], pod_namespaces=[])
 
-    async def get(self, path, *arguments, **options):
+    async def get(self, path, kind, *arguments, **options):
+        if path == ROOT:
+            return msgspec.convert({"resources": [{"name": "explanations"}]}, kind)
         asked.paths.append(path)
         raise Absent("not found")
 
@@ -135,8 +139,8 @@ def cluster(tmp_path, monkeypatch):
     ],
 )
 def test_explain_looks_in_the_contexts_namespace_unless_told_otherwise(cluster, arguments, namespace):
-    assert f"there is no pod {namespace}/p;" in tonnage("explain", *arguments.split()).stderr
-    assert cluster.paths == [f"/api/v1/namespaces/{namespace}/pods/p"]
+    assert "not found" in tonnage("explain", *arguments.split()).stderr
+    assert cluster.paths == [f"{ROOT}/namespaces/{namespace}/explanations/p"]
 
 
 @pytest.mark.parametrize("arguments", ["/p", "ml/", "a/b/p", "lab/p -n web"])
