@@ -33,7 +33,7 @@ async def test_top_shows_use_beside_grant_and_what_is_idle_free_and_stranded(sta
     idle = pytest.approx(2 + 4 * 8000 / 23_034, abs=0.001)
     assert (total["idle"], teams["notebooks"]["idle"]) == (idle, idle)
     assert (teams["batch"]["granted"], teams["batch"]["coresUsed"]) == (7, pytest.approx(7 * 0.41))
-    assert "(idle)" in await text("top", "-n", "notebooks", "--dir", stack.root)
+    assert "(idle)" in await text("top", "-n", "notebooks", "--dir", stack.root, COLUMNS="200")
 
 
 async def test_work_waits_for_room_for_a_limit_and_for_ever(stack):

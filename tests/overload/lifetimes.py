@@ -43,6 +43,7 @@ _LAZY = (
     "NodeArrays.rows",
     "NodeArrays._inventories",
     "Inventory.by_id",
+    "Inventory.by_vendor",
 )
 
 

@@ -96,6 +96,7 @@ async def test_a_hami_cluster_is_only_read(world, proxy):
         return web.json_response({"details": details}, status=404)
 
     proxy.on("GET", "mutatingwebhookconfigurations/tonnage", absent)
+    proxy.on("GET", "view.tonnage.io", absent)
 
     earlier = len(proxy.requests)
     without_looking = await audit(world, *through, "--no-ledger")
