@@ -16,6 +16,7 @@ from tests.node.harness import programs
 from tests.node.harness.machine import ADDRESS, NODE
 from tests.node.harness.node import reporter
 from tests.support.waiting import until
+from tonnage.api.view import GROUP, ROOT, VERSION
 from tonnage.kube.client import KubeError
 from tonnage.kube.forward import forwarded
 from tonnage_cli.stack.credentials import write_keys
@@ -23,6 +24,7 @@ from tonnage_cli.stack.layout import Stack
 from tonnage_cli.stack.programs import find
 
 HOST = "nats.tonnage.invalid"
+API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 SECRET = "/api/v1/namespaces/tonnage/secrets/tonnage-nats-reader"
 # The network namespace is the tests' own, so nobody else can reach this.
 SERVER = {
@@ -59,6 +61,25 @@ async def serving(node, machine, tmp_path):
         await restart(yaml.safe_dump(yaml.safe_load(before) | SERVER))
         yield node
     await restart(before)
+
+
+@pytest.fixture
+async def without_the_view(world):
+    """A command turns to NATS only where the view does not answer."""
+
+    async def is_served(expected):
+        try:
+            await world.kube.get(ROOT, dict)
+        except KubeError:
+            return not expected
+        return expected
+
+    service = await world.kube.get(f"{API_SERVICES}/{VERSION}.{GROUP}", dict)
+    await world.kube.delete(f"{API_SERVICES}/{VERSION}.{GROUP}")
+    await until(lambda: is_served(False))
+    yield
+    await world.kube.post(API_SERVICES, service | {"metadata": {"name": f"{VERSION}.{GROUP}"}}, dict)
+    await until(lambda: is_served(True))
 
 
 @asynccontextmanager
@@ -99,7 +120,7 @@ async def top(stack):
     return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=90)
 
 
-async def test_top_reaches_nats_through_a_pod(serving, world, stack, tmp_path):
+async def test_top_reaches_nats_through_a_pod(serving, without_the_view, world, stack, tmp_path):
     async def set_secret(**values):
         data = {key: value and b64encode(value.encode()).decode() for key, value in values.items()}
         await world.kube.patch(SECRET, {"data": data}, dict)
