@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import msgspec
 from rich.console import Console
 
-from tests.builders import ALLOCATED, VENDORS, gpu, pod_json
+from tests.builders import ALLOCATED, VENDORS, card, gpu, node_json, pod_json, quota_json
 from tonnage.api.accounting import Reserve
 from tonnage.api.explain import JudgedPod
 from tonnage.api.feed import NodeAccount, Page
@@ -55,6 +55,19 @@ def page_of(ledger):
     names = sorted({*accounts.limits, *accounts.used, *ledger.quotas})
     quotas = [quota_account(ledger, n) for n in names]
     return Page(1, 1, sorted(nodes, key=lambda node: node.name), quotas, list(accounts.claims.values()), "")
+
+
+def troubled_page():
+    """An unhealthy, a missing and an overbooked card, a quota that is exceeded, and a hold."""
+    nodes = [node_json(card("a0"), card("a1", health=False)), node_json(card("b0", type="T4"), name="n2")]
+    pods = [
+        tenant("p", "a0", 8000, 30),
+        tenant("q", "b0", 17000, node="n2", namespace="web"),
+        tenant("r", "zz", 5),
+    ]
+    ledger = ledger_of(nodes, pods, [quota_json(gpumem=20000), quota_json(namespace="web", gpumem=100)])
+    assert reserve(ledger, pod_json(gpu(4000), name="s"), "n1")
+    return page_of(ledger)
 
 
 def steps(ledger, pod, offered=None, stuck=()):

@@ -2,22 +2,14 @@
 
 import pytest
 
-from tests.builders import card, gpu, node_json, pod_json, quota_json
-from tests.support.filled_ledger import ledger_of, page_of, reserve, tenant
+from tests.builders import card, node_json
+from tests.support.filled_ledger import ledger_of, page_of, tenant, troubled_page
 from tonnage.views.cards import CardFilter, card_report
 
 
 @pytest.fixture
 def page():
-    nodes = [node_json(card("a0"), card("a1", health=False)), node_json(card("b0", type="T4"), name="n2")]
-    pods = [
-        tenant("p", "a0", 8000, 30),
-        tenant("q", "b0", 17000, node="n2", namespace="web"),
-        tenant("r", "zz", 5),
-    ]
-    ledger = ledger_of(nodes, pods, [quota_json(gpumem=20000), quota_json(namespace="web", gpumem=100)])
-    assert reserve(ledger, pod_json(gpu(4000), name="s"), "n1")
-    return page_of(ledger)
+    return troubled_page()
 
 
 def test_a_card_is_full_once_its_kubelet_has_no_slot_left():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.console import Group
 
 from tests.builders import CORES, MEMORY, card, gpu, node_json, pod_json, quota_json
-from tests.support.filled_ledger import explained, ledger_of, page_of, printed, reserve, tenant
+from tests.support.filled_ledger import explained, ledger_of, page_of, printed, tenant, troubled_page
 from tonnage.accounts.changes import ClaimChange
 from tonnage.views.audit import AuditReport, Drift, Problem
 from tonnage.views.cards import CardFilter, Gauge, card_report
@@ -22,15 +22,7 @@ SPELT_OUT = "[red]x[/]\\x1b[2J\\n\\u202e:smile:"
 
 @pytest.fixture
 def page():
-    nodes = [node_json(card("a0"), card("a1", health=False)), node_json(card("b0", type="T4"), name="n2")]
-    pods = [
-        tenant("p", "a0", 8000, 30),
-        tenant("q", "b0", 17000, node="n2", namespace="web"),
-        tenant("r", "zz", 5),
-    ]
-    ledger = ledger_of(nodes, pods, [quota_json(gpumem=20000), quota_json(namespace="web", gpumem=100)])
-    assert reserve(ledger, pod_json(gpu(4000), name="s"), "n1")
-    return page_of(ledger)
+    return troubled_page()
 
 
 def top(page, width=200, most=64, encoding="utf-8", **choice):
