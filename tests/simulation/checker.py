@@ -133,8 +133,11 @@ class Checker:
             return f"pod {uid_of(fitting)} fits and waits"
         return self.gangs.unrest() or self._preemption.unrest(waiting * world.settings.preemption.enabled)
 
-    def fit(self, pods, nodes, without=(), rules=True, also=()):
-        """Whether they fit together, trying every way. With `rules`, kube-scheduler and queues count too."""
+    def fit(self, pods, nodes, without=(), rules=True, also=(), seated=False):
+        """Whether they fit together, trying every way. With `rules`, kube-scheduler and queues count too.
+
+        No uncapped slice is granted on a card whose cores are all taken, but one that is `seated` may stay.
+        """
 
         def fit_rest(pods, held, placed, charged):
             if not pods:
@@ -145,7 +148,8 @@ class Checker:
                 for choice in product(*(self._choices(node, pod, each) for each in containers(pod))):
                     charge = self.charge(pod, dict(zip(names, choice, strict=True)))
                     room = all(held[key] + n <= self._capacity(key, -1) for key, n in charge.items())
-                    room &= all(cores or held[card, 2] < 100 for own in choice for card, _, cores in own)
+                    uncapped = (card for own in choice for card, _, cores in own if not cores)
+                    room &= seated or all(held[card, 2] < 100 for card in uncapped)
                     more = [*placed, (node, pod)], [*charged, (pod, charge)]
                     if room and fit_rest(pods[1:], held + charge, *more):
                         return True

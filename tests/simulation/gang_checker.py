@@ -120,7 +120,7 @@ class GangChecker:
 
     def _check_seats(self, pod):
         for name, gang, owed in self._owed():
-            if not self.fit(gang, owed, rules=False):
+            if not self.fit(gang, owed, rules=False, seated=True):
                 raise Broken("gang", f"once pod {uid_of(pod)} is bound, the rest of gang {name} have no room")
 
     def _owed(self):

@@ -63,10 +63,12 @@ class QueueWorld(World):
         if self.checker.charges.keys() - set(map(uid_of, pods)) != before:
             return
         pods, tree = list(map(self.store.current, pods)), self.checker.tree
-        use = self.checker.use(self.checker.charges)
-        let_in = [pod for pod in pods if not (is_gated(pod) or node_of(pod))]
+        # By the room before the burst: no gate can be put back when a pod lands on a dearer kind of card.
+        use = self.checker.use({uid: self.checker.charges[uid] for uid in before})
+        let_in = [pod for pod in pods if not is_gated(pod)]
+        some_wait = tree.is_in_use and not all(map(node_of, let_in))
         self.weather.tally["pod left gated"] += sum(map(is_gated, pods))
-        if let_in and tree.is_in_use and len(let_in) > (most := standing.most_allowed(self, let_in[0], use)):
+        if some_wait and len(let_in) > (most := standing.most_allowed(self, let_in[0], use)):
             raise Broken(
                 "queue", f"{len(let_in)} pods like {uid_of(let_in[0])} are ungated, for room for {most}"
             )
