@@ -23,7 +23,12 @@ REMOVALS = [
     Removal("gang-is-a-victim-whole", "preemption", {f"{EVICTION}.evicted_with_gang": lambda victim: False}),
     Removal("only-a-surplus-goes-singly", "preemption", {f"{EVICTION}._surplus": lambda *_: 1}),
     Removal(
-        "preemptible-is-honoured", "preemption", {"tonnage.model.queue.is_preemptible": lambda pod: True}
+        "preemptible-is-honoured",
+        "preemption",
+        {
+            "tonnage.model.queue.is_preemptible": lambda pod: True,
+            "tonnage.scheduling.kubernetes.residents.is_preemptible": lambda pod: True,
+        },
     ),
     Removal(
         "minimum-runtime",
